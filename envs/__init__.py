@@ -1,0 +1,1 @@
+"""Environments, and batches of them. Importing this registers `qsweep/RoomMaze-v0`."""

@@ -1,0 +1,1 @@
+"""The PyTorch DQN: networks, targets, losses, replay, exploration and learners."""

@@ -1,0 +1,1 @@
+"""Config, training, the four stages, sweeps, tracking, statistics and the command line."""

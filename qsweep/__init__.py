@@ -1,0 +1,1 @@
+"""DQN experiments that repeat exactly."""

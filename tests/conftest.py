@@ -1,0 +1,20 @@
+import os
+
+import pytest
+
+os.environ.update(
+    DVC_NO_ANALYTICS="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    RAY_USAGE_STATS_ENABLED="0",
+    SDL_VIDEODRIVER="dummy",
+    SDL_AUDIODRIVER="dummy",
+)
+for outside in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT"):
+    os.environ.pop(outside, None)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    """Commands write into the current folder, which must never be the checkout."""
+    monkeypatch.chdir(tmp_path)
