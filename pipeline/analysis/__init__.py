@@ -1,0 +1,1 @@
+"""Statistics over training seeds, and the comparisons and pictures made from them."""

@@ -1,0 +1,167 @@
+"""Pictures of results. Plain `Figure` objects, so no window or global state is involved."""
+
+import csv
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import EngFormatter
+
+from qsweep.errors import UserError
+from qsweep.pipeline.analysis.statistics import Estimate, Scores, iqm
+from qsweep.pipeline.files import replacing
+
+Rows = Sequence[Mapping[str, float]]
+
+_LINE_STYLES = ("-", "--", "-.", ":")
+_COLOURS = 10
+_LONGEST_LABEL = 40
+_PROFILE_POINTS = 400
+
+
+def read_curves(path: Path) -> list[dict[str, float]]:
+    """The rows of a curves.csv, each without the cells that were not measured."""
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            return [
+                {column: float(cell) for column, cell in row.items() if cell}
+                for row in csv.DictReader(file)
+            ]
+    except (OSError, ValueError, TypeError, csv.Error) as error:
+        raise UserError(f"Could not read the learning curves in {path}: {error}.") from error
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write a PNG whose bytes depend on the figure alone."""
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=120, metadata={"Software": None})
+
+
+def learning_curves(
+    curves: Mapping[str, Rows], column: str, *, title: str = "", baseline: float | None = None
+) -> Figure:
+    """Per name, the IQM of `column` over seeds, in a band from the lowest seed to the highest."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    legend: list[tuple[Artist, str]] = []
+    for index, (name, rows) in enumerate(curves.items()):
+        steps, values = _by_step(rows, column)
+        if not values:
+            continue
+        style = _style(index)
+        marker = "o" if len(steps) < 3 else ""
+        (line,) = axes.plot(steps, [iqm(seeds) for seeds in values], marker=marker, **style)
+        lows, highs = [seeds.min() for seeds in values], [seeds.max() for seeds in values]
+        axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.15, linewidth=0)
+        legend.append((line, name))
+    if not legend:
+        axes.text(0.5, 0.6, f"No {column} was recorded", ha="center", transform=axes.transAxes)
+    if baseline is not None:
+        legend.append((axes.axhline(baseline, color="grey", linestyle=":"), "random policy"))
+    axes.set(title=title, xlabel="environment steps per seed")
+    axes.set_ylabel(f"{column}\n(IQM over seeds; band: lowest to highest)")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _add_legend(axes, legend)
+    return _finished(figure)
+
+
+def intervals(panels: Mapping[str, Mapping[str, Estimate]], label: str) -> Figure:
+    """One panel per statistic, with a bar per agent."""
+    agents = len(next(iter(panels.values())))
+    figure = Figure(figsize=(2 + 2.6 * len(panels), 1.4 + 0.4 * agents), layout="constrained")
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (title, estimates) in zip(row, panels.items(), strict=True):
+        _draw_intervals(axes, estimates)
+        axes.set_title(title)
+    figure.supxlabel(f"{label}, with 95% intervals", fontsize="medium")
+    return _finished(figure)
+
+
+def improvement(chances: Mapping[str, Estimate], baseline: str) -> Figure:
+    """Each agent's probability of improving on `baseline`."""
+    figure = Figure(figsize=(8, 1.4 + 0.4 * len(chances)), layout="constrained")
+    axes = figure.subplots()
+    _draw_intervals(axes, chances, first_colour=1)
+    axes.axvline(0.5, color="grey", linestyle=":")
+    axes.set(xlim=(-0.02, 1.02), title=f"Probability of improvement over {_short(baseline)}")
+    axes.set_xlabel("chance that a run is the better one, with 95% interval")
+    return _finished(figure)
+
+
+def performance_profiles(
+    agents: Mapping[str, Sequence[Scores]], label: str, maximize: bool = True
+) -> Figure:
+    """Per agent, the share of runs that beat each score, with every task weighted equally."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    runs = np.concatenate([task for tasks in agents.values() for task in tasks])
+    # A few runs far out, as on Atari, would squeeze all the others against one edge.
+    low, high = np.quantile(runs, [0.02, 0.95] if runs.size > 200 else [0, 1])
+    margin = 0.03 * (high - low) or 1.0
+    thresholds = np.linspace(low - margin, high + margin, _PROFILE_POINTS)
+    beats = np.greater if maximize else np.less
+    legend: list[tuple[Artist, str]] = []
+    for index, (name, tasks) in enumerate(agents.items()):
+        shares = np.mean([beats(task[:, None], thresholds).mean(axis=0) for task in tasks], axis=0)
+        legend.append((axes.plot(thresholds, shares, **_style(index))[0], name))
+    axes.set(title="Performance profiles", xlabel=label, ylim=(-0.02, 1.02))
+    axes.set_ylabel(f"share of runs {'above' if maximize else 'below'} this score")
+    _add_legend(axes, legend)
+    return _finished(figure)
+
+
+def _by_step(rows: Rows, column: str) -> tuple[list[float], list[Scores]]:
+    """The seeds' values at each step. A seed counts from its first measurement to its last."""
+    seeds: dict[float, dict[float, float]] = defaultdict(dict)
+    for row in rows:
+        if "step" in row and math.isfinite(row.get(column, math.nan)):
+            seeds[row.get("seed", 0)][row["step"]] = row[column]
+    steps = sorted({step for points in seeds.values() for step in points})
+    lines = [np.array(sorted(points.items())).T for points in seeds.values()]
+    table = np.array([np.interp(steps, x, y, left=np.nan, right=np.nan) for x, y in lines])
+    return steps, [values[~np.isnan(values)] for values in table.T]
+
+
+def _draw_intervals(axes: Axes, estimates: Mapping[str, Estimate], first_colour: int = 0) -> None:
+    for row, found in enumerate(estimates.values()):
+        colour = _style(first_colour + row)["color"]
+        if found.low is not None and found.high is not None:
+            axes.barh(row, found.high - found.low, 0.6, left=found.low, color=colour, alpha=0.6)
+        axes.vlines(found.value, row - 0.3, row + 0.3, color="black")
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(estimates)), [_short(name) for name in estimates], parse_math=False)
+    axes.set_ylim(len(estimates) - 0.5, -0.5)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _style(index: int) -> dict[str, Any]:
+    cycle, colour = divmod(index, _COLOURS)
+    return {"color": f"C{colour}", "linestyle": _LINE_STYLES[cycle % len(_LINE_STYLES)]}
+
+
+def _short(name: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
+
+
+def _add_legend(axes: Axes, entries: Iterable[tuple[Artist, str]]) -> None:
+    # Labels set on the artists would be hidden if they began with an underscore.
+    labels = {artist: _short(name) for artist, name in entries}
+    if labels:
+        axes.legend(labels, labels.values(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _finished(figure: Figure) -> Figure:
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)
+    return figure
