@@ -1,0 +1,74 @@
+"""Logs a policy file as an MLflow model: code and weights, without pickle and without torch."""
+
+import hashlib
+import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow.pyfunc
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import Model, ModelSignature
+from mlflow.types import Schema, TensorSpec
+from safetensors import SafetensorError, safe_open
+
+_DIGEST_TAG = "qsweep.policy_sha256"
+
+
+class UnreadablePolicy(Exception):
+    pass
+
+
+def log_policy(
+    client: MlflowClient, experiment_id: str, run_id: str, policy: Path, may_exist: bool
+) -> None:
+    """Log the run's policy once, finishing an earlier attempt if there was one."""
+    signature = _signature(policy)
+    with policy.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    same_policy = f"source_run_id = '{run_id}' AND tags.`{_DIGEST_TAG}` = '{digest}'"
+    earlier = client.search_logged_models([experiment_id], same_policy) if may_exist else []
+    if earlier and earlier[0].status == "READY":
+        return
+    if earlier:
+        model = earlier[0]
+    else:
+        model = client.create_logged_model(experiment_id, "policy", run_id, {_DIGEST_TAG: digest})
+    with TemporaryDirectory(dir=policy.parent) as folder:
+        mlflow.pyfunc.save_model(
+            folder,
+            python_model=str(Path(__file__).with_name("policy_model.py")),
+            artifacts={"policy": policy.as_uri()},
+            signature=signature,
+            pip_requirements=list(_requirements()),
+            mlflow_model=Model(run_id=run_id, model_id=model.model_id),
+        )
+        client.log_model_artifacts(model.model_id, folder)
+    linked = client.get_run(run_id).outputs.model_outputs if earlier else []
+    if all(output.model_id != model.model_id for output in linked):
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+    client.finalize_logged_model(model.model_id, "READY")
+
+
+def _signature(policy: Path) -> ModelSignature:
+    try:
+        with safe_open(policy, framework="numpy") as file:
+            teams = json.loads(file.metadata()["qsweep"])["teams"]
+        task = next(iter(teams.values()))["task"]
+        shape = (-1, *task["observation_shape"])
+        observations = TensorSpec(np.dtype(task["observation_dtype"]), shape)
+        actions = TensorSpec(np.dtype("int64"), (-1,), "actions")
+        q_values = TensorSpec(np.dtype("float32"), (-1, task["actions"]), "q_values")
+    except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
+        raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error
+    return ModelSignature(Schema([observations]), Schema([actions, q_values]))
+
+
+@cache
+def _requirements() -> tuple[str, ...]:
+    # A local suffix, as in torch's "+cpu", names a build that PyPI does not have.
+    names = ("mlflow", "qsweep", "torch")
+    return tuple(f"{name}=={version(name).partition('+')[0]}" for name in names)

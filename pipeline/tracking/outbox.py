@@ -1,0 +1,220 @@
+"""The files between a process that logs and the process that delivers.
+
+.qsweep/outbox-v1/<store>/
+    address               the store, without credentials
+    delivery.lock         held while delivering, so that nothing is sent twice or out of order
+    progress              the sender that last got an answer; its time says when
+    <journal>.lock        held for as long as the journal's writer lives
+    <journal>/
+        000001.jsonl      events: [run, kind, milliseconds, content]
+        cursor            the segment and offset up to which events were delivered
+        <run>.json        what is needed to create the run
+        <run>.open        there until the run is finished
+        files/<n>/<name>  copies of artifacts
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from qsweep.pipeline.tracking.store import state_folder, store_address
+
+_VERSIONED_NAME = "outbox-v1"
+_SEGMENT_BYTES = 1 << 20
+
+
+class Event(NamedTuple):
+    run: str
+    kind: str
+    milliseconds: int
+    content: Any
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def now_milliseconds() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Outbox:
+    """Everything that waits for one store."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.delivery_lock = FileLock(folder / "delivery.lock")
+        self.progress = folder / "progress"
+
+    @classmethod
+    def of_current_store(cls, root: Path) -> "Outbox":
+        folder = state_folder(root) / _VERSIONED_NAME / digest(store_address())
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "address").write_text(store_address(), encoding="utf-8")
+        return cls(folder)
+
+    @property
+    def address(self) -> str:
+        return (self.folder / "address").read_text(encoding="utf-8")
+
+    def of_other_stores(self) -> list["Outbox"]:
+        folders = sorted(path.parent for path in self.folder.parent.glob("*/address"))
+        return [Outbox(folder) for folder in folders if folder != self.folder]
+
+    def journals(self) -> list["Journal"]:
+        """Oldest first."""
+        return [Journal(path) for path in sorted(self.folder.iterdir()) if path.is_dir()]
+
+    def ended_journals(self) -> list["Journal"]:
+        return [journal for journal in self.journals() if not journal.has_writer()]
+
+    def take_over(self, other: "Outbox") -> None:
+        with other.delivery_lock:
+            for journal in other.ended_journals():
+                journal.folder.rename(self.folder / journal.folder.name)
+                journal.lock_path.unlink(missing_ok=True)
+
+
+class Journal:
+    """What one tracker logged, as a sender reads it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.lock_path = folder.with_suffix(".lock")
+
+    def has_writer(self) -> bool:
+        try:
+            with FileLock(self.lock_path, blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def runs(self) -> set[str]:
+        return {path.stem for path in self.folder.glob("*.json")}
+
+    def open_runs(self) -> set[str]:
+        return {path.stem for path in self.folder.glob("*.open")}
+
+    def description(self, run: str) -> dict[str, Any] | None:
+        """None where a full disk or a power cut kept it from being written."""
+        try:
+            return json.loads((self.folder / f"{run}.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def batches(self) -> Iterator[list[Event]]:
+        """Yield the undelivered events. Asking for the next batch discards the one before."""
+        segments = sorted(self.folder.glob("*.jsonl"))
+        for segment in segments:
+            start = self._delivered_bytes(segment)
+            with segment.open("rb") as file:
+                file.seek(start)
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+            if newline:
+                events = list(_parse(whole_lines))
+                yield events
+                end = start + len(whole_lines) + 1
+                (self.folder / "cursor").write_text(json.dumps({segment.name: end}))
+                for event in events:
+                    if event.kind in ("artifact", "model"):
+                        copy = self.folder / event.content["file"]
+                        shutil.rmtree(copy.parent, ignore_errors=True)
+            if segment != segments[-1]:
+                segment.unlink()
+
+    def remove(self) -> None:
+        # In this order, whatever a kill leaves behind has no effect on the store.
+        for path in [*self.folder.glob("*.jsonl"), *self.folder.glob("*.open")]:
+            path.unlink()
+        shutil.rmtree(self.folder)
+        self.lock_path.unlink(missing_ok=True)
+
+    def _delivered_bytes(self, segment: Path) -> int:
+        """A lost cursor costs time only, as delivering twice is harmless."""
+        try:
+            return json.loads((self.folder / "cursor").read_bytes()).get(segment.name, 0)
+        except (FileNotFoundError, ValueError):
+            return 0
+
+
+def _parse(lines: bytes) -> Iterator[Event]:
+    for line in lines.split(b"\n"):
+        with suppress(ValueError, TypeError):
+            yield Event(*json.loads(line))
+
+
+class JournalWriter:
+    """Appends without a buffer, so that a killed process loses nothing that it logged."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.folder = outbox.folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
+        # Locked before it exists, or a sender could take it for a dead process's.
+        self._lock = FileLock(Journal(self.folder).lock_path, thread_local=False)
+        self._lock.acquire()
+        self.folder.mkdir()
+        self._segment: FileIO | None = None
+        self._segments = 0
+        self._copies = 0
+
+    def open_run(self, run: str, description: dict[str, Any]) -> None:
+        partial = self.folder / "description.partial"
+        partial.write_text(json.dumps(description))
+        partial.replace(self.folder / f"{run}.json")
+        (self.folder / f"{run}.open").touch()
+        self.append(run, "open", None)
+
+    def finish_run(self, run: str, status: str) -> None:
+        self.append(run, "finish", status)
+        (self.folder / f"{run}.open").unlink(missing_ok=True)
+
+    def append_file(self, run: str, kind: str, source: Path | bytes, destination: str) -> None:
+        self._copies += 1
+        folder, _, name = destination.rpartition("/")
+        relative = f"files/{self._copies}/{name}"
+        copy = self.folder / relative
+        copy.parent.mkdir(parents=True)
+        try:
+            if isinstance(source, bytes):
+                copy.write_bytes(source)
+            else:
+                shutil.copyfile(source, copy)
+        except OSError:
+            shutil.rmtree(copy.parent, ignore_errors=True)
+            raise
+        self.append(run, kind, {"file": relative, "folder": folder})
+
+    def append(self, run: str, kind: str, content: Any) -> None:
+        line = json.dumps(Event(run, kind, now_milliseconds(), content)).encode() + b"\n"
+        if self._segment is None:
+            self._segments += 1
+            self._segment = FileIO(self.folder / f"{self._segments:06}.jsonl", "a")
+        if self._segment.write(line) != len(line):
+            # The next event must not be joined to the torn line.
+            self._end_segment()
+            raise OSError("the disk is full")
+        if self._segment.tell() >= _SEGMENT_BYTES:
+            self.flush()
+            self._end_segment()
+
+    def flush(self) -> None:
+        if self._segment is not None:
+            os.fsync(self._segment.fileno())
+
+    def close(self) -> None:
+        self._lock.release()
+        self._end_segment()
+
+    def _end_segment(self) -> None:
+        segment, self._segment = self._segment, None
+        if segment is not None:
+            segment.close()

@@ -1,0 +1,126 @@
+"""Where runs are recorded: a SQLite file in the project, or what MLFLOW_TRACKING_URI names."""
+
+import os
+import re
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
+NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+_SQLITE = "sqlite:///"
+_CREATION_TIMEOUT_SECONDS = 120
+_COLUMNS_WITH_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def project_root() -> Path:
+    """The real project, also from the throwaway copy in which `dvc exp run --temp` works."""
+    return Path(os.environ.get("DVC_ROOT") or Path.cwd()).resolve()
+
+
+def state_folder(root: Path) -> Path:
+    """Create the project's `.qsweep` folder, which git ignores whatever the project's rules."""
+    folder = root / ".qsweep"
+    folder.mkdir(exist_ok=True)
+    ignore = folder / ".gitignore"
+    if not ignore.exists() or not ignore.stat().st_size:
+        ignore.write_text("*\n")
+    return folder
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+
+
+def store_address() -> str:
+    """The store's name in messages and in the outbox."""
+    return without_credentials(tracking_uri()).partition("?")[0].rstrip("/")
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]\S*@", "", text)
+
+
+def local_store(root: Path) -> "LocalStore | None":
+    uri = tracking_uri()
+    if not uri.startswith(_SQLITE):
+        return None
+    return LocalStore(root / uri.removeprefix(_SQLITE).partition("?")[0])
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    database: Path
+
+    @property
+    def uri(self) -> str:
+        return _sqlite_uri(self.database)
+
+    @property
+    def artifact_root(self) -> str:
+        return (self.database.parent.resolve() / "mlartifacts").as_uri()
+
+    def prepare(self) -> None:
+        if not self.database.exists():
+            self._create()
+        self._follow_move()
+
+    def latest_experiment_id(self) -> str | None:
+        with closing(sqlite3.connect(self.database)) as connection:
+            row = connection.execute(
+                "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' "
+                "ORDER BY max(start_time, coalesce(end_time, 0)) DESC LIMIT 1"
+            ).fetchone()
+        return str(row[0]) if row else None
+
+    def _create(self) -> None:
+        """MLflow's own creation survives neither a race nor a kill, so build aside and rename."""
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        self.database.parent.mkdir(parents=True, exist_ok=True)
+        workshop = state_folder(self.database.parent)
+        with FileLock(workshop / "new-store.lock", timeout=_CREATION_TIMEOUT_SECONDS):
+            if self.database.exists():
+                return
+            for leftover in workshop.glob("new-store.db*"):
+                leftover.unlink()
+            partial = workshop / "new-store.db"
+            SqlAlchemyStore(_sqlite_uri(partial), self.artifact_root).engine.dispose()
+            partial.replace(self.database)
+
+    def _follow_move(self) -> None:
+        """MLflow stores absolute artifact paths, and has no call that changes them."""
+        with closing(sqlite3.connect(self.database, timeout=5)) as connection, connection:
+            names = {"tag": ARTIFACT_ROOT_TAG, "new": self.artifact_root}
+            old_roots = connection.execute(
+                "SELECT DISTINCT value FROM experiment_tags WHERE key = :tag AND value != :new",
+                names,
+            ).fetchall()
+            for (old,) in old_roots:
+                names["old"] = old
+                for table, column in _COLUMNS_WITH_PATHS:
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
+                        names,
+                    )
+                connection.execute(
+                    "UPDATE experiment_tags SET value = :new WHERE key = :tag AND value = :old",
+                    names,
+                )
+
+
+def _sqlite_uri(database: Path) -> str:
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(database)).render_as_string()

@@ -1,0 +1,43 @@
+"""Delivering on request what earlier commands left in the outbox."""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+
+from qsweep.errors import QsweepError
+from qsweep.pipeline.tracking.outbox import Outbox
+from qsweep.pipeline.tracking.sender_process import SenderProcess
+from qsweep.pipeline.tracking.store import local_store, project_root, store_address
+
+
+def sync(redirect: bool, say: Callable[[str], None]) -> None:
+    root = project_root()
+    try:
+        if (store := local_store(root)) and store.database.exists():
+            store.prepare()
+        outbox = Outbox.of_current_store(root)
+        for other in outbox.of_other_stores() if redirect else []:
+            outbox.take_over(other)
+        elsewhere = [other.address for other in outbox.of_other_stores() if other.ended_journals()]
+        report = SenderProcess(root).finish() if outbox.ended_journals() else None
+    except (OSError, sqlite3.Error) as error:
+        raise QsweepError(f"Could not sync with {store_address()}: {error}.") from error
+    if report:
+        for warning in report.warnings:
+            logging.getLogger("qsweep").warning("%s", warning)
+        if report.failure:
+            raise QsweepError(
+                f"MLflow at {store_address()} still cannot take everything ({report.failure}). "
+                "The rest is kept for the next `qsweep sync`."
+            )
+        say(
+            f"Sent to {store_address()}: metric values {report.metrics}, files {report.files}, "
+            f"runs ended {report.runs_ended}."
+        )
+    if elsewhere:
+        raise QsweepError(
+            f"Records still wait for {' and '.join(elsewhere)}. Set MLFLOW_TRACKING_URI to that, "
+            f"or send them to {store_address()} with `qsweep sync --redirect`."
+        )
+    if not report:
+        say("Nothing to send.")

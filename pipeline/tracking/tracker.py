@@ -1,0 +1,156 @@
+"""What stages call to record runs. Nothing here waits for MLflow, or imports it."""
+
+import logging
+import math
+import os
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal, Self
+
+from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
+from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
+from qsweep.pipeline.tracking.store import project_root, store_address
+
+__all__ = ["Run", "Status", "Tracker", "project_root"]
+
+Status = Literal["FINISHED", "KILLED", "FAILED"]
+
+logger = logging.getLogger("qsweep")
+
+
+class Tracker:
+    """Records runs in one MLflow experiment. A failure to record is a warning, never an error.
+
+    Once the block has ended, `report` says what was delivered and at what cost in CPU time.
+    """
+
+    def __init__(self, experiment: str, enabled: bool = True) -> None:
+        self.report = Report()
+        self._experiment = experiment
+        self._enabled = enabled
+        self._journal: JournalWriter | None = None
+        self._sender: SenderProcess | None = None
+        self._open_runs: dict[str, Run] = {}
+        self._common_tags: dict[str, str] = {}
+        self._has_warned = False
+
+    def __enter__(self) -> Self:
+        if self._enabled:
+            try:
+                root = project_root()
+                self._journal = JournalWriter(Outbox.of_current_store(root))
+                self._sender = SenderProcess(root, self._journal.folder)
+                self._common_tags = _git_tags(root)
+            except OSError as error:
+                self._warn_of_loss(error)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        status: Status = "FINISHED"
+        if error is not None:
+            status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+        for run in reversed(list(self._open_runs.values())):
+            run.finish(status)
+        self._write(JournalWriter.close)
+        sender, self._sender, self._journal = self._sender, None, None
+        if sender is None:
+            return
+        self.report = sender.finish()
+        for warning in self.report.warnings:
+            logger.warning("%s", warning)
+        if self.report.failure:
+            logger.warning(
+                "MLflow at %s did not get everything (%s). The rest is kept: "
+                "`qsweep sync` sends it.",
+                store_address(),
+                self.report.failure,
+            )
+
+    def run(
+        self,
+        key: str,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
+        parent: "Run | None" = None,
+    ) -> "Run":
+        """Start the experiment's run for `key`, or reopen it if any process has made it before."""
+        run = Run(self, digest(f"{self._experiment}\n{key}"))
+        description = {
+            "experiment": self._experiment,
+            "name": name,
+            "params": _as_text(params or {}),
+            "tags": self._common_tags | _as_text(tags or {}),
+            "parent": parent._id if parent else None,
+        }
+        self._open_runs[run._id] = run
+        self._write(JournalWriter.open_run, run._id, description)
+        return run
+
+    def flush(self) -> None:
+        """Put the metrics logged so far safely on the local disk."""
+        self._write(JournalWriter.flush)
+
+    def _write(self, action: Callable[..., None], *arguments: Any) -> None:
+        if self._journal is not None:
+            try:
+                action(self._journal, *arguments)
+            except OSError as error:
+                self._warn_of_loss(error)
+
+    def _warn_of_loss(self, error: OSError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("MLflow's record of this run will be incomplete: %s.", error)
+
+
+class Run:
+    """One MLflow run, made by `Tracker.run`."""
+
+    def __init__(self, tracker: Tracker, identity: str) -> None:
+        self._tracker = tracker
+        self._id = identity
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        """Log the finite values. A metric keeps the first value that it is given for a step."""
+        finite = {name: float(value) for name, value in values.items() if math.isfinite(value)}
+        if finite:
+            self._tracker._write(JournalWriter.append, self._id, "metrics", [int(step), finite])
+
+    def tags(self, tags: Mapping[str, Any]) -> None:
+        self._tracker._write(JournalWriter.append, self._id, "tags", _as_text(tags))
+
+    def artifact(self, source: Path | bytes, destination: str) -> None:
+        """Log a copy of `source`, taken now, under a relative path such as `videos/best.mp4`."""
+        self._tracker._write(JournalWriter.append_file, self._id, "artifact", source, destination)
+
+    def model(self, policy: Path) -> None:
+        """Log a copy of the policy file as an MLflow model."""
+        name = "policy.safetensors"
+        self._tracker._write(JournalWriter.append_file, self._id, "model", policy, name)
+
+    def finish(self, status: Status = "FINISHED") -> None:
+        self._tracker._write(JournalWriter.finish_run, self._id, status)
+        self._tracker._open_runs.pop(self._id, None)
+
+
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    return {str(name): str(value) for name, value in values.items()}
+
+
+def _git_tags(root: Path) -> dict[str, str]:
+    # A queued experiment may run long after the project has moved to another commit.
+    revision = os.environ.get("DVC_EXP_BASELINE_REV") or "HEAD"
+    command = ["git", "rev-parse", "--verify", revision]
+    try:
+        found = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return {}
+    return {"mlflow.source.git.commit": found.stdout.strip()}

@@ -1,0 +1,99 @@
+"""A light MLflow server for the project's own store."""
+
+import os
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from tempfile import TemporaryFile
+
+import psutil
+
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.tracking.store import (
+    NO_OUTSIDE_CALLS,
+    LocalStore,
+    local_store,
+    project_root,
+    store_address,
+)
+
+_HOST = "127.0.0.1"
+_CURVES = "runs?workflowType=machine_learning&compareRunsMode=CHART"
+
+
+def serve_ui(port: int, say: Callable[[str], None]) -> None:
+    store = local_store(project_root())
+    if store is None:
+        say(f"MLFLOW_TRACKING_URI sends runs to {store_address()}. Look there, or unset it.")
+        return
+    _require_free(port)
+    os.environ.update(NO_OUTSIDE_CALLS | dict(os.environ))
+    try:
+        store.prepare()
+        experiment_id = store.latest_experiment_id() or "0"
+    except (OSError, sqlite3.Error) as error:
+        raise QsweepError(f"Could not open {store.database}: {error}.") from error
+    link = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/{_CURVES}"
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            _serve(store, port, lambda: say(f"MLflow is ready (Ctrl-C stops it): {link}"))
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _serve(store: LocalStore, port: int, announce: Callable[[], None]) -> None:
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
+    command += ["--host", _HOST, "--port", str(port), "--backend-store-uri", store.uri]
+    command += ["--artifacts-destination", store.artifact_root]
+    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with TemporaryFile() as log:
+        # MLflow starts its worker with `python -m`, which must not see the user's own modules.
+        environment["PYTHONSAFEPATH"] = "1"
+        server = psutil.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                announce()
+            server.wait()
+        finally:
+            _stop(server)
+        log.seek(0)
+        last_lines = log.read().decode(errors="replace").splitlines()[-5:]
+    raise QsweepError("\n".join(["The MLflow server stopped:", *last_lines]))
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise UserError(f"Cannot use port {port}: {reason}. Choose another with --port.") from error
+
+
+def _answers(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(_HOST, port, timeout=2)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
+def _stop(server: psutil.Process) -> None:
+    with suppress(psutil.NoSuchProcess):
+        family = [server, *server.children(recursive=True)]
+        for stop in (psutil.Process.terminate, psutil.Process.kill):
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    stop(process)
+            _, family = psutil.wait_procs(family, timeout=5)
