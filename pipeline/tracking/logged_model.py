@@ -3,7 +3,7 @@
 import hashlib
 import json
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,7 +43,7 @@ def log_policy(
             python_model=str(Path(__file__).with_name("policy_model.py")),
             artifacts={"policy": policy.as_uri()},
             signature=signature,
-            pip_requirements=list(_requirements()),
+            pip_requirements=[_pinned(package) for package in ("mlflow", "qsweep", "torch")],
             mlflow_model=Model(run_id=run_id, model_id=model.model_id),
         )
         client.log_model_artifacts(model.model_id, folder)
@@ -68,7 +68,9 @@ def _signature(policy: Path) -> ModelSignature:
 
 
 @cache
-def _requirements() -> tuple[str, ...]:
-    # A local suffix, as in torch's "+cpu", names a build that PyPI does not have.
-    names = ("mlflow", "qsweep", "torch")
-    return tuple(f"{name}=={version(name).partition('+')[0]}" for name in names)
+def _pinned(package: str) -> str:
+    try:
+        # A local suffix, as in torch's "+cpu", names a build that PyPI does not have.
+        return f"{package}=={version(package).partition('+')[0]}"
+    except PackageNotFoundError:
+        return package

@@ -158,7 +158,7 @@ class Sender:
 
 def _summary(error: BaseException) -> str:
     """The innermost cause is the readable one: "Connection refused", "file is not a database"."""
-    while cause := error.__cause__ or error.__context__:
+    while (cause := error.__cause__ or error.__context__) and str(cause):
         error = cause
     return without_credentials(str(error) or type(error).__name__).splitlines()[0][:200]
 
