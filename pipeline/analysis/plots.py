@@ -68,7 +68,7 @@ def learning_curves(
     axes.set(title=title, xlabel="environment steps per seed")
     axes.set_ylabel(f"{column}\n(IQM over seeds; band: lowest to highest)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _add_legend(axes, legend)
+    _add_legend(figure, legend)
     return _finished(figure)
 
 
@@ -113,7 +113,7 @@ def performance_profiles(
         legend.append((axes.plot(thresholds, shares, **_style(index))[0], name))
     axes.set(title="Performance profiles", xlabel=label, ylim=(-0.02, 1.02))
     axes.set_ylabel(f"share of runs {'above' if maximize else 'below'} this score")
-    _add_legend(axes, legend)
+    _add_legend(figure, legend)
     return _finished(figure)
 
 
@@ -151,11 +151,14 @@ def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
 
 
-def _add_legend(axes: Axes, entries: Iterable[tuple[Artist, str]]) -> None:
+def _add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:
     # Labels set on the artists would be hidden if they began with an underscore.
     labels = {artist: _short(name) for artist, name in entries}
+    figure.set_figheight(max(figure.get_figheight(), 1 + 0.22 * len(labels)))
     if labels:
-        axes.legend(labels, labels.values(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        figure.axes[0].legend(
+            labels, labels.values(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        )
 
 
 def _finished(figure: Figure) -> Figure:

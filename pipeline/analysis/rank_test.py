@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 _MOST_RUNS_COUNTED_EXACTLY = 120
 _PERMUTATIONS = 9_999
+_RUNS_PER_BATCH = 200
 
 
 def rank_test(
@@ -28,8 +29,9 @@ def rank_test(
     generator = np.random.default_rng(0)
     sums = np.zeros(_PERMUTATIONS, dtype=np.int64)
     for ranks, count in tasks:
-        shuffled = generator.permuted(np.tile(ranks, (_PERMUTATIONS, 1)), axis=1)
-        sums += shuffled[:, :count].sum(axis=1)
+        for batch in np.array_split(sums, 1 + len(ranks) // _RUNS_PER_BATCH):
+            shuffled = generator.permuted(np.tile(ranks, (len(batch), 1)), axis=1)
+            batch += shuffled[:, :count].sum(axis=1)
     # The observed labelling is one of the permutations, which keeps the test valid.
     sums = np.append(sums, observed)
     return float((sums >= observed).mean()), float((sums <= observed).mean())

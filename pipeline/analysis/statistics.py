@@ -57,7 +57,7 @@ def format_score(score: float) -> str:
     size = abs(score)
     if 0 < size < 0.01 or size >= 1e9:
         return f"{score:.3g}"
-    return f"{score + 0.0:.{3 if size < 10 else 1}f}"
+    return f"{score + 0.0:.{3 if size < 10 else 2 if size < 100 else 1}f}"
 
 
 def iqm(scores: ArrayLike) -> float:
@@ -126,7 +126,10 @@ def probability_of_improvement(
     def wins(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Scores:
         return np.mean([share_of_wins(*pair) for pair in zip(ours, theirs, strict=True)], axis=0)
 
-    found = _contrast(_checked(candidate), _checked(baseline), wins, resamples)
+    ours, theirs = _checked(candidate), _checked(baseline)
+    if len(ours) == 1 and _seeds([*ours, *theirs]) > 1:
+        return _newcombe_interval(float(wins(ours, theirs)), len(ours[0]), len(theirs[0]))
+    found = _contrast(ours, theirs, wins, resamples)
     if found.low is None or found.high is None:
         return found
     return Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0))
@@ -184,6 +187,18 @@ def _checked(tasks: Sequence[ArrayLike]) -> list[Scores]:
 
 def _seeds(tasks: Sequence[Scores]) -> int:
     return min(len(task) for task in tasks)
+
+
+def _newcombe_interval(share: float, ours: int, theirs: int) -> Estimate:
+    """Newcombe's (2006) method 5. A bootstrap would call a clean sweep of three seeds certain."""
+    from scipy.special import ndtri
+
+    chance = np.linspace(0, 1, 10_001)
+    spare = (ours + theirs) / 2 - 1
+    overlap = 1 + spare * ((1 - chance) / (2 - chance) + chance / (1 + chance))
+    error = np.sqrt(chance * (1 - chance) * overlap / (ours * theirs))
+    plausible = chance[np.abs(chance - share) <= ndtri((1 + CONFIDENCE) / 2) * error]
+    return Estimate(share, float(plausible.min(initial=share)), float(plausible.max(initial=share)))
 
 
 def _contrast(

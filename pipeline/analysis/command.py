@@ -1,0 +1,47 @@
+"""The `qsweep compare` command."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def compare_command(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Output folders, or CSVs of agent,task,seed,score."),
+    ],
+    reference: Annotated[
+        Path | None, typer.Option(help="A CSV of task,random,human to normalise by.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="The agent to judge the others against. Default: the first.")
+    ] = None,
+    metric: Annotated[
+        str, typer.Option(help="The evaluation figure of output folders, such as length.")
+    ] = "return",
+    minimize: Annotated[bool, typer.Option("--minimize", help="Lower is better.")] = False,
+    target: Annotated[
+        float | None, typer.Option(help="The score that the optimality gap is measured from.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    out: Annotated[Path, typer.Option(help="The folder for pictures.")] = Path("outputs/compare"),
+) -> None:
+    """Compare agents over training seeds, with intervals, pictures and a verdict."""
+    from qsweep.pipeline.analysis.compare import compare
+
+    comparison = compare(
+        *paths,
+        reference=reference,
+        metric=metric,
+        maximize=not minimize,
+        baseline=baseline,
+        target=target,
+        out=out,
+    )
+    if as_json:
+        typer.echo(json.dumps(comparison.to_dict(), indent=2))
+    else:
+        names = ", ".join(picture.name for picture in comparison.pictures)
+        typer.echo(f"{comparison}\n\nPictures in {out}: {names}")

@@ -1,0 +1,231 @@
+"""Compares agents across training seeds and tasks."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsweep.errors import UserError
+from qsweep.pipeline.analysis import statistics
+from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
+from qsweep.pipeline.analysis.sources import Agent, load_agents, read_reference
+from qsweep.pipeline.analysis.statistics import Scores
+from qsweep.pipeline.files import write_json
+
+_FEWEST_RESAMPLES = 2_000
+_MOST_DRAWS = 20_000_000
+_SEEDS_FOR_FAIR_INTERVALS = 5
+_LARGEST_SCORE = 1e100
+_NAMES_IN_A_MESSAGE = 5
+
+PathLike = str | os.PathLike[str]
+Reference = Mapping[str, tuple[float, float]]
+
+
+def compare(
+    *paths: PathLike,
+    reference: PathLike | None = None,
+    metric: str = "return",
+    maximize: bool = True,
+    baseline: str | None = None,
+    target: float | None = None,
+    out: PathLike | None = None,
+) -> Comparison:
+    """Compare output folders, or CSVs of `agent,task,seed,score`.
+
+    Every agent is judged against `baseline`, by default the first. `reference` is a CSV of
+    `task,random,human` to normalise by. The optimality gap is the shortfall from `target`, by
+    default 1. With `out`, pictures and `comparison.json` are written into that folder.
+    """
+    if not paths:
+        raise UserError("Give at least one output folder or CSV of scores to compare.")
+    if reference is not None and not maximize:
+        raise UserError(
+            "Normalised scores always rise from random to human, so they cannot be minimized. "
+            "Where lower is better, give a human score below the random one."
+        )
+    if target is not None and not math.isfinite(target):
+        raise UserError(f"The target must be a finite number, not {target}.")
+    agents, warnings = load_agents([Path(path) for path in paths], metric)
+    baseline = next(iter(agents)) if baseline is None else baseline
+    if baseline not in agents:
+        raise UserError(f"The baseline {baseline!r} is none of the agents: {', '.join(agents)}.")
+    agents = {baseline: agents[baseline]} | agents
+    ends = None if reference is None else read_reference(Path(reference))
+    tasks = _shared_tasks(agents, ends, warnings)
+    scores = {
+        name: [_normalised(agent.scores[task].values(), task, ends) for task in tasks]
+        for name, agent in agents.items()
+    }
+    runs = sum(len(task) for by_task in scores.values() for task in by_task)
+    resamples = min(max(_MOST_DRAWS // runs, _FEWEST_RESAMPLES), statistics.RESAMPLES)
+    gap = statistics.optimality_gap(1.0 if target is None else target, maximize)
+    comparison = Comparison(
+        metric=metric if any(agent.folders for agent in agents.values()) else "score",
+        maximize=maximize,
+        normalised=ends is not None,
+        target=1.0 if target is None and ends is not None else target,
+        tasks=tasks,
+        baseline=baseline,
+        agents={name: _summary(ours, tasks, gap, resamples) for name, ours in scores.items()},
+        matchups={
+            name: _matchup(ours, scores[baseline], maximize, resamples)
+            for name, ours in scores.items()
+            if name != baseline
+        },
+        differing_params=_differing_params(agents),
+        warnings=warnings + _cautions(scores),
+    )
+    if out is None:
+        return comparison
+    record = Path(out) / "comparison.json"
+    comparison = replace(comparison, pictures=_draw(comparison, agents, scores, Path(out)))
+    _remove_earlier_pictures(record, keep=comparison.pictures)
+    write_json(record, comparison.to_dict())
+    return comparison
+
+
+def _remove_earlier_pictures(record: Path, keep: Collection[Path]) -> None:
+    """Only those that the last comparison drew, which would pass for this one's."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        earlier = json.loads(record.read_bytes())["pictures"]
+        for picture in record.parent.glob("*.png"):
+            if picture.name in earlier and picture not in keep:
+                picture.unlink()
+
+
+def _shared_tasks(
+    agents: Mapping[str, Agent], reference: Reference | None, warnings: list[str]
+) -> list[str]:
+    every = {task for agent in agents.values() for task in agent.scores}
+    tasks = {task for task in every if all(task in agent.scores for agent in agents.values())}
+    if not tasks:
+        has = "; ".join(f"{name} has {_some(agent.scores)}" for name, agent in agents.items())
+        raise UserError(
+            f"No task has scores from every agent: {has}. "
+            "Folders count as one agent only if they differ in nothing but env.id and the seeds."
+        )
+    for name, agent in agents.items():
+        if missing := every - agent.scores.keys():
+            warnings.append(f"Left out for every agent, as {name} has no score: {_some(missing)}.")
+    if reference is None:
+        if len(tasks) > 1:
+            warnings.append(
+                "Without a reference the scores are pooled as they are, so unless they are "
+                "already normalised, the tasks with the largest scores count most."
+            )
+        return sorted(tasks)
+    unknown = {task for task in tasks if task.casefold() not in reference}
+    if unknown == tasks:
+        raise UserError(
+            f"The reference has none of the tasks ({_some(tasks)}). It has {_some(reference)}."
+        )
+    if unknown:
+        warnings.append(f"Left out, as the reference does not list them: {_some(unknown)}.")
+    return sorted(tasks - unknown)
+
+
+def _some(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = len(ordered) - _NAMES_IN_A_MESSAGE
+    return ", ".join(ordered[:_NAMES_IN_A_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+
+
+def _normalised(scores: Iterable[float], task: str, reference: Reference | None) -> Scores:
+    random, human = (0.0, 1.0) if reference is None else reference[task.casefold()]
+    if random == human:
+        raise UserError(f"The reference gives {task} the same random and human score, {human:g}.")
+    normalised = np.array([(score - random) / (human - random) for score in scores])
+    if not (np.abs(normalised) < _LARGEST_SCORE).all():
+        raise UserError(f"{task} has a score beyond {_LARGEST_SCORE:g}, which is the limit.")
+    return normalised
+
+
+def _summary(
+    scores: list[Scores], tasks: list[str], gap: statistics.Aggregate, resamples: int
+) -> Summary:
+    aggregates = [*statistics.AGGREGATES.items(), ("optimality_gap", gap)]
+    return Summary(
+        {key: statistics.estimate_tasks(scores, how, resamples) for key, how in aggregates},
+        {task: len(seeds) for task, seeds in zip(tasks, scores, strict=True)},
+    )
+
+
+def _matchup(ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int) -> Matchup:
+    higher, lower = (ours, theirs) if maximize else (theirs, ours)
+    return Matchup(
+        statistics.judge_tasks(ours, theirs, maximize, resamples),
+        statistics.probability_of_improvement(higher, lower, resamples),
+    )
+
+
+def _differing_params(agents: Mapping[str, Agent]) -> dict[str, dict[str, Any]]:
+    known = {name: agent.params for name, agent in agents.items() if agent.params is not None}
+    keys = sorted({key for params in known.values() for key in params})
+    by_key = {key: {name: params.get(key) for name, params in known.items()} for key in keys}
+    return {key: row for key, row in by_key.items() if len(set(map(repr, row.values()))) > 1}
+
+
+def _cautions(scores: Mapping[str, list[Scores]]) -> list[str]:
+    cautions = []
+    for name, tasks in scores.items():
+        counts = {len(task) for task in tasks}
+        if min(counts) == 1:
+            cautions.append(f"{name} has a task with one seed, which gives no interval.")
+        elif min(counts) < _SEEDS_FOR_FAIR_INTERVALS:
+            cautions.append(
+                f"{name} has as few as {min(counts)} seeds, so its intervals are rough."
+            )
+        if len(counts) > 1:
+            cautions.append(f"{name} has more seeds on some tasks. Each task still counts equally.")
+    if len(scores) > 2:
+        cautions.append(
+            f"Each verdict may call noise better {statistics.ERROR_RATE:.1%} of the time, and "
+            f"there are {len(scores) - 1}. Confirm the best agent on fresh seeds."
+        )
+    return cautions
+
+
+def _draw(
+    comparison: Comparison,
+    agents: Mapping[str, Agent],
+    scores: Mapping[str, list[Scores]],
+    out: Path,
+) -> tuple[Path, ...]:
+    # Matplotlib takes longer to import than a comparison without pictures takes to run.
+    from qsweep.pipeline.analysis import plots
+
+    panels = {
+        TITLES[key]: {name: summary.estimates[key] for name, summary in comparison.agents.items()}
+        for key in comparison.shown_statistics
+    }
+    figures = {
+        "intervals": plots.intervals(panels, comparison.label),
+        "profiles": plots.performance_profiles(scores, comparison.label, comparison.maximize),
+    }
+    if comparison.matchups:
+        chances = {name: m.probability_of_improvement for name, m in comparison.matchups.items()}
+        figures["improvement"] = plots.improvement(chances, comparison.baseline)
+    curves: dict[str, dict[str, list[dict[str, float]]]] = defaultdict(
+        # Every agent keeps its place, and so its colour, in every picture.
+        lambda: {name: [] for name in agents}
+    )
+    for name, agent in agents.items():
+        for task, folder in agent.folders:
+            if task in comparison.tasks and (file := folder / "train/curves.csv").is_file():
+                curves[task][name] += plots.read_curves(file)
+    for task, rows in curves.items():
+        stem = "curves-" + re.sub(r"[^\w.-]+", "-", task)
+        figures[stem] = plots.learning_curves(rows, f"eval_{comparison.metric}", title=task)
+    pictures = {out / f"{stem}.png": figure for stem, figure in figures.items()}
+    for path, figure in pictures.items():
+        plots.save(figure, path)
+    return tuple(pictures)

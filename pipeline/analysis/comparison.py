@@ -1,0 +1,133 @@
+"""The result of a comparison, as data and as text."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from qsweep.pipeline.analysis.statistics import CONFIDENCE, ERROR_RATE, Estimate, Verdict
+
+TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One agent's estimates, keyed as `TITLES` is, and its count of seeds by task."""
+
+    estimates: dict[str, Estimate]
+    seeds: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Matchup:
+    """One agent against the baseline."""
+
+    verdict: Verdict
+    probability_of_improvement: Estimate
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    maximize: bool
+    normalised: bool
+    target: float | None
+    """What the optimality gap is measured from. Raw scores have none unless one is given."""
+    tasks: list[str]
+    baseline: str
+    agents: dict[str, Summary]
+    matchups: dict[str, Matchup]
+    differing_params: dict[str, dict[str, Any]]
+    """By key, then by agent."""
+    warnings: list[str]
+    pictures: tuple[Path, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"human-normalised {self.metric}" if self.normalised else self.metric
+
+    @property
+    def shown_statistics(self) -> list[str]:
+        return [key for key in TITLES if key != "optimality_gap" or self.target is not None]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "agents": {
+                name: {key: asdict(found) for key, found in summary.estimates.items()}
+                | {"seeds": summary.seeds}
+                for name, summary in self.agents.items()
+            },
+            "comparisons": [
+                {
+                    "agent": name,
+                    "baseline": self.baseline,
+                    "verdict": matchup.verdict.word,
+                    "reason": matchup.verdict.reason,
+                    "iqm_difference": asdict(matchup.verdict.difference),
+                    "probability_of_improvement": asdict(matchup.probability_of_improvement),
+                }
+                for name, matchup in self.matchups.items()
+            ],
+            "differing_params": self.differing_params,
+            "tasks": self.tasks,
+            "metric": self.metric,
+            "maximize": self.maximize,
+            "normalised": self.normalised,
+            "target": self.target,
+            "confidence": CONFIDENCE,
+            "error_rate": ERROR_RATE,
+            "warnings": self.warnings,
+            "pictures": [picture.name for picture in self.pictures],
+        }
+
+    def table(self) -> str:
+        sections = [
+            self._scores(),
+            *(self._verdict(name, matchup) for name, matchup in self.matchups.items()),
+            self._params(),
+            "\n".join(f"Warning: {warning}" for warning in self.warnings),
+        ]
+        return "\n\n".join(section for section in sections if section)
+
+    def __str__(self) -> str:
+        return self.table()
+
+    def _scores(self) -> str:
+        where = self.tasks[0] if len(self.tasks) == 1 else f"{len(self.tasks)} tasks"
+        direction = "" if self.maximize else ", lower is better"
+        keys = self.shown_statistics
+        rows = [["Agent", "Seeds", *(TITLES[key] for key in keys)]]
+        for name, summary in self.agents.items():
+            rows.append([name, _span(summary.seeds), *(str(summary.estimates[k]) for k in keys)])
+        heading = f"Final {self.label} on {where}{direction} [95% interval over training seeds]"
+        return f"{heading}\n\n{_aligned(rows)}"
+
+    def _verdict(self, name: str, matchup: Matchup) -> str:
+        return (
+            f"{name} against {self.baseline}: {matchup.verdict.word}\n"
+            f"  {matchup.verdict.reason}\n"
+            f"  IQM difference {matchup.verdict.difference}, "
+            f"probability of improvement {matchup.probability_of_improvement}"
+        )
+
+    def _params(self) -> str:
+        if not self.differing_params:
+            return ""
+        names = next(iter(self.differing_params.values()))
+        rows = [["Params that differ", *names]]
+        for key, values in self.differing_params.items():
+            rows.append(
+                [key, *(v if isinstance(v, str) else json.dumps(v) for v in values.values())]
+            )
+        return _aligned(rows)
+
+
+def _span(seeds: Mapping[str, int]) -> str:
+    fewest, most = min(seeds.values()), max(seeds.values())
+    return str(most) if fewest == most else f"{fewest}-{most}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

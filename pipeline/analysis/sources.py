@@ -1,0 +1,175 @@
+"""Turns output folders and score files into named agents."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from qsweep.errors import UserError
+from qsweep.pipeline.analysis.tables import read_table
+
+MOST_SCORES = 20_000
+MOST_AGENTS = 40
+
+
+@dataclass
+class Agent:
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By task, then by seed."""
+    params: dict[str, Any] | None = None
+    """By dotted key, without the seeds and the task. A score file has none."""
+    folders: list[tuple[str, Path]] = field(default_factory=list)
+    """Each output folder, with its task."""
+
+
+def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], list[str]]:
+    """The agents in the order given, and warnings about what was read."""
+    warnings: list[str] = []
+    listed: dict[str, Agent] = {}
+    trained: list[Agent] = []
+    order: list[Agent] = []
+    seen: set[Path] = set()
+    for path in paths:
+        if path.resolve() in seen:
+            warnings.append(f"{path} was given twice and counts once.")
+        elif path.is_dir():
+            _pool(_read_folder(path, metric, warnings), trained)
+        else:
+            _read_scores(path, listed, warnings)
+        seen.add(path.resolve())
+        known = {id(agent) for agent in order}
+        order += [agent for agent in (*listed.values(), *trained) if id(agent) not in known]
+    _check_size(order)
+    _check_spelling(list(listed), "agents")
+    _check_spelling([task for agent in order for task in agent.scores], "tasks")
+    names = {id(agent): name for name, agent in listed.items()}
+    for agent, name in zip(trained, _folder_names(trained), strict=True):
+        while name in names.values():
+            name += " (folder)"
+        names[id(agent)] = name
+        if len(agent.folders) > 1:
+            pooled = ", ".join(str(folder) for _, folder in agent.folders)
+            warnings.append(f"{pooled} have the same params, and are pooled as {name}.")
+    if listed and metric != "return":
+        warnings.append(f"Score files give their score column, whatever the metric ({metric}).")
+    return {names[id(agent)]: agent for agent in order}, warnings
+
+
+def read_reference(path: Path) -> dict[str, tuple[float, float]]:
+    """The random and human scores, by task in lower case."""
+    reference: dict[str, tuple[float, float]] = {}
+    for row in read_table(path, ["task"], ["random", "human"], MOST_SCORES):
+        task, ends = row.text["task"], (row.numbers["random"], row.numbers["human"])
+        if reference.setdefault(task.casefold(), ends) != ends:
+            raise UserError(f"{row.place}: {task} is listed earlier with other scores.")
+    return reference
+
+
+def _read_scores(path: Path, agents: dict[str, Agent], warnings: list[str]) -> None:
+    repeats = []
+    for row in read_table(path, ["agent", "task", "seed"], ["score"], MOST_SCORES):
+        name, task, score = row.text["agent"], row.text["task"], row.numbers["score"]
+        seed = _seed_label(row.text["seed"])
+        seeds = agents.setdefault(name, Agent()).scores.setdefault(task, {})
+        if seed in seeds:
+            if seeds[seed] != score:
+                raise UserError(
+                    f"{row.place}: {name} on {task} already has the score {seeds[seed]:g} for "
+                    f"seed {seed}. Give one row per training run, with its mean over episodes."
+                )
+            repeats.append(row.place)
+        seeds[seed] = score
+    if repeats:
+        warnings.append(f"Left out {len(repeats)} repeated row(s), the first at {repeats[0]}.")
+
+
+def _seed_label(cell: str) -> str:
+    """A spreadsheet may write seed 7 as 07 or 7.0."""
+    whole = re.fullmatch(r"0*(\d+?)([.,]0{1,2})?", cell)
+    return whole[1] if whole else cell
+
+
+def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
+    params_file, seeds_file = folder / "train/params.json", folder / "evaluate/seeds.csv"
+    for needed, stage in ((params_file, "train"), (seeds_file, "evaluate")):
+        if not needed.is_file():
+            raise UserError(
+                f"{needed} is missing. Give a folder that `qsweep {stage}` has written to "
+                "(its --out), or a CSV of agent,task,seed,score."
+            )
+    try:
+        params = dict(_flattened(json.loads(params_file.read_bytes())))
+        task = str(params.pop("env.id"))
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"{params_file} is damaged ({error!r}). Train again.") from error
+    params.pop("train.seeds", None)
+    rows = read_table(seeds_file, ["seed"], ["diverged", metric], MOST_SCORES)
+    if diverged := [row.text["seed"] for row in rows if row.numbers["diverged"]]:
+        warnings.append(
+            f"{folder}: {len(diverged)} of {len(rows)} seeds diverged ({', '.join(diverged)}) "
+            "and count at the random policy's score."
+        )
+    scores = {row.text["seed"]: row.numbers[metric] for row in rows}
+    return Agent({task: scores}, params, [(task, folder)])
+
+
+def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _flattened(inner, f"{key}.{name}" if key else name)
+    else:
+        yield key, value
+
+
+def _pool(new: Agent, agents: list[Agent]) -> None:
+    """Folders that share a seed on a task are reruns, not more evidence, and stay apart."""
+    ((task, seeds),) = new.scores.items()
+    for agent in agents:
+        if agent.params == new.params and seeds.keys().isdisjoint(agent.scores.get(task, {})):
+            agent.scores.setdefault(task, {}).update(seeds)
+            agent.folders += new.folders
+            return
+    agents.append(new)
+
+
+def _folder_names(agents: Sequence[Agent]) -> list[str]:
+    # Not resolved: a link's own name is the one that the user chose.
+    groups = [[Path(os.path.normpath(path.absolute())) for _, path in a.folders] for a in agents]
+    everyone = [folder for group in groups for folder in group]
+    homes = []
+    for group in groups:
+        parent = Path(os.path.commonpath(group))
+        inside = sum(folder.is_relative_to(parent) for folder in everyone)
+        homes.append([parent] if inside == len(group) < len(everyone) else group)
+    named = [folder for home in homes for folder in home]
+    return ["+".join(_shortest_unique_ending(folder, named) for folder in home) for home in homes]
+
+
+def _shortest_unique_ending(folder: Path, folders: Sequence[Path]) -> str:
+    for length in range(1, len(folder.parts)):
+        ending = folder.parts[-length:]
+        if sum(other.parts[-length:] == ending for other in folders) == 1:
+            return "/".join(ending)
+    return str(folder)
+
+
+def _check_size(agents: Sequence[Agent]) -> None:
+    scores = sum(len(seeds) for agent in agents for seeds in agent.scores.values())
+    if len(agents) > MOST_AGENTS or scores > MOST_SCORES:
+        raise UserError(
+            f"There are {len(agents):,} agents and {scores:,} scores. One comparison takes at "
+            f"most {MOST_AGENTS} and {MOST_SCORES:,}."
+        )
+
+
+def _check_spelling(names: Sequence[str], kind: str) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            raise UserError(
+                f"The {kind} {first!r} and {name!r} differ only in case. Spell them alike, or "
+                "give them different names."
+            )

@@ -1,0 +1,164 @@
+"""Reads a CSV as a spreadsheet saves it, and names the line of anything unclear."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qsweep.errors import UserError
+
+MOST_BYTES = 5_000_000
+
+_DELIMITERS = ",;\t|"
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
+_GROUP_MARKS = " '\N{RIGHT SINGLE QUOTATION MARK}"
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    """The file and line, for messages."""
+    text: dict[str, str]
+    numbers: dict[str, float]
+
+
+def read_table(
+    path: Path, text: Sequence[str], numbers: Sequence[str], most_rows: int
+) -> list[Row]:
+    """The named columns, in any order and case, below whatever title the file has."""
+    content = _read_text(path)
+    columns = [*text, *numbers]
+    delimiter, header_line, header = _find_header(path, content, columns)
+    if twice := [column for column in columns if header.count(column.casefold()) > 1]:
+        raise UserError(f"{path}, line {header_line}: two columns are named {twice[0]}.")
+    found: list[tuple[str, dict[str, str]]] = []
+    for line, cells in _records(path, content, delimiter):
+        if line <= header_line or not any(cells) or _folded(cells) == header:
+            continue
+        place = f"{path}, line {line}"
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{place}: {len(cells)} cells under {len(header)} headings. "
+                f"Put quotes around a name or number that holds {delimiter!r}."
+            )
+        named = dict(zip(header, cells, strict=False))
+        row = {column: named.get(column.casefold(), "") for column in columns}
+        if empty := [column for column, cell in row.items() if not cell]:
+            raise UserError(
+                f"{place}: {empty[0]} is empty. Fill it in, or delete the row if it is a note "
+                "or a total."
+            )
+        found.append((place, row))
+        if len(found) > most_rows:
+            raise UserError(f"{path} has more than {most_rows:,} rows, which is the limit.")
+    if not found:
+        raise UserError(f"{path} has a header but no rows.")
+    cells_with_numbers = [(place, name, row[name]) for place, row in found for name in numbers]
+    values = iter(_numbers(cells_with_numbers, delimiter))
+    return [
+        Row(place, {name: row[name] for name in text}, {name: next(values) for name in numbers})
+        for place, row in found
+    ]
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise UserError(f"{path} is larger than {MOST_BYTES // 10**6} MB, which is the limit.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Could not read {path}: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _records(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line and its cells."""
+    reader = csv.reader(
+        io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True
+    )
+    line = 1
+    try:
+        for cells in reader:
+            # An open quote in a column of notes would silently swallow the rows below it.
+            if reader.line_num > line and content.count('"') % 2:
+                raise csv.Error("a quote is never closed")
+            yield line, [_tidied(cell) for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: {error}.") from error
+
+
+def _tidied(cell: str) -> str:
+    """Names that look the same must be the same, or one agent would silently become two."""
+    return " ".join(_INVISIBLE.sub(" ", unicodedata.normalize("NFC", cell)).split())
+
+
+def _folded(cells: Sequence[str]) -> list[str]:
+    return [cell.casefold() for cell in cells]
+
+
+def _find_header(path: Path, content: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The delimiter is whichever one splits some line into all the wanted headings."""
+    wanted = set(_folded(columns))
+    nearest, missing = 0, wanted
+    for delimiter in _DELIMITERS:
+        for line, cells in _records(path, content, delimiter):
+            lacking = wanted - set(_folded(cells))
+            if not lacking:
+                return delimiter, line, _folded(cells)
+            if len(lacking) < len(missing):
+                nearest, missing = line, lacking
+    needs = f"It needs the columns {', '.join(columns)}."
+    if nearest:
+        raise UserError(f"{path}, line {nearest}: no column {', '.join(sorted(missing))}. {needs}")
+    raise UserError(f"{path} has no header. {needs}")
+
+
+def _numbers(cells: Sequence[tuple[str, str, str]], delimiter: str) -> list[float]:
+    """A file has one decimal mark, so any cell that shows it settles 1,234 for the others."""
+    with_point = [_number(cell, ".", ",") for _, _, cell in cells]
+    with_comma = [_number(cell, ",", ".") for _, _, cell in cells]
+    readings = list(zip(cells, with_point, with_comma, strict=True))
+    for (place, column, cell), point, comma in readings:
+        if point is None and comma is None:
+            raise UserError(f"{place}: {column} is {cell!r}, which is not a finite number.")
+    points = [value for value in with_point if value is not None]
+    commas = [value for value in with_comma if value is not None]
+    if len(points) < len(cells) and len(commas) < len(cells):
+        place, _, cell = cells[with_point.index(None)]
+        other_place, _, other = cells[with_comma.index(None)]
+        raise UserError(
+            f"{place}: {cell!r} has a decimal comma, but {other!r} ({other_place}) has a decimal "
+            "point. Use one of the two throughout."
+        )
+    if len(points) != len(commas):
+        return max(points, commas, key=len)
+    # Spreadsheets that write decimal commas separate by semicolons.
+    if delimiter == ";" or any("," in cell for _, _, cell in cells):
+        for (place, column, cell), point, comma in readings:
+            if point != comma:
+                raise UserError(
+                    f"{place}: {column} {cell!r} could be {point:g} or {comma:g}. Save the numbers "
+                    "without thousands separators, and with more or fewer than three decimals."
+                )
+    return points
+
+
+def _number(cell: str, decimal: str, group: str) -> float | None:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    marks = f"[{group}{_GROUP_MARKS}]"
+    whole = rf"(\d*|[1-9]\d{{0,2}}({marks}\d{{3}})+)"
+    if not re.fullmatch(rf"[+-]?{whole}([{decimal}]\d*)?([eE][+-]?\d+)?", cell):
+        return None
+    try:
+        value = float(re.sub(marks, "", cell).replace(decimal, "."))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
