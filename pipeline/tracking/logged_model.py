@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import platform
+import shutil
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -38,19 +40,45 @@ def log_policy(
     else:
         model = client.create_logged_model(experiment_id, "policy", run_id, {_DIGEST_TAG: digest})
     with TemporaryDirectory(dir=policy.parent) as folder:
-        mlflow.pyfunc.save_model(
-            folder,
-            python_model=str(Path(__file__).with_name("policy_model.py")),
-            artifacts={"policy": policy.as_uri()},
-            signature=signature,
-            pip_requirements=[_pinned(package) for package in ("mlflow", "qsweep", "torch")],
-            mlflow_model=Model(run_id=run_id, model_id=model.model_id),
-        )
+        description = Model(run_id=run_id, model_id=model.model_id, signature=signature)
+        _save(description, policy, Path(folder))
         client.log_model_artifacts(model.model_id, folder)
     linked = client.get_run(run_id).outputs.model_outputs if earlier else []
     if all(output.model_id != model.model_id for output in linked):
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     client.finalize_logged_model(model.model_id, "READY")
+
+
+def _save(model: Model, policy: Path, folder: Path) -> None:
+    """`pyfunc.save_model` would add half a second to every run, to scan the installed packages."""
+    code = Path(__file__).with_name("policy_model.py")
+    shutil.copyfile(code, folder / code.name)
+    shutil.copyfile(policy, folder / policy.name)
+    requirements = [_pinned(package) for package in ("mlflow", "qsweep", "torch")]
+    (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
+    python = platform.python_version()
+    environments = {
+        "python_env.yaml": {
+            "python": python,
+            "build_dependencies": ["pip"],
+            "dependencies": ["-r requirements.txt"],
+        },
+        "conda.yaml": {
+            "channels": ["conda-forge"],
+            "dependencies": [f"python={python}", "pip", {"pip": requirements}],
+        },
+    }
+    for name, environment in environments.items():
+        (folder / name).write_text(json.dumps(environment, indent=2))
+    mlflow.pyfunc.add_to_model(
+        model,
+        loader_module="mlflow.pyfunc.loaders.code_model",
+        model_code_path=code.name,
+        artifacts={"policy": {"path": policy.name}},
+        python_env="python_env.yaml",
+        conda_env="conda.yaml",
+    )
+    model.save(folder / "MLmodel")
 
 
 def _signature(policy: Path) -> ModelSignature:

@@ -12,11 +12,17 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
 from qsweep.pipeline.tracking.outbox import Event, Journal, digest
 from qsweep.pipeline.tracking.sender_process import Report
-from qsweep.pipeline.tracking.store import ARTIFACT_ROOT_TAG, LocalStore, tracking_uri
+from qsweep.pipeline.tracking.store import (
+    ARTIFACT_ROOT_TAG,
+    LocalStore,
+    tracking_uri,
+    without_credentials,
+)
 
 _KEY_TAG = "qsweep.key"
 _PARENT_TAG = "mlflow.parentRunId"
@@ -29,6 +35,7 @@ _REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 class _StoredRun:
     id: str
     experiment_id: str
+    artifact_uri: str
     may_have_model: bool
     is_running: bool
     param_names: set[str]
@@ -133,6 +140,7 @@ class Mirror:
         run = self._runs[key] = _StoredRun(
             id=stored.info.run_id,
             experiment_id=experiment_id,
+            artifact_uri=stored.info.artifact_uri,
             may_have_model=bool(found),
             is_running=stored.info.status == "RUNNING",
             param_names=set(stored.data.params),
@@ -205,7 +213,9 @@ class Mirror:
                 log_policy(self._client, run.experiment_id, run.id, file, run.may_have_model)
                 run.may_have_model = True
             else:
-                self._client.log_artifact(run.id, str(file), event.content["folder"] or None)
+                # The client's own call would first fetch the whole run again.
+                artifacts = get_artifact_repository(run.artifact_uri, self._client.tracking_uri)
+                artifacts.log_artifact(str(file), event.content["folder"] or None)
             self._report.files += 1
         except UnreadablePolicy as error:
             self._warn(f"A policy could not be logged as an MLflow model: {error}")
@@ -215,6 +225,7 @@ class Mirror:
         self._report.runs_ended += 1
 
     def _warn(self, message: str) -> None:
+        message = without_credentials(message)
         if message not in self._report.warnings and len(self._report.warnings) < _MAX_WARNINGS:
             self._report.warnings.append(message)
 

@@ -178,6 +178,8 @@ class JournalWriter:
         (self.folder / f"{run}.open").unlink(missing_ok=True)
 
     def append_file(self, run: str, kind: str, source: Path | bytes, destination: str) -> None:
+        if {"", ".", ".."} & set(destination.split("/")):
+            raise OSError(f"{destination!r} is not a plain relative path")
         self._copies += 1
         folder, _, name = destination.rpartition("/")
         relative = f"files/{self._copies}/{name}"

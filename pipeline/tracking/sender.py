@@ -19,7 +19,7 @@ from qsweep.pipeline.tracking.store import local_store, without_credentials
 if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror
 
-_INTERVAL_SECONDS = 5
+_INTERVAL_SECONDS = 8
 _SERVER_PATIENCE_SECONDS = 4
 _PATIENCE_SECONDS = 20
 _ORPHAN_SECONDS = 10
@@ -56,8 +56,9 @@ class Sender:
             self._last_call.wait(_INTERVAL_SECONDS)
 
     def _connect(self) -> "Mirror":
-        # Imported late, so that the watch on the parent covers these seconds too.
+        # Collecting garbage among MLflow's modules costs much and frees nothing.
         gc.disable()
+        # Imported late, so that the watch on the parent covers these seconds too.
         from qsweep.pipeline.tracking.mirror import Mirror
 
         gc.freeze()
@@ -66,6 +67,7 @@ class Sender:
             self._store.prepare()
         self._round_began = time.time()
         mirror = Mirror(self._store, self._report, self._note_progress)
+        gc.freeze()
         self._startup_cpu_seconds = time.process_time()
         return mirror
 

@@ -1,0 +1,142 @@
+"""Delivery into a real store, within this process, which spares each test MLflow's import."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from qsweep.pipeline.tracking.mirror import Mirror
+from qsweep.pipeline.tracking.outbox import Journal, JournalWriter, Outbox
+from qsweep.pipeline.tracking.sender_process import Report
+from qsweep.pipeline.tracking.store import LocalStore
+from tests.tracking.policies import write_policy_header
+from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+
+
+class Project:
+    def __init__(self, folder):
+        self.store = LocalStore(folder / "mlflow.db")
+        self.store.prepare()
+        self.client = client_of(folder)
+        self.writer = JournalWriter(Outbox.of_current_store(folder))
+        self.journal = Journal(self.writer.folder)
+        self.report = Report()
+        self.restart_sender()
+
+    def restart_sender(self, note_progress=lambda _: None):
+        self.mirror = Mirror(self.store, self.report, note_progress)
+
+    def open(self, key, parent=None, **params):
+        description = {"name": key, "params": params, "tags": {}, "parent": parent}
+        self.writer.open_run(key, {"experiment": "maze", **description})
+
+    def log(self, key, steps, value=1.0):
+        for step in steps:
+            self.writer.append(key, "metrics", [step, {"loss": value}])
+
+    def deliver(self, experiment="maze"):
+        for events in self.journal.batches():
+            self.mirror.deliver(self.journal, events)
+        return runs_by_name(self.client, experiment)
+
+
+@pytest.fixture
+def project(tmp_path):
+    add_empty_store(tmp_path / "project")
+    return Project(tmp_path / "project")
+
+
+def test_a_resumed_run_keeps_one_value_a_step_and_fills_gaps(project):
+    project.open("a", rate="0.001")
+    project.log("a", [0, 2, 4, 4])
+    project.writer.finish_run("a", "KILLED")
+    assert project.deliver()["a"].info.status == "KILLED"
+    project.restart_sender()
+    project.open("a", rate="1e-3", added="yes")
+    project.log("a", [2, 3, 4, 5], value=2.0)
+    run = project.deliver()["a"]
+    assert run.info.status == "RUNNING"
+    assert run.data.params == {"rate": "0.001", "added": "yes"}
+    assert history(project.client, run, "loss") == [(0, 1), (2, 1), (3, 2), (4, 1), (5, 2)]
+
+
+def test_delivery_cut_short_after_each_call_in_turn_stores_everything_once(project):
+    project.open("parent")
+    project.open("child", parent="parent")
+    project.log("child", range(1200))
+    project.writer.append_file("child", "artifact", b"frames", "videos/one.mp4")
+    project.writer.append_file("child", "model", write_policy_header(Path("p")), "policy")
+    project.writer.finish_run("child", "FINISHED")
+    for calls in range(30):
+        answers = iter(range(calls))
+        project.restart_sender(lambda _, answers=answers: next(answers))
+        try:
+            runs = project.deliver()
+            break
+        except StopIteration:
+            continue
+    assert calls > 5
+    child = runs["child"]
+    assert child.info.status == "FINISHED"
+    assert child.data.tags["mlflow.parentRunId"] == runs["parent"].info.run_id
+    assert [step for step, _ in history(project.client, child, "loss")] == list(range(1200))
+    (model,) = project.client.search_logged_models([child.info.experiment_id])
+    assert model.status == "READY"
+    assert len(project.client.get_run(child.info.run_id).outputs.model_outputs) == 1
+    assert not list(project.journal.folder.glob("files/*"))
+
+
+def test_a_run_deleted_in_the_meantime_is_made_again(project):
+    project.open("a", gamma="0.9")
+    deleted = project.deliver()["a"].info.run_id
+    project.client.delete_run(deleted)
+    project.log("a", [7])
+    run = project.deliver()["a"]
+    assert run.info.run_id != deleted
+    assert (run.data.params, run.data.metrics) == ({"gamma": "0.9"}, {"loss": 1})
+
+
+def test_runs_of_a_deleted_experiment_go_to_a_new_one(project):
+    project.open("a")
+    project.client.delete_experiment(project.deliver()["a"].info.experiment_id)
+    project.log("a", [7])
+    assert project.deliver("maze-2")["a"].data.metrics == {"loss": 1}
+    assert "maze-2" in project.report.warnings[0]
+
+
+def test_what_mlflow_refuses_does_not_take_the_rest_with_it(project):
+    project.open("a", **{"size (px)": "4", "text": "x" * 10_000})
+    project.writer.append("a", "metrics", [0, {"return@10": 3.0}])
+    project.writer.append_file("a", "artifact", b"", ".artifact.uploading.reserved")
+    project.writer.append_file("a", "model", b"no policy", "policy")
+    project.writer.finish_run("a", "FINISHED")
+    run = project.deliver()["a"]
+    assert run.info.status == "FINISHED"
+    assert run.data.metrics == {"return_10": 3}
+    assert run.data.params["size _px_"] == "4"
+    assert len(project.report.warnings) == 2
+
+
+def test_a_moved_project_keeps_its_artifacts_and_models(tmp_path):
+    before, after = tmp_path / "première place", tmp_path / "été 100%20 #2?"
+    add_empty_store(before)
+    project = Project(before)
+    project.open("a")
+    project.writer.append_file("a", "artifact", b"old", "notes/old.txt")
+    project.writer.append_file("a", "model", write_policy_header(Path("p")), "policy")
+    run = project.deliver()["a"]
+    (model,) = project.client.search_logged_models([run.info.experiment_id])
+    project.client.create_registered_model("agent")
+    project.client.create_model_version("agent", model.artifact_location)
+    shutil.move(before, after)
+
+    moved = Project(after)
+    moved.open("a")
+    moved.writer.append_file("a", "artifact", b"new", "notes/new.txt")
+    moved.deliver()
+    listed = moved.client.list_artifacts(run.info.run_id, "notes")
+    assert [file.path for file in listed] == ["notes/new.txt", "notes/old.txt"]
+    location = moved.client.get_logged_model(model.model_id).artifact_location
+    assert location.startswith(after.as_uri())
+    assert moved.client.get_model_version_download_uri("agent", "1") == location
+    assert not before.exists()

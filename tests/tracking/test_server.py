@@ -1,0 +1,99 @@
+"""A server that is down, hangs or comes back, and the `sync` and `ui` commands."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import urlopen
+
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.tracking.commands import sync_command, ui_command
+from qsweep.pipeline.tracking.tracker import Tracker
+from tests.tracking.policies import write_policy_header
+from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+
+UI = """
+import typer
+from qsweep.pipeline.tracking.commands import ui_command
+typer.run(ui_command)
+"""
+
+
+@contextmanager
+def serving(folder, port):
+    """Run `qsweep ui`, which is a whole MLflow server, and check that SIGTERM ends all of it."""
+    command = [sys.executable, "-c", UI, "--port", str(port)]
+    ui = psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
+    try:
+        announcement = ui.stdout.readline()
+        children = ui.children(recursive=True)
+        yield announcement
+    finally:
+        ui.terminate()
+        ui.communicate(timeout=30)
+    assert ui.returncode == 0
+    assert children
+    assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_hanging_server_costs_seconds_and_sync_sends_what_it_missed(
+    tmp_path, monkeypatch, caplog, capsys
+):
+    with socket.create_server(("127.0.0.1", 0)) as hanging:
+        hanging.settimeout(60)
+        port = hanging.getsockname()[1]
+        uri = f"http://someone:sesame@127.0.0.1:{port}"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        with Tracker("maze") as tracker:
+            run = tracker.run("missed", "missed")
+            connection, _ = hanging.accept()
+            began = time.monotonic()
+            run.metrics(1, {"loss": 0.5})
+            run.artifact(b"frames", "videos/one.mp4")
+            run.model(write_policy_header(Path("policy")))
+        assert time.monotonic() - began < 7
+        connection.close()
+    (warning,) = caplog.messages
+    assert "qsweep sync" in warning
+    assert "sesame" not in warning
+    kept = [path for path in Path(".qsweep").rglob("*") if path.is_file()]
+    assert not any(b"sesame" in path.read_bytes() for path in kept)
+    with pytest.raises(QsweepError, match="refused"):
+        sync_command()
+
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    with pytest.raises(QsweepError, match=f"wait for http://127.0.0.1:{port}"):
+        sync_command()
+
+    served = tmp_path / "server é"
+    add_empty_store(served)
+    latest = client_of(served).create_experiment("latest")
+    client_of(served).create_run(latest)
+    with serving(served, port) as announcement:
+        assert f"http://127.0.0.1:{port}/#/experiments/{latest}/runs?" in announcement
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        sync_command()
+        assert "metric values 1, files 2, runs ended 1" in capsys.readouterr().out
+        sync_command()
+        assert capsys.readouterr().out == "Nothing to send.\n"
+
+        client = MlflowClient(uri)
+        run = runs_by_name(client, "maze")["missed"]
+        assert run.info.status == "FINISHED"
+        assert history(client, run, "loss") == [(1, 0.5)]
+        assert len(client.search_logged_models([run.info.experiment_id])) == 1
+        query = f"run_uuid={run.info.run_id}&path=videos/one.mp4"
+        with urlopen(f"http://127.0.0.1:{port}/get-artifact?{query}") as video:
+            assert video.read() == b"frames"
+    assert not Path("mlflow.db").exists()
+
+
+def test_ui_refuses_a_busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(UserError, match="--port"):
+        ui_command(busy.getsockname()[1])
