@@ -14,6 +14,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from qsweep.pipeline.tracking import bulk
 from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
 from qsweep.pipeline.tracking.outbox import Event, Journal, digest
 from qsweep.pipeline.tracking.sender_process import Report
@@ -27,6 +28,7 @@ from qsweep.pipeline.tracking.store import (
 _KEY_TAG = "qsweep.key"
 _PARENT_TAG = "mlflow.parentRunId"
 _METRICS_PER_CALL = 1000
+_MAX_PARAM_LENGTH = 6000
 _MAX_WARNINGS = 5
 _REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 
@@ -136,6 +138,7 @@ class Mirror:
         if found:
             stored = found[0]
         else:
+            tags |= {_allowed(name): value for name, value in description["tags"].items()}
             stored = self._client.create_run(experiment_id, milliseconds, tags, description["name"])
         run = self._runs[key] = _StoredRun(
             id=stored.info.run_id,
@@ -181,13 +184,12 @@ class Mirror:
             return self._client.get_experiment_by_name(experiment).experiment_id
 
     def _log_labels(self, run: _StoredRun, params: dict[str, str], tags: dict[str, str]) -> None:
-        params = {_allowed(name): value for name, value in params.items()}
+        params = {_allowed(name): value[:_MAX_PARAM_LENGTH] for name, value in params.items()}
         tags = {_allowed(name): value for name, value in tags.items()}
-        self._client.log_batch(
-            run.id,
-            params=[Param(*item) for item in params.items() if item[0] not in run.param_names],
-            tags=[RunTag(*item) for item in tags.items() if item not in run.tags.items()],
-        )
+        new_params = [Param(*item) for item in params.items() if item[0] not in run.param_names]
+        new_tags = [RunTag(*item) for item in tags.items() if item not in run.tags.items()]
+        self._log_rows(run, [], new_params)
+        self._client.log_batch(run.id, tags=new_tags)
         run.param_names.update(params)
         run.tags.update(tags)
 
@@ -200,9 +202,15 @@ class Mirror:
         for point in points:
             run.last_steps[point.key] = max(point.step, run.last_steps.get(point.key, point.step))
         for start in range(0, len(points), _METRICS_PER_CALL):
-            self._client.log_batch(run.id, points[start : start + _METRICS_PER_CALL])
+            self._log_rows(run, points[start : start + _METRICS_PER_CALL], [])
             self._note_progress(0)
         self._report.metrics += len(points)
+
+    def _log_rows(self, run: _StoredRun, metrics: list[Metric], params: list[Param]) -> None:
+        if not (metrics or params):
+            return
+        if not (self._store and bulk.insert(self._store.database, run.id, metrics, params)):
+            self._client.log_batch(run.id, metrics, params)
 
     def _log_file(self, run: _StoredRun, file: Path, event: Event) -> None:
         if not file.exists():

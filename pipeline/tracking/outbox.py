@@ -3,7 +3,7 @@
 .qsweep/outbox-v1/<store>/
     address               the store, without credentials
     delivery.lock         held while delivering, so that nothing is sent twice or out of order
-    progress              the sender that last got an answer; its time says when
+    progress              names the last sender; its time says when the store last answered
     <journal>.lock        held for as long as the journal's writer lives
     <journal>/
         000001.jsonl      events: [run, kind, milliseconds, content]

@@ -13,8 +13,7 @@ class PolicyModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self._policy = qsweep.load_policy(context.artifacts["policy"])
 
-    # MLflow reads annotations here as a schema, and warns of any that is not a list.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+    def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
         """The greedy action and the Q-values for each of a batch of encoded observations."""
         q_values = np.asarray(self._policy.batch_q_values(model_input), dtype=np.float32)
         return {"actions": q_values.argmax(axis=1), "q_values": q_values}

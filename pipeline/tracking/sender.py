@@ -78,6 +78,7 @@ class Sender:
             progress = self._outbox.progress
             if not progress.exists() or progress.read_text() != self._name:
                 mirror.forget()
+                self._sign_progress()
             # One journal that the store keeps refusing must not hold up unrelated runs.
             held_up: set[str] = set()
             failure = None
@@ -111,9 +112,15 @@ class Sender:
         mirror.deliver(journal, [Event(run, "finish", now, "KILLED") for run in abandoned])
         journal.remove()
 
+    def _sign_progress(self) -> None:
+        """Taking a turn is no progress: senders would otherwise prolong each other's waits."""
+        progress = self._outbox.progress
+        last_answer = progress.stat().st_mtime if progress.exists() else 0
+        progress.write_text(self._name)
+        os.utime(progress, (last_answer, last_answer))
+
     def _note_progress(self, bytes_to_upload: int) -> None:
         """Shared through a file, since senders that queue for the lock must not give up either."""
-        self._outbox.progress.write_text(self._name)
         busy_until = time.time() + bytes_to_upload / _SLOWEST_UPLOAD_BYTES_PER_SECOND
         os.utime(self._outbox.progress, (busy_until, busy_until))
 
