@@ -8,10 +8,13 @@ A single-agent task is one team, `SOLO`, of one agent.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+
+from qsweep.envs.observations import Encoder
 
 SOLO = "agent"
 
@@ -33,6 +36,12 @@ class TeamSpec:
     """The first axis holds the latest frames, oldest first, padded with an episode's first."""
     scripted: bool = False
     """`Games.scripted_actions` can play this team."""
+    scaled: bool = False
+    """The encoder maps bounded values to [-1, 1]."""
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.of(self.observation_space, self.scaled)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The two learners: one with replay, one without."""

@@ -1,0 +1,1 @@
+"""Q-networks with a member axis."""

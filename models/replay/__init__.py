@@ -1,0 +1,1 @@
+"""Replay memory with a member axis."""

@@ -1,0 +1,1 @@
+"""The params: their schema, their files and their presets."""

@@ -1,0 +1,79 @@
+"""A refusal of the params that names each key, its value and what is allowed."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from qsweep.models.section import Section
+from qsweep.pipeline.config.schema import Config
+
+MOST_PROBLEMS_SHOWN = 10
+BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+RANGE_PROBLEMS = ("greater_than", "greater_than_equal", "less_than", "less_than_equal")
+
+
+def subsection(field: FieldInfo) -> type[Section] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None
+
+
+def all_fields(
+    section: type[Section] = Config, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key, sections included, in the order of the file."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        if inner := subsection(field):
+            yield from all_fields(inner, f"{prefix}{name}.")
+
+
+def allowed_values(field: FieldInfo) -> str:
+    """The range or the choices in words, or nothing."""
+    choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
+    bounds = [
+        f"{words} {getattr(limit, bound)}"
+        for bound, words in BOUNDS.items()
+        for limit in field.metadata
+        if getattr(limit, bound, None) is not None
+    ]
+    return ", ".join(choices) or " and ".join(bounds)
+
+
+def suggestion(key: str) -> str:
+    """` Did you mean ...?`, for a key that is misspelt or in the wrong section."""
+    keys = [known for known, _ in all_fields()]
+    section, _, name = key.rpartition(".")
+    beside = {
+        known.rpartition(".")[2]: known for known in keys if known.rpartition(".")[0] == section
+    }
+    anywhere = {known.rpartition(".")[2]: known for known in reversed(keys)}
+    for names, cutoff in ((anywhere | beside, 1.0), (beside, 0.6), (anywhere, 0.7)):
+        if close := difflib.get_close_matches(name.lower(), names, n=1, cutoff=cutoff):
+            return f" Did you mean {names[close[0]]}?"
+    return f" The keys there are {', '.join(beside)}." if beside else ""
+
+
+def explain(error: ValidationError) -> str:
+    # pydantic also calls a list too short when all its items are bad, which would mislead.
+    problems = [p for p in error.errors() if p["type"] != "too_short" or not p["input"]]
+    return "\n".join(_explain_one(problem) for problem in problems[:MOST_PROBLEMS_SHOWN])
+
+
+def _explain_one(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"{key} is not a params key.{suggestion(key)}"
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    field = dict(all_fields()).get(key)
+    if problem["type"] == "model_type":
+        message = "must be a section of keys"
+    elif problem["type"] == "tuple_type":
+        message = "must be a list, such as [1, 2]"
+    elif problem["type"] == "value_error" and isinstance(problem["input"], dict):
+        return f"{key}: {message}." if key else f"{message}."
+    elif problem["type"] in RANGE_PROBLEMS and field and allowed_values(field):
+        message = f"must be {allowed_values(field)}"
+    return f"{key}: {repr(problem['input'])[:80]} {message[0].lower()}{message[1:]}."

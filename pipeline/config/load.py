@@ -1,0 +1,114 @@
+"""From a params file or a preset, and overrides, to a checked `Config`."""
+
+import copy
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from qsweep.errors import UserError
+from qsweep.pipeline.config import yaml_text
+from qsweep.pipeline.config.explain import explain
+from qsweep.pipeline.config.schema import Config
+
+PRESETS = Path(__file__).resolve().parent.parent / "presets"
+DEFAULT_PARAMS = Path("params.yaml")
+
+
+def preset_summaries() -> dict[str, str]:
+    """Each preset's name, and the comment that opens its file."""
+    return {
+        path.stem: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for path in sorted(PRESETS.glob("*.yaml"), key=lambda path: path.stem)
+    }
+
+
+def preset_path(name: str) -> Path:
+    names = list(preset_summaries())
+    if name not in names:
+        close = difflib.get_close_matches(name, names, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(names)}."
+        raise UserError(f"There is no preset {name!r}. {hint}")
+    return PRESETS / f"{name}.yaml"
+
+
+def load_config(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+) -> Config:
+    """Read and check params.
+
+    Args:
+        path: A params file. With neither this nor a preset, `params.yaml`.
+        preset: The name of a preset, in place of a file.
+        overrides: Dotted keys and values, as `{"agent.gamma": 0.9}` or `["agent.gamma=0.9"]`.
+
+    Raises:
+        UserError: The file cannot be read, or a key or value is wrong.
+    """
+    if path is not None and preset is not None:
+        raise UserError("Give a params file or a preset, not both.")
+    file = preset_path(preset) if preset is not None else Path(path or DEFAULT_PARAMS)
+    params = yaml_text.parse(yaml_text.read_text(file), str(file))
+    if not isinstance(params, dict | None):
+        raise UserError(f"{file} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
+    if not isinstance(overrides, Mapping):
+        overrides = dict(
+            map(parse_override, [overrides] if isinstance(overrides, str) else overrides)
+        )
+    return _checked(params or {}, overrides)
+
+
+def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+    """`config` with these dotted keys changed, checked anew."""
+    return _checked(config.to_dict(), values)
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UserError(f"-S takes key=value, such as -S agent.gamma=0.9, not {text!r}.")
+    # DVC marks a key that is new to the file with a plus.
+    return key.strip().lstrip("+"), yaml_text.parse(value, f"-S {key}")
+
+
+def _checked(params: Mapping[str, Any], values: Mapping[str, Any]) -> Config:
+    # A section whose keys are all commented out reads as null.
+    params = {key: _unshared(value) for key, value in params.items() if value is not None}
+    for key, value in values.items():
+        _assign(params, key, copy.deepcopy(value))
+    try:
+        return Config.model_validate(params)
+    except ValidationError as error:
+        raise UserError(explain(error)) from None
+
+
+def _unshared(value: Any) -> Any:
+    """A copy in which an override of one YAML alias leaves the others alone."""
+    return {key: _unshared(inner) for key, inner in value.items()} if type(value) is dict else value
+
+
+def _assign(params: dict[str, Any], key: str, value: Any) -> None:
+    path = key.split(".")
+    if len(path) > yaml_text.MOST_DEPTH:
+        raise UserError(f"{key[:80]}: params may nest {yaml_text.MOST_DEPTH} deep at most.")
+    if path[:2] == ["sweep", "space"] and len(path) > 2:
+        path = _path_in_space(path)
+    for name in path[:-1]:
+        if params.get(name) is None:
+            params[name] = {}
+        params = params[name]
+        if not isinstance(params, dict):
+            raise UserError(f"{key} cannot be set, because {name} is a value and not a section.")
+    params[path[-1]] = value
+
+
+def _path_in_space(path: list[str]) -> list[str]:
+    """The space's own keys have dots in them."""
+    end = -1 if path[-1] in ("low", "high", "log", "step", "choices") else len(path)
+    return [*path[:2], ".".join(path[2:end]), *path[end:]]

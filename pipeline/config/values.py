@@ -1,0 +1,29 @@
+"""Kinds of value that several sections use."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from qsweep.models.section import Whole
+
+MOST_SEEDS = 1024
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, int) else value
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    seed, count = Counter(seeds).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"lists seed {seed} more than once, and it would give the same result")
+    return seeds
+
+
+Seeds = Annotated[
+    tuple[Annotated[Whole, Field(ge=0, lt=2**63)], ...],
+    Field(min_length=1, max_length=MOST_SEEDS),
+    BeforeValidator(_as_list),
+    AfterValidator(_distinct),
+]

@@ -1,0 +1,68 @@
+"""A config as a whole, commented params file, and as the params reference."""
+
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from qsweep.models.section import Section
+from qsweep.pipeline.config.explain import all_fields, allowed_values, subsection
+from qsweep.pipeline.config.schema import Config, flatten
+
+COMMENT_COLUMN = 34
+
+
+def inline(value: Any) -> str:
+    """A value as YAML on one line."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style, writer.width = True, 2**30
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump([value], text)
+    return text.getvalue().strip()[1:-1]
+
+
+def params_text(config: Config, heading: str) -> str:
+    lines = [f"# {line}" for line in heading.splitlines()]
+    return "\n".join([*lines, *_section_lines(Config, config.to_dict(), "")]) + "\n"
+
+
+def _section_lines(section: type[Section], values: Mapping[str, Any], indent: str) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        value, comment = values[name], field.description or ""
+        if (choices := allowed_values(field)) and isinstance(value, str):
+            comment = f"{comment}: {choices}"
+        if inner := subsection(field):
+            yield from [] if indent else [""]
+            yield _commented(f"{indent}{name}:", comment)
+            yield from _section_lines(inner, value, indent + "  ")
+        elif isinstance(value, dict) and value:
+            yield _commented(f"{indent}{name}:", comment)
+            yield from (f"{indent}  {inline(key)}: {inline(inner)}" for key, inner in value.items())
+        else:
+            yield _commented(f"{indent}{name}: {inline(value)}", comment)
+
+
+def _commented(line: str, comment: str) -> str:
+    return f"{line + ' ':<{COMMENT_COLUMN}} # {comment}"
+
+
+def reference_tables() -> str:
+    """Markdown, which `docs/params.md` ends with."""
+    defaults = dict(flatten(Config().to_dict()))
+    lines = []
+    for key, field in all_fields():
+        if subsection(field):
+            if "." not in key:
+                lines += ["", f"## `{key}`", "", field.description or "", ""]
+                lines += ["| Key | Default | Allowed | Meaning |", "| --- | --- | --- | --- |"]
+        elif "." in key:
+            default = f"`{inline(defaults[key])}`" if key in defaults else "see the text"
+            cells = [
+                f"`{key.partition('.')[2]}`",
+                default,
+                allowed_values(field),
+                field.description,
+            ]
+            lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines) + "\n"

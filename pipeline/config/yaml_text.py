@@ -1,0 +1,70 @@
+"""Reading YAML that people wrote, within stated limits."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events
+
+from qsweep.errors import UserError
+
+MOST_BYTES = 256 * 1024
+MOST_DEPTH = 16
+MOST_VALUES = 50_000
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise UserError(f"{path} is over the limit of {MOST_BYTES // 1024} KiB for params.")
+        return data.decode("utf-8-sig")
+    except FileNotFoundError:
+        raise UserError(
+            f"There is no {path}. Give --params FILE or --preset NAME, or run `qsweep use cartpole`."
+        ) from None
+    except OSError as error:
+        raise UserError(f"Could not read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+
+
+def parse(text: str, source: str) -> Any:
+    """YAML 1.2, as DVC reads it, so that `1e-4` is a number."""
+    try:
+        _check_size(text, source)
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = str(getattr(error, "problem", None) or error).split(' with value "')[0]
+        if "'\\t'" in problem:
+            problem = "YAML allows no tab here; use spaces"
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        raise UserError(f"{place}: {problem}.") from None
+    except UserError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{source}: {error}.") from None
+
+
+def _check_size(text: str, source: str) -> None:
+    """Count values as aliases would expand them, before anything is built."""
+    values = 0
+    anchored: dict[str, int] = {}
+    open_collections: list[tuple[str, int]] = []
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, events.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+            anchored[event.anchor] = MOST_VALUES  # An alias inside its own anchor never ends.
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, values_before = open_collections.pop()
+            anchored[anchor] = values - values_before
+        values += anchored.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        if len(open_collections) > MOST_DEPTH or values > MOST_VALUES:
+            raise UserError(
+                f"{source}, line {event.start_mark.line + 1}: params may nest {MOST_DEPTH} deep "
+                f"and hold {MOST_VALUES:,} values at most."
+            )

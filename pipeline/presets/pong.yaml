@@ -1,0 +1,29 @@
+# Pong without sticky actions, tuned for a CPU.
+env:
+  id: ALE/Pong-v5
+  num_envs: 16
+  baseline_episodes: 5
+  atari: {sticky_actions: 0.0, press_fire: false}
+model:
+  torso: small
+  hidden: [256]
+  layer_norm: true
+  dueling: true
+  precision: bf16
+  pixel_mean: 87
+  pixel_scale: 64
+agent:
+  gamma: 0.99
+  learning_rate: 5.0e-4
+  learning_rate_decay: cosine
+  epsilon: {start: 1.0, end: 0.01, steps: 60000}
+  batch_size: 64
+  updates_per_step: 0.125
+  warmup_steps: 8000
+  replay_steps: 100000
+  target_every_updates: 200
+  n_step: 5
+  clip_rewards: true
+  max_grad_norm: null
+train: {seeds: [0], total_steps: 300000, eval_every_steps: 100000, eval_episodes: 4, log_every_steps: 10000}
+evaluate: {episodes: 10, max_episode_steps: 10000}

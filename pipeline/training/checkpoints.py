@@ -1,0 +1,158 @@
+"""Resume state on disk: arrays and JSON, checksummed, with the one before kept as a fallback.
+
+A checkpoint is one safetensors file, which names block files that hold its rings. A block whose
+rows have not changed is not written again, so a large replay costs only what is new in it.
+"""
+
+import json
+import logging
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from qsweep.errors import UserError
+from qsweep.models.replay.ring import Ring
+from qsweep.pipeline.files import remove_partial_files, replacing, write_bytes
+
+FORMAT_VERSION = 1
+BLOCK_BYTES = 32 * 2**20
+TREE = "tree"
+
+logger = logging.getLogger("qsweep")
+Block = dict[str, Any]
+
+
+class Checkpoints:
+    """The caller must be the folder's only user."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._serial = max((_serial(path) for path in self._files()), default=0)
+        self._last_file: Path | None = None
+        self._blocks: dict[str, Block] = {}
+
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob("checkpoint-*-*.safetensors"), reverse=True)
+
+    def save(self, state: Any, owner: str) -> None:
+        """`owner` names whose rings these are: blocks are reused only under the same one."""
+        self._serial += 1
+        tensors: dict[str, np.ndarray] = {}
+        blocks: dict[str, Block] = {}
+        try:
+            tree = self._pack(state, owner, tensors, blocks)
+            tensors[TREE] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
+            about = json.dumps({"format": "resume state", "version": FORMAT_VERSION})
+            data = safetensors.numpy.save(tensors, {"qsweep": about})
+            file = self.folder / f"checkpoint-{self._serial:09}-{zlib.crc32(data):08x}.safetensors"
+            write_bytes(file, data)
+        except Exception:
+            for unfinished in self.folder.glob(f"block-{self._serial:09}-*"):
+                unfinished.unlink()
+            raise
+        needed = {block["file"] for block in (*blocks.values(), *self._blocks.values())}
+        needed |= {path.name for path in (file, self._last_file) if path}
+        self._last_file, self._blocks = file, blocks
+        for path in [*self._files(), *self.folder.glob("block-*")]:
+            if path.name not in needed:
+                path.unlink()
+
+    def _pack(
+        self, value: Any, path: str, tensors: dict[str, np.ndarray], blocks: dict[str, Block]
+    ) -> Any:
+        if isinstance(value, dict):
+            return {key: self._pack(value[key], f"{path}/{key}", tensors, blocks) for key in value}
+        if isinstance(value, list):
+            return [
+                self._pack(item, f"{path}/{i}", tensors, blocks) for i, item in enumerate(value)
+            ]
+        if isinstance(value, np.ndarray):
+            name = str(len(tensors))
+            tensors[name] = np.ascontiguousarray(value)
+            return {"$array": name}
+        if isinstance(value, Ring):
+            own = []
+            for start, stop in _spans(value):
+                key = f"{path}/{start}@{value.version(start, stop)}"
+                blocks[key] = self._blocks.get(key) or self._write_block(
+                    value.array[:, start:stop], f"block-{self._serial:09}-{len(blocks)}"
+                )
+                own.append({"key": key, "start": start, "stop": stop, **blocks[key]})
+            layout = [value.array.shape, value.array.dtype.name, value.written, value.unsettled]
+            return {"$ring": layout, "blocks": own}
+        return value
+
+    def _write_block(self, rows: np.ndarray, name: str) -> Block:
+        data = np.ascontiguousarray(rows).data
+        with replacing(self.folder / name) as partial:
+            partial.write_bytes(data)
+        return {"file": name, "checksum": zlib.crc32(data)}
+
+    def load(self) -> Any:
+        """The newest state that is whole, or None."""
+        remove_partial_files(self.folder)
+        files = self._files()
+        for file in files:
+            try:
+                state, self._blocks = self._read(file)
+            except UserError:
+                raise
+            except (OSError, ValueError, LookupError, safetensors.SafetensorError) as error:
+                fallback = "Starting afresh" if file == files[-1] else "Trying the one before"
+                logger.warning("The checkpoint %s is damaged (%s). %s.", file, error, fallback)
+            else:
+                self._last_file = file
+                return state
+        return None
+
+    def _read(self, file: Path) -> tuple[Any, dict[str, Block]]:
+        tensors = safetensors.numpy.load(_verified(file, int(file.stem.split("-")[2], 16)))
+        with safetensors.safe_open(file, "np") as opened:
+            version = json.loads(opened.metadata()["qsweep"])["version"]
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"{file} has resume format version {version}, and this qsweep reads up to "
+                f"{FORMAT_VERSION}. Upgrade qsweep, or delete {self.folder} to start afresh."
+            )
+        blocks: dict[str, Block] = {}
+
+        def unpack(packed: dict[str, Any]) -> Any:
+            if "$array" in packed:
+                return tensors[packed["$array"]].copy()
+            if "$ring" not in packed:
+                return packed
+            shape, dtype, written, unsettled = packed["$ring"]
+            array = np.zeros(shape, dtype)
+            for block in packed["blocks"]:
+                data = _verified(self.folder / Path(block["file"]).name, block["checksum"])
+                rows = array[:, block["start"] : block["stop"]]
+                rows[...] = np.frombuffer(data, dtype).reshape(rows.shape)
+                blocks[block["key"]] = {"file": block["file"], "checksum": block["checksum"]}
+            return Ring(array, written, unsettled)
+
+        return json.loads(tensors[TREE].tobytes(), object_hook=unpack), blocks
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _serial(file: Path) -> int:
+    return int(file.stem.split("-")[1])
+
+
+def _spans(ring: Ring) -> Iterator[tuple[int, int]]:
+    used = min(ring.written, ring.array.shape[1])
+    rows = max(1, BLOCK_BYTES // ring.array[:, 0].nbytes)
+    return ((start, min(start + rows, used)) for start in range(0, used, rows))
+
+
+def _verified(file: Path, checksum: int) -> bytes:
+    data = file.read_bytes()
+    if zlib.crc32(data) != checksum:
+        raise ValueError(f"{file.name} fails its checksum")
+    return data
