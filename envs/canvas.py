@@ -47,6 +47,10 @@ class Window:
         self._screen: pygame.Surface | None = None
         self._closed = False
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def show(self, picture: np.ndarray) -> None:
         if self._closed:
             return
@@ -72,5 +76,5 @@ class Window:
             return pygame.display.set_mode(size)
         except pygame.error as error:
             raise UserError(
-                f"`render_mode` 'human' cannot open a window ({error}). 'rgb_array' needs none."
+                f"A window cannot be opened here ({error}). Videos and 'rgb_array' need none."
             ) from error

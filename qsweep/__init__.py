@@ -1,1 +1,62 @@
-"""DQN experiments that repeat exactly."""
+"""DQN experiments that repeat exactly.
+
+The names in `__all__` are the public API, with the environments that `docs/python-api.md` lists.
+Each is imported when first used, so that `import qsweep` costs nothing.
+"""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from qsweep.errors import QsweepError, UserError
+
+if TYPE_CHECKING:
+    from qsweep.pipeline.analysis.compare import compare
+    from qsweep.pipeline.analysis.comparison import Comparison
+    from qsweep.pipeline.analysis.statistics import Estimate
+    from qsweep.pipeline.config.load import load_config
+    from qsweep.pipeline.config.schema import Config
+    from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
+    from qsweep.pipeline.stages.render import render
+    from qsweep.pipeline.stages.train import Training, train
+    from qsweep.pipeline.training.policy import Policy, load_policy
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "Config",
+    "Estimate",
+    "Evaluation",
+    "Policy",
+    "QsweepError",
+    "Training",
+    "UserError",
+    "compare",
+    "evaluate",
+    "load_config",
+    "load_policy",
+    "render",
+    "train",
+]
+
+_HOMES = {
+    "analysis.compare": ["compare"],
+    "analysis.comparison": ["Comparison"],
+    "analysis.statistics": ["Estimate"],
+    "config.load": ["load_config"],
+    "config.schema": ["Config"],
+    "stages.evaluate": ["Evaluation", "evaluate"],
+    "stages.render": ["render"],
+    "stages.train": ["Training", "train"],
+    "training.policy": ["Policy", "load_policy"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return pkgutil.resolve_name(f"qsweep.pipeline.{module}:{name}")
+    raise AttributeError(f"module 'qsweep' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

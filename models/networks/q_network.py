@@ -124,12 +124,14 @@ class QNetwork:
             inputs = features.detach().unsqueeze(0)
             if not architecture.dense.first_in_bf16:
                 inputs = inputs.float()
-        outputs = self.dense.forward(inputs, tape)
-        outputs = outputs.view(outputs.shape[0], outputs.shape[1], -1, architecture.atoms)
-        if not architecture.settings.dueling:
+        return self.head(self.dense.forward(inputs, tape))
+
+    def head(self, last_layer: Tensor) -> Tensor:
+        outputs = last_layer.view(*last_layer.shape[:-1], -1, self.architecture.atoms)
+        if not self.architecture.settings.dueling:
             return outputs
-        value, advantages = outputs[:, :, :1], outputs[:, :, 1:]  # Wang et al. 2016
-        return advantages + (value - advantages.mean(2, keepdim=True))
+        value, advantages = outputs[..., :1, :], outputs[..., 1:, :]  # Wang et al. 2016
+        return advantages + (value - advantages.mean(-2, keepdim=True))
 
     def backward(self, tape: Tape, slope: Tensor, gradients: Mapping[str, Tensor]) -> None:
         """Write the gradients of a loss whose gradient in the outputs is `slope`."""

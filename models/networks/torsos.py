@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -31,10 +32,17 @@ def space_to_depth(pictures: Tensor) -> Tensor:
     """uint8 [n, c, h, w] as channels-last [n, c * 16, h / 4, w / 4], like `pixel_unshuffle`."""
     count, channels, height, width = pictures.shape
     rows, columns = height // BLOCK, width // BLOCK
-    # Four pixels of a row stay side by side, so they can move as one 32-bit word.
-    words = pictures[..., : rows * BLOCK, : columns * BLOCK].contiguous().view(torch.int32)
-    words = words.view(count, channels, rows, BLOCK, columns).permute(0, 2, 4, 1, 3)
-    return words.reshape(count, rows, columns, -1).view(torch.uint8).permute(0, 3, 1, 2)
+    # Four pixels of a row stay side by side, so they move as one 32-bit word: a float, because
+    # only floats have a quick `index_select`.
+    words = pictures[..., : rows * BLOCK, : columns * BLOCK].reshape(count, -1).view(torch.float32)
+    words = words.index_select(1, _block_order(channels, rows, columns, pictures.device))
+    return words.view(torch.uint8).view(count, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+@cache
+def _block_order(channels: int, rows: int, columns: int, device: torch.device) -> Tensor:
+    order = torch.arange(channels * rows * BLOCK * columns, device=device)
+    return order.view(channels, rows, BLOCK, columns).permute(1, 3, 0, 2).flatten()
 
 
 class PixelTorso(nn.Module):
@@ -47,7 +55,7 @@ class PixelTorso(nn.Module):
 
     def centred(self, pictures: Tensor) -> Tensor:
         values = pictures.to(self.number_type, memory_format=torch.channels_last)
-        return values.sub_(self.mean) if self.mean else values
+        return values - self.mean if self.mean else values
 
 
 class ConvTorso(PixelTorso):
@@ -65,22 +73,16 @@ class ConvTorso(PixelTorso):
         first, *others = self.convolutions
         assert isinstance(first, nn.Conv2d)
         # An 8x8 stride-4 convolution is a 2x2 one over 4x4 blocks, whose kernels are far faster.
-        # ONNX cannot reinterpret bytes, so an export takes the slower way to the same blocks.
-        exporting = torch.compiler.is_exporting()
-        if exporting:
-            blocks = functional.pixel_unshuffle(self._whole_blocks(pictures).float(), BLOCK)
-        else:
+        if pictures.dtype == torch.uint8:
             blocks = space_to_depth(pictures)
+        else:  # For tracing: ONNX cannot reinterpret bytes.
+            height, width = (side - side % BLOCK for side in pictures.shape[2:])
+            blocks = functional.pixel_unshuffle(pictures[..., :height, :width], BLOCK)
         weight = functional.pixel_unshuffle(first.weight / self.scale, BLOCK)
         values = self._activate(functional.conv2d(self.centred(blocks), weight, first.bias))
         for convolution in others:
             values = self._activate(convolution(values))
         return values.permute(0, 2, 3, 1).flatten(1)
-
-    @staticmethod
-    def _whole_blocks(pictures: Tensor) -> Tensor:
-        height, width = pictures.shape[2:]
-        return pictures[..., : height - height % BLOCK, : width - width % BLOCK]
 
     def _activate(self, values: Tensor) -> Tensor:
         if self.normalised:

@@ -3,7 +3,7 @@ env:
   id: ALE/Pong-v5
   num_envs: 16
   baseline_episodes: 5
-  atari: {sticky_actions: 0.0, press_fire: false}
+  atari: {screen_size: 48, sticky_actions: 0.0, press_fire: false}
 model:
   torso: small
   hidden: [256]
@@ -25,5 +25,5 @@ agent:
   n_step: 5
   clip_rewards: true
   max_grad_norm: null
-train: {seeds: [0], total_steps: 300000, eval_every_steps: 100000, eval_episodes: 4, log_every_steps: 10000}
+train: {seeds: [0], total_steps: 280000, eval_every_steps: 70000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}

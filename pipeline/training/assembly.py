@@ -1,5 +1,7 @@
 """Building each member's networks and learners from its config."""
 
+import ctypes
+import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,10 +20,21 @@ from qsweep.pipeline.training.policy import load_network
 from qsweep.pipeline.training.setting import Setting
 from qsweep.pipeline.training.streams import MemberStreams, stream
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, whose fresh pages cost a convolution a fifth of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
+
 
 @contextmanager
 def arithmetic(threads: int) -> Iterator[None]:
     """Fix what a result's bits depend on, and leave the caller's settings as they were."""
+    keep_freed_memory()
     cudnn = torch.backends.cudnn
     before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
     torch.set_num_threads(threads)

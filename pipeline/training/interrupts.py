@@ -6,13 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from qsweep.errors import Interrupted
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, number: int, consequence: str = "") -> None:
-        super().__init__(f"Stopped by {signal.Signals(number).name}. {consequence}".strip())
-        self.exit_code = 128 + number
 
 
 @contextmanager

@@ -9,8 +9,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+from qsweep.errors import Interrupted
 from qsweep.pipeline.config.schema import Config, training_params
-from qsweep.pipeline.training.assembly import arithmetic, trains_alone
+from qsweep.pipeline.training.assembly import (
+    architecture_of,
+    arithmetic,
+    choose_device,
+    starting_weights,
+    trains_alone,
+)
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.events import (
     Ended,
@@ -22,11 +29,12 @@ from qsweep.pipeline.training.events import (
     Saving,
     Stepped,
 )
-from qsweep.pipeline.training.interrupts import Interrupted, held_signals
+from qsweep.pipeline.training.interrupts import held_signals
 from qsweep.pipeline.training.loop import Batch
 from qsweep.pipeline.training.memory import members_that_fit
+from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.policy import TeamWeights
-from qsweep.pipeline.training.setting import make_setting
+from qsweep.pipeline.training.setting import LEARNED, Setting, make_setting
 
 MOST_MEMBERS_A_BATCH = 64
 """Larger batches outgrow the CPU's cache and gain nothing."""
@@ -52,6 +60,19 @@ def batch_key(config: Config) -> str:
     for key in ("gamma", "learning_rate", "learning_rate_decay", "epsilon"):
         del params["agent"][key]
     return json.dumps(params, sort_keys=True)
+
+
+def check_before_training(setting: Setting) -> None:
+    """Refuse at once what would fail later: too little memory, no GPU, a wrong policy file."""
+    config = setting.config
+    members_that_fit(setting)
+    choose_device(setting)
+    for team, player in setting.players.items():
+        if player != LEARNED:
+            fixed_player(setting, team, player, 1)
+        elif config.train.warm_start:
+            for seed in config.train.seeds:
+                starting_weights(setting, architecture_of(setting, team), team, seed)
 
 
 class Job:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+# DVC runs whichever `python` is first on PATH.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: repro sweep setup test lint
+
+repro: .venv/installed
+	.venv/bin/dvc repro
+
+sweep: .venv/installed
+	.venv/bin/dvc repro sweeps/dvc.yaml
+
+setup: .venv/installed-for-tests
+
+test: lint
+	.venv/bin/pytest -q -n 2 --dist worksteal
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-for-tests: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	touch $@ .venv/installed

@@ -1,0 +1,121 @@
+# CartPole, tuned: solved in a few seconds a seed.
+# Written by `qsweep use cartpole`. A key left out takes its default.
+format_version: 1                  # of this file
+
+env:                               # The task.
+  id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
+  kwargs: {}                       # passed to the environment
+  num_envs: 32                     # environments that each seed steps together
+  scale_observations: false        # map values with finite bounds to [-1, 1]
+  baseline_episodes: 20            # episodes that score the random policy
+  teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
+  stand_in: random                 # plays the other learned teams while one is scored: random, scripted
+  atari:                           # Read for ALE games, whichever form their id has.
+    frame_skip: 4                  # emulator frames in a step, the last two max-pooled
+    screen_size: 84                # pixels on a side after resizing
+    frame_stack: 4                 # frames in an observation
+    noop_max: 30                   # most random no-op frames that start a game
+    sticky_actions: 0.25           # chance that a frame repeats the last action
+    press_fire: true               # press FIRE before each life, where the game has it
+    life_loss_ends_return: false   # learning treats a lost life as a termination
+
+model:                             # The Q-network.
+  hidden: [64, 64]                 # widths of the dense layers
+  layer_norm: true                 # LayerNorm, without a learned scale, before each dense ReLU
+  dueling: false                   # split the output into a value and advantages
+  noisy: false                     # explore with learned noise on the dense layers
+  noisy_sigma: 0.5                 # starting noise, times 1/sqrt(inputs)
+  distribution: none               # learn the distribution of returns: none, c51, quantile
+  atoms: 51                        # atoms for c51, or quantiles
+  value_min: -10.0                 # lowest c51 atom, in scaled reward
+  value_max: 10.0                  # highest c51 atom, in scaled reward
+  torso: auto                      # auto (nature for pictures), none, small, nature, impala or module:Class
+  torso_norm: false                # LayerNorm after each convolution of small and nature
+  pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
+  pixel_scale: 255.0               # see pixel_mean
+  precision: fp32                  # arithmetic of the torso and the dense layer after it: fp32, bf16
+  init_std: null                   # dense weights N(0, this); null: as torch.nn
+  init_bias: null                  # every dense bias starts at this; null: as torch.nn
+
+agent:                             # How it learns.
+  learner: replay                  # learn from replay, or without it: replay, online
+  gamma: 0.995                     # discount for each step
+  learning_rate: 0.003             # step size at the start
+  learning_rate_decay: linear      # falls to 0 over the budget: none, linear, cosine
+  epsilon:                         # Exploration.
+    schedule: linear               # how it moves from start to end: linear, exponential, cosine, constant
+    start: 1.0                     # chance of a random action at first; constant stays here
+    end: 0.02                      # chance of a random action after the decay
+    fraction: 0.2                  # length of the decay, as a share of the budget
+    steps: null                    # length of the decay in steps; replaces fraction
+    delay_steps: 0                 # steps before the decay begins
+    actor_ends: []                 # each environment draws its end from these, and counts `steps` on its own
+    actor_odds: []                 # probability of each of actor_ends
+  batch_size: 128                  # replayed steps in an update
+  updates_per_step: 0.03125        # gradient updates per environment step
+  warmup_steps: 1000               # steps before the first update
+  replay_steps: 200000             # capacity of one seed's replay
+  target: hard                     # kind of target network: hard, soft, none
+  target_every_updates: 10         # period of hard copies
+  target_every_steps: null         # replaces target_every_updates
+  target_tau: 0.005                # share that a soft target moves in an update
+  n_step: 20                       # rewards summed before bootstrapping
+  double: false                    # the online network picks the bootstrap action
+  loss: mse                        # c51 and quantile use their own: huber, mse
+  optimizer: adam                  # as in torch.optim: adam, sgd
+  adam_epsilon: 1e-08              # added to Adam's denominator
+  max_grad_norm: null              # clip each seed's gradient; null: never
+  clip_rewards: false              # learn from rewards clipped to [-1, 1]; scores stay raw
+  reward_scale: 1.0                # learn from rewards times this; scores stay raw
+  use_action_mask: true            # obey the environment's action_mask
+  mixer: independent               # how a team's Q-values combine: independent, vdn, qmix
+  prioritized:                     # Prioritised replay.
+    enabled: false                 # replay large errors more often
+    alpha: 0.5                     # exponent of the priorities; 0 is uniform
+    beta: 0.4                      # exponent of the importance weights, rising to 1
+  munchausen:                      # Munchausen targets.
+    enabled: false                 # add the scaled log-policy to the reward, and bootstrap softly
+    alpha: 0.9                     # scale of the log-policy term
+    temperature: 0.03              # of the softmax policy, in scaled reward
+    floor: -1.0                    # lowest value of temperature * log-policy
+  online:                          # Read when learner is online.
+    apply: together                # pool all environments' steps (PQN), or update from each in turn: together, per_actor
+    rollout_steps: 32              # steps of one environment between updates
+    trace_lambda: 0.0              # lambda of Q(lambda); 0 is one-step
+    epochs: 1                      # passes over a pooled rollout
+    minibatches: 1                 # updates in each pass
+
+train:                             # The training run.
+  seeds: [0, 1, 2, 3, 4]           # one policy is trained for each
+  total_steps: 200000              # per seed, summed over its environments
+  total_episodes: null             # per seed; the first budget used up ends it
+  eval_every_steps: 20000          # evaluate and log a checkpoint; 0: never
+  eval_episodes: 10                # episodes in each such evaluation
+  log_every_steps: 5000            # add a row to the learning curves
+  log_episodes: false              # also write a row for every training episode
+  checkpoint_every_seconds: 60.0   # save resume state
+  warm_start: null                 # start from this policy file; {seed} stands for the seed
+  device: auto                     # auto: CUDA for networks with a torso: auto, cpu, cuda
+  threads: 1                       # of torch; with more than 1, seeds train in turn
+
+evaluate:                          # Scoring the final policies.
+  episodes: 20                     # greedy episodes for each seed
+  max_episode_steps: null          # caps every scored or rendered episode; null: the environment's limit, else 1000
+
+render:                            # Videos.
+  episodes: 1                      # videos of the first seed; 0 renders nothing
+  format: mp4                      # of the videos: mp4, gif
+
+tracking:                          # MLflow.
+  enabled: true                    # mirror runs into MLflow
+  experiment: null                 # null: the environment's id
+  run_name: null                   # null: made from the params
+
+sweep:                             # Read by `qsweep sweep`.
+  trials: 32                       # in all, the starting params included
+  generation_size: 8               # trials proposed and trained together
+  metric: return                   # an evaluation figure, such as return or length
+  direction: maximize              # of the metric: maximize, minimize
+  seeds: [100, 101, 102]           # to tune on
+  test_seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]  # to judge the winner on
+  space: {}                        # what to search

@@ -1,0 +1,97 @@
+"""`qsweep`: the commands, and how failures become a message and an exit code."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import typer
+
+import qsweep
+from qsweep.errors import Interrupted, QsweepError
+from qsweep.pipeline.analysis.command import compare_command
+from qsweep.pipeline.cli import commands
+from qsweep.pipeline.tracking.commands import sync_command, ui_command
+
+logger = logging.getLogger("qsweep")
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
+        # Through whatever stderr is now, which a progress bar redirects to keep itself whole.
+        print(label + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _explaining(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except (QsweepError, Interrupted, OSError, MemoryError) as error:
+            if os.environ.get("QSWEEP_TRACEBACK"):
+                raise
+            logger.error("%s", str(error) or "Out of memory.")
+            raise typer.Exit(getattr(error, "exit_code", 1)) from None
+
+    return run
+
+
+def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
+    raise Interrupted(number)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(qsweep.__version__)
+        raise typer.Exit
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+    @app.callback()
+    def about(
+        version: bool = typer.Option(False, "--version", callback=_show_version, help="Show it."),
+    ) -> None:
+        """DQN experiments that repeat exactly."""
+
+    for name, (_, summary) in commands.STAGES.items():
+        app.command(name, help=summary)(_explaining(commands.stages_command(name)))
+    all_stages = _explaining(commands.stages_command(*commands.STAGES))
+    app.command("run", help="The four stages in order, without DVC.")(all_stages)
+    others: list[Callable[..., None]] = [
+        compare_command,
+        commands.presets_command,
+        commands.use_command,
+        commands.init_command,
+        commands.play_command,
+        commands.export_command,
+        ui_command,
+        sync_command,
+    ]
+    for command in others:
+        app.command(command.__name__.removesuffix("_command"))(_explaining(command))
+    return app
+
+
+def main() -> None:
+    # A user's environment or torso is imported from the project, as under `python -m qsweep`.
+    sys.path.append(str(Path.cwd()))
+    logger.addHandler(_Messages())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    build_app()(prog_name="qsweep")

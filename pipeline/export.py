@@ -1,0 +1,38 @@
+"""`qsweep export`: a policy as ONNX."""
+
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from qsweep.errors import UserError
+from qsweep.models.networks.plain import PlainNetwork
+from qsweep.pipeline.files import replacing
+from qsweep.pipeline.training.policy import load_policy
+
+
+def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> None:
+    """The graph takes `observations`, encoded, for any number at once, and gives `q_values`."""
+    if destination.suffix != ".onnx":
+        raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
+    network = load_policy(policy, team=team, torso=torso)._network
+    if not find_spec("onnxscript"):
+        raise UserError("Exporting needs qsweep's `onnx` extra: pip install onnx onnxscript")
+    task = network.architecture.task
+    example = torch.from_numpy(np.zeros((2, *task.observation_shape), task.observation_dtype))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with replacing(destination) as partial, warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        torch.onnx.export(
+            PlainNetwork(network).eval(),
+            (example,),
+            partial,
+            input_names=["observations"],
+            output_names=["q_values"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            external_data=False,
+            verbose=False,
+        )

@@ -1,0 +1,27 @@
+# Breakout without sticky actions, tuned for a CPU.
+env:
+  id: ALE/Breakout-v5
+  num_envs: 16
+  atari: {screen_size: 64, sticky_actions: 0.0, life_loss_ends_return: true}
+model:
+  torso: small
+  hidden: [256]
+  layer_norm: true
+  dueling: true
+  precision: bf16
+  pixel_scale: 128
+agent:
+  gamma: 0.99
+  learning_rate: 5.0e-4
+  learning_rate_decay: cosine
+  epsilon: {start: 1.0, end: 0.01, steps: 100000}
+  batch_size: 64
+  updates_per_step: 0.09375
+  warmup_steps: 10000
+  replay_steps: 200000
+  target_every_updates: 200
+  n_step: 8
+  clip_rewards: true
+  max_grad_norm: null
+train: {seeds: [0], total_steps: 800000, eval_every_steps: 200000, eval_episodes: 4, log_every_steps: 20000}
+evaluate: {episodes: 20, max_episode_steps: 5000}

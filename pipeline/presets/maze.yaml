@@ -1,0 +1,13 @@
+# The six-room maze, tuned: it learns every door's true value.
+env: {id: qsweep/RoomMaze-v0, num_envs: 16}
+model: {hidden: [32]}
+agent:
+  gamma: 0.9
+  learning_rate: 0.02
+  learning_rate_decay: linear
+  epsilon: {start: 1.0, end: 0.3, fraction: 0.5}
+  warmup_steps: 200
+  target_every_updates: 25
+  loss: mse
+  max_grad_norm: null
+train: {total_steps: 6000, eval_every_steps: 1000, log_every_steps: 250}

@@ -1,0 +1,19 @@
+# Rainbow on Atari for 10M steps, with sticky actions. Choose the game with env.id.
+env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}}
+model: {torso: nature, hidden: [512], dueling: true, noisy: true, distribution: c51}
+agent:
+  gamma: 0.99
+  learning_rate: 6.25e-5
+  adam_epsilon: 1.5e-4
+  epsilon: {schedule: constant, start: 0.0}
+  batch_size: 32
+  updates_per_step: 0.25
+  warmup_steps: 20000
+  replay_steps: 1000000
+  target_every_updates: 2000
+  n_step: 3
+  double: true
+  clip_rewards: true
+  prioritized: {enabled: true}
+train: {seeds: [0], total_steps: 10000000, eval_every_steps: 250000, log_every_steps: 50000}
+evaluate: {episodes: 30}

@@ -1,0 +1,96 @@
+"""Setting up a project: `qsweep use` and `qsweep init`."""
+
+import logging
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.config.load import load_config, preset_summaries
+from qsweep.pipeline.config.write import params_text
+from qsweep.pipeline.files import write_bytes, write_text
+
+TEMPLATES = Path(__file__).resolve().parent / "templates"
+PROJECT_FILES = {"dvc.yaml": "dvc.yaml", "sweeps/dvc.yaml": "sweeps.yaml"}
+IGNORED = {
+    ".gitignore": [
+        "/outputs/",
+        "/mlflow.db*",
+        "/mlartifacts/",
+        "/dvc_plots/",
+        "/.venv/",
+        "__pycache__/",
+    ],
+    ".dvcignore": ["__pycache__/"],
+}
+
+logger = logging.getLogger("qsweep")
+
+
+def preset_text(name: str) -> str:
+    config = load_config(preset=name)
+    heading = f"{preset_summaries()[name]}\nWritten by `qsweep use {name}`. A key left out takes its default."
+    return params_text(config, heading)
+
+
+def use_preset(name: str, path: Path) -> None:
+    text = preset_text(name)
+    if path.is_file() and _has_own_edits(path):
+        backups = (path.with_name(f"{path.name}.bak{number or ''}") for number in count())
+        backup = next(candidate for candidate in backups if not candidate.exists())
+        write_bytes(backup, path.read_bytes())
+        logger.info("Your %s is kept as %s.", path, backup)
+    write_text(path, text)
+    logger.info("Wrote the preset %s into %s.", name, path)
+
+
+def _has_own_edits(path: Path) -> bool:
+    held = path.read_bytes()
+    return not any(
+        f"`qsweep use {name}`".encode() in held and held == preset_text(name).encode()
+        for name in preset_summaries()
+    )
+
+
+def init_project(folder: Path, preset: str) -> None:
+    files = {
+        path: (TEMPLATES / name).read_text(encoding="utf-8") for path, name in PROJECT_FILES.items()
+    }
+    files["params.yaml"] = preset_text(preset)
+    if folder.is_file():
+        raise UserError(f"{folder} is a file, not a folder.")
+    if taken := [path for path in files if (folder / path).exists()]:
+        raise UserError(f"{folder} already has {' and '.join(taken)}, so nothing was changed.")
+    folder.mkdir(parents=True, exist_ok=True)
+    is_new_repository = not (folder / ".git").exists()
+    if is_new_repository:
+        _run(folder, "git", "init", "--quiet")
+    if not (folder / ".dvc").exists():
+        _run(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet")
+    for path, text in files.items():
+        write_text(folder / path, text)
+    for name, patterns in IGNORED.items():
+        held = (folder / name).read_bytes().splitlines() if (folder / name).exists() else []
+        missing = [pattern.encode() for pattern in patterns if pattern.encode() not in held]
+        write_bytes(folder / name, b"\n".join([*held, *missing, b""]))
+    if is_new_repository:
+        _commit(folder, [*files, *IGNORED])
+    logger.info("Made a project in %s. There, run `dvc repro`.", folder)
+
+
+def _commit(folder: Path, paths: list[str]) -> None:
+    _run(folder, "git", "add", *paths)
+    try:
+        _run(folder, "git", "commit", "--quiet", "--message", "Start a qsweep project")
+    except QsweepError:
+        logger.warning("git could not commit (is user.email set?). `dvc exp run` needs a commit.")
+
+
+def _run(folder: Path, *command: str) -> None:
+    try:
+        subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise UserError(f"A project needs {command[0]}, which is not installed.") from None
+    except subprocess.CalledProcessError as error:
+        raise QsweepError(f"`{' '.join(command)}` failed: {error.stderr.strip()}") from None

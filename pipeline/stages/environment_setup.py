@@ -1,0 +1,80 @@
+"""The `environment-setup` stage: build and check the environment, and record what it is."""
+
+import logging
+import re
+import warnings
+from contextlib import closing
+from typing import Any
+
+import gymnasium
+from gymnasium.utils.env_checker import check_env
+
+from qsweep.envs.catalogue import PREDATOR_PREY
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.files import write_json
+from qsweep.pipeline.stages.outputs import Folder, claim
+from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.fingerprint import fingerprint, library_versions
+from qsweep.pipeline.training.setting import Setting, make_setting
+
+FORMAT_VERSION = 1
+HARMLESS_FINDINGS = ("infinity", "not having a spec", "different from the unwrapped")
+
+logger = logging.getLogger("qsweep")
+
+
+def environment_setup(config: Config, out: Folder = "outputs") -> None:
+    setting = make_setting(config)
+    with claim(out, "environment") as folder:
+        for finding in _checker_findings(setting):
+            logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
+        record = _describe(setting)
+        write_json(folder / "environment.json", record)
+        write_json(folder / "fingerprint.json", fingerprint(config))
+    score = record["random_policy"]["return"]
+    logger.info("%s is ready. A random policy's return is %.4g.", config.env.id, score)
+
+
+def _checker_findings(setting: Setting) -> list[str]:
+    if setting.config.env.id == PREDATOR_PREY or setting.spec.notes:
+        return []  # These are qsweep's own, which its tests check.
+    with closing(setting.environment.make_one()) as environment:
+        if not isinstance(environment, gymnasium.Env):
+            return []
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            failures = []
+            try:
+                check_env(environment.unwrapped, skip_render_check=True, skip_close_check=True)
+            except Exception as error:
+                failures.append(str(error) or repr(error))
+    findings = [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught]
+    serious = [text for text in findings if not any(word in text for word in HARMLESS_FINDINGS)]
+    return list(dict.fromkeys(serious + failures))
+
+
+def _describe(setting: Setting) -> dict[str, Any]:
+    spec = setting.spec
+    return {
+        "format_version": FORMAT_VERSION,
+        "id": setting.config.env.id,
+        "teams": {
+            team: {
+                "agents": about.agents,
+                "played_by": setting.players[team],
+                "observation_space": about.encoder.description["space"],
+                "encoded_shape": about.encoder.shape,
+                "actions": about.action_names,
+                "action_mask": about.masked,
+            }
+            for team, about in spec.teams.items()
+        },
+        "step_limit": spec.step_limit,
+        "step_cap": setting.step_cap,
+        "protocol": spec.notes,
+        "random_policy": {
+            "episodes": setting.config.env.baseline_episodes,
+            **random_score(setting),
+        },
+        "versions": library_versions(),
+    }

@@ -1,0 +1,97 @@
+"""All that training's results depend on besides the params: code, libraries and input files."""
+
+import ast
+import hashlib
+import importlib
+import json
+import platform
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any
+
+import qsweep
+from qsweep.errors import UserError
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.training.setting import LEARNED, RANDOM, SCRIPTED
+
+LIBRARIES = ("torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "pettingzoo")
+TRAINING_CODE = ("envs", "models", "pipeline/config", "pipeline/training")
+SOURCE = Path(__file__).resolve().parents[2]
+
+
+def digest(value: Any) -> str:
+    """Of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def library_versions() -> dict[str, str]:
+    versions = {name: metadata.version(name) for name in LIBRARIES}
+    return {"python": ".".join(platform.python_version_tuple()[:2]), **versions}
+
+
+def fingerprint(config: Config) -> dict[str, Any]:
+    own_code = [path for folder in TRAINING_CODE for path in (SOURCE / folder).rglob("*.py")]
+    return {
+        "qsweep": {"version": qsweep.__version__, "code": _digest_files(sorted(own_code))},
+        "libraries": library_versions(),
+        "your_code": _digest_files(user_code(config)),
+        "policy_files": _digest_files(path for path in input_policies(config) if path.is_file()),
+    }
+
+
+def _digest_files(paths: Iterable[Path]) -> str:
+    return digest([digest(path.read_bytes()) for path in paths])
+
+
+def input_policies(config: Config) -> list[Path]:
+    """The policy files that the params name: opponents, and each seed's warm start."""
+    names = [name for name in config.env.teams.values() if name not in (LEARNED, RANDOM, SCRIPTED)]
+    if template := config.train.warm_start:
+        names += [template.replace("{seed}", str(seed)) for seed in config.train.seeds]
+    return [Path(name) for name in dict.fromkeys(names)]
+
+
+def user_code(config: Config) -> list[Path]:
+    """The modules that the params name, and the project's modules that those import."""
+    found: set[Path] = set()
+    for key, value in {"env.id": config.env.id, "model.torso": config.model.torso}.items():
+        if ":" in value:
+            name = value.rpartition(":")[0]
+            try:
+                file = importlib.import_module(name).__file__
+            except Exception as error:
+                raise UserError(f"{key}: {name} could not be imported: {error!r}") from error
+            if file:
+                _add_with_imports(Path(file).resolve(), name, found)
+    return sorted(found)
+
+
+def _add_with_imports(file: Path, module: str, found: set[Path]) -> None:
+    """Read from the source, so that what else this process has imported makes no difference."""
+    if file in found:
+        return
+    found.add(file)
+    if file.suffix != ".py":
+        return
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
+    roots = {Path.cwd().resolve(), file.parents[package.count(".") + 1 if package else 0]}
+    for name in _imported_names(file, package):
+        # A library that the module sits beside is not followed; its own package is.
+        is_own = name.partition(".")[0] == module.partition(".")[0]
+        for root in roots if is_own else [Path.cwd().resolve()]:
+            stem = root.joinpath(*name.split("."))
+            for source in (stem.with_suffix(".py"), stem / "__init__.py"):
+                if source.is_file() and name.partition(".")[0] != "qsweep":
+                    _add_with_imports(source, name, found)
+
+
+def _imported_names(file: Path, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            parent = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
