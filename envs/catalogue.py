@@ -8,16 +8,14 @@ from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.classic_control import CartPoleEnv
 
 from qsweep.envs import gymnasium_games, pettingzoo_games
-from qsweep.envs.cartpole import CartPoleGames
+from qsweep.envs.classic_control import BATCHED
 from qsweep.envs.games import Games, GameSpec
 from qsweep.envs.predator_prey.batch import PredatorPreyGames
 from qsweep.errors import QsweepError, UserError
 
 PREDATOR_PREY = "qsweep/PredatorPrey-v0"
-BATCHED_CARTPOLES = ("CartPole-v0", "CartPole-v1")
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,8 @@ class Environment:
     def make_games(self, count: int, render: bool = False) -> Games:
         if self.id == PREDATOR_PREY:
             return PredatorPreyGames(count, self.kwargs)
-        plain = not (
-            render or self.scale_observations or self.kwargs.keys() - {"max_episode_steps"}
-        )
-        if plain and self.id in BATCHED_CARTPOLES:
-            return CartPoleGames(CartPoleEnv(), count, self.spec)
+        if self.id in BATCHED and not render and self.kwargs.keys() <= {"max_episode_steps"}:
+            return BATCHED[self.id](count, self.spec)
         modes = self._probe_metadata.get("render_modes", ()) if render else ()
         make = partial(self.make_one, "rgb_array" if "rgb_array" in modes else None)
         if any(team.agents_leave for team in self.spec.teams.values()):

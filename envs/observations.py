@@ -54,6 +54,9 @@ class Encoder:
             values = values.reshape(self.shape)
         else:
             values = np.asarray(spaces.flatten(self._space, observation), np.float32)
+        return self.scale(values)
+
+    def scale(self, values: np.ndarray) -> np.ndarray:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
 
 
