@@ -114,8 +114,17 @@ tracking:                          # MLflow.
 sweep:                             # Read by `qsweep sweep`.
   trials: 32                       # in all, the starting params included
   generation_size: 8               # trials proposed and trained together
+  sampler: tpe                     # proposes the trials: tpe, random, grid
+  sampler_seed: 0                  # another gives other proposals
+  prune: true                      # stop hopeless trials in the second half of their budget
   metric: return                   # an evaluation figure, such as return or length
   direction: maximize              # of the metric: maximize, minimize
   seeds: [100, 101, 102]           # to tune on
   test_seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]  # to judge the winner on
-  space: {}                        # what to search
+  space:                           # params key: {low, high, log, step} or {choices}
+    agent.gamma: {low: 0.9, high: 0.999}
+    agent.learning_rate: {low: 0.0001, high: 0.01, log: true}
+    agent.epsilon.schedule: {choices: [linear, exponential, cosine, constant]}
+    agent.epsilon.start: {low: 0.1, high: 1.0}
+    agent.epsilon.end: {low: 0.005, high: 0.1, log: true}
+    agent.epsilon.fraction: {low: 0.05, high: 0.6}

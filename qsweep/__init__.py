@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
     from qsweep.pipeline.stages.render import render
     from qsweep.pipeline.stages.train import Training, train
+    from qsweep.pipeline.sweep.start import SweepResult, sweep
     from qsweep.pipeline.training.policy import Policy, load_policy
 
 __version__ = "0.1.0"
@@ -28,6 +29,7 @@ __all__ = [
     "Evaluation",
     "Policy",
     "QsweepError",
+    "SweepResult",
     "Training",
     "UserError",
     "compare",
@@ -35,6 +37,7 @@ __all__ = [
     "load_config",
     "load_policy",
     "render",
+    "sweep",
     "train",
 ]
 
@@ -47,6 +50,7 @@ _HOMES = {
     "stages.evaluate": ["Evaluation", "evaluate"],
     "stages.render": ["render"],
     "stages.train": ["Training", "train"],
+    "sweep.start": ["SweepResult", "sweep"],
     "training.policy": ["Policy", "load_policy"],
 }
 

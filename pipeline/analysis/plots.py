@@ -69,7 +69,7 @@ def learning_curves(
     axes.set_ylabel(f"{column}\n(IQM over seeds; band: lowest to highest)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _add_legend(figure, legend)
-    return _finished(figure)
+    return finished(figure)
 
 
 def intervals(panels: Mapping[str, Mapping[str, Estimate]], label: str) -> Figure:
@@ -81,7 +81,7 @@ def intervals(panels: Mapping[str, Mapping[str, Estimate]], label: str) -> Figur
         _draw_intervals(axes, estimates)
         axes.set_title(title)
     figure.supxlabel(f"{label}, with 95% intervals", fontsize="medium")
-    return _finished(figure)
+    return finished(figure)
 
 
 def improvement(chances: Mapping[str, Estimate], baseline: str) -> Figure:
@@ -92,7 +92,7 @@ def improvement(chances: Mapping[str, Estimate], baseline: str) -> Figure:
     axes.axvline(0.5, color="grey", linestyle=":")
     axes.set(xlim=(-0.02, 1.02), title=f"Probability of improvement over {_short(baseline)}")
     axes.set_xlabel("chance that a run is the better one, with 95% interval")
-    return _finished(figure)
+    return finished(figure)
 
 
 def performance_profiles(
@@ -114,7 +114,7 @@ def performance_profiles(
     axes.set(title="Performance profiles", xlabel=label, ylim=(-0.02, 1.02))
     axes.set_ylabel(f"share of runs {'above' if maximize else 'below'} this score")
     _add_legend(figure, legend)
-    return _finished(figure)
+    return finished(figure)
 
 
 def _by_step(rows: Rows, column: str) -> tuple[list[float], list[Scores]]:
@@ -161,7 +161,7 @@ def _add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:
         )
 
 
-def _finished(figure: Figure) -> Figure:
+def finished(figure: Figure) -> Figure:
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)

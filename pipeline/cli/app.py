@@ -16,6 +16,7 @@ import qsweep
 from qsweep.errors import Interrupted, QsweepError
 from qsweep.pipeline.analysis.command import compare_command
 from qsweep.pipeline.cli import commands
+from qsweep.pipeline.cli.sweep_commands import promote_command, sweep_command
 from qsweep.pipeline.tracking.commands import sync_command, ui_command
 
 logger = logging.getLogger("qsweep")
@@ -72,6 +73,8 @@ def build_app() -> typer.Typer:
     all_stages = _explaining(commands.stages_command(*commands.STAGES))
     app.command("run", help="The four stages in order, without DVC.")(all_stages)
     others: list[Callable[..., None]] = [
+        sweep_command,
+        promote_command,
         compare_command,
         commands.presets_command,
         commands.use_command,

@@ -73,7 +73,8 @@ def _explain_one(problem: Any) -> str:
     elif problem["type"] == "tuple_type":
         message = "must be a list, such as [1, 2]"
     elif problem["type"] == "value_error" and isinstance(problem["input"], dict):
-        return f"{key}: {message}." if key else f"{message}."
+        message += "" if message.endswith("?") else "."
+        return f"{key}: {message}" if key else message
     elif problem["type"] in RANGE_PROBLEMS and field and allowed_values(field):
         message = f"must be {allowed_values(field)}"
     return f"{key}: {repr(problem['input'])[:80]} {message[0].lower()}{message[1:]}."

@@ -13,6 +13,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
 DEFAULT_PARAMS = Path("params.yaml")
@@ -99,6 +100,8 @@ def _assign(params: dict[str, Any], key: str, value: Any) -> None:
         raise UserError(f"{key[:80]}: params may nest {yaml_text.MOST_DEPTH} deep at most.")
     if path[:2] == ["sweep", "space"] and len(path) > 2:
         path = _path_in_space(path)
+        if isinstance(sweep := params.setdefault("sweep", {}), dict):
+            sweep.setdefault("space", copy.deepcopy(DEFAULT_SPACE))
     for name in path[:-1]:
         if params.get(name) is None:
             params[name] = {}

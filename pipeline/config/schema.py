@@ -140,6 +140,13 @@ class Config(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_space(self) -> Self:
+        from qsweep.pipeline.config.space import read_space  # which needs this class
+
+        read_space(self.sweep.space)
+        return self
+
     def to_dict(self) -> dict[str, Any]:
         """The params as nested dicts, lists and plain values."""
         return self.model_dump(mode="json")

@@ -1,18 +1,37 @@
 """The `sweep` section of the params."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
 from qsweep.models.section import Section, Whole, setting
 from qsweep.pipeline.config.values import Seeds
 
+DEFAULT_SPACE: dict[str, Any] = {
+    "agent.gamma": {"low": 0.9, "high": 0.999},
+    "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "agent.epsilon.schedule": {"choices": ["linear", "exponential", "cosine", "constant"]},
+    "agent.epsilon.start": {"low": 0.1, "high": 1.0},
+    "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
+    "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
+}
+
 
 class SweepSettings(Section):
     trials: Whole = setting(32, "in all, the starting params included", ge=1, le=10_000)
     generation_size: Whole = setting(8, "trials proposed and trained together", ge=1, le=1024)
+    sampler: Literal["tpe", "random", "grid"] = setting("tpe", "proposes the trials")
+    sampler_seed: Whole = setting(0, "another gives other proposals", ge=0, lt=2**63)
+    prune: bool = setting(True, "stop hopeless trials in the second half of their budget")
     metric: str = setting("return", "an evaluation figure, such as return or length")
     direction: Literal["maximize", "minimize"] = setting("maximize", "of the metric")
     seeds: Seeds = setting((100, 101, 102), "to tune on")
     test_seeds: Seeds = setting(tuple(range(200, 210)), "to judge the winner on")
-    space: dict[str, JsonValue] = setting({}, "what to search")
+    space: dict[str, JsonValue] = setting(
+        DEFAULT_SPACE, "params key: {low, high, log, step} or {choices}"
+    )
+
+    @property
+    def sign(self) -> int:
+        """The metric times this is better when higher."""
+        return 1 if self.direction == "maximize" else -1

@@ -18,8 +18,9 @@ def inline(value: Any) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.default_flow_style, writer.width = True, 2**30
     writer.representer.sort_base_mapping_type_on_output = False
-    writer.dump([value], text)
-    return text.getvalue().strip()[1:-1]
+    # In a list, a mapping of one key would lose its braces.
+    writer.dump({"_": value}, text)
+    return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")
 
 
 def params_text(config: Config, heading: str) -> str:

@@ -1,0 +1,144 @@
+"""Reading `sweep.space`, and checking each entry against the key that it searches."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from qsweep.pipeline.config.explain import all_fields, allowed_values, subsection, suggestion
+
+GAMMA = "agent.gamma"
+OPEN_SECTIONS = ("env.kwargs.", "env.teams.")
+NOT_SWEPT = {
+    "train.seeds": "every trial trains on sweep.seeds",
+    "evaluate": "every trial must be scored alike",
+    **dict.fromkeys(
+        (
+            "format_version",
+            "render",
+            "tracking",
+            "sweep",
+            "train.checkpoint_every_seconds",
+            "train.log_episodes",
+        ),
+        "it does not change what is learned",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Choices:
+    values: list[Any]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Of whole numbers, if `low` is an int. For gamma, `log` is the scale of 1 - gamma."""
+
+    low: float
+    high: float
+    log: bool
+    step: float | None
+
+
+Space = dict[str, Choices | Range]
+
+
+def read_space(space: Mapping[str, Any]) -> Space:
+    """Only what is wrong whatever the other params are, since every stage loads the space."""
+    dimensions = {}
+    for key, entry in space.items():
+        if entry is not None:
+            try:
+                dimensions[key] = _dimension(key, entry)
+            except ValueError as error:
+                raise ValueError(f"sweep.space: {key} {error}") from None
+    return dimensions
+
+
+def _dimension(key: str, entry: Any) -> Choices | Range:
+    _check_key(key)
+    names = set(entry) if isinstance(entry, dict) else set()
+    if names == {"choices"}:
+        if not isinstance(entry["choices"], list) or not entry["choices"]:
+            raise ValueError("needs a list of one or more choices")
+        values = [_as_value_of(key, choice) for choice in entry["choices"]]
+        if len(set(map(repr, values))) < len(values):
+            raise ValueError("lists a choice twice")
+        return Choices(values)
+    if {"low", "high"} <= names <= {"low", "high", "log", "step"}:
+        return _range(key, **entry)
+    raise ValueError(
+        f"needs low and high (and may have log or step), or choices, not {repr(entry)[:80]}"
+    )
+
+
+def _check_key(key: str) -> None:
+    for name, reason in NOT_SWEPT.items():
+        if f"{key}.".startswith(f"{name}."):
+            raise ValueError(f"cannot be swept: {reason}")
+    if key.startswith(OPEN_SECTIONS):
+        return
+    field = dict(all_fields()).get(key)
+    if field is None:
+        raise ValueError(f"is not a params key.{suggestion(key)}".removesuffix("."))
+    if inner := subsection(field):
+        example = f"{key}.{next(iter(inner.model_fields))}"
+        raise ValueError(f"is a section. Name each key in full, such as {example}")
+
+
+def _range(key: str, low: Any, high: Any, log: Any = None, step: Any = None) -> Range:
+    for number in (low, high, 1 if step is None else step):
+        if type(number) not in (int, float) or not abs(number) < 1e300:
+            raise ValueError(f"needs numbers for low, high and step, not {repr(number)[:80]}")
+    if not isinstance(log, bool | None):
+        raise ValueError("needs true or false for log")
+    low, high = _as_value_of(key, low), _as_value_of(key, high)
+    if type(low) not in (int, float):
+        raise ValueError("is not a number, so it needs choices")
+    if log is None:
+        log = key == GAMMA and step is None
+    if low >= high:
+        raise ValueError(f"needs low ({low}) below high ({high})")
+    if log and step is not None:
+        raise ValueError("may have log or step, not both")
+    if log and key == GAMMA and high == 1:
+        raise ValueError("is searched on log(1 - gamma), so it needs high below 1, or log: false")
+    if log and key != GAMMA and low <= 0:
+        raise ValueError("needs low above 0 for log")
+    if step is not None:
+        steps = (high - low) / step if step > 0 else 0
+        if not (1 - 1e-9 <= steps < 1e15 and math.isclose(steps, round(steps))):
+            raise ValueError(f"needs a step that divides {low} to {high} evenly, not {step}")
+    is_whole = isinstance(low, int) and isinstance(high, int)
+    if is_whole and (step or 1) % 1 == 0:
+        return Range(low, high, log, int(step or 1))
+    if is_whole and not key.startswith(OPEN_SECTIONS):
+        raise ValueError(f"is a whole number, so its step cannot be {step}")
+    return Range(float(low), float(high), log, step)
+
+
+def _as_value_of(key: str, value: Any) -> Any:
+    if key.startswith(OPEN_SECTIONS):
+        return value
+    adapter = _adapter(key)
+    try:
+        return adapter.dump_python(adapter.validate_python(value), mode="json")
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        if problem["type"] == "tuple_type":
+            message = "must be a list, as in choices: [[64], [64, 64]]"
+        elif problem["type"].startswith(("greater", "less")) and not problem["loc"]:
+            message = f"must be {allowed_values(dict(all_fields())[key])}"
+        raise ValueError(f"cannot be {repr(value)[:80]}: it {message}") from None
+
+
+@cache
+def _adapter(key: str) -> TypeAdapter[Any]:
+    field = dict(all_fields())[key]
+    kind: Any = Annotated[field.annotation, None, *field.metadata]
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))

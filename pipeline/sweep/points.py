@@ -1,0 +1,131 @@
+"""Points of the search space: which keys one uses, and the params that it stands for."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from qsweep.errors import UserError
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.space import Choices, Range, read_space
+from qsweep.pipeline.config.write import inline
+
+Point = dict[str, Any]
+"""A value for each swept key that has an effect there."""
+
+Condition = tuple[str, Callable[[Any], bool]]
+_DECAYS: Condition = ("agent.epsilon.schedule", lambda kind: kind != "constant")
+USED_WHEN: dict[str, list[Condition]] = {
+    "agent.epsilon.end": [_DECAYS, ("agent.epsilon.actor_ends", lambda ends: not ends)],
+    "agent.epsilon.fraction": [_DECAYS],
+    "agent.epsilon.steps": [_DECAYS],
+    "agent.epsilon.delay_steps": [_DECAYS],
+    "agent.target_every_updates": [("agent.target", "hard".__eq__)],
+    "agent.target_every_steps": [("agent.target", "hard".__eq__)],
+    "agent.target_tau": [("agent.target", "soft".__eq__)],
+    "agent.prioritized.alpha": [("agent.prioritized.enabled", bool)],
+    "agent.prioritized.beta": [("agent.prioritized.enabled", bool)],
+    "agent.munchausen.alpha": [("agent.munchausen.enabled", bool)],
+    "agent.munchausen.temperature": [("agent.munchausen.enabled", bool)],
+    "agent.munchausen.floor": [("agent.munchausen.enabled", bool)],
+    "model.noisy_sigma": [("model.noisy", bool)],
+    "model.atoms": [("model.distribution", "none".__ne__)],
+}
+REPLACED_BY = {
+    "agent.epsilon.fraction": "agent.epsilon.steps",
+    "agent.target_every_updates": "agent.target_every_steps",
+}
+_ABSENT = object()
+
+
+def trial_config(config: Config, point: Point, seeds: Sequence[int] | None = None) -> Config:
+    cleared = {REPLACED_BY[key]: None for key in point if key in REPLACED_BY}
+    return with_values(config, cleared | point | {"train.seeds": seeds or config.train.seeds})
+
+
+def label(value: Any) -> Any:
+    """What a table shows: numbers and text as they are, anything else as in params.yaml."""
+    return value if type(value) in (int, float, str) else inline(value)
+
+
+def describe(point: Point) -> str:
+    return ", ".join(f"{key.removeprefix('agent.')} {label(value)}" for key, value in point.items())
+
+
+class Points:
+    def __init__(self, config: Config) -> None:
+        self._params = config.to_dict()
+        self.space = read_space(config.sweep.space)
+        # Switches before the keys that they govern, and the same however the file orders them.
+        self._order = sorted(self.space, key=lambda key: (key in USED_WHEN, key))
+
+    def check(self, sampler: str) -> None:
+        """Refuse what matters only once a sweep is run."""
+        for key, other in REPLACED_BY.items():
+            if key in self.space and other in self.space:
+                raise UserError(f"sweep.space: {other} replaces {key}, so search only one of them.")
+        if len(self.idle_keys()) == len(self.space):
+            raise UserError("sweep.space has no key that has an effect with these params.")
+        for key, dimension in self.space.items():
+            if sampler == "grid" and isinstance(dimension, Range) and dimension.step is None:
+                raise UserError(f"sweep.space: {key} needs choices or a step for the grid sampler.")
+
+    def idle_keys(self) -> list[str]:
+        """Swept keys that no point uses."""
+
+        def settings(switch: str) -> list[Any]:
+            dimension = self.space.get(switch)
+            return dimension.values if isinstance(dimension, Choices) else [self._own(switch)]
+
+        return [
+            key
+            for key in self.space
+            if not all(any(map(test, settings(switch))) for switch, test in USED_WHEN.get(key, ()))
+        ]
+
+    def _own(self, key: str) -> Any:
+        def inside(section: Any, name: str) -> Any:
+            return section.get(name, _ABSENT) if isinstance(section, Mapping) else _ABSENT
+
+        return reduce(inside, key.split("."), self._params)
+
+    def _uses(self, key: str, point: Point) -> bool:
+        conditions = USED_WHEN.get(key, ())
+        return all(test(point.get(switch, self._own(switch))) for switch, test in conditions)
+
+    def start(self) -> Point:
+        """The starting params' own values, which may lie outside the space."""
+        replaced = [key for key, other in REPLACED_BY.items() if self._own(other) is not None]
+        return {
+            key: self._own(key)
+            for key in self._order
+            if self._own(key) is not _ABSENT and self._uses(key, {}) and key not in replaced
+        }
+
+    def draw(self, choose: Callable[[str], Any]) -> Point:
+        point: Point = {}
+        for key in self._order:
+            if self._uses(key, point):
+                point[key] = choose(key)
+        return point
+
+    def grid(self) -> Iterator[Point]:
+        """The starting params, then every other point."""
+        yield (start := self.start())
+        yield from (point for point in self._completions({}, self._order) if point != start)
+
+    def _completions(self, point: Point, keys: list[str]) -> Iterator[Point]:
+        if not keys:
+            yield point
+        elif not self._uses(keys[0], point):
+            yield from self._completions(point, keys[1:])
+        else:
+            for value in _grid_values(self.space[keys[0]]):
+                yield from self._completions(point | {keys[0]: value}, keys[1:])
+
+
+def _grid_values(dimension: Choices | Range) -> Iterable[Any]:
+    if isinstance(dimension, Choices):
+        return dimension.values
+    low, step = dimension.low, dimension.step or 1
+    return (round(low + step * i, 12) for i in range(round((dimension.high - low) / step) + 1))

@@ -1,0 +1,83 @@
+"""`qsweep promote`: a trial's params, written into the user's file."""
+
+import codecs
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAMLError
+
+from qsweep.errors import UserError
+from qsweep.pipeline.config import yaml_text
+from qsweep.pipeline.config.edit import with_value
+from qsweep.pipeline.config.load import load_config, with_values
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.write import inline, params_text
+from qsweep.pipeline.files import write_bytes, write_text
+from qsweep.pipeline.sweep.points import trial_config
+from qsweep.pipeline.sweep.trials import RECORDS_FILE, Records, ranked, read_record
+
+SECTIONS = ("env", "model", "agent", "train", "evaluate")
+"""All that a trial's value depends on."""
+
+logger = logging.getLogger("qsweep")
+Change = tuple[tuple[str, ...], Any]
+
+
+def promote(out: Path, params: Path, number: int | None = None) -> None:
+    """The winner keeps the file's `train.seeds`. A numbered trial brings the tuning seeds."""
+    file = out / "sweep" / RECORDS_FILE
+    if not file.is_file():
+        raise UserError(f"There is no sweep in {out}. Run `qsweep sweep`, or give its --out.")
+    records: Records = read_record(file, Records)
+    start = with_values(Config(), records.params)
+    own = load_config(params) if params.exists() else start
+    if number is None:
+        if not file.with_name("best.yaml").exists():
+            raise UserError(f"The sweep in {out} has no winner yet. Finish it, or give --trial N.")
+        trial, seeds = ranked(records.trials, start.sweep.sign)[0], own.train.seeds
+    elif number < len(records.trials):
+        trial, seeds = records.trials[number], start.sweep.seeds
+    else:
+        raise UserError(f"There is no trial {number}: the last is {len(records.trials) - 1}.")
+    chosen = trial_config(start, trial.point, seeds).to_dict()
+    wanted = with_values(own, {section: chosen[section] for section in SECTIONS})
+    if params.exists():
+        _edit(params, own, wanted)
+    else:
+        write_text(params, params_text(wanted, f"Trial {trial.number} of a sweep."))
+    if trial.value is None:
+        logger.warning("Trial %d has no value: %s.", trial.number, trial.note)
+    logger.info("%s now holds trial %d.", params, trial.number)
+
+
+def _edit(params: Path, own: Config, wanted: Config) -> None:
+    changes = list(_changes(own.to_dict(), wanted.to_dict(), ()))
+    if own.train.total_episodes != wanted.train.total_episodes:
+        # It decides what a total_steps that is left out defaults to.
+        changes.append((("train", "total_steps"), wanted.train.total_steps))
+    text = yaml_text.read_text(params)
+    edited = None
+    with suppress(YAMLError, ValueError):
+        for path, value in changes:
+            text = with_value(text, path, value)
+        edited = with_values(Config(), yaml_text.parse(text, str(params)) or {})
+    if edited != wanted:
+        raise UserError(
+            f"{params} could not be edited safely, so it is unchanged. Write out its YAML anchors "
+            "and aliases, or give a new file with --params."
+        )
+    mark = codecs.BOM_UTF8 if params.read_bytes().startswith(codecs.BOM_UTF8) else b""
+    write_bytes(params.resolve(), mark + text.encode())
+    for path, value in dict(changes).items():
+        logger.info("%s: %s", ".".join(path), inline(value))
+
+
+def _changes(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[Change]:
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys():
+        for key in new:
+            yield from _changes(old.get(key, ...), new[key], (*path, key))
+    elif repr(old) != repr(new):
+        yield path, new

@@ -1,0 +1,20 @@
+# Apart from the main pipeline, so that plain `dvc repro` stays quick: `dvc repro sweeps/dvc.yaml`.
+stages:
+  sweep:
+    wdir: ..
+    cmd: python -m qsweep sweep
+    # The sweep fingerprints qsweep, its libraries and your own code, and keeps its trials in
+    # outputs/.qsweep. If nothing has changed, it trains nothing and writes the same files.
+    always_changed: true
+    params:
+      - env
+      - model
+      - agent
+      - train
+      - evaluate
+      - sweep
+    outs:
+      - outputs/sweep
+
+metrics:
+  - ../outputs/sweep/result.json

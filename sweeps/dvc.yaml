@@ -1,0 +1,25 @@
+# Apart from the main pipeline, so that plain `dvc repro` stays quick: `dvc repro sweeps/dvc.yaml`.
+stages:
+  sweep:
+    wdir: ..
+    cmd: python -m qsweep sweep
+    params:
+      - env
+      - model
+      - agent
+      - train
+      - evaluate
+      - sweep
+    deps:
+      - constraints.txt
+      - envs
+      - models
+      - pipeline/analysis
+      - pipeline/config
+      - pipeline/sweep
+      - pipeline/training
+    outs:
+      - outputs/sweep
+
+metrics:
+  - ../outputs/sweep/result.json
