@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs import registration
 
 from qsweep.envs import gymnasium_games, pettingzoo_games
 from qsweep.envs.classic_control import BATCHED
@@ -53,7 +54,7 @@ class Environment:
     def _probe_metadata(self) -> Mapping[str, Any]:
         probe = self.make_one()
         probe.close()
-        return probe.metadata
+        return getattr(probe, "metadata", {})
 
     def make_one(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment, or a PettingZoo parallel one."""
@@ -81,11 +82,20 @@ class Environment:
             if callable(factory := getattr(module, name, None)):
                 return partial(factory, **self.kwargs)
             importlib.import_module("ale_py")  # which registers its games
+            name = _with_version(name)
         if name in gymnasium.registry and "ale_py" in str(gymnasium.spec(name).entry_point):
             from qsweep.envs.atari import Protocol, make_atari
 
             return partial(make_atari, name, Protocol(**self.atari), self.kwargs)
         return partial(gymnasium.make, name, **{"disable_env_checker": True, **self.kwargs})
+
+
+def _with_version(name: str) -> str:
+    """To Gymnasium, an id without a version means the latest."""
+    namespace, game, version = registration.parse_env_id(name)
+    if version is None:
+        version = registration.find_highest_version(namespace, game)
+    return registration.get_env_id(namespace, game, version)
 
 
 def _reason(error: Exception) -> str:

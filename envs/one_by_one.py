@@ -138,15 +138,20 @@ class OneByOneGames(Games):
         lost = []
         for slot, played in enumerate(np.split(state["actions"], np.cumsum(state["lengths"])[:-1])):
             self._episodes[slot].actions = played.tolist()
-            with blaming(self._name):
-                steps = played.reshape(-1, self._agents).tolist()
-                ended_early = any(self._step_slot(slot, joint)[2] for joint in steps)
-            if ended_early or not all(
+            if not self._replay(slot, played.reshape(-1, self._agents).tolist()) or not all(
                 np.array_equal(view.observation[slot], state["observations"][team][slot])
                 for team, view in self._views.items()
             ):
                 lost.append(slot)
         return lost
+
+    def _replay(self, slot: int, steps: list[list[int]]) -> bool:
+        """Whether all these steps could be played, with the episode still going."""
+        try:
+            return not any(self._step_slot(slot, joint)[2] for joint in steps)
+        except Exception:
+            # In an episode that runs differently, a recorded move may be illegal.
+            return False
 
     def render(self, slot: int) -> np.ndarray | None:
         environment = self._environments[slot]

@@ -44,7 +44,8 @@ def describe(environment: Any, name: str, scaled: bool) -> GameSpec:
             scaled=scaled,
         )
     limit = getattr(environment.unwrapped, "max_cycles", None)
-    return GameSpec(teams, limit, frames_per_second=environment.metadata.get("render_fps") or 10)
+    speed = getattr(environment, "metadata", {}).get("render_fps")
+    return GameSpec(teams, limit, frames_per_second=speed or 10)
 
 
 class PettingZooGames(OneByOneGames):

@@ -2,9 +2,14 @@
 
 import numpy as np
 
+LOWEST_VALUE = np.finfo(np.float32).min
+
 
 def allowed(q_values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    return q_values if mask is None else np.where(mask, q_values, -np.inf)
+    """Q-values that rank every allowed action, even an overflowed one, above the others."""
+    if mask is None:
+        return q_values
+    return np.where(mask, np.maximum(q_values, LOWEST_VALUE), -np.inf)
 
 
 def random_actions(uniform: np.ndarray, actions: int, mask: np.ndarray | None) -> np.ndarray:
@@ -24,8 +29,7 @@ def epsilon_greedy(
     die: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The actions, and the best allowed Q-values. `coin` and `die` are uniform in [0, 1)."""
-    q_values = allowed(q_values, mask)
-    greedy = q_values.argmax(-1)
+    greedy = allowed(q_values, mask).argmax(-1)
     rows = q_values.reshape(greedy.size, -1)
     # NumPy's max over a short last axis is several times slower than this lookup.
     best = rows[np.arange(greedy.size), greedy.ravel()].reshape(greedy.shape)

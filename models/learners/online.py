@@ -41,13 +41,14 @@ class OnlineLearner(Learner):
 
     def _learn(self, step: Transition, clock: Clock) -> None:
         next_q = allowed(self._target.q_values(step.after.observation), step.after.mask)
+        ended = step.ended[..., None]
         values = {
             "observation": step.before.observation,
             "action": step.action,
             "reward": step.reward,
             "discount": step.discount,
             "next_value": next_q.max(-1),
-            "ended": step.ended[..., None],
+            "ended": ended if step.after.alive is None else ended | ~step.after.alive,
             "alive": True if step.before.alive is None else step.before.alive,
         }
         for name, held in self._held.items():

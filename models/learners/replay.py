@@ -32,7 +32,10 @@ class ReplayLearner(Learner):
         super().__init__(network, members, envs, streams)
         settings = self._settings
         alpha = settings.prioritized.alpha if settings.prioritized.enabled else None
-        self.replay = Replay(self._task, len(members), envs, capacity, settings.n_step, alpha)
+        mixed = network.mixer is not None
+        self.replay = Replay(
+            self._task, len(members), envs, capacity, settings.n_step, alpha, team_returns=mixed
+        )
         self._sampling = streams("replay")
         self._loss_of = loss_function(network, settings)
         # Then targets stand still between copies, and one pass serves several updates.

@@ -46,7 +46,7 @@ def _block_order(channels: int, rows: int, columns: int, device: torch.device) -
 
 
 class PixelTorso(nn.Module):
-    """Takes uint8 pictures as they are stored, and gives features in height, width, channel order."""
+    """Takes uint8 pictures as stored, and gives features in height, width, channel order."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()

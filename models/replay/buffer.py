@@ -53,8 +53,10 @@ class Replay:
         capacity: int,
         n_step: int,
         priority_alpha: float | None = None,
+        team_returns: bool = False,
     ) -> None:
-        self._envs, self._n_step = envs, n_step
+        """With `team_returns`, an agent's return runs as long as its team's, for a mixer."""
+        self._envs, self._n_step, self._team_returns = envs, n_step, team_returns
         self._kept_rows = max(-(-capacity // envs), n_step)
         # The oldest step's stack reaches further back, and the newest one's next frame forward.
         self._rows = self._kept_rows + (task.observation_shape[0] if task.stacked_frames else 0)
@@ -108,6 +110,8 @@ class Replay:
         self._written += 1
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
+        if self._frames is not None:
+            self._frames.cut_short((self._written - 1) % self._rows, abandoned & (self._age > 0))
         self._age[abandoned] = 0
 
     def _places_of_row(self, row: int) -> np.ndarray:
@@ -117,6 +121,9 @@ class Replay:
         rows = (row - self._steps_back) % self._rows
         same_episode = self._steps_back[:, None] <= self._age[:, None]
         grows = same_episode[..., None]
+        if step.before.alive is not None and not self._team_returns:
+            # An agent truncated before the others still bootstraps from its last observation.
+            grows = grows & step.before.alive[:, None]
         discount = self._columns["discount"][:, rows]
         self._columns["return"][:, rows] += np.where(grows, discount * step.reward[:, None], 0)
         self._columns["discount"][:, rows] = np.where(

@@ -33,17 +33,21 @@ class FrameStore:
         self._history[:, row] = np.minimum(age, self._depth - 1)
         for member, env in np.argwhere(self._cut_short[:, row]):
             del self._last_frames[member][str(row * self._envs + env)]
-        self._cut_short[:, row] = cut
-        for member, env in np.argwhere(cut):
-            self._last_frames[member][str(row * self._envs + env)] = after[
-                member, env, 0, -1
-            ].copy()
+        self._cut_short[:, row] = False
+        self.cut_short(row, cut)
+
+    def cut_short(self, row: int, where: np.ndarray) -> None:
+        """End these [member, env] episodes at the newest row, keeping what followed it."""
+        for member, env in np.argwhere(where):
+            last = self._frames[member, (row + 1) % self._frames.shape[1], env]
+            self._last_frames[member][str(row * self._envs + env)] = last.copy()
+            self._cut_short[member, row, env] = True
 
     def before(self, steps: np.ndarray) -> np.ndarray:
         return self._stacks(steps, 0)
 
     def after(self, steps: np.ndarray) -> np.ndarray:
-        """What followed each step. After a termination it is filler, which a discount of 0 hides."""
+        """What followed each step. After a termination it is filler, hidden by a discount of 0."""
         stacks = self._stacks(steps, 1)
         for place in np.argwhere(self._cut_short.take(steps)):
             member, step = divmod(steps[tuple(place)], self._span)

@@ -151,7 +151,7 @@ class Batch:
         finished = np.array(clock.progress) >= 1
         logs = finished | due
         for learner in self._learners.values():
-            # Only at a member's own rows, or another's ending could move the step of its divergence.
+            # Only at a member's own rows, or another's ending could move the step it diverges at.
             healthy = healthy & (learner.has_finite_weights() | ~logs)
         period = self._train.eval_every_steps
         scored = np.flatnonzero(
@@ -241,9 +241,9 @@ class Batch:
         self._views = self._games.observe()
         if lost:
             logger.warning(
-                "%s did not repeat its episodes from their seeds, so it cannot be restored exactly. "
-                "%d of its games go on from a new episode, and results will differ from an "
-                "unbroken run's.",
+                "%s did not repeat its episodes from their seeds, so it cannot be restored "
+                "exactly. %d of its games go on from a new episode, and results will differ from "
+                "an unbroken run's.",
                 self._setting.config.env.id,
                 len(lost),
             )
