@@ -1,0 +1,91 @@
+"""Short training runs, and every switch that they can be made with."""
+
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.training.events import Member
+from qsweep.pipeline.training.job import Job
+from tests.training.toys import toy
+
+SHORT = {
+    "env.num_envs": 4,
+    "model.hidden": [16, 16],
+    "model.atoms": 7,
+    "agent.learning_rate": 0.01,
+    "agent.batch_size": 16,
+    "agent.warmup_steps": 16,
+    "agent.replay_steps": 40,
+    "agent.target_every_updates": 3,
+    "agent.online.rollout_steps": 5,
+    "train.total_steps": 100,
+    "train.log_every_steps": 30,
+    "train.eval_every_steps": 0,
+    "train.eval_episodes": 2,
+    "train.log_episodes": True,
+    "train.device": "cpu",
+    "evaluate.max_episode_steps": 12,
+}
+HUNT = {"env.id": "qsweep/PredatorPrey-v0", "env.kwargs": {"size": 4, "episode_length": 9}}
+RAINBOW = {
+    "model.dueling": True,
+    "model.noisy": True,
+    "model.distribution": "c51",
+    "agent.double": True,
+    "agent.n_step": 3,
+    "agent.prioritized.enabled": True,
+}
+PQN = {
+    "agent.learner": "online",
+    "agent.target": "none",
+    "model.layer_norm": True,
+    "agent.online.trace_lambda": 0.7,
+    "agent.online.epochs": 2,
+    "agent.online.minibatches": 3,
+}
+ACTORS = {
+    "agent.learner": "online",
+    "agent.online.apply": "per_actor",
+    "agent.target_every_steps": 30,
+    "agent.epsilon": {"actor_ends": [0.1, 0.5], "actor_odds": [0.5, 0.5]},
+}
+SWITCHES = {
+    "plain": {},
+    "sgd without a target": {"agent.optimizer": "sgd", "agent.target": "none", "agent.loss": "mse"},
+    "soft and clipped": {"agent.target": "soft", "agent.max_grad_norm": 0.1},
+    "layer norm": {"model.layer_norm": True, "agent.learning_rate_decay": "cosine"},
+    "double dueling": {"agent.double": True, "model.dueling": True},
+    "n-step": {"agent.n_step": 4},
+    "prioritized": {"agent.prioritized.enabled": True},
+    "noisy": {"model.noisy": True},
+    "c51": {"model.distribution": "c51"},
+    "quantile": {"model.distribution": "quantile"},
+    "munchausen": {"agent.munchausen.enabled": True, "env.id": "qsweep/RoomMaze-v0"},
+    "rainbow": RAINBOW,
+    "pqn": PQN,
+    "actors": ACTORS,
+    "both teams": HUNT | {"env.teams": {"predator": "learned", "prey": "learned"}},
+    "vdn": HUNT | {"agent.mixer": "vdn", "env.teams": {"prey": "scripted"}},
+    "qmix": HUNT | {"agent.mixer": "qmix", "agent.n_step": 2, "agent.prioritized.enabled": True},
+    "agents that leave": {"env.id": toy("Relay"), "agent.n_step": 3},
+}
+
+
+def short_config(values=None):
+    return with_values(Config(), SHORT | (values or {}))
+
+
+def members_of(config, seeds):
+    return [Member(seed, seed, config) for seed in seeds]
+
+
+def train(config, seed=0):
+    return Job(members_of(config, [seed])).run()[seed]
+
+
+def bits(record):
+    """All that a run came to, in a form that `==` compares exactly."""
+    weights = {
+        (team, name): array.tobytes()
+        for team, arrays in (record.weights or {}).items()
+        for name, array in arrays.items()
+    }
+    return record.status, record.step, record.curve, record.episodes, weights

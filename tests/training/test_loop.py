@@ -1,0 +1,106 @@
+"""What the loop stores, reports and scores."""
+
+import numpy as np
+import pytest
+
+from qsweep.errors import QsweepError
+from qsweep.pipeline.training.assembly import architecture_of, arithmetic
+from qsweep.pipeline.training.loop import Batch
+from qsweep.pipeline.training.scoring import final_figures
+from qsweep.pipeline.training.setting import make_setting
+from tests.training.runs import SWITCHES, bits, members_of, short_config, train
+from tests.training.toys import Counter, toy
+
+
+@pytest.mark.parametrize("n_step", [1, 4])
+def test_no_stored_transition_spans_a_reset(n_step):
+    values = {"env.id": toy("Counter"), "agent.n_step": n_step, "agent.gamma": 0.5}
+    batch = Batch(members_of(short_config(values | {"agent.replay_steps": 100}), [0, 1]))
+    with arithmetic(1):
+        list(batch.run())
+    replay = batch._learners["agent"].replay
+    places = np.tile(np.arange(60), (2, 1))  # from episodes that have ended
+    before, after, total, discount = (
+        replay.gather(name, places)[:, :, 0]
+        for name in ("observation", "next_observation", "return", "discount")
+    )
+    np.testing.assert_array_equal(after[..., 0], before[..., 0])
+    last_seen = replay.gather("next_observation", np.tile(np.arange(100), (2, 1))).reshape(-1, 2)
+    length = np.vectorize(lambda tag: last_seen[last_seen[:, 0] == tag, 1].max())(before[..., 0])
+    steps = np.minimum(n_step, length - before[..., 1])
+    terminated = (after[..., 1] == length) & (length % 2 == 0)
+    np.testing.assert_array_equal(after[..., 1] - before[..., 1], steps)
+    np.testing.assert_array_equal(total, 2 - 2 * 0.5**steps)
+    np.testing.assert_array_equal(discount, np.where(terminated, 0, 0.5**steps))
+    assert set(length.ravel()) == {1, 2, 3, 4, 5, 6}
+
+
+def test_curves_report_raw_whole_episodes():
+    values = {"env.id": toy("Counter"), "agent.reward_scale": 0.1}
+    record = train(short_config(values))
+    assert [row["step"] for row in record.curve] == [32, 60, 92, 100]
+    for actor in range(4):
+        own = [row for row in record.episodes if row["actor"] == actor]
+        assert [row["actor_step"] for row in own] == np.cumsum([r["return"] for r in own]).tolist()
+    second = [row["return"] for row in record.episodes if 32 < row["step"] <= 60]
+    assert record.curve[1]["return"] == pytest.approx(np.mean(second))
+    assert record.curve[-1]["episodes"] == len(record.episodes)
+
+
+@pytest.mark.parametrize("switch", ["plain", "rainbow", "actors", "both teams", "qmix"])
+def test_evaluation_never_disturbs_training(switch):
+    quiet = train(short_config(SWITCHES[switch]))
+    watched = train(short_config(SWITCHES[switch] | {"train.eval_every_steps": 30}))
+    assert all("eval_return" in row for row in watched.curve)
+    watched.curve = [
+        {name: value for name, value in row.items() if not name.startswith("eval_")}
+        for row in watched.curve
+    ]
+    assert bits(watched) == bits(quiet)
+
+
+def untrained(setting):
+    return architecture_of(setting, "agent").initial_weights(np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("episodes", [5, 37])
+def test_evaluation_plays_each_numbered_episode_out_and_reports_the_cap(episodes):
+    values = {"env.kwargs": {"longest": 20}, "evaluate.episodes": episodes}
+    setting = make_setting(short_config({"env.id": toy("Counter")} | values))
+    lengths = 1 + np.arange(episodes) % 20
+    for figures in final_figures(setting, [{"agent": untrained(setting)}] * 2):
+        np.testing.assert_array_equal(figures["return"], [np.minimum(lengths, 12)])
+        np.testing.assert_array_equal(figures["length"], [np.minimum(lengths, 12)])
+        np.testing.assert_array_equal(figures["capped"], [(lengths > 12) | (lengths % 2 == 1)])
+
+
+def test_training_never_sees_an_evaluated_episode(monkeypatch):
+    config = short_config({"env.id": toy("Counter"), "train.eval_every_steps": 1000})
+    setting, seeds, reset = make_setting(config), [], Counter.reset
+    monkeypatch.setattr(
+        Counter, "reset", lambda env, seed: seeds.append(seed) or reset(env, seed=seed)
+    )
+    record = train(config)
+    final_figures(setting, [record.weights])
+    assert len(set(seeds)) == len(seeds) == len(record.episodes) + 4 + 2 + 20
+
+
+def test_evaluation_has_no_noise():
+    values = {"model.noisy": True, "model.noisy_sigma": 100, "agent.learning_rate": 1e-30}
+    values |= {"train.eval_every_steps": 30, "evaluate.max_episode_steps": 100}
+    loud, faint = (train(short_config(values | own)) for own in ({}, {"model.noisy_sigma": 1e-9}))
+    assert loud.episodes != faint.episodes
+    assert len({row["eval_return"] for row in loud.curve + faint.curve}) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raises", "failed: RuntimeError.*the belt snapped"),
+        ("observation", "returned NaN or infinity in an observation"),
+        ("reward", "returned NaN or infinity in a reward"),
+    ],
+)
+def test_a_failing_environment_is_named_as_the_cause(fault, cause):
+    with pytest.raises(QsweepError, match=f"The environment .*Counter {cause}"):
+        train(short_config({"env.id": toy("Counter"), "env.kwargs": {"fault": fault}}))

@@ -1,0 +1,142 @@
+"""Small made-up environments. Their ids are `toy("Name")`."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from torch import nn
+
+
+def toy(name):
+    return f"{__name__}:{name}"
+
+
+class Counter(gymnasium.Env):
+    """Shows its episode's tag and step, in one buffer that it reuses. It takes no render_mode.
+
+    Each step pays 1. An episode has 1 + seed % `longest` steps, and is truncated if that is odd.
+    """
+
+    observation_space = spaces.Box(0, np.inf, (2,))
+
+    def __init__(self, longest=6, first_action=0, fault=None):
+        self.action_space = spaces.Discrete(2, start=first_action)
+        self.longest, self.fault, self.seen = longest, fault, np.zeros(2, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length, self.seen[:] = 1 + seed % self.longest, (self.np_random.random(), 0)
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.seen[1] += 1
+        fault = self.fault if self.seen[1] == 3 else None
+        if fault == "raises":
+            raise RuntimeError("the belt snapped")
+        if fault == "observation":
+            self.seen[0] = np.nan
+        over, odd = self.seen[1] == self.length, self.length % 2 == 1
+        return self.seen, np.nan if fault == "reward" else 1, over and not odd, over and odd, {}
+
+
+class Wayward(gymnasium.Env):
+    """Ignores its seed. It allows one action at a time, and if `strict` raises on any other."""
+
+    observation_space, action_space = spaces.Box(0, np.inf, (1,)), spaces.Discrete(7)
+    ticks = itertools.count()
+
+    def __init__(self, strict=False):
+        self.strict = strict
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self._see()
+
+    def _see(self):
+        tick = next(self.ticks)
+        self.allowed = np.random.default_rng(tick).integers(7)
+        return np.float32([tick / 1000]), {"action_mask": np.arange(7) == self.allowed}
+
+    def step(self, action):
+        if self.strict and action != self.allowed:
+            raise ValueError("illegal move")
+        self.steps += 1
+        observation, info = self._see()
+        return observation, 1.0, self.steps == 30, False, info
+
+
+class Composite(gymnasium.Env):
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Dict(
+        [
+            ("where", spaces.Discrete(3, start=-1)),
+            ("speed", spaces.Box(0, 10, (2,))),
+            ("action_mask", spaces.MultiBinary(3)),
+        ]
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {"action_mask": np.int8([0, 1, 1]), "speed": np.float32([5, 10]), "where": 1}, {}
+
+    def step(self, action):
+        assert action != 0
+        return self.reset()[0], float(action), True, False, {}
+
+
+class Lamp(gymnasium.Env):
+    """A colour picture with a bright patch on one side. Naming the side pays 1."""
+
+    observation_space, action_space = spaces.Box(0, 255, (20, 20, 3), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, row = self.np_random.integers([2, 14])
+        self.picture = self.np_random.integers(60, size=(20, 20, 3), dtype=np.uint8)
+        self.picture[row : row + 6, 12 * self.side :][:, :8] = 255
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action == self.side), True, False, {}
+
+
+class OwnTorso(nn.Sequential):
+    def __init__(self, shape):
+        super().__init__(nn.Conv2d(shape[0], 3, 10, 10), nn.BatchNorm2d(3), nn.Dropout(), nn.Tanh())
+
+    def forward(self, pictures):
+        return super().forward(pictures / 255)
+
+
+class Relay(ParallelEnv):
+    """Runner 0 terminates after one step, 1 is truncated after two, and 2 after four.
+
+    Each is paid its action. Like many a home-made game, it has no `metadata`.
+    """
+
+    def __init__(self):
+        self.possible_agents = ["runner_0", "runner_1", "runner_2"]
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 4, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2, start=1)
+
+    def _see(self):
+        return {agent: np.float32([int(agent[-1]), self.steps]) for agent in self.agents}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.steps = list(self.possible_agents), 0
+        return self._see(), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.steps += 1
+        seen, leaving = self._see(), {1: "runner_0", 2: "runner_1", 4: "runner_2"}.get(self.steps)
+        terminated = {agent: agent == leaving == "runner_0" for agent in actions}
+        truncated = {agent: agent == leaving != "runner_0" for agent in actions}
+        self.agents = [agent for agent in self.agents if agent != leaving]
+        return seen, dict(actions), terminated, truncated, {agent: {} for agent in actions}
