@@ -6,7 +6,7 @@ A single-agent task is one team, `SOLO`, of one agent.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -64,6 +64,10 @@ class View(NamedTuple):
     """[slot, agent] bool: still in the episode. Given if `agents_leave`."""
     state: np.ndarray | None = None
     """[slot, state_size] float32, for mixers. Given if `state_size`."""
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "View":
+        """This view with each of its arrays changed."""
+        return View._make([None if part is None else change(part) for part in self])
 
 
 class Outcome(NamedTuple):

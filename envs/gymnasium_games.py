@@ -22,7 +22,7 @@ def describe(environment: gymnasium.Env[Any, Any], name: str, scaled: bool) -> G
             observation, *_, info = environment.step(first)
             mask = find_mask(observation, info)
     inner = environment.unwrapped
-    meanings = getattr(inner, "get_action_meanings", list)()
+    meanings: list[str] = getattr(inner, "get_action_meanings", list)()
     names = meanings if len(meanings) == count else range(first, first + count)
     team = TeamSpec(
         agents=1,
@@ -35,7 +35,7 @@ def describe(environment: gymnasium.Env[Any, Any], name: str, scaled: bool) -> G
     )
     return GameSpec(
         {SOLO: team},
-        environment.spec and environment.spec.max_episode_steps,
+        environment.spec.max_episode_steps if environment.spec else None,
         getattr(inner, "qsweep_protocol", {}),
         environment.metadata.get("render_fps") or 30,
     )

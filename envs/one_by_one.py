@@ -89,10 +89,7 @@ class OneByOneGames(Games):
     def observe(self) -> dict[str, View]:
         for view in self._views.values():
             self._check_finite(view.observation, "an observation")
-        return {
-            team: View(*(None if part is None else part.copy() for part in view))
-            for team, view in self._views.items()
-        }
+        return {team: view.map(np.ndarray.copy) for team, view in self._views.items()}
 
     def step(self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None) -> Outcome:
         joint = np.concatenate([actions[team] for team in self._views], axis=1).tolist()
@@ -121,8 +118,7 @@ class OneByOneGames(Games):
         self._environments = [self._environments[slot] for slot in kept]
         self._episodes = [self._episodes[slot] for slot in kept]
         self._views = {
-            team: View(*(None if part is None else part[slots] for part in view))
-            for team, view in self._views.items()
+            team: view.map(lambda part: part[slots]) for team, view in self._views.items()
         }
 
     def get_state(self) -> dict[str, Any]:

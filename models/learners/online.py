@@ -69,12 +69,12 @@ class OnlineLearner(Learner):
 
     def _batch(self, held: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """[member, env, step, agent, ...] steps as [member, row, ...] with their targets."""
-        by_step = [
+        reward, discount, next_value, ended = [
             np.moveaxis(held[name], 2, 0) for name in ("reward", "discount", "next_value", "ended")
         ]
-        target = np.moveaxis(lambda_returns(*by_step, self._online.trace_lambda), 0, 2)
+        returns = lambda_returns(reward, discount, next_value, ended, self._online.trace_lambda)
         columns = {name: held[name] for name in ("observation", "action", "alive")}
-        columns["target"] = target[..., None]
+        columns["target"] = np.moveaxis(returns, 0, 2)[..., None]
         return {
             name: column.reshape(len(column), -1, *column.shape[4:])
             for name, column in columns.items()

@@ -17,7 +17,7 @@ class Priorities:
         self._alpha = alpha
         self._members = np.arange(members)[:, None]
         self._highest = np.ones(members)
-        self._levels = []  # [member, parent, branch], from the leaves up
+        self._levels: list[np.ndarray] = []  # [member, parent, branch], from the leaves up
         while not self._levels or size > 1:
             size = -(-size // BRANCHES)
             self._levels.append(np.zeros((members, size, BRANCHES)))

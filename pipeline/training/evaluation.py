@@ -41,7 +41,10 @@ class Match:
         games.reset(np.arange(slots), np.tile(seeds, members))
         self.running = np.ones(slots, bool)
         self.returns = {team: np.zeros(slots) for team in games.spec.teams}
-        self.figures = {"length": np.zeros(slots, np.int64), "capped": np.ones(slots, np.int64)}
+        self.figures: Figures = {
+            "length": np.zeros(slots, np.int64),
+            "capped": np.ones(slots, np.int64),
+        }
 
     def _luck(self, team: str) -> np.ndarray:
         agents = self._games.spec.teams[team].agents

@@ -26,6 +26,8 @@ logger = logging.getLogger("qsweep")
 class Batch:
     """Members that train together. They differ only in seed, gamma, learning rate and epsilon."""
 
+    _views: dict[str, View]
+
     def __init__(self, members: Sequence[Member]) -> None:
         self._setting = make_setting(members[0].config)
         self._train, self._envs = members[0].config.train, members[0].config.env.num_envs
@@ -106,7 +108,7 @@ class Batch:
     def _sight(self, team: str, view: View) -> Sight:
         if not self._learners[team].network.architecture.task.masked:
             view = view._replace(mask=None)
-        return Sight(*(None if part is None else self._by_member(part) for part in view))
+        return Sight(*view.map(self._by_member))
 
     def _luck(self, team: str) -> np.ndarray:
         agents = self._setting.spec.teams[team].agents
@@ -135,7 +137,7 @@ class Batch:
             learner.loss_sum + decisions[team].max_q.sum((1, 2), np.float64)
             for team, learner in self._learners.items()
         ]
-        return np.isfinite(signs).all(0)
+        return np.all(np.isfinite(signs), axis=0)
 
     def _episode_events(
         self, decisions: Mapping[str, Decision], ended: np.ndarray

@@ -16,7 +16,7 @@ class Tally:
         self._envs = envs
         by_env = ("return", "length", "q", "q_since", "return_since", "length_since")
         by_member = ("episodes", "episodes_before", "step_before", "loss_before", "updates_before")
-        self._sums = {name: np.zeros((members, envs)) for name in by_env}
+        self._sums: dict[str, np.ndarray] = {name: np.zeros((members, envs)) for name in by_env}
         self._sums |= {name: np.zeros(members) for name in by_member}
 
     @property
