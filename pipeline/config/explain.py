@@ -64,12 +64,16 @@ def explain(error: ValidationError) -> str:
 
 def _explain_one(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden":
+    if problem["type"] == "extra_forbidden" and key in dict(all_fields()):
+        return f"{key}: in a file, nest the key under its section. Dotted keys are for -S."
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
         return f"{key} is not a params key.{suggestion(key)}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     field = dict(all_fields()).get(key)
     if problem["type"] == "model_type":
         message = "must be a section of keys"
+    elif problem["type"] == "string_type":
+        message = "must be text: put it in quotes"
     elif problem["type"] == "tuple_type":
         message = "must be a list, such as [1, 2]"
     elif problem["type"] == "value_error" and isinstance(problem["input"], dict):

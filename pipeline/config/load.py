@@ -5,13 +5,14 @@ import difflib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ValidationError
 
 from qsweep.errors import UserError
+from qsweep.models.section import Section
 from qsweep.pipeline.config import yaml_text
-from qsweep.pipeline.config.explain import explain
+from qsweep.pipeline.config.explain import explain, subsection
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 
@@ -78,15 +79,25 @@ def parse_override(text: str) -> tuple[str, Any]:
     return key.strip().lstrip("+"), yaml_text.parse(value, f"-S {key}")
 
 
-def _checked(params: Mapping[str, Any], values: Mapping[str, Any]) -> Config:
-    # A section whose keys are all commented out reads as null.
-    params = {key: _unshared(value) for key, value in params.items() if value is not None}
+def _checked(params: dict[str, Any], values: Mapping[str, Any]) -> Config:
+    params = _unshared(params)
     for key, value in values.items():
         _assign(params, key, copy.deepcopy(value))
+    _drop_empty_sections(params, Config)
     try:
         return Config.model_validate(params)
     except ValidationError as error:
         raise UserError(explain(error)) from None
+
+
+def _drop_empty_sections(params: dict[str, Any], section: type[Section]) -> None:
+    """A section whose keys are all commented out reads as null."""
+    for name, field in section.model_fields.items():
+        inner = subsection(field)
+        if params.get(name) is None and (inner or get_origin(field.annotation) is dict):
+            params.pop(name, None)
+        elif inner and isinstance(params[name], dict):
+            _drop_empty_sections(params[name], inner)
 
 
 def _unshared(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Kinds of value that several sections use."""
 
+import math
 from collections import Counter
 from typing import Annotated, Any
 
@@ -10,8 +11,21 @@ from qsweep.models.section import Whole
 MOST_SEEDS = 1024
 
 
+def plain_numbers(value: Any) -> Any:
+    """With `"0.5"` as 0.5 and `1e3` as 1000, in lists too. All else stays as it is."""
+    if isinstance(value, list):
+        return [plain_numbers(item) for item in value]
+    try:
+        number = float(value) if isinstance(value, str | float) else math.nan
+    except ValueError:
+        return value
+    if not math.isfinite(number):
+        return value
+    return int(number) if number.is_integer() else number
+
+
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(plain_numbers(value), int) else value
 
 
 def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """A config as a whole, commented params file, and as the params reference."""
 
 import io
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,9 +19,11 @@ def inline(value: Any) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.default_flow_style, writer.width = True, 2**30
     writer.representer.sort_base_mapping_type_on_output = False
-    # In a list, a mapping of one key would lose its braces.
-    writer.dump({"_": value}, text)
-    return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")
+    # Inside a list, a mapping with one key would lose its braces.
+    writer.dump({"key": value}, text)
+    line = text.getvalue().strip().removeprefix("{key: ").removesuffix("}")
+    # Text with line breaks stays on one line as JSON, which is YAML too.
+    return json.dumps(value, ensure_ascii=False) if "\n" in line else line
 
 
 def params_text(config: Config, heading: str) -> str:

@@ -1,5 +1,6 @@
 """Reading YAML that people wrote, within stated limits."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,13 @@ def read_text(path: Path) -> str:
         return data.decode("utf-8-sig")
     except FileNotFoundError:
         raise UserError(
-            f"There is no {path}. Give --params FILE or --preset NAME, or run `qsweep use cartpole`."
+            f"There is no {path}. Give --params FILE or --preset NAME, "
+            "or run `qsweep use cartpole`."
         ) from None
     except OSError as error:
         raise UserError(f"Could not read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(
             f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
         ) from None
@@ -42,6 +44,8 @@ def parse(text: str, source: str) -> Any:
         problem = str(getattr(error, "problem", None) or error).split(' with value "')[0]
         if "'\\t'" in problem:
             problem = "YAML allows no tab here; use spaces"
+        elif mark and "\N{NO-BREAK SPACE}" in "".join(text.splitlines()[: mark.line + 1][-2:]):
+            problem += " (there is a no-break space on this line or the one before: retype it)"
         place = f"{source}, line {mark.line + 1}" if mark else source
         raise UserError(f"{place}: {problem}.") from None
     except UserError:
@@ -50,20 +54,33 @@ def parse(text: str, source: str) -> Any:
         raise UserError(f"{source}: {error}.") from None
 
 
+@dataclass
+class _Extent:
+    values: int = 0
+    depth: int = 0
+
+
 def _check_size(text: str, source: str) -> None:
     """Count values as aliases would expand them, before anything is built."""
     values = 0
-    anchored: dict[str, int] = {}
-    open_collections: list[tuple[str, int]] = []
+    anchored: dict[str, _Extent] = {}
+    open_collections: list[_Extent] = []
     for event in YAML(typ="safe", pure=True).parse(text):
         if isinstance(event, events.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            anchored[event.anchor] = MOST_VALUES  # An alias inside its own anchor never ends.
+            anchored[event.anchor] = _Extent()
+            open_collections.append(anchored[event.anchor])
         elif isinstance(event, events.CollectionEndEvent):
-            anchor, values_before = open_collections.pop()
-            anchored[anchor] = values - values_before
-        values += anchored.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
-        if len(open_collections) > MOST_DEPTH or values > MOST_VALUES:
+            open_collections.pop()
+        added = _Extent(values=1)
+        if isinstance(event, events.AliasEvent):
+            added = replace(anchored.get(event.anchor, added))
+            if any(anchored.get(event.anchor) is outer for outer in open_collections):
+                added.values = MOST_VALUES  # An alias inside its own anchor never ends.
+        values += added.values
+        for levels, outer in enumerate(reversed(open_collections), start=1):
+            outer.values += added.values
+            outer.depth = max(outer.depth, levels + added.depth)
+        if len(open_collections) + added.depth > MOST_DEPTH or values > MOST_VALUES:
             raise UserError(
                 f"{source}, line {event.start_mark.line + 1}: params may nest {MOST_DEPTH} deep "
                 f"and hold {MOST_VALUES:,} values at most."
