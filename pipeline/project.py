@@ -12,7 +12,8 @@ from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.files import write_bytes, write_text
 
 TEMPLATES = Path(__file__).resolve().parent / "templates"
-PROJECT_FILES = {"dvc.yaml": "dvc.yaml", "sweeps/dvc.yaml": "sweeps.yaml"}
+# No template is named dvc.yaml, or DVC would take it for a pipeline of this repository.
+PROJECT_FILES = {"dvc.yaml": "stages.yaml", "sweeps/dvc.yaml": "sweeps.yaml"}
 IGNORED = {
     ".gitignore": [
         "/outputs/",
@@ -30,8 +31,8 @@ logger = logging.getLogger("qsweep")
 
 def preset_text(name: str) -> str:
     config = load_config(preset=name)
-    heading = f"{preset_summaries()[name]}\nWritten by `qsweep use {name}`. A key left out takes its default."
-    return params_text(config, heading)
+    origin = f"Written by `qsweep use {name}`. A key left out takes its default."
+    return params_text(config, f"{preset_summaries()[name]}\n{origin}")
 
 
 def use_preset(name: str, path: Path) -> None:

@@ -18,6 +18,7 @@ from qsweep.pipeline.stages.run_link import RunLink
 from qsweep.pipeline.stages.trained import Trained, read_trained
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.training.evaluation import Figures, means, random_score
+from qsweep.pipeline.training.events import Row
 from qsweep.pipeline.training.fingerprint import digest
 from qsweep.pipeline.training.scoring import final_figures
 
@@ -151,11 +152,21 @@ def _write_tables(folder: Path, result: Evaluation, played: Mapping[int, Figures
     write_csv(folder / "seeds.csv", ["seed", "diverged", *result.iqm], seeds)
 
 
+def _returns(rows: list[Row], column: str, diverged: list[int], random_return: float) -> list[Row]:
+    """Each diverged seed goes on at the random policy's return, or the survivors would flatter."""
+    curve = [row | {"return": row[column]} for row in rows if column in row]
+    steps = sorted({row["step"] for row in curve})
+    for seed in diverged:
+        last = max((row["step"] for row in rows if row["seed"] == seed), default=0)
+        curve += [{"seed": seed, "step": at, "return": random_return} for at in steps if at > last]
+    return curve
+
+
 def _draw_curves(trained: Trained, folder: Path, random_return: float) -> None:
     rows = plots.read_curves(trained.folder / "curves.csv")
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
-        kind: [row | {"return": row[column]} for row in rows if column in row]
+        kind: _returns(rows, column, trained.diverged, random_return)
         for kind, column in kinds.items()
     }
     title = trained.setting.config.env.id

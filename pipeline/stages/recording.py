@@ -3,11 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.config.schema import Config, flatten, training_params
 from qsweep.pipeline.tracking.tracker import Run, Tracker
+from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.events import Ended, Event, Logged, Member, Row, Saving, Stepped
 from qsweep.pipeline.training.fingerprint import digest
 from qsweep.pipeline.training.job import Job
@@ -127,4 +129,15 @@ class Recording:
             rows = self._unaggregated.pop(step)
             # Under an episode budget, one seed's last row falls between the others' rows.
             if len(rows) == sum(last >= step for last in reached):
-                self.parent.metrics(int(step), aggregate(rows))
+                lost = sum(one.status == "diverged" and one.step <= step for one in records)
+                stand_ins = [self._random_row(rows)] * lost if lost else []
+                self.parent.metrics(int(step), aggregate(rows + stand_ins))
+
+    def _random_row(self, rows: Sequence[Row]) -> Row:
+        """What a diverged seed counts as, in the scores that `rows` have."""
+        return {name: score for name, score in self._random.items() if any(name in r for r in rows)}
+
+    @cached_property
+    def _random(self) -> Row:
+        scores = random_score(self._setting)
+        return scores | {f"eval_{name}": score for name, score in scores.items()}

@@ -2,8 +2,9 @@
 
 import logging
 import os
+import subprocess
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -24,9 +25,12 @@ from qsweep.pipeline.training.assembly import arithmetic
 # One thread and `bitexact` make the same frames give the same file.
 REPEATABLE = ["-threads", "1", "-fflags", "+bitexact", "-flags:v", "+bitexact"]
 PALETTE_FOR_EACH_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
-ENCODINGS = {
-    "mp4": ("libx264", "yuv420p", ["-preset", "veryfast", "-crf", "23", "-movflags", "+faststart"]),
-    "gif": ("gif", "pal8", ["-vf", PALETTE_FOR_EACH_FRAME]),
+H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p", "-preset", "veryfast", "-crf", "23"]
+ENCODINGS = {"mp4": [*H264, "-movflags", "+faststart"], "gif": ["-vf", PALETTE_FOR_EACH_FRAME]}
+NO_DEVICES = {
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
 
 logger = logging.getLogger("qsweep")
@@ -44,11 +48,12 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
     setting, seed = trained.setting, trained.finished[0]
     tracked = config.tracking.enabled and config.render.episodes > 0
     videos = []
-    # Environments that draw with pygame start all of SDL, which complains of devices it lacks.
-    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-        os.environ.setdefault(name, "dummy")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    with claim(out, "rollouts") as folder, tracker_for(config, tracked) as tracker, arithmetic(1):
+    with (
+        claim(out, "rollouts") as folder,
+        tracker_for(config, tracked) as tracker,
+        arithmetic(1),
+        _without_devices(),
+    ):
         for team, network in trained.networks(seed).items():
             for episode in range(config.render.episodes):
                 whose = f"seed-{seed}" + (f"-{team}" if len(setting.learned) > 1 else "")
@@ -66,26 +71,31 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
     return videos
 
 
+@contextmanager
+def _without_devices() -> Iterator[None]:
+    """Environments that draw with pygame start all of SDL, which complains of devices it lacks."""
+    added = {name: value for name, value in NO_DEVICES.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
 def write_video(path: Path, frames: Iterator[np.ndarray], frames_per_second: float) -> None:
-    first = next(frames)
-    size = first.shape[1::-1]
-    codec, pixel_format, options = ENCODINGS[path.suffix[1:]]
+    """Runs ffmpeg itself: imageio-ffmpeg's writer ignores its exit code, and so a full disk."""
+    first = Image.fromarray(next(frames))
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo"]
+    command += ["-s", f"{first.width}x{first.height}", "-pix_fmt", "rgb24"]
+    command += ["-r", str(frames_per_second), "-i", "-", *ENCODINGS[path.suffix[1:]], *REPEATABLE]
     with replacing(path) as partial:
-        encoder = imageio_ffmpeg.write_frames(
-            str(partial.resolve()),
-            size,
-            pix_fmt_out=pixel_format,
-            fps=frames_per_second,
-            quality=None,
-            codec=codec,
-            macro_block_size=1,
-            ffmpeg_log_level="error",
-            output_params=[*options, *REPEATABLE],
-        )
-        with closing(encoder):
-            encoder.send(None)
-            for frame in chain([first], frames):
-                fits = frame.shape == first.shape
-                encoder.send(frame if fits else np.asarray(Image.fromarray(frame).resize(size)))
-        if not partial.stat().st_size:
-            raise QsweepError(f"ffmpeg wrote nothing to {path}. Is the disk full?")
+        with (
+            suppress(BrokenPipeError),
+            subprocess.Popen([*command, partial.resolve()], stdin=subprocess.PIPE) as encoder,
+        ):
+            assert encoder.stdin is not None
+            for frame in chain([first], map(Image.fromarray, frames)):
+                encoder.stdin.write(frame.resize(first.size).tobytes())
+        if encoder.returncode:
+            raise QsweepError(f"ffmpeg could not write {path}. Is the disk full?")

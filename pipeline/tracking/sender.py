@@ -84,7 +84,8 @@ class Sender:
             failure = None
             for journal in self._outbox.journals():
                 is_own = journal.folder.name == self._own_journal
-                has_ended = is_last if is_own else not journal.has_writer()
+                # Its own too, or that would be marked as killed after a quick resume had finished.
+                has_ended = (is_own and is_last) or not journal.has_writer()
                 if not (is_own or has_ended):
                     continue
                 try:

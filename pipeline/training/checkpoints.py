@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from qsweep.errors import UserError
+from qsweep.errors import QsweepError, UserError
 from qsweep.models.replay.ring import Ring
 from qsweep.pipeline.files import remove_partial_files, replacing, write_bytes
 
@@ -37,7 +37,9 @@ class Checkpoints:
         self._blocks: dict[str, Block] = {}
 
     def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("checkpoint-*-*.safetensors"), reverse=True)
+        return sorted(
+            self.folder.glob(f"checkpoint-{'[0-9]' * 9}-{'?' * 8}.safetensors"), reverse=True
+        )
 
     def save(self, state: Any, owner: str) -> None:
         """`owner` names whose rings these are: blocks are reused only under the same one."""
@@ -51,10 +53,11 @@ class Checkpoints:
             data = safetensors.numpy.save(tensors, {"qsweep": about})
             file = self.folder / f"checkpoint-{self._serial:09}-{zlib.crc32(data):08x}.safetensors"
             write_bytes(file, data)
-        except Exception:
+        except QsweepError as error:
             for unfinished in self.folder.glob(f"block-{self._serial:09}-*"):
                 unfinished.unlink()
-            raise
+            kept = " The last checkpoint is kept: make room, and run the same command again."
+            raise QsweepError(f"{error}{kept if self._last_file else ''}") from error
         needed = {block["file"] for block in (*blocks.values(), *self._blocks.values())}
         needed |= {path.name for path in (file, self._last_file) if path}
         self._last_file, self._blocks = file, blocks

@@ -8,8 +8,11 @@ import platform
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 from importlib.util import resolve_name
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
+
+import gymnasium
 
 import qsweep
 from qsweep.errors import UserError
@@ -58,8 +61,7 @@ def user_code(config: Config) -> list[Path]:
     """The modules that the params name, and the project's modules that those import."""
     found: set[Path] = set()
     for key, value in {"env.id": config.env.id, "model.torso": config.model.torso}.items():
-        if ":" in value:
-            name = value.rpartition(":")[0]
+        for name in _modules_behind(value):
             try:
                 file = importlib.import_module(name).__file__
             except Exception as error:
@@ -67,6 +69,21 @@ def user_code(config: Config) -> list[Path]:
             if file:
                 _add_with_imports(Path(file).resolve(), name, found)
     return sorted(found)
+
+
+def _modules_behind(import_path: str) -> Iterator[str]:
+    """Lazy, since an id is registered only once the caller has imported its module."""
+    module, _, name = import_path.rpartition(":")
+    if module:
+        yield from _with_packages(module)
+        entry_point = getattr(gymnasium.registry.get(name), "entry_point", None)
+        if isinstance(entry_point, str):
+            yield from _with_packages(entry_point.partition(":")[0])
+
+
+def _with_packages(module: str) -> Iterator[str]:
+    """Importing `a.b` runs `a` too."""
+    return accumulate(module.split("."), "{}.{}".format)
 
 
 def _add_with_imports(file: Path, module: str, found: set[Path]) -> None:
@@ -78,7 +95,7 @@ def _add_with_imports(file: Path, module: str, found: set[Path]) -> None:
         return
     package = module if file.stem == "__init__" else module.rpartition(".")[0]
     roots = {Path.cwd().resolve(), file.parents[package.count(".") + 1 if package else 0]}
-    for name in _imported_names(file, package):
+    for name in chain.from_iterable(map(_with_packages, _imported_names(file, package))):
         # A library that the module sits beside is not followed; its own package is.
         is_own = name.partition(".")[0] == module.partition(".")[0]
         for root in roots if is_own else [Path.cwd().resolve()]:
@@ -89,9 +106,13 @@ def _add_with_imports(file: Path, module: str, found: set[Path]) -> None:
 
 
 def _imported_names(file: Path, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    try:
+        tree = ast.parse(file.read_bytes())
+    except SyntaxError:
+        return  # It is imported only on some path that has not been taken.
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
             parent = resolve_name("." * node.level + (node.module or ""), package)
             yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))

@@ -112,6 +112,8 @@ class Job:
                         self._unfinished = None
                     self._run_batch(batch, observe, signals)
                 del batch  # Its replay must be freed before the next is sized.
+        if signals:  # It came while the last checkpoint was being written.
+            raise self._interruption(signals[0], "All training")
         return self.records
 
     def _next_members(self) -> list[Member]:
@@ -153,8 +155,11 @@ class Job:
                 self._save(batch)
                 saved_at = time.monotonic()
                 if interrupted:
-                    kept = f"Step {event.step:,} is saved: run the same command to carry on."
-                    raise Interrupted(signals[0], kept if self._checkpoints else "")
+                    raise self._interruption(signals[0], f"Step {event.step:,}")
+
+    def _interruption(self, signal: int, saved: str) -> Interrupted:
+        kept = f"{saved} is saved: run the same command to carry on."
+        return Interrupted(signal, kept if self._checkpoints else "")
 
     def _record(self, event: Event) -> None:
         if isinstance(event, Logged):

@@ -1,0 +1,55 @@
+"""Tiny runs, and reading what they wrote."""
+
+import csv
+import json
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+
+import qsweep
+from qsweep.pipeline.stages.environment_setup import environment_setup
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+FIXTURES = CHECKOUT / "tests" / "fixtures"
+TINY = {
+    "env.num_envs": 4,
+    "env.baseline_episodes": 2,
+    "model.hidden": [8],
+    "agent.warmup_steps": 20,
+    "agent.batch_size": 8,
+    "agent.updates_per_step": 0.125,
+    "train.seeds": [0, 1],
+    "train.total_steps": 200,
+    "train.log_every_steps": 40,
+    "train.eval_every_steps": 80,
+    "train.eval_episodes": 1,
+    "evaluate.episodes": 3,
+    "evaluate.max_episode_steps": 12,
+    "tracking.enabled": False,
+}
+
+
+def tiny(preset="cartpole", changes=None):
+    return qsweep.load_config(preset=preset, overrides=TINY | (changes or {}))
+
+
+def run_stages(config, out="outputs"):
+    for stage in (environment_setup, qsweep.train, qsweep.evaluate, qsweep.render):
+        stage(config, out)
+    return Path(out)
+
+
+def rows(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def frames_of(video):
+    reader = imageio_ffmpeg.read_frames(str(video))
+    width, height = next(reader)["size"]
+    return [np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader]

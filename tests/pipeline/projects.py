@@ -1,0 +1,95 @@
+"""Real git, DVC and MLflow commands in throwaway projects."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from qsweep.pipeline.config.write import params_text
+from tests.pipeline.helpers import CHECKOUT
+
+GIT_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in {"NAME": "Test", "EMAIL": "test@example.com"}.items()
+}
+
+
+def shell(*command, python=sys.executable):
+    """What the command printed, with `python`'s environment activated."""
+    path = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
+    environment = {**os.environ, **GIT_IDENTITY, "PATH": path}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def git(*arguments):
+    return shell("git", *arguments)
+
+
+def dvc(*arguments, python=sys.executable):
+    return shell(python, "-m", "dvc", *arguments, python=python)
+
+
+def commit_all():
+    git("add", "--all")
+    git("commit", "--message", "Save")
+
+
+def stale_stages(python=sys.executable):
+    """Those of every dvc.yaml that DVC finds, but for the sweep's."""
+    return json.loads(dvc("status", "--json", python=python)).keys() - {"sweeps/dvc.yaml:sweep"}
+
+
+def write_params(config):
+    Path("params.yaml").write_text(params_text(config, "For a test."), encoding="utf-8")
+
+
+def copy_checkout(destination):
+    names = ["envs", "models", "pipeline", "qsweep", "dvc.yaml", "constraints.txt", ".dvc/config"]
+    names += [
+        ".dvc/.gitignore",
+        ".dvcignore",
+        ".gitignore",
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+    ]
+    for name in names:
+        source, copy = CHECKOUT / name, destination / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            ignored = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(source, copy, symlinks=True, ignore=ignored)
+        else:
+            shutil.copyfile(source, copy)
+
+
+@contextmanager
+def edited(*paths):
+    before = {Path(path): Path(path).read_bytes() for path in paths}
+    for path, data in before.items():
+        path.write_bytes(data + b"# edited\n")
+    try:
+        yield
+    finally:
+        for path, data in before.items():
+            path.write_bytes(data)
+
+
+@contextmanager
+def mlflow_server(folder):
+    """Yield the link that `qsweep ui` prints."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "qsweep", "ui", "--port", str(port)]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()

@@ -1,0 +1,33 @@
+"""Environments that go wrong."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+
+_resets = itertools.count()
+
+
+class Troubled(gymnasium.Env):
+    """Ten steps an episode. `trouble` strikes at the fifth, if its seed is among `seeds`."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, trouble=None, seeds=None):
+        self.trouble, self.seeds = trouble, seeds
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.seed = 0, seed
+        self.place = next(_resets) / 1000 if self.trouble == "unseeded" else self.np_random.random()
+        return np.float32([self.place]), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(action)
+        if self.steps == 5 and (self.seeds is None or self.seed in self.seeds):
+            if self.trouble == "raises":
+                raise ZeroDivisionError("the simulator broke")
+            reward = {"nan": np.nan, "huge": 1e38}.get(self.trouble, reward)
+        return np.float32([self.place]), reward, self.steps == 10, False, {}
