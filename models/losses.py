@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 class Loss(NamedTuple):
@@ -22,8 +21,8 @@ def squared(prediction: Tensor, target: Tensor) -> Loss:
 
 def huber(prediction: Tensor, target: Tensor) -> Loss:
     error = prediction - target
-    value = functional.huber_loss(prediction, target, reduction="none")
-    return Loss(value, error.clamp(-1, 1), error)
+    slope = error.clamp(-1, 1)
+    return Loss(error.sub(slope, alpha=0.5).mul_(slope), slope, error)
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Loss:

@@ -35,6 +35,8 @@ class Learner(ABC):
         self._settings = members[0]
         self._task = network.architecture.task
         self._noisy = network.architecture.settings.noisy
+        # Only torsos and mixers use autograd. Elsewhere its bookkeeping is pure cost.
+        self._without_autograd = not network.architecture.has_torso and network.mixer is None
         self._streams = streams
         self._explore = streams("explore")
         self._target = network if self._settings.target == "none" else network.copy()
@@ -88,9 +90,9 @@ class Learner(ABC):
         if settings.clip_rewards:
             reward = reward.clip(-1, 1)
         reward = (reward * settings.reward_scale).astype(np.float32)
-        self._learn(
-            Transition(before, action, reward, self._gamma * ~terminated, after, ended), clock
-        )
+        step = Transition(before, action, reward, self._gamma * ~terminated, after, ended)
+        with torch.inference_mode(self._without_autograd):
+            self._learn(step, clock)
         period = settings.target_every_steps
         if settings.target == "hard" and period and clock.step % period < self._envs:
             self._target.rows.copy_(self.network.rows)
