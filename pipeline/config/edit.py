@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode
 
 from qsweep.pipeline.config.write import inline
 
@@ -31,7 +31,7 @@ def _end(text: str, key: Node, node: Node) -> int:
     """Where an entry's value ends. The marks of a block run on over the comments after it."""
     if isinstance(node, ScalarNode) and not node.value and not node.style:
         return text.index(":", key.end_mark.index) + 1
-    if isinstance(node, ScalarNode) or node.flow_style:
+    if not isinstance(node, CollectionNode) or node.flow_style:
         return node.end_mark.index
     last = node.value[-1]
     return _end(text, *last) if isinstance(node, MappingNode) else _end(text, key, last)

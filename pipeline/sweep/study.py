@@ -141,7 +141,7 @@ def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistr
     low, high = min([dimension.low, *values]), max([dimension.high, *values])
     log = dimension.log and key != GAMMA and low > 0
     if all(isinstance(value, int) for value in (low, high, *values)):
-        return IntDistribution(low, high, log)
+        return IntDistribution(int(low), int(high), log)
     return FloatDistribution(low, high, log)
 
 

@@ -1,0 +1,108 @@
+import json
+import re
+import shutil
+
+import optuna
+import pytest
+
+import qsweep
+from qsweep.pipeline.config.load import with_values
+from tests.sweep.tiny import outputs, table, tiny
+from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+
+
+def test_the_headline_is_what_evaluate_reports_on_the_test_seeds(unbroken, importable):
+    out, result = unbroken
+    best = qsweep.load_config(out / "sweep" / "best.yaml")
+    assert best == result.config
+    config = with_values(best, {"train.seeds": best.sweep.test_seeds})
+    qsweep.train(config)
+    assert qsweep.evaluate(config).iqm["return"] == result.score
+    assert json.loads(outputs(out)["result.json"])["verdict"] == result.verdict.word == "better"
+
+
+def test_optuna_opens_the_study(unbroken):
+    out, result = unbroken
+    study = optuna.load_study(study_name=None, storage=f"sqlite:///{out}/sweep/study.db")
+    assert study.best_trial.number == result.winner
+    for trial, row in zip(study.trials, result.trials, strict=True):
+        own = {"number": trial.number, "state": trial.state.name, "value": trial.value}
+        assert own | trial.params == row
+
+
+def test_the_report_stands_alone(unbroken):
+    page = unbroken[1].report.read_text()
+    assert "Verdict: better" in page
+    assert page.count("<img") == 5
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert not any(str(unbroken[0]).encode() in data for data in outputs(unbroken[0]).values())
+
+
+def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
+    add_empty_store(tmp_path)
+    shutil.copytree(unbroken[0], "outputs")
+    result = qsweep.sweep(tiny(tracking__enabled=True, tracking__run_name="mine"), workers=1)
+    client = client_of(tmp_path)
+    runs = runs_by_name(client, "picks:Picks")
+    parent = runs.pop("mine")
+    assert parent.data.metrics["test_winner"] == result.score.value
+    assert parent.data.tags["verdict"] == "better"
+    assert "report.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
+    assert len(runs) == 12
+    for row in result.trials:
+        run = runs[f"trial {row['number']}"]
+        assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
+        assert run.data.params["agent.gamma"] == str(row["agent.gamma"])
+        assert run.data.metrics.get("value") == row["value"]
+        assert run.info.status == ("KILLED" if row["state"] == "PRUNED" else "FINISHED")
+    assert len(history(client, runs["trial 0"], "eval_return")) == 8
+
+
+def test_refused_and_diverged_trials_are_recorded_and_the_sweep_goes_on(importable):
+    space = {
+        "agent.learning_rate": {"choices": [0.01, 1e30]},
+        "env.kwargs.rounds": {"choices": [0, 5]},
+        "env.stand_in": {"choices": ["random"]},
+        "model.hidden": {"choices": [[4, 4]]},
+        "model.torso": {"choices": ["auto", "<b>"]},
+    }
+    config = tiny(agent__optimizer="sgd", sweep__sampler="grid", sweep__space=space)
+    result = qsweep.sweep(config, workers=1)
+    rows = table()
+    assert [row["number"] for row in rows if row["state"] == "COMPLETE"] == ["0", "3"]
+    assert [row["state"] for row in rows].count("FAIL") == 7
+    assert [row["model.hidden"] for row in rows[:2]] == ["[8]", "[4, 4]"]
+    page = result.report.read_text()
+    assert "2 of 2 seeds diverged" in page and "there must be a round" in page
+    assert "<td>&lt;b&gt;</td>" in page
+
+
+def test_a_sweep_in_which_everything_diverges_fails(importable):
+    space = {"agent.gamma": {"low": 0.5, "high": 0.9}}
+    config = tiny(
+        agent__optimizer="sgd", agent__learning_rate=1e30, sweep__trials=2, sweep__space=space
+    )
+    with pytest.raises(qsweep.QsweepError, match="All 2 trials diverged") as caught:
+        qsweep.sweep(config, workers=1)
+    assert caught.value.exit_code == 1
+    assert [row["state"] for row in table()] == ["FAIL", "FAIL"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sweep__test_seeds": [2, 3]}, r"share \[2\]"),
+        ({"sweep__metric": "retrun"}, "no figure 'retrun'. It has: return"),
+        ({"sweep__sampler": "grid"}, "needs choices or a step"),
+        ({"sweep__space": {}}, "no key that has an effect"),
+        ({"sweep__space": {"agent.target_tau": {"choices": [0.1]}}}, "no key that has an effect"),
+        ({"sweep__space__agent__epsilon__steps": {"low": 1, "high": 9}}, "only one of them"),
+    ],
+)
+def test_what_matters_only_to_a_sweep_loads_and_is_refused_before_training(
+    change, message, importable, tmp_path
+):
+    config = tiny(**change)
+    with pytest.raises(qsweep.UserError, match=message):
+        qsweep.sweep(config, workers=1)
+    assert not list(tmp_path.rglob("trials.*"))

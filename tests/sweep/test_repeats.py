@@ -1,0 +1,126 @@
+"""One sweep, run in every way, must leave the same bytes."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import qsweep
+from qsweep.pipeline.sweep.inputs import identity
+from qsweep.pipeline.sweep.study import STARTUP_TRIALS
+from tests.sweep.tiny import make_project, outputs, table, tiny
+
+UNGUARDED_SCRIPT = """
+import logging, qsweep
+logging.basicConfig(level="INFO")
+qsweep.sweep(qsweep.load_config(), workers=2)
+"""
+
+
+@pytest.fixture
+def traps(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("traps")
+    monkeypatch.setenv("PICKS_TRAPS", str(folder))
+    return folder
+
+
+def players(traps):
+    return {int(file.name.split("-")[2]): file.read_text() for file in traps.glob("played-by-*")}
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def run(*arguments):
+    """It returns only once every process that shares the command's stderr has ended."""
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=400)
+
+
+def test_the_tiny_sweep_reaches_tpe_and_pruning(unbroken):
+    rows = table(unbroken[0])
+    assert sum(row["state"] != "FAIL" for row in rows[1:8]) >= STARTUP_TRIALS
+    assert "PRUNED" in {row["state"] for row in rows}
+    assert len({row["agent.gamma"] for row in rows}) == len(rows) == 12
+
+
+def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, tmp_path, traps):
+    make_project(tmp_path, tiny())
+    Path("script.py").write_text(UNGUARDED_SCRIPT)
+    (traps / "self-500").touch()
+    (traps / "parent-3000").touch()
+    killed = run("script.py")
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert "A worker died" in killed.stderr
+    assert len(players(traps)) == 3
+    assert not any(map(is_running, players(traps)))
+    assert len(table()) == 4
+
+    resumed = run("script.py")
+    assert resumed.returncode == 0, resumed.stderr
+    assert "Training trials 0" not in resumed.stderr
+    assert outputs() == outputs(unbroken[0])
+
+
+def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
+    make_project(tmp_path, tiny())
+    (traps / "self-500").touch()
+    done = run("-m", "qsweep", "sweep", "--executor", "ray", "--workers", "1")
+    assert done.returncode == 0, done.stderr
+    assert not (traps / "self-500").exists()
+    assert outputs() == outputs(unbroken[0])
+    shipped_to = set(players(traps).values())
+    assert shipped_to and str(tmp_path) not in shipped_to
+
+
+def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
+    unbroken, importable, monkeypatch, caplog
+):
+    import picks
+
+    step, calls = picks.Picks.step, iter(range(10**6))
+
+    def interrupting(self, action):
+        if next(calls) == 1500:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return step(self, action)
+
+    monkeypatch.setattr(picks.Picks, "step", interrupting)
+    caplog.set_level("INFO", "qsweep")
+    with pytest.raises(KeyboardInterrupt):
+        qsweep.sweep(tiny(sweep__trials=10), workers=1)
+    qsweep.sweep(tiny(sweep__trials=10), workers=1)
+    assert "Resuming from the checkpoint" in caplog.text
+    assert table() == table(unbroken[0])[:10]
+
+    shutil.rmtree("outputs/sweep")  # as DVC does
+    qsweep.sweep(tiny(), workers=1)
+    assert "Training trials 10 to 11" in caplog.text
+    assert outputs() == outputs(unbroken[0])
+
+
+def test_only_sweeps_with_the_same_trials_share_records(tmp_path, monkeypatch):
+    make_project(tmp_path, tiny())
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "picks", raising=False)
+    own = identity(tiny())
+    assert own == identity(tiny(sweep__trials=40, sweep__test_seeds=[9], train__seeds=[7]))
+    for change in (
+        {"sweep__space__agent__gamma__low": 0.8},
+        {"sweep__direction": "minimize"},
+        {"sweep__sampler_seed": 1},
+        {"agent__n_step": 2},
+        {"evaluate__episodes": 5},
+    ):
+        assert identity(tiny(**change)) != own
+    with Path("picks.py").open("a") as source:
+        source.write("EDITED = True\n")
+    assert identity(tiny()) != own

@@ -1,0 +1,43 @@
+"""A sweep that takes a moment, yet gets past TPE's start-up trials and prunes."""
+
+import csv
+import shutil
+from pathlib import Path
+
+from qsweep import load_config
+from qsweep.pipeline.config.write import params_text
+
+TINY = {
+    "env": {"id": "picks:Picks", "num_envs": 8, "baseline_episodes": 2},
+    "model.hidden": [8],
+    "agent.batch_size": 16,
+    "agent.warmup_steps": 16,
+    "agent.updates_per_step": 0.125,
+    "train": {"total_steps": 320, "eval_every_steps": 40, "eval_episodes": 15},
+    "evaluate.episodes": 20,
+    "render.episodes": 0,
+    "tracking.enabled": False,
+    "sweep": {"trials": 12, "generation_size": 4, "seeds": [1, 2], "test_seeds": [3, 4, 5, 6]},
+    "sweep.space.agent.learning_rate": {"low": 1e-4, "high": 0.2, "log": True},
+    "agent.learning_rate": 1e-5,
+}
+
+
+def tiny(**changes):
+    """Double underscores in a name stand for dots."""
+    dotted = {name.replace("__", "."): value for name, value in changes.items()}
+    return load_config(preset="maze", overrides=TINY | dotted)
+
+
+def make_project(folder, config):
+    shutil.copy(Path(__file__).with_name("picks.py"), folder)
+    (folder / "params.yaml").write_text(params_text(config, "A test."))
+
+
+def table(out="outputs"):
+    with Path(out, "sweep", "trials.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def outputs(out="outputs"):
+    return {path.name: path.read_bytes() for path in Path(out, "sweep").iterdir()}
