@@ -1,14 +1,22 @@
 """Every params key, with its type, range, default and description."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from qsweep.models.section import Real, Section, Whole, group, setting
 from qsweep.models.settings import AgentSettings, ModelSettings, check_combination
 from qsweep.pipeline.config.sweep_schema import SweepSettings
-from qsweep.pipeline.config.values import Seeds
+from qsweep.pipeline.config.values import Seeds, plain_numbers
 
 FORMAT_VERSION = 1
 MOST_EPISODES = 100_000
@@ -41,6 +49,20 @@ class EnvSettings(Section):
         "random", "plays the other learned teams while one is scored"
     )
     atari: AtariSettings = group(AtariSettings, "Read for ALE games, whichever form their id has.")
+
+    @field_validator("kwargs")
+    @classmethod
+    def _read_numbers(cls, kwargs: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Only where numbers are known to be meant: another's environment may want "0" or 1.0."""
+        try:
+            json.dumps(kwargs, allow_nan=False)
+        except ValueError:
+            raise ValueError("cannot hold NaN or infinity") from None
+        is_own = info.data.get("id", "").startswith("qsweep/")
+        return {
+            key: plain_numbers(value) if is_own or key == "max_episode_steps" else value
+            for key, value in kwargs.items()
+        }
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -136,7 +158,8 @@ class Config(Section):
             raise ValueError(f"agent.online.minibatches exceeds a rollout's {rollout} steps")
         if agent.learner == "replay" and agent.batch_size > agent.replay_steps:
             raise ValueError(
-                f"agent.batch_size {agent.batch_size} exceeds agent.replay_steps {agent.replay_steps}"
+                f"agent.batch_size {agent.batch_size} exceeds "
+                f"agent.replay_steps {agent.replay_steps}"
             )
         return self
 
