@@ -13,6 +13,8 @@ env:                               # The task.
   atari:                           # Read for ALE games, whichever form their id has.
     frame_skip: 4                  # emulator frames in a step, the last two max-pooled
     screen_size: 84                # pixels on a side after resizing
+    crop_top: 0                    # rows cut from the screen before resizing
+    crop_bottom: 0                 # likewise; the screen has 210
     frame_stack: 4                 # frames in an observation
     noop_max: 30                   # most random no-op frames that start a game
     sticky_actions: 0.25           # chance that a frame repeats the last action

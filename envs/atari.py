@@ -28,6 +28,8 @@ cv2.setNumThreads(0)
 class Protocol:
     frame_skip: int = 4
     screen_size: int = 84
+    crop_top: int = 0
+    crop_bottom: int = 0
     frame_stack: int = 4
     noop_max: int = 30
     sticky_actions: float = 0.25
@@ -116,6 +118,7 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
     def _frame(self) -> np.ndarray:
         """The brighter of the last two screens, since some sprites are drawn on every other."""
         screen = np.maximum(*self._screens) if self._protocol.frame_skip > 1 else self._screens[0]
+        screen = screen[self._protocol.crop_top : len(screen) - self._protocol.crop_bottom]
         size = (self._protocol.screen_size,) * 2
         return cv2.resize(screen, size, interpolation=cv2.INTER_AREA)
 

@@ -29,6 +29,8 @@ class AtariSettings(Section):
         4, "emulator frames in a step, the last two max-pooled", ge=1, le=60
     )
     screen_size: Whole = setting(84, "pixels on a side after resizing", ge=8, le=256)
+    crop_top: Whole = setting(0, "rows cut from the screen before resizing", ge=0, le=100)
+    crop_bottom: Whole = setting(0, "likewise; the screen has 210", ge=0, le=100)
     frame_stack: Whole = setting(4, "frames in an observation", ge=1, le=64)
     noop_max: Whole = setting(30, "most random no-op frames that start a game", ge=0, le=1000)
     sticky_actions: Real = setting(0.25, "chance that a frame repeats the last action", ge=0, lt=1)

@@ -2,7 +2,7 @@
 env:
   id: ALE/Breakout-v5
   num_envs: 16
-  atari: {screen_size: 64, sticky_actions: 0.0, life_loss_ends_return: true}
+  atari: {screen_size: 60, crop_top: 32, crop_bottom: 14, sticky_actions: 0.0, life_loss_ends_return: true}
 model:
   torso: small
   hidden: [256]
@@ -23,5 +23,5 @@ agent:
   n_step: 8
   clip_rewards: true
   max_grad_norm: null
-train: {seeds: [0], total_steps: 800000, eval_every_steps: 200000, eval_episodes: 4, log_every_steps: 20000}
+train: {seeds: [0], total_steps: 600000, eval_every_steps: 150000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}

@@ -3,7 +3,8 @@ env:
   id: ALE/Pong-v5
   num_envs: 16
   baseline_episodes: 5
-  atari: {screen_size: 48, sticky_actions: 0.0, press_fire: false}
+  # The crop leaves the court alone. Sizes of 4 + 8k pixels let the small torso see all of it.
+  atari: {screen_size: 52, crop_top: 34, crop_bottom: 16, sticky_actions: 0.0, press_fire: false}
 model:
   torso: small
   hidden: [256]
@@ -15,7 +16,7 @@ model:
 agent:
   gamma: 0.99
   learning_rate: 5.0e-4
-  learning_rate_decay: cosine
+  learning_rate_decay: linear
   epsilon: {start: 1.0, end: 0.01, steps: 60000}
   batch_size: 64
   updates_per_step: 0.125
@@ -25,5 +26,5 @@ agent:
   n_step: 5
   clip_rewards: true
   max_grad_norm: null
-train: {seeds: [0], total_steps: 280000, eval_every_steps: 70000, eval_episodes: 2, log_every_steps: 10000}
+train: {seeds: [0], total_steps: 300000, eval_every_steps: 100000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}

@@ -1,5 +1,9 @@
 # PQN on Atari, sized for a CPU: no replay and no target network.
-env: {id: ALE/Pong-v5, num_envs: 32, baseline_episodes: 5, atari: {screen_size: 48, sticky_actions: 0.0}}
+env:
+  id: ALE/Pong-v5
+  num_envs: 32
+  baseline_episodes: 5
+  atari: {screen_size: 52, sticky_actions: 0.0}
 model:
   torso: small
   torso_norm: true

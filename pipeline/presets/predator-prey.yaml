@@ -1,5 +1,5 @@
 # Three predators that see coordinates learn to catch random prey.
-env: {id: qsweep/PredatorPrey-v0, kwargs: {history_length: 1}, num_envs: 32, baseline_episodes: 200}
+env: {id: qsweep/PredatorPrey-v0, kwargs: {history_length: 1}, num_envs: 64, baseline_episodes: 200}
 model: {hidden: [64, 64], layer_norm: true}
 agent:
   gamma: 0.9
@@ -12,6 +12,6 @@ agent:
   n_step: 2
   reward_scale: 0.1
   loss: mse
-train: {total_steps: 300000, eval_every_steps: 30000, eval_episodes: 32, log_every_steps: 10000}
+train: {total_steps: 250000, eval_every_steps: 50000, eval_episodes: 32, log_every_steps: 10000}
 evaluate: {episodes: 500}
 sweep: {metric: length, direction: minimize}

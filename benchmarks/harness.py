@@ -1,0 +1,45 @@
+"""Running one measurement in a process of its own, so that none warms or burdens another."""
+
+import os
+import platform
+import resource
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+Result = dict[str, Any]
+
+
+def _with_peak_memory(work: Callable[..., Result], *arguments: Any) -> Result:
+    result = work(*arguments)
+    return result | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+def isolated(work: Callable[..., Result], *arguments: Any) -> Result:
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return pool.submit(_with_peak_memory, work, *arguments).result()
+
+
+def cpu_flags() -> str:
+    info = Path("/proc/cpuinfo")
+    return info.read_text() if info.exists() else ""
+
+
+def machine() -> str:
+    names = [line.partition(": ")[2] for line in cpu_flags().splitlines() if "model name" in line]
+    return f"{psutil.cpu_count()} cores of {names[0] if names else platform.machine()}"
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))

@@ -1,0 +1,101 @@
+"""The work that both sides of the speed benchmark do, and qsweep's side of it."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import qsweep
+from benchmarks.harness import Result
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Huber loss, Adam, clipping at 10 and a hard target: Stable-Baselines3 has no other DQN."""
+
+    env_id: str
+    envs: int
+    hidden: tuple[int, ...]
+    batch_size: int
+    steps: int
+    warmup_steps: int = 64
+    updates_per_step: float = 0.25
+    target_every_updates: int = 100
+    replay_steps: int = 20_000
+    learning_rate: float = 1e-3
+
+
+CARTPOLE = Workload("CartPole-v1", envs=16, hidden=(64, 64), batch_size=64, steps=20_000)
+PONG = Workload("PongNoFrameskip-v4", 4, (512,), batch_size=32, steps=800, learning_rate=1e-4)
+SWEEP_TRIALS, SWEEP_SEEDS, SWEEP_EPISODES = 32, (100, 101, 102), 5
+SWEEP_SPACE = {
+    "agent.gamma": {"low": 0.9, "high": 0.999},
+    "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+}
+
+
+def config_of(work: Workload, **more: Any) -> qsweep.Config:
+    shared = ("batch_size", "warmup_steps", "updates_per_step", "target_every_updates")
+    agent = {key: getattr(work, key) for key in (*shared, "replay_steps", "learning_rate")}
+    params = {
+        "env": {"id": work.env_id, "num_envs": work.envs, "atari": {"sticky_actions": 0}},
+        "model": {"hidden": work.hidden},
+        "agent": agent,
+        "train": {"total_steps": work.steps, "eval_every_steps": 0, "device": "cpu"},
+        "tracking": {"enabled": False},
+    }
+    return qsweep.load_config(preset="cartpole", overrides=params | more)
+
+
+def train(work: Workload, seeds: int, precision: str = "fp32") -> Result:
+    """Steps a CPU second of the training loop, with set-up left out as it is for the peer."""
+    from qsweep.pipeline.training.assembly import arithmetic
+    from qsweep.pipeline.training.events import Member
+    from qsweep.pipeline.training.loop import Batch
+
+    config = config_of(work, **{"model.precision": precision})
+    with arithmetic(1):
+        batch = Batch([Member(seed, seed, config) for seed in range(seeds)])
+        started = time.process_time()
+        for _ in batch.run():
+            pass
+    return {"rate": seeds * work.steps / (time.process_time() - started)}
+
+
+def floor_rate(work: Workload) -> Result:
+    """Steps a second if an update cost only its multiplications, at this core's best rate."""
+    import torch
+
+    def multiplications(widths: list[int]) -> list[int]:
+        return [inputs * outputs for inputs, outputs in pairwise(widths)]
+
+    if work == PONG:
+        convolutions = [20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576]
+        layers = convolutions + multiplications([3136, *work.hidden, 6])
+    else:
+        layers = multiplications([4, *work.hidden, 2])
+    # Two forward passes, the weights' gradients, and the inputs' for all but the first layer.
+    a_step = sum(layers) + work.updates_per_step * work.batch_size * (4 * sum(layers) - layers[0])
+    square, best = torch.ones(768, 768), 0.0
+    for _ in range(20):
+        started = time.process_time()
+        square @ square
+        best = max(best, 768**3 / (time.process_time() - started))
+    return {"rate": best / a_step}
+
+
+def sweep(workers: int) -> Result:
+    """Wall seconds from the call to the report. The re-test is cut to one seed, not left out."""
+    started = time.perf_counter()
+    settings = {
+        "trials": SWEEP_TRIALS,
+        "seeds": SWEEP_SEEDS,
+        "test_seeds": [200],
+        "space": SWEEP_SPACE,
+        "prune": False,
+    }
+    config = config_of(CARTPOLE, sweep=settings, evaluate={"episodes": SWEEP_EPISODES})
+    with tempfile.TemporaryDirectory() as out:
+        qsweep.sweep(config, out, workers=workers)
+    return {"rate": 1 / (time.perf_counter() - started)}
