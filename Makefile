@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs whichever `python` is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro sweep setup test lint
+.PHONY: repro sweep setup test lint docs
 
 repro: .venv/installed
 	.venv/bin/dvc repro
@@ -20,6 +20,10 @@ lint: setup
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/installed
+	.venv/bin/qsweep use cartpole
+	.venv/bin/python -m qsweep.pipeline.config.reference docs/params.md
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

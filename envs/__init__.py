@@ -1,7 +1,20 @@
 """Environments, and batches of them. Importing this registers `qsweep/RoomMaze-v0`."""
 
+from typing import Any
+
 import gymnasium
+
+__all__ = ["make_atari"]
 
 gymnasium.register(
     "qsweep/RoomMaze-v0", entry_point="qsweep.envs.maze:RoomMaze", max_episode_steps=50
 )
+
+
+def make_atari(
+    game_id: str, *, render_mode: str | None = None, **settings: Any
+) -> gymnasium.Env[Any, Any]:
+    """An ALE game as a policy sees it. `settings` are the keys of `env.atari`."""
+    from qsweep.envs import atari
+
+    return atari.make_atari(game_id, atari.Protocol(**settings), {}, render_mode)

@@ -1,4 +1,4 @@
-"""A config as a whole, commented params file, and as the params reference."""
+"""A config as a whole, commented params file."""
 
 import io
 import json
@@ -8,8 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from qsweep.models.section import Section
-from qsweep.pipeline.config.explain import all_fields, allowed_values, subsection
-from qsweep.pipeline.config.schema import Config, flatten
+from qsweep.pipeline.config.explain import allowed_values, subsection
+from qsweep.pipeline.config.schema import Config
 
 COMMENT_COLUMN = 34
 
@@ -49,24 +49,3 @@ def _section_lines(section: type[Section], values: Mapping[str, Any], indent: st
 
 def _commented(line: str, comment: str) -> str:
     return f"{line + ' ':<{COMMENT_COLUMN}} # {comment}"
-
-
-def reference_tables() -> str:
-    """Markdown, which `docs/params.md` ends with."""
-    defaults = dict(flatten(Config().to_dict()))
-    lines = []
-    for key, field in all_fields():
-        if subsection(field):
-            if "." not in key:
-                lines += ["", f"## `{key}`", "", field.description or "", ""]
-                lines += ["| Key | Default | Allowed | Meaning |", "| --- | --- | --- | --- |"]
-        elif "." in key:
-            default = f"`{inline(defaults[key])}`" if key in defaults else "see the text"
-            cells = [
-                f"`{key.partition('.')[2]}`",
-                default,
-                allowed_values(field),
-                field.description,
-            ]
-            lines.append(f"| {' | '.join(map(str, cells))} |")
-    return "\n".join(lines) + "\n"

@@ -1,0 +1,40 @@
+"""The tables of the params reference, made from the schema's own descriptions."""
+
+import sys
+from pathlib import Path
+
+from qsweep.pipeline.config.explain import all_fields, allowed_values, subsection
+from qsweep.pipeline.config.schema import Config, flatten
+from qsweep.pipeline.config.write import inline
+from qsweep.pipeline.files import write_text
+
+END_OF_INTRODUCTION = "-->\n"
+
+
+def reference_tables() -> str:
+    defaults = dict(flatten(Config().to_dict()))
+    lines = []
+    for key, field in all_fields():
+        if subsection(field):
+            if "." not in key:
+                lines += ["", f"## `{key}`", "", field.description or "", ""]
+                lines += ["| Key | Default | Allowed | Meaning |", "| --- | --- | --- | --- |"]
+        elif "." in key:
+            default = f"`{inline(defaults[key])}`" if key in defaults else "see the text"
+            cells = [
+                f"`{key.partition('.')[2]}`",
+                default,
+                allowed_values(field),
+                field.description,
+            ]
+            lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines) + "\n"
+
+
+def refreshed(page: str) -> str:
+    return page.partition(END_OF_INTRODUCTION)[0] + END_OF_INTRODUCTION + reference_tables()
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    write_text(path, refreshed(path.read_text(encoding="utf-8")))

@@ -1,0 +1,74 @@
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qsweep
+import qsweep.envs
+from qsweep.pipeline.config.explain import all_fields
+from qsweep.pipeline.config.reference import refreshed
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_params_reference_is_current():
+    page = (ROOT / "docs/params.md").read_text()
+    assert page == refreshed(page), "run `make docs`"
+
+
+def test_the_python_examples_run(capsys):
+    names = {}
+    for example in blocks("python-api.md", "python"):
+        exec(example, names)
+    assert names["evaluation"].iqm["return"].value == 100
+    assert names["videos"][0].stat().st_size > 0
+    assert "winner" in capsys.readouterr().out
+
+
+def test_the_own_environment_and_torso_train(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for source in blocks("own-code.md", "python"):
+        name = source.partition("\n")[0].removeprefix("# ")
+        (tmp_path / name).write_text(source)
+        monkeypatch.delitem(sys.modules, Path(name).stem, raising=False)
+    returns = []
+    for command in blocks("own-code.md", "sh"):
+        overrides = [*shlex.split(command)[3::2], "tracking.enabled=false"]
+        config = qsweep.load_config(preset="cartpole", overrides=overrides)
+        qsweep.train(config)
+        returns.append(qsweep.evaluate(config).iqm["return"].value)
+    corridor, cartpole = returns
+    assert corridor == -7
+    assert cartpole > 8
+
+
+def test_a_policy_acts_in_the_public_atari_game():
+    overrides = {"train.total_steps": 2, "train.eval_every_steps": 0, "env.num_envs": 1}
+    config = qsweep.load_config(preset="pong", overrides=overrides | {"tracking.enabled": False})
+    policy = qsweep.load_policy(qsweep.train(config).policies[0])
+    game = qsweep.envs.make_atari(config.env.id, **config.to_dict()["env"]["atari"])
+    observation, _ = game.reset(seed=0)
+    # The crop leaves no score digits and no wall: only the court's colour is on the edges.
+    assert np.ptp(observation[:, [0, -1], 20:30]) == 0
+    assert game.action_space.contains(policy.act(observation))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_params_keys_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", text):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+    keys = dict(all_fields())
+    for key in re.findall(r"`((?:model|agent|train|evaluate|render)\.[a-z_.]+)[`:]", text):
+        assert key in keys or key.endswith((".predict", ".py")), key
