@@ -4,10 +4,11 @@ model: {hidden: [64, 64], layer_norm: true}
 agent:
   learner: online
   gamma: 0.99
-  learning_rate: 1.0e-3
+  learning_rate: 2.0e-3
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.1, fraction: 0.2}
+  epsilon: {start: 1.0, end: 0.02, fraction: 0.2}
   target: none
   loss: mse
+  reward_scale: 0.1
   online: {rollout_steps: 64, trace_lambda: 0.95, epochs: 2, minibatches: 16}
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
