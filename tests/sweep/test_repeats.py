@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,9 +35,14 @@ def players(traps):
     return {int(file.name.split("-")[2]): file.read_text() for file in traps.glob("played-by-*")}
 
 
-def is_running(pid):
+def outlives_its_parent(pid):
+    """A process closes its files a moment before it is gone."""
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        for _ in range(200):
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return False
+            time.sleep(0.05)
+        return True
     return False
 
 
@@ -61,7 +67,7 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert "A worker died" in killed.stderr
     assert len(players(traps)) == 3
-    assert not any(map(is_running, players(traps)))
+    assert not any(map(outlives_its_parent, players(traps)))
     assert len(table()) == 4
 
     resumed = run("script.py")

@@ -15,8 +15,9 @@ from qsweep.pipeline.tracking.tracker import Tracker
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 WAITING_RUNS = """
-import sys, time
+import signal, sys, time
 from qsweep.pipeline.tracking.tracker import Tracker
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 with Tracker("maze") as tracker:
     for name in sys.argv[1:]:
         tracker.run(name, name).metrics(1, {"loss": 0.5})
