@@ -20,6 +20,3 @@ stages:
       - pipeline/training
     outs:
       - outputs/sweep
-
-metrics:
-  - ../outputs/sweep/result.json

@@ -15,6 +15,3 @@ stages:
       - sweep
     outs:
       - outputs/sweep
-
-metrics:
-  - ../outputs/sweep/result.json

@@ -59,6 +59,7 @@ def copy_checkout(destination):
         "pyproject.toml",
         "README.md",
         "LICENSE",
+        "sweeps/dvc.yaml",
     ]
     for name in names:
         source, copy = CHECKOUT / name, destination / name
