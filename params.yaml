@@ -35,7 +35,7 @@ model:                             # The Q-network.
   torso_norm: false                # LayerNorm after each convolution of small and nature
   pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
   pixel_scale: 255.0               # see pixel_mean
-  precision: fp32                  # arithmetic of the torso and the dense layer after it: fp32, bf16
+  precision: fp32                  # of the torso and the layer after it; auto is bf16 on a CPU that has it: fp32, bf16, auto
   init_std: null                   # dense weights N(0, this); null: as torch.nn
   init_bias: null                  # every dense bias starts at this; null: as torch.nn
 

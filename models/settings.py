@@ -29,8 +29,8 @@ class ModelSettings(Section):
     torso_norm: bool = setting(False, "LayerNorm after each convolution of small and nature")
     pixel_mean: Whole = setting(0, "a built-in torso sees (pixel - mean) / scale", ge=0, le=255)
     pixel_scale: Real = setting(255.0, "see pixel_mean", gt=0)
-    precision: Literal["fp32", "bf16"] = setting(
-        "fp32", "arithmetic of the torso and the dense layer after it"
+    precision: Literal["fp32", "bf16", "auto"] = setting(
+        "fp32", "of the torso and the layer after it; auto is bf16 on a CPU that has it"
     )
     init_std: Real | None = setting(None, "dense weights N(0, this); null: as torch.nn", gt=0)
     init_bias: Real | None = setting(None, "every dense bias starts at this; null: as torch.nn")

@@ -110,7 +110,10 @@ class _Layer:
         torch.sum(slope, 1, out=gradients[f"{self.name}.bias"])
         if self.in_bf16:
             slope = slope.bfloat16()
-        gradients[f"{self.name}.weight"].copy_(product(slope.mT, inputs))
+        # BLAS is several times slower on a result with few columns than on its transpose.
+        is_narrow = inputs.shape[2] < ALIGNMENT_FLOATS
+        of_weight = product(inputs.mT, slope).mT if is_narrow else product(slope.mT, inputs)
+        gradients[f"{self.name}.weight"].copy_(of_weight)
         for name, noise in self.noise.items():
             torch.mul(gradients[name], noise, out=gradients[f"{name}_sigma"])
         return product(slope, weight) if to_inputs else slope

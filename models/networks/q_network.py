@@ -11,7 +11,7 @@ from qsweep.errors import UserError
 from qsweep.models.networks.dense import DensePlan, DenseStack, Tape
 from qsweep.models.networks.layout import ALIGNMENT_FLOATS, Layout, round_up
 from qsweep.models.networks.mixers import hypernetwork_plan, make_mixer
-from qsweep.models.networks.torsos import make_torso, run_torso, torso_tensors
+from qsweep.models.networks.torsos import make_torso, run_torso, torso_tensors, uses_bf16
 from qsweep.models.settings import ModelSettings
 from qsweep.models.task import Task
 
@@ -25,10 +25,10 @@ class Architecture:
     def __init__(self, settings: ModelSettings, task: Task, mixer: str = "independent") -> None:
         self.settings, self.task, self.mixer = settings, task, mixer
         self.atoms = 1 if settings.distribution == "none" else settings.atoms
-        self.in_bf16 = settings.precision == "bf16"
         torso = make_torso(settings, task)
         self.has_torso = torso is not None
-        if self.in_bf16 and torso is None:
+        self.in_bf16 = self.has_torso and uses_bf16(settings)
+        if settings.precision == "bf16" and torso is None:
             raise UserError("model.precision: bf16 needs a torso; small dense layers gain nothing.")
         features = math.prod(task.observation_shape) if torso is None else self._features(torso)
         # The value is one more row of the advantages' layer: a layer of width 1 batches badly.

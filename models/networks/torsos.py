@@ -28,6 +28,16 @@ def torso_kind(settings: ModelSettings, task: Task) -> str:
     return "nature" if fits else "none"
 
 
+def cpu_has_bf16() -> bool:
+    """Any other CPU imitates it, several times slower than fp32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def uses_bf16(settings: ModelSettings) -> bool:
+    return cpu_has_bf16() if settings.precision == "auto" else settings.precision == "bf16"
+
+
 def space_to_depth(pictures: Tensor) -> Tensor:
     """uint8 [n, c, h, w] as channels-last [n, c * 16, h / 4, w / 4], like `pixel_unshuffle`."""
     count, channels, height, width = pictures.shape
@@ -51,7 +61,7 @@ class PixelTorso(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.mean, self.scale = settings.pixel_mean, settings.pixel_scale
-        self.number_type = torch.bfloat16 if settings.precision == "bf16" else torch.float32
+        self.number_type = torch.bfloat16 if uses_bf16(settings) else torch.float32
 
     def centred(self, pictures: Tensor) -> Tensor:
         values = pictures.to(self.number_type, memory_format=torch.channels_last)

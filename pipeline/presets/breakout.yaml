@@ -8,7 +8,7 @@ model:
   hidden: [256]
   layer_norm: true
   dueling: true
-  precision: bf16
+  precision: auto
   pixel_scale: 128
 agent:
   gamma: 0.99

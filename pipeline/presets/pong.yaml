@@ -10,7 +10,7 @@ model:
   hidden: [256]
   layer_norm: true
   dueling: true
-  precision: bf16
+  precision: auto
   pixel_mean: 87
   pixel_scale: 64
 agent:
@@ -26,5 +26,5 @@ agent:
   n_step: 5
   clip_rewards: true
   max_grad_norm: null
-train: {seeds: [0], total_steps: 500000, eval_every_steps: 100000, eval_episodes: 2, log_every_steps: 10000}
+train: {seeds: [0], total_steps: 450000, eval_every_steps: 75000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}

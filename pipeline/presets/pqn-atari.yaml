@@ -9,7 +9,7 @@ model:
   torso_norm: true
   hidden: [256]
   layer_norm: true
-  precision: bf16
+  precision: auto
   pixel_mean: 87
   pixel_scale: 64
 agent:

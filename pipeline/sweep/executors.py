@@ -8,6 +8,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib import import_module
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -39,8 +40,9 @@ class LocalExecutor:
 
     is_this_machine = True
 
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
+    def __init__(self, workers: int, import_meanwhile: Sequence[str] = ()) -> None:
+        """`import_meanwhile` names slow modules to load once this process has only to wait."""
+        self.workers, self._unimported = workers, list(import_meanwhile)
         self._replies: SimpleQueue[tuple[Process, bytes | None]] = SimpleQueue()
         self._idle = [self._start() for _ in range(workers)]
         self._busy: dict[Process, int] = {}
@@ -78,6 +80,8 @@ class LocalExecutor:
                 with suppress(OSError):  # Its listener reports the death.
                     process.stdin.write(requests[index].encode() + b"\n")
                     process.stdin.flush()
+            while self._unimported:
+                import_module(self._unimported.pop())
             process, reply = self._replies.get()
             if reply is not None:
                 self._idle.append(process)

@@ -12,6 +12,9 @@ from qsweep.pipeline.stages.outputs import Folder, claim
 from qsweep.pipeline.sweep.executors import Executor, LocalExecutor, cores
 from qsweep.pipeline.sweep.points import Points
 
+NEEDED_AT_THE_END = ("optuna.importance", "sqlalchemy.orm", "alembic.command")
+"""For the report and the study. They take seconds to import."""
+
 
 @dataclass(frozen=True)
 class SweepResult:
@@ -61,7 +64,7 @@ def sweep(
     with claim(out, "sweep") as folder, ExitStack() as stack:
         pool: Executor | None = None
         if executor == "local" and (count := _local_workers(config, workers)) > 1:
-            pool = stack.enter_context(closing(LocalExecutor(count)))
+            pool = stack.enter_context(closing(LocalExecutor(count, NEEDED_AT_THE_END)))
         from qsweep.pipeline.sweep.conduct import check_start, conduct
 
         check_start(config)

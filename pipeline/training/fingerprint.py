@@ -6,6 +6,7 @@ import importlib
 import json
 import platform
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import metadata
 from importlib.util import resolve_name
 from itertools import accumulate, chain
@@ -30,8 +31,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
+_installed_version = cache(metadata.version)
+
+
 def library_versions() -> dict[str, str]:
-    versions = {name: metadata.version(name) for name in LIBRARIES}
+    versions = {name: _installed_version(name) for name in LIBRARIES}
     return {"python": ".".join(platform.python_version_tuple()[:2]), **versions}
 
 

@@ -107,6 +107,24 @@ def test_plain_network_gives_the_same_q_values(task, model):
     np.testing.assert_allclose(plain, network.q_values(observations[None])[0], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("features", "precision"),
+    [({"avx2": True}, "fp32"), ({"avx512_bf16": True}, "bf16"), ({"amx_bf16": True}, "bf16")],
+)
+def test_auto_precision_is_bf16_only_on_a_cpu_that_has_it(monkeypatch, features, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    task = picture_task((1, 20, 20))
+    q_values = {
+        name: random_network(task, torso="small", precision=name).q_values(
+            pictures(task.observation_shape)[None]
+        )
+        for name in ("auto", "fp32", "bf16")
+    }
+    assert not np.array_equal(q_values["fp32"], q_values["bf16"])
+    assert np.array_equal(q_values["auto"], q_values[precision])
+    assert not random_network(Task((5,), "float32", 3), precision="auto").architecture.in_bf16
+
+
 def test_building_a_torso_leaves_torchs_generator_alone():
     before = torch.get_rng_state()
     random_network(picture_task((1, 20, 20)), torso="small")
