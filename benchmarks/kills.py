@@ -44,7 +44,7 @@ SCENARIOS: dict[str, tuple[str, int, dict[str, Any]]] = {
 
 # Each command is a process of its own, forked from one that has paid for importing torch.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["qsweep.pipeline.cli.app", "qsweep.pipeline.stages.train", "sympy"])
+_FORKS.set_forkserver_preload(["qsweep.pipeline.cli.app", "qsweep.pipeline.stages.train"])
 
 
 @dataclass(frozen=True)

@@ -141,12 +141,10 @@ class QNetwork:
         slope = self.dense.backward(tape, slope.flatten(2), gradients, bool(self._trained))
         if self._trained:
             features = tape.pop()
-            found = torch.autograd.grad(
-                features,
-                list(self._trained.values()),
-                slope[0].to(features.dtype),
-                materialize_grads=True,
-            )
+            # A scalar with the same gradients: given a slope instead, autograd imports sympy.
+            scalar = (features * slope[0].to(features.dtype)).sum()
+            trained = list(self._trained.values())
+            found = torch.autograd.grad(scalar, trained, materialize_grads=True)
             for name, gradient in zip(self._trained, found, strict=True):
                 gradients[name][0].copy_(gradient)
 
