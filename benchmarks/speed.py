@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--rounds N] [PART...]
 
-The parts are loops, members, overheads and sweeps. Together they take about a quarter of an hour.
+The parts are loops, members, overheads, sweeps and workers. Together they take about half an hour.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
 
 from benchmarks import stable_baselines, workloads
@@ -118,8 +119,19 @@ def sweeps(rounds: int) -> None:
         print_row(name, f"{1 / rate:.1f}", f"{middle(two) / rate:.2f}")
 
 
+def workers(rounds: int) -> None:
+    """The command as a user types it, with pruning, MLflow and the re-test. It runs once each."""
+    print_header("Workers on the default sweep", "Seconds", "Against one")
+    seconds = {}
+    for count in (1, 2):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            seconds[count] = seconds_of("sweep", "--preset", "cartpole", f"--workers={count}")
+            assert Path("outputs/sweep/result.json").exists(), "the sweep failed"
+        print_row(count, f"{seconds[count]:.0f}", f"{seconds[1] / seconds[count]:.2f}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (loops, members, overheads, sweeps)}
+    parts = {part.__name__: part for part in (loops, members, overheads, sweeps, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", type=parts.__getitem__)
     parser.add_argument("--rounds", type=int, default=3)
