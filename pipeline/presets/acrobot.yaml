@@ -1,17 +1,15 @@
-# Acrobot, tuned.
-env: {id: Acrobot-v1, num_envs: 64}
-model: {hidden: [128, 128], layer_norm: true}
+# Acrobot, tuned: PQN. With a short exploration, many seeds settle on a swing that scores about -82.
+env: {id: Acrobot-v1, num_envs: 256}
+model: {hidden: [64, 64, 64], layer_norm: true, dueling: true}
 agent:
+  learner: online
   gamma: 0.99
-  learning_rate: 2.0e-3
+  learning_rate: 1.0e-3
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.02, fraction: 0.3}
-  batch_size: 128
-  updates_per_step: 0.03125
-  replay_steps: 200000
-  target_every_updates: 50
-  n_step: 5
+  epsilon: {start: 1.0, end: 0.05, fraction: 0.9}
+  target: none
   reward_scale: 0.1
   loss: mse
-train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
+  online: {rollout_steps: 32, trace_lambda: 0.5, epochs: 2, minibatches: 32}
+train: {total_steps: 6000000, eval_every_steps: 600000, log_every_steps: 100000}
 evaluate: {episodes: 100}
