@@ -2,7 +2,7 @@
 
     python -m benchmarks.zoo_table [PRESET...]
 
-It takes about half an hour of CPU, so each finished measurement is kept in outputs/zoo-table and
+It takes about an hour of CPU, so each finished measurement is kept in outputs/zoo-table and
 is not made again. Delete that folder to measure afresh.
 """
 
