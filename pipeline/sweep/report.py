@@ -80,7 +80,9 @@ def _scatter(
     axes: Axes, places: dict[int, float], trials: Sequence[Trial], colours: list[str]
 ) -> None:
     """A dot at each complete trial's value, and a cross on the axis for each of the others."""
-    values = {n: value for n in places if (value := trials[n].value) is not None}
+    # Trials often tie, so the start and the winner are drawn last, on top.
+    order = sorted(places, key=lambda number: colours[number] != OTHER)
+    values = {n: value for n in order if (value := trials[n].value) is not None}
     axes.scatter([places[n] for n in values], [*values.values()], c=[colours[n] for n in values])
     others = [place for number, place in places.items() if number not in values]
     along_axis = axes.get_xaxis_transform()
