@@ -19,4 +19,6 @@ stages:
       - pipeline/sweep
       - pipeline/training
     outs:
-      - outputs/sweep
+      # If it were cached, `dvc exp run` would delete what a plain `qsweep sweep` wrote here.
+      - outputs/sweep:
+          cache: false

@@ -14,4 +14,6 @@ stages:
       - evaluate
       - sweep
     outs:
-      - outputs/sweep
+      # If it were cached, `dvc exp run` would delete what a plain `qsweep sweep` wrote here.
+      - outputs/sweep:
+          cache: false

@@ -97,7 +97,7 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
     git("clone", ".", tmp_path / "theirs")
     trained = files_in(Path("outputs/train"))
     monkeypatch.chdir(tmp_path / "theirs")
-    dvc("pull", "--allow-missing")
+    dvc("pull")
     Path("analysis.py").write_text("print('nothing that training reads')\n")
     write_params(tiny(changes=OWN | {"evaluate.episodes": 5, "tracking.enabled": True}))
     add_empty_store(tmp_path / "server")

@@ -11,6 +11,7 @@ import pytest
 from qsweep import UserError, load_config
 from qsweep.pipeline.project import init_project, preset_text
 from qsweep.pipeline.sweep.promote import promote
+from tests.pipeline.projects import CHECKOUT, dvc
 from tests.sweep.tiny import make_project, table, tiny
 
 OUT, PARAMS = Path("outputs"), Path("params.yaml")
@@ -91,6 +92,15 @@ def test_what_cannot_be_promoted_is_explained(stored):
         RECORDS.write_text(text)
         with pytest.raises(UserError, match=message):
             promote(OUT, PARAMS, 0)
+
+
+@pytest.mark.parametrize("stages", ["sweeps/dvc.yaml", "pipeline/templates/sweeps.yaml"])
+def test_dvc_keeps_a_sweep_that_it_did_not_run(unbroken, tmp_path, stages):
+    init_project(tmp_path, "maze")
+    shutil.copyfile(CHECKOUT / stages, "sweeps/dvc.yaml")
+    shutil.copytree(unbroken[0], OUT)
+    dvc("checkout", "--force", "--allow-missing")  # As `dvc exp run` does before it starts.
+    assert table() == table(unbroken[0])
 
 
 def test_dvc_extends_a_sweep_and_reproduces_a_promoted_trial(unbroken, tmp_path, monkeypatch):
