@@ -7,6 +7,7 @@ env:
   atari: {screen_size: 52, crop_top: 34, crop_bottom: 16, sticky_actions: 0.0, press_fire: false}
 model:
   torso: small
+  torso_norm: true
   hidden: [256]
   layer_norm: true
   dueling: true
@@ -14,17 +15,19 @@ model:
   pixel_mean: 87
   pixel_scale: 64
 agent:
-  gamma: 0.99
-  learning_rate: 5.0e-4
+  gamma: 0.98
+  learning_rate: 1.0e-3
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.01, steps: 60000}
+  epsilon: {start: 1.0, end: 0.01, steps: 30000}
   batch_size: 64
   updates_per_step: 0.125
   warmup_steps: 8000
   replay_steps: 100000
   target_every_updates: 200
   n_step: 5
+  # Late in training, the few lost points are all that is left to learn from.
+  prioritized: {enabled: true}
   clip_rewards: true
   max_grad_norm: null
-train: {seeds: [0], total_steps: 450000, eval_every_steps: 75000, eval_episodes: 2, log_every_steps: 10000}
+train: {seeds: [0], total_steps: 300000, eval_every_steps: 100000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
