@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from qsweep.pipeline.sweep.start import SweepResult, sweep
     from qsweep.pipeline.training.policy import Policy, load_policy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "Config",

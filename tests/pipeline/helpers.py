@@ -6,8 +6,10 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
+from typer.testing import CliRunner
 
 import qsweep
+from qsweep.pipeline.cli.app import build_app
 from qsweep.pipeline.stages.environment_setup import environment_setup
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -38,6 +40,13 @@ def run_stages(config, out="outputs"):
     for stage in (environment_setup, qsweep.train, qsweep.evaluate, qsweep.render):
         stage(config, out)
     return Path(out)
+
+
+def command(*arguments, code=0):
+    """Run `qsweep ARGUMENTS` in this process, and return what it printed."""
+    result = CliRunner().invoke(build_app(), [*map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.stdout
 
 
 def rows(path):

@@ -1,0 +1,93 @@
+"""Files that qsweep 0.1.0 wrote, at version 1 of each format. They must keep opening."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qsweep
+from qsweep.pipeline.training.checkpoints import Checkpoints
+from tests.pipeline.helpers import FIXTURES, command, read_json, rows
+from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+from tests.training.toys import toy
+
+POLICIES = FIXTURES / "v1/policies"
+EXPECTED = read_json(POLICIES / "expected.json")
+
+
+@pytest.fixture
+def stored():
+    return shutil.copytree(FIXTURES / "v1", Path("v1"))
+
+
+def test_a_params_file(stored):
+    config = qsweep.load_config(stored / "params.yaml")
+    assert (config.env.id, config.model.hidden) == ("CartPole-v1", (8,))
+    assert (config.agent.gamma, config.agent.adam_epsilon) == (0.995, 1e-8)
+    assert (config.train.seeds, config.train.total_steps) == ((0, 1), 200)
+
+
+def test_a_policy(stored):
+    policy = qsweep.load_policy(stored / "train/seed-0/policy.safetensors")
+    observation = [0.1, -0.2, 0.03, 0.4]
+    assert policy.q_values(observation) == pytest.approx([-0.0814446, 0.5139296], abs=1e-5)
+    assert (policy.act(observation), policy.act(observation, mask=[1, 0])) == (1, 0)
+    with pytest.raises(qsweep.UserError, match="CartPole-v1"):
+        policy.act([0.1, 0.2])
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_kind_of_policy_gives_the_q_values_that_it_gave(name):
+    (kind, team), expected = name.split("/"), EXPECTED[name]
+    policy = qsweep.load_policy(POLICIES / f"{kind}.safetensors", team=team, torso=toy("OwnTorso"))
+    numbers = (np.arange(3 * np.prod(expected["shape"])) * 37 % 251).reshape(3, *expected["shape"])
+    found = policy.batch_q_values(numbers if expected["dtype"] == "uint8" else numbers / 125 - 1)
+    np.testing.assert_allclose(found, expected["q_values"], atol=5e-3 if kind == "bf16" else 1e-5)
+
+
+def test_a_policy_keeps_its_encoder_and_its_first_action():
+    policy = qsweep.load_policy(POLICIES / "scaled-dict.safetensors")
+    observation = {"action_mask": np.int8([0, 1, 1]), "speed": np.float32([5, 10]), "where": 1}
+    encoded = [[-1, -1, 1, 0, 1, -1, 1, 1]]
+    np.testing.assert_array_equal(policy.q_values(observation), policy.batch_q_values(encoded)[0])
+    assert qsweep.load_policy(POLICIES / "first-action.safetensors").act([0, 0], [1, 0]) == -1
+
+
+def test_a_train_folder(stored):
+    evaluation = qsweep.evaluate(qsweep.load_config(stored / "params.yaml"), stored)
+    returns = {seed: figures["return"] for seed, figures in evaluation.by_seed.items()}
+    assert returns == {0: 12, 1: 11}
+
+
+def test_resume_state(stored):
+    state = Checkpoints(stored / "resume").load()
+    assert (state["step"], state["streams"], state["batch"]) == (40, [{"state": 2**100}], None)
+    np.testing.assert_array_equal(state["weights"], np.float32([[0.5, -1.25]]), strict=True)
+    np.testing.assert_array_equal(state["replay"].array, np.uint8([[1, 2, 3, 0]]), strict=True)
+    assert (state["replay"].written, state["replay"].unsettled) == (3, 1)
+
+
+def test_scores(stored):
+    (agent,) = qsweep.compare(stored).to_dict()["agents"].values()
+    assert agent["iqm"]["value"] == 11.5
+
+
+def test_a_sweep(stored):
+    best = qsweep.load_config(stored / "sweep/best.yaml")
+    command("promote", "--out", stored)
+    assert qsweep.load_config() == best
+    command("promote", "--out", stored, "--trial", 2)
+    trial = rows(stored / "sweep/trials.csv")[2]
+    assert qsweep.load_config().agent.gamma == float(trial["agent.gamma"])
+
+
+def test_an_outbox(stored):
+    shutil.copytree(stored / "outbox-v1", ".qsweep/outbox-v1")
+    add_empty_store(Path())
+    command("sync", "--redirect")
+    client = client_of(Path())
+    run = runs_by_name(client, "CartPole-v1")["seed 0: stored"]
+    assert run.info.status == "FINISHED"
+    assert history(client, run, "updates") == [(40, 6), (80, 16)]
+    assert len(client.get_run(run.info.run_id).outputs.model_outputs) == 1
