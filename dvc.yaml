@@ -10,6 +10,7 @@ stages:
       - envs
       - models/exploration.py
       - pipeline/config
+      - pipeline/runs/fingerprint.py
       - pipeline/training
       - pipeline/stages/environment_setup.py
     outs:
@@ -28,9 +29,12 @@ stages:
       - constraints.txt
       - envs
       - models
+      - pipeline/artifacts.py
       - pipeline/config
+      - pipeline/runs
       - pipeline/training
       - pipeline/stages/train.py
+      - qsweep/portable.py
     outs:
       - outputs/train
 
@@ -45,10 +49,9 @@ stages:
       - models
       - pipeline/training
       - pipeline/analysis/plots.py
+      - pipeline/analysis/routes.py
       - pipeline/analysis/statistics.py
       - pipeline/stages/evaluate.py
-      - pipeline/stages/routes.py
-      - pipeline/stages/trained.py
     outs:
       - outputs/evaluate
 
@@ -56,17 +59,15 @@ stages:
     cmd: python -m qsweep render-rollouts
     params:
       - env
-      - render
       - evaluate.max_episode_steps
+      - render
     deps:
       - outputs/train
       - envs
       - models
       - pipeline/training
-      - pipeline/stages/q_panel.py
+      - pipeline/rendering
       - pipeline/stages/render.py
-      - pipeline/stages/rollouts.py
-      - pipeline/stages/trained.py
     outs:
       - outputs/rollouts
 

@@ -25,6 +25,7 @@ model:                             # The Q-network.
   hidden: [64, 64]                 # widths of the dense layers
   layer_norm: true                 # LayerNorm, without a learned scale, before each dense ReLU
   dueling: false                   # split the output into a value and advantages
+  dueling_hidden: null             # width of the value stream and of the advantage stream; null: they share one layer
   noisy: false                     # explore with learned noise on the dense layers
   noisy_sigma: 0.5                 # starting noise, times 1/sqrt(inputs)
   distribution: none               # learn the distribution of returns: none, c51, quantile
@@ -66,7 +67,7 @@ agent:                             # How it learns.
   loss: mse                        # c51 and quantile use their own: huber, mse
   optimizer: adam                  # as in torch.optim: adam, sgd
   adam_epsilon: 1e-08              # added to Adam's denominator
-  max_grad_norm: null              # clip each seed's gradient; null: never
+  max_grad_norm: null              # clip the gradient to this norm; null: never
   clip_rewards: false              # learn from rewards clipped to [-1, 1]; scores stay raw
   reward_scale: 1.0                # learn from rewards times this; scores stay raw
   use_action_mask: true            # obey the environment's action_mask
@@ -96,9 +97,12 @@ train:                             # The training run.
   log_every_steps: 5000            # add a row to the learning curves
   log_episodes: false              # also write a row for every training episode
   checkpoint_every_seconds: 60.0   # save resume state
+  keep_state: false                # keep the last resume state when training ends
+  continue_from: null              # go on from the kept or interrupted state in this output folder
   warm_start: null                 # start from this policy file; {seed} stands for the seed
+  backend: auto                    # kernels give the same bits on any CPU; auto takes them unless torch is faster: auto, kernels, torch
   device: auto                     # auto: CUDA for networks with a torso: auto, cpu, cuda
-  threads: 1                       # of torch; with more than 1, seeds train in turn
+  threads: 1                       # that torch may use in one run; kernels use one
 
 evaluate:                          # Scoring the final policies.
   episodes: 20                     # greedy episodes for each seed

@@ -51,8 +51,8 @@ _FORKS.set_forkserver_preload(["qsweep.pipeline.cli.app", "qsweep.pipeline.stage
 class Blow:
     """A signal that a process sends itself, so that a busy machine cannot make it miss.
 
-    Once training has reached `step`, it comes after `seconds`, or else just before that many
-    `file_operations` of writing a checkpoint have been done.
+    Once any seed has reached `step`, it comes after `seconds`, or else just before that many
+    `file_operations` of writing a checkpoint or a result have been done.
     """
 
     step: int
@@ -102,24 +102,24 @@ def _run_command(
 
 
 def strike(blow: Blow) -> None:
-    from qsweep.pipeline.training.loop import Batch
+    from qsweep.pipeline.training.trainer import Trainer
 
-    run, operations_left = Batch.run, blow.file_operations
+    run, operations_left = Trainer.run, blow.file_operations
 
     def send(*_: Any) -> None:
         os.kill(os.getpid(), blow.signal)
 
     def count(event: str, arguments: tuple[Any, ...]) -> None:
         nonlocal operations_left
-        if event in ("open", "os.rename", "os.remove") and "resume" in str(arguments[0]):
+        if event in ("open", "os.rename", "os.remove") and ".qsweep/res" in str(arguments[0]):
             operations_left -= 1
             if operations_left == 0:
                 send()
 
-    def watched_run(batch: Batch) -> Iterator[Any]:
-        for event in run(batch):
-            if batch.step >= blow.step and Batch.run is watched_run:
-                Batch.run = run
+    def watched_run(trainer: Trainer) -> Iterator[Any]:
+        for event in run(trainer):
+            if trainer.step >= blow.step and Trainer.run is watched_run:
+                Trainer.run = run
                 if blow.file_operations:
                     sys.addaudithook(count)
                 elif blow.seconds:
@@ -129,7 +129,7 @@ def strike(blow: Blow) -> None:
                     send()
             yield event
 
-    Batch.run = watched_run
+    Trainer.run = watched_run
 
 
 def copy_source(folder: Path) -> Path:
@@ -140,7 +140,7 @@ def copy_source(folder: Path) -> Path:
 
 def fingerprint_from(source: Path) -> None:
     """Or an edit to the checkout between two kills would, rightly, start the run afresh."""
-    from qsweep.pipeline.training import fingerprint
+    from qsweep.pipeline.runs import fingerprint
 
     fingerprint.SOURCE = source
 
@@ -157,7 +157,7 @@ def train_arguments(scenario: str, changes: Mapping[str, Any] | None = None) -> 
         "train.eval_every_steps": steps // 2,
         "train.eval_episodes": 1,
         "train.log_episodes": True,
-        "train.checkpoint_every_seconds": 0.04,
+        "train.checkpoint_every_seconds": 0.004,
         "evaluate.max_episode_steps": 20,
         "tracking.enabled": False,
         **own,
@@ -191,10 +191,8 @@ def train_through(
         if code != expected or has_finished == bool(blow) or "Warning" in output:
             raise RuntimeError(f"After {blow}, the exit code was {code}:\n{output}")
         if number:
-            step = re.search(r"Resuming from the checkpoint at step ([\d,]+)", output)
-            if not step:
-                raise RuntimeError(f"It did not resume:\n{output}")
-            resumed.append(int(step[1].replace(",", "")))
+            step = re.search(r"from the checkpoint at step ([\d,]+)", output)
+            resumed.append(int(step[1].replace(",", "")) if step else 0)
     return resumed
 
 

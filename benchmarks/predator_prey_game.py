@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from qsweep.envs.predator_prey import parallel_env
-from qsweep.envs.predator_prey.batch import PredatorPreyGames
+from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 
 OPTIONS = {"img_mode": True}
 
@@ -25,12 +25,12 @@ def calls_per_cpu_second(call: Callable[[], None], seconds: float) -> float:
 
 def batched_rate(count: int, chasing: bool, seconds: float) -> float:
     generator = np.random.default_rng(0)
-    games = PredatorPreyGames(count, OPTIONS)
+    games = PredatorPreyVectorEnv(count, OPTIONS)
     games.reset(np.arange(count), np.arange(count))
 
     def step() -> None:
         actions = {
-            team: generator.integers(len(spec.action_names), size=(count, spec.agents))
+            team: generator.integers(len(spec.action_names), size=count * spec.agents)
             for team, spec in games.spec.teams.items()
         }
         if chasing:
@@ -65,7 +65,7 @@ def main() -> None:
     if not seconds > 0:
         parser.error("--seconds must be above 0")
     # Chasing ends an episode about seven times as often, so it pays for more resets.
-    print("| Games at once | Steps/s, random predators | Steps/s, chasing predators |")
+    print("| VectorEnv at once | Steps/s, random predators | Steps/s, chasing predators |")
     print("| --- | --- | --- |")
     print(f"| 1 (PettingZoo) | {single_rate(seconds):,.0f} | |")
     for count in (32, 256, 1024):

@@ -2,65 +2,66 @@
 
     python -m benchmarks.speed [--rounds N] [PART...]
 
-The parts are loops, members, overheads, sweeps and workers. Together they take about half an hour.
+The parts are cartpole, pong, overheads, sweeps and workers. They take about half an hour.
 """
 
 import argparse
 import contextlib
+import logging
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
+import qsweep
 from benchmarks import stable_baselines, workloads
 from benchmarks.harness import Result, cpu_flags, isolated, machine, print_header, print_row
-from benchmarks.workloads import CARTPOLE, PONG
+from benchmarks.workloads import CARTPOLE, PONG, PYTHON_CARTPOLE, Workload
 
 
 def middle(results: Sequence[Result], key: str = "rate") -> float:
     return median(result[key] for result in results)
 
 
-def loops(rounds: int) -> None:
-    pong = {"Pong, fp32": (1, "fp32")}
-    if "bf16" in cpu_flags():
-        pong["Pong, bf16"] = (1, "bf16")
-    cartpole = {"CartPole, 1 seed": (1, "fp32"), "CartPole, 16 seeds": (16, "fp32")}
+def cartpole(rounds: int) -> None:
+    """The peer steps Gymnasium's Python CartPole, so one measurement of it serves every row."""
+    ours = {
+        "CartPole, 1 seed": (CARTPOLE, 1),
+        "CartPole, 16 seeds": (CARTPOLE, 16),
+        "A user's CartPole in Python, 1 seed": (PYTHON_CARTPOLE, 1),
+    }
+    beside_the_peer(CARTPOLE, ours, rounds)
+
+
+def pong(rounds: int) -> None:
+    precisions = ("fp32", "bf16") if "bf16" in cpu_flags() else ("fp32",)
+    beside_the_peer(PONG, {f"Pong, {one}": (PONG, 1, one) for one in precisions}, rounds)
+
+
+def beside_the_peer(work: Workload, variants: dict[str, tuple], rounds: int) -> None:
     print_header(
-        *("Work", "Steps a CPU second", "Peer's", "Median ratio (range)"),
+        *("Work", "Steps a CPU second", "Peer's", "Median ratio (range)", "Start-up, s", "Peer's"),
         *("Peak MB", "Peer's", "Share of the fp32 floor"),
     )
-    for work, variants in ((CARTPOLE, cartpole), (PONG, pong)):
-        theirs, ours = [], {name: [] for name in variants}
-        for _ in range(rounds):
-            theirs.append(isolated(stable_baselines.train, work))
-            for name, variant in variants.items():
-                ours[name].append(isolated(workloads.train, work, *variant))
-        floor = isolated(workloads.floor_rate, work)["rate"]
-        for name, own in ours.items():
-            ratios = [a["rate"] / b["rate"] for a, b in zip(own, theirs, strict=True)]
-            print_row(
-                *(name, f"{middle(own):,.0f}", f"{middle(theirs):,.0f}"),
-                f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-                *(f"{middle(side, 'peak_mb'):.0f}" for side in (own, theirs)),
-                f"{middle(own) / floor:.0%}",
-            )
-
-
-def members(rounds: int) -> None:
-    print_header("Members in one batch", "Steps a CPU second", "Cost against one", "Peak MB")
-    alone = None
-    for count in (1, 4, 16, 64, 256):
-        work = replace(CARTPOLE, steps=max(16_000 // count, 640))
-        results = [isolated(workloads.train, work, count) for _ in range(min(rounds, 2))]
-        alone = alone or middle(results)
-        cost = count * alone / middle(results)
+    theirs, ours = [], {name: [] for name in variants}
+    for _ in range(rounds):
+        theirs.append(isolated(stable_baselines.train, work))
+        for name, variant in variants.items():
+            ours[name].append(isolated(workloads.train, *variant))
+    floor = isolated(workloads.floor_rate, work)["rate"]
+    for name, own in ours.items():
+        ratios = [a["rate"] / b["rate"] for a, b in zip(own, theirs, strict=True)]
         print_row(
-            count, f"{middle(results):,.0f}", f"{cost:.1f}", f"{middle(results, 'peak_mb'):.0f}"
+            *(name, f"{middle(own):,.0f}", f"{middle(theirs):,.0f}"),
+            f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            *(f"{middle(side, 'start_up'):.1f}" for side in (own, theirs)),
+            *(f"{middle(side, 'peak_mb'):.0f}" for side in (own, theirs)),
+            f"{middle(own) / floor:.0%}",
         )
 
 
@@ -70,22 +71,11 @@ def seconds_of(*arguments: str) -> float:
     return time.perf_counter() - started
 
 
-def default_run(times: int, tracked: bool) -> Result:
-    """The shipped params with `times` the steps: one seed, unless it is tracked."""
-
-    import qsweep
-    from qsweep.pipeline.stages import train as stage
-
-    overrides = {"tracking.enabled": tracked, "train.total_steps": 200_000 * times}
-    overrides |= {} if tracked else {"train.seeds": [0]}
-    config = qsweep.load_config(preset="cartpole", overrides=overrides)
-    tracker = stage.tracker_for(config)
-    stage.tracker_for = lambda config: tracker
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        started = time.process_time()
-        stage.train(config)
-        seconds = time.process_time() - started
-    return {"seconds": seconds, "mlflow": tracker.report.cpu_seconds_after_startup}
+def default_run(times: int) -> Result:
+    """`qsweep run` on the shipped params, with `times` the steps."""
+    logging.disable(logging.INFO)
+    overrides = {"train.total_steps": 200_000 * times}
+    return {"seconds": workloads.run(qsweep.load_config(preset="cartpole", overrides=overrides))}
 
 
 def overheads(rounds: int) -> None:
@@ -93,15 +83,14 @@ def overheads(rounds: int) -> None:
     refused = ("train", "--preset", "cartpole", "-S", "agent.gamma=9.9")
     for name, arguments in (("`qsweep --help`", ("--help",)), ("Refusing bad params", refused)):
         print_row(name, f"{median(seconds_of(*arguments) for _ in range(3 * rounds)):.2f} s")
-    run = isolated(default_run, 1, True)
-    share = run["mlflow"] / (run["mlflow"] + run["seconds"])
-    print_row("MLflow's share of the default run's CPU time, after start-up", f"{share:.1%}")
-    short, long = (isolated(default_run, times, False) for times in (1, 10))
-    print_row(
-        "Ten times the steps, one seed",
-        f"{long['seconds'] / short['seconds']:.1f} times the CPU time; "
-        f"peak {long['peak_mb']:.0f} MB against {short['peak_mb']:.0f}",
-    )
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, XDG_CACHE_HOME=cache):
+        runs = {
+            "The first default run, which compiles": isolated(default_run, 1),
+            "The default run": isolated(default_run, 1),
+            "Ten times its steps": isolated(default_run, 10),
+        }
+    for name, run in runs.items():
+        print_row(name, f"{run['seconds']:.1f} CPU s, and {run['peak_mb']:.0f} MB at the peak")
 
 
 def sweeps(rounds: int) -> None:
@@ -131,7 +120,7 @@ def workers(rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (loops, members, overheads, sweeps, workers)}
+    parts = {part.__name__: part for part in (cartpole, pong, overheads, sweeps, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", type=parts.__getitem__)
     parser.add_argument("--rounds", type=int, default=3)

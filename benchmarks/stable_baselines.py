@@ -8,12 +8,12 @@ from typing import Any
 
 from benchmarks.harness import Result
 from benchmarks.workloads import (
-    CARTPOLE,
     PONG,
     SWEEP_EPISODES,
     SWEEP_SEEDS,
     SWEEP_SPACE,
     SWEEP_TRIALS,
+    SWEEP_WORK,
     Workload,
 )
 
@@ -51,7 +51,7 @@ def train(work: Workload) -> Result:
     model = make_model(work, 0)
     started = time.process_time()
     model.learn(work.steps)
-    return {"rate": work.steps / (time.process_time() - started)}
+    return {"rate": work.steps / (time.process_time() - started), "start_up": started}
 
 
 def _objective(trial: Any) -> float:
@@ -64,8 +64,8 @@ def _objective(trial: Any) -> float:
     }
     total = 0.0
     for seed in SWEEP_SEEDS:
-        model = make_model(CARTPOLE, seed, **settings).learn(CARTPOLE.steps)
-        total += evaluate_policy(model, make_vec_env(CARTPOLE.env_id), SWEEP_EPISODES)[0]
+        model = make_model(SWEEP_WORK, seed, **settings).learn(SWEEP_WORK.steps)
+        total += evaluate_policy(model, make_vec_env(SWEEP_WORK.env_id), SWEEP_EPISODES)[0]
     return total / len(SWEEP_SEEDS)
 
 

@@ -1,13 +1,18 @@
 """The work that both sides of the speed benchmark do, and qsweep's side of it."""
 
+import contextlib
+import json
+import logging
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import qsweep
 from benchmarks.harness import Result
+from qsweep.pipeline.cli.app import build_app
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,10 @@ class Workload:
     learning_rate: float = 1e-3
 
 
-CARTPOLE = Workload("CartPole-v1", envs=16, hidden=(64, 64), batch_size=64, steps=20_000)
-PONG = Workload("PongNoFrameskip-v4", 4, (512,), batch_size=32, steps=800, learning_rate=1e-4)
+CARTPOLE = Workload("CartPole-v1", envs=16, hidden=(64, 64), batch_size=64, steps=200_000)
+PYTHON_CARTPOLE = replace(CARTPOLE, env_id="benchmarks.python_cartpole:OwnCartPole-v0")
+PONG = Workload("PongNoFrameskip-v4", 4, (512,), batch_size=32, steps=2000, learning_rate=1e-4)
+SWEEP_WORK = replace(CARTPOLE, steps=20_000)
 SWEEP_TRIALS, SWEEP_SEEDS, SWEEP_EPISODES = 32, (100, 101, 102), 5
 SWEEP_SPACE = {
     "agent.gamma": {"low": 0.9, "high": 0.999},
@@ -48,19 +55,31 @@ def config_of(work: Workload, **more: Any) -> qsweep.Config:
     return qsweep.load_config(preset="cartpole", overrides=params | more)
 
 
-def train(work: Workload, seeds: int, precision: str = "fp32") -> Result:
-    """Steps a CPU second of the training loop, with set-up left out as it is for the peer."""
-    from qsweep.pipeline.training.assembly import arithmetic
-    from qsweep.pipeline.training.events import Member
-    from qsweep.pipeline.training.loop import Batch
-
-    config = config_of(work, **{"model.precision": precision})
-    with arithmetic(1):
-        batch = Batch([Member(seed, seed, config) for seed in range(seeds)])
+def run(config: qsweep.Config) -> float:
+    """The CPU seconds that `qsweep run` takes in this process, with all four stages."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("params.yaml").write_text(json.dumps(config.to_dict()))
         started = time.process_time()
-        for _ in batch.run():
-            pass
-    return {"rate": seeds * work.steps / (time.process_time() - started)}
+        assert not build_app()(["run"], standalone_mode=False)
+        return time.process_time() - started
+
+
+def train(work: Workload, seeds: int, precision: str = "fp32") -> Result:
+    """Steps a CPU second of `qsweep run`, after a brief run that loads libraries and kernels.
+
+    The peer neither scores its policy nor draws it, so those stages are cut to their least.
+    """
+    logging.disable(logging.INFO)
+    least = {
+        "model.precision": precision,
+        "env.baseline_episodes": 1,
+        "evaluate": {"episodes": 1, "max_episode_steps": 10},
+        "render.episodes": 0,
+    }
+    run(config_of(replace(work, steps=2 * work.warmup_steps), **least, **{"train.seeds": [0]}))
+    start_up = time.process_time()
+    seconds = run(config_of(work, **least, **{"train.seeds": list(range(seeds))}))
+    return {"rate": seeds * work.steps / seconds, "start_up": start_up}
 
 
 def floor_rate(work: Workload) -> Result:
@@ -88,14 +107,14 @@ def floor_rate(work: Workload) -> Result:
 def sweep(workers: int) -> Result:
     """Wall seconds from the call to the report. The re-test is cut to one seed, not left out."""
     started = time.perf_counter()
-    settings = {
+    search = {
         "trials": SWEEP_TRIALS,
         "seeds": SWEEP_SEEDS,
         "test_seeds": [200],
         "space": SWEEP_SPACE,
         "prune": False,
     }
-    config = config_of(CARTPOLE, sweep=settings, evaluate={"episodes": SWEEP_EPISODES})
+    config = config_of(SWEEP_WORK, sweep=search, evaluate={"episodes": SWEEP_EPISODES})
     with tempfile.TemporaryDirectory() as out:
         qsweep.sweep(config, out, workers=workers)
     return {"rate": 1 / (time.perf_counter() - started)}

@@ -21,8 +21,7 @@ from ruamel.yaml import YAML
 import qsweep
 from benchmarks.harness import Result, isolated, machine, print_header, print_row
 from qsweep.pipeline.analysis.statistics import estimate
-from qsweep.pipeline.files import write_json
-from qsweep.pipeline.training.fingerprint import digest
+from qsweep.pipeline.files import digest, write_json
 
 SEEDS = {"cartpole": 20, "acrobot": 10, "mountain-car": 10, "lunar-lander": 10}
 ZOO_SEEDS = (0, 1)

@@ -1,4 +1,4 @@
-"""Environments, and batches of them. Importing this registers `qsweep/RoomMaze-v0`."""
+"""Environments, and vectors of them. Importing this registers `qsweep/RoomMaze-v0`."""
 
 from typing import Any
 
@@ -15,6 +15,6 @@ def make_atari(
     game_id: str, *, render_mode: str | None = None, **settings: Any
 ) -> gymnasium.Env[Any, Any]:
     """An ALE game as a policy sees it. `settings` are the keys of `env.atari`."""
-    from qsweep.envs import atari
+    from qsweep.envs.adapters import atari
 
     return atari.make_atari(game_id, atari.Protocol(**settings), {}, render_mode)

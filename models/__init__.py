@@ -1,1 +1,1 @@
-"""The PyTorch DQN: networks, targets, losses, replay, exploration and learners."""
+"""The PyTorch DQN, its objectives, the agents that train it, and kernels that speed it up."""

@@ -1,36 +1,56 @@
-"""Choosing actions from Q-values, within the action mask."""
+"""Choosing actions from [row, action] Q-values, within the action mask."""
 
 import numpy as np
 
-LOWEST_VALUE = np.finfo(np.float32).min
+from qsweep.compiler import kernel
 
 
-def allowed(q_values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    """Q-values that rank every allowed action, even an overflowed one, above the others."""
-    if mask is None:
-        return q_values
-    return np.where(mask, np.maximum(q_values, LOWEST_VALUE), -np.inf)
-
-
-def random_actions(uniform: np.ndarray, actions: int, mask: np.ndarray | None) -> np.ndarray:
-    """Turn numbers in [0, 1) into equally likely allowed actions."""
-    if mask is None:
-        return (uniform * actions).astype(np.int64)
-    counted = mask.cumsum(-1)
-    rank = (uniform * counted[..., -1]).astype(np.int64)
-    return (counted <= rank[..., None]).sum(-1)
-
-
+@kernel
 def epsilon_greedy(
-    q_values: np.ndarray,
-    mask: np.ndarray | None,
-    epsilon: np.ndarray,
-    coin: np.ndarray,
-    die: np.ndarray,
+    q_values: np.ndarray, mask: np.ndarray | None, epsilon: np.ndarray, uniform: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The actions, and the best allowed Q-values. `coin` and `die` are uniform in [0, 1)."""
-    greedy = allowed(q_values, mask).argmax(-1)
-    rows = q_values.reshape(greedy.size, -1)
-    # NumPy's max over a short last axis is several times slower than this lookup.
-    best = rows[np.arange(greedy.size), greedy.ravel()].reshape(greedy.shape)
-    return np.where(coin < epsilon, random_actions(die, q_values.shape[-1], mask), greedy), best
+    """Each row's action, and its best allowed Q-value.
+
+    `uniform` holds two draws in [0, 1) for each row: whether to explore, and which action to try.
+    """
+    actions, best_values = greedy(q_values, mask)
+    explored = random_actions(uniform[1], q_values.shape[1], mask)
+    for row in range(len(actions)):
+        if uniform[0, row] < epsilon[row]:
+            actions[row] = explored[row]
+    return actions, best_values
+
+
+@kernel
+def greedy(q_values: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The first best allowed action, and its value. It is allowed even if no value is finite."""
+    actions, best_values = np.empty(len(q_values), np.int64), np.empty(len(q_values), np.float32)
+    for row in range(len(q_values)):
+        best = -1
+        for action in range(q_values.shape[1]):
+            if mask is not None and not mask[row, action]:
+                continue
+            if best < 0 or q_values[row, action] > q_values[row, best]:
+                best = action
+        actions[row], best_values[row] = best, q_values[row, best]
+    return actions, best_values
+
+
+@kernel
+def random_actions(uniform: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
+    """Turn draws in [0, 1) into equally likely allowed actions, of `count` in all."""
+    actions = np.empty(len(uniform), np.int64)
+    for row in range(len(uniform)):
+        if mask is None:
+            actions[row] = int(uniform[row] * count)
+        else:
+            allowed = 0
+            for action in range(count):
+                allowed += mask[row, action]
+            to_skip = int(uniform[row] * allowed)
+            for action in range(count):
+                if mask[row, action]:
+                    if to_skip == 0:
+                        actions[row] = action
+                    to_skip -= 1
+    return actions

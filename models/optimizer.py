@@ -1,73 +1,56 @@
-"""Adam or SGD over [member, weight] rows, each member with its own rate, clipping and moments."""
+"""Adam and SGD, as in `torch.optim`, over a network's flat parameters."""
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from qsweep.models.settings import AgentSettings
+from qsweep.models.config import AgentConfig
+from qsweep.models.dqn import DQN
 
-ADAM_BETAS = (0.9, 0.999)
+BETA_1, BETA_2 = 0.9, 0.999
 
 
 class Optimizer:
-    def __init__(self, rows: Tensor, settings: AgentSettings) -> None:
-        self._rows, self._settings = rows, settings
-        self.gradients = torch.zeros_like(rows)
-        self._state = {
-            "mean": torch.zeros_like(rows),
-            "square": torch.zeros_like(rows),
-            "steps": rows.new_zeros(len(rows)),
-        }
-        self._spans: dict[tuple[int, int], list[Tensor]] = {}
+    """Importing `torch.optim` would cost every run seconds, and its state has another form."""
 
-    def step(self, rates: Sequence[float], first: int = 0) -> None:
-        """Apply `gradients` for the members from `first` on, one for each of `rates`."""
-        _, gradients, _, _, steps, _ = self._span(first, first + len(rates))
-        if (limit := self._settings.max_grad_norm) is not None:
-            norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
-            gradients.div_(norms.div_(limit).clamp_min_(1))
-        steps.add_(1)
-        for rate, equal in groupby(rates):
-            end = first + len(list(equal))
-            self._apply(rate, first, end)
-            first = end
+    def __init__(self, network: DQN, config: AgentConfig) -> None:
+        self._network, self._config = network, config
+        self.gradient = torch.zeros_like(network.flat)
+        self._mean, self._square = torch.zeros_like(network.flat), torch.zeros_like(network.flat)
+        network.flat.grad = self.gradient
+        for parameter, view in zip(
+            network.parameters(), network.views(self.gradient).values(), strict=True
+        ):
+            parameter.grad = view
 
-    def _apply(self, rate: float, first: int, end: int) -> None:
-        rows, gradients, mean, square, _, step = self._span(first, end)
-        if self._settings.optimizer == "sgd":
-            rows.sub_(gradients, alpha=rate)
-            return
-        # The kernel behind torch.optim.Adam(fused=True), whose wrapper costs more than it does.
-        torch._fused_adam_(
-            [rows],
-            [gradients],
-            [mean],
-            [square],
-            [],
-            [step],
-            lr=rate,
-            beta1=ADAM_BETAS[0],
-            beta2=ADAM_BETAS[1],
-            weight_decay=0.0,
-            eps=self._settings.adam_epsilon,
-            amsgrad=False,
-            maximize=False,
-        )
+    def step(self, learning_rate: float, number: int) -> None:
+        """Apply the gradient and clear it. `number` counts the steps, from 1."""
+        config, gradient, weights = self._config, self.gradient, self._network.flat
+        if config.max_grad_norm is not None:
+            gradient /= (torch.linalg.vector_norm(gradient) / config.max_grad_norm).clamp_min(1)
+        if config.optimizer == "sgd":
+            weights.sub_(gradient, alpha=learning_rate)
+        else:  # Kingma and Ba 2015
+            self._mean.lerp_(gradient, 1 - BETA_1)
+            self._square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
+            scale = self._square.sqrt().div_(math.sqrt(1 - BETA_2**number))
+            step_size = learning_rate / (1 - BETA_1**number)
+            weights.addcdiv_(self._mean, scale.add_(config.adam_epsilon), value=-step_size)
+        gradient.zero_()
 
-    def _span(self, first: int, end: int) -> list[Tensor]:
-        """Views of some members, which are stepped together and so share a step count."""
-        if (first, end) not in self._spans:
-            whole = (self._rows, self.gradients, *self._state.values())
-            views = [tensor[first:end] for tensor in whole]
-            self._spans[first, end] = [*views, self._state["steps"][first]]
-        return self._spans[first, end]
+    def _moments(self) -> dict[str, dict[str, torch.Tensor]]:
+        views = self._network.views
+        return {"mean": views(self._mean), "square": views(self._square)}
 
     def get_state(self) -> dict[str, Any]:
-        return {name: tensor.cpu().numpy() for name, tensor in self._state.items()}
+        return {
+            moment: {name: view.cpu().numpy() for name, view in views.items()}
+            for moment, views in self._moments().items()
+        }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        for name, tensor in self._state.items():
-            tensor.copy_(torch.from_numpy(state[name]))
+        for moment, views in self._moments().items():
+            for name, view in views.items():
+                view.copy_(torch.from_numpy(state[moment][name]))

@@ -1,35 +1,45 @@
 """Epsilon and the learning rate as functions of how far training is."""
 
 import math
+from typing import NamedTuple
 
-from qsweep.models.settings import AgentSettings, EpsilonSettings
+from qsweep import portable
+from qsweep.models.config import AgentConfig, EpsilonConfig
 
 TIME_CONSTANTS = 5.0
 
 
+class Clock(NamedTuple):
+    """How far a run is."""
+
+    step: int
+    progress: float
+    """The share of the budget of steps or episodes that is used up."""
+    total_steps: int | None
+
+
 def remaining(kind: str, elapsed: float) -> float:
     """The share of a decay still to come: 1 until `elapsed` is 0, and 0 once it is 1."""
-    elapsed = min(max(elapsed, 0.0), 1.0)
-    if kind == "linear":
-        return 1 - elapsed
+    if elapsed <= 0 or kind in ("constant", "none"):
+        return 1.0
+    if elapsed >= 1:
+        return 0.0
     if kind == "cosine":
-        return (1 + math.cos(math.pi * elapsed)) / 2
+        return (1 + portable.sin_cos(math.pi * elapsed)[1]) / 2
     if kind == "exponential":
-        # Shifted to land on 0, so that the schedule reaches its end like the others.
-        tail = math.exp(-TIME_CONSTANTS)
-        return (math.exp(-TIME_CONSTANTS * elapsed) - tail) / (1 - tail)
-    return 1.0
+        # It is shifted to land on 0, so that the schedule reaches its end like the others.
+        tail = portable.exp(-TIME_CONSTANTS)
+        return (portable.exp(-TIME_CONSTANTS * elapsed) - tail) / (1 - tail)
+    return 1 - elapsed
 
 
-def epsilon_remaining(
-    settings: EpsilonSettings, step: int, progress: float, total_steps: int | None, actors: int
-) -> float:
-    if settings.steps is None:
-        delay = settings.delay_steps / total_steps if total_steps else 0.0
-        return remaining(settings.schedule, (progress - delay) / settings.fraction)
-    own_step = step / actors if settings.actor_ends else step
-    return remaining(settings.schedule, (own_step - settings.delay_steps) / settings.steps)
+def epsilon_remaining(config: EpsilonConfig, clock: Clock, actors: int) -> float:
+    if config.steps is None:
+        delay = config.delay_steps / clock.total_steps if clock.total_steps else 0.0
+        return remaining(config.schedule, (clock.progress - delay) / config.fraction)
+    own_step = clock.step / actors if config.actor_ends else clock.step
+    return remaining(config.schedule, (own_step - config.delay_steps) / config.steps)
 
 
-def learning_rate(settings: AgentSettings, progress: float) -> float:
-    return settings.learning_rate * remaining(settings.learning_rate_decay, progress)
+def learning_rate(config: AgentConfig, clock: Clock) -> float:
+    return config.learning_rate * remaining(config.learning_rate_decay, clock.progress)

@@ -1,6 +1,7 @@
-"""What every group of settings has in common. Imports no torch, so that params check quickly."""
+"""How a params key is declared. It imports no torch, so that params are checked quickly."""
 
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -26,10 +27,43 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-def setting(default: Any, description: str, **limits: Any) -> Any:
+@dataclass(frozen=True)
+class When:
+    """The condition that another key has this value or, with `equals` false, any other."""
+
+    key: str
+    value: Any = True
+    equals: bool = True
+
+    def holds(self, value: Any) -> bool:
+        return (value == self.value) == self.equals
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What qsweep needs to know about a key besides its type. A key inherits its section's."""
+
+    stages: tuple[str, ...] | None = None
+    """The stages whose results depend on it."""
+    not_swept: str | None = None
+    """Why a sweep may not search it."""
+    fixed_when_continued: bool | None = None
+    """Saved state depends on it, so `train.continue_from` needs it to be unchanged."""
+    names: Literal["code", "file"] | None = None
+    """Its value may name a module or a policy file, whose content then counts too."""
+    read_when: tuple[When, ...] | None = None
+    replaced_by: str | None = None
+    """The key that is read in its place, unless that one is null."""
+
+
+def key(default: Any, description: str, traits: Traits | None = None, **limits: Any) -> Any:
     """A key, with the description that params.yaml and the params reference show."""
-    return Field(default, description=description, **limits)
+    field = Field(default, description=description, **limits)
+    field.metadata.append(traits or Traits())
+    return field
 
 
-def group(section: type[Section], description: str) -> Any:
-    return Field(default_factory=section, description=description)
+def section(kind: type[Section], description: str, traits: Traits | None = None) -> Any:
+    field: Any = Field(default_factory=kind, description=description)
+    field.metadata.append(traits or Traits())
+    return field

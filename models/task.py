@@ -1,17 +1,19 @@
-"""What a learner is told about its task, and the data that it is handed."""
+"""What an agent is told about its task, and the data that it learns from."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-Streams = Callable[[str], Sequence[np.random.Generator]]
-"""Gives each member's random stream of that name."""
+from qsweep.observation import Observation
+
+Array = TypeVar("Array")
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskSpec:
+    """The shapes of what one team sees and does."""
+
     observation_shape: tuple[int, ...]
     observation_dtype: str
     actions: int
@@ -24,33 +26,35 @@ class Task:
     state_size: int = 0
 
 
-class Sight(NamedTuple):
-    observation: np.ndarray  # [member, env, agent, ...]
-    mask: np.ndarray | None = None  # [member, env, agent, action]
-    alive: np.ndarray | None = None  # [member, env, agent]
-    state: np.ndarray | None = None  # [member, env, feature]
-
-
 class Transition(NamedTuple):
-    before: Sight
-    action: np.ndarray  # [member, env, agent]
-    reward: np.ndarray  # [member, env, agent]
-    discount: np.ndarray  # [member, env, agent]: gamma, or 0 on termination
-    after: Sight  # the true last one where the episode ended
-    ended: np.ndarray  # [member, env]
+    """One step of every environment. Its rows are those of `Observation`."""
+
+    observation: Observation
+    action: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray
+    """Gamma, or 0 where the step terminated."""
+    next_observation: Observation
+    """Where an episode ended, this is its true last observation."""
+    ended: np.ndarray
+    """[env] bool."""
 
 
-class Clock(NamedTuple):
-    """How far training is. Members take equal steps, but may use an episode budget unequally."""
+class Batch(NamedTuple, Generic[Array]):
+    """Steps to learn from, as NumPy arrays or tensors, with a row for each agent of each step."""
 
-    step: int
-    progress: Sequence[float]
-    total_steps: int | None
-
-
-def uniforms(streams: Sequence[np.random.Generator], *shape: int) -> np.ndarray:
-    """[member, *shape] numbers in [0, 1), each member's from its own stream."""
-    numbers = np.empty((len(streams), *shape))
-    for stream, row in zip(streams, numbers, strict=True):
-        stream.random(out=row)
-    return numbers
+    observation: Array
+    action: Array
+    reward: Array
+    """The discounted sum of up to n rewards. Without `next_observation`, it is the whole target."""
+    discount: Array = None  # type: ignore[assignment]
+    """What the value of `next_observation` is multiplied by: gamma to the n, or 0."""
+    next_observation: Array = None  # type: ignore[assignment]
+    mask: Array | None = None
+    next_mask: Array | None = None
+    alive: Array | None = None
+    state: Array | None = None
+    """This and the next two have one row for each step."""
+    next_state: Array | None = None
+    weight: Array | None = None
+    """The importance weights of prioritised replay."""

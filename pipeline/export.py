@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,16 +10,18 @@ import numpy as np
 import torch
 
 from qsweep.errors import UserError
-from qsweep.models.networks.plain import PlainNetwork
+from qsweep.models.dqn import DQN
 from qsweep.pipeline.files import replacing
-from qsweep.pipeline.training.policy import load_policy
+from qsweep.pipeline.training.policy import read_policy
 
 
 def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> None:
     """The graph takes `observations`, encoded, for any number at once, and gives `q_values`."""
     if destination.suffix != ".onnx":
         raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
-    network = load_policy(policy, team=team, torso=torso)._network
+    stored = read_policy(policy, team, torso)
+    in_fp32 = stored.architecture.config.model_copy(update={"precision": "fp32"})
+    network = stored.load_into(DQN(replace(stored.architecture, config=in_fp32)))
     if not find_spec("onnxscript"):
         raise UserError("Exporting needs qsweep's `onnx` extra: pip install onnx onnxscript")
     task = network.architecture.task
@@ -27,7 +30,7 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
     with replacing(destination) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         torch.onnx.export(
-            PlainNetwork(network).eval(),
+            network.eval(),
             (example,),
             partial,
             input_names=["observations"],

@@ -1,6 +1,7 @@
 """Atomic writes: a reader, or a run that was killed, sees the old file or the new one."""
 
 import csv
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,22 @@ from typing import Any
 from qsweep.errors import QsweepError
 
 PARTIAL_PREFIX = ".partial-"
+
+
+def digest(value: Any) -> str:
+    """Of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def state_folder(root: Path) -> Path:
+    """Create the `.qsweep` folder in `root`, which git ignores whatever the project's rules."""
+    folder = root / ".qsweep"
+    folder.mkdir(exist_ok=True)
+    ignore = folder / ".gitignore"
+    if not ignore.exists() or not ignore.stat().st_size:
+        ignore.write_text("*\n")
+    return folder
 
 
 @contextmanager

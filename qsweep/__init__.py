@@ -8,6 +8,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from qsweep.errors import QsweepError, UserError
+from qsweep.version import VERSION
 
 if TYPE_CHECKING:
     from qsweep.pipeline.analysis.compare import compare
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
     from qsweep.pipeline.stages.render import render
     from qsweep.pipeline.stages.train import Training, train
-    from qsweep.pipeline.sweep.start import SweepResult, sweep
+    from qsweep.pipeline.sweep.result import SweepResult
+    from qsweep.pipeline.sweep.start import sweep
     from qsweep.pipeline.training.policy import Policy, load_policy
+    from qsweep.pipeline.verify import Verification, verify
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "Comparison",
     "Config",
@@ -32,6 +35,7 @@ __all__ = [
     "SweepResult",
     "Training",
     "UserError",
+    "Verification",
     "compare",
     "evaluate",
     "load_config",
@@ -39,6 +43,7 @@ __all__ = [
     "render",
     "sweep",
     "train",
+    "verify",
 ]
 
 _HOMES = {
@@ -50,8 +55,10 @@ _HOMES = {
     "stages.evaluate": ["Evaluation", "evaluate"],
     "stages.render": ["render"],
     "stages.train": ["Training", "train"],
-    "sweep.start": ["SweepResult", "sweep"],
+    "sweep.result": ["SweepResult"],
+    "sweep.start": ["sweep"],
     "training.policy": ["Policy", "load_policy"],
+    "verify": ["Verification", "verify"],
 }
 
 

@@ -16,8 +16,10 @@ stages:
       - models
       - pipeline/analysis
       - pipeline/config
+      - pipeline/runs
       - pipeline/sweep
       - pipeline/training
+      - qsweep/portable.py
     outs:
       # If it were cached, `dvc exp run` would delete what a plain `qsweep sweep` wrote here.
       - outputs/sweep:

@@ -8,7 +8,7 @@ import pytest
 
 import qsweep
 import qsweep.envs
-from qsweep.pipeline.config.explain import all_fields
+from qsweep.pipeline.config.keys import all_fields
 from qsweep.pipeline.config.reference import refreshed
 
 ROOT = Path(__file__).resolve().parents[1]

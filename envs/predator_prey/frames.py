@@ -33,7 +33,7 @@ class WindowFrames:
         return np.zeros_like(high), high
 
     def __call__(self, boards: Boards) -> dict[str, np.ndarray]:
-        """By team, [slot, agent, *frame]."""
+        """By team, [env, agent, *frame]."""
         reach = self._reach
         rows, columns = self._rows[boards.cells], self._columns[boards.cells]
         frames = self._off_grid[rows, columns][:, :, None].repeat(4, axis=2)
@@ -42,16 +42,16 @@ class WindowFrames:
         down = rows[:, None] - rows[:, :, None]
         right = columns[:, None] - columns[:, :, None]
         visible = (np.maximum(np.abs(down), np.abs(right)) <= reach) & boards.on_board[:, None]
-        slot, viewer, seen = np.nonzero(visible)
+        env, viewer, seen = np.nonzero(visible)
         row, column = down[visible] + reach, right[visible] + reach
-        frames[slot, viewer, self._plane[viewer, seen], row, column] = 1
+        frames[env, viewer, self._plane[viewer, seen], row, column] = 1
         if self._options.communication_bits:
             # Opponents can share a cell, so writing 0 for the unheard could erase a message.
             heard = self._hears[viewer, seen]
-            slot, viewer, seen, row, column = (
-                index[heard] for index in (slot, viewer, seen, row, column)
+            env, viewer, seen, row, column = (
+                index[heard] for index in (env, viewer, seen, row, column)
             )
-            frames[slot, viewer, MESSAGE_PLANE, row, column] = boards.messages[slot, seen]
+            frames[env, viewer, MESSAGE_PLANE, row, column] = boards.messages[env, seen]
         return {
             team: frames[:, agents, : self._plane_counts[team]]
             for team, agents in self._options.teams.items()
@@ -89,7 +89,7 @@ class CoordinateFrames:
         return low, np.ones_like(low)
 
     def __call__(self, boards: Boards) -> dict[str, np.ndarray]:
-        """By team, [slot, agent, feature]."""
+        """By team, [env, agent, feature]."""
         positions = self._positions.take(boards.cells, axis=0)
         scaled = self._scaled.take(boards.cells, axis=0)
         frames = {}
@@ -129,5 +129,5 @@ def scaled_positions(rules: Rules) -> np.ndarray:
 
 
 def _merge_last_axes(array: np.ndarray) -> np.ndarray:
-    # -1 cannot stand for the merged length when there are no slots or no teammates.
+    # -1 cannot stand for the merged length when there are no environments or no teammates.
     return array.reshape(*array.shape[:-2], array.shape[-2] * array.shape[-1])

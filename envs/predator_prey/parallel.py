@@ -8,9 +8,9 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from qsweep.envs.option_checks import RENDER_MODES
-from qsweep.envs.predator_prey.batch import PredatorPreyGames
 from qsweep.envs.predator_prey.frames import GlobalState
 from qsweep.envs.predator_prey.options import FRAMES_PER_SECOND, STAY
+from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ Infos = dict[str, dict[str, Any]]
 
 
 class PredatorPreyEnv(ParallelEnv):
-    """A batch of one game, with its agents named `predator_0`... and `prey_0`..."""
+    """A vector of one game, with its agents named `predator_0`... and `prey_0`..."""
 
     metadata = {  # noqa: RUF012
         "name": "predator_prey_v0",
@@ -30,10 +30,10 @@ class PredatorPreyEnv(ParallelEnv):
     }
 
     def __init__(self, **options: Any) -> None:
-        self._games = PredatorPreyGames(1, options)
-        self.options = self._games.options
+        self._vector = PredatorPreyVectorEnv(1, options)
+        self.options = self._vector.options
         self.render_mode = self.options.render_mode
-        teams = self._games.spec.teams
+        teams = self._vector.spec.teams
         self._seats = {
             f"{team}_{index}": (team, index)
             for team, spec in teams.items()
@@ -49,7 +49,7 @@ class PredatorPreyEnv(ParallelEnv):
         self.action_spaces = {
             agent: gymnasium.spaces.Discrete(self.options.action_count) for agent in self._seats
         }
-        self._global_state = GlobalState(self._games.rules)
+        self._global_state = GlobalState(self._vector.rules)
         self.state_space = gymnasium.spaces.Box(-1, 1, (self._global_state.size,), np.float32)
         self._generator = np.random.default_rng()
         self._window: Window | None = None
@@ -65,8 +65,8 @@ class PredatorPreyEnv(ParallelEnv):
     ) -> tuple[Observations, Infos]:
         if seed is not None:
             self._generator = np.random.default_rng(seed)
-        cells = self._games.rules.draw_start_cells(self._generator)
-        self._games.start_on(np.array([0]), cells[None])
+        cells = self._vector.rules.draw_start_cells(self._generator)
+        self._vector.start_on(np.array([0]), cells[None])
         self.agents = list(self.possible_agents)
         return self._observe()
 
@@ -76,21 +76,21 @@ class PredatorPreyEnv(ParallelEnv):
         if not self.agents:
             raise UserError("The episode is over, or has not begun: call reset() before step().")
         joint = self._joint_action(actions)
-        outcome = self._games.step(
-            {team: joint[:, agents] for team, agents in self.options.teams.items()}
+        result = self._vector.step(
+            {team: joint[agents] for team, agents in self.options.teams.items()}
         )
         rewards, terminations = {}, {}
         for agent, (team, index) in self._seats.items():
-            rewards[agent] = float(outcome.rewards[team][0, index])
-            terminations[agent] = bool(outcome.terminated[team][0, index])
-        truncations = dict.fromkeys(self._seats, bool(outcome.truncated[0]))
-        if outcome.ended[0]:
+            rewards[agent] = float(result.rewards[team][index])
+            terminations[agent] = bool(result.terminated[team][index])
+        truncations = dict.fromkeys(self._seats, bool(result.truncated[0]))
+        if result.ended[0]:
             self.agents = []
         observations, infos = self._observe()
         return observations, rewards, terminations, truncations, infos
 
     def state(self) -> np.ndarray:
-        return self._global_state(self._games.boards)[0]
+        return self._global_state(self._vector.boards)[0]
 
     def render(self) -> np.ndarray | None:
         if self.render_mode is None:
@@ -98,7 +98,7 @@ class PredatorPreyEnv(ParallelEnv):
         from qsweep.envs.canvas import Window
         from qsweep.envs.predator_prey.drawing import draw_board
 
-        picture = draw_board(self._games.rules, self._games.boards)
+        picture = draw_board(self._vector.rules, self._vector.boards)
         if self.render_mode == "rgb_array":
             return picture
         self._window = self._window or Window("Predator-prey", FRAMES_PER_SECOND)
@@ -119,24 +119,24 @@ class PredatorPreyEnv(ParallelEnv):
                     f"The action of {agent} must be a whole number from 0 to "
                     f"{self.options.action_count - 1}, not {action!r}."
                 )
-        for agent, on_board in zip(self._seats, self._games.boards.on_board[0], strict=True):
+        for agent, on_board in zip(self._seats, self._vector.boards.on_board[0], strict=True):
             if on_board and agent not in actions:
                 raise UserError(f"No action was given for {agent}.")
-        return np.array([[actions.get(agent, STAY) for agent in self._seats]], np.int64)
+        return np.array([actions.get(agent, STAY) for agent in self._seats], np.int64)
 
     def _observe(self) -> tuple[Observations, Infos]:
         if self.render_mode == "human":
             self.render()
-        views = self._games.observe()
+        by_team = self._vector.observe()
         observations, infos = {}, {}
         for agent, (team, index) in self._seats.items():
-            view = views[team]
+            seen = by_team[team]
             shape = self.observation_spaces[agent].shape
-            observations[agent] = view.observation[0, index].reshape(shape).copy()
+            observations[agent] = seen.values[index].reshape(shape).copy()
             # int8 is the one type that `Discrete.sample` takes as a mask.
             mask = np.ones(self.options.action_count, np.int8)
-            if view.mask is not None:
-                mask[:] = view.mask[0, index]
+            if seen.mask is not None:
+                mask[:] = seen.mask[index]
             infos[agent] = {"action_mask": mask}
         return observations, infos
 

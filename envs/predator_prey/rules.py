@@ -16,13 +16,13 @@ class Boards:
     """All that decides how the games go on. The agent axis holds predators, then prey."""
 
     cells: np.ndarray
-    """[slot, agent] row * size + column. A fed predator keeps the cell where it ate."""
+    """[env, agent] row * size + column. A fed predator keeps the cell where it ate."""
     on_board: np.ndarray
-    """[slot, agent] bool: false for a fed predator."""
+    """[env, agent] bool: false for a fed predator."""
     messages: np.ndarray
-    """[slot, agent] uint8."""
+    """[env, agent] uint8."""
     steps: np.ndarray
-    """[slot]."""
+    """[env]."""
 
     @classmethod
     def starting_on(cls, cells: np.ndarray) -> Self:
@@ -36,20 +36,20 @@ class Boards:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def select(self, slots: np.ndarray) -> Self:
-        return type(self)(**{name: array[slots] for name, array in self.arrays().items()})
+    def select(self, indices: np.ndarray) -> Self:
+        return type(self)(**{name: array[indices] for name, array in self.arrays().items()})
 
-    def assign(self, slots: np.ndarray, boards: Self) -> None:
+    def assign(self, indices: np.ndarray, boards: Self) -> None:
         for name, array in self.arrays().items():
-            array[slots] = getattr(boards, name)
+            array[indices] = getattr(boards, name)
 
 
-class StepResult(NamedTuple):
+class RoundResult(NamedTuple):
     rewards: np.ndarray
-    """[slot, agent] float64."""
+    """[env, agent] float64."""
     all_fed: np.ndarray
     out_of_time: np.ndarray
-    """[slot] bool: the time limit came with a predator still hungry."""
+    """[env] bool: the time limit came with a predator still hungry."""
 
 
 class Rules:
@@ -67,8 +67,8 @@ class Rules:
     def hungry(self, boards: Boards) -> np.ndarray:
         return boards.on_board[:, : self.options.predator]
 
-    def step(self, boards: Boards, actions: np.ndarray) -> StepResult:
-        """Advance `boards` in place by [slot, agent] actions. A fed predator's is ignored."""
+    def step(self, boards: Boards, actions: np.ndarray) -> RoundResult:
+        """Advance `boards` in place by [env, agent] actions. A fed predator's is ignored."""
         options = self.options
         messages, moves = np.divmod(np.where(boards.on_board, actions, STAY), len(MOVE_NAMES))
         cells = self._move(boards, moves)
@@ -91,7 +91,7 @@ class Rules:
 
         any_hungry = np.asarray(hungry.any(axis=1))
         out_of_time = any_hungry & (boards.steps >= options.episode_length)
-        return StepResult(rewards, ~any_hungry, out_of_time)
+        return RoundResult(rewards, ~any_hungry, out_of_time)
 
     def _move(self, boards: Boards, moves: np.ndarray) -> np.ndarray:
         # Agent-major, because NumPy reduces over a short last axis slowly.

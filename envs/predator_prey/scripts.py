@@ -7,7 +7,7 @@ from qsweep.envs.predator_prey.rules import Boards, Rules
 
 
 def chase(rules: Rules, boards: Boards) -> np.ndarray:
-    """[slot, predator]: close the longer of the two gaps to the nearest prey."""
+    """[env, predator]: close the longer of the two gaps to the nearest prey."""
     predators, prey = rules.options.teams.values()
     down, right = _gaps(
         rules, rules.destinations[boards.cells[:, predators]], boards.cells[:, prey]
@@ -17,7 +17,7 @@ def chase(rules: Rules, boards: Boards) -> np.ndarray:
 
 
 def flee(rules: Rules, boards: Boards) -> np.ndarray:
-    """[slot, prey]: get furthest from the nearest hungry predator, and then from the corners."""
+    """[env, prey]: get furthest from the nearest hungry predator, and then from the corners."""
     predators, prey = rules.options.teams.values()
     size = rules.options.size
     cells = boards.cells[:, prey]
@@ -35,7 +35,7 @@ def flee(rules: Rules, boards: Boards) -> np.ndarray:
 def _gaps(
     rules: Rules, reachable: np.ndarray, opponents: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Row and column gaps, each [opponent, slot, agent, move]."""
+    """Row and column gaps, each [opponent, env, agent, move]."""
     rows, columns = rules.positions.T
     opponents = opponents.T[:, :, None, None]
     return rows[opponents] - rows[reachable], columns[opponents] - columns[reachable]

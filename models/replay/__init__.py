@@ -1,1 +1,1 @@
-"""Replay memory with a member axis."""
+"""The replay buffer, with n-step returns, priorities and frames that are stored once."""

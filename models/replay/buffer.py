@@ -1,4 +1,4 @@
-"""The replay buffer: a ring of steps for each member, with n-step returns built as they arrive."""
+"""The replay buffer: a ring of steps, whose n-step returns grow as the rewards arrive."""
 
 import math
 from collections.abc import Mapping
@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.compiler import kernel
 from qsweep.models.replay.frames import FrameStore
 from qsweep.models.replay.priorities import Priorities
 from qsweep.models.replay.ring import Ring
-from qsweep.models.task import Task, Transition
+from qsweep.models.task import Batch, TaskSpec, Transition
+
+FRAME_INDEX_BYTES = 9
 
 
-def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
-    """The shape and type of what is stored of a step, frames aside."""
+def _columns(task: TaskSpec) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The shape and type of what is stored of a step, frames aside. The first axis is its rows."""
     agents = (task.agents,)
     seen = {}
     if not task.stacked_frames:
@@ -21,34 +24,33 @@ def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
     if task.masked:
         seen["mask"] = ((*agents, task.actions), "bool")
     if task.state_size:
-        seen["state"] = ((task.state_size,), "float32")
+        seen["state"] = ((1, task.state_size), "float32")
     return {
         **seen,
         **{f"next_{name}": column for name, column in seen.items()},
         **({"alive": (agents, "bool")} if task.agents_leave else {}),
         "action": (agents, "int64"),
-        "return": (agents, "float32"),
+        "reward": (agents, "float32"),
         "discount": (agents, "float32"),
-        "reach": ((), "int16"),  # rows from this step to the last one in its return
+        "reach": ((1,), "int16"),  # How many later steps its return has taken in.
     }
 
 
-def bytes_per_step(task: Task) -> int:
-    frame = math.prod(task.observation_shape[1:]) + 2 if task.stacked_frames else 0
+def bytes_per_step(task: TaskSpec) -> int:
+    frame = math.prod(task.observation_shape[1:]) + FRAME_INDEX_BYTES if task.stacked_frames else 0
     columns = _columns(task).values()
     return frame + sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns)
 
 
-class Replay:
-    """A step's `place` is its position in one member's flattened [row, env] axes.
+class ReplayBuffer:
+    """Columns are [time, row, ...]. A step's slot is its place among the flattened [time, env].
 
     A step can be replayed at once. Until n more have followed, its return is a shorter one.
     """
 
     def __init__(
         self,
-        task: Task,
-        members: int,
+        task: TaskSpec,
         envs: int,
         capacity: int,
         n_step: int,
@@ -57,120 +59,184 @@ class Replay:
     ) -> None:
         """With `team_returns`, an agent's return runs as long as its team's, for a mixer."""
         self._envs, self._n_step, self._team_returns = envs, n_step, team_returns
-        self._kept_rows = max(-(-capacity // envs), n_step)
+        self._agents = task.agents
+        self._kept_times = max(-(-capacity // envs), n_step)
         # The oldest step's stack reaches further back, and the newest one's next frame forward.
-        self._rows = self._kept_rows + (task.observation_shape[0] if task.stacked_frames else 0)
-        self._span = self._rows * envs
-        self._member_starts = np.arange(members)[:, None] * self._span
-        self._steps_back = np.arange(1, n_step)
-        self._written = 0
-        self._age = np.zeros((members, envs), np.int64)
-        self._columns = {
-            name: np.zeros((members, self._rows, envs, *shape), kind)
-            for name, (shape, kind) in _columns(task).items()
-        }
+        self._times = self._kept_times + (task.observation_shape[0] if task.stacked_frames else 0)
+        self._slots = self._times * envs
+        self._oldest = self._written = 0
+        self._age = np.zeros(envs, np.int64)
+        """How many steps of each environment's present episode are stored."""
+        self._use_columns(
+            {
+                name: np.zeros((self._times, envs * rows, *shape), kind)
+                for name, ((rows, *shape), kind) in _columns(task).items()
+            }
+        )
         self._frames = None
         if task.stacked_frames:
-            self._frames = FrameStore(members, self._rows, envs, task.observation_shape)
+            self._frames = FrameStore(self._times, envs, task.observation_shape)
         self.priorities = None
         if priority_alpha is not None:
-            self.priorities = Priorities(members, self._span, priority_alpha)
+            self.priorities = Priorities(self._slots, priority_alpha)
+
+    def _use_columns(self, columns: dict[str, np.ndarray]) -> None:
+        self._columns = columns
+        self._flat = {name: one.reshape(-1, *one.shape[2:]) for name, one in columns.items()}
 
     def __len__(self) -> int:
-        return min(self._written, self._kept_rows) * self._envs
+        return (self._written - self._oldest) * self._envs
 
     def add(self, step: Transition) -> None:
-        row = self._written % self._rows
-        before, after = step.before, step.after
-        values = {
-            "observation": before.observation,
-            "mask": before.mask,
-            "state": before.state,
-            "alive": before.alive,
-            "next_observation": after.observation,
-            "next_mask": after.mask,
-            "next_state": after.state,
-            "action": step.action,
-            "return": step.reward,
-            "discount": step.discount,
-            "reach": 0,
-        }
-        for name, column in self._columns.items():
-            column[:, row] = values[name]
-        if self._frames is not None:
-            cut = step.ended & step.discount.any(2)
-            self._frames.add(row, before.observation, after.observation, self._age, cut)
-        if self._n_step > 1:
-            self._extend_returns(row, step)
+        columns, now = self._columns, self._written % self._times
+        before, after = step.observation, step.next_observation
+        columns["action"][now] = step.action
+        columns["reward"][now] = step.reward
+        columns["discount"][now] = step.discount
+        if self._frames is None:
+            columns["observation"][now] = before.values
+            columns["next_observation"][now] = after.values
+        else:
+            cut = step.ended & (step.discount > 0)
+            self._frames.add(self._written, before.values, after.values, self._age, cut)
+        if "mask" in columns:
+            columns["mask"][now], columns["next_mask"][now] = before.mask, after.mask
+        if "state" in columns:
+            columns["state"][now], columns["next_state"][now] = before.state, after.state
+        if "alive" in columns:
+            columns["alive"][now] = before.alive
+        # An agent that was truncated before its team still bootstraps from its last observation.
+        growing = None if self._team_returns else before.alive
+        returns = columns["reward"], columns["discount"], columns["reach"]
+        _extend_returns(*returns, now, self._n_step, growing, step.ended, self._age)
+
+        is_full = self._written - self._oldest == self._kept_times
         if self.priorities is not None:
-            if self._written >= self._kept_rows and self._rows > self._kept_rows:
-                self.priorities.retire(self._places_of_row(row - self._kept_rows))
-            self.priorities.admit(self._places_of_row(row))
-        self._age = np.where(step.ended, 0, self._age + 1)
+            if is_full:
+                self.priorities.set(self._slots_at(self._oldest), np.zeros(self._envs))
+            self.priorities.admit(self._slots_at(now))
+        self._oldest += is_full
         self._written += 1
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         if self._frames is not None:
-            self._frames.cut_short((self._written - 1) % self._rows, abandoned & (self._age > 0))
+            self._frames.cut_short(self._written - 1, abandoned & (self._age > 0))
         self._age[abandoned] = 0
 
-    def _places_of_row(self, row: int) -> np.ndarray:
-        return row % self._rows * self._envs + np.arange(self._envs)
+    def _slots_at(self, time: int) -> np.ndarray:
+        return time % self._times * self._envs + np.arange(self._envs)
 
-    def _extend_returns(self, row: int, step: Transition) -> None:
-        rows = (row - self._steps_back) % self._rows
-        same_episode = self._steps_back[:, None] <= self._age[:, None]
-        grows = same_episode[..., None]
-        if step.before.alive is not None and not self._team_returns:
-            # An agent truncated before the others still bootstraps from its last observation.
-            grows = grows & step.before.alive[:, None]
-        discount = self._columns["discount"][:, rows]
-        self._columns["return"][:, rows] += np.where(grows, discount * step.reward[:, None], 0)
-        self._columns["discount"][:, rows] = np.where(
-            grows, discount * step.discount[:, None], discount
+    def stored_slots(self) -> np.ndarray:
+        """Every stored step, from the oldest."""
+        return np.arange(self._oldest * self._envs, self._written * self._envs) % self._slots
+
+    def sample_slots(self, uniform: np.ndarray) -> np.ndarray:
+        """Equally likely stored steps, for draws in [0, 1)."""
+        return _uniform_slots(uniform, self._oldest * self._envs, len(self), self._slots)
+
+    def batch(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Batch[np.ndarray]:
+        """These steps. What comes `next` is read where each one's n-step return ends."""
+        flat, last = self._flat, slots
+        if self._n_step > 1:
+            last = (slots + flat["reach"].take(slots) * np.int64(self._envs)) % self._slots
+        rows, last_rows = self._rows_of(slots), self._rows_of(last)
+        if self._frames is None:
+            observation = flat["observation"].take(rows, 0)
+            next_observation = flat["next_observation"].take(last_rows, 0)
+        else:
+            observation, next_observation = self._frames.before(slots), self._frames.after(last)
+        masked, has_state = "mask" in flat, "state" in flat
+        return Batch(
+            observation,
+            flat["action"].take(rows),
+            flat["reward"].take(rows),
+            flat["discount"].take(rows),
+            next_observation,
+            flat["mask"].take(rows, 0) if masked else None,
+            flat["next_mask"].take(last_rows, 0) if masked else None,
+            flat["alive"].take(rows) if "alive" in flat else None,
+            flat["state"].take(slots, 0) if has_state else None,
+            flat["next_state"].take(last, 0) if has_state else None,
+            weight,
         )
-        self._columns["reach"][:, rows] += same_episode
 
-    def places(self, ranks: np.ndarray) -> np.ndarray:
-        """The places of the stored steps with these ranks, counted from the oldest."""
-        oldest = max(self._written - self._kept_rows, 0) % self._rows
-        return (ranks + oldest * self._envs) % self._span if oldest else ranks
+    def _rows_of(self, slots: np.ndarray) -> np.ndarray:
+        if self._agents == 1:
+            return slots
+        return (slots[:, None] * self._agents + np.arange(self._agents)).ravel()
 
-    def gather(self, name: str, places: np.ndarray) -> np.ndarray | None:
-        """One column at [..., member, draw] places, or None if the task has no such column.
-
-        A `next_` column is read where the n-step return ends.
-        """
-        is_frames = self._frames is not None and name.endswith("observation")
-        if name not in self._columns and not is_frames:
-            return None
-        is_next = name.startswith("next_")
-        if is_next and self._n_step > 1:
-            reach = self._columns["reach"].take(places + self._member_starts).astype(np.int64)
-            places = (places + reach * self._envs) % self._span
-        steps = places + self._member_starts
-        if is_frames and self._frames is not None:
-            return self._frames.after(steps) if is_next else self._frames.before(steps)
-        column = self._columns[name]
-        return column.reshape(-1, *column.shape[3:]).take(steps, axis=0)
+    def set_errors(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        """Set these steps' priorities. One whose return is still growing keeps its first one."""
+        assert self.priorities is not None
+        time, env = np.divmod(slots, self._envs)
+        steps_since = (self._written - 1 - time) % self._times
+        is_whole = steps_since >= np.minimum(self._age[env], self._n_step - 1)
+        self.priorities.update(slots[is_whole], errors[is_whole])
 
     def get_state(self) -> dict[str, Any]:
-        rings = {
-            name: Ring(column, self._written, self._n_step - 1)
-            for name, column in self._columns.items()
-        }
-        return {
-            "written": self._written,
+        written = self._written
+        state = {
+            "oldest": self._oldest,
+            "written": written,
             "age": self._age,
-            "columns": rings,
-            "frames": self._frames and self._frames.get_state(self._written),
-            "priorities": self.priorities and self.priorities.get_state(),
+            "columns": {
+                name: Ring(column, written, self._n_step - 1)
+                for name, column in self._columns.items()
+            },
+            "frames": self._frames and self._frames.get_state(written),
         }
+        if self.priorities is not None:
+            leaves = self.priorities.leaves.reshape(self._times, self._envs)
+            state["priorities"] = Ring(leaves, written, unsettled=self._times)
+            state["highest_priority"] = self.priorities.highest
+        return state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """The state may be that of a buffer with another capacity."""
         self._written, self._age = state["written"], state["age"]
-        self._columns = {name: ring.array for name, ring in state["columns"].items()}
+        self._oldest = max(state["oldest"], self._written - self._kept_times)
+        stored = state["columns"]
+        self._use_columns(
+            {name: stored[name].resized_like(self._columns[name]) for name in self._columns}
+        )
         if self._frames is not None:
             self._frames.set_state(state["frames"])
         if self.priorities is not None:
-            self.priorities.set_state(state["priorities"])
+            leaves = state["priorities"].resized_like(np.zeros((self._times, self._envs)))
+            self.priorities.set(self.stored_slots(), leaves.take(self.stored_slots()))
+            self.priorities.highest = state["highest_priority"]
+
+
+@kernel
+def _extend_returns(
+    reward: np.ndarray,
+    discount: np.ndarray,
+    reach: np.ndarray,
+    now: int,
+    n_step: int,
+    growing: np.ndarray | None,
+    ended: np.ndarray,
+    age: np.ndarray,
+) -> None:
+    """Add the newest step to the returns of the steps before it in its episode, and count it."""
+    agents = reward.shape[1] // len(age)
+    for env in range(len(age)):
+        reach[now, env] = 0
+        for back in range(1, min(n_step - 1, age[env]) + 1):
+            then = now - back if now >= back else now - back + len(reward)
+            reach[then, env] += 1
+            for row in range(env * agents, (env + 1) * agents):
+                if growing is not None and not growing[row]:
+                    continue
+                reward[then, row] += discount[then, row] * reward[now, row]
+                discount[then, row] *= discount[now, row]
+        age[env] = 0 if ended[env] else age[env] + 1
+
+
+@kernel
+def _uniform_slots(uniform: np.ndarray, first: int, count: int, slots: int) -> np.ndarray:
+    chosen, first = np.empty(len(uniform), np.int64), first % slots
+    for i in range(len(uniform)):
+        slot = first + int(uniform[i] * count)
+        chosen[i] = slot if slot < slots else slot - slots
+    return chosen

@@ -1,72 +1,84 @@
 """Proportional prioritisation (Schaul et al. 2016)."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
 
 import numpy as np
 
-BRANCHES = 16
-"""A wide tree has few levels, and NumPy's cost is mostly by the level."""
+from qsweep import portable
+from qsweep.compiler import kernel
+
 SMALLEST_ERROR = 1e-6
 
 
 class Priorities:
-    """A sum tree for each member."""
+    """A sum tree: node `i` is the sum of nodes `2i` and `2i + 1`, and the leaves are the slots."""
 
-    def __init__(self, members: int, size: int, alpha: float) -> None:
-        self._alpha = alpha
-        self._members = np.arange(members)[:, None]
-        self._highest = np.ones(members)
-        self._levels: list[np.ndarray] = []  # [member, parent, branch], from the leaves up
-        while not self._levels or size > 1:
-            size = -(-size // BRANCHES)
-            self._levels.append(np.zeros((members, size, BRANCHES)))
+    def __init__(self, size: int, alpha: float) -> None:
+        self._alpha = float(alpha)
+        self._tree = np.zeros(2 << (size - 1).bit_length())
+        self.leaves = self._tree[len(self._tree) // 2 :][:size]
+        self.highest = 1.0
 
-    def admit(self, places: np.ndarray) -> None:
-        """New steps get the highest priority so far, so that they are soon replayed."""
-        self._set(places, self._highest[:, None])
+    def admit(self, slots: np.ndarray) -> None:
+        """Give new steps the highest priority so far, so that they are soon replayed."""
+        self.set(slots, np.full(len(slots), self.highest))
 
-    def retire(self, places: np.ndarray) -> None:
-        self._set(places, np.zeros(1))
+    def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        priorities = _priorities(errors.astype(np.float64), self._alpha)
+        self.highest = float(priorities.max(initial=self.highest))
+        self.set(slots, priorities)
 
-    def update(self, places: np.ndarray, errors: np.ndarray) -> None:
-        # A diverged member must not break the sampling before it is noticed and stopped.
-        sizes = np.nan_to_num(np.abs(errors), nan=1, posinf=1).astype(np.float64)
-        priorities = (sizes + SMALLEST_ERROR) ** self._alpha
-        self._highest = np.maximum(self._highest, priorities.max(1))
-        self._set(places, priorities)
-
-    def _set(self, places: np.ndarray, values: np.ndarray) -> None:
-        for level in self._levels:
-            places, branch = np.divmod(places, BRANCHES)
-            level[self._members, places, branch] = values
-            # Summed afresh, not adjusted, so that rounding errors cannot build up.
-            values = level[self._members, places].sum(-1)
+    def set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        _set(self._tree, slots, priorities)
 
     def sample(self, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Places and their priorities, for [member, draw] numbers in [0, 1)."""
-        places = np.zeros(uniform.shape, np.int64)
-        draws = np.arange(uniform.shape[1])
-        for level in reversed(self._levels):
-            children = level[self._members, places]
-            ends = children.cumsum(-1)
-            point = np.minimum(uniform * ends[..., -1], np.nextafter(ends[..., -1], 0))
-            branch = (ends > point[..., None]).argmax(-1)
-            chosen = children[self._members, draws, branch]
-            uniform = np.maximum(1 - (ends[self._members, draws, branch] - point) / chosen, 0)
-            places = places * BRANCHES + branch
-        return places, chosen
-
-    def get_state(self) -> dict[str, Any]:
-        return {"highest": self._highest} | {str(i): level for i, level in enumerate(self._levels)}
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        self._highest = state["highest"]
-        self._levels = [state[str(index)] for index in range(len(self._levels))]
+        """Slots and their priorities, for draws in [0, 1)."""
+        slots = _sample(self._tree, uniform)
+        return slots, self.leaves[slots]
 
 
-def importance_weights(priorities: np.ndarray, beta: np.ndarray) -> np.ndarray:
-    """(N * P) ** -beta for [member, update, draw] priorities, scaled to a batch's largest."""
-    ratios = priorities.min(-1, keepdims=True) / priorities
-    # Not `**`, which takes a shortcut with other rounding when there is one member's exponent.
-    return np.exp(np.log(ratios) * beta[:, None, None]).astype(np.float32)
+@kernel
+def _priorities(errors: np.ndarray, alpha: float) -> np.ndarray:
+    priorities = np.empty(len(errors))
+    for i in range(len(errors)):
+        # A diverged run must not break the sampling before it is noticed and stopped.
+        size = abs(errors[i]) if math.isfinite(errors[i]) else 1.0
+        priorities[i] = portable.power(size + SMALLEST_ERROR, alpha)
+    return priorities
+
+
+@kernel
+def _set(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
+    for i in range(len(slots)):
+        node = len(tree) // 2 + slots[i]
+        tree[node] = priorities[i]
+        while node > 1:
+            node //= 2
+            # It is summed afresh, not adjusted, so that rounding errors cannot build up.
+            tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@kernel
+def _sample(tree: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    slots = np.empty(len(uniform), np.int64)
+    for i in range(len(uniform)):
+        node, point = 1, uniform[i] * tree[1]
+        while node < len(tree) // 2:
+            node *= 2
+            if point >= tree[node] and tree[node + 1] > 0:
+                node, point = node + 1, point - tree[node]
+        slots[i] = node - len(tree) // 2
+    return slots
+
+
+@kernel
+def importance_weights(priorities: np.ndarray, beta: float) -> np.ndarray:
+    """(N * P) ** -beta for [batch, draw] priorities, divided by the largest in each batch."""
+    weights = np.empty(priorities.shape, np.float32)
+    for batch in range(len(priorities)):
+        lowest = math.inf
+        for priority in priorities[batch]:
+            lowest = min(lowest, priority)
+        for draw in range(priorities.shape[1]):
+            weights[batch, draw] = portable.power(lowest / priorities[batch, draw], beta)
+    return weights

@@ -1,46 +1,33 @@
-"""State that lets a checkpoint write only what changed, and state that loses members."""
+"""An array that is written round and round, so that a checkpoint can save only what changed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Ring:
-    """A [member, row, ...] array whose rows are written in turn, round and round."""
+    """Time `t` is stored at `array[t % len(array)]`."""
 
     array: np.ndarray
     written: int
     unsettled: int
-    """How many of the latest rows may still be changed."""
+    """How many of the latest times may still be changed."""
 
     def version(self, start: int, stop: int) -> int:
-        """A number that changes whenever these rows may have; 0 if none was ever written."""
+        """A number that changes whenever `array[start:stop]` may have, and is 0 until then."""
         if self.written <= start:
             return 0
-        rows = self.array.shape[1]
-        lap_start = (self.written - 1 - start) // rows * rows
+        length = len(self.array)
+        lap_start = (self.written - 1 - start) // length * length
         return min(self.written, lap_start + stop + self.unsettled)
 
-
-def keep_members(state: Any, members: Sequence[int]) -> Any:
-    """A learner's state for some of its members, in rising order. It takes over the arrays.
-
-    In such a state, arrays and lists lead with the member axis and all else is shared.
-    """
-    if isinstance(state, dict):
-        return {key: keep_members(value, members) for key, value in state.items()}
-    if isinstance(state, list):
-        return [state[member] for member in members]
-    if isinstance(state, Ring):
-        keep_members(state.array[:, : state.written], members)
-        return replace(state, array=state.array[: len(members)])
-    if isinstance(state, np.ndarray):
-        # In place, since a copy of a replay might not fit.
-        for new, old in enumerate(members):
-            if new != old:
-                state[new] = state[old]
-        return state[: len(members)]
-    return state
+    def resized_like(self, other: np.ndarray) -> np.ndarray:
+        """The array itself or, if `other` has another length, `other` with the latest times."""
+        if self.array.shape[1:] != other.shape[1:]:
+            raise ValueError(f"its replay holds {self.array.shape[1:]}, not {other.shape[1:]}")
+        if len(self.array) == len(other):
+            return self.array
+        for time in range(max(self.written - min(len(self.array), len(other)), 0), self.written):
+            other[time % len(other)] = self.array[time % len(self.array)]
+        return other

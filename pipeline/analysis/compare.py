@@ -18,6 +18,7 @@ from qsweep.pipeline.analysis import statistics
 from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
 from qsweep.pipeline.analysis.sources import Agent, load_agents, read_reference
 from qsweep.pipeline.analysis.statistics import Scores
+from qsweep.pipeline.artifacts import Outputs, read_curves
 from qsweep.pipeline.files import write_json
 
 _FEWEST_RESAMPLES = 2_000
@@ -220,8 +221,8 @@ def _draw(
     )
     for name, agent in agents.items():
         for task, folder in agent.folders:
-            if task in comparison.tasks and (file := folder / "train/curves.csv").is_file():
-                curves[task][name] += plots.read_curves(file)
+            if task in comparison.tasks and (file := Outputs(folder).curves).is_file():
+                curves[task][name] += read_curves(file)
     for task, rows in curves.items():
         stem = "curves-" + re.sub(r"[^\w.-]+", "-", task)
         figures[stem] = plots.learning_curves(rows, f"eval_{comparison.metric}", title=task)

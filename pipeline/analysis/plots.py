@@ -1,6 +1,5 @@
 """Pictures of results. Plain `Figure` objects, so no window or global state is involved."""
 
-import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +13,6 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter
 
-from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import Estimate, Scores, iqm
 from qsweep.pipeline.files import replacing
 
@@ -24,18 +22,6 @@ _LINE_STYLES = ("-", "--", "-.", ":")
 _COLOURS = 10
 _LONGEST_LABEL = 40
 _PROFILE_POINTS = 400
-
-
-def read_curves(path: Path) -> list[dict[str, float]]:
-    """The rows of a curves.csv, each without the cells that were not measured."""
-    try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            return [
-                {column: float(cell) for column, cell in row.items() if cell}
-                for row in csv.DictReader(file)
-            ]
-    except (OSError, ValueError, TypeError, csv.Error) as error:
-        raise UserError(f"Could not read the learning curves in {path}: {error}.") from error
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.tables import read_table
+from qsweep.pipeline.artifacts import Outputs
 
 MOST_SCORES = 20_000
 MOST_AGENTS = 40
@@ -93,7 +94,7 @@ def _seed_label(cell: str) -> str:
 
 
 def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
-    params_file, seeds_file = folder / "train/params.json", folder / "evaluate/seeds.csv"
+    params_file, seeds_file = Outputs(folder).params, Outputs(folder).seed_scores
     for needed, stage in ((params_file, "train"), (seeds_file, "evaluate")):
         if not needed.is_file():
             raise UserError(

@@ -227,7 +227,9 @@ def _bootstrap(tasks: Sequence[Scores], aggregate: Aggregate, resamples: int) ->
         low, high = value - margin, value + margin
     else:
         low, high = np.quantile(replicates, [ndtr(-reach), ndtr(reach)])
-    return Estimate(value, min(float(low), value), max(float(high), value))
+    # The last digits depend on the CPU, through SciPy's special functions.
+    low, high = (value + float(f"{end - value:.9g}") for end in (low, high))
+    return Estimate(value, min(low, value), max(high, value))
 
 
 def _degrees_of_freedom(tasks: Sequence[Scores]) -> float:

@@ -76,6 +76,7 @@ def build_app() -> typer.Typer:
         sweep_command,
         promote_command,
         compare_command,
+        commands.verify_command,
         commands.presets_command,
         commands.use_command,
         commands.init_command,

@@ -3,11 +3,20 @@
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from qsweep.pipeline.cli.options import DEFAULT_OUT, Out, Overrides, Params, Preset, read_config
+from qsweep.pipeline.cli.options import (
+    DEFAULT_OUT,
+    Executor,
+    ExecutorKind,
+    Out,
+    Overrides,
+    Params,
+    Preset,
+    read_config,
+)
 
 STAGES = {
     "environment-setup": (
@@ -15,27 +24,65 @@ STAGES = {
         "Build and check the environment, and score a random policy.",
     ),
     "train": ("train:train", "Train every seed, or carry on from the last checkpoint."),
-    "evaluate": ("evaluate:evaluate", "Score the final policies on episodes they never saw."),
+    "evaluate": (
+        "evaluate:evaluate",
+        "Score the final policies on episodes with seeds of their own.",
+    ),
     "render-rollouts": ("render:render", "Write videos, with Q-values beside the game."),
 }
 Team = Annotated[str | None, typer.Option(help="In a team game. Default: the first that learned.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Seeds at once. Default: 1, or on Ray all its CPUs."),
+]
 
 
 def stages_command(*names: str) -> Callable[..., None]:
+    def run_stages(config: Any, out: Path, **for_training: Any) -> None:
+        from qsweep.pipeline.artifacts import Outputs
+
+        outputs = Outputs(out)
+        with outputs.claim(outputs.environment):
+            for name in names:
+                stage = pkgutil.resolve_name(f"qsweep.pipeline.stages.{STAGES[name][0]}")
+                stage(config, out, **(for_training if name == "train" else {}))
+
     def command(
         params: Params = None,
         preset: Preset = None,
         overrides: Overrides = None,
         out: Out = DEFAULT_OUT,
     ) -> None:
+        run_stages(read_config(params, preset, overrides), out)
+
+    def command_that_trains(
+        params: Params = None,
+        preset: Preset = None,
+        overrides: Overrides = None,
+        out: Out = DEFAULT_OUT,
+        workers: Workers = None,
+        executor: Executor = ExecutorKind.LOCAL,
+    ) -> None:
         config = read_config(params, preset, overrides)
-        from qsweep.pipeline.stages.outputs import claim
+        run_stages(config, out, workers=workers, executor=executor.value)
 
-        with claim(out, "environment"):
-            for name in names:
-                pkgutil.resolve_name(f"qsweep.pipeline.stages.{STAGES[name][0]}")(config, out)
+    return command_that_trains if "train" in names else command
 
-    return command
+
+def verify_command(
+    out: Annotated[Path, typer.Argument(metavar="[OUT]", help="An output folder.")] = DEFAULT_OUT,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: every seed.")] = None,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Import installed modules that the record names.")
+    ] = False,
+) -> None:
+    """Train again from a folder's own record. Exit with 1 if any bit differs."""
+    from qsweep.pipeline.verify import verify
+
+    verification = verify(out, seed, trust_code=trust_code)
+    typer.echo(verification)
+    if not verification:
+        raise typer.Exit(1)
 
 
 def presets_command() -> None:
@@ -74,7 +121,7 @@ def play_command(
 ) -> None:
     """Show a trained policy live in a window."""
     config = read_config(params, preset, overrides)
-    from qsweep.pipeline.play import play
+    from qsweep.pipeline.rendering.play import play
 
     play(config, out, policy, team, episodes)
 

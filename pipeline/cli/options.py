@@ -1,5 +1,6 @@
-"""The options that every command which reads params shares."""
+"""The options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +21,16 @@ Overrides = Annotated[
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of outputs.")]
 DEFAULT_OUT = Path("outputs")
+
+
+class ExecutorKind(StrEnum):
+    LOCAL = "local"
+    RAY = "ray"
+
+
+Executor = Annotated[
+    ExecutorKind, typer.Option(help="ray: a local instance, or the cluster at RAY_ADDRESS.")
+]
 
 
 def read_config(params: Path | None, preset: str | None, overrides: list[str] | None) -> "Config":

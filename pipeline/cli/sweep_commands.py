@@ -1,17 +1,20 @@
 """The commands that tune params."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from qsweep.pipeline.cli.options import DEFAULT_OUT, Out, Overrides, Params, Preset, read_config
-
-
-class Executor(StrEnum):
-    LOCAL = "local"
-    RAY = "ray"
+from qsweep.pipeline.cli.options import (
+    DEFAULT_OUT,
+    Executor,
+    ExecutorKind,
+    Out,
+    Overrides,
+    Params,
+    Preset,
+    read_config,
+)
 
 
 def sweep_command(
@@ -22,9 +25,7 @@ def sweep_command(
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Processes. Default: the cores.")
     ] = None,
-    executor: Annotated[
-        Executor, typer.Option(help="ray: a local instance, or the cluster at RAY_ADDRESS.")
-    ] = Executor.LOCAL,
+    executor: Executor = ExecutorKind.LOCAL,
 ) -> None:
     """Search sweep.space, then judge the winner on fresh seeds."""
     config = read_config(params, preset, overrides)

@@ -1,33 +1,16 @@
 """A refusal of the params that names each key, its value and what is allowed."""
 
 import difflib
-from collections.abc import Iterator
 from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from qsweep.models.section import Section
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.keys import all_fields
 
 MOST_PROBLEMS_SHOWN = 10
 BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 RANGE_PROBLEMS = ("greater_than", "greater_than_equal", "less_than", "less_than_equal")
-
-
-def subsection(field: FieldInfo) -> type[Section] | None:
-    kind = field.annotation
-    return kind if isinstance(kind, type) and issubclass(kind, Section) else None
-
-
-def all_fields(
-    section: type[Section] = Config, prefix: str = ""
-) -> Iterator[tuple[str, FieldInfo]]:
-    """Every dotted key, sections included, in the order of the file."""
-    for name, field in section.model_fields.items():
-        yield prefix + name, field
-        if inner := subsection(field):
-            yield from all_fields(inner, f"{prefix}{name}.")
 
 
 def allowed_values(field: FieldInfo) -> str:

@@ -12,8 +12,10 @@ from pydantic import ValidationError
 from qsweep.errors import UserError
 from qsweep.models.section import Section
 from qsweep.pipeline.config import yaml_text
-from qsweep.pipeline.config.explain import explain, subsection
+from qsweep.pipeline.config.explain import explain
+from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
@@ -85,9 +87,11 @@ def _checked(params: dict[str, Any], values: Mapping[str, Any]) -> Config:
         _assign(params, key, copy.deepcopy(value))
     _drop_empty_sections(params, Config)
     try:
-        return Config.model_validate(params)
+        config = Config.model_validate(params)
     except ValidationError as error:
         raise UserError(explain(error)) from None
+    read_space(config.sweep.space)
+    return config
 
 
 def _drop_empty_sections(params: dict[str, Any], section: type[Section]) -> None:

@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
-from qsweep.pipeline.config.explain import all_fields, allowed_values, subsection
-from qsweep.pipeline.config.schema import Config, flatten
+from qsweep.pipeline.config.explain import allowed_values
+from qsweep.pipeline.config.keys import all_fields, flatten, subsection, traits_of
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.files import write_text
 
@@ -25,10 +26,18 @@ def reference_tables() -> str:
                 f"`{key.partition('.')[2]}`",
                 default,
                 allowed_values(field),
-                field.description,
+                f"{field.description}{_conditions(key)}",
             ]
             lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines) + "\n"
+
+
+def _conditions(key: str) -> str:
+    conditions = [
+        f"`{when.key}` is {'' if when.equals else 'not '}`{inline(when.value)}`"
+        for when in traits_of(key).read_when or ()
+    ]
+    return f". Read only when {' and '.join(conditions)}." if conditions else ""
 
 
 def refreshed(page: str) -> str:

@@ -1,7 +1,6 @@
 """Every params key, with its type, range, default and description."""
 
 import json
-from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from qsweep.models.section import Real, Section, Whole, group, setting
-from qsweep.models.settings import AgentSettings, ModelSettings, check_combination
-from qsweep.pipeline.config.sweep_schema import SweepSettings
+from qsweep.models.config import AgentConfig, ModelConfig, check_combination
+from qsweep.models.section import Real, Section, Traits, Whole, key, section
+from qsweep.pipeline.config.sweep_schema import SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
 
 FORMAT_VERSION = 1
@@ -23,34 +22,51 @@ MOST_EPISODES = 100_000
 MOST_CURVE_ROWS = 100_000
 EpisodeCount = Annotated[Whole, Field(le=MOST_EPISODES)]
 
-
-class AtariSettings(Section):
-    frame_skip: Whole = setting(
-        4, "emulator frames in a step, the last two max-pooled", ge=1, le=60
-    )
-    screen_size: Whole = setting(84, "pixels on a side after resizing", ge=8, le=256)
-    crop_top: Whole = setting(0, "rows cut from the screen before resizing", ge=0, le=100)
-    crop_bottom: Whole = setting(0, "likewise; the screen has 210", ge=0, le=100)
-    frame_stack: Whole = setting(4, "frames in an observation", ge=1, le=64)
-    noop_max: Whole = setting(30, "most random no-op frames that start a game", ge=0, le=1000)
-    sticky_actions: Real = setting(0.25, "chance that a frame repeats the last action", ge=0, lt=1)
-    press_fire: bool = setting(True, "press FIRE before each life, where the game has it")
-    life_loss_ends_return: bool = setting(False, "learning treats a lost life as a termination")
+SETUP, TRAIN, EVALUATE, RENDER = STAGES = (
+    "environment-setup",
+    "train",
+    "evaluate",
+    "render-rollouts",
+)
+NOT_LEARNED = "it does not change what is learned"
+NO_EFFECT = Traits(stages=(), not_swept=NOT_LEARNED)
+MAY_CHANGE = Traits(fixed_when_continued=False)
 
 
-class EnvSettings(Section):
-    id: str = setting("CartPole-v1", "a Gymnasium id, module:Id or module:callable", min_length=1)
-    kwargs: dict[str, JsonValue] = setting({}, "passed to the environment")
-    num_envs: Whole = setting(8, "environments that each seed steps together", ge=1, le=4096)
-    scale_observations: bool = setting(False, "map values with finite bounds to [-1, 1]")
-    baseline_episodes: EpisodeCount = setting(20, "episodes that score the random policy", ge=1)
-    teams: dict[str, str] = setting(
-        {}, "team: learned, random, scripted or a policy file; by default the first learns"
+class AtariConfig(Section):
+    frame_skip: Whole = key(4, "emulator frames in a step, the last two max-pooled", ge=1, le=60)
+    screen_size: Whole = key(84, "pixels on a side after resizing", ge=8, le=256)
+    crop_top: Whole = key(0, "rows cut from the screen before resizing", ge=0, le=100)
+    crop_bottom: Whole = key(0, "likewise; the screen has 210", ge=0, le=100)
+    frame_stack: Whole = key(4, "frames in an observation", ge=1, le=64)
+    noop_max: Whole = key(30, "most random no-op frames that start a game", ge=0, le=1000)
+    sticky_actions: Real = key(0.25, "chance that a frame repeats the last action", ge=0, lt=1)
+    press_fire: bool = key(True, "press FIRE before each life, where the game has it")
+    life_loss_ends_return: bool = key(False, "learning treats a lost life as a termination")
+
+
+class EnvConfig(Section):
+    id: str = key(
+        "CartPole-v1",
+        "a Gymnasium id, module:Id or module:callable",
+        Traits(names="code"),
+        min_length=1,
     )
-    stand_in: Literal["random", "scripted"] = setting(
-        "random", "plays the other learned teams while one is scored"
+    kwargs: dict[str, JsonValue] = key({}, "passed to the environment")
+    num_envs: Whole = key(8, "environments that each seed steps together", ge=1, le=4096)
+    scale_observations: bool = key(False, "map values with finite bounds to [-1, 1]")
+    baseline_episodes: EpisodeCount = key(
+        20, "episodes that score the random policy", MAY_CHANGE, ge=1
     )
-    atari: AtariSettings = group(AtariSettings, "Read for ALE games, whichever form their id has.")
+    teams: dict[str, str] = key(
+        {},
+        "team: learned, random, scripted or a policy file; by default the first learns",
+        Traits(names="file"),
+    )
+    stand_in: Literal["random", "scripted"] = key(
+        "random", "plays the other learned teams while one is scored", MAY_CHANGE
+    )
+    atari: AtariConfig = section(AtariConfig, "Read for ALE games, whichever form their id has.")
 
     @field_validator("kwargs")
     @classmethod
@@ -62,8 +78,8 @@ class EnvSettings(Section):
             raise ValueError("cannot hold NaN or infinity") from None
         is_own = info.data.get("id", "").startswith("qsweep/")
         return {
-            key: plain_numbers(value) if is_own or key == "max_episode_steps" else value
-            for key, value in kwargs.items()
+            name: plain_numbers(value) if is_own or name == "max_episode_steps" else value
+            for name, value in kwargs.items()
         }
 
     @model_validator(mode="after")
@@ -73,20 +89,36 @@ class EnvSettings(Section):
         return self
 
 
-class TrainSettings(Section):
-    seeds: Seeds = setting((0, 1, 2, 3, 4), "one policy is trained for each")
-    total_steps: Whole | None = setting(100_000, "per seed, summed over its environments", ge=1)
-    total_episodes: Whole | None = setting(None, "per seed; the first budget used up ends it", ge=1)
-    eval_every_steps: Whole = setting(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
-    eval_episodes: EpisodeCount = setting(10, "episodes in each such evaluation", ge=1)
-    log_every_steps: Whole = setting(5000, "add a row to the learning curves", ge=1)
-    log_episodes: bool = setting(False, "also write a row for every training episode")
-    checkpoint_every_seconds: Real = setting(60.0, "save resume state", ge=0)
-    warm_start: str | None = setting(
-        None, "start from this policy file; {seed} stands for the seed"
+class TrainConfig(Section):
+    seeds: Seeds = key(
+        (0, 1, 2, 3, 4),
+        "one policy is trained for each",
+        Traits(not_swept="every trial trains on sweep.seeds"),
     )
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto: CUDA for networks with a torso")
-    threads: Whole = setting(1, "of torch; with more than 1, seeds train in turn", ge=1, le=1024)
+    total_steps: Whole | None = key(100_000, "per seed, summed over its environments", ge=1)
+    total_episodes: Whole | None = key(None, "per seed; the first budget used up ends it", ge=1)
+    eval_every_steps: Whole = key(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
+    eval_episodes: EpisodeCount = key(10, "episodes in each such evaluation", ge=1)
+    log_every_steps: Whole = key(5000, "add a row to the learning curves", ge=1)
+    log_episodes: bool = key(
+        False, "also write a row for every training episode", Traits(not_swept=NOT_LEARNED)
+    )
+    checkpoint_every_seconds: Real = key(60.0, "save resume state", NO_EFFECT, ge=0)
+    keep_state: bool = key(False, "keep the last resume state when training ends", NO_EFFECT)
+    continue_from: str | None = key(
+        None,
+        "go on from the kept or interrupted state in this output folder",
+        Traits(not_swept="a folder holds the state of other seeds than a sweep's"),
+        min_length=1,
+    )
+    warm_start: str | None = key(
+        None, "start from this policy file; {seed} stands for the seed", Traits(names="file")
+    )
+    backend: Literal["auto", "kernels", "torch"] = key(
+        "auto", "kernels give the same bits on any CPU; auto takes them unless torch is faster"
+    )
+    device: Literal["auto", "cpu", "cuda"] = key("auto", "auto: CUDA for networks with a torso")
+    threads: Whole = key(1, "that torch may use in one run; kernels use one", ge=1, le=1024)
 
     @model_validator(mode="before")
     @classmethod
@@ -99,33 +131,38 @@ class TrainSettings(Section):
     def _check(self) -> Self:
         if self.total_steps is None and self.total_episodes is None:
             raise ValueError("total_steps and total_episodes cannot both be null")
-        for key in ("log_every_steps", "eval_every_steps"):
-            period = getattr(self, key)
+        if self.continue_from and self.warm_start:
+            raise ValueError("continue_from brings its own weights, so leave warm_start null")
+        if self.backend == "kernels" and self.device == "cuda":
+            raise ValueError("backend: kernels runs on the CPU, not with device: cuda")
+        for name in ("log_every_steps", "eval_every_steps"):
+            period = getattr(self, name)
             if period and (self.total_steps or 0) > period * MOST_CURVE_ROWS:
                 raise ValueError(
-                    f"raise {key}: {period} gives over {MOST_CURVE_ROWS:,} rows a seed"
+                    f"raise {name}: {period} gives over {MOST_CURVE_ROWS:,} rows a seed"
                 )
         return self
 
 
-class EvaluateSettings(Section):
-    episodes: EpisodeCount = setting(20, "greedy episodes for each seed", ge=1)
-    max_episode_steps: Whole | None = setting(
+class EvaluateConfig(Section):
+    episodes: EpisodeCount = key(20, "greedy episodes for each seed", ge=1)
+    max_episode_steps: Whole | None = key(
         None,
         "caps every scored or rendered episode; null: the environment's limit, else 1000",
+        Traits(stages=STAGES),
         ge=1,
     )
 
 
-class RenderSettings(Section):
-    episodes: Whole = setting(1, "videos of the first seed; 0 renders nothing", ge=0, le=100)
-    format: Literal["mp4", "gif"] = setting("mp4", "of the videos")
+class RenderConfig(Section):
+    episodes: Whole = key(1, "videos of the first seed; 0 renders nothing", ge=0, le=100)
+    format: Literal["mp4", "gif"] = key("mp4", "of the videos")
 
 
-class TrackingSettings(Section):
-    enabled: bool = setting(True, "mirror runs into MLflow")
-    experiment: str | None = setting(None, "null: the environment's id", min_length=1)
-    run_name: str | None = setting(None, "null: made from the params", min_length=1)
+class TrackingConfig(Section):
+    enabled: bool = key(True, "mirror runs into MLflow")
+    experiment: str | None = key(None, "null: the environment's id", min_length=1)
+    run_name: str | None = key(None, "null: made from the params", min_length=1)
 
 
 def _known_version(version: int) -> int:
@@ -137,22 +174,34 @@ def _known_version(version: int) -> int:
 class Config(Section):
     """All the params, checked. `qsweep.load_config` makes one."""
 
-    format_version: Annotated[Whole, AfterValidator(_known_version)] = setting(
-        FORMAT_VERSION, "of this file", ge=1
+    format_version: Annotated[Whole, AfterValidator(_known_version)] = key(
+        FORMAT_VERSION, "of this file", NO_EFFECT, ge=1
     )
-    env: EnvSettings = group(EnvSettings, "The task.")
-    model: ModelSettings = group(ModelSettings, "The Q-network.")
-    agent: AgentSettings = group(AgentSettings, "How it learns.")
-    train: TrainSettings = group(TrainSettings, "The training run.")
-    evaluate: EvaluateSettings = group(EvaluateSettings, "Scoring the final policies.")
-    render: RenderSettings = group(RenderSettings, "Videos.")
-    tracking: TrackingSettings = group(TrackingSettings, "MLflow.")
-    sweep: SweepSettings = group(SweepSettings, "Read by `qsweep sweep`.")
+    env: EnvConfig = section(
+        EnvConfig, "The task.", Traits(stages=STAGES, fixed_when_continued=True)
+    )
+    model: ModelConfig = section(
+        ModelConfig, "The Q-network.", Traits(stages=(TRAIN,), fixed_when_continued=True)
+    )
+    agent: AgentConfig = section(AgentConfig, "How it learns.", Traits(stages=(TRAIN,)))
+    train: TrainConfig = section(TrainConfig, "The training run.", Traits(stages=(TRAIN,)))
+    evaluate: EvaluateConfig = section(
+        EvaluateConfig,
+        "Scoring the final policies.",
+        Traits(stages=(EVALUATE,), not_swept="every trial must be scored alike"),
+    )
+    render: RenderConfig = section(
+        RenderConfig, "Videos.", Traits(stages=(RENDER,), not_swept=NOT_LEARNED)
+    )
+    tracking: TrackingConfig = section(TrackingConfig, "MLflow.", NO_EFFECT)
+    sweep: SweepConfig = section(SweepConfig, "Read by `qsweep sweep`.", NO_EFFECT)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         agent, epsilon = self.agent, self.agent.epsilon
         check_combination(self.model, agent)
+        if self.train.backend == "kernels" and self.model.precision == "bf16":
+            raise ValueError("train.backend: kernels computes in fp32, not model.precision: bf16")
         if epsilon.delay_steps and epsilon.steps is None and self.train.total_steps is None:
             raise ValueError("agent.epsilon.delay_steps needs agent.epsilon.steps or a step budget")
         rollout = agent.online.rollout_steps * self.env.num_envs
@@ -165,30 +214,6 @@ class Config(Section):
             )
         return self
 
-    @model_validator(mode="after")
-    def _check_space(self) -> Self:
-        from qsweep.pipeline.config.space import read_space  # which needs this class
-
-        read_space(self.sweep.space)
-        return self
-
     def to_dict(self) -> dict[str, Any]:
         """The params as nested dicts, lists and plain values."""
         return self.model_dump(mode="json")
-
-
-def training_params(config: Config) -> dict[str, Any]:
-    """The params that training's results depend on."""
-    params = config.to_dict()
-    del params["train"]["checkpoint_every_seconds"]
-    return {section: params[section] for section in ("env", "model", "agent", "train")} | {
-        "evaluate": {"max_episode_steps": config.evaluate.max_episode_steps}
-    }
-
-
-def flatten(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in params.items():
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -8,25 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from qsweep.pipeline.config.explain import all_fields, allowed_values, subsection, suggestion
+from qsweep.errors import UserError
+from qsweep.pipeline.config.explain import allowed_values, suggestion
+from qsweep.pipeline.config.keys import all_fields, subsection, traits_of
 
 GAMMA = "agent.gamma"
 OPEN_SECTIONS = ("env.kwargs.", "env.teams.")
-NOT_SWEPT = {
-    "train.seeds": "every trial trains on sweep.seeds",
-    "evaluate": "every trial must be scored alike",
-    **dict.fromkeys(
-        (
-            "format_version",
-            "render",
-            "tracking",
-            "sweep",
-            "train.checkpoint_every_seconds",
-            "train.log_episodes",
-        ),
-        "it does not change what is learned",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -55,7 +42,8 @@ def read_space(space: Mapping[str, Any]) -> Space:
             try:
                 dimensions[key] = _dimension(key, entry)
             except ValueError as error:
-                raise ValueError(f"sweep.space: {key} {error}") from None
+                ending = "" if str(error).endswith("?") else "."
+                raise UserError(f"sweep.space: {key} {error}{ending}") from None
     return dimensions
 
 
@@ -77,9 +65,8 @@ def _dimension(key: str, entry: Any) -> Choices | Range:
 
 
 def _check_key(key: str) -> None:
-    for name, reason in NOT_SWEPT.items():
-        if f"{key}.".startswith(f"{name}."):
-            raise ValueError(f"cannot be swept: {reason}")
+    if reason := traits_of(key).not_swept:
+        raise ValueError(f"cannot be swept: {reason}")
     if key.startswith(OPEN_SECTIONS):
         return
     field = dict(all_fields()).get(key)

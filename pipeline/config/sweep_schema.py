@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
-from qsweep.models.section import Section, Whole, setting
+from qsweep.models.section import Section, Whole, key
 from qsweep.pipeline.config.values import Seeds
 
 DEFAULT_SPACE: dict[str, Any] = {
@@ -17,17 +17,17 @@ DEFAULT_SPACE: dict[str, Any] = {
 }
 
 
-class SweepSettings(Section):
-    trials: Whole = setting(32, "in all, the starting params included", ge=1, le=10_000)
-    generation_size: Whole = setting(8, "trials proposed and trained together", ge=1, le=1024)
-    sampler: Literal["tpe", "random", "grid"] = setting("tpe", "proposes the trials")
-    sampler_seed: Whole = setting(0, "another gives other proposals", ge=0, lt=2**63)
-    prune: bool = setting(True, "stop hopeless trials in the second half of their budget")
-    metric: str = setting("return", "an evaluation figure, such as return or length")
-    direction: Literal["maximize", "minimize"] = setting("maximize", "of the metric")
-    seeds: Seeds = setting((100, 101, 102), "to tune on")
-    test_seeds: Seeds = setting(tuple(range(200, 210)), "to judge the winner on")
-    space: dict[str, JsonValue] = setting(
+class SweepConfig(Section):
+    trials: Whole = key(32, "in all, the starting params included", ge=1, le=10_000)
+    generation_size: Whole = key(8, "trials proposed and trained together", ge=1, le=1024)
+    sampler: Literal["tpe", "random", "grid"] = key("tpe", "proposes the trials")
+    sampler_seed: Whole = key(0, "another gives other proposals", ge=0, lt=2**63)
+    prune: bool = key(True, "stop hopeless trials in the second half of their budget")
+    metric: str = key("return", "an evaluation figure, such as return or length")
+    direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
+    seeds: Seeds = key((100, 101, 102), "to tune on")
+    test_seeds: Seeds = key(tuple(range(200, 210)), "to judge the winner on")
+    space: dict[str, JsonValue] = key(
         DEFAULT_SPACE, "params key: {low, high, log, step} or {choices}"
     )
 

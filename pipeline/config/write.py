@@ -8,7 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from qsweep.models.section import Section
-from qsweep.pipeline.config.explain import allowed_values, subsection
+from qsweep.pipeline.config.explain import allowed_values
+from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
 
 COMMENT_COLUMN = 34

@@ -5,9 +5,10 @@ env:
   atari: {screen_size: 60, crop_top: 32, crop_bottom: 14, sticky_actions: 0.0, life_loss_ends_return: true}
 model:
   torso: small
-  hidden: [256]
+  hidden: []
   layer_norm: true
   dueling: true
+  dueling_hidden: 128
   precision: auto
   pixel_scale: 128
 agent:

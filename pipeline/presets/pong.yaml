@@ -8,9 +8,10 @@ env:
 model:
   torso: small
   torso_norm: true
-  hidden: [256]
+  hidden: []
   layer_norm: true
   dueling: true
+  dueling_hidden: 128
   precision: auto
   pixel_mean: 87
   pixel_scale: 64

@@ -1,6 +1,6 @@
 # Rainbow on Atari for 10M steps, with sticky actions. Choose the game with env.id.
 env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}}
-model: {torso: nature, hidden: [512], dueling: true, noisy: true, distribution: c51}
+model: {torso: nature, hidden: [], dueling: true, dueling_hidden: 512, noisy: true, distribution: c51}
 agent:
   gamma: 0.99
   learning_rate: 6.25e-5

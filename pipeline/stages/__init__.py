@@ -1,1 +1,1 @@
-"""The four stages, and what they share."""
+"""The four stages of `dvc repro`."""

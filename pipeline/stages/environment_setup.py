@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium
 from gymnasium.utils.env_checker import check_env
 
-from qsweep.envs.catalogue import PREDATOR_PREY
+from qsweep.envs.registry import PREDATOR_PREY
+from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_json
-from qsweep.pipeline.stages.outputs import Folder, claim
+from qsweep.pipeline.runs.fingerprint import fingerprint, library_versions
 from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.fingerprint import fingerprint, library_versions
-from qsweep.pipeline.training.setting import Setting, make_setting
+from qsweep.pipeline.training.task import Task, make_task
 
 FORMAT_VERSION = 1
 HARMLESS_FINDINGS = ("infinity", "not having a spec", "different from the unwrapped")
@@ -24,21 +24,21 @@ logger = logging.getLogger("qsweep")
 
 
 def environment_setup(config: Config, out: Folder = "outputs") -> None:
-    setting = make_setting(config)
-    with claim(out, "environment") as folder:
-        for finding in _checker_findings(setting):
+    task, outputs = make_task(config), Outputs(out)
+    with outputs.claim(outputs.environment):
+        for finding in _checker_findings(task):
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
-        record = _describe(setting)
-        write_json(folder / "environment.json", record)
-        write_json(folder / "fingerprint.json", fingerprint(config))
+        record = _describe(task)
+        write_json(outputs.environment_record, record)
+        write_json(outputs.fingerprint, fingerprint(config, config.train.seeds))
     score = record["random_policy"]["return"]
     logger.info("%s is ready. A random policy's return is %.4g.", config.env.id, score)
 
 
-def _checker_findings(setting: Setting) -> list[str]:
-    if setting.config.env.id == PREDATOR_PREY or setting.spec.notes:
+def _checker_findings(task: Task) -> list[str]:
+    if task.config.env.id == PREDATOR_PREY or task.spec.notes:
         return []  # These are qsweep's own, which its tests check.
-    with closing(setting.environment.make_one()) as environment:
+    with closing(task.env.make_single()) as environment:
         if not isinstance(environment, gymnasium.Env):
             return []
         with warnings.catch_warnings(record=True) as caught:
@@ -53,15 +53,15 @@ def _checker_findings(setting: Setting) -> list[str]:
     return list(dict.fromkeys(serious + failures))
 
 
-def _describe(setting: Setting) -> dict[str, Any]:
-    spec = setting.spec
+def _describe(task: Task) -> dict[str, Any]:
+    spec = task.spec
     return {
         "format_version": FORMAT_VERSION,
-        "id": setting.config.env.id,
+        "id": task.config.env.id,
         "teams": {
             team: {
                 "agents": about.agents,
-                "played_by": setting.players[team],
+                "played_by": task.players[team],
                 "observation_space": about.encoder.description["space"],
                 "encoded_shape": about.encoder.shape,
                 "actions": about.action_names,
@@ -70,11 +70,11 @@ def _describe(setting: Setting) -> dict[str, Any]:
             for team, about in spec.teams.items()
         },
         "step_limit": spec.step_limit,
-        "step_cap": setting.step_cap,
+        "step_cap": task.step_cap,
         "protocol": spec.notes,
         "random_policy": {
-            "episodes": setting.config.env.baseline_episodes,
-            **random_score(setting),
+            "episodes": task.config.env.baseline_episodes,
+            **random_score(task),
         },
         "versions": library_versions(),
     }

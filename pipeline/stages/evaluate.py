@@ -4,23 +4,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from qsweep.pipeline.analysis import plots
+from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, iqm
+from qsweep.pipeline.artifacts import Folder, Outputs, Row, read_curves
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import write_csv, write_json
-from qsweep.pipeline.stages.outputs import Folder, claim
-from qsweep.pipeline.stages.recording import tracker_for
-from qsweep.pipeline.stages.routes import ROUTE_COLUMNS, greedy_routes
-from qsweep.pipeline.stages.run_link import RunLink
-from qsweep.pipeline.stages.trained import Trained, read_trained
+from qsweep.pipeline.files import digest, write_csv, write_json
+from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
-from qsweep.pipeline.training.evaluation import Figures, means, random_score
-from qsweep.pipeline.training.events import Row
-from qsweep.pipeline.training.fingerprint import digest
-from qsweep.pipeline.training.scoring import final_figures
+from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
+from qsweep.pipeline.training.evaluation import Figures, final_figures, means, random_score
+from qsweep.pipeline.training.trained import Trained, read_trained
 
 MAZE = "qsweep/RoomMaze-v0"
 
@@ -42,22 +38,20 @@ class Evaluation:
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     """Play `evaluate.episodes` greedy episodes with each policy in `out/train`.
 
-    The episodes are the same every time, and training never saw them. Writes `out/evaluate`.
+    The episodes are the same every time, and training never uses their seeds.
+    Writes `out/evaluate`.
 
     Raises:
         UserError: There are no policies, or they are for another environment.
     """
-    trained = read_trained(config, out)
-    setting = trained.setting
-    with claim(out, "evaluate") as folder, tracker_for(config) as tracker:
-        weights = [
-            {team: network.weights(0) for team, network in trained.networks(seed).items()}
-            for seed in trained.finished
-        ]
-        played = dict(zip(trained.finished, final_figures(setting, weights), strict=True))
-        random = random_score(setting)
+    outputs = Outputs(out)
+    trained = read_trained(config, outputs)
+    task = trained.task
+    with outputs.claim(outputs.evaluate), tracker_for(config) as tracker:
+        played = {seed: final_figures(task, outputs.policy(seed)) for seed in trained.finished}
+        random = random_score(task)
         by_seed = {
-            seed: means(played[seed], 0) if seed in played else random for seed in trained.seeds
+            seed: means(played[seed]) if seed in played else random for seed in trained.seeds
         }
         by_figure = {name: [scores[name] for scores in by_seed.values()] for name in random}
         result = Evaluation(
@@ -67,21 +61,22 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         )
         metrics = _metrics(trained, result, played, random)
         _announce(result, metrics)
-        (folder / "routes.csv").unlink(missing_ok=True)
+        _mention_few_games(task.spec.notes.get("atari"))
+        outputs.routes.unlink(missing_ok=True)
         if config.env.id == MAZE:
-            metrics["seeds_with_shortest_routes"] = _report_routes(trained, folder)
-        _write_tables(folder, result, played)
-        _draw_curves(trained, folder, random["return"])
-        write_json(folder / "metrics.json", metrics)
+            metrics["seeds_with_shortest_routes"] = _report_routes(trained)
+        _write_tables(outputs, result, played)
+        _draw_curves(trained, random["return"])
+        write_json(outputs.metrics, metrics)
         if config.tracking.enabled:
-            _record(tracker, trained, result, folder)
+            _record(tracker, trained, result)
     return result
 
 
 def _metrics(
     trained: Trained, result: Evaluation, played: Mapping[int, Figures], random: Mapping[str, float]
 ) -> dict[str, Any]:
-    setting = trained.setting
+    task = trained.task
     metrics: dict[str, Any] = {
         name: {
             "mean": estimate([scores[name] for scores in result.by_seed.values()], "mean").value,
@@ -96,10 +91,10 @@ def _metrics(
         "random_return": random["return"],
         "seeds": len(trained.seeds),
         "diverged_seeds": len(trained.diverged),
-        "episodes": len(played) * setting.config.evaluate.episodes,
+        "episodes": len(played) * task.config.evaluate.episodes,
         "capped_episodes": sum(int(figures["capped"].sum()) for figures in played.values()),
-        "step_cap": setting.step_cap,
-        **({"protocol": setting.spec.notes} if setting.spec.notes else {}),
+        "step_cap": task.step_cap,
+        **({"protocol": task.spec.notes} if task.spec.notes else {}),
     }
 
 
@@ -119,14 +114,23 @@ def _announce(result: Evaluation, metrics: Mapping[str, Any]) -> None:
         logger.warning("Diverged seeds count at the random policy's score: %s.", lost)
 
 
-def _report_routes(trained: Trained, folder: Path) -> int:
+def _mention_few_games(protocol: Mapping[str, Any] | None) -> None:
+    if protocol and not protocol["sticky_actions"]:
+        logger.info(
+            "Without sticky actions, this game has at most %d different starts, and training saw "
+            "them too. Intervals are over seeds, so games that repeat do not narrow them.",
+            protocol["noop_max"] + 1,
+        )
+
+
+def _report_routes(trained: Trained) -> int:
     """Write each seed's routes, and count the seeds whose routes are all shortest."""
     routes = {
-        seed: greedy_routes(trained.setting, *trained.networks(seed).values())
+        seed: greedy_routes(trained.task, *trained.networks(seed).values())
         for seed in trained.finished
     }
     rows = [{"seed": seed, **row} for seed, own in routes.items() for row in own]
-    write_csv(folder / "routes.csv", ROUTE_COLUMNS, rows)
+    write_csv(trained.outputs.routes, ROUTE_COLUMNS, rows)
     perfect = sum(all(row["shortest"] for row in own) for own in routes.values())
     first = trained.finished[0]
     logger.info("Seed %d's routes: %s.", first, "; ".join(row["route"] for row in routes[first]))
@@ -136,20 +140,20 @@ def _report_routes(trained: Trained, folder: Path) -> int:
     return perfect
 
 
-def _write_tables(folder: Path, result: Evaluation, played: Mapping[int, Figures]) -> None:
+def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Figures]) -> None:
     episodes = (
         {"seed": seed, "episode": episode, **dict(zip(figures, values, strict=True))}
         for seed, figures in played.items()
         for episode, values in enumerate(
-            zip(*(one[0].tolist() for one in figures.values()), strict=True)
+            zip(*(one.tolist() for one in figures.values()), strict=True)
         )
     )
-    write_csv(folder / "episodes.csv", ["seed", "episode", *result.iqm], episodes)
+    write_csv(outputs.episode_scores, ["seed", "episode", *result.iqm], episodes)
     seeds = (
         {"seed": seed, "diverged": int(seed in result.diverged), **scores}
         for seed, scores in result.by_seed.items()
     )
-    write_csv(folder / "seeds.csv", ["seed", "diverged", *result.iqm], seeds)
+    write_csv(outputs.seed_scores, ["seed", "diverged", *result.iqm], seeds)
 
 
 def _returns(rows: list[Row], column: str, diverged: list[int], random_return: float) -> list[Row]:
@@ -162,37 +166,38 @@ def _returns(rows: list[Row], column: str, diverged: list[int], random_return: f
     return curve
 
 
-def _draw_curves(trained: Trained, folder: Path, random_return: float) -> None:
-    rows = plots.read_curves(trained.folder / "curves.csv")
+def _draw_curves(trained: Trained, random_return: float) -> None:
+    rows = read_curves(trained.outputs.curves)
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
         kind: _returns(rows, column, trained.diverged, random_return)
         for kind, column in kinds.items()
     }
-    title = trained.setting.config.env.id
+    title = trained.task.config.env.id
     figure = plots.learning_curves(curves, "return", title=title, baseline=random_return)
-    plots.save(figure, folder / "learning-curve.png")
+    plots.save(figure, trained.outputs.learning_curve_plot)
     by_step = defaultdict(list)
     for row in next(filter(None, curves.values()), []):
         by_step[int(row["step"])].append(row["return"])
     points = [{"step": step, "return": iqm(by_step[step])} for step in sorted(by_step)]
-    write_csv(folder / "learning-curve.csv", ["step", "return"], points)
+    write_csv(trained.outputs.learning_curve, ["step", "return"], points)
 
 
-def _record(tracker: Tracker, trained: Trained, result: Evaluation, folder: Path) -> None:
-    link = RunLink.of(trained.folder)
-    identity = digest((folder / "episodes.csv").read_bytes())
+def _record(tracker: Tracker, trained: Trained, result: Evaluation) -> None:
+    outputs = trained.outputs
+    link = RunLink.of(outputs)
+    identity = digest(outputs.episode_scores.read_bytes())
     if identity != link.last_evaluation:
         link.evaluations, link.last_evaluation = link.evaluations + 1, identity
-        link.save(trained.folder)
-    parent, children = trained.reopen_runs(tracker, link)
+        link.save(outputs)
+    parent, children = reopen_runs(tracker, trained, link)
     summary = {f"final_{name}": interval.value for name, interval in result.iqm.items()}
     returns = result.iqm["return"]
     if returns.low is not None and returns.high is not None:
         summary |= {"final_return_low": returns.low, "final_return_high": returns.high}
     parent.metrics(link.evaluations, summary)
-    for name in ("metrics.json", "episodes.csv", "learning-curve.png"):
-        parent.artifact(folder / name, f"evaluate/{name}")
+    for file in (outputs.metrics, outputs.episode_scores, outputs.learning_curve_plot):
+        parent.artifact(file, f"evaluate/{file.name}")
     for seed, run in children.items():
         scores = result.by_seed[seed]
         run.metrics(link.evaluations, {f"final_{name}": value for name, value in scores.items()})

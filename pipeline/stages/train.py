@@ -1,39 +1,25 @@
 """The `train` stage: train every seed, and write policies and curves."""
 
 import logging
-import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.config.schema import Config, training_params
-from qsweep.pipeline.files import write_bytes, write_csv, write_json
-from qsweep.pipeline.stages.outputs import Folder, claim, resume_folder
-from qsweep.pipeline.stages.progress import Progress
-from qsweep.pipeline.stages.recording import Recording, tracker_for
-from qsweep.pipeline.stages.run_link import RunLink
-from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.events import Event, Member, Row
-from qsweep.pipeline.training.fingerprint import digest, fingerprint
-from qsweep.pipeline.training.job import Job, Record, check_before_training
-from qsweep.pipeline.training.policy import policy_bytes
-from qsweep.pipeline.training.setting import Setting, make_setting
-
-FORMAT_VERSION = 1
-CURVE_COLUMNS = (
-    "seed",
-    "step",
-    "episodes",
-    "updates",
-    "return",
-    "length",
-    "loss",
-    "max_q",
-    "epsilon",
-)
+from qsweep.pipeline.artifacts import Folder, Outputs, write_training
+from qsweep.pipeline.config.keys import training_params
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
+from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.runs.fingerprint import input_files
+from qsweep.pipeline.runs.job import Job, Message, RunResult
+from qsweep.pipeline.runs.progress import Progress
+from qsweep.pipeline.runs.runner import Run, Runner, check_before_training, identify
+from qsweep.pipeline.runs.store import RunStore, params_in
+from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
+from qsweep.pipeline.training.task import make_task
 
 logger = logging.getLogger("qsweep")
 
@@ -50,99 +36,94 @@ class Training:
     """The learning curves, as CSV."""
 
 
-def policy_path(train_folder: Path, seed: int) -> Path:
-    return train_folder / f"seed-{seed}" / "policy.safetensors"
-
-
-def train(config: Config, out: Folder = "outputs") -> Training:
+def train(
+    config: Config, out: Folder = "outputs", *, workers: int | None = None, executor: str = "local"
+) -> Training:
     """Train a policy for each of `train.seeds`, into `out/train`.
 
-    Called again after an interruption, it carries on from the last checkpoint.
+    Called again, it carries on from the last checkpoint, and trains no finished seed twice.
+
+    Args:
+        workers: How many seeds train at once, each in a process of its own. It never changes a
+            result. By default, `local` trains in this process and `ray` uses all its CPUs.
+        executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
 
     Raises:
         UserError: The environment cannot be served, or the run would not fit in memory.
         QsweepError: Every seed diverged, the environment failed, or a file could not be written.
     """
-    started = time.perf_counter()
-    setting = make_setting(config)
-    check_before_training(setting)
-    members = [Member(index, seed, config) for index, seed in enumerate(config.train.seeds)]
-    with claim(out, "train") as folder, tracker_for(config) as tracker:
-        resume = resume_folder(out) / "train"
-        job = Job(members, _checkpoints(config, resume))
-        recording = Recording(tracker, setting, job, members)
-        with closing(Progress(job.records)) as progress:
+    started, outputs, seeds = time.perf_counter(), Outputs(out), config.train.seeds
+    check_executor(executor, workers)
+    task = make_task(config)
+    check_before_training(task)
+    check_continuation(config)
+    workers = workers or (1 if executor == "local" else None)
+    with (
+        outputs.claim(outputs.train),
+        tracker_for(config) as tracker,
+        open_executor(
+            executor, workers, config.train.threads, len(seeds), lambda: input_files(config, seeds)
+        ) as pool,
+    ):
+        runner, tracked = Runner(pool, RunStore(outputs, "train")), config.tracking.enabled
+        runs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
+        _say_what_is_there(runner, runs, outputs)
+        recording = TrainingRecording(tracker, task, outputs, [run.key for run in runs])
+        with closing(Progress(seeds)) as progress:
 
-            def observe(event: Event) -> None:
-                progress(event)
-                recording(event)
+            def observe(index: int, message: Message) -> None:
+                progress(index, message)
+                recording(seeds[index], message)
 
-            records = job.run(observe)
-        result = _write(setting, folder, {member.seed: records[member.id] for member in members})
-        if config.tracking.enabled:
-            RunLink(job.attempt).save(folder)
-        recording.parent.artifact(result.curves, "curves.csv")
-        for seed, path in result.policies.items():
-            recording.children[seed].artifact(path, path.name)
-            recording.children[seed].model(path)
-        tracker.flush()
-        shutil.rmtree(resume)
-        _report_divergence(result)
-        took = time.perf_counter() - started
+            results = dict(zip(seeds, runner.map(runs, observe), strict=True))
+        write_training(outputs, training_params(config), results)
+        recording.finish()
+        kept = [run.key for run in runs if config.train.keep_state]
+        sources = [run.job.continues.name for run in runs if run.job.continues]
+        runner.store.remove_checkpoints_except(kept + sources)
+        training = _summarise(outputs, results)
+        took, saving = (
+            time.perf_counter() - started,
+            sum(r.seconds_saving for r in results.values()),
+        )
+        logger.info("Wrote %s after %.1f s (%.1f s of checkpoints).", outputs.train, took, saving)
+    return training
+
+
+def _say_what_is_there(runner: Runner, runs: Sequence[Run], outputs: Outputs) -> None:
+    if known := [str(run.job.seed) for run in runs if runner.stored(run)]:
         logger.info(
-            "Wrote %s after %.1f s (%.1f s of checkpoints).", folder, took, job.seconds_saving
+            "Already trained with these params and code, and reused from %s: seed %s.",
+            *(outputs.results, ", ".join(known)),
         )
-    return result
-
-
-def _checkpoints(config: Config, resume: Path) -> Checkpoints:
-    folder = resume / digest([training_params(config), fingerprint(config)])
-    if any(resume.glob("*/checkpoint-*")) and not folder.exists():
+    if runs[0].job.config.train.continue_from is not None:
+        return
+    keys = {run.key for run in runs}
+    others = [folder for folder in runner.store.checkpoint_folders() if folder.name not in keys]
+    if old := [folder for folder in others if params_in(folder) is None]:
         logger.warning(
-            "The params or code have changed since the unfinished run, so this one starts afresh. "
-            "The old checkpoint is kept until it finishes."
+            "qsweep 0.1.0 left an unfinished run in %s, and this one starts afresh. To go on from "
+            "it, stop now and run again with the same params and `-S train.continue_from=%s` (or "
+            "set that key in params.yaml). It is kept until you delete it.",
+            *(old[0], outputs.root),
         )
-    return Checkpoints(folder)
+    if len(others) > len(old):
+        logger.warning(
+            "The params or code have changed since the run whose state is saved here, so this one "
+            "starts afresh. The old state is kept until this run finishes, and "
+            "`-S train.continue_from=%s` goes on from it.",
+            outputs.root,
+        )
 
 
-def _write(setting: Setting, folder: Path, by_seed: Mapping[int, Record]) -> Training:
-    # The summary goes first and comes back last, so that it never vouches for a mixture of runs.
-    (folder / "summary.json").unlink(missing_ok=True)
-    for stale in folder.glob("seed-*"):
-        shutil.rmtree(stale)
-    (folder / "episodes.csv").unlink(missing_ok=True)
-    params = training_params(setting.config)
-    result = Training({}, {}, folder / "curves.csv")
-    seeds = []
-    for seed, record in by_seed.items():
-        seeds.append({"seed": seed, "status": record.status, "step": record.step})
-        if record.weights is None:
-            result.diverged[seed] = record.step
-        else:
-            policy = policy_bytes(setting, record.weights)
-            result.policies[seed] = policy_path(folder, seed)
-            write_bytes(result.policies[seed], policy)
-            seeds[-1]["policy_digest"] = digest(policy)
-    _write_rows(
-        result.curves, CURVE_COLUMNS, [row for one in by_seed.values() for row in one.curve]
-    )
-    if setting.config.train.log_episodes:
-        rows = [{"seed": seed, **row} for seed, one in by_seed.items() for row in one.episodes]
-        _write_rows(folder / "episodes.csv", ["seed"], rows)
-    write_json(folder / "params.json", params)
-    summary = {"format_version": FORMAT_VERSION, "params_digest": digest(params), "seeds": seeds}
-    write_json(folder / "summary.json", summary)
-    return result
-
-
-def _write_rows(path: Path, first_columns: Sequence[str], rows: Sequence[Row]) -> None:
-    columns = dict.fromkeys([*first_columns, *(name for row in rows for name in row)])
-    write_csv(path, list(columns), rows)
-
-
-def _report_divergence(result: Training) -> None:
-    lost = ", ".join(f"seed {seed} at step {step:,}" for seed, step in result.diverged.items())
-    if not result.policies:
+def _summarise(outputs: Outputs, results: dict[int, RunResult]) -> Training:
+    policies = {seed: outputs.policy(seed) for seed, result in results.items() if result.policy}
+    diverged = {seed: result.step for seed, result in results.items() if not result.policy}
+    lost = ", ".join(f"seed {seed} at step {step:,}" for seed, step in diverged.items())
+    if not policies:
         raise QsweepError(f"Every seed diverged ({lost}). Try a lower agent.learning_rate.")
     if lost:
         logger.warning("Diverged: %s. Scores will count each at the random policy's.", lost)
+    if reasons := next(iter(results.values())).not_portable:
+        logger.info("Another kind of CPU may give other bits, because %s.", " and ".join(reasons))
+    return Training(policies, diverged, outputs.curves)

@@ -5,6 +5,8 @@ from functools import reduce
 from typing import Any
 
 from qsweep.errors import UserError
+from qsweep.models.section import When
+from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, Range, read_space
@@ -13,33 +15,20 @@ from qsweep.pipeline.config.write import inline
 Point = dict[str, Any]
 """A value for each swept key that has an effect there."""
 
-Condition = tuple[str, Callable[[Any], bool]]
-_DECAYS: Condition = ("agent.epsilon.schedule", lambda kind: kind != "constant")
-USED_WHEN: dict[str, list[Condition]] = {
-    "agent.epsilon.end": [_DECAYS, ("agent.epsilon.actor_ends", lambda ends: not ends)],
-    "agent.epsilon.fraction": [_DECAYS],
-    "agent.epsilon.steps": [_DECAYS],
-    "agent.epsilon.delay_steps": [_DECAYS],
-    "agent.target_every_updates": [("agent.target", "hard".__eq__)],
-    "agent.target_every_steps": [("agent.target", "hard".__eq__)],
-    "agent.target_tau": [("agent.target", "soft".__eq__)],
-    "agent.prioritized.alpha": [("agent.prioritized.enabled", bool)],
-    "agent.prioritized.beta": [("agent.prioritized.enabled", bool)],
-    "agent.munchausen.alpha": [("agent.munchausen.enabled", bool)],
-    "agent.munchausen.temperature": [("agent.munchausen.enabled", bool)],
-    "agent.munchausen.floor": [("agent.munchausen.enabled", bool)],
-    "model.noisy_sigma": [("model.noisy", bool)],
-    "model.atoms": [("model.distribution", "none".__ne__)],
-}
-REPLACED_BY = {
-    "agent.epsilon.fraction": "agent.epsilon.steps",
-    "agent.target_every_updates": "agent.target_every_steps",
-}
 _ABSENT = object()
 
 
+def _conditions(key: str) -> tuple[When, ...]:
+    return traits_of(key).read_when or ()
+
+
+def _replacements(keys: Iterable[str]) -> dict[str, str]:
+    """For those of these keys that have one, the key that is read in their place."""
+    return {key: other for key in keys if (other := traits_of(key).replaced_by)}
+
+
 def trial_config(config: Config, point: Point, seeds: Sequence[int] | None = None) -> Config:
-    cleared = {REPLACED_BY[key]: None for key in point if key in REPLACED_BY}
+    cleared = dict.fromkeys(_replacements(point).values())
     return with_values(config, cleared | point | {"train.seeds": seeds or config.train.seeds})
 
 
@@ -57,12 +46,12 @@ class Points:
         self._params = config.to_dict()
         self.space = read_space(config.sweep.space)
         # Switches before the keys that they govern, and the same however the file orders them.
-        self._order = sorted(self.space, key=lambda key: (key in USED_WHEN, key))
+        self._order = sorted(self.space, key=lambda key: (bool(_conditions(key)), key))
 
     def check(self, sampler: str) -> None:
         """Refuse what matters only once a sweep is run."""
-        for key, other in REPLACED_BY.items():
-            if key in self.space and other in self.space:
+        for key, other in _replacements(self.space).items():
+            if other in self.space:
                 raise UserError(f"sweep.space: {other} replaces {key}, so search only one of them.")
         if len(self.idle_keys()) == len(self.space):
             raise UserError("sweep.space has no key that has an effect with these params.")
@@ -73,14 +62,14 @@ class Points:
     def idle_keys(self) -> list[str]:
         """Swept keys that no point uses."""
 
-        def settings(switch: str) -> list[Any]:
+        def values_of(switch: str) -> list[Any]:
             dimension = self.space.get(switch)
             return dimension.values if isinstance(dimension, Choices) else [self._own(switch)]
 
         return [
             key
             for key in self.space
-            if not all(any(map(test, settings(switch))) for switch, test in USED_WHEN.get(key, ()))
+            if not all(any(map(when.holds, values_of(when.key))) for when in _conditions(key))
         ]
 
     def _own(self, key: str) -> Any:
@@ -90,12 +79,15 @@ class Points:
         return reduce(inside, key.split("."), self._params)
 
     def _uses(self, key: str, point: Point) -> bool:
-        conditions = USED_WHEN.get(key, ())
-        return all(test(point.get(switch, self._own(switch))) for switch, test in conditions)
+        return all(
+            when.holds(point.get(when.key, self._own(when.key))) for when in _conditions(key)
+        )
 
     def start(self) -> Point:
         """The starting params' own values, which may lie outside the space."""
-        replaced = [key for key, other in REPLACED_BY.items() if self._own(other) is not None]
+        replaced = [
+            key for key, other in _replacements(self.space).items() if self._own(other) is not None
+        ]
         return {
             key: self._own(key)
             for key in self._order

@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAMLError
 
 from qsweep.errors import UserError
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.edit import with_value
 from qsweep.pipeline.config.load import load_config, with_values
@@ -17,7 +18,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
 from qsweep.pipeline.sweep.points import trial_config
-from qsweep.pipeline.sweep.trials import RECORDS_FILE, Records, ranked, read_record
+from qsweep.pipeline.sweep.trials import Records, ranked, read_record
 
 SECTIONS = ("env", "model", "agent", "train", "evaluate")
 """All that a trial's value depends on."""
@@ -28,14 +29,14 @@ Change = tuple[tuple[str, ...], Any]
 
 def promote(out: Path, params: Path, number: int | None = None) -> None:
     """The winner keeps the file's `train.seeds`. A numbered trial brings the tuning seeds."""
-    file = out / "sweep" / RECORDS_FILE
+    file = Outputs(out).sweep_records
     if not file.is_file():
         raise UserError(f"There is no sweep in {out}. Run `qsweep sweep`, or give its --out.")
     records: Records = read_record(file, Records)
     start = with_values(Config(), records.params)
     own = load_config(params) if params.exists() else start
     if number is None:
-        if not file.with_name("best.yaml").exists():
+        if not Outputs(out).best_params.exists():
             raise UserError(f"The sweep in {out} has no winner yet. Finish it, or give --trial N.")
         trial, seeds = ranked(records.trials, start.sweep.sign)[0], own.train.seeds
     elif number < len(records.trials):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from qsweep.pipeline.config.schema import Config, flatten, training_params
+from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.points import trial_config
-from qsweep.pipeline.sweep.start import SweepResult
+from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.trials import Trial
 from qsweep.pipeline.tracking.tracker import Status, Tracker
 
@@ -17,12 +18,12 @@ class SweepRecording:
     """A resumed or extended sweep reopens its runs, and sending a trial again adds nothing."""
 
     def __init__(self, tracker: Tracker, config: Config, identity: str) -> None:
-        settings = config.sweep
-        self._tracker, self._metric = tracker, settings.metric
-        self._key = f"sweep/{identity}/{settings.test_seeds}"
-        self._params = dict(flatten(training_params(trial_config(config, {}, settings.seeds))))
-        own = flatten(settings.model_dump(mode="json", exclude={"trials"}), "sweep.")
-        name = config.tracking.run_name or f"sweep {settings.sampler} {identity[:4]}"
+        search = config.sweep
+        self._tracker, self._metric = tracker, search.metric
+        self._key = f"sweep/{identity}/{search.test_seeds}"
+        self._params = dict(flatten(training_params(trial_config(config, {}, search.seeds))))
+        own = flatten(search.model_dump(mode="json", exclude={"trials"}), "sweep.")
+        name = config.tracking.run_name or f"sweep {search.sampler} {identity[:4]}"
         self._parent = tracker.run(self._key, name, dict(own))
 
     def trials(self, trials: Sequence[Trial]) -> None:

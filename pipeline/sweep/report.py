@@ -18,8 +18,8 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space, read_space
 from qsweep.pipeline.files import write_text
 from qsweep.pipeline.sweep.points import label
+from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.search import Retest
-from qsweep.pipeline.sweep.start import SweepResult
 from qsweep.pipeline.sweep.study import importances
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
@@ -30,15 +30,15 @@ START, WINNER, OTHER, UNFINISHED = "C0", "C1", "0.45", "C3"
 def write_report(
     config: Config, trials: Sequence[Trial], tested: Retest, result: SweepResult
 ) -> None:
-    settings, space = config.sweep, read_space(config.sweep.space)
+    search, space = config.sweep, read_space(config.sweep.space)
     colours = [OTHER] * len(trials)
     colours[0], colours[result.winner] = START, WINNER
-    shares = importances(space, trials, settings.sign)
+    shares = importances(space, trials, search.sign)
     figures = {
-        "test": _test_curves(tested, settings.metric),
-        "history": _history(trials, colours, settings.metric, settings.sign),
-        "slices": _slices(trials, colours, settings.metric, space),
-        "curves": _curves(trials, colours, settings.metric),
+        "test": _test_curves(tested, search.metric),
+        "history": _history(trials, colours, search.metric, search.sign),
+        "slices": _slices(trials, colours, search.metric, space),
+        "curves": _curves(trials, colours, search.metric),
         **({"importances": _importances(shares)} if shares else {}),
     }
     engine = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -48,7 +48,7 @@ def write_report(
         result=result,
         tested=tested,
         trials=trials,
-        ranking=ranked(trials, settings.sign),
+        ranking=ranked(trials, search.sign),
         keys=list(space),
         error_rate=ERROR_RATE,
         pictures={name: _inlined(figure) for name, figure in figures.items()},

@@ -8,48 +8,52 @@ from itertools import islice
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, judge
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.runs.pruning import Thresholds
+from qsweep.pipeline.runs.runner import check_before_training
 from qsweep.pipeline.sweep.points import Points, trial_config
-from qsweep.pipeline.sweep.pruning import Bar, bar_from
+from qsweep.pipeline.sweep.pruning import thresholds_from
 from qsweep.pipeline.sweep.study import propose
 from qsweep.pipeline.sweep.trials import SeedResult, Trial
-from qsweep.pipeline.training.job import check_before_training
-from qsweep.pipeline.training.setting import make_setting
+from qsweep.pipeline.training.task import make_task
 
-Train = Callable[[Mapping[int, Config], Bar], Mapping[int, list[SeedResult]]]
+Train = Callable[[Mapping[int, Config], Thresholds], Mapping[int, list[SeedResult]]]
 
 logger = logging.getLogger("qsweep")
 
 
 def generations(config: Config, known: Sequence[Trial], train: Train) -> Iterator[list[Trial]]:
     """Yield each generation's trials, training only those that are not `known` from before."""
-    settings, points = config.sweep, Points(config)
-    grid = list(islice(points.grid(), settings.trials + 1)) if settings.sampler == "grid" else []
-    if len(grid) > settings.trials:
+    search, points = config.sweep, Points(config)
+    grid = list(islice(points.grid(), search.trials + 1)) if search.sampler == "grid" else []
+    if len(grid) > search.trials:
         logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
-    count = min(settings.trials, len(grid) or settings.trials)
+    count = min(search.trials, len(grid) or search.trials)
     earlier: list[Trial] = []
-    for first in range(0, count, settings.generation_size):
-        numbers = range(first, min(first + settings.generation_size, count))
+    for first in range(0, count, search.generation_size):
+        numbers = range(first, min(first + search.generation_size, count))
         generation = list(known[first : numbers.stop])
         if len(generation) < len(numbers):
-            proposed = grid[first : numbers.stop] or propose(points, settings, earlier, numbers)
+            proposed = grid[first : numbers.stop] or propose(points, search, earlier, numbers)
             new = list(map(Trial, numbers, proposed))[len(generation) :]
             logger.info("Training trials %d to %d of %d.", new[0].number, new[-1].number, count)
-            generation += _tried(config, new, bar_from(earlier) if settings.prune else [], train)
+            thresholds = thresholds_from(earlier) if search.prune else []
+            generation += _tried(config, new, thresholds, train)
         earlier += generation
         yield generation
 
 
-def _tried(config: Config, trials: Sequence[Trial], bar: Bar, train: Train) -> list[Trial]:
+def _tried(
+    config: Config, trials: Sequence[Trial], thresholds: Thresholds, train: Train
+) -> list[Trial]:
     configs, refusals = {}, {}
     for trial in trials:
         try:
             own = trial_config(config, trial.point, config.sweep.seeds)
-            check_before_training(make_setting(own))
+            check_before_training(make_task(own))
             configs[trial.number] = own
         except UserError as error:
             refusals[trial.number] = str(error)
-    results = train(configs, bar)
+    results = train(configs, thresholds)
     return [
         Trial(one.number, one.point, results.get(one.number, []), refusals.get(one.number, ""))
         for one in trials

@@ -1,38 +1,13 @@
 """`qsweep.sweep`. It imports little, so that workers load torch while this process does."""
 
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.statistics import Estimate, Verdict
+from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.stages.outputs import Folder, claim
-from qsweep.pipeline.sweep.executors import Executor, LocalExecutor, cores
+from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.sweep.points import Points
-
-NEEDED_AT_THE_END = ("optuna.importance", "sqlalchemy.orm", "alembic.command")
-"""For the report and the study. They take seconds to import."""
-
-
-@dataclass(frozen=True)
-class SweepResult:
-    """What `sweep` found."""
-
-    winner: int
-    """The number of the best trial. Trial 0 is the starting params."""
-    config: Config
-    """The winner's params, ready for `train`."""
-    score: Estimate
-    """The winner's IQM on the test seeds, with its 95% interval."""
-    start_score: Estimate
-    """The same for the starting params."""
-    verdict: Verdict
-    """Its `word` is better, worse or cannot tell."""
-    trials: list[dict[str, Any]]
-    """Each trial's number, state, value and swept keys."""
-    report: Path
+from qsweep.pipeline.sweep.result import SweepResult
 
 
 def sweep(
@@ -50,33 +25,30 @@ def sweep(
         UserError: The space, the seeds or the metric cannot be used.
         QsweepError: No trial finished, or workers kept dying.
     """
-    settings = config.sweep
-    if executor not in ("local", "ray"):
-        raise UserError(f"executor must be local or ray, not {executor!r}.")
-    if workers is not None and (not isinstance(workers, int) or workers < 1):
-        raise UserError(f"workers must be a whole number of at least 1, not {workers!r}.")
-    if shared := sorted(set(settings.seeds) & set(settings.test_seeds)):
+    search, outputs = config.sweep, Outputs(out)
+    check_executor(executor, workers)
+    if shared := sorted(set(search.seeds) & set(search.test_seeds)):
         raise UserError(
             f"sweep.seeds and sweep.test_seeds share {shared}. The winner must be judged on seeds "
             "that it was not tuned on."
         )
-    Points(config).check(settings.sampler)
-    with claim(out, "sweep") as folder, ExitStack() as stack:
-        pool: Executor | None = None
-        if executor == "local" and (count := _local_workers(config, workers)) > 1:
-            pool = stack.enter_context(closing(LocalExecutor(count, NEEDED_AT_THE_END)))
-        from qsweep.pipeline.sweep.conduct import check_start, conduct
+    if config.train.continue_from is not None:
+        raise UserError(
+            "A sweep trains its own seeds from step 0: set train.continue_from to null."
+        )
+    Points(config).check(search.sampler)
+    generation = min(search.generation_size, search.trials) * len(search.seeds)
+    most_useful = max(generation, 2 * len(search.test_seeds))
 
-        check_start(config)
-        if executor == "ray":
-            from qsweep.pipeline.sweep.ray_executor import ray_executor
+    def inputs() -> list[Path]:
+        from qsweep.pipeline.sweep.inputs import files_of_any_trial
 
-            pool = stack.enter_context(ray_executor(config, workers))
-        return conduct(config, folder, pool)
+        return files_of_any_trial(config, search.seeds + search.test_seeds)
 
+    with (
+        outputs.claim(outputs.sweep),
+        open_executor(executor, workers, config.train.threads, most_useful, inputs) as pool,
+    ):
+        from qsweep.pipeline.sweep.scheduler import run_sweep
 
-def _local_workers(config: Config, asked: int | None) -> int:
-    settings = config.sweep
-    generation = min(settings.generation_size, settings.trials) * len(settings.seeds)
-    most_useful = max(generation, 2 * len(settings.test_seeds))
-    return min(asked or cores() // config.train.threads, most_useful)
+        return run_sweep(config, outputs, pool)

@@ -24,7 +24,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState, create_trial
 
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
-from qsweep.pipeline.config.sweep_schema import SweepSettings
+from qsweep.pipeline.config.sweep_schema import SweepConfig
 from qsweep.pipeline.files import write_bytes
 from qsweep.pipeline.sweep.points import Point, Points, label
 from qsweep.pipeline.sweep.trials import Trial, ranked
@@ -102,21 +102,21 @@ def _study_of_ranks(space: Space, trials: Sequence[Trial], sign: int) -> optuna.
 
 @_quietly()
 def propose(
-    points: Points, settings: SweepSettings, earlier: Sequence[Trial], numbers: range
+    points: Points, search: SweepConfig, earlier: Sequence[Trial], numbers: range
 ) -> list[Point]:
     """A generation. A point depends on earlier generations and on the points before it."""
-    study = _study_of_ranks(points.space, earlier, settings.sign)
+    study = _study_of_ranks(points.space, earlier, search.sign)
     proposals = []
     for number in numbers:
         if number == 0:
             proposals.append(points.start())
             continue
-        seed = int(np.random.SeedSequence([settings.sampler_seed, number]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([search.sampler_seed, number]).generate_state(1)[0])
         study.sampler = (
             optuna.samplers.TPESampler(
                 seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True
             )
-            if settings.sampler == "tpe"
+            if search.sampler == "tpe"
             else optuna.samplers.RandomSampler(seed)
         )
         proposals.append(points.draw(partial(_suggest, study.ask(), points.space)))
@@ -146,7 +146,7 @@ def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistr
 
 
 @_quietly()
-def write_study(path: Path, space: Space, settings: SweepSettings, trials: Sequence[Trial]) -> None:
+def write_study(path: Path, space: Space, search: SweepConfig, trials: Sequence[Trial]) -> None:
     def fits(key: str, value: Any) -> bool:
         return isinstance(space[key], Choices) or type(value) in (int, float)
 
@@ -159,10 +159,10 @@ def write_study(path: Path, space: Space, settings: SweepSettings, trials: Seque
         file = Path(folder, "study.db")
         storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
         study = optuna.create_study(
-            storage=storage, study_name=STUDY_NAME, direction=settings.direction
+            storage=storage, study_name=STUDY_NAME, direction=search.direction
         )
-        study.set_metric_names([settings.metric])
-        study.set_user_attr("winner", ranked(trials, settings.sign)[0].number)
+        study.set_metric_names([search.metric])
+        study.set_user_attr("winner", ranked(trials, search.sign)[0].number)
         for trial, point in zip(trials, points, strict=True):
             frozen = create_trial(
                 state=TrialState[trial.state],

@@ -12,12 +12,9 @@ from pydantic import TypeAdapter
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.files import write_text
+from qsweep.pipeline.runs.pruning import Curve
 
 FORMAT_VERSION = 1
-RECORDS_FILE = "records.json"
-
-Curve = list[tuple[int, float]]
-"""The metric at each periodic evaluation, by step."""
 
 
 @dataclass(frozen=True)

@@ -39,8 +39,8 @@ stages:
     cmd: python -m qsweep render-rollouts
     params:
       - env
-      - render
       - evaluate.max_episode_steps
+      - render
     deps:
       - outputs/environment
       - outputs/train

@@ -27,7 +27,8 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from qsweep.pipeline.tracking.store import state_folder, store_address
+from qsweep.pipeline.files import state_folder
+from qsweep.pipeline.tracking.store import store_address
 
 _VERSIONED_NAME = "outbox-v1"
 _SEGMENT_BYTES = 1 << 20

@@ -6,12 +6,12 @@ import numpy as np
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-import qsweep
+from qsweep.pipeline.training.policy import load_policy
 
 
 class PolicyModel(PythonModel):
     def load_context(self, context: Any) -> None:
-        self._policy = qsweep.load_policy(context.artifacts["policy"])
+        self._policy = load_policy(context.artifacts["policy"])
 
     def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
         """The greedy action and the Q-values for each of a batch of encoded observations."""

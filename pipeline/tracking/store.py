@@ -9,6 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from qsweep.pipeline.files import state_folder
+
 ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
@@ -26,16 +28,6 @@ _COLUMNS_WITH_PATHS = (
 def project_root() -> Path:
     """The real project, also from the throwaway copy in which `dvc exp run --temp` works."""
     return Path(os.environ.get("DVC_ROOT") or Path.cwd()).resolve()
-
-
-def state_folder(root: Path) -> Path:
-    """Create the project's `.qsweep` folder, which git ignores whatever the project's rules."""
-    folder = root / ".qsweep"
-    folder.mkdir(exist_ok=True)
-    ignore = folder / ".gitignore"
-    if not ignore.exists() or not ignore.stat().st_size:
-        ignore.write_text("*\n")
-    return folder
 
 
 def tracking_uri() -> str:

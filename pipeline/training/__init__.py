@@ -1,1 +1,1 @@
-"""Training: the loop, and all that a trained policy depends on."""
+"""Training one run: the loop, and all that a trained policy depends on."""

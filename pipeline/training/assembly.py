@@ -1,108 +1,89 @@
-"""Building each member's networks and learners from its config."""
+"""Building a run's networks and agents from its config."""
 
-import ctypes
-import platform
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
-import numpy as np
-import torch
+from pathlib import Path
 
 from qsweep.errors import UserError
-from qsweep.models.learners.base import Learner
-from qsweep.models.learners.online import OnlineLearner
-from qsweep.models.learners.replay import ReplayLearner
-from qsweep.models.networks.q_network import Architecture, Weights
-from qsweep.models.networks.torsos import torso_kind
+from qsweep.models.agents.base import Agent
+from qsweep.models.agents.with_replay import ReplayAgent
+from qsweep.models.agents.without_replay import OnlineAgent
+from qsweep.models.backend import Backend
+from qsweep.models.dqn import DQN
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.training.events import Member
-from qsweep.pipeline.training.policy import load_network
-from qsweep.pipeline.training.setting import Setting
-from qsweep.pipeline.training.streams import MemberStreams, stream
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, whose fresh pages cost a convolution a fifth of its time."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
-
-
-@contextmanager
-def arithmetic(threads: int) -> Iterator[None]:
-    """Fix what a result's bits depend on, and leave the caller's settings as they were."""
-    keep_freed_memory()
-    cudnn = torch.backends.cudnn
-    before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
-    torch.set_num_threads(threads)
-    cudnn.deterministic, cudnn.benchmark = True, False
-    # Adam's moments of unused weights decay into denormals, which are very slow.
-    torch.set_flush_denormal(True)
-    try:
-        # Overflow is a member diverging, which is reported as that.
-        with np.errstate(over="ignore", invalid="ignore"):
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before[0])
-        cudnn.deterministic, cudnn.benchmark = before[1:]
-
-
-def has_torso(setting: Setting) -> bool:
-    model = setting.config.model
-    return any(torso_kind(model, setting.task(team)) != "none" for team in setting.learned)
-
-
-def choose_device(setting: Setting) -> str:
-    """Judged by the network alone: a seed's bits must not depend on how many train beside it."""
-    wanted = setting.config.train.device
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise UserError("train.device: cuda, but torch finds no CUDA device. Use cpu or auto.")
-    if wanted == "auto":
-        return "cuda" if has_torso(setting) and torch.cuda.is_available() else "cpu"
-    return wanted
-
-
-def trains_alone(setting: Setting) -> bool:
-    """Convolutions, threaded BLAS and cuBLAS all choose their kernels by the size of the batch."""
-    return has_torso(setting) or setting.config.train.threads > 1 or choose_device(setting) != "cpu"
-
-
-def architecture_of(setting: Setting, team: str) -> Architecture:
-    return Architecture(setting.config.model, setting.task(team), setting.config.agent.mixer)
+from qsweep.pipeline.training import arithmetic
+from qsweep.pipeline.training.policy import StoredPolicy, read_policy
+from qsweep.pipeline.training.streams import Streams, stream
+from qsweep.pipeline.training.task import LEARNED, RANDOM, SCRIPTED, Task
 
 
 def replay_capacity(config: Config) -> int:
     return min(config.agent.replay_steps, config.train.total_steps or config.agent.replay_steps)
 
 
-def starting_weights(setting: Setting, architecture: Architecture, team: str, seed: int) -> Weights:
-    template = setting.config.train.warm_start
-    if template is None:
-        return architecture.initial_weights(stream(seed, f"{team}/init"))
-    path = template.replace("{seed}", str(seed))
-    network = load_network(path, setting, team)
-    if network.architecture.layout.shapes != architecture.layout.shapes:
+def training_backend(task: Task, team: str) -> Backend:
+    architecture, config = task.architectures[team], task.config.train
+    device = arithmetic.choose_device(architecture, config)
+    return arithmetic.choose_backend(architecture, config, device)
+
+
+def training_device(task: Task) -> str:
+    devices = {training_backend(task, team).device for team in task.learned}
+    return "cuda" if "cuda" in devices else "cpu"
+
+
+def starting_network(task: Task, team: str, seed: int) -> DQN:
+    network = training_backend(task, team).make_network(task.architectures[team])
+    if task.config.train.warm_start is None:
+        return network.initialise(stream(seed, f"{team}/init"))
+    path = task.config.train.warm_start.replace("{seed}", str(seed))
+    weights = policy_for(path, task, team).weights
+    if {name: array.shape for name, array in weights.items()} != network.shapes():
         raise UserError(
             f"train.warm_start: the network in {path} is not the one that model describes."
         )
-    return network.weights(0)
+    return network.load_weights(weights)
 
 
-def make_learner(
-    setting: Setting, team: str, members: Sequence[Member], streams: MemberStreams
-) -> Learner:
-    config, architecture = setting.config, architecture_of(setting, team)
-    weights = [starting_weights(setting, architecture, team, member.seed) for member in members]
-    network = architecture.build(weights, choose_device(setting))
-    agents = [member.config.agent for member in members]
-
-    def own_streams(name: str) -> list[np.random.Generator]:
-        return streams(f"{team}/{name}")
-
+def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
+    config, network = task.config, starting_network(task, team, seed)
+    learner = training_backend(task, team).make_learner(network, config.agent)
+    arguments = (learner, config.agent, config.env.num_envs, lambda name: streams(f"{team}/{name}"))
     if config.agent.learner == "online":
-        return OnlineLearner(network, agents, config.env.num_envs, own_streams)
-    return ReplayLearner(network, agents, config.env.num_envs, own_streams, replay_capacity(config))
+        return OnlineAgent(*arguments)
+    return ReplayAgent(*arguments, replay_capacity(config))
+
+
+def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolicy:
+    """One team's part of a policy file, refused unless it is for this environment."""
+    config, about = task.config, task.spec.teams[team]
+    policy = read_policy(source, team, config.model.torso)
+    if policy.env_id != config.env.id:
+        raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
+    same_actions = policy.architecture.task.actions == len(about.action_names)
+    if not (same_actions and policy.encoder.description == about.encoder.description):
+        raise UserError(
+            f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
+            "check env.kwargs, env.atari and env.scale_observations."
+        )
+    return policy
+
+
+def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
+    """A policy's network, to act with on the CPU."""
+    policy = policy_for(source, task, team)
+    backend = arithmetic.choose_backend(policy.architecture, task.config.train)
+    return policy.load_into(backend.make_network(policy.architecture))
+
+
+def why_not_portable(task: Task) -> list[str]:
+    """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
+    reasons = [task.env.why_not_portable] if task.env.why_not_portable else []
+    for team, player in task.players.items():
+        if player == LEARNED:
+            architecture, backend = task.architectures[team], training_backend(task, team)
+        elif player not in (RANDOM, SCRIPTED):
+            architecture = policy_for(player, task, team).architecture
+            backend = arithmetic.choose_backend(architecture, task.config.train)
+        else:
+            continue
+        reasons += arithmetic.why_not_portable(architecture, backend)
+    return list(dict.fromkeys(reasons))

@@ -6,7 +6,6 @@ rows have not changed is not written again, so a large replay costs only what is
 
 import json
 import logging
-import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,9 +18,10 @@ from qsweep.errors import QsweepError, UserError
 from qsweep.models.replay.ring import Ring
 from qsweep.pipeline.files import remove_partial_files, replacing, write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BLOCK_BYTES = 32 * 2**20
 TREE = "tree"
+DAMAGE = (OSError, ValueError, LookupError, safetensors.SafetensorError)
 
 logger = logging.getLogger("qsweep")
 Block = dict[str, Any]
@@ -41,13 +41,12 @@ class Checkpoints:
             self.folder.glob(f"checkpoint-{'[0-9]' * 9}-{'?' * 8}.safetensors"), reverse=True
         )
 
-    def save(self, state: Any, owner: str) -> None:
-        """`owner` names whose rings these are: blocks are reused only under the same one."""
+    def save(self, state: Any) -> None:
         self._serial += 1
         tensors: dict[str, np.ndarray] = {}
         blocks: dict[str, Block] = {}
         try:
-            tree = self._pack(state, owner, tensors, blocks)
+            tree = self._pack(state, "", tensors, blocks)
             tensors[TREE] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
             about = json.dumps({"format": "resume state", "version": FORMAT_VERSION})
             data = safetensors.numpy.save(tensors, {"qsweep": about})
@@ -83,7 +82,7 @@ class Checkpoints:
             for start, stop in _spans(value):
                 key = f"{path}/{start}@{value.version(start, stop)}"
                 blocks[key] = self._blocks.get(key) or self._write_block(
-                    value.array[:, start:stop], f"block-{self._serial:09}-{len(blocks)}"
+                    value.array[start:stop], f"block-{self._serial:09}-{len(blocks)}"
                 )
                 own.append({"key": key, "start": start, "stop": stop, **blocks[key]})
             layout = [value.array.shape, value.array.dtype.name, value.written, value.unsettled]
@@ -96,16 +95,33 @@ class Checkpoints:
             partial.write_bytes(data)
         return {"file": name, "checksum": zlib.crc32(data)}
 
-    def load(self) -> Any:
-        """The newest state that is whole, or None."""
-        remove_partial_files(self.folder)
+    def newest_name(self) -> str:
+        """It holds a checksum, so it stands for the state."""
+        return self._files()[0].name
+
+    def outline(self) -> Any:
+        """The newest readable state, without its arrays, or None."""
+        for file in self._files():
+            try:
+                with safetensors.safe_open(file, "np") as opened:
+                    tree, version = json.loads(opened.get_tensor(TREE).tobytes()), _version(file)
+            except DAMAGE:
+                continue
+            self._check_version(version, file)
+            return tree
+        return None
+
+    def load(self, tidy: bool = True) -> Any:
+        """The newest state that is whole, or None. Only the folder's user may `tidy` it."""
+        if tidy:
+            remove_partial_files(self.folder)
         files = self._files()
         for file in files:
             try:
                 state, self._blocks = self._read(file)
             except UserError:
                 raise
-            except (OSError, ValueError, LookupError, safetensors.SafetensorError) as error:
+            except DAMAGE as error:
                 fallback = "Starting afresh" if file == files[-1] else "Trying the one before"
                 logger.warning("The checkpoint %s is damaged (%s). %s.", file, error, fallback)
             else:
@@ -113,15 +129,17 @@ class Checkpoints:
                 return state
         return None
 
-    def _read(self, file: Path) -> tuple[Any, dict[str, Block]]:
-        tensors = safetensors.numpy.load(_verified(file, int(file.stem.split("-")[2], 16)))
-        with safetensors.safe_open(file, "np") as opened:
-            version = json.loads(opened.metadata()["qsweep"])["version"]
+    def _check_version(self, version: int, file: Path) -> None:
         if version > FORMAT_VERSION:
             raise UserError(
                 f"{file} has resume format version {version}, and this qsweep reads up to "
                 f"{FORMAT_VERSION}. Upgrade qsweep, or delete {self.folder} to start afresh."
             )
+
+    def _read(self, file: Path) -> tuple[Any, dict[str, Block]]:
+        tensors = safetensors.numpy.load(_verified(file, int(file.stem.split("-")[2], 16)))
+        version = _version(file)
+        self._check_version(version, file)
         blocks: dict[str, Block] = {}
 
         def unpack(packed: dict[str, Any]) -> Any:
@@ -133,15 +151,20 @@ class Checkpoints:
             array = np.zeros(shape, dtype)
             for block in packed["blocks"]:
                 data = _verified(self.folder / Path(block["file"]).name, block["checksum"])
-                rows = array[:, block["start"] : block["stop"]]
+                times = slice(block["start"], block["stop"])
+                rows = (
+                    array[:, times] if version == 1 else array[times]
+                )  # Version 1 held many runs.
                 rows[...] = np.frombuffer(data, dtype).reshape(rows.shape)
                 blocks[block["key"]] = {"file": block["file"], "checksum": block["checksum"]}
             return Ring(array, written, unsettled)
 
         return json.loads(tensors[TREE].tobytes(), object_hook=unpack), blocks
 
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+
+def _version(file: Path) -> int:
+    with safetensors.safe_open(file, "np") as opened:
+        return json.loads(opened.metadata()["qsweep"])["version"]
 
 
 def _serial(file: Path) -> int:
@@ -149,8 +172,8 @@ def _serial(file: Path) -> int:
 
 
 def _spans(ring: Ring) -> Iterator[tuple[int, int]]:
-    used = min(ring.written, ring.array.shape[1])
-    rows = max(1, BLOCK_BYTES // ring.array[:, 0].nbytes)
+    used = min(ring.written, len(ring.array))
+    rows = max(1, BLOCK_BYTES // ring.array[0].nbytes)
     return ((start, min(start + rows, used)) for start in range(0, used, rows))
 
 

@@ -1,58 +1,25 @@
-"""What training takes, and the plain events that it yields."""
+"""The events that training yields."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.training.policy import TeamWeights
-
-Row = dict[str, float]
-
-
-@dataclass(frozen=True)
-class Member:
-    """One seed of one config. Its `id` is unique among those trained together."""
-
-    id: int
-    seed: int
-    config: Config
+from qsweep.pipeline.artifacts import Row
 
 
 @dataclass(frozen=True)
 class Logged:
-    """A row of a member's learning curves. One with an evaluation comes with the weights scored."""
+    """A new row of the learning curves."""
 
-    member: Member
     row: Row
-    weights: TeamWeights | None = None
+    evaluated: bool
+    """The row holds an evaluation of the trainer's present weights."""
 
 
-@dataclass(frozen=True)
-class EpisodesEnded:
-    member: Member
-    rows: list[Row]
-
-
-@dataclass(frozen=True)
-class Ended:
-    member: Member
-    status: Literal["finished", "diverged", "stopped"]
-    step: int
-    weights: TeamWeights | None
-    """None unless it finished."""
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Stepped:
-    """Every running member has taken a step. State may be saved, and members stopped, now."""
+    """Every environment has taken a step. The trainer's state may be saved now."""
 
     step: int
-    progress: list[float]
+    progress: float
 
 
-@dataclass(frozen=True)
-class Saving:
-    """A checkpoint is about to be written. No earlier event will come again after a resume."""
-
-
-Event = Logged | EpisodesEnded | Ended | Stepped | Saving
+Event = Logged | Stepped

@@ -2,23 +2,26 @@
 
 import json
 import os
+import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
 
-from qsweep.envs.observations import Encoder
+from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
-from qsweep.models.exploration import allowed
-from qsweep.models.networks.q_network import Architecture, QNetwork, Weights
-from qsweep.models.settings import ModelSettings
-from qsweep.models.task import Task
-from qsweep.pipeline.training.setting import Setting
+from qsweep.models.architecture import Architecture
+from qsweep.models.config import ModelConfig
+from qsweep.models.dqn import DQN, Weights
+from qsweep.models.task import TaskSpec
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from qsweep.pipeline.training.task import Task
+
+FORMAT_VERSION = 2
 METADATA_KEY = "qsweep"
 """The only one: safetensors writes several in random order."""
 
@@ -26,18 +29,18 @@ TeamWeights = Mapping[str, Weights]
 """One seed's weights, by team."""
 
 
-def policy_bytes(setting: Setting, weights: TeamWeights) -> bytes:
-    config, teams = setting.config, setting.spec.teams
+def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
+    teams = task.spec.teams
     description = {
         "format": "policy",
         "version": FORMAT_VERSION,
-        "env": config.env.id,
-        "notes": setting.spec.notes,
-        "model": config.model.model_dump(mode="json"),
-        "mixer": config.agent.mixer,
+        "env": task.config.env.id,
+        "notes": task.spec.notes,
+        "model": task.model.model_dump(mode="json"),
+        "mixer": task.config.agent.mixer,
         "teams": {
             team: {
-                "task": asdict(setting.task(team)),
+                "task": asdict(task.architectures[team].task),
                 "encoder": teams[team].encoder.description,
                 "first_action": teams[team].first_action,
             }
@@ -48,12 +51,31 @@ def policy_bytes(setting: Setting, weights: TeamWeights) -> bytes:
     return safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(description)})
 
 
+@dataclass(frozen=True)
+class StoredPolicy:
+    """One team's part of a policy file."""
+
+    name: str
+    """What messages call the file."""
+    env_id: str
+    architecture: Architecture
+    weights: Weights
+    encoder: Encoder
+    first_action: int
+
+    def load_into(self, network: DQN) -> DQN:
+        if {name: array.shape for name, array in self.weights.items()} != network.shapes():
+            raise UserError(f"The weights in {self.name} do not fit the network that it names.")
+        return network.load_weights(self.weights)
+
+
 class Policy:
     """A trained Q-network, on the CPU. `load_policy` makes one."""
 
-    def __init__(self, network: QNetwork, encoder: Encoder, first_action: int, env_id: str) -> None:
-        self._network, self._encoder, self._first_action = network, encoder, first_action
-        self.env_id = env_id
+    def __init__(self, stored: StoredPolicy) -> None:
+        self._network = stored.load_into(DQN(stored.architecture))
+        self._encoder, self._first_action = stored.encoder, stored.first_action
+        self.env_id = stored.env_id
         """The environment that it was trained on."""
 
     def q_values(self, observation: Any) -> np.ndarray:
@@ -67,21 +89,20 @@ class Policy:
     def act(self, observation: Any, mask: Sequence[int] | np.ndarray | None = None) -> int:
         """The greedy action, among those whose entry in `mask` is not 0."""
         q_values = self.q_values(observation)
-        if mask is not None:
-            mask = np.asarray(mask, bool)
-            if mask.shape != q_values.shape or not mask.any():
-                raise UserError(f"The mask must have {len(q_values)} entries, and allow an action.")
-        return int(allowed(q_values, mask).argmax()) + self._first_action
+        mask = np.ones(q_values.shape, bool) if mask is None else np.asarray(mask, bool)
+        if mask.shape != q_values.shape or not mask.any():
+            raise UserError(f"The mask must have {len(q_values)} entries, and allow an action.")
+        return int(np.flatnonzero(mask)[q_values[mask].argmax()]) + self._first_action
 
     def batch_q_values(self, observations: np.ndarray) -> np.ndarray:
         """[n, action] values of n encoded observations: flat, or uint8 [channel, height, width]."""
-        encoded = np.array(observations, self._encoder.dtype)
+        encoded = np.array(observations, self._encoder.dtype, order="C")
         if encoded.shape[1:] != self._encoder.shape:
             raise UserError(
                 f"A policy for {self.env_id} takes observations of shape {self._encoder.shape}, "
                 f"not {encoded.shape[1:]}."
             )
-        return self._network.q_values(encoded[None])[0]
+        return self._network.q_values(encoded)
 
 
 def load_policy(
@@ -97,68 +118,61 @@ def load_policy(
     Raises:
         UserError: The file is missing, damaged, or from a newer qsweep.
     """
+    return Policy(read_policy(Path(path), team, torso))
+
+
+def read_policy(source: str | Path | bytes, team: str | None, torso: str | None) -> StoredPolicy:
+    """`source` is a file, or a file's content."""
+    name = "the policy" if isinstance(source, bytes) else str(source)
     try:
-        with safetensors.safe_open(path, "np") as file:
-            description = json.loads(file.metadata()[METADATA_KEY])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+        tensors = safetensors.numpy.load(data)
+        # safetensors reads metadata only from a file. Its header is JSON, after the JSON's length.
+        (length,) = struct.unpack_from("<Q", data)
+        description = json.loads(json.loads(data[8 : 8 + length])["__metadata__"][METADATA_KEY])
         if description["format"] != "policy":
-            raise UserError(f"{path} holds {description['format']}, not a policy.")
+            raise UserError(f"{name} holds {description['format']}, not a policy.")
         if description["version"] > FORMAT_VERSION:
             raise UserError(
-                f"{path} has policy format version {description['version']}, and this qsweep "
+                f"{name} has policy format version {description['version']}, and this qsweep "
                 f"reads up to {FORMAT_VERSION}. Upgrade qsweep."
             )
-        return _rebuild(Path(path), description, tensors, team, torso)
+        return _one_team(name, description, tensors, team, torso)
     except UserError:
         raise
     except FileNotFoundError:
-        raise UserError(f"There is no policy file {path}.") from None
+        raise UserError(f"There is no policy file {name}.") from None
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
-        raise UserError(f"{path} is damaged, or not a qsweep policy ({error}).") from error
+        raise UserError(f"{name} is damaged, or not a qsweep policy ({error}).") from error
 
 
-def _rebuild(
-    path: Path, description: Any, tensors: Weights, team: str | None, torso: str | None
-) -> Policy:
+def _one_team(
+    name: str, description: Any, tensors: Weights, team: str | None, torso: str | None
+) -> StoredPolicy:
     teams = description["teams"]
     team = team or next(iter(teams))
     if team not in teams:
         raise UserError(
-            f"{path} has no network for {team!r}: it is for {', '.join(teams)} "
+            f"{name} has no network for {team!r}: it is for {', '.join(teams)} "
             f"in {description['env']}."
         )
-    model = ModelSettings.model_validate(description["model"])
+    model = ModelConfig.model_validate(description["model"])
     if ":" in model.torso:
         if torso is None or ":" not in torso:
             raise UserError(
-                f"{path} needs the torso {model.torso}, and loading a file never imports code. "
+                f"{name} needs the torso {model.torso}, and loading a file never imports code. "
                 f"If you trust it, name it yourself: torso={model.torso!r}, or model.torso."
             )
         model = model.model_copy(update={"torso": torso})
-    about = teams[team]
-    task = Task(**about["task"] | {"observation_shape": tuple(about["task"]["observation_shape"])})
-    architecture = Architecture(model, task, description["mixer"])
-    prefix = f"{team}/"
-    weights = {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
-    if {name: array.shape for name, array in weights.items()} != architecture.layout.shapes:
-        raise UserError(f"The weights in {path} do not fit the network that it names.")
-    network = architecture.build([weights])
-    return Policy(network, Encoder(about["encoder"]), about["first_action"], description["env"])
-
-
-def load_network(path: str | Path, setting: Setting, team: str) -> QNetwork:
-    """A file's network for one team, refused unless it is for this environment."""
-    config, about = setting.config, setting.spec.teams[team]
-    policy = load_policy(path, team=team, torso=config.model.torso)
-    if policy.env_id != config.env.id:
-        raise UserError(f"{path} is a policy for {policy.env_id}, not for {config.env.id}.")
-    actions = policy._network.architecture.task.actions
-    if (policy._encoder.description, actions) != (
-        about.encoder.description,
-        len(about.action_names),
-    ):
-        raise UserError(
-            f"{path} is a policy for {policy.env_id} with other observations or actions: "
-            "check env.kwargs, env.atari and env.scale_observations."
-        )
-    return policy._network
+    about, prefix = teams[team], f"{team}/"
+    shape = tuple(about["task"]["observation_shape"])
+    return StoredPolicy(
+        name,
+        description["env"],
+        Architecture(
+            model, TaskSpec(**about["task"] | {"observation_shape": shape}), description["mixer"]
+        ),
+        {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)},
+        Encoder(about["encoder"]),
+        about["first_action"],
+    )

@@ -1,6 +1,6 @@
-"""Named random streams, which depend on a member's seed and never on its place in a batch."""
+"""Named random streams. Each depends on the run's seed and its own name, and on nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,23 +15,19 @@ def stream(seed: int, name: str) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(name.encode())))
 
 
-class MemberStreams:
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self._seeds = list(seeds)
-        self._named: dict[str, list[np.random.Generator]] = {}
+class Streams:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._named: dict[str, np.random.Generator] = {}
 
-    def __call__(self, name: str) -> list[np.random.Generator]:
+    def __call__(self, name: str) -> np.random.Generator:
         if name not in self._named:
-            self._named[name] = [stream(seed, name) for seed in self._seeds]
+            self._named[name] = stream(self._seed, name)
         return self._named[name]
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            name: [generator.bit_generator.state for generator in generators]
-            for name, generators in self._named.items()
-        }
+        return {name: generator.bit_generator.state for name, generator in self._named.items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        for name, states in state.items():
-            for generator, saved in zip(self(name), states, strict=True):
-                generator.bit_generator.state = saved
+        for name, saved in state.items():
+            self(name).bit_generator.state = saved

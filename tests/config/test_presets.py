@@ -4,7 +4,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from qsweep import load_config
-from qsweep.pipeline.config.explain import all_fields
+from qsweep.pipeline.config.keys import all_fields
 from qsweep.pipeline.config.load import preset_summaries
 from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.project import use_preset

@@ -1,16 +1,19 @@
+import platform
+
 import ale_py
+import cv2
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from qsweep.envs.atari import AtariGame, Protocol, make_atari
-from qsweep.envs.catalogue import Environment
+from qsweep.envs.adapters.area_resize import area_resize
+from qsweep.envs.adapters.atari import AtariGame, Protocol, make_atari
+from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
-from qsweep.pipeline.training.assembly import architecture_of, arithmetic
-from qsweep.pipeline.training.loop import Batch
-from qsweep.pipeline.training.scoring import final_figures
-from qsweep.pipeline.training.setting import make_setting
-from tests.training.runs import members_of, short_config
+from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.policy import policy_bytes
+from tests.training.runs import trainer_of
 
 NOOP, FIRE, RIGHT = ale_py.Action.NOOP, ale_py.Action.FIRE, ale_py.Action.RIGHT
 
@@ -50,10 +53,72 @@ class Cartridge:
     def game_over(self, with_truncation):
         return not self.lives()
 
+    def game_truncated(self):
+        return False
+
 
 def fake_game(cartridge=None, **protocol):
     plain = {"screen_size": 8, "noop_max": 0, "sticky_actions": 0, "press_fire": False}
     return AtariGame(cartridge or Cartridge(), Protocol(**plain | protocol))
+
+
+class EveryOther(gymnasium.Wrapper):
+    def step(self, action):
+        first = self.env.step(action)
+        return first if first[2] else self.env.step(action)
+
+
+class Watched(gymnasium.ObservationWrapper):
+    """Dims every other observation, and keeps all that it has shown."""
+
+    def observation(self, stack):
+        SHOWN.append(stack // (1 + len(SHOWN) % 2))
+        return SHOWN[-1]
+
+
+SHOWN = []
+
+
+def wrapped_game(skips):
+    return Watched(EveryOther(fake_game()) if skips else fake_game())
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_replay_returns_what_the_agent_saw_whatever_wraps_the_game(skips):
+    values = {"env.id": f"{__name__}:wrapped_game", "env.kwargs.skips": skips, "env.num_envs": 1}
+    with trainer_of(values | {"train.total_steps": 3}) as trainer:
+        list(trainer.run())
+    replay = trainer.agents["agent"].replay
+    stored = replay.batch(replay.stored_slots())
+    np.testing.assert_array_equal(stored.observation, SHOWN[-4:-1])
+    np.testing.assert_array_equal(stored.next_observation, SHOWN[-3:])
+
+
+def clipped_game():
+    return gymnasium.wrappers.ClipReward(gymnasium.wrappers.TimeLimit(fake_game(), 9), 0, 1)
+
+
+def test_frames_are_still_stored_once_under_wrappers_that_leave_them_alone():
+    assert EnvFactory(f"{__name__}:clipped_game").spec.teams["agent"].stacked_frames
+
+
+def test_ales_own_frame_limit_truncates():
+    protocol = Protocol(noop_max=0, press_fire=False)
+    game = make_atari("ALE/Pong-v5", protocol, {"max_num_frames_per_episode": 400})
+    for seed in range(2):
+        game.reset(seed=seed)
+        endings = [game.step(0)[2:4] for _ in range(100)]
+        assert endings == [(False, False)] * 99 + [(False, True)]
+
+
+@pytest.mark.parametrize("height", [210, 160, 164, 250, 111])
+def test_resizing_is_opencvs_area_average(height):
+    picture = np.random.default_rng(height).integers(256, size=(height, 160), dtype=np.uint8)
+    for size in range(8, 257, 4):
+        expected = cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA).astype(int)
+        # On ARM, OpenCV itself rounds a few pixels the other way.
+        allowed = 0 if platform.machine() == "x86_64" else 1
+        assert np.abs(area_resize(picture, size) - expected).max() <= allowed
 
 
 def test_the_last_two_frames_are_pooled_and_stacked():
@@ -102,14 +167,12 @@ def test_clipping_and_lost_lives_affect_learning_only(for_learning):
         "train.total_steps": 7,
         "train.eval_every_steps": 7,
     }
-    batch = Batch(members_of(short_config(values), [0]))
-    with arithmetic(1):
-        (row,) = (event.row for event in batch.run() if hasattr(event, "row"))
+    with trainer_of(values) as trainer:
+        list(trainer.run())
+    (row,), replay = trainer.curve, trainer.agents["agent"].replay
     assert (row["episodes"], row["return"], row["eval_return"]) == (1, 11, 11)
-    replay, places = batch._learners["agent"].replay, np.arange(7)[None]
-    paid, discount = (
-        replay.gather(name, places).ravel().tolist() for name in ("return", "discount")
-    )
+    stored = replay.batch(replay.stored_slots())
+    paid, discount = stored.reward.tolist(), stored.discount.tolist()
     assert paid == ([0, 1, 0, 0, 0, 1, 0] if for_learning else [0, 4, 0, 0, 0, 7, 0])
     assert discount == [0.5, 0.5, 0 if for_learning else 0.5, 0.5, 0.5, 0.5, 0]
 
@@ -118,7 +181,7 @@ def test_clipping_and_lost_lives_affect_learning_only(for_learning):
     "name", ["ALE/Pong-v5", "Pong-v4", "PongNoFrameskip-v4", "ale_py:ALE/Pong-v5", "ALE/Pong"]
 )
 def test_frames_are_skipped_exactly_once_whatever_the_id(name):
-    game = Environment(name, atari={"frame_skip": 3}).make_one()
+    game = EnvFactory(name, atari={"frame_skip": 3}).make_single()
     assert game.reset(seed=0)[0].shape == (4, 84, 84)
     emulator = game.unwrapped._emulator
     before = emulator.getEpisodeFrameNumber()
@@ -130,7 +193,7 @@ def test_frames_are_skipped_exactly_once_whatever_the_id(name):
 
 def test_options_that_would_skip_twice_are_refused():
     with pytest.raises(UserError, match=r"env\.atari\.frame_skip"):
-        Environment("ALE/Pong-v5", {"frameskip": 4}).make_one()
+        EnvFactory("ALE/Pong-v5", {"frameskip": 4}).make_single()
 
 
 @pytest.mark.parametrize("name", ["Breakout", "Pong", "MsPacman", "Seaquest"])
@@ -151,12 +214,11 @@ def test_an_episode_depends_only_on_its_seed_and_actions(name):
 
 def test_a_still_policy_cannot_hang_evaluation(monkeypatch):
     """Breakout waits for FIRE for ever, so only the limit on a game's frames ends this."""
-    monkeypatch.setattr("qsweep.envs.atari.MOST_FRAMES_A_GAME", 600)
+    monkeypatch.setattr("qsweep.envs.adapters.atari.MOST_FRAMES_A_GAME", 600)
     values = {"env.id": "ALE/Breakout-v5", "env.atari": {"press_fire": False, "screen_size": 9}}
-    setting = make_setting(short_config(values | {"evaluate": {"episodes": 1}}))
-    shapes = architecture_of(setting, "agent").layout.shapes
-    still = {name: np.zeros(shape) for name, shape in shapes.items()}
-    (figures,) = final_figures(setting, [{"agent": still}])
+    with trainer_of(values | {"evaluate": {"episodes": 1}}) as trainer:
+        trainer.agents["agent"].network.flat.zero_()
+        figures = final_figures(trainer.task, policy_bytes(trainer.task, trainer.weights()))
     assert (figures["length"].item(), figures["capped"].item()) == (150, 1)
 
 

@@ -10,7 +10,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from qsweep.envs.canvas import pygame
 from qsweep.envs.predator_prey import parallel_env
-from qsweep.envs.predator_prey.batch import PredatorPreyGames
+from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.errors import UserError
 
 RED, BLUE, WHITE, BLACK = [255, 0, 0], [0, 0, 255], [255, 255, 255], [0, 0, 0]
@@ -97,7 +97,7 @@ def test_stepping_a_finished_episode_raises():
 
 
 def test_the_picture_shows_the_board_and_each_predators_window():
-    games = PredatorPreyGames(2, {"predator": 2})
+    games = PredatorPreyVectorEnv(2, {"predator": 2})
     games.start_on(np.array([1]), np.array([[12, 24, 23]]))
     picture = games.render(1)
     assert picture.shape == (500, 666, 3)

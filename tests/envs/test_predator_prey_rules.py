@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from qsweep.envs.predator_prey.batch import PredatorPreyGames
+from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.errors import UserError
 
 RIGHT, DOWN, LEFT, UP, STAY = range(5)
@@ -16,7 +16,7 @@ def say(message, move=STAY):
 class Game:
     def __init__(self, predators, prey, **options):
         options = {"size": 5, "history_length": 1, **options}
-        self.games = PredatorPreyGames(
+        self.games = PredatorPreyVectorEnv(
             1, {"predator": len(predators), "prey": len(prey), **options}
         )
         self.start([*predators, *prey])
@@ -25,9 +25,9 @@ class Game:
         self.games.start_on(np.array([0]), np.array([positions]) @ (self.games.options.size, 1))
 
     def step(self, predators, prey):
-        actions = {"predator": np.array([predators]), "prey": np.array([prey])}
+        actions = {"predator": np.array(predators), "prey": np.array(prey)}
         self.outcome = self.games.step(actions)
-        return [self.outcome.rewards[team][0].tolist() for team in actions]
+        return [self.outcome.rewards[team].tolist() for team in actions]
 
     @property
     def positions(self):
@@ -35,7 +35,7 @@ class Game:
 
     def seen_by(self, team, index):
         shape = self.games.spec.teams[team].observation_space.shape
-        return self.games.observe()[team].observation[0, index].reshape(shape)
+        return self.games.observe()[team].values[index].reshape(shape)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_two_catches_pay_the_others_once():
 def test_a_fed_predator_cannot_act_block_or_catch_but_shares_rewards():
     game = Game([(0, 0), (0, 2)], [(0, 1)], cooperate=0.5, error_reward=-2, communication_bits=1)
     game.step([RIGHT, STAY], [STAY])
-    masks = game.games.observe()["predator"].mask[0]
+    masks = game.games.observe()["predator"].mask
     assert [np.flatnonzero(mask).tolist() for mask in masks] == [[STAY], list(range(10))]
     assert not game.outcome.terminated["predator"].any()
     assert game.step([DOWN, STAY], [STAY]) == [[-1, -1], [10]]
@@ -166,14 +166,14 @@ def test_history_is_oldest_first_padded_with_the_first_and_cleared_on_reset():
 
 def test_chase_closes_the_longer_gap_to_the_nearest_prey():
     game = Game([(0, 0), (4, 1), (2, 3)], [(2, 1), (2, 4)])
-    assert game.games.scripted_actions("predator").tolist() == [[DOWN, UP, RIGHT]]
+    assert game.games.scripted_actions("predator").tolist() == [DOWN, UP, RIGHT]
     game.step([STAY, STAY, RIGHT], [STAY, STAY])
-    assert game.games.scripted_actions("predator").tolist() == [[DOWN, UP, STAY]]
+    assert game.games.scripted_actions("predator").tolist() == [DOWN, UP, STAY]
 
 
 def test_flee_avoids_hungry_predators_only_and_prefers_the_centre():
     game = Game([(0, 4), (2, 3)], [(0, 3)])
-    assert game.games.scripted_actions("prey").tolist() == [[LEFT]]
+    assert game.games.scripted_actions("prey").tolist() == [LEFT]
     game = Game([(0, 4), (1, 2)], [(0, 2)])
     game.step([STAY, STAY], [DOWN])
-    assert game.games.scripted_actions("prey").tolist() == [[DOWN]]
+    assert game.games.scripted_actions("prey").tolist() == [DOWN]

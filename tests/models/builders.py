@@ -1,71 +1,80 @@
-"""Networks, learners and steps for tests that need no environment."""
+"""Networks, agents and steps for tests that need no environment."""
 
 import numpy as np
 import torch
 
-from qsweep.models.learners.online import OnlineLearner
-from qsweep.models.learners.replay import ReplayLearner
-from qsweep.models.networks.q_network import Architecture
-from qsweep.models.settings import AgentSettings, ModelSettings
-from qsweep.models.task import Clock, Sight, Task
+from qsweep.models.agents.with_replay import ReplayAgent
+from qsweep.models.agents.without_replay import OnlineAgent
+from qsweep.models.architecture import Architecture
+from qsweep.models.backend import Backend
+from qsweep.models.config import AgentConfig, ModelConfig
+from qsweep.models.kernels.dqn import KernelDQN
+from qsweep.models.schedules import Clock
+from qsweep.models.task import Batch, TaskSpec
+from qsweep.observation import Observation
+
+KERNELS, TORCH = Backend(), Backend(False, False)
 
 
-def random_network(task, members=1, mixer="independent", seed=0, device="cpu", **model):
-    architecture = Architecture(ModelSettings(**model), task, mixer)
-    streams = [np.random.default_rng([seed, member]) for member in range(members)]
-    return architecture.build([architecture.initial_weights(one) for one in streams], device)
+def random_network(task, backend=KERNELS, mixer="independent", seed=0, **model):
+    network = backend.make_network(Architecture(ModelConfig(**model), task, mixer))
+    return network.initialise(np.random.default_rng(seed))
 
 
-def table_network(table, mixer="independent", task=None, **model):
+def table_network(table, backend=KERNELS, mixer="independent", task=None, **model):
     """A network whose outputs for the one-hot observation `i` are `table[i]`."""
     table = np.array(table, np.float32)
-    task = Task((len(table),), "float32", table.shape[1], **task or {})
+    task = TaskSpec((len(table),), "float32", table.shape[1], **task or {})
     weight = table.reshape(len(table), -1).T
-    architecture = Architecture(ModelSettings(hidden=(), **model), task, mixer)
-    return architecture.build([{"dense.0.weight": weight, "dense.0.bias": 0 * weight[:, 0]}])
+    network = backend.make_network(Architecture(ModelConfig(hidden=(), **model), task, mixer))
+    return network.load_weights({"dense.0.weight": weight, "dense.0.bias": 0 * weight[:, 0]})
 
 
-def member_stream(member):
-    """What every named stream of `make_learner`'s member starts as."""
-    return np.random.default_rng(member)
-
-
-def make_learner(network, envs=1, each=({},), **agent):
-    members = [AgentSettings(**agent | own) for own in each]
-    named = {}
+def make_agent(network, envs=1, **agent):
+    """Each of its random streams starts as `default_rng(0)`."""
+    config, named = AgentConfig(**agent), {}
+    learner = (KERNELS if isinstance(network, KernelDQN) else TORCH).make_learner(network, config)
 
     def streams(name):
-        return named.setdefault(name, [member_stream(index) for index in range(len(members))])
+        return named.setdefault(name, np.random.default_rng(0))
 
-    if members[0].learner == "online":
-        return OnlineLearner(network, members, envs, streams)
-    return ReplayLearner(network, members, envs, streams, members[0].replay_steps)
+    if config.learner == "online":
+        return OnlineAgent(learner, config, envs, streams)
+    return ReplayAgent(learner, config, envs, streams, config.replay_steps)
 
 
-def teach(learner, step, before, action, reward, after, terminated=False, ended=False, **sights):
-    """Give one member a step. Observations are [env, agent, ...]; the rest is broadcast."""
-    shape = (1, *np.shape(before)[:2])
+def teach(agent, step, before, action, reward, after, terminated=False, ended=False, **seen):
+    """Give the agent a step of single-agent environments. All but observations is broadcast."""
 
-    def sight(observation, when):
-        parts = {name: np.array(part)[None] for name, part in sights.get(when, {}).items()}
-        return Sight(np.array(observation, np.float32)[None], **parts)
+    def observation(values, when):
+        parts = {name: np.array(part) for name, part in seen.get(when, {}).items()}
+        return Observation(np.array(values, np.float32), **parts)
 
-    learner.learn(
-        sight(before, "seen_before"),
-        np.broadcast_to(action, shape),
-        np.broadcast_to(reward, shape).astype(float),
-        np.broadcast_to(terminated, shape),
-        sight(after, "seen_after"),
-        np.broadcast_to(ended, shape[:2]),
-        Clock(step, [0.0], None),
+    def column(value, kind):
+        return np.broadcast_to(value, len(before)).astype(kind)
+
+    agent.observe(
+        observation(before, "seen_before"),
+        column(action, np.int64),
+        column(reward, float),
+        column(terminated, bool),
+        observation(after, "seen_after"),
+        column(ended, bool),
     )
+    agent.update(Clock(step, 0.0, None))
 
 
-def blank_gradients(network):
-    layout = network.architecture.layout
-    return layout.views(layout.zeros(len(network.rows), network.rows.device))
+def as_tensors(batch):
+    return Batch._make(None if part is None else torch.as_tensor(part) for part in batch)
 
 
-def leaves(network, member=0):
-    weights = network.weights(member)
+def leaves(network):
+    weights = network.weights()
     return {name: torch.tensor(array, requires_grad=True) for name, array in weights.items()}
+
+
+def gradients_of(network, scalar):
+    """By name, the gradients of what `scalar()` computes, after a learner has set them up."""
+    TORCH.make_learner(network, AgentConfig(target="none"))
+    scalar().backward()
+    return {name: parameter.grad.clone() for name, parameter in network.named_parameters()}

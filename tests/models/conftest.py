@@ -1,6 +1,7 @@
 import pytest
 
-from qsweep.pipeline.training.assembly import arithmetic
+from qsweep.models.backend import Backend
+from qsweep.pipeline.training.arithmetic import arithmetic
 
 
 @pytest.fixture(autouse=True)
@@ -8,3 +9,8 @@ def arithmetic_as_in_training():
     """One thread, too: on a busy machine, several spend seconds waiting for each other."""
     with arithmetic(threads=1):
         yield
+
+
+@pytest.fixture(params=["kernels", "torch"])
+def backend(request):
+    return Backend(*[request.param == "kernels"] * 2)

@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.nn import functional
 
+from qsweep import portable
 from qsweep.errors import UserError
-from qsweep.models.networks.plain import PlainNetwork
-from qsweep.models.networks.torsos import space_to_depth
-from qsweep.models.task import Task
-from tests.models.builders import blank_gradients, leaves, random_network
+from qsweep.models.backend import Backend
+from qsweep.models.task import TaskSpec
+from tests.models.builders import KERNELS, TORCH, gradients_of, leaves, random_network
 
 STRIDES = {"small": (4, 2), "nature": (4, 2, 1)}
 
@@ -17,25 +17,25 @@ def pictures(shape, count=3):
 
 
 def picture_task(shape):
-    return Task(shape, "uint8", 3, pixels=True)
+    return TaskSpec(shape, "uint8", 3, pixels=True)
 
 
-def plain_outputs(weights, settings, observations):
+def plain_outputs(weights, config, observations):
     def convolve(values, name, **options):
         weight, bias = weights[f"torso.{name}.weight"], weights[f"torso.{name}.bias"]
         return functional.conv2d(values, weight, bias, **options)
 
-    values = (torch.tensor(observations).float() - settings.pixel_mean) / settings.pixel_scale
-    if settings.torso == "impala":
+    values = (torch.tensor(observations).float() - config.pixel_mean) / config.pixel_scale
+    if config.torso == "impala":
         for first in (0, 4, 8):
             values = functional.max_pool2d(convolve(values, f"layers.{first}", padding=1), 3, 2, 1)
             for block in (first + 2, first + 3):
                 inner = convolve(values.relu(), f"layers.{block}.1", padding=1)
                 values = values + convolve(inner.relu(), f"layers.{block}.3", padding=1)
         values = values.relu()
-    for index, stride in enumerate(STRIDES.get(settings.torso, ())):
+    for index, stride in enumerate(STRIDES.get(config.torso, ())):
         values = convolve(values, f"convolutions.{index}", stride=stride)
-        if settings.torso_norm:
+        if config.torso_norm:
             values = functional.layer_norm(values, values.shape[1:])
         values = values.relu()
     values = values.permute(0, 2, 3, 1).flatten(1)
@@ -44,27 +44,22 @@ def plain_outputs(weights, settings, observations):
 
 
 def outputs_and_gradients(network, observations):
-    tape, gradients = [], blank_gradients(network)
-    outputs = network.forward(network.inputs(observations[None]), tape)
-    slope = torch.linspace(-1, 2, outputs.numel(), device=outputs.device).view_as(outputs)
-    network.backward(tape, slope, gradients)
-    by_name = {name: gradient[0].cpu() for name, gradient in gradients.items()}
-    return outputs[0, ..., 0].cpu(), slope[0, ..., 0].cpu(), by_name
+    inputs = torch.from_numpy(observations).to(network.flat.device)
+    weights = torch.linspace(-1, 2, 9, device=network.flat.device).view(3, 3)
+    gradients = gradients_of(network, lambda: (network(inputs) * weights).sum())
+    by_name = {name: gradient.cpu() for name, gradient in gradients.items()}
+    return torch.from_numpy(network.q_values(observations)), weights.cpu(), by_name
 
 
 def relative_error(found, expected):
     return ((found - expected).norm() / expected.norm()).item()
 
 
-@pytest.mark.parametrize("shape", [(4, 84, 84), (1, 22, 24), (3, 21, 27), (1, 8, 9), (1, 5, 4)])
-def test_space_to_depth_moves_every_byte_as_pixel_unshuffle_does(shape):
-    frames = torch.from_numpy(pictures(shape))
-    frames[0, 0, :2, :4] = torch.tensor([[1, 0, 0, 0], [1, 0, 128, 127]])  # a denormal, and a NaN
-    whole = frames[..., : shape[1] // 4 * 4, : shape[2] // 4 * 4]
-    assert torch.equal(space_to_depth(frames), functional.pixel_unshuffle(whole, 4))
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.4)])
+@pytest.mark.parametrize(
+    ("backend", "precision", "tolerance"),
+    [(KERNELS, "fp32", 1e-4), (TORCH, "fp32", 1e-4), (TORCH, "bf16", 0.4)],
+    ids=["kernels", "torch", "bf16"],
+)
 @pytest.mark.parametrize(
     ("shape", "model"),
     [
@@ -76,35 +71,45 @@ def test_space_to_depth_moves_every_byte_as_pixel_unshuffle_does(shape):
     ],
     ids=str,
 )
-def test_torsos_equal_plain_convolutions(shape, model, precision, tolerance):
-    network = random_network(picture_task(shape), hidden=(32,), precision=precision, **model)
+def test_torsos_equal_plain_convolutions(shape, model, backend, precision, tolerance):
+    network = random_network(
+        picture_task(shape), backend, hidden=(32,), precision=precision, **model
+    )
     observations, weights = pictures(shape), leaves(network)
-    outputs, slope, gradients = outputs_and_gradients(network, observations)
-    expected = plain_outputs(weights, network.architecture.settings, observations)
-    expected.backward(slope)
+    outputs, weighting, gradients = outputs_and_gradients(network, observations)
+    expected = plain_outputs(weights, network.architecture.config, observations)
+    expected.backward(weighting)
     assert relative_error(outputs, expected) < tolerance / 20
     for name, weight in weights.items():
         assert relative_error(gradients[name], weight.grad) < tolerance, name
 
 
-@pytest.mark.parametrize(
-    ("task", "model"),
-    [
-        (Task((5,), "float32", 3), {"hidden": ()}),
-        (Task((5,), "float32", 3), {"layer_norm": True, "dueling": True, "noisy": True}),
-        (Task((5,), "uint8", 3), {"distribution": "c51", "dueling": True}),
-        (Task((5,), "float32", 3), {"distribution": "quantile"}),
-        (picture_task((2, 6, 6)), {}),
-        (picture_task((2, 23, 21)), {"torso": "small", "torso_norm": True, "pixel_mean": 87}),
-        (picture_task((1, 9, 9)), {"torso": "impala"}),
-    ],
-    ids=lambda value: str(value) if isinstance(value, dict) else "",
-)
-def test_plain_network_gives_the_same_q_values(task, model):
-    network = random_network(task, **model)
-    observations = pictures(task.observation_shape).astype(task.observation_dtype)
-    plain = PlainNetwork(network)(torch.from_numpy(observations)).detach()
-    np.testing.assert_allclose(plain, network.q_values(observations[None])[0], rtol=1e-4, atol=1e-5)
+def test_each_dueling_stream_has_a_hidden_layer_of_its_own(backend):
+    task = TaskSpec((5,), "float32", 3)
+    network = random_network(task, backend, hidden=(6,), dueling=True, dueling_hidden=4)
+    weights, seen = leaves(network), torch.linspace(-2, 2, 35).view(7, 5)
+
+    def layer(name, values):
+        return functional.linear(values, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    shared = layer("dense.0", seen).relu()
+    value, advantages = (
+        layer(f"{name}.1", layer(f"{name}.0", shared).relu()) for name in ("value", "advantage")
+    )
+    assert weights["value.0.weight"].shape == weights["advantage.0.weight"].shape == (4, 6)
+    torch.testing.assert_close(network(seen), value + advantages - advantages.mean(1, True))
+
+
+def test_a_noisy_layer_adds_factorised_noise_only_while_it_has_a_generator(backend):
+    network = random_network(TaskSpec((3,), "float32", 2), backend, hidden=(), noisy=True)
+    weights, seen = network.weights(), np.float32([[1, -2, 3]])
+    mean = seen @ weights["dense.0.weight"].T + weights["dense.0.bias"]
+    np.testing.assert_allclose(network.q_values(seen), mean, rtol=1e-5)
+    network.noise.generator = np.random.default_rng(5)
+    normal = portable.standard_normal(np.random.default_rng(5), 5)
+    inward, outward = np.split(np.sign(normal) * np.sqrt(np.abs(normal)), [3])
+    noise = 0.5 / np.sqrt(3) * (seen @ inward + 1) * outward
+    np.testing.assert_allclose(network.q_values(seen), mean + noise, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -115,19 +120,20 @@ def test_auto_precision_is_bf16_only_on_a_cpu_that_has_it(monkeypatch, features,
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     task = picture_task((1, 20, 20))
     q_values = {
-        name: random_network(task, torso="small", precision=name).q_values(
-            pictures(task.observation_shape)[None]
+        name: random_network(task, TORCH, torso="small", precision=name).q_values(
+            pictures(task.observation_shape)
         )
         for name in ("auto", "fp32", "bf16")
     }
     assert not np.array_equal(q_values["fp32"], q_values["bf16"])
     assert np.array_equal(q_values["auto"], q_values[precision])
-    assert not random_network(Task((5,), "float32", 3), precision="auto").architecture.in_bf16
+    assert not random_network(TaskSpec((5,), "float32", 3), precision="auto").architecture.in_bf16
 
 
 def test_building_a_torso_leaves_torchs_generator_alone():
     before = torch.get_rng_state()
-    random_network(picture_task((1, 20, 20)), torso="small")
+    for torso in ("small", "tests.training.toys:OwnTorso"):
+        random_network(picture_task((1, 20, 20)), torso=torso)
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -135,9 +141,9 @@ def test_building_a_torso_leaves_torchs_generator_alone():
     ("task", "model", "message"),
     [
         (picture_task((1, 12, 12)), {"torso": "nature"}, "cannot take observations"),
-        (Task((5,), "float32", 3), {"torso": "small"}, "needs uint8 pictures"),
-        (Task((5,), "float32", 3), {"precision": "bf16"}, "needs a torso"),
-        (Task((5,), "float32", 3), {"torso": "math:Missing"}, "could not be built"),
+        (TaskSpec((5,), "float32", 3), {"torso": "small"}, "needs uint8 pictures"),
+        (TaskSpec((5,), "float32", 3), {"precision": "bf16"}, "needs a torso"),
+        (TaskSpec((5,), "float32", 3), {"torso": "math:Missing"}, "could not be built"),
     ],
 )
 def test_a_torso_that_does_not_fit_is_refused(task, model, message):
@@ -151,7 +157,9 @@ def test_cuda_computes_what_the_cpu_does(torso):
     task = picture_task((2, 37, 40))
     observations = pictures(task.observation_shape)
     (expected, _, wanted), (outputs, _, gradients) = (
-        outputs_and_gradients(random_network(task, device=device, torso=torso), observations)
+        outputs_and_gradients(
+            random_network(task, Backend(False, False, device), torso=torso), observations
+        )
         for device in ("cpu", "cuda")
     )
     assert relative_error(outputs, expected) < 0.01

@@ -1,4 +1,4 @@
-"""The batched learner against a DQN written with nothing but torch.nn and torch.optim."""
+"""The agent against a DQN written with nothing but torch.nn and torch.optim."""
 
 import copy
 from itertools import pairwise
@@ -8,16 +8,11 @@ import pytest
 import torch
 from torch import nn
 
-from qsweep.models.settings import AgentSettings
-from qsweep.models.task import Clock, Sight, Task
-from tests.models.builders import make_learner, member_stream, random_network
+from qsweep.models.config import AgentConfig
+from qsweep.models.task import TaskSpec
+from tests.models.builders import make_agent, random_network, teach
 
 FEATURES, ACTIONS, ENVS, UPDATES_A_STEP = 4, 3, 4, 3
-MEMBERS = [
-    {"gamma": 0.9, "learning_rate": 0.01},
-    {"gamma": 0.5, "learning_rate": 0.01},
-    {"gamma": 0.99, "learning_rate": 0.003},
-]
 
 
 class Network(nn.Module):
@@ -41,38 +36,38 @@ class Network(nn.Module):
 
 
 class PlainDQN:
-    def __init__(self, online, settings, stream):
-        self.online, self.settings, self.stream = online, settings, stream
-        self.target = online if settings.target == "none" else copy.deepcopy(online)
-        optimizer = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.SGD
-        self.optimizer = optimizer(online.parameters(), settings.learning_rate)
+    def __init__(self, online, config, stream):
+        self.online, self.config, self.stream = online, config, stream
+        self.target = online if config.target == "none" else copy.deepcopy(online)
+        optimizer = torch.optim.Adam if config.optimizer == "adam" else torch.optim.SGD
+        self.optimizer = optimizer(online.parameters(), config.learning_rate)
         self.memory, self.losses = [], []
 
     def update(self):
-        settings, batch = self.settings, self.memory[-self.settings.replay_steps :]
-        if len(batch) >= settings.batch_size:
-            batch = [batch[int(u * len(batch))] for u in self.stream.random(settings.batch_size)]
+        config, batch = self.config, self.memory[-self.config.replay_steps :]
+        if len(batch) >= config.batch_size:
+            batch = [batch[int(u * len(batch))] for u in self.stream.random(config.batch_size)]
         before, action, reward, done, after, mask = (
             torch.tensor(np.array(column)) for column in zip(*batch, strict=True)
         )
         rows = range(len(batch))
         with torch.no_grad():
-            chooser = self.online if settings.double else self.target
+            chooser = self.online if config.double else self.target
             best = torch.where(mask, chooser(after), -1e30).argmax(1)
-            wanted = reward + settings.gamma * ~done * self.target(after)[rows, best]
-        criterion = nn.MSELoss() if settings.loss == "mse" else nn.HuberLoss()
+            wanted = reward + config.gamma * ~done * self.target(after)[rows, best]
+        criterion = nn.MSELoss() if config.loss == "mse" else nn.HuberLoss()
         loss = criterion(self.online(before)[rows, action], wanted)
         self.optimizer.zero_grad()
         loss.backward()
-        if settings.max_grad_norm:
-            nn.utils.clip_grad_norm_(self.online.parameters(), settings.max_grad_norm)
+        if config.max_grad_norm:
+            nn.utils.clip_grad_norm_(self.online.parameters(), config.max_grad_norm)
         self.optimizer.step()
         self.losses.append(loss.item())
-        if settings.target == "hard" and len(self.losses) % settings.target_every_updates == 0:
+        if config.target == "hard" and len(self.losses) % config.target_every_updates == 0:
             self.target.load_state_dict(self.online.state_dict())
-        if settings.target == "soft":
+        if config.target == "soft":
             for slow, fast in zip(self.target.parameters(), self.online.parameters(), strict=True):
-                slow.data = (1 - settings.target_tau) * slow.data + settings.target_tau * fast.data
+                slow.data = (1 - config.target_tau) * slow.data + config.target_tau * fast.data
 
 
 @pytest.mark.parametrize(
@@ -94,9 +89,11 @@ class PlainDQN:
     ],
     ids=str,
 )
-def test_each_member_learns_as_a_plain_dqn_would(model, agent):
+def test_it_learns_as_a_plain_dqn_would(model, agent, backend):
     model = {"hidden": (16, 32)} | model
     agent = {
+        "gamma": 0.9,
+        "learning_rate": 0.01,
         "batch_size": 16,
         "warmup_steps": 0,
         "replay_steps": 24,
@@ -104,37 +101,25 @@ def test_each_member_learns_as_a_plain_dqn_would(model, agent):
         "target_every_updates": 5,
         "max_grad_norm": None,
     } | agent
-    task = Task((FEATURES,), "float32", ACTIONS, masked=True)
-    network = random_network(task, len(MEMBERS), **model)
-    learner = make_learner(network, ENVS, MEMBERS, **agent)
-    plain = [
-        PlainDQN(
-            Network(network.weights(index), **model),
-            AgentSettings(**agent | own),
-            member_stream(index),
-        )
-        for index, own in enumerate(MEMBERS)
-    ]
-    luck, shape = np.random.default_rng(0), (len(MEMBERS), ENVS, 1)
+    task = TaskSpec((FEATURES,), "float32", ACTIONS, masked=True)
+    network = random_network(task, backend, **model)
+    ours = make_agent(network, ENVS, **agent)
+    module = Network(network.weights(), **model)
+    plain = PlainDQN(module, AgentConfig(**agent), np.random.default_rng(0))
+    generator = np.random.default_rng(0)
     for step in range(1, 10):
-        before, after = luck.standard_normal((2, *shape, FEATURES), np.float32)
-        action = luck.integers(ACTIONS, size=shape)
-        reward = 2 * luck.standard_normal(shape, np.float32)
-        done = luck.random(shape) < 0.3
-        mask = luck.permuted(np.broadcast_to([True, True, False], (*shape, ACTIONS)), axis=3)
-        clock = Clock(step * ENVS, [0.0] * len(MEMBERS), None)
-        learner.learn(
-            Sight(before, mask), action, reward, done, Sight(after, mask), done[..., 0], clock
-        )
-        for index, dqn in enumerate(plain):
-            columns = (before, action, reward, done, after, mask)
-            dqn.memory += zip(*(column[index, :, 0] for column in columns), strict=True)
-            for _ in range(UPDATES_A_STEP):
-                dqn.update()
+        before, after = generator.standard_normal((2, ENVS, FEATURES), np.float32)
+        action = generator.integers(ACTIONS, size=ENVS)
+        reward = 2 * generator.standard_normal(ENVS, np.float32)
+        done = generator.random(ENVS) < 0.3
+        mask = generator.permuted(np.tile([True, True, False], (ENVS, 1)), axis=1)
+        masks = {"seen_before": {"mask": mask}, "seen_after": {"mask": mask}}
+        teach(ours, step * ENVS, before, action, reward, after, done, done, **masks)
+        plain.memory += zip(before, action, reward, done, after, mask, strict=True)
+        for _ in range(UPDATES_A_STEP):
+            plain.update()
 
-    for index, dqn in enumerate(plain):
-        assert learner.updates[index] == len(dqn.losses)
-        assert learner.loss_sum[index] == pytest.approx(sum(dqn.losses), rel=1e-4)
-        ours = network.weights(index).values()
-        for found, expected in zip(ours, dqn.online.parameters(), strict=True):
-            np.testing.assert_allclose(found, expected.detach(), atol=1e-4)
+    assert ours.learner.updates == len(plain.losses)
+    assert ours.learner.loss_sum == pytest.approx(sum(plain.losses), rel=1e-4)
+    for found, expected in zip(network.weights().values(), module.parameters(), strict=True):
+        np.testing.assert_allclose(found, expected.detach(), atol=1e-4)

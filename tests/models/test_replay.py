@@ -1,81 +1,95 @@
 import numpy as np
 import pytest
 
-from qsweep.models.replay.buffer import Replay, bytes_per_step
+from qsweep.models.replay.buffer import ReplayBuffer, bytes_per_step
 from qsweep.models.replay.priorities import Priorities, importance_weights
-from qsweep.models.task import Sight, Task, Transition
+from qsweep.models.task import TaskSpec, Transition
+from qsweep.observation import Observation
 
-MEMBERS, ENVS, GAMMA = 2, 3, 0.9
+ENVS, GAMMA = 5, 0.9
 
 
 def play(depth, steps):
     """Stacked frames in short episodes that terminate, are truncated, or lose a life."""
-    luck, shape = np.random.default_rng(0), (MEMBERS, ENVS)
+    generator = np.random.default_rng(0)
 
     def frame():
-        return luck.integers(256, size=(*shape, 1, 1, 2, 2), dtype=np.uint8)
+        return generator.integers(256, size=(ENVS, 1, 2, 2), dtype=np.uint8)
 
-    stack = frame().repeat(depth, 3)
+    stack = frame().repeat(depth, 1)
     for _ in range(steps):
-        after = np.concatenate([stack[:, :, :, 1:], frame()], 3)
-        ended, terminated = luck.random(shape) < 0.25, luck.random((*shape, 1)) < 0.2
+        after = np.concatenate([stack[:, 1:], frame()], 1)
+        ended, terminated = generator.random(ENVS) < 0.25, generator.random(ENVS) < 0.2
         yield Transition(
-            Sight(stack, luck.random((*shape, 1, 4)) < 0.5),
-            luck.integers(4, size=(*shape, 1)),
-            luck.standard_normal((*shape, 1), np.float32),
+            Observation(stack, generator.random((ENVS, 4)) < 0.5),
+            generator.integers(4, size=ENVS),
+            generator.standard_normal(ENVS, np.float32),
             np.float32(GAMMA) * ~terminated,
-            Sight(after, luck.random((*shape, 1, 4)) < 0.5),
+            Observation(after, generator.random((ENVS, 4)) < 0.5),
             ended,
         )
-        stack = np.where(ended[..., None, None, None, None], frame(), after)
+        stack = np.where(ended[:, None, None, None], frame(), after)
 
 
-def naive_entry(history, time, place, n_step):
+def naive_entry(history, time, env, n_step):
     first, total, discount = history[time], 0.0, 1.0
     for last in history[time : time + n_step]:
-        total += discount * last.reward[place][0]
-        discount *= last.discount[place][0]
-        if last.ended[place]:
+        total += discount * last.reward[env]
+        discount *= last.discount[env]
+        if last.ended[env]:
             break
     entry = {
-        "observation": first.before.observation[place],
-        "mask": first.before.mask[place],
-        "action": first.action[place],
-        "return": [total],
-        "discount": [discount],
+        "observation": first.observation.values[env],
+        "mask": first.observation.mask[env],
+        "action": first.action[env],
+        "reward": total,
+        "discount": discount,
     }
     if discount:
-        entry["next_observation"] = last.after.observation[place]
-        entry["next_mask"] = last.after.mask[place]
+        entry["next_observation"] = last.next_observation.values[env]
+        entry["next_mask"] = last.next_observation.mask[env]
     return entry
 
 
-def make_replay(depth, stacked, rows, n_step, alpha=None):
-    task = Task((depth, 2, 2), "uint8", 4, pixels=True, stacked_frames=stacked, masked=True)
-    return Replay(task, MEMBERS, ENVS, rows * ENVS, n_step, alpha)
+def make_replay(depth, stacked, times, n_step, alpha=None):
+    task = TaskSpec((depth, 2, 2), "uint8", 4, pixels=True, stacked_frames=stacked, masked=True)
+    return ReplayBuffer(task, ENVS, times * ENVS, n_step, alpha)
 
 
-def assert_holds(replay, history, rows, n_step):
-    times = range(max(len(history) - rows, 0), len(history))
+def assert_holds(replay, history, kept, n_step):
+    times = range(max(len(history) - kept, 0), len(history))
     assert len(replay) == len(times) * ENVS
-    places = np.tile(replay.places(np.arange(len(replay))), (MEMBERS, 1))
-    columns = {}
-    for member, row, env in np.ndindex(MEMBERS, len(times), ENVS):
-        for name, expected in naive_entry(history, times[row], (member, env), n_step).items():
-            if name not in columns:
-                columns[name] = replay.gather(name, places).astype(float)
-            error = np.abs(columns[name][member, row * ENVS + env] - expected).max()
-            assert error < 1e-5, (name, len(history), member, row, env)
+    batch = replay.batch(replay.stored_slots())
+    for row, (time, env) in enumerate((time, env) for time in times for env in range(ENVS)):
+        for name, expected in naive_entry(history, time, env, n_step).items():
+            error = np.abs(np.float64(getattr(batch, name)[row]) - expected).max()
+            assert error < 1e-5, (name, len(history), time, env)
 
 
 @pytest.mark.parametrize(("depth", "stacked"), [(2, False), (1, True), (4, True)])
-@pytest.mark.parametrize(("rows", "n_step"), [(1, 1), (7, 1), (7, 3), (5, 5)])
-def test_replay_holds_what_a_naive_buffer_does(depth, stacked, rows, n_step):
-    replay, history = make_replay(depth, stacked, rows, n_step), []
+@pytest.mark.parametrize(("kept", "n_step"), [(1, 1), (7, 1), (7, 3), (5, 5)])
+def test_replay_holds_what_a_naive_buffer_does(depth, stacked, kept, n_step):
+    replay, history = make_replay(depth, stacked, kept, n_step), []
     for step in play(depth, 30):
         replay.add(step)
         history.append(step)
-        assert_holds(replay, history, rows, n_step)
+        assert_holds(replay, history, kept, n_step)
+        draws = (np.arange(len(replay)) + 0.5) / len(replay)
+        np.testing.assert_array_equal(replay.sample_slots(draws), replay.stored_slots())
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+@pytest.mark.parametrize("kept", [4, 7, 12])
+def test_a_state_goes_on_in_a_buffer_of_another_capacity(stacked, kept):
+    replay, history = make_replay(4, stacked, 7, 3, alpha=0.5), list(play(4, 40))
+    for step in history[:17]:
+        replay.add(step)
+    resized = make_replay(4, stacked, kept, 3, alpha=0.5)
+    resized.set_state(replay.get_state())
+    for count in range(17, 40):
+        assert_holds(resized, history[:count], min(kept, 7 + count - 17), 3)
+        assert set(np.flatnonzero(resized.priorities.leaves)) == set(resized.stored_slots())
+        resized.add(history[count])
 
 
 @pytest.mark.parametrize("stacked", [False, True])
@@ -89,9 +103,9 @@ def test_an_abandoned_episode_counts_as_truncated(stacked):
 
 
 def test_a_million_atari_steps_take_about_seven_gigabytes():
-    task = Task((4, 84, 84), "uint8", 18, pixels=True, stacked_frames=True)
+    task = TaskSpec((4, 84, 84), "uint8", 18, pixels=True, stacked_frames=True)
     assert bytes_per_step(task) * 10**6 == pytest.approx(7.1e9, rel=0.01)
-    state = Replay(task, 1, 1, 1000, 3).get_state()
+    state = ReplayBuffer(task, 1, 1000, 3).get_state()
     rings = [*state["columns"].values(), state["frames"]["frames"]]
     allocated = sum(ring.array.nbytes for ring in rings)
     assert allocated == pytest.approx(1000 * bytes_per_step(task), rel=0.01)
@@ -102,31 +116,50 @@ def test_priorities_cover_exactly_the_stored_steps(stacked):
     replay = make_replay(4, stacked, 7, 3, alpha=0.5)
     for step in play(4, 30):
         replay.add(step)
-        places, _ = replay.priorities.sample(np.tile(np.arange(0, 1, 0.01), (MEMBERS, 1)))
-        assert set(places.ravel()) == set(replay.places(np.arange(len(replay))))
+        slots, _ = replay.priorities.sample(np.arange(0, 1, 0.01))
+        assert set(slots) == set(replay.stored_slots())
 
 
-@pytest.mark.parametrize("size", [5, 16, 300])
+def test_a_priority_is_set_only_from_a_whole_return():
+    replay, history = make_replay(2, False, 7, 3, alpha=1), []
+    for step in play(2, 30):
+        replay.add(step)
+        history.append(step)
+        slots = replay.stored_slots()
+        replay.set_errors(slots, np.full(len(slots), 0.25))
+        first = len(history) - len(slots) // ENVS
+        is_whole = [
+            time + 3 <= len(history) or any(later.ended[env] for later in history[time:])
+            for time in range(first, len(history))
+            for env in range(ENVS)
+        ]
+        expected = np.where(is_whole, 0.25, 1)
+        np.testing.assert_allclose(replay.priorities.leaves[slots], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 5, 16, 300])
 def test_steps_are_drawn_in_proportion_to_their_priority(size):
-    errors, draws = np.random.default_rng(0).normal(size=(2, size)), 20_000
-    priorities = Priorities(2, size, alpha=0.6)
-    priorities.update(np.tile(np.arange(size), (2, 1)), errors)
-    places, found = priorities.sample(np.tile((np.arange(draws) + 0.5) / draws, (2, 1)))
-    for member, expected in enumerate(np.abs(errors) ** 0.6):
-        counts = np.bincount(places[member], minlength=size)
-        np.testing.assert_allclose(counts, draws * expected / expected.sum(), atol=1.1)
-        np.testing.assert_allclose(found[member], expected[places[member]], atol=1e-4)
+    errors, draws = np.random.default_rng(0).normal(size=size), 20_000
+    priorities, expected = Priorities(size, alpha=0.6), np.abs(errors) ** 0.6
+    priorities.update(np.arange(size), errors)
+    slots, found = priorities.sample((np.arange(draws) + 0.5) / draws)
+    counts = np.bincount(slots, minlength=size)
+    np.testing.assert_allclose(counts, draws * expected / expected.sum(), atol=1.1)
+    np.testing.assert_allclose(found, expected[slots], atol=1e-4)
 
 
-def test_new_steps_get_their_members_highest_priority_and_empty_places_are_never_drawn():
-    priorities = Priorities(2, 300, alpha=0.5)
-    priorities.update(np.array([[20], [20]]), np.array([[9.0], [0.25]]))
+@pytest.mark.parametrize(("error", "expected"), [(9.0, [3, 3]), (0.25, [0.5, 1])])
+def test_new_steps_get_the_highest_priority_and_empty_slots_are_never_drawn(error, expected):
+    priorities = Priorities(300, alpha=0.5)
+    priorities.update(np.array([20]), np.array([error]))
     priorities.admit(np.array([40]))
-    places, found = priorities.sample(np.tile([0, np.nextafter(1, 0)], (2, 1)))
-    assert places.tolist() == [[20, 40], [20, 40]]
-    np.testing.assert_allclose(found, [[3, 3], [0.5, 1]], rtol=1e-5)
+    slots, found = priorities.sample(np.array([0, np.nextafter(1, 0)]))
+    assert slots.tolist() == [20, 40]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-def test_importance_weights():
-    weights = importance_weights(np.tile([1.0, 4, 16], (3, 1, 1)), np.array([0, 0.5, 1]))
-    np.testing.assert_allclose(weights[:, 0], [[1, 1, 1], [1, 1 / 2, 1 / 4], [1, 1 / 4, 1 / 16]])
+@pytest.mark.parametrize(
+    ("beta", "expected"), [(0.0, [1, 1, 1]), (0.5, [1, 1 / 2, 1 / 4]), (1.0, [1, 1 / 4, 1 / 16])]
+)
+def test_importance_weights(beta, expected):
+    np.testing.assert_allclose(importance_weights(np.array([[1.0, 4, 16]]), beta), [expected])

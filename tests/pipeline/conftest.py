@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.kills import copy_source
-from qsweep.pipeline.training import fingerprint
+from qsweep.pipeline.runs import fingerprint
 
 
 @pytest.fixture(scope="session")

@@ -2,15 +2,19 @@
 
 import csv
 import json
+import os
+import signal
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 import qsweep
 from qsweep.pipeline.cli.app import build_app
 from qsweep.pipeline.stages.environment_setup import environment_setup
+from qsweep.pipeline.training.trainer import Trainer
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 FIXTURES = CHECKOUT / "tests" / "fixtures"
@@ -40,6 +44,21 @@ def run_stages(config, out="outputs"):
     for stage in (environment_setup, qsweep.train, qsweep.evaluate, qsweep.render):
         stage(config, out)
     return Path(out)
+
+
+def interrupted(config, at_step, seed=None, out="outputs"):
+    """Train until SIGTERM stops this seed, or else the first, at that step."""
+    run = Trainer.run
+
+    def stopping(trainer):
+        for event in run(trainer):
+            if trainer.step == at_step and seed in (None, trainer.seed):
+                os.kill(os.getpid(), signal.SIGTERM)
+            yield event
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "run", stopping)
+        qsweep.train(config, out)
 
 
 def command(*arguments, code=0):

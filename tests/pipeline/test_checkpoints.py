@@ -19,7 +19,7 @@ def blocks():
 def rows(monkeypatch):
     """A ring's array of ten blocks, with ten rows each."""
     monkeypatch.setattr(checkpoints, "BLOCK_BYTES", 2 * 10 * 8)
-    return np.zeros((2, 100), np.int64)
+    return np.zeros((100, 2), np.int64)
 
 
 def test_only_changed_blocks_are_written_across_restarts_and_laps(rows):
@@ -28,11 +28,11 @@ def test_only_changed_blocks_are_written_across_restarts_and_laps(rows):
         saver = Checkpoints(FOLDER)
         saver.load()
         for _ in range(more):
-            rows[:, written % 100] = written + 1
-            rows[:, max(written - 1, 0) % 100] *= -1
+            rows[written % 100] = written + 1
+            rows[max(written - 1, 0) % 100] *= -1
             written += 1
         before = blocks()
-        saver.save({"ring": Ring(rows, written, unsettled=2)}, "owner")
+        saver.save({"ring": Ring(rows, written, unsettled=2)})
         assert len(blocks() - before) == new_blocks
         assert len(blocks()) <= 20
         assert len(list(FOLDER.glob("checkpoint-*"))) <= 2
@@ -42,7 +42,7 @@ def test_only_changed_blocks_are_written_across_restarts_and_laps(rows):
 def test_a_flipped_bit_in_a_block_that_both_checkpoints_share_is_never_used(rows, caplog):
     saver = Checkpoints(FOLDER)
     for written in (50, 60):
-        saver.save({"ring": Ring(rows, written, unsettled=0)}, "owner")
+        saver.save({"ring": Ring(rows, written, unsettled=0)})
     shared = FOLDER / min(blocks())
     shared.write_bytes(b"\1" + shared.read_bytes()[1:])
     assert Checkpoints(FOLDER).load() is None
@@ -52,6 +52,6 @@ def test_a_flipped_bit_in_a_block_that_both_checkpoints_share_is_never_used(rows
 def test_a_newer_format_is_refused_by_name(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "FORMAT_VERSION", 99)
-        Checkpoints(FOLDER).save({}, "owner")
+        Checkpoints(FOLDER).save({})
     with pytest.raises(UserError, match=r"checkpoint-.* has resume format version 99"):
         Checkpoints(FOLDER).load()

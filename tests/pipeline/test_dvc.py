@@ -3,7 +3,11 @@
 import json
 from pathlib import Path
 
-from tests.pipeline.helpers import read_json, tiny
+import pytest
+from ruamel.yaml import YAML
+
+from qsweep.pipeline.config.keys import dvc_params
+from tests.pipeline.helpers import CHECKOUT, read_json, tiny
 from tests.pipeline.projects import (
     commit_all,
     copy_checkout,
@@ -34,12 +38,12 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     assert "learning-curve.png" in page
 
     write_params(tiny(changes={"evaluate.episodes": 4, "tracking.run_name": "other"}))
-    with edited("pipeline/stages/render.py", "pipeline/stages/q_panel.py"):
+    with edited("pipeline/stages/render.py", "pipeline/rendering/q_panel.py"):
         assert stale_stages() == {"evaluate", "render-rollouts"}
     write_params(tiny(changes={"agent.gamma": 0.5}))
     assert stale_stages() == {"train"}
     write_params(tiny())
-    for path in ("models/losses.py", "constraints.txt"):
+    for path in ("models/objectives/td.py", "constraints.txt"):
         with edited(path):
             assert "train" in stale_stages()
 
@@ -55,3 +59,9 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
         assert run.info.status == "FINISHED"
         assert client.list_artifacts(run.info.run_id)
     assert git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("file", ["dvc.yaml", "pipeline/templates/stages.yaml"])
+def test_each_stage_lists_the_params_that_are_declared_for_it(file):
+    for name, stage in YAML(typ="safe").load(CHECKOUT / file)["stages"].items():
+        assert stage["params"] == dvc_params(name)

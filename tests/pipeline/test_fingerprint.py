@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium
 import pytest
 
-from qsweep.pipeline.training.fingerprint import fingerprint, user_code
+from qsweep.pipeline.runs.fingerprint import fingerprint, user_code
 from tests.pipeline.helpers import tiny
 
 REGISTER = "import gymnasium\ngymnasium.register('Mine-v0', entry_point='mine.game:Game')\n"
@@ -45,6 +45,6 @@ def test_entry_points_packages_and_imports_are_followed(env_id, project):
 def test_a_warm_start_counts_by_its_contents():
     config = tiny(changes={"train.warm_start": "start-{seed}"})
     Path("start-1").write_text("one")
-    before = fingerprint(config)
+    before = fingerprint(config, [0, 1])
     Path("start-1").write_text("two")
-    assert fingerprint(config) != before
+    assert fingerprint(config, [0, 1]) != before

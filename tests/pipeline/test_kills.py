@@ -66,13 +66,13 @@ def test_ctrl_c_and_sigterm_save_the_very_step(start, unbroken):
     arguments = train_arguments("dqn", SHORT)
     code, output = start(arguments, stop_at(400, signal.SIGINT)).finish()
     assert code == 130
-    assert "Stopped by SIGINT. Step 400 is saved" in output
+    assert "Stopped by SIGINT. Step 400 of seed 0 is saved" in output
     code, output = start(arguments, stop_at(800)).finish()
     assert code == 143
     assert "checkpoint at step 400" in output
     assert "Traceback" not in output
-    during_last_checkpoint = Blow(1200, file_operations=1, signal=signal.SIGTERM)
-    assert start(arguments, partial(strike, during_last_checkpoint)).finish()[0] == 143
+    while_storing_the_result = Blow(1200, file_operations=1, signal=signal.SIGTERM)
+    assert start(arguments, partial(strike, while_storing_the_result)).finish()[0] == 143
     assert start(arguments).finish()[0] == 0
     assert files_in(TRAINED) == unbroken
 
@@ -120,7 +120,7 @@ def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(start, unbroken)
 def test_a_change_starts_afresh_and_says_so(changed, source, start, unbroken):
     edited = shutil.copytree(source, Path("edited").resolve())
     if changed == "code":
-        (edited / "models/losses.py").write_text("# another loss\n")
+        (edited / "models/objectives/td.py").write_text("# another loss\n")
     before = SHORT | ({"agent.gamma": 0.5} if changed == "params" else {})
     start(train_arguments("dqn", before), partial(fingerprint_from, edited), stop_at(400)).finish()
     code, output = start(train_arguments("dqn", SHORT)).finish()

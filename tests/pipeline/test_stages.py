@@ -17,8 +17,8 @@ import qsweep
 from benchmarks.kills import files_in
 from qsweep.envs.canvas import Window
 from qsweep.pipeline.cli.app import build_app
-from qsweep.pipeline.play import play
-from qsweep.pipeline.stages.q_panel import PANEL_WIDTH
+from qsweep.pipeline.rendering.play import play
+from qsweep.pipeline.rendering.q_panel import PANEL_WIDTH
 from tests.pipeline.helpers import FIXTURES, frames_of, read_json, rows, run_stages, tiny
 from tests.pipeline.projects import git
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name

@@ -89,9 +89,9 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
     for path in ("envs.py", "models/torso.py"):
         with edited(path):
             assert would_retrain()
-    release = package / "__init__.py"
+    release = package / "version.py"
     with edited(release):
-        release.write_text(release.read_text().replace('__version__ = "', '__version__ = "9'))
+        release.write_text(release.read_text().replace('VERSION = "', 'VERSION = "9'))
         assert would_retrain()
 
     git("clone", ".", tmp_path / "theirs")

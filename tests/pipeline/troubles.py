@@ -14,19 +14,23 @@ class Troubled(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, trouble=None, seeds=None):
-        self.trouble, self.seeds = trouble, seeds
+    def __init__(self, trouble=None, seeds=None, from_seed=0):
+        self.trouble, self.seeds, self.from_seed = trouble, seeds, from_seed
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.steps, self.seed = 0, seed
+        self.steps, self.seed = 0, seed or 0
         self.place = next(_resets) / 1000 if self.trouble == "unseeded" else self.np_random.random()
         return np.float32([self.place]), {}
 
     def step(self, action):
         self.steps += 1
         reward = float(action)
-        if self.steps == 5 and (self.seeds is None or self.seed in self.seeds):
+        if (
+            self.steps == 5
+            and self.seed >= self.from_seed
+            and self.seed in (self.seeds or [self.seed])
+        ):
             if self.trouble == "raises":
                 raise ZeroDivisionError("the simulator broke")
             reward = {"nan": np.nan, "huge": 1e38}.get(self.trouble, reward)

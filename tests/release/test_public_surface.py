@@ -9,7 +9,7 @@ import typer
 
 import qsweep
 from qsweep.pipeline.cli.app import build_app
-from qsweep.pipeline.config.schema import flatten
+from qsweep.pipeline.config.keys import flatten
 from tests.pipeline.helpers import FIXTURES, command, read_json
 
 RELEASED = read_json(FIXTURES / "v1/surface.json")

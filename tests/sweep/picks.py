@@ -43,7 +43,8 @@ def _spring(traps):
     """A file `self-N` or `parent-N` kills that process, once, at this one's Nth step."""
     global steps_in_this_process
     steps_in_this_process += 1
-    if steps_in_this_process % 100:
+    # The command itself plays a few steps, to see whether the environment has changed.
+    if steps_in_this_process % 100 or steps_in_this_process < 300:
         return
     (traps / f"played-by-{os.getpid()}").write_text(str(Path.cwd()))
     for victim, pid in (("self", os.getpid()), ("parent", os.getppid())):

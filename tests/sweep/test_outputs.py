@@ -91,7 +91,7 @@ def test_a_sweep_in_which_everything_diverges_fails(importable):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"sweep__test_seeds": [2, 3]}, r"share \[2\]"),
+        ({"sweep__test_seeds": [8, 3]}, r"share \[8\]"),
         ({"sweep__metric": "retrun"}, "no figure 'retrun'. It has: return"),
         ({"sweep__sampler": "grid"}, "needs choices or a step"),
         ({"sweep__space": {}}, "no key that has an effect"),

@@ -95,7 +95,7 @@ def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
     step, calls = picks.Picks.step, iter(range(10**6))
 
     def interrupting(self, action):
-        if next(calls) == 1500:
+        if next(calls) == 1400:
             os.kill(os.getpid(), signal.SIGTERM)
         return step(self, action)
 
@@ -104,7 +104,7 @@ def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
     with pytest.raises(KeyboardInterrupt):
         qsweep.sweep(tiny(sweep__trials=10), workers=1)
     qsweep.sweep(tiny(sweep__trials=10), workers=1)
-    assert "Resuming from the checkpoint" in caplog.text
+    assert "from the checkpoint at step" in caplog.text
     assert table() == table(unbroken[0])[:10]
 
     shutil.rmtree("outputs/sweep")  # as DVC does

@@ -7,12 +7,17 @@ import pytest
 from scipy.stats import binom
 
 from qsweep.pipeline.analysis.statistics import ERROR_RATE
-from qsweep.pipeline.sweep.dispatch import split
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.runs.executors import Executor
+from qsweep.pipeline.runs.pruning import hopeless_at
+from qsweep.pipeline.runs.runner import Runner
+from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.points import trial_config
-from qsweep.pipeline.sweep.pruning import bar_from, hopeless_at
+from qsweep.pipeline.sweep.pruning import thresholds_from
 from qsweep.pipeline.sweep.search import generations, retest
+from qsweep.pipeline.sweep.trainings import train_trials
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
-from qsweep.pipeline.sweep.work import Piece, Task, perform
+from qsweep.pipeline.training.checkpoints import Checkpoints
 from tests.sweep.tiny import tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
@@ -20,7 +25,7 @@ GAMMA_ONLY = {"agent.gamma": {"low": 0.0, "high": 0.99, "log": False}}
 
 
 def scoring(objective):
-    def train(configs, bar):
+    def train(configs, thresholds):
         return {
             number: [SeedResult(s, "finished", objective(one), []) for s in one.train.seeds]
             for number, one in configs.items()
@@ -73,12 +78,12 @@ def test_ties_go_to_the_sooner_learner_and_then_the_lower_number():
 
 def test_only_a_trial_that_has_had_its_chance_is_pruned():
     earlier = [complete(number, 9, curve(*[9] * 8)) for number in range(4)]
-    bar, flat = bar_from(earlier), curve(*[1] * 8)
+    thresholds, flat = thresholds_from(earlier), curve(*[1] * 8)
 
     def verdict(*curves, known_until=math.inf, **changes):
-        return hopeless_at(tiny(**changes), bar, curves, known_until)
+        return hopeless_at(tiny(**changes), thresholds, curves, known_until)
 
-    assert bar_from(earlier[:3]) == []
+    assert thresholds_from(earlier[:3]) == []
     assert verdict(flat, flat, agent__epsilon__fraction=0.1) == 160
     assert verdict(flat, flat, agent__epsilon__fraction=0.7) == 240
     assert verdict(flat, flat, agent__epsilon__fraction=0.9) is None
@@ -87,24 +92,21 @@ def test_only_a_trial_that_has_had_its_chance_is_pruned():
     assert verdict(flat, flat, sweep__direction="minimize") is None
 
 
-def test_a_pruned_trial_stops_playing(monkeypatch):
-    import picks
-
-    step, played = picks.Picks.step, []
-    monkeypatch.setattr(picks.Picks, "step", lambda *both: played.append(1) or step(*both))
-    pieces = [Piece(1, trial_config(tiny(), {}, [1, 2]))]
-    task = Task(pieces=pieces, bar=[99] * 100, share_of_memory=1, fingerprint={}, checkpoints=None)
-    assert [seed.status for seed in perform(task)[0]] == ["pruned", "pruned"]
-    assert len(played) == 2 * (160 + 4 * 15)
+def trial_under(thresholds, out):
+    runner = Runner(Executor(), RunStore(Outputs(out), "sweep"))
+    config = trial_config(tiny(), {"agent.learning_rate": 0.001}, [1, 2])
+    return train_trials(runner, {1: config}, thresholds)[1]
 
 
-def test_work_is_shared_evenly():
-    def seeds_by_worker(trials, seeds, workers, keep_whole):
-        configs = dict.fromkeys(range(trials), trial_config(tiny(), {}, list(range(seeds))))
-        shares = split(configs, workers, keep_whole)
-        return [[len(piece.config.train.seeds) for piece in share] for share in shares]
+def test_a_pruned_trial_stops_training():
+    assert [seed.status for seed in trial_under([99] * 100, "outputs")] == ["pruned", "pruned"]
+    folders = RunStore(Outputs("outputs"), "sweep").checkpoint_folders()
+    assert [Checkpoints(folder).outline()["trainer"]["step"] for folder in folders] == [160, 160]
 
-    assert seeds_by_worker(4, 3, 2, True) == [[3, 3], [3, 3]]
-    assert seeds_by_worker(3, 2, 2, False) == [[2, 1], [1, 2]]
-    assert seeds_by_worker(1, 10, 2, False) == [[5], [5]]
-    assert seeds_by_worker(2, 3, 8, True) == [[3], [3]]
+
+def test_a_seed_that_paused_beside_a_better_one_ends_as_if_it_had_not(caplog):
+    caplog.set_level("INFO", "qsweep")
+    whole = trial_under([], "whole")
+    worse, better = sorted(max(value for _, value in seed.curve[:4]) for seed in whole)
+    assert trial_under([(worse + better) / 2] * 100, "paused") == whole
+    assert caplog.text.count("from the checkpoint at step 160") == 1

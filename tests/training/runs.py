@@ -1,9 +1,15 @@
 """Short training runs, and every switch that they can be made with."""
 
+from contextlib import closing
+
+import safetensors.numpy
+
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.training.events import Member
-from qsweep.pipeline.training.job import Job
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.runs.perform import perform
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.trainer import Trainer
 from tests.training.toys import toy
 
 SHORT = {
@@ -53,6 +59,7 @@ SWITCHES = {
     "soft and clipped": {"agent.target": "soft", "agent.max_grad_norm": 0.1},
     "layer norm": {"model.layer_norm": True, "agent.learning_rate_decay": "cosine"},
     "double dueling": {"agent.double": True, "model.dueling": True},
+    "dueling streams": {"model.dueling": True, "model.dueling_hidden": 5},
     "n-step": {"agent.n_step": 4},
     "prioritized": {"agent.prioritized.enabled": True},
     "noisy": {"model.noisy": True},
@@ -73,19 +80,19 @@ def short_config(values=None):
     return with_values(Config(), SHORT | (values or {}))
 
 
-def members_of(config, seeds):
-    return [Member(seed, seed, config) for seed in seeds]
+def trainer_of(values, seed=0):
+    return closing(Trainer(make_task(short_config(values)), seed))
 
 
 def train(config, seed=0):
-    return Job(members_of(config, [seed])).run()[seed]
+    *_, result = perform(Job(config=config, seed=seed))
+    return result
 
 
-def bits(record):
+def weights_of(result):
+    return safetensors.numpy.load(result.policy)
+
+
+def bits(result):
     """All that a run came to, in a form that `==` compares exactly."""
-    weights = {
-        (team, name): array.tobytes()
-        for team, arrays in (record.weights or {}).items()
-        for name, array in arrays.items()
-    }
-    return record.status, record.step, record.curve, record.episodes, weights
+    return result.status, result.step, result.curve, result.episodes, result.policy

@@ -1,51 +1,39 @@
-"""A batch restored from a checkpoint goes on exactly as the one that saved it."""
-
-from contextlib import closing
+"""A trainer restored from a checkpoint goes on exactly as the one that saved it."""
 
 import pytest
 
-from qsweep.pipeline.training.assembly import arithmetic
+from qsweep.pipeline.training.arithmetic import arithmetic
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.events import Ended, EpisodesEnded, Logged, Stepped
-from qsweep.pipeline.training.loop import Batch
-from tests.training.runs import PQN, RAINBOW, SWITCHES, members_of, short_config
+from qsweep.pipeline.training.policy import policy_bytes
+from tests.training.runs import PQN, RAINBOW, SWITCHES, trainer_of
 from tests.training.toys import toy
 
 
-def story(events):
-    told = []
-    for event in events:
-        if isinstance(event, Logged):
-            told.append(event.row)
-        elif isinstance(event, EpisodesEnded):
-            told += event.rows
-        elif isinstance(event, Ended):
-            assert event.status == "finished"
-            told += [array.tobytes() for team in event.weights.values() for array in team.values()]
-    return told
-
-
-def unbroken_and_resumed(folder, values, seeds=(0, 1), saves=(24, 52)):
-    """What happens after the last save. Earlier ones leave blocks for it to reuse."""
-    members, checkpoints = members_of(short_config(values), seeds), Checkpoints(folder)
-    with arithmetic(1), closing(Batch(members)) as first, closing(Batch(members)) as second:
+def unbroken_and_resumed(folder, values, saves=(24, 52)):
+    """Both trainers at their end. Earlier saves leave blocks for the last one to reuse."""
+    checkpoints = Checkpoints(folder)
+    with arithmetic(1), trainer_of(values) as first, trainer_of(values) as second:
         events = first.run()
         for step in saves:
-            next(event for event in events if isinstance(event, Stepped) and event.step >= step)
-            checkpoints.save(first.get_state(), "batch")
+            next(event for event in events if getattr(event, "step", 0) >= step)
+            checkpoints.save(first.get_state())
         second.set_state(Checkpoints(folder).load())
-        return story(events), story(second.run())
+        list(events), list(second.run())
+        return first, second
 
 
 def assert_resumes(*arguments, **options):
     unbroken, resumed = unbroken_and_resumed(*arguments, **options)
-    assert unbroken
-    assert resumed == unbroken
+    assert unbroken.curve[-1]["updates"] and not unbroken.diverged
+    assert (resumed.curve, resumed.episodes) == (unbroken.curve, unbroken.episodes)
+    assert len({policy_bytes(one.task, one.weights()) for one in (unbroken, resumed)}) == 1
 
 
+@pytest.mark.parametrize("backend", ["kernels", "torch"])
 @pytest.mark.parametrize("switch", SWITCHES)
-def test_with_each_switch(tmp_path, switch):
-    assert_resumes(tmp_path, SWITCHES[switch] | {"train.eval_every_steps": 40})
+def test_with_each_switch(tmp_path, switch, backend):
+    values = {"train.eval_every_steps": 40, "train.backend": backend}
+    assert_resumes(tmp_path, SWITCHES[switch] | values)
 
 
 @pytest.mark.parametrize(
@@ -64,13 +52,13 @@ def test_with_each_switch(tmp_path, switch):
 )
 def test_in_each_kind_of_environment(tmp_path, caplog, needs, values):
     pytest.importorskip(needs)
-    assert_resumes(tmp_path, values, seeds=[0])
+    assert_resumes(tmp_path, values)
     assert not caplog.records
 
 
 @pytest.mark.parametrize("values", [{"model.precision": "bf16"} | RAINBOW, PQN])
 def test_with_a_torso(tmp_path, values):
-    assert_resumes(tmp_path, values | {"env.id": toy("Lamp"), "model.torso": "small"}, seeds=[0])
+    assert_resumes(tmp_path, values | {"env.id": toy("Lamp"), "model.torso": "small"})
 
 
 def test_in_an_atari_game_with_sticky_actions_and_lost_lives(tmp_path, caplog):
@@ -83,10 +71,10 @@ def test_in_an_atari_game_with_sticky_actions_and_lost_lives(tmp_path, caplog):
         "agent.n_step": 3,
         "train.total_steps": 180,
     }
-    assert_resumes(tmp_path, values, seeds=[0], saves=(50, 125))
+    assert_resumes(tmp_path, values, saves=(50, 125))
     state = Checkpoints(tmp_path).load()
-    assert state["games"]["lengths"] == [55]
-    assert not state["parts"]["agent/learner"]["replay"]["columns"]["discount"].array.all()
+    assert state["envs"]["lengths"] == [55]
+    assert not state["agents"]["agent"]["replay"]["columns"]["discount"].array.all()
     assert not caplog.records
 
 
@@ -96,7 +84,6 @@ def test_an_environment_that_cannot_be_restored_warns_and_goes_on(
     tmp_path, caplog, learner, strict
 ):
     values = {"env.id": toy("Wayward"), "env.kwargs": {"strict": strict}, "train.total_steps": 200}
-    _, resumed = unbroken_and_resumed(tmp_path, values | learner, seeds=[0])
+    _, resumed = unbroken_and_resumed(tmp_path, values | learner)
     assert "cannot be restored exactly" in caplog.text
-    episodes = [row for row in resumed if isinstance(row, dict) and "actor" in row]
-    assert [(row["step"], row["return"]) for row in episodes] == [(52 + 4 * 30, 30)] * 4
+    assert [(row["step"], row["return"]) for row in resumed.episodes] == [(52 + 4 * 30, 30)] * 4

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
 
+from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import load_config
-from qsweep.pipeline.config.schema import flatten
-from qsweep.pipeline.training.assembly import architecture_of
-from qsweep.pipeline.training.scoring import final_figures
-from qsweep.pipeline.training.setting import make_setting
-from tests.training.runs import short_config, train
-from tests.training.toys import toy
+from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.task import make_task
+from tests.training.runs import short_config, train, weights_of
+from tests.training.toys import Chain, toy
 
 TRUE_VALUES = {
     0: {4: 90},
@@ -22,10 +22,8 @@ TRUE_VALUES = {
 
 
 def learned_values(config, observations):
-    setting = make_setting(config)
-    team = setting.learned[0]
-    network = architecture_of(setting, team).build([train(config).weights[team]])
-    return network.q_values(np.float32(observations)[None])[0] / config.agent.reward_scale
+    network = load_network(train(config).policy, make_task(config), "agent")
+    return network.q_values(np.float32(observations)) / config.agent.reward_scale
 
 
 def maze_values(values, expected):
@@ -84,12 +82,60 @@ def test_munchausen_learns_the_soft_values():
     maze_values(QUICK | {"agent.munchausen": munchausen, "agent.epsilon.end": 1}, values)
 
 
+CHAIN_OBJECTIVES = {
+    "dqn": {},
+    "huber": {"agent.loss": "huber"},
+    "double": {"agent.double": True},
+    "dueling streams": {"model.dueling": True, "model.dueling_hidden": 16},
+    "prioritized": {"agent.prioritized.enabled": True},
+    "c51": {"model.distribution": "c51", "model.value_min": -1, "model.value_max": 2},
+    "quantile": {"model.distribution": "quantile"},
+    "munchausen": {"agent.munchausen": {"enabled": True, "alpha": 0.5, "temperature": 0.5}},
+    "vdn": {"agent.mixer": "vdn"},
+    "pooled": ONLINE | {"agent.online.epochs": 2},
+    "actors": ONLINE | {"agent.online.apply": "per_actor"},
+}
+
+
+def chain_values(gamma, munchausen):
+    """Value iteration, with Munchausen's soft values and bonus if it is on."""
+    values = np.where(Chain.ALLOWED, 0.0, -np.inf)
+    alpha, temperature = munchausen.alpha, munchausen.temperature
+    for _ in range(200):
+        worth, bonus = values.max(1), 0
+        if munchausen.enabled:
+            worth = temperature * logsumexp(values / temperature, axis=1)
+            bonus = alpha * np.maximum(values - worth[:, None], munchausen.floor)
+        future = np.append(worth, 0)[Chain.LEADS_TO]
+        values = np.where(Chain.ALLOWED, Chain.REWARDS + bonus + gamma * future, -np.inf)
+    return values
+
+
+@pytest.mark.parametrize(
+    ("objective", "target"),
+    [
+        (objective, target)
+        for objective in CHAIN_OBJECTIVES
+        for target in ("hard", "soft", "none")
+        if (objective, target) != ("double", "none")
+    ],
+)
+def test_each_objective_reaches_a_chains_values_through_its_time_limit_and_mask(objective, target):
+    values = {"env.id": toy("Chain"), "agent.gamma": 0.8, "agent.target": target}
+    values |= {"agent.epsilon.end": 1, "agent.loss": "mse", "agent.target_tau": 0.2}
+    values |= {"train.total_steps": 2400, "train.log_every_steps": 2400, "model.hidden": [32]}
+    values |= {"agent.replay_steps": 2400, "agent.learning_rate_decay": "linear"}
+    config = short_config(values | CHAIN_OBJECTIVES[objective])
+    expected, found = chain_values(0.8, config.agent.munchausen), learned_values(config, np.eye(3))
+    np.testing.assert_allclose(found[Chain.ALLOWED], expected[Chain.ALLOWED], atol=0.03)
+
+
 @pytest.mark.parametrize("mixer", ["independent", "vdn", "qmix"])
 def test_a_team_whose_agents_leave_learns_its_best_actions(mixer):
     values = {"env.id": toy("Relay"), "agent.mixer": mixer, "agent.gamma": 0.3}
     values |= {"train.total_steps": 600, "agent.replay_steps": 600, "agent.epsilon.end": 1}
     config = short_config(values | {"evaluate.episodes": 1})
-    (figures,) = final_figures(make_setting(config), [train(config).weights])
+    figures = final_figures(make_task(config), train(config).policy)
     assert figures["return"].item() == pytest.approx(2 * (1 + 2 + 4) / 3)
 
 
@@ -101,12 +147,11 @@ def test_a_team_whose_agents_leave_learns_its_best_actions(mixer):
 def test_a_pixel_task_is_learned(model):
     values = {"env.id": toy("Lamp"), "model": model | {"hidden": [16]}, "agent.epsilon.end": 0.5}
     config = short_config(values | {"train.total_steps": 400, "agent.learning_rate": 0.003})
-    setting, weights = make_setting(config), train(config).weights
-    assert final_figures(setting, [weights])[0]["return"].mean() == 1
-    barely_begun = train(short_config(values | {"train.total_steps": 4})).weights["agent"]
-    first = next(iter(barely_begun))
-    assert first.startswith("torso.")
-    assert not np.array_equal(weights["agent"][first], barely_begun[first])
+    result = train(config)
+    assert final_figures(make_task(config), result.policy)["return"].mean() == 1
+    barely_begun = weights_of(train(short_config(values | {"train.total_steps": 4})))
+    first = min(name for name in barely_begun if name.startswith("agent/torso."))
+    assert not np.array_equal(weights_of(result)[first], barely_begun[first])
 
 
 CLASSIC = {
@@ -202,7 +247,7 @@ def test_presets_of_published_programs_keep_their_settings(preset):
 def test_the_classic_cartpole_starts_as_described_and_updates_from_its_first_step():
     overrides = {"train.total_episodes": 1, "agent.learning_rate": 1e-12}
     record = train(load_config(preset="cartpole-classic", overrides=overrides))
-    weights = record.weights["agent"]
+    weights = weights_of(record)
     assert record.curve[-1]["updates"] == record.step
-    assert weights["dense.0.weight"].std() == pytest.approx(0.3, abs=0.07)
-    np.testing.assert_allclose(weights["dense.0.bias"], [0.1] * 20)
+    assert weights["agent/dense.0.weight"].std() == pytest.approx(0.3, abs=0.07)
+    np.testing.assert_allclose(weights["agent/dense.0.bias"], [0.1] * 20)

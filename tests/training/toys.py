@@ -42,6 +42,36 @@ class Counter(gymnasium.Env):
         return self.seen, np.nan if fault == "reward" else 1, over and not odd, over and odd, {}
 
 
+class Chain(gymnasium.Env):
+    """Three states in a row, in which to go back, go on or jump. Going on from the last ends it.
+
+    Episodes start anywhere and are cut after two steps, so most values need a bootstrap at a time
+    limit. Jumping to the end is allowed only from the last state, and so is learned only there.
+    """
+
+    LEADS_TO = np.array([[0, 1, 3], [0, 2, 3], [1, 3, 3]])
+    REWARDS = np.array([[0, -0.2, 9], [0.1, 0, 9], [0, 0.5, 1.5]])
+    ALLOWED = np.array([[False, True, False], [True, True, False], [True, True, True]])
+    observation_space, action_space = spaces.Box(0, 1, (3,)), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.steps = self.np_random.integers(3), 0
+        return self._see()
+
+    def _see(self):
+        return np.eye(4, 3, dtype=np.float32)[self.state], {
+            "action_mask": self.ALLOWED[self.state % 3]
+        }
+
+    def step(self, action):
+        assert self.ALLOWED[self.state, action]
+        reward, self.state = self.REWARDS[self.state, action], self.LEADS_TO[self.state, action]
+        self.steps += 1
+        observation, info = self._see()
+        return observation, reward, self.state == 3, self.steps == 2, info
+
+
 class Wayward(gymnasium.Env):
     """Ignores its seed. It allows one action at a time, and if `strict` raises on any other."""
 

@@ -1,0 +1,1 @@
+"""Adapters that put Gymnasium, PettingZoo and Atari environments behind `VectorEnv`."""

@@ -1,0 +1,125 @@
+"""An ALE game with the usual DQN preprocessing, and raw rewards over whole games."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import ale_py
+import gymnasium
+import numpy as np
+
+from qsweep.envs.adapters.area_resize import area_resize
+from qsweep.envs.adapters.gymnasium import LIFE_LOST
+from qsweep.errors import UserError
+
+EMULATOR_FRAMES_PER_SECOND = 60
+MOST_FRAMES_A_GAME = 108_000
+OWN_SETTINGS = {
+    "frameskip": "env.atari.frame_skip",
+    "repeat_action_probability": "env.atari.sticky_actions",
+    "obs_type": "env.atari.screen_size",
+}
+
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    frame_skip: int = 4
+    screen_size: int = 84
+    crop_top: int = 0
+    crop_bottom: int = 0
+    frame_stack: int = 4
+    noop_max: int = 30
+    sticky_actions: float = 0.25
+    press_fire: bool = True
+    life_loss_ends_return: bool = False
+
+
+def make_atari(
+    game_id: str, protocol: Protocol, kwargs: Mapping[str, Any], render_mode: str | None = None
+) -> gymnasium.Env[Any, Any]:
+    """The id names only the game: skipping and stickiness are the protocol's, whatever its form."""
+    for name in OWN_SETTINGS.keys() & kwargs.keys():
+        raise UserError(
+            f"env.kwargs.{name} would undo the preprocessing: see {OWN_SETTINGS[name]}."
+        )
+    options = dict(kwargs)
+    limit = options.pop("max_episode_steps", MOST_FRAMES_A_GAME // protocol.frame_skip)
+    raw = gymnasium.make(game_id, frameskip=1, repeat_action_probability=0.0, **options)
+    game = AtariGame(raw.unwrapped, protocol, render_mode)
+    game.spec = raw.spec
+    return gymnasium.wrappers.TimeLimit(game, limit)
+
+
+class AtariGame(gymnasium.Env[np.ndarray, Any]):
+    """Drives the emulator itself, since ALE's own sticky actions hide state that no seed resets."""
+
+    def __init__(self, raw: Any, protocol: Protocol, render_mode: str | None = None) -> None:
+        self._emulator, self._protocol, self.render_mode = raw.ale, protocol, render_mode
+        self._meanings = raw.get_action_meanings()
+        self._moves = [getattr(ale_py.Action, meaning) for meaning in self._meanings]
+        self._fires = protocol.press_fire and "FIRE" in self._meanings
+        self.qsweep_protocol = {"atari": asdict(protocol), "scores": "raw rewards of whole games"}
+        self.metadata = {
+            "render_modes": ["rgb_array"],
+            "render_fps": EMULATOR_FRAMES_PER_SECOND / protocol.frame_skip,
+        }
+        shape = (protocol.frame_stack, protocol.screen_size, protocol.screen_size)
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(len(self._moves))
+        self._screens = np.zeros((2, *self._emulator.getScreenDims()), np.uint8)
+        # Seeding ALE reloads the cartridge, which is slow. A snapshot is as exact and far quicker.
+        raw.reset(seed=0)
+        self._power_on = self._emulator.cloneState(include_rng=True)
+
+    def get_action_meanings(self) -> list[str]:
+        return self._meanings
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._emulator.restoreState(self._power_on)
+        self._held, self._unpaid = ale_py.Action.NOOP, 0.0
+        # A snapshot holds no screen, so two frames are always played to draw one afresh.
+        noops = 2 + int(self.np_random.integers(self._protocol.noop_max + 1))
+        self._play(ale_py.Action.NOOP, noops)
+        self._serve()
+        self._lives = self._emulator.lives()
+        self._stack = np.stack([self._frame()] * self._protocol.frame_stack)
+        return self._stack, {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._play(self._moves[action], self._protocol.frame_skip, self._protocol.sticky_actions)
+        life_lost = self._emulator.lives() < self._lives
+        if life_lost:
+            self._serve()
+        self._lives = self._emulator.lives()
+        self._stack = np.concatenate([self._stack[1:], self._frame()[None]])
+        reward, self._unpaid = self._unpaid, 0.0
+        info = {LIFE_LOST: True} if life_lost and self._protocol.life_loss_ends_return else {}
+        terminated = self._emulator.game_over(with_truncation=False)
+        return self._stack, reward, terminated, self._emulator.game_truncated(), info
+
+    def _serve(self) -> None:
+        """Some games wait for FIRE before each life, and would wait for ever."""
+        if self._fires:
+            self._play(ale_py.Action.FIRE, self._protocol.frame_skip)
+
+    def _play(self, move: ale_py.Action, frames: int, stickiness: float = 0.0) -> None:
+        for frames_left in reversed(range(frames)):
+            if not stickiness or self.np_random.random() >= stickiness:
+                self._held = move
+            self._unpaid += self._emulator.act(self._held)
+            if frames_left < len(self._screens):
+                self._emulator.getScreenGrayscale(self._screens[frames_left])
+
+    def _frame(self) -> np.ndarray:
+        """The brighter of the last two screens, since some sprites are drawn on every other."""
+        screen = np.maximum(*self._screens) if self._protocol.frame_skip > 1 else self._screens[0]
+        screen = screen[self._protocol.crop_top : len(screen) - self._protocol.crop_bottom]
+        return area_resize(screen, self._protocol.screen_size)
+
+    def render(self) -> Any:
+        return self._emulator.getScreenRGB()

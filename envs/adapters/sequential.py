@@ -1,0 +1,173 @@
+"""Other people's environments, stepped one by one and restored by playing their episodes again."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from qsweep.envs.vector import EnvSpec, StepResult, VectorEnv
+from qsweep.errors import QsweepError, UserError
+from qsweep.observation import Observation
+
+
+def count_actions(space: spaces.Space[Any], name: str) -> tuple[int, int]:
+    """How many actions there are, and the number of the first."""
+    if not isinstance(space, spaces.Discrete):
+        kind = "continuous" if isinstance(space, spaces.Box) else "not a single choice"
+        raise UserError(f"DQN needs Discrete actions, but those of {name} are {kind}: {space}.")
+    return int(space.n), int(space.start)
+
+
+def find_mask(observation: Any, info: Any) -> Any:
+    """The action mask, wherever Gymnasium's and PettingZoo's conventions put it, or None."""
+    for holder in (info, observation):
+        if isinstance(holder, dict) and "action_mask" in holder:
+            return holder["action_mask"]
+    return None
+
+
+@dataclass
+class Blame:
+    """A context that reports any exception as a failure of the named environment."""
+
+    name: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
+        if isinstance(error, Exception) and not isinstance(error, QsweepError):
+            raise QsweepError(f"The environment {self.name} failed: {error!r}") from error
+
+
+@dataclass
+class _Episode:
+    seed: int = 0
+    actions: list[int] = field(default_factory=list)
+    """Every agent's, step after step."""
+
+
+class SequentialVectorEnv(VectorEnv):
+    """Subclasses pass what an environment returns to `_show`, which copies it."""
+
+    def __init__(self, name: str, envs: Sequence[Any], spec: EnvSpec) -> None:
+        self.spec, self._envs, self._blame = spec, list(envs), Blame(name)
+        self._episodes = [_Episode() for _ in envs]
+        self._seen: dict[str, Observation] = {}
+        self._columns: dict[str, slice] = {}
+        self._agents = 0
+        for team, about in spec.teams.items():
+            rows = len(envs) * about.agents
+            self._seen[team] = Observation(
+                np.zeros((rows, *about.encoder.shape), about.encoder.dtype),
+                np.ones((rows, len(about.action_names)), bool) if about.masked else None,
+                np.ones(rows, bool) if about.agents_leave else None,
+            )
+            self._columns[team] = slice(self._agents, self._agents + about.agents)
+            self._agents += about.agents
+
+    @abstractmethod
+    def _reset_one(self, index: int, seed: int) -> None: ...
+
+    @abstractmethod
+    def _step_one(self, index: int, actions: list[int]) -> list[float]:
+        """Every agent's reward, every agent's termination, then `ended` and `truncated`."""
+
+    def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
+        seen = self._seen[team]
+        seen.values[row] = self.spec.teams[team].encoder(observation)
+        if seen.mask is not None:
+            mask = find_mask(observation, info)
+            # Last observations often allow nothing, yet a maximum over the mask must exist.
+            seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        with self._blame:
+            for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
+                self._episodes[index] = _Episode(seed)
+                self._reset_one(index, seed)
+
+    def observe(self) -> dict[str, Observation]:
+        for seen in self._seen.values():
+            self._check_finite(seen.values, "an observation")
+        return {
+            team: Observation._make([None if part is None else part.copy() for part in seen])
+            for team, seen in self._seen.items()
+        }
+
+    def step(
+        self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
+    ) -> StepResult:
+        count, agents = len(self._envs), self._agents
+        by_env = [actions[team].reshape(count, -1) for team in self._seen]
+        joint = np.concatenate(by_env, axis=1).tolist()
+        results = [[0.0] * (2 * agents + 2)] * count
+        with self._blame:
+            for index in range(count) if running is None else np.flatnonzero(running).tolist():
+                self._episodes[index].actions += joint[index]
+                results[index] = self._step_one(index, joint[index])
+        table = np.array(results, np.float64)
+        self._check_finite(table, "a reward")
+        flags = table[:, agents:] != 0
+        return StepResult(
+            {team: table[:, own].flatten() for team, own in self._columns.items()},
+            {team: flags[:, own].flatten() for team, own in self._columns.items()},
+            flags[:, -2].copy(),
+            flags[:, -1].copy(),
+        )
+
+    def _check_finite(self, values: np.ndarray, what: str) -> None:
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            name = self._blame.name
+            raise QsweepError(f"The environment {name} returned NaN or infinity in {what}.")
+
+    def _values_by_env(self) -> dict[str, np.ndarray]:
+        return {
+            team: seen.values.reshape(len(self._envs), -1, *seen.values.shape[1:])
+            for team, seen in self._seen.items()
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "seeds": [episode.seed for episode in self._episodes],
+            "lengths": [len(episode.actions) for episode in self._episodes],
+            "actions": np.concatenate([np.array(one.actions, np.int32) for one in self._episodes]),
+            "observations": self._values_by_env(),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> list[int]:
+        self.reset(np.arange(len(self._episodes)), np.array(state["seeds"]))
+        lost = []
+        for index, played in enumerate(
+            np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
+        ):
+            self._episodes[index].actions = played.tolist()
+            if not self._replay(index, played.reshape(-1, self._agents).tolist()) or not all(
+                np.array_equal(values[index], state["observations"][team][index])
+                for team, values in self._values_by_env().items()
+            ):
+                lost.append(index)
+        return lost
+
+    def _replay(self, index: int, steps: list[list[int]]) -> bool:
+        """Whether all these steps could be played, with the episode still going."""
+        try:
+            return not any(self._step_one(index, joint)[-2] for joint in steps)
+        except Exception:
+            # In an episode that runs differently, a recorded move may be illegal.
+            return False
+
+    def render(self, index: int) -> np.ndarray | None:
+        env = self._envs[index]
+        if getattr(env, "render_mode", None) != "rgb_array":
+            return None
+        with self._blame:
+            return env.render()
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

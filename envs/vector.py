@@ -1,0 +1,112 @@
+"""The one interface that training, evaluation and rendering use for every environment.
+
+A `VectorEnv` holds independent environments, numbered from 0. It never resets one by itself: the
+caller gives each episode a seed, which with the actions fixes the whole episode. Its arrays have
+the rows of `Observation`. A single-agent task is one team, `SOLO`, of one agent.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from qsweep.envs.spaces import Encoder
+from qsweep.observation import Observation
+
+SOLO = "agent"
+
+
+@dataclass(frozen=True)
+class TeamSpec:
+    """Agents that share spaces, and so can share a network."""
+
+    agents: int
+    observation_space: gymnasium.Space[Any]
+    """One agent's observation as the environment gives it, before it is encoded."""
+    action_names: tuple[str, ...]
+    first_action: int = 0
+    """What the environment calls action 0. `VectorEnv.step` always counts from 0."""
+    masked: bool = False
+    agents_leave: bool = False
+    state_size: int = 0
+    stacked_frames: bool = False
+    """The first axis holds the latest frames, oldest first, and a step adds exactly one."""
+    scripted: bool = False
+    """`VectorEnv.scripted_actions` can play this team."""
+    scaled: bool = False
+    """The encoder maps bounded values to [-1, 1]."""
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.of(self.observation_space, self.scaled)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    teams: Mapping[str, TeamSpec]
+    step_limit: int | None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON facts that a score should be read with, such as the Atari protocol."""
+    frames_per_second: float = 30
+
+
+class StepResult(NamedTuple):
+    rewards: Mapping[str, np.ndarray]
+    """By team, [row] float64, as the environment paid them."""
+    terminated: Mapping[str, np.ndarray]
+    """By team, [row] bool: nothing is to be bootstrapped past this step."""
+    ended: np.ndarray
+    """[env] bool: the episode is over, and the environment needs a reset."""
+    truncated: np.ndarray
+    """[env] bool: it ended on a time limit and not by termination."""
+
+
+class VectorEnv(ABC):
+    spec: EnvSpec
+
+    @abstractmethod
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        """Start an episode in each of these environments."""
+
+    @abstractmethod
+    def observe(self) -> dict[str, Observation]:
+        """What each team sees, in new arrays that no later step changes.
+
+        Between an episode's end and its reset, that is the episode's true last observation.
+        """
+
+    @abstractmethod
+    def step(
+        self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
+    ) -> StepResult:
+        """Play each team's [row] actions.
+
+        Where `running` is false the episode has ended, and what is returned for it means nothing.
+        """
+
+    @abstractmethod
+    def get_state(self) -> dict[str, Any]:
+        """Arrays and JSON, in nested dicts and lists."""
+
+    @abstractmethod
+    def set_state(self, state: Mapping[str, Any]) -> list[int]:
+        """Restore every environment, and return those that could not be restored exactly."""
+
+    @abstractmethod
+    def render(self, index: int) -> np.ndarray | None:
+        """An RGB picture [height, width, 3], or None if the environment cannot draw."""
+
+    def scripted_actions(self, team: str) -> np.ndarray:
+        """The [row] actions of the game's own script, for a team that is `scripted`."""
+        raise NotImplementedError(team)
+
+    def figures(self) -> dict[str, np.ndarray]:
+        """The game's own [env] measures of the current episode, read when it ends."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027 (Only environments that hold resources need it.)
+        """Release what the environments hold."""

@@ -1,0 +1,103 @@
+"""What every agent does: explore, turn steps into transitions, and copy the target on time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.models import schedules
+from qsweep.models.config import AgentConfig
+from qsweep.models.exploration import epsilon_greedy
+from qsweep.models.learner import Learner
+from qsweep.models.schedules import Clock
+from qsweep.models.task import Batch, Transition
+from qsweep.observation import Observation
+
+Streams = Callable[[str], np.random.Generator]
+"""Gives the run's random stream of that name."""
+
+
+class Agent(ABC):
+    """Plays one team in a vector of `envs` environments, and trains its network."""
+
+    def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
+        self.learner, self.network = learner, learner.online
+        self._config, self._envs, self._streams = config, envs, streams
+        self._task = self.network.architecture.task
+        self._explore = streams("explore")
+        self.network.noise.generator = learner.target.noise.generator = streams("noise")
+
+        epsilon, ends = config.epsilon, np.full(envs, config.epsilon.end)
+        if epsilon.actor_ends:
+            ends = streams("actor-epsilon").choice(epsilon.actor_ends, envs, p=epsilon.actor_odds)
+        self._epsilon_ends = ends.repeat(self._task.agents)
+        self._epsilon_remaining: float | None = None
+        self.epsilon = self._epsilon_ends
+        """Each row's chance of a random action at the last step."""
+
+        self._gamma, self._no_discount = np.float32(config.gamma), np.float32(0)
+        is_hard = config.target == "hard"
+        self._copy_every_steps = config.target_every_steps if is_hard else None
+        by_updates = is_hard and config.target_every_steps is None
+        self._copy_every_updates = config.target_every_updates if by_updates else None
+
+    def act(self, observation: Observation, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's epsilon-greedy action, and its best allowed Q-value."""
+        remaining = schedules.epsilon_remaining(self._config.epsilon, clock, self._envs)
+        if remaining != self._epsilon_remaining:
+            self._epsilon_remaining, start = remaining, self._config.epsilon.start
+            self.epsilon = remaining * start + (1 - remaining) * self._epsilon_ends
+        q_values = self.network.q_values(observation.values)
+        mask = observation.mask if self._task.masked else None
+        return epsilon_greedy(
+            q_values, mask, self.epsilon, self._explore.random((2, len(q_values)))
+        )
+
+    def observe(
+        self,
+        observation: Observation,
+        action: np.ndarray,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        next_observation: Observation,
+        ended: np.ndarray,
+    ) -> None:
+        """Store one step of every environment."""
+        config = self._config
+        if config.clip_rewards:
+            reward = reward.clip(-1, 1)
+        if config.reward_scale != 1:
+            reward = reward * config.reward_scale
+        reward = reward.astype(np.float32)
+        discount = np.where(terminated, self._no_discount, self._gamma)
+        self._store(Transition(observation, action, reward, discount, next_observation, ended))
+
+    def update(self, clock: Clock) -> None:
+        """Make the updates that have fallen due with the step that `observe` was last given."""
+        self._update(clock)
+        if self._copy_every_steps and clock.step % self._copy_every_steps < self._envs:
+            self.learner.copy_to_target()
+
+    @abstractmethod
+    def _store(self, transition: Transition) -> None: ...
+
+    @abstractmethod
+    def _update(self, clock: Clock) -> None: ...
+
+    @abstractmethod
+    def forget_episodes(self, abandoned: np.ndarray) -> None:
+        """These environments' episodes broke off, so no return may run on into their next ones."""
+
+    def _learn_from(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
+        """Make `count` updates, of which only the last may be due for a copy of the target."""
+        errors = self.learner.update(batch, count, schedules.learning_rate(self._config, clock))
+        if self._copy_every_updates and self.learner.updates % self._copy_every_updates == 0:
+            self.learner.copy_to_target()
+        return errors
+
+    def get_state(self) -> dict[str, Any]:
+        return {"learner": self.learner.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.learner.set_state(state["learner"])

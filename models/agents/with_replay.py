@@ -1,0 +1,72 @@
+"""The agent with replay: DQN up to Rainbow, and teams through a mixer."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.models.agents.base import Agent, Streams
+from qsweep.models.config import AgentConfig
+from qsweep.models.learner import Learner
+from qsweep.models.replay.buffer import ReplayBuffer
+from qsweep.models.replay.priorities import importance_weights
+from qsweep.models.schedules import Clock
+from qsweep.models.task import Transition
+
+MOST_UPDATES_A_DRAW = 8
+
+
+class ReplayAgent(Agent):
+    def __init__(
+        self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
+    ) -> None:
+        super().__init__(learner, config, envs, streams)
+        alpha = config.prioritized.alpha if config.prioritized.enabled else None
+        mixed = self.network.mixer is not None
+        self.replay = ReplayBuffer(self._task, envs, capacity, config.n_step, alpha, mixed)
+        self._sampling = streams("replay")
+
+    def _store(self, transition: Transition) -> None:
+        self.replay.add(transition)
+
+    def _update(self, clock: Clock) -> None:
+        due = self._updates_by(clock.step) - self._updates_by(clock.step - self._envs)
+        while due:
+            count = min(due, MOST_UPDATES_A_DRAW)
+            if period := self._copy_every_updates:
+                count = min(count, period - self.learner.updates % period)
+            slots, weight = self._sample(count, clock)
+            errors = self._learn_from(self.replay.batch(slots, weight), count, clock)
+            if self.replay.priorities is not None:
+                self.replay.set_errors(slots, np.abs(errors).reshape(len(slots), -1).mean(1))
+            due -= count
+
+    def _updates_by(self, step: int) -> int:
+        after_warmup = max(step - self._config.warmup_steps, 0)
+        # The allowance keeps 0.1 * 30 from coming out as 2.
+        return math.floor(after_warmup * self._config.updates_per_step + 1e-6)
+
+    def _sample(self, count: int, clock: Clock) -> tuple[np.ndarray, np.ndarray | None]:
+        """The slots of `count` batches, one after another, and their importance weights."""
+        replay, size = self.replay, self._config.batch_size
+        if len(replay) < size:
+            return np.tile(replay.stored_slots(), count), None
+        uniform = self._sampling.random(count * size)
+        if replay.priorities is None:
+            return replay.sample_slots(uniform), None
+        stratified = (np.arange(size) + uniform.reshape(count, size)) / size
+        slots, priorities = replay.priorities.sample(stratified.ravel())
+        start = self._config.prioritized.beta
+        beta = start + (1 - start) * clock.progress
+        return slots, importance_weights(priorities.reshape(count, size), beta).ravel()
+
+    def forget_episodes(self, abandoned: np.ndarray) -> None:
+        self.replay.forget_episodes(abandoned)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"replay": self.replay.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self.replay.set_state(state["replay"])

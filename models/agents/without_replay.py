@@ -1,0 +1,105 @@
+"""The agent without replay: actor-learner Q (Mnih et al. 2016) and PQN (Gallici et al. 2024)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.models.agents.base import Agent, Streams
+from qsweep.models.config import AgentConfig
+from qsweep.models.exploration import greedy
+from qsweep.models.learner import Learner
+from qsweep.models.objectives.q_lambda import lambda_returns
+from qsweep.models.schedules import Clock
+from qsweep.models.task import Batch, Transition
+
+
+class OnlineAgent(Agent):
+    """Each environment is an actor, which holds its steps until they are used and dropped."""
+
+    def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
+        super().__init__(learner, config, envs, streams)
+        task, self._online = self._task, config.online
+        shape = (self._online.rollout_steps, envs * task.agents)
+        self._rollout = {
+            "observation": np.zeros((*shape, *task.observation_shape), task.observation_dtype),
+            "action": np.zeros(shape, np.int64),
+            **{name: np.zeros(shape, np.float32) for name in ("reward", "discount", "next_value")},
+            **{name: np.zeros(shape, bool) for name in ("ended", "alive")},
+        }
+        """The latest steps as [time, row, ...], written round and round."""
+        self._written = 0
+        self._held = np.zeros(envs, np.int64)
+        """How many of the latest steps each actor has yet to learn from."""
+        self._ended = np.zeros(envs, bool)
+
+    def _store(self, transition: Transition) -> None:
+        after, task = transition.next_observation, self._task
+        next_q = self.learner.target.q_values(after.values)
+        ended = transition.ended.repeat(task.agents)
+        values = {
+            "observation": transition.observation.values,
+            "action": transition.action,
+            "reward": transition.reward,
+            "discount": transition.discount,
+            "next_value": greedy(next_q, after.mask if task.masked else None)[1],
+            "ended": ended if after.alive is None else ended | ~after.alive,
+            "alive": True if after.alive is None else transition.observation.alive,
+        }
+        for name, column in self._rollout.items():
+            column[self._written % len(column)] = values[name]
+        self._written += 1
+        self._held += 1
+        self._ended = transition.ended
+
+    def _update(self, clock: Clock) -> None:
+        online, agents = self._online, self._task.agents
+        if online.apply == "per_actor":
+            for actor in np.flatnonzero(self._ended | (self._held == online.rollout_steps)):
+                rows = slice(actor * agents, (actor + 1) * agents)
+                self._learn_from(self._batch(self._held[actor], rows), 1, clock)
+                self._held[actor] = 0
+        elif self._held[0] == online.rollout_steps:
+            rollout = self._batch(online.rollout_steps, slice(None))
+            for _ in range(online.epochs):
+                for part in np.array_split(self._shuffled_rows(), online.minibatches):
+                    columns = (None if one is None else one.take(part, axis=0) for one in rollout)
+                    self._learn_from(Batch._make(columns), 1, clock)
+            self._held[:] = 0
+
+    def _shuffled_rows(self) -> np.ndarray:
+        shape = (self._online.rollout_steps, self._envs, self._task.agents)
+        by_actor = np.arange(np.prod(shape)).reshape(shape).swapaxes(0, 1)
+        return self._streams("shuffle").permutation(by_actor.ravel())
+
+    def _batch(self, steps: int, rows: slice) -> Batch[np.ndarray]:
+        """The latest `steps` of some rows, with their lambda-returns as the targets."""
+        times = np.arange(self._written - steps, self._written) % self._online.rollout_steps
+        held = {name: column[:, rows].take(times, axis=0) for name, column in self._rollout.items()}
+        returns = lambda_returns(
+            held["reward"],
+            held["discount"],
+            held["next_value"],
+            held["ended"],
+            self._online.trace_lambda,
+        )
+        return Batch(
+            held["observation"].reshape(-1, *self._task.observation_shape),
+            held["action"].ravel(),
+            returns.ravel(),
+            alive=held["alive"].ravel() if self._task.agents_leave else None,
+        )
+
+    def forget_episodes(self, abandoned: np.ndarray) -> None:
+        ended = self._rollout["ended"]
+        ended[(self._written - 1) % len(ended)] |= abandoned.repeat(self._task.agents)
+
+    def get_state(self) -> dict[str, Any]:
+        own = {"rollout": self._rollout, "written": self._written, "held": self._held}
+        return super().get_state() | own
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        for name, column in self._rollout.items():
+            column[...] = state["rollout"][name]
+        self._written, self._held = state["written"], state["held"]

@@ -1,0 +1,218 @@
+"""The `model` and `agent` sections of the params."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from qsweep.models.section import Real, Section, Traits, When, Whole, key, section
+
+BUILT_IN_TORSOS = ("auto", "none", "small", "nature", "impala")
+Width = Annotated[Whole, Field(ge=1, le=65536)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+
+FIXED = Traits(fixed_when_continued=True)
+_DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
+_HARD_TARGET = When("agent.target", "hard")
+_PRIORITIZED = When("agent.prioritized.enabled")
+_MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),))
+
+
+class ModelConfig(Section):
+    hidden: tuple[Width, ...] = key((64, 64), "widths of the dense layers", max_length=32)
+    layer_norm: bool = key(False, "LayerNorm, without a learned scale, before each dense ReLU")
+    dueling: bool = key(False, "split the output into a value and advantages")
+    dueling_hidden: Width | None = key(
+        None,
+        "width of the value stream and of the advantage stream; null: they share one layer",
+        Traits(read_when=(When("model.dueling"),)),
+    )
+    noisy: bool = key(False, "explore with learned noise on the dense layers")
+    noisy_sigma: Real = key(
+        0.5, "starting noise, times 1/sqrt(inputs)", Traits(read_when=(When("model.noisy"),)), gt=0
+    )
+    distribution: Literal["none", "c51", "quantile"] = key(
+        "none", "learn the distribution of returns"
+    )
+    atoms: Whole = key(
+        51,
+        "atoms for c51, or quantiles",
+        Traits(read_when=(When("model.distribution", "none", equals=False),)),
+        ge=2,
+        le=1024,
+    )
+    value_min: Real = key(-10.0, "lowest c51 atom, in scaled reward")
+    value_max: Real = key(10.0, "highest c51 atom, in scaled reward")
+    torso: str = key(
+        "auto",
+        "auto (nature for pictures), none, small, nature, impala or module:Class",
+        Traits(names="code"),
+    )
+    torso_norm: bool = key(False, "LayerNorm after each convolution of small and nature")
+    pixel_mean: Whole = key(0, "a built-in torso sees (pixel - mean) / scale", ge=0, le=255)
+    pixel_scale: Real = key(255.0, "see pixel_mean", gt=0)
+    precision: Literal["fp32", "bf16", "auto"] = key(
+        "fp32",
+        "of the torso and the layer after it; auto is bf16 on a CPU that has it",
+        Traits(fixed_when_continued=False),
+    )
+    init_std: Real | None = key(None, "dense weights N(0, this); null: as torch.nn", gt=0)
+    init_bias: Real | None = key(None, "every dense bias starts at this; null: as torch.nn")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.value_min >= self.value_max:
+            raise ValueError(f"value_min {self.value_min} must be below value_max {self.value_max}")
+        if self.torso not in BUILT_IN_TORSOS and ":" not in self.torso:
+            raise ValueError(
+                f"torso {self.torso!r} must be module:Class or one of {', '.join(BUILT_IN_TORSOS)}"
+            )
+        return self
+
+
+class EpsilonConfig(Section):
+    schedule: Literal["linear", "exponential", "cosine", "constant"] = key(
+        "linear", "how it moves from start to end"
+    )
+    start: Real = key(1.0, "chance of a random action at first; constant stays here", ge=0, le=1)
+    end: Real = key(
+        0.05,
+        "chance of a random action after the decay",
+        Traits(read_when=(_DECAYS, When("agent.epsilon.actor_ends", []))),
+        ge=0,
+        le=1,
+    )
+    fraction: Real = key(
+        0.2,
+        "length of the decay, as a share of the budget",
+        Traits(read_when=(_DECAYS,), replaced_by="agent.epsilon.steps"),
+        gt=0,
+        le=1,
+    )
+    steps: Whole | None = key(
+        None, "length of the decay in steps; replaces fraction", Traits(read_when=(_DECAYS,)), ge=1
+    )
+    delay_steps: Whole = key(0, "steps before the decay begins", Traits(read_when=(_DECAYS,)), ge=0)
+    actor_ends: tuple[Share, ...] = key(
+        (), "each environment draws its end from these, and counts `steps` on its own"
+    )
+    actor_odds: tuple[Share, ...] = key((), "probability of each of actor_ends")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.actor_ends) != len(self.actor_odds):
+            raise ValueError("actor_ends and actor_odds must have the same length")
+        if self.actor_odds and abs(sum(self.actor_odds) - 1) > 1e-8:
+            raise ValueError(f"actor_odds must sum to 1, not {sum(self.actor_odds):g}")
+        return self
+
+
+class PriorityConfig(Section):
+    enabled: bool = key(False, "replay large errors more often", FIXED)
+    alpha: Real = key(
+        0.5,
+        "exponent of the priorities; 0 is uniform",
+        Traits(read_when=(_PRIORITIZED,), fixed_when_continued=True),
+        ge=0,
+        le=1,
+    )
+    beta: Real = key(
+        0.4,
+        "exponent of the importance weights, rising to 1",
+        Traits(read_when=(_PRIORITIZED,)),
+        ge=0,
+        le=1,
+    )
+
+
+class MunchausenConfig(Section):
+    enabled: bool = key(False, "add the scaled log-policy to the reward, and bootstrap softly")
+    alpha: Real = key(0.9, "scale of the log-policy term", _MUNCHAUSEN, ge=0, le=1)
+    temperature: Real = key(0.03, "of the softmax policy, in scaled reward", _MUNCHAUSEN, gt=0)
+    floor: Real = key(-1.0, "lowest value of temperature * log-policy", _MUNCHAUSEN, lt=0)
+
+
+class OnlineConfig(Section):
+    apply: Literal["together", "per_actor"] = key(
+        "together", "pool all environments' steps (PQN), or update from each in turn", FIXED
+    )
+    rollout_steps: Whole = key(
+        32, "steps of one environment between updates", FIXED, ge=1, le=10**5
+    )
+    trace_lambda: Real = key(0.0, "lambda of Q(lambda); 0 is one-step", ge=0, le=1)
+    epochs: Whole = key(1, "passes over a pooled rollout", ge=1, le=1000)
+    minibatches: Whole = key(1, "updates in each pass", ge=1)
+
+
+class AgentConfig(Section):
+    learner: Literal["replay", "online"] = key("replay", "learn from replay, or without it", FIXED)
+    gamma: Real = key(0.99, "discount for each step", FIXED, ge=0, le=1)
+    learning_rate: Real = key(5e-4, "step size at the start", gt=0)
+    learning_rate_decay: Literal["none", "linear", "cosine"] = key(
+        "none", "falls to 0 over the budget"
+    )
+    epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.")
+    batch_size: Whole = key(64, "replayed steps in an update", ge=1, le=2**20)
+    updates_per_step: Real = key(0.25, "gradient updates per environment step", gt=0, le=1000)
+    warmup_steps: Whole = key(1000, "steps before the first update", ge=0)
+    replay_steps: Whole = key(100_000, "capacity of one seed's replay", ge=1)
+    target: Literal["hard", "soft", "none"] = key("hard", "kind of target network", FIXED)
+    target_every_updates: Whole = key(
+        100,
+        "period of hard copies",
+        Traits(read_when=(_HARD_TARGET,), replaced_by="agent.target_every_steps"),
+        ge=1,
+    )
+    target_every_steps: Whole | None = key(
+        None, "replaces target_every_updates", Traits(read_when=(_HARD_TARGET,)), ge=1
+    )
+    target_tau: Real = key(
+        0.005,
+        "share that a soft target moves in an update",
+        Traits(read_when=(When("agent.target", "soft"),)),
+        gt=0,
+        le=1,
+    )
+    n_step: Whole = key(1, "rewards summed before bootstrapping", FIXED, ge=1, le=1000)
+    double: bool = key(False, "the online network picks the bootstrap action")
+    loss: Literal["huber", "mse"] = key("huber", "c51 and quantile use their own")
+    optimizer: Literal["adam", "sgd"] = key("adam", "as in torch.optim", FIXED)
+    adam_epsilon: Real = key(1e-8, "added to Adam's denominator", gt=0)
+    max_grad_norm: Real | None = key(10.0, "clip the gradient to this norm; null: never", gt=0)
+    clip_rewards: bool = key(False, "learn from rewards clipped to [-1, 1]; scores stay raw", FIXED)
+    reward_scale: Real = key(1.0, "learn from rewards times this; scores stay raw", FIXED, gt=0)
+    use_action_mask: bool = key(
+        True,
+        "obey the environment's action_mask",
+        Traits(stages=("environment-setup", "train"), fixed_when_continued=True),
+    )
+    mixer: Literal["independent", "vdn", "qmix"] = key(
+        "independent", "how a team's Q-values combine", FIXED
+    )
+    prioritized: PriorityConfig = section(PriorityConfig, "Prioritised replay.")
+    munchausen: MunchausenConfig = section(MunchausenConfig, "Munchausen targets.")
+    online: OnlineConfig = section(OnlineConfig, "Read when learner is online.")
+
+
+def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
+    """Refuse switches that have no defined meaning together."""
+    beyond_plain_values = {
+        "model.distribution": model.distribution != "none",
+        "agent.munchausen.enabled": agent.munchausen.enabled,
+    }
+    replay_only = {
+        **beyond_plain_values,
+        "model.noisy": model.noisy,
+        "agent.prioritized.enabled": agent.prioritized.enabled,
+        "agent.n_step": agent.n_step > 1,
+        "agent.double": agent.double,
+        "agent.mixer": agent.mixer != "independent",
+    }
+    rules = [
+        ("agent.learner: online", agent.learner == "online", replay_only),
+        (f"agent.mixer: {agent.mixer}", agent.mixer != "independent", beyond_plain_values),
+        ("agent.target: none", agent.target == "none", {"agent.double": agent.double}),
+    ]
+    for choice, chosen, switches in rules:
+        clashing = [name for name, is_on in switches.items() if is_on]
+        if chosen and clashing:
+            raise ValueError(f"{choice} is not defined together with {' or '.join(clashing)}")

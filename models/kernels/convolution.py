@@ -1,0 +1,87 @@
+"""Convolution as a matrix product whose left factor is read straight from the pictures.
+
+Pictures are flattened to rows. `patches` gives where each patch starts in a group of consecutive
+pictures, and `within_patch` where each of its values lies from there. A group is small enough to
+stay in the cache once it is converted to float32.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qsweep.compiler import kernel
+from qsweep.models.kernels.matrices import add_column_sums, empty, matmul, transposed, zeros
+
+
+class Patches(NamedTuple):
+    starts: np.ndarray
+    """Where each patch starts, within a group of pictures."""
+    offsets: np.ndarray
+    """Where each value of a patch lies from its start."""
+    per_picture: int
+    run: int
+    """This many consecutive `offsets` are neighbours in memory."""
+
+
+@kernel
+def _centre(pictures: np.ndarray, mean: float, result: np.ndarray) -> None:
+    for picture in range(len(pictures)):
+        for i in range(pictures.shape[1]):
+            result[picture, i] = np.float32(pictures[picture, i]) - np.float32(mean)
+
+
+@kernel
+def convolve(
+    pictures: np.ndarray, mean: float, patches: Patches, weight: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
+    """The [patch, filter] outputs for `pictures - mean`. `weight` is [value of a patch, filter]."""
+    count, group = patches.per_picture, len(patches.starts) // patches.per_picture
+    outputs, centred = (
+        empty(len(pictures) * count, weight.shape[1]),
+        empty(group, pictures.shape[1]),
+    )
+    for first in range(0, len(pictures), group):
+        _centre(pictures[first : first + group], mean, centred)
+        own = outputs[first * count : (first + group) * count]
+        matmul(centred, patches.starts, patches.offsets, weight, bias, own)
+    return outputs
+
+
+@kernel
+def parameter_gradients(
+    pictures: np.ndarray, mean: float, patches: Patches, gradient: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients of the weight and the bias, given that of the outputs."""
+    count, group = patches.per_picture, len(patches.starts) // patches.per_picture
+    filters, centred = gradient.shape[1], empty(group, pictures.shape[1])
+    of_weight, of_bias = zeros(len(patches.offsets), filters), zeros(1, filters)
+    for first in range(0, len(pictures), group):
+        _centre(pictures[first : first + group], mean, centred)
+        own = gradient[first * count : (first + group) * count]
+        matmul(centred, patches.offsets, patches.starts, own, of_weight, of_weight)
+        add_column_sums(own, of_bias)
+    return of_weight, of_bias
+
+
+@kernel
+def picture_gradients(
+    picture_size: int, patches: Patches, weight: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
+    """The gradient of the pictures, given that of the outputs."""
+    count, group = patches.per_picture, len(patches.starts) // patches.per_picture
+    values, filters = weight.shape
+    of_pictures, of_patches = (
+        zeros(len(gradient) // count, picture_size),
+        empty(group * count, values),
+    )
+    by_filter, nothing, next_filter = transposed(weight), zeros(1, values), np.int64(1)
+    for first in range(0, len(of_pictures), group):
+        own, totals = gradient[first * count : (first + group) * count], of_pictures[first:].ravel()
+        matmul(own, filters, next_filter, by_filter, nothing, of_patches[: len(own)])
+        for patch in range(len(own)):
+            for value in range(0, values, patches.run):
+                total = totals[patches.starts[patch] + patches.offsets[value] :]
+                terms = of_patches[patch, value:]
+                for i in range(patches.run):
+                    total[i] += terms[i]
+    return of_pictures

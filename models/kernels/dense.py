@@ -1,0 +1,207 @@
+"""The forward and backward pass of all of a DQN's dense layers, over its flat parameters."""
+
+import numpy as np
+
+from qsweep.compiler import kernel
+from qsweep.models.kernels.matrices import add_column_sums, empty, matmul, transposed, zeros
+from qsweep.models.kernels.rowwise import layer_norm, layer_norm_backward
+from qsweep.models.kernels.simd import matrix_at
+
+F32 = np.float32
+FEATURES = -1
+"""The `source` of a layer that reads the network's input."""
+
+LAYER = np.dtype(
+    [
+        ("inputs", np.int64),
+        ("outputs", np.int64),
+        ("source", np.int64),  # The layer whose output this one reads.
+        ("relu", np.int64),
+        ("layer_norm", np.int64),
+        ("weight", np.int64),  # This and the next two are offsets into the flat parameters.
+        ("bias", np.int64),
+        ("to_sigma", np.int64),  # How much further on a noisy layer's sigmas lie.
+        ("output", np.int64),  # This and the next two are offsets into the activations, by row.
+        ("normalised", np.int64),
+        ("scale", np.int64),
+    ]
+)
+
+
+Network = tuple[np.ndarray, int, int, int, int]
+"""The layers, the width of a row's activations, the numbers of actions and atoms, the value layer.
+
+Each `LAYER` record comes after its source, and the last one gives the advantages or Q-values. A
+dueling network's value is the first outputs of its value layer, which in any other is -1.
+This and the kernels' other tuples are plain, as numba takes a microsecond to pass a named one.
+"""
+
+
+@kernel
+def forward(
+    network: Network, parameters: np.ndarray, features: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The [row, action * atom] outputs, and the activations that `backward` needs."""
+    layers, width, actions, atoms, value_layer = network
+    rows, one = len(features), np.int64(1)
+    activations = empty(rows, width)
+    output = features
+    for layer in layers:
+        inputs = features
+        if layer.source != FEATURES:
+            inputs = matrix_at(activations, rows * layers[layer.source].output, rows, layer.inputs)
+        weight = matrix_at(parameters, layer.weight, layer.inputs, layer.outputs)
+        bias = matrix_at(parameters, layer.bias, one, layer.outputs)
+        output = matrix_at(activations, rows * layer.output, rows, layer.outputs)
+        matmul(inputs, layer.inputs, one, weight, bias, output)
+        if layer.layer_norm:
+            normalised = matrix_at(activations, rows * layer.normalised, rows, layer.outputs)
+            layer_norm(output, normalised, matrix_at(activations, rows * layer.scale, rows, one))
+            for i in range(output.size):
+                output.flat[i] = normalised.flat[i] * F32(normalised.flat[i] > 0)
+        elif layer.relu:
+            # A choice between 0 and the value would become a masked store, which is slow.
+            for i in range(output.size):
+                output.flat[i] *= F32(output.flat[i] > 0)
+    if value_layer >= 0:
+        layer = layers[value_layer]
+        value = matrix_at(activations, rows * layer.output, rows, layer.outputs)
+        output = _dueling(value, output, actions, atoms)
+    return output, activations
+
+
+@kernel
+def backward(
+    network: Network,
+    parameters: np.ndarray,
+    features: np.ndarray,
+    activations: np.ndarray,
+    of_outputs: np.ndarray,
+    gradient: np.ndarray,
+    needs_features: bool | np.bool_,
+) -> np.ndarray:
+    """Add the parameters' gradient to `gradient`. Return the features' own, if it is needed."""
+    layers, width, actions, atoms, value_layer = network
+    rows, one = len(features), np.int64(1)
+    of_activations = zeros(rows, width)
+    of_features = zeros(rows if needs_features else 0, features.shape[1])
+    last = len(layers) - 1
+    if value_layer >= 0:
+        value, advantage = layers[value_layer], layers[last]
+        _dueling_backward(
+            of_outputs,
+            matrix_at(of_activations, rows * value.output, rows, value.outputs),
+            matrix_at(of_activations, rows * advantage.output, rows, advantage.outputs),
+            actions,
+            atoms,
+        )
+    for index in range(last, -1, -1):
+        layer = layers[index]
+        of_output = matrix_at(of_activations, rows * layer.output, rows, layer.outputs)
+        if index == last and value_layer < 0:
+            of_output = of_outputs
+        if layer.relu:
+            output = matrix_at(activations, rows * layer.output, rows, layer.outputs)
+            for i in range(output.size):
+                of_output.flat[i] *= F32(output.flat[i] > 0)
+        if layer.layer_norm:
+            normalised = matrix_at(activations, rows * layer.normalised, rows, layer.outputs)
+            scales = matrix_at(activations, rows * layer.scale, rows, one)
+            layer_norm_backward(normalised, scales, of_output)
+
+        inputs, of_inputs = features, of_features
+        if layer.source != FEATURES:
+            offset = rows * layers[layer.source].output
+            inputs = matrix_at(activations, offset, rows, layer.inputs)
+            of_inputs = matrix_at(of_activations, offset, rows, layer.inputs)
+        of_weight = matrix_at(gradient, layer.weight, layer.inputs, layer.outputs)
+        matmul(inputs, one, layer.inputs, of_output, of_weight, of_weight)
+        add_column_sums(of_output, matrix_at(gradient, layer.bias, one, layer.outputs))
+        if not len(of_inputs):
+            continue
+        weight = matrix_at(parameters, layer.weight, layer.inputs, layer.outputs)
+        # Both ways give the same bits, so the one that transposes fewer values is taken.
+        if weight.size <= 2 * of_inputs.size + of_output.size:
+            matmul(of_output, layer.outputs, one, transposed(weight), of_inputs, of_inputs)
+        else:
+            by_input = transposed(of_inputs)
+            matmul(weight, layer.outputs, one, transposed(of_output), by_input, by_input)
+            by_row = transposed(by_input)
+            for i in range(by_row.size):
+                of_inputs.flat[i] = by_row.flat[i]
+    return of_features
+
+
+@kernel
+def _dueling(value: np.ndarray, advantage: np.ndarray, actions: int, atoms: int) -> np.ndarray:
+    """The advantages are the last columns of their layer, which may also hold the value."""
+    outputs = np.empty((len(value), actions * atoms), F32)
+    first, shifts = advantage.shape[1] - actions * atoms, np.empty(atoms, F32)
+    for row in range(len(value)):
+        _sum_actions(advantage[row, first:], shifts)
+        for atom in range(atoms):
+            shifts[atom] = value[row, atom] - shifts[atom] / F32(actions)
+        _add_to_actions(advantage[row, first:], shifts, outputs[row])
+    return outputs
+
+
+@kernel
+def _dueling_backward(
+    of_outputs: np.ndarray, of_value: np.ndarray, of_advantage: np.ndarray, actions: int, atoms: int
+) -> None:
+    first, sums = of_advantage.shape[1] - actions * atoms, np.empty(atoms, F32)
+    for row in range(len(of_outputs)):
+        _sum_actions(of_outputs[row], sums)
+        for atom in range(atoms):
+            of_value[row, atom] = sums[atom]
+            sums[atom] = -sums[atom] / F32(actions)
+        _add_to_actions(of_outputs[row], sums, of_advantage[row, first:])
+
+
+@kernel
+def _sum_actions(values: np.ndarray, by_atom: np.ndarray) -> None:
+    for atom in range(len(by_atom)):
+        by_atom[atom] = values[atom]
+    for first in range(len(by_atom), len(values), len(by_atom)):
+        own = values[first:]
+        for atom in range(len(by_atom)):
+            by_atom[atom] += own[atom]
+
+
+@kernel
+def _add_to_actions(values: np.ndarray, by_atom: np.ndarray, result: np.ndarray) -> None:
+    for first in range(0, len(values), len(by_atom)):
+        own, total = values[first:], result[first:]
+        for atom in range(len(by_atom)):
+            total[atom] = own[atom] + by_atom[atom]
+
+
+@kernel
+def add_noise(
+    layers: np.ndarray,
+    noise: np.ndarray,
+    flat: np.ndarray,
+    other: np.ndarray,
+    is_gradient: bool | np.bool_,
+) -> None:
+    """Apply factorised noise, given as each layer's inputs' and then its outputs', or reverse it.
+
+    Forwards, `other` becomes the means in `flat` plus their sigmas times the noise. Backwards,
+    `other` is the gradient of that, and is added to the gradients of both in `flat`.
+    """
+    for layer in layers:
+        of_inputs, of_outputs = noise[: layer.inputs], noise[layer.inputs :]
+        # The bias is one more row of weights, whose input has no noise.
+        for row in range(layer.inputs + 1):
+            is_bias = row == layer.inputs
+            offset = layer.bias if is_bias else layer.weight + row * layer.outputs
+            factor = F32(1) if is_bias else of_inputs[row]
+            mean, sigma, noisy = flat[offset:], flat[offset + layer.to_sigma :], other[offset:]
+            if is_gradient:
+                for j in range(layer.outputs):
+                    mean[j] += noisy[j]
+                    sigma[j] += noisy[j] * (of_outputs[j] * factor)
+            else:
+                for j in range(layer.outputs):
+                    noisy[j] = mean[j] + sigma[j] * (of_outputs[j] * factor)
+        noise = of_outputs[layer.outputs :]

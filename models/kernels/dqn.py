@@ -1,0 +1,127 @@
+"""The DQN module with its arithmetic done by kernels, on its own parameter memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qsweep.models.architecture import Architecture
+from qsweep.models.dqn import ALIGNMENT, DQN
+from qsweep.models.kernels import dense
+from qsweep.models.kernels.objectives import distributions
+from qsweep.models.kernels.operations import PORTABLE, as_matrix
+from qsweep.models.layers import MLP
+
+_NO_NOISE = np.zeros((0, 0), np.float32)
+
+
+class KernelDQN(DQN):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture, PORTABLE)
+        config, task = architecture.config, architecture.task
+        self.network, self.memory = _describe(self), self.flat.numpy()
+        self.layers = self.network[0]
+        self.is_dense = self.torso is None and config.distribution != "quantile"
+        """Whether the dense kernels alone lead from observations to Q-values."""
+        self.support = getattr(self.head, "support", torch.zeros(0)).numpy()
+        units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
+        self._noise_size = units if config.noisy else 0
+        self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
+
+    def outputs(self, observations: Tensor) -> Tensor:
+        features = self.features(observations)
+        if torch.is_grad_enabled():
+            # Any one of their parameters tells autograd that these layers need a gradient.
+            last = self.advantage if self.has_streams else self.dense
+            return _DenseLayers.apply(features, last[0].bias, self)
+        outputs, _ = dense.forward(self.network, self.draw_parameters()[0], as_matrix(features))
+        return self.by_action(outputs)
+
+    def q_values(self, observations: np.ndarray) -> np.ndarray:
+        if not self.is_dense:
+            return super().q_values(observations)
+        parameters = self.draw_parameters()[0] if self._noise_size else self.memory
+        outputs, _ = dense.forward(self.network, parameters, self.dense_features(observations))
+        return distributions(outputs, self.support)[1] if len(self.support) else outputs
+
+    def dense_features(self, observations: np.ndarray) -> np.ndarray:
+        """What `features` gives a network without a torso."""
+        if self._is_encoded:
+            return observations
+        values = observations.reshape(len(observations), -1).astype(np.float32)
+        return values / np.float32(255) if self.architecture.task.pixels else values
+
+    def by_action(self, outputs: np.ndarray) -> Tensor:
+        return torch.from_numpy(outputs.reshape(len(outputs), self.architecture.task.actions, -1))
+
+    def draw_noise(self, passes: int) -> np.ndarray:
+        """A row of noise for each forward pass, or no rows if there is to be no noise."""
+        if not (self._noise_size and self.noise.generator):
+            return _NO_NOISE
+        return self.noise.draw(passes * self._noise_size).reshape(passes, -1)
+
+    def draw_parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The flat parameters for one forward pass, and the noise in them if there is any."""
+        noise = self.draw_noise(passes=1)
+        if not len(noise):
+            return self.memory, None
+        noisy = torch.empty_like(self.flat).numpy()
+        dense.add_noise(self.layers, noise[0], self.memory, noisy, False)
+        return noisy, noise[0]
+
+
+class _DenseLayers(torch.autograd.Function):
+    """Adds its parameters' gradients straight to `flat.grad`, of which their own are views."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, parameter: Tensor, module: KernelDQN) -> Tensor:
+        (parameters, ctx.noise), inputs = module.draw_parameters(), as_matrix(features)
+        outputs, activations = dense.forward(module.network, parameters, inputs)
+        ctx.module, ctx.saved = module, (parameters, inputs, activations)
+        return module.by_action(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, of_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        module, needs_features = ctx.module, ctx.needs_input_grad[0]
+        total = module.flat.grad.numpy()
+        gradient = total if ctx.noise is None else torch.zeros_like(module.flat).numpy()
+        (parameters, inputs, activations), slopes = ctx.saved, as_matrix(of_outputs.flatten(1))
+        of_features = dense.backward(
+            module.network, parameters, inputs, activations, slopes, gradient, needs_features
+        )
+        if ctx.noise is not None:
+            dense.add_noise(module.layers, ctx.noise, total, gradient, True)
+        return torch.from_numpy(of_features) if needs_features else None, None, None
+
+
+def _describe(module: DQN) -> dense.Network:
+    records: list[tuple[Any, ...]] = []
+    width = 0
+
+    def reserve(floats: int) -> int:
+        nonlocal width
+        start, width = width, width + -(-floats // ALIGNMENT) * ALIGNMENT
+        return start
+
+    def add(stack: MLP, source: int) -> int:
+        """Describe a stack that reads the layer `source`, and return its last layer."""
+        for index, layer in enumerate(stack.children()):
+            offsets = {name: one.storage_offset() for name, one in layer.named_parameters()}
+            outputs, inputs = layer.get_parameter("weight").shape
+            relu = index < stack.hidden_layers
+            layer_norm = relu and stack.layer_norm
+            to_sigma = offsets.get("weight_sigma", offsets["weight"]) - offsets["weight"]
+            shape = (inputs, outputs, source, relu, layer_norm)
+            activations = (reserve(outputs), reserve(outputs * layer_norm), reserve(layer_norm))
+            records.append((*shape, offsets["weight"], offsets["bias"], to_sigma, *activations))
+            source = len(records) - 1
+        return source
+
+    shared = add(module.dense, dense.FEATURES)
+    value_layer = shared if module.architecture.config.dueling else -1
+    if module.has_streams:
+        value_layer = add(module.value, shared)
+        add(module.advantage, shared)
+    layers, architecture = np.array(records, dense.LAYER), module.architecture
+    return layers, width, architecture.task.actions, architecture.atoms, value_layer

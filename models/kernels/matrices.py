@@ -1,0 +1,116 @@
+"""Products, transpositions and sums of contiguous float32 matrices."""
+
+import numpy as np
+
+from qsweep.compiler import kernel
+from qsweep.models.kernels.simd import (
+    TILE_COLUMNS,
+    TILE_ROWS,
+    TRANSPOSE_BLOCK,
+    copy_tile_row,
+    matrix_at,
+    multiply_tile,
+    transpose_block,
+)
+
+CACHE_LINE_FLOATS = 16
+L1_CACHE_FLOATS = 8192
+PACKED_FLOATS, PACKED_COLUMNS = 32_768, 512
+"""A block of this size stays in the L2 cache while every row of the other factor passes it."""
+STREAMED_ROWS = 16
+"""The hardware can prefetch about this many rows at once."""
+
+
+@kernel
+def empty(rows: int, columns: int) -> np.ndarray:
+    """A new matrix that starts on a cache line, so that no vector in it straddles two."""
+    memory = np.empty(rows * columns + CACHE_LINE_FLOATS, np.float32)
+    first = -(np.int64(memory.ctypes.data) // 4) % CACHE_LINE_FLOATS
+    return matrix_at(memory, first, rows, columns)
+
+
+@kernel
+def zeros(rows: int, columns: int) -> np.ndarray:
+    matrix = empty(rows, columns)
+    for i in range(matrix.size):
+        matrix.flat[i] = 0
+    return matrix
+
+
+@kernel
+def matmul(
+    a: np.ndarray,
+    row_offsets: np.int64 | np.ndarray,
+    inner_offsets: np.int64 | np.ndarray,
+    b: np.ndarray,
+    start: np.ndarray,
+    c: np.ndarray,
+) -> None:
+    """Set `c` to `start + a @ b`. `start` may be `c` itself, or a single row such as a bias.
+
+    Element (i, k) of the left factor is `a.flat[row_offsets[i] + inner_offsets[k]]`, where an
+    integer stands for the multiples of itself. So it can be a matrix, the transpose of one, or the
+    patches of a picture. Every result is one chain of fused multiply-adds, in the order of k.
+    """
+    (inner, columns), rows = b.shape, len(c)
+    is_large = b.size > L1_CACHE_FLOATS
+    is_packed = is_large and rows > TILE_ROWS
+    block_rows, block_columns, panels = STREAMED_ROWS if is_large else inner, columns, b
+    if is_packed:
+        block_columns = min(-(-columns // TILE_COLUMNS) * TILE_COLUMNS, PACKED_COLUMNS)
+        block_rows = PACKED_FLOATS // block_columns
+        panels = empty(PACKED_FLOATS // TILE_COLUMNS, TILE_COLUMNS)
+    for first in range(0, inner, block_rows):
+        count = min(block_rows, inner - first)
+        so_far = c if first else start
+        for left in range(0, columns, block_columns):
+            right = min(left + block_columns, columns)
+            if is_packed:
+                _pack(b, first, count, left, right, panels)
+            for row in range(0, rows, TILE_ROWS):
+                column = left
+                while column < right:
+                    offset = first * columns + column
+                    if is_packed:
+                        panel, within = divmod(column - left, TILE_COLUMNS)
+                        offset = panel * count * TILE_COLUMNS + within
+                    column += multiply_tile(
+                        a, row_offsets, inner_offsets, first, count,
+                        panels, offset, panels.shape[1], so_far, c, row, column,
+                    )  # fmt: skip
+
+
+@kernel
+def _pack(b: np.ndarray, first: int, count: int, left: int, right: int, panels: np.ndarray) -> None:
+    """Copy a block of `b` so that the columns which one tile reads lie one after another."""
+    whole, rest = divmod(right - left, TILE_COLUMNS)
+    for k in range(count):
+        source = b[first + k, left:right]
+        for panel in range(whole):
+            copy_tile_row(source, panel * TILE_COLUMNS, panels, (panel * count + k) * TILE_COLUMNS)
+        for j in range(rest):
+            panels[whole * count + k, j] = source[whole * TILE_COLUMNS + j]
+
+
+@kernel
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    rows, columns = matrix.shape
+    result = empty(columns, rows)
+    if min(rows, columns) < TRANSPOSE_BLOCK:
+        for column in range(columns):
+            for row in range(rows):
+                result[column, row] = matrix[row, column]
+        return result
+    last_row, last_column = rows - TRANSPOSE_BLOCK, columns - TRANSPOSE_BLOCK
+    for row in range(0, rows, TRANSPOSE_BLOCK):
+        for column in range(0, columns, TRANSPOSE_BLOCK):
+            transpose_block(matrix, result, min(row, last_row), min(column, last_column))
+    return result
+
+
+@kernel
+def add_column_sums(matrix: np.ndarray, sums: np.ndarray) -> None:
+    """Add the matrix's rows, in order, to the single row `sums`."""
+    for row in range(len(matrix)):
+        for column in range(matrix.shape[1]):
+            sums[0, column] += matrix[row, column]

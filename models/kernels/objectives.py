@@ -1,0 +1,118 @@
+"""The losses of the fused objectives, with their gradients in the network's outputs.
+
+Each fills `errors` and `of_outputs`, and returns the mean loss. Their tests hold them to autograd
+on `models/objectives`. An empty array stands for None, here and in the fused learner, because
+numba would compile one more copy of a kernel for each combination of Nones.
+"""
+
+import numpy as np
+
+from qsweep.compiler import kernel
+from qsweep.models.kernels.rowwise import exp, log_softmax, row_sums, softmax
+from qsweep.models.kernels.simd import matrix_at, row_dot
+
+F32 = np.float32
+
+
+@kernel
+def distributions(outputs: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The [row, action * atom] distributions, and [row, action] Q-values. C51 has a `support`."""
+    (rows, width), atoms = outputs.shape, len(support)
+    if not atoms:
+        return outputs, outputs
+    probabilities = softmax(matrix_at(outputs, 0, outputs.size // atoms, atoms))
+    terms = np.empty(probabilities.shape, F32)
+    for row in range(len(terms)):
+        for atom in range(atoms):
+            terms[row, atom] = probabilities[row, atom] * support[atom]
+    q_values = matrix_at(row_sums(terms), 0, rows, width // atoms)
+    return matrix_at(probabilities, 0, rows, width), q_values
+
+
+@kernel
+def take_greedy(values: np.ndarray, q_values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The [row, atom] values of the allowed action that `q_values` ranks first."""
+    rows, actions = q_values.shape
+    atoms = values.shape[1] // actions
+    taken = np.empty((rows, atoms), F32)
+    for row in range(rows):
+        best, highest = 0, F32(-np.inf)
+        for action in range(actions):
+            value = q_values[row, action] if len(mask) == 0 or mask[row, action] else F32(-np.inf)
+            best = action if value > highest else best
+            highest = value if value > highest else highest
+        for atom in range(atoms):
+            taken[row, atom] = values[row, best * atoms + atom]
+    return taken
+
+
+@kernel
+def td(
+    q_values: np.ndarray,
+    future: np.ndarray,
+    steps: tuple[np.ndarray, ...],
+    is_huber: bool,
+    errors: np.ndarray,
+    of_outputs: np.ndarray,
+) -> float:
+    """Also `regression`, if there is no `future`, and VDN, if several rows share each error."""
+    action, reward, discount, alive, weight = steps
+    team, total = len(action) // len(errors), np.float64(0)
+    for index in range(len(errors)):
+        value, team_reward, team_future, team_discount = F32(0), F32(0), F32(0), F32(0)
+        for row in range(index * team, (index + 1) * team):
+            value += q_values[row, action[row]] * F32(len(alive) == 0 or alive[row])
+            team_reward += reward[row]
+            if len(future):
+                team_future += future[row, 0] * F32(discount[row] > 0)
+                team_discount = max(team_discount, discount[row])
+        error = value - (team_reward / F32(team) + team_discount * team_future)
+        if team == 1 and len(alive):
+            error *= F32(alive[index])
+        slope = min(max(error, F32(-1)), F32(1)) if is_huber else error + error
+        total += slope * (error - slope / F32(2)) if is_huber else error * error
+        if len(weight):
+            slope *= weight[index * len(weight) // len(errors)]
+        errors[index], slope = error, slope / F32(len(errors))
+        for row in range(index * team, (index + 1) * team):
+            of_outputs[row, action[row]] = slope * F32(len(alive) == 0 or alive[row])
+    return total / len(errors)
+
+
+@kernel
+def c51(
+    outputs: np.ndarray,
+    future: np.ndarray,
+    steps: tuple[np.ndarray, ...],
+    support: np.ndarray,
+    errors: np.ndarray,
+    of_outputs: np.ndarray,
+) -> float:
+    action, reward, discount, alive, weight = steps
+    rows, atoms = future.shape
+    logits, wanted = np.empty((rows, atoms), F32), np.zeros((rows, atoms), F32)
+    last, positions = F32(atoms - 1), np.empty(atoms, F32)
+    per_value = last / (support[atoms - 1] - support[0])
+    for row in range(rows):
+        for atom in range(atoms):
+            logits[row, atom] = outputs[row, action[row] * atoms + atom]
+        for atom in range(atoms):
+            position = (reward[row] + discount[row] * support[atom] - support[0]) * per_value
+            positions[atom] = min(position, last) if position > 0 else F32(0)
+        for atom in range(atoms):
+            below = min(int(positions[atom]), atoms - 2)
+            upper_share = future[row, atom] * (positions[atom] - F32(below))
+            wanted[row, below] += future[row, atom] - upper_share
+            wanted[row, below + 1] += upper_share
+    logs, total = log_softmax(logits), 0.0
+    probabilities = exp(logs)
+    for row in range(rows):
+        scale = F32(len(alive) == 0 or alive[row])
+        errors[row] = -row_dot(wanted, logs, row) * scale
+        total += errors[row]
+        if len(weight):
+            scale *= weight[row * len(weight) // rows]
+        of_logits = of_outputs[row, action[row] * atoms :]
+        for atom in range(atoms):
+            of_logits[atom] = (probabilities[row, atom] - wanted[row, atom]) * (scale / F32(rows))
+    return total / rows

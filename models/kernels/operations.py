@@ -1,0 +1,180 @@
+"""`Operations` with the same bits on every CPU, as autograd functions over the kernels."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional
+
+from qsweep.models.kernels import convolution, rowwise
+from qsweep.models.kernels.convolution import Patches
+from qsweep.models.operations import BLOCK, Operations
+
+GROUP_FLOATS = 16_384
+"""Pictures are convolved in groups of about this many values."""
+
+
+def as_matrix(tensor: Tensor) -> np.ndarray:
+    """The tensor's memory, if it is contiguous, with all axes but the last as rows."""
+    return np.ascontiguousarray(tensor.numpy(force=True)).reshape(-1, tensor.shape[-1])
+
+
+def _tensor(array: np.ndarray, shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(array.reshape(shape))
+
+
+def _sum(values: Tensor) -> Tensor:
+    return _tensor(rowwise.row_sums(as_matrix(values)), values.shape[:-1])
+
+
+def _repeat(values: Tensor, times: int) -> Tensor:
+    return values.unsqueeze(-1).expand(*values.shape, times)
+
+
+class _Sum(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.width = values.shape[-1]
+        return _sum(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _repeat(gradient, ctx.width)
+
+
+class _Repeat(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, times: int) -> Tensor:
+        return _repeat(values, times)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _sum(gradient), None
+
+
+class _Exp(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        result = _tensor(rowwise.exp(as_matrix(values)), values.shape)
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient * ctx.saved_tensors[0]
+
+
+class _LogSoftmax(Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        result = _tensor(rowwise.log_softmax(as_matrix(logits)), logits.shape)
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        probabilities = _tensor(rowwise.exp(as_matrix(ctx.saved_tensors[0])), gradient.shape)
+        return gradient - probabilities * _sum(gradient).unsqueeze(-1)
+
+
+class _LayerNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        matrix = as_matrix(values)
+        ctx.normalised, ctx.scales = np.empty_like(matrix), np.empty((len(matrix), 1), np.float32)
+        rowwise.layer_norm(matrix, ctx.normalised, ctx.scales)
+        return _tensor(ctx.normalised, values.shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        result = as_matrix(gradient).copy()
+        rowwise.layer_norm_backward(ctx.normalised, ctx.scales, result)
+        return _tensor(result, gradient.shape)
+
+
+class _Convolve(Function):
+    """Takes [picture, value] inputs and a [value of a patch, filter] weight."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, pictures: Tensor, weight: Tensor, bias: Tensor, mean: float, patches: Patches
+    ) -> Tensor:
+        ctx.arguments = arguments = (as_matrix(pictures), float(mean), patches, as_matrix(weight))
+        return torch.from_numpy(convolution.convolve(*arguments, as_matrix(bias)))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (pictures, mean, patches, weight), of_outputs = ctx.arguments, as_matrix(gradient)
+        of_weight, of_bias = convolution.parameter_gradients(pictures, mean, patches, of_outputs)
+        of_pictures = None
+        if ctx.needs_input_grad[0]:
+            found = convolution.picture_gradients(pictures.shape[1], patches, weight, of_outputs)
+            of_pictures = torch.from_numpy(found)
+        return of_pictures, torch.from_numpy(of_weight), torch.from_numpy(of_bias[0]), None, None
+
+
+@cache
+def _patches(shape: tuple[int, int, int], size: int, stride: int, channels_last: bool) -> Patches:
+    """For pictures of this [channel, height, width] shape, in either order in memory."""
+    channels, height, width = shape
+    places = np.arange(channels * height * width).reshape(height, width, channels)
+    if not channels_last:
+        places = places.reshape(channels, height, width).transpose(1, 2, 0)
+    starts = places[: height - size + 1 : stride, : width - size + 1 : stride, 0].ravel()
+    group = np.arange(max(GROUP_FLOATS // places.size, 1)) * places.size
+    offsets, run = places[:size, :size].flatten(), size * channels if channels_last else 1
+    return Patches((group[:, None] + starts).ravel(), offsets, len(starts), run)
+
+
+def _convolve(
+    inputs: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int, channels_last: bool
+) -> Tensor:
+    (count, channels, height, width), (filters, _, size, _) = inputs.shape, weight.shape
+    patches = _patches((channels, height, width), size, stride, channels_last)
+    pictures = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).reshape(count, -1)
+    weight = weight.permute(2, 3, 1, 0).reshape(-1, filters)
+    outputs = _Convolve.apply(pictures, weight, bias, mean, patches)
+    return outputs.view(count, (height - size) // stride + 1, -1, filters).permute(0, 3, 1, 2)
+
+
+class PortableOperations(Operations):
+    """For float32 tensors on the CPU."""
+
+    def sum(self, values: Tensor) -> Tensor:
+        return _Sum.apply(values) if values.requires_grad else _sum(values)
+
+    def repeat(self, values: Tensor, times: int) -> Tensor:
+        return _Repeat.apply(values, times)
+
+    def exp(self, values: Tensor) -> Tensor:
+        return _Exp.apply(values)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        if logits.requires_grad:
+            return self.exp(self.log_softmax(logits))
+        return _tensor(rowwise.softmax(as_matrix(logits)), logits.shape)
+
+    def log_softmax(self, logits: Tensor) -> Tensor:
+        return _LogSoftmax.apply(logits)
+
+    def layer_norm(self, values: Tensor) -> Tensor:
+        return _LayerNorm.apply(values)
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        one_pixel = _patches((inputs.shape[1], 1, 1), 1, 1, True)
+        return _Convolve.apply(inputs, weight.T, bias, 0, one_pixel)
+
+    def conv2d(
+        self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0
+    ) -> Tensor:
+        padded = functional.pad(inputs, [padding] * 4) if padding else inputs
+        return _convolve(padded, 0, weight, bias, stride, channels_last=True)
+
+    def conv2d_pixels(self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor) -> Tensor:
+        return _convolve(pictures, mean, weight, bias, BLOCK, channels_last=False)
+
+
+PORTABLE = PortableOperations()

@@ -1,0 +1,120 @@
+"""Dense and convolution layers.
+
+Their weights have PyTorch's shapes, but lie in memory with the outputs last, as kernels read them.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qsweep.models.config import ModelConfig
+from qsweep.models.operations import Operations
+
+
+class Noise:
+    """The source of a network's factorised Gaussian noise (Fortunato et al. 2018)."""
+
+    generator: np.random.Generator | None = None
+    """While this is None, as in evaluation, noisy layers use their mean weights."""
+
+    def draw(self, count: int) -> np.ndarray:
+        # Imported late, so that loading a policy does not load the compiler.
+        from qsweep import portable
+
+        assert self.generator
+        normal = portable.standard_normal(self.generator, count)
+        return np.copysign(np.sqrt(np.abs(normal)), normal).astype(np.float32)
+
+
+class Linear(nn.Module):
+    """A dense layer. Given a `Noise`, it draws new noise for its weights at every call."""
+
+    def __init__(self, inputs: int, outputs: int, ops: Operations, noise: Noise | None) -> None:
+        super().__init__()
+        self.ops, self.noise = ops, noise
+        self.weight = nn.Parameter(torch.empty(inputs, outputs).T)
+        self.bias = nn.Parameter(torch.empty(outputs))
+        if noise:
+            self.weight_sigma = nn.Parameter(torch.empty_like(self.weight))
+            self.bias_sigma = nn.Parameter(torch.empty_like(self.bias))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self.noise and self.noise.generator):
+            return self.ops.linear(inputs, self.weight, self.bias)
+        noise = torch.from_numpy(self.noise.draw(sum(self.weight.shape))).to(inputs.device)
+        of_inputs, of_outputs = noise.split(self.weight.shape[::-1])
+        weight = self.weight + self.weight_sigma * of_inputs.outer(of_outputs).T
+        return self.ops.linear(inputs, weight, self.bias + self.bias_sigma * of_outputs)
+
+    def initial_values(
+        self, generator: np.random.Generator, config: ModelConfig
+    ) -> dict[str, np.ndarray]:
+        from qsweep import portable
+
+        bound = 1 / math.sqrt(self.weight.shape[1])
+        values = _like_torch(generator, self.weight, self.bias)
+        if config.init_std is not None:
+            normal = portable.standard_normal(generator, self.weight.numel())
+            values["weight"] = config.init_std * normal.reshape(self.weight.shape)
+        if config.init_bias is not None:
+            values["bias"] = np.full(self.bias.shape, config.init_bias)
+        if self.noise:
+            values["weight_sigma"] = np.full(self.weight.shape, config.noisy_sigma * bound)
+            values["bias_sigma"] = np.full(self.bias.shape, config.noisy_sigma * bound)
+        return values
+
+
+class MLP(nn.Sequential):
+    """Dense layers of these widths. Each hidden one is followed by a ReLU, after any LayerNorm."""
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        ops: Operations,
+        noise: Noise | None = None,
+        layer_norm: bool = False,
+        ends_hidden: bool = False,
+    ) -> None:
+        super().__init__(*(Linear(*pair, ops, noise) for pair in pairwise(widths)))
+        self.ops, self.layer_norm = ops, layer_norm
+        self.hidden_layers = len(self) if ends_hidden else len(self) - 1
+
+    def forward(self, values: Tensor) -> Tensor:
+        for index, layer in enumerate(self):
+            values = layer(values)
+            if index < self.hidden_layers:
+                values = (self.ops.layer_norm(values) if self.layer_norm else values).relu()
+        return values
+
+
+class Conv2d(nn.Module):
+    def __init__(
+        self, ops: Operations, channels: int, filters: int, size: int, stride: int, padding: int = 0
+    ) -> None:
+        super().__init__()
+        self.ops, self.stride, self.padding = ops, stride, padding
+        self.weight = nn.Parameter(torch.empty(size, size, channels, filters).permute(3, 2, 0, 1))
+        self.bias = nn.Parameter(torch.empty(filters))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.ops.conv2d(inputs, self.weight, self.bias, self.stride, self.padding)
+
+    def initial_values(
+        self, generator: np.random.Generator, config: ModelConfig
+    ) -> dict[str, np.ndarray]:
+        return _like_torch(generator, self.weight, self.bias)
+
+
+def _like_torch(
+    generator: np.random.Generator, weight: Tensor, bias: Tensor
+) -> dict[str, np.ndarray]:
+    """PyTorch's default: uniform within one over the root of the number of inputs."""
+    bound = 1 / math.sqrt(weight[0].numel())
+    return {
+        name: bound * (2 * generator.random(tuple(tensor.shape)) - 1)
+        for name, tensor in (("weight", weight), ("bias", bias))
+    }

@@ -1,1 +1,0 @@
-"""The two learners: one with replay, one without."""

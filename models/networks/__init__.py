@@ -1,1 +1,0 @@
-"""Q-networks with a member axis."""

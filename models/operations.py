@@ -1,0 +1,87 @@
+"""The operations whose rounding in PyTorch depends on the CPU.
+
+Networks and objectives call them through an `Operations` object, so that the kernels can put
+portable versions in their place. Element-wise arithmetic, comparisons and indexing round alike
+everywhere, and are written as plain PyTorch.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+BLOCK = 4
+
+
+class Operations:
+    """PyTorch's own versions. Reductions are over the last axis."""
+
+    def sum(self, values: Tensor) -> Tensor:
+        return values.sum(-1)
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.sum(values) / values.shape[-1]
+
+    def repeat(self, values: Tensor, times: int) -> Tensor:
+        """Broadcast along a new last axis. It is here because its gradient is a sum."""
+        return values.unsqueeze(-1).expand(*values.shape, times)
+
+    def exp(self, values: Tensor) -> Tensor:
+        return values.exp()
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def log_softmax(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(-1)
+
+    def layer_norm(self, values: Tensor) -> Tensor:
+        return functional.layer_norm(values, values.shape[-1:])
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if inputs.dtype == torch.bfloat16:
+            return functional.linear(inputs, weight.bfloat16()).float() + bias
+        return functional.linear(inputs, weight, bias)
+
+    def conv2d(
+        self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0
+    ) -> Tensor:
+        return functional.conv2d(inputs, weight, bias, stride, padding)
+
+    def conv2d_pixels(self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor) -> Tensor:
+        """The 8x8 convolution, with stride 4, of `pictures - mean`. The pictures are uint8."""
+        # It equals a 2x2 convolution over 4x4 blocks of pixels, which PyTorch does far faster.
+        blocks = centred(_space_to_depth(pictures), mean)
+        return functional.conv2d(blocks, functional.pixel_unshuffle(weight, BLOCK), bias)
+
+
+TORCH = Operations()
+
+
+def centred(pictures: Tensor, mean: int) -> Tensor:
+    """`pictures - mean` as channels-last floats, in bf16 where autocast asks for that."""
+    in_bf16 = torch.is_autocast_enabled(pictures.device.type)
+    kind = torch.bfloat16 if in_bf16 else torch.float32
+    values = pictures.to(kind, memory_format=torch.channels_last)
+    return values - mean if mean else values
+
+
+def _space_to_depth(pictures: Tensor) -> Tensor:
+    """uint8 [n, c, h, w] as channels-last [n, c * 16, h / 4, w / 4], like `pixel_unshuffle`."""
+    count, channels, height, width = pictures.shape
+    rows, columns = height // BLOCK, width // BLOCK
+    pictures = pictures[..., : rows * BLOCK, : columns * BLOCK]
+    if torch.compiler.is_exporting():  # ONNX cannot reinterpret bytes.
+        return functional.pixel_unshuffle(pictures.float(), BLOCK)
+    # Four pixels of a row stay side by side, so they move as one 32-bit word: a float, because
+    # only floats have a quick `index_select`.
+    words = pictures.reshape(count, -1).view(torch.float32)
+    words = words.index_select(1, _block_order(channels, rows, columns, pictures.device))
+    return words.view(torch.uint8).view(count, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+@cache
+def _block_order(channels: int, rows: int, columns: int, device: torch.device) -> Tensor:
+    order = torch.arange(channels * rows * BLOCK * columns, device=device)
+    return order.view(channels, rows, BLOCK, columns).permute(1, 3, 0, 2).flatten()

@@ -1,0 +1,126 @@
+"""Torsos: the modules that turn observations into features for the dense layers."""
+
+import pkgutil
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from qsweep.errors import UserError
+from qsweep.models.config import ModelConfig
+from qsweep.models.layers import Conv2d
+from qsweep.models.operations import Operations, centred
+from qsweep.models.task import TaskSpec
+
+CONVOLUTIONS = {  # filters, size, stride
+    "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. 2013
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
+}
+IMPALA_FILTERS = (16, 32, 32)
+SMALLEST_NATURE_PICTURE = 36
+
+
+def torso_kind(config: ModelConfig, task: TaskSpec) -> str:
+    if config.torso != "auto":
+        return config.torso
+    fits = task.pixels and min(task.observation_shape[1:]) >= SMALLEST_NATURE_PICTURE
+    return "nature" if fits else "none"
+
+
+class PixelTorso(nn.Module):
+    """Takes uint8 pictures as stored, and gives features in height, width, channel order."""
+
+    def __init__(self, config: ModelConfig, ops: Operations) -> None:
+        super().__init__()
+        self.mean, self.scale, self.ops = config.pixel_mean, config.pixel_scale, ops
+
+
+class ConvTorso(PixelTorso):
+    def __init__(
+        self, config: ModelConfig, ops: Operations, channels: int, layers: Sequence[Sequence[int]]
+    ) -> None:
+        super().__init__(config, ops)
+        self.normalised = config.torso_norm
+        inputs = [channels, *(filters for filters, _, _ in layers)]
+        self.convolutions = nn.ModuleList(
+            Conv2d(ops, count, *layer) for count, layer in zip(inputs, layers, strict=False)
+        )
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        first, *others = self.convolutions
+        assert isinstance(first, Conv2d)
+        # Scaling the weights is cheaper than scaling every pixel.
+        values = self.ops.conv2d_pixels(pictures, self.mean, first.weight / self.scale, first.bias)
+        for convolution in others:
+            values = convolution(self._activate(values).permute(0, 3, 1, 2))
+        return self._activate(values)
+
+    def _activate(self, values: Tensor) -> Tensor:
+        """The result has its channels last."""
+        values = values.permute(0, 2, 3, 1)
+        if self.normalised:
+            values = self.ops.layer_norm(values.flatten(1)).view(values.shape)
+        return values.relu()
+
+
+class _Residual(nn.Sequential):
+    def forward(self, values: Tensor) -> Tensor:
+        return values + super().forward(values)
+
+
+class ImpalaTorso(PixelTorso):
+    """Espeholt et al. 2018."""
+
+    def __init__(self, config: ModelConfig, ops: Operations, channels: int) -> None:
+        super().__init__(config, ops)
+        self.layers = nn.Sequential()
+        for filters in IMPALA_FILTERS:
+            self.layers.extend([Conv2d(ops, channels, filters, 3, 1, 1), nn.MaxPool2d(3, 2, 1)])
+            for _ in range(2):
+                first, second = (Conv2d(ops, filters, filters, 3, 1, 1) for _ in range(2))
+                self.layers.append(_Residual(nn.ReLU(), first, nn.ReLU(), second))
+            channels = filters
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.layers(centred(pictures, self.mean) / self.scale).relu().permute(0, 2, 3, 1)
+
+
+def make_torso(
+    config: ModelConfig, task: TaskSpec, ops: Operations, seed: int = 0
+) -> nn.Module | None:
+    """`seed` gives a user's torso its first weights. The built-in ones are left uninitialised."""
+    kind = torso_kind(config, task)
+    if kind == "none":
+        return None
+    if ":" in kind:
+        return _users_torso(kind, task, seed)
+    if not task.pixels:
+        raise UserError(
+            f"model.torso: {kind} needs uint8 pictures, but observations are "
+            f"{task.observation_dtype} {list(task.observation_shape)}. Use none, or your own."
+        )
+    if kind == "impala":
+        return ImpalaTorso(config, ops, task.observation_shape[0])
+    return ConvTorso(config, ops, task.observation_shape[0], CONVOLUTIONS[kind])
+
+
+def _users_torso(name: str, task: TaskSpec, seed: int) -> nn.Module:
+    # Modules draw their first weights from torch's global generator, so it is lent and put back.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            # In training mode, dropout and running statistics would be state that nothing restores.
+            return pkgutil.resolve_name(name)(task.observation_shape).eval()
+        except Exception as error:
+            raise UserError(
+                f"model.torso: {name} could not be built from the observation shape: {error!r}"
+            ) from error
+
+
+def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:
+    if not isinstance(torso, PixelTorso):
+        observations = observations.to(torch.float32, copy=True)
+    if not in_bf16:
+        return torso(observations).flatten(1)
+    with torch.autocast(observations.device.type, torch.bfloat16):
+        return torso(observations).flatten(1).bfloat16()

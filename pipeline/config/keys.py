@@ -1,0 +1,87 @@
+"""Looking up params keys, and what follows from the traits that they declare."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from qsweep.models.section import Section, Traits
+from qsweep.pipeline.config.schema import Config
+
+
+def subsection(field: FieldInfo) -> type[Section] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None
+
+
+def all_fields(
+    section: type[Section] = Config, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key, sections included, in the order of the file."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        if inner := subsection(field):
+            yield from all_fields(inner, f"{prefix}{name}.")
+
+
+@cache
+def traits_of(key: str) -> Traits:
+    """A key's traits with those of its sections. An entry of `env.kwargs` has that key's."""
+    if not key:
+        return Traits()
+    inherited, field = traits_of(key.rpartition(".")[0]), dict(all_fields()).get(key)
+    if field is None:
+        return inherited
+    own = next(item for item in field.metadata if isinstance(item, Traits))
+    declared = {trait.name: getattr(own, trait.name) for trait in fields(own)}
+    return replace(inherited, **{name: one for name, one in declared.items() if one is not None})
+
+
+def is_read_by(stage: str, key: str) -> bool:
+    return stage in (traits_of(key).stages or ())
+
+
+def params_of(config: Config, stage: str) -> dict[str, Any]:
+    """The params that a stage's results depend on, in their sections."""
+
+    def kept(section: type[Section], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        found = {}
+        for name, field in section.model_fields.items():
+            if inner := subsection(field):
+                if inside := kept(inner, values[name], f"{prefix}{name}."):
+                    found[name] = inside
+            elif is_read_by(stage, prefix + name):
+                found[name] = values[name]
+        return found
+
+    return kept(Config, config.to_dict(), "")
+
+
+def training_params(config: Config) -> dict[str, Any]:
+    return params_of(config, "train")
+
+
+def dvc_params(stage: str) -> list[str]:
+    """The sections and single keys that dvc.yaml lists for a stage."""
+    return [
+        key
+        for key, _ in all_fields()
+        if is_read_by(stage, key) and not is_read_by(stage, key.rpartition(".")[0])
+    ]
+
+
+def values_naming(kind: str, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The keys of nested params whose values may name `code`, or a `file`, with those values."""
+    for key, value in flatten(params):
+        if traits_of(key).names == kind and isinstance(value, str):
+            yield key, value
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in params.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,1 @@
+"""Drawing rollouts: into videos, or live in a window."""

@@ -1,0 +1,42 @@
+"""`qsweep play`: a trained policy, live in a window."""
+
+import os
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+from qsweep.envs.canvas import Window, pygame
+from qsweep.errors import UserError
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.rendering.rollouts import episode_frames
+from qsweep.pipeline.training.arithmetic import arithmetic
+from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.trained import read_trained
+
+
+def play(
+    config: Config, out: Path, policy: Path | None, team: str | None, episodes: int | None
+) -> None:
+    if policy is None:
+        trained = read_trained(config, Outputs(out))
+        policy = trained.outputs.policy(trained.finished[0])
+    task = make_task(config)
+    team = team or task.learned[0]
+    if team not in task.players:
+        raise UserError(f"{config.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
+    network = load_network(policy, task, team)
+    window = Window(f"qsweep: {config.env.id}", task.spec.frames_per_second)
+    with closing(window), arithmetic(1):
+        for episode in count() if episodes is None else range(episodes):
+            for frame in episode_frames(task, team, network, episode):
+                window.show(frame)
+                if window.closed:
+                    return
+                # With no screen SDL falls back on drawing to nothing, which would never end.
+                if (
+                    pygame.display.get_driver() == "offscreen"
+                    and "SDL_VIDEODRIVER" not in os.environ
+                ):
+                    raise UserError("There is no display. `qsweep render-rollouts` needs none.")

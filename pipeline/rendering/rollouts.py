@@ -1,0 +1,48 @@
+"""The frames of a greedy episode, one at a time."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from qsweep.models.dqn import DQN
+from qsweep.observation import Observation
+from qsweep.pipeline.rendering.q_panel import Choice, compose
+from qsweep.pipeline.training.evaluation import Episodes, line_up
+from qsweep.pipeline.training.players import greedy_player
+from qsweep.pipeline.training.streams import FINAL_EPISODES
+from qsweep.pipeline.training.task import Task
+
+logger = logging.getLogger("qsweep")
+
+
+def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterator[np.ndarray]:
+    """The episode of that number in `evaluate`, down to the picture after its last step."""
+    about, name = task.spec.teams[team], task.config.env.id
+    players = line_up(task, team, greedy_player(network))
+    with closing(task.env.make_vector(1, render=True)) as envs:
+        episodes = Episodes(envs, np.array([FINAL_EPISODES + episode]), task.step_cap)
+
+        def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
+            q_values = network.q_values(seen.values)
+            mask = seen.mask if network.architecture.task.masked else None
+            choices = [
+                Choice(
+                    f"Q-values of {team} {agent}" if about.agents > 1 else "Q-values",
+                    about.action_names,
+                    q_values[agent],
+                    np.ones(q_values.shape[1], bool) if mask is None else mask[agent],
+                    None if actions is None else int(actions[agent]),
+                )
+                for agent in range(about.agents)
+            ]
+            picture = envs.render(0)
+            if picture is None and step == 0:
+                logger.warning("%s has no rgb_array mode, so only Q-values are shown.", name)
+            heading = [name, f"step {step}, return {episodes.returns[team][0]:.4g}"]
+            return compose(picture, heading, choices)
+
+        for step, (seen, actions) in enumerate(episodes.steps(players)):
+            yield frame(step, seen[team], actions[team])
+        yield frame(int(episodes.figures["length"][0]), envs.observe()[team], None)

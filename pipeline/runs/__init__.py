@@ -1,0 +1,1 @@
+"""Runs: one config and one seed each. A store keeps their results, and executors train them."""

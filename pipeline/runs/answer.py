@@ -1,0 +1,53 @@
+"""What a worker in another process does with a request: JSON in, and lines of JSON out."""
+
+import logging
+from collections.abc import Iterator
+from logging.handlers import BufferingHandler
+
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.runs.fingerprint import fingerprint
+from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
+from qsweep.pipeline.runs.perform import perform
+from qsweep.pipeline.training.task import make_task
+
+logger = logging.getLogger("qsweep")
+
+
+def answer(request: str) -> Iterator[str]:
+    """Yield a `Reply` for each of the job's messages, and for each line that it logs."""
+    logged = BufferingHandler(capacity=1000)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(logged)
+    try:
+        for message in _messages(Job.model_validate_json(request)):
+            for record in logged.buffer:
+                yield LogLine(level=record.levelno, text=record.getMessage()).model_dump_json()
+            logged.flush()
+            yield message.model_dump_json()
+    finally:
+        logger.removeHandler(logged)
+
+
+def _messages(job: Job) -> Iterator[Message | Failure]:
+    try:
+        _check_same_code(job)
+        yield from perform(job)
+    except QsweepError as error:
+        yield Failure(text=str(error), is_user_error=isinstance(error, UserError))
+
+
+def _check_same_code(job: Job) -> None:
+    try:
+        make_task(job.config)
+        own = fingerprint(job.config, [job.seed])
+    except UserError as error:
+        raise UserError(
+            f"In a worker process: {error}\nWorkers can only import: put the environment in a "
+            "module and name it as module:Id, or use one local worker."
+        ) from error
+    if different := [part for part in own if own[part] != job.fingerprint[part]]:
+        raise UserError(
+            f"A worker differs from this process in: {', '.join(different)}. Workers need the same "
+            "qsweep and libraries, and Ray ships only code and policies under the current folder."
+        )

@@ -1,0 +1,39 @@
+"""From `--workers` and `--executor` to an executor."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from qsweep.errors import UserError
+from qsweep.pipeline.runs.executors import Executor, cores
+from qsweep.pipeline.runs.local_workers import LocalWorkers
+from qsweep.pipeline.runs.ray_workers import ray_workers
+
+
+def check_executor(kind: str, workers: int | None) -> None:
+    if kind not in ("local", "ray"):
+        raise UserError(f"executor must be local or ray, not {kind!r}.")
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise UserError(f"workers must be a whole number of at least 1, not {workers!r}.")
+
+
+@contextmanager
+def open_executor(
+    kind: str,
+    workers: int | None,
+    threads: int,
+    most_useful: int,
+    inputs: Callable[[], Sequence[Path]],
+) -> Iterator[Executor]:
+    """Without `workers`, there are as many as the cores allow.
+
+    `inputs` lists the user's files that a cluster must be sent.
+    """
+    if kind == "ray":
+        with ray_workers(workers, threads, inputs()) as pool:
+            yield pool
+    elif (count := min(workers or cores() // threads, most_useful)) > 1:
+        with closing(LocalWorkers(count)) as local:
+            yield local
+    else:
+        yield Executor()

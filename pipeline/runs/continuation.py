@@ -1,0 +1,95 @@
+"""`train.continue_from`: finding the state that a run goes on from, and loading it."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qsweep.errors import UserError
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.config.keys import flatten, traits_of
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.runs import version_1
+from qsweep.pipeline.runs.store import params_in, run_params
+from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.trainer import Trainer
+
+logger = logging.getLogger("qsweep")
+
+
+def find_state(config: Config, seed: int) -> Path | None:
+    """The folder of checkpoints in which this seed has come furthest, if there is one."""
+    if config.train.continue_from is None:
+        return None
+    own, steps, refusal = run_params(config, seed), {}, None
+    for folder in sorted((Outputs(config.train.continue_from).resume / "train").glob("*/")):
+        params, outline = params_in(folder), Checkpoints(folder).outline()
+        # A run that continues from its own output folder finds its own checkpoints there too.
+        if outline is None or params == own:
+            continue
+        if params is None:
+            step = version_1.step_of(outline, config, seed)
+        else:
+            step = outline["trainer"]["step"] if params["train"]["seeds"] == [seed] else None
+        if step is None:
+            continue
+        if problem := _why_not(config, own, params, step):
+            refusal = problem
+        else:
+            steps[folder] = step
+    if refusal and not steps:
+        raise UserError(
+            f"train.continue_from: seed {seed} in {config.train.continue_from} {refusal}"
+        )
+    return max(steps, key=steps.__getitem__).resolve() if steps else None
+
+
+def _why_not(
+    config: Config, own: Mapping[str, Any], params: Mapping[str, Any] | None, step: int
+) -> str | None:
+    budget = config.train.total_steps
+    if budget and step >= budget + config.env.num_envs:
+        return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
+    then, now = dict(flatten(params or own)), dict(flatten(own))
+    for key in then | now:
+        if traits_of(key).fixed_when_continued and then.get(key) != now.get(key):
+            return (
+                f"was trained with {key}: {then.get(key)}, and its saved state depends on that. "
+                "Keep the value, or take only the weights with train.warm_start."
+            )
+    return None
+
+
+def check_continuation(config: Config) -> None:
+    folder = config.train.continue_from
+    if folder is None:
+        return
+    missing = [str(seed) for seed in config.train.seeds if find_state(config, seed) is None]
+    if len(missing) == len(config.train.seeds):
+        raise UserError(
+            f"train.continue_from: {folder} holds no state for seed {', '.join(missing)}. It must "
+            "be the --out of a run that was interrupted, or that had train.keep_state: true."
+        )
+    if missing:
+        logger.warning(
+            "%s holds no state for seed %s: starting afresh.", folder, ", ".join(missing)
+        )
+
+
+def load_continued(folder: Path, trainer: Trainer) -> dict[str, Any]:
+    """Restore the trainer, and return the state in the present format."""
+    source = trainer.task.config.train.continue_from
+    state = Checkpoints(folder).load(tidy=False)
+    if state is None:
+        raise UserError(f"train.continue_from: every checkpoint in {folder} is damaged.")
+    try:
+        if params_in(folder) is None:
+            state = version_1.migrate(state, trainer)
+        trainer.set_state(state["trainer"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise UserError(
+            f"train.continue_from: the state in {source} does not fit these params ({error}). "
+            "Give the env, model and agent that it was trained with."
+        ) from error
+    logger.info("Seed %d goes on from step %s in %s.", trainer.seed, f"{trainer.step:,}", source)
+    return state

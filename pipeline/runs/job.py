@@ -1,0 +1,86 @@
+"""The request to train one run, and the messages that come back. Both travel as JSON."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from qsweep.pipeline.config.schema import Config
+
+Row = dict[str, int | float]
+
+
+class _Json(BaseModel):
+    model_config = ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"
+    )
+
+
+class Job(_Json):
+    config: Config
+    seed: int
+    scored: bool = False
+    """Also play the final evaluation."""
+    sends_policies: bool = False
+    """Send the policy of each periodic evaluation."""
+    thresholds: list[float] = []
+    """Pause the run once it falls hopelessly below these. See `pruning`."""
+
+    # The runner fills in the rest.
+    checkpoints: Path | None = None
+    continues: Path | None = None
+    """The folder of checkpoints that `train.continue_from` leads to."""
+    fingerprint: dict[str, Any] = {}
+    """As the process that asks found it, for a worker to compare with its own."""
+
+
+class Progressed(_Json):
+    kind: Literal["progressed"] = "progressed"
+    step: int
+    progress: float
+
+
+class CurveRow(_Json):
+    """A resumed or reused run sends its earlier rows again."""
+
+    kind: Literal["row"] = "row"
+    row: Row
+    is_new: bool = False
+    policy: bytes | None = None
+
+
+class RunResult(_Json):
+    kind: Literal["result"] = "result"
+    status: Literal["finished", "diverged", "paused"]
+    step: int
+    policy: bytes | None
+    """The policy file's content, if the run finished."""
+    curve: list[Row]
+    episodes: list[Row]
+    not_portable: list[str]
+    """The reasons why another kind of CPU may give other bits."""
+    machines: list[str]
+    """The kinds of machine that it was trained on, if there is such a reason."""
+    seconds_saving: float = 0.0
+    scores: dict[str, float] | None = None
+    """The final evaluation's means, or the random policy's if the run diverged."""
+
+
+class LogLine(_Json):
+    """What a worker logged."""
+
+    kind: Literal["log"] = "log"
+    level: int
+    text: str
+
+
+class Failure(_Json):
+    kind: Literal["failure"] = "failure"
+    text: str
+    is_user_error: bool
+
+
+Message = Progressed | CurveRow | RunResult
+Reply: TypeAdapter[Message | LogLine | Failure] = TypeAdapter(
+    Annotated[Message | LogLine | Failure, Field(discriminator="kind")]
+)

@@ -1,0 +1,87 @@
+"""Worker processes on this machine, which last for the whole command."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+
+from qsweep.pipeline.runs.executors import WorkerPool
+
+SECONDS_TO_CHECKPOINT = 60
+
+Process = subprocess.Popen[bytes]
+
+
+class LocalWorkers(WorkerPool):
+    """Not multiprocessing, whose children run the caller's script and outlive a killed parent."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self._replies: SimpleQueue[tuple[Process, bytes | None]] = SimpleQueue()
+        self._idle = [self._start() for _ in range(workers)]
+        self._busy: dict[Process, int] = {}
+
+    def _start(self) -> Process:
+        path = os.pathsep.join(map(str, sys.path))
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "qsweep.pipeline.runs.worker"],
+            env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        threading.Thread(target=self._listen, args=(process,), daemon=True).start()
+        return process
+
+    def _listen(self, process: Process) -> None:
+        assert process.stdout
+        with process.stdout as lines:
+            for line in lines:
+                if line.endswith(b"\n"):
+                    self._replies.put((process, line))
+        self._replies.put((process, None))
+
+    def _submit(self, index: int, request: str, needs_gpu: bool) -> None:
+        process = self._idle.pop() if self._idle else self._start()
+        self._busy[process] = index
+        assert process.stdin
+        with suppress(OSError):  # Its listener reports the death.
+            process.stdin.write(request.encode() + b"\n")
+            process.stdin.flush()
+
+    def _receive(self) -> tuple[int, str | ChildProcessError]:
+        while True:
+            process, line = self._replies.get()
+            if line is not None:
+                return self._busy[process], line.decode()
+            code = _reap(process)
+            if process in self._busy:
+                return self._busy.pop(process), ChildProcessError(f"exit code {code}")
+            self._idle.remove(process)
+
+    def _release(self, index: int) -> None:
+        process = next(process for process, own in self._busy.items() if own == index)
+        del self._busy[process]
+        self._idle.append(process)
+
+    def close(self) -> None:
+        """A busy worker is given time to save a checkpoint."""
+        processes = [*self._idle, *self._busy]
+        try:
+            for process in self._busy:
+                process.terminate()
+            for process in self._busy:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(SECONDS_TO_CHECKPOINT)
+        finally:
+            for process in processes:
+                _reap(process)
+
+
+def _reap(process: Process) -> int:
+    process.kill()
+    assert process.stdin
+    with suppress(OSError):
+        process.stdin.close()
+    return process.wait()

@@ -1,0 +1,143 @@
+"""Doing one job: restore the run, train it with checkpoints, and report how it ended."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+from qsweep.errors import Interrupted
+from qsweep.pipeline.runs.continuation import load_continued
+from qsweep.pipeline.runs.interrupts import held_signals
+from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
+from qsweep.pipeline.runs.pruning import hopeless_at, metric_curve
+from qsweep.pipeline.training.arithmetic import arithmetic, kind_of_machine
+from qsweep.pipeline.training.assembly import training_device, why_not_portable
+from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.evaluation import final_figures, means, random_score
+from qsweep.pipeline.training.events import Logged
+from qsweep.pipeline.training.policy import policy_bytes
+from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.trainer import Trainer
+
+SECONDS_BETWEEN_REPORTS = 0.2
+
+logger = logging.getLogger("qsweep")
+
+
+def perform(job: Job) -> Generator[Message, None, None]:
+    """Yield the run's progress and rows, and last its result."""
+    task, config = make_task(job.config), job.config.train
+    # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
+    settings = arithmetic(config.threads, flush_denormals=config.backend == "torch")
+    with held_signals() as signals:
+        with settings, closing(Trainer(task, job.seed)) as trainer:
+            run = _Run(job, trainer)
+            yield from run.train(signals)
+            result = run.result()
+        del run, trainer  # Their replay is freed before the evaluation's environments are made.
+        yield scored(task, result) if job.scored else result
+    if signals:
+        raise Interrupted(signals[0], _saved(job, result.step))
+
+
+def scored(task: Task, result: RunResult) -> RunResult:
+    if result.status == "paused":
+        return result
+    scores = means(final_figures(task, result.policy)) if result.policy else random_score(task)
+    return result.model_copy(update={"scores": scores})
+
+
+def _saved(job: Job, step: int) -> str:
+    advice = f"Step {step:,} of seed {job.seed} is saved: run the same command to carry on."
+    return advice if job.checkpoints else ""
+
+
+class _Run:
+    """A trainer, with its checkpoints and the record of where it has run."""
+
+    def __init__(self, job: Job, trainer: Trainer) -> None:
+        self._job, self._trainer = job, trainer
+        self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
+        self._seconds_saving = 0.0
+        self._not_portable = why_not_portable(trainer.task)
+        device = training_device(trainer.task)
+        self._machines = [kind_of_machine(device)] if self._not_portable else []
+        self._restore()
+
+    def _restore(self) -> None:
+        job, trainer = self._job, self._trainer
+        if state := self._checkpoints and self._checkpoints.load():
+            trainer.set_state(state["trainer"])
+            logger.info(
+                "Resuming seed %d from the checkpoint at step %s.", job.seed, f"{trainer.step:,}"
+            )
+        elif job.continues:
+            state = load_continued(job.continues, trainer)
+        else:
+            return
+        if state["machines"] and self._machines and state["machines"][-1:] != self._machines:
+            logger.warning(
+                "Seed %d began on another kind of machine: %s, and this is %s. It is not portable "
+                "(%s), so it will not end with the bits of an unbroken run.",
+                *(job.seed, state["machines"][-1], self._machines[0], self._not_portable[0]),
+            )
+        self._not_portable = list(dict.fromkeys(state["not_portable"] + self._not_portable))
+        earlier = [machine for machine in state["machines"] if machine not in self._machines]
+        self._machines = earlier + self._machines
+
+    def train(self, signals: list[int]) -> Iterator[Message]:
+        job, trainer, config = self._job, self._trainer, self._job.config.train
+        yield from (CurveRow(row=row) for row in trainer.curve)
+        if is_hopeless := self._is_hopeless():
+            return
+        reported_at = saved_at = time.monotonic()
+        for event in trainer.run():
+            if isinstance(event, Logged):
+                policy = self._policy() if event.evaluated and job.sends_policies else None
+                yield CurveRow(row=event.row, is_new=True, policy=policy)
+                is_hopeless = event.evaluated and self._is_hopeless()
+                continue
+            now = time.monotonic()
+            if signals or is_hopeless or now - saved_at >= config.checkpoint_every_seconds:
+                is_interrupted = bool(signals)
+                self._save()
+                saved_at = time.monotonic()
+                if is_interrupted:
+                    raise Interrupted(signals[0], _saved(job, trainer.step))
+                if is_hopeless:
+                    return
+            if now - reported_at >= SECONDS_BETWEEN_REPORTS:
+                reported_at = now
+                yield Progressed(step=event.step, progress=event.progress)
+        if config.keep_state and not trainer.diverged:
+            self._save()
+
+    def _is_hopeless(self) -> bool:
+        config, thresholds = self._job.config, self._job.thresholds
+        if not thresholds:
+            return False
+        return bool(hopeless_at(config, thresholds, [metric_curve(config, self._trainer.curve)]))
+
+    def _policy(self) -> bytes:
+        return policy_bytes(self._trainer.task, self._trainer.weights())
+
+    def _save(self) -> None:
+        if self._checkpoints:
+            started = time.perf_counter()
+            origin = {"not_portable": self._not_portable, "machines": self._machines}
+            self._checkpoints.save({"trainer": self._trainer.get_state(), **origin})
+            self._seconds_saving += time.perf_counter() - started
+
+    def result(self) -> RunResult:
+        trainer = self._trainer
+        has_finished = trainer.clock().progress >= 1 and not trainer.diverged
+        return RunResult(
+            status="finished" if has_finished else "diverged" if trainer.diverged else "paused",
+            step=trainer.step,
+            policy=self._policy() if has_finished else None,
+            curve=trainer.curve,
+            episodes=trainer.episodes,
+            not_portable=self._not_portable,
+            machines=self._machines,
+            seconds_saving=self._seconds_saving,
+        )

@@ -1,0 +1,95 @@
+"""Workers on Ray, which need share no disk with this process."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.runs.executors import WorkerPool, cores
+
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+class RayWorkers(WorkerPool):
+    def __init__(self, ray: Any, workers: int, threads: int, is_this_machine: bool) -> None:
+        from qsweep.pipeline.runs.answer import answer
+
+        self.workers, self.is_this_machine, self._ray = workers, is_this_machine, ray
+        # Ray's own retry would skip as many replies as the dead worker had sent.
+        self._answer = ray.remote(num_cpus=threads, max_retries=0)(answer)
+        self._streams: dict[int, Any] = {}
+
+    def _submit(self, index: int, request: str, needs_gpu: bool) -> None:
+        self._streams[index] = self._answer.options(num_gpus=int(needs_gpu)).remote(request)
+
+    def _receive(self) -> tuple[int, str | ChildProcessError]:
+        (ready,), _ = self._ray.wait(list(self._streams.values()))
+        index = next(index for index, stream in self._streams.items() if stream is ready)
+        try:
+            return index, self._ray.get(next(ready))
+        except self._ray.exceptions.RayTaskError as error:
+            raise QsweepError(f"A Ray worker failed: {error}") from error
+        except self._ray.exceptions.RayError as error:
+            self._release(index)
+            return index, ChildProcessError(type(error).__name__)
+
+    def _release(self, index: int) -> None:
+        del self._streams[index]
+
+
+@contextmanager
+def ray_workers(workers: int | None, threads: int, inputs: Sequence[Path]) -> Iterator[RayWorkers]:
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    is_local = address == "local"
+    with ExitStack() as stack:
+        if is_local:
+            path = os.pathsep.join(map(str, sys.path))
+            stack.enter_context(patch.dict(os.environ, LOOPBACK_ONLY | {"PYTHONPATH": path}))
+        try:
+            import ray
+        except ImportError:
+            raise UserError("The ray executor needs `pip install 'qsweep[ray]'`.") from None
+        if ray.is_initialized():
+            raise UserError("qsweep connects to Ray itself: call ray.shutdown() first.")
+        options: dict[str, Any] = {}
+        if is_local:
+            cpus = (workers or max(cores() // threads, 1)) * threads
+            options = {"num_cpus": cpus, "include_dashboard": False}
+            # Ray reads this as it is imported, which the caller may have done already.
+            stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            # include_dashboard=False still starts this server, which asks cloud metadata addresses
+            # where it is running, even with usage statistics off.
+            stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+        shipped = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        _copy_inputs(inputs, shipped)
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(
+                address,
+                logging_level=logging.ERROR,
+                runtime_env={"working_dir": str(shipped)},
+                **options,
+            )
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise QsweepError(f"Could not use Ray at {address}: {error}") from error
+        fitting = int(ray.cluster_resources().get("CPU", 0)) // threads
+        yield RayWorkers(ray, workers or max(fitting, 1), threads, is_local)
+
+
+def _copy_inputs(inputs: Sequence[Path], destination: Path) -> None:
+    """What lies outside the current folder must be on the cluster already, which workers check."""
+    here = Path.cwd().resolve()
+    (destination / "qsweep-inputs").touch()  # Ray refuses an empty folder.
+    for path in inputs:
+        own = Path(os.path.normpath(here / path))
+        if own.is_relative_to(here):
+            copy = destination / own.relative_to(here)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(own, copy)

@@ -1,0 +1,36 @@
+"""A local worker process: a line of JSON in, lines of JSON out, until its parent is gone."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TextIO
+
+
+def _listen(parent: TextIO, requests: SimpleQueue[str]) -> None:
+    for line in parent:
+        requests.put(line)
+    # At once: the parent's lock has gone with it, and a new command may want these checkpoints.
+    os._exit(0)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What an environment prints must not pass for a reply.
+    requests: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
+    from qsweep.pipeline.runs.answer import answer
+
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        while True:
+            for reply in answer(requests.get()):
+                sys.stdout.flush()
+                replies.write(reply.encode() + b"\n")
+                replies.flush()
+
+
+if __name__ == "__main__":
+    main()

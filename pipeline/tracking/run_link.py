@@ -1,0 +1,44 @@
+"""Which MLflow run made some trained policies. It is kept apart: cached outputs hold no run id."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from qsweep.errors import QsweepError
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.files import digest, state_folder, write_json
+from qsweep.pipeline.tracking.store import project_root
+
+logger = logging.getLogger("qsweep")
+
+
+@dataclass
+class RunLink:
+    key: str
+    evaluations: int = 0
+    """MLflow keeps a metric's first value at a step, so each new evaluation takes the next."""
+    last_evaluation: str = ""
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> Self:
+        """After a pull or a run-cache hit there is no such run, and this key starts one."""
+        try:
+            return cls(**json.loads(_path(outputs).read_bytes()))
+        except (OSError, ValueError):
+            return cls(_identity(outputs))
+
+    def save(self, outputs: Outputs) -> None:
+        try:
+            write_json(_path(outputs), asdict(self))
+        except (OSError, QsweepError) as error:
+            logger.warning("Later stages will log to an MLflow run of their own: %s", error)
+
+
+def _identity(outputs: Outputs) -> str:
+    return digest(outputs.summary.read_bytes())
+
+
+def _path(outputs: Outputs) -> Path:
+    return state_folder(project_root()) / "runs" / f"{_identity(outputs)}.json"

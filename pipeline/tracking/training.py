@@ -1,0 +1,156 @@
+"""Mirroring training into MLflow: a parent run, with a child for each seed."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from qsweep.pipeline.analysis.statistics import iqm
+from qsweep.pipeline.artifacts import Outputs, Row
+from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.files import digest, write_text
+from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
+from qsweep.pipeline.tracking.run_link import RunLink
+from qsweep.pipeline.tracking.tracker import Run, Tracker
+from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training.trained import Trained
+
+
+def tracker_for(config: Config, needed: bool = True) -> Tracker:
+    return Tracker(config.tracking.experiment or config.env.id, config.tracking.enabled and needed)
+
+
+def run_name(config: Config) -> str:
+    """The switches and main numbers, then a tag that differs whenever any param does."""
+    model, agent = config.model, config.agent
+    switches = {
+        "online": agent.learner == "online",
+        model.distribution: model.distribution != "none",
+        agent.mixer: agent.mixer != "independent",
+        "double": agent.double,
+        "dueling": model.dueling,
+        "noisy": model.noisy,
+        "per": agent.prioritized.enabled,
+        "munchausen": agent.munchausen.enabled,
+        f"n{agent.n_step}": agent.n_step > 1,
+    }
+    kind = "-".join(["dqn", *(name for name, is_on in switches.items() if is_on)])
+    tag = digest(training_params(config))[:4]
+    return (
+        config.tracking.run_name or f"g{agent.gamma:.4g} lr{agent.learning_rate:.3g} {kind} {tag}"
+    )
+
+
+def open_runs(
+    tracker: Tracker, key: str, name: str, params: Mapping[str, Any], seeds: Iterable[int]
+) -> tuple[Run, dict[int, Run]]:
+    flat = dict(flatten(params))
+    parent = tracker.run(key, name, flat)
+    children = {
+        seed: tracker.run(
+            f"{key}/{seed}", f"seed {seed}: {name}", flat | {"seed": seed}, parent=parent
+        )
+        for seed in seeds
+    }
+    return parent, children
+
+
+def reopen_runs(tracker: Tracker, trained: Trained, link: RunLink) -> tuple[Run, dict[int, Run]]:
+    name = run_name(trained.task.config)
+    return open_runs(tracker, link.key, name, trained.record.params, trained.finished)
+
+
+def measures(row: Row) -> Row:
+    return {name: value for name, value in row.items() if name not in ("seed", "step")}
+
+
+def aggregate(rows: Sequence[Row]) -> Row:
+    """The IQM over seeds of each measure that some seed has."""
+    names = dict.fromkeys(name for row in rows for name in measures(row))
+    return {name: iqm([row[name] for row in rows if name in row]) for name in names}
+
+
+class TrainingRecording:
+    """An observer of the runs of `train.seeds`, which have these `keys` in the store."""
+
+    def __init__(self, tracker: Tracker, task: Task, outputs: Outputs, keys: Sequence[str]) -> None:
+        config = task.config
+        self._tracker, self._task, self._outputs = tracker, task, outputs
+        # The file lets a resumed command reopen its MLflow runs. A repeated one gets new runs.
+        self._attempt_file = outputs.resume / f"attempt-{digest(keys)}"
+        if config.tracking.enabled and not self._attempt_file.exists():
+            write_text(self._attempt_file, uuid.uuid4().hex)
+        self._attempt = self._attempt_file.read_text() if config.tracking.enabled else ""
+        self._parent, self._children = open_runs(
+            tracker, self._attempt, run_name(config), training_params(config), config.train.seeds
+        )
+        self._reached = dict.fromkeys(config.train.seeds, 0)
+        """The step of each seed's latest row."""
+        self._reached_at: dict[int, float] = {}
+        self._results: dict[int, RunResult] = {}
+        self._unaggregated: dict[int, list[Row]] = defaultdict(list)
+
+    def __call__(self, seed: int, message: Message) -> None:
+        if not self._task.config.tracking.enabled:
+            return
+        if isinstance(message, CurveRow) and message.row["step"] > self._reached[seed]:
+            self._log_row(seed, message)
+            self._log_aggregates()
+        elif isinstance(message, RunResult):
+            self._results[seed] = message
+            if message.status == "diverged":
+                self._children[seed].tags({"diverged_at_step": message.step})
+                self._children[seed].finish("FAILED")
+            self._log_aggregates()
+
+    def _log_row(self, seed: int, message: CurveRow) -> None:
+        run, step, now = self._children[seed], int(message.row["step"]), time.perf_counter()
+        values = measures(message.row)
+        if message.is_new:
+            if then := self._reached_at.get(seed):
+                values["steps_per_second"] = (step - self._reached[seed]) / (now - then)
+            self._reached_at[seed] = now
+        self._reached[seed] = step
+        run.metrics(step, values)
+        if message.policy:
+            run.artifact(message.policy, f"checkpoints/step-{step}.safetensors")
+        self._unaggregated[step].append(message.row)
+
+    def _log_aggregates(self) -> None:
+        """Log the steps that every seed has passed or ended before."""
+        running = [step for seed, step in self._reached.items() if seed not in self._results]
+        passed = min(running, default=max(self._reached.values()))
+        for step in sorted(step for step in self._unaggregated if step <= passed):
+            rows = self._unaggregated.pop(step)
+            # Under an episode budget, one seed's last row falls between the others' rows.
+            if len(rows) == sum(last >= step for last in self._reached.values()):
+                results = self._results.values()
+                lost = sum(one.status == "diverged" and one.step <= step for one in results)
+                stand_ins = [self._random_row(rows)] * lost if lost else []
+                self._parent.metrics(step, aggregate(rows + stand_ins))
+
+    def finish(self) -> None:
+        """Log the files that were written, and tell later stages which MLflow run made them."""
+        outputs = self._outputs
+        if self._task.config.tracking.enabled:
+            RunLink(self._attempt).save(outputs)
+            self._parent.artifact(outputs.curves, outputs.curves.name)
+            for seed in (seed for seed, result in self._results.items() if result.policy):
+                self._children[seed].artifact(outputs.policy(seed), outputs.policy(seed).name)
+                self._children[seed].model(outputs.policy(seed))
+            self._tracker.flush()
+        for attempt in outputs.resume.glob("attempt-*"):
+            attempt.unlink()
+
+    def _random_row(self, rows: Sequence[Row]) -> Row:
+        """What a diverged seed counts as, in the scores that `rows` have."""
+        return {name: score for name, score in self._random.items() if any(name in r for r in rows)}
+
+    @cached_property
+    def _random(self) -> Row:
+        scores = random_score(self._task)
+        return scores | {f"eval_{name}": score for name, score in scores.items()}

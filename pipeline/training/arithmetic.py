@@ -1,0 +1,92 @@
+"""What does a run's arithmetic, and whether its bits are then the same on any CPU."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from llvmlite import binding
+
+from qsweep.errors import UserError
+from qsweep.models.architecture import Architecture
+from qsweep.models.backend import Backend
+from qsweep.pipeline.config.schema import TrainConfig
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+FEWEST_PARAMETERS_FOR_THREADS = 250_000
+"""Kernels use one thread. On a smaller dense network, that beats PyTorch on several."""
+
+
+def choose_device(architecture: Architecture, config: TrainConfig) -> str:
+    if config.device == "cuda" and not torch.cuda.is_available():
+        raise UserError("train.device: cuda, but torch finds no CUDA device. Use cpu or auto.")
+    if config.device != "auto":
+        return config.device
+    gains = architecture.has_torso and config.backend != "kernels"
+    return "cuda" if gains and torch.cuda.is_available() else "cpu"
+
+
+def choose_backend(architecture: Architecture, config: TrainConfig, device: str = "cpu") -> Backend:
+    """The choice never depends on a timing, so the same params always get the same bits."""
+    if config.backend == "torch" or device != "cpu":
+        return Backend(kernel_layers=False, kernel_optimizer=False, device=device)
+    by_torch = architecture.in_bf16 or (
+        config.backend == "auto" and _threads_help(architecture, config)
+    )
+    return Backend(kernel_layers=not by_torch)
+
+
+def _threads_help(architecture: Architecture, config: TrainConfig) -> bool:
+    return config.threads > 1 and (
+        architecture.has_torso or architecture.dense_parameters >= FEWEST_PARAMETERS_FOR_THREADS
+    )
+
+
+def why_not_portable(architecture: Architecture, backend: Backend) -> Iterator[str]:
+    if backend.device != "cpu":
+        yield "it runs on CUDA"
+    elif not backend.kernel_optimizer:
+        yield "train.backend is torch"
+    elif not (backend.kernel_layers or architecture.in_bf16):
+        yield "train.backend: auto took torch's layers, which can use several threads"
+    if architecture.in_bf16:
+        yield "the torso computes in bf16"
+    if ":" in architecture.config.torso:
+        yield f"the torso {architecture.config.torso} is a user's code"
+
+
+def kind_of_machine(device: str) -> str:
+    """What libraries choose their code by."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    cpu = f"{platform.system()} {platform.machine()} {binding.get_host_cpu_name()} ({capability})"
+    return cpu if device == "cpu" else f"{torch.cuda.get_device_name()} with {cpu}"
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, whose fresh pages cost a convolution a fifth of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
+
+
+@contextmanager
+def arithmetic(threads: int, flush_denormals: bool = False) -> Iterator[None]:
+    """Fix the process-wide settings that bits depend on, and put the caller's back afterwards."""
+    _keep_freed_memory()
+    cudnn, smallest = torch.backends.cudnn, float(np.finfo(float).smallest_normal)
+    before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
+    was_flushing = smallest / 2 == 0
+    torch.set_num_threads(threads)
+    cudnn.deterministic, cudnn.benchmark = True, False
+    torch.set_flush_denormal(flush_denormals)
+    try:
+        # An overflow means that the run is diverging, which is reported as that.
+        with np.errstate(over="ignore", invalid="ignore"), torch.enable_grad():
+            yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
+        torch.set_num_threads(before[0])
+        cudnn.deterministic, cudnn.benchmark = before[1:]

@@ -1,0 +1,96 @@
+"""What a config says about its environment: its factory, each team's player, and their networks."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from qsweep.envs.registry import EnvFactory
+from qsweep.envs.vector import EnvSpec
+from qsweep.errors import UserError
+from qsweep.models.architecture import Architecture
+from qsweep.models.config import ModelConfig
+from qsweep.models.task import TaskSpec
+from qsweep.pipeline.config.schema import Config
+
+LEARNED, RANDOM, SCRIPTED = "learned", "random", "scripted"
+DEFAULT_STEP_CAP = 1000
+
+
+@dataclass(frozen=True)
+class Task:
+    config: Config
+    env: EnvFactory
+    players: dict[str, str]
+    """By team: learned, random, scripted, or the path of a policy file."""
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.env.spec
+
+    @property
+    def learned(self) -> list[str]:
+        """The first of these is the team whose score is the run's."""
+        return [team for team, player in self.players.items() if player == LEARNED]
+
+    @property
+    def step_cap(self) -> int:
+        limits = [self.config.evaluate.max_episode_steps, self.spec.step_limit]
+        return min((limit for limit in limits if limit), default=DEFAULT_STEP_CAP)
+
+    @cached_property
+    def model(self) -> ModelConfig:
+        """The kernels have no bf16, so with them an automatic precision is fp32."""
+        model = self.config.model
+        if self.config.train.backend == "kernels":
+            return model.model_copy(update={"precision": "fp32"})
+        return model
+
+    @cached_property
+    def architectures(self) -> dict[str, Architecture]:
+        """The network of each learned team."""
+        mixer = self.config.agent.mixer
+        return {team: Architecture(self.model, self._spaces(team), mixer) for team in self.learned}
+
+    def _spaces(self, team: str) -> TaskSpec:
+        about, agent = self.spec.teams[team], self.config.agent
+        return TaskSpec(
+            about.encoder.shape,
+            about.encoder.dtype,
+            len(about.action_names),
+            about.agents,
+            about.encoder.pixels,
+            about.stacked_frames,
+            about.masked and agent.use_action_mask,
+            about.agents_leave,
+            about.state_size if agent.mixer == "qmix" else 0,
+        )
+
+
+def make_task(config: Config) -> Task:
+    env = config.env
+    factory = _factory(
+        json.dumps([env.id, env.kwargs, env.scale_observations, env.atari.model_dump()])
+    )
+    teams = factory.spec.teams
+    for team in env.teams.keys() - teams.keys():
+        raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
+    players = {team: env.teams.get(team, RANDOM) for team in teams}
+    if LEARNED not in players.values():
+        unassigned = [team for team in teams if team not in env.teams]
+        if not unassigned:
+            raise UserError("env.teams: at least one team must be learned.")
+        players[unassigned[0]] = LEARNED
+    task = Task(config, factory, players)
+    stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
+    for team, player in players.items():
+        if (player == SCRIPTED or (stands_in and player == LEARNED)) and not teams[team].scripted:
+            raise UserError(f"env.teams: {env.id} has no script to play {team!r}.")
+        if player == LEARNED and config.agent.mixer == "qmix" and not teams[team].state_size:
+            raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
+    return task
+
+
+@lru_cache(maxsize=32)
+def _factory(arguments: str) -> EnvFactory:
+    """One for equal params, since finding its spec builds an instance, which can be slow."""
+    return EnvFactory(*json.loads(arguments))

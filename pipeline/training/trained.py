@@ -1,0 +1,55 @@
+"""The policies that `train` wrote, as the commands after it use them."""
+
+from dataclasses import dataclass
+
+from qsweep.errors import UserError
+from qsweep.models.dqn import DQN
+from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.task import Task, make_task
+
+
+@dataclass(frozen=True)
+class Trained:
+    outputs: Outputs
+    record: TrainingRecord
+    task: Task
+    """The environment and evaluation that are asked for now, with the agent that was trained."""
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(self.record.seeds)
+
+    @property
+    def finished(self) -> list[int]:
+        return [seed for seed, run in self.record.seeds.items() if run["status"] == "finished"]
+
+    @property
+    def diverged(self) -> list[int]:
+        return [seed for seed in self.seeds if seed not in self.finished]
+
+    def networks(self, seed: int) -> dict[str, DQN]:
+        path = self.outputs.policy(seed)
+        return {team: load_network(path, self.task, team) for team in self.task.learned}
+
+
+def read_trained(config: Config, outputs: Outputs) -> Trained:
+    record, folder = read_training(outputs), outputs.train
+    env, torso = record.params["env"], record.params["model"].get("torso", "")
+    if env.get("id") != config.env.id:
+        raise UserError(
+            f"The policies in {folder} are for {env.get('id')}, not for {config.env.id}. "
+            "Give the params or preset that trained them."
+        )
+    if ":" in torso and torso != config.model.torso:
+        # Outputs may have been pulled from anyone, so only the params choose what is imported.
+        raise UserError(
+            f"The policies in {folder} need model.torso: {torso}. Set it if you trust it."
+        )
+    if all(run["status"] != "finished" for run in record.seeds.values()):
+        raise UserError(f"{folder} holds no policy: every seed diverged.")
+    values = {section: record.params[section] for section in ("model", "agent", "train")}
+    values["env.num_envs"] = env.get("num_envs")
+    return Trained(outputs, record, make_task(with_values(config, values)))

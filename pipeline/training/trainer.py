@@ -1,0 +1,169 @@
+"""The one training loop. It acts, steps, stores, updates and yields events."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.models import schedules
+from qsweep.models.schedules import Clock
+from qsweep.observation import Observation
+from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.training.assembly import make_agent
+from qsweep.pipeline.training.episode_stats import EpisodeStats
+from qsweep.pipeline.training.evaluation import means, score
+from qsweep.pipeline.training.events import Event, Logged, Stepped
+from qsweep.pipeline.training.players import fixed_player, greedy_player
+from qsweep.pipeline.training.policy import TeamWeights
+from qsweep.pipeline.training.streams import PERIODIC_EPISODES, TRAINING_EPISODES, Streams
+from qsweep.pipeline.training.task import LEARNED, Task
+
+logger = logging.getLogger("qsweep")
+
+
+class Trainer:
+    """Trains one seed of one config: an agent for each learned team, against fixed opponents."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task, self.seed = task, seed
+        self._config, self._num_envs = task.config.train, task.config.env.num_envs
+        self._streams = Streams(seed)
+        self.agents = {team: make_agent(task, team, seed, self._streams) for team in task.learned}
+        self._stats = {team: EpisodeStats(one, self._num_envs) for team, one in self.agents.items()}
+        self._opponents = {
+            team: fixed_player(task, team, kind)
+            for team, kind in task.players.items()
+            if kind != LEARNED
+        }
+        self._scored_team = task.learned[0]
+        self.step, self.diverged = 0, False
+        self.curve: list[Row] = []
+        self.episodes: list[Row] = []
+        self._envs = task.env.make_vector(self._num_envs)
+        self._observations: dict[str, Observation] = {}
+        self._start_episodes(np.ones(self._num_envs, bool))
+
+    def run(self) -> Iterator[Event]:
+        """Train until the budget is used up, or until the run has `diverged`."""
+        clock = self.clock()
+        while clock.progress < 1:
+            self._step(clock)
+            clock = self.clock()
+            is_last = clock.progress >= 1
+            period = self._config.eval_every_steps
+            evaluates = period > 0 and (is_last or self._is_due(period))
+            logs = is_last or evaluates or self._is_due(self._config.log_every_steps)
+            if self.diverged or (logs and not self._has_finite_weights()):
+                self.diverged = True
+                return
+            if logs:
+                self.curve.append(self._row(clock) | (self._evaluate() if evaluates else {}))
+                yield Logged(self.curve[-1], evaluates)
+            yield Stepped(self.step, clock.progress)
+
+    def _step(self, clock: Clock) -> None:
+        envs, before = self._envs, self._observations
+        actions, max_q = {}, {}
+        for team, agent in self.agents.items():
+            actions[team], max_q[team] = agent.act(before[team], clock)
+        for team, play in self._opponents.items():
+            actions[team] = play(envs, before[team], self._opponent_draws)
+
+        rewards, terminated, ended, _ = envs.step(actions)
+        after = self._observations = envs.observe()
+        self.step += self._num_envs
+
+        clock, any_ended = Clock(self.step, clock.progress, clock.total_steps), 0
+        for team, agent in self.agents.items():
+            agent.observe(
+                before[team], actions[team], rewards[team], terminated[team], after[team], ended
+            )
+            agent.update(clock)
+            stats = self._stats[team]
+            any_ended = stats.count_step(rewards[team], max_q[team], ended)
+            self.diverged |= not math.isfinite(agent.learner.loss_sum + stats.max_q_sum)
+
+        if any_ended and not self.diverged:
+            if self._config.log_episodes:
+                self.episodes += self._stats[self._scored_team].episode_rows(ended, self.step)
+            self._start_episodes(ended)
+
+    def _opponent_draws(self, team: str) -> np.ndarray:
+        rows = self._num_envs * self.task.spec.teams[team].agents
+        return self._streams(f"{team}/opponent").random(rows)
+
+    def _start_episodes(self, where: np.ndarray) -> None:
+        (indices,) = where.nonzero()
+        draws = self._streams("episodes").random(len(indices)).tolist()
+        seeds = [TRAINING_EPISODES[int(draw * len(TRAINING_EPISODES))] for draw in draws]
+        self._envs.reset(indices, np.array(seeds))
+        self._observations = self._envs.observe()
+
+    def clock(self) -> Clock:
+        steps, episodes = self._config.total_steps, self._config.total_episodes
+        progress = self.step / steps if steps else 0.0
+        if episodes:
+            progress = max(progress, self._stats[self._scored_team].episodes / episodes)
+        return Clock(self.step, min(progress, 1.0), steps)
+
+    def _is_due(self, period: int) -> bool:
+        return self.step % period < self._num_envs
+
+    def _has_finite_weights(self) -> bool:
+        return all(agent.network.flat.isfinite().all() for agent in self.agents.values())
+
+    def _row(self, clock: Clock) -> Row:
+        rows = {team: stats.take_row(self.step) for team, stats in self._stats.items()}
+        row = {"seed": self.seed, "step": self.step, **rows.pop(self._scored_team)}
+        row["learning_rate"] = schedules.learning_rate(self.task.config.agent, clock)
+        for team, own in rows.items():
+            names = ("return", "loss", "max_q")
+            row |= {f"{name}_{team}": own[name] for name in names if name in own}
+        return row
+
+    def _evaluate(self) -> Row:
+        players = {team: greedy_player(agent.network) for team, agent in self.agents.items()}
+        figures = score(self.task, players, self._config.eval_episodes, PERIODIC_EPISODES)
+        return {f"eval_{name}": value for name, value in means(figures).items()}
+
+    def weights(self) -> TeamWeights:
+        return {team: agent.network.weights() for team, agent in self.agents.items()}
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def get_state(self) -> dict[str, Any]:
+        """It holds views of live arrays, which are valid only until the next step."""
+        return {
+            "step": self.step,
+            "curve": self.curve,
+            "episodes": self.episodes,
+            "streams": self._streams.get_state(),
+            "agents": {team: agent.get_state() for team, agent in self.agents.items()},
+            "stats": {team: stats.get_state() for team, stats in self._stats.items()},
+            "envs": self._envs.get_state(),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.step, self.curve, self.episodes = state["step"], state["curve"], state["episodes"]
+        self._streams.set_state(state["streams"])
+        for team, agent in self.agents.items():
+            agent.set_state(state["agents"][team])
+            self._stats[team].set_state(state["stats"][team])
+        lost = self._envs.set_state(state["envs"])
+        self._observations = self._envs.observe()
+        if lost:
+            logger.warning(
+                "%s did not repeat its episodes from their seeds, so it cannot be restored "
+                "exactly. %d of its environments go on from a new episode, and results will "
+                "differ from an unbroken run's.",
+                self.task.config.env.id,
+                len(lost),
+            )
+            abandoned = np.isin(np.arange(self._num_envs), lost)
+            for team, agent in self.agents.items():
+                agent.forget_episodes(abandoned)
+                self._stats[team].forget_episodes(abandoned)
+            self._start_episodes(abandoned)

@@ -1,0 +1,228 @@
+"""Each kernel against NumPy, or against the PyTorch module with autograd."""
+
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import kstest
+
+from qsweep import portable
+from qsweep.models.backend import Backend
+from qsweep.models.config import AgentConfig, ModelConfig, check_combination
+from qsweep.models.kernels import matrices, rowwise
+from qsweep.models.kernels.learner import FusedLearner
+from qsweep.models.kernels.operations import PORTABLE
+from qsweep.models.operations import TORCH as TORCH_OPS
+from qsweep.models.task import Batch, TaskSpec
+from tests.models.builders import KERNELS, TORCH, random_network
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "low", "high"),
+    [
+        (portable.exp, math.exp, -700, 700),
+        (portable.log, math.log, 1e-3, 10),
+        (lambda x: portable.log(10**x), lambda x: math.log(10**x), -300, 300),
+        (lambda x: portable.sin_cos(x)[0], math.sin, -10, 10),
+        (lambda x: portable.sin_cos(x)[1], math.cos, -10, 10),
+        (lambda x: portable.power(x, 0.6), lambda x: x**0.6, 0.1, 10),
+    ],
+)
+def test_elementary_functions_are_within_a_few_ulps_of_the_c_librarys(ours, theirs, low, high):
+    for x in np.random.default_rng(0).uniform(low, high, 2000).tolist():
+        assert abs(ours(x) - theirs(x)) <= 4 * math.ulp(theirs(x))
+
+
+def test_exp_at_its_ends():
+    assert [portable.exp(x) for x in (-math.inf, -800.0, 0.0, 800.0)] == [0, 0, 1, math.inf]
+    found = rowwise.exp(np.float32([[-np.inf, -100, 0, 100, np.nan]]))
+    np.testing.assert_array_equal(found, [[0, 0, 1, np.inf, np.nan]])
+
+
+def test_normal_draws_are_normal():
+    assert kstest(portable.standard_normal(np.random.default_rng(0), 20_000), "norm").pvalue > 0.05
+
+
+def chain_of_fused_multiply_adds(a, b, start):
+    """In extended precision, a float32 product and sum round as one operation does."""
+    total = np.broadcast_to(start, (len(a), b.shape[1]))
+    for k in range(len(b)):
+        total = (np.longdouble(a[:, k, None]) * b[k] + total).astype(np.float32)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"),
+    [
+        *itertools.product([1, 4, 5, 7, 16], [1, 9], [1, 2, 3, 15, 16, 127]),
+        *[(3, 100, 130), (9, 2100, 17), (8, 70, 600)],
+    ],
+)
+def test_every_product_is_one_chain_in_order(rows, inner, columns):
+    a, b, bias = normal(rows, inner), normal(inner, columns), normal(1, columns)
+    guarded = np.full((rows + 2, columns), 7, np.float32)
+    c = guarded[1:-1]
+    matrices.matmul(a, inner, 1, b, bias, c)
+    np.testing.assert_array_equal(c, once := chain_of_fused_multiply_adds(a, b, bias))
+    matrices.matmul(a.T.copy(), 1, rows, b, c, c)
+    np.testing.assert_array_equal(c, chain_of_fused_multiply_adds(a, b, once))
+    assert (guarded[[0, -1]] == 7).all()
+    np.testing.assert_array_equal(matrices.transposed(b), b.T)
+
+
+PIXELS = torch.from_numpy(np.random.default_rng(0).integers(256, size=(11, 3, 21, 26), dtype="u1"))
+OPERATIONS = {
+    "sum": (lambda ops, x: ops.sum(x.mT), [(3, 37, 5)]),
+    "mean": (lambda ops, x: ops.mean(x), [(4, 16)]),
+    "repeat": (lambda ops, x: ops.repeat(x, 19), [(3, 2)]),
+    "exp": (lambda ops, x: ops.exp(3 * x), [(5, 40)]),
+    "softmax": (lambda ops, x: ops.softmax(9 * x), [(5, 3, 51)]),
+    "log_softmax": (lambda ops, x: ops.log_softmax(40 * x), [(5, 7)]),
+    "layer_norm": (lambda ops, x: ops.layer_norm(x + 3), [(5, 70)]),
+    "linear": (lambda ops, *each: ops.linear(*each), [(9, 7), (33, 7), (33,)]),
+    "conv2d": (lambda ops, *each: ops.conv2d(*each, 2), [(9, 16, 12, 13), (5, 16, 4, 4), (5,)]),
+    "padded": (lambda ops, *each: ops.conv2d(*each, 1, 1), [(2, 3, 5, 4), (18, 3, 3, 3), (18,)]),
+    "pixels": (lambda ops, w, b: ops.conv2d_pixels(PIXELS, 87, w / 99, b), [(16, 3, 8, 8), (16,)]),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_portable_operations_and_their_gradients_equal_torchs(name):
+    operation, shapes = OPERATIONS[name]
+
+    def run(ops):
+        inputs = [torch.from_numpy(normal(*shape)).requires_grad_() for shape in shapes]
+        with torch.no_grad():
+            without_gradient = operation(ops, *inputs)
+        result = operation(ops, *inputs)
+        weights = torch.from_numpy(normal(*result.shape, 1))[..., 0]
+        return without_gradient, result, torch.autograd.grad(result, inputs, weights)
+
+    torch.testing.assert_close(run(PORTABLE), run(TORCH_OPS), atol=2e-4, rtol=1e-4)
+
+
+CHOICES = {
+    "model": {
+        "hidden": [(), (3,), (7, 20), (16, 48), (130,)],
+        "layer_norm": [False, True],
+        "dueling": [False, True],
+        "dueling_hidden": [None, 5, 32],
+        "noisy": [False, False, True],
+        "distribution": ["none", "none", "c51", "quantile"],
+        "atoms": [2, 19],
+    },
+    "agent": {
+        "learner": ["replay", "replay", "replay", "online"],
+        "target": ["hard", "soft", "none"],
+        "target_tau": [0.3],
+        "double": [False, True],
+        "loss": ["mse", "huber"],
+        "optimizer": ["adam", "sgd"],
+        "adam_epsilon": [1e-2],
+        "max_grad_norm": [None, 0.1],
+        "mixer": ["independent", "independent", "vdn", "qmix"],
+        "munchausen": [{}, {}, {}, {"enabled": True, "temperature": 0.5}],
+    },
+}
+
+
+def random_switches(case):
+    luck = random.Random(case)
+    while True:
+        model, agent = ({k: luck.choice(v) for k, v in keys.items()} for keys in CHOICES.values())
+        try:
+            check_combination(ModelConfig(**model), AgentConfig(**agent))
+        except ValueError:
+            continue
+        return model, AgentConfig(**agent)
+
+
+def random_batch(task, steps, generator, bootstraps, uneven):
+    rows = steps * task.agents
+
+    def floats(*shape):
+        return generator.standard_normal(shape, np.float32)
+
+    def observations():
+        shape = (rows, *task.observation_shape)
+        return generator.integers(256, size=shape, dtype="u1") if task.pixels else floats(*shape)
+
+    action = generator.integers(task.actions, size=rows)
+    masks = generator.random((2, rows, task.actions)) < 0.5
+    masks[:, np.arange(rows), action] = True
+    batch = Batch(observations(), action, floats(rows))
+    if uneven:
+        batch = batch._replace(alive=generator.random(rows) < 0.7)
+    if bootstraps:
+        discount = np.float32(0.9) * (generator.random(rows) < 0.8)
+        batch = batch._replace(discount=discount, next_observation=observations())
+        batch = batch._replace(state=floats(steps, 7), next_state=floats(steps, 7))
+    if bootstraps and uneven:
+        weight = generator.random(steps, np.float32)
+        batch = batch._replace(mask=masks[0], next_mask=masks[1], weight=weight)
+    return batch
+
+
+def assert_learn_alike(task, model, config, uneven, backend=KERNELS):
+    found = []
+    for own in (backend, TORCH):
+        network = random_network(task, own, config.mixer, **model)
+        learner, generator = own.make_learner(network, config), np.random.default_rng(1)
+        network.noise.generator = learner.target.noise.generator = np.random.default_rng(2)
+        errors = []
+        for count in (1, 3):
+            batch = random_batch(task, 5 * count, generator, config.learner == "replay", uneven)
+            errors.append(learner.update(batch, count, 0.02))
+        state = learner.get_state()
+        found.append([state["online"], state["target"] or {}, state["optimizer"], errors])
+        found[-1] += [state["loss_sum"], network.q_values(batch.observation)]
+    torch.testing.assert_close(*found, atol=3e-5, rtol=2e-3)
+
+
+@pytest.mark.parametrize("case", range(120))
+def test_kernels_learn_as_the_module_does_under_random_switches(case):
+    model, config = random_switches(case)
+    agents = 3 if case % 3 == 0 or config.mixer != "independent" else 1
+    task = TaskSpec((200 if case % 5 == 0 else 5,), "float32", 4, agents, state_size=7)
+    assert_learn_alike(task, model, config, uneven=case % 2 == 0)
+
+
+def test_those_switches_reach_the_fused_kernel_and_autograd_alike():
+    fused = []
+    for model, config in map(random_switches, range(120)):
+        task = TaskSpec((5,), "float32", 4, state_size=7)
+        learner = KERNELS.make_learner(random_network(task, KERNELS, config.mixer, **model), config)
+        fused.append(isinstance(learner, FusedLearner))
+    assert 30 < sum(fused) < 90
+
+
+@pytest.mark.parametrize(
+    "backend", [KERNELS, Backend(kernel_layers=False)], ids=["ours", "torch's"]
+)
+@pytest.mark.parametrize(
+    ("shape", "model"),
+    [
+        ((2, 6, 6), {}),
+        ((3, 37, 42), {"torso": "nature", "pixel_mean": 87, "noisy": True}),
+        ((4, 28, 28), {"torso": "small", "torso_norm": True, "dueling": True, "dueling_hidden": 9}),
+        ((2, 13, 16), {"torso": "impala"}),
+    ],
+    ids=str,
+)
+def test_with_convolutions_too(shape, model, backend):
+    task, config = TaskSpec(shape, "uint8", 3, pixels=True), AgentConfig(optimizer="sgd")
+    assert_learn_alike(task, {"hidden": (8,)} | model, config, True, backend)
+
+
+def test_a_rows_q_values_do_not_depend_on_the_rows_beside_it():
+    network = random_network(TaskSpec((300,), "float32", 3), hidden=(70, 9), layer_norm=True)
+    observations = normal(23, 300)
+    alone = np.concatenate([network.q_values(row[None]) for row in observations])
+    np.testing.assert_array_equal(network.q_values(observations), alone)

@@ -1,0 +1,55 @@
+"""Short runs of every built-in network, objective and environment, and a hash of each one's bits.
+
+`python -m tests.portable.short_runs` prints them in the form of `hashes.json`.
+"""
+
+import hashlib
+import json
+import sys
+
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.runs.perform import perform
+from tests.training.runs import HUNT, PQN, RAINBOW, SWITCHES, short_config, weights_of
+
+EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}
+ATARI = {
+    "env.id": "ALE/Breakout-v5",
+    "env.num_envs": 1,
+    "env.atari": {"screen_size": 44, "frame_stack": 2, "noop_max": 3},
+    "agent.batch_size": 7,
+    "train.total_steps": 28,
+    "train.eval_episodes": 1,
+    "evaluate": {"episodes": 1, "max_episode_steps": 2},
+    "model.hidden": [20],
+}
+MUNCHAUSEN = {"agent.munchausen.enabled": True}
+RUNS = {
+    **{name: values for name, values in SWITCHES.items() if name != "agents that leave"},
+    "munchausen with c51": MUNCHAUSEN | RAINBOW | {"model.dueling_hidden": 9},
+    "munchausen with quantiles": MUNCHAUSEN | {"model.distribution": "quantile", "model.atoms": 21},
+    "normal weights": {"model.init_std": 0.3, "agent.epsilon.schedule": "exponential"},
+    "large layers": {"model.hidden": [130, 600], "train.total_steps": 40},
+    "mountain car": {"env.id": "MountainCar-v0", "env.scale_observations": True},
+    "acrobot": PQN | {"env.id": "Acrobot-v1", "agent.epsilon.schedule": "cosine"},
+    "frozen lake": {"env.id": "FrozenLake-v1"},
+    "windows": HUNT | {"env.kwargs.img_mode": True, "env.kwargs.communication_bits": 1},
+    "nature": ATARI | RAINBOW,
+    "small": ATARI | {"model.torso": "small", "model.torso_norm": True, "model.pixel_mean": 87},
+    "impala": ATARI | {"model.torso": "impala", "env.atari.screen_size": 13},
+}
+
+
+def hash_of(name):
+    """Of the weights, the curves, the training episodes and the final scores."""
+    config = short_config(EVERY_RUN | RUNS[name])
+    *_, result = perform(Job(config=config, seed=1, scored=True))
+    assert (result.status, result.not_portable) == ("finished", [])
+    assert result.curve[-1]["updates"] > 1
+    bits = hashlib.sha256(json.dumps([result.curve, result.episodes, result.scores]).encode())
+    for _, array in sorted(weights_of(result).items()):
+        bits.update(array.tobytes())
+    return bits.hexdigest()[:16]
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: hash_of(name) for name in sys.argv[1:] or RUNS}, indent=2))
