@@ -36,7 +36,7 @@ class Agent(ABC):
         self.epsilon = self._epsilon_ends
         """Each row's chance of a random action at the last step."""
 
-        self._gamma, self._no_discount = np.float32(config.gamma), np.float32(0)
+        self._gamma = np.float32(config.gamma)
         is_hard = config.target == "hard"
         self._copy_every_steps = config.target_every_steps if is_hard else None
         by_updates = is_hard and config.target_every_steps is None
@@ -70,7 +70,7 @@ class Agent(ABC):
         if config.reward_scale != 1:
             reward = reward * config.reward_scale
         reward = reward.astype(np.float32)
-        discount = np.where(terminated, self._no_discount, self._gamma)
+        discount = self._gamma * ~terminated
         self._store(Transition(observation, action, reward, discount, next_observation, ended))
 
     def update(self, clock: Clock) -> None:

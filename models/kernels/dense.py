@@ -3,11 +3,19 @@
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.kernels.matrices import add_column_sums, empty, matmul, transposed, zeros
+from qsweep.models.kernels.matrices import (
+    add_column_sums,
+    add_transposed_product,
+    empty,
+    matmul,
+    transposed,
+    zeros,
+)
 from qsweep.models.kernels.rowwise import layer_norm, layer_norm_backward
 from qsweep.models.kernels.simd import matrix_at
 
 F32 = np.float32
+FEW_COLUMNS = 5
 FEATURES = -1
 """The `source` of a layer that reads the network's input."""
 
@@ -115,20 +123,19 @@ def backward(
             inputs = matrix_at(activations, offset, rows, layer.inputs)
             of_inputs = matrix_at(of_activations, offset, rows, layer.inputs)
         of_weight = matrix_at(gradient, layer.weight, layer.inputs, layer.outputs)
-        matmul(inputs, one, layer.inputs, of_output, of_weight, of_weight)
+        # Each of these products gives the same bits either way round, so the faster is taken.
+        if layer.outputs < FEW_COLUMNS <= layer.inputs:
+            add_transposed_product(of_output, one, layer.outputs, inputs, of_weight)
+        else:
+            matmul(inputs, one, layer.inputs, of_output, of_weight, of_weight)
         add_column_sums(of_output, matrix_at(gradient, layer.bias, one, layer.outputs))
         if not len(of_inputs):
             continue
         weight = matrix_at(parameters, layer.weight, layer.inputs, layer.outputs)
-        # Both ways give the same bits, so the one that transposes fewer values is taken.
         if weight.size <= 2 * of_inputs.size + of_output.size:
             matmul(of_output, layer.outputs, one, transposed(weight), of_inputs, of_inputs)
         else:
-            by_input = transposed(of_inputs)
-            matmul(weight, layer.outputs, one, transposed(of_output), by_input, by_input)
-            by_row = transposed(by_input)
-            for i in range(by_row.size):
-                of_inputs.flat[i] = by_row.flat[i]
+            add_transposed_product(weight, layer.outputs, one, transposed(of_output), of_inputs)
     return of_features
 
 

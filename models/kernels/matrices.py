@@ -81,6 +81,18 @@ def matmul(
 
 
 @kernel
+def add_transposed_product(
+    a: np.ndarray, row_stride: np.int64, inner_stride: np.int64, b: np.ndarray, c: np.ndarray
+) -> None:
+    """Add the transpose of `a @ b` to `c`."""
+    total = transposed(c)
+    matmul(a, row_stride, inner_stride, b, total, total)
+    result = transposed(total)
+    for i in range(c.size):
+        c.flat[i] = result.flat[i]
+
+
+@kernel
 def _pack(b: np.ndarray, first: int, count: int, left: int, right: int, panels: np.ndarray) -> None:
     """Copy a block of `b` so that the columns which one tile reads lie one after another."""
     whole, rest = divmod(right - left, TILE_COLUMNS)
