@@ -106,7 +106,7 @@ train:                             # The training run.
 
 evaluate:                          # Scoring the final policies.
   episodes: 20                     # greedy episodes for each seed
-  max_episode_steps: null          # caps every scored or rendered episode; null: the environment's limit, else 1000
+  max_episode_steps: null          # caps every scored or rendered episode; null: episodes play to their end, if they have one
 
 render:                            # Videos.
   episodes: 1                      # videos of the first seed; 0 renders nothing

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from qsweep.models.section import Real, Section, Traits, When, Whole, key, section
+from qsweep.models.section import Real, Section, Traits, When, Whole, as_choice, key, section
 
 BUILT_IN_TORSOS = ("auto", "none", "small", "nature", "impala")
 Width = Annotated[Whole, Field(ge=1, le=65536)]
@@ -15,6 +15,7 @@ _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
 _HARD_TARGET = When("agent.target", "hard")
 _PRIORITIZED = When("agent.prioritized.enabled")
 _MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),))
+Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORSOS))]
 
 
 class ModelConfig(Section):
@@ -42,7 +43,7 @@ class ModelConfig(Section):
     )
     value_min: Real = key(-10.0, "lowest c51 atom, in scaled reward")
     value_max: Real = key(10.0, "highest c51 atom, in scaled reward")
-    torso: str = key(
+    torso: Torso = key(
         "auto",
         "auto (nature for pictures), none, small, nature, impala or module:Class",
         Traits(names="code"),

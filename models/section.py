@@ -1,9 +1,11 @@
 """How a params key is declared. It imports no torch, so that params are checked quickly."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
 
 
 def _number(value: Any) -> Any:
@@ -23,8 +25,23 @@ Whole = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number)]
 
 
+def choices_of(field: FieldInfo) -> list[str]:
+    return [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
+
+
+def as_choice(value: Any, choices: Iterable[str]) -> Any:
+    """The choice that `value` spells in any letter case, or else `value` as it is."""
+    folded = value.strip().casefold() if isinstance(value, str) else None
+    return next((choice for choice in choices if choice.casefold() == folded), value)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_choice(cls, value: Any, info: ValidationInfo) -> Any:
+        return as_choice(value, choices_of(cls.model_fields[str(info.field_name)]))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.config.load import load_config, preset_summaries
+from qsweep.pipeline.config.load import load_config, preset_path, preset_summaries
 from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.files import write_bytes, write_text
 
@@ -30,7 +30,7 @@ logger = logging.getLogger("qsweep")
 
 
 def preset_text(name: str) -> str:
-    config = load_config(preset=name)
+    name, config = preset_path(name).stem, load_config(preset=name)
     origin = f"Written by `qsweep use {name}`. A key left out takes its default."
     return params_text(config, f"{preset_summaries()[name]}\n{origin}")
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.errors import UserError
+from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
 from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
 from qsweep.pipeline.analysis.sources import Agent, load_agents, read_reference
@@ -55,6 +56,7 @@ def compare(
         )
     if target is not None and not math.isfinite(target):
         raise UserError(f"The target must be a finite number, not {target}.")
+    metric = as_choice(metric, ("return", "length"))
     agents, warnings = load_agents([Path(path) for path in paths], metric)
     baseline = next(iter(agents)) if baseline is None else baseline
     if baseline not in agents:

@@ -36,17 +36,27 @@ def read_table(
     if twice := [column for column in columns if header.count(column.casefold()) > 1]:
         raise UserError(f"{path}, line {header_line}: two columns are named {twice[0]}.")
     found: list[tuple[str, dict[str, str]]] = []
-    for line, cells in _records(path, content, delimiter):
+    for line, written in _records(path, content, delimiter):
+        place, cells = f"{path}, line {line}", list(map(_tidied, written))
+        if any(_swallows_rows(cell, delimiter, len(columns)) for cell in written):
+            raise UserError(
+                f"{place}: a quote opens here and takes in the lines below it, which look like "
+                "rows. Remove the quote, or save the file from a spreadsheet."
+            )
+        named = dict(zip(header, cells, strict=False))
+        row = {column: named.get(column.casefold(), "") for column in columns}
+        if line < header_line and all(row.values()) and all(_is_number(row[n]) for n in numbers):
+            raise UserError(
+                f"{place}: this looks like a row, but the header is on line {header_line}. "
+                "Move the header to the top."
+            )
         if line <= header_line or not any(cells) or _folded(cells) == header:
             continue
-        place = f"{path}, line {line}"
         if any(cells[len(header) :]):
             raise UserError(
                 f"{place}: {len(cells)} cells under {len(header)} headings. "
                 f"Put quotes around a name or number that holds {delimiter!r}."
             )
-        named = dict(zip(header, cells, strict=False))
-        row = {column: named.get(column.casefold(), "") for column in columns}
         if empty := [column for column, cell in row.items() if not cell]:
             raise UserError(
                 f"{place}: {empty[0]} is empty. Fill it in, or delete the row if it is a note "
@@ -89,10 +99,22 @@ def _records(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, li
             # An open quote in a column of notes would silently swallow the rows below it.
             if reader.line_num > line and content.count('"') % 2:
                 raise csv.Error("a quote is never closed")
-            yield line, [_tidied(cell) for cell in cells]
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}.") from error
+
+
+def _swallows_rows(cell: str, delimiter: str, columns: int) -> bool:
+    """Two ditto marks make one quoted cell of all that is between them."""
+    lines = cell.replace("\r", "\n").split("\n")
+    if len(lines) == 1 or cell.count(delimiter) < columns - 1:
+        return False
+    return any(_is_number(piece.strip()) for line in lines for piece in line.split(delimiter))
+
+
+def _is_number(cell: str) -> bool:
+    return _number(cell, ".", ",") is not None or _number(cell, ",", ".") is not None
 
 
 def _tidied(cell: str) -> str:
@@ -101,7 +123,7 @@ def _tidied(cell: str) -> str:
 
 
 def _folded(cells: Sequence[str]) -> list[str]:
-    return [cell.casefold() for cell in cells]
+    return [_tidied(cell).casefold() for cell in cells]
 
 
 def _find_header(path: Path, content: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:

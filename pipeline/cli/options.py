@@ -29,7 +29,8 @@ class ExecutorKind(StrEnum):
 
 
 Executor = Annotated[
-    ExecutorKind, typer.Option(help="ray: a local instance, or the cluster at RAY_ADDRESS.")
+    ExecutorKind,
+    typer.Option(case_sensitive=False, help="ray: a local instance, or RAY_ADDRESS."),
 ]
 
 

@@ -1,12 +1,14 @@
 """A refusal of the params that names each key, its value and what is allowed."""
 
 import difflib
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from qsweep.models.section import choices_of
 from qsweep.pipeline.config.keys import all_fields
+from qsweep.pipeline.config.other_names import OTHER_NAMES
 
 MOST_PROBLEMS_SHOWN = 10
 BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
@@ -15,20 +17,21 @@ RANGE_PROBLEMS = ("greater_than", "greater_than_equal", "less_than", "less_than_
 
 def allowed_values(field: FieldInfo) -> str:
     """The range or the choices in words, or nothing."""
-    choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
     bounds = [
         f"{words} {getattr(limit, bound)}"
         for bound, words in BOUNDS.items()
         for limit in field.metadata
         if getattr(limit, bound, None) is not None
     ]
-    return ", ".join(choices) or " and ".join(bounds)
+    return ", ".join(choices_of(field)) or " and ".join(bounds)
 
 
 def suggestion(key: str) -> str:
-    """` Did you mean ...?`, for a key that is misspelt or in the wrong section."""
+    """` Did you mean ...?`, for a key that is misspelt, misplaced or another library's."""
     keys = [known for known, _ in all_fields()]
     section, _, name = key.rpartition(".")
+    if ours := OTHER_NAMES.get(name.lower().replace("-", "_")):
+        return f" Did you mean {ours}?"
     beside = {
         known.rpartition(".")[2]: known for known in keys if known.rpartition(".")[0] == section
     }

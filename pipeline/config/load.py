@@ -10,7 +10,7 @@ from typing import Any, get_origin
 from pydantic import ValidationError
 
 from qsweep.errors import UserError
-from qsweep.models.section import Section
+from qsweep.models.section import Section, as_choice
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain
 from qsweep.pipeline.config.keys import subsection
@@ -32,6 +32,7 @@ def preset_summaries() -> dict[str, str]:
 
 def preset_path(name: str) -> Path:
     names = list(preset_summaries())
+    name = as_choice(name, names)
     if name not in names:
         close = difflib.get_close_matches(name, names, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(names)}."
@@ -78,7 +79,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     if not equals:
         raise UserError(f"-S takes key=value, such as -S agent.gamma=0.9, not {text!r}.")
     # DVC marks a key that is new to the file with a plus.
-    return key.strip().lstrip("+"), yaml_text.parse(value, f"-S {key}")
+    return key.strip().lstrip("+"), yaml_text.parse_argument(value, f"-S {key}")
 
 
 def _checked(params: dict[str, Any], values: Mapping[str, Any]) -> Config:

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
-from qsweep.models.section import Real, Section, Traits, Whole, key, section
+from qsweep.models.section import Real, Section, Traits, Whole, as_choice, key, section
 from qsweep.pipeline.config.sweep_schema import SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
 
@@ -21,6 +21,9 @@ FORMAT_VERSION = 1
 MOST_EPISODES = 100_000
 MOST_CURVE_ROWS = 100_000
 EpisodeCount = Annotated[Whole, Field(le=MOST_EPISODES)]
+
+LEARNED, RANDOM, SCRIPTED = BUILT_IN_PLAYERS = ("learned", "random", "scripted")
+Player = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_PLAYERS))]
 
 SETUP, TRAIN, EVALUATE, RENDER = STAGES = (
     "environment-setup",
@@ -58,7 +61,7 @@ class EnvConfig(Section):
     baseline_episodes: EpisodeCount = key(
         20, "episodes that score the random policy", MAY_CHANGE, ge=1
     )
-    teams: dict[str, str] = key(
+    teams: dict[str, Player] = key(
         {},
         "team: learned, random, scripted or a policy file; by default the first learns",
         Traits(names="file"),
@@ -148,7 +151,7 @@ class EvaluateConfig(Section):
     episodes: EpisodeCount = key(20, "greedy episodes for each seed", ge=1)
     max_episode_steps: Whole | None = key(
         None,
-        "caps every scored or rendered episode; null: the environment's limit, else 1000",
+        "caps every scored or rendered episode; null: episodes play to their end, if they have one",
         Traits(stages=STAGES),
         ge=1,
     )

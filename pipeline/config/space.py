@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from qsweep.errors import UserError
+from qsweep.models.section import as_choice, choices_of
 from qsweep.pipeline.config.explain import allowed_values, suggestion
 from qsweep.pipeline.config.keys import all_fields, subsection, traits_of
 
@@ -111,7 +112,7 @@ def _range(key: str, low: Any, high: Any, log: Any = None, step: Any = None) -> 
 def _as_value_of(key: str, value: Any) -> Any:
     if key.startswith(OPEN_SECTIONS):
         return value
-    adapter = _adapter(key)
+    adapter, value = _adapter(key), as_choice(value, choices_of(dict(all_fields())[key]))
     try:
         return adapter.dump_python(adapter.validate_python(value), mode="json")
     except ValidationError as error:

@@ -1,10 +1,10 @@
 """The `sweep` section of the params."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import JsonValue
+from pydantic import AfterValidator, JsonValue
 
-from qsweep.models.section import Section, Whole, key
+from qsweep.models.section import Section, Whole, as_choice, key
 from qsweep.pipeline.config.values import Seeds
 
 DEFAULT_SPACE: dict[str, Any] = {
@@ -15,6 +15,7 @@ DEFAULT_SPACE: dict[str, Any] = {
     "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
     "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
 }
+Figure = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length")))]
 
 
 class SweepConfig(Section):
@@ -23,7 +24,7 @@ class SweepConfig(Section):
     sampler: Literal["tpe", "random", "grid"] = key("tpe", "proposes the trials")
     sampler_seed: Whole = key(0, "another gives other proposals", ge=0, lt=2**63)
     prune: bool = key(True, "stop hopeless trials in the second half of their budget")
-    metric: str = key("return", "an evaluation figure, such as return or length")
+    metric: Figure = key("return", "an evaluation figure, such as return or length")
     direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
     seeds: Seeds = key((100, 101, 102), "to tune on")
     test_seeds: Seeds = key(tuple(range(200, 210)), "to judge the winner on")

@@ -11,6 +11,8 @@ from qsweep.errors import UserError
 MOST_BYTES = 256 * 1024
 MOST_DEPTH = 16
 MOST_VALUES = 50_000
+HASH_STAND_IN = "\ue000"
+"""A private-use character, which YAML takes as plain text."""
 
 
 def read_text(path: Path) -> str:
@@ -52,6 +54,21 @@ def parse(text: str, source: str) -> Any:
         raise
     except (ValueError, TypeError) as error:
         raise UserError(f"{source}: {error}.") from None
+
+
+def parse_argument(text: str, source: str) -> Any:
+    """A value from a command line, where nobody writes comments, anchors or tags."""
+    if text.lstrip().startswith(("&", "*", "!", "@", "%", "`", "|", ">")):
+        return text.strip()
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {restored(key): restored(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(restored, value))
+        return value.replace(HASH_STAND_IN, "#") if isinstance(value, str) else value
+
+    return restored(parse(text.replace("#", HASH_STAND_IN), source))
 
 
 @dataclass

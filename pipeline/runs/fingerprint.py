@@ -15,9 +15,8 @@ import gymnasium
 
 from qsweep.errors import UserError
 from qsweep.pipeline.config.keys import values_naming
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.training.task import LEARNED, RANDOM, SCRIPTED
 from qsweep.version import VERSION
 
 LIBRARIES = (

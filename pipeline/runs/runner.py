@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from qsweep.errors import UserError
+from qsweep.pipeline.config.schema import LEARNED
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.executors import Executor
@@ -17,7 +18,7 @@ from qsweep.pipeline.runs.store import RunStore, run_params
 from qsweep.pipeline.training.assembly import starting_network, training_device
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.players import fixed_player
-from qsweep.pipeline.training.task import LEARNED, Task, make_task
+from qsweep.pipeline.training.task import Task, make_task
 
 Observer = Callable[[int, Message], None]
 """Is given each message with the index of its job."""

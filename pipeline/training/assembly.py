@@ -8,11 +8,11 @@ from qsweep.models.agents.with_replay import ReplayAgent
 from qsweep.models.agents.without_replay import OnlineAgent
 from qsweep.models.backend import Backend
 from qsweep.models.dqn import DQN
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import arithmetic
 from qsweep.pipeline.training.policy import StoredPolicy, read_policy
 from qsweep.pipeline.training.streams import Streams, stream
-from qsweep.pipeline.training.task import LEARNED, RANDOM, SCRIPTED, Task
+from qsweep.pipeline.training.task import Task
 
 
 def replay_capacity(config: Config) -> int:

@@ -9,11 +9,12 @@ import numpy as np
 
 from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
+from qsweep.pipeline.config.schema import LEARNED, RANDOM
 from qsweep.pipeline.training.arithmetic import arithmetic
 from qsweep.pipeline.training.assembly import load_network
 from qsweep.pipeline.training.players import Player, fixed_player, greedy_player
 from qsweep.pipeline.training.streams import FINAL_EPISODES, stream
-from qsweep.pipeline.training.task import LEARNED, RANDOM, Task
+from qsweep.pipeline.training.task import Task
 
 MOST_ENVS = 32
 

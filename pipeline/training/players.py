@@ -8,8 +8,9 @@ from qsweep.envs.vector import VectorEnv
 from qsweep.models.dqn import DQN
 from qsweep.models.exploration import greedy, random_actions
 from qsweep.observation import Observation
+from qsweep.pipeline.config.schema import RANDOM, SCRIPTED
 from qsweep.pipeline.training.assembly import load_network
-from qsweep.pipeline.training.task import RANDOM, SCRIPTED, Task
+from qsweep.pipeline.training.task import Task
 
 Draws = Callable[[str], np.ndarray]
 """Gives a uniform draw in [0, 1) for each of a team's rows."""

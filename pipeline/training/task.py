@@ -10,9 +10,8 @@ from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import ModelConfig
 from qsweep.models.task import TaskSpec
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 
-LEARNED, RANDOM, SCRIPTED = "learned", "random", "scripted"
 DEFAULT_STEP_CAP = 1000
 
 

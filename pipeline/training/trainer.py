@@ -11,6 +11,7 @@ from qsweep.models import schedules
 from qsweep.models.schedules import Clock
 from qsweep.observation import Observation
 from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.config.schema import LEARNED
 from qsweep.pipeline.training.assembly import make_agent
 from qsweep.pipeline.training.episode_stats import EpisodeStats
 from qsweep.pipeline.training.evaluation import means, score
@@ -18,7 +19,7 @@ from qsweep.pipeline.training.events import Event, Logged, Stepped
 from qsweep.pipeline.training.players import fixed_player, greedy_player
 from qsweep.pipeline.training.policy import TeamWeights
 from qsweep.pipeline.training.streams import PERIODIC_EPISODES, TRAINING_EPISODES, Streams
-from qsweep.pipeline.training.task import LEARNED, Task
+from qsweep.pipeline.training.task import Task
 
 logger = logging.getLogger("qsweep")
 

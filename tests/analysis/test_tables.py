@@ -30,6 +30,21 @@ def test_what_spreadsheets_save_reads_alike(content):
     assert read(content) == [("pong", -1.5), ("qbert", 1234)]
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('task,score,note\npong,1,"\nqbert,2,\nenduro,3,"\n', "line 2: a quote opens here"),
+        ('note,task,score\r\n",pong,1\r\n",qbert,2\r\n', "line 2: a quote opens here"),
+        ('task;note;score\npong;;1\nqbert;";2,5\nenduro;";3\n', "line 3: a quote opens here"),
+        ('task,score,note\npong,1,"so\nqbert,2,a 5" screen\n', "line 2: a quote opens here"),
+        ("pong,1\ntask,score\nqbert,2\n", "line 1: this looks like a row"),
+    ],
+)
+def test_no_row_is_lost_without_a_word(content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
 def test_names_that_look_alike_are_alike():
     rows = read("task,score\ncaf\u00e9,1\ncafe\u0301\x00,1\n\x1b[32mcaf\u00e9\x1b[0m,1")
     assert rows == [("caf\u00e9", 1)] * 3

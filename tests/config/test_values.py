@@ -1,11 +1,15 @@
 """Keys and values that are refused before any work starts."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
 from qsweep import UserError, load_config
+from qsweep.pipeline.config.keys import all_fields
+from qsweep.pipeline.config.other_names import OTHER_NAMES
+from qsweep.pipeline.config.space import read_space
 
 
 @pytest.mark.parametrize(
@@ -72,3 +76,35 @@ def test_help_and_refusals_import_nothing_heavy_and_write_nothing(
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "mlflow", "optuna", "gymnasium"}
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["agent.epsilon.schedule=COSINE", "agent.loss=MSE", "render.format=Gif"],
+        ["model.torso=Nature", "env.teams.prey=SCRIPTED", "sweep.metric=Length"],
+    ],
+    ids=str,
+)
+def test_choices_are_read_in_any_letter_case(overrides):
+    lower = load_config(preset="maze", overrides=[text.lower() for text in overrides])
+    assert load_config(preset="MAZE", overrides=overrides) == lower
+
+
+def test_swept_choices_are_read_in_any_letter_case():
+    space = read_space({"model.distribution": {"choices": ["C51", "None"]}})
+    assert space["model.distribution"].values == ["c51", "none"]
+
+
+@pytest.mark.parametrize("text", ["run #2", "#2", "a#b # c", "&more", "*best*", "!", "@home"])
+def test_text_after_s_stays_text(text):
+    overrides = [f"tracking.run_name={text}", "env.kwargs.rows=[a #1, '#.#']"]
+    config = load_config(preset="cartpole", overrides=overrides)
+    assert (config.tracking.run_name, config.env.kwargs) == (text, {"rows": ["a #1", "#.#"]})
+
+
+def test_the_names_of_other_libraries_lead_to_real_keys():
+    for theirs, ours in OTHER_NAMES.items():
+        assert set(re.findall(r"\w+(?:\.\w+)+", ours)) <= dict(all_fields()).keys()
+        with pytest.raises(UserError, match=f"Did you mean {ours}"):
+            load_config(preset="cartpole", overrides={f"agent.{theirs}": 1})
