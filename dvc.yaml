@@ -1,73 +1,44 @@
 stages:
+  # This stage writes all that each later one depends on into outputs/stage-inputs: its params with
+  # their defaults filled in, the libraries' versions, and digests of the code that it runs.
   environment-setup:
     cmd: python -m qsweep environment-setup
     params:
-      - env
-      - agent.use_action_mask
-      - evaluate.max_episode_steps
+      - params.yaml:
     deps:
-      - constraints.txt
-      - envs
-      - models/exploration.py
-      - pipeline/config
-      - pipeline/runs/fingerprint.py
-      - pipeline/training
-      - pipeline/stages/environment_setup.py
-    outs:
-      - outputs/environment/environment.json
-
-  train:
-    cmd: python -m qsweep train
-    params:
-      - env
-      - model
-      - agent
-      - train
-      - evaluate.max_episode_steps
-    deps:
-      - outputs/environment/environment.json
       - constraints.txt
       - envs
       - models
-      - pipeline/artifacts.py
-      - pipeline/config
-      - pipeline/runs
-      - pipeline/training
-      - pipeline/stages/train.py
+      - pipeline
+      - qsweep/compiler.py
+      - qsweep/observation.py
       - qsweep/portable.py
+      - qsweep/version.py
+    outs:
+      - outputs/environment
+      - outputs/stage-inputs
+
+  train:
+    cmd: python -m qsweep train
+    deps:
+      - outputs/stage-inputs/train.json
+      - outputs/environment/environment.json
     outs:
       - outputs/train
 
   evaluate:
     cmd: python -m qsweep evaluate
-    params:
-      - env
-      - evaluate
     deps:
+      - outputs/stage-inputs/evaluate.json
       - outputs/train
-      - envs
-      - models
-      - pipeline/training
-      - pipeline/analysis/plots.py
-      - pipeline/analysis/routes.py
-      - pipeline/analysis/statistics.py
-      - pipeline/stages/evaluate.py
     outs:
       - outputs/evaluate
 
   render-rollouts:
     cmd: python -m qsweep render-rollouts
-    params:
-      - env
-      - evaluate.max_episode_steps
-      - render
     deps:
+      - outputs/stage-inputs/render-rollouts.json
       - outputs/train
-      - envs
-      - models
-      - pipeline/training
-      - pipeline/rendering
-      - pipeline/stages/render.py
     outs:
       - outputs/rollouts
 

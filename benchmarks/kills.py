@@ -140,9 +140,9 @@ def copy_source(folder: Path) -> Path:
 
 def fingerprint_from(source: Path) -> None:
     """Or an edit to the checkout between two kills would, rightly, start the run afresh."""
-    from qsweep.pipeline.runs import fingerprint
+    from qsweep.pipeline.runs import source_code
 
-    fingerprint.SOURCE = source
+    source_code.SOURCE = source
 
 
 def train_arguments(scenario: str, changes: Mapping[str, Any] | None = None) -> list[str]:
@@ -188,7 +188,8 @@ def train_through(
         code, output = Command(folder, arguments, same_code, *striking).finish()
         expected = (-9 if blow.signal == signal.SIGKILL else 128 + blow.signal) if blow else 0
         has_finished = (folder / "outputs/train/summary.json").exists()
-        if code != expected or has_finished == bool(blow) or "Warning" in output:
+        has_warned = re.search("Warning: (?!Episodes .* were cut off)", output)
+        if code != expected or has_finished == bool(blow) or has_warned:
             raise RuntimeError(f"After {blow}, the exit code was {code}:\n{output}")
         if number:
             step = re.search(r"from the checkpoint at step ([\d,]+)", output)

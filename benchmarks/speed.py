@@ -22,6 +22,7 @@ import qsweep
 from benchmarks import stable_baselines, workloads
 from benchmarks.harness import Result, cpu_flags, isolated, machine, print_header, print_row
 from benchmarks.workloads import CARTPOLE, PONG, PYTHON_CARTPOLE, Workload
+from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
 
 
 def middle(results: Sequence[Result], key: str = "rate") -> float:
@@ -75,7 +76,15 @@ def default_run(times: int) -> Result:
     """`qsweep run` on the shipped params, with `times` the steps."""
     logging.disable(logging.INFO)
     overrides = {"train.total_steps": 200_000 * times}
-    return {"seconds": workloads.run(qsweep.load_config(preset="cartpole", overrides=overrides))}
+    reports, finish = [], SenderProcess.finish
+
+    def finish_and_keep(sender: SenderProcess) -> Report:
+        reports.append(finish(sender))
+        return reports[-1]
+
+    with patch.object(SenderProcess, "finish", finish_and_keep):
+        seconds = workloads.run(qsweep.load_config(preset="cartpole", overrides=overrides))
+    return {"seconds": seconds, "mlflow": sum(one.cpu_seconds_after_startup for one in reports)}
 
 
 def overheads(rounds: int) -> None:
@@ -87,10 +96,12 @@ def overheads(rounds: int) -> None:
         runs = {
             "The first default run, which compiles": isolated(default_run, 1),
             "The default run": isolated(default_run, 1),
-            "Ten times its steps": isolated(default_run, 10),
+            "Four times its steps": isolated(default_run, 4),
         }
     for name, run in runs.items():
         print_row(name, f"{run['seconds']:.1f} CPU s, and {run['peak_mb']:.0f} MB at the peak")
+    share = run["mlflow"] / (run["mlflow"] + run["seconds"])
+    print_row("MLflow's share of that last run's CPU time, after start-up", f"{share:.1%}")
 
 
 def sweeps(rounds: int) -> None:

@@ -1,30 +1,45 @@
 """From an environment's id to its `VectorEnv`."""
 
 import importlib
+import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration
 
 from qsweep.envs.adapters import gymnasium as gymnasium_adapter
+from qsweep.envs.adapters import old_api
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
-from qsweep.envs.adapters.gymnasium import wrappers_of
+from qsweep.envs.adapters.randomness import SHARED_ROUTES, OwnRandomness, find_generators
+from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
+from qsweep.envs.pictures import Pictures
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
-from qsweep.envs.vector import EnvSpec, VectorEnv
+from qsweep.envs.random_play import random_steps
+from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
+from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
 from qsweep.errors import QsweepError, UserError
 
 PREDATOR_PREY = "qsweep/PredatorPrey-v0"
 EXACT_MODULES = ("qsweep.envs.", "gymnasium.envs.toy_text.", "gymnasium.wrappers.common")
 """Their environments and wrappers use only integers and exactly rounded arithmetic."""
+NOT_NORMALISED = (
+    "is wrapped in NormalizeReward, which is left out so that scores are in the task's own units. "
+    "To learn from smaller rewards, set agent.reward_scale."
+)
+REHEARSAL_STEPS = 300
+
+logger = logging.getLogger("qsweep")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EnvFactory:
     """`id` is a Gymnasium id, `module:Id`, or `module:callable` for what no registry holds."""
 
@@ -32,17 +47,51 @@ class EnvFactory:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     scale_observations: bool = False
     atari: Mapping[str, Any] = field(default_factory=dict)
+    apart: Collection[str] = ()
+    """The agents of a PettingZoo game that are each a team of their own."""
+    pictures: Pictures = Pictures.BYTES
 
     @cached_property
     def spec(self) -> EnvSpec:
         if self.id == PREDATOR_PREY:
             return PredatorPreyVectorEnv(1, self.kwargs).spec
-        probe = self.make_single()
+        probe, was_normalised = without_running_statistics(self._make(None), self.id)
+        with closing(probe):
+            if isinstance(probe, gymnasium.Env):
+                spec = gymnasium_adapter.describe(probe, self.id)
+            else:
+                spec = pettingzoo_adapter.describe(probe, self.id, self.apart)
+            spec = replace(spec, teams={n: self._encoded(one) for n, one in spec.teams.items()})
+            if was_normalised:
+                spec = replace(spec, cautions=(*spec.cautions, NOT_NORMALISED))
+            is_known = ":" not in self.id and all(
+                is_library_class(type(x)) for x in layers_of(probe)
+            )
+            return spec if is_known else self._rehearsed(probe, spec)
+
+    def _encoded(self, team: TeamSpec) -> TeamSpec:
+        team = replace(team, scaled=self.scale_observations, pictures=self.pictures)
+        if team.encoder.pixels or not team.agents_leave:
+            return team
+        # A global state is optional in PettingZoo, so mixers get what the whole team sees.
+        return replace(team, state_size=team.agents * team.encoder.shape[0])
+
+    def _rehearsed(self, probe: Any, spec: EnvSpec) -> EnvSpec:
+        """The spec with what only playing shows. Observations are checked along the way."""
+        envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
+        with Blame(self.id):
+            generators = find_generators(
+                probe, lambda: deque(islice(random_steps(envs), REHEARSAL_STEPS), maxlen=0)
+            )
+        teams = {
+            name: replace(team, masked=team.masked or name in envs.late_masks)
+            for name, team in spec.teams.items()
+        }
         try:
-            adapter = gymnasium_adapter if isinstance(probe, gymnasium.Env) else pettingzoo_adapter
-            return adapter.describe(probe, self.id, self.scale_observations)
-        finally:
-            probe.close()
+            self.make_single().close()
+        except UserError:
+            spec = replace(spec, one_instance=True)
+        return replace(spec, teams=teams, generators=generators)
 
     def make_vector(self, count: int, render: bool = False) -> VectorEnv:
         if self.id == PREDATOR_PREY:
@@ -50,11 +99,23 @@ class EnvFactory:
         if self._is_classic_control:
             painter = partial(self.make_single, "rgb_array")
             return ClassicControlVectorEnv(self.id, painter, count, self.spec)
-        modes = self._probe_metadata.get("render_modes", ()) if render else ()
-        make = partial(self.make_single, "rgb_array" if "rgb_array" in modes else None)
-        if any(team.agents_leave for team in self.spec.teams.values()):
-            return pettingzoo_adapter.PettingZooVectorEnv(self.id, make, count, self.spec)
-        return gymnasium_adapter.GymnasiumVectorEnv(self.id, make, count, self.spec)
+        spec = self.spec
+        make = partial(self.make_single, "rgb_array" if render and self._can_draw() else None)
+        return _adapter_for(spec)(self.id, make, count, spec)
+
+    def _can_draw(self) -> bool:
+        with closing(self.make_single()) as probe:
+            if "rgb_array" not in getattr(probe, "metadata", {}).get("render_modes", ()):
+                return False
+        try:
+            self.make_single("rgb_array").close()
+        except UserError as error:
+            logger.warning(
+                "For a picture of the game, %s must take render_mode and pass it on. With it, %s",
+                *(self.id, error),
+            )
+            return False
+        return True
 
     @property
     def _is_classic_control(self) -> bool:
@@ -75,31 +136,26 @@ class EnvFactory:
     def classes(self) -> list[type]:
         """The class of the environment itself, and those of its wrappers."""
         with closing(self.make_single()) as probe:
-            return [type(one) for one in (getattr(probe, "unwrapped", probe), *wrappers_of(probe))]
-
-    @property
-    def _probe_metadata(self) -> Mapping[str, Any]:
-        probe = self.make_single()
-        probe.close()
-        return getattr(probe, "metadata", {})
+            return list(map(type, layers_of(probe)))
 
     def make_single(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment, or a PettingZoo parallel one."""
+        return without_running_statistics(self._make(render_mode), self.id)[0]
+
+    def _make(self, render_mode: str | None) -> Any:
         try:
-            with warnings.catch_warnings():
+            # What an environment draws as it is built must be the same in every instance.
+            with warnings.catch_warnings(), OwnRandomness(None, SHARED_ROUTES).seeded(0):
                 # Notes on newer versions of an id would repeat for every environment.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 made = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
-        except QsweepError:
+        except (QsweepError, MemoryError):
             raise
         except Exception as error:
             raise UserError(f"env.id {self.id} could not be made: {_reason(error)}") from error
         is_parallel = hasattr(made, "possible_agents") and not hasattr(made, "agent_iter")
         if not (isinstance(made, gymnasium.Env) or is_parallel):
-            raise UserError(
-                f"env.id {self.id} gave a {type(made).__name__}, which is neither a Gymnasium "
-                "environment nor a PettingZoo parallel one."
-            )
+            raise UserError(f"env.id {self.id} gave a {type(made).__name__}, which {_flaw(made)}")
         return made
 
     def _maker(self) -> Callable[..., Any]:
@@ -115,6 +171,22 @@ class EnvFactory:
 
             return partial(make_atari, name, Protocol(**self.atari), self.kwargs)
         return partial(gymnasium.make, name, **{"disable_env_checker": True, **self.kwargs})
+
+
+def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
+    if any(team.agents_leave for team in spec.teams.values()):
+        return pettingzoo_adapter.PettingZooVectorEnv
+    return gymnasium_adapter.GymnasiumVectorEnv
+
+
+def _flaw(made: Any) -> str:
+    if hasattr(made, "num_envs"):
+        return "is a vector environment. Return a single one, and set env.num_envs."
+    if hasattr(made, "agent_iter"):
+        return "is a turn-based (AEC) game. Name the game's parallel_env, if it has one."
+    if hasattr(made, "step") and hasattr(made, "action_space"):
+        return old_api.ADVICE
+    return "is neither a Gymnasium environment nor a PettingZoo parallel one."
 
 
 def _with_version(name: str) -> str:

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from qsweep.envs.pictures import Pictures, as_channels, describe_picture, has_colours_last
+from qsweep.envs.space_checks import OutsideSpace, check_observation, check_size
 from qsweep.errors import UserError
 
-MOST_COLOURS = 4
 WIDEST_FINITE_BOUND = 1e6
 """Environments write "unbounded" as the largest float too."""
 
@@ -31,41 +32,43 @@ class Encoder:
         if scaling:
             self.dtype = "float32"
         if self.pixels:
-            self.shape = self(np.zeros(description["space"]["shape"], np.uint8)).shape
+            shape = tuple(description["space"]["shape"])
+            self._channels_last = description.get("channels_last", has_colours_last(shape))
+            self.shape = as_channels(np.zeros(shape, np.uint8), self._channels_last).shape
+            self.dtype = "uint8"
 
     @classmethod
-    def of(cls, space: spaces.Space[Any], scaled: bool = False) -> Self:
-        described = _describe_space(space)
-        pixels = (
-            isinstance(space, spaces.Box)
-            and space.dtype == np.uint8
-            and len(space.shape) in (2, 3)
-            and bool((space.high == 255).all())
-        )
+    def of(
+        cls, space: spaces.Space[Any], scaled: bool = False, pictures: Pictures = Pictures.BYTES
+    ) -> Self:
+        described, picture = _describe_space(space), describe_picture(space, pictures)
+        check_size(space)
+        pixels = picture is not None
         scaling = _centres_and_spreads(space) if scaled and not pixels else None
-        return cls({"space": described, "pixels": pixels, "scaling": scaling})
+        return cls({"space": described, "pixels": pixels, "scaling": scaling, **(picture or {})})
 
     def __call__(self, observation: Any) -> np.ndarray:
         """The result may share memory with the observation."""
+        if self.pixels:
+            return as_channels(self._as_bytes(observation), self._channels_last)
+        if not self._is_box or self.dtype == "uint8":
+            check_observation(self._space, observation)
         if self._is_box:
-            values = np.asarray(observation, self.dtype)
-            if self.pixels:
-                return _channels_first(values)
-            values = values.reshape(self.shape)
-        else:
-            values = np.asarray(spaces.flatten(self._space, observation), np.float32)
-        return self.scale(values)
+            return self.scale(np.asarray(observation, self.dtype).reshape(self.shape))
+        return self.scale(np.asarray(spaces.flatten(self._space, observation), np.float32))
+
+    def _as_bytes(self, picture: Any) -> np.ndarray:
+        check_observation(self._space, picture, is_picture=True)
+        if "range" not in self.description:
+            return np.asarray(picture, np.uint8)
+        low, high = self.description["range"]
+        levels = np.rint((np.asarray(picture, np.float64) - low) * (255 / (high - low)))
+        if not (np.abs(levels - 127.5) <= 127.5).all():
+            raise OutsideSpace(f"a picture with values outside its bounds, {low:g} to {high:g}")
+        return levels.astype(np.uint8)
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
-
-
-def _channels_first(picture: np.ndarray) -> np.ndarray:
-    if picture.ndim == 2:
-        return picture[None]
-    return (
-        picture.transpose(2, 0, 1) if picture.shape[2] <= MOST_COLOURS < len(picture) else picture
-    )
 
 
 def _centres_and_spreads(space: spaces.Space[Any]) -> list[list[float]]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from qsweep.envs.pictures import Pictures
 from qsweep.envs.spaces import Encoder
 from qsweep.observation import Observation
 
@@ -31,6 +32,8 @@ class TeamSpec:
     first_action: int = 0
     """What the environment calls action 0. `VectorEnv.step` always counts from 0."""
     masked: bool = False
+    mask_name: str = "action_mask"
+    """What another's environment calls its mask."""
     agents_leave: bool = False
     state_size: int = 0
     stacked_frames: bool = False
@@ -39,10 +42,11 @@ class TeamSpec:
     """`VectorEnv.scripted_actions` can play this team."""
     scaled: bool = False
     """The encoder maps bounded values to [-1, 1]."""
+    pictures: Pictures = Pictures.BYTES
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder.of(self.observation_space, self.scaled)
+        return Encoder.of(self.observation_space, self.scaled, self.pictures)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,12 @@ class EnvSpec:
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON facts that a score should be read with, such as the Atari protocol."""
     frames_per_second: float = 30
+    cautions: tuple[str, ...] = ()
+    """What its user should know before training, each worded to follow the environment's name."""
+    generators: tuple[tuple[Any, ...], ...] = ()
+    """The routes to random generators that qsweep seeds on the environment's behalf."""
+    one_instance: bool = False
+    """A second instance cannot be made while the first is open."""
 
 
 class StepResult(NamedTuple):

@@ -73,6 +73,16 @@ class Architecture:
         }
 
     @property
+    def units(self) -> int:
+        return sum(map(sum, self.widths.values()))
+
+    @cached_property
+    def parameters(self) -> int:
+        torso = make_torso(self.config, self.task, TORCH)
+        in_torso = 0 if torso is None else sum(one.numel() for one in torso.parameters())
+        return in_torso + self.dense_parameters
+
+    @property
     def dense_parameters(self) -> int:
         layers = [pair for widths in self.widths.values() for pair in pairwise(widths)]
         return sum((inputs + 1) * outputs for inputs, outputs in layers) * (1 + self.config.noisy)

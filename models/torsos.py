@@ -96,8 +96,9 @@ def make_torso(
         return _users_torso(kind, task, seed)
     if not task.pixels:
         raise UserError(
-            f"model.torso: {kind} needs uint8 pictures, but observations are "
-            f"{task.observation_dtype} {list(task.observation_shape)}. Use none, or your own."
+            f"model.torso: {kind} needs a picture, which is a bounded Box of two to four "
+            f"axes, but observations are {task.observation_dtype} {list(task.observation_shape)}. "
+            "Return the picture alone, and not in a Dict, or use none or your own torso."
         )
     if kind == "impala":
         return ImpalaTorso(config, ops, task.observation_shape[0])

@@ -4,17 +4,19 @@ import csv
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from qsweep.errors import UserError
+from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.files import (
+    PARTIAL_PREFIX,
     digest,
+    move_into,
     remove_partial_files,
     state_folder,
     write_bytes,
@@ -27,17 +29,21 @@ Folder = str | os.PathLike[str]
 Row = dict[str, float]
 
 TRAIN_FORMAT_VERSION = 2
+EXPORT_MARK = "qsweep policy "
+"""In an ONNX export, the digest of its policy file follows this."""
 CURVE_COLUMNS = "seed step episodes updates return length loss max_q epsilon".split()  # noqa: SIM905
 
 
 class Outputs:
-    """The paths in one output folder."""
+    """The paths in one output folder. Scores and videos under other conditions have a `tag`."""
 
-    def __init__(self, root: Folder) -> None:
+    def __init__(self, root: Folder, tag: str | None = None) -> None:
         self.root = root = Path(root)
+        self.tag, suffix = tag, f"-{tag}" if tag else ""
         self.environment = root / "environment"
         self.environment_record = self.environment / "environment.json"
         self.fingerprint = self.environment / "fingerprint.json"
+        self.stage_inputs = root / "stage-inputs"
 
         self.train = root / "train"
         self.summary = self.train / "summary.json"
@@ -45,7 +51,7 @@ class Outputs:
         self.curves = self.train / "curves.csv"
         self.training_episodes = self.train / "episodes.csv"
 
-        self.evaluate = root / "evaluate"
+        self.evaluate = root / f"evaluate{suffix}"
         self.metrics = self.evaluate / "metrics.json"
         self.seed_scores = self.evaluate / "seeds.csv"
         self.episode_scores = self.evaluate / "episodes.csv"
@@ -53,7 +59,7 @@ class Outputs:
         self.learning_curve = self.evaluate / "learning-curve.csv"
         self.learning_curve_plot = self.evaluate / "learning-curve.png"
 
-        self.rollouts = root / "rollouts"
+        self.rollouts = root / f"rollouts{suffix}"
         self.video_index = self.rollouts / "index.json"
 
         self.sweep = root / "sweep"
@@ -80,8 +86,25 @@ class Outputs:
         whose = f"seed-{seed}-{team}" if team else f"seed-{seed}"
         return self.rollouts / f"{whose}-episode-{episode}.{suffix}"
 
-    def videos(self) -> list[Path]:
-        return list(self.rollouts.glob("seed-*-episode-*"))
+    @contextmanager
+    def renewing(self, record: Path, obsolete: Iterable[Path] = ()) -> Iterator["Outputs"]:
+        """Yield outputs to write a stage's folder into, which replace the old ones once complete.
+
+        `record` is the file that vouches for that folder. `obsolete` is what qsweep wrote there
+        before and may not write again. Any other file stays.
+        """
+        folder = record.parent
+        staged = Outputs(folder / f"{PARTIAL_PREFIX}{os.getpid()}-folder", self.tag)
+        try:
+            yield staged
+            move_into(folder, staged.root / folder.name, obsolete, record.name)
+        except (QsweepError, OSError) as error:
+            if isinstance(error, UserError):
+                raise
+            reason = str(error).replace(str(staged.root / folder.name), str(folder))
+            raise QsweepError(f"{reason} What {folder} held is unchanged.") from error
+        finally:
+            shutil.rmtree(staged.root, ignore_errors=True)
 
     @contextmanager
     def claim(self, folder: Path) -> Iterator[None]:
@@ -119,11 +142,25 @@ class SeedRecord(Protocol):
 def write_training(
     outputs: Outputs, params: Mapping[str, Any], by_seed: Mapping[int, SeedRecord]
 ) -> None:
-    # The summary goes first and comes back last, so that it never vouches for a mixture of runs.
-    outputs.summary.unlink(missing_ok=True)
-    for stale in outputs.train.glob("seed-*"):
-        shutil.rmtree(stale)
-    outputs.training_episodes.unlink(missing_ok=True)
+    with outputs.renewing(outputs.summary, _written_by_training(outputs)) as staged:
+        _write_training(staged, params, by_seed)
+
+
+def _written_by_training(outputs: Outputs) -> list[Path]:
+    """A policy that someone has put in the place of ours is theirs."""
+    with suppress(UserError):
+        record = read_training(outputs)
+        return [outputs.training_episodes] * bool(record.params["train"].get("log_episodes")) + [
+            path
+            for seed, recorded in record.policies.items()
+            if (path := outputs.policy(seed)).is_file() and digest(path.read_bytes()) == recorded
+        ]
+    return []
+
+
+def _write_training(
+    outputs: Outputs, params: Mapping[str, Any], by_seed: Mapping[int, SeedRecord]
+) -> None:
     seeds = []
     for seed, record in by_seed.items():
         seeds.append({"seed": seed, "status": record.status, "step": record.step})
@@ -162,6 +199,9 @@ class TrainingRecord:
     params: dict[str, Any]
     seeds: dict[int, dict[str, Any]]
     """Each seed's `status` and last `step`."""
+    policies: dict[int, str]
+    """The digest of each finished seed's policy."""
+    format_version: int
     qsweep_version: str
     machine: str | None
     """The kind of machine that trained it, if its bits depend on that."""
@@ -176,9 +216,11 @@ def read_training(outputs: Outputs) -> TrainingRecord:
         stored = json.loads(outputs.params.read_bytes())
         params = stored | {name: dict(stored[name]) for name in ("env", "model", "agent", "train")}
         seeds = {
-            entry["seed"]: {"status": entry["status"], "step": entry["step"]}
+            int(entry["seed"]): {"status": entry["status"], "step": entry["step"]}
             for entry in summary["seeds"]
         }
+        finished = [entry for entry in summary["seeds"] if entry["status"] == "finished"]
+        policies = {int(entry["seed"]): entry["policy_digest"] for entry in finished}
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"{folder} holds no finished training. Run `qsweep train` first.") from None
     except UserError:
@@ -187,7 +229,9 @@ def read_training(outputs: Outputs) -> TrainingRecord:
         raise UserError(f"summary.json or params.json in {folder} is damaged: {error!r}") from None
     # Only qsweep 0.1.0 wrote version 1, which names neither itself nor a machine.
     version = summary.get("qsweep_version", "0.1.0")
-    return TrainingRecord(params, seeds, version, summary.get("machine"))
+    return TrainingRecord(
+        params, seeds, policies, summary["format_version"], version, summary.get("machine")
+    )
 
 
 def read_curves(path: Path) -> list[Row]:

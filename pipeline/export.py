@@ -11,7 +11,8 @@ import torch
 
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
-from qsweep.pipeline.files import replacing
+from qsweep.pipeline.artifacts import EXPORT_MARK
+from qsweep.pipeline.files import digest, replacing
 from qsweep.pipeline.training.policy import read_policy
 
 
@@ -29,13 +30,14 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(destination) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        torch.onnx.export(
+        program = torch.onnx.export(
             network.eval(),
             (example,),
-            partial,
             input_names=["observations"],
             output_names=["q_values"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
-            external_data=False,
             verbose=False,
         )
+        assert program is not None
+        program.model.doc_string = EXPORT_MARK + digest(policy.read_bytes())
+        program.save(partial, external_data=False)

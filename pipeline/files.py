@@ -4,8 +4,9 @@ import csv
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,38 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left behind. The caller must hold the folder's lock."""
-    for partial in folder.rglob(f"{PARTIAL_PREFIX}*"):
-        partial.unlink(missing_ok=True)
+    for partial in list(folder.rglob(f"{PARTIAL_PREFIX}[0-9]*-*")):
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
+        else:
+            partial.unlink(missing_ok=True)
+
+
+def move_into(folder: Path, staged: Path, obsolete: Iterable[Path], record: str) -> None:
+    """Move the files of `staged` into `folder` and delete `obsolete`, or on a failure do neither.
+
+    `record` vouches for the others. It goes first and comes last, so that even after a power cut
+    it never stands beside a mixture of old and new.
+    """
+    new = {folder / file.relative_to(staged): file for file in staged.rglob("*") if file.is_file()}
+    order = sorted({*new, *obsolete}, key=lambda path: path != folder / record)
+    moves = [(path, staged / f".old-{n}") for n, path in enumerate(order) if path.is_file()]
+    moves += [(new[path], path) for path in reversed(order) if path in new]
+    done = []
+    try:
+        for source, destination in moves:
+            destination.parent.mkdir(exist_ok=True)
+            done.append((source, destination))
+            source.replace(destination)
+    except BaseException:
+        for source, destination in reversed(done):
+            if not source.exists():
+                destination.replace(source)
+        raise
+    finally:
+        for parent in {path.parent for path in order} - {folder}:
+            with suppress(OSError):  # It holds other files.
+                parent.rmdir()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

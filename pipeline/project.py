@@ -64,11 +64,13 @@ def init_project(folder: Path, preset: str) -> None:
     if taken := [path for path in files if (folder / path).exists()]:
         raise UserError(f"{folder} already has {' and '.join(taken)}, so nothing was changed.")
     folder.mkdir(parents=True, exist_ok=True)
-    is_new_repository = not (folder / ".git").exists()
+    is_root = (folder / ".git").exists()
+    is_new_repository = not (is_root or _is_inside_repository(folder))
     if is_new_repository:
         _run(folder, "git", "init", "--quiet")
     if not (folder / ".dvc").exists():
-        _run(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet")
+        subdir = [] if is_root or is_new_repository else ["--subdir"]
+        _run(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet", *subdir)
     for path, text in files.items():
         write_text(folder / path, text)
     for name, patterns in IGNORED.items():
@@ -77,7 +79,18 @@ def init_project(folder: Path, preset: str) -> None:
         write_bytes(folder / name, b"\n".join([*held, *missing, b""]))
     if is_new_repository:
         _commit(folder, [*files, *IGNORED])
+    elif not is_root:
+        logger.info("It belongs to the git repository around it. Commit it there.")
     logger.info("Made a project in %s. There, run `dvc repro`.", folder)
+
+
+def _is_inside_repository(folder: Path) -> bool:
+    """Not if that repository ignores the folder, as one for a home folder's dotfiles does."""
+    try:
+        found = subprocess.run(["git", "check-ignore", "dvc.yaml"], cwd=folder, capture_output=True)
+    except FileNotFoundError:
+        return False
+    return found.returncode == 1  # It is 0 for an ignored path, and 128 outside a repository.
 
 
 def _commit(folder: Path, paths: list[str]) -> None:

@@ -16,7 +16,7 @@ class UserError(QsweepError, ValueError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM."""
+    """Ctrl-C, SIGTERM or a closed terminal."""
 
     def __init__(self, number: int, consequence: str = "") -> None:
         super().__init__(number, consequence)

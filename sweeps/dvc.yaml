@@ -4,23 +4,19 @@ stages:
     wdir: ..
     cmd: python -m qsweep sweep
     params:
-      - env
-      - model
-      - agent
-      - train
-      - evaluate
-      - sweep
+      - params.yaml:
     deps:
       - constraints.txt
       - envs
       - models
-      - pipeline/analysis
-      - pipeline/config
-      - pipeline/runs
-      - pipeline/sweep
-      - pipeline/training
+      - pipeline
+      - qsweep/compiler.py
+      - qsweep/observation.py
       - qsweep/portable.py
+      - qsweep/version.py
     outs:
       # If it were cached, `dvc exp run` would delete what a plain `qsweep sweep` wrote here.
       - outputs/sweep:
           cache: false
+          # DVC would otherwise delete a finished sweep before the next one has started.
+          persist: true

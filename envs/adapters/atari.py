@@ -17,7 +17,6 @@ MOST_FRAMES_A_GAME = 108_000
 OWN_SETTINGS = {
     "frameskip": "env.atari.frame_skip",
     "repeat_action_probability": "env.atari.sticky_actions",
-    "obs_type": "env.atari.screen_size",
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -40,6 +39,12 @@ def make_atari(
     game_id: str, protocol: Protocol, kwargs: Mapping[str, Any], render_mode: str | None = None
 ) -> gymnasium.Env[Any, Any]:
     """The id names only the game: skipping and stickiness are the protocol's, whatever its form."""
+    if "obs_type" in kwargs:
+        raise UserError(
+            "env.kwargs.obs_type cannot be set, as an ALE id always gives preprocessed grey "
+            "screens. For RAM or colour, set env.id to module:function, with a factory that "
+            f"returns gymnasium.make({game_id!r}, obs_type={kwargs['obs_type']!r})."
+        )
     for name in OWN_SETTINGS.keys() & kwargs.keys():
         raise UserError(
             f"env.kwargs.{name} would undo the preprocessing: see {OWN_SETTINGS[name]}."

@@ -1,52 +1,31 @@
 """Any Gymnasium environment with discrete actions, as a `VectorEnv`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
 
-from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv, count_actions, find_mask
+from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions, read_mask
+from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
+from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
+from qsweep.envs.space_checks import count_actions
 from qsweep.envs.vector import SOLO, EnvSpec, TeamSpec
+from qsweep.envs.wrappers import keeps_observations, time_limit
 
 LIFE_LOST = "qsweep_life_lost"
 """An `info` key: learning stops bootstrapping here, though the episode goes on."""
 
-PASS_OBSERVATIONS_ON = (
-    gymnasium.Wrapper,
-    gymnasium.ActionWrapper,
-    gymnasium.RewardWrapper,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    wrappers.TimeLimit,
-)
-"""Wrappers whose `step` and `reset` call the inner one once, and return its observation."""
 
-
-def wrappers_of(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:
-    """From the outermost to the innermost."""
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
-
-
-def _passes_observations_on(wrapper: gymnasium.Env[Any, Any]) -> bool:
-    return all(
-        any(getattr(type(wrapper), call) is getattr(kind, call) for kind in PASS_OBSERVATIONS_ON)
-        for call in ("step", "reset")
-    )
-
-
-def describe(env: gymnasium.Env[Any, Any], name: str, scaled: bool) -> EnvSpec:
+def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
     """Plays a step to look for an action mask, so this instance is not one to train on."""
     count, first = count_actions(env.action_space, name)
-    with Blame(name):
-        mask = find_mask(*env.reset(seed=0))
-        if mask is None:
-            observation, *_, info = env.step(first)
-            mask = find_mask(observation, info)
+    with Blame(name), explaining_old_api(name):
+        observation, info = checked_reset(env)
+        mask_name = find_mask(env, observation, info, count)
+        mask = read_mask(mask_name, env, observation, info) if mask_name else [True]
+        observation, _, _, _, info = env.step(first + int(np.argmax(mask)))
+        mask_name = mask_name or find_mask(env, observation, info, count)
     inner = env.unwrapped
     meanings: list[str] = getattr(inner, "get_action_meanings", list)()
     names = meanings if len(meanings) == count else range(first, first + count)
@@ -56,22 +35,23 @@ def describe(env: gymnasium.Env[Any, Any], name: str, scaled: bool) -> EnvSpec:
         observation_space=env.observation_space,
         action_names=tuple(map(str, names)),
         first_action=first,
-        masked=mask is not None,
+        masked=mask_name is not None,
+        mask_name=mask_name or NAMES[0],
         # Any other wrapper may skip or change frames, and then replay must keep whole stacks.
-        stacked_frames=is_atari and all(map(_passes_observations_on, wrappers_of(env))),
-        scaled=scaled,
+        stacked_frames=is_atari and keeps_observations(env),
     )
     return EnvSpec(
         {SOLO: team},
-        env.spec.max_episode_steps if env.spec else None,
+        time_limit(env),
         getattr(inner, "qsweep_protocol", {}),
         env.metadata.get("render_fps") or 30,
+        tuple(mask_cautions(mask_name, env, observation, info)),
     )
 
 
 class GymnasiumVectorEnv(SequentialVectorEnv):
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
-        super().__init__(name, [make() for _ in range(count)], spec)
+        super().__init__(name, make, count, spec)
         self._first_action = spec.teams[SOLO].first_action
 
     def _reset_one(self, index: int, seed: int) -> None:

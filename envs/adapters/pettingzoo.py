@@ -1,19 +1,31 @@
 """Any PettingZoo parallel environment with discrete actions, as a `VectorEnv`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv, count_actions, find_mask
+import numpy as np
+
+from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions, read_mask
+from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
+from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
+from qsweep.envs.space_checks import count_actions
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.observation import Observation
 
 
-def teams_of(env: Any) -> dict[str, list[Any]]:
-    """Agents named alike (`adversary_0`, `adversary_1`) form a team, if their spaces agree."""
+def team_name(agent: Any) -> str:
+    return re.sub(r"[_-]?\d+$", "", str(agent)) or "agent"
+
+
+def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
+    """Agents named alike (`adversary_0`, `adversary_1`) form a team, if their spaces agree.
+
+    An agent that is named in `apart` is a team of its own.
+    """
     alike: dict[str, list[Any]] = {}
     for agent in env.possible_agents:
-        alike.setdefault(re.sub(r"[_-]?\d+$", "", str(agent)) or "agent", []).append(agent)
+        alike.setdefault(str(agent) if str(agent) in apart else team_name(agent), []).append(agent)
     teams = {}
     for name, agents in alike.items():
         spaces = [(env.observation_space(a), env.action_space(a)) for a in agents]
@@ -24,39 +36,48 @@ def teams_of(env: Any) -> dict[str, list[Any]]:
     return teams
 
 
-def describe(env: Any, name: str, scaled: bool) -> EnvSpec:
-    with Blame(name):
-        observations, infos = env.reset(seed=0)
-    teams = {}
-    for team, agents in teams_of(env).items():
-        count, first = count_actions(env.action_space(agents[0]), name)
-        space = env.observation_space(agents[0])
-        masks = [find_mask(observations.get(agent), infos.get(agent)) for agent in agents]
-        encoder = TeamSpec(1, space, ()).encoder
-        teams[team] = TeamSpec(
-            agents=len(agents),
-            observation_space=space,
-            action_names=tuple(map(str, range(first, first + count))),
-            first_action=first,
-            masked=any(mask is not None for mask in masks),
-            agents_leave=True,
-            # A global state is optional in PettingZoo, so mixers get what the whole team sees.
-            state_size=0 if encoder.pixels else len(agents) * encoder.shape[0],
-            scaled=scaled,
-        )
+def describe(env: Any, name: str, apart: Collection[str]) -> EnvSpec:
+    teams, cautions, moves = {}, [], {}
+    with Blame(name), explaining_old_api(name):
+        observations, infos = checked_reset(env)
+        for team, agents in teams_of(env, apart).items():
+            count, first = count_actions(env.action_space(agents[0]), name)
+            mask_name = None
+            for agent in agents:
+                seen = (env, observations.get(agent), (infos or {}).get(agent))
+                own = find_mask(*seen, count)
+                cautions += mask_cautions(own, *seen)
+                moves[agent] = first + int(np.argmax(read_mask(own, *seen) if own else [True]))
+                mask_name = mask_name or own
+            teams[team] = TeamSpec(
+                agents=len(agents),
+                observation_space=env.observation_space(agents[0]),
+                action_names=tuple(map(str, range(first, first + count))),
+                first_action=first,
+                masked=mask_name is not None,
+                mask_name=mask_name or NAMES[0],
+                agents_leave=True,
+            )
+        _, _, _, _, _ = env.step({agent: moves[agent] for agent in env.agents})
     limit = getattr(env.unwrapped, "max_cycles", None)
     speed = getattr(env, "metadata", {}).get("render_fps")
-    return EnvSpec(teams, limit, frames_per_second=speed or 10)
+    return EnvSpec(teams, limit, {}, speed or 10, tuple(dict.fromkeys(cautions)))
 
 
 class PettingZooVectorEnv(SequentialVectorEnv):
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
-        super().__init__(name, [make() for _ in range(count)], spec)
+        super().__init__(name, make, count, spec)
+        self._teams = teams_of(self._envs[0], apart=spec.teams)
         self._seats = {
             agent: (team, place)
-            for team, agents in teams_of(self._envs[0]).items()
-            for place, agent in enumerate(agents)
+            for team in spec.teams
+            for place, agent in enumerate(self._teams[team])
         }
+        self._lingering: list[set[Any]] = [set() for _ in range(count)]
+        """The agents that are done, but that the environment still lists."""
+
+    def agent_names(self, team: str) -> list[Any]:
+        return self._teams[team]
 
     def _reset_one(self, index: int, seed: int) -> None:
         for team, seen in self._seen.items():
@@ -65,10 +86,11 @@ class PettingZooVectorEnv(SequentialVectorEnv):
             seen.values[rows] = 0
             if seen.mask is not None:
                 seen.mask[rows] = True
+        self._lingering[index] = set()
         self._show_all(index, *self._envs[index].reset(seed=seed))
 
     def _show_all(self, index: int, observations: Any, infos: Any) -> None:
-        present = self._envs[index].agents
+        present = set(self._envs[index].agents) - self._lingering[index]
         for agent, (team, place) in self._seats.items():
             alive, row = self._seen[team].alive, index * self.spec.teams[team].agents + place
             assert alive is not None
@@ -84,12 +106,19 @@ class PettingZooVectorEnv(SequentialVectorEnv):
             if agent in env.agents
         }
         observations, rewards, terminations, truncations, infos = env.step(moves)
+        were_done = self._lingering[index]
+        acted = moves.keys() - were_done
+        self._lingering[index] = {
+            agent
+            for agent in env.agents
+            if terminations.get(agent, agent in were_done) or truncations.get(agent)
+        }
         self._show_all(index, observations, infos)
-        ended = not env.agents
-        was_cut = any(truncations.get(agent) and not terminations.get(agent) for agent in moves)
+        ended = len(self._lingering[index]) == len(env.agents)
+        was_cut = any(truncations.get(agent) and not terminations.get(agent) for agent in acted)
         return [
-            *(float(rewards.get(agent, 0)) for agent in self._seats),
-            *(agent not in moves or bool(terminations.get(agent)) for agent in self._seats),
+            *(0.0 if agent in were_done else float(rewards.get(agent, 0)) for agent in self._seats),
+            *(agent not in acted or bool(terminations.get(agent)) for agent in self._seats),
             ended,
             ended and was_cut,
         ]

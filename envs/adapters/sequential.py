@@ -1,33 +1,24 @@
 """Other people's environments, stepped one by one and restored by playing their episodes again."""
 
+import logging
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from qsweep.envs.adapters.masks import read_mask
+from qsweep.envs.adapters.randomness import OwnRandomness
+from qsweep.envs.pictures import as_rgb
+from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.vector import EnvSpec, StepResult, VectorEnv
 from qsweep.errors import QsweepError, UserError
 from qsweep.observation import Observation
 
-
-def count_actions(space: spaces.Space[Any], name: str) -> tuple[int, int]:
-    """How many actions there are, and the number of the first."""
-    if not isinstance(space, spaces.Discrete):
-        kind = "continuous" if isinstance(space, spaces.Box) else "not a single choice"
-        raise UserError(f"DQN needs Discrete actions, but those of {name} are {kind}: {space}.")
-    return int(space.n), int(space.start)
-
-
-def find_mask(observation: Any, info: Any) -> Any:
-    """The action mask, wherever Gymnasium's and PettingZoo's conventions put it, or None."""
-    for holder in (info, observation):
-        if isinstance(holder, dict) and "action_mask" in holder:
-            return holder["action_mask"]
-    return None
+logger = logging.getLogger("qsweep")
 
 
 @dataclass
@@ -40,7 +31,12 @@ class Blame:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(error, Exception) and not isinstance(error, QsweepError):
+        if isinstance(error, OutsideSpace):
+            raise UserError(
+                f"The environment {self.name} gave an observation with {error}. Correct its "
+                "observation_space, or what it returns."
+            ) from error
+        if isinstance(error, Exception) and not isinstance(error, QsweepError | MemoryError):
             raise QsweepError(f"The environment {self.name} failed: {error!r}") from error
 
 
@@ -51,11 +47,33 @@ class _Episode:
     """Every agent's, step after step."""
 
 
+def _make_all(make: Callable[[], Any], count: int) -> list[Any]:
+    envs: list[Any] = []
+    try:
+        while len(envs) < count:
+            envs.append(make())
+    except UserError as error:
+        for env in envs:
+            env.close()
+        if not envs:
+            raise
+        raise UserError(
+            f"{error}\nThat was instance {len(envs) + 1} of {count} that were to be open at once. "
+            "Training opens env.num_envs, and train.eval_episodes beside them. Scoring opens "
+            "evaluate.episodes or env.baseline_episodes, up to 32."
+        ) from error
+    return envs
+
+
 class SequentialVectorEnv(VectorEnv):
     """Subclasses pass what an environment returns to `_show`, which copies it."""
 
-    def __init__(self, name: str, envs: Sequence[Any], spec: EnvSpec) -> None:
-        self.spec, self._envs, self._blame = spec, list(envs), Blame(name)
+    def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
+        self.spec, self._blame = spec, Blame(name)
+        self._envs = envs = _make_all(make, count)
+        self._randomness = [OwnRandomness(env, spec.generators) for env in envs if spec.generators]
+        self.late_masks: set[str] = set()
+        """The teams that were given a mask although their spec has none."""
         self._episodes = [_Episode() for _ in envs]
         self._seen: dict[str, Observation] = {}
         self._columns: dict[str, slice] = {}
@@ -78,10 +96,13 @@ class SequentialVectorEnv(VectorEnv):
         """Every agent's reward, every agent's termination, then `ended` and `truncated`."""
 
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
-        seen = self._seen[team]
-        seen.values[row] = self.spec.teams[team].encoder(observation)
-        if seen.mask is not None:
-            mask = find_mask(observation, info)
+        seen, about = self._seen[team], self.spec.teams[team]
+        seen.values[row] = about.encoder(observation)
+        if seen.mask is None:
+            if info and about.mask_name in info:
+                self.late_masks.add(team)
+        else:
+            mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
             # Last observations often allow nothing, yet a maximum over the mask must exist.
             seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True
 
@@ -89,7 +110,14 @@ class SequentialVectorEnv(VectorEnv):
         with self._blame:
             for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
                 self._episodes[index] = _Episode(seed)
-                self._reset_one(index, seed)
+                with self._randomness[index].seeded(seed) if self._randomness else nullcontext():
+                    self._reset_one(index, seed)
+
+    def _play(self, index: int, actions: list[int]) -> list[float]:
+        if not self._randomness:
+            return self._step_one(index, actions)
+        with self._randomness[index]:
+            return self._step_one(index, actions)
 
     def observe(self) -> dict[str, Observation]:
         for seen in self._seen.values():
@@ -109,7 +137,7 @@ class SequentialVectorEnv(VectorEnv):
         with self._blame:
             for index in range(count) if running is None else np.flatnonzero(running).tolist():
                 self._episodes[index].actions += joint[index]
-                results[index] = self._step_one(index, joint[index])
+                results[index] = self._play(index, joint[index])
         table = np.array(results, np.float64)
         self._check_finite(table, "a reward")
         flags = table[:, agents:] != 0
@@ -156,7 +184,7 @@ class SequentialVectorEnv(VectorEnv):
     def _replay(self, index: int, steps: list[list[int]]) -> bool:
         """Whether all these steps could be played, with the episode still going."""
         try:
-            return not any(self._step_one(index, joint)[-2] for joint in steps)
+            return not any(self._play(index, joint)[-2] for joint in steps)
         except Exception:
             # In an episode that runs differently, a recorded move may be illegal.
             return False
@@ -166,8 +194,15 @@ class SequentialVectorEnv(VectorEnv):
         if getattr(env, "render_mode", None) != "rgb_array":
             return None
         with self._blame:
-            return env.render()
+            frame = env.render()
+            return None if frame is None else as_rgb(frame)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        while self._envs:
+            self._envs.pop().close()
+        if self.late_masks:
+            logger.warning(
+                "%s gave an action_mask only after many steps without one, and it was not obeyed. "
+                "Return one from every reset and step.",
+                self._blame.name,
+            )

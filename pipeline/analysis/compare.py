@@ -17,9 +17,15 @@ from qsweep.errors import UserError
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
 from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
-from qsweep.pipeline.analysis.sources import Agent, load_agents, read_reference
+from qsweep.pipeline.analysis.sources import (
+    Agent,
+    differing_conditions,
+    load_agents,
+    outputs_of,
+    read_reference,
+)
 from qsweep.pipeline.analysis.statistics import Scores
-from qsweep.pipeline.artifacts import Outputs, read_curves
+from qsweep.pipeline.artifacts import read_curves
 from qsweep.pipeline.files import write_json
 
 _FEWEST_RESAMPLES = 2_000
@@ -71,6 +77,11 @@ def compare(
     runs = sum(len(task) for by_task in scores.values() for task in by_task)
     resamples = min(max(_MOST_DRAWS // runs, _FEWEST_RESAMPLES), statistics.RESAMPLES)
     gap = statistics.optimality_gap(1.0 if target is None else target, maximize)
+    unlike = {
+        name: f"{name} and {baseline} were scored in different environments: {'; '.join(keys)}."
+        for name, agent in agents.items()
+        if (keys := differing_conditions(agent, agents[baseline]))
+    }
     comparison = Comparison(
         metric=metric if any(agent.folders for agent in agents.values()) else "score",
         maximize=maximize,
@@ -80,12 +91,12 @@ def compare(
         baseline=baseline,
         agents={name: _summary(ours, tasks, gap, resamples) for name, ours in scores.items()},
         matchups={
-            name: _matchup(ours, scores[baseline], maximize, resamples)
+            name: _matchup(ours, scores[baseline], maximize, resamples, unlike.get(name, ""))
             for name, ours in scores.items()
             if name != baseline
         },
         differing_params=_differing_params(agents),
-        warnings=warnings + _cautions(scores),
+        warnings=[*unlike.values(), *warnings, *_cautions(scores)],
     )
     if out is None:
         return comparison
@@ -162,11 +173,14 @@ def _summary(
     )
 
 
-def _matchup(ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int) -> Matchup:
+def _matchup(
+    ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int, warning: str
+) -> Matchup:
     higher, lower = (ours, theirs) if maximize else (theirs, ours)
     return Matchup(
         statistics.judge_tasks(ours, theirs, maximize, resamples),
         statistics.probability_of_improvement(higher, lower, resamples),
+        warning,
     )
 
 
@@ -223,7 +237,7 @@ def _draw(
     )
     for name, agent in agents.items():
         for task, folder in agent.folders:
-            if task in comparison.tasks and (file := Outputs(folder).curves).is_file():
+            if task in comparison.tasks and (file := outputs_of(folder).curves).is_file():
                 curves[task][name] += read_curves(file)
     for task, rows in curves.items():
         stem = "curves-" + re.sub(r"[^\w.-]+", "-", task)

@@ -25,6 +25,8 @@ class Matchup:
 
     verdict: Verdict
     probability_of_improvement: Estimate
+    warning: str = ""
+    """Why the verdict may be about the environments and not the agents."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,12 @@ class Comparison:
         }
 
     def table(self) -> str:
+        said = [matchup.warning for matchup in self.matchups.values()]
         sections = [
             self._scores(),
             *(self._verdict(name, matchup) for name, matchup in self.matchups.items()),
             self._params(),
-            "\n".join(f"Warning: {warning}" for warning in self.warnings),
+            "\n".join(f"Warning: {warning}" for warning in self.warnings if warning not in said),
         ]
         return "\n\n".join(section for section in sections if section)
 
@@ -109,7 +112,7 @@ class Comparison:
             f"  {matchup.verdict.reason}\n"
             f"  IQM difference {matchup.verdict.difference}, "
             f"probability of improvement {matchup.probability_of_improvement}"
-        )
+        ) + (f"\n  Warning: {matchup.warning}" if matchup.warning else "")
 
     def _params(self) -> str:
         if not self.differing_params:

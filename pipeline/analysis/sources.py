@@ -10,7 +10,8 @@ from typing import Any
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.tables import read_table
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
 MOST_SCORES = 20_000
 MOST_AGENTS = 40
@@ -24,6 +25,8 @@ class Agent:
     """By dotted key, without the seeds and the task. A score file has none."""
     folders: list[tuple[str, Path]] = field(default_factory=list)
     """Each output folder, with its task."""
+    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By task, what its folders were scored under."""
 
 
 def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], list[str]]:
@@ -94,27 +97,64 @@ def _seed_label(cell: str) -> str:
 
 
 def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
-    params_file, seeds_file = Outputs(folder).params, Outputs(folder).seed_scores
-    for needed, stage in ((params_file, "train"), (seeds_file, "evaluate")):
+    outputs = outputs_of(folder)
+    for needed, stage in ((outputs.params, "train"), (outputs.seed_scores, "evaluate")):
         if not needed.is_file():
             raise UserError(
                 f"{needed} is missing. Give a folder that `qsweep {stage}` has written to "
                 "(its --out), or a CSV of agent,task,seed,score."
             )
     try:
-        params = dict(_flattened(json.loads(params_file.read_bytes())))
+        params = dict(_flattened(json.loads(outputs.params.read_bytes())))
         task = str(params.pop("env.id"))
     except (OSError, ValueError, KeyError) as error:
-        raise UserError(f"{params_file} is damaged ({error!r}). Train again.") from error
+        raise UserError(f"{outputs.params} is damaged ({error!r}). Train again.") from error
     params.pop("train.seeds", None)
-    rows = read_table(seeds_file, ["seed"], ["diverged", metric], MOST_SCORES)
-    if diverged := [row.text["seed"] for row in rows if row.numbers["diverged"]]:
+    columns = [*dict.fromkeys(["diverged", "return", metric])]
+    rows = read_table(outputs.seed_scores, ["seed"], columns, MOST_SCORES)
+    by_seed = {_seed_label(row.text["seed"]): row.numbers for row in rows}
+    if diverged := [seed for seed, row in by_seed.items() if row["diverged"]]:
         warnings.append(
             f"{folder}: {len(diverged)} of {len(rows)} seeds diverged ({', '.join(diverged)}) "
             "and count at the random policy's score."
         )
-    scores = {row.text["seed"]: row.numbers[metric] for row in rows}
-    return Agent({task: scores}, params, [(task, folder)])
+    returns = {seed: row["return"] for seed, row in by_seed.items()}
+    conditions = _vouched_conditions(outputs, returns, warnings) or {
+        key: value for key, value in params.items() if key.startswith(("env.kwargs", "env.teams"))
+    }
+    scores = {seed: row[metric] for seed, row in by_seed.items()}
+    return Agent({task: scores}, params, [(task, folder)], {task: conditions})
+
+
+def outputs_of(folder: Path) -> Outputs:
+    """`folder` is an output folder, or one of the folders of scores in it."""
+    if not (folder / FILE_NAME).is_file():
+        return Outputs(folder)
+    name = folder.resolve().name
+    return Outputs(os.path.normpath(folder / ".."), name.partition("evaluate-")[2] or None)
+
+
+def _vouched_conditions(
+    outputs: Outputs, returns: Mapping[str, float], warnings: list[str]
+) -> dict[str, Any] | None:
+    """Refuse scores that are not those of the folder's policies."""
+    made, renew = read_provenance(outputs.evaluate), f"`qsweep evaluate --out {outputs.root}`"
+    if made is None and not (
+        outputs.summary.exists() and read_training(outputs).format_version > 1
+    ):
+        warnings.append(
+            f"{outputs.evaluate} does not record which policies earned its scores, as qsweep 0.1.0 "
+            f"kept no such record. If it was trained again since, renew them with {renew}."
+        )
+        return None
+    if made is None or not (made.is_of(outputs) and made.has_returns(returns)):
+        raise UserError(
+            f"The scores in {outputs.evaluate} are stale: they are not those of the policies in "
+            f"{outputs.train}. Evaluate again, with {renew} and the params that trained them."
+        )
+    for seed in replaced_policies(outputs):
+        warnings.append(f"{outputs.policy(seed)} is not the policy that the params trained.")
+    return made.conditions
 
 
 def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -129,11 +169,28 @@ def _pool(new: Agent, agents: list[Agent]) -> None:
     """Folders that share a seed on a task are reruns, not more evidence, and stay apart."""
     ((task, seeds),) = new.scores.items()
     for agent in agents:
-        if agent.params == new.params and seeds.keys().isdisjoint(agent.scores.get(task, {})):
+        is_alike = agent.params == new.params and not differing_conditions(agent, new)
+        if is_alike and seeds.keys().isdisjoint(agent.scores.get(task, {})):
+            agent.conditions |= new.conditions
             agent.scores.setdefault(task, {}).update(seeds)
             agent.folders += new.folders
             return
     agents.append(new)
+
+
+def differing_conditions(one: Agent, other: Agent) -> list[str]:
+    """Each key in which the two were scored otherwise on one task, with both its values."""
+    found = []
+    for task in sorted(one.conditions.keys() & other.conditions.keys()):
+        ours, theirs = one.conditions[task], other.conditions[task]
+        # Scores without a record know only what the params say, which has no cap or package.
+        are_recorded = "step_cap" in ours and "step_cap" in theirs
+        for key in ours | theirs:
+            is_known = are_recorded or key.startswith(("env.kwargs", "env.teams"))
+            if is_known and ours.get(key) != theirs.get(key):
+                values = (json.dumps(own[key]) if key in own else "unset" for own in (ours, theirs))
+                found.append(f"{key} {' against '.join(values)}")
+    return found
 
 
 def _folder_names(agents: Sequence[Agent]) -> list[str]:

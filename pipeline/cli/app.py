@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from types import FrameType
@@ -17,13 +18,23 @@ from qsweep.errors import Interrupted, QsweepError
 from qsweep.pipeline.analysis.command import compare_command
 from qsweep.pipeline.cli import commands
 from qsweep.pipeline.cli.sweep_commands import promote_command, sweep_command
+from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes, stopping_signals
 from qsweep.pipeline.tracking.commands import sync_command, ui_command
 
 logger = logging.getLogger("qsweep")
 
 
 class _Messages(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:
+            # Each stage, seed or trial may come upon the same thing.
+            if record.getMessage() in self._warnings:
+                return
+            self._warnings.add(record.getMessage())
         label = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
         # Through whatever stderr is now, which a progress bar redirects to keep itself whole.
         print(label + record.getMessage(), file=sys.stderr, flush=True)
@@ -37,7 +48,8 @@ def _explaining(command: Callable[..., None]) -> Callable[..., None]:
         except (QsweepError, Interrupted, OSError, MemoryError) as error:
             if os.environ.get("QSWEEP_TRACEBACK"):
                 raise
-            logger.error("%s", str(error) or "Out of memory.")
+            with suppress(Interrupted):  # There may be no terminal left to tell.
+                logger.error("%s", str(error) or "Out of memory.")
             raise typer.Exit(getattr(error, "exit_code", 1)) from None
 
     return run
@@ -96,6 +108,7 @@ def main() -> None:
     logger.addHandler(_Messages())
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stopping_signals():
         signal.signal(number, _interrupt)
+    hang_up_when_output_closes()
     build_app()(prog_name="qsweep")

@@ -42,6 +42,10 @@ def stages_command(*names: str) -> Callable[..., None]:
         from qsweep.pipeline.artifacts import Outputs
 
         outputs = Outputs(out)
+        if names[0] != "train" and "train" in names:
+            from qsweep.pipeline.stages.train import check_training
+
+            check_training(config, outputs)  # A refusal must come before any stage has written.
         with outputs.claim(outputs.environment):
             for name in names:
                 stage = pkgutil.resolve_name(f"qsweep.pipeline.stages.{STAGES[name][0]}")

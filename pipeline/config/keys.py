@@ -63,15 +63,6 @@ def training_params(config: Config) -> dict[str, Any]:
     return params_of(config, "train")
 
 
-def dvc_params(stage: str) -> list[str]:
-    """The sections and single keys that dvc.yaml lists for a stage."""
-    return [
-        key
-        for key, _ in all_fields()
-        if is_read_by(stage, key) and not is_read_by(stage, key.rpartition(".")[0])
-    ]
-
-
 def values_naming(kind: str, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The keys of nested params whose values may name `code`, or a `file`, with those values."""
     for key, value in flatten(params):

@@ -19,10 +19,11 @@ from qsweep.pipeline.training.trained import read_trained
 def play(
     config: Config, out: Path, policy: Path | None, team: str | None, episodes: int | None
 ) -> None:
+    trained = None
     if policy is None:
         trained = read_trained(config, Outputs(out))
         policy = trained.outputs.policy(trained.finished[0])
-    task = make_task(config)
+    task = trained.task if trained else make_task(config)
     team = team or task.learned[0]
     if team not in task.players:
         raise UserError(f"{config.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")

@@ -21,8 +21,9 @@ def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterato
     """The episode of that number in `evaluate`, down to the picture after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
     players = line_up(task, team, greedy_player(network))
+    cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:
-        episodes = Episodes(envs, np.array([FINAL_EPISODES + episode]), task.step_cap)
+        episodes = Episodes(envs, np.array([FINAL_EPISODES + episode]), cap)
 
         def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = network.q_values(seen.values)
@@ -39,10 +40,12 @@ def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterato
             ]
             picture = envs.render(0)
             if picture is None and step == 0:
-                logger.warning("%s has no rgb_array mode, so only Q-values are shown.", name)
+                logger.warning("%s gave no rgb_array picture, so only Q-values are shown.", name)
             heading = [name, f"step {step}, return {episodes.returns[team][0]:.4g}"]
             return compose(picture, heading, choices)
 
         for step, (seen, actions) in enumerate(episodes.steps(players)):
             yield frame(step, seen[team], actions[team])
+        if episodes.was_cut:
+            task.warn_of_cut(cap)
         yield frame(int(episodes.figures["length"][0]), envs.observe()[team], None)

@@ -2,10 +2,7 @@
 
 import ast
 import importlib
-import platform
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from importlib import metadata
+from collections.abc import Iterator, Sequence
 from importlib.util import resolve_name
 from itertools import accumulate, chain
 from pathlib import Path
@@ -15,49 +12,21 @@ import gymnasium
 
 from qsweep.errors import UserError
 from qsweep.pipeline.config.keys import values_naming
-from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
+from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
 from qsweep.pipeline.files import digest
+from qsweep.pipeline.runs.source_code import code_digest, run_code
+from qsweep.pipeline.runs.versions import environment_packages, library_versions
+from qsweep.pipeline.training.task import make_task
 from qsweep.version import VERSION
-
-LIBRARIES = (
-    "torch",
-    "numpy",
-    "numba",
-    "gymnasium",
-    "ale-py",
-    "opencv-python-headless",
-    "pettingzoo",
-)
-TRAINING_CODE = ("envs", "models", "pipeline/config", "pipeline/runs", "pipeline/training")
-SHARED_CODE = ("compiler.py", "observation.py", "portable.py")
-SOURCE = Path(__file__).parents[2]
-
-
-_installed_version = cache(metadata.version)
-
-
-def library_versions() -> dict[str, str]:
-    versions = {name: _installed_version(name) for name in LIBRARIES}
-    return {"python": ".".join(platform.python_version_tuple()[:2]), **versions}
 
 
 def fingerprint(config: Config, seeds: Sequence[int]) -> dict[str, Any]:
     return {
-        "qsweep": {"version": VERSION, "code": _own_code(SOURCE)},
-        "libraries": library_versions(),
-        "your_code": _digest_files(user_code(config)),
-        "policy_files": _digest_files(input_policies(config, seeds)),
+        "qsweep": {"version": VERSION, "code": run_code()},
+        "libraries": library_versions() | environment_packages(make_task(config).env),
+        "your_code": code_digest(user_code(config)),
+        "policy_files": digest([digest(one.read_bytes()) for one in input_policies(config, seeds)]),
     }
-
-
-@cache
-def _own_code(source: Path) -> str:
-    files = [path for folder in TRAINING_CODE for path in (source / folder).rglob("*.py")]
-    return _digest_files([*(source / name for name in SHARED_CODE), *sorted(files)])
-
-
-def _digest_files(paths: Iterable[Path]) -> str:
-    return digest([digest(path.read_bytes()) for path in paths])
 
 
 def input_files(config: Config, seeds: Sequence[int]) -> list[Path]:
@@ -69,7 +38,7 @@ def input_policies(config: Config, seeds: Sequence[int]) -> list[Path]:
     names = [
         name.replace("{seed}", str(seed))
         for _, name in values_naming("file", config.to_dict())
-        if name not in (LEARNED, RANDOM, SCRIPTED)
+        if name not in BUILT_IN_PLAYERS
         for seed in seeds
     ]
     return [path for path in map(Path, dict.fromkeys(names)) if path.is_file()]

@@ -1,42 +1,65 @@
-"""How much memory training will take, worked out before any is allocated."""
+"""How much memory training and scoring will take, worked out before any is allocated."""
 
 import math
-from contextlib import suppress
-from pathlib import Path
+import time
+from collections import Counter
 
 import numpy as np
-import psutil
 
-from qsweep.errors import UserError
+from qsweep.errors import QsweepError, UserError
+from qsweep.models.architecture import Architecture
 from qsweep.models.replay.buffer import bytes_per_step
+from qsweep.pipeline.runs.machine_memory import machine_memory
 from qsweep.pipeline.training.assembly import replay_capacity
+from qsweep.pipeline.training.episode_caps import random_episode_length
+from qsweep.pipeline.training.evaluation import scoring_envs
 from qsweep.pipeline.training.task import Task
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 WEIGHT_COPIES = 8
 """Online, target, gradient, two moments, and those made to evaluate and to checkpoint."""
-PRIORITY_BYTES = 32
-FLOAT_BYTES = 4
+OBSERVATION_COPIES = 4
+"""The environments' own, those before and after a step, and the network's input."""
+FLOAT_BYTES, PRIORITY_BYTES, ACTION_BYTES, ROW_BYTES = 4, 32, 12, 600
+WORKER_BYTES = 350_000_000
+SECONDS_TO_WAIT = (1, 3, 6)
+"""Between looks at a machine that has the memory, but has lent it to others."""
 
 
-def available_bytes() -> int:
-    available = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):
-        available = min(available, int(CONTAINER_LIMIT.read_text()))
-    return available
+class MemoryInUse(QsweepError):
+    """A passing shortage, which says nothing about the params."""
 
 
-def estimate_run(task: Task) -> dict[str, int]:
+def _row_bytes(architecture: Architecture) -> int:
+    """Of one environment's observations and activations in a forward pass."""
+    values, units = math.prod(architecture.task.observation_shape), architecture.units
+    return architecture.task.agents * (OBSERVATION_COPIES * values + units) * FLOAT_BYTES
+
+
+def estimate_scoring(task: Task) -> Counter[str]:
+    shares: Counter[str] = Counter()
+    config = task.config
+    episodes = {
+        "evaluate.episodes": config.evaluate.episodes,
+        "env.baseline_episodes": config.env.baseline_episodes,
+        "train.eval_episodes": config.train.eval_episodes * bool(config.train.eval_every_steps),
+    }
+    key = max(episodes, key=episodes.__getitem__)
+    shares[key] = scoring_envs(task, episodes[key]) * sum(
+        map(_row_bytes, task.architectures.values())
+    )
+    return shares
+
+
+def estimate_run(task: Task) -> Counter[str]:
     """One run's bytes, under the key that governs each share of them."""
-    config, agent = task.config, task.config.agent
-    shares = dict.fromkeys(("model.hidden", "agent.replay_steps", "agent.batch_size"), 0)
-    shares["agent.online.rollout_steps"] = 0
+    config, agent, shares = task.config, task.config.agent, estimate_scoring(task)
     for architecture in task.architectures.values():
-        spec = architecture.task
+        spec, weights = architecture.task, architecture.parameters * FLOAT_BYTES
         values = math.prod(spec.observation_shape)
-        shares["model.hidden"] += architecture.dense_parameters * FLOAT_BYTES * WEIGHT_COPIES
-        units = sum(map(sum, architecture.widths.values()))
-        floats_a_row = 4 * (values + units + architecture.atoms**2)
+        shares["model.hidden"] += weights * WEIGHT_COPIES
+        shares["train.seeds"] += weights * len(config.train.seeds)
+        shares["env.num_envs"] += config.env.num_envs * _row_bytes(architecture)
+        floats_a_row = 4 * (values + architecture.units + architecture.atoms**2)
         working_bytes = spec.agents * floats_a_row * FLOAT_BYTES
         if agent.learner == "online":
             held = spec.agents * values * np.dtype(spec.observation_dtype).itemsize
@@ -48,17 +71,50 @@ def estimate_run(task: Task) -> dict[str, int]:
             step_bytes = bytes_per_step(spec) + PRIORITY_BYTES * agent.prioritized.enabled
             shares["agent.replay_steps"] += replay_capacity(config) * step_bytes
             shares["agent.batch_size"] += agent.batch_size * working_bytes
-    return shares
+    return shares + _records(task)
+
+
+def _records(task: Task) -> Counter[str]:
+    """Rows of curves and episodes, and the actions by which an unfinished episode is restored."""
+    train = task.config.train
+    steps, seeds = train.total_steps or 0, len(train.seeds)
+    rows, actions = steps // train.log_every_steps, 0
+    if train.log_episodes:
+        rows += train.total_episodes or steps // (random_episode_length(task.env) or steps)
+    if not task.spec.step_limit:
+        actions = steps * sum(team.agents for team in task.spec.teams.values())
+        if actions * ACTION_BYTES > WORKER_BYTES and random_episode_length(task.env):
+            actions = 0
+    return Counter({"train.total_steps": seeds * rows * ROW_BYTES + actions * ACTION_BYTES})
+
+
+def _available_for(task: Task, shares: Counter[str]) -> int:
+    needed = shares.total()
+    for seconds in (0, *SECONDS_TO_WAIT):
+        time.sleep(seconds)
+        memory = machine_memory()
+        if needed <= memory.available:
+            return memory.available
+        if needed > memory.total:
+            break
+    ((largest, share),) = shares.most_common(1)
+    spaces = task.architectures[task.learned[0]].task
+    message = (
+        f"One seed needs about {needed / 1e9:,.1f} GB of memory, and {memory.available / 1e9:,.1f} "
+        f"GB is available. Lower {largest}, which accounts for {share / 1e9:,.1f} GB with "
+        f"observations of {math.prod(spaces.observation_shape):,} values and "
+        f"{spaces.actions:,} actions."
+    )
+    if needed > memory.total:
+        raise UserError(message)
+    raise MemoryInUse(f"{message} Or run the same command when other programs use less.")
+
+
+def check_scoring_fits(task: Task) -> None:
+    _available_for(task, estimate_scoring(task))
 
 
 def runs_that_fit(task: Task) -> int:
     """How many runs may train at once. A config of which not even one fits is refused."""
-    shares, available = estimate_run(task), available_bytes()
-    needed = sum(shares.values())
-    if needed > available:
-        largest = max(shares, key=shares.__getitem__)
-        raise UserError(
-            f"One seed needs about {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB "
-            f"is available. Lower {largest}, which accounts for {shares[largest] / 1e9:,.1f} GB."
-        )
-    return max(1, int(0.75 * available / needed))
+    shares = estimate_run(task)
+    return max(1, int(0.9 * _available_for(task, shares) / (shares.total() + WORKER_BYTES)))

@@ -29,9 +29,10 @@ def perform(job: Job) -> Generator[Message, None, None]:
     task, config = make_task(job.config), job.config.train
     # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
     settings = arithmetic(config.threads, flush_denormals=config.backend == "torch")
+    not_portable = why_not_portable(task)
     with held_signals() as signals:
         with settings, closing(Trainer(task, job.seed)) as trainer:
-            run = _Run(job, trainer)
+            run = _Run(job, trainer, not_portable)
             yield from run.train(signals)
             result = run.result()
         del run, trainer  # Their replay is freed before the evaluation's environments are made.
@@ -55,11 +56,11 @@ def _saved(job: Job, step: int) -> str:
 class _Run:
     """A trainer, with its checkpoints and the record of where it has run."""
 
-    def __init__(self, job: Job, trainer: Trainer) -> None:
+    def __init__(self, job: Job, trainer: Trainer, not_portable: list[str]) -> None:
         self._job, self._trainer = job, trainer
         self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
         self._seconds_saving = 0.0
-        self._not_portable = why_not_portable(trainer.task)
+        self._not_portable = not_portable
         device = training_device(trainer.task)
         self._machines = [kind_of_machine(device)] if self._not_portable else []
         self._restore()

@@ -46,7 +46,9 @@ class Run:
 def identify(job: Job) -> Run:
     code, source = fingerprint(job.config, [job.seed]), find_state(job.config, job.seed)
     state = source and Checkpoints(source).newest_name()
-    key = digest([run_params(job.config, job.seed), code, state])
+    params = run_params(job.config, job.seed)
+    del params["env"]["baseline_episodes"]  # Only the random policy plays them.
+    key = digest([params, code, state])
     return Run(job.model_copy(update={"fingerprint": code, "continues": source}), key)
 
 
@@ -111,6 +113,8 @@ class Runner:
         at_once = self._executor.workers
         if self._executor.is_this_machine:
             at_once = min(at_once, *map(runs_that_fit, tasks))
+        if any(task.spec.one_instance for task in tasks):
+            at_once = 1
         return at_once, any(training_device(task) == "cuda" for task in tasks)
 
     def _keep(self, run: Run, result: RunResult) -> None:

@@ -23,7 +23,9 @@ def main() -> None:
     requests: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
     from qsweep.pipeline.runs.answer import answer
+    from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
 
+    hang_up_when_output_closes()
     with suppress(KeyboardInterrupt, BrokenPipeError):
         while True:
             for reply in answer(requests.get()):

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from qsweep.pipeline.analysis import plots
@@ -12,6 +13,9 @@ from qsweep.pipeline.analysis.statistics import Estimate, estimate, iqm
 from qsweep.pipeline.artifacts import Folder, Outputs, Row, read_curves
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest, write_csv, write_json
+from qsweep.pipeline.provenance import FILE_NAME, Provenance
+from qsweep.pipeline.runs.memory import check_scoring_fits
+from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
@@ -33,44 +37,55 @@ class Evaluation:
     """Each seed's figures, as means over its episodes."""
     diverged: list[int]
     """Seeds that stand in the above at the random policy's figures."""
+    folder: Path = Path()
+    """Where the scores were written."""
 
 
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     """Play `evaluate.episodes` greedy episodes with each policy in `out/train`.
 
     The episodes are the same every time, and training never uses their seeds.
-    Writes `out/evaluate`.
+    Writes `out/evaluate`. Scores under other conditions than training's, such as other
+    `env.kwargs`, go into a folder of their own beside it.
 
     Raises:
         UserError: There are no policies, or they are for another environment.
     """
-    outputs = Outputs(out)
-    trained = read_trained(config, outputs)
-    task = trained.task
-    with outputs.claim(outputs.evaluate), tracker_for(config) as tracker:
+    main = Outputs(out)
+    read_trained(config, main)  # A refusal must not leave an output folder behind.
+    with main.claim(main.evaluate), tracker_for(config) as tracker:
+        trained = read_trained(config, main)
+        task, made = trained.task, provenance_of(trained)
+        check_scoring_fits(task)
+        outputs = Outputs(out, other_conditions(trained, made, main.evaluate))
         played = {seed: final_figures(task, outputs.policy(seed)) for seed in trained.finished}
         random = random_score(task)
         by_seed = {
             seed: means(played[seed]) if seed in played else random for seed in trained.seeds
         }
-        by_figure = {name: [scores[name] for scores in by_seed.values()] for name in random}
-        result = Evaluation(
-            {name: estimate(values) for name, values in by_figure.items()},
-            by_seed,
-            trained.diverged,
-        )
+        estimates = {name: estimate([own[name] for own in by_seed.values()]) for name in random}
+        result = Evaluation(estimates, by_seed, trained.diverged, outputs.evaluate)
         metrics = _metrics(trained, result, played, random)
         _announce(result, metrics)
         _mention_few_games(task.spec.notes.get("atari"))
-        outputs.routes.unlink(missing_ok=True)
-        if config.env.id == MAZE:
-            metrics["seeds_with_shortest_routes"] = _report_routes(trained)
-        _write_tables(outputs, result, played)
-        _draw_curves(trained, random["return"])
-        write_json(outputs.metrics, metrics)
+        with outputs.renewing(outputs.evaluate / FILE_NAME, _earlier_routes(outputs)) as staged:
+            if config.env.id == MAZE:
+                metrics["seeds_with_shortest_routes"] = _report_routes(trained, staged)
+            _write_tables(staged, result, played)
+            _draw_curves(trained, staged, random["return"])
+            write_json(staged.metrics, metrics)
+            made.returns = {seed: scores["return"] for seed, scores in by_seed.items()}
+            made.write(staged.evaluate)
+        if outputs.tag:
+            logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
         if config.tracking.enabled:
-            _record(tracker, trained, result)
+            _record(tracker, trained, outputs, made, result)
     return result
+
+
+def _earlier_routes(outputs: Outputs) -> list[Path]:
+    was_maze = outputs.metrics.is_file() and b"shortest_routes" in outputs.metrics.read_bytes()
+    return [outputs.routes] if was_maze else []
 
 
 def _metrics(
@@ -105,9 +120,7 @@ def _announce(result: Evaluation, metrics: Mapping[str, Any]) -> None:
     logger.info("%s: %s. A random policy's return is %.4g.", over, shown, metrics["random_return"])
     if metrics["capped_episodes"]:
         logger.info(
-            "%(capped_episodes)d of %(episodes)d episodes were cut off by the step cap "
-            "(%(step_cap)d) or the environment's own time limit.",
-            metrics,
+            "%(capped_episodes)d of %(episodes)d episodes ended on a limit of steps.", metrics
         )
     if result.diverged:
         lost = ", ".join(map(str, result.diverged))
@@ -123,14 +136,14 @@ def _mention_few_games(protocol: Mapping[str, Any] | None) -> None:
         )
 
 
-def _report_routes(trained: Trained) -> int:
+def _report_routes(trained: Trained, outputs: Outputs) -> int:
     """Write each seed's routes, and count the seeds whose routes are all shortest."""
     routes = {
         seed: greedy_routes(trained.task, *trained.networks(seed).values())
         for seed in trained.finished
     }
     rows = [{"seed": seed, **row} for seed, own in routes.items() for row in own]
-    write_csv(trained.outputs.routes, ROUTE_COLUMNS, rows)
+    write_csv(outputs.routes, ROUTE_COLUMNS, rows)
     perfect = sum(all(row["shortest"] for row in own) for own in routes.values())
     first = trained.finished[0]
     logger.info("Seed %d's routes: %s.", first, "; ".join(row["route"] for row in routes[first]))
@@ -166,7 +179,7 @@ def _returns(rows: list[Row], column: str, diverged: list[int], random_return: f
     return curve
 
 
-def _draw_curves(trained: Trained, random_return: float) -> None:
+def _draw_curves(trained: Trained, outputs: Outputs, random_return: float) -> None:
     rows = read_curves(trained.outputs.curves)
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
@@ -175,28 +188,30 @@ def _draw_curves(trained: Trained, random_return: float) -> None:
     }
     title = trained.task.config.env.id
     figure = plots.learning_curves(curves, "return", title=title, baseline=random_return)
-    plots.save(figure, trained.outputs.learning_curve_plot)
+    plots.save(figure, outputs.learning_curve_plot)
     by_step = defaultdict(list)
     for row in next(filter(None, curves.values()), []):
         by_step[int(row["step"])].append(row["return"])
     points = [{"step": step, "return": iqm(by_step[step])} for step in sorted(by_step)]
-    write_csv(trained.outputs.learning_curve, ["step", "return"], points)
+    write_csv(outputs.learning_curve, ["step", "return"], points)
 
 
-def _record(tracker: Tracker, trained: Trained, result: Evaluation) -> None:
-    outputs = trained.outputs
+def _record(
+    tracker: Tracker, trained: Trained, outputs: Outputs, made: Provenance, result: Evaluation
+) -> None:
     link = RunLink.of(outputs)
     identity = digest(outputs.episode_scores.read_bytes())
     if identity != link.last_evaluation:
         link.evaluations, link.last_evaluation = link.evaluations + 1, identity
         link.save(outputs)
-    parent, children = reopen_runs(tracker, trained, link)
+    parent, children = reopen_runs(tracker, trained, link, made, outputs.tag)
     summary = {f"final_{name}": interval.value for name, interval in result.iqm.items()}
     returns = result.iqm["return"]
     if returns.low is not None and returns.high is not None:
         summary |= {"final_return_low": returns.low, "final_return_high": returns.high}
     parent.metrics(link.evaluations, summary)
-    for file in (outputs.metrics, outputs.episode_scores, outputs.learning_curve_plot):
+    files = (outputs.metrics, outputs.episode_scores, outputs.learning_curve_plot)
+    for file in (*files, outputs.evaluate / FILE_NAME):
         parent.artifact(file, f"evaluate/{file.name}")
     for seed, run in children.items():
         scores = result.by_seed[seed]

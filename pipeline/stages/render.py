@@ -1,17 +1,21 @@
 """The `render-rollouts` stage: videos of a trained policy."""
 
+import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_json
+from qsweep.pipeline.provenance import FILE_NAME
 from qsweep.pipeline.rendering.rollouts import episode_frames
 from qsweep.pipeline.rendering.video import without_devices, write_video
+from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.arithmetic import arithmetic
-from qsweep.pipeline.training.trained import read_trained
+from qsweep.pipeline.training.trained import Trained, read_trained
 
 logger = logging.getLogger("qsweep")
 
@@ -20,33 +24,49 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
     """Write `render.episodes` videos into `out/rollouts`, and return their paths.
 
     They show the first seed that finished, never the best, on `evaluate`'s first episodes.
+    Videos under other conditions than training's go into a folder of their own beside it.
 
     Raises:
         UserError: There are no policies, or they are for another environment.
     """
-    outputs = Outputs(out)
-    trained = read_trained(config, outputs)
-    task, seed = trained.task, trained.finished[0]
+    main = Outputs(out)
+    read_trained(config, main)  # A refusal must not leave an output folder behind.
     tracked = config.tracking.enabled and config.render.episodes > 0
-    videos = []
-    with (
-        outputs.claim(outputs.rollouts),
-        tracker_for(config, tracked) as tracker,
-        arithmetic(1),
-        without_devices(),
-    ):
+    with main.claim(main.rollouts), tracker_for(config, tracked) as tracker:
+        trained = read_trained(config, main)
+        made, seed = provenance_of(trained), trained.finished[0]
+        made.policies = {seed: made.policies[seed]}
+        outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
+        with outputs.renewing(outputs.video_index, _earlier_videos(outputs)) as staged:
+            names = [video.name for video in _write_videos(trained, seed, staged)]
+            write_json(staged.video_index, {"videos": names})
+            if names:
+                made.write(staged.rollouts)
+        videos = [outputs.rollouts / name for name in names]
+        for video in videos:
+            logger.info("Wrote %s.", video)
+        if tracked:
+            parent, _ = reopen_runs(tracker, trained, RunLink.of(outputs), made, outputs.tag)
+            for file in (*videos, outputs.rollouts / FILE_NAME):
+                parent.artifact(file, f"rollouts/{file.name}")
+    return videos
+
+
+def _write_videos(trained: Trained, seed: int, outputs: Outputs) -> list[Path]:
+    task, config, videos = trained.task, trained.task.config.render, []
+    with arithmetic(1), without_devices():
         for team, network in trained.networks(seed).items():
-            for episode in range(config.render.episodes):
+            for episode in range(config.episodes):
                 whose = team if len(task.learned) > 1 else None
-                videos.append(outputs.video(seed, whose, episode, config.render.format))
+                videos.append(outputs.video(seed, whose, episode, config.format))
                 frames = episode_frames(task, team, network, episode)
                 write_video(videos[-1], frames, task.spec.frames_per_second)
-                logger.info("Wrote %s.", videos[-1])
-        for stale in set(outputs.videos()).difference(videos):
-            stale.unlink()
-        write_json(outputs.video_index, {"videos": [video.name for video in videos]})
-        if tracked:
-            parent, _ = reopen_runs(tracker, trained, RunLink.of(outputs))
-            for video in videos:
-                parent.artifact(video, f"rollouts/{video.name}")
     return videos
+
+
+def _earlier_videos(outputs: Outputs) -> list[Path]:
+    """Those that the index lists. It may have come from anyone, so it cannot name other places."""
+    listed = []
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        listed = [*json.loads(outputs.video_index.read_bytes())["videos"], FILE_NAME]
+    return [path for path in outputs.rollouts.glob("*") if path.name in listed]

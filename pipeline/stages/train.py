@@ -3,12 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from qsweep.errors import QsweepError
-from qsweep.pipeline.artifacts import Folder, Outputs, write_training
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.artifacts import Folder, Outputs, read_training, write_training
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
@@ -18,8 +18,10 @@ from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.progress import Progress
 from qsweep.pipeline.runs.runner import Run, Runner, check_before_training, identify
 from qsweep.pipeline.runs.store import RunStore, params_in
+from qsweep.pipeline.stages.exports import name_stale_exports
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.cautions import warn_about_environment
+from qsweep.pipeline.training.task import Task, make_task
 
 logger = logging.getLogger("qsweep")
 
@@ -54,9 +56,8 @@ def train(
     """
     started, outputs, seeds = time.perf_counter(), Outputs(out), config.train.seeds
     check_executor(executor, workers)
-    task = make_task(config)
-    check_before_training(task)
-    check_continuation(config)
+    task = check_training(config, outputs)
+    warn_about_environment(task)
     workers = workers or (1 if executor == "local" else None)
     with (
         outputs.claim(outputs.train),
@@ -76,18 +77,34 @@ def train(
                 recording(seeds[index], message)
 
             results = dict(zip(seeds, runner.map(runs, observe), strict=True))
+        before = _policy_digests(outputs)
         write_training(outputs, training_params(config), results)
+        name_stale_exports(outputs, before, _policy_digests(outputs))
         recording.finish()
         kept = [run.key for run in runs if config.train.keep_state]
         sources = [run.job.continues.name for run in runs if run.job.continues]
         runner.store.remove_checkpoints_except(kept + sources)
         training = _summarise(outputs, results)
-        took, saving = (
-            time.perf_counter() - started,
-            sum(r.seconds_saving for r in results.values()),
-        )
+        took = time.perf_counter() - started
+        saving = sum(result.seconds_saving for result in results.values())
         logger.info("Wrote %s after %.1f s (%.1f s of checkpoints).", outputs.train, took, saving)
     return training
+
+
+def check_training(config: Config, outputs: Outputs) -> Task:
+    task = make_task(config)
+    check_before_training(task)
+    check_continuation(config)
+    for folder in (outputs.train, *(outputs.policy(seed).parent for seed in config.train.seeds)):
+        if folder.is_file():
+            raise UserError(f"{folder} is a file, where training needs a folder. Move it.")
+    return task
+
+
+def _policy_digests(outputs: Outputs) -> dict[int, str]:
+    with suppress(UserError):
+        return read_training(outputs).policies
+    return {}
 
 
 def _say_what_is_there(runner: Runner, runs: Sequence[Run], outputs: Outputs) -> None:

@@ -11,6 +11,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, read_space
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.fingerprint import fingerprint, input_files
+from qsweep.pipeline.runs.source_code import code_digest
 from qsweep.pipeline.sweep.points import trial_config
 
 CODE = Path(__file__).resolve().parent
@@ -46,6 +47,6 @@ def identity(config: Config) -> str:
             config.sweep.model_dump(exclude={"trials", "test_seeds"}),
             fingerprint(start, start.train.seeds),
             metadata.version("optuna"),
-            [digest(path.read_bytes()) for path in files],
+            code_digest(files),
         ]
     )

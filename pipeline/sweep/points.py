@@ -106,6 +106,11 @@ class Points:
         yield (start := self.start())
         yield from (point for point in self._completions({}, self._order) if point != start)
 
+    @property
+    def is_finite(self) -> bool:
+        used = [one for key, one in self.space.items() if key not in self.idle_keys()]
+        return all(isinstance(one, Choices) or one.step is not None for one in used)
+
     def _completions(self, point: Point, keys: list[str]) -> Iterator[Point]:
         if not keys:
             yield point

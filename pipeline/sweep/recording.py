@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qsweep.pipeline.config.keys import flatten, training_params
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.files import digest
 from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.trials import Trial
@@ -29,7 +30,8 @@ class SweepRecording:
     def trials(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
             run = self._tracker.run(
-                f"{self._key}/{trial.number}",
+                # A refused trial may be tried again, and a run cannot change its params.
+                f"{self._key}/{trial.number}/{digest([trial.point, trial.state])}",
                 f"trial {trial.number}",
                 self._params | trial.point,
                 {"trial": trial.number, "state": trial.state, "note": trial.note},

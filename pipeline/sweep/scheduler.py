@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -21,11 +21,12 @@ from qsweep.pipeline.sweep.points import Points, describe, label, trial_config
 from qsweep.pipeline.sweep.recording import SweepRecording
 from qsweep.pipeline.sweep.report import write_report
 from qsweep.pipeline.sweep.result import SweepResult
-from qsweep.pipeline.sweep.search import Retest, generations, retest
+from qsweep.pipeline.sweep.search import Retest, check_space, generations, retest
 from qsweep.pipeline.sweep.study import write_study
 from qsweep.pipeline.sweep.trainings import train_trials
 from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_record, write_record
 from qsweep.pipeline.tracking.training import tracker_for
+from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 
@@ -44,6 +45,8 @@ def _check_start(config: Config) -> None:
         )
     for key in Points(config).idle_keys():
         logger.warning("%s has no effect with these params, so it is not searched.", key)
+    check_space(config)
+    warn_about_environment(make_task(config))
 
 
 def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResult:
@@ -57,8 +60,7 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
     known: list[Trial] = read_record(stored, list[Trial]) if stored.exists() else []
     if known:
         logger.info("%d trials are known from an earlier run of this sweep.", len(known))
-    for file in outputs.sweep_files:
-        file.unlink(missing_ok=True)
+    shows_progress = not outputs.sweep_result.exists()  # A finished sweep's files must stay.
     runner = Runner(executor, RunStore(outputs, "sweep"))
     train = partial(train_trials, runner)
     trials: list[Trial] = []
@@ -66,24 +68,16 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
         recording = SweepRecording(tracker, config, key)
         for generation in generations(config, known, train):
             trials += generation
-            if len(trials) > len(known):
+            if trials != known[: len(trials)]:
                 write_record(stored, trials)
                 runner.store.remove_checkpoints_except(())
                 for trial in generation:
                     _announce(trial)
-            write_record(outputs.sweep_records, Records(config.to_dict(), trials))
-            rows = [{name: label(v) for name, v in _row(one).items()} for one in trials]
-            write_csv(outputs.trials, ["number", "state", "value", *space], rows)
+            if shows_progress:
+                _write_tables(outputs, config, trials)
             recording.trials(generation)
-        write_study(outputs.study, space, search, trials)
-        winner = ranked(trials, search.sign)[0]
-        if winner.value is None:
-            raise QsweepError(
-                f"All {len(trials)} trials diverged or were refused, so there is no winner. "
-                "Try a lower range for agent.learning_rate."
-            )
+        winner = _winner(trials, search.sign)
         best = trial_config(config, winner.point)
-        write_text(outputs.best_params, params_text(best, f"Trial {winner.number} of a sweep."))
         logger.info(
             "Trial %d won. Testing it and the starting params on %d fresh seeds.",
             winner.number,
@@ -99,11 +93,33 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
             [{"value": None, **_row(trial)} for trial in trials],
             outputs.sweep_report,
         )
-        write_report(config, trials, tested, result)
-        write_json(outputs.sweep_result, _summary(config, trials, tested, result))
+        with outputs.renewing(outputs.sweep_result) as staged:
+            _write_tables(staged, config, trials)
+            write_study(staged.study, space, search, trials)
+            write_text(staged.best_params, params_text(best, f"Trial {winner.number} of a sweep."))
+            write_report(config, trials, tested, replace(result, report=staged.sweep_report))
+            write_json(staged.sweep_result, _summary(config, trials, tested, result))
         recording.finish(result, outputs.sweep_files)
         _announce_result(search.metric, result)
     return result
+
+
+def _winner(trials: Sequence[Trial], sign: int) -> Trial:
+    winner = ranked(trials, sign)[0]
+    if trials[1:] and all(trial.refusal for trial in trials[1:]):
+        raise UserError(f"Every proposed trial was refused. Trial 1: {trials[1].refusal}")
+    if winner.value is None:
+        raise QsweepError(
+            f"All {len(trials)} trials diverged or were refused, so there is no winner. "
+            "Try a lower range for agent.learning_rate."
+        )
+    return winner
+
+
+def _write_tables(outputs: Outputs, config: Config, trials: list[Trial]) -> None:
+    write_record(outputs.sweep_records, Records(config.to_dict(), trials))
+    rows = [{name: label(value) for name, value in _row(trial).items()} for trial in trials]
+    write_csv(outputs.trials, ["number", "state", "value", *Points(config).space], rows)
 
 
 def _row(trial: Trial) -> dict[str, Any]:
@@ -129,7 +145,8 @@ def _summary(
 def _announce(trial: Trial) -> None:
     outcome = trial.state.lower() if trial.value is None else format_score(trial.value)
     note = f" ({trial.note})" if trial.note else ""
-    logger.info("Trial %d: %s%s with %s", trial.number, outcome, note, describe(trial.point))
+    say = logger.warning if trial.refusal else logger.info
+    say("Trial %d: %s%s with %s", trial.number, outcome, note, describe(trial.point))
 
 
 def _announce_result(metric: str, result: SweepResult) -> None:

@@ -32,6 +32,7 @@ from qsweep.pipeline.sweep.trials import Trial, ranked
 STUDY_NAME = "qsweep"
 STARTUP_TRIALS = 6
 """Fewer than a default generation, so that the second one already learns from the first."""
+MOST_TPE_DRAWS, MOST_DRAWS = 3, 20
 DIGITS = 4
 FEWEST_TRIALS_FOR_IMPORTANCES = 8
 NO_TIME = datetime(2000, 1, 1)
@@ -104,23 +105,26 @@ def _study_of_ranks(space: Space, trials: Sequence[Trial], sign: int) -> optuna.
 def propose(
     points: Points, search: SweepConfig, earlier: Sequence[Trial], numbers: range
 ) -> list[Point]:
-    """A generation. A point depends on earlier generations and on the points before it."""
+    """A generation of new points. Each depends on earlier generations and on those before it."""
     study = _study_of_ranks(points.space, earlier, search.sign)
-    proposals = []
+    taken = [trial.point for trial in earlier]
+
+    def draws(number: int) -> Iterator[Point]:
+        """What the sampler wants, and then stand-ins in case that has been tried."""
+        entropy = np.random.SeedSequence([search.sampler_seed, number])
+        for attempt, seed in enumerate(entropy.generate_state(MOST_DRAWS).tolist()):
+            study.sampler = optuna.samplers.RandomSampler(seed)
+            if search.sampler == "tpe" and attempt < MOST_TPE_DRAWS:
+                study.sampler = optuna.samplers.TPESampler(
+                    seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True
+                )
+            yield points.draw(partial(_suggest, study.ask(), points.space))
+        yield from points.grid() if points.is_finite else ()
+
     for number in numbers:
-        if number == 0:
-            proposals.append(points.start())
-            continue
-        seed = int(np.random.SeedSequence([search.sampler_seed, number]).generate_state(1)[0])
-        study.sampler = (
-            optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True
-            )
-            if search.sampler == "tpe"
-            else optuna.samplers.RandomSampler(seed)
-        )
-        proposals.append(points.draw(partial(_suggest, study.ask(), points.space)))
-    return proposals
+        candidates = draws(number) if number else [points.start()]
+        taken.append(next((point for point in candidates if point not in taken), points.start()))
+    return taken[len(earlier) :]
 
 
 @_quietly()

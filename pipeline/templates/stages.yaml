@@ -1,48 +1,36 @@
 stages:
+  # This stage writes all that each later one depends on into outputs/stage-inputs: its params with
+  # their defaults filled in, the libraries' versions, and digests of the code that it runs.
   environment-setup:
     cmd: python -m qsweep environment-setup
-    # It fingerprints qsweep, its libraries and your own environment or torso. The stages after it
-    # run again only when that fingerprint, or their params, change.
+    # DVC cannot see an upgrade of qsweep, or which of your files the params name.
     always_changed: true
     params:
-      - env
-      - agent.use_action_mask
-      - evaluate.max_episode_steps
+      - params.yaml:
     outs:
       - outputs/environment
+      - outputs/stage-inputs
 
   train:
     cmd: python -m qsweep train
-    params:
-      - env
-      - model
-      - agent
-      - train
-      - evaluate.max_episode_steps
     deps:
-      - outputs/environment
+      - outputs/stage-inputs/train.json
+      - outputs/environment/environment.json
     outs:
       - outputs/train
 
   evaluate:
     cmd: python -m qsweep evaluate
-    params:
-      - env
-      - evaluate
     deps:
-      - outputs/environment
+      - outputs/stage-inputs/evaluate.json
       - outputs/train
     outs:
       - outputs/evaluate
 
   render-rollouts:
     cmd: python -m qsweep render-rollouts
-    params:
-      - env
-      - evaluate.max_episode_steps
-      - render
     deps:
-      - outputs/environment
+      - outputs/stage-inputs/render-rollouts.json
       - outputs/train
     outs:
       - outputs/rollouts

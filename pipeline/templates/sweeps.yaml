@@ -7,13 +7,10 @@ stages:
     # outputs/.qsweep. If nothing has changed, it trains nothing and writes the same files.
     always_changed: true
     params:
-      - env
-      - model
-      - agent
-      - train
-      - evaluate
-      - sweep
+      - params.yaml:
     outs:
       # If it were cached, `dvc exp run` would delete what a plain `qsweep sweep` wrote here.
       - outputs/sweep:
           cache: false
+          # DVC would otherwise delete a finished sweep before the next one has started.
+          persist: true

@@ -9,11 +9,14 @@ def sync_command(
     redirect: Annotated[
         bool, typer.Option("--redirect", help="Also send what was logged for another store.")
     ] = False,
+    refused: Annotated[
+        bool, typer.Option("--refused", help="Also offer again what the store has refused.")
+    ] = False,
 ) -> None:
     """Send MLflow what it missed while it could not be reached."""
     from qsweep.pipeline.tracking.sync import sync
 
-    sync(redirect, typer.echo)
+    sync(redirect, refused, typer.echo)
 
 
 def ui_command(

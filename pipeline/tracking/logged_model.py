@@ -17,6 +17,8 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 from safetensors import SafetensorError, safe_open
 
+from qsweep.pipeline.tracking.store import CODE_FOLDER
+
 _DIGEST_TAG = "qsweep.policy_sha256"
 
 
@@ -28,7 +30,7 @@ def log_policy(
     client: MlflowClient, experiment_id: str, run_id: str, policy: Path, may_exist: bool
 ) -> None:
     """Log the run's policy once, finishing an earlier attempt if there was one."""
-    signature = _signature(policy)
+    signature, has_own_torso = _read_header(policy)
     with policy.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     same_policy = f"source_run_id = '{run_id}' AND tags.`{_DIGEST_TAG}` = '{digest}'"
@@ -41,7 +43,9 @@ def log_policy(
         model = client.create_logged_model(experiment_id, "policy", run_id, {_DIGEST_TAG: digest})
     with TemporaryDirectory(dir=policy.parent) as folder:
         description = Model(run_id=run_id, model_id=model.model_id, signature=signature)
-        _save(description, policy, Path(folder))
+        if has_code := has_own_torso and bool(client.list_artifacts(run_id, CODE_FOLDER)):
+            client.download_artifacts(run_id, CODE_FOLDER, folder)
+        _save(description, policy, Path(folder), has_code)
         client.log_model_artifacts(model.model_id, folder)
     linked = client.get_run(run_id).outputs.model_outputs if earlier else []
     if all(output.model_id != model.model_id for output in linked):
@@ -49,7 +53,7 @@ def log_policy(
     client.finalize_logged_model(model.model_id, "READY")
 
 
-def _save(model: Model, policy: Path, folder: Path) -> None:
+def _save(model: Model, policy: Path, folder: Path, has_code: bool) -> None:
     """`pyfunc.save_model` would add half a second to every run, to scan the installed packages."""
     code = Path(__file__).with_name("policy_model.py")
     shutil.copyfile(code, folder / code.name)
@@ -74,6 +78,7 @@ def _save(model: Model, policy: Path, folder: Path) -> None:
         model,
         loader_module="mlflow.pyfunc.loaders.code_model",
         model_code_path=code.name,
+        code=CODE_FOLDER if has_code else None,
         artifacts={"policy": {"path": policy.name}},
         python_env="python_env.yaml",
         conda_env="conda.yaml",
@@ -81,18 +86,20 @@ def _save(model: Model, policy: Path, folder: Path) -> None:
     model.save(folder / "MLmodel")
 
 
-def _signature(policy: Path) -> ModelSignature:
+def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
+    """The model's signature, and whether it has a user's torso."""
     try:
         with safe_open(policy, framework="numpy") as file:
-            teams = json.loads(file.metadata()["qsweep"])["teams"]
-        task = next(iter(teams.values()))["task"]
+            description = json.loads(file.metadata()["qsweep"])
+        task = next(iter(description["teams"].values()))["task"]
         shape = (-1, *task["observation_shape"])
         observations = TensorSpec(np.dtype(task["observation_dtype"]), shape)
         actions = TensorSpec(np.dtype("int64"), (-1,), "actions")
         q_values = TensorSpec(np.dtype("float32"), (-1, task["actions"]), "q_values")
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error
-    return ModelSignature(Schema([observations]), Schema([actions, q_values]))
+    signature = ModelSignature(Schema([observations]), Schema([actions, q_values]))
+    return signature, ":" in description.get("model", {}).get("torso", "")
 
 
 @cache

@@ -11,6 +11,8 @@
         <run>.json        what is needed to create the run
         <run>.open        there until the run is finished
         files/<n>/<name>  copies of artifacts
+
+.qsweep/refused-v1/<store>/ has the same form, and holds the events that the store has refused.
 """
 
 import hashlib
@@ -19,6 +21,7 @@ import os
 import shutil
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
@@ -31,6 +34,7 @@ from qsweep.pipeline.files import state_folder
 from qsweep.pipeline.tracking.store import store_address
 
 _VERSIONED_NAME = "outbox-v1"
+_REFUSED_NAME = "refused-v1"
 _SEGMENT_BYTES = 1 << 20
 
 
@@ -71,6 +75,11 @@ class Outbox:
     def of_other_stores(self) -> list["Outbox"]:
         folders = sorted(path.parent for path in self.folder.parent.glob("*/address"))
         return [Outbox(folder) for folder in folders if folder != self.folder]
+
+    def refused(self) -> "Outbox":
+        folder = self.folder.parents[1] / _REFUSED_NAME / self.folder.name
+        folder.mkdir(parents=True, exist_ok=True)
+        return Outbox(folder)
 
     def journals(self) -> list["Journal"]:
         """Oldest first."""
@@ -133,6 +142,12 @@ class Journal:
             if segment != segments[-1]:
                 segment.unlink()
 
+    def waiting(self) -> Counter[str]:
+        """How many events of each kind are still to be delivered."""
+        segments = self.folder.glob("*.jsonl")
+        rests = (one.read_bytes()[self._delivered_bytes(one) :] for one in segments)
+        return Counter(event.kind for rest in rests for event in _parse(rest))
+
     def remove(self) -> None:
         # In this order, whatever a kill leaves behind has no effect on the store.
         for path in [*self.folder.glob("*.jsonl"), *self.folder.glob("*.open")]:
@@ -173,6 +188,16 @@ class JournalWriter:
         partial.replace(self.folder / f"{run}.json")
         (self.folder / f"{run}.open").touch()
         self.append(run, "open", None)
+
+    def adopt(self, journal: Journal, event: Event) -> None:
+        """Copy an event of another journal, with all that it needs."""
+        shutil.copy(journal.folder / f"{event.run}.json", self.folder)
+        if event.kind in ("artifact", "model"):
+            file = journal.folder / event.content["file"]
+            destination = f"{event.content['folder']}/{file.name}".lstrip("/")
+            self.append_file(event.run, event.kind, file, destination)
+        else:
+            self.append(event.run, event.kind, event.content)
 
     def finish_run(self, run: str, status: str) -> None:
         self.append(run, "finish", status)

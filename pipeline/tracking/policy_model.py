@@ -1,22 +1,32 @@
-"""The code that MLflow copies into each logged model, and runs to load it."""
+"""The code that MLflow copies into each logged model, and runs to load it.
 
+It is stored with the model and meets later releases, so it uses only qsweep's public names.
+"""
+
+import json
 from typing import Any
 
 import numpy as np
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
+from safetensors import safe_open
 
-from qsweep.pipeline.training.policy import load_policy
+import qsweep
 
 
 class PolicyModel(PythonModel):
     def load_context(self, context: Any) -> None:
-        self._policy = load_policy(context.artifacts["policy"])
+        path = context.artifacts["policy"]
+        with safe_open(path, framework="numpy") as file:
+            description = json.loads(file.metadata()["qsweep"])
+        self._first_action = next(iter(description["teams"].values()))["first_action"]
+        # Whoever loads an MLflow model runs its code, which includes the torso's.
+        self._policy = qsweep.load_policy(path, torso=description["model"]["torso"])
 
     def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
         """The greedy action and the Q-values for each of a batch of encoded observations."""
         q_values = np.asarray(self._policy.batch_q_values(model_input), dtype=np.float32)
-        return {"actions": q_values.argmax(axis=1), "q_values": q_values}
+        return {"actions": q_values.argmax(axis=1) + self._first_action, "q_values": q_values}
 
 
 set_model(PolicyModel())

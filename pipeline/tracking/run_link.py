@@ -9,6 +9,7 @@ from typing import Self
 from qsweep.errors import QsweepError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.files import digest, state_folder, write_json
+from qsweep.pipeline.provenance import policy_digests, replaced_policies
 from qsweep.pipeline.tracking.store import project_root
 
 logger = logging.getLogger("qsweep")
@@ -37,7 +38,10 @@ class RunLink:
 
 
 def _identity(outputs: Outputs) -> str:
-    return digest(outputs.summary.read_bytes())
+    """Other conditions, or a policy that someone has replaced, do not belong in training's run."""
+    identity, digests = digest(outputs.summary.read_bytes()), policy_digests(outputs)
+    others = [outputs.tag, *(digests[seed] for seed in replaced_policies(outputs))]
+    return digest([identity, others]) if any(others) else identity
 
 
 def _path(outputs: Outputs) -> Path:

@@ -20,15 +20,17 @@ if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror
 
 _INTERVAL_SECONDS = 8
-_SERVER_PATIENCE_SECONDS = 4
-_PATIENCE_SECONDS = 20
+_SERVER_PATIENCE_SECONDS, _FILE_PATIENCE_SECONDS, _SYNC_PATIENCE_SECONDS = 4, 20, 600
+"""The longest silence when a run ends, from a server and from SQLite, and then under `sync`."""
+_ENDING_SECONDS, _PROMPT_ANSWER_SECONDS = 8, 0.5
+"""A server may delay a run's end by the first, and by the second for each of its answers."""
 _ORPHAN_SECONDS = 10
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
 
 
 class Sender:
     def __init__(self, root: Path, parent_id: int, own_journal: str) -> None:
-        self._store = local_store(root)
+        self._root, self._store = root, local_store(root)
         self._outbox = Outbox.of_current_store(root)
         self._parent_id = parent_id
         self._own_journal = own_journal
@@ -39,6 +41,7 @@ class Sender:
         self._round_began: float | None = None
         self._startup_cpu_seconds: float | None = None
         self._mirror: Mirror | None = None
+        self._seconds_allowed: float = _ENDING_SECONDS
 
     def serve(self) -> NoReturn:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -66,7 +69,7 @@ class Sender:
         if self._store:
             self._store.prepare()
         self._round_began = time.time()
-        mirror = Mirror(self._store, self._report, self._note_progress)
+        mirror = Mirror(self._root, self._report, self._note_progress)
         gc.freeze()
         self._startup_cpu_seconds = time.process_time()
         return mirror
@@ -124,6 +127,8 @@ class Sender:
         """Shared through a file, since senders that queue for the lock must not give up either."""
         busy_until = time.time() + bytes_to_upload / _SLOWEST_UPLOAD_BYTES_PER_SECOND
         os.utime(self._outbox.progress, (busy_until, busy_until))
+        if self._last_call.is_set():
+            self._seconds_allowed += busy_until - time.time() + _PROMPT_ANSWER_SECONDS
 
     def _listen(self) -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -136,15 +141,21 @@ class Sender:
             if os.getppid() != self._parent_id:
                 self._last_call.set()
         delays_a_run = self._own_journal and not self._store
-        patience = _SERVER_PATIENCE_SECONDS if delays_a_run else _PATIENCE_SECONDS
-        parent_seen = time.monotonic()
+        patience = _FILE_PATIENCE_SECONDS if self._own_journal else _SYNC_PATIENCE_SECONDS
+        patience = _SERVER_PATIENCE_SECONDS if delays_a_run else patience
+        parent_seen = began = time.monotonic()
         while self._silent_seconds() < patience:
+            now = time.monotonic()
             if os.getppid() == self._parent_id:
-                parent_seen = time.monotonic()
-            elif time.monotonic() - parent_seen > _ORPHAN_SECONDS:
+                parent_seen = now
+            elif now - parent_seen > _ORPHAN_SECONDS:
                 break
+            if self._mirror is None:
+                began = now
+            elif delays_a_run and now - began > self._seconds_allowed:
+                self._exit("it is slow, and the run does not wait for it")
             time.sleep(0.2)
-        self._exit(f"no answer for {patience} seconds")
+        self._exit(f"it is slow or hangs, and the run waits only {patience} seconds for an answer")
 
     def _silent_seconds(self) -> float:
         last_sign = self._round_began
@@ -158,6 +169,13 @@ class Sender:
         """Skips Python's teardown, which is slow with MLflow loaded and waits for a hung call."""
         with self._exiting:
             self._report.failure = failure
+            with suppress(OSError):
+                for journal in self._outbox.journals() if failure else ():
+                    waiting = journal.waiting()
+                    self._report.files_waiting += waiting.pop("artifact", 0) + waiting.pop(
+                        "model", 0
+                    )
+                    self._report.records_waiting += waiting.total()
             if self._startup_cpu_seconds is not None:
                 spent = time.process_time() - self._startup_cpu_seconds
                 self._report.cpu_seconds_after_startup = spent

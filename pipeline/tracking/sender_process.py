@@ -13,7 +13,7 @@ _DEFAULTS = {
     **NO_OUTSIDE_CALLS,
     # The outbox is the retry, and MLflow's own would hold one call for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "OPENBLAS_NUM_THREADS": "1",
 }
@@ -28,7 +28,13 @@ class Report:
     metrics: int = 0
     files: int = 0
     runs_ended: int = 0
+    records_waiting: int = 0
+    files_waiting: int = 0
     cpu_seconds_after_startup: float = 0.0
+
+    @property
+    def waiting(self) -> str:
+        return f"Still to send: records {self.records_waiting:,}, files {self.files_waiting:,}."
 
 
 class SenderProcess:

@@ -12,9 +12,12 @@ from filelock import FileLock
 from qsweep.pipeline.files import state_folder
 
 ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
+CODE_FOLDER = "code"
+"""Among a run's artifacts, it holds the modules of a user's torso."""
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 _SQLITE = "sqlite:///"
+_DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
 _CREATION_TIMEOUT_SECONDS = 120
 _COLUMNS_WITH_PATHS = (
     ("experiments", "artifact_location"),
@@ -50,6 +53,20 @@ def local_store(root: Path) -> "LocalStore | None":
     return LocalStore(root / uri.removeprefix(_SQLITE).partition("?")[0])
 
 
+def artifact_root(root: Path) -> str | None:
+    """Where artifacts go, unless a server decides that.
+
+    With a database alone, MLflow would choose the current folder, which DVC may throw away.
+    """
+    if store := local_store(root):
+        return store.artifact_root
+    return _artifacts_in(root) if tracking_uri().startswith(_DATABASES) else None
+
+
+def _artifacts_in(folder: Path) -> str:
+    return (folder.resolve() / "mlartifacts").as_uri()
+
+
 @dataclass(frozen=True)
 class LocalStore:
     database: Path
@@ -60,20 +77,12 @@ class LocalStore:
 
     @property
     def artifact_root(self) -> str:
-        return (self.database.parent.resolve() / "mlartifacts").as_uri()
+        return _artifacts_in(self.database.parent)
 
     def prepare(self) -> None:
         if not self.database.exists():
             self._create()
         self._follow_move()
-
-    def latest_experiment_id(self) -> str | None:
-        with closing(sqlite3.connect(self.database)) as connection:
-            row = connection.execute(
-                "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' "
-                "ORDER BY max(start_time, coalesce(end_time, 0)) DESC LIMIT 1"
-            ).fetchone()
-        return str(row[0]) if row else None
 
     def _create(self) -> None:
         """MLflow's own creation survives neither a race nor a kill, so build aside and rename."""

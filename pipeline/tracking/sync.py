@@ -10,7 +10,7 @@ from qsweep.pipeline.tracking.sender_process import SenderProcess
 from qsweep.pipeline.tracking.store import local_store, project_root, store_address
 
 
-def sync(redirect: bool, say: Callable[[str], None]) -> None:
+def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:
     root = project_root()
     try:
         if (store := local_store(root)) and store.database.exists():
@@ -18,6 +18,8 @@ def sync(redirect: bool, say: Callable[[str], None]) -> None:
         outbox = Outbox.of_current_store(root)
         for other in outbox.of_other_stores() if redirect else []:
             outbox.take_over(other)
+        if refused:
+            outbox.take_over(outbox.refused())
         elsewhere = [other.address for other in outbox.of_other_stores() if other.ended_journals()]
         report = SenderProcess(root).finish() if outbox.ended_journals() else None
     except (OSError, sqlite3.Error) as error:
@@ -28,7 +30,7 @@ def sync(redirect: bool, say: Callable[[str], None]) -> None:
         if report.failure:
             raise QsweepError(
                 f"MLflow at {store_address()} still cannot take everything ({report.failure}). "
-                "The rest is kept for the next `qsweep sync`."
+                f"{report.waiting} They are kept for the next `qsweep sync`."
             )
         say(
             f"Sent to {store_address()}: metric values {report.metrics}, files {report.files}, "

@@ -67,10 +67,8 @@ class Tracker:
             logger.warning("%s", warning)
         if self.report.failure:
             logger.warning(
-                "MLflow at %s did not get everything (%s). The rest is kept: "
-                "`qsweep sync` sends it.",
-                store_address(),
-                self.report.failure,
+                "MLflow at %s did not get everything (%s). %s `qsweep sync` sends them.",
+                *(store_address(), self.report.failure, self.report.waiting),
             )
 
     def run(

@@ -1,19 +1,26 @@
 """Mirroring training into MLflow: a parent run, with a child for each seed."""
 
+import site
+import sys
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.artifacts import Outputs, Row
 from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest, write_text
+from qsweep.pipeline.provenance import Provenance
+from qsweep.pipeline.runs.fingerprint import user_code
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.run_link import RunLink
+from qsweep.pipeline.tracking.store import CODE_FOLDER
 from qsweep.pipeline.tracking.tracker import Run, Tracker
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task
@@ -59,9 +66,18 @@ def open_runs(
     return parent, children
 
 
-def reopen_runs(tracker: Tracker, trained: Trained, link: RunLink) -> tuple[Run, dict[int, Run]]:
-    name = run_name(trained.task.config)
-    return open_runs(tracker, link.key, name, trained.record.params, trained.finished)
+def reopen_runs(
+    tracker: Tracker, trained: Trained, link: RunLink, made: Provenance, tag: str | None
+) -> tuple[Run, dict[int, Run]]:
+    """`tag` names conditions other than training's, which get runs of their own."""
+    name, params = run_name(trained.task.config), trained.record.params
+    if tag:
+        name, params = f"{name}, under {tag}", params | {"scored_under": made.conditions}
+    parent, children = open_runs(tracker, link.key, name, params, trained.finished)
+    parent.tags({f"conditions.{key}": value for key, value in made.conditions.items()})
+    for seed, policy in made.policies.items():
+        children[seed].tags({"policy_digest": policy})
+    return parent, children
 
 
 def measures(row: Row) -> Row:
@@ -72,6 +88,18 @@ def aggregate(rows: Sequence[Row]) -> Row:
     """The IQM over seeds of each measure that some seed has."""
     names = dict.fromkeys(name for row in rows for name in measures(row))
     return {name: iqm([row[name] for row in rows if name in row]) for name in names}
+
+
+def _torso_modules(config: Config) -> dict[str, Path]:
+    """The files of a user's torso that are not installed, by their paths from an import root."""
+    roots = sorted({Path(entry).resolve() for entry in sys.path}, reverse=True)
+    installed = [Path(folder).resolve() for folder in site.getsitepackages()]
+    modules = {}
+    for file in user_code(with_values(Config(), {"model.torso": config.model.torso})):
+        root = next((root for root in roots if file.is_relative_to(root)), file.parent)
+        if root not in installed:
+            modules[file.relative_to(root).as_posix()] = file
+    return modules
 
 
 class TrainingRecording:
@@ -141,6 +169,8 @@ class TrainingRecording:
             self._parent.artifact(outputs.curves, outputs.curves.name)
             for seed in (seed for seed, result in self._results.items() if result.policy):
                 self._children[seed].artifact(outputs.policy(seed), outputs.policy(seed).name)
+                for name, file in _torso_modules(self._task.config).items():
+                    self._children[seed].artifact(file, f"{CODE_FOLDER}/{name}")
                 self._children[seed].model(outputs.policy(seed))
             self._tracker.flush()
         for attempt in outputs.resume.glob("attempt-*"):

@@ -36,7 +36,7 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
     os.environ.update(NO_OUTSIDE_CALLS | dict(os.environ))
     try:
         store.prepare()
-        experiment_id = store.latest_experiment_id() or "0"
+        experiment_id = _latest_experiment_id(store)
     except (OSError, sqlite3.Error) as error:
         raise QsweepError(f"Could not open {store.database}: {error}.") from error
     link = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/{_CURVES}"
@@ -46,6 +46,15 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
             _serve(store, port, lambda: say(f"MLflow is ready (Ctrl-C stops it): {link}"))
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _latest_experiment_id(store: LocalStore) -> str:
+    from mlflow import MlflowClient
+
+    client = MlflowClient(store.uri)
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    runs = client.search_runs(experiments, max_results=1, order_by=["start_time DESC"])
+    return runs[0].info.experiment_id if runs else "0"
 
 
 def _serve(store: LocalStore, port: int, announce: Callable[[], None]) -> None:

@@ -41,6 +41,8 @@ class Episodes:
         self._streams = [stream(seed, "evaluation") for seed in seeds.tolist()]
         envs.reset(np.arange(len(seeds)), seeds)
         self.running = np.ones(len(seeds), bool)
+        self.was_cut = False
+        """Whether the cap stopped an episode that had not ended."""
         self.returns = {team: np.zeros(len(seeds)) for team in envs.spec.teams}
         self.figures: Figures = {
             "length": np.zeros(len(seeds), np.int64),
@@ -66,6 +68,7 @@ class Episodes:
                 self.returns[team] += by_agent.sum(1) / by_agent.shape[1] * self.running
             over = self.running & (result.ended | (step == self._step_cap))
             if over.any():
+                self.was_cut |= bool((over & ~result.ended).any())
                 self.figures["length"][over] = step
                 self.figures["capped"][over & result.ended & ~result.truncated] = 0
                 for name, values in envs.figures().items():
@@ -75,27 +78,41 @@ class Episodes:
                     return
 
 
-def score(task: Task, players: Mapping[str, Player], episodes: int, first_seed: int) -> Figures:
+def scoring_envs(task: Task, episodes: int) -> int:
+    return 1 if task.spec.one_instance else min(episodes, MOST_ENVS)
+
+
+def score(
+    task: Task,
+    players: Mapping[str, Player],
+    episodes: int,
+    first_seed: int,
+    cap: int | None = None,
+) -> Figures:
     """The first learned team's figures, then each other one's from episodes of its own."""
-    rounds = -(-episodes // MOST_ENVS)
+    rounds = -(-episodes // scoring_envs(task, episodes))
     seeds = first_seed + np.arange(rounds * -(-episodes // rounds)).reshape(rounds, -1)
-    first, *others = task.learned
-    figures = _score_team(task, first, players[first], seeds)
+    (first, *others), cap = task.learned, cap or task.step_cap
+    figures = _score_team(task, first, players[first], seeds, cap)
     for team in others:
-        own = _score_team(task, team, players[team], seeds)
+        own = _score_team(task, team, players[team], seeds, cap)
         figures |= {f"{team}_scored_{name}": own[name] for name in ("return", "length")}
     return {name: values[:episodes] for name, values in figures.items()}
 
 
-def _score_team(task: Task, team: str, player: Player, seeds_by_round: np.ndarray) -> Figures:
+def _score_team(
+    task: Task, team: str, player: Player, seeds_by_round: np.ndarray, cap: int
+) -> Figures:
     players = line_up(task, team, player)
     rounds = []
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
     with closing(task.env.make_vector(seeds_by_round.shape[1])) as envs:
         for seeds in seeds_by_round:
-            episodes = Episodes(envs, seeds, task.step_cap)
+            episodes = Episodes(envs, seeds, cap)
             for _ in episodes.steps(players):
                 pass
+            if episodes.was_cut:
+                task.warn_of_cut(cap)
             by_team = {f"return_{name}": values for name, values in episodes.returns.items()}
             figures = {"return": episodes.returns[team], **episodes.figures}
             rounds.append(figures | by_team if len(by_team) > 1 else figures)

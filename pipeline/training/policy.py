@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
+from qsweep.envs.adapters.pettingzoo import team_name
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
@@ -151,6 +152,8 @@ def _one_team(
 ) -> StoredPolicy:
     teams = description["teams"]
     team = team or next(iter(teams))
+    if team not in teams and team_name(team) in teams:
+        team = team_name(team)  # One agent of a team plays by the team's network.
     if team not in teams:
         raise UserError(
             f"{name} has no network for {team!r}: it is for {', '.join(teams)} "

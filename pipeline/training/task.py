@@ -1,9 +1,11 @@
 """What a config says about its environment: its factory, each team's player, and their networks."""
 
 import json
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from qsweep.envs.pictures import Pictures
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.vector import EnvSpec
 from qsweep.errors import UserError
@@ -11,8 +13,9 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.config import ModelConfig
 from qsweep.models.task import TaskSpec
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
+from qsweep.pipeline.training import episode_caps
 
-DEFAULT_STEP_CAP = 1000
+logger = logging.getLogger("qsweep")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Task:
     env: EnvFactory
     players: dict[str, str]
     """By team: learned, random, scripted, or the path of a policy file."""
+    _cuts: set[int] = field(default_factory=set, compare=False)
 
     @property
     def spec(self) -> EnvSpec:
@@ -32,9 +36,28 @@ class Task:
         return [team for team, player in self.players.items() if player == LEARNED]
 
     @property
-    def step_cap(self) -> int:
+    def _declared_cap(self) -> int | None:
         limits = [self.config.evaluate.max_episode_steps, self.spec.step_limit]
-        return min((limit for limit in limits if limit), default=DEFAULT_STEP_CAP)
+        return min(filter(None, limits), default=None)
+
+    @property
+    def step_cap(self) -> int:
+        """The most steps of an episode that gives a final score."""
+        return self._declared_cap or episode_caps.final_cap(self.env)
+
+    def passing_cap(self, steps_trained: int = 0) -> int:
+        """The most steps of an episode for a curve or a video."""
+        return self._declared_cap or episode_caps.passing_cap(self.env, steps_trained)
+
+    def warn_of_cut(self, cap: int) -> None:
+        is_final = cap == self.step_cap
+        if not self._cuts or (is_final and cap not in self._cuts):
+            logger.warning(
+                "Episodes of %s %swere cut off after %s steps, before they had ended. Set "
+                "evaluate.max_episode_steps to let them run longer.",
+                *(self.config.env.id, "" if is_final else "for curves or videos ", f"{cap:,}"),
+            )
+        self._cuts.add(cap)
 
     @cached_property
     def model(self) -> ModelConfig:
@@ -65,11 +88,11 @@ class Task:
         )
 
 
-def make_task(config: Config) -> Task:
-    env = config.env
-    factory = _factory(
-        json.dumps([env.id, env.kwargs, env.scale_observations, env.atari.model_dump()])
-    )
+def make_task(config: Config, pictures: Pictures | None = None) -> Task:
+    env, names_convolutions = config.env, config.model.torso in ("small", "nature", "impala")
+    arguments = [env.id, env.kwargs, env.scale_observations, env.atari.model_dump(), [*env.teams]]
+    rule = pictures or (Pictures.BOUNDED if names_convolutions else Pictures.BYTES)
+    factory = _factory(json.dumps(arguments), rule)
     teams = factory.spec.teams
     for team in env.teams.keys() - teams.keys():
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
@@ -79,6 +102,11 @@ def make_task(config: Config) -> Task:
         if not unassigned:
             raise UserError("env.teams: at least one team must be learned.")
         players[unassigned[0]] = LEARNED
+    if factory.spec.one_instance and env.num_envs > 1:
+        raise UserError(
+            f"A second instance of {env.id} cannot be made while the first is open, and "
+            f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
+        )
     task = Task(config, factory, players)
     stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
     for team, player in players.items():
@@ -90,6 +118,7 @@ def make_task(config: Config) -> Task:
 
 
 @lru_cache(maxsize=32)
-def _factory(arguments: str) -> EnvFactory:
+def _factory(arguments: str, pictures: Pictures) -> EnvFactory:
     """One for equal params, since finding its spec builds an instance, which can be slow."""
-    return EnvFactory(*json.loads(arguments))
+    name, kwargs, scaled, atari, apart = json.loads(arguments)
+    return EnvFactory(name, kwargs, scaled, atari, apart, pictures)

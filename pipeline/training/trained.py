@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from qsweep.envs.pictures import Pictures
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
@@ -52,4 +53,5 @@ def read_trained(config: Config, outputs: Outputs) -> Trained:
         raise UserError(f"{folder} holds no policy: every seed diverged.")
     values = {section: record.params[section] for section in ("model", "agent", "train")}
     values["env.num_envs"] = env.get("num_envs")
-    return Trained(outputs, record, make_task(with_values(config, values)))
+    pictures = Pictures.AS_IN_VERSION_1 if record.format_version == 1 else None
+    return Trained(outputs, record, make_task(with_values(config, values), pictures))

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -126,8 +127,19 @@ class Trainer:
 
     def _evaluate(self) -> Row:
         players = {team: greedy_player(agent.network) for team, agent in self.agents.items()}
-        figures = score(self.task, players, self._config.eval_episodes, PERIODIC_EPISODES)
+        with self._making_room() if self.task.spec.one_instance else nullcontext():
+            cap = self.task.passing_cap(self.step // self._num_envs)
+            figures = score(self.task, players, self._config.eval_episodes, PERIODIC_EPISODES, cap)
         return {f"eval_{name}": value for name, value in means(figures).items()}
+
+    @contextmanager
+    def _making_room(self) -> Iterator[None]:
+        """Close an environment of which there can be only one, and restore it afterwards."""
+        state = self._envs.get_state()
+        self._envs.close()
+        yield
+        self._envs = self.task.env.make_vector(self._num_envs)
+        self._restore_envs(state)
 
     def weights(self) -> TeamWeights:
         return {team: agent.network.weights() for team, agent in self.agents.items()}
@@ -153,7 +165,10 @@ class Trainer:
         for team, agent in self.agents.items():
             agent.set_state(state["agents"][team])
             self._stats[team].set_state(state["stats"][team])
-        lost = self._envs.set_state(state["envs"])
+        self._restore_envs(state["envs"])
+
+    def _restore_envs(self, state: Mapping[str, Any]) -> None:
+        lost = self._envs.set_state(state)
         self._observations = self._envs.observe()
         if lost:
             logger.warning(

@@ -9,14 +9,20 @@ from typer.testing import CliRunner
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.command import compare_command
 from qsweep.pipeline.analysis.compare import compare
-from qsweep.pipeline.files import write_csv, write_json
+from qsweep.pipeline.files import digest, write_csv, write_json
+from qsweep.pipeline.provenance import Provenance
 
 DOPAMINE = os.environ.get("QSWEEP_DOPAMINE_DATA")
 
 
 def trained(name, scores, *, gamma=0.99, task="CartPole-v1", first_seed=0, diverged=()):
     folder, by_seed = Path(name), dict(enumerate(scores, first_seed))
-    params = {"env": {"id": task}, "agent": {"gamma": gamma}, "train": {"seeds": list(by_seed)}}
+    params = {
+        "env": {"id": task},
+        "agent": {"gamma": gamma},
+        "train": {"seeds": list(by_seed)},
+        "model": {},
+    }
     write_json(folder / "train/params.json", params)
     write_csv(
         folder / "evaluate/seeds.csv",
@@ -25,6 +31,10 @@ def trained(name, scores, *, gamma=0.99, task="CartPole-v1", first_seed=0, diver
             {"seed": seed, "diverged": int(seed in diverged), "return": score, "length": 2 * score}
             for seed, score in by_seed.items()
         ),
+    )
+    write_json(folder / "train/summary.json", {"format_version": 2, "seeds": []})
+    Provenance(params_digest=digest(params), policies={}, conditions={}, returns=by_seed).write(
+        folder / "evaluate"
     )
     write_csv(
         folder / "train/curves.csv",

@@ -40,7 +40,7 @@ def test_trajectories_match_gymnasiums(name, limit, encode):
     assert isinstance(envs, GymnasiumVectorEnv) == name.startswith(("Frozen", "Taxi", "Blackjack"))
     plain = [gymnasium.make(name, max_episode_steps=limit) for _ in range(3)]
     seen = [one.reset(seed=env) for env, one in enumerate(plain)]
-    luck, endings = np.random.default_rng(0), set()
+    generator, endings = np.random.default_rng(0), set()
 
     def assert_same_observations():
         shown = envs.observe()[SOLO]
@@ -51,7 +51,7 @@ def test_trajectories_match_gymnasiums(name, limit, encode):
 
     for _ in range(100):
         assert_same_observations()
-        actions = luck.integers(plain[0].action_space.n, size=3)
+        actions = generator.integers(plain[0].action_space.n, size=3)
         result = envs.step({SOLO: actions})
         for env, one in enumerate(plain):
             observation, reward, terminated, truncated, info = one.step(actions[env])
@@ -63,7 +63,7 @@ def test_trajectories_match_gymnasiums(name, limit, encode):
         assert_same_observations()
         for env in np.flatnonzero(result.ended):
             endings.add(bool(result.truncated[env]))
-            seed = luck.integers(1000, size=1)
+            seed = generator.integers(1000, size=1)
             envs.reset(np.array([env]), seed)
             seen[env] = plain[env].reset(seed=seed.item())
     assert endings == (
@@ -77,13 +77,6 @@ def test_dict_observations_are_flat_and_may_hold_the_mask(scaled, speed):
     off = -1 if scaled else 0
     assert shown.values[0].tolist() == [off, off, 1, *speed, off, 1, 1]
     assert shown.mask[0].tolist() == [False, True, True]
-
-
-@pytest.mark.parametrize(
-    ("shape", "encoded"), [((9, 8, 3), (3, 9, 8)), ((3, 9, 8), (3, 9, 8)), ((9, 8), (1, 9, 8))]
-)
-def test_pictures_get_their_channels_first(shape, encoded):
-    assert Encoder.of(spaces.Box(0, 255, shape, np.uint8)).shape == encoded
 
 
 def test_a_reused_buffer_is_copied_and_actions_may_start_anywhere():

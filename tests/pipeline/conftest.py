@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.kills import copy_source
-from qsweep.pipeline.runs import fingerprint
+from qsweep.pipeline.runs import source_code
 
 
 @pytest.fixture(scope="session")
@@ -12,4 +12,4 @@ def source(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def steady_fingerprint(source, monkeypatch):
     """Saving a file in the checkout while tests run must not change their results."""
-    monkeypatch.setattr(fingerprint, "SOURCE", source)
+    monkeypatch.setattr(source_code, "SOURCE", source)

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import qsweep
 from qsweep.pipeline.cli.app import build_app
+from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.training.trainer import Trainer
 
@@ -38,6 +39,10 @@ TINY = {
 
 def tiny(preset="cartpole", changes=None):
     return qsweep.load_config(preset=preset, overrides=TINY | (changes or {}))
+
+
+def write_params(config):
+    Path("params.yaml").write_text(params_text(config, "For a test."), encoding="utf-8")
 
 
 def run_stages(config, out="outputs"):

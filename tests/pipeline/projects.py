@@ -9,7 +9,6 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from qsweep.pipeline.config.write import params_text
 from tests.pipeline.helpers import CHECKOUT
 
 GIT_IDENTITY = {
@@ -46,10 +45,6 @@ def stale_stages(python=sys.executable):
     return json.loads(dvc("status", "--json", python=python)).keys() - {"sweeps/dvc.yaml:sweep"}
 
 
-def write_params(config):
-    Path("params.yaml").write_text(params_text(config, "For a test."), encoding="utf-8")
-
-
 def copy_checkout(destination):
     names = ["envs", "models", "pipeline", "qsweep", "dvc.yaml", "constraints.txt", ".dvc/config"]
     names += [
@@ -72,10 +67,10 @@ def copy_checkout(destination):
 
 
 @contextmanager
-def edited(*paths):
+def edited(*paths, line=b"EDITED = True\n"):
     before = {Path(path): Path(path).read_bytes() for path in paths}
     for path, data in before.items():
-        path.write_bytes(data + b"# edited\n")
+        path.write_bytes(data + line)
     try:
         yield
     finally:

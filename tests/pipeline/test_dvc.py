@@ -1,21 +1,18 @@
 """The checkout's own dvc.yaml, in a copy of the tree."""
 
 import json
+import sys
 from pathlib import Path
 
-import pytest
-from ruamel.yaml import YAML
-
-from qsweep.pipeline.config.keys import dvc_params
-from tests.pipeline.helpers import CHECKOUT, read_json, tiny
+from tests.pipeline.helpers import read_json, tiny, write_params
 from tests.pipeline.projects import (
     commit_all,
     copy_checkout,
     dvc,
     edited,
     git,
+    shell,
     stale_stages,
-    write_params,
 )
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
 
@@ -37,15 +34,24 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     assert "Return while learning" in page
     assert "learning-curve.png" in page
 
-    write_params(tiny(changes={"evaluate.episodes": 4, "tracking.run_name": "other"}))
-    with edited("pipeline/stages/render.py", "pipeline/rendering/q_panel.py"):
-        assert stale_stages() == {"evaluate", "render-rollouts"}
+    def would_rerun():
+        """DVC's own view, once the first stage has written what the others depend on."""
+        shell(sys.executable, "-m", "qsweep", "environment-setup")
+        return stale_stages() - {"environment-setup"}
+
+    harmless = {"train.checkpoint_every_seconds": 5, "tracking.run_name": "other"}
+    write_params(tiny(changes=harmless | {"evaluate.episodes": 4}))
+    with (
+        edited("models/objectives/td.py", "constraints.txt", line=b"# A comment.\n"),
+        edited("envs/maze/drawing.py"),
+    ):
+        assert would_rerun() == {"evaluate", "render-rollouts"}
     write_params(tiny(changes={"agent.gamma": 0.5}))
-    assert stale_stages() == {"train"}
+    assert would_rerun() == {"train"}
     write_params(tiny())
-    for path in ("models/objectives/td.py", "constraints.txt"):
-        with edited(path):
-            assert "train" in stale_stages()
+    with edited("models/objectives/td.py"):
+        assert would_rerun() == {"train", "evaluate", "render-rollouts"}
+    assert would_rerun() == set()
 
     add_empty_store(tmp_path)
     experiment = ["exp", "run", "train", "-S", "tracking.enabled=true", "-S", "train.seeds=[0]"]
@@ -59,9 +65,3 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
         assert run.info.status == "FINISHED"
         assert client.list_artifacts(run.info.run_id)
     assert git("status", "--porcelain") == ""
-
-
-@pytest.mark.parametrize("file", ["dvc.yaml", "pipeline/templates/stages.yaml"])
-def test_each_stage_lists_the_params_that_are_declared_for_it(file):
-    for name, stage in YAML(typ="safe").load(CHECKOUT / file)["stages"].items():
-        assert stage["params"] == dvc_params(name)

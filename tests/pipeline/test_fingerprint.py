@@ -1,13 +1,15 @@
 """Which of a user's files count as the code of a run."""
 
 import sys
+from itertools import chain
 from pathlib import Path
 
 import gymnasium
 import pytest
 
 from qsweep.pipeline.runs.fingerprint import fingerprint, user_code
-from tests.pipeline.helpers import tiny
+from qsweep.pipeline.runs.source_code import BESIDES_RUN, DRAWING, RUN
+from tests.pipeline.helpers import CHECKOUT, tiny
 
 REGISTER = "import gymnasium\ngymnasium.register('Mine-v0', entry_point='mine.game:Game')\n"
 PROJECT = {
@@ -48,3 +50,17 @@ def test_a_warm_start_counts_by_its_contents():
     before = fingerprint(config, [0, 1])
     Path("start-1").write_text("two")
     assert fingerprint(config, [0, 1]) != before
+
+
+def test_a_comment_in_a_users_code_does_not_count(project):
+    config, file = tiny(changes={"model.torso": "physics.forces:Torso"}), Path("physics/forces.py")
+    before = fingerprint(config, [0])
+    file.write_text("# On Earth.\r\nGRAVITY  =  9.8\r\n")
+    assert fingerprint(config, [0]) == before
+    file.write_text("GRAVITY = 1.6\n")
+    assert fingerprint(config, [0]) != before
+
+
+def test_every_pattern_of_a_stages_code_matches_a_file():
+    for pattern in (*RUN, *DRAWING, *chain(*BESIDES_RUN.values())):
+        assert any((CHECKOUT / "qsweep").glob(pattern)), pattern

@@ -120,7 +120,7 @@ def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(start, unbroken)
 def test_a_change_starts_afresh_and_says_so(changed, source, start, unbroken):
     edited = shutil.copytree(source, Path("edited").resolve())
     if changed == "code":
-        (edited / "models/objectives/td.py").write_text("# another loss\n")
+        (edited / "models/objectives/td.py").write_text("LOSS = 'another'\n")
     before = SHORT | ({"agent.gamma": 0.5} if changed == "params" else {})
     start(train_arguments("dqn", before), partial(fingerprint_from, edited), stop_at(400)).finish()
     code, output = start(train_arguments("dqn", SHORT)).finish()
@@ -186,7 +186,7 @@ def test_mlflow_ends_with_the_same_runs_and_history(start, unbroken, monkeypatch
         whole = train_arguments("dqn", tracked | {"tracking.experiment": "whole"})
         code, output = start(whole).finish()
     assert code == 0
-    assert "`qsweep sync` sends it" in output
+    assert "`qsweep sync` sends them" in output
     assert files_in(TRAINED) == unbroken
     assert start(["sync", "--redirect"]).finish()[0] == 0
     expected = histories(client, "whole")

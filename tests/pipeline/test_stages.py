@@ -70,14 +70,14 @@ def test_files_are_as_documented_and_repeat_to_the_byte(caplog, tmp_path):
     capped = [episode for episode in episodes if episode["capped"] == "1"]
     assert {episode["length"] for episode in capped} == {"12"}
     assert metrics["capped_episodes"] == len(capped)
-    assert f"{len(capped)} of 6 episodes were cut off by the step cap (12)" in caplog.text
+    assert f"{len(capped)} of 6 episodes ended on a limit of steps" in caplog.text
     check_video(out / "rollouts/seed-0-episode-0.mp4", episodes[0])
 
 
 def test_scores_are_those_of_the_policy_in_plain_gymnasium():
     out = shutil.copytree(FIXTURES / "v1", Path("outputs"))
-    qsweep.evaluate(tiny(changes={"evaluate.max_episode_steps": None}))
-    episodes = rows(out / "evaluate/episodes.csv")
+    evaluation = qsweep.evaluate(tiny(changes={"evaluate.max_episode_steps": None}))
+    episodes = rows(evaluation.folder / "episodes.csv")
     assert len(episodes) == 6
     for episode in episodes:
         policy = qsweep.load_policy(out / f"train/seed-{episode['seed']}/policy.safetensors")

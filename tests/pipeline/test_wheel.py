@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from benchmarks.kills import files_in
 from qsweep import UserError
 from qsweep.pipeline.project import init_project
-from tests.pipeline.helpers import read_json, tiny
+from tests.pipeline.helpers import read_json, tiny, write_params
 from tests.pipeline.projects import (
     commit_all,
     copy_checkout,
@@ -22,7 +22,6 @@ from tests.pipeline.projects import (
     mlflow_server,
     shell,
     stale_stages,
-    write_params,
 )
 from tests.tracking.stores import add_empty_store, runs_by_name
 
@@ -89,6 +88,8 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
     for path in ("envs.py", "models/torso.py"):
         with edited(path):
             assert would_retrain()
+    with edited(package / "pipeline/analysis/statistics.py"):
+        assert not would_retrain() and "evaluate" in stale_stages(python)
     release = package / "version.py"
     with edited(release):
         release.write_text(release.read_text().replace('VERSION = "', 'VERSION = "9'))

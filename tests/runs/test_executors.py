@@ -9,8 +9,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import tiny
-from tests.pipeline.projects import write_params
+from tests.pipeline.helpers import tiny, write_params
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 THREE_SEEDS = {"train.seeds": [0, 1, 2]}

@@ -2,10 +2,13 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+
+IS_WORKER = getattr(sys.modules["__main__"], "__file__", "").endswith("worker.py")
 
 
 class Picks(gymnasium.Env):
@@ -29,7 +32,7 @@ class Picks(gymnasium.Env):
         return self.numbers
 
     def step(self, action):
-        if traps := os.environ.get("PICKS_TRAPS"):
+        if (traps := os.environ.get("PICKS_TRAPS")) and IS_WORKER:
             _spring(Path(traps))
         reward = float(self.numbers[action])
         self.played += 1
@@ -43,8 +46,7 @@ def _spring(traps):
     """A file `self-N` or `parent-N` kills that process, once, at this one's Nth step."""
     global steps_in_this_process
     steps_in_this_process += 1
-    # The command itself plays a few steps, to see whether the environment has changed.
-    if steps_in_this_process % 100 or steps_in_this_process < 300:
+    if steps_in_this_process % 100:
         return
     (traps / f"played-by-{os.getpid()}").write_text(str(Path.cwd()))
     for victim, pid in (("self", os.getpid()), ("parent", os.getppid())):

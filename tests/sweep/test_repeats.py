@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import psutil
 import pytest
 
 import qsweep
+from qsweep.models.agents.base import Agent
 from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.study import STARTUP_TRIALS
 from tests.sweep.tiny import make_project, outputs, table, tiny
@@ -61,8 +63,8 @@ def test_the_tiny_sweep_reaches_tpe_and_pruning(unbroken):
 def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, tmp_path, traps):
     make_project(tmp_path, tiny())
     Path("script.py").write_text(UNGUARDED_SCRIPT)
-    (traps / "self-500").touch()
-    (traps / "parent-3000").touch()
+    (traps / "self-800").touch()
+    (traps / "parent-4000").touch()
     killed = run("script.py")
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert "A worker died" in killed.stderr
@@ -78,10 +80,10 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
 
 def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
     make_project(tmp_path, tiny())
-    (traps / "self-500").touch()
+    (traps / "self-800").touch()
     done = run("-m", "qsweep", "sweep", "--executor", "ray", "--workers", "1")
     assert done.returncode == 0, done.stderr
-    assert not (traps / "self-500").exists()
+    assert not (traps / "self-800").exists()
     assert outputs() == outputs(unbroken[0])
     shipped_to = set(players(traps).values())
     assert shipped_to and str(tmp_path) not in shipped_to
@@ -90,16 +92,14 @@ def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
 def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
     unbroken, importable, monkeypatch, caplog
 ):
-    import picks
+    observe, calls = Agent.observe, count()
 
-    step, calls = picks.Picks.step, iter(range(10**6))
-
-    def interrupting(self, action):
-        if next(calls) == 1400:
+    def interrupting(*arguments):
+        if next(calls) == 140:
             os.kill(os.getpid(), signal.SIGTERM)
-        return step(self, action)
+        return observe(*arguments)
 
-    monkeypatch.setattr(picks.Picks, "step", interrupting)
+    monkeypatch.setattr(Agent, "observe", interrupting)
     caplog.set_level("INFO", "qsweep")
     with pytest.raises(KeyboardInterrupt):
         qsweep.sweep(tiny(sweep__trials=10), workers=1)

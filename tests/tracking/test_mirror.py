@@ -1,5 +1,6 @@
 """Delivery into a real store, within this process, which spares each test MLflow's import."""
 
+import getpass
 import shutil
 from pathlib import Path
 
@@ -8,15 +9,15 @@ import pytest
 from qsweep.pipeline.tracking.mirror import Mirror
 from qsweep.pipeline.tracking.outbox import Journal, JournalWriter, Outbox
 from qsweep.pipeline.tracking.sender_process import Report
-from qsweep.pipeline.tracking.store import LocalStore
+from qsweep.pipeline.tracking.store import LocalStore, artifact_root
 from tests.tracking.policies import write_policy_header
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 
 class Project:
     def __init__(self, folder):
-        self.store = LocalStore(folder / "mlflow.db")
-        self.store.prepare()
+        self.folder = folder
+        LocalStore(folder / "mlflow.db").prepare()
         self.client = client_of(folder)
         self.writer = JournalWriter(Outbox.of_current_store(folder))
         self.journal = Journal(self.writer.folder)
@@ -24,7 +25,7 @@ class Project:
         self.restart_sender()
 
     def restart_sender(self, note_progress=lambda _: None):
-        self.mirror = Mirror(self.store, self.report, note_progress)
+        self.mirror = Mirror(self.folder, self.report, note_progress)
 
     def open(self, key, parent=None, **params):
         description = {"name": key, "params": params, "tags": {}, "parent": parent}
@@ -68,12 +69,12 @@ def test_delivery_cut_short_after_each_call_in_turn_stores_everything_once(proje
     project.writer.append_file("child", "model", write_policy_header(Path("p")), "policy")
     project.writer.finish_run("child", "FINISHED")
     for calls in range(30):
-        answers = iter(range(calls))
-        project.restart_sender(lambda _, answers=answers: next(answers))
+        answers = [None] * calls
+        project.restart_sender(lambda _, answers=answers: answers.pop())
         try:
             runs = project.deliver()
             break
-        except StopIteration:
+        except IndexError:
             continue
     assert calls > 5
     child = runs["child"]
@@ -117,7 +118,7 @@ def test_what_mlflow_refuses_does_not_take_the_rest_with_it(project):
     assert len(project.report.warnings) == 2
 
 
-def test_a_moved_project_keeps_its_artifacts_and_models(tmp_path):
+def test_a_moved_project_keeps_its_artifacts_and_models(tmp_path, monkeypatch):
     before, after = tmp_path / "première place", tmp_path / "été 100%20 #2?"
     add_empty_store(before)
     project = Project(before)
@@ -130,6 +131,8 @@ def test_a_moved_project_keeps_its_artifacts_and_models(tmp_path):
     project.client.create_model_version("agent", model.artifact_location)
     shutil.move(before, after)
 
+    # A sender is a new process, in which MLflow remembers no artifact's place.
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._artifact_repos_cache", {})
     moved = Project(after)
     moved.open("a")
     moved.writer.append_file("a", "artifact", b"new", "notes/new.txt")
@@ -140,3 +143,16 @@ def test_a_moved_project_keeps_its_artifacts_and_models(tmp_path):
     assert location.startswith(after.as_uri())
     assert moved.client.get_model_version_download_uri("agent", "1") == location
     assert not before.exists()
+
+
+def test_runs_have_the_users_name(project):
+    project.open("a")
+    run = project.deliver()["a"]
+    assert run.info.user_id == run.data.tags["mlflow.user"] == getpass.getuser()
+
+
+def test_artifacts_of_a_database_on_a_server_go_into_the_real_project(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql+psycopg://127.0.0.1/mlflow")
+    assert artifact_root(tmp_path / "real") == (tmp_path / "real/mlartifacts").as_uri()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:5000")
+    assert artifact_root(tmp_path / "real") is None

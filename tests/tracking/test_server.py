@@ -16,6 +16,7 @@ from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.tracking.commands import sync_command, ui_command
 from qsweep.pipeline.tracking.tracker import Tracker
 from tests.tracking.policies import write_policy_header
+from tests.tracking.proxy import proxy_before
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 UI = """
@@ -92,6 +93,61 @@ def test_a_hanging_server_costs_seconds_and_sync_sends_what_it_missed(
         with urlopen(f"http://127.0.0.1:{port}/get-artifact?{query}") as video:
             assert video.read() == b"frames"
     assert not Path("mlflow.db").exists()
+
+
+@pytest.fixture(scope="module")
+def server_port(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    add_empty_store(folder)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with serving(folder, port):
+        yield port
+
+
+@pytest.fixture
+def proxy(server_port, monkeypatch):
+    with proxy_before(server_port) as running:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", running.uri)
+        yield running
+
+
+def test_refused_records_are_set_aside_with_one_warning_and_the_rest_arrive(proxy, caplog):
+    proxy.refusal = 413
+    with Tracker("refusals") as tracker:
+        run = tracker.run("a", "a", {"gamma": 0.9, "poison": 1}, {"note": "poison"})
+        run.metrics(1, {"loss": 0.5, "poison": 1})
+        run.artifact(b"too large", "poison.mp4")
+        run.artifact(b"frames", "one.mp4")
+        tracker.run("b", "poison").metrics(1, {"loss": 0.25})
+    (warning,) = caplog.messages
+    assert "413" in warning and "qsweep sync --refused" in warning
+    client = MlflowClient(proxy.uri)
+    (run,) = runs_by_name(client, "refusals").values()
+    assert (run.data.params, run.data.metrics) == ({"gamma": "0.9"}, {"loss": 0.5})
+    assert run.info.status == "FINISHED"
+    assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["one.mp4"]
+
+    proxy.refusal = None
+    sync_command(refused=True)
+    runs = runs_by_name(client, "refusals")
+    assert runs["a"].data.metrics.keys() & runs["a"].data.params.keys() == {"poison"}
+    assert len(client.list_artifacts(run.info.run_id)) == 2
+    assert (runs["poison"].info.status, runs["poison"].data.metrics) == ("FINISHED", {"loss": 0.25})
+
+
+def test_a_run_does_not_wait_for_a_slow_server_but_sync_does(proxy, caplog):
+    proxy.delays = [2] * 30
+    with Tracker("slow") as tracker:
+        run = tracker.run("a", "a")
+        run.metrics(1, {"loss": 0.5})
+        for number in range(20):
+            run.artifact(b"frames", f"{number}.mp4")
+    assert proxy.delays
+    assert "it is slow" in caplog.text and "Still to send: records 3, files 20." in caplog.text
+    proxy.delays = [5]
+    sync_command()
+    assert runs_by_name(MlflowClient(proxy.uri), "slow")["a"].info.status == "FINISHED"
 
 
 def test_ui_refuses_a_busy_port():

@@ -1,0 +1,71 @@
+"""Finding an environment's action mask, in whichever of the usual places it is."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from qsweep.errors import UserError
+
+NAMES = ("action_mask", "action_masks")
+"""Keys of `info` or of an observation, and methods or attributes of a Gymnasium environment."""
+DOUBTFUL_NAME = "mask"
+"""It counts only as a key, and only if it holds a flag for each action."""
+UNREAD_NAMES = ("avail_actions", "available_actions", "legal_actions", "legal_moves")
+"""Some environments put flags under these names, and others the numbers of actions."""
+
+
+def read_mask(name: str, env: Any, observation: Any, info: Any) -> Any:
+    for holder in (info, observation):
+        if isinstance(holder, Mapping) and name in holder:
+            return holder[name]
+    if name not in NAMES or not (isinstance(env, gymnasium.Env) and env.has_wrapper_attr(name)):
+        return None
+    found = env.get_wrapper_attr(name)
+    if not callable(found):
+        return found
+    try:
+        return found()
+    except TypeError:
+        # A method such as Taxi's `action_mask(state)` is the environment's own helper.
+        if inspect.signature(found).parameters:
+            return None
+        raise
+
+
+def find_mask(env: Any, observation: Any, info: Any, actions: int) -> str | None:
+    """The name under which `read_mask` finds a mask."""
+    for name in NAMES:
+        if (mask := read_mask(name, env, observation, info)) is not None:
+            if not _is_flags(mask, actions):
+                raise UserError(
+                    f"The environment's {name} is {str(mask)[:80]}. It must have a 1 or a 0 for "
+                    f"each of the {actions} actions, with 1 for those that are allowed."
+                )
+            return name
+    is_mask = _is_flags(read_mask(DOUBTFUL_NAME, env, observation, info), actions)
+    return DOUBTFUL_NAME if is_mask else None
+
+
+def _is_flags(mask: Any, actions: int) -> bool:
+    return mask is not None and np.size(mask) == actions and bool(np.isin(mask, (0, 1)).all())
+
+
+def mask_cautions(name: str | None, env: Any, observation: Any, info: Any) -> list[str]:
+    if name == DOUBTFUL_NAME:
+        return [
+            f"has an entry {name!r} with a flag for each action, which is obeyed as the action "
+            "mask. If it is something else, set agent.use_action_mask: false."
+        ]
+    keys = [key for holder in (info, observation) if isinstance(holder, Mapping) for key in holder]
+    unread = [
+        other for other in (*NAMES, *UNREAD_NAMES) if other in keys or hasattr(env.unwrapped, other)
+    ]
+    if name or not unread:
+        return []
+    return [
+        f"has {unread[0]}, which is not obeyed. To forbid actions, return a flag for each action "
+        "as info['action_mask']."
+    ]

@@ -1,0 +1,175 @@
+"""Making a reset's seed reach the random generators that an environment does not seed itself.
+
+Some, such as `np.random`, are shared by every instance. So each instance keeps a state of its own
+for each generator, which is put in place for as long as the instance is being called.
+"""
+
+import inspect
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from qsweep.envs.space_checks import parts_of
+from qsweep.envs.wrappers import is_library_class, layers_of
+
+Route = tuple[Any, ...]
+"""The way to a generator: one of `ROOTS`, which of its items, and then attribute names."""
+DEEPEST_ATTRIBUTE = 3
+GENERATOR_KINDS = (np.random.Generator, np.random.RandomState, random.Random)
+SHARED = {
+    "numpy.random": r"\b(np|numpy)\.random\.(?!default_rng|Generator|RandomState)",
+    "random": r"(?m)^\s*(import|from) random\b",
+    "torch.random": r"\btorch\.(rand|normal|bernoulli|multinomial|distributions)",
+}
+"""The modules that have a global generator, each with what its use looks like in source code."""
+SHARED_ROUTES = [("module", name) for name in SHARED]
+
+
+def _spaces_of(env: Any) -> list[Any]:
+    if isinstance(env, gymnasium.Env):
+        whole = [s for one in layers_of(env) for s in (one.action_space, one.observation_space)]
+    else:
+        kinds = (env.action_space, env.observation_space)
+        whole = [space_of(agent) for agent in env.possible_agents for space_of in kinds]
+    return [part for space in whole for _, part in parts_of(space)]
+
+
+ROOTS: dict[str, Callable[[Any], Any]] = {
+    "module": lambda env: sys.modules,
+    "layer": layers_of,
+    "space": _spaces_of,
+}
+
+
+def _follow(env: Any, route: Route) -> Any:
+    try:
+        found = ROOTS[route[0]](env)[route[1]]
+        for name in route[2:]:
+            found = getattr(found, name)
+    except (LookupError, AttributeError):
+        return None
+    return found
+
+
+class _Handle(NamedTuple):
+    """The same three calls for every kind of generator."""
+
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]
+    seed: Callable[[int], object]
+
+
+def _handle(generator: Any) -> _Handle:
+    if generator is np.random:
+        # To exchange the object behind `np.random` is far quicker than to copy its state.
+        put = generator.set_bit_generator
+        return _Handle(generator.get_bit_generator, put, lambda seed: put(np.random.MT19937(seed)))
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        put = partial(setattr, bits, "state")
+        return _Handle(lambda: bits.state, put, lambda seed: put(type(bits)(seed).state))
+    if isinstance(generator, np.random.RandomState):
+        return _Handle(
+            partial(generator.get_state, legacy=False), generator.set_state, generator.seed
+        )
+    if hasattr(generator, "getstate"):
+        return _Handle(generator.getstate, generator.setstate, generator.seed)
+    if of_torch := getattr(generator, "default_generator", None):
+        return _Handle(of_torch.get_state, of_torch.set_state, of_torch.manual_seed)
+    return _Handle(lambda: None, lambda state: None, lambda seed: None)
+
+
+class OwnRandomness:
+    """A context in which the generators at these routes hold one instance's own states."""
+
+    def __init__(self, env: Any, routes: Sequence[Route]) -> None:
+        self._env, self._routes = env, routes
+        self._handles: list[_Handle] = []
+        self._own: list[Any] = []
+        self._outer: list[Any] = []
+
+    def _swap(self, states: Sequence[Any]) -> list[Any]:
+        before = [handle.get_state() for handle in self._handles]
+        for handle, state in zip(self._handles, states, strict=True):
+            handle.set_state(state)
+        return before
+
+    def __enter__(self) -> None:
+        self._outer = self._swap(self._own)
+
+    def __exit__(self, *error: object) -> None:
+        self._own = self._swap(self._outer)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """The context, begun afresh with other streams than `reset` would make of this seed."""
+        self._handles = [_handle(_follow(self._env, route)) for route in self._routes]
+        self._own = [handle.get_state() for handle in self._handles]
+        seeds = np.random.SeedSequence([seed, 1]).generate_state(len(self._routes)).tolist()
+        with self:
+            for handle, own in zip(self._handles, seeds, strict=True):
+                handle.seed(own)
+            yield
+
+
+def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
+    """Those that the environment holds, that `play` draws from, or that its source names."""
+    layers = layers_of(env)
+    modules = dict.fromkeys(
+        type(one).__module__ for one in layers if not is_library_class(type(one))
+    )
+    source = "\n".join(map(_source_of, modules))
+    suspects = {("module", name): bool(re.search(use, source)) for name, use in SHARED.items()}
+    samples = "space.sample(" in source
+    routes: dict[Route, bool] = {
+        **suspects,
+        **{("space", index, "np_random"): samples for index in range(len(_spaces_of(env)))},
+    }
+    before = {route: _comparable_state(env, route) for route in routes}
+    play()
+    found = [r for r, named in routes.items() if named or before[r] != _comparable_state(env, r)]
+    for name in modules:
+        found += _held_by(sys.modules.get(name), ("module", name), depth=1)
+    for index, layer in enumerate(layers):
+        found += _held_by(layer, ("layer", index), DEEPEST_ATTRIBUTE)
+    if isinstance(env, gymnasium.Env):
+        env.reset(seed=1)
+        if env.unwrapped.np_random_seed != 1:
+            found.append(("layer", len(layers) - 1, "np_random"))
+    return tuple(found)
+
+
+def _comparable_state(env: Any, route: Route) -> str:
+    state = _handle(_follow(env, route)).get_state()
+    with np.printoptions(threshold=sys.maxsize):
+        return repr(state.tolist() if hasattr(state, "tolist") else getattr(state, "state", state))
+
+
+def _source_of(module: str) -> str:
+    with suppress(OSError, TypeError, KeyError):
+        return inspect.getsource(sys.modules[module])
+    return ""
+
+
+def _held_by(owner: Any, route: Route, depth: int) -> Iterator[Route]:
+    attributes = {**vars(type(owner)), **getattr(owner, "__dict__", {})}
+    for name, value in attributes.items():
+        if isinstance(value, GENERATOR_KINDS):
+            if name != "_np_random" and not isinstance(value, random.SystemRandom):
+                yield (*route, name)
+        elif depth > 1 and _is_part(value):
+            yield from _held_by(value, (*route, name), depth - 1)
+
+
+def _is_part(value: Any) -> bool:
+    """Whether it is an object such as a game or a simulator, which may hold a generator."""
+    is_other_kind = callable(value) or isinstance(value, ModuleType | gymnasium.Env)
+    return hasattr(value, "__dict__") and not is_other_kind

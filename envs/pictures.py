@@ -1,0 +1,65 @@
+"""Recognising pictures among observations, and bringing any picture into one form."""
+
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+MOST_COLOURS = 4
+
+
+class Pictures(Enum):
+    """Which observations count as pictures."""
+
+    AS_IN_VERSION_1 = auto()
+    """Policies that qsweep 0.1.0 trained know neither stacks nor many channels that come last."""
+    BYTES = auto()
+    """Boxes of uint8 from 0 to 255."""
+    BOUNDED = auto()
+    """Also any other box with finite bounds, which are mapped to 0 and 255."""
+
+
+def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any] | None:
+    """What an encoder's description must hold of this picture, or None if it is no picture."""
+    most_axes = 3 if rule is Pictures.AS_IN_VERSION_1 else 4
+    if not (isinstance(space, spaces.Box) and 2 <= len(space.shape) <= most_axes):
+        return None
+    facts: dict[str, Any] = {}
+    if not (space.dtype == np.uint8 and (space.high == 255).all()):
+        low, high = float(space.low.min()), float(space.high.max())
+        if rule is not Pictures.BOUNDED or not 0 < high - low < 1e6:
+            return None
+        facts["range"] = [low, high]
+    is_last = _has_channels_last(space.shape)
+    if rule is not Pictures.AS_IN_VERSION_1 and is_last != has_colours_last(space.shape):
+        facts["channels_last"] = is_last
+    return facts
+
+
+def has_colours_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 2 and shape[-1] <= MOST_COLOURS < shape[-3]
+
+
+def _has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Two equal axes are the sides of a square. Failing that, channels are fewer than pixels."""
+    if len(shape) == 2 or shape[-3] <= MOST_COLOURS or shape[-1] <= MOST_COLOURS:
+        return has_colours_last(shape)
+    first, middle, last = shape[-3:]
+    return middle != last and (first == middle or last < first)
+
+
+def as_channels(picture: np.ndarray, channels_last: bool) -> np.ndarray:
+    """[channel, height, width], with the frames of a stack one after another."""
+    if channels_last:
+        picture = np.moveaxis(picture, -1, -3)
+    return picture.reshape(-1, *picture.shape[-2:])
+
+
+def as_rgb(frame: Any) -> np.ndarray:
+    """What an environment has drawn, as uint8 [height, width, 3]."""
+    values = np.asarray(frame)
+    if values.dtype.kind in "bf" and values.max() <= 1:
+        values = values * 255.0
+    channels = as_channels(values.clip(0, 255).astype(np.uint8), has_colours_last(values.shape))
+    return np.stack(list(channels[:3]) if len(channels) >= 3 else [channels[0]] * 3, axis=-1)

@@ -1,0 +1,82 @@
+"""Refusing spaces that are too large, and observations that encoding would falsify."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from qsweep.errors import UserError
+
+MOST_ACTIONS = 1_000_000
+MOST_VALUES = 50_000_000
+
+
+class OutsideSpace(ValueError):
+    pass
+
+
+def count_actions(space: spaces.Space[Any], name: str) -> tuple[int, int]:
+    """How many actions there are, and the number of the first."""
+    if not isinstance(space, spaces.Discrete):
+        kind = "continuous" if isinstance(space, spaces.Box) else "not a single choice"
+        raise UserError(f"DQN needs Discrete actions, but those of {name} are {kind}: {space}.")
+    if space.n > MOST_ACTIONS:
+        raise UserError(
+            f"{name} has {space.n:,} actions, and the limit is {MOST_ACTIONS:,}. DQN needs a "
+            "Q-value for each, so split the choice into several steps."
+        )
+    return int(space.n), int(space.start)
+
+
+def check_size(space: spaces.Space[Any]) -> None:
+    if (size := spaces.flatdim(space)) > MOST_VALUES:
+        raise UserError(
+            f"An observation of the space {space} is {size:,} values to a network, which sees "
+            f"discrete parts one-hot, and the limit is {MOST_VALUES:,}. Give it a Box of features."
+        )
+
+
+def parts_of(space: spaces.Space[Any], place: str = "") -> Iterator[tuple[str, spaces.Space[Any]]]:
+    """The spaces inside Dicts and Tuples, each with its place, such as `['camera']`."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield place, space
+        return
+    for key, part in _entries(space):
+        yield from parts_of(part, f"{place}[{key!r}]")
+
+
+def _entries(space: spaces.Dict | spaces.Tuple) -> Any:
+    return space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+
+
+def check_observation(space: spaces.Space[Any], value: Any, is_picture: bool = False) -> None:
+    """A float outside its bounds is harmless, since it reaches the network as it is."""
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        _check_type(space, np.asarray(value), is_picture)
+    elif isinstance(space, spaces.Discrete):
+        if not (space.start <= value < space.start + space.n and value == int(value)):
+            raise OutsideSpace(f"the value {value}, which is not in {space}")
+    elif isinstance(space, spaces.MultiDiscrete):
+        counted = np.asarray(value) - space.start
+        if ((counted < 0) | (counted >= space.nvec) | (counted % 1 != 0)).any():
+            raise OutsideSpace(f"the value {value}, which is not in {space}")
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _entries(space):
+            check_observation(part, value[key])
+
+
+def _check_type(space: spaces.Space[Any], values: np.ndarray, is_picture: bool) -> None:
+    if values.shape != space.shape and (is_picture or values.size != spaces.flatdim(space)):
+        raise OutsideSpace(f"the shape {values.shape}, where its space has {space.shape}")
+    assert space.dtype is not None
+    if values.dtype == space.dtype or space.dtype.kind == "f":
+        return
+    with np.errstate(invalid="ignore"):
+        lost = np.abs(values.astype(space.dtype).astype(float) - values)
+    # Dropping the fractions of a picture from 0 to 255 does no harm.
+    if not (lost < (1 if is_picture and values.max() > 1 else 1e-6)).all():
+        raise OutsideSpace(
+            f"the {values.dtype} value {values.flat[lost.argmax()]:.6g}, which its space's "
+            f"{space.dtype} cannot hold"
+        )

@@ -1,0 +1,82 @@
+"""Looking through the wrappers around an environment."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+
+from qsweep.errors import UserError
+
+PASS_ALL_ON = (
+    gymnasium.Wrapper,
+    gymnasium.ActionWrapper,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.TimeLimit,
+)
+"""Their `step` and `reset` call the inner one once, and return its observation and reward."""
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The wrappers from the outermost inwards, and last the environment itself."""
+    layers = []
+    while isinstance(env, gymnasium.Wrapper):
+        layers.append(env)
+        env = env.env
+    inner = getattr(env, "unwrapped", env)
+    return [*layers, env] if inner is env else [*layers, env, inner]
+
+
+def is_library_class(kind: type) -> bool:
+    """Whether it is Gymnasium's or qsweep's, which are known to keep to Gymnasium's rules."""
+    return kind.__module__.startswith(("gymnasium.", "qsweep.envs."))
+
+
+def _steps_like(wrapper: Any, kinds: tuple[type, ...]) -> bool:
+    return all(
+        any(getattr(type(wrapper), call) is getattr(kind, call) for kind in kinds)
+        for call in ("step", "reset")
+    )
+
+
+def keeps_observations(env: gymnasium.Env[Any, Any]) -> bool:
+    kinds = (*PASS_ALL_ON, gymnasium.RewardWrapper)
+    return all(_steps_like(wrapper, kinds) for wrapper in layers_of(env)[:-1])
+
+
+def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    """An environment that no registry made has no spec, so its wrappers are asked as well."""
+    limits = [one._max_episode_steps for one in layers_of(env) if type(one) is wrappers.TimeLimit]
+    return min(limits) if limits else env.spec.max_episode_steps if env.spec else None
+
+
+def is_normalising(wrapper: Any, kind: type) -> bool:
+    return isinstance(wrapper, kind) and getattr(wrapper, "update_running_mean", True)
+
+
+def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
+    """The environment without NormalizeReward, and whether it had that.
+
+    Running statistics start afresh in each instance, so evaluation would see other observations
+    than training did, and scores would be in no fixed unit.
+    """
+    layers = layers_of(env)
+    if any(is_normalising(one, wrappers.NormalizeObservation) for one in layers):
+        raise UserError(
+            f"{name} is wrapped in NormalizeObservation, whose running statistics a policy cannot "
+            "keep. Remove it and set env.scale_observations: true, or give it fixed statistics "
+            "and set its update_running_mean to False."
+        )
+    for index, layer in enumerate(layers):
+        if is_normalising(layer, wrappers.NormalizeReward):
+            kinds = (*PASS_ALL_ON, gymnasium.ObservationWrapper, wrappers.FrameStackObservation)
+            if not all(_steps_like(outer, kinds) for outer in layers[:index]):
+                raise UserError(
+                    f"{name} is wrapped in NormalizeReward, so its scores would not be in the "
+                    "task's own units. Remove it, and use agent.reward_scale or agent.clip_rewards."
+                )
+            if index:
+                layers[index - 1].env = layer.env
+            return without_running_statistics(env if index else layer.env, name)[0], True
+    return env, False

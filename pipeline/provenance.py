@@ -1,0 +1,71 @@
+"""What made a folder of scores or videos, and whether that is still what the train folder holds."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from qsweep.errors import UserError
+from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.pipeline.files import digest, write_json
+
+FILE_NAME = "provenance.json"
+FORMAT_VERSION = 1
+
+
+class Provenance(BaseModel):
+    format_version: int = FORMAT_VERSION
+    params_digest: str
+    """Of the params that trained the policies."""
+    policies: dict[int, str]
+    """Each seed's policy digest."""
+    conditions: dict[str, Any]
+    """By dotted key: the environment, its opponents, code and packages, and the step cap."""
+    returns: dict[int, float] = {}
+    """Each seed's score, which ties this record to the table beside it."""
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / FILE_NAME, self.model_dump(mode="json"))
+
+    def is_of(self, outputs: Outputs) -> bool:
+        record = read_training(outputs)
+        now = policy_digests(outputs)
+        return self.params_digest == digest(record.params) and self.policies.items() <= now.items()
+
+    def has_returns(self, returns: Mapping[str, float]) -> bool:
+        """A spreadsheet may have saved the table with fewer digits."""
+        own = {str(seed): score for seed, score in self.returns.items()}
+        return own.keys() == returns.keys() and all(
+            math.isclose(own[seed], returns[seed], rel_tol=1e-6, abs_tol=1e-8) for seed in own
+        )
+
+
+def policy_digests(outputs: Outputs) -> dict[int, str]:
+    """Of the files as they are now. Training's record stands in for one that was deleted."""
+    return {
+        seed: digest(path.read_bytes()) if (path := outputs.policy(seed)).is_file() else recorded
+        for seed, recorded in read_training(outputs).policies.items()
+    }
+
+
+def replaced_policies(outputs: Outputs) -> list[int]:
+    """The seeds whose policy files are not those that training wrote."""
+    recorded = read_training(outputs).policies
+    return [seed for seed, now in policy_digests(outputs).items() if now != recorded[seed]]
+
+
+def read_provenance(folder: Path) -> Provenance | None:
+    """None where there is none, as in what qsweep 0.1.0 wrote."""
+    path = folder / FILE_NAME
+    if not path.is_file():
+        return None
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] <= FORMAT_VERSION:
+            return Provenance.model_validate(stored)
+    except (ValueError, LookupError, TypeError, ValidationError):
+        raise UserError(f"{path} is damaged. Delete {folder}, and write it again.") from None
+    raise UserError(f"{path} has a newer format version than this qsweep reads. Upgrade qsweep.")

@@ -1,0 +1,74 @@
+"""The conditions that policies are scored or filmed under, and the folder that belongs to them."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
+from qsweep.pipeline.files import digest
+from qsweep.pipeline.provenance import (
+    Provenance,
+    policy_digests,
+    read_provenance,
+    replaced_policies,
+)
+from qsweep.pipeline.runs.fingerprint import user_code
+from qsweep.pipeline.runs.source_code import code_digest
+from qsweep.pipeline.runs.versions import environment_packages
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.trained import Trained
+from qsweep.version import VERSION
+
+logger = logging.getLogger("qsweep")
+
+
+def _asked_for(config: Config, trained: Trained) -> dict[str, Any]:
+    """The keys of `env` that change what a policy scores."""
+    env, task = config.to_dict()["env"], trained.task
+    names = ["id", "kwargs", "teams"]
+    names += ["atari"] * ("atari" in task.spec.notes) + ["stand_in"] * (len(task.learned) > 1)
+    return dict(flatten({name: env[name] for name in names if env[name]}, "env."))
+
+
+def provenance_of(trained: Trained) -> Provenance:
+    task, config = trained.task, trained.task.config
+    conditions = _asked_for(config, trained) | {"step_cap": task.step_cap}
+    for team, player in task.players.items():
+        if player not in BUILT_IN_PLAYERS:
+            conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())
+    if code := user_code(with_values(Config(), {"env.id": config.env.id})):
+        conditions["environment_code"] = code_digest(code)
+    conditions |= flatten(environment_packages(task.env), "package.")
+    if config.env.id.startswith("qsweep/"):
+        conditions["package.qsweep"] = VERSION
+    for seed in replaced_policies(trained.outputs):
+        logger.warning("%s is not the policy that training wrote.", trained.outputs.policy(seed))
+    return Provenance(
+        params_digest=digest(trained.record.params),
+        policies=policy_digests(trained.outputs),
+        conditions=conditions,
+    )
+
+
+def other_conditions(trained: Trained, made: Provenance, main: Path) -> str | None:
+    """A tag for conditions whose results must not go into the folder `main`.
+
+    That is for the conditions of training. Another cap may have it while it is not taken.
+    """
+    now, params = trained.task.config, trained.record.params
+    then = with_values(now, {"env": params["env"]})
+    tag = digest(made.conditions)[:8]
+    if _asked_for(then, trained) != _asked_for(now, trained):
+        return tag
+    cap = params.get("evaluate", {}).get("max_episode_steps")
+    if (
+        make_task(with_values(now, {"evaluate.max_episode_steps": cap})).step_cap
+        == trained.task.step_cap
+    ):
+        return None
+    held = read_provenance(main)
+    if held is None:
+        return tag if any(main.glob("*.json")) else None
+    return tag if held.is_of(trained.outputs) and held.conditions != made.conditions else None

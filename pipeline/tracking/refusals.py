@@ -1,0 +1,47 @@
+"""Telling a record that MLflow will never take from a store that cannot take anything just now."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from http import HTTPStatus
+from typing import TypeVar
+
+from mlflow.exceptions import MlflowException, RestException
+
+Item = TypeVar("Item")
+
+PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+def status_of(error: Exception) -> int | None:
+    """MLflow's client reports an HTTP status in one of three ways, by who answered."""
+    if (response := getattr(error, "response", None)) is not None:
+        return response.status_code
+    if not isinstance(error, MlflowException):
+        return None
+    if found := re.search(r"failed with error code (\d+)", error.message):
+        return int(found[1])
+    if isinstance(error, RestException) and "error_code" not in error.json:
+        return HTTPStatus.BAD_REQUEST  # A proxy has answered in JSON of its own.
+    return error.get_http_status_code()
+
+
+def is_refusal(error: Exception) -> bool:
+    status = status_of(error) or 0
+    return 400 <= status < 500 and status not in PASSING
+
+
+def refused_among(
+    items: Sequence[Item], send: Callable[[Sequence[Item]], object]
+) -> Iterator[tuple[Item, Exception]]:
+    """Send the items, and yield those that are refused. MLflow refuses a whole batch for one."""
+    try:
+        if items:
+            send(items)
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+        if len(items) == 1:
+            yield items[0], error
+        else:
+            yield from refused_among(items[: len(items) // 2], send)
+            yield from refused_among(items[len(items) // 2 :], send)

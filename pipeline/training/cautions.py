@@ -1,0 +1,80 @@
+"""What a user should hear about an environment before training on it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+from gymnasium import spaces
+
+from qsweep.envs.adapters.pettingzoo import PettingZooVectorEnv
+from qsweep.envs.random_play import random_steps, trace
+from qsweep.envs.registry import EnvFactory
+from qsweep.envs.space_checks import parts_of
+from qsweep.pipeline.training.task import Task
+
+SMALLEST_PICTURE = 20
+GAME_STEPS = 500
+
+logger = logging.getLogger("qsweep")
+
+
+def warn_about_environment(task: Task) -> None:
+    cautions = [*task.spec.cautions, *_flattened_pictures(task)]
+    if task.env.why_not_portable:
+        cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
+    for caution in cautions:
+        logger.warning("%s %s", task.config.env.id, caution)
+
+
+def _flattened_pictures(task: Task) -> Iterator[str]:
+    for team in task.learned if task.config.model.torso == "auto" else ():
+        about = task.spec.teams[team]
+        for place, part in () if about.encoder.pixels else parts_of(about.observation_space):
+            shape = part.shape if isinstance(part, spaces.Box) else ()
+            if sum(side >= SMALLEST_PICTURE for side in shape) < 2:
+                continue
+            way_out = "name a torso such as model.torso: nature, or return uint8 from 0 to 255"
+            if place:
+                way_out = "return the picture alone, as uint8, for instance by TransformObservation"
+            yield (
+                f"has a picture of shape {shape} and type {part.dtype} as observation{place}, "
+                f"which is flattened for dense layers. For convolutions, {way_out}. "
+                "model.torso: none keeps it flat without this warning."
+            )
+
+
+def _unrepeatable(env: EnvFactory) -> Iterator[str]:
+    with closing(env.make_vector(1)) as envs:
+        first, again = trace(envs), trace(envs)
+    with closing(env.make_vector(1)) as envs:
+        in_another = trace(envs)
+    if first != in_another:
+        yield (
+            "plays other episodes from the same seed, so seeds will not repeat and a resumed run "
+            "will differ. Draw all its randomness from self.np_random."
+        )
+    elif first != again:
+        yield (
+            "carries state from one episode to the next, such as running statistics or a counter. "
+            "Evaluation starts without it, and a resumed run will differ. Clear it in reset."
+        )
+
+
+def _cancelling_rewards(task: Task) -> Iterator[str]:
+    teams = [team for team in task.learned if task.spec.teams[team].agents > 1]
+    if not teams:
+        return
+    with closing(task.env.make_vector(1)) as envs:
+        results = [result for _, result in islice(random_steps(envs), GAME_STEPS)]
+        assert isinstance(envs, PettingZooVectorEnv)
+        names = {team: envs.agent_names(team) for team in teams}
+    for team in teams:
+        rewards = np.array([result.rewards[team] for result in results])
+        if rewards.any() and np.allclose(rewards.sum(1), 0):
+            yield (
+                f"pays the agents of the team {team!r} rewards that always cancel, so its return "
+                "is 0 however they play. To score one side against the other, give an agent a "
+                f"player of its own, as in -S env.teams.{names[team][-1]}=random."
+            )

@@ -1,0 +1,33 @@
+"""How long a scored episode may run, in an environment that declares no time limit."""
+
+from contextlib import closing
+from functools import lru_cache
+from itertools import islice
+
+from qsweep.envs.random_play import random_steps
+from qsweep.envs.registry import EnvFactory
+
+LONGEST_EPISODE = 100_000
+SHORT_CAP = 1000
+"""For an environment that never ends, whose every episode takes the whole cap."""
+
+
+@lru_cache(maxsize=32)
+def random_episode_length(env: EnvFactory) -> int | None:
+    """The length of one episode of random play, or None if it outlasts `LONGEST_EPISODE`."""
+    with closing(env.make_vector(1)) as envs:
+        steps = enumerate(islice(random_steps(envs), LONGEST_EPISODE), start=1)
+        return next((length for length, (_, result) in steps if result.ended[0]), None)
+
+
+def final_cap(env: EnvFactory) -> int:
+    return SHORT_CAP if random_episode_length(env) is None else LONGEST_EPISODE
+
+
+def passing_cap(env: EnvFactory, steps_trained: int) -> int:
+    """For curves and videos, which a policy that never ends its episodes must not hold up.
+
+    `steps_trained` is those of one environment, so no training episode has been longer.
+    """
+    length = random_episode_length(env)
+    return min(max(SHORT_CAP, 2 * (length or 0), steps_trained), final_cap(env))

@@ -1,0 +1,97 @@
+"""qsweep deletes only what it wrote, and a folder holds the old result or the new one."""
+
+import errno
+import json
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+import qsweep
+from benchmarks.kills import files_in
+from qsweep import QsweepError, UserError
+from qsweep.pipeline.artifacts import EXPORT_MARK
+from qsweep.pipeline.files import digest
+from tests.pipeline.helpers import command, run_stages, tiny, write_params
+
+CHANGED = {"agent.gamma": 0.5, "train.seeds": [0, 2], "render.format": "gif"}
+
+
+def results():
+    return {name: data for name, data in files_in(Path("outputs")).items() if name[0] != "."}
+
+
+def test_a_users_files_stay_and_a_stale_export_is_named(caplog):
+    out = run_stages(tiny())
+    old_policy = digest((out / "train/seed-0/policy.safetensors").read_bytes())
+    theirs = [
+        *("train/seed-1-best/keep.txt", "train/seed-1/policy.onnx", "train/seed-0.tgz"),
+        *("train/episodes.csv", "train/.partial-notes", "evaluate/routes.csv"),
+        "rollouts/seed-0-episode-0-slowed.mp4",
+    ]
+    for name in theirs:
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text("mine")
+    Path("exported.onnx").write_text(EXPORT_MARK + old_policy)
+    Path("unrelated.onnx").write_text("mine")
+    run_stages(tiny(changes=CHANGED))
+    assert [(out / name).read_text() for name in theirs] == ["mine"] * len(theirs)
+    assert (
+        not {"train/seed-1/policy.safetensors", "rollouts/seed-0-episode-0.mp4"} & results().keys()
+    )
+    stale = [message.split()[0] for message in caplog.messages if "is stale" in message]
+    assert stale == ["exported.onnx", "outputs/train/seed-1/policy.onnx"]
+
+
+def test_an_index_cannot_make_qsweep_delete_elsewhere():
+    out = run_stages(tiny())
+    (out / "rollouts/index.json").write_text(json.dumps({"videos": ["../train/curves.csv"]}))
+    qsweep.render(tiny())
+    assert (out / "train/curves.csv").exists()
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize("stage", [qsweep.train, qsweep.evaluate, qsweep.render])
+def test_a_failure_at_any_write_leaves_the_old_result_whole(stage, error, monkeypatch):
+    quick = {"evaluate.max_episode_steps": 2, "train.eval_every_steps": 0}
+    run_stages(tiny(changes=quick))
+    config = tiny(changes=quick | CHANGED)
+    if stage is not qsweep.train:
+        qsweep.train(config)
+    before, replace = results(), Path.replace
+    for failing in count(step=3 if stage is qsweep.evaluate else 1):
+        calls = count()
+
+        def faulty(source, destination, calls=calls, failing=failing):
+            if next(calls) == failing:
+                raise error
+            return replace(source, destination)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", faulty)
+            try:
+                stage(config)
+                break
+            except (QsweepError, KeyboardInterrupt):
+                assert results() == before
+    assert failing > 5 and results() != before
+
+
+@pytest.mark.parametrize(
+    "setting", ["train.warm_start=missing", "agent.batch_size=1e9", "train.seeds=[7]"]
+)
+def test_a_refused_run_changes_nothing(setting):
+    run_stages(tiny())
+    write_params(tiny(changes={"env.baseline_episodes": 5, "agent.replay_steps": 1e9}))
+    Path("outputs/train/seed-7").write_text("in the way")
+    before = results()
+    command("run", "-S", setting, code=2)
+    assert results() == before
+
+
+def test_a_bad_warm_start_from_the_same_folder_is_kept():
+    policy = qsweep.train(tiny()).policies[0]
+    before = results()
+    with pytest.raises(UserError, match="warm_start"):
+        qsweep.train(tiny(changes={"train.warm_start": str(policy), "model.hidden": [9]}))
+    assert results() == before

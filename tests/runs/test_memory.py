@@ -1,0 +1,64 @@
+"""The memory that a run needs, and the memory that it may have."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from qsweep.errors import UserError
+from qsweep.pipeline.runs import machine_memory, memory
+from qsweep.pipeline.runs.machine_memory import Memory
+from qsweep.pipeline.training.task import make_task
+from tests.pipeline.helpers import tiny
+
+VERSION_2 = {
+    "slurm/memory.max": "5000",
+    "slurm/memory.stat": "anon 1000\nfile 3900\n",
+    "slurm/job/memory.max": "max",
+}
+VERSION_1 = {
+    "memory/slurm/memory.limit_in_bytes": "5000",
+    "memory/slurm/memory.stat": "rss 0\ntotal_rss 1000\n",
+    "memory/slurm/job/memory.limit_in_bytes": "9223372036854771712",
+}
+
+
+@pytest.mark.parametrize(
+    ("own", "files"), [("0::/slurm/job", VERSION_2), ("3:cpu:/\n4:memory:/slurm/job", VERSION_1)]
+)
+def test_a_limit_on_any_cgroup_above_the_process_counts(own, files, monkeypatch):
+    for name, text in (files | {"own": own}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.setattr(machine_memory, "OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(machine_memory, "CGROUP_ROOT", Path())
+    assert machine_memory.machine_memory() == (5000, 4000)
+
+
+def test_ulimit_counts():
+    program = f"import {machine_memory.__name__} as m; print(m.machine_memory().available)"
+    command = ["sh", "-c", 'ulimit -v 500000; exec "$0" -c "$1"', sys.executable, program]
+    assert 100e6 < int(subprocess.check_output(command)) < 512e6
+
+
+@pytest.mark.parametrize(
+    ("changes", "key"),
+    [
+        ({"env.num_envs": 4096, "agent.replay_steps": 8}, "env.num_envs"),
+        ({"train.seeds": list(range(1000)), "model.hidden": [2000]}, "train.seeds"),
+    ],
+)
+def test_the_estimate_names_what_grows(changes, key):
+    assert memory.estimate_run(make_task(tiny(changes=changes))).most_common(1)[0][0] == key
+
+
+def test_a_passing_shortage_is_waited_for_and_is_no_fault_of_the_params(monkeypatch):
+    task, short = make_task(tiny()), Memory(10**10, 0)
+    monkeypatch.setattr(memory, "SECONDS_TO_WAIT", (0, 0))
+    monkeypatch.setattr(memory, "machine_memory", iter([short, Memory(10**10, 10**9)]).__next__)
+    assert memory.runs_that_fit(task) == 2
+    monkeypatch.setattr(memory, "machine_memory", lambda: short)
+    with pytest.raises(memory.MemoryInUse) as caught:
+        memory.runs_that_fit(task)
+    assert not isinstance(caught.value, UserError)
