@@ -34,9 +34,10 @@ class RayWorkers(WorkerPool):
         index = next(index for index, stream in self._streams.items() if stream is ready)
         try:
             return index, self._ray.get(next(ready))
-        except self._ray.exceptions.RayTaskError as error:
-            raise QsweepError(f"A Ray worker failed: {error}") from error
         except self._ray.exceptions.RayError as error:
+            has_raised = isinstance(error, self._ray.exceptions.RayTaskError)
+            if has_raised and not isinstance(error, MemoryError):
+                raise QsweepError(f"A Ray worker failed: {error}") from error
             self._release(index)
             return index, ChildProcessError(type(error).__name__)
 

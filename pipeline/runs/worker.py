@@ -26,7 +26,8 @@ def main() -> None:
     from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
 
     hang_up_when_output_closes()
-    with suppress(KeyboardInterrupt, BrokenPipeError):
+    # The parent takes an end for want of memory as a death, and hands the job out again.
+    with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError):
         while True:
             for reply in answer(requests.get()):
                 sys.stdout.flush()
