@@ -5,6 +5,8 @@ format_version: 1                  # of this file
 env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
   kwargs: {}                       # passed to the environment
+  wrappers: []                     # each module:Class or {id, kwargs}, applied in order
+  info_metrics: []                 # keys of info that become figures, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: false        # map values with finite bounds to [-1, 1]
   baseline_episodes: 20            # episodes that score the random policy
@@ -33,6 +35,7 @@ model:                             # The Q-network.
   value_min: -10.0                 # lowest c51 atom, in scaled reward
   value_max: 10.0                  # highest c51 atom, in scaled reward
   torso: auto                      # auto (nature for pictures), none, small, nature, impala or module:Class
+  torso_kwargs: {}                 # passed to your own torso
   torso_norm: false                # LayerNorm after each convolution of small and nature
   pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
   pixel_scale: 255.0               # see pixel_mean
@@ -65,13 +68,19 @@ agent:                             # How it learns.
   n_step: 20                       # rewards summed before bootstrapping
   double: false                    # the online network picks the bootstrap action
   loss: mse                        # c51 and quantile use their own: huber, mse
-  optimizer: adam                  # as in torch.optim: adam, sgd
+  optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, sgd, rmsprop
   adam_epsilon: 1e-08              # added to Adam's denominator
+  rmsprop_decay: 0.95              # of RMSprop's two running means
+  rmsprop_epsilon: 0.01            # added under RMSprop's square root
   max_grad_norm: null              # clip the gradient to this norm; null: never
   clip_rewards: false              # learn from rewards clipped to [-1, 1]; scores stay raw
   reward_scale: 1.0                # learn from rewards times this; scores stay raw
   use_action_mask: true            # obey the environment's action_mask
   mixer: independent               # how a team's Q-values combine: independent, vdn, qmix
+  objective: null                  # module:function, your own loss
+  objective_kwargs: {}             # passed to it
+  exploration: null                # module:function, your own choice of actions
+  exploration_kwargs: {}           # passed to it
   prioritized:                     # Prioritised replay.
     enabled: false                 # replay large errors more often
     alpha: 0.5                     # exponent of the priorities; 0 is uniform

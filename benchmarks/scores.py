@@ -24,6 +24,7 @@ SEEDS = {
     "mountain-car": 10,
     "predator-prey": 5,
     "predator-prey-local": 5,
+    "minigrid": 5,
     "acrobot": 5,
     "lunar-lander": 5,
 }

@@ -21,7 +21,7 @@ from unittest.mock import patch
 import qsweep
 from benchmarks import stable_baselines, workloads
 from benchmarks.harness import Result, cpu_flags, isolated, machine, print_header, print_row
-from benchmarks.workloads import CARTPOLE, PONG, PYTHON_CARTPOLE, Workload
+from benchmarks.workloads import CARTPOLE, OWN_OBJECTIVE, PONG, PYTHON_CARTPOLE, Workload
 from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
 
 
@@ -35,6 +35,7 @@ def cartpole(rounds: int) -> None:
         "CartPole, 1 seed": (CARTPOLE, 1),
         "CartPole, 16 seeds": (CARTPOLE, 16),
         "A user's CartPole in Python, 1 seed": (PYTHON_CARTPOLE, 1),
+        "A user's objective in PyTorch, 1 seed": (OWN_OBJECTIVE, 1),
     }
     beside_the_peer(CARTPOLE, ours, rounds)
 

@@ -29,10 +29,12 @@ class Workload:
     target_every_updates: int = 100
     replay_steps: int = 20_000
     learning_rate: float = 1e-3
+    objective: str | None = None
 
 
 CARTPOLE = Workload("CartPole-v1", envs=16, hidden=(64, 64), batch_size=64, steps=200_000)
 PYTHON_CARTPOLE = replace(CARTPOLE, env_id="benchmarks.python_cartpole:OwnCartPole-v0")
+OWN_OBJECTIVE = replace(CARTPOLE, objective="benchmarks.own_objective:dqn")
 PONG = Workload("PongNoFrameskip-v4", 4, (512,), batch_size=32, steps=2000, learning_rate=1e-4)
 SWEEP_WORK = replace(CARTPOLE, steps=20_000)
 SWEEP_TRIALS, SWEEP_SEEDS, SWEEP_EPISODES = 32, (100, 101, 102), 5
@@ -44,7 +46,9 @@ SWEEP_SPACE = {
 
 def config_of(work: Workload, **more: Any) -> qsweep.Config:
     shared = ("batch_size", "warmup_steps", "updates_per_step", "target_every_updates")
-    agent = {key: getattr(work, key) for key in (*shared, "replay_steps", "learning_rate")}
+    agent = {
+        key: getattr(work, key) for key in (*shared, "replay_steps", "learning_rate", "objective")
+    }
     params = {
         "env": {"id": work.env_id, "num_envs": work.envs, "atari": {"sticky_actions": 0}},
         "model": {"hidden": work.hidden},

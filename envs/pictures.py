@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 MOST_COLOURS = 4
+SMALLEST_SIDE = 20
 
 
 class Pictures(Enum):
@@ -35,6 +36,11 @@ def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any]
     if rule is not Pictures.AS_IN_VERSION_1 and is_last != has_colours_last(space.shape):
         facts["channels_last"] = is_last
     return facts
+
+
+def is_large_picture(shape: tuple[int, ...]) -> bool:
+    """Whether convolutions suit it. A smaller one is more likely a board or a table."""
+    return sum(side >= SMALLEST_SIDE for side in shape) >= 2
 
 
 def has_colours_last(shape: tuple[int, ...]) -> bool:

@@ -2,9 +2,9 @@
 
 import importlib
 import logging
+import pkgutil
 import warnings
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,7 +15,7 @@ import gymnasium
 from gymnasium.envs import registration
 
 from qsweep.envs.adapters import gymnasium as gymnasium_adapter
-from qsweep.envs.adapters import old_api
+from qsweep.envs.adapters import old_api, turn_based
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
 from qsweep.envs.adapters.randomness import SHARED_ROUTES, OwnRandomness, find_generators
 from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
@@ -25,7 +25,7 @@ from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.envs.random_play import random_steps
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import QsweepError, UserError, in_users_code
 
 PREDATOR_PREY = "qsweep/PredatorPrey-v0"
 EXACT_MODULES = ("qsweep.envs.", "gymnasium.envs.toy_text.", "gymnasium.wrappers.common")
@@ -33,6 +33,9 @@ EXACT_MODULES = ("qsweep.envs.", "gymnasium.envs.toy_text.", "gymnasium.wrappers
 NOT_NORMALISED = (
     "is wrapped in NormalizeReward, which is left out so that scores are in the task's own units. "
     "To learn from smaller rewards, set agent.reward_scale."
+)
+NO_SUCH_INFO = (
+    "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."
 )
 REHEARSAL_STEPS = 300
 
@@ -49,25 +52,37 @@ class EnvFactory:
     atari: Mapping[str, Any] = field(default_factory=dict)
     apart: Collection[str] = ()
     """The agents of a PettingZoo game that are each a team of their own."""
+    wrappers: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    """Each one's import path and kwargs, from the innermost."""
+    info_metrics: Sequence[str] = ()
     pictures: Pictures = Pictures.BYTES
 
     @cached_property
     def spec(self) -> EnvSpec:
         if self.id == PREDATOR_PREY:
+            if self.wrappers or self.info_metrics:
+                raise UserError(
+                    "For env.wrappers or env.info_metrics, name the game as "
+                    "env.id: qsweep.envs.predator_prey:parallel_env."
+                )
             return PredatorPreyVectorEnv(1, self.kwargs).spec
         probe, was_normalised = without_running_statistics(self._make(None), self.id)
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
                 spec = gymnasium_adapter.describe(probe, self.id)
+            elif turn_based.is_turn_based(probe):
+                spec = turn_based.describe(probe, self.id)
             else:
                 spec = pettingzoo_adapter.describe(probe, self.id, self.apart)
             spec = replace(spec, teams={n: self._encoded(one) for n, one in spec.teams.items()})
+            spec = replace(spec, info_metrics=tuple(self.info_metrics))
             if was_normalised:
                 spec = replace(spec, cautions=(*spec.cautions, NOT_NORMALISED))
             is_known = ":" not in self.id and all(
                 is_library_class(type(x)) for x in layers_of(probe)
             )
-            return spec if is_known else self._rehearsed(probe, spec)
+            is_plain = is_known and not (self.wrappers or self.info_metrics)
+            return spec if is_plain else self._rehearsed(probe, spec)
 
     def _encoded(self, team: TeamSpec) -> TeamSpec:
         team = replace(team, scaled=self.scale_observations, pictures=self.pictures)
@@ -79,9 +94,17 @@ class EnvFactory:
     def _rehearsed(self, probe: Any, spec: EnvSpec) -> EnvSpec:
         """The spec with what only playing shows. Observations are checked along the way."""
         envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
+        info_keys: set[str] = set()
+
+        def play() -> None:
+            for _ in islice(random_steps(envs), REHEARSAL_STEPS):
+                info_keys.update(envs.info_keys())
+
         with Blame(self.id):
-            generators = find_generators(
-                probe, lambda: deque(islice(random_steps(envs), REHEARSAL_STEPS), maxlen=0)
+            generators = find_generators(probe, play)
+        for key in (key for key in spec.info_metrics if key not in info_keys):
+            spec = replace(
+                spec, cautions=(*spec.cautions, NO_SUCH_INFO.format(key, sorted(info_keys)))
             )
         teams = {
             name: replace(team, masked=team.masked or name in envs.late_masks)
@@ -119,7 +142,8 @@ class EnvFactory:
 
     @property
     def _is_classic_control(self) -> bool:
-        return self.id in SYSTEMS and self.kwargs.keys() <= {"max_episode_steps"}
+        is_plain = not (self.wrappers or self.info_metrics)
+        return is_plain and self.id in SYSTEMS and self.kwargs.keys() <= {"max_episode_steps"}
 
     @cached_property
     def why_not_portable(self) -> str | None:
@@ -129,7 +153,11 @@ class EnvFactory:
         modules = {kind.__module__ for kind in self.classes()}
         if any(module.startswith("gymnasium.envs.box2d") for module in modules):
             return f"{self.id} is simulated by Box2D"
-        if ":" in self.id or not all(module.startswith(EXACT_MODULES) for module in modules):
+        if (
+            ":" in self.id
+            or self.wrappers
+            or not all(module.startswith(EXACT_MODULES) for module in modules)
+        ):
             return f"the environment {self.id} is not qsweep's own code"
         return None
 
@@ -139,7 +167,7 @@ class EnvFactory:
             return list(map(type, layers_of(probe)))
 
     def make_single(self, render_mode: str | None = None) -> Any:
-        """A Gymnasium environment, or a PettingZoo parallel one."""
+        """A Gymnasium environment, or a PettingZoo one."""
         return without_running_statistics(self._make(render_mode), self.id)[0]
 
     def _make(self, render_mode: str | None) -> Any:
@@ -149,12 +177,13 @@ class EnvFactory:
                 # Notes on newer versions of an id would repeat for every environment.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 made = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
+                for name, kwargs in self.wrappers:
+                    made = _wrapped(made, name, kwargs)
         except (QsweepError, MemoryError):
             raise
         except Exception as error:
             raise UserError(f"env.id {self.id} could not be made: {_reason(error)}") from error
-        is_parallel = hasattr(made, "possible_agents") and not hasattr(made, "agent_iter")
-        if not (isinstance(made, gymnasium.Env) or is_parallel):
+        if not (isinstance(made, gymnasium.Env) or hasattr(made, "possible_agents")):
             raise UserError(f"env.id {self.id} gave a {type(made).__name__}, which {_flaw(made)}")
         return made
 
@@ -173,7 +202,17 @@ class EnvFactory:
         return partial(gymnasium.make, name, **{"disable_env_checker": True, **self.kwargs})
 
 
+def _wrapped(env: Any, name: str, kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return pkgutil.resolve_name(name)(env, **kwargs)
+    except Exception as error:
+        env.close()
+        raise UserError(f"env.wrappers: {name} failed: {in_users_code(error)}") from error
+
+
 def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
+    if spec.turn_based:
+        return turn_based.TurnBasedVectorEnv
     if any(team.agents_leave for team in spec.teams.values()):
         return pettingzoo_adapter.PettingZooVectorEnv
     return gymnasium_adapter.GymnasiumVectorEnv
@@ -182,11 +221,9 @@ def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
 def _flaw(made: Any) -> str:
     if hasattr(made, "num_envs"):
         return "is a vector environment. Return a single one, and set env.num_envs."
-    if hasattr(made, "agent_iter"):
-        return "is a turn-based (AEC) game. Name the game's parallel_env, if it has one."
     if hasattr(made, "step") and hasattr(made, "action_space"):
         return old_api.ADVICE
-    return "is neither a Gymnasium environment nor a PettingZoo parallel one."
+    return "is neither a Gymnasium environment nor a PettingZoo one."
 
 
 def _with_version(name: str) -> str:
@@ -198,4 +235,4 @@ def _with_version(name: str) -> str:
 
 
 def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, gymnasium.error.Error) else repr(error)
+    return str(error) if isinstance(error, gymnasium.error.Error) else in_users_code(error)

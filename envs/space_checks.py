@@ -8,25 +8,11 @@ from gymnasium import spaces
 
 from qsweep.errors import UserError
 
-MOST_ACTIONS = 1_000_000
 MOST_VALUES = 50_000_000
 
 
 class OutsideSpace(ValueError):
     pass
-
-
-def count_actions(space: spaces.Space[Any], name: str) -> tuple[int, int]:
-    """How many actions there are, and the number of the first."""
-    if not isinstance(space, spaces.Discrete):
-        kind = "continuous" if isinstance(space, spaces.Box) else "not a single choice"
-        raise UserError(f"DQN needs Discrete actions, but those of {name} are {kind}: {space}.")
-    if space.n > MOST_ACTIONS:
-        raise UserError(
-            f"{name} has {space.n:,} actions, and the limit is {MOST_ACTIONS:,}. DQN needs a "
-            "Q-value for each, so split the choice into several steps."
-        )
-    return int(space.n), int(space.start)
 
 
 def check_size(space: spaces.Space[Any]) -> None:

@@ -80,7 +80,7 @@ def _centres_and_spreads(space: spaces.Space[Any]) -> list[list[float]]:
     return [((high + low) / 2).tolist(), ((high - low) / 2).tolist()]
 
 
-def _describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
+def _describe_space(space: spaces.Space[Any], place: str = "") -> dict[str, Any]:
     match space:
         case spaces.Box():
             return {"kind": "Box", "shape": list(space.shape), "dtype": str(space.dtype)}
@@ -95,13 +95,21 @@ def _describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.MultiBinary():
             return {"kind": "MultiBinary", "shape": list(space.shape)}
         case spaces.Tuple():
-            return {"kind": "Tuple", "parts": [_describe_space(part) for part in space.spaces]}
+            return {
+                "kind": "Tuple",
+                "parts": [_describe_space(part, place) for part in space.spaces],
+            }
         case spaces.Dict():
-            parts = [[key, _describe_space(part)] for key, part in space.spaces.items()]
+            parts = [
+                [key, _describe_space(part, f"{place}[{key!r}]")]
+                for key, part in space.spaces.items()
+            ]
             return {"kind": "Dict", "parts": parts}
     raise UserError(
         f"DQN needs observations of a fixed size (Box, Discrete, MultiDiscrete, MultiBinary, "
-        f"or a Tuple or Dict of them), but this environment's have a {type(space).__name__} space."
+        f"or a Tuple or Dict of them), but observation{place} is a {type(space).__name__} space. "
+        "Drop it in env.wrappers, with gymnasium.wrappers:FilterObservation and its filter_keys, "
+        "or for MiniGrid with qsweep.envs.minigrid:OneHotView."
     )
 
 

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from qsweep.envs.actions import Actions
 from qsweep.envs.pictures import Pictures
 from qsweep.envs.spaces import Encoder
 from qsweep.observation import Observation
 
 SOLO = "agent"
+FROM_ZERO = Actions(sizes=0)
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class TeamSpec:
     observation_space: gymnasium.Space[Any]
     """One agent's observation as the environment gives it, before it is encoded."""
     action_names: tuple[str, ...]
-    first_action: int = 0
-    """What the environment calls action 0. `VectorEnv.step` always counts from 0."""
+    actions: Actions = FROM_ZERO
+    """What the environment calls each action. `VectorEnv.step` always counts from 0."""
     masked: bool = False
     mask_name: str = "action_mask"
     """What another's environment calls its mask."""
@@ -62,6 +64,10 @@ class EnvSpec:
     """The routes to random generators that qsweep seeds on the environment's behalf."""
     one_instance: bool = False
     """A second instance cannot be made while the first is open."""
+    turn_based: bool = False
+    """Two players take turns, and in training the first team plays both."""
+    info_metrics: tuple[str, ...] = ()
+    """The keys of `info` that are figures."""
 
 
 class StepResult(NamedTuple):
@@ -77,6 +83,8 @@ class StepResult(NamedTuple):
 
 class VectorEnv(ABC):
     spec: EnvSpec
+    self_play = False
+    """In a turn-based game, whether the first team makes every move."""
 
     @abstractmethod
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
@@ -113,6 +121,10 @@ class VectorEnv(ABC):
     def scripted_actions(self, team: str) -> np.ndarray:
         """The [row] actions of the game's own script, for a team that is `scripted`."""
         raise NotImplementedError(team)
+
+    def value_signs(self) -> np.ndarray | None:
+        """In a turn-based game, [env] -1 where the last step passed the turn, and else 1."""
+        return None
 
     def figures(self) -> dict[str, np.ndarray]:
         """The game's own [env] measures of the current episode, read when it ends."""

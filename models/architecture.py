@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from qsweep.errors import UserError
+from qsweep.errors import UserError, in_users_code
 from qsweep.models.config import ModelConfig
 from qsweep.models.operations import TORCH
 from qsweep.models.task import TaskSpec
@@ -52,12 +52,20 @@ class Architecture:
             return math.prod(self.task.observation_shape)
         blank = np.zeros((2, *self.task.observation_shape), self.task.observation_dtype)
         try:
-            return run_torso(torso, torch.from_numpy(blank), self.in_bf16).shape[1]
+            features = run_torso(torso, torch.from_numpy(blank), self.in_bf16)
         except Exception as error:
             raise UserError(
                 f"model.torso: {self.config.torso} cannot take observations of shape "
-                f"{list(self.task.observation_shape)}: {error}"
+                f"{list(self.task.observation_shape)}: {in_users_code(error)}"
             ) from error
+        is_own = ":" in self.config.torso
+        if len(features) != len(blank) or (is_own and not features.isfinite().all()):
+            forward = getattr(torso, "inner", torso).forward.__code__
+            raise UserError(
+                f"model.torso: {self.config.torso} ({forward.co_filename}, line "
+                f"{forward.co_firstlineno}) must give finite features for each observation."
+            )
+        return features.shape[1]
 
     @property
     def widths(self) -> dict[str, tuple[int, ...]]:

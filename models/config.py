@@ -2,9 +2,19 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from qsweep.models.section import Real, Section, Traits, When, Whole, as_choice, key, section
+from qsweep.models.section import (
+    ImportPath,
+    Real,
+    Section,
+    Traits,
+    When,
+    Whole,
+    as_choice,
+    key,
+    section,
+)
 
 BUILT_IN_TORSOS = ("auto", "none", "small", "nature", "impala")
 Width = Annotated[Whole, Field(ge=1, le=65536)]
@@ -14,6 +24,8 @@ FIXED = Traits(fixed_when_continued=True)
 _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
 _HARD_TARGET = When("agent.target", "hard")
 _PRIORITIZED = When("agent.prioritized.enabled")
+_RMSPROP = Traits(read_when=(When("agent.optimizer", "rmsprop"),))
+_CODE = Traits(names="code")
 _MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),))
 Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORSOS))]
 
@@ -48,6 +60,7 @@ class ModelConfig(Section):
         "auto (nature for pictures), none, small, nature, impala or module:Class",
         Traits(names="code"),
     )
+    torso_kwargs: dict[str, JsonValue] = key({}, "passed to your own torso")
     torso_norm: bool = key(False, "LayerNorm after each convolution of small and nature")
     pixel_mean: Whole = key(0, "a built-in torso sees (pixel - mean) / scale", ge=0, le=255)
     pixel_scale: Real = key(255.0, "see pixel_mean", gt=0)
@@ -176,8 +189,12 @@ class AgentConfig(Section):
     n_step: Whole = key(1, "rewards summed before bootstrapping", FIXED, ge=1, le=1000)
     double: bool = key(False, "the online network picks the bootstrap action")
     loss: Literal["huber", "mse"] = key("huber", "c51 and quantile use their own")
-    optimizer: Literal["adam", "sgd"] = key("adam", "as in torch.optim", FIXED)
+    optimizer: Literal["adam", "sgd", "rmsprop"] = key(
+        "adam", "as in torch.optim, or the centred RMSprop of the Nature paper", FIXED
+    )
     adam_epsilon: Real = key(1e-8, "added to Adam's denominator", gt=0)
+    rmsprop_decay: Real = key(0.95, "of RMSprop's two running means", _RMSPROP, gt=0, lt=1)
+    rmsprop_epsilon: Real = key(0.01, "added under RMSprop's square root", _RMSPROP, gt=0)
     max_grad_norm: Real | None = key(10.0, "clip the gradient to this norm; null: never", gt=0)
     clip_rewards: bool = key(False, "learn from rewards clipped to [-1, 1]; scores stay raw", FIXED)
     reward_scale: Real = key(1.0, "learn from rewards times this; scores stay raw", FIXED, gt=0)
@@ -189,6 +206,10 @@ class AgentConfig(Section):
     mixer: Literal["independent", "vdn", "qmix"] = key(
         "independent", "how a team's Q-values combine", FIXED
     )
+    objective: ImportPath | None = key(None, "module:function, your own loss", _CODE)
+    objective_kwargs: dict[str, JsonValue] = key({}, "passed to it")
+    exploration: ImportPath | None = key(None, "module:function, your own choice of actions", _CODE)
+    exploration_kwargs: dict[str, JsonValue] = key({}, "passed to it")
     prioritized: PriorityConfig = section(PriorityConfig, "Prioritised replay.")
     munchausen: MunchausenConfig = section(MunchausenConfig, "Munchausen targets.")
     online: OnlineConfig = section(OnlineConfig, "Read when learner is online.")
@@ -196,6 +217,13 @@ class AgentConfig(Section):
 
 def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
     """Refuse switches that have no defined meaning together."""
+    for name, kwargs, is_own in (
+        ("agent.objective", agent.objective_kwargs, agent.objective),
+        ("agent.exploration", agent.exploration_kwargs, agent.exploration),
+        ("model.torso", model.torso_kwargs, ":" in model.torso),
+    ):
+        if kwargs and not is_own:
+            raise ValueError(f"{name}_kwargs has no effect unless {name} names your own code")
     beyond_plain_values = {
         "model.distribution": model.distribution != "none",
         "agent.munchausen.enabled": agent.munchausen.enabled,

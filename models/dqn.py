@@ -1,8 +1,8 @@
 """The Q-network: an optional torso, dense layers, a head and, for a team, a mixer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -28,6 +28,9 @@ class DQN(nn.Module):
     All parameters are views of the one tensor `flat`, so that a single operation can update or
     copy them. They hold nothing meaningful until `initialise` or `load_weights` is called.
     """
+
+    built_in_objective: Callable[..., Any]
+    """The one that its run's params describe, for a user's objective to build on."""
 
     def __init__(
         self, architecture: Architecture, ops: Operations = TORCH, device: str = "cpu"
@@ -74,6 +77,10 @@ class DQN(nn.Module):
         features = run_torso(self.torso, observations, self.architecture.in_bf16)
         # The layer after a bf16 torso is in bf16 too, unless it gives the Q-values themselves.
         return features if self.has_streams or self.dense.hidden_layers else features.float()
+
+    def backward(self, losses: Tensor, weights: Tensor) -> None:
+        """Add the gradient of the weighted sum of these losses to that of the parameters."""
+        losses.backward(weights)
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         """The Q-values to act by, from NumPy to NumPy."""

@@ -1,4 +1,4 @@
-"""Adam and SGD, as in `torch.optim`, over a network's flat parameters."""
+"""Adam and SGD, as in `torch.optim`, and RMSprop, over a network's flat parameters."""
 
 import math
 from collections.abc import Mapping
@@ -32,6 +32,13 @@ class Optimizer:
             gradient /= (torch.linalg.vector_norm(gradient) / config.max_grad_norm).clamp_min(1)
         if config.optimizer == "sgd":
             weights.sub_(gradient, alpha=learning_rate)
+        elif config.optimizer == "rmsprop":  # Mnih et al. 2015
+            self._mean.lerp_(gradient, 1 - config.rmsprop_decay)
+            self._square.lerp_(gradient * gradient, 1 - config.rmsprop_decay)
+            variance = (self._square - self._mean * self._mean).clamp_min(0)
+            weights.addcdiv_(
+                gradient, (variance + config.rmsprop_epsilon).sqrt(), value=-learning_rate
+            )
         else:  # Kingma and Ba 2015
             self._mean.lerp_(gradient, 1 - BETA_1)
             self._square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)

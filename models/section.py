@@ -1,10 +1,19 @@
 """How a params key is declared. It imports no torch, so that params are checked quickly."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic.fields import FieldInfo
 
 
@@ -33,6 +42,15 @@ def as_choice(value: Any, choices: Iterable[str]) -> Any:
     """The choice that `value` spells in any letter case, or else `value` as it is."""
     folded = value.strip().casefold() if isinstance(value, str) else None
     return next((choice for choice in choices if choice.casefold() == folded), value)
+
+
+def _names_code(text: str) -> str:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise ValueError("must be module:name, such as ideas:my_function for the file ideas.py")
+    return text
+
+
+ImportPath = Annotated[str, AfterValidator(_names_code)]
 
 
 class Section(BaseModel):

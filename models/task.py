@@ -1,13 +1,32 @@
 """What an agent is told about its task, and the data that it learns from."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from qsweep.observation import Observation
 
 Array = TypeVar("Array")
+
+
+class Part(NamedTuple):
+    """One entry of a Dict observation, as it lies in the flat row."""
+
+    key: str
+    shape: tuple[int, ...]
+    picture_range: tuple[float, float] | None = None
+    """For a picture, the values that stand for 0 and 255."""
+    channels_last: bool = False
+
+    @property
+    def encoded_shape(self) -> tuple[int, ...]:
+        if not self.picture_range:
+            return self.shape
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return math.prod(self.shape) // (height * width), height, width
 
 
 @dataclass(frozen=True)
@@ -24,6 +43,13 @@ class TaskSpec:
     masked: bool = False
     agents_leave: bool = False
     state_size: int = 0
+    parts: tuple[Part, ...] = ()
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        parts = [Part(key, tuple(shape), *rest) for key, shape, *rest in stored.get("parts", ())]
+        shapes = {"observation_shape": tuple(stored["observation_shape"]), "parts": tuple(parts)}
+        return cls(**{**stored, **shapes})
 
 
 class Transition(NamedTuple):
@@ -33,7 +59,7 @@ class Transition(NamedTuple):
     action: np.ndarray
     reward: np.ndarray
     discount: np.ndarray
-    """Gamma, or 0 where the step terminated."""
+    """Gamma, or 0 where the step terminated. It is negative where an opponent moves next."""
     next_observation: Observation
     """Where an episode ended, this is its true last observation."""
     ended: np.ndarray

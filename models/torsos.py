@@ -1,15 +1,17 @@
 """Torsos: the modules that turn observations into features for the dense layers."""
 
+import inspect
 import pkgutil
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from qsweep.errors import UserError
+from qsweep.errors import UserError, in_users_code
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
 from qsweep.models.operations import Operations, centred
+from qsweep.models.parts import ByKey, MixedTorso
 from qsweep.models.task import TaskSpec
 
 CONVOLUTIONS = {  # filters, size, stride
@@ -93,28 +95,41 @@ def make_torso(
     if kind == "none":
         return None
     if ":" in kind:
-        return _users_torso(kind, task, seed)
+        return _users_torso(config, task, seed)
+
+    def for_channels(channels: int) -> nn.Module:
+        if kind == "impala":
+            return ImpalaTorso(config, ops, channels)
+        return ConvTorso(config, ops, channels, CONVOLUTIONS[kind])
+
+    if any(part.picture_range for part in task.parts):
+        return MixedTorso(task.parts, for_channels)
     if not task.pixels:
         raise UserError(
             f"model.torso: {kind} needs a picture, which is a bounded Box of two to four "
             f"axes, but observations are {task.observation_dtype} {list(task.observation_shape)}. "
-            "Return the picture alone, and not in a Dict, or use none or your own torso."
+            "Use none, or your own torso."
         )
-    if kind == "impala":
-        return ImpalaTorso(config, ops, task.observation_shape[0])
-    return ConvTorso(config, ops, task.observation_shape[0], CONVOLUTIONS[kind])
+    return for_channels(task.observation_shape[0])
 
 
-def _users_torso(name: str, task: TaskSpec, seed: int) -> nn.Module:
+def _users_torso(config: ModelConfig, task: TaskSpec, seed: int) -> nn.Module:
     # Modules draw their first weights from torch's global generator, so it is lent and put back.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         try:
+            kind = pkgutil.resolve_name(config.torso)
+            if task.parts and next(iter(inspect.signature(kind).parameters), None) == "shapes":
+                shapes = {part.key: part.encoded_shape for part in task.parts}
+                torso: nn.Module = ByKey(kind(shapes, **config.torso_kwargs), task.parts)
+            else:
+                torso = kind(task.observation_shape, **config.torso_kwargs)
             # In training mode, dropout and running statistics would be state that nothing restores.
-            return pkgutil.resolve_name(name)(task.observation_shape).eval()
+            return torso.eval()
         except Exception as error:
             raise UserError(
-                f"model.torso: {name} could not be built from the observation shape: {error!r}"
+                f"model.torso: {config.torso} could not be built from the observation shape: "
+                + in_users_code(error)
             ) from error
 
 

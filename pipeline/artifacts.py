@@ -137,6 +137,7 @@ class SeedRecord(Protocol):
     episodes: list[Row]
     not_portable: list[str]
     machines: list[str]
+    was_stopped: bool
 
 
 def write_training(
@@ -164,6 +165,8 @@ def _write_training(
     seeds = []
     for seed, record in by_seed.items():
         seeds.append({"seed": seed, "status": record.status, "step": record.step})
+        if record.was_stopped:
+            seeds[-1]["stopped_by_callback"] = True
         if record.policy:
             write_bytes(outputs.policy(seed), record.policy)
             seeds[-1]["policy_digest"] = digest(record.policy)

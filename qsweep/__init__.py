@@ -7,7 +7,7 @@ Each is imported when first used, so that `import qsweep` costs nothing.
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import QsweepError, StopRun, UserError
 from qsweep.version import VERSION
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from qsweep.pipeline.stages.train import Training, train
     from qsweep.pipeline.sweep.result import SweepResult
     from qsweep.pipeline.sweep.start import sweep
+    from qsweep.pipeline.training.events import Logged, Stepped
     from qsweep.pipeline.training.policy import Policy, load_policy
     from qsweep.pipeline.verify import Verification, verify
 
@@ -30,8 +31,11 @@ __all__ = [
     "Config",
     "Estimate",
     "Evaluation",
+    "Logged",
     "Policy",
     "QsweepError",
+    "Stepped",
+    "StopRun",
     "SweepResult",
     "Training",
     "UserError",
@@ -57,6 +61,7 @@ _HOMES = {
     "stages.train": ["Training", "train"],
     "sweep.result": ["SweepResult"],
     "sweep.start": ["sweep"],
+    "training.events": ["Logged", "Stepped"],
     "training.policy": ["Policy", "load_policy"],
     "verify": ["Verification", "verify"],
 }

@@ -1,6 +1,10 @@
 """The failures that qsweep explains in one message, without a traceback."""
 
 import signal
+import site
+import sysconfig
+import traceback
+from pathlib import Path
 
 
 class QsweepError(Exception):
@@ -25,3 +29,19 @@ class Interrupted(KeyboardInterrupt):
     def __str__(self) -> str:
         number, consequence = self.args
         return f"Stopped by {signal.Signals(number).name}. {consequence}".strip()
+
+
+class StopRun(Exception):
+    """Raised by a callback, it ends the seed's run, whose present weights become its policy."""
+
+
+def in_users_code(error: BaseException) -> str:
+    """The error with the last file and line before it that are not qsweep's or a library's."""
+    ours = Path(__file__).parent
+    folders = [ours, *(child.resolve() for child in ours.iterdir()), sysconfig.get_path("stdlib")]
+    libraries = (*map(str, [*folders, *site.getsitepackages()]), "<")
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    own = [(file, line) for file, line in places if not file.startswith(libraries)]
+    return f"{error!r}" + (" ({}, line {})".format(*own[-1]) if own else "")

@@ -11,6 +11,7 @@ stages:
       - models
       - pipeline
       - qsweep/compiler.py
+      - qsweep/objectives.py
       - qsweep/observation.py
       - qsweep/portable.py
       - qsweep/version.py

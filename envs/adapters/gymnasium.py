@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions, read_mask
+from qsweep.envs.actions import Actions
+from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
-from qsweep.envs.space_checks import count_actions
 from qsweep.envs.vector import SOLO, EnvSpec, TeamSpec
 from qsweep.envs.wrappers import keeps_observations, time_limit
 
@@ -19,22 +19,21 @@ LIFE_LOST = "qsweep_life_lost"
 
 def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
     """Plays a step to look for an action mask, so this instance is not one to train on."""
-    count, first = count_actions(env.action_space, name)
+    actions = Actions.of(env.action_space, name)
     with Blame(name), explaining_old_api(name):
         observation, info = checked_reset(env)
-        mask_name = find_mask(env, observation, info, count)
-        mask = read_mask(mask_name, env, observation, info) if mask_name else [True]
-        observation, _, _, _, info = env.step(first + int(np.argmax(mask)))
-        mask_name = mask_name or find_mask(env, observation, info, count)
+        mask_name = find_mask(env, observation, info, actions)
+        action = first_allowed(actions, mask_name, env, observation, info)
+        observation, _, _, _, info = env.step(action)
+        mask_name = mask_name or find_mask(env, observation, info, actions)
     inner = env.unwrapped
     meanings: list[str] = getattr(inner, "get_action_meanings", list)()
-    names = meanings if len(meanings) == count else range(first, first + count)
     is_atari = hasattr(inner, "qsweep_protocol")
     team = TeamSpec(
         agents=1,
         observation_space=env.observation_space,
-        action_names=tuple(map(str, names)),
-        first_action=first,
+        action_names=tuple(map(str, meanings)) if len(meanings) == actions.count else actions.names,
+        actions=actions,
         masked=mask_name is not None,
         mask_name=mask_name or NAMES[0],
         # Any other wrapper may skip or change frames, and then replay must keep whole stacks.
@@ -52,13 +51,13 @@ def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
 class GymnasiumVectorEnv(SequentialVectorEnv):
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
         super().__init__(name, make, count, spec)
-        self._first_action = spec.teams[SOLO].first_action
+        self._actions = spec.teams[SOLO].actions
 
     def _reset_one(self, index: int, seed: int) -> None:
         self._show(SOLO, index, *self._envs[index].reset(seed=seed))
 
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
-        step = self._envs[index].step(actions[0] + self._first_action)
+        step = self._envs[index].step(self._actions(actions[0]))
         observation, reward, terminated, truncated, info = step
         self._show(SOLO, index, observation, info)
         return [

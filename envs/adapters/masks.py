@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from qsweep.envs.actions import Actions
 from qsweep.errors import UserError
 
 NAMES = ("action_mask", "action_masks")
@@ -35,22 +36,29 @@ def read_mask(name: str, env: Any, observation: Any, info: Any) -> Any:
         raise
 
 
-def find_mask(env: Any, observation: Any, info: Any, actions: int) -> str | None:
+def find_mask(env: Any, observation: Any, info: Any, actions: Actions) -> str | None:
     """The name under which `read_mask` finds a mask."""
     for name in NAMES:
         if (mask := read_mask(name, env, observation, info)) is not None:
             if not _is_flags(mask, actions):
                 raise UserError(
                     f"The environment's {name} is {str(mask)[:80]}. It must have a 1 or a 0 for "
-                    f"each of the {actions} actions, with 1 for those that are allowed."
+                    f"each of the {actions.count} actions, with 1 for those that are allowed."
                 )
             return name
     is_mask = _is_flags(read_mask(DOUBTFUL_NAME, env, observation, info), actions)
     return DOUBTFUL_NAME if is_mask else None
 
 
-def _is_flags(mask: Any, actions: int) -> bool:
-    return mask is not None and np.size(mask) == actions and bool(np.isin(mask, (0, 1)).all())
+def _is_flags(mask: Any, actions: Actions) -> bool:
+    flags = actions.flags(mask)
+    has_size = mask is not None and np.size(flags) == actions.count
+    return has_size and bool(np.isin(flags, (0, 1)).all())
+
+
+def first_allowed(actions: Actions, name: str | None, env: Any, observation: Any, info: Any) -> Any:
+    mask = actions.flags(read_mask(name, env, observation, info)) if name else [True]
+    return actions(int(np.argmax(mask)))
 
 
 def mask_cautions(name: str | None, env: Any, observation: Any, info: Any) -> list[str]:

@@ -4,12 +4,10 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-import numpy as np
-
-from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions, read_mask
+from qsweep.envs.actions import Actions
+from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
-from qsweep.envs.space_checks import count_actions
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.observation import Observation
 
@@ -41,19 +39,19 @@ def describe(env: Any, name: str, apart: Collection[str]) -> EnvSpec:
     with Blame(name), explaining_old_api(name):
         observations, infos = checked_reset(env)
         for team, agents in teams_of(env, apart).items():
-            count, first = count_actions(env.action_space(agents[0]), name)
+            actions = Actions.of(env.action_space(agents[0]), name)
             mask_name = None
             for agent in agents:
                 seen = (env, observations.get(agent), (infos or {}).get(agent))
-                own = find_mask(*seen, count)
+                own = find_mask(*seen, actions)
                 cautions += mask_cautions(own, *seen)
-                moves[agent] = first + int(np.argmax(read_mask(own, *seen) if own else [True]))
+                moves[agent] = first_allowed(actions, own, *seen)
                 mask_name = mask_name or own
             teams[team] = TeamSpec(
                 agents=len(agents),
                 observation_space=env.observation_space(agents[0]),
-                action_names=tuple(map(str, range(first, first + count))),
-                first_action=first,
+                action_names=actions.names,
+                actions=actions,
                 masked=mask_name is not None,
                 mask_name=mask_name or NAMES[0],
                 agents_leave=True,
@@ -101,7 +99,7 @@ class PettingZooVectorEnv(SequentialVectorEnv):
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
         env = self._envs[index]
         moves = {
-            agent: action + self.spec.teams[team].first_action
+            agent: self.spec.teams[team].actions(action)
             for (agent, (team, _)), action in zip(self._seats.items(), actions, strict=True)
             if agent in env.agents
         }

@@ -126,7 +126,7 @@ def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
     modules = dict.fromkeys(
         type(one).__module__ for one in layers if not is_library_class(type(one))
     )
-    source = "\n".join(map(_source_of, modules))
+    source = "\n".join(map(source_of, modules))
     suspects = {("module", name): bool(re.search(use, source)) for name, use in SHARED.items()}
     samples = "space.sample(" in source
     routes: dict[Route, bool] = {
@@ -153,7 +153,7 @@ def _comparable_state(env: Any, route: Route) -> str:
         return repr(state.tolist() if hasattr(state, "tolist") else getattr(state, "state", state))
 
 
-def _source_of(module: str) -> str:
+def source_of(module: str) -> str:
     with suppress(OSError, TypeError, KeyError):
         return inspect.getsource(sys.modules[module])
     return ""

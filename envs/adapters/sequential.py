@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import product
+from statistics import fmean
 from types import TracebackType
 from typing import Any
 
@@ -15,7 +17,7 @@ from qsweep.envs.adapters.randomness import OwnRandomness
 from qsweep.envs.pictures import as_rgb
 from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.vector import EnvSpec, StepResult, VectorEnv
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.observation import Observation
 
 logger = logging.getLogger("qsweep")
@@ -37,7 +39,9 @@ class Blame:
                 "observation_space, or what it returns."
             ) from error
         if isinstance(error, Exception) and not isinstance(error, QsweepError | MemoryError):
-            raise QsweepError(f"The environment {self.name} failed: {error!r}") from error
+            raise QsweepError(
+                f"The environment {self.name} failed: {in_users_code(error)}"
+            ) from error
 
 
 @dataclass
@@ -72,6 +76,8 @@ class SequentialVectorEnv(VectorEnv):
         self.spec, self._blame = spec, Blame(name)
         self._envs = envs = _make_all(make, count)
         self._randomness = [OwnRandomness(env, spec.generators) for env in envs if spec.generators]
+        self._infos: list[dict[tuple[str, int], Any]] = [{} for _ in envs]
+        """Each environment's latest `info`, by team and row."""
         self.late_masks: set[str] = set()
         """The teams that were given a mask although their spec has none."""
         self._episodes = [_Episode() for _ in envs]
@@ -98,11 +104,14 @@ class SequentialVectorEnv(VectorEnv):
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
         seen, about = self._seen[team], self.spec.teams[team]
         seen.values[row] = about.encoder(observation)
+        if self.spec.info_metrics:
+            self._infos[row // about.agents][team, row] = info or {}
         if seen.mask is None:
             if info and about.mask_name in info:
                 self.late_masks.add(team)
         else:
             mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
+            mask = about.actions.flags(mask)
             # Last observations often allow nothing, yet a maximum over the mask must exist.
             seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True
 
@@ -131,7 +140,9 @@ class SequentialVectorEnv(VectorEnv):
         self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
     ) -> StepResult:
         count, agents = len(self._envs), self._agents
-        by_env = [actions[team].reshape(count, -1) for team in self._seen]
+        # In self-play, one team's actions stand for both.
+        given = [actions.get(team, next(iter(actions.values()))) for team in self._seen]
+        by_env = [own.reshape(count, -1) for own in given]
         joint = np.concatenate(by_env, axis=1).tolist()
         results = [[0.0] * (2 * agents + 2)] * count
         with self._blame:
@@ -147,6 +158,23 @@ class SequentialVectorEnv(VectorEnv):
             flags[:, -2].copy(),
             flags[:, -1].copy(),
         )
+
+    def info_keys(self) -> set[str]:
+        return {key for infos in self._infos for info in infos.values() for key in info}
+
+    def figures(self) -> dict[str, np.ndarray]:
+        """A key counts as its mean over the agents that have it, or as 0 if none has."""
+        figures = {key: np.zeros(len(self._infos)) for key in self.spec.info_metrics}
+        for (key, values), (index, infos) in product(figures.items(), enumerate(self._infos)):
+            found = [info[key] for info in infos.values() if key in info]
+            try:
+                values[index] = fmean([np.asarray(one, float).item() for one in found] or [0])
+            except (TypeError, ValueError):
+                raise UserError(
+                    f"env.info_metrics: info[{key!r}] is {found[0]!r}, which is not one number."
+                ) from None
+            self._check_finite(values, f"info[{key!r}]")
+        return figures
 
     def _check_finite(self, values: np.ndarray, what: str) -> None:
         if values.dtype.kind == "f" and not np.isfinite(values).all():

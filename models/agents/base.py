@@ -8,7 +8,7 @@ import numpy as np
 
 from qsweep.models import schedules
 from qsweep.models.config import AgentConfig
-from qsweep.models.exploration import epsilon_greedy
+from qsweep.models.exploration import epsilon_greedy, greedy
 from qsweep.models.learner import Learner
 from qsweep.models.schedules import Clock
 from qsweep.models.task import Batch, Transition
@@ -16,6 +16,8 @@ from qsweep.observation import Observation
 
 Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
+Exploration = Callable[[np.ndarray, np.ndarray | None, np.ndarray, np.random.Generator], np.ndarray]
+"""Chooses each row's action from the Q-values, the mask and epsilon."""
 
 
 class Agent(ABC):
@@ -26,6 +28,8 @@ class Agent(ABC):
         self._config, self._envs, self._streams = config, envs, streams
         self._task = self.network.architecture.task
         self._explore = streams("explore")
+        self.exploration: Exploration | None = None
+        """A user's rule, in place of epsilon-greedy."""
         self.network.noise.generator = learner.target.noise.generator = streams("noise")
 
         epsilon, ends = config.epsilon, np.full(envs, config.epsilon.end)
@@ -43,13 +47,16 @@ class Agent(ABC):
         self._copy_every_updates = config.target_every_updates if by_updates else None
 
     def act(self, observation: Observation, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's epsilon-greedy action, and its best allowed Q-value."""
+        """Each row's exploring action, and its best allowed Q-value."""
         remaining = schedules.epsilon_remaining(self._config.epsilon, clock, self._envs)
         if remaining != self._epsilon_remaining:
             self._epsilon_remaining, start = remaining, self._config.epsilon.start
             self.epsilon = remaining * start + (1 - remaining) * self._epsilon_ends
         q_values = self.network.q_values(observation.values)
         mask = observation.mask if self._task.masked else None
+        if self.exploration:
+            actions = self.exploration(q_values, mask, self.epsilon, self._explore)
+            return actions, greedy(q_values, mask)[1]
         return epsilon_greedy(
             q_values, mask, self.epsilon, self._explore.random((2, len(q_values)))
         )
@@ -62,8 +69,12 @@ class Agent(ABC):
         terminated: np.ndarray,
         next_observation: Observation,
         ended: np.ndarray,
+        value_signs: np.ndarray | None = None,
     ) -> None:
-        """Store one step of every environment."""
+        """Store one step of every environment.
+
+        In self-play, `value_signs` is -1 where the opponent moves next, whose gain is our loss.
+        """
         config = self._config
         if config.clip_rewards:
             reward = reward.clip(-1, 1)
@@ -71,6 +82,8 @@ class Agent(ABC):
             reward = reward * config.reward_scale
         reward = reward.astype(np.float32)
         discount = self._gamma * ~terminated
+        if value_signs is not None:
+            discount *= value_signs
         self._store(Transition(observation, action, reward, discount, next_observation, ended))
 
     def update(self, clock: Clock) -> None:

@@ -13,6 +13,8 @@ from qsweep.models.kernels.objectives import distributions
 from qsweep.models.kernels.operations import PORTABLE, as_matrix
 from qsweep.models.layers import MLP
 
+Saved = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]
+"""The parameters, their noise, the inputs and the activations of a forward pass."""
 _NO_NOISE = np.zeros((0, 0), np.float32)
 
 
@@ -28,15 +30,56 @@ class KernelDQN(DQN):
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if config.noisy else 0
         self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
+        self._is_plain = self.is_dense and self._is_encoded and config.distribution == "none"
+        self._anchor = [(self.advantage if self.has_streams else self.dense)[0].bias]
+        """Any one parameter tells whether the dense layers need a gradient."""
+        self._leaves: list[tuple[Tensor, Saved]] = []
+        """The outputs whose gradients `backward` has yet to carry through the dense layers."""
+
+    def forward(self, observations: Tensor) -> Tensor:
+        if self._is_plain and observations.dtype == torch.float32 and observations.ndim == 2:
+            # Each view that this skips would cost more than the layers themselves.
+            return self._through_dense(observations)
+        return super().forward(observations)
 
     def outputs(self, observations: Tensor) -> Tensor:
-        features = self.features(observations)
-        if torch.is_grad_enabled():
-            # Any one of their parameters tells autograd that these layers need a gradient.
-            last = self.advantage if self.has_streams else self.dense
-            return _DenseLayers.apply(features, last[0].bias, self)
-        outputs, _ = dense.forward(self.network, self.draw_parameters()[0], as_matrix(features))
-        return self.by_action(outputs)
+        outputs = self._through_dense(self.features(observations))
+        return outputs.view(len(outputs), self.architecture.task.actions, -1)
+
+    def _through_dense(self, features: Tensor) -> Tensor:
+        is_tracked = torch.is_grad_enabled()
+        if is_tracked and features.requires_grad:
+            return _DenseLayers.apply(features, self)
+        outputs, saved = self.dense_forward(features)
+        if is_tracked and self._anchor[0].requires_grad:
+            self._leaves.append((outputs.requires_grad_(), saved))
+            return outputs.clone()  # An objective may write into it, which a leaf forbids.
+        return outputs
+
+    def dense_forward(self, features: Tensor) -> tuple[Tensor, Saved]:
+        (parameters, noise), inputs = self.draw_parameters(), as_matrix(features)
+        outputs, activations = dense.forward(self.network, parameters, inputs)
+        return torch.from_numpy(outputs), (parameters, noise, inputs, activations)
+
+    def dense_backward(self, saved: Saved, of_outputs: Tensor, needs_features: bool) -> np.ndarray:
+        """Add the layers' gradients to `flat.grad`, of which their parameters' own are views."""
+        assert self.flat.grad is not None
+        (parameters, noise, inputs, activations), total = saved, self.flat.grad.numpy()
+        gradient, slopes = total if noise is None else np.zeros_like(total), as_matrix(of_outputs)
+        of_features = dense.backward(
+            self.network, parameters, inputs, activations, slopes, gradient, needs_features
+        )
+        if noise is not None:
+            dense.add_noise(self.layers, noise, total, gradient, True)
+        return of_features
+
+    def backward(self, losses: Tensor, weights: Tensor) -> None:
+        """Without a torso, autograd stops at the outputs, since its calls into Python are slow."""
+        losses.backward(weights)
+        for outputs, saved in self._leaves:
+            if outputs.grad is not None:
+                self.dense_backward(saved, outputs.grad, False)
+        self._leaves.clear()
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         if not self.is_dense:
@@ -51,9 +94,6 @@ class KernelDQN(DQN):
             return observations
         values = observations.reshape(len(observations), -1).astype(np.float32)
         return values / np.float32(255) if self.architecture.task.pixels else values
-
-    def by_action(self, outputs: np.ndarray) -> Tensor:
-        return torch.from_numpy(outputs.reshape(len(outputs), self.architecture.task.actions, -1))
 
     def draw_noise(self, passes: int) -> np.ndarray:
         """A row of noise for each forward pass, or no rows if there is to be no noise."""
@@ -72,27 +112,17 @@ class KernelDQN(DQN):
 
 
 class _DenseLayers(torch.autograd.Function):
-    """Adds its parameters' gradients straight to `flat.grad`, of which their own are views."""
-
     @staticmethod
-    def forward(ctx: Any, features: Tensor, parameter: Tensor, module: KernelDQN) -> Tensor:
-        (parameters, ctx.noise), inputs = module.draw_parameters(), as_matrix(features)
-        outputs, activations = dense.forward(module.network, parameters, inputs)
-        ctx.module, ctx.saved = module, (parameters, inputs, activations)
-        return module.by_action(outputs)
+    def forward(ctx: Any, features: Tensor, module: KernelDQN) -> Tensor:
+        ctx.module = module
+        outputs, ctx.saved = module.dense_forward(features)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, of_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        module, needs_features = ctx.module, ctx.needs_input_grad[0]
-        total = module.flat.grad.numpy()
-        gradient = total if ctx.noise is None else torch.zeros_like(module.flat).numpy()
-        (parameters, inputs, activations), slopes = ctx.saved, as_matrix(of_outputs.flatten(1))
-        of_features = dense.backward(
-            module.network, parameters, inputs, activations, slopes, gradient, needs_features
-        )
-        if ctx.noise is not None:
-            dense.add_noise(module.layers, ctx.noise, total, gradient, True)
-        return torch.from_numpy(of_features) if needs_features else None, None, None
+        needs_features = ctx.needs_input_grad[0]
+        of_features = ctx.module.dense_backward(ctx.saved, of_outputs, needs_features)
+        return torch.from_numpy(of_features) if needs_features else None, None
 
 
 def _describe(module: DQN) -> dense.Network:

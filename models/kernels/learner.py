@@ -21,7 +21,8 @@ _NO_FLAGS, _NO_MASK = np.zeros(0, bool), np.zeros((0, 0), bool)
 
 def can_fuse(network: DQN, config: AgentConfig) -> bool:
     is_dense = isinstance(network, KernelDQN) and network.is_dense
-    return is_dense and config.mixer != "qmix" and not config.munchausen.enabled
+    needs_autograd = config.objective or config.mixer == "qmix" or config.munchausen.enabled
+    return is_dense and not needs_autograd
 
 
 class FusedLearner(Learner):

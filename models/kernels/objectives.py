@@ -64,8 +64,8 @@ def td(
             value += q_values[row, action[row]] * F32(len(alive) == 0 or alive[row])
             team_reward += reward[row]
             if len(future):
-                team_future += future[row, 0] * F32(discount[row] > 0)
-                team_discount = max(team_discount, discount[row])
+                team_future += future[row, 0] * F32(discount[row] != 0)
+                team_discount = discount[row] if discount[row] else team_discount
         error = value - (team_reward / F32(team) + team_discount * team_future)
         if team == 1 and len(alive):
             error *= F32(alive[index])

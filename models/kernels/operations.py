@@ -19,7 +19,8 @@ GROUP_FLOATS = 16_384
 
 def as_matrix(tensor: Tensor) -> np.ndarray:
     """The tensor's memory, if it is contiguous, with all axes but the last as rows."""
-    return np.ascontiguousarray(tensor.numpy(force=True)).reshape(-1, tensor.shape[-1])
+    array = np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad))
+    return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
 
 
 def _tensor(array: np.ndarray, shape: tuple[int, ...]) -> Tensor:

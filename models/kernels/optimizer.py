@@ -1,4 +1,4 @@
-"""Clipping and the step of Adam or SGD, in one pass over the flat parameters."""
+"""Clipping and the step of Adam, RMSprop or SGD, in one pass over the flat parameters."""
 
 import math
 
@@ -14,25 +14,27 @@ from qsweep.models.optimizer import BETA_1, BETA_2, Optimizer
 F32 = np.float32
 TINY = F32(1e-30)
 """Smaller moments become 0. Left to decay, they would be denormal numbers, which are slow."""
-
+KINDS = ("sgd", "adam", "rmsprop")
+SGD, ADAM, RMSPROP = range(3)
 
 Betas = tuple[float, float]
-OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool, float, float, Betas]
-"""The weights, their gradient and two moments, whether it is Adam, epsilon, a norm or 0, betas."""
+OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, float, float, Betas]
+"""The weights, their gradient and two moments, one of `KINDS`, epsilon, a norm or 0, betas."""
 
 
 class KernelOptimizer(Optimizer):
     def __init__(self, network: DQN, config: AgentConfig) -> None:
         super().__init__(network, config)
+        is_adam = config.optimizer == "adam"
         self.state: OptimizerState = (
             network.flat.numpy(),
             self.gradient.numpy(),
             self._mean.numpy(),
             self._square.numpy(),
-            config.optimizer == "adam",
-            float(config.adam_epsilon),
+            KINDS.index(config.optimizer),
+            float(config.adam_epsilon if is_adam else config.rmsprop_epsilon),
             float(config.max_grad_norm or 0),
-            (BETA_1, BETA_2),
+            (BETA_1, BETA_2) if is_adam else (config.rmsprop_decay, config.rmsprop_decay),
         )
 
     def step(self, learning_rate: float, number: int) -> None:
@@ -41,24 +43,39 @@ class KernelOptimizer(Optimizer):
 
 @kernel
 def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> None:
-    weights, gradient, mean, square, is_adam, epsilon, max_norm, (beta_1, beta_2) = state
+    weights, gradient, mean, square, kind, epsilon, max_norm, (beta_1, beta_2) = state
     clipping = F32(1)
     if max_norm:
         as_row = gradient.reshape(1, -1)
         norm = math.sqrt(row_dot(as_row, as_row, 0))
         clipping = F32(1) if norm <= max_norm else F32(max_norm / norm)
-    if not is_adam:
+    if kind == SGD:
         for i in range(len(weights)):
             weights[i] -= F32(learning_rate) * (gradient[i] * clipping)
+            gradient[i] = 0
+        return
+    if kind == RMSPROP:
+        for i in range(len(weights)):
+            g = gradient[i] * clipping
+            m, v = _moments(mean[i], square[i], g, beta_1, beta_2)
+            mean[i], square[i] = _flushed(m), _flushed(v)
+            weights[i] -= F32(learning_rate) * g / math.sqrt(max(v - m * m, F32(0)) + F32(epsilon))
             gradient[i] = 0
         return
     step_size = F32(learning_rate / (1 - portable.power(beta_1, float(number))))
     correction = F32(1 / math.sqrt(1 - portable.power(beta_2, float(number))))
     for i in range(len(weights)):
-        g = gradient[i] * clipping
-        m = F32(beta_1) * mean[i] + F32(1 - beta_1) * g
-        v = F32(beta_2) * square[i] + F32(1 - beta_2) * g * g
-        mean[i] = F32(0) if abs(m) < TINY else m
-        square[i] = F32(0) if v < TINY else v
+        m, v = _moments(mean[i], square[i], gradient[i] * clipping, beta_1, beta_2)
+        mean[i], square[i] = _flushed(m), _flushed(v)
         weights[i] -= step_size * m / (math.sqrt(v) * correction + F32(epsilon))
         gradient[i] = 0
+
+
+@kernel
+def _moments(mean: F32, square: F32, g: F32, beta_1: float, beta_2: float) -> tuple[F32, F32]:
+    return F32(beta_1) * mean + F32(1 - beta_1) * g, F32(beta_2) * square + F32(1 - beta_2) * g * g
+
+
+@kernel
+def _flushed(moment: F32) -> F32:
+    return F32(0) if abs(moment) < TINY else moment

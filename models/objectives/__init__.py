@@ -25,6 +25,12 @@ from qsweep.models.task import Batch
 Objective = Callable[[DQN, DQN, Batch[Tensor]], Tensor | tuple[Tensor, dict[str, Tensor]]]
 
 
+def with_figures(
+    result: Tensor | tuple[Tensor, dict[str, Tensor]],
+) -> tuple[Tensor, dict[str, Tensor]]:
+    return result if isinstance(result, tuple) else (result, {})
+
+
 def make_objective(model: ModelConfig, agent: AgentConfig) -> Objective:
     loss = LOSSES[agent.loss]
     if agent.learner == "online":

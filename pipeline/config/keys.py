@@ -66,8 +66,11 @@ def training_params(config: Config) -> dict[str, Any]:
 def values_naming(kind: str, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The keys of nested params whose values may name `code`, or a `file`, with those values."""
     for key, value in flatten(params):
-        if traits_of(key).names == kind and isinstance(value, str):
-            yield key, value
+        if traits_of(key).names != kind:
+            continue
+        for entry in value if isinstance(value, list) else [value]:
+            if isinstance(name := entry.get("id") if isinstance(entry, Mapping) else entry, str):
+                yield key, name
 
 
 def flatten(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

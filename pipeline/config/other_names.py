@@ -5,7 +5,7 @@ OTHER_NAMES = {
     "end_e": "agent.epsilon.end",
     "env_id": "env.id",
     "env_kwargs": "env.kwargs",
-    "env_wrapper": "env.id, which can name a function that wraps the environment",
+    "env_wrapper": "env.wrappers",
     "eval_freq": "train.eval_every_steps",
     "exploration_final_eps": "agent.epsilon.end",
     "exploration_fraction": "agent.epsilon.fraction",

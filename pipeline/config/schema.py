@@ -1,10 +1,12 @@
 """Every params key, with its type, range, default and description."""
 
 import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     JsonValue,
     ValidationInfo,
@@ -13,13 +15,17 @@ from pydantic import (
 )
 
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
-from qsweep.models.section import Real, Section, Traits, Whole, as_choice, key, section
+from qsweep.models.section import ImportPath, Real, Section, Traits, Whole, as_choice, key, section
 from qsweep.pipeline.config.sweep_schema import SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
 
 FORMAT_VERSION = 1
 MOST_EPISODES = 100_000
 MOST_CURVE_ROWS = 100_000
+TAKEN_FIGURE_NAMES = (
+    r"seed|step|episodes?|updates|return|length|capped|diverged|loss|max_q|epsilon|learning_rate"
+    r"|eval_.*"
+)
 EpisodeCount = Annotated[Whole, Field(le=MOST_EPISODES)]
 
 LEARNED, RANDOM, SCRIPTED = BUILT_IN_PLAYERS = ("learned", "random", "scripted")
@@ -48,6 +54,25 @@ class AtariConfig(Section):
     life_loss_ends_return: bool = key(False, "learning treats a lost life as a termination")
 
 
+class WrapperConfig(Section):
+    id: ImportPath
+    kwargs: dict[str, JsonValue] = Field({})
+
+
+def _as_wrapper(entry: Any) -> Any:
+    return {"id": entry} if isinstance(entry, str) else entry
+
+
+def _free_name(name: str) -> str:
+    if re.fullmatch(TAKEN_FIGURE_NAMES, name):
+        raise ValueError("is the name of one of qsweep's own figures")
+    return name
+
+
+Wrapper = Annotated[WrapperConfig, BeforeValidator(_as_wrapper)]
+InfoKey = Annotated[str, Field(pattern=r"^\w[\w./ -]*$"), AfterValidator(_free_name)]
+
+
 class EnvConfig(Section):
     id: str = key(
         "CartPole-v1",
@@ -56,6 +81,12 @@ class EnvConfig(Section):
         min_length=1,
     )
     kwargs: dict[str, JsonValue] = key({}, "passed to the environment")
+    wrappers: tuple[Wrapper, ...] = key(
+        (), "each module:Class or {id, kwargs}, applied in order", Traits(names="code")
+    )
+    info_metrics: tuple[InfoKey, ...] = key(
+        (), "keys of info that become figures, read at an episode's end", MAY_CHANGE
+    )
     num_envs: Whole = key(8, "environments that each seed steps together", ge=1, le=4096)
     scale_observations: bool = key(False, "map values with finite bounds to [-1, 1]")
     baseline_episodes: EpisodeCount = key(

@@ -14,7 +14,10 @@ from qsweep.pipeline.config.explain import allowed_values, suggestion
 from qsweep.pipeline.config.keys import all_fields, subsection, traits_of
 
 GAMMA = "agent.gamma"
-OPEN_SECTIONS = ("env.kwargs.", "env.teams.")
+OPEN_SECTIONS = (
+    *("env.kwargs.", "env.teams.", "model.torso_kwargs."),
+    *("agent.objective_kwargs.", "agent.exploration_kwargs."),
+)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from contextlib import closing
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message, Reply, RunResult
+from qsweep.pipeline.training.events import Callback
 
 MOST_ATTEMPTS = 3
 
@@ -27,6 +28,7 @@ class Executor:
 
     workers = 1
     is_this_machine = True
+    callbacks: Sequence[Callback] = ()
 
     def map(
         self, jobs: Sequence[Job], at_once: int, needs_gpu: bool
@@ -35,7 +37,7 @@ class Executor:
         from qsweep.pipeline.runs.perform import perform
 
         for index, job in enumerate(jobs):
-            with closing(perform(job)) as messages:
+            with closing(perform(job, self.callbacks)) as messages:
                 yield from ((index, message) for message in messages)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 
-from qsweep.errors import UserError
+from qsweep.errors import UserError, in_users_code
 from qsweep.pipeline.config.keys import values_naming
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
 from qsweep.pipeline.files import digest
@@ -18,6 +18,8 @@ from qsweep.pipeline.runs.source_code import code_digest, run_code
 from qsweep.pipeline.runs.versions import environment_packages, library_versions
 from qsweep.pipeline.training.task import make_task
 from qsweep.version import VERSION
+
+KNOWN_BY_VERSION = ("gymnasium", "pettingzoo", "qsweep", "torch")
 
 
 def fingerprint(config: Config, seeds: Sequence[int]) -> dict[str, Any]:
@@ -49,10 +51,14 @@ def user_code(config: Config) -> list[Path]:
     found: set[Path] = set()
     for key, value in values_naming("code", config.to_dict()):
         for name in _modules_behind(value):
+            if name.partition(".")[0] in KNOWN_BY_VERSION:
+                continue
             try:
                 file = importlib.import_module(name).__file__
             except Exception as error:
-                raise UserError(f"{key}: {name} could not be imported: {error!r}") from error
+                raise UserError(
+                    f"{key}: {name} could not be imported: {in_users_code(error)}"
+                ) from error
             if file:
                 _add_with_imports(Path(file).resolve(), name, found)
     return sorted(found)

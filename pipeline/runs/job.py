@@ -61,6 +61,8 @@ class RunResult(_Json):
     """The reasons why another kind of CPU may give other bits."""
     machines: list[str]
     """The kinds of machine that it was trained on, if there is such a reason."""
+    was_stopped: bool = False
+    """A callback has ended it before its budget."""
     seconds_saving: float = 0.0
     scores: dict[str, float] | None = None
     """The final evaluation's means, or the random policy's if the run diverged."""

@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from qsweep.errors import Interrupted
+from qsweep.errors import Interrupted, StopRun
 from qsweep.pipeline.runs.continuation import load_continued
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
@@ -14,7 +14,7 @@ from qsweep.pipeline.training.arithmetic import arithmetic, kind_of_machine
 from qsweep.pipeline.training.assembly import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.evaluation import final_figures, means, random_score
-from qsweep.pipeline.training.events import Logged
+from qsweep.pipeline.training.events import Callback, Event, Logged
 from qsweep.pipeline.training.policy import policy_bytes
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.trainer import Trainer
@@ -24,7 +24,7 @@ SECONDS_BETWEEN_REPORTS = 0.2
 logger = logging.getLogger("qsweep")
 
 
-def perform(job: Job) -> Generator[Message, None, None]:
+def perform(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, None, None]:
     """Yield the run's progress and rows, and last its result."""
     task, config = make_task(job.config), job.config.train
     # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
@@ -33,7 +33,7 @@ def perform(job: Job) -> Generator[Message, None, None]:
     with held_signals() as signals:
         with settings, closing(Trainer(task, job.seed)) as trainer:
             run = _Run(job, trainer, not_portable)
-            yield from run.train(signals)
+            yield from run.train(signals, callbacks)
             result = run.result()
         del run, trainer  # Their replay is freed before the evaluation's environments are made.
         yield scored(task, result) if job.scored else result
@@ -59,7 +59,7 @@ class _Run:
     def __init__(self, job: Job, trainer: Trainer, not_portable: list[str]) -> None:
         self._job, self._trainer = job, trainer
         self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
-        self._seconds_saving = 0.0
+        self._seconds_saving, self._was_stopped = 0.0, False
         self._not_portable = not_portable
         device = training_device(trainer.task)
         self._machines = [kind_of_machine(device)] if self._not_portable else []
@@ -86,13 +86,13 @@ class _Run:
         earlier = [machine for machine in state["machines"] if machine not in self._machines]
         self._machines = earlier + self._machines
 
-    def train(self, signals: list[int]) -> Iterator[Message]:
+    def train(self, signals: list[int], callbacks: Sequence[Callback]) -> Iterator[Message]:
         job, trainer, config = self._job, self._trainer, self._job.config.train
         yield from (CurveRow(row=row) for row in trainer.curve)
         if is_hopeless := self._is_hopeless():
             return
         reported_at = saved_at = time.monotonic()
-        for event in trainer.run():
+        for event in self._events(callbacks) if callbacks else trainer.run():
             if isinstance(event, Logged):
                 policy = self._policy() if event.evaluated and job.sends_policies else None
                 yield CurveRow(row=event.row, is_new=True, policy=policy)
@@ -113,6 +113,17 @@ class _Run:
         if config.keep_state and not trainer.diverged:
             self._save()
 
+    def _events(self, callbacks: Sequence[Callback]) -> Iterator[Event]:
+        for event in self._trainer.run():
+            yield event
+            try:
+                for callback in callbacks:
+                    callback(event)
+            except StopRun:
+                self._was_stopped = self._trainer.clock().progress < 1
+                yield from filter(None, [self._trainer.stop()])
+                return
+
     def _is_hopeless(self) -> bool:
         config, thresholds = self._job.config, self._job.thresholds
         if not thresholds:
@@ -131,7 +142,7 @@ class _Run:
 
     def result(self) -> RunResult:
         trainer = self._trainer
-        has_finished = trainer.clock().progress >= 1 and not trainer.diverged
+        has_finished = (trainer.clock().progress >= 1 or self._was_stopped) and not trainer.diverged
         return RunResult(
             status="finished" if has_finished else "diverged" if trainer.diverged else "paused",
             step=trainer.step,
@@ -140,5 +151,6 @@ class _Run:
             episodes=trainer.episodes,
             not_portable=self._not_portable,
             machines=self._machines,
+            was_stopped=self._was_stopped,
             seconds_saving=self._seconds_saving,
         )

@@ -17,6 +17,7 @@ from qsweep.pipeline.runs.probe import probe_environment
 from qsweep.pipeline.runs.store import RunStore, run_params
 from qsweep.pipeline.training.assembly import starting_network, training_device
 from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.own_functions import own_functions, resolve_function
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
 
@@ -28,6 +29,8 @@ def check_before_training(task: Task) -> None:
     """Refuse at once what would fail later: too little memory, no GPU, a wrong policy file."""
     runs_that_fit(task)
     training_device(task)
+    for kind, (_, name, kwargs) in own_functions(task.config.agent).items():
+        resolve_function(f"agent.{kind}", name, kwargs)
     for team, player in task.players.items():
         if player != LEARNED:
             fixed_player(task, team, player)
@@ -80,6 +83,8 @@ class Runner:
         return [results[index] for index in range(len(runs))]
 
     def stored(self, run: Run) -> RunResult | None:
+        if self._executor.callbacks:
+            return None  # They must see the run.
         result = self.store.load(run.key, self._probe(run.job))
         wants_state = result and result.policy and run.job.config.train.keep_state
         return None if wants_state and not self.store.has_checkpoint(run.key) else result
@@ -119,6 +124,7 @@ class Runner:
 
     def _keep(self, run: Run, result: RunResult) -> None:
         if result.status != "paused":
-            self.store.save(run.key, self._probe(run.job), result)
+            if not result.was_stopped:  # A callback is no part of the key.
+                self.store.save(run.key, self._probe(run.job), result)
             if not (run.job.config.train.keep_state and result.policy):
                 self.store.remove_checkpoints(run.key)

@@ -11,7 +11,7 @@ from qsweep.pipeline.files import digest
 SOURCE = Path(__file__).parents[2]
 DRAWING = ("envs/canvas.py", "envs/*/drawing.py")
 RUN = (
-    *("compiler.py", "observation.py", "portable.py"),
+    *("compiler.py", "objectives.py", "observation.py", "portable.py"),
     *("envs/**/*.py", "models/**/*.py", "pipeline/runs/*.py", "pipeline/training/*.py"),
 )
 """The code that a run's bits depend on, `DRAWING` aside."""

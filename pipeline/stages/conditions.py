@@ -27,7 +27,7 @@ logger = logging.getLogger("qsweep")
 def _asked_for(config: Config, trained: Trained) -> dict[str, Any]:
     """The keys of `env` that change what a policy scores."""
     env, task = config.to_dict()["env"], trained.task
-    names = ["id", "kwargs", "teams"]
+    names = ["id", "kwargs", "wrappers", "teams"]
     names += ["atari"] * ("atari" in task.spec.notes) + ["stand_in"] * (len(task.learned) > 1)
     return dict(flatten({name: env[name] for name in names if env[name]}, "env."))
 
@@ -38,7 +38,7 @@ def provenance_of(trained: Trained) -> Provenance:
     for team, player in task.players.items():
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())
-    if code := user_code(with_values(Config(), {"env.id": config.env.id})):
+    if code := user_code(with_values(Config(), {"env": config.to_dict()["env"]})):
         conditions["environment_code"] = code_digest(code)
     conditions |= flatten(environment_packages(task.env), "package.")
     if config.env.id.startswith("qsweep/"):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
@@ -21,6 +21,9 @@ from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.evaluation import Figures, final_figures, means, random_score
 from qsweep.pipeline.training.trained import Trained, read_trained
+
+if TYPE_CHECKING:
+    import pandas
 
 MAZE = "qsweep/RoomMaze-v0"
 
@@ -39,6 +42,12 @@ class Evaluation:
     """Seeds that stand in the above at the random policy's figures."""
     folder: Path = Path()
     """Where the scores were written."""
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The final figures, with a row for each seed."""
+        import pandas
+
+        return pandas.read_csv(self.folder / "seeds.csv")
 
 
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:

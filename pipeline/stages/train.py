@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.artifacts import Folder, Outputs, read_training, write_training
@@ -21,7 +22,11 @@ from qsweep.pipeline.runs.store import RunStore, params_in
 from qsweep.pipeline.stages.exports import name_stale_exports
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
+from qsweep.pipeline.training.events import Callback
 from qsweep.pipeline.training.task import Task, make_task
+
+if TYPE_CHECKING:
+    import pandas
 
 logger = logging.getLogger("qsweep")
 
@@ -37,9 +42,20 @@ class Training:
     curves: Path
     """The learning curves, as CSV."""
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The learning curves, with a row for each seed and step."""
+        import pandas
+
+        return pandas.read_csv(self.curves)
+
 
 def train(
-    config: Config, out: Folder = "outputs", *, workers: int | None = None, executor: str = "local"
+    config: Config,
+    out: Folder = "outputs",
+    *,
+    workers: int | None = None,
+    executor: str = "local",
+    callbacks: Sequence[Callback] = (),
 ) -> Training:
     """Train a policy for each of `train.seeds`, into `out/train`.
 
@@ -49,6 +65,8 @@ def train(
         workers: How many seeds train at once, each in a process of its own. It never changes a
             result. By default, `local` trains in this process and `ray` uses all its CPUs.
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
+        callbacks: Each is called with every `Stepped` and `Logged` event, and may raise `StopRun`.
+            With any, every seed is trained in this process, even one that was finished before.
 
     Raises:
         UserError: The environment cannot be served, or the run would not fit in memory.
@@ -56,6 +74,8 @@ def train(
     """
     started, outputs, seeds = time.perf_counter(), Outputs(out), config.train.seeds
     check_executor(executor, workers)
+    if callbacks and (executor != "local" or (workers or 1) > 1):
+        raise UserError("Callbacks run in this process, so they need one local worker.")
     task = check_training(config, outputs)
     warn_about_environment(task)
     workers = workers or (1 if executor == "local" else None)
@@ -66,6 +86,7 @@ def train(
             executor, workers, config.train.threads, len(seeds), lambda: input_files(config, seeds)
         ) as pool,
     ):
+        pool.callbacks = callbacks
         runner, tracked = Runner(pool, RunStore(outputs, "train")), config.tracking.enabled
         runs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
         _say_what_is_there(runner, runs, outputs)

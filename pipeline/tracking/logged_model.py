@@ -91,10 +91,11 @@ def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
     try:
         with safe_open(policy, framework="numpy") as file:
             description = json.loads(file.metadata()["qsweep"])
-        task = next(iter(description["teams"].values()))["task"]
+        team = next(iter(description["teams"].values()))
+        task, action_shape = team["task"], np.shape(team.get("action_sizes", 0))
         shape = (-1, *task["observation_shape"])
         observations = TensorSpec(np.dtype(task["observation_dtype"]), shape)
-        actions = TensorSpec(np.dtype("int64"), (-1,), "actions")
+        actions = TensorSpec(np.dtype("int64"), (-1, *action_shape), "actions")
         q_values = TensorSpec(np.dtype("float32"), (-1, task["actions"]), "q_values")
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error

@@ -19,14 +19,19 @@ class PolicyModel(PythonModel):
         path = context.artifacts["policy"]
         with safe_open(path, framework="numpy") as file:
             description = json.loads(file.metadata()["qsweep"])
-        self._first_action = next(iter(description["teams"].values()))["first_action"]
+        team = next(iter(description["teams"].values()))
+        self._first_action, self._sizes = team["first_action"], team.get("action_sizes", 0)
         # Whoever loads an MLflow model runs its code, which includes the torso's.
         self._policy = qsweep.load_policy(path, torso=description["model"]["torso"])
 
     def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
         """The greedy action and the Q-values for each of a batch of encoded observations."""
         q_values = np.asarray(self._policy.batch_q_values(model_input), dtype=np.float32)
-        return {"actions": q_values.argmax(axis=1) + self._first_action, "q_values": q_values}
+        actions = q_values.argmax(axis=1)
+        if isinstance(self._sizes, list):
+            parts = np.stack(np.unravel_index(actions, np.ravel(self._sizes).tolist()), axis=1)
+            actions = parts.reshape(-1, *np.shape(self._sizes))
+        return {"actions": actions + self._first_action, "q_values": q_values}
 
 
 set_model(PolicyModel())

@@ -35,6 +35,7 @@ def run_name(config: Config) -> str:
     """The switches and main numbers, then a tag that differs whenever any param does."""
     model, agent = config.model, config.agent
     switches = {
+        str(agent.objective).rpartition(":")[0]: agent.objective,
         "online": agent.learner == "online",
         model.distribution: model.distribution != "none",
         agent.mixer: agent.mixer != "independent",

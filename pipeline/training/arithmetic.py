@@ -84,7 +84,11 @@ def arithmetic(threads: int, flush_denormals: bool = False) -> Iterator[None]:
     torch.set_flush_denormal(flush_denormals)
     try:
         # An overflow means that the run is diverging, which is reported as that.
-        with np.errstate(over="ignore", invalid="ignore"), torch.enable_grad():
+        with (
+            np.errstate(over="ignore", invalid="ignore"),
+            torch.enable_grad(),
+            torch.random.fork_rng([]),
+        ):
             yield
     finally:
         torch.set_flush_denormal(was_flushing)

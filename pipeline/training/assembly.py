@@ -10,6 +10,7 @@ from qsweep.models.backend import Backend
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import arithmetic
+from qsweep.pipeline.training.own_functions import own_functions
 from qsweep.pipeline.training.policy import StoredPolicy, read_policy
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
@@ -45,24 +46,33 @@ def starting_network(task: Task, team: str, seed: int) -> DQN:
 
 def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
     config, network = task.config, starting_network(task, team, seed)
-    learner = training_backend(task, team).make_learner(network, config.agent)
+    own = {
+        kind: make(f"agent.{kind}", name, kwargs, streams(f"{team}/{kind}"))
+        for kind, (make, name, kwargs) in own_functions(config.agent).items()
+    }
+    learner = training_backend(task, team).make_learner(network, config.agent, own.get("objective"))
     arguments = (learner, config.agent, config.env.num_envs, lambda name: streams(f"{team}/{name}"))
-    if config.agent.learner == "online":
-        return OnlineAgent(*arguments)
-    return ReplayAgent(*arguments, replay_capacity(config))
+    is_online = config.agent.learner == "online"
+    agent = (
+        OnlineAgent(*arguments) if is_online else ReplayAgent(*arguments, replay_capacity(config))
+    )
+    agent.exploration = own.get("exploration")
+    return agent
 
 
 def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolicy:
     """One team's part of a policy file, refused unless it is for this environment."""
     config, about = task.config, task.spec.teams[team]
-    policy = read_policy(source, team, config.model.torso)
+    policy = read_policy(
+        source, task.learned[0] if task.spec.turn_based else team, config.model.torso
+    )
     if policy.env_id != config.env.id:
         raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
     same_actions = policy.architecture.task.actions == len(about.action_names)
     if not (same_actions and policy.encoder.description == about.encoder.description):
         raise UserError(
             f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
-            "check env.kwargs, env.atari and env.scale_observations."
+            "check env.kwargs, env.wrappers, env.atari and env.scale_observations."
         )
     return policy
 
@@ -77,6 +87,8 @@ def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
 def why_not_portable(task: Task) -> list[str]:
     """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
     reasons = [task.env.why_not_portable] if task.env.why_not_portable else []
+    for kind, (_, name, _) in own_functions(task.config.agent).items():
+        reasons.append(f"the {kind} {name} is a user's code")
     for team, player in task.players.items():
         if player == LEARNED:
             architecture, backend = task.architectures[team], training_backend(task, team)

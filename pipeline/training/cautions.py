@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from qsweep.envs.adapters.pettingzoo import PettingZooVectorEnv
+from qsweep.envs.pictures import is_large_picture
 from qsweep.envs.random_play import random_steps, trace
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
 from qsweep.pipeline.training.task import Task
 
-SMALLEST_PICTURE = 20
 GAME_STEPS = 500
 
 logger = logging.getLogger("qsweep")
@@ -33,11 +33,10 @@ def _flattened_pictures(task: Task) -> Iterator[str]:
         about = task.spec.teams[team]
         for place, part in () if about.encoder.pixels else parts_of(about.observation_space):
             shape = part.shape if isinstance(part, spaces.Box) else ()
-            if sum(side >= SMALLEST_PICTURE for side in shape) < 2:
+            if not is_large_picture(shape):
                 continue
-            way_out = "name a torso such as model.torso: nature, or return uint8 from 0 to 255"
-            if place:
-                way_out = "return the picture alone, as uint8, for instance by TransformObservation"
+            way_out = "name a torso such as model.torso: nature"
+            way_out += "" if place else ", or return uint8 from 0 to 255"
             yield (
                 f"has a picture of shape {shape} and type {part.dtype} as observation{place}, "
                 f"which is flattened for dense layers. For convolutions, {way_out}. "

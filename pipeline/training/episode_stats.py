@@ -1,5 +1,6 @@
 """Running counts of training episodes and losses, from which the curves' rows are made."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,13 @@ class EpisodeStats:
         """The sums over each environment's present episode, and over the one that it last ended."""
         self._since_row = np.zeros(3)
         """The sums over the episodes that have ended, and the steps taken, since the last row."""
+        self._figure_sums: dict[str, float] = {}
         self._at_row = {"episodes": 0.0, "step": 0.0, "loss": 0.0, "updates": 0.0}
+
+    def add_figures(self, figures: Mapping[str, np.ndarray]) -> None:
+        """Of the episodes that have just ended."""
+        for name, values in figures.items():
+            self._figure_sums[name] = self._figure_sums.get(name, 0.0) + math.fsum(values)
 
     def count_step(self, reward: np.ndarray, max_q: np.ndarray, ended: np.ndarray) -> int:
         """Return how many episodes the step has ended."""
@@ -63,12 +70,14 @@ class EpisodeStats:
         if new["episodes"]:
             row["return"] = sums[RETURN] / new["episodes"]
             row["length"] = sums[LENGTH] / new["episodes"]
+            row |= {name: total / new["episodes"] for name, total in self._figure_sums.items()}
         if new["updates"]:
             row["loss"] = new["loss"] / new["updates"]
         row["max_q"] = sums[MAX_Q] / new["step"]
         row["epsilon"] = round(float(self._agent.epsilon.mean()), 12)
-        self._at_row, self._since_row[:] = now, 0
-        return row
+        self._at_row, self._since_row[:], self._figure_sums = now, 0, {}
+        figures = learner.take_figures()
+        return row | {name: value for name, value in figures.items() if math.isfinite(value)}
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         self._running[abandoned] = 0
@@ -79,10 +88,12 @@ class EpisodeStats:
             "running": self._running,
             "since_row": self._since_row,
             "at_row": self._at_row,
+            "figure_sums": self._figure_sums,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.episodes, self._at_row = state["episodes"], state["at_row"]
+        self._figure_sums = dict(state.get("figure_sums", {}))
         self._running[...], self._since_row[...] = state["running"], state["since_row"]
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
+from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
@@ -43,7 +44,8 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
             team: {
                 "task": asdict(task.architectures[team].task),
                 "encoder": teams[team].encoder.description,
-                "first_action": teams[team].first_action,
+                "first_action": teams[team].actions.first,
+                "action_sizes": teams[team].actions.sizes,
             }
             for team in weights
         },
@@ -62,7 +64,7 @@ class StoredPolicy:
     architecture: Architecture
     weights: Weights
     encoder: Encoder
-    first_action: int
+    actions: Actions
 
     def load_into(self, network: DQN) -> DQN:
         if {name: array.shape for name, array in self.weights.items()} != network.shapes():
@@ -74,8 +76,9 @@ class Policy:
     """A trained Q-network, on the CPU. `load_policy` makes one."""
 
     def __init__(self, stored: StoredPolicy) -> None:
-        self._network = stored.load_into(DQN(stored.architecture))
-        self._encoder, self._first_action = stored.encoder, stored.first_action
+        self.module = stored.load_into(DQN(stored.architecture)).eval()
+        """A `torch.nn.Module`, from a batch of encoded observations to [row, action] Q-values."""
+        self._encoder, self._actions = stored.encoder, stored.actions
         self.env_id = stored.env_id
         """The environment that it was trained on."""
 
@@ -87,13 +90,17 @@ class Policy:
             raise UserError(f"That is not an observation of {self.env_id}: {error}") from error
         return self.batch_q_values(encoded[None])[0]
 
-    def act(self, observation: Any, mask: Sequence[int] | np.ndarray | None = None) -> int:
-        """The greedy action, among those whose entry in `mask` is not 0."""
+    def act(self, observation: Any, mask: Sequence[int] | np.ndarray | None = None) -> Any:
+        """The greedy action, among those whose entry in `mask` is not 0.
+
+        It is an int, or an array for a MultiDiscrete space.
+        """
         q_values = self.q_values(observation)
-        mask = np.ones(q_values.shape, bool) if mask is None else np.asarray(mask, bool)
+        mask = np.ones(q_values.shape) if mask is None else self._actions.flags(mask)
+        mask = np.asarray(mask, bool)
         if mask.shape != q_values.shape or not mask.any():
             raise UserError(f"The mask must have {len(q_values)} entries, and allow an action.")
-        return int(np.flatnonzero(mask)[q_values[mask].argmax()]) + self._first_action
+        return self._actions(int(np.flatnonzero(mask)[q_values[mask].argmax()]))
 
     def batch_q_values(self, observations: np.ndarray) -> np.ndarray:
         """[n, action] values of n encoded observations: flat, or uint8 [channel, height, width]."""
@@ -103,7 +110,7 @@ class Policy:
                 f"A policy for {self.env_id} takes observations of shape {self._encoder.shape}, "
                 f"not {encoded.shape[1:]}."
             )
-        return self._network.q_values(encoded)
+        return self.module.q_values(encoded)
 
 
 def load_policy(
@@ -168,14 +175,11 @@ def _one_team(
             )
         model = model.model_copy(update={"torso": torso})
     about, prefix = teams[team], f"{team}/"
-    shape = tuple(about["task"]["observation_shape"])
     return StoredPolicy(
         name,
         description["env"],
-        Architecture(
-            model, TaskSpec(**about["task"] | {"observation_shape": shape}), description["mixer"]
-        ),
+        Architecture(model, TaskSpec.from_json(about["task"]), description["mixer"]),
         {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)},
         Encoder(about["encoder"]),
-        about["first_action"],
+        Actions(about.get("action_sizes", 0), about["first_action"]),
     )

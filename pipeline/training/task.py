@@ -2,16 +2,18 @@
 
 import json
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-from qsweep.envs.pictures import Pictures
+from gymnasium import spaces
+
+from qsweep.envs.pictures import Pictures, describe_picture, has_colours_last, is_large_picture
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.vector import EnvSpec
+from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import ModelConfig
-from qsweep.models.task import TaskSpec
+from qsweep.models.task import Part, TaskSpec
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import episode_caps
 
@@ -85,12 +87,29 @@ class Task:
             about.masked and agent.use_action_mask,
             about.agents_leave,
             about.state_size if agent.mixer == "qmix" else 0,
+            _parts(about) if self.config.model.torso not in ("auto", "none") else (),
         )
+
+
+def _parts(team: TeamSpec) -> tuple[Part, ...]:
+    """The entries of a Dict observation, in the order in which the encoder lays them out."""
+    space, parts = team.observation_space, []
+    for key, entry in space.items() if isinstance(space, spaces.Dict) else ():
+        shape = entry.shape if isinstance(entry, spaces.Box) else (spaces.flatdim(entry),)
+        picture = describe_picture(entry, Pictures.BOUNDED)
+        if picture is None or not is_large_picture(shape):
+            parts.append(Part(key, shape))
+        else:
+            low, high = (-1, 1) if team.scaled else picture.get("range", (0, 255))
+            is_last = picture.get("channels_last", has_colours_last(shape))
+            parts.append(Part(key, shape, (low, high), is_last))
+    return tuple(parts)
 
 
 def make_task(config: Config, pictures: Pictures | None = None) -> Task:
     env, names_convolutions = config.env, config.model.torso in ("small", "nature", "impala")
     arguments = [env.id, env.kwargs, env.scale_observations, env.atari.model_dump(), [*env.teams]]
+    arguments += [[[one.id, one.kwargs] for one in env.wrappers], env.info_metrics]
     rule = pictures or (Pictures.BOUNDED if names_convolutions else Pictures.BYTES)
     factory = _factory(json.dumps(arguments), rule)
     teams = factory.spec.teams
@@ -102,6 +121,11 @@ def make_task(config: Config, pictures: Pictures | None = None) -> Task:
         if not unassigned:
             raise UserError("env.teams: at least one team must be learned.")
         players[unassigned[0]] = LEARNED
+    if factory.spec.turn_based and players["opponent"] == LEARNED:
+        raise UserError(
+            "env.teams: in a turn-based game, player learns by playing both sides. opponent only "
+            "scores it, and is random or a policy file."
+        )
     if factory.spec.one_instance and env.num_envs > 1:
         raise UserError(
             f"A second instance of {env.id} cannot be made while the first is open, and "
@@ -120,5 +144,4 @@ def make_task(config: Config, pictures: Pictures | None = None) -> Task:
 @lru_cache(maxsize=32)
 def _factory(arguments: str, pictures: Pictures) -> EnvFactory:
     """One for equal params, since finding its spec builds an instance, which can be slow."""
-    name, kwargs, scaled, atari, apart = json.loads(arguments)
-    return EnvFactory(name, kwargs, scaled, atari, apart, pictures)
+    return replace(EnvFactory(*json.loads(arguments)), pictures=pictures)

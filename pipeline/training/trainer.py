@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.envs.vector import VectorEnv
 from qsweep.models import schedules
 from qsweep.models.schedules import Clock
 from qsweep.observation import Observation
@@ -37,15 +38,20 @@ class Trainer:
         self._opponents = {
             team: fixed_player(task, team, kind)
             for team, kind in task.players.items()
-            if kind != LEARNED
+            if kind != LEARNED and not task.spec.turn_based
         }
         self._scored_team = task.learned[0]
         self.step, self.diverged = 0, False
         self.curve: list[Row] = []
         self.episodes: list[Row] = []
-        self._envs = task.env.make_vector(self._num_envs)
+        self._envs = self._make_envs()
         self._observations: dict[str, Observation] = {}
         self._start_episodes(np.ones(self._num_envs, bool))
+
+    def _make_envs(self) -> VectorEnv:
+        envs = self.task.env.make_vector(self._num_envs)
+        envs.self_play = True
+        return envs
 
     def run(self) -> Iterator[Event]:
         """Train until the budget is used up, or until the run has `diverged`."""
@@ -62,8 +68,8 @@ class Trainer:
                 return
             if logs:
                 self.curve.append(self._row(clock) | (self._evaluate() if evaluates else {}))
-                yield Logged(self.curve[-1], evaluates)
-            yield Stepped(self.step, clock.progress)
+                yield Logged(self.seed, self.curve[-1], evaluates)
+            yield Stepped(self.seed, self.step, clock.progress)
 
     def _step(self, clock: Clock) -> None:
         envs, before = self._envs, self._observations
@@ -79,15 +85,17 @@ class Trainer:
 
         clock, any_ended = Clock(self.step, clock.progress, clock.total_steps), 0
         for team, agent in self.agents.items():
-            agent.observe(
-                before[team], actions[team], rewards[team], terminated[team], after[team], ended
-            )
+            step = (before[team], actions[team], rewards[team], terminated[team], after[team])
+            agent.observe(*step, ended, envs.value_signs())
             agent.update(clock)
             stats = self._stats[team]
             any_ended = stats.count_step(rewards[team], max_q[team], ended)
             self.diverged |= not math.isfinite(agent.learner.loss_sum + stats.max_q_sum)
 
         if any_ended and not self.diverged:
+            if names := envs.spec.info_metrics:
+                figures = envs.figures()
+                self._stats[self._scored_team].add_figures({n: figures[n][ended] for n in names})
             if self._config.log_episodes:
                 self.episodes += self._stats[self._scored_team].episode_rows(ended, self.step)
             self._start_episodes(ended)
@@ -116,6 +124,14 @@ class Trainer:
     def _has_finite_weights(self) -> bool:
         return all(agent.network.flat.isfinite().all() for agent in self.agents.values())
 
+    def stop(self) -> Logged | None:
+        """End before the budget, with a last row of the curves unless this step has one."""
+        if self.curve and self.curve[-1]["step"] == self.step:
+            return None
+        evaluates = self._config.eval_every_steps > 0
+        self.curve.append(self._row(self.clock()) | (self._evaluate() if evaluates else {}))
+        return Logged(self.seed, self.curve[-1], evaluates)
+
     def _row(self, clock: Clock) -> Row:
         rows = {team: stats.take_row(self.step) for team, stats in self._stats.items()}
         row = {"seed": self.seed, "step": self.step, **rows.pop(self._scored_team)}
@@ -138,7 +154,7 @@ class Trainer:
         state = self._envs.get_state()
         self._envs.close()
         yield
-        self._envs = self.task.env.make_vector(self._num_envs)
+        self._envs = self._make_envs()
         self._restore_envs(state)
 
     def weights(self) -> TeamWeights:

@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 def other(name):
@@ -178,3 +178,62 @@ class Bids(ParallelEnv):
         done = {agent: self.played >= last for agent, last in self.rounds.items()}
         rewards = {"player_0": won, "player_1": -won}
         return self.each(np.ones(1, np.float32)), rewards, done, self.each(False), self.each({})
+
+
+class Mirror(Sides):
+    """The picture shows a side, and a flag says whether the other one pays."""
+
+    observation_space = spaces.Dict(
+        eye=spaces.Box(0, 255, (36, 36, 3), np.uint8), flip=spaces.Discrete(2)
+    )
+
+    def show(self):
+        flip = int(self.np_random.integers(2))
+        return {"eye": np.full((36, 36, 3), 255 * (self.side ^ flip), np.uint8), "flip": flip}
+
+
+class Dials(Sides):
+    """Only (side + 1, 2) pays, and it reports that as a success."""
+
+    action_space = spaces.MultiDiscrete([2, 3], start=[1, 0])
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        succeeds = action.tolist() == [self.side + 1, 2]
+        return self.show(), float(succeeds), True, False, {"is_success": succeeds, "who": "me"}
+
+
+class Pile(AECEnv):
+    """Players take one or two counters in turn, and whoever takes the last one wins."""
+
+    possible_agents, metadata = ("a", "b"), {"name": "pile"}
+    spaces = spaces.Discrete(6), spaces.Discrete(2)
+
+    def __init__(self, losers_reward=-1):
+        self.losers_reward = losers_reward
+
+    def observation_space(self, agent):
+        return self.spaces[0]
+
+    def action_space(self, agent):
+        return self.spaces[1]
+
+    def observe(self, agent):
+        return self.left
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.left = ["a", "b"], "a", 5
+        self._tell()
+
+    def step(self, action):
+        assert action < self.left
+        self.left -= action + 1
+        self.agent_selection = "b" if self.agent_selection == "a" else "a"
+        self._tell()
+
+    def _tell(self):
+        self.terminations = dict.fromkeys(self.agents, self.left == 0)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos = {agent: {"action_mask": [1, int(self.left > 1)]} for agent in self.agents}
+        self.rewards = dict.fromkeys(self.agents, int(self.left == 0))
+        self.rewards[self.agent_selection] *= self.losers_reward

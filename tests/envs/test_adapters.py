@@ -108,8 +108,8 @@ def test_what_dqn_cannot_serve_is_refused(name, message):
 
 
 def test_observations_without_a_fixed_size_are_refused():
-    with pytest.raises(UserError, match="Sequence"):
-        Encoder.of(spaces.Tuple([spaces.Sequence(spaces.Discrete(2))]))
+    with pytest.raises(UserError, match=r"\['text'\] is a Text space.*FilterObservation"):
+        Encoder.of(spaces.Dict(text=spaces.Text(9)))
 
 
 def test_pettingzoo_agents_may_leave_one_by_one():

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from qsweep.envs.actions import Actions
 from qsweep.envs.pictures import Pictures, as_rgb
-from qsweep.envs.space_checks import OutsideSpace, count_actions
+from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
 
@@ -77,7 +78,7 @@ def test_what_encoding_keeps_is_taken():
 
 def test_huge_spaces_are_refused_by_their_size():
     with pytest.raises(UserError, match="100,000,000 actions"):
-        count_actions(spaces.Discrete(10**8), "game")
+        Actions.of(spaces.Discrete(10**8), "game")
     with pytest.raises(UserError, match="1,000,000,000 values"):
         Encoder.of(spaces.Discrete(10**9))
 

@@ -6,9 +6,14 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from qsweep.models.config import AgentConfig
+from qsweep.models.architecture import Architecture
+from qsweep.models.config import AgentConfig, ModelConfig
+from qsweep.models.dqn import DQN
 from qsweep.models.exploration import epsilon_greedy
+from qsweep.models.kernels.optimizer import KernelOptimizer
+from qsweep.models.optimizer import Optimizer
 from qsweep.models.schedules import Clock, learning_rate
+from qsweep.models.task import TaskSpec
 from qsweep.observation import Observation
 from tests.models.builders import make_agent, table_network, teach
 
@@ -170,3 +175,15 @@ def test_a_diverged_run_makes_no_illegal_move_that_the_environment_would_be_blam
 def test_learning_rate_decay(decay, share):
     config = AgentConfig(learning_rate=0.5, learning_rate_decay=decay)
     assert learning_rate(config, Clock(25, 0.25, 100)) == pytest.approx(0.5 * share)
+
+
+@pytest.mark.parametrize("kind", [Optimizer, KernelOptimizer])
+def test_rmsprop_takes_the_nature_papers_steps(kind):
+    network = DQN(Architecture(ModelConfig(hidden=()), TaskSpec((1,), "float32", 1)))
+    optimizer = kind(network, AgentConfig(optimizer="rmsprop", max_grad_norm=None))
+    for number, gradient in enumerate((2, -1), start=1):
+        optimizer.gradient[0] = gradient
+        optimizer.step(0.1, number)
+    # The means are 0.1 and 0.045, and the mean squares 0.2 and 0.24.
+    steps = 2 / (0.2 - 0.1**2 + 0.01) ** 0.5 - 1 / (0.24 - 0.045**2 + 0.01) ** 0.5
+    assert network.flat[0].item() == pytest.approx(-0.1 * steps)

@@ -124,7 +124,7 @@ CHOICES = {
         "target_tau": [0.3],
         "double": [False, True],
         "loss": ["mse", "huber"],
-        "optimizer": ["adam", "sgd"],
+        "optimizer": ["adam", "sgd", "rmsprop"],
         "adam_epsilon": [1e-2],
         "max_grad_norm": [None, 0.1],
         "mixer": ["independent", "independent", "vdn", "qmix"],

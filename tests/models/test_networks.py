@@ -141,7 +141,7 @@ def test_building_a_torso_leaves_torchs_generator_alone():
     ("task", "model", "message"),
     [
         (picture_task((1, 12, 12)), {"torso": "nature"}, "cannot take observations"),
-        (TaskSpec((5,), "float32", 3), {"torso": "small"}, "needs uint8 pictures"),
+        (TaskSpec((5,), "float32", 3), {"torso": "small"}, "needs a picture"),
         (TaskSpec((5,), "float32", 3), {"precision": "bf16"}, "needs a torso"),
         (TaskSpec((5,), "float32", 3), {"torso": "math:Missing"}, "could not be built"),
     ],

@@ -43,9 +43,11 @@ class Torso(torch.nn.Sequential):
     def __init__(self, shape):
         super().__init__(torch.nn.Linear(shape[0], 6), torch.nn.Tanh())
 """,
+    "ideas.py": "from qsweep.objectives import td as objective\n",
     "analysis.py": "",
 }
 OWN = {"env.id": "envs:Hill-v0", "model.torso": "models.torso:Torso", "train.seeds": [0]}
+OWN["agent.objective"] = "ideas:objective"
 
 
 @pytest.fixture
@@ -85,7 +87,7 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
         shell("qsweep", "environment-setup", python=python)
         return "train" in stale_stages(python)
 
-    for path in ("envs.py", "models/torso.py"):
+    for path in ("envs.py", "models/torso.py", "ideas.py"):
         with edited(path):
             assert would_retrain()
     with edited(package / "pipeline/analysis/statistics.py"):

@@ -1,0 +1,21 @@
+"""A wrapper that makes MiniGrid's observations fit for a small dense network."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+OBJECTS, COLOURS, STATES = 11, 6, 3
+
+
+class OneHotView(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Keeps the agent's view and drops the mission's text. Its codes are categories, not pixels."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        view: Any = env.observation_space
+        cells = view["image"].shape[0] * view["image"].shape[1]
+        self.observation_space = gymnasium.spaces.MultiDiscrete([OBJECTS, COLOURS, STATES] * cells)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        return observation["image"].ravel().astype(np.int64)
