@@ -41,7 +41,7 @@ def main(presets: list[str]) -> None:
         evaluation = qsweep.evaluate(config, out)
         figure = "length" if preset.startswith("predator-prey") else "return"
         scores = sorted(figures[figure] for figures in evaluation.by_seed.values())
-        each = ", ".join(f"{score:.1f}" for score in scores)
+        each = ", ".join(f"{score:.4g}" for score in scores)
         print_row(f"`{preset}`", len(seeds), figure, evaluation.iqm[figure], each)
 
 

@@ -97,7 +97,7 @@ def overheads(rounds: int) -> None:
         runs = {
             "The first default run, which compiles": isolated(default_run, 1),
             "The default run": isolated(default_run, 1),
-            "Four times its steps": isolated(default_run, 4),
+            "Eight times its steps": isolated(default_run, 8),
         }
     for name, run in runs.items():
         print_row(name, f"{run['seconds']:.1f} CPU s, and {run['peak_mb']:.0f} MB at the peak")

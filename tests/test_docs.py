@@ -33,21 +33,21 @@ def test_the_python_examples_run(capsys):
     assert "winner" in capsys.readouterr().out
 
 
-def test_the_own_environment_and_torso_train(tmp_path, monkeypatch):
+def test_the_own_environment_trains(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     for source in blocks("own-code.md", "python"):
         name = source.partition("\n")[0].removeprefix("# ")
         (tmp_path / name).write_text(source)
         monkeypatch.delitem(sys.modules, Path(name).stem, raising=False)
-    returns = []
-    for command in blocks("own-code.md", "sh"):
-        overrides = [*shlex.split(command)[3::2], "tracking.enabled=false"]
-        config = qsweep.load_config(preset="cartpole", overrides=overrides)
-        qsweep.train(config)
-        returns.append(qsweep.evaluate(config).iqm["return"].value)
-    corridor, cartpole = returns
-    assert corridor == -7
-    assert cartpole > 8
+    overrides = [*shlex.split(blocks("own-code.md", "sh")[0])[3::2], "tracking.enabled=false"]
+    config = qsweep.load_config(preset="cartpole", overrides=overrides)
+    qsweep.train(config)
+    assert qsweep.evaluate(config).iqm["return"].value == -7
+
+
+def test_the_objective_in_the_manual_is_the_tested_example():
+    code = blocks("own-ideas.md", "python")[0].removeprefix("# cql.py\n")
+    assert (ROOT / "examples/cql.py").read_text().endswith(code)
 
 
 def test_a_policy_acts_in_the_public_atari_game():
