@@ -33,5 +33,5 @@ docs: .venv/installed
 	touch $@
 
 .venv/installed-for-tests: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@ .venv/installed
