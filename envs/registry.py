@@ -102,10 +102,11 @@ class EnvFactory:
 
         with Blame(self.id):
             generators = find_generators(probe, play)
-        for key in (key for key in spec.info_metrics if key not in info_keys):
-            spec = replace(
-                spec, cautions=(*spec.cautions, NO_SUCH_INFO.format(key, sorted(info_keys)))
-            )
+        unseen = [key for key in spec.info_metrics if key not in info_keys]
+        cautions = (
+            *spec.cautions,
+            *(NO_SUCH_INFO.format(key, sorted(info_keys)) for key in unseen),
+        )
         teams = {
             name: replace(team, masked=team.masked or name in envs.late_masks)
             for name, team in spec.teams.items()
@@ -114,7 +115,7 @@ class EnvFactory:
             self.make_single().close()
         except UserError:
             spec = replace(spec, one_instance=True)
-        return replace(spec, teams=teams, generators=generators)
+        return replace(spec, teams=teams, generators=generators, cautions=cautions)
 
     def make_vector(self, count: int, render: bool = False) -> VectorEnv:
         if self.id == PREDATOR_PREY:

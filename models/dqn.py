@@ -48,6 +48,8 @@ class DQN(nn.Module):
             self.advantage = MLP(widths["advantage"], *style)
         self.head = HEADS[config.distribution](config, ops)
         self.mixer = MIXERS[architecture.mixer](task, ops) if architecture.mixer in MIXERS else None
+        self.rows_a_loss = task.agents if self.mixer else 1
+        """A mixer makes one loss of a whole team's rows."""
         self.to(device)
         self.flat = self._share_memory(device)
 

@@ -15,7 +15,7 @@ from qsweep.models.task import Batch
 
 
 class Learner:
-    """Without a target network, `target` is `online` itself."""
+    """Without a target network, `target` is `online` itself, or a copy for a user's objective."""
 
     def __init__(
         self,
@@ -48,9 +48,7 @@ class Learner:
 
     def _loss_weights(self, batch: Batch[np.ndarray], count: int) -> np.ndarray:
         """What each loss counts for in its update: its share of a mean, times its importance."""
-        losses = len(batch.action) // (
-            self.online.architecture.task.agents if self.online.mixer else 1
-        )
+        losses = len(batch.action) // self.online.rows_a_loss
         weights = np.full(losses, np.float32(1) / np.float32(losses // count))
         if batch.weight is not None:
             weights *= batch.weight.repeat(losses // len(batch.weight))

@@ -41,11 +41,10 @@ class FusedLearner(Learner):
         rule = (config.loss == "huber", config.double, float(tau), online.support)
         self._constants = (online.network, target.memory, optimizer.state, rule)
         self._features, self._draw_noise = online.dense_features, online.draw_noise
-        self._rows_an_error = online.architecture.task.agents if online.mixer else 1
 
     def update(self, batch: Batch[np.ndarray], count: int, learning_rate: float) -> np.ndarray:
         bootstraps = batch.next_observation is not None
-        errors = np.empty(len(batch.action) // self._rows_an_error, F32)
+        errors = np.empty(len(batch.action) // self.online.rows_a_loss, F32)
         self.loss_sum += _update(
             *self._constants,
             self._features(batch.observation),

@@ -74,7 +74,7 @@ class OwnObjective(OwnFunction):
         if isinstance(result, tuple) and not (len(result) == 2 and isinstance(result[1], dict)):
             raise self._refusal("must return a loss, or a loss and a dict of figures")
         loss, figures = with_figures(result)
-        rows = len(batch.action) // (online.architecture.task.agents if online.mixer else 1)
+        rows = len(batch.action) // online.rows_a_loss
         if not isinstance(loss, Tensor) or loss.shape != (rows,):
             found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise self._refusal(f"must return a tensor of one loss a row, [{rows}], not {found}")
