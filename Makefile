@@ -8,7 +8,7 @@ repro: .venv/installed
 	.venv/bin/dvc repro
 
 sweep: .venv/installed
-	.venv/bin/dvc repro sweeps/dvc.yaml
+	.venv/bin/dvc repro sweeps/dvc.yaml:sweep
 
 setup: .venv/installed-for-tests
 

@@ -34,9 +34,9 @@ model:                             # The Q-network.
   atoms: 51                        # atoms for c51, or quantiles
   value_min: -10.0                 # lowest c51 atom, in scaled reward
   value_max: 10.0                  # highest c51 atom, in scaled reward
-  torso: auto                      # auto (nature for pictures), none, small, nature, impala or module:Class
+  torso: auto                      # auto (nature for pictures), none, small, nature, impala, minatar or module:Class
   torso_kwargs: {}                 # passed to your own torso
-  torso_norm: false                # LayerNorm after each convolution of small and nature
+  torso_norm: false                # LayerNorm after each convolution of small, nature and minatar
   pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
   pixel_scale: 255.0               # see pixel_mean
   precision: fp32                  # of the torso and the layer after it; auto is bf16 on a CPU that has it: fp32, bf16, auto
@@ -127,12 +127,15 @@ tracking:                          # MLflow.
   run_name: null                   # null: made from the params
 
 sweep:                             # Read by `qsweep sweep`.
+  strategy: race                   # every trial gets all seeds, or only the promising ones do: fixed, race
+  budget: null                     # trainings of one seed, the re-test aside; null: trials x seeds
+  max_minutes: null                # then end the search and judge its winner; the next call goes on
   trials: 32                       # in all, the starting params included
   generation_size: 8               # trials proposed and trained together
-  sampler: tpe                     # proposes the trials: tpe, random, grid
+  sampler: tpe                     # proposes the trials of a fixed sweep: tpe, random, grid
   sampler_seed: 0                  # another gives other proposals
-  prune: true                      # stop hopeless trials in the second half of their budget
-  metric: return                   # an evaluation figure, such as return or length
+  prune: true                      # stop a fixed sweep's hopeless trials in their second half
+  metric: return                   # an evaluation figure such as length, or auc: the curve's area
   direction: maximize              # of the metric: maximize, minimize
   seeds: [100, 101, 102]           # to tune on
   test_seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]  # to judge the winner on
@@ -143,3 +146,10 @@ sweep:                             # Read by `qsweep sweep`.
     agent.epsilon.start: {low: 0.1, high: 1.0}
     agent.epsilon.end: {low: 0.005, high: 0.1, log: true}
     agent.epsilon.fraction: {low: 0.05, high: 0.6}
+  tasks: {}                        # name: {preset, params keys}; one setting is tuned for all of them
+
+benchmark:                         # Read by `qsweep benchmark`.
+  agents: {}                       # name: {params keys}; the first is the baseline for the others
+  tasks: {}                        # name: {preset, params keys, reference}
+  seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # every agent trains on each task with each
+  tune: false                      # first give every agent the same sweep on each task

@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--rounds N] [PART...]
 
-The parts are cartpole, pong, overheads, sweeps and workers. They take about half an hour.
+The parts are cartpole, minatar, pong, overheads, sweeps and workers. They take about half an hour.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from unittest.mock import patch
 import qsweep
 from benchmarks import stable_baselines, workloads
 from benchmarks.harness import Result, cpu_flags, isolated, machine, print_header, print_row
-from benchmarks.workloads import CARTPOLE, OWN_OBJECTIVE, PONG, PYTHON_CARTPOLE, Workload
+from benchmarks.workloads import CARTPOLE, MINATAR, OWN_OBJECTIVE, PONG, PYTHON_CARTPOLE, Workload
 from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
 
 
@@ -38,6 +38,10 @@ def cartpole(rounds: int) -> None:
         "A user's objective in PyTorch, 1 seed": (OWN_OBJECTIVE, 1),
     }
     beside_the_peer(CARTPOLE, ours, rounds)
+
+
+def minatar(rounds: int) -> None:
+    beside_the_peer(MINATAR, {"MinAtar's Breakout": (MINATAR, 1)}, rounds)
 
 
 def pong(rounds: int) -> None:
@@ -132,7 +136,7 @@ def workers(rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cartpole, pong, overheads, sweeps, workers)}
+    parts = {part.__name__: part for part in (cartpole, minatar, pong, overheads, sweeps, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", type=parts.__getitem__)
     parser.add_argument("--rounds", type=int, default=3)

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.harness import Result
 from benchmarks.workloads import (
+    MINATAR,
     PONG,
     SWEEP_EPISODES,
     SWEEP_SEEDS,
@@ -23,6 +24,15 @@ def make_model(work: Workload, seed: int, algorithm: Any = None, **settings: Any
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
+    # Its Nature torso ends with the dense layer of 512.
+    network: dict[str, Any] = {"net_arch": [] if work == PONG else list(work.hidden)}
+    if work == MINATAR:
+        from minatar.gym import register_envs
+
+        from benchmarks.minatar_features import MinAtarFeatures
+
+        register_envs()
+        network["features_extractor_class"] = MinAtarFeatures
     if work == PONG:
         import ale_py  # noqa: F401 (registers the games)
 
@@ -38,8 +48,7 @@ def make_model(work: Workload, seed: int, algorithm: Any = None, **settings: Any
         train_freq=1,
         gradient_steps=round(work.envs * work.updates_per_step),
         target_update_interval=round(work.target_every_updates / work.updates_per_step),
-        # Its Nature torso ends with the dense layer of 512.
-        policy_kwargs={"net_arch": [] if work == PONG else list(work.hidden)},
+        policy_kwargs=network,
         seed=seed,
         device="cpu",
         **{"learning_rate": work.learning_rate} | settings,

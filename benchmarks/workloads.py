@@ -36,6 +36,7 @@ CARTPOLE = Workload("CartPole-v1", envs=16, hidden=(64, 64), batch_size=64, step
 PYTHON_CARTPOLE = replace(CARTPOLE, env_id="benchmarks.python_cartpole:OwnCartPole-v0")
 OWN_OBJECTIVE = replace(CARTPOLE, objective="benchmarks.own_objective:dqn")
 PONG = Workload("PongNoFrameskip-v4", 4, (512,), batch_size=32, steps=2000, learning_rate=1e-4)
+MINATAR = Workload("MinAtar/Breakout-v0", 4, (128,), 32, steps=60_000, learning_rate=2.5e-4)
 SWEEP_WORK = replace(CARTPOLE, steps=20_000)
 SWEEP_TRIALS, SWEEP_SEEDS, SWEEP_EPISODES = 32, (100, 101, 102), 5
 SWEEP_SPACE = {
@@ -51,7 +52,10 @@ def config_of(work: Workload, **more: Any) -> qsweep.Config:
     }
     params = {
         "env": {"id": work.env_id, "num_envs": work.envs, "atari": {"sticky_actions": 0}},
-        "model": {"hidden": work.hidden},
+        "model": {
+            "hidden": work.hidden,
+            "torso": "minatar" if work.env_id == MINATAR.env_id else "auto",
+        },
         "agent": agent,
         "train": {"total_steps": work.steps, "eval_every_steps": 0, "device": "cpu"},
         "tracking": {"enabled": False},
@@ -96,6 +100,8 @@ def floor_rate(work: Workload) -> Result:
     if work == PONG:
         convolutions = [20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576]
         layers = convolutions + multiplications([3136, *work.hidden, 6])
+    elif work == MINATAR:
+        layers = [8 * 8 * 16 * 36, *multiplications([1024, *work.hidden, 6])]
     else:
         layers = multiplications([4, *work.hidden, 2])
     # Two forward passes, the weights' gradients, and the inputs' for all but the first layer.

@@ -19,6 +19,8 @@ class Pictures(Enum):
     """Boxes of uint8 from 0 to 255."""
     BOUNDED = auto()
     """Also any other box with finite bounds, which are mapped to 0 and 255."""
+    BOARDS = auto()
+    """As `BOUNDED`, but three equal axes have the channels last, as in MinAtar's Seaquest."""
 
 
 def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any] | None:
@@ -29,10 +31,11 @@ def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any]
     facts: dict[str, Any] = {}
     if not (space.dtype == np.uint8 and (space.high == 255).all()):
         low, high = float(space.low.min()), float(space.high.max())
-        if rule is not Pictures.BOUNDED or not 0 < high - low < 1e6:
+        if rule not in (Pictures.BOUNDED, Pictures.BOARDS) or not 0 < high - low < 1e6:
             return None
         facts["range"] = [low, high]
-    is_last = _has_channels_last(space.shape)
+    is_cube = rule is Pictures.BOARDS and space.shape[-3:] == space.shape[-1:] * 3
+    is_last = is_cube or _has_channels_last(space.shape)
     if rule is not Pictures.AS_IN_VERSION_1 and is_last != has_colours_last(space.shape):
         facts["channels_last"] = is_last
     return facts
@@ -58,7 +61,7 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
 def as_channels(picture: np.ndarray, channels_last: bool) -> np.ndarray:
     """[channel, height, width], with the frames of a stack one after another."""
     if channels_last:
-        picture = np.moveaxis(picture, -1, -3)
+        picture = picture.swapaxes(-1, -2).swapaxes(-2, -3)
     return picture.reshape(-1, *picture.shape[-2:])
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
@@ -191,6 +192,12 @@ class EnvFactory:
     def _maker(self) -> Callable[..., Any]:
         module_name, _, name = self.id.rpartition(":")
         module = importlib.import_module(module_name) if module_name else None
+        if self.id.startswith("MinAtar/"):
+            if not find_spec("minatar"):
+                raise UserError(f"{self.id} needs the MinAtar package: `pip install MinAtar`.")
+            from qsweep.envs.adapters.minatar import make_minatar
+
+            return partial(make_minatar, name, self.kwargs)
         if name not in gymnasium.registry:
             if callable(factory := getattr(module, name, None)):
                 return partial(factory, **self.kwargs)

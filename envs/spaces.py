@@ -12,6 +12,7 @@ from qsweep.errors import UserError
 
 WIDEST_FINITE_BOUND = 1e6
 """Environments write "unbounded" as the largest float too."""
+WHITE = np.array(255, np.uint8)
 
 
 class Encoder:
@@ -31,11 +32,15 @@ class Encoder:
         self.shape: tuple[int, ...] = (spaces.flatdim(self._space),)
         if scaling:
             self.dtype = "float32"
+        self._board: tuple[Any, Any] | None = None
+        """The shape and type of a picture of flags, which is quicker to encode than to check."""
         if self.pixels:
             shape = tuple(description["space"]["shape"])
             self._channels_last = description.get("channels_last", has_colours_last(shape))
             self.shape = as_channels(np.zeros(shape, np.uint8), self._channels_last).shape
             self.dtype = "uint8"
+            if len(shape) == 3 and self._channels_last and description.get("range") == [0, 1]:
+                self._board = shape, np.dtype(bool)
 
     @classmethod
     def of(
@@ -49,6 +54,9 @@ class Encoder:
 
     def __call__(self, observation: Any) -> np.ndarray:
         """The result may share memory with the observation."""
+        is_array = self._board and isinstance(observation, np.ndarray)
+        if is_array and self._board == (observation.shape, observation.dtype):
+            return observation.view(np.uint8).transpose(2, 0, 1) * WHITE
         if self.pixels:
             return as_channels(self._as_bytes(observation), self._channels_last)
         if not self._is_box or self.dtype == "uint8":

@@ -16,7 +16,8 @@ from qsweep.models.section import (
     section,
 )
 
-BUILT_IN_TORSOS = ("auto", "none", "small", "nature", "impala")
+CONVOLUTIONAL_TORSOS = ("small", "nature", "impala", "minatar")
+BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
 Width = Annotated[Whole, Field(ge=1, le=65536)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
@@ -57,11 +58,11 @@ class ModelConfig(Section):
     value_max: Real = key(10.0, "highest c51 atom, in scaled reward")
     torso: Torso = key(
         "auto",
-        "auto (nature for pictures), none, small, nature, impala or module:Class",
+        "auto (nature for pictures), none, small, nature, impala, minatar or module:Class",
         Traits(names="code"),
     )
     torso_kwargs: dict[str, JsonValue] = key({}, "passed to your own torso")
-    torso_norm: bool = key(False, "LayerNorm after each convolution of small and nature")
+    torso_norm: bool = key(False, "LayerNorm after each convolution of small, nature and minatar")
     pixel_mean: Whole = key(0, "a built-in torso sees (pixel - mean) / scale", ge=0, le=255)
     pixel_scale: Real = key(255.0, "see pixel_mean", gt=0)
     precision: Literal["fp32", "bf16", "auto"] = key(

@@ -49,9 +49,13 @@ class Operations:
     ) -> Tensor:
         return functional.conv2d(inputs, weight, bias, stride, padding)
 
-    def conv2d_pixels(self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor) -> Tensor:
-        """The 8x8 convolution, with stride 4, of `pictures - mean`. The pictures are uint8."""
-        # It equals a 2x2 convolution over 4x4 blocks of pixels, which PyTorch does far faster.
+    def conv2d_pixels(
+        self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int
+    ) -> Tensor:
+        """The convolution of `pictures - mean`. The pictures are uint8."""
+        if stride != BLOCK:
+            return functional.conv2d(centred(pictures, mean), weight, bias, stride)
+        # It equals a convolution over 4x4 blocks of pixels, which PyTorch does far faster.
         blocks = centred(_space_to_depth(pictures), mean)
         return functional.conv2d(blocks, functional.pixel_unshuffle(weight, BLOCK), bias)
 

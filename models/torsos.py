@@ -17,6 +17,7 @@ from qsweep.models.task import TaskSpec
 CONVOLUTIONS = {  # filters, size, stride
     "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. 2013
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
+    "minatar": ((16, 3, 1),),  # Young and Tian 2019
 }
 IMPALA_FILTERS = (16, 32, 32)
 SMALLEST_NATURE_PICTURE = 36
@@ -52,7 +53,8 @@ class ConvTorso(PixelTorso):
         first, *others = self.convolutions
         assert isinstance(first, Conv2d)
         # Scaling the weights is cheaper than scaling every pixel.
-        values = self.ops.conv2d_pixels(pictures, self.mean, first.weight / self.scale, first.bias)
+        weight = first.weight / self.scale
+        values = self.ops.conv2d_pixels(pictures, self.mean, weight, first.bias, first.stride)
         for convolution in others:
             values = convolution(self._activate(values).permute(0, 3, 1, 2))
         return self._activate(values)

@@ -28,7 +28,7 @@ from qsweep.version import VERSION
 Folder = str | os.PathLike[str]
 Row = dict[str, float]
 
-TRAIN_FORMAT_VERSION = 2
+TRAIN_FORMAT_VERSION, BENCHMARK_FORMAT_VERSION = 2, 1
 EXPORT_MARK = "qsweep policy "
 """In an ONNX export, the digest of its policy file follows this."""
 CURVE_COLUMNS = "seed step episodes updates return length loss max_q epsilon".split()  # noqa: SIM905
@@ -74,6 +74,14 @@ class Outputs:
             *(self.study, self.trials, self.sweep_records),
         )
 
+        self.benchmark = root / "benchmark"
+        self.benchmark_report = self.benchmark / "report.html"
+        self.study_record = self.benchmark / "study.json"
+        self.study_scores = self.benchmark / "scores.csv"
+        self.study_curves = self.benchmark / "curves.csv"
+        self.markdown_table = self.benchmark / "table.md"
+        self.latex_table = self.benchmark / "table.tex"
+
         # DVC deletes a stage's outputs before it runs, so what must outlive that is kept apart.
         self.results = root / ".qsweep" / "results"
         self.resume = root / ".qsweep" / "resume"
@@ -81,6 +89,9 @@ class Outputs:
 
     def policy(self, seed: int) -> Path:
         return self.train / f"seed-{seed}" / "policy.safetensors"
+
+    def figure(self, name: str) -> Path:
+        return self.benchmark / f"{name}.pdf"
 
     def video(self, seed: int, team: str | None, episode: int, suffix: str) -> Path:
         whose = f"seed-{seed}-{team}" if team else f"seed-{seed}"

@@ -84,7 +84,7 @@ def verify(
     check_continuation(config)
     seeds, rows = list(record.seeds) if seed is None else [seed], read_curves(outputs.curves)
     differences = {}
-    with closing(Progress(seeds)) as progress:
+    with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
         for index, own in enumerate(seeds):
             curve = iter([row for row in rows if row.get("seed") == float(own)])
             with closing(perform(identify(Job(config=config, seed=own)).job)) as messages:

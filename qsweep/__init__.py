@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from qsweep.pipeline.analysis.compare import compare
     from qsweep.pipeline.analysis.comparison import Comparison
     from qsweep.pipeline.analysis.statistics import Estimate
+    from qsweep.pipeline.benchmark.result import BenchmarkResult
+    from qsweep.pipeline.benchmark.start import benchmark
     from qsweep.pipeline.config.load import load_config
     from qsweep.pipeline.config.schema import Config
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 __all__ = [
+    "BenchmarkResult",
     "Comparison",
     "Config",
     "Estimate",
@@ -40,6 +43,7 @@ __all__ = [
     "Training",
     "UserError",
     "Verification",
+    "benchmark",
     "compare",
     "evaluate",
     "load_config",
@@ -54,6 +58,8 @@ _HOMES = {
     "analysis.compare": ["compare"],
     "analysis.comparison": ["Comparison"],
     "analysis.statistics": ["Estimate"],
+    "benchmark.result": ["BenchmarkResult"],
+    "benchmark.start": ["benchmark"],
     "config.load": ["load_config"],
     "config.schema": ["Config"],
     "stages.evaluate": ["Evaluation", "evaluate"],

@@ -20,6 +20,7 @@ OWN_SETTINGS = {
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+_power_on_states: dict[str, ale_py.ALEState] = {}
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ def make_atari(
     return gymnasium.wrappers.TimeLimit(game, limit)
 
 
+def _power_on_state(raw: Any) -> ale_py.ALEState:
+    """Seeding ALE reloads the cartridge, which is slow. A snapshot is as exact and far quicker."""
+    if (cartridge := repr(raw.spec)) not in _power_on_states:
+        raw.reset(seed=0)
+        _power_on_states[cartridge] = raw.ale.cloneState(include_rng=True)
+    return _power_on_states[cartridge]
+
+
 class AtariGame(gymnasium.Env[np.ndarray, Any]):
     """Drives the emulator itself, since ALE's own sticky actions hide state that no seed resets."""
 
@@ -74,9 +83,7 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._moves))
         self._screens = np.zeros((2, *self._emulator.getScreenDims()), np.uint8)
-        # Seeding ALE reloads the cartridge, which is slow. A snapshot is as exact and far quicker.
-        raw.reset(seed=0)
-        self._power_on = self._emulator.cloneState(include_rng=True)
+        self._power_on = _power_on_state(raw)
 
     def get_action_meanings(self) -> list[str]:
         return self._meanings

@@ -5,12 +5,16 @@ pictures, and `within_patch` where each of its values lies from there. A group i
 stay in the cache once it is converted to float32.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models.kernels.matrices import add_column_sums, empty, matmul, transposed, zeros
+
+GROUP_FLOATS = 16_384
+"""Pictures are convolved in groups of about this many values."""
 
 
 class Patches(NamedTuple):
@@ -23,8 +27,21 @@ class Patches(NamedTuple):
     """This many consecutive `offsets` are neighbours in memory."""
 
 
+@cache
+def patches_of(shape: tuple[int, int, int], size: int, stride: int, channels_last: bool) -> Patches:
+    """For pictures of this [channel, height, width] shape, in either order in memory."""
+    channels, height, width = shape
+    places = np.arange(channels * height * width).reshape(height, width, channels)
+    if not channels_last:
+        places = places.reshape(channels, height, width).transpose(1, 2, 0)
+    starts = places[: height - size + 1 : stride, : width - size + 1 : stride, 0].ravel()
+    group = np.arange(max(GROUP_FLOATS // places.size, 1)) * places.size
+    offsets, run = places[:size, :size].flatten(), size * channels if channels_last else 1
+    return Patches((group[:, None] + starts).ravel(), offsets, len(starts), run)
+
+
 @kernel
-def _centre(pictures: np.ndarray, mean: float, result: np.ndarray) -> None:
+def centre(pictures: np.ndarray, mean: float, result: np.ndarray) -> None:
     for picture in range(len(pictures)):
         for i in range(pictures.shape[1]):
             result[picture, i] = np.float32(pictures[picture, i]) - np.float32(mean)
@@ -41,7 +58,7 @@ def convolve(
         empty(group, pictures.shape[1]),
     )
     for first in range(0, len(pictures), group):
-        _centre(pictures[first : first + group], mean, centred)
+        centre(pictures[first : first + group], mean, centred)
         own = outputs[first * count : (first + group) * count]
         matmul(centred, patches.starts, patches.offsets, weight, bias, own)
     return outputs
@@ -56,7 +73,7 @@ def parameter_gradients(
     filters, centred = gradient.shape[1], empty(group, pictures.shape[1])
     of_weight, of_bias = zeros(len(patches.offsets), filters), zeros(1, filters)
     for first in range(0, len(pictures), group):
-        _centre(pictures[first : first + group], mean, centred)
+        centre(pictures[first : first + group], mean, centred)
         own = gradient[first * count : (first + group) * count]
         matmul(centred, patches.offsets, patches.starts, own, of_weight, of_weight)
         add_column_sums(own, of_bias)

@@ -11,7 +11,9 @@ from qsweep.models.dqn import ALIGNMENT, DQN
 from qsweep.models.kernels import dense
 from qsweep.models.kernels.objectives import distributions
 from qsweep.models.kernels.operations import PORTABLE, as_matrix
+from qsweep.models.kernels.torso import KernelTorso
 from qsweep.models.layers import MLP
+from qsweep.models.torsos import ConvTorso
 
 Saved = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]
 """The parameters, their noise, the inputs and the activations of a forward pass."""
@@ -24,13 +26,17 @@ class KernelDQN(DQN):
         config, task = architecture.config, architecture.task
         self.network, self.memory = _describe(self), self.flat.numpy()
         self.layers = self.network[0]
-        self.is_dense = self.torso is None and config.distribution != "quantile"
-        """Whether the dense kernels alone lead from observations to Q-values."""
+        self.convolutions = None
+        if isinstance(self.torso, ConvTorso):
+            self.convolutions = KernelTorso(self.torso, task.observation_shape, self.memory)
+        has_known_torso = self.torso is None or self.convolutions is not None
+        self.is_compiled = has_known_torso and config.distribution != "quantile"
+        """Whether kernels alone lead from observations to Q-values."""
         self.support = getattr(self.head, "support", torch.zeros(0)).numpy()
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if config.noisy else 0
         self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
-        self._is_plain = self.is_dense and self._is_encoded and config.distribution == "none"
+        self._is_plain = self.torso is None and self._is_encoded and config.distribution == "none"
         self._anchor = [(self.advantage if self.has_streams else self.dense)[0].bias]
         """Any one parameter tells whether the dense layers need a gradient."""
         self._leaves: list[tuple[Tensor, Saved]] = []
@@ -82,16 +88,18 @@ class KernelDQN(DQN):
         self._leaves.clear()
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        if not self.is_dense:
+        if not self.is_compiled:
             return super().q_values(observations)
         parameters = self.draw_parameters()[0] if self._noise_size else self.memory
         outputs, _ = dense.forward(self.network, parameters, self.dense_features(observations))
         return distributions(outputs, self.support)[1] if len(self.support) else outputs
 
     def dense_features(self, observations: np.ndarray) -> np.ndarray:
-        """What `features` gives a network without a torso."""
+        """What `features` gives."""
         if self._is_encoded:
             return observations
+        if self.convolutions:
+            return self.convolutions.forward(observations)[0]
         values = observations.reshape(len(observations), -1).astype(np.float32)
         return values / np.float32(255) if self.architecture.task.pixels else values
 

@@ -87,9 +87,7 @@ def add_transposed_product(
     """Add the transpose of `a @ b` to `c`."""
     total = transposed(c)
     matmul(a, row_stride, inner_stride, b, total, total)
-    result = transposed(total)
-    for i in range(c.size):
-        c.flat[i] = result.flat[i]
+    _transpose(total, c)
 
 
 @kernel
@@ -106,18 +104,23 @@ def _pack(b: np.ndarray, first: int, count: int, left: int, right: int, panels: 
 
 @kernel
 def transposed(matrix: np.ndarray) -> np.ndarray:
+    result = empty(matrix.shape[1], matrix.shape[0])
+    _transpose(matrix, result)
+    return result
+
+
+@kernel
+def _transpose(matrix: np.ndarray, result: np.ndarray) -> None:
     rows, columns = matrix.shape
-    result = empty(columns, rows)
     if min(rows, columns) < TRANSPOSE_BLOCK:
         for column in range(columns):
             for row in range(rows):
                 result[column, row] = matrix[row, column]
-        return result
+        return
     last_row, last_column = rows - TRANSPOSE_BLOCK, columns - TRANSPOSE_BLOCK
     for row in range(0, rows, TRANSPOSE_BLOCK):
         for column in range(0, columns, TRANSPOSE_BLOCK):
             transpose_block(matrix, result, min(row, last_row), min(column, last_column))
-    return result
 
 
 @kernel

@@ -1,6 +1,5 @@
 """`Operations` with the same bits on every CPU, as autograd functions over the kernels."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,8 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from qsweep.models.kernels import convolution, rowwise
-from qsweep.models.kernels.convolution import Patches
-from qsweep.models.operations import BLOCK, Operations
-
-GROUP_FLOATS = 16_384
-"""Pictures are convolved in groups of about this many values."""
+from qsweep.models.kernels.convolution import Patches, patches_of
+from qsweep.models.operations import Operations
 
 
 def as_matrix(tensor: Tensor) -> np.ndarray:
@@ -117,24 +113,11 @@ class _Convolve(Function):
         return of_pictures, torch.from_numpy(of_weight), torch.from_numpy(of_bias[0]), None, None
 
 
-@cache
-def _patches(shape: tuple[int, int, int], size: int, stride: int, channels_last: bool) -> Patches:
-    """For pictures of this [channel, height, width] shape, in either order in memory."""
-    channels, height, width = shape
-    places = np.arange(channels * height * width).reshape(height, width, channels)
-    if not channels_last:
-        places = places.reshape(channels, height, width).transpose(1, 2, 0)
-    starts = places[: height - size + 1 : stride, : width - size + 1 : stride, 0].ravel()
-    group = np.arange(max(GROUP_FLOATS // places.size, 1)) * places.size
-    offsets, run = places[:size, :size].flatten(), size * channels if channels_last else 1
-    return Patches((group[:, None] + starts).ravel(), offsets, len(starts), run)
-
-
 def _convolve(
     inputs: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int, channels_last: bool
 ) -> Tensor:
     (count, channels, height, width), (filters, _, size, _) = inputs.shape, weight.shape
-    patches = _patches((channels, height, width), size, stride, channels_last)
+    patches = patches_of((channels, height, width), size, stride, channels_last)
     pictures = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).reshape(count, -1)
     weight = weight.permute(2, 3, 1, 0).reshape(-1, filters)
     outputs = _Convolve.apply(pictures, weight, bias, mean, patches)
@@ -165,7 +148,7 @@ class PortableOperations(Operations):
         return _LayerNorm.apply(values)
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        one_pixel = _patches((inputs.shape[1], 1, 1), 1, 1, True)
+        one_pixel = patches_of((inputs.shape[1], 1, 1), 1, 1, True)
         return _Convolve.apply(inputs, weight.T, bias, 0, one_pixel)
 
     def conv2d(
@@ -174,8 +157,10 @@ class PortableOperations(Operations):
         padded = functional.pad(inputs, [padding] * 4) if padding else inputs
         return _convolve(padded, 0, weight, bias, stride, channels_last=True)
 
-    def conv2d_pixels(self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor) -> Tensor:
-        return _convolve(pictures, mean, weight, bias, BLOCK, channels_last=False)
+    def conv2d_pixels(
+        self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int
+    ) -> Tensor:
+        return _convolve(pictures, mean, weight, bias, stride, channels_last=False)
 
 
 PORTABLE = PortableOperations()

@@ -74,29 +74,21 @@ def compare(
         name: [_normalised(agent.scores[task].values(), task, ends) for task in tasks]
         for name, agent in agents.items()
     }
-    runs = sum(len(task) for by_task in scores.values() for task in by_task)
-    resamples = min(max(_MOST_DRAWS // runs, _FEWEST_RESAMPLES), statistics.RESAMPLES)
-    gap = statistics.optimality_gap(1.0 if target is None else target, maximize)
     unlike = {
         name: f"{name} and {baseline} were scored in different environments: {'; '.join(keys)}."
         for name, agent in agents.items()
         if (keys := differing_conditions(agent, agents[baseline]))
     }
-    comparison = Comparison(
+    comparison = compare_scores(scores, tasks, maximize, ends is not None, target)
+    comparison = replace(
+        comparison,
         metric=metric if any(agent.folders for agent in agents.values()) else "score",
-        maximize=maximize,
-        normalised=ends is not None,
-        target=1.0 if target is None and ends is not None else target,
-        tasks=tasks,
-        baseline=baseline,
-        agents={name: _summary(ours, tasks, gap, resamples) for name, ours in scores.items()},
         matchups={
-            name: _matchup(ours, scores[baseline], maximize, resamples, unlike.get(name, ""))
-            for name, ours in scores.items()
-            if name != baseline
+            name: replace(matchup, warning=unlike.get(name, ""))
+            for name, matchup in comparison.matchups.items()
         },
         differing_params=_differing_params(agents),
-        warnings=[*unlike.values(), *warnings, *_cautions(scores)],
+        warnings=[*unlike.values(), *warnings, *comparison.warnings],
     )
     if out is None:
         return comparison
@@ -105,6 +97,34 @@ def compare(
     _remove_earlier_pictures(record, keep=comparison.pictures)
     write_json(record, comparison.to_dict())
     return comparison
+
+
+def compare_scores(
+    scores: Mapping[str, list[Scores]],
+    tasks: list[str],
+    maximize: bool = True,
+    normalised: bool = True,
+    target: float | None = None,
+) -> Comparison:
+    """Judge every agent against the first. Each has an array of seeds' scores for each task."""
+    baseline, *others = scores
+    runs = sum(len(task) for by_task in scores.values() for task in by_task)
+    resamples = min(max(_MOST_DRAWS // runs, _FEWEST_RESAMPLES), statistics.RESAMPLES)
+    gap = statistics.optimality_gap(1.0 if target is None else target, maximize)
+    return Comparison(
+        metric="score",
+        maximize=maximize,
+        normalised=normalised,
+        target=1.0 if target is None and normalised else target,
+        tasks=tasks,
+        baseline=baseline,
+        agents={name: _summary(ours, tasks, gap, resamples) for name, ours in scores.items()},
+        matchups={
+            name: _matchup(scores[name], scores[baseline], maximize, resamples) for name in others
+        },
+        differing_params={},
+        warnings=_cautions(scores),
+    )
 
 
 def _remove_earlier_pictures(record: Path, keep: Collection[Path]) -> None:
@@ -173,14 +193,11 @@ def _summary(
     )
 
 
-def _matchup(
-    ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int, warning: str
-) -> Matchup:
+def _matchup(ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int) -> Matchup:
     higher, lower = (ours, theirs) if maximize else (theirs, ours)
     return Matchup(
         statistics.judge_tasks(ours, theirs, maximize, resamples),
         statistics.probability_of_improvement(higher, lower, resamples),
-        warning,
     )
 
 

@@ -104,7 +104,7 @@ class Comparison:
         for name, summary in self.agents.items():
             rows.append([name, _span(summary.seeds), *(str(summary.estimates[k]) for k in keys)])
         heading = f"Final {self.label} on {where}{direction} [95% interval over training seeds]"
-        return f"{heading}\n\n{_aligned(rows)}"
+        return f"{heading}\n\n{aligned(rows)}"
 
     def _verdict(self, name: str, matchup: Matchup) -> str:
         return (
@@ -123,7 +123,7 @@ class Comparison:
             rows.append(
                 [key, *(v if isinstance(v, str) else json.dumps(v) for v in values.values())]
             )
-        return _aligned(rows)
+        return aligned(rows)
 
 
 def _span(seeds: Mapping[str, int]) -> str:
@@ -131,6 +131,6 @@ def _span(seeds: Mapping[str, int]) -> str:
     return str(most) if fewest == most else f"{fewest}-{most}"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,11 +1,11 @@
 """Pictures of results. Plain `Figure` objects, so no window or global state is involved."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -14,10 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter
 
+from qsweep.pipeline.analysis.curves import Band, Rows, by_step
 from qsweep.pipeline.analysis.statistics import Estimate, Scores, iqm
 from qsweep.pipeline.files import replacing
 
-Rows = Sequence[Mapping[str, float]]
+WIDE, NARROW = 8.0, 4.8
+"""Inches. A narrow figure suits a column of a paper, and stays readable on a phone."""
 
 _LINE_STYLES = ("-", "--", "-.", ":")
 _COLOURS = 10
@@ -33,15 +35,21 @@ def save(figure: Figure, path: Path) -> None:
         FigureCanvasAgg(figure).print_png(partial, metadata={"Software": None})
 
 
+def save_pdf(figure: Figure, path: Path) -> None:
+    # Many conferences refuse the Type 3 fonts that Matplotlib embeds by default.
+    with replacing(path) as partial, matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(partial, metadata={"CreationDate": None, "Creator": None, "Producer": None})
+
+
 def learning_curves(
     curves: Mapping[str, Rows], column: str, *, title: str = "", baseline: float | None = None
 ) -> Figure:
     """Per name, the IQM of `column` over seeds, in a band from the lowest seed to the highest."""
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    figure = Figure(figsize=(WIDE, 4.3), layout="constrained")
     axes = figure.subplots()
     legend: list[tuple[Artist, str]] = []
     for index, (name, rows) in enumerate(curves.items()):
-        steps, values = _by_step(rows, column)
+        steps, values = by_step(rows, column)
         if not values:
             continue
         style = _style(index)
@@ -61,6 +69,35 @@ def learning_curves(
     return finished(figure)
 
 
+def bands(
+    panels: Mapping[str, Mapping[str, Band]],
+    label: str,
+    baselines: Mapping[str, float],
+    x_label: str = "environment steps",
+) -> Figure:
+    """A panel for each title, with every name's IQM in its 95% interval, and the random policy."""
+    columns = min(len(panels), 3)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(max(3.4 * columns, NARROW), 0.3 + 2.8 * rows), layout="constrained")
+    legend: dict[str, Artist] = {}
+    for place, (title, curves) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        for index, (name, band) in enumerate(curves.items()):
+            steps, style = [step for step, _ in band], _style(index)
+            values, marker = [one.value for _, one in band], "o" if len(band) < 3 else ""
+            (legend[name],) = axes.plot(steps, values, marker=marker, **style)
+            lows, highs = np.array([(one.low, one.high) for _, one in band], float).reshape(-1, 2).T
+            axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.2, linewidth=0)
+        if title in baselines:
+            random = axes.axhline(baselines[title], color="grey", linestyle=":")
+        axes.set(title=_short(title), xlabel=x_label, ylabel=label)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.locator_params(axis="x", nbins=5)
+    entries = [(line, name) for name, line in legend.items()]
+    _add_legend(figure, [*entries, (random, "random policy")] if baselines else entries)
+    return finished(figure)
+
+
 def intervals(panels: Mapping[str, Mapping[str, Estimate]], label: str) -> Figure:
     """One panel per statistic, with a bar per agent."""
     agents = len(next(iter(panels.values())))
@@ -73,22 +110,23 @@ def intervals(panels: Mapping[str, Mapping[str, Estimate]], label: str) -> Figur
     return finished(figure)
 
 
-def improvement(chances: Mapping[str, Estimate], baseline: str) -> Figure:
+def improvement(chances: Mapping[str, Estimate], baseline: str, width: float = WIDE) -> Figure:
     """Each agent's probability of improving on `baseline`."""
-    figure = Figure(figsize=(8, 1.4 + 0.4 * len(chances)), layout="constrained")
+    figure = Figure(figsize=(width, 1.4 + 0.4 * len(chances)), layout="constrained")
     axes = figure.subplots()
     _draw_intervals(axes, chances, first_colour=1)
     axes.axvline(0.5, color="grey", linestyle=":")
-    axes.set(xlim=(-0.02, 1.02), title=f"Probability of improvement over {_short(baseline)}")
-    axes.set_xlabel("chance that a run is the better one, with 95% interval")
+    axes.set_xlim(-0.02, 1.02)
+    figure.suptitle(f"Probability of improvement over {_short(baseline)}")
+    figure.supxlabel("chance that a run is the better one, with 95% interval", fontsize="medium")
     return finished(figure)
 
 
 def performance_profiles(
-    agents: Mapping[str, Sequence[Scores]], label: str, maximize: bool = True
+    agents: Mapping[str, Sequence[Scores]], label: str, maximize: bool = True, width: float = WIDE
 ) -> Figure:
     """Per agent, the share of runs that beat each score, with every task weighted equally."""
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    figure = Figure(figsize=(width, 1.5 + 0.35 * width), layout="constrained")
     axes = figure.subplots()
     runs = np.concatenate([task for tasks in agents.values() for task in tasks])
     # A few runs far out, as on Atari, would squeeze all the others against one edge.
@@ -104,18 +142,6 @@ def performance_profiles(
     axes.set_ylabel(f"share of runs {'above' if maximize else 'below'} this score")
     _add_legend(figure, legend)
     return finished(figure)
-
-
-def _by_step(rows: Rows, column: str) -> tuple[list[float], list[Scores]]:
-    """The seeds' values at each step. A seed counts from its first measurement to its last."""
-    seeds: dict[float, dict[float, float]] = defaultdict(dict)
-    for row in rows:
-        if "step" in row and math.isfinite(row.get(column, math.nan)):
-            seeds[row.get("seed", 0)][row["step"]] = row[column]
-    steps = sorted({step for points in seeds.values() for step in points})
-    lines = [np.array(sorted(points.items())).T for points in seeds.values()]
-    table = np.array([np.interp(steps, x, y, left=np.nan, right=np.nan) for x, y in lines])
-    return steps, [values[~np.isnan(values)] for values in table.T]
 
 
 def _draw_intervals(axes: Axes, estimates: Mapping[str, Estimate], first_colour: int = 0) -> None:
@@ -143,10 +169,12 @@ def _short(name: str) -> str:
 def _add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:
     # Labels set on the artists would be hidden if they began with an underscore.
     labels = {artist: _short(name) for artist, name in entries}
-    figure.set_figheight(max(figure.get_figheight(), 1 + 0.22 * len(labels)))
     if labels:
-        figure.axes[0].legend(
-            labels, labels.values(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        column_inches = 0.7 + 0.08 * max(map(len, labels.values()))
+        columns = max(int(figure.get_figwidth() / column_inches), 1)
+        figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(labels) / columns))
+        figure.legend(
+            labels, labels.values(), loc="outside lower center", ncols=columns, frameon=False
         )
 
 

@@ -19,7 +19,7 @@ def rank_test(
 ) -> tuple[float, float]:
     """The chances that shuffled labels would rank `ours` at least this high, and this low."""
     tasks = [
-        (_doubled_ranks(np.concatenate([a, b])), len(a)) for a, b in zip(ours, theirs, strict=True)
+        (doubled_ranks(np.concatenate([a, b])), len(a)) for a, b in zip(ours, theirs, strict=True)
     ]
     observed = sum(int(ranks[:count].sum()) for ranks, count in tasks)
     if sum(len(ranks) for ranks, _ in tasks) <= _MOST_RUNS_COUNTED_EXACTLY:
@@ -47,7 +47,7 @@ def share_of_wins(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> NDA
     return wins / (count * theirs.shape[-1])
 
 
-def _doubled_ranks(scores: NDArray[np.float64]) -> NDArray[np.intp]:
+def doubled_ranks(scores: NDArray[np.float64]) -> NDArray[np.intp]:
     """Doubled, so that the rank that tied scores share is a whole number."""
     ordered = np.sort(scores)
     return ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")

@@ -9,12 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.tables import read_table
+from qsweep.pipeline.analysis.tables import MissingColumns, Row, read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
 MOST_SCORES = 20_000
 MOST_AGENTS = 40
+OTHER_COLUMN_NAMES = {
+    "agent": ("algorithm", "algo", "alg", "method", "model", "agent_name", "exp_name"),
+    "task": ("env", "env_id", "env_name", "environment", "game"),
+    "seed": ("run", "run_id", "trial", "repeat", "replicate", "random_seed"),
+    "score": (
+        *("return", "returns", "reward", "mean_return", "mean_reward", "eval_return"),
+        *("episodic_return", "episode_return", "final_return", "final_score"),
+    ),
+}
+UNNAMED_TASK = "the task"
 
 
 @dataclass
@@ -36,13 +46,14 @@ def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], l
     trained: list[Agent] = []
     order: list[Agent] = []
     seen: set[Path] = set()
+    stems = list(dict.fromkeys(_stem(path) for path in paths if not path.is_dir()))
     for path in paths:
         if path.resolve() in seen:
             warnings.append(f"{path} was given twice and counts once.")
         elif path.is_dir():
             _pool(_read_folder(path, metric, warnings), trained)
         else:
-            _read_scores(path, listed, warnings)
+            _read_scores(path, _shortest_unique_ending(_stem(path), stems), listed, warnings)
         seen.add(path.resolve())
         known = {id(agent) for agent in order}
         order += [agent for agent in (*listed.values(), *trained) if id(agent) not in known]
@@ -72,17 +83,32 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     return reference
 
 
-def _read_scores(path: Path, agents: dict[str, Agent], warnings: list[str]) -> None:
+def _score_rows(path: Path) -> list[Row]:
+    columns, optional = ["agent", "task", "seed"], ["agent", "task"]
+    try:
+        return read_table(path, columns, ["score"], MOST_SCORES, OTHER_COLUMN_NAMES, optional)
+    except MissingColumns as error:
+        if list(error.headings[:3]) != ["r", "l", "t"]:
+            raise
+    raise UserError(
+        f"{path} is a Stable-Baselines3 monitor file, which holds one run's training episodes "
+        "(r,l,t). `compare` needs a final score for each seed. Evaluate each seed's last policy, "
+        "and give a CSV with a row for each: agent,task,seed,score."
+    )
+
+
+def _read_scores(path: Path, file_name: str, agents: dict[str, Agent], warnings: list[str]) -> None:
     repeats = []
-    for row in read_table(path, ["agent", "task", "seed"], ["score"], MOST_SCORES):
-        name, task, score = row.text["agent"], row.text["task"], row.numbers["score"]
-        seed = _seed_label(row.text["seed"])
+    for row in _score_rows(path):
+        name, task = row.text.get("agent", file_name), row.text.get("task", UNNAMED_TASK)
+        seed, score = _seed_label(row.text["seed"]), row.numbers["score"]
         seeds = agents.setdefault(name, Agent()).scores.setdefault(task, {})
         if seed in seeds:
             if seeds[seed] != score:
                 raise UserError(
                     f"{row.place}: {name} on {task} already has the score {seeds[seed]:g} for "
-                    f"seed {seed}. Give one row per training run, with its mean over episodes."
+                    f"seed {seed}. Give one row per training run, with its mean over episodes, "
+                    "and name the columns that tell runs apart agent, task and seed."
                 )
             repeats.append(row.place)
         seeds[seed] = score
@@ -204,6 +230,10 @@ def _folder_names(agents: Sequence[Agent]) -> list[str]:
         homes.append([parent] if inside == len(group) < len(everyone) else group)
     named = [folder for home in homes for folder in home]
     return ["+".join(_shortest_unique_ending(folder, named) for folder in home) for home in homes]
+
+
+def _stem(file: Path) -> Path:
+    return Path(os.path.normpath(file.absolute())).with_suffix("")
 
 
 def _shortest_unique_ending(folder: Path, folders: Sequence[Path]) -> str:

@@ -43,6 +43,10 @@ class Estimate:
             return value
         return f"{value} [{format_score(self.low)}, {format_score(self.high)}]"
 
+    def as_metrics(self, name: str) -> dict[str, float]:
+        ends = {f"{name}_low": self.low, f"{name}_high": self.high}
+        return {name: self.value} | {key: end for key, end in ends.items() if end is not None}
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -172,7 +176,19 @@ def judge_tasks(
     else:
         word = "better" if higher == maximize else "worse"
         reason = f"Its seeds score {side} more often than luck explains ({evidence})."
-    return Verdict(word, difference, reason)
+    return Verdict(word, difference, reason + _beside_interval(word, difference))
+
+
+def _beside_interval(word: Word, difference: Estimate) -> str:
+    """What a reader needs to know where the interval seems to say otherwise."""
+    if difference.low is None or difference.high is None:
+        return ""
+    holds_zero = difference.low <= 0 <= difference.high
+    if word != "cannot tell" and holds_zero:
+        return " The interval of the difference reaches 0, so the difference may be very small."
+    if word == "cannot tell" and not holds_zero:
+        return " The interval leaves out 0, but with few seeds it is less strict than this test."
+    return ""
 
 
 def _checked(tasks: Sequence[ArrayLike]) -> list[Scores]:
@@ -229,6 +245,7 @@ def _bootstrap(tasks: Sequence[Scores], aggregate: Aggregate, resamples: int) ->
         low, high = np.quantile(replicates, [ndtr(-reach), ndtr(reach)])
     # The last digits depend on the CPU, through SciPy's special functions.
     low, high = (value + float(f"{end - value:.9g}") for end in (low, high))
+    low, high = (0.0 if abs(end) < 1e-8 * abs(value) else end for end in (low, high))
     return Estimate(value, min(low, value), max(high, value))
 
 

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,13 @@ _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 _GROUP_MARKS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 
 
+class MissingColumns(UserError):
+    def __init__(self, message: str, headings: Sequence[str]) -> None:
+        super().__init__(message)
+        self.headings = headings
+        """Those of the line that is most like a header."""
+
+
 @dataclass(frozen=True)
 class Row:
     place: str
@@ -27,14 +34,25 @@ class Row:
 
 
 def read_table(
-    path: Path, text: Sequence[str], numbers: Sequence[str], most_rows: int
+    path: Path,
+    text: Sequence[str],
+    numbers: Sequence[str],
+    most_rows: int,
+    other_names: Mapping[str, Sequence[str]] | None = None,
+    optional: Sequence[str] = (),
 ) -> list[Row]:
-    """The named columns, in any order and case, below whatever title the file has."""
+    """The named columns, in any order and case, below whatever title the file has.
+
+    A column that is missing under its own name may have one of its `other_names`.
+    """
     content = _read_text(path)
-    columns = [*text, *numbers]
-    delimiter, header_line, header = _find_header(path, content, columns)
-    if twice := [column for column in columns if header.count(column.casefold()) > 1]:
-        raise UserError(f"{path}, line {header_line}: two columns are named {twice[0]}.")
+    names = {
+        name: [name.casefold(), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
+    }
+    required = {column: own for column, own in names.items() if column not in optional}
+    delimiter, header_line, header = _find_header(path, content, required)
+    columns = _headings(f"{path}, line {header_line}", header, names)
+    text = [column for column in text if column in columns]
     found: list[tuple[str, dict[str, str]]] = []
     for line, written in _records(path, content, delimiter):
         place, cells = f"{path}, line {line}", list(map(_tidied, written))
@@ -44,7 +62,7 @@ def read_table(
                 "rows. Remove the quote, or save the file from a spreadsheet."
             )
         named = dict(zip(header, cells, strict=False))
-        row = {column: named.get(column.casefold(), "") for column in columns}
+        row = {column: named.get(heading, "") for column, heading in columns.items()}
         if line < header_line and all(row.values()) and all(_is_number(row[n]) for n in numbers):
             raise UserError(
                 f"{place}: this looks like a row, but the header is on line {header_line}. "
@@ -57,7 +75,7 @@ def read_table(
                 f"{place}: {len(cells)} cells under {len(header)} headings. "
                 f"Put quotes around a name or number that holds {delimiter!r}."
             )
-        if empty := [column for column, cell in row.items() if not cell]:
+        if empty := [columns[column] for column, cell in row.items() if not cell]:
             raise UserError(
                 f"{place}: {empty[0]} is empty. Fill it in, or delete the row if it is a note "
                 "or a total."
@@ -67,7 +85,9 @@ def read_table(
             raise UserError(f"{path} has more than {most_rows:,} rows, which is the limit.")
     if not found:
         raise UserError(f"{path} has a header but no rows.")
-    cells_with_numbers = [(place, name, row[name]) for place, row in found for name in numbers]
+    cells_with_numbers = [
+        (place, columns[name], row[name]) for place, row in found for name in numbers
+    ]
     values = iter(_numbers(cells_with_numbers, delimiter))
     return [
         Row(place, {name: row[name] for name in text}, {name: next(values) for name in numbers})
@@ -126,21 +146,46 @@ def _folded(cells: Sequence[str]) -> list[str]:
     return [_tidied(cell).casefold() for cell in cells]
 
 
-def _find_header(path: Path, content: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(
+    path: Path, content: str, names: Mapping[str, Sequence[str]]
+) -> tuple[str, int, list[str]]:
     """The delimiter is whichever one splits some line into all the wanted headings."""
-    wanted = set(_folded(columns))
-    nearest, missing = 0, wanted
+    nearest: tuple[int, list[str], list[str]] | None = None
     for delimiter in _DELIMITERS:
         for line, cells in _records(path, content, delimiter):
-            lacking = wanted - set(_folded(cells))
+            header = _folded(cells)
+            lacking = [column for column, own in names.items() if set(own).isdisjoint(header)]
             if not lacking:
-                return delimiter, line, _folded(cells)
-            if len(lacking) < len(missing):
-                nearest, missing = line, lacking
-    needs = f"It needs the columns {', '.join(columns)}."
-    if nearest:
-        raise UserError(f"{path}, line {nearest}: no column {', '.join(sorted(missing))}. {needs}")
-    raise UserError(f"{path} has no header. {needs}")
+                return delimiter, line, header
+            is_words = len(header) > 1 and all(re.fullmatch(r"[^\W\d][\w ./-]*", h) for h in header)
+            if len(lacking) < (len(nearest[1]) if nearest else len(names) + is_words):
+                nearest = line, lacking, header
+    needs = f"It needs the columns {', '.join(names)}."
+    if nearest is None:
+        raise UserError(f"{path} has no header. {needs}")
+    line, lacking, header = nearest
+    found = ", ".join(filter(None, header))[:200]
+    raise MissingColumns(
+        f"{path}, line {line}: no column {', '.join(sorted(lacking))}. {needs} It has: {found}.",
+        header,
+    )
+
+
+def _headings(place: str, header: list[str], names: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The heading of each column that the file has."""
+    headings = {}
+    for column, (own, *others) in names.items():
+        found = [one for one in header if one == own] or [one for one in header if one in others]
+        if len(set(found)) > 1:
+            raise UserError(
+                f"{place}: {' or '.join(found)} could each be the {column}. Rename the one that "
+                f"is to {column}."
+            )
+        if len(found) > 1:
+            raise UserError(f"{place}: two columns are named {found[0]}.")
+        if found:
+            headings[column] = found[0]
+    return headings
 
 
 def _numbers(cells: Sequence[tuple[str, str, str]], delimiter: str) -> list[float]:

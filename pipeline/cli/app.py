@@ -16,8 +16,7 @@ import typer
 import qsweep
 from qsweep.errors import Interrupted, QsweepError
 from qsweep.pipeline.analysis.command import compare_command
-from qsweep.pipeline.cli import commands
-from qsweep.pipeline.cli.sweep_commands import promote_command, sweep_command
+from qsweep.pipeline.cli import commands, sweep_commands
 from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes, stopping_signals
 from qsweep.pipeline.tracking.commands import sync_command, ui_command
 
@@ -85,8 +84,10 @@ def build_app() -> typer.Typer:
     all_stages = _explaining(commands.stages_command(*commands.STAGES))
     app.command("run", help="The four stages in order, without DVC.")(all_stages)
     others: list[Callable[..., None]] = [
-        sweep_command,
-        promote_command,
+        sweep_commands.sweep_command,
+        sweep_commands.promote_command,
+        sweep_commands.report_command,
+        sweep_commands.benchmark_command,
         compare_command,
         commands.verify_command,
         commands.presets_command,

@@ -1,4 +1,4 @@
-"""The commands that tune params."""
+"""The commands that tune params and compare agents over many runs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,15 +16,17 @@ from qsweep.pipeline.cli.options import (
     read_config,
 )
 
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Processes. Default: the cores.")
+]
+
 
 def sweep_command(
     params: Params = None,
     preset: Preset = None,
     overrides: Overrides = None,
     out: Out = DEFAULT_OUT,
-    workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Processes. Default: the cores.")
-    ] = None,
+    workers: Workers = None,
     executor: Executor = ExecutorKind.LOCAL,
 ) -> None:
     """Search sweep.space, then judge the winner on fresh seeds."""
@@ -38,10 +40,47 @@ def promote_command(
     trial: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="This trial, with its tuning seeds.")
     ] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With the params of one of sweep.tasks.")
+    ] = None,
     params: Params = None,
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Write the sweep's winner, or any trial, into params.yaml."""
     from qsweep.pipeline.sweep.promote import promote
 
-    promote(out, params or Path("params.yaml"), trial)
+    promote(out, params or Path("params.yaml"), trial, task)
+
+
+def report_command(out: Out = DEFAULT_OUT) -> None:
+    """Write a finished sweep's report.html again, without training."""
+    from qsweep.pipeline.artifacts import Outputs
+    from qsweep.pipeline.sweep.report import renew_report
+
+    typer.echo(f"Wrote {renew_report(Outputs(out))}.")
+
+
+def benchmark_command(
+    params: Params = None,
+    preset: Preset = None,
+    overrides: Overrides = None,
+    out: Out = DEFAULT_OUT,
+    workers: Workers = None,
+    executor: Executor = ExecutorKind.LOCAL,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="Do nothing if the params list no study.")
+    ] = False,
+) -> None:
+    """Train every agent on every task and seed, and write a report, tables and figures."""
+    config = read_config(params, preset, overrides)
+    from qsweep.pipeline.artifacts import Outputs
+    from qsweep.pipeline.benchmark.start import benchmark
+
+    if allow_empty and not (config.benchmark.agents or config.benchmark.tasks):
+        Outputs(out).benchmark.mkdir(parents=True, exist_ok=True)  # DVC needs a stage's outputs.
+        typer.echo("The params list no benchmark.agents or benchmark.tasks.")
+        return
+    result = benchmark(config, out, workers=workers, executor=executor.value)
+    typer.echo(result)
+    if result.failures:
+        raise typer.Exit(1)

@@ -16,7 +16,8 @@ from pydantic import (
 
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
 from qsweep.models.section import ImportPath, Real, Section, Traits, Whole, as_choice, key, section
-from qsweep.pipeline.config.sweep_schema import SweepConfig
+from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
+from qsweep.pipeline.config.sweep_schema import AUC, SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
 
 FORMAT_VERSION = 1
@@ -229,6 +230,7 @@ class Config(Section):
     )
     tracking: TrackingConfig = section(TrackingConfig, "MLflow.", NO_EFFECT)
     sweep: SweepConfig = section(SweepConfig, "Read by `qsweep sweep`.", NO_EFFECT)
+    benchmark: BenchmarkConfig = section(BenchmarkConfig, "Read by `qsweep benchmark`.", NO_EFFECT)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -247,6 +249,18 @@ class Config(Section):
                 f"agent.replay_steps {agent.replay_steps}"
             )
         return self
+
+    @property
+    def tunes_area(self) -> bool:
+        """Whether the sweep's metric is `auc` or `auc_FIGURE`, and no figure of `info`."""
+        metric = self.sweep.metric
+        return metric.partition("_")[0] == AUC and metric not in self.env.info_metrics
+
+    @property
+    def tuned_figure(self) -> str:
+        """The evaluation figure whose last value, or whose area, is the sweep's metric."""
+        metric = self.sweep.metric
+        return (metric.partition("_")[2] or "return") if self.tunes_area else metric
 
     def to_dict(self) -> dict[str, Any]:
         """The params as nested dicts, lists and plain values."""

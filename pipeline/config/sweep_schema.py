@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, JsonValue
 
-from qsweep.models.section import Section, Whole, as_choice, key
-from qsweep.pipeline.config.values import Seeds
+from qsweep.models.section import Real, Section, Traits, When, Whole, as_choice, key
+from qsweep.pipeline.config.values import Seeds, Variants
 
+AUC = "auc"
+SMALLEST_BUDGET, LARGEST_BUDGET = 24, 1024
 DEFAULT_SPACE: dict[str, Any] = {
     "agent.gamma": {"low": 0.9, "high": 0.999},
     "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
@@ -15,21 +17,37 @@ DEFAULT_SPACE: dict[str, Any] = {
     "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
     "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
 }
-Figure = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length")))]
+Figure = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length", AUC)))]
 
 
 class SweepConfig(Section):
+    strategy: Literal["fixed", "race"] = key(
+        "fixed", "every trial gets all seeds, or only the promising ones do"
+    )
+    budget: Whole | None = key(
+        None,
+        "trainings of one seed, the re-test aside; null: trials x seeds",
+        Traits(read_when=(When("sweep.strategy", "race"),)),
+        ge=SMALLEST_BUDGET,
+        le=LARGEST_BUDGET,
+    )
+    max_minutes: Real | None = key(
+        None, "then end the search and judge its winner; the next call goes on", gt=0
+    )
     trials: Whole = key(32, "in all, the starting params included", ge=1, le=10_000)
     generation_size: Whole = key(8, "trials proposed and trained together", ge=1, le=1024)
-    sampler: Literal["tpe", "random", "grid"] = key("tpe", "proposes the trials")
+    sampler: Literal["tpe", "random", "grid"] = key("tpe", "proposes the trials of a fixed sweep")
     sampler_seed: Whole = key(0, "another gives other proposals", ge=0, lt=2**63)
-    prune: bool = key(True, "stop hopeless trials in the second half of their budget")
-    metric: Figure = key("return", "an evaluation figure, such as return or length")
+    prune: bool = key(True, "stop a fixed sweep's hopeless trials in their second half")
+    metric: Figure = key("return", "an evaluation figure such as length, or auc: the curve's area")
     direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
     seeds: Seeds = key((100, 101, 102), "to tune on")
     test_seeds: Seeds = key(tuple(range(200, 210)), "to judge the winner on")
     space: dict[str, JsonValue] = key(
         DEFAULT_SPACE, "params key: {low, high, log, step} or {choices}"
+    )
+    tasks: Variants = key(
+        {}, "name: {preset, params keys}; one setting is tuned for all of them", max_length=200
     )
 
     @property

@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from qsweep.models.section import Whole
 
 MOST_SEEDS = 1024
+LONGEST_NAME = 100
 
 
 def plain_numbers(value: Any) -> Any:
@@ -41,3 +42,21 @@ Seeds = Annotated[
     BeforeValidator(_as_list),
     AfterValidator(_distinct),
 ]
+
+
+def _clear_names(variants: dict[str, Any]) -> dict[str, Any]:
+    """A name must come back unchanged from a table of scores."""
+    for name in variants:
+        if not (name and name.isprintable() and name == " ".join(name.split())):
+            raise ValueError(f"{name!r} must be visible text on one line, with single spaces")
+        if len(name) > LONGEST_NAME:
+            raise ValueError(f"{name[:40]!r} is longer than {LONGEST_NAME} characters")
+    for name, count in Counter(name.casefold() for name in variants).items():
+        if count > 1:
+            raise ValueError(f"two names differ from {name!r} only in case")
+    return variants
+
+
+Keys = Annotated[dict[str, JsonValue], BeforeValidator(lambda keys: {} if keys is None else keys)]
+Variants = Annotated[dict[str, Keys], AfterValidator(_clear_names)]
+"""Names, each with the params keys that it changes."""

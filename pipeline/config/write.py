@@ -27,6 +27,11 @@ def inline(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if "\n" in line else line
 
 
+def label(value: Any) -> Any:
+    """What a table shows: numbers and text as they are, anything else as in params.yaml."""
+    return value if type(value) in (int, float, str) else inline(value)
+
+
 def params_text(config: Config, heading: str) -> str:
     lines = [f"# {line}" for line in heading.splitlines()]
     return "\n".join([*lines, *_section_lines(Config, config.to_dict(), "")]) + "\n"

@@ -13,3 +13,4 @@ agent:
   online: {rollout_steps: 32, trace_lambda: 0.5, epochs: 2, minibatches: 32}
 train: {total_steps: 6000000, eval_every_steps: 600000, log_every_steps: 100000}
 evaluate: {episodes: 100}
+sweep: {strategy: race}

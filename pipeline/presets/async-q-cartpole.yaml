@@ -11,3 +11,4 @@ agent:
   loss: mse
   online: {apply: per_actor, rollout_steps: 32}
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000, log_episodes: true}
+sweep: {strategy: race}

@@ -19,3 +19,4 @@ train:
   log_every_steps: 20000
   log_episodes: true
 evaluate: {episodes: 10}
+sweep: {strategy: race}

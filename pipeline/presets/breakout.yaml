@@ -26,3 +26,4 @@ agent:
   max_grad_norm: null
 train: {seeds: [0], total_steps: 600000, eval_every_steps: 150000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}
+sweep: {strategy: race}

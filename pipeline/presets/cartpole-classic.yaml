@@ -13,3 +13,4 @@ agent:
   loss: mse
   max_grad_norm: null
 train: {total_episodes: 1000}
+sweep: {strategy: race}

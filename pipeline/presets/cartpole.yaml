@@ -15,3 +15,4 @@ agent:
   loss: mse
   max_grad_norm: null
 train: {total_steps: 200000, eval_every_steps: 20000}
+sweep: {strategy: race}

@@ -15,3 +15,4 @@ agent:
   max_grad_norm: null
   use_action_mask: false
 train: {total_steps: 10000, eval_every_steps: 1000, log_every_steps: 500}
+sweep: {strategy: race}

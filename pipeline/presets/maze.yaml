@@ -12,4 +12,4 @@ agent:
   max_grad_norm: null
 train: {total_steps: 6000, eval_every_steps: 1000, log_every_steps: 250}
 # Any route to the goal returns 100, so only its length tells trials apart.
-sweep: {metric: length, direction: minimize}
+sweep: {strategy: race, metric: length, direction: minimize}

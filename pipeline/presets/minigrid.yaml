@@ -15,3 +15,4 @@ agent:
   n_step: 3
   loss: mse
 train: {total_steps: 60000, eval_every_steps: 10000}
+sweep: {strategy: race}

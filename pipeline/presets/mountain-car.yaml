@@ -15,3 +15,4 @@ agent:
   loss: mse
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
 evaluate: {episodes: 100}
+sweep: {strategy: race}

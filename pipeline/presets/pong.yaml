@@ -32,3 +32,4 @@ agent:
   max_grad_norm: null
 train: {seeds: [0], total_steps: 300000, eval_every_steps: 100000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
+sweep: {strategy: race}

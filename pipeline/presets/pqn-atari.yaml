@@ -24,3 +24,4 @@ agent:
   online: {rollout_steps: 32, trace_lambda: 0.8, epochs: 2, minibatches: 16}
 train: {seeds: [0], total_steps: 900000, eval_every_steps: 300000, eval_episodes: 2, log_every_steps: 30000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
+sweep: {strategy: race}

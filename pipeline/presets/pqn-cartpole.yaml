@@ -12,3 +12,4 @@ agent:
   reward_scale: 0.1
   online: {rollout_steps: 64, trace_lambda: 0.95, epochs: 2, minibatches: 16}
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
+sweep: {strategy: race}

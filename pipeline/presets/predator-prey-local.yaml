@@ -15,4 +15,4 @@ agent:
   loss: mse
 train: {total_steps: 700000, eval_every_steps: 70000, eval_episodes: 32, log_every_steps: 35000}
 evaluate: {episodes: 500}
-sweep: {metric: length, direction: minimize}
+sweep: {strategy: race, metric: length, direction: minimize}

@@ -14,4 +14,4 @@ agent:
   loss: mse
 train: {total_steps: 250000, eval_every_steps: 50000, eval_episodes: 32, log_every_steps: 10000}
 evaluate: {episodes: 500}
-sweep: {metric: length, direction: minimize}
+sweep: {strategy: race, metric: length, direction: minimize}

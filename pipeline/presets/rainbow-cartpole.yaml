@@ -22,3 +22,4 @@ agent:
   double: true
   prioritized: {enabled: true}
 train: {total_steps: 150000, eval_every_steps: 15000}
+sweep: {strategy: race}

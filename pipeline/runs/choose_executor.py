@@ -36,4 +36,5 @@ def open_executor(
         with closing(LocalWorkers(count)) as local:
             yield local
     else:
-        yield Executor()
+        with closing(Executor()) as here:
+            yield here

@@ -6,9 +6,8 @@ This module imports little, so that workers can load torch while this process st
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Generator, Sequence
-from contextlib import closing
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message, Reply, RunResult
@@ -24,72 +23,81 @@ def cores() -> int:
 
 
 class Executor:
-    """This one does the jobs one after another, in this process."""
+    """This one does one job at a time, in this process. The caller gives each job a number."""
 
     workers = 1
     is_this_machine = True
     callbacks: Sequence[Callback] = ()
+    _current: tuple[int, Generator[Message, None, None]] | None = None
 
-    def map(
-        self, jobs: Sequence[Job], at_once: int, needs_gpu: bool
-    ) -> Generator[tuple[int, Message], None, None]:
-        """Yield each job's index with its messages. Those of different jobs may be interleaved."""
+    def submit(self, index: int, job: Job, needs_gpu: bool) -> None:
         from qsweep.pipeline.runs.perform import perform
 
-        for index, job in enumerate(jobs):
-            with closing(perform(job, self.callbacks)) as messages:
-                yield from ((index, message) for message in messages)
+        self._current = index, perform(job, self.callbacks)
+
+    def receive(self) -> tuple[int, Message | QsweepError]:
+        """Wait for the next message of any job. A result or an error is the job's last."""
+        assert self._current
+        index, messages = self._current
+        try:
+            return index, next(messages)
+        except QsweepError as error:
+            return index, error
+
+    def release(self, index: int) -> None:
+        """The job's last message has been dealt with, so a signal that it held back may act."""
+        assert self._current
+        next(self._current[1], None)
+
+    def close(self) -> None:
+        if self._current:
+            self._current[1].close()
 
 
 class WorkerPool(Executor, ABC):
     """Hands jobs to other processes, and hands a job out again if its worker dies."""
 
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self._requests: dict[int, tuple[str, bool]] = {}
+        self._deaths: Counter[int] = Counter()
+
     @abstractmethod
-    def _submit(self, index: int, request: str, needs_gpu: bool) -> None: ...
+    def _send(self, index: int, request: str, needs_gpu: bool) -> None: ...
 
     @abstractmethod
     def _receive(self) -> tuple[int, str | ChildProcessError]:
         """Wait for the next reply to any job, or for the death of its worker."""
 
     @abstractmethod
-    def _release(self, index: int) -> None:
-        """The job has had its last reply."""
+    def _free_worker(self, index: int) -> None: ...
 
-    def map(
-        self, jobs: Sequence[Job], at_once: int, needs_gpu: bool
-    ) -> Generator[tuple[int, Message], None, None]:
-        waiting, running = deque(range(len(jobs))), 0
-        attempts: Counter[int] = Counter()
+    def submit(self, index: int, job: Job, needs_gpu: bool) -> None:
+        self._requests[index] = job.model_dump_json(), needs_gpu
+        self._send(index, *self._requests[index])
 
-        def hand_out() -> None:
-            nonlocal running
-            while waiting and running < at_once:
-                index, running = waiting.popleft(), running + 1
-                attempts[index] += 1
-                self._submit(index, jobs[index].model_dump_json(), needs_gpu)
-
-        hand_out()
-        while running:
+    def receive(self) -> tuple[int, Message | QsweepError]:
+        while True:
             index, text = self._receive()
             if isinstance(text, ChildProcessError):
-                if attempts[index] == MOST_ATTEMPTS:
-                    raise QsweepError(
+                self._deaths[index] += 1
+                if self._deaths[index] == MOST_ATTEMPTS:
+                    return index, QsweepError(
                         f"A worker died {MOST_ATTEMPTS} times on the same run ({text}). "
                         "If memory ran out, try fewer workers."
                     )
                 logger.warning("A worker died (%s). Its run is taken up again.", text)
-                waiting.appendleft(index)
-                running -= 1
-                hand_out()
+                self._send(index, *self._requests[index])
                 continue
             reply = Reply.validate_json(text)
-            if isinstance(reply, Failure):
-                raise (UserError if reply.is_user_error else QsweepError)(reply.text)
             if isinstance(reply, LogLine):
                 logger.log(reply.level, "%s", reply.text)
                 continue
-            if isinstance(reply, RunResult):
-                self._release(index)
-                running -= 1
-                hand_out()
-            yield index, reply
+            if isinstance(reply, RunResult | Failure):
+                self._free_worker(index)
+            if isinstance(reply, Failure):
+                return index, (UserError if reply.is_user_error else QsweepError)(reply.text)
+            return index, reply
+
+    def release(self, index: int) -> None:
+        del self._requests[index]

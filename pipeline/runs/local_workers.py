@@ -18,7 +18,7 @@ class LocalWorkers(WorkerPool):
     """Not multiprocessing, whose children run the caller's script and outlive a killed parent."""
 
     def __init__(self, workers: int) -> None:
-        self.workers = workers
+        super().__init__(workers)
         self._replies: SimpleQueue[tuple[Process, bytes | None]] = SimpleQueue()
         self._idle = [self._start() for _ in range(workers)]
         self._busy: dict[Process, int] = {}
@@ -42,7 +42,7 @@ class LocalWorkers(WorkerPool):
                     self._replies.put((process, line))
         self._replies.put((process, None))
 
-    def _submit(self, index: int, request: str, needs_gpu: bool) -> None:
+    def _send(self, index: int, request: str, needs_gpu: bool) -> None:
         process = self._idle.pop() if self._idle else self._start()
         self._busy[process] = index
         assert process.stdin
@@ -60,7 +60,7 @@ class LocalWorkers(WorkerPool):
                 return self._busy.pop(process), ChildProcessError(f"exit code {code}")
             self._idle.remove(process)
 
-    def _release(self, index: int) -> None:
+    def _free_worker(self, index: int) -> None:
         process = next(process for process, own in self._busy.items() if own == index)
         del self._busy[process]
         self._idle.append(process)

@@ -88,13 +88,13 @@ def _records(task: Task) -> Counter[str]:
     return Counter({"train.total_steps": seeds * rows * ROW_BYTES + actions * ACTION_BYTES})
 
 
-def _available_for(task: Task, shares: Counter[str]) -> int:
+def _require(task: Task, shares: Counter[str]) -> None:
     needed = shares.total()
     for seconds in (0, *SECONDS_TO_WAIT):
         time.sleep(seconds)
         memory = machine_memory()
         if needed <= memory.available:
-            return memory.available
+            return
         if needed > memory.total:
             break
     ((largest, share),) = shares.most_common(1)
@@ -111,10 +111,16 @@ def _available_for(task: Task, shares: Counter[str]) -> int:
 
 
 def check_scoring_fits(task: Task) -> None:
-    _available_for(task, estimate_scoring(task))
+    _require(task, estimate_scoring(task))
 
 
-def runs_that_fit(task: Task) -> int:
-    """How many runs may train at once. A config of which not even one fits is refused."""
+def check_run_fits(task: Task, beside_other_runs: bool) -> None:
+    """Memory that this command's other runs hold will be free by the time that this one starts."""
     shares = estimate_run(task)
-    return max(1, int(0.9 * _available_for(task, shares) / (shares.total() + WORKER_BYTES)))
+    if not beside_other_runs or shares.total() > machine_memory().total:
+        _require(task, shares)
+
+
+def share_of_memory(task: Task, available: int) -> float:
+    """What one run and its worker take of the memory that workers may use."""
+    return (estimate_run(task).total() + WORKER_BYTES) / (0.9 * available)

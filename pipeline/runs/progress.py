@@ -5,28 +5,41 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 
 from rich.console import Console
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as ProgressBar
 
 from qsweep.pipeline.runs.job import CurveRow, Message, Progressed
 
 SECONDS_BETWEEN_LINES = 5.0
 SECONDS_BETWEEN_DRAWS = 0.2
+SHARE_FOR_A_FORECAST = 0.02
+"""Before this, or a whole run, the time so far is mostly that of starting up."""
 
 logger = logging.getLogger("qsweep")
 
 
 class Progress:
-    """An observer of the runs of these seeds."""
+    """An observer of runs, which have names such as `seed 3`."""
 
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self._seeds, self._shares = seeds, [0.0] * len(seeds)
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._shares = names, [0.0] * len(names)
         self._returns: dict[int, float] = {}
-        self._shown_at = time.monotonic()
+        self._trained: set[int] = set()
+        """The runs that were not simply reused, which alone tell how fast the work goes."""
+        self._started_at = self._shown_at = time.monotonic()
         is_watched = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
+        columns = (
+            BarColumn(20),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
         console = Console(stderr=True)
-        self._bar = ProgressBar(console=console, auto_refresh=False, disable=not is_watched)
+        self._bar = ProgressBar(
+            *columns, console=console, auto_refresh=False, disable=not is_watched
+        )
         self._task = self._bar.add_task("training", total=1)
         self._period = SECONDS_BETWEEN_DRAWS if is_watched else SECONDS_BETWEEN_LINES
         if is_watched:
@@ -34,21 +47,37 @@ class Progress:
 
     def __call__(self, index: int, message: Message) -> None:
         if isinstance(message, CurveRow):
+            if message.is_new:
+                self._trained.add(index)
             if "return" in message.row:
                 self._returns[index] = message.row["return"]
             return
-        seed, now = self._seeds[index], time.monotonic()
-        self._shares[index] = message.progress if isinstance(message, Progressed) else 1
-        if not isinstance(message, Progressed) and message.status == "diverged":
+        name, now = self._names[index], time.monotonic()
+        self._shares[index] = 1
+        if isinstance(message, Progressed):
+            self._shares[index] = message.progress
+            self._trained.add(index)
+        elif message.status == "diverged":
             logger.warning(
-                "Seed %d diverged at step %s: its loss or weights are not finite.",
-                *(seed, f"{message.step:,}"),
+                "%s diverged at step %s: its loss or weights are not finite.",
+                *(name[0].upper() + name[1:], f"{message.step:,}"),
             )
         if now - self._shown_at >= self._period or min(self._shares) >= 1:
-            self._shown_at, text = now, f"seed {seed}, step {message.step:,}"
+            self._shown_at, text = now, f"{self._time_left(now)}{name}, step {message.step:,}"
             if index in self._returns:
                 text += f", training return {self._returns[index]:.4g}"
             self._show(statistics.fmean(self._shares), text)
+
+    def give_up(self, index: int) -> None:
+        self._shares[index] = 1
+        self._trained.discard(index)
+
+    def _time_left(self, now: float) -> str:
+        done = sum(self._shares[index] for index in self._trained)
+        left = len(self._shares) - sum(self._shares)
+        if not left or done < min(1, SHARE_FOR_A_FORECAST * len(self._shares)):
+            return ""
+        return f"{timedelta(seconds=round((now - self._started_at) * left / done))} left, "
 
     def _show(self, share: float, text: str) -> None:
         if self._bar.disable:

@@ -11,12 +11,12 @@ SAFE_SHARE_OF_BUDGET = 0.5
 
 Curve = list[tuple[int, float]]
 """The sweep's metric at each periodic evaluation, by step."""
-Thresholds = list[float]
+Thresholds = Sequence[float]
 """The metric to reach, from each hundredth of the budget on. An empty list prunes nothing."""
 
 
 def metric_curve(config: Config, rows: Sequence[Row]) -> Curve:
-    column = f"eval_{config.sweep.metric}"
+    column = f"eval_{config.tuned_figure}"
     return [(int(row["step"]), row[column]) for row in rows if column in row]
 
 

@@ -21,12 +21,13 @@ class RayWorkers(WorkerPool):
     def __init__(self, ray: Any, workers: int, threads: int, is_this_machine: bool) -> None:
         from qsweep.pipeline.runs.answer import answer
 
-        self.workers, self.is_this_machine, self._ray = workers, is_this_machine, ray
+        super().__init__(workers)
+        self.is_this_machine, self._ray = is_this_machine, ray
         # Ray's own retry would skip as many replies as the dead worker had sent.
         self._answer = ray.remote(num_cpus=threads, max_retries=0)(answer)
         self._streams: dict[int, Any] = {}
 
-    def _submit(self, index: int, request: str, needs_gpu: bool) -> None:
+    def _send(self, index: int, request: str, needs_gpu: bool) -> None:
         self._streams[index] = self._answer.options(num_gpus=int(needs_gpu)).remote(request)
 
     def _receive(self) -> tuple[int, str | ChildProcessError]:
@@ -38,10 +39,10 @@ class RayWorkers(WorkerPool):
             has_raised = isinstance(error, self._ray.exceptions.RayTaskError)
             if has_raised and not isinstance(error, MemoryError):
                 raise QsweepError(f"A Ray worker failed: {error}") from error
-            self._release(index)
+            self._free_worker(index)
             return index, ChildProcessError(type(error).__name__)
 
-    def _release(self, index: int) -> None:
+    def _free_worker(self, index: int) -> None:
         del self._streams[index]
 
 

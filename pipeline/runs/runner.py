@@ -1,17 +1,20 @@
 """Getting the results of many runs: from the store where it has them, and else from an executor."""
 
+import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
-from qsweep.errors import UserError
+from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.config.schema import LEARNED
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.fingerprint import fingerprint
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, RunResult
-from qsweep.pipeline.runs.memory import runs_that_fit
+from qsweep.pipeline.runs.machine_memory import machine_memory
+from qsweep.pipeline.runs.memory import check_run_fits, share_of_memory
 from qsweep.pipeline.runs.perform import scored
 from qsweep.pipeline.runs.probe import probe_environment
 from qsweep.pipeline.runs.store import RunStore, run_params
@@ -25,9 +28,9 @@ Observer = Callable[[int, Message], None]
 """Is given each message with the index of its job."""
 
 
-def check_before_training(task: Task) -> None:
+def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
     """Refuse at once what would fail later: too little memory, no GPU, a wrong policy file."""
-    runs_that_fit(task)
+    check_run_fits(task, beside_other_runs)
     training_device(task)
     for kind, (_, name, kwargs) in own_functions(task.config.agent).items():
         resolve_function(f"agent.{kind}", name, kwargs)
@@ -55,39 +58,137 @@ def identify(job: Job) -> Run:
     return Run(job.model_copy(update={"fingerprint": code, "continues": source}), key)
 
 
+@dataclass(eq=False)
+class Request:
+    """A run that a `Runner` has been asked for."""
+
+    run: Run
+    observe: Callable[[Message], None]
+    may_fail: bool
+    outcome: RunResult | QsweepError | None = None
+
+
 class Runner:
+    """Starts runs in the order in which they were asked for. It trains none that the store has."""
+
     def __init__(self, executor: Executor, store: RunStore) -> None:
         self._executor, self.store = executor, store
+        self.trained = 0
+        """How many runs have come back from the executor."""
         self._probes: dict[str, str] = {}
+        self._waiting: list[Request] = []
+        self._for_idle_workers: list[Request] = []
+        self._running: dict[int, tuple[Request, float]] = {}
+        """By the executor's number for it, each request with its share of the machine."""
+        self._numbers, self._memory = count(), machine_memory().available
 
     def map(self, runs: Sequence[Run], observe: Observer = lambda *_: None) -> list[RunResult]:
-        """Each run's result. No run that the store holds is trained again."""
-        results = {}
-        for index, run in enumerate(runs):
-            if stored := self.stored(run):
-                task = make_task(run.job.config)
-                results[index] = scored(task, stored) if run.job.scored else stored
-                for row in stored.curve:
-                    observe(index, CurveRow(row=row))
-                observe(index, results[index])
-        missing = [index for index in range(len(runs)) if index not in results]
-        if missing:
-            jobs = [self._with_checkpoints(runs[index]) for index in missing]
-            with closing(self._executor.map(jobs, *self._resources(jobs))) as messages:
-                for place, message in messages:
-                    index = missing[place]
-                    if isinstance(message, RunResult):
-                        results[index] = message
-                        self._keep(runs[index], message)
-                    observe(index, message)
-        return [results[index] for index in range(len(runs))]
+        requests = [self.submit(run, partial(observe, index)) for index, run in enumerate(runs)]
+        return list(map(self.wait, requests))
+
+    def submit(
+        self,
+        run: Run,
+        observe: Callable[[Message], None] = lambda message: None,
+        *,
+        may_fail: bool = False,
+        when_idle: bool = False,
+    ) -> Request:
+        """Unless the run `may_fail`, its error is raised whichever run is being waited for."""
+        request = Request(run, observe, may_fail)
+        (self._for_idle_workers if when_idle else self._waiting).append(request)
+        return request
+
+    def wait(self, request: Request) -> RunResult:
+        if isinstance(outcome := self.outcome(request), QsweepError):
+            raise outcome
+        return outcome
+
+    def outcome(self, request: Request) -> RunResult | QsweepError:
+        """Wait for the run to end. Workers get new runs only during this call."""
+        if request in self._for_idle_workers:
+            self._for_idle_workers.remove(request)
+            self._waiting.append(request)
+        self._hand_out(self._waiting)
+        while request.outcome is None:
+            if not self._waiting:
+                self._hand_out(self._for_idle_workers)
+            self._receive()
+        return request.outcome
+
+    def withdraw(self, requests: Sequence[Request]) -> bool:
+        """Take these back and return True, if none of them has started."""
+        if not all(request in self._waiting for request in requests):
+            return False
+        self._waiting = [request for request in self._waiting if request not in requests]
+        return True
+
+    def drop_all(self) -> None:
+        """Forget the runs that have not started, and let the others fail without a word."""
+        self._waiting, self._for_idle_workers = [], []
+        for request, _ in self._running.values():
+            request.may_fail = True
+
+    def remove_unneeded_checkpoints(self) -> None:
+        running = [request for request, _ in self._running.values()]
+        unfinished = [*running, *self._waiting, *self._for_idle_workers]
+        self.store.remove_checkpoints_except({request.run.key for request in unfinished})
 
     def stored(self, run: Run) -> RunResult | None:
         if self._executor.callbacks:
             return None  # They must see the run.
-        result = self.store.load(run.key, self._probe(run.job))
+        result = self.store.load(run.key, self._probe(run.job), _scoring(run.job))
         wants_state = result and result.policy and run.job.config.train.keep_state
         return None if wants_state and not self.store.has_checkpoint(run.key) else result
+
+    def _hand_out(self, queue: list[Request]) -> None:
+        for request in list(queue):
+            run, running = request.run, self._running.values()
+            if len(running) >= self._executor.workers:
+                return
+            if any(other.run.key == run.key for other, _ in running):
+                continue  # Its twin will leave the result in the store.
+            if stored := self.stored(run):
+                self._reuse(request, stored)
+            else:
+                task = make_task(run.job.config)
+                share = self._share_of_machine(task)
+                if running and share + sum(taken for _, taken in running) > 1:
+                    return
+                index, needs_gpu = next(self._numbers), training_device(task) == "cuda"
+                self._executor.submit(index, self._with_checkpoints(run), needs_gpu)
+                self._running[index] = request, share
+            queue.remove(request)
+
+    def _share_of_machine(self, task: Task) -> float:
+        if task.spec.one_instance:
+            return math.inf
+        return share_of_memory(task, self._memory) if self._executor.is_this_machine else 0
+
+    def _receive(self) -> None:
+        index, message = self._executor.receive()
+        request, _ = self._running[index]
+        if isinstance(message, RunResult):
+            self._keep(request.run, message)
+        if not isinstance(message, QsweepError):
+            request.observe(message)
+        if isinstance(message, RunResult | QsweepError):
+            request.outcome, self.trained = message, self.trained + 1
+            del self._running[index]
+            self._executor.release(index)
+            if isinstance(message, QsweepError) and not request.may_fail:
+                raise message
+            self._hand_out(self._waiting)
+
+    def _reuse(self, request: Request, result: RunResult) -> None:
+        run = request.run
+        if run.job.scored and result.scores is None:
+            result = scored(make_task(run.job.config), result)
+            self.store.save(run.key, self._probe(run.job), _scoring(run.job), result)
+        for row in result.curve:
+            request.observe(CurveRow(row=row))
+        request.observe(result)
+        request.outcome = result
 
     def _probe(self, job: Job) -> str:
         name = job.config.env.model_dump_json()
@@ -110,21 +211,14 @@ class Runner:
             )
         return job
 
-    def _resources(self, jobs: Sequence[Job]) -> tuple[int, bool]:
-        """How many jobs may run at once, and whether any needs a GPU."""
-        tasks = [
-            make_task(config) for config in {id(job.config): job.config for job in jobs}.values()
-        ]
-        at_once = self._executor.workers
-        if self._executor.is_this_machine:
-            at_once = min(at_once, *map(runs_that_fit, tasks))
-        if any(task.spec.one_instance for task in tasks):
-            at_once = 1
-        return at_once, any(training_device(task) == "cuda" for task in tasks)
-
     def _keep(self, run: Run, result: RunResult) -> None:
         if result.status != "paused":
             if not result.was_stopped:  # A callback is no part of the key.
-                self.store.save(run.key, self._probe(run.job), result)
+                self.store.save(run.key, self._probe(run.job), _scoring(run.job), result)
             if not (run.job.config.train.keep_state and result.policy):
                 self.store.remove_checkpoints(run.key)
+
+
+def _scoring(job: Job) -> str:
+    """What a run's final scores depend on, besides its key."""
+    return digest([job.config.evaluate.model_dump(), job.config.env.baseline_episodes])

@@ -18,7 +18,7 @@ RUN = (
 BESIDES_RUN = {
     TRAIN: ("pipeline/artifacts.py", "pipeline/stages/train.py"),
     EVALUATE: (
-        *(f"pipeline/analysis/{name}.py" for name in ("plots", "routes", "statistics")),
+        *(f"pipeline/analysis/{name}.py" for name in ("curves", "plots", "routes", "statistics")),
         *("pipeline/provenance.py", "pipeline/stages/evaluate.py", "pipeline/stages/conditions.py"),
     ),
     RENDER: (

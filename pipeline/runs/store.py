@@ -26,6 +26,8 @@ def run_params(config: Config, seed: int) -> dict[str, Any]:
 
 
 class _StoredResult(RunResult):
+    scoring: str
+    """Stands for the params under which the `scores` were earned."""
     checksum: str = ""
 
     def expected_checksum(self, environment: str) -> str:
@@ -40,15 +42,18 @@ class RunStore:
         self.results, self.resume = outputs.results, outputs.resume / command
         remove_partial_files(self.results)
 
-    def load(self, key: str, environment: str) -> RunResult | None:
+    def load(self, key: str, environment: str, scoring: str) -> RunResult | None:
         try:
             stored = _StoredResult.model_validate_json((self.results / f"{key}.json").read_bytes())
         except (OSError, ValidationError):
             return None
-        return stored if stored.checksum == stored.expected_checksum(environment) else None
+        if stored.checksum != stored.expected_checksum(environment):
+            return None
+        return stored if stored.scoring == scoring else stored.model_copy(update={"scores": None})
 
-    def save(self, key: str, environment: str, result: RunResult) -> None:
-        stored = _StoredResult(**result.model_dump(exclude={"scores", "seconds_saving"}))
+    def save(self, key: str, environment: str, scoring: str, result: RunResult) -> None:
+        fields = result.model_dump(include=RunResult.model_fields.keys() - {"seconds_saving"})
+        stored = _StoredResult(**fields, scoring=scoring)
         stored.checksum = stored.expected_checksum(environment)
         write_text(self.results / f"{key}.json", stored.model_dump_json())
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qsweep.pipeline.analysis import plots
+from qsweep.pipeline.analysis.curves import returns
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, iqm
-from qsweep.pipeline.artifacts import Folder, Outputs, Row, read_curves
+from qsweep.pipeline.artifacts import Folder, Outputs, read_curves
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest, write_csv, write_json
 from qsweep.pipeline.provenance import FILE_NAME, Provenance
@@ -178,21 +179,11 @@ def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Fig
     write_csv(outputs.seed_scores, ["seed", "diverged", *result.iqm], seeds)
 
 
-def _returns(rows: list[Row], column: str, diverged: list[int], random_return: float) -> list[Row]:
-    """Each diverged seed goes on at the random policy's return, or the survivors would flatter."""
-    curve = [row | {"return": row[column]} for row in rows if column in row]
-    steps = sorted({row["step"] for row in curve})
-    for seed in diverged:
-        last = max((row["step"] for row in rows if row["seed"] == seed), default=0)
-        curve += [{"seed": seed, "step": at, "return": random_return} for at in steps if at > last]
-    return curve
-
-
 def _draw_curves(trained: Trained, outputs: Outputs, random_return: float) -> None:
     rows = read_curves(trained.outputs.curves)
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
-        kind: _returns(rows, column, trained.diverged, random_return)
+        kind: returns(rows, column, trained.diverged, random_return)
         for kind, column in kinds.items()
     }
     title = trained.task.config.env.id
@@ -215,10 +206,7 @@ def _record(
         link.save(outputs)
     parent, children = reopen_runs(tracker, trained, link, made, outputs.tag)
     summary = {f"final_{name}": interval.value for name, interval in result.iqm.items()}
-    returns = result.iqm["return"]
-    if returns.low is not None and returns.high is not None:
-        summary |= {"final_return_low": returns.low, "final_return_high": returns.high}
-    parent.metrics(link.evaluations, summary)
+    parent.metrics(link.evaluations, summary | result.iqm["return"].as_metrics("final_return"))
     files = (outputs.metrics, outputs.episode_scores, outputs.learning_curve_plot)
     for file in (*files, outputs.evaluate / FILE_NAME):
         parent.artifact(file, f"evaluate/{file.name}")

@@ -91,7 +91,7 @@ def train(
         runs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
         _say_what_is_there(runner, runs, outputs)
         recording = TrainingRecording(tracker, task, outputs, [run.key for run in runs])
-        with closing(Progress(seeds)) as progress:
+        with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
 
             def observe(index: int, message: Message) -> None:
                 progress(index, message)

@@ -12,9 +12,13 @@ from qsweep.pipeline.config.space import Choices, read_space
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.fingerprint import fingerprint, input_files
 from qsweep.pipeline.runs.source_code import code_digest
-from qsweep.pipeline.sweep.points import trial_config
+from qsweep.pipeline.sweep.points import Points, trial_config
+from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.tasks import task_configs
 
 CODE = Path(__file__).resolve().parent
+MAY_GROW = {"trials", "budget", "max_minutes"}
+"""A later call with more of these goes on with the same sweep."""
 
 
 def files_of_any_trial(config: Config, seeds: tuple[int, ...]) -> list[Path]:
@@ -27,26 +31,32 @@ def files_of_any_trial(config: Config, seeds: tuple[int, ...]) -> list[Path]:
 
 
 def _variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
-    yield trial_config(config, {}, seeds)
-    for key, dimension in sorted(read_space(config.sweep.space).items()):
-        if traits_of(key).names and isinstance(dimension, Choices):
-            for choice in dimension.values:
-                with suppress(UserError):
-                    yield trial_config(config, {key: choice}, seeds)
+    for task in task_configs(config).values():
+        yield trial_config(task, {}, seeds)
+        for key, dimension in sorted(read_space(config.sweep.space).items()):
+            if traits_of(key).names and isinstance(dimension, Choices):
+                for choice in dimension.values:
+                    with suppress(UserError):
+                        yield trial_config(task, {key: choice}, seeds)
 
 
 def identity(config: Config) -> str:
     """Equal for sweeps that share their trials, however many each runs."""
-    start = trial_config(config, {}, config.sweep.seeds)
-    code = [*sorted(CODE.glob("*.py")), CODE.parent / "analysis" / "statistics.py"]
-    files = [*code, *files_of_any_trial(config, config.sweep.seeds)]
+    seeds = config.sweep.seeds
+    starts = [trial_config(task, {}, seeds) for task in task_configs(config).values()]
+    analysis = [CODE.parent / "analysis" / f"{name}.py" for name in ("normalisation", "statistics")]
     return digest(
         [
-            training_params(start),
-            config.evaluate.model_dump(),
-            config.sweep.model_dump(exclude={"trials", "test_seeds"}),
-            fingerprint(start, start.train.seeds),
+            [
+                [training_params(one), one.evaluate.model_dump(), fingerprint(one, seeds)]
+                for one in starts
+            ],
+            Points(config).start(),
+            config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),
+            is_race(config),
             metadata.version("optuna"),
-            code_digest(files),
+            code_digest(
+                [*sorted(CODE.glob("*.py")), *analysis, *files_of_any_trial(config, seeds)]
+            ),
         ]
     )

@@ -10,7 +10,7 @@ from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, Range, read_space
-from qsweep.pipeline.config.write import inline
+from qsweep.pipeline.config.write import label
 
 Point = dict[str, Any]
 """A value for each swept key that has an effect there."""
@@ -30,11 +30,6 @@ def _replacements(keys: Iterable[str]) -> dict[str, str]:
 def trial_config(config: Config, point: Point, seeds: Sequence[int] | None = None) -> Config:
     cleared = dict.fromkeys(_replacements(point).values())
     return with_values(config, cleared | point | {"train.seeds": seeds or config.train.seeds})
-
-
-def label(value: Any) -> Any:
-    """What a table shows: numbers and text as they are, anything else as in params.yaml."""
-    return value if type(value) in (int, float, str) else inline(value)
 
 
 def describe(point: Point) -> str:

@@ -18,7 +18,8 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
 from qsweep.pipeline.sweep.points import trial_config
-from qsweep.pipeline.sweep.trials import Records, ranked, read_record
+from qsweep.pipeline.sweep.tasks import task_configs
+from qsweep.pipeline.sweep.trials import ranked, read_records
 
 SECTIONS = ("env", "model", "agent", "train", "evaluate")
 """All that a trial's value depends on."""
@@ -27,23 +28,27 @@ logger = logging.getLogger("qsweep")
 Change = tuple[tuple[str, ...], Any]
 
 
-def promote(out: Path, params: Path, number: int | None = None) -> None:
-    """The winner keeps the file's `train.seeds`. A numbered trial brings the tuning seeds."""
-    file = Outputs(out).sweep_records
-    if not file.is_file():
-        raise UserError(f"There is no sweep in {out}. Run `qsweep sweep`, or give its --out.")
-    records: Records = read_record(file, Records)
+def promote(out: Path, params: Path, number: int | None = None, task: str | None = None) -> None:
+    """The winner keeps the file's `train.seeds`. A numbered trial brings its tuning seeds."""
+    records = read_records(Outputs(out))
     start = with_values(Config(), records.params)
     own = load_config(params) if params.exists() else start
     if number is None:
         if not Outputs(out).best_params.exists():
             raise UserError(f"The sweep in {out} has no winner yet. Finish it, or give --trial N.")
         trial, seeds = ranked(records.trials, start.sweep.sign)[0], own.train.seeds
-    elif number < len(records.trials):
-        trial, seeds = records.trials[number], start.sweep.seeds
+    elif found := [trial for trial in records.trials if trial.number == number]:
+        trial = found[0]
+        seeds = tuple(seed.seed for seed in trial.seeds) or start.sweep.seeds
     else:
-        raise UserError(f"There is no trial {number}: the last is {len(records.trials) - 1}.")
-    chosen = trial_config(start, trial.point, seeds).to_dict()
+        raise UserError(f"There is no trial {number}: the last is {records.trials[-1].number}.")
+    tasks = ", ".join(start.sweep.tasks)
+    if tasks and task is None and number is not None:
+        raise UserError(f"Trial {number} ran on several tasks. Give one with --task: {tasks}.")
+    if task is not None and task not in start.sweep.tasks:
+        raise UserError(f"The sweep has no task {task!r}. Its sweep.tasks are: {tasks or 'none'}.")
+    base = start if task is None else task_configs(start)[task]
+    chosen = trial_config(base, trial.point, seeds).to_dict()
     wanted = with_values(own, {section: chosen[section] for section in SECTIONS})
     if params.exists():
         _edit(params, own, wanted)

@@ -1,58 +1,91 @@
 """Mirroring a sweep into MLflow: a parent run, with a child for each trial."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from qsweep.pipeline.config.keys import flatten, training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
+from qsweep.pipeline.runs.pruning import Curve
+from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.result import SweepResult
-from qsweep.pipeline.sweep.trials import Trial
-from qsweep.pipeline.tracking.tracker import Status, Tracker
+from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.trials import Trial, places
+from qsweep.pipeline.tracking.tracker import Run, Status, Tracker
 
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
 
 
 class SweepRecording:
-    """A resumed or extended sweep reopens its runs, and sending a trial again adds nothing."""
+    """A resumed or extended sweep reopens its runs, and sending a trial again adds nothing.
+
+    MLflow shows a metric's value at its highest step. So what an extension may change is logged
+    at the number of seeds that the sweep has trained.
+    """
 
     def __init__(self, tracker: Tracker, config: Config, identity: str) -> None:
-        search = config.sweep
-        self._tracker, self._metric = tracker, search.metric
-        self._key = f"sweep/{identity}/{search.test_seeds}"
-        self._params = dict(flatten(training_params(trial_config(config, {}, search.seeds))))
-        own = flatten(search.model_dump(mode="json", exclude={"trials"}), "sweep.")
-        name = config.tracking.run_name or f"sweep {search.sampler} {identity[:4]}"
+        search, self._is_race = config.sweep, is_race(config)
+        self._tracker, self._figure, self._sign = tracker, config.tuned_figure, search.sign
+        self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
+        start = training_params(trial_config(config, {}, search.seeds))
+        self._params = {} if search.tasks else dict(flatten(start))
+        own = flatten(search.model_dump(mode="json", exclude=MAY_GROW), "sweep.")
+        kind = "race" if self._is_race else search.sampler
+        name = config.tracking.run_name or f"sweep {kind} {identity[:4]}"
         self._parent = tracker.run(self._key, name, dict(own))
+
+    @contextmanager
+    def _run_of(self, trial: Trial) -> Iterator[Run]:
+        run = self._tracker.run(
+            # A refused trial may be tried again, and a run cannot change its params.
+            f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
+            f"trial {trial.number}",
+            self._params | trial.point,
+            {"trial": trial.number, "state": trial.state, "note": trial.note},
+            self._parent,
+        )
+        yield run
+        run.finish(STATUS[trial.state])
 
     def trials(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
-            run = self._tracker.run(
-                # A refused trial may be tried again, and a run cannot change its params.
-                f"{self._key}/{trial.number}/{digest([trial.point, trial.state])}",
-                f"trial {trial.number}",
-                self._params | trial.point,
-                {"trial": trial.number, "state": trial.state, "note": trial.note},
-                self._parent,
-            )
-            for step, value in trial.curve:
-                run.metrics(step, {f"eval_{self._metric}": value})
-            if trial.value is not None:
-                run.metrics(0, {"value": trial.value})
-                self._parent.metrics(trial.number, {"trial_value": trial.value})
-            run.finish(STATUS[trial.state])
+            with self._run_of(trial) as run:
+                for name, curve in self._curves(trial).items():
+                    for step, value in curve:
+                        run.metrics(step, {name: value})
+        self._tracker.flush()
+
+    def _curves(self, trial: Trial) -> dict[str, Curve]:
+        name = f"eval_{self._figure}"
+        if any(seed.tasks for seed in trial.seeds):
+            return {
+                f"{name}/{task}/seed {seed.seed}": own.curve
+                for seed in trial.seeds
+                for task, own in seed.tasks.items()
+            }
+        if self._is_race:
+            # An IQM over seeds would change with each new seed, and MLflow keeps the first value.
+            return {f"{name}/seed {seed.seed}": seed.curve for seed in trial.seeds[-1:]}
+        # A pruned trial's last score is no final one, and must not share a column with those.
+        return {f"pruned_{name}" if trial.state == "PRUNED" else name: trial.curve}
+
+    def standings(self, trials: Sequence[Trial]) -> None:
+        ranks, self._step = places(trials, self._sign), sum(len(one.seeds) for one in trials)
+        for trial in trials:
+            with self._run_of(trial) as run:
+                run.tags({"is_winner": ranks[trial.number] == 1})
+                run.metrics(self._step, {"rank": ranks[trial.number]})
+                if trial.value is not None:
+                    run.metrics(self._step, {"value": trial.value, "seeds": len(trial.seeds)})
         self._tracker.flush()
 
     def finish(self, result: SweepResult, files: Sequence[Path]) -> None:
-        scores = {
-            f"test_{name}_{part}".removesuffix("_value"): value
-            for name, score in (("winner", result.score), ("start", result.start_score))
-            for part, value in asdict(score).items()
-            if value is not None
-        }
-        self._parent.metrics(len(result.trials), scores)
+        scores = result.score.as_metrics("test_winner") | result.start_score.as_metrics(
+            "test_start"
+        )
+        self._parent.metrics(self._step, scores)
         self._parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         for file in files:
             self._parent.artifact(file, file.name)

@@ -1,164 +1,103 @@
-"""The sweep's report: one HTML file, with its pictures inside it."""
+"""The sweep's report: what was searched, what won, how sure that is, and what to do next."""
 
-import base64
-import io
-from collections.abc import Sequence
-from itertools import accumulate
+import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import jinja2
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
-
-from qsweep.pipeline.analysis.plots import finished, learning_curves
-from qsweep.pipeline.analysis.statistics import ERROR_RATE, format_score
+from qsweep.errors import UserError
+from qsweep.pipeline.analysis.pages import write_page
+from qsweep.pipeline.analysis.statistics import Estimate, estimate
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space, read_space
-from qsweep.pipeline.files import write_text
-from qsweep.pipeline.sweep.points import label
-from qsweep.pipeline.sweep.result import SweepResult
-from qsweep.pipeline.sweep.search import Retest
-from qsweep.pipeline.sweep.study import importances
-from qsweep.pipeline.sweep.trials import Trial, ranked
+from qsweep.pipeline.config.space import GAMMA, Choices, Range
+from qsweep.pipeline.config.write import label
+from qsweep.pipeline.sweep.pictures import Pictures, importance_bars
+from qsweep.pipeline.sweep.points import Points
+from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.study import FEWEST_TRIALS_FOR_IMPORTANCES, importances
+from qsweep.pipeline.sweep.surrogate import coordinates
+from qsweep.pipeline.sweep.trials import Records, SeedResult, Trial, ranked, read_records
 
-TEMPLATE = Path(__file__).with_name("report.html")
-START, WINNER, OTHER, UNFINISHED = "C0", "C1", "0.45", "C3"
+EDGE = 0.05
+"""A winner within this share of a range from its end may have been held back by the range."""
 
 
-def write_report(
-    config: Config, trials: Sequence[Trial], tested: Retest, result: SweepResult
-) -> None:
-    search, space = config.sweep, read_space(config.sweep.space)
-    colours = [OTHER] * len(trials)
-    colours[0], colours[result.winner] = START, WINNER
-    shares = importances(space, trials, search.sign)
-    figures = {
-        "test": _test_curves(tested, search.metric),
-        "history": _history(trials, colours, search.metric, search.sign),
-        "slices": _slices(trials, colours, search.metric, space),
-        "curves": _curves(trials, colours, search.metric),
-        **({"importances": _importances(shares)} if shares else {}),
-    }
-    engine = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    engine.filters |= {"score": format_score, "label": label}
-    page = engine.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
-        config=config,
-        result=result,
-        tested=tested,
-        trials=trials,
-        ranking=ranked(trials, search.sign),
-        keys=list(space),
-        error_rate=ERROR_RATE,
-        pictures={name: _inlined(figure) for name, figure in figures.items()},
+def write_report(path: Path, records: Records) -> None:
+    config, trials = with_values(Config(), records.params), records.trials
+    points, (start, winner) = Points(config), records.tested
+    space = {key: one for key, one in points.space.items() if key not in points.idle_keys()}
+    tested, pictures = (
+        Tested(start, winner, config.sweep.sign),
+        Pictures(config, trials, winner.number),
     )
-    write_text(result.report, page)
+    shares = importances(space, trials, config.sweep.sign)
+    curves = [pictures.test_curves(tested)] if any(seed.curve for seed in winner.seeds) else []
+    curves += [pictures.tuning_curves()] if any(trial.curve for trial in trials) else []
+    write_page(
+        path,
+        "sweep/report.html",
+        config=config,
+        records=records,
+        is_race=is_race(config),
+        tested=tested,
+        verdict=tested.verdict,
+        scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
+        by_task={task: [_on(task, start), _on(task, winner)] for task in config.sweep.tasks},
+        ranking=ranked(trials, config.sweep.sign),
+        ranges={key: _in_words(key, dimension) for key, dimension in space.items()},
+        edges=[
+            key for key, one in space.items() if winner.number and _is_at_edge(key, one, winner)
+        ],
+        curves=curves,
+        slices=[pictures.history(), *(pictures.slice(*entry) for entry in space.items())],
+        importances=importance_bars(shares) if len(shares) > 1 else None,
+        fewest_for_importances=FEWEST_TRIALS_FOR_IMPORTANCES,
+    )
 
 
-def _inlined(figure: Figure) -> str:
-    data = io.BytesIO()
-    finished(figure).savefig(data, format="png", dpi=110, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
+def renew_report(outputs: Outputs) -> Path:
+    """Write the report of a finished sweep again, whichever qsweep ran it."""
+    records = read_records(outputs)
+    if not outputs.sweep_result.is_file():
+        raise UserError(f"The sweep in {outputs.root} has no winner yet. Finish it first.")
+    if not records.tested:
+        records = replace(records, tested=_tested_in_version_1(outputs, records))
+    with outputs.claim(outputs.sweep):
+        write_report(outputs.sweep_report, records)
+    return outputs.sweep_report
 
 
-def _test_curves(tested: Retest, metric: str) -> Figure:
-    def rows(trial: Trial) -> list[dict[str, float]]:
-        return [
-            {"seed": seed.seed, "step": step, metric: value}
-            for seed in trial.seeds
-            for step, value in seed.curve
-        ]
-
-    curves = {"starting params": rows(tested.start)}
-    if tested.winner.number:
-        curves[f"trial {tested.winner.number}"] = rows(tested.winner)
-    return learning_curves(curves, metric)
-
-
-def _scatter(
-    axes: Axes, places: dict[int, float], trials: Sequence[Trial], colours: list[str]
-) -> None:
-    """A dot at each complete trial's value, and a cross on the axis for each of the others."""
-    # Trials often tie, so the start and the winner are drawn last, on top.
-    order = sorted(places, key=lambda number: colours[number] != OTHER)
-    values = {n: value for n in order if (value := trials[n].value) is not None}
-    axes.scatter([places[n] for n in values], [*values.values()], c=[colours[n] for n in values])
-    others = [place for number, place in places.items() if number not in values]
-    along_axis = axes.get_xaxis_transform()
-    if others:
-        style: dict[str, Any] = {"color": UNFINISHED, "transform": along_axis, "clip_on": False}
-        axes.plot(others, [0] * len(others), "x", **style)
+def _tested_in_version_1(outputs: Outputs, records: Records) -> list[Trial]:
+    """Version 1 kept the test seeds' scores in result.json, and not their curves."""
+    seeds, tested = records.params["sweep"]["test_seeds"], []
+    try:
+        result = json.loads(outputs.sweep_result.read_bytes())
+        for side, number in (("start", 0), ("winner", result["winner"])):
+            scores = zip(seeds, result[f"{side}_on_test_seeds"]["scores"], strict=True)
+            own = [SeedResult(seed, "finished", float(score), []) for seed, score in scores]
+            tested.append(replace(records.trials[number], seeds=own))
+    except (ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{outputs.sweep_result} is damaged ({error!r}).") from None
+    return tested
 
 
-def _history(trials: Sequence[Trial], colours: list[str], metric: str, sign: int) -> Figure:
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
-    axes = figure.subplots()
-    values = {trial.number: value for trial in trials if (value := trial.value) is not None}
-    best = list(accumulate(values.values(), max if sign > 0 else min))
-    axes.step([*values, len(trials) - 1], [*best, best[-1]], where="post", color=WINNER, zorder=0)
-    _scatter(axes, {trial.number: trial.number for trial in trials}, trials, colours)
-    axes.set(xlabel="trial", ylabel=f"{metric} on the tuning seeds")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure
+def _on(task: str, trial: Trial) -> Estimate:
+    return estimate([seed.tasks[task].score or 0 for seed in trial.seeds])
 
 
-def _slices(trials: Sequence[Trial], colours: list[str], metric: str, space: Space) -> Figure:
-    columns = min(len(space), 3)
-    rows = -(-len(space) // columns)
-    figure = Figure(figsize=(2 + 2.6 * columns, 2.8 * rows), layout="constrained")
-    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    for axes, (key, dimension) in zip(panels, space.items(), strict=False):
-        values = {trial.number: trial.point[key] for trial in trials if key in trial.point}
-        _scatter(axes, _lay_out(axes, key, dimension, values), trials, colours)
-    for axes in panels[len(space) :]:
-        axes.set_visible(False)
-    figure.supylabel(metric, fontsize="medium")
-    return figure
-
-
-def _lay_out(axes: Axes, key: str, dimension: Choices | Range, values: dict) -> dict[int, float]:
-    """Set up the x axis for a key, and give each trial's place on it."""
-    axes.set_xlabel(key)
+def _in_words(key: str, dimension: Choices | Range) -> str:
     if isinstance(dimension, Choices):
-        names = list(dict.fromkeys(str(label(v)) for v in [*dimension.values, *values.values()]))
-        axes.set_xticks(range(len(names)), names, rotation=20)
-        axes.set_xlim(-0.5, len(names) - 0.5)
-        return {number: names.index(str(label(value))) for number, value in values.items()}
-    places = {number: value for number, value in values.items() if type(value) in (int, float)}
-    if dimension.log and key == GAMMA:
-        axes.set_xlabel(f"1 - {key}")
-        places = {number: 1 - value for number, value in places.items()}
-    if dimension.log and min(places.values(), default=0) > 0:
-        # Plain labels, since maths text is off for the sake of the user's own names.
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:g}")
-        is_narrow = max(places.values()) < 10 * min(places.values())
-        axes.xaxis.set_minor_formatter(
-            lambda x, _: f"{x:g}" if is_narrow and f"{x:e}"[0] in "235" else ""
-        )
-    return places
+        return "one of " + ", ".join(str(label(value)) for value in dimension.values)
+    how = f" in steps of {dimension.step:g}" if dimension.step not in (None, 1) else ""
+    if dimension.log:
+        how = ", on a log scale" + " of 1 - gamma" * (key == GAMMA)
+    return f"{dimension.low:g} to {dimension.high:g}{how}"
 
 
-def _curves(trials: Sequence[Trial], colours: list[str], metric: str) -> Figure:
-    figure = Figure(figsize=(8, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for trial, colour in zip(trials, colours, strict=True):
-        if curve := trial.curve:
-            steps, values = zip(*curve, strict=True)
-            width, layer = (0.6, 2) if colour == OTHER else (2.4, 3)
-            axes.plot(steps, values, ".-", color=colour, linewidth=width, zorder=layer)
-            if trial.value is None:
-                axes.plot(*curve[-1], "x", color=UNFINISHED)
-    axes.set(xlabel="environment steps per seed", ylabel=f"{metric} (IQM over seeds)")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return figure
-
-
-def _importances(shares: dict[str, float]) -> Figure:
-    figure = Figure(figsize=(8, 0.9 + 0.32 * len(shares)), layout="constrained")
-    axes = figure.subplots()
-    axes.barh(list(shares), list(shares.values()), color=OTHER)
-    axes.invert_yaxis()
-    axes.set_xlabel("share of importance")
-    return figure
+def _is_at_edge(key: str, dimension: Choices | Range, winner: Trial) -> bool:
+    if isinstance(dimension, Choices) or key not in winner.point:
+        return False
+    (place,) = coordinates(key, dimension, winner.point[key])
+    return min(place, 1 - place) <= EDGE

@@ -1,111 +1,120 @@
-"""The search, a generation at a time, and the re-test of its winner."""
+"""The search for the best point, by either strategy."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, takewhile
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
-from qsweep.errors import UserError
-from qsweep.pipeline.analysis.statistics import Estimate, Verdict, judge
+from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.runs.pruning import Thresholds
-from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
-from qsweep.pipeline.sweep.pruning import thresholds_from
-from qsweep.pipeline.sweep.study import propose
-from qsweep.pipeline.sweep.trials import SeedResult, Trial
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.config.sweep_schema import LARGEST_BUDGET, SMALLEST_BUDGET
+from qsweep.pipeline.files import remove_partial_files
+from qsweep.pipeline.sweep.generations import generations, trial_count
+from qsweep.pipeline.sweep.points import Points, describe
+from qsweep.pipeline.sweep.race import Race
+from qsweep.pipeline.sweep.study import candidates
+from qsweep.pipeline.sweep.trainings import Trainings
+from qsweep.pipeline.sweep.trials import Trial, ranked, read_record, write_record
 
-Train = Callable[[Mapping[int, Config], Thresholds], Mapping[int, list[SeedResult]]]
-POINTS_TO_CHECK = 32
+Observer = Callable[[Sequence[Trial], list[Trial]], None]
+"""Is given the trials that have changed, and all the trials so far."""
 
 logger = logging.getLogger("qsweep")
 
 
-def generations(config: Config, known: Sequence[Trial], train: Train) -> Iterator[list[Trial]]:
-    """Yield each generation's trials, training only those that are not `known` from before.
+class Search(NamedTuple):
+    trials: list[Trial]
+    winner: Trial
+    is_cut_short: bool
 
-    A trial that was refused, for want of memory perhaps, is tried again if it now can be.
-    """
+
+def why_no_race(config: Config) -> str:
+    """Why a sweep that asks to race runs as `fixed`, or nothing."""
     search, points = config.sweep, Points(config)
-    grid = list(islice(points.grid(), search.trials + 1)) if points.is_finite else []
-    count = min(search.trials, len(grid) or search.trials)
-    if count < search.trials:
-        logger.info("The space is used up after %d trials, as no point is trained twice.", count)
-    if search.sampler != "grid":
-        grid = []
-    elif len(grid) > search.trials:
-        logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
-    known = list(takewhile(lambda one: not one.refusal or refusal(config, one.point), known))
-    earlier: list[Trial] = []
-    for first in range(0, count, search.generation_size):
-        numbers = range(first, min(first + search.generation_size, count))
-        generation = list(known[first : numbers.stop])
-        if len(generation) < len(numbers):
-            proposed = grid[first : numbers.stop] or propose(points, search, earlier, numbers)
-            new = list(map(Trial, numbers, proposed))[len(generation) :]
-            logger.info("Training trials %d to %d of %d.", new[0].number, new[-1].number, count)
-            thresholds = thresholds_from(earlier) if search.prune else []
-            generation += _tried(config, new, thresholds, train)
-        earlier += generation
-        yield generation
-
-
-def refusal(config: Config, point: Point) -> str:
-    """Why this point cannot be trained, or nothing."""
-    try:
-        check_before_training(make_task(trial_config(config, point, config.sweep.seeds)))
-    except UserError as error:
-        return str(error)
+    trainings = search.trials * len(search.seeds)
+    if search.budget is not None:
+        return ""
+    if search.sampler == "grid":
+        return "a grid tries each of its points"
+    if not SMALLEST_BUDGET <= trainings <= LARGEST_BUDGET:
+        return f"a race takes {SMALLEST_BUDGET} to {LARGEST_BUDGET:,} trainings, not {trainings:,}"
+    if points.is_finite and not any(True for _ in islice(points.grid(), search.trials, None)):
+        return "every point of the space can have every seed"
     return ""
 
 
-def check_space(config: Config) -> None:
-    """Refuse a space in which nothing can be trained, as happens with a misspelt kwarg."""
-    points, at_random = Points(config), config.sweep.model_copy(update={"sampler": "random"})
-    numbers = range(POINTS_TO_CHECK + 1)
-    _, *samples = propose(points, at_random, [], numbers)
-    samples += islice(points.grid(), POINTS_TO_CHECK) if points.is_finite else ()
-    samples = [point for point in samples if point != points.start()]
-    if samples and all(refusal(config, point) for point in samples):
-        raise UserError(
-            f"sweep.space: no point that was tried can be trained. With {describe(samples[0])}: "
-            f"{refusal(config, samples[0])}"
+def is_race(config: Config) -> bool:
+    return config.sweep.strategy == "race" and not why_no_race(config)
+
+
+def race_length(config: Config) -> int:
+    """How many seeds a race hands out. Each is trained on every task."""
+    search = config.sweep
+    if search.budget is None:
+        return search.trials * len(search.seeds)
+    return search.budget // max(len(search.tasks), 1)
+
+
+def search(config: Config, trainings: Trainings, folder: Path, observe: Observer) -> Search:
+    """`folder` keeps what a later call for the same sweep needs, besides the store of runs."""
+    strategy = _race if is_race(config) else _fixed
+    trials, is_whole = strategy(config, trainings, folder, observe)
+    trials = list(map(trainings.scales(trials), trials))
+    winner = ranked(trials, config.sweep.sign)[0]
+    if trials[1:] and all(trial.refusal for trial in trials[1:]):
+        raise UserError(f"Every proposed trial was refused. Trial 1: {trials[1].refusal}")
+    if winner.value is None:
+        raise QsweepError(
+            f"All {len(trials)} trials diverged or were refused, so there is no winner. "
+            "Try a lower range for agent.learning_rate."
         )
+    is_cut_short = trainings.is_out_of_time and not is_whole
+    if is_cut_short:
+        logger.info("sweep.max_minutes has ended the search. Run the same command to go on.")
+    return Search(trials, winner, is_cut_short)
 
 
-def _tried(
-    config: Config, trials: Sequence[Trial], thresholds: Thresholds, train: Train
-) -> list[Trial]:
-    refusals = {trial.number: refusal(config, trial.point) for trial in trials}
-    configs = {
-        trial.number: trial_config(config, trial.point, config.sweep.seeds)
-        for trial in trials
-        if not refusals[trial.number]
-    }
-    results = train(configs, thresholds)
-    return [
-        Trial(one.number, one.point, results.get(one.number, []), refusals[one.number])
-        for one in trials
-    ]
+def _race(
+    config: Config, trainings: Trainings, folder: Path, observe: Observer
+) -> tuple[list[Trial], bool]:
+    """A race keeps nothing of its own. It makes its choices again, from the stored runs."""
+    race = Race(config, candidates(Points(config), config.sweep), trainings)
+    length, done, trials = race_length(config), 0, {}
+    for trial in race.run(length):
+        trials[trial.number], done = trial, done + (not trial.refusal)
+        _announce(trial, f"{done}/{length}  ")
+        observe([trial], [trials[number] for number in sorted(trials)])
+    return race.standings(), done == length
 
 
-@dataclass(frozen=True)
-class Retest:
-    """Two trials, each with the results of the test seeds."""
+def _fixed(
+    config: Config, trainings: Trainings, folder: Path, observe: Observer
+) -> tuple[list[Trial], bool]:
+    remove_partial_files(folder)
+    stored, trials = folder / "trials.json", []
+    known: list[Trial] = read_record(stored, list[Trial]) if stored.exists() else []
+    if known:
+        logger.info("%d trials are known from an earlier run of this sweep.", len(known))
+    for generation in generations(config, known, trainings):
+        trials += generation
+        if trials != known[: len(trials)]:
+            write_record(stored, trials)
+            for trial in generation:
+                _announce(trial)
+        observe(generation, trials)
+    return trials, len(trials) == trial_count(config)
 
-    start: Trial
-    winner: Trial
-    verdict: Verdict
 
-
-def retest(config: Config, start: Trial, winner: Trial, train: Train) -> Retest:
-    """On seeds that had no say in the choice: the best of many tuning scores is partly luck."""
-    seeds = config.sweep.test_seeds
-    configs = {trial.number: trial_config(config, trial.point, seeds) for trial in (start, winner)}
-    results = train(configs, [])
-    start, winner = (replace(trial, seeds=results[trial.number]) for trial in (start, winner))
-    if winner.number == start.number:
-        reason = "No trial beat the starting params on the tuning seeds."
-        return Retest(start, winner, Verdict("cannot tell", Estimate(0.0, None, None), reason))
-    return Retest(start, winner, judge(winner.scores, start.scores, config.sweep.sign > 0))
+def _announce(trial: Trial, prefix: str = "") -> None:
+    if trial.state != "COMPLETE":
+        outcome = trial.state.lower()
+    elif tasks := trial.seeds[-1].tasks:
+        outcome = ", ".join(f"{name} {format_score(one.score or 0)}" for name, one in tasks.items())
+        outcome += f" on seed {trial.seeds[-1].seed}"
+    else:
+        outcome = format_score(trial.value or 0) + f" on {len(trial.seeds)} seed(s)" * bool(prefix)
+    note = f" ({trial.note})" if trial.note else ""
+    say = logger.warning if trial.refusal else logger.info
+    say("%sTrial %d: %s%s with %s", prefix, trial.number, outcome, note, describe(trial.point))

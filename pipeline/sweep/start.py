@@ -8,6 +8,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.result import SweepResult
+from qsweep.pipeline.sweep.tasks import task_configs
 
 
 def sweep(
@@ -15,7 +16,8 @@ def sweep(
 ) -> SweepResult:
     """Search `sweep.space`, then judge the winner against `config` on `sweep.test_seeds`.
 
-    Writes `out/sweep`. Called again, also with more `sweep.trials`, it trains only what is missing.
+    Writes `out/sweep`. Called again, also with more `sweep.trials` or `sweep.budget`, it trains
+    only what is missing.
 
     Args:
         workers: Processes to train in; by default the cores. It never changes a result.
@@ -37,8 +39,8 @@ def sweep(
             "A sweep trains its own seeds from step 0: set train.continue_from to null."
         )
     Points(config).check(search.sampler)
-    generation = min(search.generation_size, search.trials) * len(search.seeds)
-    most_useful = max(generation, 2 * len(search.test_seeds))
+    generation = search.generation_size * len(search.seeds)
+    most_useful = max(generation, 2 * len(search.test_seeds)) * len(task_configs(config))
 
     def inputs() -> list[Path]:
         from qsweep.pipeline.sweep.inputs import files_of_any_trial

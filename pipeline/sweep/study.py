@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +26,18 @@ from optuna.trial import TrialState, create_trial
 
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.config.sweep_schema import SweepConfig
+from qsweep.pipeline.config.write import label
 from qsweep.pipeline.files import write_bytes
-from qsweep.pipeline.sweep.points import Point, Points, label
-from qsweep.pipeline.sweep.trials import Trial, ranked
+from qsweep.pipeline.sweep.points import Point, Points
+from qsweep.pipeline.sweep.trials import Trial, places
 
 STUDY_NAME = "qsweep"
 STARTUP_TRIALS = 6
 """Fewer than a default generation, so that the second one already learns from the first."""
 MOST_TPE_DRAWS, MOST_DRAWS = 3, 20
 DIGITS = 4
-FEWEST_TRIALS_FOR_IMPORTANCES = 8
+FEWEST_TRIALS_FOR_IMPORTANCES = 24
+CANDIDATES = 512
 NO_TIME = datetime(2000, 1, 1)
 """Optuna needs a date on each trial, and a real one would change the file on every run."""
 
@@ -90,7 +93,7 @@ def _suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
 def _study_of_ranks(space: Space, trials: Sequence[Trial], sign: int) -> optuna.Study:
     """Ranks carry the tie-break, and steer a sampler away from pruned and failed trials too."""
     study = optuna.create_study(direction="minimize", study_name=STUDY_NAME)
-    ranks = {trial.number: rank for rank, trial in enumerate(ranked(trials, sign))}
+    ranks = places(trials, sign)
     for trial in trials:
         with suppress(ValueError, TypeError):  # The starting params may lie outside the space.
             params = {key: _as_searched(key, space[key], v) for key, v in trial.point.items()}
@@ -122,9 +125,28 @@ def propose(
         yield from points.grid() if points.is_finite else ()
 
     for number in numbers:
-        candidates = draws(number) if number else [points.start()]
-        taken.append(next((point for point in candidates if point not in taken), points.start()))
+        offers = draws(number) if number else [points.start()]
+        taken.append(next((point for point in offers if point not in taken), points.start()))
     return taken[len(earlier) :]
+
+
+@_quietly()
+def candidates(points: Points, search: SweepConfig) -> list[Point]:
+    """The points that may enter a race: the starting params, and then others in a random order."""
+    start, *others = islice(points.grid(), CANDIDATES + 1) if points.is_finite else [points.start()]
+    entropy = np.random.SeedSequence(search.sampler_seed)
+    if points.is_finite and len(others) < CANDIDATES:
+        return [
+            start,
+            *(others[i] for i in np.random.default_rng(entropy).permutation(len(others))),
+        ]
+    sampler = optuna.samplers.RandomSampler(int(entropy.generate_state(1)[0]))
+    study = optuna.create_study(sampler=sampler)
+    drawn = [start]
+    for _ in range(CANDIDATES - 1):
+        point = points.draw(partial(_suggest, study.ask(), points.space))
+        drawn += [point] * (point not in drawn)
+    return drawn
 
 
 @_quietly()
@@ -166,7 +188,8 @@ def write_study(path: Path, space: Space, search: SweepConfig, trials: Sequence[
             storage=storage, study_name=STUDY_NAME, direction=search.direction
         )
         study.set_metric_names([search.metric])
-        study.set_user_attr("winner", ranked(trials, search.sign)[0].number)
+        ranks = places(trials, search.sign)
+        study.set_user_attr("winner", min(ranks, key=ranks.__getitem__))
         for trial, point in zip(trials, points, strict=True):
             frozen = create_trial(
                 state=TrialState[trial.state],
@@ -174,7 +197,11 @@ def write_study(path: Path, space: Space, search: SweepConfig, trials: Sequence[
                 params={key: label(value) for key, value in point.items()},
                 distributions={key: kinds[key] for key in point},
                 intermediate_values=dict(trial.curve),
-                user_attrs={"scores": trial.scores, "note": trial.note},
+                user_attrs={
+                    "scores": trial.scores,
+                    "note": trial.note,
+                    "rank": ranks[trial.number],
+                },
             )
             frozen.datetime_start = frozen.datetime_complete = NO_TIME
             study.add_trial(frozen)

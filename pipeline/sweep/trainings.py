@@ -1,58 +1,137 @@
-"""Training some trials: each of their seeds is one run."""
+"""Training points of the space. Each seed on each task is one run."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
-from qsweep.errors import QsweepError
-from qsweep.pipeline.config.load import with_values
+from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.runs.job import Job, RunResult
-from qsweep.pipeline.runs.pruning import Thresholds, hopeless_at, metric_curve
-from qsweep.pipeline.runs.runner import Runner, identify
-from qsweep.pipeline.sweep.trials import SeedResult
+from qsweep.pipeline.runs.pruning import Curve, Thresholds, hopeless_at, metric_curve
+from qsweep.pipeline.runs.runner import Request, Runner, check_before_training, identify
+from qsweep.pipeline.sweep.points import Point, trial_config
+from qsweep.pipeline.sweep.scales import TaskScales
+from qsweep.pipeline.sweep.tasks import OWN_TASK, place_of, task_configs
+from qsweep.pipeline.sweep.trials import SeedResult, Trial
+from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.task import make_task
 
 
-def train_trials(
-    runner: Runner, configs: Mapping[int, Config], thresholds: Thresholds
-) -> dict[int, list[SeedResult]]:
-    """Each trial's results, in the order of its seeds.
+@dataclass(frozen=True)
+class Training:
+    """One point with one seed, which has been asked for on every task."""
 
-    A run pauses as soon as it looks hopeless by itself. Its trial is pruned only if all its seeds
-    do, so paused runs of the other trials are then trained to their end.
-    """
-    # A sweep would otherwise keep the replay of every one of its runs.
-    configs = {n: with_values(one, {"train.keep_state": False}) for n, one in configs.items()}
-    results: dict[int, dict[int, RunResult]] = {number: {} for number in configs}
+    runner: Runner
+    requests: Mapping[str, Request]
 
-    def train(wanted: Sequence[tuple[int, int]], thresholds: Thresholds) -> None:
-        runs = [
-            identify(Job(config=configs[number], seed=seed, scored=True, thresholds=thresholds))
-            for number, seed in wanted
-        ]
-        for (number, seed), result in zip(wanted, runner.map(runs), strict=True):
-            results[number][seed] = result
+    def withdraw(self) -> bool:
+        return self.runner.withdraw(list(self.requests.values()))
 
-    def pruned_at(number: int) -> int | None:
-        config, own = configs[number], results[number].values()
-        known_until = min((one.step for one in own if one.status == "paused"), default=math.inf)
-        curves = [metric_curve(config, one.curve) for one in own]
-        return hopeless_at(config, thresholds, curves, known_until)
-
-    train([(n, seed) for n, config in configs.items() for seed in config.train.seeds], thresholds)
-    unpruned = [number for number in configs if not pruned_at(number)]
-    train([(n, s) for n in unpruned for s, one in results[n].items() if one.status == "paused"], [])
-    return {
-        number: [_seed_result(config, *own, pruned_at(number)) for own in results[number].items()]
-        for number, config in configs.items()
-    }
+    def result(self, pruned_at: int | None = None) -> SeedResult:
+        results = {
+            task: _seed_result(request.run.job, self.runner.wait(request), pruned_at)
+            for task, request in self.requests.items()
+        }
+        if OWN_TASK in results:
+            return results[OWN_TASK]
+        has_finished = any(one.status == "finished" for one in results.values())
+        seed = next(iter(results.values())).seed
+        return SeedResult(seed, "finished" if has_finished else "diverged", None, [], results)
 
 
-def _seed_result(config: Config, seed: int, result: RunResult, pruned_at: int | None) -> SeedResult:
-    curve, metric = metric_curve(config, result.curve), config.sweep.metric
+class Trainings:
+    """All that a search needs from the outside. Recorded runs can stand in for it."""
+
+    def __init__(self, config: Config, runner: Runner) -> None:
+        self._search, self._runner, self.tasks = config.sweep, runner, task_configs(config)
+        self._deadline = time.monotonic() + 60 * (config.sweep.max_minutes or math.inf)
+        self._trained_before = runner.trained
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """Never before something new has been trained, so that every call makes progress."""
+        return self._runner.trained > self._trained_before and time.monotonic() > self._deadline
+
+    def refusal(self, point: Point) -> str:
+        """Why this point cannot be trained, or nothing."""
+        try:
+            for task, config in self.tasks.items():
+                with naming(place_of(task)):
+                    own = trial_config(config, point, self._search.seeds)
+                    check_before_training(make_task(own), beside_other_runs=True)
+        except UserError as error:
+            return str(error)
+        return ""
+
+    def start(
+        self, point: Point, seed: int, thresholds: Thresholds = (), when_idle: bool = False
+    ) -> Training:
+        requests = {}
+        for task, config in self.tasks.items():
+            own = trial_config(config, point, [seed])
+            job = Job(config=own, seed=seed, scored=True, thresholds=list(thresholds))
+            requests[task] = self._runner.submit(identify(job), when_idle=when_idle)
+        return Training(self._runner, requests)
+
+    def train(
+        self, points: Mapping[int, Point], thresholds: Thresholds
+    ) -> dict[int, list[SeedResult]]:
+        """Each trial's results on all the tuning seeds.
+
+        A run pauses as soon as it looks hopeless by itself. Its trial is pruned only if all its
+        seeds do, so paused runs of the other trials are then trained to their end.
+        """
+        seeds, pruned_at = self._search.seeds, {}
+        started = {
+            number: [self.start(point, seed, thresholds) for seed in seeds]
+            for number, point in points.items()
+        }
+        for number, trainings in started.items() if thresholds else ():
+            requests = [training.requests[OWN_TASK] for training in trainings]
+            config, results = requests[0].run.job.config, list(map(self._runner.wait, requests))
+            paused = {
+                place: one.step for place, one in enumerate(results) if one.status == "paused"
+            }
+            curves = [metric_curve(config, result.curve) for result in results]
+            known_until = min(paused.values(), default=math.inf)
+            pruned_at[number] = hopeless_at(config, thresholds, curves, known_until)
+            for place in () if pruned_at[number] else paused:
+                trainings[place] = self.start(points[number], seeds[place])
+        ended = {n: [one.result(pruned_at.get(n)) for one in own] for n, own in started.items()}
+        self._runner.remove_unneeded_checkpoints()
+        return ended
+
+    def scales(self, trials: Sequence[Trial]) -> TaskScales:
+        return TaskScales(self._random_scores, trials, self._search.sign)
+
+    @cached_property
+    def _random_scores(self) -> dict[str, float]:
+        return {
+            task: random_score(make_task(config))[config.tuned_figure]
+            for task, config in self.tasks.items()
+            if task != OWN_TASK
+        }
+
+
+def _seed_result(job: Job, result: RunResult, pruned_at: int | None) -> SeedResult:
+    config, curve = job.config, metric_curve(job.config, result.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.
-        return SeedResult(seed, "pruned", None, [point for point in curve if point[0] <= pruned_at])
-    score = (result.scores or {}).get(metric, math.nan)
+        return SeedResult(job.seed, "pruned", None, [one for one in curve if one[0] <= pruned_at])
+    score = (result.scores or {}).get(config.tuned_figure, math.nan)
+    if config.tunes_area and result.policy:
+        score = area_under(curve) if curve else math.nan
     if not math.isfinite(score):
-        raise QsweepError(f"{config.env.id} gave no finite {metric} to tune on.")
-    return SeedResult(seed, "finished" if result.policy else "diverged", score, curve)
+        raise QsweepError(f"{config.env.id} gave no finite {config.sweep.metric} to tune on.")
+    return SeedResult(job.seed, "finished" if result.policy else "diverged", score, curve)
+
+
+def area_under(curve: Curve) -> float:
+    """It is divided by the steps, to be in the figure's unit. A value holds for steps before it."""
+    steps = pairwise([0, *(step for step, _ in curve)])
+    parts = ((end - start) * value for (start, end), (_, value) in zip(steps, curve, strict=True))
+    return math.fsum(parts) / curve[-1][0]

@@ -11,10 +11,11 @@ from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import iqm
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.files import write_text
 from qsweep.pipeline.runs.pruning import Curve
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class SeedResult:
     score: float | None
     """The final metric: the random policy's if it diverged, and None if it was pruned."""
     curve: Curve
+    tasks: dict[str, "SeedResult"] = field(default_factory=dict)
+    """With `sweep.tasks`, the result on each. `TaskScales` makes the score and curve of these."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Trial:
     seeds: list[SeedResult] = field(default_factory=list)
     refusal: str = ""
     """Why it was not trained, if it was not."""
+    estimate: float | None = None
+    """How good a race's model of all runs takes it to be. Higher is better, and 0 is average."""
 
     @property
     def state(self) -> str:
@@ -66,14 +71,23 @@ class Trial:
 
 
 def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
-    """Best first. Of two with one value, that with the better curve on average learned sooner."""
+    """Best first. Of two with one value, that with the better curve on average learned sooner.
 
-    def standing(trial: Trial) -> tuple[int, float, float, int]:
+    A race goes by its estimates, since the value of a single seed may be luck.
+    """
+
+    def standing(trial: Trial) -> tuple[float, ...]:
         along_the_way = statistics.fmean([value for _, value in trial.curve] or [0])
         state = ("COMPLETE", "PRUNED", "FAIL").index(trial.state)
-        return state, -sign * (trial.value or 0), -sign * along_the_way, trial.number
+        scores = (trial.estimate or 0, sign * (trial.value or 0), sign * along_the_way)
+        return state, *(-score for score in scores), trial.number
 
     return sorted(trials, key=standing)
+
+
+def places(trials: Sequence[Trial], sign: int) -> dict[int, int]:
+    """Each trial's rank, by its number. The winner's is 1."""
+    return {trial.number: place for place, trial in enumerate(ranked(trials, sign), start=1)}
 
 
 @dataclass(frozen=True)
@@ -81,6 +95,10 @@ class Records:
     params: dict[str, Any]
     """The starting params, whole."""
     trials: list[Trial]
+    tested: list[Trial] = field(default_factory=list)
+    """The starting params and the winner, with the results of the test seeds."""
+    is_cut_short: bool = False
+    """The time limit ended the search."""
 
 
 def write_record(path: Path, value: Any) -> None:
@@ -99,3 +117,11 @@ def read_record(path: Path, kind: Any) -> Any:
         f"{path} has sweep format version {stored['format_version']}, and this qsweep reads up to "
         f"{FORMAT_VERSION}. Upgrade qsweep."
     )
+
+
+def read_records(outputs: Outputs) -> Records:
+    if not outputs.sweep_records.is_file():
+        raise UserError(
+            f"There is no sweep in {outputs.root}. Run `qsweep sweep`, or give its --out."
+        )
+    return read_record(outputs.sweep_records, Records)

@@ -1,4 +1,5 @@
-# Apart from the main pipeline, so that plain `dvc repro` stays quick: `dvc repro sweeps/dvc.yaml`.
+# Apart from the main pipeline, so that plain `dvc repro` stays quick. Run one of these stages with
+# `dvc repro sweeps/dvc.yaml:sweep` or `dvc repro sweeps/dvc.yaml:benchmark`.
 stages:
   sweep:
     wdir: ..
@@ -13,4 +14,15 @@ stages:
       - outputs/sweep:
           cache: false
           # DVC would otherwise delete a finished sweep before the next one has started.
+          persist: true
+
+  benchmark:
+    wdir: ..
+    cmd: python -m qsweep benchmark --allow-empty
+    always_changed: true
+    params:
+      - params.yaml:
+    outs:
+      - outputs/benchmark:
+          cache: false
           persist: true

@@ -12,7 +12,7 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
-from qsweep.models.config import ModelConfig
+from qsweep.models.config import CONVOLUTIONAL_TORSOS, ModelConfig
 from qsweep.models.task import Part, TaskSpec
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import episode_caps
@@ -106,12 +106,17 @@ def _parts(team: TeamSpec) -> tuple[Part, ...]:
     return tuple(parts)
 
 
+def _picture_rule(torso: str) -> Pictures:
+    if torso == "minatar":
+        return Pictures.BOARDS
+    return Pictures.BOUNDED if torso in CONVOLUTIONAL_TORSOS else Pictures.BYTES
+
+
 def make_task(config: Config, pictures: Pictures | None = None) -> Task:
-    env, names_convolutions = config.env, config.model.torso in ("small", "nature", "impala")
+    env = config.env
     arguments = [env.id, env.kwargs, env.scale_observations, env.atari.model_dump(), [*env.teams]]
     arguments += [[[one.id, one.kwargs] for one in env.wrappers], env.info_metrics]
-    rule = pictures or (Pictures.BOUNDED if names_convolutions else Pictures.BYTES)
-    factory = _factory(json.dumps(arguments), rule)
+    factory = _factory(json.dumps(arguments), pictures or _picture_rule(config.model.torso))
     teams = factory.spec.teams
     for team in env.teams.keys() - teams.keys():
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")

@@ -192,3 +192,48 @@ def test_the_published_atari_figures():
     ).agents
     iqms = {name: round(summary.estimates["iqm"].value, 3) for name, summary in agents.items()}
     assert iqms == {"dqn": 0.754, "rainbow": 1.693}
+
+
+def side(name, base, columns="{task},{seed},{score}"):
+    cells = [
+        {"name": name, "task": "Hill", "seed": seed, "score": base + seed} for seed in range(4)
+    ]
+    return "".join(columns.format(**one) + "\n" for one in cells)
+
+
+def test_other_usual_column_names_and_a_file_for_each_side_give_the_same_result():
+    both = "".join(side(*one, "{name},{task},{seed},{score}") for one in (("a", 10), ("b", 20)))
+    Path("ours.csv").write_text("agent,task,seed,score\n" + both)
+    Path("theirs.csv").write_text("Algorithm,env,run,return\n" + both)
+    Path("a.csv").write_text("task,seed,score\n" + side("a", 10))
+    Path("b.csv").write_text("game,seed,mean_reward\n" + side("b", 20))
+    expected = compare("ours.csv")
+    assert expected.matchups["b"].verdict.word == "better"
+    assert compare("theirs.csv") == compare("a.csv", "b.csv") == expected
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders_and_need_no_task():
+    for name, base in (("a", 10), ("b", 20)):
+        Path(name).mkdir()
+        Path(name, "scores.csv").write_text("seed,score\n" + side(name, base, "{seed},{score}"))
+    assert list(compare("a/scores.csv", "b/scores.csv").agents) == ["a/scores", "b/scores"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            '#{"t_start": 0.0, "env_id": "Hill"}\nr,l,t\n10.0,10,0.1\n',
+            "one run's training episodes",
+        ),
+        (
+            "who,where,rng,points\na,b,0,1\n",
+            "no column score, seed.*It has: who, where, rng, points",
+        ),
+        ("seed,return,reward\n0,1,2\n", "return or reward could each be the score"),
+    ],
+)
+def test_a_file_that_holds_no_clear_final_scores_says_what_it_holds(content, message):
+    Path("scores.csv").write_text(content)
+    with pytest.raises(UserError, match=message):
+        compare("scores.csv")

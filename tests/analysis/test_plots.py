@@ -22,7 +22,7 @@ def test_names_stay_text_and_pictures_repeat():
         rows = [{"seed": 0, "step": 1, "score": 2}]
         figure = plots.learning_curves({name: rows, "empty": []}, "score", title=name)
         plots.save(figure, Path(file))
-    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == [name]
+    assert [text.get_text() for text in figure.legends[0].texts] == [name]
     assert Path("a.png").read_bytes() == Path("b.png").read_bytes()
 
 

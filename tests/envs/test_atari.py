@@ -22,7 +22,7 @@ class Cartridge:
     """Stands in for ALE. It pays 4 and 7, loses a life after each, and flickers its top rows."""
 
     def __init__(self):
-        self.ale, self.moves = self, []
+        self.ale, self.moves, self.spec = self, [], None
 
     def get_action_meanings(self):
         return ["NOOP", "FIRE", "RIGHT"]

@@ -13,6 +13,7 @@ from qsweep import portable
 from qsweep.models.backend import Backend
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
 from qsweep.models.kernels import matrices, rowwise
+from qsweep.models.kernels.background import find_foreground
 from qsweep.models.kernels.learner import FusedLearner
 from qsweep.models.kernels.operations import PORTABLE
 from qsweep.models.operations import TORCH as TORCH_OPS
@@ -89,7 +90,10 @@ OPERATIONS = {
     "linear": (lambda ops, *each: ops.linear(*each), [(9, 7), (33, 7), (33,)]),
     "conv2d": (lambda ops, *each: ops.conv2d(*each, 2), [(9, 16, 12, 13), (5, 16, 4, 4), (5,)]),
     "padded": (lambda ops, *each: ops.conv2d(*each, 1, 1), [(2, 3, 5, 4), (18, 3, 3, 3), (18,)]),
-    "pixels": (lambda ops, w, b: ops.conv2d_pixels(PIXELS, 87, w / 99, b), [(16, 3, 8, 8), (16,)]),
+    "pixels": (
+        lambda ops, w, b: ops.conv2d_pixels(PIXELS, 87, w / 99, b, 4),
+        [(16, 3, 8, 8), (16,)],
+    ),
 }
 
 
@@ -213,12 +217,34 @@ def test_those_switches_reach_the_fused_kernel_and_autograd_alike():
         ((3, 37, 42), {"torso": "nature", "pixel_mean": 87, "noisy": True}),
         ((4, 28, 28), {"torso": "small", "torso_norm": True, "dueling": True, "dueling_hidden": 9}),
         ((2, 13, 16), {"torso": "impala"}),
+        ((7, 10, 10), {"torso": "minatar", "torso_norm": True, "distribution": "c51"}),
     ],
     ids=str,
 )
 def test_with_convolutions_too(shape, model, backend):
-    task, config = TaskSpec(shape, "uint8", 3, pixels=True), AgentConfig(optimizer="sgd")
+    task = TaskSpec(shape, "uint8", 3, pixels=True)
+    config = AgentConfig(optimizer="sgd", double="dueling" in model, target="soft")
     assert_learn_alike(task, {"hidden": (8,)} | model, config, True, backend)
+
+
+@pytest.mark.parametrize("sprites", [0, 3, 400])
+def test_skipping_the_background_changes_no_output_and_keeps_the_gradient(sprites):
+    generator, task = np.random.default_rng(0), TaskSpec((2, 30, 28), "uint8", 3, pixels=True)
+    screens = np.tile(generator.integers(256, size=(2, 30, 28), dtype="u1"), (9, 1, 1, 1))
+    for screen in screens:
+        screen.flat[generator.integers(screen.size, size=sprites)] = 255
+    differs = find_foreground(screens, 8, 4).differs
+    assert (differs.any(), differs.all()) == (sprites > 0, sprites == 400)
+    batch, found = Batch(screens, np.arange(9) % 3, normal(9)), []
+    for backend in (TORCH, KERNELS):
+        network = random_network(task, backend, torso="small", pixel_mean=87, hidden=(8,))
+        learner = backend.make_learner(network, AgentConfig(learner="online", optimizer="sgd"))
+        before = network.flat.clone()
+        learner.update(batch, 1, 0.1)
+        found.append(network.flat - before)
+    torch.testing.assert_close(*found, atol=1e-6, rtol=1e-3)
+    alone = np.concatenate([network.q_values(screen[None]) for screen in screens])
+    np.testing.assert_array_equal(network.q_values(screens), alone)
 
 
 def test_a_rows_q_values_do_not_depend_on_the_rows_beside_it():

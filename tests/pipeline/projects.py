@@ -41,8 +41,9 @@ def commit_all():
 
 
 def stale_stages(python=sys.executable):
-    """Those of every dvc.yaml that DVC finds, but for the sweep's."""
-    return json.loads(dvc("status", "--json", python=python)).keys() - {"sweeps/dvc.yaml:sweep"}
+    """Those of every dvc.yaml that DVC finds, but for the sweep's and the benchmark's."""
+    stages = json.loads(dvc("status", "--json", python=python))
+    return {stage for stage in stages if not stage.startswith("sweeps/dvc.yaml:")}
 
 
 def copy_checkout(destination):

@@ -35,6 +35,8 @@ RUNS = {
     "windows": HUNT | {"env.kwargs.img_mode": True, "env.kwargs.communication_bits": 1},
     "nature": ATARI | RAINBOW,
     "small": ATARI | {"model.torso": "small", "model.torso_norm": True, "model.pixel_mean": 87},
+    "background": ATARI | {"model.torso": "small", "agent.batch_size": 9},
+    "minatar": PQN | {"env.id": "MinAtar/Seaquest-v0", "model.torso": "minatar"},
     "impala": ATARI | {"model.torso": "impala", "env.atari.screen_size": 13},
 }
 

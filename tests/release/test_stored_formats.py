@@ -80,6 +80,9 @@ def test_a_sweep(stored):
     command("promote", "--out", stored, "--trial", 2)
     trial = rows(stored / "sweep/trials.csv")[2]
     assert qsweep.load_config().agent.gamma == float(trial["agent.gamma"])
+    command("report", "--out", stored)
+    page = (stored / "sweep/report.html").read_text()
+    assert "The starting params won" in page and "100.0 [100.0, 100.0]" in page
 
 
 def test_an_outbox(stored):

@@ -57,8 +57,10 @@ def test_a_passing_shortage_is_waited_for_and_is_no_fault_of_the_params(monkeypa
     task, short = make_task(tiny()), Memory(10**10, 0)
     monkeypatch.setattr(memory, "SECONDS_TO_WAIT", (0, 0))
     monkeypatch.setattr(memory, "machine_memory", iter([short, Memory(10**10, 10**9)]).__next__)
-    assert memory.runs_that_fit(task) == 2
+    memory.check_run_fits(task, beside_other_runs=False)
+    assert int(1 / memory.share_of_memory(task, 10**9)) == 2
     monkeypatch.setattr(memory, "machine_memory", lambda: short)
+    memory.check_run_fits(task, beside_other_runs=True)
     with pytest.raises(memory.MemoryInUse) as caught:
-        memory.runs_that_fit(task)
+        memory.check_run_fits(task, beside_other_runs=False)
     assert not isinstance(caught.value, UserError)

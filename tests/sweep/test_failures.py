@@ -7,10 +7,7 @@ import pytest
 import qsweep
 from qsweep.pipeline.runs import memory
 from qsweep.pipeline.runs.machine_memory import Memory
-from qsweep.pipeline.sweep import scheduler
-from qsweep.pipeline.sweep.search import generations
-from qsweep.pipeline.sweep.trials import SeedResult
-from tests.sweep.tiny import outputs, table, tiny
+from tests.sweep.tiny import Scored, outputs, searched, table, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
 SMALL = {"sweep__trials": 3, "sweep__seeds": [1], "sweep__test_seeds": [2]}
@@ -34,13 +31,11 @@ def test_a_mistake_in_the_space_is_refused_before_any_training(key, entry):
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 @pytest.mark.parametrize("trials", [9, 30])
 def test_no_point_is_trained_twice(sampler, trials, caplog):
-    def train(configs, thresholds):
-        return {n: [SeedResult(0, "finished", one.agent.gamma, [])] for n, one in configs.items()}
-
     caplog.set_level("INFO", "qsweep")
     space = {"agent.gamma": {"choices": [0.9, 0.95, 0.98]}, "agent.n_step": {"low": 1, "high": 4}}
     config = tiny(sweep__space=space, sweep__sampler=sampler, sweep__trials=trials)
-    points = [str(trial.point) for own in generations(config, [], train) for trial in own]
+    found = searched(config, Scored(config, lambda point, seed: point["agent.gamma"]))
+    points = [str(trial.point) for trial in found.trials]
     assert len(set(points)) == len(points) == min(trials, 12)
     assert ("used up after 12 trials" in caplog.text) == (trials > 12)
 
@@ -57,7 +52,7 @@ def test_a_trial_that_did_not_fit_in_memory_is_tried_again(monkeypatch):
     assert outputs() == outputs("roomy")
 
 
-@pytest.mark.parametrize("step", ["retest", "write_report"])
+@pytest.mark.parametrize("step", ["Retest.finish", "write_report"])
 def test_a_finished_sweep_stays_until_the_next_is_complete(step, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
@@ -66,7 +61,7 @@ def test_a_finished_sweep_stays_until_the_next_is_complete(step, monkeypatch):
     Path("outputs/sweep/notes.txt").write_text("mine")
     before, other = outputs(), tiny(**SMALL, agent__gamma=0.5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(scheduler, step, interrupt)
+        patch.setattr(f"qsweep.pipeline.sweep.scheduler.{step}", interrupt)
         qsweep.sweep(other, workers=1)
     assert outputs() == before
     qsweep.sweep(other, workers=1)

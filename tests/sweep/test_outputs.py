@@ -33,7 +33,8 @@ def test_optuna_opens_the_study(unbroken):
 def test_the_report_stands_alone(unbroken):
     page = unbroken[1].report.read_text()
     assert "Verdict: better" in page
-    assert page.count("<img") == 5
+    assert page.count("<img") == 2 + 1 + 6 and "too few trials" in page
+    assert "<code>qsweep promote</code>" in page and "0.0001 to 0.2, on a log scale" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert not any(str(unbroken[0]).encode() in data for data in outputs(unbroken[0]).values())
 
@@ -55,6 +56,8 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
         assert run.data.params["agent.gamma"] == str(row["agent.gamma"])
         assert run.data.metrics.get("value") == row["value"]
         assert run.info.status == ("KILLED" if row["state"] == "PRUNED" else "FINISHED")
+        assert ("eval_return" in run.data.metrics) == (row["state"] == "COMPLETE")
+        assert run.data.tags["is_winner"] == str(row["number"] == result.winner)
     assert len(history(client, runs["trial 0"], "eval_return")) == 8
 
 

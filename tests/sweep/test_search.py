@@ -12,30 +12,15 @@ from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.pruning import hopeless_at
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.runs.store import RunStore
-from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.pruning import thresholds_from
-from qsweep.pipeline.sweep.search import generations, retest
-from qsweep.pipeline.sweep.trainings import train_trials
+from qsweep.pipeline.sweep.retest import Retest
+from qsweep.pipeline.sweep.trainings import Trainings
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from tests.sweep.tiny import tiny
+from tests.sweep.tiny import Scored, searched, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
 GAMMA_ONLY = {"agent.gamma": {"low": 0.0, "high": 0.99, "log": False}}
-
-
-def scoring(objective):
-    def train(configs, thresholds):
-        return {
-            number: [SeedResult(s, "finished", objective(one), []) for s in one.train.seeds]
-            for number, one in configs.items()
-        }
-
-    return train
-
-
-def searched(config, train):
-    return [trial for generation in generations(config, [], train) for trial in generation]
 
 
 def curve(*values):
@@ -49,13 +34,12 @@ def complete(number, value, along_the_way):
 def test_pure_noise_is_called_better_no_more_often_than_stated():
     config = tiny(sweep__trials=5, sweep__test_seeds=list(range(10, 20)), sweep__space=GAMMA_ONLY)
     noise = np.random.default_rng(0)
-    train = scoring(lambda config: noise.normal())
+    trainings = Scored(config, lambda point, seed: noise.normal())
     sweeps, gained_in_tuning, called_better = 160, 0, 0
     for _ in range(sweeps):
-        trials = searched(config, train)
-        winner = ranked(trials, 1)[0]
-        gained_in_tuning += winner.value > trials[0].value
-        called_better += retest(config, trials[0], winner, train).verdict.word == "better"
+        found = searched(config, trainings)
+        gained_in_tuning += found.winner.value > found.trials[0].value
+        called_better += Retest(config, trainings).finish(found).verdict.word == "better"
     assert gained_in_tuning > 0.7 * sweeps
     assert called_better <= binom.ppf(0.99, sweeps, ERROR_RATE)
 
@@ -63,11 +47,10 @@ def test_pure_noise_is_called_better_no_more_often_than_stated():
 @pytest.mark.parametrize("direction", ["maximize", "minimize"])
 def test_tpe_closes_in_on_the_best_value(direction):
     config = tiny(sweep__trials=32, sweep__direction=direction, sweep__space=GAMMA_ONLY)
-    train = scoring(lambda one: -config.sweep.sign * abs(one.agent.gamma - 0.2))
-    trials = searched(config, train)
-    assert np.median([abs(trial.value) for trial in trials[16:]]) < 0.15
-    winner = ranked(trials, config.sweep.sign)[0]
-    assert retest(config, trials[0], winner, train).verdict.word == "better"
+    trainings = Scored(config, lambda one, _: -config.sweep.sign * abs(one["agent.gamma"] - 0.2))
+    found = searched(config, trainings)
+    assert np.median([abs(trial.value) for trial in found.trials[16:]]) < 0.15
+    assert Retest(config, trainings).finish(found).verdict.word == "better"
 
 
 def test_ties_go_to_the_sooner_learner_and_then_the_lower_number():
@@ -94,11 +77,12 @@ def test_only_a_trial_that_has_had_its_chance_is_pruned():
 
 def trial_under(thresholds, out):
     runner = Runner(Executor(), RunStore(Outputs(out), "sweep"))
-    config = trial_config(tiny(), {"agent.learning_rate": 0.001}, [1, 2])
-    return train_trials(runner, {1: config}, thresholds)[1]
+    trainings = Trainings(tiny(sweep__seeds=[1, 2]), runner)
+    return trainings.train({1: {"agent.learning_rate": 0.001}}, thresholds)[1]
 
 
-def test_a_pruned_trial_stops_training():
+def test_a_pruned_trial_stops_training(monkeypatch):
+    monkeypatch.setattr(Runner, "remove_unneeded_checkpoints", lambda runner: None)
     assert [seed.status for seed in trial_under([99] * 100, "outputs")] == ["pruned", "pruned"]
     folders = RunStore(Outputs("outputs"), "sweep").checkpoint_folders()
     assert [Checkpoints(folder).outline()["trainer"]["step"] for folder in folders] == [160, 160]

@@ -3,9 +3,13 @@
 import csv
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 from qsweep import load_config
 from qsweep.pipeline.config.write import params_text
+from qsweep.pipeline.sweep.search import search
+from qsweep.pipeline.sweep.trials import SeedResult
 
 TINY = {
     "env": {"id": "picks:Picks", "num_envs": 8, "baseline_episodes": 2},
@@ -41,3 +45,31 @@ def table(out="outputs"):
 
 def outputs(out="outputs"):
     return {path.name: path.read_bytes() for path in Path(out, "sweep").iterdir()}
+
+
+class Scored:
+    """Stands in for `Trainings`, with a function from a point and a seed to a score."""
+
+    is_out_of_time = False
+
+    def __init__(self, config, score):
+        self.seeds, self.score, self.started = config.sweep.seeds, score, []
+
+    def refusal(self, point):
+        return ""
+
+    def scales(self, trials):
+        return lambda trial: trial
+
+    def start(self, point, seed, when_idle=False):
+        self.started.append((str(point), seed))
+        result = SeedResult(seed, "finished", self.score(point, seed), [])
+        return SimpleNamespace(result=lambda: result)
+
+    def train(self, points, thresholds):
+        return {n: [self.start(one, s).result() for s in self.seeds] for n, one in points.items()}
+
+
+def searched(config, trainings):
+    with TemporaryDirectory() as folder:
+        return search(config, trainings, Path(folder), lambda *_: None)

@@ -1,0 +1,134 @@
+"""The forward and backward pass of a `ConvTorso` on NumPy arrays, with no call into PyTorch."""
+
+from typing import Any
+
+import numpy as np
+
+from qsweep.compiler import kernel
+from qsweep.models.kernels.background import (
+    Foreground,
+    convolve_foreground,
+    find_foreground,
+    foreground_gradients,
+)
+from qsweep.models.kernels.convolution import (
+    Patches,
+    convolve,
+    parameter_gradients,
+    patches_of,
+    picture_gradients,
+)
+from qsweep.models.kernels.matrices import empty
+from qsweep.models.kernels.rowwise import layer_norm, layer_norm_backward
+from qsweep.models.kernels.simd import matrix_at
+from qsweep.models.torsos import ConvTorso
+
+F32 = np.float32
+
+Layer = tuple[np.ndarray, np.ndarray, int, int, int, int, int, float, float, bool]
+"""The fields of its `Patches`, its filters, where its weight and bias lie in the flat parameters,
+its inputs' mean and scale, and whether LayerNorm follows it."""
+Activations = tuple[np.ndarray, Foreground | None, np.ndarray, np.ndarray]
+"""A layer's inputs and their foreground, its sums after any LayerNorm, and their scales."""
+
+
+class KernelTorso:
+    def __init__(self, torso: ConvTorso, shape: tuple[int, ...], parameters: np.ndarray) -> None:
+        self._parameters, (channels, height, width) = parameters, shape
+        modules: list[Any] = list(torso.convolutions)
+        self._first_filter = modules[0].weight.shape[-1], modules[0].stride
+        self._layers: list[Layer] = []
+        for module in modules:
+            (filters, _, size, _), is_first = module.weight.shape, module is modules[0]
+            patches = patches_of((channels, height, width), size, module.stride, not is_first)
+            places = module.weight.storage_offset(), module.bias.storage_offset()
+            mean, scale = (float(torso.mean), float(torso.scale)) if is_first else (0.0, 1.0)
+            self._layers.append((*patches, filters, *places, mean, scale, torso.normalised))
+            height, width = ((side - size) // module.stride + 1 for side in (height, width))
+            channels = filters
+
+    def forward(self, pictures: np.ndarray) -> tuple[np.ndarray, list[Activations]]:
+        """The features, and the activations that `backward` needs."""
+        values, activations = pictures.reshape(len(pictures), -1), []
+        foreground = find_foreground(pictures, *self._first_filter)
+        for layer in self._layers:
+            sums, scales, outputs = _forward(layer, self._parameters, values, foreground)
+            activations.append((values, foreground, sums, scales))
+            values, foreground = outputs, None
+        return values, activations
+
+    def backward(
+        self, activations: list[Activations], of_outputs: np.ndarray, gradient: np.ndarray
+    ) -> None:
+        """Add the gradient of the torso's parameters to the flat `gradient`."""
+        for layer, own in zip(self._layers[::-1], activations[::-1], strict=True):
+            of_sums = _backward(layer, *own, of_outputs, gradient)
+            if layer is not self._layers[0]:
+                of_outputs = _of_inputs(layer, self._parameters, own[0].shape[1], of_sums)
+
+
+@kernel
+def _forward(
+    layer: Layer, parameters: np.ndarray, inputs: np.ndarray, foreground: Foreground | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    filters, _, bias_at, mean, _, is_normalised = layer[4:]
+    patches, weight = Patches(*layer[:4]), _weight(layer, parameters)
+    bias = matrix_at(parameters, bias_at, 1, filters)
+    if foreground is None:
+        sums = convolve(inputs, mean, patches, weight, bias)
+    else:
+        sums = convolve_foreground(inputs, mean, patches, weight, bias, foreground)
+    rows, width = len(inputs), patches.per_picture * filters
+    sums, scales, outputs = matrix_at(sums, 0, rows, width), empty(rows, 1), empty(rows, width)
+    if is_normalised:
+        layer_norm(sums, sums, scales)
+    for i in range(sums.size):
+        outputs.flat[i] = sums.flat[i] * F32(sums.flat[i] > 0)
+    return sums, scales, outputs
+
+
+@kernel
+def _backward(
+    layer: Layer,
+    inputs: np.ndarray,
+    foreground: Foreground | None,
+    sums: np.ndarray,
+    scales: np.ndarray,
+    of_outputs: np.ndarray,
+    gradient: np.ndarray,
+) -> np.ndarray:
+    """Returns the gradient of the [patch, filter] sums, in the memory of `of_outputs`."""
+    filters, weight_at, bias_at, mean, scale, is_normalised = layer[4:]
+    for i in range(sums.size):
+        of_outputs.flat[i] *= F32(sums.flat[i] > 0)
+    if is_normalised:
+        layer_norm_backward(sums, scales, of_outputs)
+    patches, of_sums = Patches(*layer[:4]), matrix_at(of_outputs, 0, sums.size // filters, filters)
+    if foreground is None:
+        of_weight, of_bias = parameter_gradients(inputs, mean, patches, of_sums)
+    else:
+        of_weight, of_bias = foreground_gradients(inputs, mean, patches, of_sums, foreground)
+    total = gradient[weight_at:]
+    for i in range(of_weight.size):
+        total[i] += of_weight.flat[i] / F32(scale)
+    for j in range(filters):
+        gradient[bias_at + j] += of_bias[0, j]
+    return of_sums
+
+
+@kernel
+def _of_inputs(layer: Layer, parameters: np.ndarray, size: int, of_sums: np.ndarray) -> np.ndarray:
+    return picture_gradients(size, Patches(*layer[:4]), _weight(layer, parameters), of_sums)
+
+
+@kernel
+def _weight(layer: Layer, parameters: np.ndarray) -> np.ndarray:
+    """Scaling the weights is cheaper than scaling every pixel."""
+    filters, weight_at, _, _, scale, _ = layer[4:]
+    weight = matrix_at(parameters, weight_at, len(layer[1]), filters)
+    if scale == 1:
+        return weight
+    scaled = empty(len(weight), filters)
+    for i in range(weight.size):
+        scaled.flat[i] = weight.flat[i] / F32(scale)
+    return scaled

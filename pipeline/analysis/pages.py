@@ -1,0 +1,31 @@
+"""Reports as single HTML files, with their pictures inside them."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from qsweep.pipeline.analysis.plots import finished
+from qsweep.pipeline.analysis.statistics import ERROR_RATE, format_score
+from qsweep.pipeline.config.write import label
+from qsweep.pipeline.files import write_text
+
+PIPELINE = Path(__file__).resolve().parents[1]
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """`template` is a path from the pipeline's folder. All that it prints is escaped."""
+    engine = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PIPELINE), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    engine.filters |= {"score": format_score, "label": label, "inlined": _inlined}
+    write_text(path, engine.get_template(template).render(error_rate=ERROR_RATE, **values))
+
+
+def _inlined(figure: Figure) -> str:
+    data = io.BytesIO()
+    finished(figure).savefig(data, format="png", dpi=150, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()

@@ -1,0 +1,78 @@
+"""The cells of a study, each of which is one agent on one task."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qsweep.errors import UserError
+from qsweep.pipeline.analysis.normalisation import Scale
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.values import plain_numbers
+from qsweep.pipeline.config.variants import dotted, is_under, naming, variant
+
+MOST_RUNS = 20_000
+OWN_AGENT = "agent"
+"""The name of the params' own agent, which is the only one without `benchmark.agents`."""
+THE_TASKS_TO_SET = ("env.id", "preset", "reference", "sweep")
+
+
+@dataclass(frozen=True)
+class Cell:
+    agent: str
+    task: str
+    config: Config
+    """Its `train.seeds` are the study's."""
+    agent_keys: tuple[str, ...]
+    """Those that make the agent what it is, which tuning therefore leaves alone."""
+    reference: Scale | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent} on {self.task}"
+
+
+def cells_of(config: Config) -> list[Cell]:
+    """Task by task, with the agents in the order of the params."""
+    study = config.benchmark
+    if not (study.agents or study.tasks):
+        raise UserError(
+            "There is no study to run. List benchmark.agents, benchmark.tasks or both, as in\n"
+            "  benchmark:\n"
+            "    agents: {dqn: {}, double: {agent.double: true}}\n"
+            "    tasks: {cartpole: {preset: cartpole}, lake: {env.id: FrozenLake-v1}}"
+        )
+    agents, tasks = study.agents or {OWN_AGENT: {}}, study.tasks or {config.env.id: {}}
+    if (runs := len(agents) * len(tasks) * len(study.seeds)) > MOST_RUNS:
+        raise UserError(f"The study has {runs:,} runs, and the limit is {MOST_RUNS:,}.")
+    for agent, keys in agents.items():
+        for key in (key for key in dotted(keys) if is_under(key, THE_TASKS_TO_SET)):
+            raise UserError(f"benchmark.agents.{agent}: {key} belongs to a task, not to an agent.")
+    if len({"reference" in keys for keys in tasks.values()}) > 1:
+        raise UserError(
+            "benchmark.tasks: give every task a reference or none, so that they share one scale."
+        )
+    return [_cell(config, *agent, *task) for task in tasks.items() for agent in agents.items()]
+
+
+def _cell(
+    config: Config, agent: str, of_agent: Mapping[str, Any], task: str, of_task: Mapping[str, Any]
+) -> Cell:
+    keys = {key: value for key, value in of_task.items() if key != "reference"}
+    with naming(f"benchmark: {agent} on {task}"):
+        own = with_values(variant(config, keys, of_agent), {"train.seeds": config.benchmark.seeds})
+        if own.train.continue_from is not None:
+            raise UserError("a study trains its own seeds from step 0: unset train.continue_from.")
+        reference = _reference(of_task["reference"]) if "reference" in of_task else None
+    return Cell(agent, task, own, tuple(dotted(of_agent)), reference)
+
+
+def _reference(given: Any) -> Scale:
+    is_pair = isinstance(given, dict) and given.keys() == {"random", "human"}
+    ends: Any = plain_numbers([given["random"], given["human"]]) if is_pair else [None]
+    if not all(type(end) in (int, float) and math.isfinite(end) for end in ends):
+        raise UserError("reference must be two scores, as in {random: -20.7, human: 14.6}.")
+    if ends[0] >= ends[1]:
+        raise UserError("reference needs a human score above the random one.")
+    return Scale(ends[0], ends[1] - ends[0])

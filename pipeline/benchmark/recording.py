@@ -1,0 +1,88 @@
+"""Mirroring a study into MLflow: a parent, a child for each cell, and under that its seeds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from qsweep.pipeline.benchmark.outcome import Outcome
+from qsweep.pipeline.benchmark.summary import Summary
+from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.files import digest
+from qsweep.pipeline.runs.fingerprint import fingerprint
+from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
+from qsweep.pipeline.tracking.tracker import Run, Tracker
+from qsweep.pipeline.tracking.training import measures
+
+
+class StudyRecording:
+    """A resumed study reopens its runs. A study with any other cell or seed gets new ones."""
+
+    def __init__(self, tracker: Tracker, config: Config, outcomes: Sequence[Outcome]) -> None:
+        study, self._tracker = config.benchmark, tracker
+        cells = [
+            [
+                _params(one),
+                one.cell.config.evaluate.model_dump(),
+                fingerprint(one.cell.config, study.seeds),
+            ]
+            for one in outcomes
+        ]
+        self._key = digest([cells, study.model_dump(mode="json")])
+        name = config.tracking.run_name or f"benchmark {self._key[:4]}"
+        params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
+        self._parent = tracker.run(self._key, name, params)
+        self._runs: dict[tuple[str, str, int | None], Run] = {}
+
+    def _run(self, outcome: Outcome, seed: int | None = None) -> Run:
+        """A seed's run or, without a seed, its cell's. It starts when it is first needed."""
+        cell = outcome.cell
+        if (place := (cell.agent, cell.task, seed)) not in self._runs:
+            name, params, parent = cell.name, _params(outcome), self._parent
+            if seed is not None:
+                name, params, parent = (
+                    f"seed {seed}: {name}",
+                    params | {"seed": seed},
+                    self._run(outcome),
+                )
+            tags = {"agent": cell.agent, "task": cell.task}
+            self._runs[place] = self._tracker.run(
+                digest([self._key, place]), name, params, tags, parent
+            )
+        return self._runs[place]
+
+    def __call__(self, outcome: Outcome, seed: int, message: Message) -> None:
+        run = self._run(outcome, seed)
+        if isinstance(message, CurveRow):
+            run.metrics(int(message.row["step"]), measures(message.row))
+        elif isinstance(message, RunResult):
+            run.metrics(0, {f"final_{name}": one for name, one in (message.scores or {}).items()})
+            if message.policy:
+                run.artifact(message.policy, "policy.safetensors")
+            run.finish("FINISHED" if message.policy else "FAILED")
+
+    def fail(self, outcome: Outcome, seed: int) -> None:
+        self._run(outcome, seed).tags({"error": outcome.failures[seed][:1000]})
+        self._run(outcome, seed).finish("FAILED")
+
+    def finish(self, summary: Summary, files: Sequence[Path]) -> None:
+        # MLflow shows the value at the highest step, and a later call may have fewer failures.
+        step = len(summary.scores)
+        for outcome in summary.outcomes:
+            run = self._run(outcome)
+            run.metrics(step, outcome.iqm.as_metrics("final_return") if outcome.iqm else {})
+            for at, found in summary.curves[outcome.cell.task][outcome.cell.agent]:
+                run.metrics(int(at), {summary.curve_column: found.value})
+            run.finish("FAILED" if outcome.failures else "FINISHED")
+        if comparison := summary.comparison:
+            for agent, own in comparison.agents.items():
+                self._parent.metrics(step, {f"normalised_iqm/{agent}": own.estimates["iqm"].value})
+            self._parent.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
+        for file in files:
+            self._parent.artifact(file, file.name)
+        self._parent.finish("FAILED" if summary.failures else "FINISHED")
+
+
+def _params(outcome: Outcome) -> dict[str, Any]:
+    names = {"agent": outcome.cell.agent, "task": outcome.cell.task}
+    return names | dict(flatten(training_params(outcome.cell.config)))

@@ -1,0 +1,94 @@
+"""The files of a study: its scores, tables, figures and report."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from qsweep.pipeline.analysis import plots
+from qsweep.pipeline.analysis.comparison import TITLES
+from qsweep.pipeline.analysis.pages import write_page
+from qsweep.pipeline.artifacts import BENCHMARK_FORMAT_VERSION, Outputs
+from qsweep.pipeline.benchmark.outcome import Outcome
+from qsweep.pipeline.benchmark.summary import Summary
+from qsweep.pipeline.benchmark.tables import latex, markdown, table_of
+from qsweep.pipeline.config.keys import training_params
+from qsweep.pipeline.files import write_csv, write_json, write_text
+from qsweep.version import VERSION
+
+FIGURES = ("learning-curves", "iqm", "profiles", "improvement")
+
+
+def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
+    curves, evaluates = summary.curves, summary.curve_column == "eval_return"
+    label = "return" if evaluates else "training return"
+    aggregates, table = _aggregate_figures(summary), table_of(summary)
+    figures = {"learning-curves": plots.bands(curves, label, summary.random), **aggregates}
+    with outputs.renewing(outputs.study_record, map(outputs.figure, FIGURES)) as staged:
+        write_csv(staged.study_scores, ["agent", "task", "seed", "score"], summary.scores)
+        rows = [
+            {"agent": one.cell.agent, "task": one.cell.task, **row}
+            for one in summary.outcomes
+            for row in one.rows
+        ]
+        write_csv(staged.study_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
+        write_text(staged.markdown_table, markdown(table))
+        write_text(staged.latex_table, latex(table))
+        for name, figure in figures.items():
+            plots.save_pdf(figure, staged.figure(name))
+        write_page(
+            staged.benchmark_report,
+            "benchmark/report.html",
+            summary=summary,
+            table=table,
+            titles=TITLES,
+            evaluates=evaluates,
+            # A panel for each task, so that they can stand in one column on a phone.
+            curves={t: plots.bands({t: own}, label, summary.random) for t, own in curves.items()},
+            figures=aggregates,
+        )
+        write_json(staged.study_record, _record(summary))
+        return [outputs.benchmark / file.name for file in sorted(staged.benchmark.iterdir())]
+
+
+def _aggregate_figures(summary: Summary) -> dict[str, Figure]:
+    if (comparison := summary.comparison) is None:
+        return {}
+    iqms = {agent: own.estimates["iqm"] for agent, own in comparison.agents.items()}
+    figures = {
+        "iqm": plots.intervals({"Aggregate IQM": iqms}, summary.label),
+        "profiles": plots.performance_profiles(
+            summary.normalised, summary.label, width=plots.NARROW
+        ),
+    }
+    if comparison.matchups:
+        chances = {name: m.probability_of_improvement for name, m in comparison.matchups.items()}
+        figures["improvement"] = plots.improvement(chances, comparison.baseline, plots.NARROW)
+    return figures
+
+
+def _record(summary: Summary) -> dict[str, Any]:
+    return {
+        "format_version": BENCHMARK_FORMAT_VERSION,
+        "qsweep_version": VERSION,
+        "normalisation": {task: asdict(scale) for task, scale in summary.scales.items()},
+        "comparison": summary.comparison and summary.comparison.to_dict(),
+        "cautions": list(summary.cautions()),
+        "failures": summary.failures,
+        "cells": list(map(_cell_record, summary.outcomes)),
+    }
+
+
+def _cell_record(outcome: Outcome) -> dict[str, Any]:
+    config = outcome.cell.config
+    return {
+        "agent": outcome.cell.agent,
+        "task": outcome.cell.task,
+        "iqm": outcome.iqm and asdict(outcome.iqm),
+        "random_return": outcome.random_return,
+        "diverged": outcome.diverged,
+        "portable": not outcome.not_portable,
+        "tuned": outcome.tuned,
+        "params": training_params(config) | {"evaluate": config.evaluate.model_dump()},
+    }

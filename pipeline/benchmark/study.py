@@ -1,0 +1,119 @@
+"""A study from its checks to its files."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from qsweep.errors import QsweepError
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.benchmark.cells import Cell
+from qsweep.pipeline.benchmark.outcome import Outcome
+from qsweep.pipeline.benchmark.recording import StudyRecording
+from qsweep.pipeline.benchmark.report import write_files
+from qsweep.pipeline.benchmark.result import BenchmarkResult
+from qsweep.pipeline.benchmark.summary import Summary
+from qsweep.pipeline.benchmark.tuning import check_tuning, sweep_config, tune
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.files import digest
+from qsweep.pipeline.runs.executors import Executor
+from qsweep.pipeline.runs.fingerprint import input_files
+from qsweep.pipeline.runs.job import Job, Message
+from qsweep.pipeline.runs.progress import Progress
+from qsweep.pipeline.runs.runner import Runner, check_before_training, identify
+from qsweep.pipeline.runs.store import RunStore
+from qsweep.pipeline.sweep.inputs import files_of_any_trial
+from qsweep.pipeline.tracking.tracker import Tracker
+from qsweep.pipeline.training.cautions import warn_about_environment
+from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.task import make_task
+
+logger = logging.getLogger("qsweep")
+
+
+def files_of_any_run(cells: Sequence[Cell], tunes: bool) -> list[Path]:
+    files = []
+    for cell in cells:
+        config, seeds = cell.config, cell.config.train.seeds
+        with naming(f"benchmark: {cell.name}"):
+            files += input_files(config, seeds)
+            files += files_of_any_trial(sweep_config(cell), config.sweep.seeds) if tunes else []
+    return list(dict.fromkeys(files))
+
+
+def run_study(
+    config: Config, cells: Sequence[Cell], outputs: Outputs, executor: Executor
+) -> BenchmarkResult:
+    runner, tunes = Runner(executor, RunStore(outputs, "benchmark")), config.benchmark.tune
+    outcomes = _checked(cells, tunes, runner)
+    tracking = config.tracking
+    with Tracker(tracking.experiment or "benchmark", tracking.enabled) as tracker:
+        for outcome in outcomes if tunes else ():
+            _tune(outcome, runner, outputs)
+        recording = StudyRecording(tracker, config, outcomes)
+        _train(outcomes, config.benchmark.seeds, runner, recording)
+        if not any(outcome.scores for outcome in outcomes):
+            first = next(iter(outcomes[0].failures.values()))
+            raise QsweepError(f"Every run failed. {outcomes[0].cell.name}: {first}")
+        summary = Summary(outcomes, config.benchmark)
+        files = write_files(outputs, summary)
+        recording.finish(summary, files)
+        if not summary.failures:
+            runner.remove_unneeded_checkpoints()
+    return summary.result(outputs.benchmark_report)
+
+
+def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome]:
+    outcomes, random_returns = [], {}
+    for cell in cells:
+        config = cell.config
+        with naming(f"benchmark: {cell.name}"):
+            task = make_task(config)
+            check_before_training(task)
+            if tunes:
+                check_tuning(cell, runner)
+            played = [config.to_dict()["env"], config.evaluate.model_dump()]
+            if (key := digest([played, config.agent.use_action_mask])) not in random_returns:
+                warn_about_environment(task)
+                random_returns[key] = random_score(task)["return"]
+        outcomes.append(Outcome(cell, random_returns[key]))
+    return outcomes
+
+
+def _tune(outcome: Outcome, runner: Runner, outputs: Outputs) -> None:
+    try:
+        outcome.cell, outcome.tuned = tune(outcome.cell, runner, outputs)
+    except QsweepError as error:
+        logger.warning("The sweep of %s failed: %s", outcome.cell.name, error)
+        outcome.failures = dict.fromkeys(outcome.cell.config.train.seeds, f"Tuning failed: {error}")
+        runner.drop_all()
+
+
+def _train(
+    outcomes: Sequence[Outcome], seeds: Sequence[int], runner: Runner, recording: StudyRecording
+) -> None:
+    # Seed by seed, so that a mistake shows early and the time left is judged from every cell.
+    wanted = [(one, seed) for seed in seeds for one in outcomes if not one.failures]
+    runs = [identify(Job(config=one.cell.config, seed=seed, scored=True)) for one, seed in wanted]
+    known = [bool(runner.stored(run)) for run in runs]
+    logger.info("The study has %d runs, of which %d are already trained.", len(runs), sum(known))
+    with closing(Progress([f"seed {seed} of {one.cell.name}" for one, seed in wanted])) as progress:
+
+        def observe(index: int, message: Message) -> None:
+            progress(index, message)
+            recording(*wanted[index], message)
+
+        requests = {
+            index: runner.submit(runs[index], partial(observe, index), may_fail=True)
+            for index in sorted(range(len(runs)), key=lambda index: not known[index])
+        }
+        for index, (outcome, seed) in enumerate(wanted):
+            if isinstance(ended := runner.outcome(requests[index]), QsweepError):
+                logger.warning("Seed %d of %s failed: %s", seed, outcome.cell.name, ended)
+                outcome.failures[seed] = str(ended)
+                progress.give_up(index)
+                recording.fail(outcome, seed)
+            else:
+                outcome.add(seed, ended)

@@ -1,0 +1,153 @@
+"""What a study's scores come to: one scale for its tasks, verdicts, and reasons for caution."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsweep.pipeline.analysis.compare import compare_scores
+from qsweep.pipeline.analysis.normalisation import Scale, from_random_to_best
+from qsweep.pipeline.benchmark.outcome import Outcome
+from qsweep.pipeline.benchmark.result import BenchmarkResult
+from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
+from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.variants import is_under
+
+SEEDS_FOR_A_PAPER = 5
+CONDITIONS = (
+    *("env.kwargs", "env.wrappers", "env.teams", "env.atari", "evaluate"),
+    *("train.total_steps", "train.total_episodes"),
+)
+"""Agents that differ in these have not been given the same problem."""
+
+
+class Summary:
+    def __init__(self, outcomes: Sequence[Outcome], study: BenchmarkConfig) -> None:
+        self.outcomes, self.study = outcomes, study
+        self.by_task: dict[str, dict[str, Outcome]] = {}
+        for outcome in outcomes:
+            self.by_task.setdefault(outcome.cell.task, {})[outcome.cell.agent] = outcome
+        self.agents = list(dict.fromkeys(outcome.cell.agent for outcome in outcomes))
+        self.has_references = outcomes[0].cell.reference is not None
+        self.random = {
+            task: own[self.agents[0]].random_return for task, own in self.by_task.items()
+        }
+        evaluates = all(outcome.cell.config.train.eval_every_steps for outcome in outcomes)
+        self.curve_column = "eval_return" if evaluates else "return"
+        self.curves = {
+            task: {agent: outcome.curve(self.curve_column) for agent, outcome in own.items()}
+            for task, own in self.by_task.items()
+        }
+        self.scales = {task: self._scale(task) for task in self.by_task}
+
+        scored = [a for a in self.agents if any(own[a].scores for own in self.by_task.values())]
+        shared = [t for t, own in self.by_task.items() if all(own[a].scores for a in scored)]
+        self.normalised = {
+            agent: [self._normalised(task, agent) for task in shared] for agent in scored
+        }
+        self.comparison = compare_scores(self.normalised, shared) if shared else None
+
+    def _scale(self, task: str) -> Scale:
+        outcomes = list(self.by_task[task].values())
+        scores = [score for outcome in outcomes for score in outcome.scores.values()]
+        return outcomes[0].cell.reference or from_random_to_best(self.random[task], scores)
+
+    def _normalised(self, task: str, agent: str) -> np.ndarray:
+        return np.array(list(map(self.scales[task], self.by_task[task][agent].scores.values())))
+
+    @property
+    def label(self) -> str:
+        return "human-normalised score" if self.has_references else "normalised score"
+
+    @property
+    def normalisation(self) -> str:
+        if self.has_references:
+            return "0 is each task's random reference score, and 1 its human one."
+        return (
+            "0 is a random policy's return on each task, and 1 that of the study's best run on it."
+        )
+
+    @property
+    def scores(self) -> list[dict[str, Any]]:
+        return [
+            {"agent": one.cell.agent, "task": one.cell.task, "seed": seed, "score": score}
+            for one in self.outcomes
+            for seed, score in one.scores.items()
+        ]
+
+    @property
+    def failures(self) -> list[dict[str, Any]]:
+        return [
+            {"agent": one.cell.agent, "task": one.cell.task, "seed": seed, "error": error}
+            for one in self.outcomes
+            for seed, error in one.failures.items()
+        ]
+
+    def verdicts(self) -> list[tuple[str, str, str]]:
+        """For each agent but the baseline: the word, one sentence, and the evidence for it."""
+        if self.comparison is None:
+            return []
+        baseline = self.comparison.baseline
+        found: list[tuple[str, str, str]] = []
+        for agent, matchup in self.comparison.matchups.items():
+            verdict, chance = matchup.verdict, matchup.probability_of_improvement
+            claim = f"{agent} is {verdict.word} than {baseline}."
+            if verdict.word == "cannot tell":
+                claim = f"This study cannot tell {agent} from {baseline}."
+            evidence = (
+                f"{verdict.reason} The difference in the IQM of the {self.label} is "
+                f"{verdict.difference}, and the probability of improvement is {chance}."
+            )
+            found.append((verdict.word, claim, evidence))
+        return found
+
+    def cautions(self) -> Iterator[str]:
+        if (seeds := len(self.study.seeds)) < SEEDS_FOR_A_PAPER:
+            consequence = "One seed gives no interval" if seeds == 1 else "The intervals are rough"
+            yield (
+                f"There are too few seeds ({seeds}). {consequence}, and a real difference can "
+                f"easily be missed. Use at least {SEEDS_FOR_A_PAPER}, and 10 if you can."
+            )
+        for one in self.outcomes:
+            if one.failures:
+                error = next(iter(one.failures.values()))
+                yield f"{one.cell.name}: {_seeds(one.failures)} failed, and gave no score. {error}"
+            if one.diverged:
+                yield f"{one.cell.name}: {_seeds(one.diverged)} diverged, scoring as random play."
+        for task in self.by_task:
+            yield from self._cautions_on(task)
+        if self.comparison and len(self.comparison.matchups) > 1:
+            yield (
+                f"There are {len(self.comparison.matchups)} verdicts, and each has its own chance "
+                "of being luck. Confirm the best agent on fresh seeds."
+            )
+
+    def _cautions_on(self, task: str) -> Iterator[str]:
+        outcomes = list(self.by_task[task].values())
+        scores = [score for outcome in outcomes for score in outcome.scores.values()]
+        if self.comparison is None or task not in self.comparison.tasks:
+            yield f"{task} is left out of the aggregates, since not every agent has a score on it."
+        elif not self.has_references and max(scores) <= self.random[task]:
+            yield f"No run beat the random policy on {task}, so there -1 is the worst run."
+        params = [dict(flatten(outcome.cell.config.to_dict())) for outcome in outcomes]
+        keys = sorted({key for own in params for key in own if is_under(key, CONDITIONS)})
+        differing = [key for key in keys if len({repr(own.get(key)) for own in params}) > 1]
+        # An empty section is a key of its own, beside those of one that has entries.
+        if named := [key for key in differing if all(own.get(key) != {} for own in params)]:
+            yield f"On {task}, the agents were given different conditions: {', '.join(named)}."
+
+    def result(self, report: Path) -> BenchmarkResult:
+        return BenchmarkResult(
+            self.scores,
+            {task: {a: one.iqm for a, one in own.items()} for task, own in self.by_task.items()},
+            self.comparison,
+            [f"{claim} {evidence}" for _, claim, evidence in self.verdicts()],
+            list(self.cautions()),
+            self.failures,
+            report,
+        )
+
+
+def _seeds(seeds: Collection[int]) -> str:
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"

@@ -1,0 +1,47 @@
+"""`benchmark.tune`: the same sweep for every agent on a task, before the study's own seeds."""
+
+import logging
+from dataclasses import replace
+
+from qsweep.errors import UserError
+from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.benchmark.cells import Cell
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.variants import is_under
+from qsweep.pipeline.runs.runner import Runner
+from qsweep.pipeline.sweep.checks import check_sweep
+from qsweep.pipeline.sweep.inputs import identity
+from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
+from qsweep.pipeline.sweep.search import search
+from qsweep.pipeline.sweep.trainings import Trainings
+
+logger = logging.getLogger("qsweep")
+
+
+def sweep_config(cell: Cell) -> Config:
+    """It has no time limit, which would favour the faster agent, and the study is its re-test."""
+    space = cell.config.sweep.space
+    free = {key: entry for key, entry in space.items() if not is_under(key, cell.agent_keys)}
+    changes = {"space": free, "max_minutes": None, "test_seeds": cell.config.train.seeds}
+    return with_values(cell.config, {f"sweep.{key}": value for key, value in changes.items()})
+
+
+def check_tuning(cell: Cell, runner: Runner) -> None:
+    config = sweep_config(cell)
+    if shared := sorted(set(config.sweep.seeds) & set(config.train.seeds)):
+        raise UserError(
+            f"sweep.seeds and benchmark.seeds share {shared}. An agent must be scored on seeds "
+            "that it was not tuned on."
+        )
+    Points(config).check(config.sweep.sampler)
+    check_sweep(config, Trainings(config, runner))
+
+
+def tune(cell: Cell, runner: Runner, outputs: Outputs) -> tuple[Cell, Point]:
+    config = sweep_config(cell)
+    logger.info("Tuning %s.", cell.name)
+    folder = outputs.known_sweeps / identity(config)
+    point = search(config, Trainings(config, runner), folder, lambda *_: None).winner.point
+    logger.info("%s goes on with %s.", cell.name, describe(point))
+    return replace(cell, config=trial_config(cell.config, point)), point

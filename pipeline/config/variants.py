@@ -1,0 +1,51 @@
+"""The params that the tasks and agents of a benchmark or a sweep stand for."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from qsweep.errors import UserError
+from qsweep.pipeline.config.keys import all_fields, subsection
+from qsweep.pipeline.config.load import load_config, with_values
+from qsweep.pipeline.config.schema import Config
+
+SET_FOR_ALL = ("benchmark", "tracking", "render", "train.seeds", "train.continue_from")
+"""These sections and keys mean nothing for a single task or agent."""
+
+
+def dotted(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{agent: {double: true}}` means `agent.double`, and leaves the section's other keys alone."""
+    sections = {key for key, field in all_fields() if subsection(field)}
+    found: dict[str, Any] = {}
+    for name, value in keys.items():
+        is_section = prefix + name in sections and isinstance(value, Mapping)
+        found |= dotted(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+    return found
+
+
+def is_under(key: str, places: tuple[str, ...]) -> bool:
+    """Whether the key is one of these keys or sections, or lies inside one."""
+    return any(f"{key}.".startswith(f"{place}.") for place in places)
+
+
+def variant(config: Config, task: Mapping[str, Any], agent: Mapping[str, Any]) -> Config:
+    """The params or the task's `preset`, then the task's keys, then the agent's."""
+    keys = dotted(task)
+    if (preset := keys.pop("preset", None)) is not None:
+        own = config.model_dump(mode="json", include={"sweep", "tracking"})
+        config = with_values(load_config(preset=str(preset)), own)
+    keys |= dotted(agent)
+    for key in keys:
+        if is_under(key, SET_FOR_ALL):
+            raise UserError(f"{key} cannot be set for a single task or agent.")
+    # Each run would otherwise leave its replay on the disk.
+    return with_values(config, keys | {"train.keep_state": False, "sweep.tasks": {}})
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Say in which task or agent a mistake is."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}" if place else str(error)) from error

@@ -1,0 +1,126 @@
+"""The pictures of a sweep's report."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from qsweep.pipeline.analysis import plots
+from qsweep.pipeline.analysis.curves import Band, band
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.space import GAMMA, Choices, Range
+from qsweep.pipeline.config.write import label
+from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.trials import Trial
+
+START, WINNER, OTHER, UNFINISHED = "C0", "C1", "0.45", "C3"
+
+
+class Pictures:
+    def __init__(self, config: Config, trials: Sequence[Trial], winner: int) -> None:
+        self._trials, self._winner, self._sign = trials, winner, config.sweep.sign
+        prefix = "normalised " if config.sweep.tasks else ""
+        self._metric, self._figure = prefix + config.sweep.metric, prefix + config.tuned_figure
+        self._steps = "% of each task's steps" if config.sweep.tasks else "environment steps"
+
+    def test_curves(self, tested: Tested) -> Figure:
+        def band_of(trial: Trial) -> Band:
+            points = [(seed.seed, *point) for seed in trial.seeds for point in seed.curve]
+            return band([{"seed": seed, "step": at, "y": y} for seed, at, y in points], "y")
+
+        curves = {"starting params": band_of(tested.start)}
+        if self._winner:
+            curves[f"trial {self._winner}"] = band_of(tested.winner)
+        return plots.bands({"On the test seeds": curves}, self._figure, {}, self._steps)
+
+    def tuning_curves(self) -> Figure:
+        figure, axes = _panel(3.3)
+        for trial in self._trials:
+            if curve := trial.curve:
+                colour = self._colour(trial)
+                width, layer = (0.5, 2) if colour == OTHER else (2.4, 3)
+                axes.plot(*zip(*curve, strict=True), color=colour, linewidth=width, zorder=layer)
+                if trial.value is None:
+                    axes.plot(*curve[-1], "x", color=UNFINISHED)
+        axes.set(title="On the tuning seeds", xlabel=self._steps, ylabel=self._figure)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.locator_params(axis="x", nbins=5)
+        return figure
+
+    def history(self) -> Figure:
+        figure, axes = _panel(2.8)
+        values = {one.number: one.value for one in self._trials if one.value is not None}
+        if all(trial.estimate is None for trial in self._trials):
+            best = list(accumulate(values.values(), max if self._sign > 0 else min))
+            numbers = [*values, self._trials[-1].number]
+            axes.step(numbers, [*best, best[-1]], where="post", color=WINNER, zorder=0)
+        self._scatter(axes, {trial.number: trial.number for trial in self._trials})
+        axes.set_xlabel("trial")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return figure
+
+    def slice(self, key: str, dimension: Choices | Range) -> Figure:
+        figure, axes = _panel(2.8)
+        values = {trial.number: trial.point[key] for trial in self._trials if key in trial.point}
+        self._scatter(axes, _lay_out(axes, key, dimension, values))
+        return figure
+
+    def _colour(self, trial: Trial) -> str:
+        return {self._winner: WINNER, 0: START}.get(trial.number, OTHER)
+
+    def _scatter(self, axes: Axes, places: dict[int, float]) -> None:
+        """A dot at each complete trial's value, and a cross on the axis for each of the others."""
+        shown = [trial for trial in self._trials if trial.number in places]
+        # Trials often tie, so the start and the winner are drawn last, on top.
+        dots = [trial for trial in shown if trial.value is not None]
+        dots.sort(key=lambda trial: self._colour(trial) != OTHER)
+        most_seeds = max(len(trial.seeds) for trial in self._trials)
+        axes.scatter(
+            [places[trial.number] for trial in dots],
+            [trial.value or 0 for trial in dots],
+            [40 * len(trial.seeds) / most_seeds for trial in dots],
+            list(map(self._colour, dots)),
+        )
+        if others := [places[trial.number] for trial in shown if trial.value is None]:
+            style: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+            axes.plot(others, [0] * len(others), "x", color=UNFINISHED, **style)
+        axes.set_ylabel(self._metric)
+
+
+def importance_bars(shares: dict[str, float]) -> Figure:
+    figure, axes = _panel(0.9 + 0.32 * len(shares))
+    axes.barh(list(shares), list(shares.values()), color=OTHER)
+    axes.invert_yaxis()
+    axes.set_xlabel("share of importance")
+    return figure
+
+
+def _panel(height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(plots.NARROW, height), layout="constrained")
+    return figure, figure.subplots()
+
+
+def _lay_out(axes: Axes, key: str, dimension: Choices | Range, values: dict) -> dict[int, float]:
+    """Set up the x axis for a key, and give each trial's place on it."""
+    axes.set_xlabel(key)
+    if isinstance(dimension, Choices):
+        names = list(dict.fromkeys(str(label(v)) for v in [*dimension.values, *values.values()]))
+        axes.set_xticks(range(len(names)), names, rotation=20)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        return {number: names.index(str(label(value))) for number, value in values.items()}
+    places = {number: value for number, value in values.items() if type(value) in (int, float)}
+    if dimension.log and key == GAMMA:
+        axes.set_xlabel(f"1 - {key}")
+        places = {number: 1 - value for number, value in places.items()}
+    if dimension.log and min(places.values(), default=0) > 0:
+        # Plain labels, since maths text is off for the sake of the user's own names.
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        is_narrow = max(places.values()) < 10 * min(places.values())
+        axes.xaxis.set_minor_formatter(
+            lambda x, _: f"{x:g}" if is_narrow and f"{x:e}"[0] in "235" else ""
+        )
+    return places
