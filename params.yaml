@@ -111,6 +111,7 @@ train:                             # The training run.
   warm_start: null                 # start from this policy file; {seed} stands for the seed
   backend: auto                    # kernels give the same bits on any CPU; auto takes them unless torch is faster: auto, kernels, torch
   device: auto                     # auto: CUDA for networks with a torso: auto, cpu, cuda
+  tf32: false                      # on CUDA, multiply in TF32, which is faster and less exact
   threads: 1                       # that torch may use in one run; kernels use one
 
 evaluate:                          # Scoring the final policies.

@@ -148,6 +148,7 @@ class SeedRecord(Protocol):
     episodes: list[Row]
     not_portable: list[str]
     machines: list[str]
+    cuda: dict[str, bool] | None
     was_stopped: bool
 
 
@@ -190,12 +191,14 @@ def _write_training(
 
     reasons = dict.fromkeys(reason for one in records for reason in one.not_portable)
     machines = dict.fromkeys(machine for one in records for machine in one.machines)
+    cuda = next(iter(records)).cuda
     summary = {
         "format_version": TRAIN_FORMAT_VERSION,
         "qsweep_version": VERSION,
         "params_digest": digest(params),
         "portable": not reasons,
         **({"reason": "; ".join(reasons), "machine": "; ".join(machines)} if reasons else {}),
+        **({"cuda": cuda} if cuda else {}),
         "seeds": seeds,
     }
     write_json(outputs.summary, summary)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.replay.frames import FrameStore
+from qsweep.models.replay.frames import FrameStore, frame_bytes
 from qsweep.models.replay.priorities import Priorities
 from qsweep.models.replay.ring import Ring
 from qsweep.models.task import Batch, TaskSpec, Transition
@@ -36,8 +36,10 @@ def _columns(task: TaskSpec) -> dict[str, tuple[tuple[int, ...], str]]:
     }
 
 
-def bytes_per_step(task: TaskSpec) -> int:
-    frame = math.prod(task.observation_shape[1:]) + FRAME_INDEX_BYTES if task.stacked_frames else 0
+def bytes_per_step(task: TaskSpec, capacity: int) -> int:
+    frame = 0
+    if task.stacked_frames:
+        frame = frame_bytes(task.observation_shape[1:], capacity) + FRAME_INDEX_BYTES
     columns = _columns(task).values()
     return frame + sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns)
 

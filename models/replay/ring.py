@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Ring:
-    """Time `t` is stored at `array[t % len(array)]`."""
+    """Time `t` is stored at `array[t % len(array)]`. An array of objects holds `bytes`."""
 
     array: np.ndarray
     written: int
@@ -22,12 +22,15 @@ class Ring:
         lap_start = (self.written - 1 - start) // length * length
         return min(self.written, lap_start + stop + self.unsettled)
 
+    def latest_times(self, most: int) -> range:
+        return range(max(self.written - min(len(self.array), most), 0), self.written)
+
     def resized_like(self, other: np.ndarray) -> np.ndarray:
         """The array itself or, if `other` has another length, `other` with the latest times."""
         if self.array.shape[1:] != other.shape[1:]:
             raise ValueError(f"its replay holds {self.array.shape[1:]}, not {other.shape[1:]}")
         if len(self.array) == len(other):
             return self.array
-        for time in range(max(self.written - min(len(self.array), len(other)), 0), self.written):
+        for time in self.latest_times(len(other)):
             other[time % len(other)] = self.array[time % len(self.array)]
         return other

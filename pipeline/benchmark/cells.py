@@ -1,7 +1,7 @@
 """The cells of a study, each of which is one agent on one task."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,13 @@ class Cell:
     @property
     def name(self) -> str:
         return f"{self.agent} on {self.task}"
+
+
+def with_tasks(config: Config, names: Collection[str]) -> Config:
+    tasks = config.benchmark.tasks
+    for name in (name for name in names if name not in tasks):
+        raise UserError(f"benchmark.tasks has no {name!r}. It has: {', '.join(tasks) or 'none'}.")
+    return with_values(config, {"benchmark.tasks": {n: tasks[n] for n in tasks if n in names}})
 
 
 def cells_of(config: Config) -> list[Cell]:

@@ -67,6 +67,9 @@ def benchmark_command(
     out: Out = DEFAULT_OUT,
     workers: Workers = None,
     executor: Executor = ExecutorKind.LOCAL,
+    tasks: Annotated[
+        list[str] | None, typer.Option("--task", metavar="NAME", help="Only these of its tasks.")
+    ] = None,
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="Do nothing if the params list no study.")
     ] = False,
@@ -74,12 +77,14 @@ def benchmark_command(
     """Train every agent on every task and seed, and write a report, tables and figures."""
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.artifacts import Outputs
+    from qsweep.pipeline.benchmark.cells import with_tasks
     from qsweep.pipeline.benchmark.start import benchmark
 
     if allow_empty and not (config.benchmark.agents or config.benchmark.tasks):
         Outputs(out).benchmark.mkdir(parents=True, exist_ok=True)  # DVC needs a stage's outputs.
         typer.echo("The params list no benchmark.agents or benchmark.tasks.")
         return
+    config = with_tasks(config, tasks) if tasks else config
     result = benchmark(config, out, workers=workers, executor=executor.value)
     typer.echo(result)
     if result.failures:

@@ -153,6 +153,7 @@ class TrainConfig(Section):
         "auto", "kernels give the same bits on any CPU; auto takes them unless torch is faster"
     )
     device: Literal["auto", "cpu", "cuda"] = key("auto", "auto: CUDA for networks with a torso")
+    tf32: bool = key(False, "on CUDA, multiply in TF32, which is faster and less exact")
     threads: Whole = key(1, "that torch may use in one run; kernels use one", ge=1, le=1024)
 
     @model_validator(mode="before")

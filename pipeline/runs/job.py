@@ -61,6 +61,8 @@ class RunResult(_Json):
     """The reasons why another kind of CPU may give other bits."""
     machines: list[str]
     """The kinds of machine that it was trained on, if there is such a reason."""
+    cuda: dict[str, bool] | None = None
+    """The settings under which it ran on CUDA, if it did."""
     was_stopped: bool = False
     """A callback has ended it before its budget."""
     seconds_saving: float = 0.0

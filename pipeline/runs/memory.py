@@ -68,8 +68,9 @@ def estimate_run(task: Task) -> Counter[str]:
                 2 * held + working_bytes // agent.online.minibatches
             )
         else:
-            step_bytes = bytes_per_step(spec) + PRIORITY_BYTES * agent.prioritized.enabled
-            shares["agent.replay_steps"] += replay_capacity(config) * step_bytes
+            capacity = replay_capacity(config)
+            step_bytes = bytes_per_step(spec, capacity) + PRIORITY_BYTES * agent.prioritized.enabled
+            shares["agent.replay_steps"] += capacity * step_bytes
             shares["agent.batch_size"] += agent.batch_size * working_bytes
     return shares + _records(task)
 

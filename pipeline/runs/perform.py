@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 from qsweep.errors import Interrupted, StopRun
 from qsweep.pipeline.runs.continuation import load_continued
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
 from qsweep.pipeline.runs.pruning import hopeless_at, metric_curve
-from qsweep.pipeline.training.arithmetic import arithmetic, kind_of_machine
+from qsweep.pipeline.training.arithmetic import arithmetic, cuda_arithmetic, kind_of_machine
 from qsweep.pipeline.training.assembly import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.evaluation import final_figures, means, random_score
@@ -29,12 +29,13 @@ def perform(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, 
     task, config = make_task(job.config), job.config.train
     # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
     settings = arithmetic(config.threads, flush_denormals=config.backend == "torch")
+    on_cuda = cuda_arithmetic(config.tf32) if training_device(task) == "cuda" else nullcontext()
     not_portable = why_not_portable(task)
     with held_signals() as signals:
-        with settings, closing(Trainer(task, job.seed)) as trainer:
+        with settings, on_cuda as cuda, closing(Trainer(task, job.seed)) as trainer:
             run = _Run(job, trainer, not_portable)
             yield from run.train(signals, callbacks)
-            result = run.result()
+            result = run.result(cuda)
         del run, trainer  # Their replay is freed before the evaluation's environments are made.
         yield scored(task, result) if job.scored else result
     if signals:
@@ -140,7 +141,7 @@ class _Run:
             self._checkpoints.save({"trainer": self._trainer.get_state(), **origin})
             self._seconds_saving += time.perf_counter() - started
 
-    def result(self) -> RunResult:
+    def result(self, cuda: dict[str, bool] | None) -> RunResult:
         trainer = self._trainer
         has_finished = (trainer.clock().progress >= 1 or self._was_stopped) and not trainer.diverged
         return RunResult(
@@ -151,6 +152,7 @@ class _Run:
             episodes=trainer.episodes,
             not_portable=self._not_portable,
             machines=self._machines,
+            cuda=cuda,
             was_stopped=self._was_stopped,
             seconds_saving=self._seconds_saving,
         )

@@ -1,9 +1,11 @@
 """What does a run's arithmetic, and whether its bits are then the same on any CPU."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -76,11 +78,9 @@ def _keep_freed_memory() -> None:
 def arithmetic(threads: int, flush_denormals: bool = False) -> Iterator[None]:
     """Fix the process-wide settings that bits depend on, and put the caller's back afterwards."""
     _keep_freed_memory()
-    cudnn, smallest = torch.backends.cudnn, float(np.finfo(float).smallest_normal)
-    before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
-    was_flushing = smallest / 2 == 0
+    threads_before = torch.get_num_threads()
+    was_flushing = float(np.finfo(float).smallest_normal) / 2 == 0
     torch.set_num_threads(threads)
-    cudnn.deterministic, cudnn.benchmark = True, False
     torch.set_flush_denormal(flush_denormals)
     try:
         # An overflow means that the run is diverging, which is reported as that.
@@ -92,5 +92,26 @@ def arithmetic(threads: int, flush_denormals: bool = False) -> Iterator[None]:
             yield
     finally:
         torch.set_flush_denormal(was_flushing)
-        torch.set_num_threads(before[0])
-        cudnn.deterministic, cudnn.benchmark = before[1:]
+        torch.set_num_threads(threads_before)
+
+
+@contextmanager
+def cuda_arithmetic(tf32: bool) -> Iterator[dict[str, bool]]:
+    """Make CUDA repeat, and yield the settings for the run's record.
+
+    A user's layer that has no deterministic form gets PyTorch's warning, and still runs.
+    """
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs this to repeat.
+    backends: Any = torch.backends
+    products, cudnn = backends.cuda.matmul, backends.cudnn
+    before = products.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    products.fp32_precision = cudnn.conv.fp32_precision = "tf32" if tf32 else "ieee"
+    cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield {"deterministic_algorithms": True, "tf32": tf32}
+    finally:
+        torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+        products.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = before

@@ -8,6 +8,7 @@ import json
 import logging
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ from qsweep.errors import QsweepError, UserError
 from qsweep.models.replay.ring import Ring
 from qsweep.pipeline.files import remove_partial_files, replacing, write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BLOCK_BYTES = 32 * 2**20
+OBJECT_BYTES = 1024
+"""What each `bytes` object in a ring is taken to hold, to choose the size of blocks."""
 TREE = "tree"
 DAMAGE = (OSError, ValueError, LookupError, safetensors.SafetensorError)
 
@@ -90,7 +93,7 @@ class Checkpoints:
         return value
 
     def _write_block(self, rows: np.ndarray, name: str) -> Block:
-        data = np.ascontiguousarray(rows).data
+        data = _as_bytes(rows)
         with replacing(self.folder / name) as partial:
             partial.write_bytes(data)
         return {"file": name, "checksum": zlib.crc32(data)}
@@ -155,7 +158,7 @@ class Checkpoints:
                 rows = (
                     array[:, times] if version == 1 else array[times]
                 )  # Version 1 held many runs.
-                rows[...] = np.frombuffer(data, dtype).reshape(rows.shape)
+                rows[...] = _from_bytes(data, dtype, rows.size).reshape(rows.shape)
                 blocks[block["key"]] = {"file": block["file"], "checksum": block["checksum"]}
             return Ring(array, written, unsettled)
 
@@ -173,8 +176,24 @@ def _serial(file: Path) -> int:
 
 def _spans(ring: Ring) -> Iterator[tuple[int, int]]:
     used = min(ring.written, len(ring.array))
-    rows = max(1, BLOCK_BYTES // ring.array[0].nbytes)
+    row = ring.array[0]
+    rows = max(1, BLOCK_BYTES // (row.size * OBJECT_BYTES if row.dtype == object else row.nbytes))
     return ((start, min(start + rows, used)) for start in range(0, used, rows))
+
+
+def _as_bytes(rows: np.ndarray) -> bytes | memoryview:
+    """`bytes` objects are stored as all their lengths, and then all their contents."""
+    if rows.dtype != object:
+        return np.ascontiguousarray(rows).data
+    return np.array(list(map(len, rows.flat)), "<u4").tobytes() + b"".join(rows.flat)
+
+
+def _from_bytes(data: bytes, dtype: str, count: int) -> np.ndarray:
+    if dtype != "object":
+        return np.frombuffer(data, dtype)
+    lengths = np.frombuffer(data, "<u4", count)
+    ends = accumulate(lengths.tolist(), initial=lengths.nbytes)
+    return np.array([data[start:end] for start, end in pairwise(ends)], object)
 
 
 def _verified(file: Path, checksum: int) -> bytes:

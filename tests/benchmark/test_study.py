@@ -5,13 +5,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import ale_py  # noqa: F401 (It registers its games.)
+import gymnasium
 import pytest
 
 import qsweep
 from benchmarks.kills import files_in
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.analysis.normalisation import Scale, from_random_to_best
-from qsweep.pipeline.benchmark.cells import cells_of
+from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.training.trainer import Trainer
 from tests.pipeline.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
@@ -50,9 +52,17 @@ def test_a_cell_is_the_preset_then_the_task_then_the_agent():
     assert [cell.name for cell in cells_of(study(tasks={}))][:1] == ["dqn on CartPole-v1"]
 
 
-@pytest.mark.parametrize("file", sorted(CHECKOUT.glob("examples/studies/*.yaml")), ids=str)
+@pytest.mark.parametrize(
+    "file", sorted(CHECKOUT.glob("examples/studies/*.yaml")), ids=lambda file: file.stem
+)
 def test_the_example_studies_load(file):
-    assert len(cells_of(qsweep.load_config(file))) > 1
+    config = qsweep.load_config(file)
+    last = list(config.benchmark.tasks)[-1]
+    assert {cell.task for cell in cells_of(with_tasks(config, [last]))} == {last}
+    assert all(
+        cell.config.env.id.startswith("MinAtar/") or gymnasium.spec(cell.config.env.id)
+        for cell in cells_of(config)
+    )
 
 
 def test_a_score_is_what_evaluate_gives_and_compare_reads_the_scores(unbroken):

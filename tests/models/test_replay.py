@@ -1,10 +1,14 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from qsweep.models.replay import frames
 from qsweep.models.replay.buffer import ReplayBuffer, bytes_per_step
 from qsweep.models.replay.priorities import Priorities, importance_weights
 from qsweep.models.task import TaskSpec, Transition
 from qsweep.observation import Observation
+from qsweep.pipeline.training.checkpoints import Checkpoints
 
 ENVS, GAMMA = 5, 0.9
 
@@ -66,9 +70,16 @@ def assert_holds(replay, history, kept, n_step):
             assert error < 1e-5, (name, len(history), time, env)
 
 
+@pytest.fixture(
+    params=[10**9, 0, 200, 250], ids=["raw", "compressed", "small is raw", "large is not"]
+)
+def compression(request, monkeypatch):
+    monkeypatch.setattr(frames, "MOST_RAW_BYTES", request.param)
+
+
 @pytest.mark.parametrize(("depth", "stacked"), [(2, False), (1, True), (4, True)])
 @pytest.mark.parametrize(("kept", "n_step"), [(1, 1), (7, 1), (7, 3), (5, 5)])
-def test_replay_holds_what_a_naive_buffer_does(depth, stacked, kept, n_step):
+def test_replay_holds_what_a_naive_buffer_does(depth, stacked, kept, n_step, compression):
     replay, history = make_replay(depth, stacked, kept, n_step), []
     for step in play(depth, 30):
         replay.add(step)
@@ -80,20 +91,24 @@ def test_replay_holds_what_a_naive_buffer_does(depth, stacked, kept, n_step):
 
 @pytest.mark.parametrize("stacked", [False, True])
 @pytest.mark.parametrize("kept", [4, 7, 12])
-def test_a_state_goes_on_in_a_buffer_of_another_capacity(stacked, kept):
+def test_a_state_goes_on_in_a_buffer_of_another_capacity(stacked, kept, compression):
     replay, history = make_replay(4, stacked, 7, 3, alpha=0.5), list(play(4, 40))
     for step in history[:17]:
         replay.add(step)
     resized = make_replay(4, stacked, kept, 3, alpha=0.5)
-    resized.set_state(replay.get_state())
+    Checkpoints(Path()).save(replay.get_state())
+    resized.set_state(Checkpoints(Path()).load())
     for count in range(17, 40):
         assert_holds(resized, history[:count], min(kept, 7 + count - 17), 3)
         assert set(np.flatnonzero(resized.priorities.leaves)) == set(resized.stored_slots())
         resized.add(history[count])
+        if count == 17:
+            Checkpoints(Path()).save(resized.get_state())
+            resized.set_state(Checkpoints(Path()).load())
 
 
 @pytest.mark.parametrize("stacked", [False, True])
-def test_an_abandoned_episode_counts_as_truncated(stacked):
+def test_an_abandoned_episode_counts_as_truncated(stacked, compression):
     replay, history = make_replay(4, stacked, 7, 3), []
     for step in play(4, 30):
         replay.add(step._replace(ended=np.zeros_like(step.ended)) if len(history) % 2 else step)
@@ -102,13 +117,13 @@ def test_an_abandoned_episode_counts_as_truncated(stacked):
         assert_holds(replay, history, 7, 3)
 
 
-def test_a_million_atari_steps_take_about_seven_gigabytes():
+def test_the_estimate_of_memory_is_what_is_allocated_and_allows_for_compression():
     task = TaskSpec((4, 84, 84), "uint8", 18, pixels=True, stacked_frames=True)
-    assert bytes_per_step(task) * 10**6 == pytest.approx(7.1e9, rel=0.01)
+    assert bytes_per_step(task, 10**6) * 10**6 < 1.3e9
     state = ReplayBuffer(task, 1, 1000, 3).get_state()
     rings = [*state["columns"].values(), state["frames"]["frames"]]
     allocated = sum(ring.array.nbytes for ring in rings)
-    assert allocated == pytest.approx(1000 * bytes_per_step(task), rel=0.01)
+    assert allocated == pytest.approx(1000 * bytes_per_step(task, 1000), rel=0.01)
 
 
 @pytest.mark.parametrize("stacked", [False, True])

@@ -61,7 +61,11 @@ def test_with_a_torso(tmp_path, values):
     assert_resumes(tmp_path, values | {"env.id": toy("Lamp"), "model.torso": "small"})
 
 
-def test_in_an_atari_game_with_sticky_actions_and_lost_lives(tmp_path, caplog):
+@pytest.mark.parametrize("raw_bytes", [10**9, 0], ids=["raw", "compressed"])
+def test_in_an_atari_game_with_sticky_actions_and_lost_lives(
+    tmp_path, caplog, monkeypatch, raw_bytes
+):
+    monkeypatch.setattr("qsweep.models.replay.frames.MOST_RAW_BYTES", raw_bytes)
     values = {
         "env.id": "ALE/Breakout-v5",
         "env.num_envs": 1,
