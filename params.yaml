@@ -1,4 +1,4 @@
-# CartPole, tuned: solved in a few seconds a seed.
+# CartPole, tuned: solved in about a second a seed.
 # Written by `qsweep use cartpole`. A key left out takes its default.
 format_version: 1                  # of this file
 
@@ -7,7 +7,7 @@ env:                               # The task.
   kwargs: {}                       # passed to the environment
   wrappers: []                     # each module:Class or {id, kwargs}, applied in order
   info_metrics: []                 # keys of info that become figures, read at an episode's end
-  num_envs: 32                     # environments that each seed steps together
+  num_envs: 64                     # environments that each seed steps together
   scale_observations: false        # map values with finite bounds to [-1, 1]
   baseline_episodes: 20            # episodes that score the random policy
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
@@ -45,8 +45,8 @@ model:                             # The Q-network.
 
 agent:                             # How it learns.
   learner: replay                  # learn from replay, or without it: replay, online
-  gamma: 0.995                     # discount for each step
-  learning_rate: 0.003             # step size at the start
+  gamma: 0.997                     # discount for each step
+  learning_rate: 0.004             # step size at the start
   learning_rate_decay: linear      # falls to 0 over the budget: none, linear, cosine
   epsilon:                         # Exploration.
     schedule: linear               # how it moves from start to end: linear, exponential, cosine, constant
@@ -58,14 +58,14 @@ agent:                             # How it learns.
     actor_ends: []                 # each environment draws its end from these, and counts `steps` on its own
     actor_odds: []                 # probability of each of actor_ends
   batch_size: 128                  # replayed steps in an update
-  updates_per_step: 0.03125        # gradient updates per environment step
+  updates_per_step: 0.015625       # gradient updates per environment step
   warmup_steps: 1000               # steps before the first update
   replay_steps: 200000             # capacity of one seed's replay
   target: hard                     # kind of target network: hard, soft, none
-  target_every_updates: 10         # period of hard copies
+  target_every_updates: 5          # period of hard copies
   target_every_steps: null         # replaces target_every_updates
   target_tau: 0.005                # share that a soft target moves in an update
-  n_step: 20                       # rewards summed before bootstrapping
+  n_step: 30                       # rewards summed before bootstrapping
   double: false                    # the online network picks the bootstrap action
   loss: mse                        # c51 and quantile use their own: huber, mse
   optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, sgd, rmsprop
@@ -101,7 +101,7 @@ train:                             # The training run.
   seeds: [0, 1, 2, 3, 4]           # one policy is trained for each
   total_steps: 200000              # per seed, summed over its environments
   total_episodes: null             # per seed; the first budget used up ends it
-  eval_every_steps: 20000          # evaluate and log a checkpoint; 0: never
+  eval_every_steps: 50000          # evaluate and log a checkpoint; 0: never
   eval_episodes: 10                # episodes in each such evaluation
   log_every_steps: 5000            # add a row to the learning curves
   log_episodes: false              # also write a row for every training episode

@@ -12,6 +12,10 @@ import qsweep
 PLAIN = {
     "agent.n_step": 1,
     "agent.gamma": 0.99,
+    "agent.learning_rate": 3e-3,
+    "agent.updates_per_step": 1 / 32,
+    "agent.target_every_updates": 10,
+    "env.num_envs": 32,
     "model.value_min": 0,
     "model.value_max": 100,
     "model.atoms": 32,

@@ -187,7 +187,7 @@ def _beside_interval(word: Word, difference: Estimate) -> str:
     if word != "cannot tell" and holds_zero:
         return " The interval of the difference reaches 0, so the difference may be very small."
     if word == "cannot tell" and not holds_zero:
-        return " The interval leaves out 0, but with few seeds it is less strict than this test."
+        return " The IQM's interval leaves out 0, but the runs overlap too much to confirm that."
     return ""
 
 

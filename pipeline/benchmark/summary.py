@@ -8,6 +8,7 @@ import numpy as np
 
 from qsweep.pipeline.analysis.compare import compare_scores
 from qsweep.pipeline.analysis.normalisation import Scale, from_random_to_best
+from qsweep.pipeline.analysis.statistics import judge
 from qsweep.pipeline.benchmark.outcome import Outcome
 from qsweep.pipeline.benchmark.result import BenchmarkResult
 from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
@@ -99,8 +100,22 @@ class Summary:
                 f"{verdict.reason} The difference in the IQM of the {self.label} is "
                 f"{verdict.difference}, and the probability of improvement is {chance}."
             )
-            found.append((verdict.word, claim, evidence))
+            found.append((verdict.word, claim, evidence + self._task_by_task(agent, baseline)))
         return found
+
+    def _task_by_task(self, agent: str, baseline: str) -> str:
+        """An aggregate hides a gain on one task behind a loss on another."""
+        assert self.comparison
+        tasks, pairs = self.comparison.tasks, (self.normalised[agent], self.normalised[baseline])
+        if len(tasks) == 1:
+            return ""
+        words = [judge(ours, theirs).word for ours, theirs in zip(*pairs, strict=True)]
+        parts = [
+            f"{word} on {', '.join(t for t, own in zip(tasks, words, strict=True) if own == word)}"
+            for word in ("better", "worse")
+            if word in words
+        ]
+        return f" Judged task by task, it is {' and '.join(parts)}." if parts else ""
 
     def cautions(self) -> Iterator[str]:
         if (seeds := len(self.study.seeds)) < SEEDS_FOR_A_PAPER:

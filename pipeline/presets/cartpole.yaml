@@ -1,18 +1,18 @@
-# CartPole, tuned: solved in a few seconds a seed.
-env: {id: CartPole-v1, num_envs: 32}
+# CartPole, tuned: solved in about a second a seed.
+env: {id: CartPole-v1, num_envs: 64}
 model: {hidden: [64, 64], layer_norm: true}
 agent:
-  gamma: 0.995
-  learning_rate: 3.0e-3
+  gamma: 0.997
+  learning_rate: 4.0e-3
   learning_rate_decay: linear
   epsilon: {schedule: linear, start: 1.0, end: 0.02, fraction: 0.2}
   batch_size: 128
-  updates_per_step: 0.03125
+  updates_per_step: 0.015625
   warmup_steps: 1000
   replay_steps: 200000
-  target_every_updates: 10
-  n_step: 20
+  target_every_updates: 5
+  n_step: 30
   loss: mse
   max_grad_norm: null
-train: {total_steps: 200000, eval_every_steps: 20000}
+train: {total_steps: 200000, eval_every_steps: 50000}
 sweep: {strategy: race}
