@@ -96,7 +96,7 @@ def latex(table: Table) -> str:
             r"% This needs \usepackage{booktabs}.",
             r"\begin{table*}",
             r"  \centering\small",
-            rf"  \caption{{{name(table.caption)}}}",
+            rf"  \caption{{{name(table.caption)}}}\smallskip",
             rf"  \begin{{tabular}}{{l{'r' * (len(table.heading) - 1)}}}",
             *body,
             r"    \bottomrule",

@@ -5,25 +5,25 @@ env:
   atari: {screen_size: 60, crop_top: 32, crop_bottom: 14, sticky_actions: 0.0, life_loss_ends_return: true}
 model:
   torso: small
-  hidden: []
+  torso_norm: true
+  hidden: [128]
   layer_norm: true
   dueling: true
-  dueling_hidden: 128
   precision: auto
   pixel_scale: 128
 agent:
   gamma: 0.99
-  learning_rate: 5.0e-4
-  learning_rate_decay: cosine
+  learning_rate: 7.0e-4
+  learning_rate_decay: linear
   epsilon: {start: 1.0, end: 0.01, steps: 100000}
   batch_size: 64
-  updates_per_step: 0.09375
+  updates_per_step: 0.0625
   warmup_steps: 10000
-  replay_steps: 200000
-  target_every_updates: 200
-  n_step: 8
+  replay_steps: 250000
+  target_every_updates: 50
+  n_step: 6
+  loss: mse
   clip_rewards: true
-  max_grad_norm: null
-train: {seeds: [0], total_steps: 600000, eval_every_steps: 150000, eval_episodes: 4, log_every_steps: 20000}
+train: {seeds: [0], total_steps: 1500000, eval_every_steps: 300000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}
 sweep: {strategy: race}

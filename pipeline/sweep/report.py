@@ -10,7 +10,7 @@ from qsweep.pipeline.analysis.statistics import Estimate, estimate
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.space import GAMMA, Choices, Range
+from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.pictures import Pictures, importance_bars
 from qsweep.pipeline.sweep.points import Points
@@ -100,4 +100,11 @@ def _is_at_edge(key: str, dimension: Choices | Range, winner: Trial) -> bool:
     if isinstance(dimension, Choices) or key not in winner.point:
         return False
     (place,) = coordinates(key, dimension, winner.point[key])
-    return min(place, 1 - place) <= EDGE
+    if min(place, 1 - place) > EDGE:
+        return False
+    step = dimension.step or 1e-9
+    try:
+        read_space({key: {"choices": [dimension.low - step if place < 0.5 else dimension.high + step]}})
+    except UserError:
+        return False  # The key allows nothing beyond that end.
+    return True

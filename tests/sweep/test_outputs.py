@@ -7,6 +7,9 @@ import pytest
 
 import qsweep
 from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.space import Range
+from qsweep.pipeline.sweep.report import _is_at_edge
+from qsweep.pipeline.sweep.trials import Trial
 from tests.sweep.tiny import outputs, table, tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
@@ -109,3 +112,12 @@ def test_what_matters_only_to_a_sweep_loads_and_is_refused_before_training(
     with pytest.raises(qsweep.UserError, match=message):
         qsweep.sweep(config, workers=1)
     assert not list(tmp_path.rglob("trials.*"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_named"),
+    [("agent.gamma", 0.99, True), ("agent.gamma", 0.6, False), ("agent.epsilon.start", 1, False)],
+)
+def test_a_winner_is_at_an_edge_only_if_the_range_could_be_wider(key, value, is_named):
+    dimension = Range(0.5, 0.99 if key == "agent.gamma" else 1.0, log=False, step=None)
+    assert _is_at_edge(key, dimension, Trial(1, {key: value})) == is_named
