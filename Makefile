@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # DVC runs whichever `python` is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Modules are compiled when they are first imported, which saves compiling the many that never are.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: repro sweep setup test lint docs
 
@@ -33,5 +35,5 @@ docs: .venv/installed
 	touch $@
 
 .venv/installed-for-tests: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test]'
 	touch $@ .venv/installed

@@ -25,7 +25,9 @@ def winners_score(preset: str, strategy: str, seed: int, out: str) -> float:
         "evaluate.episodes": 20,
         "tracking.enabled": False,
     }
-    return qsweep.sweep(qsweep.load_config(preset=preset, overrides=overrides), out, workers=1).score.value
+    return qsweep.sweep(
+        qsweep.load_config(preset=preset, overrides=overrides), out, workers=1
+    ).score.value
 
 
 def main() -> None:

@@ -45,3 +45,10 @@ def in_users_code(error: BaseException) -> str:
         places.append((error.filename, error.lineno))
     own = [(file, line) for file, line in places if not file.startswith(libraries)]
     return f"{error!r}" + (" ({}, line {})".format(*own[-1]) if own else "")
+
+
+def as_failure(error: Exception) -> QsweepError:
+    """Any error that ended a run, in the same words whichever process met it."""
+    if isinstance(error, QsweepError):
+        return error
+    return QsweepError(f"Training failed: {in_users_code(error)}")

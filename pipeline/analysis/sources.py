@@ -9,22 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.tables import MissingColumns, Row, read_table
+from qsweep.pipeline.analysis.score_files import MOST_SCORES, UNNAMED_TASK, score_rows
+from qsweep.pipeline.analysis.tables import read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
-MOST_SCORES = 20_000
 MOST_AGENTS = 40
-OTHER_COLUMN_NAMES = {
-    "agent": ("algorithm", "algo", "alg", "method", "model", "agent_name", "exp_name"),
-    "task": ("env", "env_id", "env_name", "environment", "game"),
-    "seed": ("run", "run_id", "trial", "repeat", "replicate", "random_seed"),
-    "score": (
-        *("return", "returns", "reward", "mean_return", "mean_reward", "eval_return"),
-        *("episodic_return", "episode_return", "final_return", "final_score"),
-    ),
-}
-UNNAMED_TASK = "the task"
 
 
 @dataclass
@@ -57,6 +47,7 @@ def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], l
         seen.add(path.resolve())
         known = {id(agent) for agent in order}
         order += [agent for agent in (*listed.values(), *trained) if id(agent) not in known]
+    _name_the_task(order)
     _check_size(order)
     _check_spelling(list(listed), "agents")
     _check_spelling([task for agent in order for task in agent.scores], "tasks")
@@ -83,23 +74,9 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     return reference
 
 
-def _score_rows(path: Path) -> list[Row]:
-    columns, optional = ["agent", "task", "seed"], ["agent", "task"]
-    try:
-        return read_table(path, columns, ["score"], MOST_SCORES, OTHER_COLUMN_NAMES, optional)
-    except MissingColumns as error:
-        if list(error.headings[:3]) != ["r", "l", "t"]:
-            raise
-    raise UserError(
-        f"{path} is a Stable-Baselines3 monitor file, which holds one run's training episodes "
-        "(r,l,t). `compare` needs a final score for each seed. Evaluate each seed's last policy, "
-        "and give a CSV with a row for each: agent,task,seed,score."
-    )
-
-
 def _read_scores(path: Path, file_name: str, agents: dict[str, Agent], warnings: list[str]) -> None:
     repeats = []
-    for row in _score_rows(path):
+    for row in score_rows(path):
         name, task = row.text.get("agent", file_name), row.text.get("task", UNNAMED_TASK)
         seed, score = _seed_label(row.text["seed"]), row.numbers["score"]
         seeds = agents.setdefault(name, Agent()).scores.setdefault(task, {})
@@ -242,6 +219,18 @@ def _shortest_unique_ending(folder: Path, folders: Sequence[Path]) -> str:
         if sum(other.parts[-length:] == ending for other in folders) == 1:
             return "/".join(ending)
     return str(folder)
+
+
+def _name_the_task(agents: Sequence[Agent]) -> None:
+    """Scores without a task column are of the one task that the other agents have."""
+    named = {task for agent in agents for task in agent.scores} - {UNNAMED_TASK}
+    for agent in (agent for agent in agents if named and UNNAMED_TASK in agent.scores):
+        if len(named) > 1 or len(agent.scores) > 1:
+            raise UserError(
+                "A score file has no task column, and the other scores are of "
+                f"{', '.join(sorted(named)[:5])}. Add a column task to it."
+            )
+        agent.scores = {next(iter(named)): agent.scores[UNNAMED_TASK]}
 
 
 def _check_size(agents: Sequence[Agent]) -> None:

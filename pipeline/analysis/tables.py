@@ -31,6 +31,8 @@ class Row:
     """The file and line, for messages."""
     text: dict[str, str]
     numbers: dict[str, float]
+    others: dict[str, str]
+    """The cells of the columns that were not asked for."""
 
 
 def read_table(
@@ -47,13 +49,14 @@ def read_table(
     """
     content = _read_text(path)
     names = {
-        name: [name.casefold(), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
+        name: [*_folded([name]), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
     }
     required = {column: own for column, own in names.items() if column not in optional}
     delimiter, header_line, header = _find_header(path, content, required)
     columns = _headings(f"{path}, line {header_line}", header, names)
     text = [column for column in text if column in columns]
     found: list[tuple[str, dict[str, str]]] = []
+    others, unused = [], [heading for heading in header if heading not in columns.values()]
     for line, written in _records(path, content, delimiter):
         place, cells = f"{path}, line {line}", list(map(_tidied, written))
         if any(_swallows_rows(cell, delimiter, len(columns)) for cell in written):
@@ -81,6 +84,7 @@ def read_table(
                 "or a total."
             )
         found.append((place, row))
+        others.append({heading: named.get(heading, "") for heading in unused})
         if len(found) > most_rows:
             raise UserError(f"{path} has more than {most_rows:,} rows, which is the limit.")
     if not found:
@@ -90,8 +94,8 @@ def read_table(
     ]
     values = iter(_numbers(cells_with_numbers, delimiter))
     return [
-        Row(place, {name: row[name] for name in text}, {name: next(values) for name in numbers})
-        for place, row in found
+        Row(place, {n: _unguarded(row[n]) for n in text}, {n: next(values) for n in numbers}, rest)
+        for (place, row), rest in zip(found, others, strict=True)
     ]
 
 
@@ -142,8 +146,13 @@ def _tidied(cell: str) -> str:
     return " ".join(_INVISIBLE.sub(" ", unicodedata.normalize("NFC", cell)).split())
 
 
+def _unguarded(cell: str) -> str:
+    """`write_csv` puts a quote before text that a spreadsheet would take for a formula."""
+    return re.sub(r"^'(?=[=+@-])", "", cell)
+
+
 def _folded(cells: Sequence[str]) -> list[str]:
-    return [_tidied(cell).casefold() for cell in cells]
+    return [_tidied(cell).casefold().replace(" ", "_").replace("-", "_") for cell in cells]
 
 
 def _find_header(

@@ -1,5 +1,6 @@
 """The cells of a study, each of which is one agent on one task."""
 
+import logging
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.normalisation import Scale
+from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.values import plain_numbers
@@ -16,6 +18,8 @@ MOST_RUNS = 20_000
 OWN_AGENT = "agent"
 """The name of the params' own agent, which is the only one without `benchmark.agents`."""
 THE_TASKS_TO_SET = ("env.id", "preset", "reference", "sweep")
+
+logger = logging.getLogger("qsweep")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ def cells_of(config: Config) -> list[Cell]:
     if len({"reference" in keys for keys in tasks.values()}) > 1:
         raise UserError(
             "benchmark.tasks: give every task a reference or none, so that they share one scale."
+        )
+    is_unused = all("preset" in keys for keys in tasks.values())
+    if is_unused and training_params(config) != training_params(Config()):
+        logger.info(
+            "Every task has a preset, so the params' env, model, agent and train are unused."
         )
     return [_cell(config, *agent, *task) for task in tasks.items() for agent in agents.items()]
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from qsweep.errors import QsweepError
+from qsweep.errors import QsweepError, as_failure
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.benchmark.outcome import Outcome
@@ -14,7 +14,7 @@ from qsweep.pipeline.benchmark.recording import StudyRecording
 from qsweep.pipeline.benchmark.report import write_files
 from qsweep.pipeline.benchmark.result import BenchmarkResult
 from qsweep.pipeline.benchmark.summary import Summary
-from qsweep.pipeline.benchmark.tuning import check_tuning, sweep_config, tune
+from qsweep.pipeline.benchmark.tuning import check_tuning, has_keys_to_tune, sweep_config, tune
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
@@ -50,8 +50,9 @@ def run_study(
     outcomes = _checked(cells, tunes, runner)
     tracking = config.tracking
     with Tracker(tracking.experiment or "benchmark", tracking.enabled) as tracker:
-        for outcome in outcomes if tunes else ():
-            _tune(outcome, runner, outputs)
+        for outcome in outcomes:
+            if tunes and has_keys_to_tune(outcome.cell):
+                _tune(outcome, runner, outputs)
         recording = StudyRecording(tracker, config, outcomes)
         _train(outcomes, config.benchmark.seeds, runner, recording)
         if not any(outcome.scores for outcome in outcomes):
@@ -60,8 +61,6 @@ def run_study(
         summary = Summary(outcomes, config.benchmark)
         files = write_files(outputs, summary)
         recording.finish(summary, files)
-        if not summary.failures:
-            runner.remove_unneeded_checkpoints()
     return summary.result(outputs.benchmark_report)
 
 
@@ -72,7 +71,7 @@ def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome
         with naming(f"benchmark: {cell.name}"):
             task = make_task(config)
             check_before_training(task)
-            if tunes:
+            if tunes and has_keys_to_tune(cell):
                 check_tuning(cell, runner)
             played = [config.to_dict()["env"], config.evaluate.model_dump()]
             if (key := digest([played, config.agent.use_action_mask])) not in random_returns:
@@ -85,7 +84,8 @@ def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome
 def _tune(outcome: Outcome, runner: Runner, outputs: Outputs) -> None:
     try:
         outcome.cell, outcome.tuned = tune(outcome.cell, runner, outputs)
-    except QsweepError as error:
+    except Exception as cause:
+        error = as_failure(cause)
         logger.warning("The sweep of %s failed: %s", outcome.cell.name, error)
         outcome.failures = dict.fromkeys(outcome.cell.config.train.seeds, f"Tuning failed: {error}")
         runner.drop_all()

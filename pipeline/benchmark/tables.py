@@ -74,7 +74,10 @@ def markdown(table: Table) -> str:
 
 def latex(table: Table) -> str:
     def name(text: str) -> str:
-        escaped = unicode_to_latex(text, unknown_char_warning=False)
+        # Cyrillic stays as it is, since its macros exist only where the letters work too.
+        parts = re.split(r"([\u0400-\u052f]+)", text)
+        parts[::2] = [unicode_to_latex(part, unknown_char_warning=False) for part in parts[::2]]
+        escaped = "".join(parts)
         # LaTeX's default font would print a dash for either of these.
         escaped = escaped.replace("|", r"\textbar{}").replace("--", "-{}-")
         # Without braces, a row's leading [ or * would be taken for an option of the rule before it.
@@ -93,7 +96,7 @@ def latex(table: Table) -> str:
         body += [r"    \midrule", *lines(_cells(rows, name, entry))]
     return "\n".join(
         [
-            r"% This needs \usepackage{booktabs}.",
+            r"% This needs \usepackage{booktabs}, and for some accents \usepackage[T1]{fontenc}.",
             r"\begin{table*}",
             r"  \centering\small",
             rf"  \caption{{{name(table.caption)}}}\smallskip",

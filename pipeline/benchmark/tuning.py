@@ -6,6 +6,7 @@ from dataclasses import replace
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.cells import Cell
+from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import is_under
@@ -19,10 +20,23 @@ from qsweep.pipeline.sweep.trainings import Trainings
 logger = logging.getLogger("qsweep")
 
 
+def _is_free(key: str, cell: Cell) -> bool:
+    """A searched key would also clear the one that is read in its place."""
+    return not any(
+        is_under(one, cell.agent_keys) for one in (key, traits_of(key).replaced_by or key)
+    )
+
+
+def has_keys_to_tune(cell: Cell) -> bool:
+    """An agent that sets all the searched keys itself is a fixed baseline."""
+    points = Points(sweep_config(cell))
+    is_pinned = not all(_is_free(key, cell) for key in cell.config.sweep.space)
+    return not is_pinned or len(points.idle_keys()) < len(points.space)
+
+
 def sweep_config(cell: Cell) -> Config:
     """It has no time limit, which would favour the faster agent, and the study is its re-test."""
-    space = cell.config.sweep.space
-    free = {key: entry for key, entry in space.items() if not is_under(key, cell.agent_keys)}
+    free = {key: entry for key, entry in cell.config.sweep.space.items() if _is_free(key, cell)}
     changes = {"space": free, "max_minutes": None, "test_seeds": cell.config.train.seeds}
     return with_values(cell.config, {f"sweep.{key}": value for key, value in changes.items()})
 

@@ -1,5 +1,6 @@
 """The params that the tasks and agents of a benchmark or a sweep stand for."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +9,12 @@ from qsweep.errors import UserError
 from qsweep.pipeline.config.keys import all_fields, subsection
 from qsweep.pipeline.config.load import load_config, with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.space import OPEN_SECTIONS
 
 SET_FOR_ALL = ("benchmark", "tracking", "render", "train.seeds", "train.continue_from")
 """These sections and keys mean nothing for a single task or agent."""
+
+logger = logging.getLogger("qsweep")
 
 
 def dotted(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -18,8 +22,13 @@ def dotted(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     sections = {key for key, field in all_fields() if subsection(field)}
     found: dict[str, Any] = {}
     for name, value in keys.items():
-        is_section = prefix + name in sections and isinstance(value, Mapping)
-        found |= dotted(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+        key = prefix + name
+        if isinstance(value, Mapping) and (
+            key in sections or (value and f"{key}." in OPEN_SECTIONS)
+        ):
+            found |= dotted(value, f"{key}.")
+        elif not (key in sections and value is None):  # All its keys may be commented out.
+            found[key] = value
     return found
 
 
@@ -38,6 +47,16 @@ def variant(config: Config, task: Mapping[str, Any], agent: Mapping[str, Any]) -
     for key in keys:
         if is_under(key, SET_FOR_ALL):
             raise UserError(f"{key} cannot be set for a single task or agent.")
+    if (
+        keys.get("train.total_episodes")
+        and "train.total_steps" not in keys
+        and config.train.total_steps
+    ):
+        logger.warning(
+            "A task or agent sets train.total_episodes, and train.total_steps still ends its runs "
+            "after %s steps. Set that to null beside it for no limit.",
+            f"{config.train.total_steps:,}",
+        )
     # Each run would otherwise leave its replay on the disk.
     return with_values(config, keys | {"train.keep_state": False, "sweep.tasks": {}})
 

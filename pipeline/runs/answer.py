@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import UserError, as_failure
 from qsweep.pipeline.runs.fingerprint import fingerprint
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
 from qsweep.pipeline.runs.perform import perform
@@ -33,8 +33,10 @@ def _messages(job: Job) -> Iterator[Message | Failure]:
     try:
         _check_same_code(job)
         yield from perform(job)
-    except QsweepError as error:
-        yield Failure(text=str(error), is_user_error=isinstance(error, UserError))
+    except MemoryError:
+        raise  # The worker ends, and the job is handed out again.
+    except Exception as error:
+        yield Failure(text=str(as_failure(error)), is_user_error=isinstance(error, UserError))
 
 
 def _check_same_code(job: Job) -> None:

@@ -35,13 +35,13 @@ class Executor:
 
         self._current = index, perform(job, self.callbacks)
 
-    def receive(self) -> tuple[int, Message | QsweepError]:
+    def receive(self) -> tuple[int, Message | Exception]:
         """Wait for the next message of any job. A result or an error is the job's last."""
         assert self._current
         index, messages = self._current
         try:
             return index, next(messages)
-        except QsweepError as error:
+        except Exception as error:
             return index, error
 
     def release(self, index: int) -> None:
@@ -76,7 +76,7 @@ class WorkerPool(Executor, ABC):
         self._requests[index] = job.model_dump_json(), needs_gpu
         self._send(index, *self._requests[index])
 
-    def receive(self) -> tuple[int, Message | QsweepError]:
+    def receive(self) -> tuple[int, Message | Exception]:
         while True:
             index, text = self._receive()
             if isinstance(text, ChildProcessError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import QsweepError, UserError, as_failure
 from qsweep.pipeline.config.schema import LEARNED
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.continuation import find_state
@@ -66,6 +66,11 @@ class Request:
     observe: Callable[[Message], None]
     may_fail: bool
     outcome: RunResult | QsweepError | None = None
+
+    def end(self, outcome: RunResult | Exception) -> None:
+        if isinstance(outcome, Exception) and not self.may_fail:
+            raise outcome
+        self.outcome = as_failure(outcome) if isinstance(outcome, Exception) else outcome
 
 
 class Runner:
@@ -170,25 +175,28 @@ class Runner:
         request, _ = self._running[index]
         if isinstance(message, RunResult):
             self._keep(request.run, message)
-        if not isinstance(message, QsweepError):
+        if not isinstance(message, Exception):
             request.observe(message)
-        if isinstance(message, RunResult | QsweepError):
-            request.outcome, self.trained = message, self.trained + 1
+        if isinstance(message, RunResult | Exception):
             del self._running[index]
+            self.trained += 1
             self._executor.release(index)
-            if isinstance(message, QsweepError) and not request.may_fail:
-                raise message
+            request.end(message)
             self._hand_out(self._waiting)
 
     def _reuse(self, request: Request, result: RunResult) -> None:
         run = request.run
         if run.job.scored and result.scores is None:
-            result = scored(make_task(run.job.config), result)
+            try:
+                result = scored(make_task(run.job.config), result)
+            except Exception as error:
+                request.end(error)
+                return
             self.store.save(run.key, self._probe(run.job), _scoring(run.job), result)
         for row in result.curve:
             request.observe(CurveRow(row=row))
         request.observe(result)
-        request.outcome = result
+        request.end(result)
 
     def _probe(self, job: Job) -> str:
         name = job.config.env.model_dump_json()

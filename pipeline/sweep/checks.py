@@ -35,6 +35,8 @@ def check_sweep(config: Config, trainings: Trainings) -> None:
         logger.warning("%s has no effect with these params, so it is not searched.", key)
     if search.strategy == "race" and (reason := why_no_race(config)):
         logger.info("This sweep runs as sweep.strategy: fixed, since %s.", reason)
+    if is_race(config) and search.sampler != "tpe":
+        logger.warning("A race draws its own points. For sweep.sampler, set sweep.strategy: fixed.")
     if search.strategy == "fixed" and search.budget:
         logger.warning("sweep.budget has no effect unless sweep.strategy is race.")
     _check_space(config, trainings)

@@ -56,6 +56,12 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
         write_text(params, params_text(wanted, f"Trial {trial.number} of a sweep."))
     if trial.value is None:
         logger.warning("Trial %d has no value: %s.", trial.number, trial.note)
+    if task is not None:
+        logger.warning(
+            "%s now describes the task %s, and tasks without a preset build on it. Undo this edit "
+            "before the next sweep or benchmark.",
+            *(params, task),
+        )
     logger.info("%s now holds trial %d.", params, trial.number)
 
 

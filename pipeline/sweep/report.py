@@ -104,7 +104,9 @@ def _is_at_edge(key: str, dimension: Choices | Range, winner: Trial) -> bool:
         return False
     step = dimension.step or 1e-9
     try:
-        read_space({key: {"choices": [dimension.low - step if place < 0.5 else dimension.high + step]}})
+        read_space(
+            {key: {"choices": [dimension.low - step if place < 0.5 else dimension.high + step]}}
+        )
     except UserError:
         return False  # The key allows nothing beyond that end.
     return True

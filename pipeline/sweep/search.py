@@ -40,6 +40,8 @@ def why_no_race(config: Config) -> str:
         return "a grid tries each of its points"
     if not SMALLEST_BUDGET <= trainings <= LARGEST_BUDGET:
         return f"a race takes {SMALLEST_BUDGET} to {LARGEST_BUDGET:,} trainings, not {trainings:,}"
+    if race_length(config) < 2:
+        return f"its {trainings:,} trainings are too few for {len(search.tasks)} tasks"
     if points.is_finite and not any(True for _ in islice(points.grid(), search.trials, None)):
         return "every point of the space can have every seed"
     return ""
@@ -52,9 +54,7 @@ def is_race(config: Config) -> bool:
 def race_length(config: Config) -> int:
     """How many seeds a race hands out. Each is trained on every task."""
     search = config.sweep
-    if search.budget is None:
-        return search.trials * len(search.seeds)
-    return search.budget // max(len(search.tasks), 1)
+    return (search.budget or search.trials * len(search.seeds)) // max(len(search.tasks), 1)
 
 
 def search(config: Config, trainings: Trainings, folder: Path, observe: Observer) -> Search:

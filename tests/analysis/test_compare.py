@@ -204,7 +204,7 @@ def side(name, base, columns="{task},{seed},{score}"):
 def test_other_usual_column_names_and_a_file_for_each_side_give_the_same_result():
     both = "".join(side(*one, "{name},{task},{seed},{score}") for one in (("a", 10), ("b", 20)))
     Path("ours.csv").write_text("agent,task,seed,score\n" + both)
-    Path("theirs.csv").write_text("Algorithm,env,run,return\n" + both)
+    Path("theirs.csv").write_text("Algorithm,Env ID,run,return\n" + both)
     Path("a.csv").write_text("task,seed,score\n" + side("a", 10))
     Path("b.csv").write_text("game,seed,mean_reward\n" + side("b", 20))
     expected = compare("ours.csv")
@@ -217,6 +217,9 @@ def test_files_of_one_name_are_told_apart_by_their_folders_and_need_no_task():
         Path(name).mkdir()
         Path(name, "scores.csv").write_text("seed,score\n" + side(name, base, "{seed},{score}"))
     assert list(compare("a/scores.csv", "b/scores.csv").agents) == ["a/scores", "b/scores"]
+    row = {"agent": "+double", "task": "Hill", "seed": 0, "score": 1}
+    write_csv(Path("ours.csv"), list(row), [row])
+    assert compare("a/scores.csv", "ours.csv", baseline="+double").tasks == ["Hill"]
 
 
 @pytest.mark.parametrize(
@@ -231,6 +234,7 @@ def test_files_of_one_name_are_told_apart_by_their_folders_and_need_no_task():
             "no column score, seed.*It has: who, where, rng, points",
         ),
         ("seed,return,reward\n0,1,2\n", "return or reward could each be the score"),
+        ("variant,task,seed,score\na,t,0,1\na,t,1,1\nb,t,2,9\n", "column variant sorts the rows"),
     ],
 )
 def test_a_file_that_holds_no_clear_final_scores_says_what_it_holds(content, message):

@@ -14,6 +14,7 @@ from benchmarks.kills import files_in
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.analysis.normalisation import Scale, from_random_to_best
 from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
+from qsweep.pipeline.benchmark.tuning import has_keys_to_tune, sweep_config
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.training.trainer import Trainer
 from tests.pipeline.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
@@ -49,6 +50,12 @@ def test_a_cell_is_the_preset_then_the_task_then_the_agent():
     changes = {"agent.gamma": 0.5, "agent.n_step": 4, "agent.epsilon.end": 0.3}
     expected = qsweep.load_config(preset="maze", overrides=changes)
     assert (cell.config.agent, cell.config.env) == (expected.agent, expected.env)
+    agent, task = (
+        {"env": {"kwargs": {"b": 2}}, "agent": None},
+        {"env.kwargs.a": 1, "agent.n_step": 2},
+    )
+    (cell,) = cells_of(study({"a": agent}, {"t": task}))
+    assert (cell.config.env.kwargs, cell.config.agent.n_step) == ({"a": 1, "b": 2}, 2)
     assert [cell.name for cell in cells_of(study(tasks={}))][:1] == ["dqn on CartPole-v1"]
 
 
@@ -140,14 +147,24 @@ def test_only_what_is_new_is_trained_and_mlflow_groups_the_runs(unbroken, traine
 def test_a_cell_that_fails_or_diverges_costs_no_other_its_result(unbroken, workers):
     broken = TROUBLED | {"env.kwargs.trouble": "raises"}
     huge = TROUBLED | {"env.kwargs.trouble": "huge", "agent.loss": "mse"}
-    write_params(study({"dqn": {}}, {"broken": broken, "huge": huge, "pole": {}}))
+    crash = {"model.torso": "tests.pipeline.troubles:Brittle"}
+    write_params(study({"dqn": {}}, {"broken": broken, "huge": huge, "pole": {}, "crash": crash}))
     said = command("benchmark", "--workers", workers, code=1)
     assert "dqn on broken: seeds 0, 1 failed" in said and "the simulator broke" in said
+    assert "crash: seeds 0, 1 failed, and gave no score. Training failed: RuntimeError" in said
     assert "dqn on huge: seeds 0, 1 diverged" in said
     scores, record = rows("outputs/benchmark/scores.csv"), read_json("outputs/benchmark/study.json")
     assert scores[2:] == rows(unbroken[0] / "benchmark/scores.csv")[:2]
     assert float(scores[0]["score"]) == record["cells"][1]["random_return"]
     assert record["comparison"]["tasks"] == ["huge", "pole"]
+
+
+def test_tuning_leaves_alone_what_an_agent_sets():
+    pinned = dict.fromkeys(("agent.gamma", "agent.learning_rate", "agent.epsilon.start"), 0.5)
+    agents = {"a": {"agent.epsilon.steps": 9}, "b": pinned | {"agent.epsilon.schedule": "constant"}}
+    by_steps, baseline = cells_of(study(agents, {}))
+    assert "agent.epsilon.fraction" not in sweep_config(by_steps).sweep.space
+    assert has_keys_to_tune(by_steps) and not has_keys_to_tune(baseline)
 
 
 def test_every_agent_gets_the_same_sweep_on_other_seeds_and_keeps_its_own_keys(trained):

@@ -1,9 +1,10 @@
-"""Environments that go wrong."""
+"""Environments and a network that go wrong."""
 
 import itertools
 
 import gymnasium
 import numpy as np
+import torch
 
 _resets = itertools.count()
 
@@ -35,3 +36,15 @@ class Troubled(gymnasium.Env):
                 raise ZeroDivisionError("the simulator broke")
             reward = {"nan": np.nan, "huge": 1e38}.get(self.trouble, reward)
         return np.float32([self.place]), reward, self.steps == 10, False, {}
+
+
+class Brittle(torch.nn.Module):
+    """A torso that passes the checks, and then fails on a batch of eight."""
+
+    def __init__(self, shape):
+        super().__init__()
+
+    def forward(self, observations):
+        if len(observations) == 8:
+            raise RuntimeError("the torso broke")
+        return observations
