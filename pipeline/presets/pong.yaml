@@ -18,15 +18,18 @@ agent:
   gamma: 0.98
   learning_rate: 1.0e-3
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.02, steps: 30000}
+  # A greedy policy can lose the same point again and again. With almost no random actions,
+  # training falls into those loops too, and priorities then make it learn its way out.
+  epsilon: {schedule: exponential, start: 1.0, end: 0.001, steps: 60000}
+  prioritized: {enabled: true}
   batch_size: 64
   updates_per_step: 0.09375
   warmup_steps: 4000
-  replay_steps: 150000
+  replay_steps: 60000
   target_every_updates: 40
   n_step: 6
   loss: mse
   clip_rewards: true
-train: {seeds: [0], total_steps: 380000, eval_every_steps: 190000, eval_episodes: 2, log_every_steps: 10000}
+train: {seeds: [0], total_steps: 360000, eval_every_steps: 180000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
 sweep: {strategy: race}
