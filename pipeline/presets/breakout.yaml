@@ -15,7 +15,7 @@ agent:
   gamma: 0.99
   learning_rate: 7.0e-4
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.01, steps: 100000}
+  epsilon: {start: 1.0, end: 0.003, steps: 100000}
   batch_size: 64
   updates_per_step: 0.0625
   warmup_steps: 10000
