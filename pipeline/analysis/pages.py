@@ -21,11 +21,11 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     engine = jinja2.Environment(
         loader=jinja2.FileSystemLoader(PIPELINE), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    engine.filters |= {"score": format_score, "label": label, "inlined": _inlined}
+    engine.filters |= {"score": format_score, "label": label, "inlined": inlined}
     write_text(path, engine.get_template(template).render(error_rate=ERROR_RATE, **values))
 
 
-def _inlined(figure: Figure) -> str:
+def inlined(figure: Figure) -> str:
     data = io.BytesIO()
     finished(figure).savefig(data, format="png", dpi=150, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()

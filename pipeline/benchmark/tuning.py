@@ -29,9 +29,8 @@ def _is_free(key: str, cell: Cell) -> bool:
 
 def has_keys_to_tune(cell: Cell) -> bool:
     """An agent that sets all the searched keys itself is a fixed baseline."""
-    points = Points(sweep_config(cell))
     is_pinned = not all(_is_free(key, cell) for key in cell.config.sweep.space)
-    return not is_pinned or len(points.idle_keys()) < len(points.space)
+    return not is_pinned or bool(Points(sweep_config(cell)).searched())
 
 
 def sweep_config(cell: Cell) -> Config:

@@ -1,5 +1,6 @@
 """`qsweep`: the commands, and how failures become a message and an exit code."""
 
+import gc
 import logging
 import os
 import signal
@@ -112,4 +113,9 @@ def main() -> None:
     for number in stopping_signals():
         signal.signal(number, _interrupt)
     hang_up_when_output_closes()
-    build_app()(prog_name="qsweep")
+    # Importing torch makes a great many objects and little garbage, and so collecting is slow.
+    gc.set_threshold(50_000)
+    try:
+        build_app()(prog_name="qsweep")
+    finally:
+        gc.freeze()

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from qsweep.models.section import choices_of
-from qsweep.pipeline.config.keys import all_fields
+from qsweep.pipeline.config.keys import all_fields, fields_by_key
 from qsweep.pipeline.config.other_names import OTHER_NAMES
 
 MOST_PROBLEMS_SHOWN = 10
@@ -50,12 +50,12 @@ def explain(error: ValidationError) -> str:
 
 def _explain_one(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden" and key in dict(all_fields()):
+    if problem["type"] == "extra_forbidden" and key in fields_by_key():
         return f"{key}: in a file, nest the key under its section. Dotted keys are for -S."
     if problem["type"] in ("extra_forbidden", "invalid_key"):
         return f"{key} is not a params key.{suggestion(key)}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    field = dict(all_fields()).get(key)
+    field = fields_by_key().get(key)
     if problem["type"] == "model_type":
         message = "must be a section of keys"
     elif problem["type"] == "string_type":

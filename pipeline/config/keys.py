@@ -27,11 +27,16 @@ def all_fields(
 
 
 @cache
+def fields_by_key() -> Mapping[str, FieldInfo]:
+    return dict(all_fields())
+
+
+@cache
 def traits_of(key: str) -> Traits:
     """A key's traits with those of its sections. An entry of `env.kwargs` has that key's."""
     if not key:
         return Traits()
-    inherited, field = traits_of(key.rpartition(".")[0]), dict(all_fields()).get(key)
+    inherited, field = traits_of(key.rpartition(".")[0]), fields_by_key().get(key)
     if field is None:
         return inherited
     own = next(item for item in field.metadata if isinstance(item, Traits))

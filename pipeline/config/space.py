@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from qsweep.errors import UserError
 from qsweep.models.section import as_choice, choices_of
 from qsweep.pipeline.config.explain import allowed_values, suggestion
-from qsweep.pipeline.config.keys import all_fields, subsection, traits_of
+from qsweep.pipeline.config.keys import fields_by_key, subsection, traits_of
 
 GAMMA = "agent.gamma"
 OPEN_SECTIONS = (
@@ -73,7 +73,7 @@ def _check_key(key: str) -> None:
         raise ValueError(f"cannot be swept: {reason}")
     if key.startswith(OPEN_SECTIONS):
         return
-    field = dict(all_fields()).get(key)
+    field = fields_by_key().get(key)
     if field is None:
         raise ValueError(f"is not a params key.{suggestion(key)}".removesuffix("."))
     if inner := subsection(field):
@@ -115,7 +115,7 @@ def _range(key: str, low: Any, high: Any, log: Any = None, step: Any = None) -> 
 def _as_value_of(key: str, value: Any) -> Any:
     if key.startswith(OPEN_SECTIONS):
         return value
-    adapter, value = _adapter(key), as_choice(value, choices_of(dict(all_fields())[key]))
+    adapter, value = _adapter(key), as_choice(value, choices_of(fields_by_key()[key]))
     try:
         return adapter.dump_python(adapter.validate_python(value), mode="json")
     except ValidationError as error:
@@ -124,12 +124,12 @@ def _as_value_of(key: str, value: Any) -> Any:
         if problem["type"] == "tuple_type":
             message = "must be a list, as in choices: [[64], [64, 64]]"
         elif problem["type"].startswith(("greater", "less")) and not problem["loc"]:
-            message = f"must be {allowed_values(dict(all_fields())[key])}"
+            message = f"must be {allowed_values(fields_by_key()[key])}"
         raise ValueError(f"cannot be {repr(value)[:80]}: it {message}") from None
 
 
 @cache
 def _adapter(key: str) -> TypeAdapter[Any]:
-    field = dict(all_fields())[key]
+    field = fields_by_key()[key]
     kind: Any = Annotated[field.annotation, None, *field.metadata]
     return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.config.keys import all_fields, subsection
+from qsweep.pipeline.config.keys import fields_by_key, subsection
 from qsweep.pipeline.config.load import load_config, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import OPEN_SECTIONS
@@ -19,7 +19,7 @@ logger = logging.getLogger("qsweep")
 
 def dotted(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{agent: {double: true}}` means `agent.double`, and leaves the section's other keys alone."""
-    sections = {key for key, field in all_fields() if subsection(field)}
+    sections = {key for key, field in fields_by_key().items() if subsection(field)}
     found: dict[str, Any] = {}
     for name, value in keys.items():
         key = prefix + name

@@ -1,5 +1,6 @@
 """A local worker process: a line of JSON in, lines of JSON out, until its parent is gone."""
 
+import gc
 import os
 import signal
 import sys
@@ -22,9 +23,12 @@ def main() -> None:
     os.dup2(2, 1)  # What an environment prints must not pass for a reply.
     requests: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
+    gc.disable()  # Importing torch makes a great many objects, and little garbage.
     from qsweep.pipeline.runs.answer import answer
     from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
 
+    gc.freeze()
+    gc.enable()
     hang_up_when_output_closes()
     # The parent takes an end for want of memory as a death, and hands the job out again.
     with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError):

@@ -14,14 +14,15 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.trials import Trial
+from qsweep.pipeline.sweep.trials import Trial, ranked
 
 START, WINNER, OTHER, UNFINISHED = "C0", "C1", "0.45", "C3"
 
 
 class Pictures:
-    def __init__(self, config: Config, trials: Sequence[Trial], winner: int) -> None:
-        self._trials, self._winner, self._sign = trials, winner, config.sweep.sign
+    def __init__(self, config: Config, trials: Sequence[Trial]) -> None:
+        self._trials, self._sign = trials, config.sweep.sign
+        self._winner = ranked(trials, self._sign)[0].number
         prefix = "normalised " if config.sweep.tasks else ""
         self._metric, self._figure = prefix + config.sweep.metric, prefix + config.tuned_figure
         self._steps = "% of each task's steps" if config.sweep.tasks else "environment steps"

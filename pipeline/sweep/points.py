@@ -9,7 +9,7 @@ from qsweep.models.section import When
 from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.space import Choices, Range, read_space
+from qsweep.pipeline.config.space import Choices, Range, Space, read_space
 from qsweep.pipeline.config.write import label
 
 Point = dict[str, Any]
@@ -48,7 +48,7 @@ class Points:
         for key, other in _replacements(self.space).items():
             if other in self.space:
                 raise UserError(f"sweep.space: {other} replaces {key}, so search only one of them.")
-        if len(self.idle_keys()) == len(self.space):
+        if not self.searched():
             raise UserError("sweep.space has no key that has an effect with these params.")
         for key, dimension in self.space.items():
             if sampler == "grid" and isinstance(dimension, Range) and dimension.step is None:
@@ -66,6 +66,9 @@ class Points:
             for key in self.space
             if not all(any(map(when.holds, values_of(when.key))) for when in _conditions(key))
         ]
+
+    def searched(self) -> Space:
+        return {key: one for key, one in self.space.items() if key not in self.idle_keys()}
 
     def _own(self, key: str) -> Any:
         def inside(section: Any, name: str) -> Any:
@@ -103,7 +106,7 @@ class Points:
 
     @property
     def is_finite(self) -> bool:
-        used = [one for key, one in self.space.items() if key not in self.idle_keys()]
+        used = self.searched().values()
         return all(isinstance(one, Choices) or one.step is not None for one in used)
 
     def _completions(self, point: Point, keys: list[str]) -> Iterator[Point]:

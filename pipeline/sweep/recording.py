@@ -30,11 +30,12 @@ class SweepRecording:
         self._tracker, self._figure, self._sign = tracker, config.tuned_figure, search.sign
         self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
         start = training_params(trial_config(config, {}, search.seeds))
-        self._params = {} if search.tasks else dict(flatten(start))
         own = flatten(search.model_dump(mode="json", exclude=MAY_GROW), "sweep.")
         kind = "race" if self._is_race else search.sampler
         name = config.tracking.run_name or f"sweep {kind} {identity[:4]}"
-        self._parent = tracker.run(self._key, name, dict(own))
+        self._parent = tracker.run(
+            self._key, name, dict(own) | ({} if search.tasks else dict(flatten(start)))
+        )
 
     @contextmanager
     def _run_of(self, trial: Trial) -> Iterator[Run]:
@@ -42,7 +43,7 @@ class SweepRecording:
             # A refused trial may be tried again, and a run cannot change its params.
             f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
             f"trial {trial.number}",
-            self._params | trial.point,
+            trial.point,
             {"trial": trial.number, "state": trial.state, "note": trial.note},
             self._parent,
         )

@@ -1,11 +1,14 @@
 """The sweep's report: what was searched, what won, how sure that is, and what to do next."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
+from typing import NamedTuple
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.pages import write_page
+from qsweep.pipeline.analysis.pages import inlined, write_page
 from qsweep.pipeline.analysis.statistics import Estimate, estimate
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.load import with_values
@@ -24,17 +27,30 @@ EDGE = 0.05
 """A winner within this share of a range from its end may have been held back by the range."""
 
 
-def write_report(path: Path, records: Records) -> None:
-    config, trials = with_values(Config(), records.params), records.trials
-    points, (start, winner) = Points(config), records.tested
-    space = {key: one for key, one in points.space.items() if key not in points.idle_keys()}
-    tested, pictures = (
-        Tested(start, winner, config.sweep.sign),
-        Pictures(config, trials, winner.number),
+class SearchPictures(NamedTuple):
+    """Those that do not show the test seeds, as data URLs."""
+
+    curves: list[str]
+    slices: list[str]
+    importances: str | None
+
+
+def draw_search(config: Config, trials: Sequence[Trial]) -> SearchPictures:
+    space, sign = Points(config).searched(), config.sweep.sign
+    pictures, shares = Pictures(config, trials), importances(space, trials, sign)
+    return SearchPictures(
+        [inlined(pictures.tuning_curves())] if any(trial.curve for trial in trials) else [],
+        list(map(inlined, [pictures.history(), *starmap(pictures.slice, space.items())])),
+        inlined(importance_bars(shares)) if len(shares) > 1 else None,
     )
-    shares = importances(space, trials, config.sweep.sign)
-    curves = [pictures.test_curves(tested)] if any(seed.curve for seed in winner.seeds) else []
-    curves += [pictures.tuning_curves()] if any(trial.curve for trial in trials) else []
+
+
+def write_report(path: Path, records: Records, drawn: SearchPictures | None = None) -> None:
+    config, trials = with_values(Config(), records.params), records.trials
+    space, (start, winner) = Points(config).searched(), records.tested
+    tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
+    has_curves = any(seed.curve for seed in winner.seeds)
+    on_test_seeds = [inlined(Pictures(config, trials).test_curves(tested))] if has_curves else []
     write_page(
         path,
         "sweep/report.html",
@@ -50,9 +66,9 @@ def write_report(path: Path, records: Records) -> None:
         edges=[
             key for key, one in space.items() if winner.number and _is_at_edge(key, one, winner)
         ],
-        curves=curves,
-        slices=[pictures.history(), *(pictures.slice(*entry) for entry in space.items())],
-        importances=importance_bars(shares) if len(shares) > 1 else None,
+        curves=on_test_seeds + drawn.curves,
+        slices=drawn.slices,
+        importances=drawn.importances,
         fewest_for_importances=FEWEST_TRIALS_FOR_IMPORTANCES,
     )
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
@@ -9,7 +10,7 @@ from qsweep.pipeline.analysis.statistics import estimate
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label, params_text
-from qsweep.pipeline.files import write_csv, write_json, write_text
+from qsweep.pipeline.files import write_bytes, write_csv, write_json, write_text
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.runs.store import RunStore
@@ -17,11 +18,11 @@ from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.points import Points, trial_config
 from qsweep.pipeline.sweep.recording import SweepRecording
-from qsweep.pipeline.sweep.report import write_report
+from qsweep.pipeline.sweep.report import SearchPictures, draw_search, write_report
 from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.retest import Retest, Tested
 from qsweep.pipeline.sweep.search import is_race, search
-from qsweep.pipeline.sweep.study import write_study
+from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trainings import Trainings
 from qsweep.pipeline.sweep.trials import Records, Trial, places, write_record
 from qsweep.pipeline.tracking.training import tracker_for
@@ -60,7 +61,11 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
             "Trial %d won. Testing it and the starting params on %d fresh seeds.",
             *(winner.number, len(config.sweep.test_seeds)),
         )
-        tested = retest.finish(found)
+        with ThreadPoolExecutor(1) as spare:
+            # While workers train, this process would only wait for them.
+            ahead = spare.submit(_of_search, config, trials) if executor.workers > 1 else None
+            tested = retest.finish(found)
+        drawn, study = ahead.result() if ahead else _of_search(config, trials)
         runner.remove_unneeded_checkpoints()
         records = Records(config.to_dict(), trials, [tested.start, tested.winner], is_cut_short)
         result = SweepResult(
@@ -74,14 +79,18 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
         )
         with outputs.renewing(outputs.sweep_result) as staged:
             _write_tables(staged, config, records)
-            write_study(staged.study, Points(config).space, config.sweep, trials)
+            write_bytes(staged.study, study)
             heading = f"Trial {winner.number} of a sweep."
             write_text(staged.best_params, params_text(result.config, heading))
-            write_report(staged.sweep_report, records)
+            write_report(staged.sweep_report, records, drawn)
             write_json(staged.sweep_result, _summary(config, trials, tested, result))
         recording.finish(result, outputs.sweep_files)
         _announce_result(config.sweep.metric, result)
     return result
+
+
+def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchPictures, bytes]:
+    return draw_search(config, trials), study_file(Points(config).space, config.sweep, trials)
 
 
 def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:

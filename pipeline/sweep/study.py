@@ -4,14 +4,13 @@ No study lives through a sweep. Each is rebuilt from the records, which is why a
 """
 
 import math
-import tempfile
+import sqlite3
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ from optuna.trial import TrialState, create_trial
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.config.sweep_schema import SweepConfig
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.files import write_bytes
 from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.trials import Trial, places
 
@@ -172,7 +170,9 @@ def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistr
 
 
 @_quietly()
-def write_study(path: Path, space: Space, search: SweepConfig, trials: Sequence[Trial]) -> None:
+def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> bytes:
+    """The content of an SQLite file that holds the study."""
+
     def fits(key: str, value: Any) -> bool:
         return isinstance(space[key], Choices) or type(value) in (int, float)
 
@@ -181,9 +181,9 @@ def write_study(path: Path, space: Space, search: SweepConfig, trials: Sequence[
         key: _shown(key, dimension, [point[key] for point in points if key in point])
         for key, dimension in space.items()
     }
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "study.db")
-        storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
+    # It is built in memory, where its many transactions need not wait for a disk.
+    with closing(sqlite3.connect(":memory:")) as database:
+        storage = optuna.storages.RDBStorage("sqlite://", {"creator": lambda: database})
         study = optuna.create_study(
             storage=storage, study_name=STUDY_NAME, direction=search.direction
         )
@@ -206,5 +206,6 @@ def write_study(path: Path, space: Space, search: SweepConfig, trials: Sequence[
             frozen.datetime_start = frozen.datetime_complete = NO_TIME
             study.add_trial(frozen)
         storage.remove_session()
+        content = database.serialize()
         storage.engine.dispose()
-        write_bytes(path, file.read_bytes())
+        return content

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
+from threadpoolctl import ThreadpoolController
 
 from qsweep.pipeline.analysis.rank_test import doubled_ranks
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
@@ -50,26 +51,34 @@ class Surrogate:
         # The constant lets the average point differ from the average run, as it does in a race.
         own = OWN_VARIANCE * np.eye(len(candidates)) + 1
         self._kernels = [np.exp(-a * squares[0] - b * squares[1]) + own for a, b in WEIGHTS]
+        self._libraries = ThreadpoolController()
 
     def fit(self, runs: Sequence[int], scores: Sequence[float]) -> None:
         """`runs` holds the candidate of each score. Candidates of runs under way may follow."""
+        # BLAS's idle threads would spin on the cores that the workers need.
+        with self._libraries.limit(limits=1):
+            self._fit(np.array(runs), scores)
+
+    def _fit(self, runs: np.ndarray, scores: Sequence[float]) -> None:
         known, targets = len(scores), _evened_out(np.array(scores))
 
-        def misfit(choice: tuple[np.ndarray, float]) -> float:
-            lower = _factor(*choice, runs[:known])
+        grams = [kernel[np.ix_(runs, runs)] for kernel in self._kernels]
+
+        def misfit(choice: tuple[int, float]) -> float:
+            lower = _factor(grams[choice[0]][:known, :known], choice[1])
             whitened = solve_triangular(lower, targets, lower=True, check_finite=False)
             size = known / 2 * math.log(whitened @ whitened + 1e-9)
             return round(size + np.log(lower.diagonal()).sum(), DECIMALS)
 
-        kernel, self._noise = min(product(self._kernels, NOISES), key=misfit)
-        lower = _factor(kernel, self._noise, runs)
-        reach = solve_triangular(lower, kernel[list(runs)], lower=True, check_finite=False)
+        chosen, self._noise = min(product(range(len(WEIGHTS)), NOISES), key=misfit)
+        kernel, lower = self._kernels[chosen], _factor(grams[chosen], self._noise)
+        reach = solve_triangular(lower, kernel[runs], lower=True, check_finite=False)
         whitened = solve_triangular(lower[:known, :known], targets, lower=True, check_finite=False)
         self.means = (whitened @ reach[:known]).round(DECIMALS)
         # A run under way has no score yet, but it will leave less to learn about its neighbours.
         self._variances = np.maximum(kernel[0, 0] - (reach * reach).sum(0), 1e-9)
         self._amplitude = math.sqrt(whitened @ whitened / known + 1e-9)
-        self._best = self.means[list(runs)].max()
+        self._best = self.means[runs].max()
 
     def promise(self) -> np.ndarray:
         """Augmented expected improvement (Huang et al. 2006), which tires of well-known points."""
@@ -80,9 +89,8 @@ class Surrogate:
         return (improvement * news).round(DECIMALS)
 
 
-def _factor(kernel: np.ndarray, noise: float, runs: Sequence[int]) -> np.ndarray:
-    gram = kernel[np.ix_(runs, runs)] + noise * np.eye(len(runs))
-    return cholesky(gram, lower=True, check_finite=False)
+def _factor(gram: np.ndarray, noise: float) -> np.ndarray:
+    return cholesky(gram + noise * np.eye(len(gram)), lower=True, check_finite=False)
 
 
 def _evened_out(scores: np.ndarray) -> np.ndarray:
