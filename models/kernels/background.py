@@ -1,8 +1,8 @@
-"""The first convolution over a batch of game screens, which are mostly one background.
+"""Convolutions over a batch of game screens, which are mostly one background.
 
 A patch that equals the background has the background's outputs, so those are computed once for
-the batch. The outputs are exactly `convolve`'s, whatever the pictures show. This handles the
-8x8 convolution with stride 4, where a patch is 2x2 blocks and a block's row is one 32-bit word.
+the batch. The outputs are exactly `convolve`'s, whatever the pictures show. The background is found
+for a first 8x8 convolution with stride 4, whose patch is 2x2 blocks with rows of one 32-bit word.
 """
 
 from typing import NamedTuple

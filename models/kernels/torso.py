@@ -54,8 +54,19 @@ class KernelTorso:
         for layer in self._layers:
             sums, scales, outputs = _forward(layer, self._parameters, values, foreground)
             activations.append((values, foreground, sums, scales))
-            values, foreground = outputs, None
+            is_first = foreground and len(activations) == 1
+            values, foreground = outputs, self._second_foreground(foreground) if is_first else None
         return values, activations
+
+    def _second_foreground(self, first: Any) -> Foreground | None:
+        """LayerNorm leaves no background, and a third layer's patches are too wide to miss much."""
+        layer, (starts, offsets, count, *_, is_normalised) = self._layers[:2]
+        if is_normalised:
+            return None
+        filters = layer[4]
+        covered = (starts[:count, None] + offsets[::filters]) // filters
+        _, _, background = _forward(layer, self._parameters, first.background, None)
+        return Foreground(background, first.differs.take(covered, axis=1).any(2))
 
     def backward(
         self, activations: list[Activations], of_outputs: np.ndarray, gradient: np.ndarray

@@ -227,14 +227,14 @@ def test_with_convolutions_too(shape, model, backend):
     assert_learn_alike(task, {"hidden": (8,)} | model, config, True, backend)
 
 
-@pytest.mark.parametrize("sprites", [0, 3, 400])
+@pytest.mark.parametrize("sprites", [0, 3, 1200])
 def test_skipping_the_background_changes_no_output_and_keeps_the_gradient(sprites):
-    generator, task = np.random.default_rng(0), TaskSpec((2, 30, 28), "uint8", 3, pixels=True)
-    screens = np.tile(generator.integers(256, size=(2, 30, 28), dtype="u1"), (9, 1, 1, 1))
+    generator, task = np.random.default_rng(0), TaskSpec((2, 46, 44), "uint8", 3, pixels=True)
+    screens = np.tile(generator.integers(256, size=(2, 46, 44), dtype="u1"), (9, 1, 1, 1))
     for screen in screens:
         screen.flat[generator.integers(screen.size, size=sprites)] = 255
     differs = find_foreground(screens, 8, 4).differs
-    assert (differs.any(), differs.all()) == (sprites > 0, sprites == 400)
+    assert (differs.any(), differs.all()) == (sprites > 0, sprites == 1200)
     batch, found = Batch(screens, np.arange(9) % 3, normal(9)), []
     for backend in (TORCH, KERNELS):
         network = random_network(task, backend, torso="small", pixel_mean=87, hidden=(8,))
