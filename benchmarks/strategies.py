@@ -1,10 +1,11 @@
 """The race beside the fixed strategy in real sweeps, by their winners' scores on the test seeds.
 
-    python -m benchmarks.strategies
+    python -m benchmarks.strategies [PRESET...]
 
 The trainings are cut short, since with a preset's own steps nearly every sweep finds a top score.
 """
 
+import sys
 from tempfile import TemporaryDirectory
 
 import qsweep
@@ -12,7 +13,7 @@ from benchmarks.harness import machine, print_header, print_row
 from qsweep.pipeline.analysis.statistics import estimate
 
 SAMPLER_SEEDS = range(4)
-STEPS = {"cartpole-untuned": 20_000, "acrobot": 120_000}
+STEPS = {"cartpole-untuned": 20_000, "pqn-cartpole": 40_000}
 
 
 def winners_score(preset: str, strategy: str, seed: int, out: str) -> float:
@@ -33,7 +34,7 @@ def winners_score(preset: str, strategy: str, seed: int, out: str) -> float:
 def main() -> None:
     print(machine())
     print_header("Preset", "Strategy", "Mean of the winners' test scores", "Each sweep's")
-    for preset in STEPS:
+    for preset in sys.argv[1:] or STEPS:
         with TemporaryDirectory() as out:
             for strategy in ("race", "fixed"):
                 scores = [winners_score(preset, strategy, seed, out) for seed in SAMPLER_SEEDS]

@@ -1,4 +1,4 @@
-# Actor-learner one-step Q-learning, with settings that learn Pong on a CPU.
+# Actor-learner one-step Q-learning on Pong, with settings sized for a CPU.
 env:
   id: ALE/Pong-v5
   num_envs: 16
