@@ -18,3 +18,8 @@ for outside in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT"):
 def in_empty_folder(tmp_path, monkeypatch):
     """Commands write into the current folder, which must never be the checkout."""
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other worker idle."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)

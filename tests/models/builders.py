@@ -9,6 +9,7 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.kernels.dqn import KernelDQN
+from qsweep.models.optimizer import Optimizer
 from qsweep.models.schedules import Clock
 from qsweep.models.task import Batch, TaskSpec
 from qsweep.observation import Observation
@@ -75,6 +76,6 @@ def leaves(network):
 
 def gradients_of(network, scalar):
     """By name, the gradients of what `scalar()` computes, after a learner has set them up."""
-    TORCH.make_learner(network, AgentConfig(target="none"))
+    Optimizer(network, AgentConfig())  # It gives the parameters their gradients' memory.
     scalar().backward()
     return {name: parameter.grad.clone() for name, parameter in network.named_parameters()}

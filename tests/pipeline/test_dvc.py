@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.pipeline.helpers import read_json, tiny, write_params
 from tests.pipeline.projects import (
     commit_all,
@@ -17,6 +19,7 @@ from tests.pipeline.projects import (
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
 
 
+@pytest.mark.long
 def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(tmp_path):
     copy_checkout(tmp_path)
     write_params(tiny())
