@@ -1,4 +1,4 @@
-"""Environments, and vectors of them. Importing this registers `qsweep/RoomMaze-v0`."""
+"""Environments, and vectors of them. Importing this registers qsweep's own with Gymnasium."""
 
 from typing import Any
 
@@ -8,6 +8,13 @@ __all__ = ["make_atari"]
 
 gymnasium.register(
     "qsweep/RoomMaze-v0", entry_point="qsweep.envs.maze:RoomMaze", max_episode_steps=50
+)
+gymnasium.register("qsweep/DeepSea-v0", entry_point="qsweep.envs.deep_sea:DeepSea")
+gymnasium.register(
+    "qsweep/CartPoleNoVelocity-v1",
+    entry_point="qsweep.envs.classic_control.no_velocity:make_cartpole",
+    max_episode_steps=500,
+    reward_threshold=475,
 )
 
 

@@ -10,9 +10,13 @@ import torch
 
 from qsweep.errors import UserError, in_users_code
 from qsweep.models.config import ModelConfig
+from qsweep.models.implicit_quantiles import COSINES
 from qsweep.models.operations import TORCH
 from qsweep.models.task import TaskSpec
 from qsweep.models.torsos import make_torso, run_torso, torso_kind
+
+GRU_UNITS = 8
+"""A GRU keeps about this many values of a step for each unit of its memory."""
 
 
 def cpu_has_bf16() -> bool:
@@ -42,11 +46,34 @@ class Architecture:
 
     @property
     def atoms(self) -> int:
-        return 1 if self.config.distribution == "none" else self.config.atoms
+        """How many outputs stand for one action's return: atoms, quantiles or heads."""
+        return self.config.heads if self.config.distribution == "none" else self.config.atoms
+
+    @property
+    def dense_atoms(self) -> int:
+        """IQN's dense layers give one quantile at a time, and any other's give all atoms."""
+        return 1 if self.config.distribution == "iqn" else self.atoms
+
+    @property
+    def memory_width(self) -> int:
+        return 0 if self.config.recurrent == "none" else self.config.recurrent_width
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether dense layers alone lead from the features to the outputs."""
+        return not (self.memory_width or self.prior or self.config.distribution == "iqn")
+
+    @cached_property
+    def prior(self) -> "Architecture | None":
+        """That of an ensemble's fixed, random network, which sees only the present observation."""
+        if self.config.heads == 1 or not self.config.prior_scale:
+            return None
+        plain = {"prior_scale": 0.0, "recurrent": "none", "noisy": False}
+        return Architecture(self.config.model_copy(update=plain), self.task)
 
     @cached_property
     def features(self) -> int:
-        """How many values the first dense layer reads."""
+        """How many values the first layer after the torso reads."""
         torso = make_torso(self.config, self.task, TORCH)
         if torso is None:
             return math.prod(self.task.observation_shape)
@@ -68,10 +95,17 @@ class Architecture:
         return features.shape[1]
 
     @property
+    def embedding_widths(self) -> tuple[int, ...]:
+        """A GRU reads the first hidden layer. So do IQN's quantile levels, if there is no torso."""
+        needs_features = self.config.distribution == "iqn" and not self.has_torso
+        return self.features, *self.config.hidden[: bool(self.memory_width or needs_features)]
+
+    @property
     def widths(self) -> dict[str, tuple[int, ...]]:
         """The widths of each stack of dense layers, from its input to its output."""
-        config, atoms, actions = self.config, self.atoms, self.task.actions
-        shared = (self.features, *config.hidden)
+        config, atoms, actions = self.config, self.dense_atoms, self.task.actions
+        embedded = self.embedding_widths
+        shared = (embedded[-1] + self.memory_width, *config.hidden[len(embedded) - 1 :])
         if not (config.dueling and config.dueling_hidden):
             return {"dense": (*shared, (config.dueling + actions) * atoms)}
         return {
@@ -82,15 +116,24 @@ class Architecture:
 
     @property
     def units(self) -> int:
-        return sum(map(sum, self.widths.values()))
+        """The activations of one row's forward pass."""
+        dense = sum(map(sum, self.widths.values())) * self.atoms // self.dense_atoms
+        return sum(self.embedding_widths) + GRU_UNITS * self.memory_width + dense
 
     @cached_property
     def parameters(self) -> int:
         torso = make_torso(self.config, self.task, TORCH)
         in_torso = 0 if torso is None else sum(one.numel() for one in torso.parameters())
-        return in_torso + self.dense_parameters
+        return in_torso + self.dense_parameters + (self.prior.parameters if self.prior else 0)
 
     @property
     def dense_parameters(self) -> int:
-        layers = [pair for widths in self.widths.values() for pair in pairwise(widths)]
-        return sum((inputs + 1) * outputs for inputs, outputs in layers) * (1 + self.config.noisy)
+        def count(*widths: int) -> int:
+            return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+
+        embedded, memory = self.embedding_widths, self.memory_width
+        before = count(*embedded) + count(embedded[-1], 3 * memory) + count(memory, 3 * memory)
+        if self.config.distribution == "iqn":
+            before += count(COSINES, self.widths["dense"][0])
+        dense = sum(count(*widths) for widths in self.widths.values())
+        return before + dense * (1 + self.config.noisy)

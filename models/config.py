@@ -28,6 +28,9 @@ _PRIORITIZED = When("agent.prioritized.enabled")
 _RMSPROP = Traits(read_when=(When("agent.optimizer", "rmsprop"),))
 _CODE = Traits(names="code")
 _MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),))
+_RECURRENT = When("model.recurrent", "none", equals=False)
+_SEQUENCES = Traits(read_when=(_RECURRENT, When("agent.learner", "replay")))
+_ENSEMBLE = Traits(read_when=(When("model.heads", 1, equals=False),))
 Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORSOS))]
 
 
@@ -44,18 +47,22 @@ class ModelConfig(Section):
     noisy_sigma: Real = key(
         0.5, "starting noise, times 1/sqrt(inputs)", Traits(read_when=(When("model.noisy"),)), gt=0
     )
-    distribution: Literal["none", "c51", "quantile"] = key(
+    distribution: Literal["none", "c51", "quantile", "iqn"] = key(
         "none", "learn the distribution of returns"
     )
     atoms: Whole = key(
         51,
-        "atoms for c51, or quantiles",
+        "atoms for c51, or quantiles for quantile and iqn",
         Traits(read_when=(When("model.distribution", "none", equals=False),)),
         ge=2,
         le=1024,
     )
     value_min: Real = key(-10.0, "lowest c51 atom, in scaled reward")
     value_max: Real = key(10.0, "highest c51 atom, in scaled reward")
+    recurrent: Literal["none", "gru"] = key("none", "remember the episode so far")
+    recurrent_width: Width = key(64, "size of the memory", Traits(read_when=(_RECURRENT,)))
+    heads: Whole = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
+    prior_scale: Real = key(3.0, "of the random prior added to each head", _ENSEMBLE, ge=0)
     torso: Torso = key(
         "auto",
         "auto (nature for pictures), none, small, nature, impala, minatar or module:Class",
@@ -188,8 +195,21 @@ class AgentConfig(Section):
         le=1,
     )
     n_step: Whole = key(1, "rewards summed before bootstrapping", FIXED, ge=1, le=1000)
+    sequence_length: Whole = key(
+        16,
+        "a recurrent network's batch is made of runs of this many steps",
+        _SEQUENCES,
+        ge=1,
+        le=10**4,
+    )
+    burn_in: Whole = key(
+        8, "steps before each sequence that only refresh the memory", _SEQUENCES, ge=0, le=10**4
+    )
+    bootstrap_probability: Real = key(
+        0.5, "chance that a head learns from a step", _ENSEMBLE, gt=0, le=1
+    )
     double: bool = key(False, "the online network picks the bootstrap action")
-    loss: Literal["huber", "mse"] = key("huber", "c51 and quantile use their own")
+    loss: Literal["huber", "mse"] = key("huber", "a model.distribution has its own")
     optimizer: Literal["adam", "sgd", "rmsprop"] = key(
         "adam", "as in torch.optim, or the centred RMSprop of the Nature paper", FIXED
     )
@@ -229,8 +249,10 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
         "model.distribution": model.distribution != "none",
         "agent.munchausen.enabled": agent.munchausen.enabled,
     }
+    has_heads = {"model.heads": model.heads > 1}
     replay_only = {
         **beyond_plain_values,
+        **has_heads,
         "model.noisy": model.noisy,
         "agent.prioritized.enabled": agent.prioritized.enabled,
         "agent.n_step": agent.n_step > 1,
@@ -239,7 +261,12 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
     }
     rules = [
         ("agent.learner: online", agent.learner == "online", replay_only),
-        (f"agent.mixer: {agent.mixer}", agent.mixer != "independent", beyond_plain_values),
+        (
+            f"agent.mixer: {agent.mixer}",
+            agent.mixer != "independent",
+            beyond_plain_values | has_heads,
+        ),
+        (f"model.heads: {model.heads}", model.heads > 1, beyond_plain_values),
         ("agent.target: none", agent.target == "none", {"agent.double": agent.double}),
     ]
     for choice, chosen, switches in rules:

@@ -1,4 +1,9 @@
-"""The Q-network: an optional torso, dense layers, a head and, for a team, a mixer."""
+"""The Q-network, which is made of these parts. All but the last two are optional.
+
+    torso -> embedding -> GRU -> IQN's quantile levels -> dense layers -> head
+
+An ensemble adds a fixed prior to the dense layers' outputs, and a team may have a mixer.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,15 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
-from qsweep.models.heads import HEADS, dueling
+from qsweep.models.heads import dueling, make_head
+from qsweep.models.implicit_quantiles import LevelEmbedding
 from qsweep.models.layers import MLP, Conv2d, Linear, Noise
 from qsweep.models.mixers import MIXERS
 from qsweep.models.operations import TORCH, Operations
+from qsweep.models.recurrent import GRU, History
 from qsweep.models.torsos import make_torso, run_torso
 
 Weights = dict[str, np.ndarray]
 """A network's tensors by name."""
+Inputs = Tensor | History[Tensor]
+"""Encoded observations. A recurrent network needs their history."""
 
 ALIGNMENT = 16
 """Each parameter starts on a cache line, which holds this many floats."""
@@ -25,8 +35,8 @@ ALIGNMENT = 16
 class DQN(nn.Module):
     """Maps a batch of encoded observations to [row, action] Q-values.
 
-    All parameters are views of the one tensor `flat`, so that a single operation can update or
-    copy them. They hold nothing meaningful until `initialise` or `load_weights` is called.
+    All trained parameters are views of the one tensor `flat`, so that one operation can update
+    or copy them. They hold nothing meaningful until `initialise` or `load_weights` is called.
     """
 
     built_in_objective: Callable[..., Any]
@@ -42,27 +52,89 @@ class DQN(nn.Module):
         style = (ops, self.noise if config.noisy else None, config.layer_norm)
 
         self.torso = make_torso(config, task, ops)
+        embedded, memory_width = architecture.embedding_widths, architecture.memory_width
+        self.embedding = MLP(embedded, ops, None, config.layer_norm, ends_hidden=True)
+        self.gru = GRU(embedded[-1], memory_width, ops) if memory_width else None
+        self.levels = None
+        if config.distribution == "iqn":
+            self.levels = LevelEmbedding(widths["dense"][0], config.atoms, ops, self.noise)
         self.dense = MLP(widths["dense"], *style, ends_hidden=self.has_streams)
         if self.has_streams:
             self.value = MLP(widths["value"], *style)
             self.advantage = MLP(widths["advantage"], *style)
-        self.head = HEADS[config.distribution](config, ops)
+        self.head = make_head(config, ops)
         self.mixer = MIXERS[architecture.mixer](task, ops) if architecture.mixer in MIXERS else None
         self.rows_a_loss = task.agents if self.mixer else 1
         """A mixer makes one loss of a whole team's rows."""
         self.to(device)
         self.flat = self._share_memory(device)
+        self._trained = dict(self.named_parameters())
+        self.prior = architecture.prior and self._alike(architecture.prior).requires_grad_(False)
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def _alike(self, architecture: Architecture) -> "DQN":
+        return DQN(architecture, self.ops, str(self.flat.device))
+
+    def forward(self, observations: Inputs) -> Tensor:
         return self.head.expectation(self.distribution(observations))
 
-    def distribution(self, observations: Tensor) -> Tensor:
-        """[row, action, atom] quantiles, probabilities or, with one atom, Q-values."""
+    def distribution(self, observations: Inputs) -> Tensor:
+        """[row, action, atom] quantiles, probabilities, or the Q-values of each head."""
         return self.head.distribution(self.outputs(observations))
 
-    def outputs(self, observations: Tensor) -> Tensor:
-        """The [row, action, atom] outputs of the last layer, which for C51 are logits."""
-        features, atoms = self.features(observations), self.architecture.atoms
+    def outputs(self, observations: Inputs, levels: Tensor | None = None) -> Tensor:
+        """The [row, action, atom] outputs, which for C51 are logits.
+
+        IQN gives the quantiles at these `levels`, or at ones that it draws itself.
+        """
+        present = observations.present if isinstance(observations, History) else observations
+        return self._read_out(self.features(observations), present, levels)
+
+    def step(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The `distribution` at one step of each row's episode, and the memory after it.
+
+        The memory is [row, unit], and zeros at an episode's start. Without a GRU it has no units.
+        """
+        features = self._embed(observations)
+        if self.gru is not None:
+            features, memory = self.gru.step(features, memory)
+        return self.head.distribution(self._read_out(features, observations)), memory
+
+    def features(self, observations: Inputs) -> Tensor:
+        if isinstance(observations, History):
+            assert self.gru is not None
+            return self.gru(observations, self._embed)
+        if self.gru is not None:
+            raise UserError(
+                "A recurrent network cannot value bare observations. Give it the `History` that a "
+                "batch holds, or call `step` with its memory."
+            )
+        return self._embed(observations)
+
+    def _embed(self, observations: Tensor) -> Tensor:
+        if self.torso is None:
+            values = observations.float().flatten(1)
+            return self.embedding(values / 255 if self.architecture.task.pixels else values)
+        features = self.embedding(run_torso(self.torso, observations, self.architecture.in_bf16))
+        # The layer after a bf16 torso is in bf16 too, if it is a hidden one.
+        feeds_hidden = self.has_streams or self.dense.hidden_layers
+        return (
+            features
+            if feeds_hidden and self.levels is None and self.gru is None
+            else features.float()
+        )
+
+    def _read_out(self, features: Tensor, present: Tensor, levels: Tensor | None = None) -> Tensor:
+        if self.levels is not None:
+            levels = self.levels.draw() if levels is None else levels
+            quantiles = self._dense_outputs(self.levels.modulate(features, levels))
+            return quantiles.squeeze(2).unflatten(0, (-1, levels.shape[0])).mT
+        outputs = self._dense_outputs(features)
+        if self.prior is None:
+            return outputs
+        return outputs + self.architecture.config.prior_scale * self.prior.outputs(present)
+
+    def _dense_outputs(self, features: Tensor) -> Tensor:
+        atoms = self.architecture.dense_atoms
         if self.has_streams:
             shared = self.dense(features)
             value, advantages = self.value(shared), self.advantage(shared)
@@ -71,14 +143,6 @@ class DQN(nn.Module):
         if self.architecture.config.dueling:
             return dueling(outputs[:, 0], outputs[:, 1:], self.ops)
         return outputs
-
-    def features(self, observations: Tensor) -> Tensor:
-        if self.torso is None:
-            values = observations.float().flatten(1)
-            return values / 255 if self.architecture.task.pixels else values
-        features = run_torso(self.torso, observations, self.architecture.in_bf16)
-        # The layer after a bf16 torso is in bf16 too, unless it gives the Q-values themselves.
-        return features if self.has_streams or self.dense.hidden_layers else features.float()
 
     def backward(self, losses: Tensor, weights: Tensor) -> None:
         """Add the gradient of the weighted sum of these losses to that of the parameters."""
@@ -105,9 +169,12 @@ class DQN(nn.Module):
             assert torso is not None
             weights = {name: one.detach().numpy() for name, one in _stored(torso, "torso").items()}
         for prefix, layer in self.named_modules():
-            if isinstance(layer, Linear | Conv2d):
+            if isinstance(layer, Linear | Conv2d) and not prefix.startswith("prior."):
                 values = layer.initial_values(generator, config)
                 weights |= {f"{prefix}.{name}": array for name, array in values.items()}
+        if self.prior is not None:
+            drawn = self.prior.initialise(generator).weights()
+            weights |= {f"prior.{name}": array for name, array in drawn.items()}
         return self.load_weights(weights)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -125,12 +192,13 @@ class DQN(nn.Module):
         """Split a tensor that is laid out like `flat`, such as its gradient, by parameter."""
         return {
             name: flat.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
-            for name, parameter in self.named_parameters()
+            for name, parameter in self._trained.items()
         }
 
     def _tensors(self) -> dict[str, Tensor]:
         torso = {} if self.torso is None else _stored(self.torso, "torso")
-        return torso | dict(self.named_parameters())
+        prior = {} if self.prior is None else self.prior._tensors()
+        return torso | self._trained | {f"prior.{name}": one for name, one in prior.items()}
 
     def _share_memory(self, device: str) -> Tensor:
         sizes = [-(-one.numel() // ALIGNMENT) * ALIGNMENT for one in self.parameters()]

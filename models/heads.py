@@ -29,8 +29,8 @@ class Head(nn.Module):
         return distribution.squeeze(-1)
 
 
-class QuantileHead(Head):
-    """Each atom is a quantile of the return (Dabney et al. 2018)."""
+class MeanHead(Head):
+    """The atoms are quantiles of the return (Dabney et al. 2018), or an ensemble's Q-values."""
 
     def expectation(self, distribution: Tensor) -> Tensor:
         return self.ops.mean(distribution)
@@ -53,4 +53,8 @@ class CategoricalHead(Head):
         return self.ops.sum(distribution * self.support)
 
 
-HEADS: dict[str, type[Head]] = {"none": Head, "quantile": QuantileHead, "c51": CategoricalHead}
+def make_head(config: ModelConfig, ops: Operations) -> Head:
+    if config.distribution == "c51":
+        return CategoricalHead(config, ops)
+    is_single = config.distribution == "none" and config.heads == 1
+    return (Head if is_single else MeanHead)(config, ops)

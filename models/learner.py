@@ -11,6 +11,7 @@ from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.objectives import Objective, with_figures
 from qsweep.models.optimizer import Optimizer
+from qsweep.models.recurrent import History
 from qsweep.models.task import Batch
 
 
@@ -101,6 +102,16 @@ class Learner:
         self.figure_sums = dict(state.get("figure_sums", {}))
 
 
-def _shares(array: np.ndarray, count: int, device: torch.device) -> Sequence[Tensor]:
+def _shares(
+    array: np.ndarray | History[np.ndarray], count: int, device: torch.device
+) -> Sequence[Any]:
+    if isinstance(array, History):
+        assert count == 1, "Rows share their tracks, so a history cannot be split."
+        return [
+            History._make(
+                torch.from_numpy(part).to(device) if isinstance(part, np.ndarray) else part
+                for part in array
+            )
+        ]
     tensor = torch.from_numpy(array).to(device)
     return tensor.chunk(count) if count > 1 else [tensor]

@@ -30,6 +30,10 @@ class Operations:
     def exp(self, values: Tensor) -> Tensor:
         return values.exp()
 
+    def cos(self, angles: Tensor) -> Tensor:
+        """No gradient need flow through it."""
+        return angles.cos()
+
     def softmax(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
 
@@ -43,6 +47,20 @@ class Operations:
         if inputs.dtype == torch.bfloat16:
             return functional.linear(inputs, weight.bfloat16()).float() + bias
         return functional.linear(inputs, weight, bias)
+
+    def gru(
+        self, terms: Tensor, starts: Tensor, memory: Tensor, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        """A GRU's [time, track, unit] memories, given what its inputs add to its three gates."""
+        memories = []
+        for of_input, is_start in zip(terms, starts, strict=True):
+            memory = torch.where(is_start[:, None], 0, memory)
+            reset, update, candidate = of_input.chunk(3, 1)
+            to_reset, to_update, to_candidate = functional.linear(memory, weight, bias).chunk(3, 1)
+            candidate = (candidate + (reset + to_reset).sigmoid() * to_candidate).tanh()
+            memory = candidate + (update + to_update).sigmoid() * (memory - candidate)
+            memories.append(memory)
+        return torch.stack(memories)
 
     def conv2d(
         self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0

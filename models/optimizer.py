@@ -20,10 +20,8 @@ class Optimizer:
         self.gradient = torch.zeros_like(network.flat)
         self._mean, self._square = torch.zeros_like(network.flat), torch.zeros_like(network.flat)
         network.flat.grad = self.gradient
-        for parameter, view in zip(
-            network.parameters(), network.views(self.gradient).values(), strict=True
-        ):
-            parameter.grad = view
+        for name, view in network.views(self.gradient).items():
+            network.get_parameter(name).grad = view
 
     def step(self, learning_rate: float, number: int) -> None:
         """Apply the gradient and clear it. `number` counts the steps, from 1."""

@@ -64,12 +64,17 @@ class Transition(NamedTuple):
     """Where an episode ended, this is its true last observation."""
     ended: np.ndarray
     """[env] bool."""
+    memory: np.ndarray | None = None
+    """[row, unit], which a recurrent network had before it saw `observation`."""
+    head_mask: np.ndarray | None = None
+    """[row, head] bool: the heads of an ensemble that learn from this step."""
 
 
 class Batch(NamedTuple, Generic[Array]):
     """Steps to learn from, as NumPy arrays or tensors, with a row for each agent of each step."""
 
     observation: Array
+    """For a recurrent network, this and `next_observation` are each a `History`."""
     action: Array
     reward: Array
     """The discounted sum of up to n rewards. Without `next_observation`, it is the whole target."""
@@ -84,3 +89,5 @@ class Batch(NamedTuple, Generic[Array]):
     next_state: Array | None = None
     weight: Array | None = None
     """The importance weights of prioritised replay."""
+    head_mask: Array | None = None
+    """[row, head] bool: the heads of an ensemble that learn from each row."""

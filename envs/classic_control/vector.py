@@ -10,7 +10,11 @@ from qsweep.envs.classic_control.dynamics import ACROBOT, CARTPOLE, MOUNTAIN_CAR
 from qsweep.envs.vector import SOLO, EnvSpec, StepResult, VectorEnv
 from qsweep.observation import Observation
 
+NO_VELOCITY = "qsweep/CartPoleNoVelocity-v1"
+POSITIONS = [0, 2]
+"""Where the cart's place and the pole's angle lie in CartPole's state."""
 SYSTEMS = {
+    NO_VELOCITY: CARTPOLE,
     "CartPole-v0": CARTPOLE,
     "CartPole-v1": CARTPOLE,
     "MountainCar-v0": MOUNTAIN_CAR,
@@ -27,6 +31,7 @@ class ClassicControlVectorEnv(VectorEnv):
         self._steps = np.zeros(count, np.int64)
         self._step_limit = int(spec.step_limit or 0)
         self._encoder = spec.teams[SOLO].encoder
+        self._hides_velocities = name == NO_VELOCITY
         self._painter: Any = None
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
@@ -35,6 +40,8 @@ class ClassicControlVectorEnv(VectorEnv):
     def observe(self) -> dict[str, Observation]:
         if self._system == ACROBOT:
             values = dynamics.acrobot_observations(self._states)
+        elif self._hides_velocities:
+            values = self._states.take(POSITIONS, 1).astype(np.float32)
         else:
             values = self._states.astype(np.float32)
         return {SOLO: Observation(self._encoder.scale(values))}

@@ -1,1 +1,1 @@
-"""Agents act in the environments and feed the learner: one kind with replay, and one without."""
+"""Agents act in the environments and feed the learner, with replay or without it."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.models import schedules
+from qsweep.models.actor import Actor
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import epsilon_greedy, greedy
 from qsweep.models.learner import Learner
@@ -31,6 +32,11 @@ class Agent(ABC):
         self.exploration: Exploration | None = None
         """A user's rule, in place of epsilon-greedy."""
         self.network.noise.generator = learner.target.noise.generator = streams("noise")
+        self._heads = self.network.architecture.config.heads
+        draws = streams("heads") if self._heads > 1 else None
+        self._actor = Actor(self.network, envs * self._task.agents, draws)
+        self._memory = self._actor.memory
+        """As it was before the last observation that was acted on."""
 
         epsilon, ends = config.epsilon, np.full(envs, config.epsilon.end)
         if epsilon.actor_ends:
@@ -52,7 +58,8 @@ class Agent(ABC):
         if remaining != self._epsilon_remaining:
             self._epsilon_remaining, start = remaining, self._config.epsilon.start
             self.epsilon = remaining * start + (1 - remaining) * self._epsilon_ends
-        q_values = self.network.q_values(observation.values)
+        self._memory = self._actor.memory
+        q_values = self._actor.step(observation.values)
         mask = observation.mask if self._task.masked else None
         if self.exploration:
             actions = self.exploration(q_values, mask, self.epsilon, self._explore)
@@ -84,7 +91,13 @@ class Agent(ABC):
         discount = self._gamma * ~terminated
         if value_signs is not None:
             discount *= value_signs
-        self._store(Transition(observation, action, reward, discount, next_observation, ended))
+        head_mask = None
+        if self._heads > 1:
+            draws = self._streams("bootstrap").random((len(action), self._heads))
+            head_mask = draws < config.bootstrap_probability
+        step = (observation, action, reward, discount, next_observation, ended)
+        self._store(Transition(*step, self._memory, head_mask))
+        self._actor.start_episodes(ended)
 
     def update(self, clock: Clock) -> None:
         """Make the updates that have fallen due with the step that `observe` was last given."""
@@ -98,9 +111,9 @@ class Agent(ABC):
     @abstractmethod
     def _update(self, clock: Clock) -> None: ...
 
-    @abstractmethod
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         """These environments' episodes broke off, so no return may run on into their next ones."""
+        self._actor.start_episodes(abandoned)
 
     def _learn_from(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
         """Make `count` updates, of which only the last may be due for a copy of the target."""
@@ -110,7 +123,8 @@ class Agent(ABC):
         return errors
 
     def get_state(self) -> dict[str, Any]:
-        return {"learner": self.learner.get_state()}
+        return {"learner": self.learner.get_state(), "actor": self._actor.get_state()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.learner.set_state(state["learner"])
+        self._actor.set_state(state.get("actor", {}))

@@ -1,4 +1,4 @@
-"""The agent with replay: DQN up to Rainbow, and teams through a mixer."""
+"""The agents with replay: DQN up to Rainbow, teams through a mixer, and R2D2's sequences."""
 
 import math
 from collections.abc import Mapping
@@ -12,20 +12,21 @@ from qsweep.models.learner import Learner
 from qsweep.models.replay.buffer import ReplayBuffer
 from qsweep.models.replay.priorities import importance_weights
 from qsweep.models.schedules import Clock
-from qsweep.models.task import Transition
-
-MOST_UPDATES_A_DRAW = 8
+from qsweep.models.task import Batch, Transition
 
 
 class ReplayAgent(Agent):
+    MOST_UPDATES_A_DRAW = 8
+
     def __init__(
         self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
     ) -> None:
         super().__init__(learner, config, envs, streams)
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
         mixed = self.network.mixer is not None
-        self.replay = ReplayBuffer(self._task, envs, capacity, config.n_step, alpha, mixed)
-        self._sampling = streams("replay")
+        kept = self.network.architecture.memory_width, self._heads
+        self.replay = ReplayBuffer(self._task, envs, capacity, config.n_step, alpha, mixed, *kept)
+        self._sampling, self._warmup_steps = streams("replay"), config.warmup_steps
 
     def _store(self, transition: Transition) -> None:
         self.replay.add(transition)
@@ -33,23 +34,28 @@ class ReplayAgent(Agent):
     def _update(self, clock: Clock) -> None:
         due = self._updates_by(clock.step) - self._updates_by(clock.step - self._envs)
         while due:
-            count = min(due, MOST_UPDATES_A_DRAW)
+            count = min(due, self.MOST_UPDATES_A_DRAW)
             if period := self._copy_every_updates:
                 count = min(count, period - self.learner.updates % period)
-            slots, weight = self._sample(count, clock)
-            errors = self._learn_from(self.replay.batch(slots, weight), count, clock)
+            slots, batch = self._draw(count, clock)
+            errors = self._learn_from(batch, count, clock)
             if self.replay.priorities is not None:
                 self.replay.set_errors(slots, np.abs(errors).reshape(len(slots), -1).mean(1))
             due -= count
 
     def _updates_by(self, step: int) -> int:
-        after_warmup = max(step - self._config.warmup_steps, 0)
+        after_warmup = max(step - self._warmup_steps, 0)
         # The allowance keeps 0.1 * 30 from coming out as 2.
         return math.floor(after_warmup * self._config.updates_per_step + 1e-6)
 
-    def _sample(self, count: int, clock: Clock) -> tuple[np.ndarray, np.ndarray | None]:
-        """The slots of `count` batches, one after another, and their importance weights."""
-        replay, size = self.replay, self._config.batch_size
+    def _draw(self, count: int, clock: Clock) -> tuple[np.ndarray, Batch[np.ndarray]]:
+        """`count` batches, one after another, and the slots of their steps."""
+        slots, weight = self._sample(count, self._config.batch_size, clock)
+        return slots, self.replay.batch(slots, weight)
+
+    def _sample(self, count: int, size: int, clock: Clock) -> tuple[np.ndarray, np.ndarray | None]:
+        """`count` times `size` slots, and their importance weights."""
+        replay = self.replay
         if len(replay) < size:
             return np.tile(replay.stored_slots(), count), None
         uniform = self._sampling.random(count * size)
@@ -62,6 +68,7 @@ class ReplayAgent(Agent):
         return slots, importance_weights(priorities.reshape(count, size), beta).ravel()
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
+        super().forget_episodes(abandoned)
         self.replay.forget_episodes(abandoned)
 
     def get_state(self) -> dict[str, Any]:
@@ -70,3 +77,22 @@ class ReplayAgent(Agent):
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
         self.replay.set_state(state["replay"])
+
+
+class SequenceAgent(ReplayAgent):
+    """Replays sequences from a stored memory, after a burn-in (Kapturowski et al. 2019)."""
+
+    MOST_UPDATES_A_DRAW = 1
+
+    def __init__(
+        self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
+    ) -> None:
+        steps_of_first_sequences = (config.burn_in + config.sequence_length) * envs
+        super().__init__(learner, config, envs, streams, max(capacity, steps_of_first_sequences))
+        self._warmup_steps = max(config.warmup_steps, steps_of_first_sequences)
+
+    def _draw(self, count: int, clock: Clock) -> tuple[np.ndarray, Batch[np.ndarray]]:
+        """A sequence is as likely as its last step, whose error its earlier steps may explain."""
+        length = self._config.sequence_length
+        ends, weight = self._sample(count, -(-self._config.batch_size // length), clock)
+        return self.replay.sequences(ends, length, self._config.burn_in, weight)

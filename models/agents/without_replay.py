@@ -1,15 +1,17 @@
 """The agent without replay: actor-learner Q (Mnih et al. 2016) and PQN (Gallici et al. 2024)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from qsweep.models.actor import Actor
 from qsweep.models.agents.base import Agent, Streams
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import greedy
 from qsweep.models.learner import Learner
 from qsweep.models.objectives.q_lambda import lambda_returns
+from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
 from qsweep.models.task import Batch, Transition
 
@@ -35,22 +37,26 @@ class OnlineAgent(Agent):
 
     def _store(self, transition: Transition) -> None:
         after, task = transition.next_observation, self._task
-        next_q = self.learner.target.q_values(after.values)
         ended = transition.ended.repeat(task.agents)
         values = {
             "observation": transition.observation.values,
             "action": transition.action,
             "reward": transition.reward,
             "discount": transition.discount,
-            "next_value": greedy(next_q, after.mask if task.masked else None)[1],
+            "next_value": greedy(
+                self._next_q_values(transition), after.mask if task.masked else None
+            )[1],
             "ended": ended if after.alive is None else ended | ~after.alive,
             "alive": True if after.alive is None else transition.observation.alive,
         }
-        for name, column in self._rollout.items():
-            column[self._written % len(column)] = values[name]
+        for name, value in values.items():
+            self._rollout[name][self._written % self._online.rollout_steps] = value
         self._written += 1
         self._held += 1
         self._ended = transition.ended
+
+    def _next_q_values(self, transition: Transition) -> np.ndarray:
+        return self.learner.target.q_values(transition.next_observation.values)
 
     def _update(self, clock: Clock) -> None:
         online, agents = self._online, self._task.agents
@@ -62,17 +68,18 @@ class OnlineAgent(Agent):
         elif self._held[0] == online.rollout_steps:
             rollout = self._batch(online.rollout_steps, slice(None))
             for _ in range(online.epochs):
-                for part in np.array_split(self._shuffled_rows(), online.minibatches):
-                    columns = (None if one is None else one.take(part, axis=0) for one in rollout)
-                    self._learn_from(Batch._make(columns), 1, clock)
+                for minibatch in self._minibatches(rollout):
+                    self._learn_from(minibatch, 1, clock)
             self._held[:] = 0
 
-    def _shuffled_rows(self) -> np.ndarray:
+    def _minibatches(self, rollout: Batch[np.ndarray]) -> Iterator[Batch[np.ndarray]]:
         shape = (self._online.rollout_steps, self._envs, self._task.agents)
         by_actor = np.arange(np.prod(shape)).reshape(shape).swapaxes(0, 1)
-        return self._streams("shuffle").permutation(by_actor.ravel())
+        shuffled = self._streams("shuffle").permutation(by_actor.ravel())
+        for part in np.array_split(shuffled, self._online.minibatches):
+            yield Batch._make(None if one is None else one.take(part, axis=0) for one in rollout)
 
-    def _batch(self, steps: int, rows: slice) -> Batch[np.ndarray]:
+    def _batch(self, steps: int, rows: slice | np.ndarray) -> Batch[np.ndarray]:
         """The latest `steps` of some rows, with their lambda-returns as the targets."""
         times = np.arange(self._written - steps, self._written) % self._online.rollout_steps
         held = {name: column[:, rows].take(times, axis=0) for name, column in self._rollout.items()}
@@ -84,13 +91,17 @@ class OnlineAgent(Agent):
             self._online.trace_lambda,
         )
         return Batch(
-            held["observation"].reshape(-1, *self._task.observation_shape),
+            self._inputs(held),
             held["action"].ravel(),
             returns.ravel(),
             alive=held["alive"].ravel() if self._task.agents_leave else None,
         )
 
+    def _inputs(self, held: Mapping[str, np.ndarray]) -> Any:
+        return held["observation"].reshape(-1, *self._task.observation_shape)
+
     def forget_episodes(self, abandoned: np.ndarray) -> None:
+        super().forget_episodes(abandoned)
         ended = self._rollout["ended"]
         ended[(self._written - 1) % len(ended)] |= abandoned.repeat(self._task.agents)
 
@@ -103,3 +114,46 @@ class OnlineAgent(Agent):
         for name, column in self._rollout.items():
             column[...] = state["rollout"][name]
         self._written, self._held = state["written"], state["held"]
+
+
+class RecurrentOnlineAgent(OnlineAgent):
+    """Each agent's part of a rollout is one sequence. Its memory is fresh, and needs no burn-in."""
+
+    def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
+        super().__init__(learner, config, envs, streams)
+        shape = (self._online.rollout_steps, *self._memory.shape)
+        self._rollout["memory"] = np.zeros(shape, np.float32)
+        self._target = Actor(learner.target, len(self._memory))
+        """The target network follows the episodes with a memory of its own."""
+
+    def _store(self, transition: Transition) -> None:
+        self._rollout["memory"][self._written % self._online.rollout_steps] = transition.memory
+        super()._store(transition)
+        self._target.start_episodes(transition.ended)
+
+    def _next_q_values(self, transition: Transition) -> np.ndarray:
+        self._target.step(transition.observation.values)
+        return self._target.look(transition.next_observation.values)[0]
+
+    def _minibatches(self, rollout: Batch[np.ndarray]) -> Iterator[Batch[np.ndarray]]:
+        shuffled = self._streams("shuffle").permutation(len(self._memory))
+        for rows in np.array_split(shuffled, self._online.minibatches):
+            yield self._batch(self._online.rollout_steps, rows)
+
+    def _inputs(self, held: Mapping[str, np.ndarray]) -> History[np.ndarray]:
+        # A memory is all zeros only at an episode's start, and clearing zeros changes nothing.
+        present, starts = super()._inputs(held), ~held["memory"].any(axis=2)
+        return History(
+            present, held["observation"], starts, held["memory"][0], np.arange(len(present))
+        )
+
+    def forget_episodes(self, abandoned: np.ndarray) -> None:
+        super().forget_episodes(abandoned)
+        self._target.start_episodes(abandoned)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"target": self._target.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self._target.set_state(state["target"])

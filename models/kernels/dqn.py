@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from qsweep.models.architecture import Architecture
-from qsweep.models.dqn import ALIGNMENT, DQN
+from qsweep.models.dqn import ALIGNMENT, DQN, Inputs
+from qsweep.models.heads import MeanHead
 from qsweep.models.kernels import dense
 from qsweep.models.kernels.objectives import distributions
 from qsweep.models.kernels.operations import PORTABLE, as_matrix
@@ -30,26 +31,36 @@ class KernelDQN(DQN):
         if isinstance(self.torso, ConvTorso):
             self.convolutions = KernelTorso(self.torso, task.observation_shape, self.memory)
         has_known_torso = self.torso is None or self.convolutions is not None
-        self.is_compiled = has_known_torso and config.distribution != "quantile"
+        has_known_head = not isinstance(self.head, MeanHead)
+        self.is_compiled = has_known_torso and has_known_head and architecture.is_dense
         """Whether kernels alone lead from observations to Q-values."""
         self.support = getattr(self.head, "support", torch.zeros(0)).numpy()
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if config.noisy else 0
         self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
-        self._is_plain = self.torso is None and self._is_encoded and config.distribution == "none"
+        is_single = architecture.is_dense and architecture.atoms == 1
+        self._is_plain = self.torso is None and self._is_encoded and is_single
         self._anchor = [(self.advantage if self.has_streams else self.dense)[0].bias]
         """Any one parameter tells whether the dense layers need a gradient."""
         self._leaves: list[tuple[Tensor, Saved]] = []
         """The outputs whose gradients `backward` has yet to carry through the dense layers."""
 
-    def forward(self, observations: Tensor) -> Tensor:
-        if self._is_plain and observations.dtype == torch.float32 and observations.ndim == 2:
+    def _alike(self, architecture: Architecture) -> DQN:
+        return KernelDQN(architecture)
+
+    def forward(self, observations: Inputs) -> Tensor:
+        if (
+            self._is_plain
+            and isinstance(observations, Tensor)
+            and observations.dtype == torch.float32
+            and observations.ndim == 2
+        ):
             # Each view that this skips would cost more than the layers themselves.
             return self._through_dense(observations)
         return super().forward(observations)
 
-    def outputs(self, observations: Tensor) -> Tensor:
-        outputs = self._through_dense(self.features(observations))
+    def _dense_outputs(self, features: Tensor) -> Tensor:
+        outputs = self._through_dense(features)
         return outputs.view(len(outputs), self.architecture.task.actions, -1)
 
     def _through_dense(self, features: Tensor) -> Tensor:
@@ -162,4 +173,4 @@ def _describe(module: DQN) -> dense.Network:
         value_layer = add(module.value, shared)
         add(module.advantage, shared)
     layers, architecture = np.array(records, dense.LAYER), module.architecture
-    return layers, width, architecture.task.actions, architecture.atoms, value_layer
+    return layers, width, architecture.task.actions, architecture.dense_atoms, value_layer

@@ -129,3 +129,21 @@ def add_column_sums(matrix: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(matrix)):
         for column in range(matrix.shape[1]):
             sums[0, column] += matrix[row, column]
+
+
+@kernel
+def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """`inputs @ weight + bias`."""
+    outputs = empty(len(inputs), weight.shape[1])
+    matmul(inputs, inputs.shape[1], np.int64(1), weight, bias, outputs)
+    return outputs
+
+
+@kernel
+def linear_gradients(inputs: np.ndarray, of_outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `linear`'s weight and bias."""
+    width, outputs = inputs.shape[1], of_outputs.shape[1]
+    of_weight, of_bias = zeros(width, outputs), zeros(1, outputs)
+    matmul(inputs, np.int64(1), width, of_outputs, of_weight, of_weight)
+    add_column_sums(of_outputs, of_bias)
+    return of_weight, of_bias

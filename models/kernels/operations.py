@@ -1,5 +1,6 @@
 """`Operations` with the same bits on every CPU, as autograd functions over the kernels."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from qsweep.models.kernels import convolution, rowwise
+from qsweep.models.kernels import convolution, gru, matrices, rowwise
 from qsweep.models.kernels.convolution import Patches, patches_of
 from qsweep.models.operations import Operations
 
@@ -17,6 +18,17 @@ def as_matrix(tensor: Tensor) -> np.ndarray:
     """The tensor's memory, if it is contiguous, with all axes but the last as rows."""
     array = np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad))
     return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
+
+
+def _by_input(weight: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(weight.numpy(force=True).T)
+
+
+def _apply(function: type[Function], *arguments: Tensor) -> Tensor:
+    """Without a gradient to track, autograd's bookkeeping would cost more than a small layer."""
+    if torch.is_grad_enabled():
+        return function.apply(*arguments)
+    return function.forward(SimpleNamespace(), *arguments)
 
 
 def _tensor(array: np.ndarray, shape: tuple[int, ...]) -> Tensor:
@@ -92,6 +104,22 @@ class _LayerNorm(Function):
         return _tensor(result, gradient.shape)
 
 
+class _Linear(Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.inputs, ctx.weight = as_matrix(inputs), _by_input(weight)
+        return torch.from_numpy(matrices.linear(ctx.inputs, ctx.weight, as_matrix(bias)))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        of_outputs, of_inputs = as_matrix(gradient), None
+        of_weight, of_bias = matrices.linear_gradients(ctx.inputs, of_outputs)
+        if ctx.needs_input_grad[0]:
+            by_output, no_bias = matrices.transposed(ctx.weight), np.zeros_like(ctx.inputs[:1])
+            of_inputs = torch.from_numpy(matrices.linear(of_outputs, by_output, no_bias))
+        return of_inputs, torch.from_numpy(of_weight.T), torch.from_numpy(of_bias[0])
+
+
 class _Convolve(Function):
     """Takes [picture, value] inputs and a [value of a patch, filter] weight."""
 
@@ -111,6 +139,26 @@ class _Convolve(Function):
             found = convolution.picture_gradients(pictures.shape[1], patches, weight, of_outputs)
             of_pictures = torch.from_numpy(found)
         return of_pictures, torch.from_numpy(of_weight), torch.from_numpy(of_bias[0]), None, None
+
+
+class _GRU(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, terms: Tensor, starts: Tensor, memory: Tensor, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        flags, matrix = starts.numpy().flatten(), _by_input(weight)
+        after, saved = gru.forward(
+            as_matrix(terms), flags, as_matrix(memory), matrix, as_matrix(bias)
+        )
+        ctx.arguments = (saved, flags, len(memory), matrix)
+        return _tensor(after, (*starts.shape, -1))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        of_terms, of_memory, of_weight, of_bias = gru.backward(*ctx.arguments, as_matrix(gradient))
+        of_terms = of_terms.reshape(*gradient.shape[:2], -1)
+        of_others = map(torch.from_numpy, (of_memory, of_weight.T, of_bias[0]))
+        return torch.from_numpy(of_terms), None, *of_others
 
 
 def _convolve(
@@ -136,6 +184,9 @@ class PortableOperations(Operations):
     def exp(self, values: Tensor) -> Tensor:
         return _Exp.apply(values)
 
+    def cos(self, angles: Tensor) -> Tensor:
+        return _tensor(rowwise.cos(as_matrix(angles)), angles.shape)
+
     def softmax(self, logits: Tensor) -> Tensor:
         if logits.requires_grad:
             return self.exp(self.log_softmax(logits))
@@ -145,11 +196,15 @@ class PortableOperations(Operations):
         return _LogSoftmax.apply(logits)
 
     def layer_norm(self, values: Tensor) -> Tensor:
-        return _LayerNorm.apply(values)
+        return _apply(_LayerNorm, values)
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        one_pixel = patches_of((inputs.shape[1], 1, 1), 1, 1, True)
-        return _Convolve.apply(inputs, weight.T, bias, 0, one_pixel)
+        return _apply(_Linear, inputs, weight, bias)
+
+    def gru(
+        self, terms: Tensor, starts: Tensor, memory: Tensor, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        return _apply(_GRU, terms, starts, memory, weight, bias)
 
     def conv2d(
         self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0

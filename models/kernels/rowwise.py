@@ -1,4 +1,4 @@
-"""Sums, LayerNorm and softmax along the rows of a float32 matrix, and their gradients."""
+"""Sums, LayerNorm, softmax and cosines along the rows of a float32 matrix, and their gradients."""
 
 import math
 
@@ -79,6 +79,14 @@ def exp(matrix: np.ndarray) -> np.ndarray:
         result = F32(0) if x < _LOWEST_EXPONENT else series * power_of_two
         results[i] = F32(np.inf) if x > _HIGHEST_EXPONENT else result
     return results.reshape(matrix.shape)
+
+
+@kernel
+def cos(angles: np.ndarray) -> np.ndarray:
+    cosines = np.empty(angles.shape, F32)
+    for i in range(angles.size):
+        cosines.flat[i] = portable.sin_cos(np.float64(angles.flat[i]))[1]
+    return cosines
 
 
 @kernel

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.dqn import DQN
+from qsweep.models.objectives.bootstrapped import bootstrapped
 from qsweep.models.objectives.c51 import c51
 from qsweep.models.objectives.greedy import greedy_backup
+from qsweep.models.objectives.iqn import iqn
 from qsweep.models.objectives.losses import LOSSES
 from qsweep.models.objectives.munchausen import munchausen_backup
 from qsweep.models.objectives.quantile import quantile_regression
@@ -23,6 +25,7 @@ from qsweep.models.objectives.team_td import team_td
 from qsweep.models.task import Batch
 
 Objective = Callable[[DQN, DQN, Batch[Tensor]], Tensor | tuple[Tensor, dict[str, Tensor]]]
+DISTRIBUTIONAL = {"c51": c51, "quantile": quantile_regression, "iqn": iqn}
 
 
 def with_figures(
@@ -35,12 +38,12 @@ def make_objective(model: ModelConfig, agent: AgentConfig) -> Objective:
     loss = LOSSES[agent.loss]
     if agent.learner == "online":
         return partial(regression, loss=loss)
+    if model.heads > 1:
+        return partial(bootstrapped, double=agent.double, loss=loss)
     backup = partial(greedy_backup, double=agent.double)
     if agent.munchausen.enabled:
         options = agent.munchausen.model_dump(exclude={"enabled"})
         backup = partial(munchausen_backup, double=agent.double, **options)
-    if model.distribution == "c51":
-        return partial(c51, backup=backup)
-    if model.distribution == "quantile":
-        return partial(quantile_regression, backup=backup)
+    if model.distribution in DISTRIBUTIONAL:
+        return partial(DISTRIBUTIONAL[model.distribution], backup=backup)
     return partial(td if agent.mixer == "independent" else team_td, backup=backup, loss=loss)

@@ -10,13 +10,11 @@ from qsweep.models.operations import Operations
 from qsweep.models.task import Batch
 
 
-def quantile_huber(quantiles: Tensor, samples: Tensor, ops: Operations) -> Tensor:
-    """Summed over the [row, quantile] predictions, and averaged over the [row, sample] targets."""
-    count = quantiles.shape[1]
-    levels = (torch.arange(count, device=quantiles.device)[:, None] + 0.5) / count
+def quantile_huber(quantiles: Tensor, levels: Tensor, samples: Tensor, ops: Operations) -> Tensor:
+    """Summed over the [row, level] quantiles, and averaged over the [row, sample] targets."""
     errors = ops.repeat(quantiles, samples.shape[1]) - samples[:, None]
     # An overestimate weighs 1 - level and an underestimate weighs level.
-    weights = errors.detach().sign().mul_(0.5 - levels).add_(0.5)
+    weights = errors.detach().sign().mul_(0.5 - levels[:, None]).add_(0.5)
     return ops.sum(ops.mean(weights * huber(errors)))
 
 
@@ -26,4 +24,6 @@ def quantile_regression(
     reward, future = backup(online, target, batch)
     samples = reward[:, None] + batch.discount[:, None] * future
     quantiles = take_action(online.outputs(batch.observation), batch.action)
-    return quantile_huber(quantiles, samples, online.ops)
+    count = quantiles.shape[1]
+    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    return quantile_huber(quantiles, levels, samples, online.ops)

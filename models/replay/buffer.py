@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
+from qsweep.models.recurrent import History
 from qsweep.models.replay.frames import FrameStore, frame_bytes
 from qsweep.models.replay.priorities import Priorities
 from qsweep.models.replay.ring import Ring
@@ -15,7 +16,9 @@ from qsweep.models.task import Batch, TaskSpec, Transition
 FRAME_INDEX_BYTES = 9
 
 
-def _columns(task: TaskSpec) -> dict[str, tuple[tuple[int, ...], str]]:
+def _columns(
+    task: TaskSpec, memory_width: int, heads: int
+) -> dict[str, tuple[tuple[int, ...], str]]:
     """The shape and type of what is stored of a step, frames aside. The first axis is its rows."""
     agents = (task.agents,)
     seen = {}
@@ -25,8 +28,14 @@ def _columns(task: TaskSpec) -> dict[str, tuple[tuple[int, ...], str]]:
         seen["mask"] = ((*agents, task.actions), "bool")
     if task.state_size:
         seen["state"] = ((1, task.state_size), "float32")
+    kept = {}
+    if memory_width:
+        kept |= {"memory": ((*agents, memory_width), "float32"), "start": ((1,), "bool")}
+    if heads > 1:
+        kept["head_mask"] = ((*agents, heads), "bool")
     return {
         **seen,
+        **kept,
         **{f"next_{name}": column for name, column in seen.items()},
         **({"alive": (agents, "bool")} if task.agents_leave else {}),
         "action": (agents, "int64"),
@@ -36,11 +45,11 @@ def _columns(task: TaskSpec) -> dict[str, tuple[tuple[int, ...], str]]:
     }
 
 
-def bytes_per_step(task: TaskSpec, capacity: int) -> int:
+def bytes_per_step(task: TaskSpec, capacity: int, memory_width: int = 0, heads: int = 1) -> int:
     frame = 0
     if task.stacked_frames:
         frame = frame_bytes(task.observation_shape[1:], capacity) + FRAME_INDEX_BYTES
-    columns = _columns(task).values()
+    columns = _columns(task, memory_width, heads).values()
     return frame + sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns)
 
 
@@ -58,6 +67,8 @@ class ReplayBuffer:
         n_step: int,
         priority_alpha: float | None = None,
         team_returns: bool = False,
+        memory_width: int = 0,
+        heads: int = 1,
     ) -> None:
         """With `team_returns`, an agent's return runs as long as its team's, for a mixer."""
         self._envs, self._n_step, self._team_returns = envs, n_step, team_returns
@@ -72,7 +83,7 @@ class ReplayBuffer:
         self._use_columns(
             {
                 name: np.zeros((self._times, envs * rows, *shape), kind)
-                for name, ((rows, *shape), kind) in _columns(task).items()
+                for name, ((rows, *shape), kind) in _columns(task, memory_width, heads).items()
             }
         )
         self._frames = None
@@ -107,6 +118,10 @@ class ReplayBuffer:
             columns["state"][now], columns["next_state"][now] = before.state, after.state
         if "alive" in columns:
             columns["alive"][now] = before.alive
+        if "memory" in columns:
+            columns["memory"][now], columns["start"][now] = step.memory, self._age == 0
+        if "head_mask" in columns:
+            columns["head_mask"][now] = step.head_mask
         # An agent that was truncated before its team still bootstraps from its last observation.
         growing = None if self._team_returns else before.alive
         returns = columns["reward"], columns["discount"], columns["reach"]
@@ -160,6 +175,43 @@ class ReplayBuffer:
             flat["state"].take(slots, 0) if has_state else None,
             flat["next_state"].take(last, 0) if has_state else None,
             weight,
+            flat["head_mask"].take(rows, 0) if "head_mask" in flat else None,
+        )
+
+    def sequences(
+        self, ends: np.ndarray, length: int, burn_in: int, weight: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Batch[Any]]:
+        """The slots of the `length` steps up to each of `ends`, and those steps with their history.
+
+        A sequence whose burn-in would begin before the oldest step is moved forward until it fits.
+        """
+        newest, (time, env) = self._written - 1, np.divmod(ends, self._envs)
+        last = np.maximum(
+            newest - (newest - time) % self._times, self._oldest + burn_in + length - 1
+        )
+        # The tracks run on to where the last step's return may end.
+        times = last + np.arange(1 - length - burn_in, self._n_step)[:, None]
+        tracked = np.minimum(times, newest) % self._times * self._envs + env
+        slots = tracked[burn_in : burn_in + length].ravel()
+        batch = self.batch(slots, None if weight is None else np.tile(weight, length))
+
+        flat, tracks = self._flat, len(ends) * self._agents
+        if self._frames is None:
+            seen = flat["observation"].take(self._rows_of(tracked.ravel()), 0)
+        else:
+            seen = self._frames.before(tracked.ravel())
+        seen = seen.reshape(len(times), tracks, *seen.shape[1:])
+        starts = flat["start"].take(tracked).repeat(self._agents, 1)
+        memory, own = flat["memory"].take(self._rows_of(tracked[0]), 0), burn_in + length
+        place = np.arange(length * tracks)
+        last_place = place + flat["reach"].take(slots).repeat(self._agents) * np.int64(tracks)
+        return slots, batch._replace(
+            observation=History(
+                batch.observation, seen[:own], starts[:own], memory, place, burn_in
+            ),
+            next_observation=History(
+                batch.next_observation, seen, starts, memory, last_place, burn_in, follows=True
+            ),
         )
 
     def _rows_of(self, slots: np.ndarray) -> np.ndarray:

@@ -244,6 +244,12 @@ class Config(Section):
         rollout = agent.online.rollout_steps * self.env.num_envs
         if agent.learner == "online" and agent.online.minibatches > rollout:
             raise ValueError(f"agent.online.minibatches exceeds a rollout's {rollout} steps")
+        splits_sequences = agent.learner == "online" and self.model.recurrent != "none"
+        if splits_sequences and agent.online.minibatches > self.env.num_envs:
+            raise ValueError(
+                "with model.recurrent, a minibatch holds whole environments, so "
+                "agent.online.minibatches cannot exceed env.num_envs"
+            )
         if agent.learner == "replay" and agent.batch_size > agent.replay_steps:
             raise ValueError(
                 f"agent.batch_size {agent.batch_size} exceeds "

@@ -11,7 +11,6 @@ model:
   hidden: [128]
   layer_norm: true
   dueling: true
-  precision: auto
   pixel_mean: 87
   pixel_scale: 64
 agent:

@@ -10,7 +10,7 @@ from qsweep.models.dqn import DQN
 from qsweep.observation import Observation
 from qsweep.pipeline.rendering.q_panel import Choice, compose
 from qsweep.pipeline.training.evaluation import Episodes, line_up
-from qsweep.pipeline.training.players import greedy_player
+from qsweep.pipeline.training.players import GreedyPlayer
 from qsweep.pipeline.training.streams import FINAL_EPISODES
 from qsweep.pipeline.training.task import Task
 
@@ -20,13 +20,14 @@ logger = logging.getLogger("qsweep")
 def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterator[np.ndarray]:
     """The episode of that number in `evaluate`, down to the picture after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
-    players = line_up(task, team, greedy_player(network))
+    player = GreedyPlayer(network)
+    players = line_up(task, team, player)
     cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:
         episodes = Episodes(envs, np.array([FINAL_EPISODES + episode]), cap)
 
         def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
-            q_values = network.q_values(seen.values)
+            q_values = player.q_values
             mask = seen.mask if network.architecture.task.masked else None
             choices = [
                 Choice(
@@ -48,4 +49,6 @@ def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterato
             yield frame(step, seen[team], actions[team])
         if episodes.was_cut:
             task.warn_of_cut(cap)
-        yield frame(int(episodes.figures["length"][0]), envs.observe()[team], None)
+        last = envs.observe()[team]
+        player.act(envs, last)  # Nothing follows, but the panel shows its Q-values.
+        yield frame(int(episodes.figures["length"][0]), last, None)

@@ -12,7 +12,7 @@ from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
 from qsweep.pipeline.training.arithmetic import arithmetic
 from qsweep.pipeline.training.assembly import load_network
-from qsweep.pipeline.training.players import Player, fixed_player, greedy_player
+from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player
 from qsweep.pipeline.training.streams import FINAL_EPISODES, stream
 from qsweep.pipeline.training.task import Task
 
@@ -58,9 +58,13 @@ class Episodes:
     ) -> Iterator[tuple[dict[str, Observation], dict[str, np.ndarray]]]:
         """Play to the end, yielding what the teams see and choose before each step."""
         envs = self._envs
+        for player in players.values():
+            player.start_episodes(self.running)
         for step in range(1, self._step_cap + 1):
             seen = envs.observe()
-            actions = {team: play(envs, seen[team], self._draws) for team, play in players.items()}
+            actions = {
+                team: one.act(envs, seen[team], self._draws) for team, one in players.items()
+            }
             yield seen, actions
             result = envs.step(actions, self.running)
             for team, rewards in result.rewards.items():
@@ -126,7 +130,7 @@ def means(figures: Figures) -> dict[str, float]:
 def final_figures(task: Task, policy: Path | bytes) -> Figures:
     """The score that `evaluate` reports and sweeps rank by. It is played on one CPU thread."""
     with arithmetic(threads=1):
-        players = {team: greedy_player(load_network(policy, task, team)) for team in task.learned}
+        players = {team: GreedyPlayer(load_network(policy, task, team)) for team in task.learned}
         return score(task, players, task.config.evaluate.episodes, FINAL_EPISODES)
 
 

@@ -1,10 +1,14 @@
 """Teams that do not learn while they play: random, scripted or greedy."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from qsweep.envs.vector import VectorEnv
+from qsweep.models.actor import Actor
 from qsweep.models.dqn import DQN
 from qsweep.models.exploration import greedy, random_actions
 from qsweep.observation import Observation
@@ -14,25 +18,76 @@ from qsweep.pipeline.training.task import Task
 
 Draws = Callable[[str], np.ndarray]
 """Gives a uniform draw in [0, 1) for each of a team's rows."""
-Player = Callable[[VectorEnv, Observation, Draws], np.ndarray]
-"""Gives each row's action."""
 
 
-def greedy_player(network: DQN) -> Player:
-    def play(envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
-        with network.without_noise():
-            q_values = network.q_values(observation.values)
-        return greedy(q_values, observation.mask if network.architecture.task.masked else None)[0]
+class Player(ABC):
+    @abstractmethod
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        """Each row's action."""
 
-    return play
+    def start_episodes(self, where: np.ndarray) -> None:  # noqa: B027
+        """It is told this before it acts. `where` has a flag for each environment."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+        pass
+
+
+class GreedyPlayer(Player):
+    q_values: np.ndarray
+    """Those that it last acted on."""
+
+    def __init__(self, network: DQN) -> None:
+        self._network, self._task = network, network.architecture.task
+        self._actor, self._envs = Actor(network, self._task.agents), 1
+
+    def act(
+        self, envs: VectorEnv, observation: Observation, draws: Draws | None = None
+    ) -> np.ndarray:
+        with self._network.without_noise():
+            self.q_values = self._actor.step(observation.values)
+        return greedy(self.q_values, observation.mask if self._task.masked else None)[0]
+
+    def start_episodes(self, where: np.ndarray) -> None:
+        if len(where) != self._envs:
+            self._actor, self._envs = (
+                Actor(self._network, len(where) * self._task.agents),
+                len(where),
+            )
+        self._actor.start_episodes(where)
+
+    def get_state(self) -> dict[str, Any]:
+        return self._actor.get_state()
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._actor.set_state(state)
+
+
+@dataclass(frozen=True)
+class ScriptedPlayer(Player):
+    team: str
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        return envs.scripted_actions(self.team)
+
+
+@dataclass(frozen=True)
+class RandomPlayer(Player):
+    team: str
+    actions: int
+    obeys_mask: bool
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        mask = observation.mask if self.obeys_mask else None
+        return random_actions(draws(self.team), self.actions, mask)
 
 
 def fixed_player(task: Task, team: str, kind: str) -> Player:
     if kind == SCRIPTED:
-        return lambda envs, observation, draws: envs.scripted_actions(team)
-    if kind != RANDOM:
-        return greedy_player(load_network(kind, task, team))
-    count, obeys_mask = len(task.spec.teams[team].action_names), task.config.agent.use_action_mask
-    return lambda envs, observation, draws: random_actions(
-        draws(team), count, observation.mask if obeys_mask else None
-    )
+        return ScriptedPlayer(team)
+    if kind == RANDOM:
+        actions = len(task.spec.teams[team].action_names)
+        return RandomPlayer(team, actions, task.config.agent.use_action_mask)
+    return GreedyPlayer(load_network(kind, task, team))

@@ -131,6 +131,11 @@ def make_task(config: Config, pictures: Pictures | None = None) -> Task:
             "env.teams: in a turn-based game, player learns by playing both sides. opponent only "
             "scores it, and is random or a policy file."
         )
+    if factory.spec.turn_based and config.model.recurrent != "none":
+        raise UserError(
+            f"model.recurrent is not defined for a turn-based game such as {env.id}: one network "
+            "plays both sides, so each would remember what the other saw."
+        )
     if factory.spec.one_instance and env.num_envs > 1:
         raise UserError(
             f"A second instance of {env.id} cannot be made while the first is open, and "

@@ -18,7 +18,7 @@ from qsweep.pipeline.training.assembly import make_agent
 from qsweep.pipeline.training.episode_stats import EpisodeStats
 from qsweep.pipeline.training.evaluation import means, score
 from qsweep.pipeline.training.events import Event, Logged, Stepped
-from qsweep.pipeline.training.players import fixed_player, greedy_player
+from qsweep.pipeline.training.players import GreedyPlayer, fixed_player
 from qsweep.pipeline.training.policy import TeamWeights
 from qsweep.pipeline.training.streams import PERIODIC_EPISODES, TRAINING_EPISODES, Streams
 from qsweep.pipeline.training.task import Task
@@ -76,8 +76,8 @@ class Trainer:
         actions, max_q = {}, {}
         for team, agent in self.agents.items():
             actions[team], max_q[team] = agent.act(before[team], clock)
-        for team, play in self._opponents.items():
-            actions[team] = play(envs, before[team], self._opponent_draws)
+        for team, opponent in self._opponents.items():
+            actions[team] = opponent.act(envs, before[team], self._opponent_draws)
 
         rewards, terminated, ended, _ = envs.step(actions)
         after = self._observations = envs.observe()
@@ -109,6 +109,8 @@ class Trainer:
         draws = self._streams("episodes").random(len(indices)).tolist()
         seeds = [TRAINING_EPISODES[int(draw * len(TRAINING_EPISODES))] for draw in draws]
         self._envs.reset(indices, np.array(seeds))
+        for opponent in self._opponents.values():
+            opponent.start_episodes(where)
         self._observations = self._envs.observe()
 
     def clock(self) -> Clock:
@@ -142,7 +144,7 @@ class Trainer:
         return row
 
     def _evaluate(self) -> Row:
-        players = {team: greedy_player(agent.network) for team, agent in self.agents.items()}
+        players = {team: GreedyPlayer(agent.network) for team, agent in self.agents.items()}
         with self._making_room() if self.task.spec.one_instance else nullcontext():
             cap = self.task.passing_cap(self.step // self._num_envs)
             figures = score(self.task, players, self._config.eval_episodes, PERIODIC_EPISODES, cap)
@@ -172,6 +174,7 @@ class Trainer:
             "streams": self._streams.get_state(),
             "agents": {team: agent.get_state() for team, agent in self.agents.items()},
             "stats": {team: stats.get_state() for team, stats in self._stats.items()},
+            "opponents": {team: one.get_state() for team, one in self._opponents.items()},
             "envs": self._envs.get_state(),
         }
 
@@ -181,6 +184,8 @@ class Trainer:
         for team, agent in self.agents.items():
             agent.set_state(state["agents"][team])
             self._stats[team].set_state(state["stats"][team])
+        for team, saved in state.get("opponents", {}).items():
+            self._opponents[team].set_state(saved)
         self._restore_envs(state["envs"])
 
     def _restore_envs(self, state: Mapping[str, Any]) -> None:

@@ -170,3 +170,26 @@ class Relay(ParallelEnv):
         truncated = {agent: agent == leaving != "runner_0" for agent in actions}
         self.agents = [agent for agent in self.agents if agent != leaving]
         return seen, dict(actions), terminated, truncated, {agent: {} for agent in actions}
+
+
+class Cue(gymnasium.Env):
+    """Shows one of two cues, and then nothing for `delay` steps. Only the last action is paid.
+
+    With `prompt`, the last observation says that it is the last.
+    """
+
+    observation_space, action_space = spaces.Box(0, 1, (3,)), spaces.Discrete(2)
+
+    def __init__(self, delay=6, prompt=True):
+        self.delay, self.prompt = delay, prompt
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return np.eye(3, dtype=np.float32)[self.cue], {}
+
+    def step(self, action):
+        self.time += 1
+        seen = np.float32([0, 0, self.prompt and self.time == self.delay])
+        over = self.time > self.delay
+        return seen, over * (1.0 if action == self.cue else -1.0), over, False, {}

@@ -1,0 +1,16 @@
+"""CartPole without its velocities, which an agent must work out from what it remembers."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.wrappers import TransformObservation
+
+from qsweep.envs.classic_control.vector import POSITIONS
+
+
+def make_cartpole(**kwargs: Any) -> gymnasium.Env[Any, Any]:
+    env = CartPoleEnv(**kwargs)
+    whole: Any = env.observation_space
+    space = gymnasium.spaces.Box(whole.low[POSITIONS], whole.high[POSITIONS])
+    return TransformObservation(env, lambda observation: observation[POSITIONS], space)

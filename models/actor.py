@@ -1,0 +1,62 @@
+"""A network at play: what each row carries from step to step of its episode."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from qsweep.models.dqn import DQN
+
+
+class Actor:
+    """Holds each row's memory and, given a source of `heads`, the head that it follows.
+
+    Without that source an ensemble acts on the mean of its heads, as in evaluation.
+    """
+
+    def __init__(self, network: DQN, rows: int, heads: np.random.Generator | None = None) -> None:
+        self._network, self._draws = network, heads
+        self.memory = np.zeros((rows, network.architecture.memory_width), np.float32)
+        """[row, unit], before the next observation."""
+        self._head = np.zeros(rows, np.int64)
+        self._is_stateless = network.gru is None and heads is None
+        self.start_episodes(np.ones(rows, bool))
+
+    def step(self, observations: np.ndarray) -> np.ndarray:
+        """The [row, action] Q-values. The observations enter the memory."""
+        q_values, self.memory = self.look(observations)
+        return q_values
+
+    def look(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The Q-values and the memory that `step` would come to, without changing anything."""
+        network = self._network
+        if self._is_stateless:
+            return network.q_values(observations), self.memory
+        with torch.no_grad():
+            inputs = (
+                torch.from_numpy(one).to(network.flat.device) for one in (observations, self.memory)
+            )
+            distribution, memory = network.step(*inputs)
+            if self._draws is None:
+                q_values = network.head.expectation(distribution).cpu().numpy()
+            else:
+                q_values = distribution.cpu().numpy()[np.arange(len(memory)), :, self._head]
+        return np.ascontiguousarray(q_values), memory.cpu().numpy()
+
+    def start_episodes(self, where: np.ndarray) -> None:
+        """`where` has a flag for each environment, or for each row."""
+        if self._is_stateless:
+            return
+        rows = where.repeat(len(self.memory) // len(where))
+        self.memory = np.where(rows[:, None], np.float32(0), self.memory)
+        if self._draws is not None:
+            heads = self._network.architecture.config.heads
+            self._head[rows] = self._draws.random(rows.sum()) * heads
+
+    def get_state(self) -> dict[str, Any]:
+        return {} if self._is_stateless else {"memory": self.memory, "head": self._head}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        if not self._is_stateless:
+            self.memory, self._head = state["memory"], state["head"]

@@ -1,0 +1,90 @@
+"""A network's memory, and the stretches of episodes that a recurrent network learns from."""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qsweep.models.config import ModelConfig
+from qsweep.models.layers import Linear
+from qsweep.models.operations import Operations
+from qsweep.models.task import Array
+
+KEEP_BIAS = 1.0
+"""The update gate starts out keeping most of the memory, so that gradients reach further back."""
+
+
+class History(NamedTuple, Generic[Array]):
+    """Observations with what led up to them. In a batch, it stands in for the bare observations.
+
+    A track is one agent's stretch of consecutive steps, which may cross from episode to episode.
+    """
+
+    present: Array
+    """[row, ...], each row's own observation."""
+    tracks: Array
+    """[time, track, ...] observations."""
+    starts: Array
+    """[time, track] bool: an episode starts here, so the memory is cleared first."""
+    memory: Array
+    """[track, unit], as it was when the agent acted at time 0."""
+    place: Array
+    """[row], where each row lies in the flattened [time, track], counted after the burn-in."""
+    burn_in: int = 0
+    """No gradient flows back into this many first times (Kapturowski et al. 2019)."""
+    follows: bool = False
+    """Each row's observation is the one after its `place`. An episode's last is in no track."""
+
+
+class _Gates(Linear):
+    """Gives the terms of the reset gate, the update gate and the candidate, side by side."""
+
+    def initial_values(
+        self, generator: np.random.Generator, config: ModelConfig
+    ) -> dict[str, np.ndarray]:
+        values = super().initial_values(generator, config)
+        values["bias"].reshape(3, -1)[1] += KEEP_BIAS / 2
+        return values
+
+
+class GRU(nn.Module):
+    """A gated recurrent unit (Cho et al. 2014), with the equations of `torch.nn.GRU`.
+
+    It gives its input beside its memory, so that later layers need not find the present in both.
+    """
+
+    def __init__(self, inputs: int, width: int, ops: Operations) -> None:
+        super().__init__()
+        self.ops = ops
+        self.of_input = _Gates(inputs, 3 * width, ops, None)
+        self.of_memory = _Gates(width, 3 * width, ops, None)
+
+    def unroll(self, inputs: Tensor, starts: Tensor, memory: Tensor) -> Tensor:
+        """The memory after each of [time * track] inputs. `starts` is [time, track]."""
+        terms = self.of_input(inputs).unflatten(0, starts.shape)
+        weight, bias = self.of_memory.weight, self.of_memory.bias
+        return self.ops.gru(terms, starts, memory, weight, bias).flatten(0, 1)
+
+    def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's output and its new memory."""
+        memory = self.unroll(
+            inputs, memory.new_zeros((1, memory.shape[0]), dtype=torch.bool), memory
+        )
+        return torch.cat([inputs, memory], 1), memory
+
+    def forward(self, history: History[Tensor], embed: Callable[[Tensor], Tensor]) -> Tensor:
+        """Each row's output. `embed` turns observations into this unit's inputs."""
+        # Without a gradient to stop, the burn-in needs no pass of its own.
+        memory, first = history.memory, history.burn_in if torch.is_grad_enabled() else 0
+        if first:
+            with torch.no_grad():
+                inputs = embed(history.tracks[:first].flatten(0, 1))
+                memory = self.unroll(inputs, history.starts[:first], memory)[-len(memory) :]
+        inputs = embed(history.tracks[first:].flatten(0, 1))
+        memories = self.unroll(inputs, history.starts[first:], memory)
+        place = history.place + (history.burn_in - first) * len(memory)
+        if history.follows:
+            return self.step(embed(history.present), memories.index_select(0, place))[0]
+        return torch.cat([inputs, memories], 1).index_select(0, place)
