@@ -30,10 +30,14 @@ model:                             # The Q-network.
   dueling_hidden: null             # width of the value stream and of the advantage stream; null: they share one layer
   noisy: false                     # explore with learned noise on the dense layers
   noisy_sigma: 0.5                 # starting noise, times 1/sqrt(inputs)
-  distribution: none               # learn the distribution of returns: none, c51, quantile
-  atoms: 51                        # atoms for c51, or quantiles
+  distribution: none               # learn the distribution of returns: none, c51, quantile, iqn
+  atoms: 51                        # atoms for c51, or quantiles for quantile and iqn
   value_min: -10.0                 # lowest c51 atom, in scaled reward
   value_max: 10.0                  # highest c51 atom, in scaled reward
+  recurrent: none                  # remember the episode so far: none, gru
+  recurrent_width: 64              # size of the memory
+  heads: 1                         # more than one gives Bootstrapped DQN
+  prior_scale: 3.0                 # of the random prior added to each head
   torso: auto                      # auto (nature for pictures), none, small, nature, impala, minatar or module:Class
   torso_kwargs: {}                 # passed to your own torso
   torso_norm: false                # LayerNorm after each convolution of small, nature and minatar
@@ -66,8 +70,11 @@ agent:                             # How it learns.
   target_every_steps: null         # replaces target_every_updates
   target_tau: 0.005                # share that a soft target moves in an update
   n_step: 30                       # rewards summed before bootstrapping
+  sequence_length: 16              # a recurrent network's batch is made of runs of this many steps
+  burn_in: 8                       # steps before each sequence that only refresh the memory
+  bootstrap_probability: 0.5       # chance that a head learns from a step
   double: false                    # the online network picks the bootstrap action
-  loss: mse                        # c51 and quantile use their own: huber, mse
+  loss: mse                        # a model.distribution has its own: huber, mse
   optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, sgd, rmsprop
   adam_epsilon: 1e-08              # added to Adam's denominator
   rmsprop_decay: 0.95              # of RMSprop's two running means

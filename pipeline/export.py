@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
@@ -16,8 +17,21 @@ from qsweep.pipeline.files import digest, replacing
 from qsweep.pipeline.training.policy import read_policy
 
 
+class _WithMemory(nn.Module):
+    def __init__(self, network: DQN) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        distribution, next_memory = self.network.step(observations, memory)
+        return self.network.head.expectation(distribution), next_memory
+
+
 def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> None:
-    """The graph takes `observations`, encoded, for any number at once, and gives `q_values`."""
+    """The graph takes `observations`, encoded, for any number at once, and gives `q_values`.
+
+    A recurrent policy's also takes `memory`, and gives `next_memory`.
+    """
     if destination.suffix != ".onnx":
         raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
     stored = read_policy(policy, team, torso)
@@ -27,15 +41,22 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
         raise UserError("Exporting needs qsweep's `onnx` extra: pip install onnx onnxscript")
     task = network.architecture.task
     example = torch.from_numpy(np.zeros((2, *task.observation_shape), task.observation_dtype))
+    module: nn.Module = network
+    inputs, outputs = {"observations": example}, ["q_values"]
+    if width := network.architecture.memory_width:
+        module, inputs["memory"] = _WithMemory(network), torch.zeros(len(example), width)
+        outputs.append("next_memory")
+    batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(destination) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", ".*The axis name: batch will not be used")
         program = torch.onnx.export(
-            network.eval(),
-            (example,),
-            input_names=["observations"],
-            output_names=["q_values"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            module.eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_shapes=({0: batch},) * len(inputs),
             verbose=False,
         )
         assert program is not None

@@ -26,7 +26,7 @@ class ReplayAgent(Agent):
         mixed = self.network.mixer is not None
         kept = self.network.architecture.memory_width, self._heads
         self.replay = ReplayBuffer(self._task, envs, capacity, config.n_step, alpha, mixed, *kept)
-        self._sampling, self._warmup_steps = streams("replay"), config.warmup_steps
+        self._sampling = streams("replay")
 
     def _store(self, transition: Transition) -> None:
         self.replay.add(transition)
@@ -44,7 +44,7 @@ class ReplayAgent(Agent):
             due -= count
 
     def _updates_by(self, step: int) -> int:
-        after_warmup = max(step - self._warmup_steps, 0)
+        after_warmup = max(step - self._config.warmup_steps, 0)
         # The allowance keeps 0.1 * 30 from coming out as 2.
         return math.floor(after_warmup * self._config.updates_per_step + 1e-6)
 
@@ -87,9 +87,12 @@ class SequenceAgent(ReplayAgent):
     def __init__(
         self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
     ) -> None:
-        steps_of_first_sequences = (config.burn_in + config.sequence_length) * envs
-        super().__init__(learner, config, envs, streams, max(capacity, steps_of_first_sequences))
-        self._warmup_steps = max(config.warmup_steps, steps_of_first_sequences)
+        super().__init__(learner, config, envs, streams, capacity)
+        self._steps_of_sequences = (config.burn_in + config.sequence_length) * envs
+
+    def _update(self, clock: Clock) -> None:
+        if len(self.replay) >= self._steps_of_sequences:
+            super()._update(clock)
 
     def _draw(self, count: int, clock: Clock) -> tuple[np.ndarray, Batch[np.ndarray]]:
         """A sequence is as likely as its last step, whose error its earlier steps may explain."""

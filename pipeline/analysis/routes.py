@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from qsweep.envs.vector import SOLO
+from qsweep.models.actor import Actor
 from qsweep.models.dqn import DQN
 from qsweep.models.exploration import greedy
 from qsweep.pipeline.training.task import Task
@@ -19,15 +20,17 @@ def greedy_routes(task: Task, network: DQN) -> list[dict[str, Any]]:
         maze = environment.unwrapped
     encoder = task.spec.teams[SOLO].encoder
     rooms = np.stack([encoder(one_hot) for one_hot in np.eye(len(maze.doors))])
-    mask = maze.doors if network.architecture.task.masked else None
-    choice = greedy(network.q_values(rooms), mask)[0].tolist()
     fewest_moves = shortest_path(maze.doors, unweighted=True)[:, maze.goal]
     rows = []
     for start in maze.start_rooms:
-        route = [start]
-        while route[-1] != maze.goal and route[-1] not in route[:-1]:
-            room = route[-1]
-            route.append(choice[room] if maze.doors[room, choice[room]] else room)
+        route, actor, situations = [start], Actor(network, 1), set()
+        while (room := route[-1]) != maze.goal and len(route) <= task.step_cap:
+            if (situation := (room, actor.memory.tobytes())) in situations:
+                break  # The policy would go round this loop for ever.
+            situations.add(situation)
+            mask = maze.doors[[room]] if network.architecture.task.masked else None
+            choice = int(greedy(actor.step(rooms[[room]]), mask)[0][0])
+            route.append(choice if maze.doors[room, choice] else room)
         arrives = route[-1] == maze.goal
         rows.append(
             {

@@ -1,8 +1,10 @@
 """Mirroring a study into MLflow: a parent, a child for each cell, and under that its seeds."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+from matplotlib.colors import to_hex
 
 from qsweep.pipeline.benchmark.outcome import Outcome
 from qsweep.pipeline.benchmark.summary import Summary
@@ -11,8 +13,10 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.fingerprint import fingerprint
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
+from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.tracker import Run, Tracker
-from qsweep.pipeline.tracking.training import measures
+from qsweep.pipeline.tracking.training import measures, with_return_curves
+from qsweep.pipeline.training.task import make_task
 
 
 class StudyRecording:
@@ -22,41 +26,51 @@ class StudyRecording:
         study, self._tracker = config.benchmark, tracker
         cells = [
             [
-                _params(one),
+                [one.cell.name, training_params(one.cell.config)],
                 one.cell.config.evaluate.model_dump(),
                 fingerprint(one.cell.config, study.seeds),
             ]
             for one in outcomes
         ]
         self._key = digest([cells, study.model_dump(mode="json")])
-        name = config.tracking.run_name or f"benchmark {self._key[:4]}"
+        name = config.tracking.run_name or f"{self._key[:4]} benchmark"
         params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
         self._parent = tracker.run(self._key, name, params)
         self._runs: dict[tuple[str, str, int | None], Run] = {}
+        self._seconds: Counter[str] = Counter()
+        self._agents = list(dict.fromkeys(one.cell.agent for one in outcomes))
 
     def _run(self, outcome: Outcome, seed: int | None = None) -> Run:
         """A seed's run or, without a seed, its cell's. It starts when it is first needed."""
         cell = outcome.cell
         if (place := (cell.agent, cell.task, seed)) not in self._runs:
-            name, params, parent = cell.name, _params(outcome), self._parent
+            tags = {"agent": cell.agent, "task": cell.task}
+            name, params, parent = (
+                cell.name,
+                tags | params_read(make_task(cell.config)),
+                self._parent,
+            )
             if seed is not None:
                 name, params, parent = (
                     f"seed {seed}: {name}",
                     params | {"seed": seed},
                     self._run(outcome),
                 )
-            tags = {"agent": cell.agent, "task": cell.task}
             self._runs[place] = self._tracker.run(
                 digest([self._key, place]), name, params, tags, parent
             )
+            # As in the report, each agent has one colour on all tasks.
+            self._runs[place].present(colour=to_hex(f"C{self._agents.index(cell.agent)}"))
         return self._runs[place]
 
     def __call__(self, outcome: Outcome, seed: int, message: Message) -> None:
         run = self._run(outcome, seed)
         if isinstance(message, CurveRow):
-            run.metrics(int(message.row["step"]), measures(message.row))
+            run.metrics(int(message.row["step"]), with_return_curves(measures(message.row)))
         elif isinstance(message, RunResult):
             run.metrics(0, {f"final_{name}": one for name, one in (message.scores or {}).items()})
+            self._seconds[outcome.cell.name] += message.seconds
+            run.trained_for(message.seconds)
             if message.policy:
                 run.artifact(message.policy, "policy.safetensors")
             run.finish("FINISHED" if message.policy else "FAILED")
@@ -72,7 +86,8 @@ class StudyRecording:
             run = self._run(outcome)
             run.metrics(step, outcome.iqm.as_metrics("final_return") if outcome.iqm else {})
             for at, found in summary.curves[outcome.cell.task][outcome.cell.agent]:
-                run.metrics(int(at), {summary.curve_column: found.value})
+                run.metrics(int(at), with_return_curves({summary.curve_column: found.value}))
+            run.trained_for(self._seconds[outcome.cell.name])
             run.finish("FAILED" if outcome.failures else "FINISHED")
         if comparison := summary.comparison:
             for agent, own in comparison.agents.items():
@@ -80,9 +95,5 @@ class StudyRecording:
             self._parent.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
         for file in files:
             self._parent.artifact(file, file.name)
+        self._parent.trained_for(self._seconds.total())
         self._parent.finish("FAILED" if summary.failures else "FINISHED")
-
-
-def _params(outcome: Outcome) -> dict[str, Any]:
-    names = {"agent": outcome.cell.agent, "task": outcome.cell.task}
-    return names | dict(flatten(training_params(outcome.cell.config)))

@@ -244,18 +244,28 @@ class Config(Section):
         rollout = agent.online.rollout_steps * self.env.num_envs
         if agent.learner == "online" and agent.online.minibatches > rollout:
             raise ValueError(f"agent.online.minibatches exceeds a rollout's {rollout} steps")
-        splits_sequences = agent.learner == "online" and self.model.recurrent != "none"
-        if splits_sequences and agent.online.minibatches > self.env.num_envs:
-            raise ValueError(
-                "with model.recurrent, a minibatch holds whole environments, so "
-                "agent.online.minibatches cannot exceed env.num_envs"
-            )
+        if self.model.recurrent != "none":
+            self._check_sequences()
         if agent.learner == "replay" and agent.batch_size > agent.replay_steps:
             raise ValueError(
                 f"agent.batch_size {agent.batch_size} exceeds "
                 f"agent.replay_steps {agent.replay_steps}"
             )
         return self
+
+    def _check_sequences(self) -> None:
+        agent, envs = self.agent, self.env.num_envs
+        if agent.learner == "online" and agent.online.minibatches > envs:
+            raise ValueError(
+                "with model.recurrent, a minibatch holds whole environments, so "
+                "agent.online.minibatches cannot exceed env.num_envs"
+            )
+        needed = (agent.burn_in + agent.sequence_length) * envs
+        if agent.learner == "replay" and agent.replay_steps < needed:
+            raise ValueError(
+                f"agent.replay_steps must be at least {needed}, to hold agent.burn_in and "
+                "agent.sequence_length steps of each of env.num_envs"
+            )
 
     @property
     def tunes_area(self) -> bool:

@@ -65,6 +65,8 @@ class RunResult(_Json):
     """The settings under which it ran on CUDA, if it did."""
     was_stopped: bool = False
     """A callback has ended it before its budget."""
+    seconds: float = 0.0
+    """Spent on training, over all the commands that had a part in it."""
     seconds_saving: float = 0.0
     scores: dict[str, float] | None = None
     """The final evaluation's means, or the random policy's if the run diverged."""

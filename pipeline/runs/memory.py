@@ -62,16 +62,22 @@ def estimate_run(task: Task) -> Counter[str]:
         floats_a_row = 4 * (values + architecture.units + architecture.atoms**2)
         working_bytes = spec.agents * floats_a_row * FLOAT_BYTES
         if agent.learner == "online":
-            held = spec.agents * values * np.dtype(spec.observation_dtype).itemsize
+            held = values * np.dtype(spec.observation_dtype).itemsize
+            held = spec.agents * (held + architecture.memory_width * FLOAT_BYTES)
             steps = agent.online.rollout_steps * config.env.num_envs
             shares["agent.online.rollout_steps"] += steps * (
                 2 * held + working_bytes // agent.online.minibatches
             )
         else:
             capacity = replay_capacity(config)
-            step_bytes = bytes_per_step(spec, capacity) + PRIORITY_BYTES * agent.prioritized.enabled
+            kept = architecture.memory_width, architecture.config.heads
+            step_bytes = bytes_per_step(spec, capacity, *kept)
+            step_bytes += PRIORITY_BYTES * agent.prioritized.enabled
             shares["agent.replay_steps"] += capacity * step_bytes
             shares["agent.batch_size"] += agent.batch_size * working_bytes
+            if architecture.memory_width:
+                sequences = -(-agent.batch_size // agent.sequence_length)
+                shares["agent.burn_in"] += sequences * agent.burn_in * working_bytes
     return shares + _records(task)
 
 

@@ -61,6 +61,8 @@ class _Run:
         self._job, self._trainer = job, trainer
         self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
         self._seconds_saving, self._was_stopped = 0.0, False
+        self._began = time.perf_counter()
+        """When it would have begun, had it never been interrupted."""
         self._not_portable = not_portable
         device = training_device(trainer.task)
         self._machines = [kind_of_machine(device)] if self._not_portable else []
@@ -70,6 +72,7 @@ class _Run:
         job, trainer = self._job, self._trainer
         if state := self._checkpoints and self._checkpoints.load():
             trainer.set_state(state["trainer"])
+            self._began -= state.get("seconds", 0)
             logger.info(
                 "Resuming seed %d from the checkpoint at step %s.", job.seed, f"{trainer.step:,}"
             )
@@ -138,7 +141,8 @@ class _Run:
         if self._checkpoints:
             started = time.perf_counter()
             origin = {"not_portable": self._not_portable, "machines": self._machines}
-            self._checkpoints.save({"trainer": self._trainer.get_state(), **origin})
+            own = {"trainer": self._trainer.get_state(), "seconds": started - self._began}
+            self._checkpoints.save(own | origin)
             self._seconds_saving += time.perf_counter() - started
 
     def result(self, cuda: dict[str, bool] | None) -> RunResult:
@@ -154,5 +158,6 @@ class _Run:
             machines=self._machines,
             cuda=cuda,
             was_stopped=self._was_stopped,
+            seconds=time.perf_counter() - self._began,
             seconds_saving=self._seconds_saving,
         )

@@ -13,7 +13,7 @@ from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, iqm
 from qsweep.pipeline.artifacts import Folder, Outputs, read_curves
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import digest, write_csv, write_json
+from qsweep.pipeline.files import write_csv, write_json
 from qsweep.pipeline.provenance import FILE_NAME, Provenance
 from qsweep.pipeline.runs.memory import check_scoring_fits
 from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
@@ -200,16 +200,17 @@ def _record(
     tracker: Tracker, trained: Trained, outputs: Outputs, made: Provenance, result: Evaluation
 ) -> None:
     link = RunLink.of(outputs)
-    identity = digest(outputs.episode_scores.read_bytes())
-    if identity != link.last_evaluation:
-        link.evaluations, link.last_evaluation = link.evaluations + 1, identity
-        link.save(outputs)
+    link.evaluations += 1
+    link.save(outputs)
     parent, children = reopen_runs(tracker, trained, link, made, outputs.tag)
     summary = {f"final_{name}": interval.value for name, interval in result.iqm.items()}
     parent.metrics(link.evaluations, summary | result.iqm["return"].as_metrics("final_return"))
-    files = (outputs.metrics, outputs.episode_scores, outputs.learning_curve_plot)
-    for file in (*files, outputs.evaluate / FILE_NAME):
+    parent.tags({"evaluations": link.evaluations})
+    scores = (outputs.metrics, outputs.episode_scores, outputs.evaluate / FILE_NAME)
+    for file in (*scores, outputs.learning_curve_plot):
         parent.artifact(file, f"evaluate/{file.name}")
+    for file in scores:
+        parent.artifact(file, f"evaluations/{link.evaluations:03}/{file.name}")
     for seed, run in children.items():
-        scores = result.by_seed[seed]
-        run.metrics(link.evaluations, {f"final_{name}": value for name, value in scores.items()})
+        own = result.by_seed[seed]
+        run.metrics(link.evaluations, {f"final_{name}": value for name, value in own.items()})

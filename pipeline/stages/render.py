@@ -46,9 +46,10 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
         for video in videos:
             logger.info("Wrote %s.", video)
         if tracked:
-            parent, _ = reopen_runs(tracker, trained, RunLink.of(outputs), made, outputs.tag)
+            parent, children = reopen_runs(tracker, trained, RunLink.of(outputs), made, outputs.tag)
             for file in (*videos, outputs.rollouts / FILE_NAME):
-                parent.artifact(file, f"rollouts/{file.name}")
+                for run in (parent, children[seed]):
+                    run.artifact(file, f"rollouts/{file.name}")
     return videos
 
 

@@ -42,7 +42,8 @@ class Race:
         while len(self._ended) + len(self._under_way) < budget and self._seeds_left.any():
             if len(self._under_way) == search.generation_size:
                 yield self._take_result()
-            if self._is_out_of_time():
+            if self._trainings.is_out_of_time:
+                self._withdraw_unstarted()
                 break
             for candidate in self._by_promise():
                 trial = self._trials.get(candidate)
@@ -58,15 +59,12 @@ class Race:
                     yield trial
         while self._under_way:
             yield self._take_result()
-            self._is_out_of_time()
+            if self._trainings.is_out_of_time:
+                self._withdraw_unstarted()
 
-    def _is_out_of_time(self) -> bool:
-        """If so, the latest trainings are withdrawn, as far as they have not started."""
-        if not self._trainings.is_out_of_time:
-            return False
+    def _withdraw_unstarted(self) -> None:
         while self._under_way and self._under_way[-1][1].withdraw():
             self._under_way.pop()
-        return True
 
     def _by_promise(self) -> list[int]:
         if len(self._ended) < FEWEST_RESULTS:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.pruning import Curve
@@ -12,10 +12,15 @@ from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.trainings import Trainings
 from qsweep.pipeline.sweep.trials import Trial, places
+from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.tracker import Run, Status, Tracker
+from qsweep.pipeline.training.task import make_task
 
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
+WINNER_ORANGE, START_BLUE, GREY = "#ff7f0e", "#1f77b4", "#b0b0b0"
+"""As in the report."""
 
 
 class SweepRecording:
@@ -25,29 +30,36 @@ class SweepRecording:
     at the number of seeds that the sweep has trained.
     """
 
-    def __init__(self, tracker: Tracker, config: Config, identity: str) -> None:
+    def __init__(
+        self, tracker: Tracker, config: Config, identity: str, trainings: Trainings
+    ) -> None:
         search, self._is_race = config.sweep, is_race(config)
         self._tracker, self._figure, self._sign = tracker, config.tuned_figure, search.sign
         self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
-        start = training_params(trial_config(config, {}, search.seeds))
-        own = flatten(search.model_dump(mode="json", exclude=MAY_GROW), "sweep.")
-        kind = "race" if self._is_race else search.sampler
-        name = config.tracking.run_name or f"sweep {kind} {identity[:4]}"
-        self._parent = tracker.run(
-            self._key, name, dict(own) | ({} if search.tasks else dict(flatten(start)))
+        self._trainings, self._tag, self._seeds = trainings, identity[:4], len(search.seeds)
+        unread = {"sampler", "prune"} if self._is_race else set()
+        unread |= set() if search.tasks else {"tasks"}
+        own = flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
+        start = (
+            {} if search.tasks else params_read(make_task(trial_config(config, {}, search.seeds)))
         )
+        kind = "race" if self._is_race else search.sampler
+        name = config.tracking.run_name or f"{self._tag} sweep {kind}"
+        self._parent = tracker.run(self._key, name, dict(own) | start)
 
     @contextmanager
     def _run_of(self, trial: Trial) -> Iterator[Run]:
         run = self._tracker.run(
             # A refused trial may be tried again, and a run cannot change its params.
             f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
-            f"trial {trial.number}",
+            f"trial {trial.number} of {self._tag}",
             trial.point,
             {"trial": trial.number, "state": trial.state, "note": trial.note},
             self._parent,
         )
         yield run
+        if seconds := self._trainings.seconds(trial.point):
+            run.trained_for(seconds)
         run.finish(STATUS[trial.state])
 
     def trials(self, trials: Sequence[Trial]) -> None:
@@ -76,11 +88,26 @@ class SweepRecording:
         ranks, self._step = places(trials, self._sign), sum(len(one.seeds) for one in trials)
         for trial in trials:
             with self._run_of(trial) as run:
-                run.tags({"is_winner": ranks[trial.number] == 1})
+                is_winner = ranks[trial.number] == 1
+                run.tags({"is_winner": is_winner})
+                colour = WINNER_ORANGE if is_winner else GREY if trial.number else START_BLUE
+                run.present(self._name(trial, is_winner), colour)
                 run.metrics(self._step, {"rank": ranks[trial.number]})
                 if trial.value is not None:
                     run.metrics(self._step, {"value": trial.value, "seeds": len(trial.seeds)})
         self._tracker.flush()
+
+    def _name(self, trial: Trial, is_winner: bool) -> str:
+        seeds = len(trial.seeds)
+        remarks = {
+            "winner": is_winner,
+            "start": trial.number == 0,
+            "pruned": trial.state == "PRUNED",
+            "failed": trial.state == "FAIL",
+            f"{seeds} of {self._seeds} seeds": 0 < seeds < self._seeds,
+        }
+        said = ", ".join(remark for remark, holds in remarks.items() if holds)
+        return f"trial {trial.number}{f' ({said})' if said else ''} of {self._tag}"
 
     def finish(self, result: SweepResult, files: Sequence[Path]) -> None:
         scores = result.score.as_metrics("test_winner") | result.start_score.as_metrics(

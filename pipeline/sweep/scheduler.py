@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from itertools import count
 from typing import Any
 
 from qsweep.pipeline.analysis.statistics import estimate
@@ -41,17 +42,14 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
     folder.mkdir(parents=True, exist_ok=True)
     shows_progress = not outputs.sweep_result.exists()  # A finished sweep's files must stay.
     with tracker_for(config) as tracker:
-        unwritten = 0
-        recording, retest = SweepRecording(tracker, config, key), Retest(config, trainings)
+        recording = SweepRecording(tracker, config, key, trainings)
+        retest, changes = Retest(config, trainings), count(1)
 
         def observe(changed: Sequence[Trial], trials: list[Trial]) -> None:
-            nonlocal unwritten
             recording.trials(changed)
-            unwritten += len(changed)
-            if shows_progress and (
-                unwritten >= config.sweep.generation_size or not is_race(config)
-            ):
-                unwritten = 0
+            # A race changes one trial at a time, which is too often to write the tables.
+            is_due = not is_race(config) or next(changes) % config.sweep.generation_size == 0
+            if shows_progress and is_due:
                 scaled = list(map(trainings.scales(trials), trials))
                 _write_tables(outputs, config, Records(config.to_dict(), scaled))
 

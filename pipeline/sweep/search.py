@@ -59,8 +59,10 @@ def race_length(config: Config) -> int:
 
 def search(config: Config, trainings: Trainings, folder: Path, observe: Observer) -> Search:
     """`folder` keeps what a later call for the same sweep needs, besides the store of runs."""
-    strategy = _race if is_race(config) else _fixed
-    trials, is_whole = strategy(config, trainings, folder, observe)
+    if is_race(config):
+        trials, is_whole = _race(config, trainings, observe)
+    else:
+        trials, is_whole = _fixed(config, trainings, folder, observe)
     trials = list(map(trainings.scales(trials), trials))
     winner = ranked(trials, config.sweep.sign)[0]
     if trials[1:] and all(trial.refusal for trial in trials[1:]):
@@ -76,9 +78,7 @@ def search(config: Config, trainings: Trainings, folder: Path, observe: Observer
     return Search(trials, winner, is_cut_short)
 
 
-def _race(
-    config: Config, trainings: Trainings, folder: Path, observe: Observer
-) -> tuple[list[Trial], bool]:
+def _race(config: Config, trainings: Trainings, observe: Observer) -> tuple[list[Trial], bool]:
     """A race keeps nothing of its own. It makes its choices again, from the stored runs."""
     race = Race(config, candidates(Points(config), config.sweep), trainings)
     length, done, trials = race_length(config), 0, {}

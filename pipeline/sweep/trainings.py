@@ -2,17 +2,19 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
-from qsweep.pipeline.runs.job import Job, RunResult
+from qsweep.pipeline.files import digest
+from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.pruning import Curve, Thresholds, hopeless_at, metric_curve
-from qsweep.pipeline.runs.runner import Request, Runner, check_before_training, identify
+from qsweep.pipeline.runs.runner import Request, Run, Runner, check_before_training, identify
 from qsweep.pipeline.sweep.points import Point, trial_config
 from qsweep.pipeline.sweep.scales import TaskScales
 from qsweep.pipeline.sweep.tasks import OWN_TASK, place_of, task_configs
@@ -50,6 +52,8 @@ class Trainings:
         self._search, self._runner, self.tasks = config.sweep, runner, task_configs(config)
         self._deadline = time.monotonic() + 60 * (config.sweep.max_minutes or math.inf)
         self._trained_before = runner.trained
+        self._seconds: dict[str, dict[str, float]] = defaultdict(dict)
+        """Those of the tuning seeds, by point and then by run."""
 
     @property
     def is_out_of_time(self) -> bool:
@@ -74,8 +78,18 @@ class Trainings:
         for task, config in self.tasks.items():
             own = trial_config(config, point, [seed])
             job = Job(config=own, seed=seed, scored=True, thresholds=list(thresholds))
-            requests[task] = self._runner.submit(identify(job), when_idle=when_idle)
+            run = identify(job)
+            observe = partial(self._note_seconds, point, run)
+            requests[task] = self._runner.submit(run, observe, when_idle=when_idle)
         return Training(self._runner, requests)
+
+    def _note_seconds(self, point: Point, run: Run, message: Message) -> None:
+        if isinstance(message, RunResult) and run.job.seed in self._search.seeds:
+            self._seconds[digest(point)][run.key] = message.seconds
+
+    def seconds(self, point: Point) -> float:
+        """How long its tuning seeds took to train, or 0 if this command has not asked for them."""
+        return sum(self._seconds[digest(point)].values())
 
     def train(
         self, points: Mapping[int, Point], thresholds: Thresholds

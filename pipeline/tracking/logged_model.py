@@ -19,6 +19,7 @@ from safetensors import SafetensorError, safe_open
 
 from qsweep.pipeline.tracking.store import CODE_FOLDER
 
+_POLICY_FILE = "policy.safetensors"
 _DIGEST_TAG = "qsweep.policy_sha256"
 
 
@@ -29,7 +30,7 @@ class UnreadablePolicy(Exception):
 def log_policy(
     client: MlflowClient, experiment_id: str, run_id: str, policy: Path, may_exist: bool
 ) -> None:
-    """Log the run's policy once, finishing an earlier attempt if there was one."""
+    """Log the run's policy once, under its file's name, finishing any earlier attempt."""
     signature, has_own_torso = _read_header(policy)
     with policy.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -40,7 +41,9 @@ def log_policy(
     if earlier:
         model = earlier[0]
     else:
-        model = client.create_logged_model(experiment_id, "policy", run_id, {_DIGEST_TAG: digest})
+        model = client.create_logged_model(
+            experiment_id, policy.stem, run_id, {_DIGEST_TAG: digest}
+        )
     with TemporaryDirectory(dir=policy.parent) as folder:
         description = Model(run_id=run_id, model_id=model.model_id, signature=signature)
         if has_code := has_own_torso and bool(client.list_artifacts(run_id, CODE_FOLDER)):
@@ -57,7 +60,7 @@ def _save(model: Model, policy: Path, folder: Path, has_code: bool) -> None:
     """`pyfunc.save_model` would add half a second to every run, to scan the installed packages."""
     code = Path(__file__).with_name("policy_model.py")
     shutil.copyfile(code, folder / code.name)
-    shutil.copyfile(policy, folder / policy.name)
+    shutil.copyfile(policy, folder / _POLICY_FILE)
     requirements = [_pinned(package) for package in ("mlflow", "qsweep", "torch")]
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
     python = platform.python_version()
@@ -79,7 +82,7 @@ def _save(model: Model, policy: Path, folder: Path, has_code: bool) -> None:
         loader_module="mlflow.pyfunc.loaders.code_model",
         model_code_path=code.name,
         code=CODE_FOLDER if has_code else None,
-        artifacts={"policy": {"path": policy.name}},
+        artifacts={"policy": {"path": _POLICY_FILE}},
         python_env="python_env.yaml",
         conda_env="conda.yaml",
     )
@@ -94,13 +97,17 @@ def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
         team = next(iter(description["teams"].values()))
         task, action_shape = team["task"], np.shape(team.get("action_sizes", 0))
         shape = (-1, *task["observation_shape"])
-        observations = TensorSpec(np.dtype(task["observation_dtype"]), shape)
+        model = description.get("model", {})
+        inputs, remembered = [TensorSpec(np.dtype(task["observation_dtype"]), shape)], []
+        if model.get("recurrent", "none") != "none":
+            remembered = [TensorSpec(np.dtype("float32"), (-1, model["recurrent_width"]), "memory")]
+            inputs = [TensorSpec(inputs[0].type, shape, "observations"), *remembered]
         actions = TensorSpec(np.dtype("int64"), (-1, *action_shape), "actions")
         q_values = TensorSpec(np.dtype("float32"), (-1, task["actions"]), "q_values")
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error
-    signature = ModelSignature(Schema([observations]), Schema([actions, q_values]))
-    return signature, ":" in description.get("model", {}).get("torso", "")
+    signature = ModelSignature(Schema(inputs), Schema([actions, q_values, *remembered]))
+    return signature, ":" in model.get("torso", "")
 
 
 @cache

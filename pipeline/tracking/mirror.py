@@ -14,12 +14,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.tracking.context.default_context import DefaultRunContext
 
+from qsweep.pipeline.tracking.colours import next_colour
 from qsweep.pipeline.tracking.experiments import open_experiment
 from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
 from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbox
 from qsweep.pipeline.tracking.refusals import is_refusal, refused_among, status_of
 from qsweep.pipeline.tracking.sender_process import Report
 from qsweep.pipeline.tracking.store import (
+    COLOUR_TAG,
+    SECONDS_TAG,
     artifact_root,
     local_store,
     tracking_uri,
@@ -40,6 +43,7 @@ Refused = Iterator[tuple[Event, Exception]]
 class _StoredRun:
     id: str
     experiment_id: str
+    start_time: int
     may_have_model: bool
     is_running: bool
     param_names: set[str]
@@ -129,7 +133,11 @@ class Mirror:
         found = self._client.search_runs([experiment_id], query, max_results=1)
         tags = {_KEY_TAG: key, _USER_TAG: DefaultRunContext().tags()[_USER_TAG]}
         if (parent_key := description["parent"]) and (parent := journal.description(parent_key)):
-            tags[_PARENT_TAG] = self._find_or_create(journal, parent_key, parent, milliseconds).id
+            above = self._find_or_create(journal, parent_key, parent, milliseconds)
+            tags[_PARENT_TAG] = above.id
+            tags |= {tag: value for tag, value in above.tags.items() if tag == COLOUR_TAG}
+        elif not found:
+            tags |= next_colour(self._client, experiment_id)
         if found:
             stored = found[0]
         else:
@@ -140,6 +148,7 @@ class Mirror:
         self._runs[key] = _StoredRun(
             id=stored.info.run_id,
             experiment_id=experiment_id,
+            start_time=stored.info.start_time,
             may_have_model=bool(found),
             is_running=stored.info.status == "RUNNING",
             param_names=set(stored.data.params),
@@ -218,7 +227,10 @@ class Mirror:
         self._note_progress(0)
 
     def _end(self, run: _StoredRun, event: Event) -> None:
-        self._client.set_terminated(run.id, event.content, event.milliseconds)
+        ended = event.milliseconds
+        if seconds := run.tags.get(SECONDS_TAG):
+            ended = run.start_time + round(1000 * float(seconds))
+        self._client.set_terminated(run.id, event.content, ended)
         self._runs.pop(event.run)
         self._report.runs_ended += 1
         self._note_progress(0)

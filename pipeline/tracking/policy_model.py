@@ -25,13 +25,23 @@ class PolicyModel(PythonModel):
         self._policy = qsweep.load_policy(path, torso=description["model"]["torso"])
 
     def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
-        """The greedy action and the Q-values for each of a batch of encoded observations."""
-        q_values = np.asarray(self._policy.batch_q_values(model_input), dtype=np.float32)
+        """The greedy action and the Q-values for each of a batch of encoded observations.
+
+        A recurrent policy takes a dict of `observations` and `memory`, and also gives the next
+        `memory`. The annotation leaves that out, as MLflow would take any other for a schema.
+        """
+        remembered = {}
+        if self._policy.memory_width:
+            q_values, remembered["memory"] = self._policy.batch_step(
+                model_input["observations"], model_input["memory"]
+            )
+        else:
+            q_values = self._policy.batch_q_values(model_input)
         actions = q_values.argmax(axis=1)
         if isinstance(self._sizes, list):
             parts = np.stack(np.unravel_index(actions, np.ravel(self._sizes).tolist()), axis=1)
             actions = parts.reshape(-1, *np.shape(self._sizes))
-        return {"actions": actions + self._first_action, "q_values": q_values}
+        return {"actions": actions + self._first_action, "q_values": q_values, **remembered}
 
 
 set_model(PolicyModel())

@@ -20,14 +20,14 @@ class RunLink:
     key: str
     evaluations: int = 0
     """MLflow keeps a metric's first value at a step, so each new evaluation takes the next."""
-    last_evaluation: str = ""
 
     @classmethod
     def of(cls, outputs: Outputs) -> Self:
         """After a pull or a run-cache hit there is no such run, and this key starts one."""
         try:
-            return cls(**json.loads(_path(outputs).read_bytes()))
-        except (OSError, ValueError):
+            stored = json.loads(_path(outputs).read_bytes())
+            return cls(stored["key"], stored["evaluations"])
+        except (OSError, ValueError, LookupError, TypeError):
             return cls(_identity(outputs))
 
     def save(self, outputs: Outputs) -> None:

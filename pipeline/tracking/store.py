@@ -12,6 +12,7 @@ from filelock import FileLock
 from qsweep.pipeline.files import state_folder
 
 ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
+NAME_TAG, COLOUR_TAG, SECONDS_TAG = "mlflow.runName", "mlflow.runColor", "qsweep.training_seconds"
 CODE_FOLDER = "code"
 """Among a run's artifacts, it holds the modules of a user's torso."""
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}

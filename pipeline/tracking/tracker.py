@@ -11,7 +11,13 @@ from typing import Any, Literal, Self
 
 from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
 from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
-from qsweep.pipeline.tracking.store import project_root, store_address
+from qsweep.pipeline.tracking.store import (
+    COLOUR_TAG,
+    NAME_TAG,
+    SECONDS_TAG,
+    project_root,
+    store_address,
+)
 
 __all__ = ["Run", "Status", "Tracker", "project_root"]
 
@@ -129,10 +135,18 @@ class Run:
         """Log a copy of `source`, taken now, under a relative path such as `videos/best.mp4`."""
         self._tracker._write(JournalWriter.append_file, self._id, "artifact", source, destination)
 
-    def model(self, policy: Path) -> None:
-        """Log a copy of the policy file as an MLflow model."""
-        name = "policy.safetensors"
-        self._tracker._write(JournalWriter.append_file, self._id, "model", policy, name)
+    def model(self, policy: Path, name: str = "policy") -> None:
+        """Log a copy of the policy file as an MLflow model of that name."""
+        copy = f"{name}.safetensors"
+        self._tracker._write(JournalWriter.append_file, self._id, "model", policy, copy)
+
+    def trained_for(self, seconds: float) -> None:
+        """Set the duration that MLflow shows, however long the run is open or often reopened."""
+        self.tags({SECONDS_TAG: f"{seconds:.3f}"})
+
+    def present(self, name: str | None = None, colour: str | None = None) -> None:
+        """Change the run's name, or the colour of its curves."""
+        self.tags({tag: one for tag, one in ((NAME_TAG, name), (COLOUR_TAG, colour)) if one})
 
     def finish(self, status: Status = "FINISHED") -> None:
         self._tracker._write(JournalWriter.finish_run, self._id, status)

@@ -1,24 +1,27 @@
 """Mirroring training into MLflow: a parent run, with a child for each seed."""
 
+import re
 import site
 import sys
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.artifacts import Outputs, Row
-from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest, write_text
 from qsweep.pipeline.provenance import Provenance
 from qsweep.pipeline.runs.fingerprint import user_code
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
+from qsweep.pipeline.tracking.labels import config_tag, params_read, run_name
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.store import CODE_FOLDER
 from qsweep.pipeline.tracking.tracker import Run, Tracker
@@ -26,41 +29,21 @@ from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trained import Trained
 
+RETURN_CURVES = {"eval_return": "Returns/evaluation", "return": "Returns/training"}
+"""MLflow puts the charts of names with a slash first, so these curves are also logged as those."""
+
 
 def tracker_for(config: Config, needed: bool = True) -> Tracker:
     return Tracker(config.tracking.experiment or config.env.id, config.tracking.enabled and needed)
 
 
-def run_name(config: Config) -> str:
-    """The switches and main numbers, then a tag that differs whenever any param does."""
-    model, agent = config.model, config.agent
-    switches = {
-        str(agent.objective).rpartition(":")[0]: agent.objective,
-        "online": agent.learner == "online",
-        model.distribution: model.distribution != "none",
-        agent.mixer: agent.mixer != "independent",
-        "double": agent.double,
-        "dueling": model.dueling,
-        "noisy": model.noisy,
-        "per": agent.prioritized.enabled,
-        "munchausen": agent.munchausen.enabled,
-        f"n{agent.n_step}": agent.n_step > 1,
-    }
-    kind = "-".join(["dqn", *(name for name, is_on in switches.items() if is_on)])
-    tag = digest(training_params(config))[:4]
-    return (
-        config.tracking.run_name or f"g{agent.gamma:.4g} lr{agent.learning_rate:.3g} {kind} {tag}"
-    )
-
-
 def open_runs(
     tracker: Tracker, key: str, name: str, params: Mapping[str, Any], seeds: Iterable[int]
 ) -> tuple[Run, dict[int, Run]]:
-    flat = dict(flatten(params))
-    parent = tracker.run(key, name, flat)
+    parent = tracker.run(key, name, params)
     children = {
         seed: tracker.run(
-            f"{key}/{seed}", f"seed {seed}: {name}", flat | {"seed": seed}, parent=parent
+            f"{key}/{seed}", f"seed {seed}: {name}", {**params, "seed": seed}, parent=parent
         )
         for seed in seeds
     }
@@ -71,9 +54,13 @@ def reopen_runs(
     tracker: Tracker, trained: Trained, link: RunLink, made: Provenance, tag: str | None
 ) -> tuple[Run, dict[int, Run]]:
     """`tag` names conditions other than training's, which get runs of their own."""
-    name, params = run_name(trained.task.config), trained.record.params
+    as_trained = with_values(trained.task.config, {"env": trained.record.params["env"]})
+    name, params = run_name(as_trained), params_read(replace(trained.task, config=as_trained))
     if tag:
-        name, params = f"{name}, under {tag}", params | {"scored_under": made.conditions}
+        name, params = (
+            f"{name}, under {tag}",
+            params | dict(flatten(made.conditions, "scored_under.")),
+        )
     parent, children = open_runs(tracker, link.key, name, params, trained.finished)
     parent.tags({f"conditions.{key}": value for key, value in made.conditions.items()})
     for seed, policy in made.policies.items():
@@ -85,10 +72,20 @@ def measures(row: Row) -> Row:
     return {name: value for name, value in row.items() if name not in ("seed", "step")}
 
 
+def with_return_curves(values: Row) -> Row:
+    return values | {shown: values[name] for name, shown in RETURN_CURVES.items() if name in values}
+
+
 def aggregate(rows: Sequence[Row]) -> Row:
     """The IQM over seeds of each measure that some seed has."""
     names = dict.fromkeys(name for row in rows for name in measures(row))
     return {name: iqm([row[name] for row in rows if name in row]) for name in names}
+
+
+def _model_name(config: Config, seed: int) -> str:
+    """MLflow refuses dots, slashes and quotes in it."""
+    words = (config.env.id.rpartition(":")[2], config.tracking.run_name or config_tag(config))
+    return re.sub(r"[^\w-]+", "-", "-".join(words), flags=re.ASCII)[:150] + f"-seed-{seed}"
 
 
 def _torso_modules(config: Config) -> dict[str, Path]:
@@ -115,7 +112,7 @@ class TrainingRecording:
             write_text(self._attempt_file, uuid.uuid4().hex)
         self._attempt = self._attempt_file.read_text() if config.tracking.enabled else ""
         self._parent, self._children = open_runs(
-            tracker, self._attempt, run_name(config), training_params(config), config.train.seeds
+            tracker, self._attempt, run_name(config), params_read(task), config.train.seeds
         )
         self._reached = dict.fromkeys(config.train.seeds, 0)
         """The step of each seed's latest row."""
@@ -131,6 +128,8 @@ class TrainingRecording:
             self._log_aggregates()
         elif isinstance(message, RunResult):
             self._results[seed] = message
+            self._children[seed].trained_for(message.seconds)
+            self._parent.trained_for(sum(result.seconds for result in self._results.values()))
             if message.status == "diverged":
                 self._children[seed].tags({"diverged_at_step": message.step})
                 self._children[seed].finish("FAILED")
@@ -144,9 +143,9 @@ class TrainingRecording:
                 values["steps_per_second"] = (step - self._reached[seed]) / (now - then)
             self._reached_at[seed] = now
         self._reached[seed] = step
-        run.metrics(step, values)
+        run.metrics(step, with_return_curves(values))
         if message.policy:
-            run.artifact(message.policy, f"checkpoints/step-{step}.safetensors")
+            run.artifact(message.policy, f"checkpoints/step-{step:010}.safetensors")
         self._unaggregated[step].append(message.row)
 
     def _log_aggregates(self) -> None:
@@ -160,7 +159,7 @@ class TrainingRecording:
                 results = self._results.values()
                 lost = sum(one.status == "diverged" and one.step <= step for one in results)
                 stand_ins = [self._random_row(rows)] * lost if lost else []
-                self._parent.metrics(step, aggregate(rows + stand_ins))
+                self._parent.metrics(step, with_return_curves(aggregate(rows + stand_ins)))
 
     def finish(self) -> None:
         """Log the files that were written, and tell later stages which MLflow run made them."""
@@ -172,7 +171,9 @@ class TrainingRecording:
                 self._children[seed].artifact(outputs.policy(seed), outputs.policy(seed).name)
                 for name, file in _torso_modules(self._task.config).items():
                     self._children[seed].artifact(file, f"{CODE_FOLDER}/{name}")
-                self._children[seed].model(outputs.policy(seed))
+                self._children[seed].model(
+                    outputs.policy(seed), _model_name(self._task.config, seed)
+                )
             self._tracker.flush()
         for attempt in outputs.resume.glob("attempt-*"):
             attempt.unlink()

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from qsweep.errors import UserError
+from qsweep.models.agents import agent_for
 from qsweep.models.agents.base import Agent
-from qsweep.models.agents.with_replay import ReplayAgent, SequenceAgent
-from qsweep.models.agents.without_replay import OnlineAgent, RecurrentOnlineAgent
 from qsweep.models.backend import Backend
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
@@ -52,12 +51,7 @@ def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
     }
     learner = training_backend(task, team).make_learner(network, config.agent, own.get("objective"))
     arguments = (learner, config.agent, config.env.num_envs, lambda name: streams(f"{team}/{name}"))
-    remembers = network.gru is not None
-    agent: Agent
-    if config.agent.learner == "online":
-        agent = (RecurrentOnlineAgent if remembers else OnlineAgent)(*arguments)
-    else:
-        agent = (SequenceAgent if remembers else ReplayAgent)(*arguments, replay_capacity(config))
+    agent = agent_for(*arguments, replay_capacity(config))
     agent.exploration = own.get("exploration")
     return agent
 

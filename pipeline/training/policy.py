@@ -15,6 +15,7 @@ from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
+from qsweep.models.actor import Actor
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import ModelConfig
 from qsweep.models.dqn import DQN, Weights
@@ -23,7 +24,7 @@ from qsweep.models.task import TaskSpec
 if TYPE_CHECKING:
     from qsweep.pipeline.training.task import Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "qsweep"
 """The only one: safetensors writes several in random order."""
 
@@ -73,7 +74,11 @@ class StoredPolicy:
 
 
 class Policy:
-    """A trained Q-network, on the CPU. `load_policy` makes one."""
+    """A trained Q-network, on the CPU. `load_policy` makes one.
+
+    A recurrent policy remembers what `act` was shown since the last `reset`. Each agent of a team
+    then needs a `Policy` of its own.
+    """
 
     def __init__(self, stored: StoredPolicy) -> None:
         self.module = stored.load_into(DQN(stored.architecture)).eval()
@@ -81,36 +86,69 @@ class Policy:
         self._encoder, self._actions = stored.encoder, stored.actions
         self.env_id = stored.env_id
         """The environment that it was trained on."""
+        self.memory_width = stored.architecture.memory_width
+        """How many numbers it remembers, which is 0 unless it is recurrent."""
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the episode so far. Call it whenever the environment is reset."""
+        self._memory: np.ndarray | None = None
 
     def q_values(self, observation: Any) -> np.ndarray:
-        """The value of each action, for one observation as the environment gives it."""
+        """The value of each action, for one observation as the environment gives it.
+
+        These are the values that `act` would choose by. Asking for them changes no memory.
+        """
+        return self._look(observation)[0]
+
+    def _look(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         try:
             encoded = self._encoder(observation)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UserError(f"That is not an observation of {self.env_id}: {error}") from error
-        return self.batch_q_values(encoded[None])[0]
+        q_values, memory = self.batch_step(encoded[None], self._memory)
+        return q_values[0], memory
 
     def act(self, observation: Any, mask: Sequence[int] | np.ndarray | None = None) -> Any:
         """The greedy action, among those whose entry in `mask` is not 0.
 
         It is an int, or an array for a MultiDiscrete space.
         """
-        q_values = self.q_values(observation)
+        q_values, memory = self._look(observation)
         mask = np.ones(q_values.shape) if mask is None else self._actions.flags(mask)
         mask = np.asarray(mask, bool)
         if mask.shape != q_values.shape or not mask.any():
             raise UserError(f"The mask must have {len(q_values)} entries, and allow an action.")
+        self._memory = memory
         return self._actions(int(np.flatnonzero(mask)[q_values[mask].argmax()]))
 
     def batch_q_values(self, observations: np.ndarray) -> np.ndarray:
         """[n, action] values of n encoded observations: flat, or uint8 [channel, height, width]."""
+        if self.memory_width:
+            raise UserError("This policy is recurrent. Call `batch_step`, which takes its memory.")
+        return self.batch_step(observations)[0]
+
+    def batch_step(
+        self, observations: np.ndarray, memory: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The Q-values of n encoded observations, and the [n, memory_width] memory after them.
+
+        Pass that memory to the next call, with zeros in the rows whose episodes have ended.
+        """
         encoded = np.array(observations, self._encoder.dtype, order="C")
         if encoded.shape[1:] != self._encoder.shape:
             raise UserError(
                 f"A policy for {self.env_id} takes observations of shape {self._encoder.shape}, "
                 f"not {encoded.shape[1:]}."
             )
-        return self.module.q_values(encoded)
+        actor = Actor(self.module, len(encoded))
+        if memory is not None:
+            if np.shape(memory) != actor.memory.shape:
+                raise UserError(
+                    f"The memory must have shape {actor.memory.shape}, not {np.shape(memory)}."
+                )
+            actor.memory = np.array(memory, np.float32)
+        return actor.look(encoded)
 
 
 def load_policy(

@@ -42,6 +42,15 @@ from qsweep.pipeline.config.space import read_space
         ("agent.learner=online", "agent.learner: online is not defined together with agent.n_step"),
         ("agent.target=none agent.double=true", "none is not defined together with agent.double"),
         ("agent.mixer=vdn model.distribution=c51", "vdn is not defined together with model.distr"),
+        ("model.heads=4 model.distribution=iqn", "heads: 4 is not defined together with model.dis"),
+        ("model.heads=4 agent.munchausen.enabled=true", "together with agent.munchausen.enabled"),
+        ("model.heads=4 agent.mixer=qmix", "qmix is not defined together with model.heads"),
+        ("model.heads=4 agent.learner=online", "online is not defined together with model.heads"),
+        ("model.recurrent=gru agent.replay_steps=150", "agent.replay_steps must be at least 1536"),
+        (
+            "model.recurrent=gru agent.learner=online agent.n_step=1 agent.online.minibatches=65",
+            "agent.online.minibatches cannot exceed env.num_envs",
+        ),
         ("agent.replay_steps=100", "agent.batch_size 128 exceeds agent.replay_steps 100"),
     ],
 )

@@ -13,7 +13,7 @@ SPEED = {"MountainCar-v0": 1, "Acrobot-v1": 5}
 
 
 @pytest.mark.parametrize("scaled", [False, True])
-@pytest.mark.parametrize("env_id", ["CartPole-v1", *SPEED])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "qsweep/CartPoleNoVelocity-v1", *SPEED])
 def test_trajectories_are_gymnasiums(env_id, scaled):
     envs = EnvFactory(env_id, {"max_episode_steps": 150}, scaled).make_vector(ENVS)
     assert isinstance(envs, ClassicControlVectorEnv)
@@ -30,7 +30,7 @@ def test_trajectories_are_gymnasiums(env_id, scaled):
         if env_id in SPEED:
             actions[:2] = [2 * (one[SPEED[env_id]] > 0) for one in seen[:2]]
         else:
-            actions[0] = seen[0][2] + seen[0][3] > 0
+            actions[0] = sum(singles[0].unwrapped.state[2:]) > 0
         result = envs.step({SOLO: actions})
         for env, single in enumerate(singles):
             seen[env], reward, terminated, truncated, _ = single.step(int(actions[env]))

@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from qsweep.models.agents.with_replay import ReplayAgent
-from qsweep.models.agents.without_replay import OnlineAgent
+from qsweep.models.agents import agent_for
 from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
 from qsweep.models.config import AgentConfig, ModelConfig
@@ -39,9 +38,7 @@ def make_agent(network, envs=1, **agent):
     def streams(name):
         return named.setdefault(name, np.random.default_rng(0))
 
-    if config.learner == "online":
-        return OnlineAgent(learner, config, envs, streams)
-    return ReplayAgent(learner, config, envs, streams, config.replay_steps)
+    return agent_for(learner, config, envs, streams, config.replay_steps)
 
 
 def teach(agent, step, before, action, reward, after, terminated=False, ended=False, **seen):

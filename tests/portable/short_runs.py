@@ -9,7 +9,7 @@ import sys
 
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.perform import perform
-from tests.training.runs import HUNT, PQN, RAINBOW, SWITCHES, short_config, weights_of
+from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, weights_of
 
 EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}
 ATARI = {
@@ -37,6 +37,7 @@ RUNS = {
     "small": ATARI | {"model.torso": "small", "model.torso_norm": True, "model.pixel_mean": 87},
     "background": ATARI | {"model.torso": "small", "agent.batch_size": 9},
     "minatar": PQN | {"env.id": "MinAtar/Seaquest-v0", "model.torso": "minatar"},
+    "gru with stacked frames": ATARI | GRU | {"model.torso": "small"},
     "impala": ATARI | {"model.torso": "impala", "env.atari.screen_size": 13},
 }
 

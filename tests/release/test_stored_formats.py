@@ -1,4 +1,4 @@
-"""Files that qsweep 0.1.0 wrote, at version 1 of each format. They must keep opening."""
+"""Files that earlier releases wrote, which must keep opening. `v1` is qsweep 0.1.0's."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import qsweep
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from tests.pipeline.helpers import FIXTURES, command, read_json, rows
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
@@ -94,3 +95,19 @@ def test_an_outbox(stored):
     assert run.info.status == "FINISHED"
     assert history(client, run, "updates") == [(40, 6), (80, 16)]
     assert len(client.get_run(run.info.run_id).outputs.model_outputs) == 1
+
+
+def test_a_run_that_0_3_0_kept_goes_on_as_if_it_had_never_stopped(caplog):
+    """That release wrote version 2 of policies and of the train folder, and 3 of resume state."""
+    old = shutil.copytree(FIXTURES / "0.3.0", Path("old"))
+    shutil.move(old / "resume", old / ".qsweep/resume")
+    config = qsweep.load_config(old / "params.yaml")
+    assert qsweep.evaluate(config, old).by_seed[0]["return"] > 0
+    caplog.set_level("INFO")
+    longer = {"train.total_steps": 300, "train.keep_state": False}
+    policies = [
+        qsweep.train(with_values(config, longer | more), out).policies[0].read_bytes()
+        for out, more in (("unbroken", {}), ("continued", {"train.continue_from": "old"}))
+    ]
+    assert policies[0] == policies[1]
+    assert "goes on from step 200" in caplog.text

@@ -53,6 +53,12 @@ ACTORS = {
     "agent.target_every_steps": 30,
     "agent.epsilon": {"actor_ends": [0.1, 0.5], "actor_odds": [0.5, 0.5]},
 }
+GRU = {
+    "model.recurrent": "gru",
+    "model.recurrent_width": 9,
+    "agent.sequence_length": 4,
+    "agent.burn_in": 2,
+}
 SWITCHES = {
     "plain": {},
     "sgd without a target": {"agent.optimizer": "sgd", "agent.target": "none", "agent.loss": "mse"},
@@ -72,6 +78,15 @@ SWITCHES = {
     "both teams": HUNT | {"env.teams": {"predator": "learned", "prey": "learned"}},
     "vdn": HUNT | {"agent.mixer": "vdn", "env.teams": {"prey": "scripted"}},
     "qmix": HUNT | {"agent.mixer": "qmix", "agent.n_step": 2, "agent.prioritized.enabled": True},
+    "iqn": {"model.distribution": "iqn", "model.dueling": True, "agent.double": True},
+    "heads": {"model.heads": 3, "agent.n_step": 2, "agent.prioritized.enabled": True},
+    "gru": GRU,
+    "gru with rainbow": GRU | RAINBOW,
+    "gru with iqn": GRU | {"model.distribution": "iqn", "agent.munchausen.enabled": True},
+    "gru with heads": GRU | {"model.heads": 3, "env.id": "qsweep/DeepSea-v0"},
+    "gru without replay": GRU | PQN | {"env.id": "qsweep/CartPoleNoVelocity-v1"},
+    "gru for actors": GRU | ACTORS,
+    "gru for a team": GRU | HUNT | {"agent.mixer": "qmix", "agent.n_step": 2},
     "agents that leave": {"env.id": toy("Relay"), "agent.n_step": 3},
 }
 

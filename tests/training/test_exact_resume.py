@@ -5,7 +5,7 @@ import pytest
 from qsweep.pipeline.training.arithmetic import arithmetic
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.policy import policy_bytes
-from tests.training.runs import PQN, RAINBOW, SWITCHES, trainer_of
+from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, train, trainer_of
 from tests.training.toys import toy
 
 
@@ -56,9 +56,22 @@ def test_in_each_kind_of_environment(tmp_path, caplog, needs, values):
     assert not caplog.records
 
 
-@pytest.mark.parametrize("values", [{"model.precision": "bf16"} | RAINBOW, PQN])
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"model.precision": "bf16"} | RAINBOW,
+        PQN,
+        {"model.precision": "bf16", "model.heads": 2} | GRU,
+    ],
+)
 def test_with_a_torso(tmp_path, values):
     assert_resumes(tmp_path, values | {"env.id": toy("Lamp"), "model.torso": "small"})
+
+
+def test_against_an_opponent_that_remembers(tmp_path):
+    prey = tmp_path / "prey.safetensors"
+    prey.write_bytes(train(short_config(GRU | HUNT | {"env.teams": {"prey": "learned"}})).policy)
+    assert_resumes(tmp_path, HUNT | {"env.teams": {"prey": str(prey)}}, saves=(24, 60))
 
 
 @pytest.mark.parametrize("raw_bytes", [10**9, 0], ids=["raw", "compressed"])
@@ -83,7 +96,7 @@ def test_in_an_atari_game_with_sticky_actions_and_lost_lives(
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("learner", [{"agent.n_step": 3}, PQN])
+@pytest.mark.parametrize("learner", [{"agent.n_step": 3}, PQN, GRU])
 def test_an_environment_that_cannot_be_restored_warns_and_goes_on(
     tmp_path, caplog, learner, strict
 ):

@@ -91,6 +91,7 @@ def test_self_play_resumes_exactly():
     [
         ({"env.kwargs.losers_reward": 0}, "not opposite"),
         ({"env.teams.opponent": "learned"}, "playing both sides"),
+        ({"model.recurrent": "gru"}, "model.recurrent is not defined for a turn-based game"),
     ],
 )
 def test_what_self_play_cannot_do_is_refused(changes, message):
