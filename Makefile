@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Modules are compiled when they are first imported, which saves compiling the many that never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: repro sweep setup test lint docs
+.PHONY: repro sweep setup test lint pytest test-browser docs
 
 repro: .venv/installed
 	.venv/bin/dvc repro
@@ -14,8 +14,16 @@ sweep: .venv/installed
 
 setup: .venv/installed-for-tests
 
-test: lint
-	.venv/bin/pytest -q -n 2 --dist worksteal
+# The linters run while the first tests wait for the kernels to compile.
+test: setup
+	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
+
+# Many tests wait for other processes, so three workers keep two cores busy.
+pytest: setup
+	.venv/bin/pytest -q -n 3 --dist worksteal
+
+test-browser: setup
+	QSWEEP_BROWSER_TEST=1 .venv/bin/pytest -q tests/pipeline/test_browser.py --basetemp .pytest_cache/browser
 
 lint: setup
 	.venv/bin/ruff check .

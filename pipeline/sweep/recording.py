@@ -52,7 +52,7 @@ class SweepRecording:
         run = self._tracker.run(
             # A refused trial may be tried again, and a run cannot change its params.
             f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
-            f"trial {trial.number} of {self._tag}",
+            f"trial {trial.number}, sweep {self._tag}",
             trial.point,
             {"trial": trial.number, "state": trial.state, "note": trial.note},
             self._parent,
@@ -104,16 +104,24 @@ class SweepRecording:
             "start": trial.number == 0,
             "pruned": trial.state == "PRUNED",
             "failed": trial.state == "FAIL",
-            f"{seeds} of {self._seeds} seeds": 0 < seeds < self._seeds,
+            f"{seeds}/{self._seeds} seeds": 0 < seeds < self._seeds,
         }
         said = ", ".join(remark for remark, holds in remarks.items() if holds)
-        return f"trial {trial.number}{f' ({said})' if said else ''} of {self._tag}"
+        return f"trial {trial.number}{f' ({said})' if said else ''}, sweep {self._tag}"
 
-    def finish(self, result: SweepResult, files: Sequence[Path]) -> None:
+    def finish(self, result: SweepResult, tested: Sequence[Trial], files: Sequence[Path]) -> None:
         scores = result.score.as_metrics("test_winner") | result.start_score.as_metrics(
             "test_start"
         )
         self._parent.metrics(self._step, scores)
+        for trial in tested:
+            for step, value in trial.curve:
+                self._parent.metrics(step, {f"Test seeds/trial {trial.number}": value})
+        self._parent.describe(
+            f"Trial {result.winner} won. On the test seeds it scores {result.score}, and the "
+            f"starting params {result.start_score}. Verdict: {result.verdict.word}. "
+            "The artifact report.html says more."
+        )
         self._parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         for file in files:
             self._parent.artifact(file, file.name)

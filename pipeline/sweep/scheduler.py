@@ -82,7 +82,7 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
             write_text(staged.best_params, params_text(result.config, heading))
             write_report(staged.sweep_report, records, drawn)
             write_json(staged.sweep_result, _summary(config, trials, tested, result))
-        recording.finish(result, outputs.sweep_files)
+        recording.finish(result, records.tested, outputs.sweep_files)
         _announce_result(config.sweep.metric, result)
     return result
 

@@ -144,6 +144,10 @@ class Run:
         """Set the duration that MLflow shows, however long the run is open or often reopened."""
         self.tags({SECONDS_TAG: f"{seconds:.3f}"})
 
+    def describe(self, text: str) -> None:
+        """Set the description at the top of the run's page."""
+        self.tags({"mlflow.note.content": text})
+
     def present(self, name: str | None = None, colour: str | None = None) -> None:
         """Change the run's name, or the colour of its curves."""
         self.tags({tag: one for tag, one in ((NAME_TAG, name), (COLOUR_TAG, colour)) if one})

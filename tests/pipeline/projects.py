@@ -46,7 +46,7 @@ def stale_stages(python=sys.executable):
     return {stage for stage in stages if not stage.startswith("sweeps/dvc.yaml:")}
 
 
-def copy_checkout(destination):
+def copy_checkout(destination, *more):
     names = ["envs", "models", "pipeline", "qsweep", "dvc.yaml", "constraints.txt", ".dvc/config"]
     names += [
         ".dvc/.gitignore",
@@ -57,7 +57,7 @@ def copy_checkout(destination):
         "LICENSE",
         "sweeps/dvc.yaml",
     ]
-    for name in names:
+    for name in (*names, *more):
         source, copy = CHECKOUT / name, destination / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():

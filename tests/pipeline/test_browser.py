@@ -1,4 +1,4 @@
-"""The MLflow UI in Chromium. Run with QSWEEP_BROWSER_TEST=1; screenshots go to the tmp_path."""
+"""The MLflow UI and both reports in Chromium. `make test-browser` keeps screenshots of them."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from tests.pipeline.projects import mlflow_server
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
 
 pytestmark = pytest.mark.skipif(
-    os.environ.get("QSWEEP_BROWSER_TEST") != "1", reason="set QSWEEP_BROWSER_TEST=1"
+    os.environ.get("QSWEEP_BROWSER_TEST") != "1", reason="run `make test-browser`"
 )
 
 FLAGS = [
@@ -25,6 +25,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
 PATIENCE_MILLISECONDS = 90_000
 SPACE = {"agent.gamma": {"low": 0.5, "high": 0.99}, "agent.epsilon.end": {"low": 0, "high": 0.5}}
 SWEEP = {
@@ -40,7 +41,7 @@ SWEEP = {
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-        page = browser.new_page(viewport={"width": 1700, "height": 1300})
+        page = browser.new_page(viewport=LAPTOP)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
         page.route("**/mlflow/assistant/**", lambda route: route.abort())
         page.set_default_timeout(PATIENCE_MILLISECONDS)
@@ -60,7 +61,7 @@ def test_curves_overlay_a_video_plays_and_a_sweep_shows_in_parallel_coordinates(
         qsweep.train(config)
     qsweep.render(config)
     client = client_of(Path())
-    far = runs_by_name(client, "CartPole-v1")["far"].info
+    far = runs_by_name(client, "CartPole-v1")["seed 0: far"].info
     trials = [run.info for name, run in runs_by_name(client, "sweep").items() if "trial " in name]
     with mlflow_server(Path()) as link:
         look_at(page, link, far, trials)
@@ -72,6 +73,9 @@ def look_at(page, link, far, trials):
     chart = page.locator("[data-testid=experiment-view-compare-runs-card]").first
     expect(chart.locator(".scatterlayer .trace:has(.point)")).to_have_count(2)
     expect(chart).to_contain_text(re.compile("near.*far|far.*near"))
+    expect(chart.locator("h4")).to_contain_text("Returns/evaluation")
+    lines = chart.locator(".scatterlayer .js-line")
+    assert len(set(lines.evaluate_all("all => all.map(line => line.style.stroke)"))) == 2
     page.screenshot(path="curves.png")
 
     video = "artifacts/rollouts/seed-0-episode-0.mp4"
@@ -85,4 +89,22 @@ def look_at(page, link, far, trials):
     axes = page.locator(".parcoords .axis-title")
     expect(axes.filter(has_text="agent.gamma")).to_have_count(1)
     expect(axes.filter(has_text="agent.epsilon.end")).to_have_count(1)
+    expect(page.get_by_text(re.compile(r"trial \d \(winner")).first).to_be_visible()
     page.screenshot(path="sweep.png")
+
+
+def test_both_reports_fit_a_laptop_and_a_phone(page):
+    study = {"agents": {"dqn": {}, "double": {"agent.double": True}}, "seeds": [0, 1]}
+    config = tiny(changes={"sweep": SWEEP, "benchmark": study})
+    for run in (qsweep.sweep, qsweep.benchmark):
+        page.goto(run(config, workers=1).report.resolve().as_uri())
+        for screen in (LAPTOP, PHONE):
+            page.set_viewport_size(screen)
+            expect(page.locator(".verdict").first).to_be_in_viewport()
+            expect(page.get_by_role("heading", name="What to do next")).to_be_visible()
+            assert page.evaluate("document.documentElement.scrollWidth") <= screen["width"]
+            widths = page.locator("img").evaluate_all(
+                "all => all.map(one => one.naturalWidth && one.width)"
+            )
+            assert widths and min(widths) >= 300
+            page.screenshot(path=f"{run.__name__}-{screen['width']}.png", full_page=True)

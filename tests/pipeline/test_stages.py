@@ -168,6 +168,8 @@ def test_mlflow_mirrors_every_stage_and_its_model_loads_by_alias():
     for name in ("return", "length", "loss", "max_q", "epsilon", "eval_return"):
         expected = [(int(row["step"]), float(row[name])) for row in curve if row[name]]
         assert history(client, child, name) == expected != []
+    assert history(client, child, "Returns/evaluation") == expected
+    assert child.data.tags["mlflow.runColor"] == parent.data.tags["mlflow.runColor"]
     assert child.data.metrics["steps_per_second"] > 0
     assert [step for step, _ in history(client, parent, "eval_return")] == [80, 160, 200]
     metrics = read_json(out / "evaluate/metrics.json")
@@ -181,11 +183,13 @@ def test_mlflow_mirrors_every_stage_and_its_model_loads_by_alias():
 
     video, policy = "rollouts/seed-0-episode-0.mp4", out / "train/seed-1/policy.safetensors"
     assert artifacts(parent)[video] == (out / video).read_bytes()
-    checkpoints = {f"checkpoints/step-{step}.safetensors" for step in (80, 160, 200)}
-    assert artifacts(child).keys() == {"policy.safetensors", *checkpoints}
+    assert artifacts(runs["seed 0: run"])[video] == (out / video).read_bytes()
+    checkpoints = [f"checkpoints/step-0000000{step}.safetensors" for step in ("080", 160, 200)]
+    assert sorted(artifacts(child)) == [*checkpoints, "policy.safetensors"]
     assert artifacts(child)["policy.safetensors"] == policy.read_bytes()
 
     (logged,) = client.get_run(child.info.run_id).outputs.model_outputs
+    assert client.get_logged_model(logged.model_id).name == "CartPole-v1-run-seed-1"
     mlflow.set_tracking_uri(client.tracking_uri)
     try:
         version = mlflow.register_model(f"models:/{logged.model_id}", "pole")
@@ -197,11 +201,25 @@ def test_mlflow_mirrors_every_stage_and_its_model_loads_by_alias():
     expected = qsweep.load_policy(policy).batch_q_values(seen)
     np.testing.assert_array_equal(model.predict(seen)["q_values"], expected)
 
+    # A second evaluation is kept beside the first, and adds nothing to training's duration.
+    qsweep.evaluate(tiny(changes=TRACKED))
+    again = runs_by_name(client, "CartPole-v1")
+    assert [step for step, _ in history(client, parent, "final_return")] == [1, 2]
+    assert {f"evaluations/00{n}/metrics.json" for n in (1, 2)} < artifacts(parent).keys()
+    seconds = {
+        name: (run.info.end_time - run.info.start_time) / 1000 for name, run in again.items()
+    }
+    assert seconds["run"] == pytest.approx(
+        seconds["seed 0: run"] + seconds["seed 1: run"], abs=0.01
+    )
+    assert again["run"].info.end_time == parent.info.end_time
+
     # After a run-cache hit there are policies that no command in this project has logged.
     shutil.rmtree(out / "train")
     shutil.copytree(FIXTURES / "v1/train", out / "train")
     shutil.rmtree(".qsweep/runs")
     cached = qsweep.evaluate(tiny(changes=TRACKED | {"tracking.run_name": "cached"}))
     run = runs_by_name(client, "CartPole-v1")["cached"]
+    assert run.data.tags["mlflow.runColor"] != parent.data.tags["mlflow.runColor"]
     assert run.data.metrics["final_return"] == cached.iqm["return"].value
     assert (run.info.status, run.data.params["train.total_steps"]) == ("FINISHED", "200")

@@ -53,15 +53,18 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
     assert parent.data.tags["verdict"] == "better"
     assert "report.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
     assert len(runs) == 12
+    by_number = {int(run.data.tags["trial"]): run for run in runs.values()}
     for row in result.trials:
-        run = runs[f"trial {row['number']}"]
+        run = by_number[row["number"]]
+        assert ("pruned" in run.info.run_name) == (row["state"] == "PRUNED")
+        assert ("winner" in run.info.run_name) == (row["number"] == result.winner)
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert run.data.params["agent.gamma"] == str(row["agent.gamma"])
         assert run.data.metrics.get("value") == row["value"]
         assert run.info.status == ("KILLED" if row["state"] == "PRUNED" else "FINISHED")
         assert ("eval_return" in run.data.metrics) == (row["state"] == "COMPLETE")
         assert run.data.tags["is_winner"] == str(row["number"] == result.winner)
-    assert len(history(client, runs["trial 0"], "eval_return")) == 8
+    assert len(history(client, by_number[0], "eval_return")) == 8
 
 
 def test_refused_and_diverged_trials_are_recorded_and_the_sweep_goes_on(importable):
