@@ -12,7 +12,7 @@ PICTURE_SIDE = 400
 WATER, TRAIL, DIVER, CHEST = (200, 225, 245), (130, 170, 220), (0, 0, 160), (230, 180, 30)
 
 
-class DeepSea(gymnasium.Env[np.ndarray, int]):
+class DeepSea(gymnasium.Env[np.ndarray, Any]):
     """A diver starts at the top left of a square, and sinks a row at each step, left or right.
 
     Going right costs a little, but only going right at every step finds the treasure. Which action

@@ -69,7 +69,9 @@ class DQN(nn.Module):
         self.to(device)
         self.flat = self._share_memory(device)
         self._trained = dict(self.named_parameters())
-        self.prior = architecture.prior and self._alike(architecture.prior).requires_grad_(False)
+        self.prior = None
+        if architecture.prior:
+            self.prior = self._alike(architecture.prior).requires_grad_(False)
 
     def _alike(self, architecture: Architecture) -> "DQN":
         return DQN(architecture, self.ops, str(self.flat.device))

@@ -142,7 +142,7 @@ class RecurrentOnlineAgent(OnlineAgent):
 
     def _inputs(self, held: Mapping[str, np.ndarray]) -> History[np.ndarray]:
         # A memory is all zeros only at an episode's start, and clearing zeros changes nothing.
-        present, starts = super()._inputs(held), ~held["memory"].any(axis=2)
+        present, starts = super()._inputs(held), np.logical_not(held["memory"].any(axis=2))
         return History(
             present, held["observation"], starts, held["memory"][0], np.arange(len(present))
         )

@@ -150,12 +150,15 @@ class _GRU(Function):
         after, saved = gru.forward(
             as_matrix(terms), flags, as_matrix(memory), matrix, as_matrix(bias)
         )
-        ctx.arguments = (saved, flags, len(memory), matrix)
+        ctx.arguments = (saved, flags, matrix)
         return _tensor(after, (*starts.shape, -1))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        of_terms, of_memory, of_weight, of_bias = gru.backward(*ctx.arguments, as_matrix(gradient))
+        saved, starts, weight, tracks = *ctx.arguments, gradient.shape[1]
+        of_terms, of_memory, of_weight, of_bias = gru.backward(
+            saved, starts, tracks, weight, as_matrix(gradient)
+        )
         of_terms = of_terms.reshape(*gradient.shape[:2], -1)
         of_others = map(torch.from_numpy, (of_memory, of_weight.T, of_bias[0]))
         return torch.from_numpy(of_terms), None, *of_others

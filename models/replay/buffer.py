@@ -28,7 +28,7 @@ def _columns(
         seen["mask"] = ((*agents, task.actions), "bool")
     if task.state_size:
         seen["state"] = ((1, task.state_size), "float32")
-    kept = {}
+    kept: dict[str, tuple[tuple[int, ...], str]] = {}
     if memory_width:
         kept |= {"memory": ((*agents, memory_width), "float32"), "start": ((1,), "bool")}
     if heads > 1:
@@ -193,7 +193,7 @@ class ReplayBuffer:
         times = last + np.arange(1 - length - burn_in, self._n_step)[:, None]
         tracked = np.minimum(times, newest) % self._times * self._envs + env
         slots = tracked[burn_in : burn_in + length].ravel()
-        batch = self.batch(slots, None if weight is None else np.tile(weight, length))
+        batch: Batch[Any] = self.batch(slots, None if weight is None else np.tile(weight, length))
 
         flat, tracks = self._flat, len(ends) * self._agents
         if self._frames is None:

@@ -1,6 +1,6 @@
 """Mirroring a study into MLflow: a parent, a child for each cell, and under that its seeds."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class StudyRecording:
         params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
         self._parent = tracker.run(self._key, name, params)
         self._runs: dict[tuple[str, str, int | None], Run] = {}
-        self._seconds: Counter[str] = Counter()
+        self._seconds: dict[str, float] = defaultdict(float)
         self._agents = list(dict.fromkeys(one.cell.agent for one in outcomes))
 
     def _run(self, outcome: Outcome, seed: int | None = None) -> Run:
@@ -95,5 +95,5 @@ class StudyRecording:
             self._parent.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
         for file in files:
             self._parent.artifact(file, file.name)
-        self._parent.trained_for(self._seconds.total())
+        self._parent.trained_for(sum(self._seconds.values()))
         self._parent.finish("FAILED" if summary.failures else "FINISHED")
