@@ -6,7 +6,9 @@ It trains into outputs/scores, so a second call reuses the runs that the first o
 """
 
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
 import qsweep
 from benchmarks.harness import print_header, print_row
@@ -27,22 +29,44 @@ SEEDS = {
     "minigrid": 5,
     "acrobot": 5,
     "lunar-lander": 5,
+    "gru-cartpole": 5,
+    "gru-repeat-previous": 5,
+    "deep-sea": 5,
+    "iqn-acrobot": 5,
+}
+# The same agent without the idea that the preset shows.
+BESIDE = {
+    "gru-cartpole": {"model.recurrent": "none"},
+    "gru-repeat-previous": {"model.recurrent": "none"},
+    "deep-sea": {
+        "model.heads": 1,
+        "agent.epsilon": {"schedule": "linear", "start": 1.0, "end": 0.05, "fraction": 0.5},
+    },
+    "iqn-acrobot": {"model.distribution": "quantile"},
 }
 
 
+def print_scores(preset: str, changes: dict[str, Any], out: Path) -> None:
+    seeds = list(range(FIRST_SEED, FIRST_SEED + SEEDS[preset]))
+    overrides = changes | {"train.seeds": seeds, "tracking.enabled": False}
+    config = qsweep.load_config(preset=preset, overrides=overrides)
+    started = time.process_time()
+    qsweep.train(config, out, workers=1)
+    seconds = (time.process_time() - started) / len(seeds)
+    evaluation = qsweep.evaluate(config, out)
+    figure = "length" if preset.startswith("predator-prey") else "return"
+    scores = sorted(figures[figure] for figures in evaluation.by_seed.values())
+    each = ", ".join(f"{score:.4g}" for score in scores)
+    name = f"`{preset}` {changes or ''}"
+    print_row(name, len(seeds), figure, evaluation.iqm[figure], each, f"{seconds:.0f}")
+
+
 def main(presets: list[str]) -> None:
-    print_header("Preset", "Seeds", "Figure", "IQM [95%]", "Each seed")
+    print_header("Preset", "Seeds", "Figure", "IQM [95%]", "Each seed", "CPU s a seed")
     for preset in presets:
-        seeds = list(range(FIRST_SEED, FIRST_SEED + SEEDS[preset]))
-        overrides = {"train.seeds": seeds, "tracking.enabled": False}
-        config = qsweep.load_config(preset=preset, overrides=overrides)
-        out = Path("outputs/scores", preset)
-        qsweep.train(config, out)
-        evaluation = qsweep.evaluate(config, out)
-        figure = "length" if preset.startswith("predator-prey") else "return"
-        scores = sorted(figures[figure] for figures in evaluation.by_seed.values())
-        each = ", ".join(f"{score:.4g}" for score in scores)
-        print_row(f"`{preset}`", len(seeds), figure, evaluation.iqm[figure], each)
+        print_scores(preset, {}, Path("outputs/scores", preset))
+        if preset in BESIDE:
+            print_scores(preset, BESIDE[preset], Path("outputs/scores", f"beside-{preset}"))
 
 
 if __name__ == "__main__":

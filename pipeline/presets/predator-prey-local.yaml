@@ -1,6 +1,6 @@
 # Three predators that see a 5x5 window, and remember what they saw, learn to catch random prey.
 env: {id: qsweep/PredatorPrey-v0, kwargs: {img_mode: true, history_length: 1}, num_envs: 128, baseline_episodes: 200}
-model: {hidden: [64, 64], layer_norm: true, recurrent: gru, recurrent_width: 32}
+model: {hidden: [64, 64], layer_norm: true, recurrent: gru}
 agent:
   gamma: 0.95
   learning_rate: 2.0e-3
@@ -16,6 +16,6 @@ agent:
   mixer: qmix
   reward_scale: 0.1
   loss: mse
-train: {total_steps: 2500000, eval_every_steps: 250000, eval_episodes: 64, log_every_steps: 50000}
+train: {total_steps: 3000000, eval_every_steps: 300000, eval_episodes: 64, log_every_steps: 50000}
 evaluate: {episodes: 500}
 sweep: {strategy: race, metric: length, direction: minimize}

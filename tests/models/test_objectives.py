@@ -113,7 +113,8 @@ def test_huber_and_its_gradient():
 
 def test_the_quantile_loss_weighs_each_side_by_its_level(backend):
     ops = table_network([[0]], backend).ops
-    found = quantile_huber(torch.tensor([[0.0, 3]]), torch.tensor([[0.5, 5]]), ops)
+    levels = torch.tensor([0.25, 0.75])
+    found = quantile_huber(torch.tensor([[0.0, 3]]), levels, torch.tensor([[0.5, 5]]), ops)
     lower, upper = (0.125 + 4.5) / 4, 2 / 4 + 1.5 * 3 / 4
     assert found.item() == pytest.approx((lower + upper) / 2)
 

@@ -16,7 +16,7 @@ OTHER_VALUES = {
     "model.prior_scale": 1,
     "model.pixel_scale": 3,
     "agent.batch_size": 3,
-    "agent.warmup_steps": 3,
+    "agent.warmup_steps": 36,
     "agent.burn_in": 0,
     "agent.loss": "mse",
     "agent.target_every_updates": 1,
