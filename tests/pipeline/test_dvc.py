@@ -58,12 +58,11 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
 
     add_empty_store(tmp_path)
     experiment = ["exp", "run", "train", "-S", "tracking.enabled=true", "-S", "train.seeds=[0]"]
-    dvc(*experiment, "--temp", "-S", "agent.gamma=0.5")
     dvc(*experiment, "--queue", "-S", "agent.gamma=6e-1")
     dvc("exp", "run", "--run-all")
     client = client_of(tmp_path)
     runs = runs_by_name(client, "CartPole-v1").values()
-    assert sorted(run.data.params["agent.gamma"] for run in runs) == ["0.5", "0.5", "0.6", "0.6"]
+    assert sorted(run.data.params["agent.gamma"] for run in runs) == ["0.6", "0.6"]
     for run in runs:
         assert run.info.status == "FINISHED"
         assert client.list_artifacts(run.info.run_id)

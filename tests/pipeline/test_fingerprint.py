@@ -52,8 +52,9 @@ def test_a_warm_start_counts_by_its_contents():
     assert fingerprint(config, [0, 1]) != before
 
 
-def test_a_comment_in_a_users_code_does_not_count(project):
-    config, file = tiny(changes={"model.torso": "physics.forces:Torso"}), Path("physics/forces.py")
+@pytest.mark.parametrize("key", ["model.torso", "agent.objective"])
+def test_a_users_code_counts_but_not_its_comments(key, project):
+    config, file = tiny(changes={key: "physics.forces:Own"}), Path("physics/forces.py")
     before = fingerprint(config, [0])
     file.write_text("# On Earth.\r\nGRAVITY  =  9.8\r\n")
     assert fingerprint(config, [0]) == before

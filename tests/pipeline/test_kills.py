@@ -48,7 +48,7 @@ def stop_at(step, number=signal.SIGTERM):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["dqn", "rainbow", "pqn", "actor-learner", "gru-teams", "lunar-lander", "breakout"]
+    "scenario", ["rainbow", "gru-pqn", "actor-learner", "gru-teams", "lunar-lander", "breakout"]
 )
 def test_a_run_killed_at_random_ends_with_the_same_bytes(scenario, source):
     rarely = {"train.checkpoint_every_seconds": 600}

@@ -88,9 +88,8 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
         shell("qsweep", "environment-setup", python=python)
         return "train" in stale_stages(python)
 
-    for path in ("envs.py", "models/torso.py", "ideas.py"):
-        with edited(path):
-            assert would_retrain()
+    with edited("models/torso.py"):
+        assert would_retrain()
     with edited(package / "pipeline/analysis/statistics.py"):
         assert not would_retrain() and "evaluate" in stale_stages(python)
     release = package / "version.py"

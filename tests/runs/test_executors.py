@@ -1,32 +1,15 @@
-"""`train` on local workers and on Ray."""
+"""`train` on local workers."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import tiny, write_params
+from tests.pipeline.helpers import tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 THREE_SEEDS = {"train.seeds": [0, 1, 2]}
-ONLY_LOOPBACK = """
-import os, sys
-
-def refuse_other_hosts(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo"):
-        address = arguments[1] if event == "socket.connect" else arguments
-        if isinstance(address, tuple) and address[0] not in (None, "127.0.0.1", "::1", "localhost"):
-            with open(os.environ["REFUSED"], "a") as log:
-                print(address[0], file=log)
-            raise OSError("only loopback is allowed")
-
-sys.addaudithook(refuse_other_hosts)
-open(os.environ["REFUSED"] + f"-watched-{os.getpid()}", "w").close()
-"""
 
 
 @pytest.fixture
@@ -46,19 +29,6 @@ def test_local_workers_give_the_same_files_and_the_same_mlflow_runs(expected):
     for run in runs.values():
         assert [step for step, _ in history(client, run, "eval_return")] == [80, 160, 200]
     assert len(client.list_artifacts(runs["seed 2: run"].info.run_id, "checkpoints")) == 3
-
-
-def test_a_local_ray_gives_the_same_files_and_calls_no_other_host(expected, tmp_path):
-    """Every Python process that it starts has other hosts refused, and the attempt recorded."""
-    Path("guard").mkdir()
-    Path("guard/sitecustomize.py").write_text(ONLY_LOOPBACK)
-    write_params(tiny(changes=THREE_SEEDS))
-    guarded = {"PYTHONPATH": str(tmp_path / "guard"), "REFUSED": str(tmp_path / "refused")}
-    command = [sys.executable, "-m", "qsweep", "train", "--executor", "ray", "--workers", "2"]
-    subprocess.run(command, env=os.environ | guarded, check=True)
-    assert files_in(Path("outputs/train")) == expected
-    assert len(list(Path().glob("refused-watched-*"))) > 2
-    assert not Path("refused").exists(), Path("refused").read_text()
 
 
 def test_a_workers_failure_is_the_commands():

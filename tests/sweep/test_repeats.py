@@ -24,6 +24,20 @@ import logging, qsweep
 logging.basicConfig(level="INFO")
 qsweep.sweep(qsweep.load_config(), workers=2)
 """
+ONLY_LOOPBACK = """
+import os, sys
+
+def refuse_other_hosts(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        address = arguments[1] if event == "socket.connect" else arguments
+        if isinstance(address, tuple) and address[0] not in (None, "127.0.0.1", "::1", "localhost"):
+            with open(os.environ["REFUSED"], "a") as log:
+                print(address[0], file=log)
+            raise OSError("only loopback is allowed")
+
+sys.addaudithook(refuse_other_hosts)
+open(os.environ["REFUSED"] + f"-watched-{os.getpid()}", "w").close()
+"""
 
 
 @pytest.fixture
@@ -79,15 +93,24 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
     assert outputs() == outputs(unbroken[0])
 
 
-def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
+@pytest.mark.long
+def test_ray_with_a_dead_worker_changes_nothing_and_calls_no_other_host(
+    unbroken, tmp_path, traps, monkeypatch
+):
+    """Every Python process that it starts has other hosts refused, and the attempt recorded."""
     make_project(tmp_path, tiny())
+    (traps / "sitecustomize.py").write_text(ONLY_LOOPBACK)
+    monkeypatch.setenv("PYTHONPATH", str(traps))
+    monkeypatch.setenv("REFUSED", str(traps / "refused"))
     (traps / "self-800").touch()
-    done = run("-m", "qsweep", "sweep", "--executor", "ray", "--workers", "1")
+    done = run("-m", "qsweep", "sweep", "--executor", "ray", "--workers", "2")
     assert done.returncode == 0, done.stderr
     assert not (traps / "self-800").exists()
     assert outputs() == outputs(unbroken[0])
     shipped_to = set(players(traps).values())
     assert shipped_to and str(tmp_path) not in shipped_to
+    assert len(list(traps.glob("refused-watched-*"))) > 2
+    assert not (traps / "refused").exists(), (traps / "refused").read_text()
 
 
 def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
