@@ -1,5 +1,5 @@
 # CartPole, tuned: solved in about a second a seed.
-# Written by `qsweep use cartpole`. A key left out takes its default.
+# Copied from the preset cartpole. A key left out takes its default.
 format_version: 1                  # of this file
 
 env:                               # The task.
@@ -138,7 +138,7 @@ sweep:                             # Read by `qsweep sweep`.
   strategy: race                   # every trial gets all seeds, or only the promising ones do: fixed, race
   budget: null                     # trainings of one seed, the re-test aside; null: trials x seeds
   max_minutes: null                # then end the search and judge its winner; the next call goes on
-  trials: 32                       # in all, the starting params included
+  trials: 32                       # the starting params are one; a race tries more
   generation_size: 8               # trials proposed and trained together
   sampler: tpe                     # proposes the trials of a fixed sweep: tpe, random, grid
   sampler_seed: 0                  # another gives other proposals

@@ -31,7 +31,7 @@ logger = logging.getLogger("qsweep")
 
 def preset_text(name: str) -> str:
     name, config = preset_path(name).stem, load_config(preset=name)
-    origin = f"Written by `qsweep use {name}`. A key left out takes its default."
+    origin = f"Copied from the preset {name}. A key left out takes its default."
     return params_text(config, f"{preset_summaries()[name]}\n{origin}")
 
 
@@ -98,7 +98,10 @@ def _commit(folder: Path, paths: list[str]) -> None:
     try:
         _run(folder, "git", "commit", "--quiet", "--message", "Start a qsweep project")
     except QsweepError:
-        logger.warning("git could not commit (is user.email set?). `dvc exp run` needs a commit.")
+        logger.warning(
+            "git could not commit the new files, perhaps because user.name or user.email is not "
+            "set. `dvc repro` works without a commit, but `dvc exp run` does not."
+        )
 
 
 def _run(folder: Path, *command: str) -> None:

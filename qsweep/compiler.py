@@ -95,8 +95,8 @@ class _Announce(event.Listener):
         module = event.data["dispatcher"].py_func.__module__ or ""
         if not self.has_announced and module.startswith("qsweep."):
             self.has_announced = True
-            where = "once on each machine" if _CAN_CACHE else f"as {CACHE_FOLDER} is not writable"
-            logger.info("Compiling kernels for this CPU, %s. It takes under a minute.", where)
+            kept = "each at its first use" if _CAN_CACHE else f"as {CACHE_FOLDER} is not writable"
+            logger.info("Compiling kernels for this CPU, %s. It takes under a minute.", kept)
 
     def on_end(self, event: event.Event) -> None:
         pass

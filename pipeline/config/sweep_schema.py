@@ -34,7 +34,7 @@ class SweepConfig(Section):
     max_minutes: Real | None = key(
         None, "then end the search and judge its winner; the next call goes on", gt=0
     )
-    trials: Whole = key(32, "in all, the starting params included", ge=1, le=10_000)
+    trials: Whole = key(32, "the starting params are one; a race tries more", ge=1, le=10_000)
     generation_size: Whole = key(8, "trials proposed and trained together", ge=1, le=1024)
     sampler: Literal["tpe", "random", "grid"] = key("tpe", "proposes the trials of a fixed sweep")
     sampler_seed: Whole = key(0, "another gives other proposals", ge=0, lt=2**63)

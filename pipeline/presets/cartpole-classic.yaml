@@ -1,4 +1,4 @@
-# The tutorial DQN on CartPole: one environment, one small layer, 1,000 episodes.
+# A textbook DQN on CartPole: one environment, one small layer, 1,000 episodes.
 env: {id: CartPole-v1, num_envs: 1}
 model: {hidden: [20], init_std: 0.3, init_bias: 0.1}
 agent:

@@ -1,4 +1,4 @@
-# The tutorial DQN on the six-room maze: three hidden units, SGD, no target network.
+# A textbook DQN on the six-room maze: three hidden units, SGD, no target network.
 env: {id: qsweep/RoomMaze-v0, kwargs: {wall_ends_episode: true}, num_envs: 1}
 model: {hidden: [3], init_std: 1.0, init_bias: 0.1}
 agent:

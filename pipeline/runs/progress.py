@@ -62,7 +62,8 @@ class Progress:
                 "%s diverged at step %s: its loss or weights are not finite.",
                 *(name[0].upper() + name[1:], f"{message.step:,}"),
             )
-        if now - self._shown_at >= self._period or min(self._shares) >= 1:
+        is_last = not isinstance(message, Progressed) and min(self._shares) >= 1
+        if now - self._shown_at >= self._period or is_last:
             self._shown_at, text = now, f"{self._time_left(now)}{name}, step {message.step:,}"
             if index in self._returns:
                 text += f", training return {self._returns[index]:.4g}"

@@ -130,7 +130,7 @@ def _announce(result: Evaluation, metrics: Mapping[str, Any]) -> None:
     logger.info("%s: %s. A random policy's return is %.4g.", over, shown, metrics["random_return"])
     if metrics["capped_episodes"]:
         logger.info(
-            "%(capped_episodes)d of %(episodes)d episodes ended on a limit of steps.", metrics
+            "%(capped_episodes)d of %(episodes)d episodes lasted until the time limit.", metrics
         )
     if result.diverged:
         lost = ", ".join(map(str, result.diverged))

@@ -108,7 +108,7 @@ def train(
         training = _summarise(outputs, results)
         took = time.perf_counter() - started
         saving = sum(result.seconds_saving for result in results.values())
-        logger.info("Wrote %s after %.1f s (%.1f s of checkpoints).", outputs.train, took, saving)
+        logger.info("Wrote %s after %.1f s (checkpoints took %.1f s).", outputs.train, took, saving)
     return training
 
 

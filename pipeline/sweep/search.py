@@ -114,7 +114,9 @@ def _announce(trial: Trial, prefix: str = "") -> None:
         outcome = ", ".join(f"{name} {format_score(one.score or 0)}" for name, one in tasks.items())
         outcome += f" on seed {trial.seeds[-1].seed}"
     else:
-        outcome = format_score(trial.value or 0) + f" on {len(trial.seeds)} seed(s)" * bool(prefix)
+        count = len(trial.seeds)
+        on_seeds = f" on {count} seed{'s' * (count > 1)}" if prefix else ""
+        outcome = f"score {format_score(trial.value or 0)}{on_seeds}"
     note = f" ({trial.note})" if trial.note else ""
     say = logger.warning if trial.refusal else logger.info
     say("%sTrial %d: %s%s with %s", prefix, trial.number, outcome, note, describe(trial.point))

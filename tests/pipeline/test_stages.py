@@ -70,7 +70,7 @@ def test_files_are_as_documented_and_repeat_to_the_byte(caplog, tmp_path):
     capped = [episode for episode in episodes if episode["capped"] == "1"]
     assert {episode["length"] for episode in capped} == {"12"}
     assert metrics["capped_episodes"] == len(capped)
-    assert f"{len(capped)} of 6 episodes ended on a limit of steps" in caplog.text
+    assert f"{len(capped)} of 6 episodes lasted until the time limit" in caplog.text
     check_video(out / "rollouts/seed-0-episode-0.mp4", episodes[0])
 
 
