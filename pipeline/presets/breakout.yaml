@@ -14,15 +14,15 @@ agent:
   gamma: 0.99
   learning_rate: 7.0e-4
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.01, steps: 100000}
+  epsilon: {start: 1.0, end: 0.003, steps: 100000}
   batch_size: 64
-  updates_per_step: 0.04
+  updates_per_step: 0.0625
   warmup_steps: 10000
-  replay_steps: 100000
-  target_every_updates: 30
+  replay_steps: 250000
+  target_every_updates: 50
   n_step: 6
   loss: mse
   clip_rewards: true
-train: {seeds: [0], total_steps: 2100000, eval_every_steps: 700000, eval_episodes: 4, log_every_steps: 20000}
+train: {seeds: [0], total_steps: 1750000, eval_every_steps: 350000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}
 sweep: {strategy: race}
