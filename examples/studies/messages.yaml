@@ -5,6 +5,6 @@ benchmark:
     silent: {}
     messages: {env.kwargs.communication_bits: 1}
   tasks:
-    with memory: {preset: predator-prey-local}
-    without memory: {preset: predator-prey-local, model.recurrent: none}
+    hunters with memory: {preset: predator-prey-local}
+    hunters without memory: {preset: predator-prey-local, model.recurrent: none}
   seeds: [1000, 1001, 1002, 1003, 1004]
