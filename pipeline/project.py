@@ -31,8 +31,11 @@ logger = logging.getLogger("qsweep")
 
 def preset_text(name: str) -> str:
     name, config = preset_path(name).stem, load_config(preset=name)
-    origin = f"Copied from the preset {name}. A key left out takes its default."
-    return params_text(config, f"{preset_summaries()[name]}\n{origin}")
+    return params_text(config, f"{preset_summaries()[name]}\n{_origin(name)}")
+
+
+def _origin(name: str) -> str:
+    return f"Copied from the preset {name}. A key left out takes its default."
 
 
 def use_preset(name: str, path: Path) -> None:
@@ -49,7 +52,7 @@ def use_preset(name: str, path: Path) -> None:
 def _has_own_edits(path: Path) -> bool:
     held = path.read_bytes()
     return not any(
-        f"`qsweep use {name}`".encode() in held and held == preset_text(name).encode()
+        _origin(name).encode() in held and held == preset_text(name).encode()
         for name in preset_summaries()
     )
 

@@ -155,7 +155,7 @@ class _GRU(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        saved, starts, weight, tracks = *ctx.arguments, gradient.shape[1]
+        (saved, starts, weight), tracks = ctx.arguments, gradient.shape[1]
         of_terms, of_memory, of_weight, of_bias = gru.backward(
             saved, starts, tracks, weight, as_matrix(gradient)
         )

@@ -67,7 +67,7 @@ def test_the_example_studies_load(file):
     last = list(config.benchmark.tasks)[-1]
     assert {cell.task for cell in cells_of(with_tasks(config, [last]))} == {last}
     assert all(
-        cell.config.env.id.startswith("MinAtar/") or gymnasium.spec(cell.config.env.id)
+        cell.config.env.id.startswith(("MinAtar/", "qsweep/")) or gymnasium.spec(cell.config.env.id)
         for cell in cells_of(config)
     )
 
