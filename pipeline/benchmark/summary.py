@@ -144,7 +144,10 @@ class Summary:
         if self.comparison is None or task not in self.comparison.tasks:
             yield f"{task} is left out of the aggregates, since not every agent has a score on it."
         elif not self.has_references and max(scores) <= self.random[task]:
-            yield f"No run beat the random policy on {task}, so there -1 is the worst run."
+            yield (
+                f"No run beat the random policy on {task}. Its normalised scores therefore go "
+                "from -1, for the worst run, to 0, for the random policy."
+            )
         params = [dict(flatten(outcome.cell.config.to_dict())) for outcome in outcomes]
         keys = sorted({key for own in params for key in own if is_under(key, CONDITIONS)})
         differing = [key for key in keys if len({repr(own.get(key)) for own in params}) > 1]
