@@ -77,7 +77,8 @@ def train(work: Workload, seeds: int, precision: str = "fp32") -> Result:
 
     The peer neither scores its policy nor draws it, so those stages are cut to their least.
     """
-    logging.disable(logging.INFO)
+    # Every run would warn that its scoring was cut short.
+    logging.disable(logging.WARNING)
     least = {
         "model.precision": precision,
         "env.baseline_episodes": 1,
