@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,9 @@ os.environ.update(
 )
 for outside in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT"):
     os.environ.pop(outside, None)
+
+# Torch, numba and MLflow keep millions of objects alive, and so collecting is slow.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
