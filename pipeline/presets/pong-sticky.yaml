@@ -22,11 +22,11 @@ agent:
   batch_size: 64
   updates_per_step: 0.09375
   warmup_steps: 4000
-  replay_steps: 120000
+  replay_steps: 250000
   target_every_updates: 40
   n_step: 6
   loss: mse
   clip_rewards: true
-train: {seeds: [0], total_steps: 640000, eval_every_steps: 320000, eval_episodes: 2, log_every_steps: 10000}
+train: {seeds: [0], total_steps: 1280000, eval_every_steps: 320000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
 sweep: {strategy: race}
