@@ -24,6 +24,7 @@ from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
 from qsweep.envs.pictures import Pictures
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.envs.random_play import random_steps
+from qsweep.envs.spaces import ScaleObservations
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
 from qsweep.errors import QsweepError, UserError, in_users_code
@@ -49,7 +50,7 @@ class EnvFactory:
 
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    scale_observations: bool = False
+    scale_observations: ScaleObservations = False
     atari: Mapping[str, Any] = field(default_factory=dict)
     apart: Collection[str] = ()
     """The agents of a PettingZoo game that are each a team of their own."""

@@ -1,18 +1,27 @@
 """Turning an observation of any fixed-size space into one array that a network can take."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
 
-from qsweep.envs.pictures import Pictures, as_channels, describe_picture, has_colours_last
-from qsweep.envs.space_checks import OutsideSpace, check_observation, check_size
+from qsweep.envs.pictures import (
+    Pictures,
+    as_channels,
+    describe_picture,
+    has_colours_last,
+    is_large_picture,
+)
+from qsweep.envs.space_checks import OutsideSpace, check_observation, check_size, parts_of
 from qsweep.errors import UserError
 
 WIDEST_FINITE_BOUND = 1e6
 """Environments write "unbounded" as the largest float too."""
 WHITE = np.array(255, np.uint8)
+LARGEST_EXACT_FLOAT32 = 2**24
+
+ScaleObservations = bool | Literal["auto"]
 
 
 class Encoder:
@@ -32,6 +41,7 @@ class Encoder:
         self.shape: tuple[int, ...] = (spaces.flatdim(self._space),)
         if scaling:
             self.dtype = "float32"
+        self.dtype = description.get("dtype", self.dtype)
         self._board: tuple[Any, Any] | None = None
         """The shape and type of a picture of flags, which is quicker to encode than to check."""
         if self.pixels:
@@ -44,13 +54,19 @@ class Encoder:
 
     @classmethod
     def of(
-        cls, space: spaces.Space[Any], scaled: bool = False, pictures: Pictures = Pictures.BYTES
+        cls,
+        space: spaces.Space[Any],
+        scaled: ScaleObservations = False,
+        pictures: Pictures = Pictures.BYTES,
     ) -> Self:
         described, picture = _describe_space(space), describe_picture(space, pictures)
         check_size(space)
         pixels = picture is not None
-        scaling = _centres_and_spreads(space) if scaled and not pixels else None
-        return cls({"space": described, "pixels": pixels, "scaling": scaling, **(picture or {})})
+        scaling = _centres_and_spreads(space) if scaled is True and not pixels else None
+        # In float32, a small change on a large offset would be lost before the offset is removed.
+        is_wide = scaled == "auto" and not pixels and _exceeds_float32(space)
+        more = {"dtype": "float64"} if is_wide else picture or {}
+        return cls({"space": described, "pixels": pixels, "scaling": scaling, **more})
 
     def __call__(self, observation: Any) -> np.ndarray:
         """The result may share memory with the observation."""
@@ -63,7 +79,7 @@ class Encoder:
             check_observation(self._space, observation)
         if self._is_box:
             return self.scale(np.asarray(observation, self.dtype).reshape(self.shape))
-        return self.scale(np.asarray(spaces.flatten(self._space, observation), np.float32))
+        return self.scale(np.asarray(spaces.flatten(self._space, observation), self.dtype))
 
     def _as_bytes(self, picture: Any) -> np.ndarray:
         check_observation(self._space, picture, is_picture=True)
@@ -77,6 +93,33 @@ class Encoder:
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
+
+
+def _measurements(space: spaces.Space[Any]) -> Iterator[tuple[int, spaces.Box]]:
+    """The boxes that are not pictures, each with its start in the flat observation."""
+    start = 0
+    for _, part in parts_of(space):
+        if isinstance(part, spaces.Box) and not (
+            is_large_picture(part.shape) and describe_picture(part, Pictures.BOUNDED) is not None
+        ):
+            yield start, part
+        start += spaces.flatdim(part)
+
+
+def measured_spans(space: spaces.Space[Any]) -> tuple[tuple[int, int], ...]:
+    """Where a flat observation holds values that have units, unlike pixels and one-hot parts."""
+    return tuple((start, start + spaces.flatdim(box)) for start, box in _measurements(space))
+
+
+def _exceeds_float32(space: spaces.Space[Any]) -> bool:
+    return any(
+        box.dtype == np.float64
+        or (
+            box.low.dtype.kind in "iu"
+            and np.abs([box.low, box.high], dtype=float).max() > LARGEST_EXACT_FLOAT32
+        )
+        for _, box in _measurements(space)
+    )
 
 
 def _centres_and_spreads(space: spaces.Space[Any]) -> list[list[float]]:

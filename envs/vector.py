@@ -16,7 +16,7 @@ import numpy as np
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.pictures import Pictures
-from qsweep.envs.spaces import Encoder
+from qsweep.envs.spaces import Encoder, ScaleObservations
 from qsweep.observation import Observation
 
 SOLO = "agent"
@@ -42,8 +42,8 @@ class TeamSpec:
     """The first axis holds the latest frames, oldest first, and a step adds exactly one."""
     scripted: bool = False
     """`VectorEnv.scripted_actions` can play this team."""
-    scaled: bool = False
-    """The encoder maps bounded values to [-1, 1]."""
+    scaled: ScaleObservations = False
+    """If it is true, the encoder maps bounded values to [-1, 1]. For `auto`, it loses no digit."""
     pictures: Pictures = Pictures.BYTES
 
     @cached_property

@@ -1,7 +1,8 @@
 env:
   id: pettingzoo.classic.tictactoe_v3:env
   num_envs: 32
-model: {hidden: [128, 64], layer_norm: true}
+  scale_observations: false
+model: {dueling: false, hidden: [128, 64], layer_norm: true}
 agent:
   gamma: 0.9
   learning_rate: 2.0e-3
@@ -12,6 +13,11 @@ agent:
   updates_per_step: 0.125
   target_every_updates: 50
   loss: mse
+  replay_steps: 100000
+  n_step: 1
+  double: false
+  max_grad_norm: 10.0
+  reward_scale: 1
 train: {total_steps: 60000, eval_episodes: 100}
 evaluate: {episodes: 1000}
 sweep:

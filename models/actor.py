@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from qsweep.models.dqn import DQN
+from qsweep.models.running_statistics import standardised
 
 
 class Actor:
     """Holds each row's memory and, given a source of `heads`, the head that it follows.
 
-    Without that source an ensemble acts on the mean of its heads, as in evaluation.
+    Without that source an ensemble acts on the mean of its heads, as in evaluation. Observations
+    and Q-values are in the task's units.
     """
 
     def __init__(self, network: DQN, rows: int, heads: np.random.Generator | None = None) -> None:
@@ -30,6 +32,13 @@ class Actor:
 
     def look(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Q-values and the memory that `step` would come to, without changing anything."""
+        scaling = self._network.scaling
+        if scaling.observations:
+            observations = standardised(observations, scaling.observations)
+        q_values, memory = self._forward(observations)
+        return q_values / scaling.reward_factor if scaling.rewards else q_values, memory
+
+    def _forward(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
         if self._is_stateless:
             return network.q_values(observations), self.memory

@@ -1,7 +1,7 @@
 """The shape of a DQN, which is known before any of its dense layers is allocated."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -30,6 +30,8 @@ class Architecture:
     config: ModelConfig
     task: TaskSpec
     mixer: str = "independent"
+    scales_rewards: bool = False
+    """Its outputs are in rewards that are scaled by their running statistics."""
 
     def __post_init__(self) -> None:
         if self.config.precision == "bf16" and not self.has_torso:
@@ -66,10 +68,12 @@ class Architecture:
     @cached_property
     def prior(self) -> "Architecture | None":
         """That of an ensemble's fixed, random network, which sees only the present observation."""
-        if self.config.heads == 1 or not self.config.prior_scale:
+        if self.config.heads == 1 or self.config.prior_scale == 0:
             return None
         plain = {"prior_scale": 0.0, "recurrent": "none", "noisy": False}
-        return Architecture(self.config.model_copy(update=plain), self.task)
+        # It reads observations that the ensemble's own statistics have standardised.
+        task = replace(self.task, standardised=())
+        return Architecture(self.config.model_copy(update=plain), task)
 
     @cached_property
     def features(self) -> int:

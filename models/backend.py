@@ -32,6 +32,7 @@ class Backend:
         if config.target != "none" or own:
             target = self.make_network(online.architecture).load_weights(online.weights())
             target.requires_grad_(False)
+            target.scaling = online.scaling
         online.built_in_objective = make_objective(online.architecture.config, config)
         optimizer = (KernelOptimizer if self.kernel_optimizer else Optimizer)(online, config)
         kind = FusedLearner if can_fuse(online, config) else Learner

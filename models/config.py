@@ -1,6 +1,7 @@
 """The `model` and `agent` sections of the params."""
 
-from typing import Annotated, Literal, Self
+import math
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
@@ -13,6 +14,7 @@ from qsweep.models.section import (
     Whole,
     as_choice,
     key,
+    or_auto,
     section,
 )
 
@@ -20,6 +22,16 @@ CONVOLUTIONAL_TORSOS = ("small", "nature", "impala", "minatar")
 BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
 Width = Annotated[Whole, Field(ge=1, le=65536)]
 Share = Annotated[Real, Field(ge=0, le=1)]
+Scale = Annotated[
+    float | Literal["auto"],
+    or_auto(Annotated[Real, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
+]
+
+# What null stands for in the keys of these names. All but the hold are in scaled reward.
+MAX_HOLD = 64
+FIXED_VALUE_RANGE = (-10.0, 10.0)
+PRIOR_SCALE = 3.0
+MUNCHAUSEN_TEMPERATURE, MUNCHAUSEN_FLOOR = 0.03, -1.0
 
 FIXED = Traits(fixed_when_continued=True)
 _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
@@ -36,8 +48,8 @@ Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORS
 
 class ModelConfig(Section):
     hidden: tuple[Width, ...] = key((64, 64), "widths of the dense layers", max_length=32)
-    layer_norm: bool = key(False, "LayerNorm, without a learned scale, before each dense ReLU")
-    dueling: bool = key(False, "split the output into a value and advantages")
+    layer_norm: bool = key(True, "LayerNorm, without a learned scale, before each dense ReLU")
+    dueling: bool = key(True, "split the output into a value and advantages")
     dueling_hidden: Width | None = key(
         None,
         "width of the value stream and of the advantage stream; null: they share one layer",
@@ -57,12 +69,16 @@ class ModelConfig(Section):
         ge=2,
         le=1024,
     )
-    value_min: Real = key(-10.0, "lowest c51 atom, in scaled reward")
-    value_max: Real = key(10.0, "highest c51 atom, in scaled reward")
+    value_min: Real | None = key(
+        None, "lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale"
+    )
+    value_max: Real | None = key(None, "highest c51 atom; null: likewise, or 10")
     recurrent: Literal["none", "gru"] = key("none", "remember the episode so far")
     recurrent_width: Width = key(64, "size of the memory", Traits(read_when=(_RECURRENT,)))
     heads: Whole = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
-    prior_scale: Real = key(3.0, "of the random prior added to each head", _ENSEMBLE, ge=0)
+    prior_scale: Real | None = key(
+        None, "of each head's random prior; null: 3 in scaled reward", _ENSEMBLE, ge=0
+    )
     torso: Torso = key(
         "auto",
         "auto (nature for pictures), none, small, nature, impala, minatar or module:Class",
@@ -82,8 +98,6 @@ class ModelConfig(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.value_min >= self.value_max:
-            raise ValueError(f"value_min {self.value_min} must be below value_max {self.value_max}")
         if self.torso not in BUILT_IN_TORSOS and ":" not in self.torso:
             raise ValueError(
                 f"torso {self.torso!r} must be module:Class or one of {', '.join(BUILT_IN_TORSOS)}"
@@ -104,7 +118,7 @@ class EpsilonConfig(Section):
         le=1,
     )
     fraction: Real = key(
-        0.2,
+        0.3,
         "length of the decay, as a share of the budget",
         Traits(read_when=(_DECAYS,), replaced_by="agent.epsilon.steps"),
         gt=0,
@@ -114,6 +128,13 @@ class EpsilonConfig(Section):
         None, "length of the decay in steps; replaces fraction", Traits(read_when=(_DECAYS,)), ge=1
     )
     delay_steps: Whole = key(0, "steps before the decay begins", Traits(read_when=(_DECAYS,)), ge=0)
+    max_hold: Whole | None = key(
+        None,
+        f"most steps that a random action is held; null: {MAX_HOLD}, or 1 with turns or model.noisy",
+        Traits(read_when=(When("agent.exploration", None),)),
+        ge=1,
+        le=10**5,
+    )
     actor_ends: tuple[Share, ...] = key(
         (), "each environment draws its end from these, and counts `steps` on its own"
     )
@@ -149,8 +170,12 @@ class PriorityConfig(Section):
 class MunchausenConfig(Section):
     enabled: bool = key(False, "add the scaled log-policy to the reward, and bootstrap softly")
     alpha: Real = key(0.9, "scale of the log-policy term", _MUNCHAUSEN, ge=0, le=1)
-    temperature: Real = key(0.03, "of the softmax policy, in scaled reward", _MUNCHAUSEN, gt=0)
-    floor: Real = key(-1.0, "lowest value of temperature * log-policy", _MUNCHAUSEN, lt=0)
+    temperature: Real | None = key(
+        None, "of the softmax policy; null: 0.03 in scaled reward", _MUNCHAUSEN, gt=0
+    )
+    floor: Real | None = key(
+        None, "lowest temperature * log-policy; null: -1 in scaled reward", _MUNCHAUSEN, lt=0
+    )
 
 
 class OnlineConfig(Section):
@@ -168,18 +193,18 @@ class OnlineConfig(Section):
 class AgentConfig(Section):
     learner: Literal["replay", "online"] = key("replay", "learn from replay, or without it", FIXED)
     gamma: Real = key(0.99, "discount for each step", FIXED, ge=0, le=1)
-    learning_rate: Real = key(5e-4, "step size at the start", gt=0)
+    learning_rate: Real = key(2e-3, "step size at the start", gt=0)
     learning_rate_decay: Literal["none", "linear", "cosine"] = key(
-        "none", "falls to 0 over the budget"
+        "linear", "falls to 0 over the budget"
     )
     epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.")
-    batch_size: Whole = key(64, "replayed steps in an update", ge=1, le=2**20)
-    updates_per_step: Real = key(0.25, "gradient updates per environment step", gt=0, le=1000)
+    batch_size: Whole = key(128, "replayed steps in an update", ge=1, le=2**20)
+    updates_per_step: Real = key(0.125, "gradient updates per environment step", gt=0, le=1000)
     warmup_steps: Whole = key(1000, "steps before the first update", ge=0)
-    replay_steps: Whole = key(100_000, "capacity of one seed's replay", ge=1)
+    replay_steps: Whole = key(200_000, "capacity of one seed's replay", ge=1)
     target: Literal["hard", "soft", "none"] = key("hard", "kind of target network", FIXED)
     target_every_updates: Whole = key(
-        100,
+        50,
         "period of hard copies",
         Traits(read_when=(_HARD_TARGET,), replaced_by="agent.target_every_steps"),
         ge=1,
@@ -194,7 +219,7 @@ class AgentConfig(Section):
         gt=0,
         le=1,
     )
-    n_step: Whole = key(1, "rewards summed before bootstrapping", FIXED, ge=1, le=1000)
+    n_step: Whole = key(3, "rewards summed before bootstrapping", FIXED, ge=1, le=1000)
     sequence_length: Whole = key(
         16,
         "a recurrent network's batch is made of runs of this many steps",
@@ -208,17 +233,21 @@ class AgentConfig(Section):
     bootstrap_probability: Real = key(
         0.5, "chance that a head learns from a step", _ENSEMBLE, gt=0, le=1
     )
-    double: bool = key(False, "the online network picks the bootstrap action")
-    loss: Literal["huber", "mse"] = key("huber", "a model.distribution has its own")
+    double: bool = key(True, "the online network picks the bootstrap action")
+    loss: Literal["huber", "mse"] = key(
+        "mse", "mse learns means; a model.distribution has its own loss"
+    )
     optimizer: Literal["adam", "sgd", "rmsprop"] = key(
         "adam", "as in torch.optim, or the centred RMSprop of the Nature paper", FIXED
     )
     adam_epsilon: Real = key(1e-8, "added to Adam's denominator", gt=0)
     rmsprop_decay: Real = key(0.95, "of RMSprop's two running means", _RMSPROP, gt=0, lt=1)
     rmsprop_epsilon: Real = key(0.01, "added under RMSprop's square root", _RMSPROP, gt=0)
-    max_grad_norm: Real | None = key(10.0, "clip the gradient to this norm; null: never", gt=0)
+    max_grad_norm: Real | None = key(None, "clip the gradient to this norm; null: never", gt=0)
     clip_rewards: bool = key(False, "learn from rewards clipped to [-1, 1]; scores stay raw", FIXED)
-    reward_scale: Real = key(1.0, "learn from rewards times this; scores stay raw", FIXED, gt=0)
+    reward_scale: Scale = key(
+        "auto", "learn from rewards times this; auto follows the size of the returns", FIXED
+    )
     use_action_mask: bool = key(
         True,
         "obey the environment's action_mask",
@@ -235,6 +264,21 @@ class AgentConfig(Section):
     munchausen: MunchausenConfig = section(MunchausenConfig, "Munchausen targets.")
     online: OnlineConfig = section(OnlineConfig, "Read when learner is online.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_undefined_defaults(cls, data: Any) -> Any:
+        """A default must not be refused for what a file does choose."""
+        if isinstance(data, dict) and as_choice(data.get("learner"), ["online"]) == "online":
+            return {"n_step": 1, "double": False, **data}
+        if isinstance(data, dict) and as_choice(data.get("target"), ["none"]) == "none":
+            return {"double": False, **data}
+        return data
+
+    @property
+    def scales_rewards(self) -> bool:
+        """Whether running statistics give the scale. Clipped rewards have one already."""
+        return self.reward_scale == "auto" and not self.clip_rewards
+
 
 def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
     """Refuse switches that have no defined meaning together."""
@@ -245,6 +289,11 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
     ):
         if kwargs and not is_own:
             raise ValueError(f"{name}_kwargs has no effect unless {name} names your own code")
+    free_ends = (-math.inf, math.inf) if agent.scales_rewards else FIXED_VALUE_RANGE
+    low = free_ends[0] if model.value_min is None else model.value_min
+    high = free_ends[1] if model.value_max is None else model.value_max
+    if low >= high:
+        raise ValueError(f"model.value_min {low} must be below model.value_max {high}")
     beyond_plain_values = {
         "model.distribution": model.distribution != "none",
         "agent.munchausen.enabled": agent.munchausen.enabled,

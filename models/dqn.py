@@ -2,7 +2,8 @@
 
     torso -> embedding -> GRU -> IQN's quantile levels -> dense layers -> head
 
-An ensemble adds a fixed prior to the dense layers' outputs, and a team may have a mixer.
+An ensemble adds a fixed prior to the dense layers' outputs, and a team may have a mixer. The network
+works in its own units, and its `scaling` says how those relate to the task's.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -15,12 +16,14 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
-from qsweep.models.heads import dueling, make_head
+from qsweep.models.config import PRIOR_SCALE
+from qsweep.models.heads import CategoricalHead, dueling, make_head
 from qsweep.models.implicit_quantiles import LevelEmbedding
 from qsweep.models.layers import MLP, Conv2d, Linear, Noise
 from qsweep.models.mixers import MIXERS
 from qsweep.models.operations import TORCH, Operations
 from qsweep.models.recurrent import GRU, History
+from qsweep.models.scaling import Scaling
 from qsweep.models.torsos import make_torso, run_torso
 
 Weights = dict[str, np.ndarray]
@@ -62,7 +65,7 @@ class DQN(nn.Module):
         if self.has_streams:
             self.value = MLP(widths["value"], *style)
             self.advantage = MLP(widths["advantage"], *style)
-        self.head = make_head(config, ops)
+        self.head, self.scaling = make_head(config, ops), Scaling(architecture)
         self.mixer = MIXERS[architecture.mixer](task, ops) if architecture.mixer in MIXERS else None
         self.rows_a_loss = task.agents if self.mixer else 1
         """A mixer makes one loss of a whole team's rows."""
@@ -133,7 +136,8 @@ class DQN(nn.Module):
         outputs = self._dense_outputs(features)
         if self.prior is None:
             return outputs
-        return outputs + self.architecture.config.prior_scale * self.prior.outputs(present)
+        prior_scale = self.scaling.scaled(self.architecture.config.prior_scale, PRIOR_SCALE)
+        return outputs + prior_scale * self.prior.outputs(present)
 
     def _dense_outputs(self, features: Tensor) -> Tensor:
         atoms = self.architecture.dense_atoms
@@ -150,8 +154,20 @@ class DQN(nn.Module):
         """Add the gradient of the weighted sum of these losses to that of the parameters."""
         losses.backward(weights)
 
+    def rescale(self, ratio: float) -> None:
+        """Keep the Q-values in the task's units as they were, now that the rewards' scale has moved.
+
+        This is the output-preserving step of Pop-Art (van Hasselt et al. 2016).
+        """
+        if isinstance(self.head, CategoricalHead):
+            self.head.fit_support(self.scaling)
+        elif ratio != 1:
+            for stack in (self.value, self.advantage) if self.has_streams else (self.dense,):
+                for parameter in list(stack)[-1].parameters():
+                    parameter.detach().mul_(ratio)
+
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        """The Q-values to act by, from NumPy to NumPy."""
+        """What `forward` gives, from NumPy to NumPy."""
         with torch.no_grad():
             return self(torch.from_numpy(observations).to(self.flat.device)).cpu().numpy()
 
@@ -165,11 +181,11 @@ class DQN(nn.Module):
 
     def initialise(self, generator: np.random.Generator) -> Self:
         config, task = self.architecture.config, self.architecture.task
-        weights: Weights = {}
+        weights = Scaling(self.architecture).arrays()
         if ":" in config.torso:
             torso = make_torso(config, task, self.ops, seed=int(generator.integers(2**62)))
             assert torso is not None
-            weights = {name: one.detach().numpy() for name, one in _stored(torso, "torso").items()}
+            weights |= {name: one.detach().numpy() for name, one in _stored(torso, "torso").items()}
         for prefix, layer in self.named_modules():
             if isinstance(layer, Linear | Conv2d) and not prefix.startswith("prior."):
                 values = layer.initial_values(generator, config)
@@ -187,7 +203,8 @@ class DQN(nn.Module):
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> Self:
         for name, tensor in self._tensors().items():
-            tensor.detach().copy_(torch.from_numpy(np.asarray(weights[name], np.float32)))
+            tensor.detach().copy_(torch.from_numpy(np.asarray(weights[name])))
+        self.rescale(1)
         return self
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
@@ -200,7 +217,9 @@ class DQN(nn.Module):
     def _tensors(self) -> dict[str, Tensor]:
         torso = {} if self.torso is None else _stored(self.torso, "torso")
         prior = {} if self.prior is None else self.prior._tensors()
-        return torso | self._trained | {f"prior.{name}": one for name, one in prior.items()}
+        prior = {f"prior.{name}": one for name, one in prior.items()}
+        scales = {name: torch.from_numpy(array) for name, array in self.scaling.arrays().items()}
+        return torso | self._trained | prior | scales
 
     def _share_memory(self, device: str) -> Tensor:
         sizes = [-(-one.numel() // ALIGNMENT) * ALIGNMENT for one in self.parameters()]

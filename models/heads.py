@@ -4,8 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qsweep.models.config import ModelConfig
+from qsweep.models.config import FIXED_VALUE_RANGE, ModelConfig
 from qsweep.models.operations import Operations
+from qsweep.models.scaling import Scaling
+
+RANGE_MARGIN = 1.5
+"""C51's own range reaches this many times as far as the returns that were seen."""
 
 
 def dueling(value: Tensor, advantages: Tensor, ops: Operations) -> Tensor:
@@ -43,8 +47,19 @@ class CategoricalHead(Head):
 
     def __init__(self, config: ModelConfig, ops: Operations) -> None:
         super().__init__(config, ops)
-        support = np.linspace(config.value_min, config.value_max, config.atoms, dtype=np.float32)
-        self.register_buffer("support", torch.from_numpy(support), persistent=False)
+        self._given = config.value_min, config.value_max
+        self.register_buffer("support", torch.zeros(config.atoms), persistent=False)
+
+    def fit_support(self, scaling: Scaling) -> None:
+        """Spread the atoms between the ends that the params give, or that the returns call for."""
+        found = FIXED_VALUE_RANGE
+        if scaling.rewards is not None:
+            found = (scaling.rewards.return_range * (RANGE_MARGIN * scaling.reward_factor)).tolist()
+        low, high = map(scaling.scaled, self._given, found)
+        if low >= high:  # No reward has been seen yet, or none beyond the end that was given.
+            low, high = (low, low + 1) if self._given[1] is None else (high - 1, high)
+        support = np.linspace(low, high, len(self.support), dtype=np.float32)
+        self.support.copy_(torch.from_numpy(support))
 
     def distribution(self, outputs: Tensor) -> Tensor:
         return self.ops.softmax(outputs)

@@ -84,6 +84,12 @@ class Learner:
     def copy_to_target(self) -> None:
         self.target.flat.copy_(self.online.flat)
 
+    def rescale(self, ratio: float) -> None:
+        """The rewards' scale has been multiplied by `ratio`, or their range has widened."""
+        self.online.rescale(ratio)
+        if self.target is not self.online:
+            self.target.rescale(ratio)
+
     def get_state(self) -> dict[str, Any]:
         return {
             "online": self.online.weights(),

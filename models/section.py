@@ -11,6 +11,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
+    ValidationError,
     ValidationInfo,
     field_validator,
 )
@@ -42,6 +44,20 @@ def as_choice(value: Any, choices: Iterable[str]) -> Any:
     """The choice that `value` spells in any letter case, or else `value` as it is."""
     folded = value.strip().casefold() if isinstance(value, str) else None
     return next((choice for choice in choices if choice.casefold() == folded), value)
+
+
+def or_auto(kind: Any, expected: str) -> BeforeValidator:
+    """Lets a key be `auto`. For anything else, a union would give one error for each member."""
+
+    def read(value: Any) -> Any:
+        if as_choice(value, ["auto"]) == "auto":
+            return "auto"
+        try:
+            return TypeAdapter(kind).validate_python(value)
+        except ValidationError:
+            raise ValueError(f"must be {expected}, or auto") from None
+
+    return BeforeValidator(read)
 
 
 def _names_code(text: str) -> str:

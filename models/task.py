@@ -44,12 +44,15 @@ class TaskSpec:
     agents_leave: bool = False
     state_size: int = 0
     parts: tuple[Part, ...] = ()
+    standardised: tuple[tuple[int, int], ...] = ()
+    """The spans of a flat observation that are scaled by their running statistics."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         parts = [Part(key, tuple(shape), *rest) for key, shape, *rest in stored.get("parts", ())]
         shapes = {"observation_shape": tuple(stored["observation_shape"]), "parts": tuple(parts)}
-        return cls(**{**stored, **shapes})
+        spans = tuple((start, stop) for start, stop in stored.get("standardised", ()))
+        return cls(**{**stored, **shapes, "standardised": spans})
 
 
 class Transition(NamedTuple):

@@ -8,9 +8,10 @@ import numpy as np
 
 from qsweep.models import schedules
 from qsweep.models.actor import Actor
-from qsweep.models.config import AgentConfig
-from qsweep.models.exploration import epsilon_greedy, greedy
+from qsweep.models.config import MAX_HOLD, AgentConfig
+from qsweep.models.exploration import EpsilonGreedy, greedy
 from qsweep.models.learner import Learner
+from qsweep.models.running_statistics import RunningStatistics
 from qsweep.models.schedules import Clock
 from qsweep.models.task import Batch, Transition
 from qsweep.observation import Observation
@@ -28,13 +29,16 @@ class Agent(ABC):
         self.learner, self.network = learner, learner.online
         self._config, self._envs, self._streams = config, envs, streams
         self._task = self.network.architecture.task
+        rows = envs * self._task.agents
+        self._statistics = RunningStatistics(learner, rows)
         self._explore = streams("explore")
+        self._epsilon_greedy = EpsilonGreedy(rows, config.epsilon.max_hold or MAX_HOLD)
         self.exploration: Exploration | None = None
         """A user's rule, in place of epsilon-greedy."""
         self.network.noise.generator = learner.target.noise.generator = streams("noise")
         self._heads = self.network.architecture.config.heads
         draws = streams("heads") if self._heads > 1 else None
-        self._actor = Actor(self.network, envs * self._task.agents, draws)
+        self._actor = Actor(self.network, rows, draws)
         self._memory = self._actor.memory
         """As it was before the last observation that was acted on."""
 
@@ -58,15 +62,14 @@ class Agent(ABC):
         if remaining != self._epsilon_remaining:
             self._epsilon_remaining, start = remaining, self._config.epsilon.start
             self.epsilon = remaining * start + (1 - remaining) * self._epsilon_ends
+        self._statistics.add_observation(observation)
         self._memory = self._actor.memory
         q_values = self._actor.step(observation.values)
         mask = observation.mask if self._task.masked else None
         if self.exploration:
             actions = self.exploration(q_values, mask, self.epsilon, self._explore)
             return actions, greedy(q_values, mask)[1]
-        return epsilon_greedy(
-            q_values, mask, self.epsilon, self._explore.random((2, len(q_values)))
-        )
+        return self._epsilon_greedy(q_values, mask, self.epsilon, self._explore)
 
     def observe(
         self,
@@ -85,7 +88,7 @@ class Agent(ABC):
         config = self._config
         if config.clip_rewards:
             reward = reward.clip(-1, 1)
-        if config.reward_scale != 1:
+        if config.reward_scale not in ("auto", 1):
             reward = reward * config.reward_scale
         reward = reward.astype(np.float32)
         discount = self._gamma * ~terminated
@@ -97,6 +100,7 @@ class Agent(ABC):
             head_mask = draws < config.bootstrap_probability
         step = (observation, action, reward, discount, next_observation, ended)
         self._store(Transition(*step, self._memory, head_mask))
+        self._statistics.add_rewards(reward, discount)
         self._actor.start_episodes(ended)
 
     def update(self, clock: Clock) -> None:
@@ -117,14 +121,22 @@ class Agent(ABC):
 
     def _learn_from(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
         """Make `count` updates, of which only the last may be due for a copy of the target."""
-        errors = self.learner.update(batch, count, schedules.learning_rate(self._config, clock))
+        learning_rate = schedules.learning_rate(self._config, clock)
+        errors = self.learner.update(self._statistics.scaled(batch), count, learning_rate)
         if self._copy_every_updates and self.learner.updates % self._copy_every_updates == 0:
             self.learner.copy_to_target()
         return errors
 
     def get_state(self) -> dict[str, Any]:
-        return {"learner": self.learner.get_state(), "actor": self._actor.get_state()}
+        return {
+            "learner": self.learner.get_state(),
+            "actor": self._actor.get_state(),
+            **self._epsilon_greedy.get_state(),
+            **self._statistics.get_state(),
+        }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.learner.set_state(state["learner"])
         self._actor.set_state(state.get("actor", {}))
+        self._epsilon_greedy.set_state(state)
+        self._statistics.set_state(state)

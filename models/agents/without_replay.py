@@ -34,6 +34,8 @@ class OnlineAgent(Agent):
         self._held = np.zeros(envs, np.int64)
         """How many of the latest steps each actor has yet to learn from."""
         self._ended = np.zeros(envs, bool)
+        self._target = Actor(learner.target, len(self._memory))
+        """A recurrent target network follows the episodes with a memory of its own."""
 
     def _store(self, transition: Transition) -> None:
         after, task = transition.next_observation, self._task
@@ -56,7 +58,7 @@ class OnlineAgent(Agent):
         self._ended = transition.ended
 
     def _next_q_values(self, transition: Transition) -> np.ndarray:
-        return self.learner.target.q_values(transition.next_observation.values)
+        return self._target.look(transition.next_observation.values)[0]
 
     def _update(self, clock: Clock) -> None:
         online, agents = self._online, self._task.agents
@@ -123,8 +125,6 @@ class RecurrentOnlineAgent(OnlineAgent):
         super().__init__(learner, config, envs, streams)
         shape = (self._online.rollout_steps, *self._memory.shape)
         self._rollout["memory"] = np.zeros(shape, np.float32)
-        self._target = Actor(learner.target, len(self._memory))
-        """The target network follows the episodes with a memory of its own."""
 
     def _store(self, transition: Transition) -> None:
         self._rollout["memory"][self._written % self._online.rollout_steps] = transition.memory
@@ -133,7 +133,7 @@ class RecurrentOnlineAgent(OnlineAgent):
 
     def _next_q_values(self, transition: Transition) -> np.ndarray:
         self._target.step(transition.observation.values)
-        return self._target.look(transition.next_observation.values)[0]
+        return super()._next_q_values(transition)
 
     def _minibatches(self, rollout: Batch[np.ndarray]) -> Iterator[Batch[np.ndarray]]:
         shuffled = self._streams("shuffle").permutation(len(self._memory))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from qsweep.models.config import MUNCHAUSEN_FLOOR, MUNCHAUSEN_TEMPERATURE
 from qsweep.models.dqn import DQN
 from qsweep.models.objectives.greedy import masked, next_values, take_action
 from qsweep.models.operations import Operations
@@ -24,11 +25,13 @@ def munchausen_backup(
     target: DQN,
     batch: Batch[Tensor],
     alpha: float,
-    temperature: float,
-    floor: float,
+    temperature: float | None,
+    floor: float | None,
     double: bool = False,
 ) -> tuple[Tensor, Tensor]:
     ops = online.ops
+    temperature = online.scaling.scaled(temperature, MUNCHAUSEN_TEMPERATURE)
+    floor = online.scaling.scaled(floor, MUNCHAUSEN_FLOOR)
     _, scaled_log = soft_policy(target(batch.observation), batch.mask, temperature, ops)
     bonus = alpha * take_action(scaled_log, batch.action).clamp_min(floor)
 

@@ -15,7 +15,17 @@ from pydantic import (
 )
 
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
-from qsweep.models.section import ImportPath, Real, Section, Traits, Whole, as_choice, key, section
+from qsweep.models.section import (
+    ImportPath,
+    Real,
+    Section,
+    Traits,
+    Whole,
+    as_choice,
+    key,
+    or_auto,
+    section,
+)
 from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
 from qsweep.pipeline.config.sweep_schema import AUC, SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
@@ -88,8 +98,11 @@ class EnvConfig(Section):
     info_metrics: tuple[InfoKey, ...] = key(
         (), "keys of info that become figures, read at an episode's end", MAY_CHANGE
     )
-    num_envs: Whole = key(8, "environments that each seed steps together", ge=1, le=4096)
-    scale_observations: bool = key(False, "map values with finite bounds to [-1, 1]")
+    num_envs: Whole = key(16, "environments that each seed steps together", ge=1, le=4096)
+    scale_observations: Annotated[bool | Literal["auto"], or_auto(bool, "true or false")] = key(
+        "auto",
+        "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",
+    )
     baseline_episodes: EpisodeCount = key(
         20, "episodes that score the random policy", MAY_CHANGE, ge=1
     )
@@ -130,7 +143,7 @@ class TrainConfig(Section):
         "one policy is trained for each",
         Traits(not_swept="every trial trains on sweep.seeds"),
     )
-    total_steps: Whole | None = key(100_000, "per seed, summed over its environments", ge=1)
+    total_steps: Whole | None = key(200_000, "per seed, summed over its environments", ge=1)
     total_episodes: Whole | None = key(None, "per seed; the first budget used up ends it", ge=1)
     eval_every_steps: Whole = key(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
     eval_episodes: EpisodeCount = key(10, "episodes in each such evaluation", ge=1)

@@ -18,7 +18,7 @@ agent:
   learning_rate: 2.5e-4
   learning_rate_decay: linear
   # Each actor counts these steps on its own, so the decay takes 160,000 steps in all.
-  epsilon: {start: 1.0, steps: 10000, actor_ends: [0.01, 0.001, 0.1], actor_odds: [0.4, 0.3, 0.3]}
+  epsilon: {max_hold: 1, start: 1.0, steps: 10000, actor_ends: [0.01, 0.001, 0.1], actor_odds: [0.4, 0.3, 0.3]}
   target_every_steps: 1000
   loss: mse
   max_grad_norm: null

@@ -14,7 +14,7 @@ agent:
   gamma: 0.99
   learning_rate: 7.0e-4
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.003, steps: 100000}
+  epsilon: {max_hold: 1, start: 1.0, end: 0.003, steps: 100000}
   batch_size: 64
   updates_per_step: 0.0625
   warmup_steps: 10000
@@ -23,6 +23,8 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
+  double: false
+  max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 1750000, eval_every_steps: 350000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}
 sweep: {strategy: race}

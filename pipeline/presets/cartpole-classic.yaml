@@ -1,10 +1,10 @@
 # A textbook DQN on CartPole: one environment, one small layer, 1,000 episodes.
-env: {id: CartPole-v1, num_envs: 1}
-model: {hidden: [20], init_std: 0.3, init_bias: 0.1}
+env: {scale_observations: false, id: CartPole-v1, num_envs: 1}
+model: {dueling: false, layer_norm: false, hidden: [20], init_std: 0.3, init_bias: 0.1}
 agent:
   gamma: 0.99
   learning_rate: 0.01
-  epsilon: {schedule: constant, start: 0.1, end: 0.1}
+  epsilon: {max_hold: 1, schedule: constant, start: 0.1, end: 0.1}
   batch_size: 128
   updates_per_step: 1
   warmup_steps: 0
@@ -12,5 +12,9 @@ agent:
   target_every_updates: 300
   loss: mse
   max_grad_norm: null
+  learning_rate_decay: none
+  n_step: 1
+  double: false
+  reward_scale: 1
 train: {total_episodes: 1000}
 sweep: {strategy: race}

@@ -1,11 +1,11 @@
 # CartPole, tuned: solved in about a second a seed.
-env: {id: CartPole-v1, num_envs: 64}
-model: {hidden: [64, 64], layer_norm: true}
+env: {scale_observations: false, id: CartPole-v1, num_envs: 64}
+model: {dueling: false, hidden: [64, 64], layer_norm: true}
 agent:
   gamma: 0.997
   learning_rate: 4.0e-3
   learning_rate_decay: linear
-  epsilon: {schedule: linear, start: 1.0, end: 0.02, fraction: 0.2}
+  epsilon: {max_hold: 1, schedule: linear, start: 1.0, end: 0.02, fraction: 0.2}
   batch_size: 128
   updates_per_step: 0.015625
   warmup_steps: 1000
@@ -14,5 +14,7 @@ agent:
   n_step: 30
   loss: mse
   max_grad_norm: null
+  double: false
+  reward_scale: 1
 train: {total_steps: 200000, eval_every_steps: 50000}
 sweep: {strategy: race}

@@ -1,11 +1,11 @@
 # A recurrent DQN balances CartPole's pole without seeing either velocity.
 env: {id: qsweep/CartPoleNoVelocity-v1, num_envs: 64, scale_observations: true}
-model: {hidden: [64, 64], layer_norm: true, recurrent: gru}
+model: {dueling: false, hidden: [64, 64], layer_norm: true, recurrent: gru}
 agent:
   gamma: 0.99
   learning_rate: 2.0e-3
   learning_rate_decay: linear
-  epsilon: {schedule: linear, start: 1.0, end: 0.02, fraction: 0.2}
+  epsilon: {max_hold: 1, schedule: linear, start: 1.0, end: 0.02, fraction: 0.2}
   batch_size: 256
   sequence_length: 8
   burn_in: 4
@@ -15,5 +15,7 @@ agent:
   n_step: 10
   reward_scale: 0.1
   loss: mse
+  double: false
+  max_grad_norm: 10.0
 train: {total_steps: 400000, eval_every_steps: 50000}
 sweep: {strategy: race}

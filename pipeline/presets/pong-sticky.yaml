@@ -17,7 +17,7 @@ agent:
   gamma: 0.98
   learning_rate: 1.0e-3
   learning_rate_decay: linear
-  epsilon: {schedule: exponential, start: 1.0, end: 0.001, steps: 60000}
+  epsilon: {max_hold: 1, schedule: exponential, start: 1.0, end: 0.001, steps: 60000}
   prioritized: {enabled: true}
   batch_size: 64
   updates_per_step: 0.09375
@@ -27,6 +27,8 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
+  double: false
+  max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 1280000, eval_every_steps: 320000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
 sweep: {strategy: race}

@@ -19,7 +19,7 @@ agent:
   learning_rate_decay: linear
   # A greedy policy can lose the same point again and again. With almost no random actions,
   # training falls into those loops too, and priorities then make it learn its way out.
-  epsilon: {schedule: exponential, start: 1.0, end: 0.001, steps: 60000}
+  epsilon: {max_hold: 1, schedule: exponential, start: 1.0, end: 0.001, steps: 60000}
   prioritized: {enabled: true}
   batch_size: 64
   updates_per_step: 0.09375
@@ -29,6 +29,8 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
+  double: false
+  max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 360000, eval_every_steps: 180000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
 sweep: {strategy: race}

@@ -12,16 +12,18 @@ model:
   precision: auto
   pixel_mean: 87
   pixel_scale: 64
+  dueling: false
 agent:
   learner: online
   gamma: 0.99
   learning_rate: 5.0e-4
   learning_rate_decay: linear
-  epsilon: {start: 1.0, end: 0.005, fraction: 0.1}
+  epsilon: {max_hold: 1, start: 1.0, end: 0.005, fraction: 0.1}
   target: none
   loss: mse
   clip_rewards: true
   online: {rollout_steps: 32, trace_lambda: 0.8, epochs: 2, minibatches: 16}
+  max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 900000, eval_every_steps: 300000, eval_episodes: 2, log_every_steps: 30000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
 sweep: {strategy: race}

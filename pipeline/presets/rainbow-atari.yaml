@@ -1,6 +1,6 @@
 # Rainbow on Atari for 10M steps, with sticky actions. Choose the game with env.id.
 env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}}
-model: {torso: nature, hidden: [], dueling: true, dueling_hidden: 512, noisy: true, distribution: c51}
+model: {layer_norm: false, torso: nature, hidden: [], dueling: true, dueling_hidden: 512, noisy: true, distribution: c51}
 agent:
   gamma: 0.99
   learning_rate: 6.25e-5
@@ -15,6 +15,8 @@ agent:
   double: true
   clip_rewards: true
   prioritized: {enabled: true}
+  learning_rate_decay: none
+  max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 10000000, eval_every_steps: 250000, log_every_steps: 50000}
 evaluate: {episodes: 30}
 sweep: {strategy: race}

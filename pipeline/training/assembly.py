@@ -50,7 +50,7 @@ def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
         for kind, (make, name, kwargs) in own_functions(config.agent).items()
     }
     learner = training_backend(task, team).make_learner(network, config.agent, own.get("objective"))
-    arguments = (learner, config.agent, config.env.num_envs, lambda name: streams(f"{team}/{name}"))
+    arguments = (learner, task.agent, config.env.num_envs, lambda name: streams(f"{team}/{name}"))
     agent = agent_for(*arguments, replay_capacity(config))
     agent.exploration = own.get("exploration")
     return agent

@@ -19,7 +19,7 @@ from qsweep.errors import QsweepError, UserError
 from qsweep.models.replay.ring import Ring
 from qsweep.pipeline.files import remove_partial_files, replacing, write_bytes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 BLOCK_BYTES = 32 * 2**20
 OBJECT_BYTES = 1024
 """What each `bytes` object in a ring is taken to hold, to choose the size of blocks."""

@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
+import torch
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
-from qsweep.models.actor import Actor
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import ModelConfig
 from qsweep.models.dqn import DQN, Weights
+from qsweep.models.q_function import QFunction
 from qsweep.models.task import TaskSpec
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.task import Task
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 METADATA_KEY = "qsweep"
 """The only one: safetensors writes several in random order."""
 
@@ -41,6 +42,7 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
         "notes": task.spec.notes,
         "model": task.model.model_dump(mode="json"),
         "mixer": task.config.agent.mixer,
+        "scales_rewards": task.config.agent.scales_rewards,
         "teams": {
             team: {
                 "task": asdict(task.architectures[team].task),
@@ -81,7 +83,7 @@ class Policy:
     """
 
     def __init__(self, stored: StoredPolicy) -> None:
-        self.module = stored.load_into(DQN(stored.architecture)).eval()
+        self.module = QFunction(stored.load_into(DQN(stored.architecture))).eval()
         """A `torch.nn.Module`, from a batch of encoded observations to [row, action] Q-values."""
         self._encoder, self._actions = stored.encoder, stored.actions
         self.env_id = stored.env_id
@@ -141,14 +143,13 @@ class Policy:
                 f"A policy for {self.env_id} takes observations of shape {self._encoder.shape}, "
                 f"not {encoded.shape[1:]}."
             )
-        actor = Actor(self.module, len(encoded))
-        if memory is not None:
-            if np.shape(memory) != actor.memory.shape:
-                raise UserError(
-                    f"The memory must have shape {actor.memory.shape}, not {np.shape(memory)}."
-                )
-            actor.memory = np.array(memory, np.float32)
-        return actor.look(encoded)
+        shape = (len(encoded), self.memory_width)
+        memory = np.zeros(shape, np.float32) if memory is None else np.array(memory, np.float32)
+        if memory.shape != shape:
+            raise UserError(f"The memory must have shape {shape}, not {memory.shape}.")
+        with torch.no_grad():
+            q_values, after = self.module.step(torch.from_numpy(encoded), torch.from_numpy(memory))
+        return q_values.numpy(), after.numpy()
 
 
 def load_policy(
@@ -213,10 +214,14 @@ def _one_team(
             )
         model = model.model_copy(update={"torso": torso})
     about, prefix = teams[team], f"{team}/"
+    task, scales_rewards = (
+        TaskSpec.from_json(about["task"]),
+        description.get("scales_rewards", False),
+    )
     return StoredPolicy(
         name,
         description["env"],
-        Architecture(model, TaskSpec.from_json(about["task"]), description["mixer"]),
+        Architecture(model, task, description["mixer"], scales_rewards),
         {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)},
         Encoder(about["encoder"]),
         Actions(about.get("action_sizes", 0), about["first_action"]),

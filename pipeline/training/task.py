@@ -9,10 +9,11 @@ from gymnasium import spaces
 
 from qsweep.envs.pictures import Pictures, describe_picture, has_colours_last, is_large_picture
 from qsweep.envs.registry import EnvFactory
+from qsweep.envs.spaces import measured_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
-from qsweep.models.config import CONVOLUTIONAL_TORSOS, ModelConfig
+from qsweep.models.config import CONVOLUTIONAL_TORSOS, AgentConfig, ModelConfig
 from qsweep.models.task import Part, TaskSpec
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import episode_caps
@@ -70,13 +71,26 @@ class Task:
         return model
 
     @cached_property
+    def agent(self) -> AgentConfig:
+        """Unless asked to, it holds no action for two opposed players, or over a network's noise."""
+        agent = self.config.agent
+        if agent.epsilon.max_hold is None and (self.spec.turn_based or self.model.noisy):
+            epsilon = agent.epsilon.model_copy(update={"max_hold": 1})
+            return agent.model_copy(update={"epsilon": epsilon})
+        return agent
+
+    @cached_property
     def architectures(self) -> dict[str, Architecture]:
         """The network of each learned team."""
-        mixer = self.config.agent.mixer
-        return {team: Architecture(self.model, self._spaces(team), mixer) for team in self.learned}
+        agent = self.config.agent
+        return {
+            team: Architecture(self.model, self._spaces(team), agent.mixer, agent.scales_rewards)
+            for team in self.learned
+        }
 
     def _spaces(self, team: str) -> TaskSpec:
         about, agent = self.spec.teams[team], self.config.agent
+        is_standardised = self.config.env.scale_observations == "auto" and not about.encoder.pixels
         return TaskSpec(
             about.encoder.shape,
             about.encoder.dtype,
@@ -88,6 +102,7 @@ class Task:
             about.agents_leave,
             about.state_size if agent.mixer == "qmix" else 0,
             _parts(about) if self.config.model.torso not in ("auto", "none") else (),
+            measured_spans(about.observation_space) if is_standardised else (),
         )
 
 
@@ -100,7 +115,7 @@ def _parts(team: TeamSpec) -> tuple[Part, ...]:
         if picture is None or not is_large_picture(shape):
             parts.append(Part(key, shape))
         else:
-            low, high = (-1, 1) if team.scaled else picture.get("range", (0, 255))
+            low, high = (-1, 1) if team.scaled is True else picture.get("range", (0, 255))
             is_last = picture.get("channels_last", has_colours_last(shape))
             parts.append(Part(key, shape, (low, high), is_last))
     return tuple(parts)

@@ -1,0 +1,173 @@
+"""Running statistics of observations and returns, and their use on what a network is given.
+
+Replay holds raw observations and rewards, which are scaled when they are learned from. So an old
+step and a new one are always in the same units, however late a larger value first appears.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.compiler import kernel
+from qsweep.models.learner import Learner
+from qsweep.models.recurrent import History
+from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale
+from qsweep.models.task import Batch
+from qsweep.observation import Observation
+
+SCALED_RETURN = 3.0
+"""The root mean square of the discounted return, or the largest reward if that is more."""
+SCALE_TOLERANCE = 1.25
+"""The rewards' factor changes only once it is wrong by this ratio."""
+
+
+class RunningStatistics:
+    """Keeps the scales of a learner's networks up to date, from the steps of a whole team."""
+
+    def __init__(self, learner: Learner, rows: int) -> None:
+        self._learner, self._scaling = learner, learner.online.scaling
+        self._returns = np.zeros((rows, 3))
+        """Each row's discounted return so far, and the lowest and highest of any of its tails."""
+
+    def add_observation(self, observation: Observation) -> None:
+        if scale := self._scaling.observations:
+            values, alive = observation.values, observation.alive
+            _add_values(values if alive is None else values[alive], *scale)
+        if scale := self._scaling.states:
+            _add_values(observation.state, *scale)  # type: ignore[arg-type]
+
+    def add_rewards(self, reward: np.ndarray, discount: np.ndarray) -> None:
+        scale = self._scaling.rewards
+        if scale and (ratio := _add_rewards(reward, discount, self._returns, *scale)):
+            self._learner.rescale(ratio)
+
+    def scaled(self, batch: Batch[Any]) -> Batch[Any]:
+        """The batch in the network's units."""
+        scaling, changes = self._scaling, {}
+        if scaling.rewards:
+            changes["reward"] = batch.reward * scaling.reward_factor
+        if scale := scaling.observations:
+            changes["observation"] = _standardised_inputs(batch.observation, scale)
+            changes["next_observation"] = _standardised_inputs(batch.next_observation, scale)
+        if scale := scaling.states:
+            changes["state"] = _standardised_inputs(batch.state, scale)
+            changes["next_state"] = _standardised_inputs(batch.next_state, scale)
+        return batch._replace(**changes) if changes else batch
+
+    def get_state(self) -> dict[str, Any]:
+        """The statistics themselves are saved with the network."""
+        return {"returns": self._returns} if self._scaling.rewards else {}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        if self._scaling.rewards:
+            self._returns[...] = state["returns"]
+
+
+def standardised(values: np.ndarray, scale: ObservationScale) -> np.ndarray:
+    """[row, value] observations as the network reads them."""
+    return _standardise(values, scale.centre, scale.factor, scale.limit)
+
+
+def _standardised_inputs(inputs: Any, scale: ObservationScale) -> Any:
+    if not isinstance(inputs, History):
+        return None if inputs is None else standardised(inputs, scale)
+    tracks = standardised(inputs.tracks.reshape(-1, len(scale.centre)), scale)
+    return inputs._replace(
+        present=standardised(inputs.present, scale), tracks=tracks.reshape(inputs.tracks.shape)
+    )
+
+
+@kernel
+def _standardise(
+    values: np.ndarray, centre: np.ndarray, factor: np.ndarray, limit: np.ndarray
+) -> np.ndarray:
+    result = np.empty(values.shape, np.float32)
+    for row in range(len(values)):
+        for j in range(len(centre)):
+            result[row, j] = min(max((values[row, j] - centre[j]) * factor[j], -limit[j]), limit[j])
+    return result
+
+
+@kernel
+def _add_values(
+    values: np.ndarray,
+    centre: np.ndarray,
+    factor: np.ndarray,
+    limit: np.ndarray,
+    samples: np.ndarray,
+    mean: np.ndarray,
+    squared_deviations: np.ndarray,
+    is_flag: np.ndarray,
+) -> None:
+    """Welford's update of each column's mean and variance, and the scale that follows from them."""
+    before = samples[0]
+    samples[0] += len(values)
+    for j in range(len(centre)):
+        if limit[j] == np.inf:
+            continue
+        average, squares = mean[j], squared_deviations[j]
+        furthest = MAX_DEVIATIONS * math.sqrt(squares / before) if squares else np.inf
+        for row in range(len(values)):
+            value = np.float64(values[row, j])
+            if value != 0 and value != 1:
+                is_flag[j] = 0
+            deviation = min(max(value - average, -furthest), furthest)
+            shift = deviation * (1 / (before + row + 1))
+            average, squares = average + shift, squares + deviation * (deviation - shift)
+        mean[j], squared_deviations[j] = average, squares
+        if not squares:
+            # Nothing has been learned about a value that never changed, so it is not shown.
+            centre[j], factor[j] = average, 0.0
+        elif is_flag[j]:
+            centre[j], factor[j] = 0.0, 1.0
+        else:
+            centre[j], factor[j] = average, math.sqrt(samples[0] / squares)
+
+
+@kernel
+def _add_rewards(
+    reward: np.ndarray,
+    discount: np.ndarray,
+    returns: np.ndarray,
+    factor: np.ndarray,
+    samples: np.ndarray,
+    mean_square_return: np.ndarray,
+    largest_reward: np.ndarray,
+    return_range: np.ndarray,
+) -> float:
+    """Return what a network's outputs must be multiplied by, or 0 if no scale has changed.
+
+    A return runs on past a time limit, as the Q-values do.
+    """
+    was_known, lowest, highest, squares = (
+        largest_reward[0] > 0,
+        return_range[0],
+        return_range[1],
+        0.0,
+    )
+    for row in range(len(reward)):
+        paid, kept = np.float64(reward[row]), np.float64(discount[row])
+        whole, low, high = returns[row, 0] + paid, returns[row, 1] + paid, returns[row, 2] + paid
+        squares += whole * whole
+        largest_reward[0] = max(largest_reward[0], abs(paid))
+        lowest, highest = min(lowest, low), max(highest, high)
+        if kept < 0:  # What one player can gain, the other can lose.
+            lowest, highest = min(lowest, -highest), max(highest, -lowest)
+        returns[row, 0] = kept * whole
+        returns[row, 1] = min(kept * low, kept * high, 0.0)
+        returns[row, 2] = max(kept * low, kept * high, 0.0)
+    samples[0] += len(reward)
+    mean_square_return[0] += (squares - len(reward) * mean_square_return[0]) / samples[0]
+    has_widened = lowest < return_range[0] or highest > return_range[1]
+    return_range[0], return_range[1] = lowest, highest
+    if not largest_reward[0]:
+        return 0.0
+
+    wanted = SCALED_RETURN / max(math.sqrt(mean_square_return[0]), largest_reward[0])
+    ratio = wanted / factor[0] if was_known else 1.0
+    if was_known and 1 / SCALE_TOLERANCE < ratio < SCALE_TOLERANCE:
+        return 1.0 if has_widened else 0.0
+    factor[0] = wanted
+    return ratio
