@@ -143,12 +143,16 @@ def backward(
 def _dueling(value: np.ndarray, advantage: np.ndarray, actions: int, atoms: int) -> np.ndarray:
     """The advantages are the last columns of their layer, which may also hold the value."""
     outputs = np.empty((len(value), actions * atoms), F32)
-    first, shifts = advantage.shape[1] - actions * atoms, np.empty(atoms, F32)
+    first = advantage.shape[1] - actions * atoms
     for row in range(len(value)):
-        _sum_actions(advantage[row, first:], shifts)
         for atom in range(atoms):
-            shifts[atom] = value[row, atom] - shifts[atom] / F32(actions)
-        _add_to_actions(advantage[row, first:], shifts, outputs[row])
+            total = advantage[row, first + atom]
+            for action in range(1, actions):
+                total += advantage[row, first + action * atoms + atom]
+            shift = value[row, atom] - total / F32(actions)
+            for action in range(actions):
+                column = action * atoms + atom
+                outputs[row, column] = advantage[row, first + column] + shift
     return outputs
 
 
@@ -156,31 +160,16 @@ def _dueling(value: np.ndarray, advantage: np.ndarray, actions: int, atoms: int)
 def _dueling_backward(
     of_outputs: np.ndarray, of_value: np.ndarray, of_advantage: np.ndarray, actions: int, atoms: int
 ) -> None:
-    first, sums = of_advantage.shape[1] - actions * atoms, np.empty(atoms, F32)
+    first = of_advantage.shape[1] - actions * atoms
     for row in range(len(of_outputs)):
-        _sum_actions(of_outputs[row], sums)
         for atom in range(atoms):
-            of_value[row, atom] = sums[atom]
-            sums[atom] = -sums[atom] / F32(actions)
-        _add_to_actions(of_outputs[row], sums, of_advantage[row, first:])
-
-
-@kernel
-def _sum_actions(values: np.ndarray, by_atom: np.ndarray) -> None:
-    for atom in range(len(by_atom)):
-        by_atom[atom] = values[atom]
-    for first in range(len(by_atom), len(values), len(by_atom)):
-        own = values[first:]
-        for atom in range(len(by_atom)):
-            by_atom[atom] += own[atom]
-
-
-@kernel
-def _add_to_actions(values: np.ndarray, by_atom: np.ndarray, result: np.ndarray) -> None:
-    for first in range(0, len(values), len(by_atom)):
-        own, total = values[first:], result[first:]
-        for atom in range(len(by_atom)):
-            total[atom] = own[atom] + by_atom[atom]
+            total = of_outputs[row, atom]
+            for action in range(1, actions):
+                total += of_outputs[row, action * atoms + atom]
+            of_value[row, atom], shift = total, -total / F32(actions)
+            for action in range(actions):
+                column = action * atoms + atom
+                of_advantage[row, first + column] = of_outputs[row, column] + shift
 
 
 @kernel
