@@ -32,7 +32,7 @@ lint: setup
 	.venv/bin/lint-imports
 
 docs: .venv/installed
-	.venv/bin/qsweep use cartpole
+	.venv/bin/qsweep use general
 	.venv/bin/python -m qsweep.pipeline.config.reference docs/params.md
 
 .venv/bin/python:

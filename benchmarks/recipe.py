@@ -109,7 +109,8 @@ def print_table(
             f"{np.median(seconds):.1f}",
         )
     print(
-        f"\nClipped to 0 to 1, the mean is {statistics.fmean(clipped):.3f}, and the lowest {min(clipped):.3f}."
+        f"\nClipped to 0 to 1, the scores have a mean of {statistics.fmean(clipped):.3f}, "
+        f"and the lowest is {min(clipped):.3f}."
     )
 
 

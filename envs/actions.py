@@ -60,13 +60,20 @@ class Actions:
             return index + self.first
         return np.reshape(np.unravel_index(index, self.parts), np.shape(self.sizes)) + self.first
 
+    def is_by_part(self, mask: Any) -> bool:
+        """Whether the mask has flags for each part in turn, and not for each combination."""
+        return not isinstance(self.sizes, int) and np.shape(_joined(mask)) == (sum(self.parts),)
+
     def flags(self, mask: Any) -> Any:
-        """A flag for each action, also from a mask that has flags for each part in turn."""
+        """A flag for each action, from either kind of mask."""
         if isinstance(self.sizes, int) or mask is None:
             return mask
-        is_by_part = isinstance(mask, tuple) and all(np.ndim(part) for part in mask)
-        flat = np.concatenate(mask) if is_by_part else np.ravel(mask)
-        if len(flat) != sum(self.parts) or np.ndim(flat if is_by_part else mask) > 1:
-            return flat
-        by_part = np.split(flat, np.cumsum(self.parts)[:-1])
+        if not self.is_by_part(mask):
+            return np.ravel(_joined(mask))
+        by_part = np.split(np.asarray(_joined(mask)), np.cumsum(self.parts)[:-1])
         return np.prod(np.meshgrid(*by_part, indexing="ij"), axis=0).ravel()
+
+
+def _joined(mask: Any) -> Any:
+    is_nested = isinstance(mask, tuple) and all(np.ndim(part) for part in mask)
+    return np.concatenate(mask) if is_nested else mask

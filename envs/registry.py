@@ -110,7 +110,11 @@ class EnvFactory:
             *(NO_SUCH_INFO.format(key, sorted(info_keys)) for key in unseen),
         )
         teams = {
-            name: replace(team, masked=team.masked or name in envs.late_masks)
+            name: replace(
+                team,
+                masked=team.masked or name in envs.late_masks,
+                mask_by_part=name in envs.masks_by_part,
+            )
             for name, team in spec.teams.items()
         }
         try:

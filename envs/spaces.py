@@ -44,12 +44,13 @@ class Encoder:
         self.dtype = description.get("dtype", self.dtype)
         self._board: tuple[Any, Any] | None = None
         """The shape and type of a picture of flags, which is quicker to encode than to check."""
+        self.channels_last = False
         if self.pixels:
             shape = tuple(description["space"]["shape"])
-            self._channels_last = description.get("channels_last", has_colours_last(shape))
-            self.shape = as_channels(np.zeros(shape, np.uint8), self._channels_last).shape
+            self.channels_last = description.get("channels_last", has_colours_last(shape))
+            self.shape = as_channels(np.zeros(shape, np.uint8), self.channels_last).shape
             self.dtype = "uint8"
-            if len(shape) == 3 and self._channels_last and description.get("range") == [0, 1]:
+            if len(shape) == 3 and self.channels_last and description.get("range") == [0, 1]:
                 self._board = shape, np.dtype(bool)
 
     @classmethod
@@ -68,13 +69,17 @@ class Encoder:
         more = {"dtype": "float64"} if is_wide else picture or {}
         return cls({"space": described, "pixels": pixels, "scaling": scaling, **more})
 
+    def is_like(self, other: Self) -> bool:
+        """Whether both give the same values, if not always with the same precision."""
+        return {**self.description, "dtype": None} == {**other.description, "dtype": None}
+
     def __call__(self, observation: Any) -> np.ndarray:
         """The result may share memory with the observation."""
         is_array = self._board and isinstance(observation, np.ndarray)
         if is_array and self._board == (observation.shape, observation.dtype):
             return observation.view(np.uint8).transpose(2, 0, 1) * WHITE
         if self.pixels:
-            return as_channels(self._as_bytes(observation), self._channels_last)
+            return as_channels(self._as_bytes(observation), self.channels_last)
         if not self._is_box or self.dtype == "uint8":
             check_observation(self._space, observation)
         if self._is_box:

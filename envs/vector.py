@@ -36,6 +36,8 @@ class TeamSpec:
     masked: bool = False
     mask_name: str = "action_mask"
     """What another's environment calls its mask."""
+    mask_by_part: bool = False
+    """It gives flags for each part of a MultiDiscrete action in turn."""
     agents_leave: bool = False
     state_size: int = 0
     stacked_frames: bool = False

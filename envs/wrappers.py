@@ -65,8 +65,8 @@ def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
     if any(is_normalising(one, wrappers.NormalizeObservation) for one in layers):
         raise UserError(
             f"{name} is wrapped in NormalizeObservation, whose running statistics a policy cannot "
-            "keep. Remove it, since env.scale_observations: auto does the same, or give it fixed statistics "
-            "and set its update_running_mean to False."
+            "keep. Remove it, since env.scale_observations: auto does the same, or give it fixed "
+            "statistics and set its update_running_mean to False."
         )
     for index, layer in enumerate(layers):
         if is_normalising(layer, wrappers.NormalizeReward):

@@ -15,7 +15,6 @@ agent:
   loss: mse
   replay_steps: 100000
   n_step: 1
-  double: false
   max_grad_norm: 10.0
   reward_scale: 1
 train: {total_steps: 60000, eval_episodes: 100}

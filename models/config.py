@@ -1,7 +1,7 @@
 """The `model` and `agent` sections of the params."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
@@ -27,8 +27,9 @@ Scale = Annotated[
     or_auto(Annotated[Real, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
 ]
 
-# What null stands for in the keys of these names. All but the hold are in scaled reward.
 MAX_HOLD = 64
+MAX_GREEDY_STEPS = 5
+# What null stands for in the keys that are in units of reward. These are in scaled reward.
 FIXED_VALUE_RANGE = (-10.0, 10.0)
 PRIOR_SCALE = 3.0
 MUNCHAUSEN_TEMPERATURE, MUNCHAUSEN_FLOOR = 0.03, -1.0
@@ -130,7 +131,7 @@ class EpsilonConfig(Section):
     delay_steps: Whole = key(0, "steps before the decay begins", Traits(read_when=(_DECAYS,)), ge=0)
     max_hold: Whole | None = key(
         None,
-        f"most steps that a random action is held; null: {MAX_HOLD}, or 1 with turns or model.noisy",
+        f"most steps that a random action is held; null: {MAX_HOLD}, or 1 if turn-based or noisy",
         Traits(read_when=(When("agent.exploration", None),)),
         ge=1,
         le=10**5,
@@ -219,7 +220,13 @@ class AgentConfig(Section):
         gt=0,
         le=1,
     )
-    n_step: Whole = key(3, "rewards summed before bootstrapping", FIXED, ge=1, le=1000)
+    n_step: Whole | None = key(
+        None,
+        f"rewards in a return; null: up to {MAX_GREEDY_STEPS}, ending before an exploring action",
+        Traits(read_when=(When("agent.learner", "replay"),), fixed_when_continued=True),
+        ge=1,
+        le=1000,
+    )
     sequence_length: Whole = key(
         16,
         "a recurrent network's batch is made of runs of this many steps",
@@ -233,7 +240,7 @@ class AgentConfig(Section):
     bootstrap_probability: Real = key(
         0.5, "chance that a head learns from a step", _ENSEMBLE, gt=0, le=1
     )
-    double: bool = key(True, "the online network picks the bootstrap action")
+    double: bool = key(False, "the online network picks the bootstrap action")
     loss: Literal["huber", "mse"] = key(
         "mse", "mse learns means; a model.distribution has its own loss"
     )
@@ -264,15 +271,9 @@ class AgentConfig(Section):
     munchausen: MunchausenConfig = section(MunchausenConfig, "Munchausen targets.")
     online: OnlineConfig = section(OnlineConfig, "Read when learner is online.")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_undefined_defaults(cls, data: Any) -> Any:
-        """A default must not be refused for what a file does choose."""
-        if isinstance(data, dict) and as_choice(data.get("learner"), ["online"]) == "online":
-            return {"n_step": 1, "double": False, **data}
-        if isinstance(data, dict) and as_choice(data.get("target"), ["none"]) == "none":
-            return {"double": False, **data}
-        return data
+    @property
+    def longest_return(self) -> int:
+        return self.n_step or MAX_GREEDY_STEPS
 
     @property
     def scales_rewards(self) -> bool:
@@ -304,7 +305,7 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
         **has_heads,
         "model.noisy": model.noisy,
         "agent.prioritized.enabled": agent.prioritized.enabled,
-        "agent.n_step": agent.n_step > 1,
+        "agent.n_step": agent.n_step not in (None, 1),
         "agent.double": agent.double,
         "agent.mixer": agent.mixer != "independent",
     }

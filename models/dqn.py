@@ -2,8 +2,8 @@
 
     torso -> embedding -> GRU -> IQN's quantile levels -> dense layers -> head
 
-An ensemble adds a fixed prior to the dense layers' outputs, and a team may have a mixer. The network
-works in its own units, and its `scaling` says how those relate to the task's.
+An ensemble adds a fixed prior to the dense layers' outputs, and a team may have a mixer. The
+network works in its own units, and its `scaling` says how those relate to the task's.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -155,7 +155,7 @@ class DQN(nn.Module):
         losses.backward(weights)
 
     def rescale(self, ratio: float) -> None:
-        """Keep the Q-values in the task's units as they were, now that the rewards' scale has moved.
+        """Keep the Q-values in the task's units as they were, after the rewards' scale has moved.
 
         This is the output-preserving step of Pop-Art (van Hasselt et al. 2016).
         """

@@ -1,4 +1,4 @@
-"""Epsilon and the learning rate as functions of how far training is."""
+"""Epsilon, the learning rate and the number of updates, as functions of how far training is."""
 
 import math
 from typing import NamedTuple
@@ -43,3 +43,9 @@ def epsilon_remaining(config: EpsilonConfig, clock: Clock, actors: int) -> float
 
 def learning_rate(config: AgentConfig, clock: Clock) -> float:
     return config.learning_rate * remaining(config.learning_rate_decay, clock.progress)
+
+
+def updates_by(config: AgentConfig, step: int) -> int:
+    """How many updates an agent with replay has made by this step."""
+    # The allowance keeps 0.1 * 30 from coming out as 2.
+    return math.floor(max(step - config.warmup_steps, 0) * config.updates_per_step + 1e-6)

@@ -71,6 +71,8 @@ class Transition(NamedTuple):
     """[row, unit], which a recurrent network had before it saw `observation`."""
     head_mask: np.ndarray | None = None
     """[row, head] bool: the heads of an ensemble that learn from this step."""
+    cuts_returns: np.ndarray | None = None
+    """[row] bool: the returns of its environment's earlier steps end before this one."""
 
 
 class Batch(NamedTuple, Generic[Array]):

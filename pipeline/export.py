@@ -1,4 +1,4 @@
-"""`qsweep export`: a policy as ONNX."""
+"""`qsweep export`: a policy as ONNX, from the environment's own observation to its action."""
 
 import logging
 import warnings
@@ -12,53 +12,114 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
+from qsweep.models.q_function import QFunction
 from qsweep.pipeline.artifacts import EXPORT_MARK
 from qsweep.pipeline.files import digest, replacing
-from qsweep.pipeline.training.policy import read_policy
+from qsweep.pipeline.signature import MEMORY, NEXT_MEMORY, Space, leaves
+from qsweep.pipeline.training.policy import StoredPolicy, read_policy
 
 
-class _WithMemory(nn.Module):
-    def __init__(self, network: DQN) -> None:
+class _Graph(nn.Module):
+    """What `Policy.predict` does, in operations that ONNX has."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
         super().__init__()
-        self.network = network
+        in_fp32 = stored.architecture.config.model_copy(update={"precision": "fp32"})
+        network = stored.load_into(DQN(replace(stored.architecture, config=in_fp32)))
+        self.q_function = QFunction(network)
+        self._signature, self._encoder = stored.signature, stored.encoder
+        self._actions = stored.actions
 
-    def forward(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        distribution, next_memory = self.network.step(observations, memory)
-        return self.network.head.expectation(distribution), next_memory
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+        signature = self._signature
+        inputs = {one.name: array for one, array in zip(signature.inputs, arrays, strict=True)}
+        parts = [inputs[one.name] for one in signature.observations]
+        encoded = self._image(*parts) if self._encoder.pixels else self._flat(parts)
+        if signature.memory:
+            q_values, *memory = self.q_function.step(encoded, inputs[MEMORY])
+        else:
+            q_values, memory = self.q_function(encoded), []
+        choices = q_values
+        if signature.mask:
+            choices = q_values.masked_fill(self._forbidden(inputs[signature.mask.name]), -torch.inf)
+        return q_values, self._action(choices.argmax(1)), *memory
+
+    def _image(self, values: Tensor) -> Tensor:
+        if bounds := self._encoder.description.get("range"):
+            low, per_unit = torch.tensor([bounds[0], 255 / np.ptp(bounds)], dtype=torch.float64)
+            values = ((values.double() - low) * per_unit).round().float().clamp(0, 255)
+        values = values.movedim(-1, -3) if self._encoder.channels_last else values
+        return values.reshape(-1, *self._encoder.shape)
+
+    def _flat(self, parts: list[Tensor]) -> Tensor:
+        dtype = torch.float64 if self._encoder.dtype == "float64" else torch.float32
+        spaces = (space for _, space in leaves(self._signature.space))
+        values = torch.cat([one.to(dtype) for one in map(_flattened, parts, spaces)], 1)
+        if scaling := self._encoder.description["scaling"]:
+            centres, spreads = torch.tensor(scaling)
+            values = (values - centres) / spreads
+        return values
+
+    def _forbidden(self, mask: Tensor) -> Tensor:
+        """A mask that allows nothing forbids nothing, as in training."""
+        allowed, parts = mask.reshape(mask.shape[0], -1).float() != 0, self._actions.parts
+        if self._actions.is_by_part(np.zeros(mask.shape[1:])):
+            allowed, *others = allowed.split(parts, 1)
+            for other in others:
+                allowed = (allowed[:, :, None] & other[:, None]).flatten(1)
+        return ~allowed & allowed.any(1, keepdim=True)
+
+    def _action(self, index: Tensor) -> Tensor:
+        sizes, first = self._actions.sizes, torch.tensor(self._actions.first)
+        if isinstance(sizes, int):
+            return index + first
+        strides = self._actions.count // np.cumprod(sizes).reshape(np.shape(sizes))
+        index = index.view(-1, *[1] * strides.ndim)
+        return index // torch.tensor(strides) % torch.tensor(sizes) + first
 
 
-def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> None:
-    """The graph takes `observations`, encoded, for any number at once, and gives `q_values`.
+def _flattened(values: Tensor, space: Space) -> Tensor:
+    """As `gymnasium.spaces.flatten`, for a batch."""
+    values = values.reshape(values.shape[0], -1)
+    if "n" not in space:
+        return values
+    sizes, starts = np.ravel(space["n"]), np.ravel(space["start"])
+    choices = [np.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    columns = torch.tensor(np.arange(len(sizes)).repeat(sizes))
+    return values.index_select(1, columns) == torch.tensor(np.concatenate(choices))
 
-    A recurrent policy's also takes `memory`, and gives `next_memory`.
-    """
+
+def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> str:
+    """Write the graph, and return a line for each of its inputs and outputs."""
     if destination.suffix != ".onnx":
         raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
     stored = read_policy(policy, team, torso)
-    in_fp32 = stored.architecture.config.model_copy(update={"precision": "fp32"})
-    network = stored.load_into(DQN(replace(stored.architecture, config=in_fp32)))
+    graph, signature = _Graph(stored).eval(), stored.signature
     if not find_spec("onnxscript"):
         raise UserError("Exporting needs qsweep's `onnx` extra: pip install onnx onnxscript")
-    task = network.architecture.task
-    example = torch.from_numpy(np.zeros((2, *task.observation_shape), task.observation_dtype))
-    module: nn.Module = network
-    inputs, outputs = {"observations": example}, ["q_values"]
-    if width := network.architecture.memory_width:
-        module, inputs["memory"] = _WithMemory(network), torch.zeros(len(example), width)
-        outputs.append("next_memory")
+    inputs, outputs = signature.inputs, [signature.q_values, signature.actions]
+    if signature.memory:
+        outputs.append(signature.memory._replace(name=NEXT_MEMORY, meaning="for the next step"))
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(destination) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", ".*The axis name: batch will not be used")
         program = torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_shapes=({0: batch},) * len(inputs),
+            graph,
+            tuple(torch.from_numpy(np.zeros((2, *one.shape), one.dtype)) for one in inputs),
+            input_names=[one.name for one in inputs],
+            output_names=[one.name for one in outputs],
+            dynamic_shapes=(({0: batch},) * len(inputs),),
             verbose=False,
         )
         assert program is not None
-        program.model.doc_string = EXPORT_MARK + digest(policy.read_bytes())
+        model = program.model
+        model.doc_string = EXPORT_MARK + digest(policy.read_bytes())
+        model.metadata_props["env_id"] = stored.env_id
+        for value, array in zip(
+            [*model.graph.inputs, *model.graph.outputs], inputs + outputs, strict=True
+        ):
+            value.doc_string = array.meaning
         program.save(partial, external_data=False)
+    return "\n".join([*map("  Input {}".format, inputs), *map("  Output {}".format, outputs)])

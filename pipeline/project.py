@@ -3,11 +3,14 @@
 import logging
 import subprocess
 import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.config.load import load_config, preset_path, preset_summaries
+from qsweep.pipeline.config.load import GENERAL_PRESET, load_config, preset_path, preset_summaries
 from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.files import write_bytes, write_text
 
@@ -29,8 +32,8 @@ IGNORED = {
 logger = logging.getLogger("qsweep")
 
 
-def preset_text(name: str) -> str:
-    name, config = preset_path(name).stem, load_config(preset=name)
+def preset_text(name: str, overrides: Mapping[str, Any] | None = None) -> str:
+    name, config = preset_path(name).stem, load_config(preset=name, overrides=overrides or {})
     return params_text(config, f"{preset_summaries()[name]}\n{_origin(name)}")
 
 
@@ -57,15 +60,54 @@ def _has_own_edits(path: Path) -> bool:
     )
 
 
-def init_project(folder: Path, preset: str) -> None:
-    files = {
-        path: (TEMPLATES / name).read_text(encoding="utf-8") for path, name in PROJECT_FILES.items()
-    }
-    files["params.yaml"] = preset_text(preset)
+def _starting_files(
+    folder: Path, preset: str | None, overrides: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """The params, and any module of the task that lies in the current folder but not in the new."""
+    files, config = {}, load_config(preset=preset or GENERAL_PRESET, overrides=overrides)
+    module, here = config.env.id.rpartition(":")[0].partition(".")[0], Path.cwd().resolve()
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        if module and not find_spec(module):
+            logger.warning(
+                "There is no module %s yet. Put it in %s before `dvc repro`.", module, folder
+            )
+        elif "env.id" in overrides:
+            # These load torch, which a project for a preset's own task does not wait for.
+            from qsweep.pipeline.runs.fingerprint import user_code
+            from qsweep.pipeline.starting_params import preset_for
+
+            suited = preset_for(config)
+            preset = preset or suited
+            for file in user_code(config):
+                if _is_left_behind(file, here, folder.resolve()):
+                    files[file.relative_to(here).as_posix()] = file.read_bytes()
+    finally:
+        sys.path.remove(str(folder.resolve()))
+    if files:
+        logger.info("The project gets its own copy of %s.", ", ".join(files))
+    return files | {"params.yaml": preset_text(preset or GENERAL_PRESET, overrides).encode()}
+
+
+def _is_left_behind(file: Path, here: Path, project: Path) -> bool:
+    if not file.is_relative_to(here) or file.is_relative_to(project):
+        return False
+    name = file.relative_to(here)
+    return (
+        name.parts[0].removesuffix(".py").isidentifier()
+        and not file.is_relative_to(sys.prefix)
+        and not (project / name).exists()
+    )
+
+
+def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any]) -> None:
+    """Without a `preset`, it starts from the one that suits the `env.id` in `overrides`."""
     if folder.is_file():
         raise UserError(f"{folder} is a file, not a folder.")
-    if taken := [path for path in files if (folder / path).exists()]:
+    if taken := [path for path in (*PROJECT_FILES, "params.yaml") if (folder / path).exists()]:
         raise UserError(f"{folder} already has {' and '.join(taken)}, so nothing was changed.")
+    files = {path: (TEMPLATES / name).read_bytes() for path, name in PROJECT_FILES.items()}
+    files |= _starting_files(folder, preset, overrides)
     folder.mkdir(parents=True, exist_ok=True)
     is_root = (folder / ".git").exists()
     is_new_repository = not (is_root or _is_inside_repository(folder))
@@ -74,8 +116,8 @@ def init_project(folder: Path, preset: str) -> None:
     if not (folder / ".dvc").exists():
         subdir = [] if is_root or is_new_repository else ["--subdir"]
         _run(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet", *subdir)
-    for path, text in files.items():
-        write_text(folder / path, text)
+    for path, content in files.items():
+        write_bytes(folder / path, content)
     for name, patterns in IGNORED.items():
         held = (folder / name).read_bytes().splitlines() if (folder / name).exists() else []
         missing = [pattern.encode() for pattern in patterns if pattern.encode() not in held]

@@ -16,8 +16,7 @@ from qsweep.pipeline.artifacts import (
     read_training,
 )
 from qsweep.pipeline.config.keys import values_naming
-from qsweep.pipeline.config.load import with_values
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.runs.continuation import check_continuation
 from qsweep.pipeline.runs.job import CurveRow, Job, RunResult
 from qsweep.pipeline.runs.perform import perform
@@ -25,6 +24,7 @@ from qsweep.pipeline.runs.progress import Progress
 from qsweep.pipeline.runs.runner import check_before_training, identify
 from qsweep.pipeline.training.arithmetic import kind_of_machine
 from qsweep.pipeline.training.assembly import training_device
+from qsweep.pipeline.training.policy import is_same_policy
 from qsweep.pipeline.training.task import make_task
 from qsweep.version import VERSION
 
@@ -78,7 +78,7 @@ def verify(
         raise UserError(f"{outputs.train} has no seed {seed}. It has: {known}.")
     if not trust_code:
         _check_imports(record, outputs)
-    config = with_values(Config(), record.params)
+    config = stored_config(record.params)
     task = make_task(config)
     check_before_training(task)
     check_continuation(config)
@@ -137,7 +137,7 @@ def _compare_ends(
     if left_over or (stored["status"], stored["step"]) != (result.status, result.step):
         ending = f"it {stored['status']} at step {stored['step']:,}, and has now {result.status}"
         return Difference(min(stored["step"], result.step), ending)
-    if result.policy and not (path.is_file() and path.read_bytes() == result.policy):
+    if result.policy and not (path.is_file() and is_same_policy(path.read_bytes(), result.policy)):
         return Difference(result.step, f"{path} is not the policy that training gives")
     return None
 

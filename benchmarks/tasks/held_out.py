@@ -6,7 +6,7 @@ from benchmarks.tasks.tabular import TabularTask, poisson
 
 
 class SeatPricing(TabularTask):
-    """Price a flight's 30 seats on each of 25 days. Late buyers pay more, and empty seats nothing."""
+    """Price a flight's 30 seats on each of 25 days. Late buyers pay more."""
 
     starts, actions, horizon = [(30, 25)], 8, 25
 
@@ -64,7 +64,7 @@ class Fishery(TabularTask):
 
 
 class HouseSale(TabularTask):
-    """Accept this week's offer, or pay to wait. Episodes are short, and one reward dwarfs the rest."""
+    """Accept this week's offer, or pay to wait. One reward dwarfs the rest."""
 
     starts, actions, horizon = [(offer, 20) for offer in range(8)], 2, 20
 

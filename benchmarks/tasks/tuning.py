@@ -83,7 +83,7 @@ class Maintenance(TabularTask):
 
 
 class Courier(TabularTask):
-    """Cross a river by its one bridge. The position is a latitude and longitude, and only arrival pays."""
+    """Cross a river by its one bridge. It sees a latitude and longitude, and only arrival pays."""
 
     starts, actions, horizon = [(x, y) for x in range(3) for y in range(9)], 4, 60
 
@@ -104,7 +104,7 @@ class Courier(TabularTask):
 
 
 class OtherUnits(gymnasium.Wrapper):
-    """The same task, with each observed value times `factors` plus `offsets`, and rewards times `reward`."""
+    """The task with observations times `factors` plus `offsets`, and rewards times `reward`."""
 
     def __init__(self, env, factors=1.0, offsets=0.0, reward=1.0):
         super().__init__(env)

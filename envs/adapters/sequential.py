@@ -80,6 +80,8 @@ class SequentialVectorEnv(VectorEnv):
         """Each environment's latest `info`, by team and row."""
         self.late_masks: set[str] = set()
         """The teams that were given a mask although their spec has none."""
+        self.masks_by_part: set[str] = set()
+        """The teams that were given flags for each part of their action."""
         self._episodes = [_Episode() for _ in envs]
         self._seen: dict[str, Observation] = {}
         self._columns: dict[str, slice] = {}
@@ -111,6 +113,8 @@ class SequentialVectorEnv(VectorEnv):
                 self.late_masks.add(team)
         else:
             mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
+            if about.actions.is_by_part(mask):
+                self.masks_by_part.add(team)
             mask = about.actions.flags(mask)
             # Last observations often allow nothing, yet a maximum over the mask must exist.
             seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True

@@ -26,7 +26,6 @@ agent:
   target_every_updates: 100
   n_step: 8
   clip_rewards: true
-  double: false
   loss: huber
   max_grad_norm: 10.0
 train: {total_steps: 100000, eval_every_steps: 0, log_every_steps: 10000}

@@ -14,7 +14,6 @@ agent:
   reward_scale: 0.1
   loss: mse
   n_step: 1
-  double: false
   max_grad_norm: 10.0
 train: {total_steps: 200000, eval_every_steps: 20000, log_every_steps: 20000}
 benchmark:

@@ -41,6 +41,9 @@ class Agent(ABC):
         self._actor = Actor(self.network, rows, draws)
         self._memory = self._actor.memory
         """As it was before the last observation that was acted on."""
+        self._rows = np.arange(rows)
+        self._explored = np.zeros(rows, bool) if config.n_step is None else None
+        """Where the last action was worse than the greedy one, if returns are cut there."""
 
         epsilon, ends = config.epsilon, np.full(envs, config.epsilon.end)
         if epsilon.actor_ends:
@@ -68,8 +71,12 @@ class Agent(ABC):
         mask = observation.mask if self._task.masked else None
         if self.exploration:
             actions = self.exploration(q_values, mask, self.epsilon, self._explore)
-            return actions, greedy(q_values, mask)[1]
-        return self._epsilon_greedy(q_values, mask, self.epsilon, self._explore)
+            best = greedy(q_values, mask)[1]
+        else:
+            actions, best = self._epsilon_greedy(q_values, mask, self.epsilon, self._explore)
+        if self._explored is not None:
+            self._explored = q_values[self._rows, actions] < best
+        return actions, best
 
     def observe(
         self,
@@ -99,7 +106,7 @@ class Agent(ABC):
             draws = self._streams("bootstrap").random((len(action), self._heads))
             head_mask = draws < config.bootstrap_probability
         step = (observation, action, reward, discount, next_observation, ended)
-        self._store(Transition(*step, self._memory, head_mask))
+        self._store(Transition(*step, self._memory, head_mask, self._explored))
         self._statistics.add_rewards(reward, discount)
         self._actor.start_episodes(ended)
 

@@ -1,6 +1,5 @@
 """The agents with replay: DQN up to Rainbow, teams through a mixer, and R2D2's sequences."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner
 from qsweep.models.replay.buffer import ReplayBuffer
 from qsweep.models.replay.priorities import importance_weights
-from qsweep.models.schedules import Clock
+from qsweep.models.schedules import Clock, updates_by
 from qsweep.models.task import Batch, Transition
 
 
@@ -25,14 +24,16 @@ class ReplayAgent(Agent):
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
         mixed = self.network.mixer is not None
         kept = self.network.architecture.memory_width, self._heads
-        self.replay = ReplayBuffer(self._task, envs, capacity, config.n_step, alpha, mixed, *kept)
+        n_step = config.longest_return
+        self.replay = ReplayBuffer(self._task, envs, capacity, n_step, alpha, mixed, *kept)
         self._sampling = streams("replay")
 
     def _store(self, transition: Transition) -> None:
         self.replay.add(transition)
 
     def _update(self, clock: Clock) -> None:
-        due = self._updates_by(clock.step) - self._updates_by(clock.step - self._envs)
+        config = self._config
+        due = updates_by(config, clock.step) - updates_by(config, clock.step - self._envs)
         while due:
             count = min(due, self.MOST_UPDATES_A_DRAW)
             if period := self._copy_every_updates:
@@ -42,11 +43,6 @@ class ReplayAgent(Agent):
             if self.replay.priorities is not None:
                 self.replay.set_errors(slots, np.abs(errors).reshape(len(slots), -1).mean(1))
             due -= count
-
-    def _updates_by(self, step: int) -> int:
-        after_warmup = max(step - self._config.warmup_steps, 0)
-        # The allowance keeps 0.1 * 30 from coming out as 2.
-        return math.floor(after_warmup * self._config.updates_per_step + 1e-6)
 
     def _draw(self, count: int, clock: Clock) -> tuple[np.ndarray, Batch[np.ndarray]]:
         """`count` batches, one after another, and the slots of their steps."""

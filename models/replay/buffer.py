@@ -56,7 +56,8 @@ def bytes_per_step(task: TaskSpec, capacity: int, memory_width: int = 0, heads: 
 class ReplayBuffer:
     """Columns are [time, row, ...]. A step's slot is its place among the flattened [time, env].
 
-    A step can be replayed at once. Until n more have followed, its return is a shorter one.
+    A step can be replayed at once. Until n more have followed, its return is a shorter one. It
+    stays shorter if one of them `cuts_returns`, as an exploring action does in Watkins's Q(lambda).
     """
 
     def __init__(
@@ -125,7 +126,10 @@ class ReplayBuffer:
         # An agent that was truncated before its team still bootstraps from its last observation.
         growing = None if self._team_returns else before.alive
         returns = columns["reward"], columns["discount"], columns["reach"]
-        _extend_returns(*returns, now, self._n_step, growing, step.ended, self._age)
+        cuts = step.cuts_returns
+        if cuts is not None and before.alive is not None:
+            cuts = cuts & before.alive
+        _extend_returns(*returns, now, self._n_step, growing, cuts, step.ended, self._age)
 
         is_full = self._written - self._oldest == self._kept_times
         if self.priorities is not None:
@@ -269,15 +273,21 @@ def _extend_returns(
     now: int,
     n_step: int,
     growing: np.ndarray | None,
+    cuts: np.ndarray | None,
     ended: np.ndarray,
     age: np.ndarray,
 ) -> None:
     """Add the newest step to the returns of the steps before it in its episode, and count it."""
     agents = reward.shape[1] // len(age)
     for env in range(len(age)):
-        reach[now, env] = 0
-        for back in range(1, min(n_step - 1, age[env]) + 1):
+        reach[now, env], earlier = 0, min(n_step - 1, age[env])
+        for row in range(env * agents, (env + 1) * agents):
+            if cuts is not None and cuts[row]:
+                earlier = 0
+        for back in range(1, earlier + 1):
             then = now - back if now >= back else now - back + len(reward)
+            if reach[then, env] < back - 1:
+                break  # It was cut, and so were those before it.
             reach[then, env] += 1
             for row in range(env * agents, (env + 1) * agents):
                 if growing is not None and not growing[row]:

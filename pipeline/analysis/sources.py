@@ -12,6 +12,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.analysis.score_files import MOST_SCORES, UNNAMED_TASK, score_rows
 from qsweep.pipeline.analysis.tables import read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.pipeline.config.load import upgraded
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
 MOST_AGENTS = 40
@@ -108,10 +109,11 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
                 "(its --out), or a CSV of agent,task,seed,score."
             )
     try:
-        params = dict(_flattened(json.loads(outputs.params.read_bytes())))
+        params = dict(_flattened(upgraded(json.loads(outputs.params.read_bytes()))))
         task = str(params.pop("env.id"))
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{outputs.params} is damaged ({error!r}). Train again.") from error
+    del params["format_version"]
     params.pop("train.seeds", None)
     columns = [*dict.fromkeys(["diverged", "return", metric])]
     rows = read_table(outputs.seed_scores, ["seed"], columns, MOST_SCORES)

@@ -105,13 +105,21 @@ def use_command(name: str, params: Params = None) -> None:
 
 
 def init_command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    preset: Annotated[str, typer.Option(metavar="NAME", help="To start from.")] = "cartpole",
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Default: this one.")] = Path(),
+    env: Annotated[
+        str | None, typer.Option(metavar="ID", help="The task: a Gymnasium id or module:Class.")
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the one that suits the task.")
+    ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Make a new git + DVC project, ready for `dvc repro`."""
+    from qsweep.pipeline.config.load import parse_override
     from qsweep.pipeline.project import init_project
 
-    init_project(folder, preset)
+    task = {} if env is None else {"env.id": env}
+    init_project(folder, preset, task | dict(map(parse_override, overrides or ())))
 
 
 def play_command(
@@ -136,8 +144,8 @@ def export_command(
     team: Team = None,
     torso: Annotated[str | None, typer.Option(help="module:Class of your own torso.")] = None,
 ) -> None:
-    """Write a policy as ONNX."""
+    """Write a policy as ONNX, from the environment's own observation to its action."""
     from qsweep.pipeline.export import export_onnx
 
-    export_onnx(policy, destination, team, torso)
-    typer.echo(f"Wrote {destination}.")
+    signature = export_onnx(policy, destination, team, torso)
+    typer.echo(f"Wrote {destination}.\n{signature}")

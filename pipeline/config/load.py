@@ -4,6 +4,7 @@ import copy
 import difflib
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -14,12 +15,13 @@ from qsweep.models.section import Section, as_choice
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain
 from qsweep.pipeline.config.keys import subsection
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import FORMAT_VERSION, Config
 from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
 DEFAULT_PARAMS = Path("params.yaml")
+GENERAL_PRESET = "general"
 
 
 def preset_summaries() -> dict[str, str]:
@@ -59,19 +61,41 @@ def load_config(
     if path is not None and preset is not None:
         raise UserError("Give a params file or a preset, not both.")
     file = preset_path(preset) if preset is not None else Path(path or DEFAULT_PARAMS)
-    params = yaml_text.parse(yaml_text.read_text(file), str(file))
-    if not isinstance(params, dict | None):
-        raise UserError(f"{file} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
     if not isinstance(overrides, Mapping):
         overrides = dict(
             map(parse_override, [overrides] if isinstance(overrides, str) else overrides)
         )
-    return _checked(params or {}, overrides)
+    return config_from(yaml_text.read_text(file), str(file), overrides)
+
+
+def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The params in the text of the file `name`."""
+    params = yaml_text.parse(text, name)
+    if not isinstance(params, dict | None):
+        raise UserError(f"{name} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
+    if params and params.get("format_version") in (1, "1"):
+        params = upgraded(params)
+    return _checked(params or {}, overrides or {})
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
     """`config` with these dotted keys changed, checked anew."""
     return _checked(config.to_dict(), values)
+
+
+def stored_config(params: Mapping[str, Any]) -> Config:
+    """The params in a record of a run or a sweep, which list every key that their release had."""
+    return _checked(upgraded(params), {})
+
+
+def upgraded(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Params of format version 1 in today's format. That version held no random action."""
+    params = _unshared(dict(params))
+    with suppress(AttributeError):  # A section that is none is for the schema to refuse.
+        agent = params["agent"] = params.get("agent") or {}
+        epsilon = agent["epsilon"] = agent.get("epsilon") or {}
+        epsilon.setdefault("max_hold", 1)
+    return params | {"format_version": FORMAT_VERSION}
 
 
 def parse_override(text: str) -> tuple[str, Any]:

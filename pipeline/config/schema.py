@@ -30,7 +30,7 @@ from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
 from qsweep.pipeline.config.sweep_schema import AUC, SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_EPISODES = 100_000
 MOST_CURVE_ROWS = 100_000
 TAKEN_FIGURE_NAMES = (
@@ -98,7 +98,7 @@ class EnvConfig(Section):
     info_metrics: tuple[InfoKey, ...] = key(
         (), "keys of info that become figures, read at an episode's end", MAY_CHANGE
     )
-    num_envs: Whole = key(16, "environments that each seed steps together", ge=1, le=4096)
+    num_envs: Whole = key(32, "environments that each seed steps together", ge=1, le=4096)
     scale_observations: Annotated[bool | Literal["auto"], or_auto(bool, "true or false")] = key(
         "auto",
         "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",

@@ -15,7 +15,6 @@ agent:
   max_grad_norm: null
   learning_rate_decay: none
   n_step: 1
-  double: false
   loss: huber
 train: {seeds: [0], total_steps: 10000000, eval_every_steps: 250000, log_every_steps: 50000}
 evaluate: {episodes: 30}

@@ -23,7 +23,6 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
-  double: false
   max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 1750000, eval_every_steps: 350000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}

@@ -14,7 +14,6 @@ agent:
   max_grad_norm: null
   learning_rate_decay: none
   n_step: 1
-  double: false
   reward_scale: 1
 train: {total_episodes: 1000}
 sweep: {strategy: race}

@@ -14,7 +14,6 @@ agent:
   n_step: 30
   loss: mse
   max_grad_norm: null
-  double: false
   reward_scale: 1
 train: {total_steps: 200000, eval_every_steps: 50000}
 sweep: {strategy: race}

@@ -13,7 +13,6 @@ agent:
   loss: mse
   learning_rate_decay: none
   n_step: 1
-  double: false
   max_grad_norm: 10.0
   reward_scale: 1
 train: {total_steps: 100000, eval_every_steps: 10000, eval_episodes: 1}

@@ -15,7 +15,6 @@ agent:
   n_step: 10
   reward_scale: 0.1
   loss: mse
-  double: false
   max_grad_norm: 10.0
 train: {total_steps: 400000, eval_every_steps: 50000}
 sweep: {strategy: race}

@@ -13,7 +13,6 @@ agent:
   loss: mse
   replay_steps: 100000
   n_step: 1
-  double: false
   max_grad_norm: 10.0
 train: {total_steps: 50000, eval_every_steps: 10000}
 sweep: {strategy: race}

@@ -11,7 +11,6 @@ agent:
   replay_steps: 200000
   target_every_updates: 20
   n_step: 5
-  double: false
   max_grad_norm: 10.0
   reward_scale: 1
 train: {total_steps: 600000, eval_every_steps: 100000, log_every_steps: 20000}

@@ -14,7 +14,6 @@ agent:
   updates_per_step: 0.25
   replay_steps: 100000
   n_step: 1
-  double: false
   reward_scale: 1
 train: {total_steps: 6000, eval_every_steps: 1000, log_every_steps: 250}
 # Any route to the goal returns 100, so only its length tells trials apart.

@@ -16,7 +16,6 @@ agent:
   n_step: 3
   loss: mse
   batch_size: 64
-  double: false
   max_grad_norm: 10.0
   reward_scale: 1
 train: {total_steps: 60000, eval_every_steps: 10000}

@@ -13,7 +13,6 @@ agent:
   n_step: 5
   reward_scale: 0.1
   loss: mse
-  double: false
   max_grad_norm: 10.0
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
 evaluate: {episodes: 100}

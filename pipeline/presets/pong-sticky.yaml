@@ -27,7 +27,6 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
-  double: false
   max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 1280000, eval_every_steps: 320000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}

@@ -29,7 +29,6 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
-  double: false
   max_grad_norm: 10.0
 train: {seeds: [0], total_steps: 360000, eval_every_steps: 180000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}

@@ -16,7 +16,6 @@ agent:
   mixer: qmix
   reward_scale: 0.1
   loss: mse
-  double: false
   max_grad_norm: 10.0
 train: {total_steps: 3000000, eval_every_steps: 300000, eval_episodes: 64, log_every_steps: 50000}
 evaluate: {episodes: 500}

@@ -13,7 +13,6 @@ agent:
   reward_scale: 0.1
   loss: mse
   replay_steps: 100000
-  double: false
   max_grad_norm: 10.0
 train: {total_steps: 250000, eval_every_steps: 50000, eval_episodes: 32, log_every_steps: 10000}
 evaluate: {episodes: 500}

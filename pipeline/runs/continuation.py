@@ -8,6 +8,7 @@ from typing import Any
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import flatten, training_params, traits_of
+from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs import version_1
 from qsweep.pipeline.runs.store import params_in, run_params
@@ -51,7 +52,7 @@ def _why_not(
     if budget and step >= budget + config.env.num_envs:
         return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
     # Read as a config, an earlier release's params gain the keys that were added since.
-    then = dict(flatten(training_params(Config.model_validate(params)) if params else own))
+    then = dict(flatten(training_params(stored_config(params)) if params else own))
     now = dict(flatten(own))
     for key in then | now:
         if traits_of(key).fixed_when_continued and then.get(key) != now.get(key):

@@ -12,6 +12,7 @@ from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResu
 from qsweep.pipeline.runs.pruning import hopeless_at, metric_curve
 from qsweep.pipeline.training.arithmetic import arithmetic, cuda_arithmetic, kind_of_machine
 from qsweep.pipeline.training.assembly import training_device, why_not_portable
+from qsweep.pipeline.training.budget import check_updated
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.evaluation import final_figures, means, random_score
 from qsweep.pipeline.training.events import Callback, Event, Logged
@@ -114,6 +115,8 @@ class _Run:
             if now - reported_at >= SECONDS_BETWEEN_REPORTS:
                 reported_at = now
                 yield Progressed(step=event.step, progress=event.progress)
+        if not (self._was_stopped or trainer.diverged):
+            check_updated(job.config, trainer.step, int(trainer.curve[-1]["updates"]))
         if config.keep_state and not trainer.diverged:
             self._save()
 

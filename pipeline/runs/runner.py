@@ -19,6 +19,7 @@ from qsweep.pipeline.runs.perform import scored
 from qsweep.pipeline.runs.probe import probe_environment
 from qsweep.pipeline.runs.store import RunStore, run_params
 from qsweep.pipeline.training.assembly import starting_network, training_device
+from qsweep.pipeline.training.budget import check_budget
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.own_functions import own_functions, resolve_function
 from qsweep.pipeline.training.players import fixed_player
@@ -30,6 +31,7 @@ Observer = Callable[[int, Message], None]
 
 def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
     """Refuse at once what would fail later: too little memory, no GPU, a wrong policy file."""
+    check_budget(task.config)
     check_run_fits(task, beside_other_runs)
     training_device(task)
     for kind, (_, name, kwargs) in own_functions(task.config.agent).items():

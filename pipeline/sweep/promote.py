@@ -13,7 +13,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.edit import with_value
-from qsweep.pipeline.config.load import load_config, with_values
+from qsweep.pipeline.config.load import config_from, load_config, stored_config, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
@@ -31,7 +31,7 @@ Change = tuple[tuple[str, ...], Any]
 def promote(out: Path, params: Path, number: int | None = None, task: str | None = None) -> None:
     """The winner keeps the file's `train.seeds`. A numbered trial brings its tuning seeds."""
     records = read_records(Outputs(out))
-    start = with_values(Config(), records.params)
+    start = stored_config(records.params)
     own = load_config(params) if params.exists() else start
     if number is None:
         if not Outputs(out).best_params.exists():
@@ -75,7 +75,7 @@ def _edit(params: Path, own: Config, wanted: Config) -> None:
     with suppress(YAMLError, ValueError):
         for path, value in changes:
             text = with_value(text, path, value)
-        edited = with_values(Config(), yaml_text.parse(text, str(params)) or {})
+        edited = config_from(text, str(params))
     if edited != wanted:
         raise UserError(
             f"{params} could not be edited safely, so it is unchanged. Write out its YAML anchors "

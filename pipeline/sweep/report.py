@@ -11,7 +11,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.analysis.pages import inlined, write_page
 from qsweep.pipeline.analysis.statistics import Estimate, estimate
 from qsweep.pipeline.artifacts import Outputs
-from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
@@ -46,7 +46,7 @@ def draw_search(config: Config, trials: Sequence[Trial]) -> SearchPictures:
 
 
 def write_report(path: Path, records: Records, drawn: SearchPictures | None = None) -> None:
-    config, trials = with_values(Config(), records.params), records.trials
+    config, trials = stored_config(records.params), records.trials
     space, (start, winner) = Points(config).searched(), records.tested
     tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
     has_curves = any(seed.curve for seed in winner.seeds)

@@ -17,7 +17,6 @@ OF_REPLAY = (
     "agent.updates_per_step",
     "agent.warmup_steps",
     "agent.replay_steps",
-    "agent.n_step",
     "agent.double",
     "agent.prioritized.",
     "agent.munchausen.",

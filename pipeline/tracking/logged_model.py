@@ -17,6 +17,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 from safetensors import SafetensorError, safe_open
 
+from qsweep.pipeline.signature import Array, Signature
 from qsweep.pipeline.tracking.store import CODE_FOLDER
 
 _POLICY_FILE = "policy.safetensors"
@@ -94,20 +95,22 @@ def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
     try:
         with safe_open(policy, framework="numpy") as file:
             description = json.loads(file.metadata()["qsweep"])
-        team = next(iter(description["teams"].values()))
-        task, action_shape = team["task"], np.shape(team.get("action_sizes", 0))
-        shape = (-1, *task["observation_shape"])
-        model = description.get("model", {})
-        inputs, remembered = [TensorSpec(np.dtype(task["observation_dtype"]), shape)], []
-        if model.get("recurrent", "none") != "none":
-            remembered = [TensorSpec(np.dtype("float32"), (-1, model["recurrent_width"]), "memory")]
-            inputs = [TensorSpec(inputs[0].type, shape, "observations"), *remembered]
-        actions = TensorSpec(np.dtype("int64"), (-1, *action_shape), "actions")
-        q_values = TensorSpec(np.dtype("float32"), (-1, task["actions"]), "q_values")
+        own = Signature.of(description, next(iter(description["teams"])))
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error
-    signature = ModelSignature(Schema(inputs), Schema([actions, q_values, *remembered]))
-    return signature, ":" in model.get("torso", "")
+    # Without a name, a lone input may also be a table with a column for each value.
+    inputs = _schema(own.inputs, is_named=len(own.inputs) > 1 or own.space["kind"] == "Dict")
+    outputs = _schema([own.actions, own.q_values, *filter(None, [own.memory])], is_named=True)
+    return ModelSignature(inputs, outputs), ":" in description["model"]["torso"]
+
+
+def _schema(arrays: list[Array], is_named: bool) -> Schema:
+    return Schema(
+        [
+            TensorSpec(np.dtype(one.dtype), (-1, *one.shape), one.name if is_named else None)
+            for one in arrays
+        ]
+    )
 
 
 @cache

@@ -5,9 +5,11 @@ from pathlib import Path
 from qsweep.errors import UserError
 from qsweep.models.agents import agent_for
 from qsweep.models.agents.base import Agent
+from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
+from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.training import arithmetic
 from qsweep.pipeline.training.own_functions import own_functions
 from qsweep.pipeline.training.policy import StoredPolicy, read_policy
@@ -35,12 +37,29 @@ def starting_network(task: Task, team: str, seed: int) -> DQN:
     if task.config.train.warm_start is None:
         return network.initialise(stream(seed, f"{team}/init"))
     path = task.config.train.warm_start.replace("{seed}", str(seed))
-    weights = policy_for(path, task, team).weights
-    if {name: array.shape for name, array in weights.items()} != network.shapes():
+    policy = policy_for(path, task, team)
+    then, now = _meaning_of_weights(policy.architecture), _meaning_of_weights(network.architecture)
+    if changed := [f"{key}: {value}" for key, value in then.items() if value != now[key]]:
+        raise UserError(
+            f"train.warm_start: {path} was trained with {' and '.join(changed)}. Its weights "
+            "depend on that, so give the same."
+        )
+    if {name: array.shape for name, array in policy.weights.items()} != network.shapes():
         raise UserError(
             f"train.warm_start: the network in {path} is not the one that model describes."
         )
-    return network.load_weights(weights)
+    return network.load_weights(policy.weights)
+
+
+def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
+    """The params that change what weights mean, mostly without changing their shapes."""
+    model = architecture.config
+    return {
+        "env.scale_observations": "auto" if architecture.task.standardised else "true or false",
+        "agent.reward_scale": "auto" if architecture.scales_rewards else "a number",
+        "model.layer_norm": inline(model.layer_norm),
+        "model.dueling": inline(model.dueling),
+    }
 
 
 def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
@@ -65,7 +84,7 @@ def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolic
     if policy.env_id != config.env.id:
         raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
     same_actions = policy.architecture.task.actions == len(about.action_names)
-    if not (same_actions and policy.encoder.description == about.encoder.description):
+    if not (same_actions and policy.encoder.is_like(about.encoder)):
         raise UserError(
             f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
             "check env.kwargs, env.wrappers, env.atari and env.scale_observations."

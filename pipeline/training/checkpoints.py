@@ -78,7 +78,7 @@ class Checkpoints:
             ]
         if isinstance(value, np.ndarray):
             name = str(len(tensors))
-            tensors[name] = np.ascontiguousarray(value)
+            tensors[name] = np.asarray(value, order="C")
             return {"$array": name}
         if isinstance(value, Ring):
             own = []

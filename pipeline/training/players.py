@@ -46,8 +46,10 @@ class GreedyPlayer(Player):
     def act(
         self, envs: VectorEnv, observation: Observation, draws: Draws | None = None
     ) -> np.ndarray:
+        # A stored policy may have been trained on observations of another precision.
+        values = observation.values.astype(self._task.observation_dtype, copy=False)
         with self._network.without_noise():
-            self.q_values = self._actor.step(observation.values)
+            self.q_values = self._actor.step(values)
         return greedy(self.q_values, observation.mask if self._task.masked else None)[0]
 
     def start_episodes(self, where: np.ndarray) -> None:

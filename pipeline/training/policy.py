@@ -4,6 +4,7 @@ import json
 import os
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from qsweep.models.config import ModelConfig
 from qsweep.models.dqn import DQN, Weights
 from qsweep.models.q_function import QFunction
 from qsweep.models.task import TaskSpec
+from qsweep.pipeline.signature import ACTIONS, MEMORY, Q_VALUES, Signature
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.task import Task
@@ -49,6 +51,8 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
                 "encoder": teams[team].encoder.description,
                 "first_action": teams[team].actions.first,
                 "action_sizes": teams[team].actions.sizes,
+                "mask_name": teams[team].mask_name,
+                "mask_by_part": teams[team].mask_by_part,
             }
             for team in weights
         },
@@ -68,6 +72,7 @@ class StoredPolicy:
     weights: Weights
     encoder: Encoder
     actions: Actions
+    signature: Signature
 
     def load_into(self, network: DQN) -> DQN:
         if {name: array.shape for name, array in self.weights.items()} != network.shapes():
@@ -86,6 +91,7 @@ class Policy:
         self.module = QFunction(stored.load_into(DQN(stored.architecture))).eval()
         """A `torch.nn.Module`, from a batch of encoded observations to [row, action] Q-values."""
         self._encoder, self._actions = stored.encoder, stored.actions
+        self._signature = stored.signature
         self.env_id = stored.env_id
         """The environment that it was trained on."""
         self.memory_width = stored.architecture.memory_width
@@ -104,12 +110,14 @@ class Policy:
         return self._look(observation)[0]
 
     def _look(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        q_values, memory = self.batch_step(self._encoded(observation)[None], self._memory)
+        return q_values[0], memory
+
+    def _encoded(self, observation: Any) -> np.ndarray:
         try:
-            encoded = self._encoder(observation)
+            return self._encoder(observation)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UserError(f"That is not an observation of {self.env_id}: {error}") from error
-        q_values, memory = self.batch_step(encoded[None], self._memory)
-        return q_values[0], memory
 
     def act(self, observation: Any, mask: Sequence[int] | np.ndarray | None = None) -> Any:
         """The greedy action, among those whose entry in `mask` is not 0.
@@ -117,12 +125,33 @@ class Policy:
         It is an int, or an array for a MultiDiscrete space.
         """
         q_values, memory = self._look(observation)
+        action, self._memory = self._greedy(q_values, mask), memory
+        return action
+
+    def _greedy(self, q_values: np.ndarray, mask: Any) -> Any:
         mask = np.ones(q_values.shape) if mask is None else self._actions.flags(mask)
         mask = np.asarray(mask, bool)
         if mask.shape != q_values.shape or not mask.any():
             raise UserError(f"The mask must have {len(q_values)} entries, and allow an action.")
-        self._memory = memory
         return self._actions(int(np.flatnonzero(mask)[q_values[mask].argmax()]))
+
+    def predict(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The `actions` and `q_values` for a batch of the environment's own observations.
+
+        It takes the inputs of the ONNX export by name, or a bare array if there is only one. A
+        recurrent policy also gives the next `memory`, and keeps none of its own.
+        """
+        signature, names = self._signature, [one.name for one in self._signature.inputs]
+        arrays = inputs if isinstance(inputs, Mapping) else {names[0]: inputs}
+        if not arrays.keys() >= set(names) or len({len(arrays[name]) for name in names}) > 1:
+            raise UserError(f"This policy takes equally many rows of each of: {', '.join(names)}.")
+        rows = range(len(arrays[names[0]]))
+        encoded = np.array([self._encoded(signature.observation(arrays, row)) for row in rows])
+        q_values, memory = self.batch_step(encoded, arrays[MEMORY] if signature.memory else None)
+        masks = arrays[signature.mask.name] if signature.mask else [None] * len(rows)
+        actions = np.array(list(map(self._greedy, q_values, masks)), np.int64)
+        outputs = {ACTIONS: actions, Q_VALUES: q_values}
+        return outputs | {MEMORY: memory} if signature.memory else outputs
 
     def batch_q_values(self, observations: np.ndarray) -> np.ndarray:
         """[n, action] values of n encoded observations: flat, or uint8 [channel, height, width]."""
@@ -173,10 +202,7 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
     name = "the policy" if isinstance(source, bytes) else str(source)
     try:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
-        tensors = safetensors.numpy.load(data)
-        # safetensors reads metadata only from a file. Its header is JSON, after the JSON's length.
-        (length,) = struct.unpack_from("<Q", data)
-        description = json.loads(json.loads(data[8 : 8 + length])["__metadata__"][METADATA_KEY])
+        tensors, (description, _) = safetensors.numpy.load(data), _split(data)
         if description["format"] != "policy":
             raise UserError(f"{name} holds {description['format']}, not a policy.")
         if description["version"] > FORMAT_VERSION:
@@ -191,6 +217,21 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
         raise UserError(f"There is no policy file {name}.") from None
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
         raise UserError(f"{name} is damaged, or not a qsweep policy ({error}).") from error
+
+
+def is_same_policy(stored: bytes, new: bytes) -> bool:
+    """An earlier version of the format describes the same weights in other words."""
+    with suppress(struct.error, ValueError, LookupError, TypeError):
+        (description, weights), (_, new_weights) = _split(stored), _split(new)
+        return weights == new_weights if description["version"] < FORMAT_VERSION else stored == new
+    return False
+
+
+def _split(data: bytes) -> tuple[Any, bytes]:
+    """A policy file's description, and the bytes of its weights."""
+    # safetensors reads metadata only from a file. Its header is JSON, after the JSON's length.
+    end = 8 + struct.unpack_from("<Q", data)[0]
+    return json.loads(json.loads(data[8:end])["__metadata__"][METADATA_KEY]), data[end:]
 
 
 def _one_team(
@@ -225,4 +266,5 @@ def _one_team(
         {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)},
         Encoder(about["encoder"]),
         Actions(about.get("action_sizes", 0), about["first_action"]),
+        Signature.of(description, team),
     )

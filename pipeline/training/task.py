@@ -72,7 +72,7 @@ class Task:
 
     @cached_property
     def agent(self) -> AgentConfig:
-        """Unless asked to, it holds no action for two opposed players, or over a network's noise."""
+        """Unless asked to, it holds no action over a game's turns, or over a network's noise."""
         agent = self.config.agent
         if agent.epsilon.max_hold is None and (self.spec.turn_based or self.model.noisy):
             epsilon = agent.epsilon.model_copy(update={"max_hold": 1})

@@ -6,7 +6,7 @@ from qsweep.envs.pictures import Pictures
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
-from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.load import upgraded, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.training.assembly import load_network
 from qsweep.pipeline.training.task import Task, make_task
@@ -51,7 +51,7 @@ def read_trained(config: Config, outputs: Outputs) -> Trained:
         )
     if all(run["status"] != "finished" for run in record.seeds.values()):
         raise UserError(f"{folder} holds no policy: every seed diverged.")
-    values = {section: record.params[section] for section in ("model", "agent", "train")}
-    values["env.num_envs"] = env.get("num_envs")
+    values = {section: upgraded(record.params)[section] for section in ("model", "agent", "train")}
+    values |= {f"env.{name}": env.get(name) for name in ("num_envs", "scale_observations")}
     pictures = Pictures.AS_IN_VERSION_1 if record.format_version == 1 else None
     return Trained(outputs, record, make_task(with_values(config, values), pictures))

@@ -1,0 +1,99 @@
+"""The named arrays that a shipped policy takes and gives, as ONNX or as an MLflow model.
+
+They are read from a policy file's description, without torch, which the MLflow sender never loads.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+OBSERVATIONS, MEMORY, Q_VALUES, ACTIONS, NEXT_MEMORY = _OWN_NAMES = (
+    *("observations", "memory"),
+    *("q_values", "actions", "next_memory"),
+)
+DEFAULT_MASK_NAME = "action_mask"
+
+Space = Mapping[str, Any]
+"""A Gymnasium space, as an `Encoder` describes it."""
+
+
+class Array(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    """That of one row. The array has a batch axis before it."""
+    meaning: str
+
+    def __str__(self) -> str:
+        shape = ", ".join(map(str, ["batch", *self.shape]))
+        return f"{self.name}: {self.dtype} [{shape}], {self.meaning}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    space: Space
+    observations: tuple[Array, ...]
+    """One for each space inside any Dicts and Tuples, in the order of `leaves`."""
+    mask: Array | None
+    """It is one of `observations`, if they hold the mask."""
+    memory: Array | None
+    q_values: Array
+    actions: Array
+
+    @classmethod
+    def of(cls, description: Mapping[str, Any], team: str) -> Self:
+        about, model = description["teams"][team], description["model"]
+        task, space, sizes = about["task"], about["encoder"]["space"], about.get("action_sizes", 0)
+        observations = tuple(_array(space, *leaf) for leaf in leaves(space))
+        mask = memory = None
+        if task["masked"]:
+            name, by_part = about.get("mask_name", DEFAULT_MASK_NAME), about.get("mask_by_part")
+            size = int(np.sum(sizes)) if by_part else task["actions"]
+            meaning = f"1 for each allowed action{' of each part in turn' * bool(by_part)}, else 0"
+            mask = next(
+                (one for one in observations if (one.name, math.prod(one.shape)) == (name, size)),
+                Array(name, "int8", (size,), meaning),
+            )
+        if model.get("recurrent", "none") != "none":
+            meaning = "zeros at an episode's start, and then what the last step gave"
+            memory = Array(MEMORY, "float32", (model["recurrent_width"],), meaning)
+        q_values = Array(Q_VALUES, "float32", (task["actions"],), "the value of each action")
+        actions = Array(ACTIONS, "int64", np.shape(sizes), "the best allowed one, for env.step")
+        return cls(space, observations, mask, memory, q_values, actions)
+
+    @property
+    def inputs(self) -> list[Array]:
+        return list(dict.fromkeys(filter(None, [*self.observations, self.mask, self.memory])))
+
+    def observation(self, arrays: Mapping[str, np.ndarray], row: int) -> Any:
+        """One row of the inputs, as the environment gave it."""
+        values = (arrays[one.name][row] for one in self.observations)
+
+        def build(space: Space) -> Any:
+            if space["kind"] == "Dict":
+                return {key: build(part) for key, part in space["parts"]}
+            return tuple(map(build, space["parts"])) if space["kind"] == "Tuple" else next(values)
+
+        return build(self.space)
+
+
+def leaves(space: Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Space]]:
+    """The spaces inside Dicts and Tuples, each with its keys, in the order of their encoding."""
+    if space["kind"] not in ("Dict", "Tuple"):
+        yield path, space
+        return
+    for key, part in space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"]):
+        yield from leaves(part, (*path, str(key)))
+
+
+def _array(whole: Space, path: tuple[str, ...], leaf: Space) -> Array:
+    name = ".".join(path)
+    if whole["kind"] != "Dict" or name in _OWN_NAMES:
+        name = ".".join([OBSERVATIONS, *path])
+    meaning = f"a {leaf['kind']}, as the environment gives it"
+    if "n" in leaf:
+        return Array(name, "int64", np.shape(leaf["n"]), meaning)
+    return Array(name, leaf.get("dtype", "int8"), tuple(leaf["shape"]), meaning)
