@@ -30,6 +30,12 @@ BOTH_TEAMS = {"env.teams": {"predator": "learned", "prey": "learned"}, "agent.mi
 
 # A preset, its steps, and what else changes. Every replay is small enough to wrap round.
 SCENARIOS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "defaults": (
+        "general",
+        4000,
+        REPLAY | {"env.id": "Acrobot-v1", "evaluate.max_episode_steps": 50},
+    ),
+    "own-range": ("general", 2000, REPLAY | {"model.distribution": "c51"}),
     "dqn": ("cartpole", 4000, REPLAY),
     "rainbow": ("rainbow-cartpole", 2000, REPLAY),
     "pqn": ("pqn-cartpole", 3000, ONLINE),

@@ -28,7 +28,7 @@ Scale = Annotated[
 ]
 
 MAX_HOLD = 64
-MAX_GREEDY_STEPS = 5
+MAX_GREEDY_STEPS = 10
 # What null stands for in the keys that are in units of reward. These are in scaled reward.
 FIXED_VALUE_RANGE = (-10.0, 10.0)
 PRIOR_SCALE = 3.0

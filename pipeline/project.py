@@ -90,14 +90,9 @@ def _starting_files(
 
 
 def _is_left_behind(file: Path, here: Path, project: Path) -> bool:
-    if not file.is_relative_to(here) or file.is_relative_to(project):
+    if not file.is_relative_to(here) or any(map(file.is_relative_to, (project, Path(sys.prefix)))):
         return False
-    name = file.relative_to(here)
-    return (
-        name.parts[0].removesuffix(".py").isidentifier()
-        and not file.is_relative_to(sys.prefix)
-        and not (project / name).exists()
-    )
+    return not (project / file.relative_to(here)).exists()
 
 
 def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any]) -> None:

@@ -40,7 +40,7 @@ def test_the_own_environment_trains(tmp_path, monkeypatch):
         (tmp_path / name).write_text(source)
         monkeypatch.delitem(sys.modules, Path(name).stem, raising=False)
     overrides = [*shlex.split(blocks("own-code.md", "sh")[0])[3::2], "tracking.enabled=false"]
-    config = qsweep.load_config(preset="cartpole", overrides=overrides)
+    config = qsweep.load_config(preset="general", overrides=overrides)
     qsweep.train(config)
     assert qsweep.evaluate(config).iqm["return"].value == -7
 
@@ -51,7 +51,8 @@ def test_the_objective_in_the_manual_is_the_tested_example():
 
 
 def test_a_policy_acts_in_the_public_atari_game():
-    overrides = {"train.total_steps": 2, "train.eval_every_steps": 0, "env.num_envs": 1}
+    overrides = {"train.total_steps": 12, "train.eval_every_steps": 0, "env.num_envs": 1}
+    overrides["agent.warmup_steps"] = 0
     config = qsweep.load_config(preset="pong", overrides=overrides | {"tracking.enabled": False})
     policy = qsweep.load_policy(qsweep.train(config).policies[0])
     game = qsweep.envs.make_atari(config.env.id, **config.to_dict()["env"]["atari"])

@@ -12,7 +12,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.analysis.score_files import MOST_SCORES, UNNAMED_TASK, score_rows
 from qsweep.pipeline.analysis.tables import read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
-from qsweep.pipeline.config.load import upgraded
+from qsweep.pipeline.config.version_1 import upgraded
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
 MOST_AGENTS = 40
@@ -113,7 +113,7 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
         task = str(params.pop("env.id"))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{outputs.params} is damaged ({error!r}). Train again.") from error
-    del params["format_version"]
+    params.pop("format_version", None)
     params.pop("train.seeds", None)
     columns = [*dict.fromkeys(["diverged", "return", metric])]
     rows = read_table(outputs.seed_scores, ["seed"], columns, MOST_SCORES)

@@ -4,7 +4,6 @@ import copy
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -15,9 +14,10 @@ from qsweep.models.section import Section, as_choice
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain
 from qsweep.pipeline.config.keys import subsection
-from qsweep.pipeline.config.schema import FORMAT_VERSION, Config
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
+from qsweep.pipeline.config.version_1 import is_version_1, upgraded
 
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
 DEFAULT_PARAMS = Path("params.yaml")
@@ -73,9 +73,8 @@ def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None
     params = yaml_text.parse(text, name)
     if not isinstance(params, dict | None):
         raise UserError(f"{name} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
-    if params and params.get("format_version") in (1, "1"):
-        params = upgraded(params)
-    return _checked(params or {}, overrides or {})
+    params = params or {}
+    return _checked(upgraded(params) if is_version_1(params) else params, overrides or {})
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
@@ -86,16 +85,6 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 def stored_config(params: Mapping[str, Any]) -> Config:
     """The params in a record of a run or a sweep, which list every key that their release had."""
     return _checked(upgraded(params), {})
-
-
-def upgraded(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Params of format version 1 in today's format. That version held no random action."""
-    params = _unshared(dict(params))
-    with suppress(AttributeError):  # A section that is none is for the schema to refuse.
-        agent = params["agent"] = params.get("agent") or {}
-        epsilon = agent["epsilon"] = agent.get("epsilon") or {}
-        epsilon.setdefault("max_hold", 1)
-    return params | {"format_version": FORMAT_VERSION}
 
 
 def parse_override(text: str) -> tuple[str, Any]:

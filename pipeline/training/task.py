@@ -4,6 +4,7 @@ import json
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from gymnasium import spaces
 
@@ -129,7 +130,13 @@ def _picture_rule(torso: str) -> Pictures:
 
 def make_task(config: Config, pictures: Pictures | None = None) -> Task:
     env = config.env
-    arguments = [env.id, env.kwargs, env.scale_observations, env.atari.model_dump(), [*env.teams]]
+    arguments: list[Any] = [
+        env.id,
+        env.kwargs,
+        env.scale_observations,
+        env.atari.model_dump(),
+        [*env.teams],
+    ]
     arguments += [[[one.id, one.kwargs] for one in env.wrappers], env.info_metrics]
     factory = _factory(json.dumps(arguments), pictures or _picture_rule(config.model.torso))
     teams = factory.spec.teams

@@ -6,8 +6,9 @@ from qsweep.envs.pictures import Pictures
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
-from qsweep.pipeline.config.load import upgraded, with_values
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.version_1 import upgraded
 from qsweep.pipeline.training.assembly import load_network
 from qsweep.pipeline.training.task import Task, make_task
 

@@ -14,10 +14,20 @@ from qsweep.models.task import Batch, TaskSpec
 from qsweep.observation import Observation
 
 KERNELS, TORCH = Backend(), Backend(False, False)
+# Hand-worked values are those of the textbook DQN, with each extension switched on by its test.
+PLAIN_MODEL = {"layer_norm": False, "dueling": False}
+PLAIN_AGENT = {
+    "n_step": 1,
+    "loss": "huber",
+    "learning_rate_decay": "none",
+    "updates_per_step": 0.25,
+    "max_grad_norm": 10,
+    "reward_scale": 1,
+}
 
 
 def random_network(task, backend=KERNELS, mixer="independent", seed=0, **model):
-    network = backend.make_network(Architecture(ModelConfig(**model), task, mixer))
+    network = backend.make_network(Architecture(ModelConfig(**PLAIN_MODEL | model), task, mixer))
     return network.initialise(np.random.default_rng(seed))
 
 
@@ -26,13 +36,14 @@ def table_network(table, backend=KERNELS, mixer="independent", task=None, **mode
     table = np.array(table, np.float32)
     task = TaskSpec((len(table),), "float32", table.shape[1], **task or {})
     weight = table.reshape(len(table), -1).T
-    network = backend.make_network(Architecture(ModelConfig(hidden=(), **model), task, mixer))
+    config = ModelConfig(hidden=(), **PLAIN_MODEL | model)
+    network = backend.make_network(Architecture(config, task, mixer))
     return network.load_weights({"dense.0.weight": weight, "dense.0.bias": 0 * weight[:, 0]})
 
 
 def make_agent(network, envs=1, **agent):
     """Each of its random streams starts as `default_rng(0)`."""
-    config, named = AgentConfig(**agent), {}
+    config, named = AgentConfig(**PLAIN_AGENT | agent), {}
     learner = (KERNELS if isinstance(network, KernelDQN) else TORCH).make_learner(network, config)
 
     def streams(name):

@@ -31,13 +31,17 @@ def play(depth, steps):
             np.float32(GAMMA) * ~terminated,
             Observation(after, generator.random((ENVS, 4)) < 0.5),
             ended,
+            cuts_returns=generator.random(ENVS) < 0.2,
         )
         stack = np.where(ended[:, None, None, None], frame(), after)
 
 
 def naive_entry(history, time, env, n_step):
     first, total, discount = history[time], 0.0, 1.0
-    for last in history[time : time + n_step]:
+    for later in history[time : time + n_step]:
+        if later is not first and later.cuts_returns[env]:
+            break
+        last = later
         total += discount * last.reward[env]
         discount *= last.discount[env]
         if last.ended[env]:

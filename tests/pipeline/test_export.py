@@ -1,44 +1,137 @@
+"""The ONNX export and the MLflow model act as `load_policy` does, on every kind of space."""
+
 from pathlib import Path
 
+import gymnasium
+import mlflow.pyfunc
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import qsweep
-from qsweep.pipeline.export import export_onnx
-from tests.pipeline.helpers import tiny
+from qsweep.pipeline.tracking.logged_model import log_policy
+from tests.pipeline.helpers import FIXTURES, command, tiny
+from tests.tracking.stores import add_empty_store, client_of
 
-PIXELS = {"env.num_envs": 1, "train.total_steps": 40}
-
-
-@pytest.mark.parametrize(
-    ("preset", "changes"),
-    [("cartpole", {"model.distribution": "iqn"}), ("rainbow-cartpole", {}), ("pong", PIXELS)],
+SHELF = Dict([("stock", Box(0, 100, (1,))), ("day", Discrete(3, start=1))])
+NESTED = Dict(
+    action_mask=MultiBinary(3),
+    eye=Box(0, 1, (24, 24, 3)),
+    memory=Box(-9, 9, (), np.int64),
+    arm=Tuple([MultiDiscrete([[2, 3]], start=[[-1, 4]]), Box(1.7e9, 1.7e9 + 9, (2, 2), float)]),
 )
-def test_onnxruntime_gives_the_policys_q_values_for_any_batch_size(preset, changes):
-    config = tiny(preset, changes | {"train.seeds": [0], "train.eval_every_steps": 0})
-    path = qsweep.train(config).policies[0]
-    export_onnx(path, Path("policy.onnx"), team=None, torso=None)
+GRID = MultiDiscrete([2, 3], start=[1, -1])
+# The observations, the actions, the form of any mask in `info`, and the params.
+CASES = {
+    "box": (Box(1e4, 2e4, (3,)), Discrete(4), None, {"model.distribution": "iqn"}),
+    "discrete": (Discrete(5, start=-2), GRID, "parts", {"model.distribution": "c51"}),
+    "dict": (SHELF, Discrete(2, start=-1), None, {"env.scale_observations": True}),
+    "nested": (NESTED, Discrete(3), None, {"model.torso": "small"}),
+    "recurrent": (
+        Tuple([Box(0, 255, (2,), np.uint8), MultiBinary((2, 2))]),
+        GRID,
+        "joint",
+        {"model.recurrent": "gru", "model.heads": 2},
+    ),
+    "image": (
+        Box(0, 255, (2, 20, 24, 3), np.uint8),
+        Discrete(3),
+        "joint",
+        {"model.torso": "small"},
+    ),
+    "float image": (Box(-1, 1, (5, 5, 6)), Discrete(3), None, {"model.torso": "minatar"}),
+}
+
+
+class Sampled(gymnasium.Env):
+    def __init__(self, case):
+        self.observation_space, self.action_space, self.mask_form, _ = CASES[case]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show()
+
+    def show(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        observation, info = self.observation_space.sample(), {}
+        if self.observation_space is NESTED:
+            observation["action_mask"] = self.flags(3)
+        elif self.mask_form == "parts":
+            info["action_mask"] = np.concatenate([self.flags(2), self.flags(3)])
+        elif self.mask_form:
+            info["action_mask"] = self.flags(6 if self.action_space is GRID else 3)
+        return observation, info
+
+    def flags(self, count):
+        return np.int8(self.np_random.permutation(count) < (count + 1) // 2)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        observation, info = self.show()
+        return observation, 1000 * self.np_random.normal(), False, False, info
+
+
+def by_name(value, name=""):
+    """An observation's arrays, under the names that the manual gives them."""
+    if not isinstance(value, dict | tuple):
+        return {"observations.memory" if name == "memory" else name or "observations": value}
+    prefix = f"{name}." if name else "observations." * isinstance(value, tuple)
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for key, part in parts for k, v in by_name(part, f"{prefix}{key}").items()}
+
+
+def logged_model(policy):
+    add_empty_store(Path())
+    client = client_of(Path())
+    experiment = client.create_experiment("exports", Path("artifacts").resolve().as_uri())
+    log_policy(client, experiment, client.create_run(experiment).info.run_id, policy, False)
+    (model,) = client.search_logged_models([experiment])
+    return mlflow.pyfunc.load_model(model.artifact_location)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_both_take_raw_observations_and_masks_and_give_the_environments_action(case):
+    own = {"env.id": f"{__name__}:Sampled", "env.kwargs.case": case, "train.seeds": [0]}
+    path = qsweep.train(tiny("general", own | CASES[case][3])).policies[0]
+    printed = command("export", path)
     assert {file.name for file in Path().iterdir()} == {"outputs", "policy.onnx"}
-    session, luck = onnxruntime.InferenceSession("policy.onnx"), np.random.default_rng(0)
-    for count in (1, 5):
-        shape = (count, *session.get_inputs()[0].shape[1:])
-        pictures = luck.integers(256, size=shape, dtype=np.uint8)
-        seen = pictures if preset == "pong" else luck.standard_normal(shape, np.float32)
-        (q_values,) = session.run(["q_values"], {"observations": seen})
-        expected = qsweep.load_policy(path).batch_q_values(seen)
-        np.testing.assert_allclose(q_values, expected, rtol=1e-4, atol=1e-5)
+    session, model = onnxruntime.InferenceSession("policy.onnx"), logged_model(path)
+    for value in onnx.load("policy.onnx").graph.input:
+        assert f"Input {value.name}: " in printed and value.doc_string
+
+    env, policies = Sampled(case), [qsweep.load_policy(path) for _ in range(5)]
+    env.reset(seed=0)
+    memory = {"memory": np.zeros((5, 64), np.float32)} if case == "recurrent" else {}
+    for _ in range(4):
+        shown = [env.show() for _ in policies]
+        rows = [by_name(observation) | info for observation, info in shown]
+        inputs = {name: np.array([row[name] for row in rows]) for name in rows[0]} | memory
+        q_values, actions = [], []
+        for policy, (observation, _), row in zip(policies, shown, rows, strict=True):
+            q_values.append(policy.q_values(observation))
+            actions.append(policy.act(observation, row.get("action_mask")))
+
+        names = [output.name.removeprefix("next_") for output in session.get_outputs()]
+        exported = dict(zip(names, session.run(None, inputs), strict=True))
+        served = model.predict(inputs["observations"] if len(inputs) == 1 else inputs)
+        for found in (exported, served):
+            np.testing.assert_array_equal(found["actions"], actions, strict=True)
+            np.testing.assert_allclose(found["q_values"], q_values, rtol=1e-3, atol=0.1)
+        if memory:
+            np.testing.assert_allclose(served["memory"], exported["memory"], atol=1e-5)
+            memory = {"memory": exported["memory"]}
 
 
-def test_a_recurrent_policys_memory_is_an_input_and_an_output():
-    config = tiny("gru-cartpole", {"train.seeds": [0], "model.heads": 2})
-    path = qsweep.train(config).policies[0]
-    export_onnx(path, Path("policy.onnx"), team=None, torso=None)
-    session, policy = onnxruntime.InferenceSession("policy.onnx"), qsweep.load_policy(path)
-    memory = np.zeros((3, policy.memory_width), np.float32)
-    expected_memory = None
-    for seen in np.random.default_rng(0).standard_normal((4, 3, 2), np.float32):
-        inputs = {"observations": seen, "memory": memory}
-        q_values, memory = session.run(["q_values", "next_memory"], inputs)
-        expected, expected_memory = policy.batch_step(seen, expected_memory)
-        np.testing.assert_allclose(q_values, expected, rtol=1e-4, atol=1e-5)
+def test_a_policy_of_the_first_release_ships_with_its_scaling_and_mask():
+    path = FIXTURES / "v1/policies/scaled-dict.safetensors"
+    command("export", path)
+    observation = {"action_mask": np.int8([1, 0, 0]), "speed": np.float32([5, 10]), "where": 1}
+    inputs = {name: np.array([value]) for name, value in observation.items()}
+    q_values, actions = onnxruntime.InferenceSession("policy.onnx").run(None, inputs)
+    policy = qsweep.load_policy(path)
+    np.testing.assert_allclose(q_values[0], policy.q_values(observation), atol=1e-5)
+    assert actions.tolist() == [0] != [policy.act(observation)]
+    with pytest.raises(qsweep.UserError, match="each of: action_mask, speed, where"):
+        policy.predict({"speed": inputs["speed"]})

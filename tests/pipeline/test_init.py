@@ -1,9 +1,17 @@
 """Projects that `qsweep init` makes."""
 
+import shutil
 from pathlib import Path
 
-from tests.pipeline.helpers import read_json
+import pytest
+
+from qsweep import load_config
+from qsweep.pipeline.runs.runner import check_before_training
+from qsweep.pipeline.starting_params import preset_for
+from qsweep.pipeline.training.task import make_task
+from tests.pipeline.helpers import CHECKOUT, command, read_json
 from tests.pipeline.projects import dvc, git, shell
+from tests.training.toys import toy
 
 
 def test_a_project_inside_a_repository_uses_it_and_runs_params_of_three_lines(monkeypatch):
@@ -16,9 +24,41 @@ def test_a_project_inside_a_repository_uses_it_and_runs_params_of_three_lines(mo
     monkeypatch.chdir("rl")
     lines = [
         "env: {id: FrozenLake-v1}",
-        "train: {seeds: [0], total_steps: 2e2}",
+        "train: {seeds: [0], total_steps: 2e3}",
         "tracking: {enabled: false}",
     ]
     Path("params.yaml").write_bytes(("\ufeff" + "\r\n".join(lines)).encode())
     dvc("repro", "evaluate")
     assert read_json("outputs/evaluate/metrics.json")["seeds"] == 1
+
+
+@pytest.mark.parametrize(
+    ("env_id", "preset"),
+    [
+        ("Taxi-v4", "general"),
+        ("pettingzoo.classic.tictactoe_v3:env", "general"),
+        ("qsweep/PredatorPrey-v0", "teams"),
+        (toy("Lamp"), "images"),
+        ("ALE/Seaquest-v5", "atari-cpu"),
+        ("MinAtar/Freeway-v0", "minatar"),
+    ],
+)
+def test_each_kind_of_task_starts_from_params_that_can_train_it(env_id, preset):
+    assert preset_for(load_config(preset="general", overrides={"env.id": env_id})) == preset
+    check_before_training(make_task(load_config(preset=preset, overrides={"env.id": env_id})))
+
+
+def test_a_project_for_a_task_in_this_folder_takes_its_modules_along(tmp_path, monkeypatch):
+    Path("shop.py").write_text("from shop_rules import Sign as Shop")
+    shutil.copy(CHECKOUT / "tests/training/units.py", "shop_rules.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    command("init", "rl", "--env", "shop:Shop", "-S", "env.kwargs.pay=3")
+    own = {"env.id": "shop:Shop", "env.kwargs.pay": 3}
+    assert load_config("rl/params.yaml") == load_config(preset="general", overrides=own)
+    assert {file.name for file in Path("rl").glob("*.py")} == {"shop.py", "shop_rules.py"}
+
+
+def test_a_task_that_cannot_be_served_makes_no_project():
+    for env_id in ("Taksi-v4", "Pendulum-v1"):
+        command("init", "rl", "--env", env_id, code=2)
+    assert not Path("rl").exists()

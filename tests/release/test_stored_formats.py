@@ -97,11 +97,17 @@ def test_an_outbox(stored):
     assert len(client.get_run(run.info.run_id).outputs.model_outputs) == 1
 
 
-def test_a_run_that_0_3_0_kept_goes_on_as_if_it_had_never_stopped(caplog):
-    """That release wrote version 2 of policies and of the train folder, and 3 of resume state."""
-    old = shutil.copytree(FIXTURES / "0.3.0", Path("old"))
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_stored_params_still_train_the_same_bits(release):
+    assert qsweep.verify(FIXTURES / release)
+
+
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_a_run_that_was_kept_goes_on_as_if_it_had_never_stopped(release, caplog):
+    """These wrote versions 2 and 3 of policies, and 3 and 4 of resume state."""
+    old = shutil.copytree(FIXTURES / release, Path("old"))
     shutil.move(old / "resume", old / ".qsweep/resume")
-    config = qsweep.load_config(old / "params.yaml")
+    config = qsweep.load_config(old / "train/params.json", overrides={"tracking.enabled": False})
     assert qsweep.evaluate(config, old).by_seed[0]["return"] > 0
     caplog.set_level("INFO")
     longer = {"train.total_steps": 300, "train.keep_state": False}

@@ -8,7 +8,8 @@ from safetensors.numpy import save_file
 
 
 def write_policy_header(path: Path) -> Path:
-    task = {"observation_shape": [4], "observation_dtype": "float32", "actions": 2}
-    metadata = {"qsweep": json.dumps({"teams": {"agent": {"task": task}}})}
+    space = {"kind": "Box", "shape": [4], "dtype": "float32"}
+    team = {"task": {"actions": 2, "masked": False}, "encoder": {"space": space}}
+    metadata = {"qsweep": json.dumps({"model": {"torso": "auto"}, "teams": {"agent": team}})}
     save_file({"weights": np.zeros(3, np.float32)}, path, metadata)
     return path

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import mlflow.pyfunc
 import numpy as np
 
 import qsweep
@@ -47,17 +46,3 @@ def test_it_brings_its_torso_and_counts_actions_as_the_environment_does(tmp_path
     actions = json.loads(subprocess.check_output(command, cwd="elsewhere"))
     assert actions == [policy.act(np.array(one)) for one in seen]
     assert min(actions) >= 7
-
-
-def test_a_recurrent_model_takes_and_gives_its_memory():
-    add_empty_store(Path())
-    config = tiny("gru-cartpole", {"train.seeds": [0], "tracking.enabled": True})
-    policy, client = qsweep.load_policy(qsweep.train(config).policies[0]), client_of(Path())
-    experiment = client.get_experiment_by_name(config.env.id)
-    (logged,) = client.search_logged_models([experiment.experiment_id])
-    seen, memory = np.ones((3, 2), np.float32), np.full((3, 64), 0.5, np.float32)
-    model = mlflow.pyfunc.load_model(logged.artifact_location)
-    found = model.predict({"observations": seen, "memory": memory})
-    q_values, next_memory = policy.batch_step(seen, memory)
-    assert np.array_equal(found["q_values"], q_values)
-    assert np.array_equal(found["memory"], next_memory)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
 
+from qsweep.models.actor import Actor
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import load_config
 from qsweep.pipeline.training.assembly import load_network
@@ -23,7 +24,8 @@ TRUE_VALUES = {
 
 def learned_values(config, observations):
     network = load_network(train(config).policy, make_task(config), "agent")
-    return network.q_values(np.float32(observations)) / config.agent.reward_scale
+    q_values = Actor(network, len(observations)).step(np.float32(observations))
+    return q_values if config.agent.scales_rewards else q_values / config.agent.reward_scale
 
 
 def maze_values(values, expected):
@@ -89,8 +91,12 @@ CHAIN_OBJECTIVES = {
     "dueling streams": {"model.dueling": True, "model.dueling_hidden": 16},
     "prioritized": {"agent.prioritized.enabled": True},
     "c51": {"model.distribution": "c51", "model.value_min": -1, "model.value_max": 2},
+    "c51 with its own range": {"model.distribution": "c51"},
     "quantile": {"model.distribution": "quantile"},
-    "munchausen": {"agent.munchausen": {"enabled": True, "alpha": 0.5, "temperature": 0.5}},
+    "munchausen": {
+        "agent.munchausen": {"enabled": True, "alpha": 0.5, "temperature": 0.5, "floor": -1},
+        "agent.n_step": 1,
+    },
     "vdn": {"agent.mixer": "vdn"},
     "pooled": ONLINE | {"agent.online.epochs": 2},
     "actors": ONLINE | {"agent.online.apply": "per_actor"},
@@ -149,7 +155,7 @@ def test_a_pixel_task_is_learned(model):
     config = short_config(values | {"train.total_steps": 400, "agent.learning_rate": 0.003})
     result = train(config)
     assert final_figures(make_task(config), result.policy)["return"].mean() == 1
-    barely_begun = weights_of(train(short_config(values | {"train.total_steps": 4})))
+    barely_begun = weights_of(train(short_config(values | {"train.total_steps": 24})))
     first = min(name for name in barely_begun if name.startswith("agent/torso."))
     assert not np.array_equal(weights_of(result)[first], barely_begun[first])
 
@@ -161,6 +167,8 @@ CLASSIC = {
     "model.noisy": False,
     "model.distribution": "none",
     "model.init_bias": 0.1,
+    "env.scale_observations": False,
+    "agent.epsilon.max_hold": 1,
     "agent.learner": "replay",
     "agent.learning_rate_decay": "none",
     "agent.epsilon.start": 0.1,

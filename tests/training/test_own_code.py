@@ -96,7 +96,7 @@ def test_a_built_in_torso_joins_a_pictures_features_with_the_other_entries():
     features = network.features(torch.from_numpy(encoder({"eye": eye, "flip": 1}))[None])[0]
     of_picture = network.torso.pictures[0](torch.from_numpy(eye).permute(2, 0, 1)[None])
     assert features.tolist() == [*of_picture.flatten().tolist(), 0, 1]
-    trained = qsweep.load_policy(qsweep.train(task.config).policies[0]).module.weights()
+    trained = qsweep.load_policy(qsweep.train(task.config).policies[0]).module.network.weights()
     assert not any(np.array_equal(trained[name], one) for name, one in network.weights().items())
 
 
