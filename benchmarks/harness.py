@@ -1,16 +1,23 @@
 """Running one measurement in a process of its own, so that none warms or burdens another."""
 
+import io
 import os
 import platform
 import resource
-from collections.abc import Callable
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
 
+CHECKOUT = Path(__file__).resolve().parents[1]
 Result = dict[str, Any]
 
 
@@ -23,6 +30,23 @@ def isolated(work: Callable[..., Result], *arguments: Any) -> Result:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         return pool.submit(_with_peak_memory, work, *arguments).result()
+
+
+@contextmanager
+def checkout_of(commit: str) -> Iterator[Path]:
+    with TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=CHECKOUT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+        yield Path(folder)
+
+
+def printed_by(source: Path, script: str, *arguments: str) -> bytes:
+    """Run a script in an empty folder, with the qsweep of this source tree."""
+    environment = {**os.environ, "PYTHONPATH": str(source), "OPENBLAS_NUM_THREADS": "1"}
+    with TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", script, *arguments]
+        return subprocess.check_output(command, cwd=folder, env=environment)
 
 
 def cpu_flags() -> str:

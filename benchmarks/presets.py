@@ -7,18 +7,11 @@ so that neither imports nor the loading of kernels are timed.
 """
 
 import argparse
-import io
 import json
-import os
-import subprocess
-import sys
-import tarfile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from benchmarks.harness import machine, print_header, print_row
+from benchmarks.harness import CHECKOUT, checkout_of, machine, print_header, print_row, printed_by
 
-CHECKOUT = Path(__file__).resolve().parents[1]
 STEPS = {
     "acrobot": 200_000,
     "async-q": 8000,
@@ -58,10 +51,7 @@ def cpu_seconds(source: Path, preset: str) -> float:
         "agent.warmup_steps": 64,
         "tracking.enabled": False,
     }
-    environment = {**os.environ, "PYTHONPATH": str(source), "OPENBLAS_NUM_THREADS": "1"}
-    with TemporaryDirectory() as folder:
-        command = [sys.executable, "-c", TIMED, preset, json.dumps(overrides)]
-        return float(subprocess.check_output(command, cwd=folder, env=environment))
+    return float(printed_by(source, TIMED, preset, json.dumps(overrides)))
 
 
 def main() -> None:
@@ -71,12 +61,9 @@ def main() -> None:
     options = parser.parse_args()
     print(machine())
     print_header("Preset", "Steps", "CPU s", f"At {options.commit}", "Times as fast")
-    with TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", options.commit], cwd=CHECKOUT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(earlier, filter="data")
+    with checkout_of(options.commit) as earlier:
         for preset in options.presets or STEPS:
-            now, then = (cpu_seconds(source, preset) for source in (CHECKOUT, Path(earlier)))
+            now, then = (cpu_seconds(source, preset) for source in (CHECKOUT, earlier))
             cells = (f"{STEPS[preset]:,}", f"{now:.1f}", f"{then:.1f}", f"{then / now:.2f}")
             print_row(f"`{preset}`", *cells)
 

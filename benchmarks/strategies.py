@@ -21,6 +21,7 @@ def winners_score(preset: str, strategy: str, seed: int, out: str) -> float:
     tuning_seeds = [100 + 3 * seed + offset for offset in range(3)]
     overrides = {
         "sweep": {"strategy": strategy, "trials": 16, "sampler_seed": seed, "seeds": tuning_seeds},
+        "sweep.space": qsweep.load_config(preset="cartpole-untuned").sweep.space,
         "train.total_steps": STEPS[preset],
         "train.eval_every_steps": STEPS[preset] // 5,
         "evaluate.episodes": 20,

@@ -30,8 +30,19 @@ class Workload:
     replay_steps: int = 20_000
     learning_rate: float = 1e-3
     objective: str | None = None
+    scaled: bool = False
+    """Observations and rewards are scaled by running statistics, which the peer does not do."""
 
 
+PLAIN_DQN = {
+    "model.layer_norm": False,
+    "model.dueling": False,
+    "agent.learning_rate_decay": "none",
+    "agent.epsilon": {"fraction": 0.2, "max_hold": 1},
+    "agent.n_step": 1,
+    "agent.loss": "huber",
+    "agent.max_grad_norm": 10,
+}
 CARTPOLE = Workload("CartPole-v1", envs=16, hidden=(64, 64), batch_size=64, steps=200_000)
 PYTHON_CARTPOLE = replace(CARTPOLE, env_id="benchmarks.python_cartpole:OwnCartPole-v0")
 OWN_OBJECTIVE = replace(CARTPOLE, objective="benchmarks.own_objective:dqn")
@@ -60,7 +71,8 @@ def config_of(work: Workload, **more: Any) -> qsweep.Config:
         "train": {"total_steps": work.steps, "eval_every_steps": 0, "device": "cpu"},
         "tracking": {"enabled": False},
     }
-    return qsweep.load_config(preset="cartpole", overrides=params | more)
+    unscaled = {} if work.scaled else {"env.scale_observations": False, "agent.reward_scale": 1}
+    return qsweep.load_config(preset="general", overrides=params | PLAIN_DQN | unscaled | more)
 
 
 def run(config: qsweep.Config) -> float:

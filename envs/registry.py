@@ -34,7 +34,7 @@ EXACT_MODULES = ("qsweep.envs.", "gymnasium.envs.toy_text.", "gymnasium.wrappers
 """Their environments and wrappers use only integers and exactly rounded arithmetic."""
 NOT_NORMALISED = (
     "is wrapped in NormalizeReward, which is left out so that scores are in the task's own units. "
-    "To learn from smaller rewards, set agent.reward_scale."
+    "agent.reward_scale scales the rewards that are learned from."
 )
 NO_SUCH_INFO = (
     "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import qsweep
+from qsweep.pipeline.benchmark.cells import cells_of
 from tests.pipeline.helpers import CHECKOUT, TINY, run_stages
 
 EXAMPLES = CHECKOUT / "examples"
@@ -29,3 +30,9 @@ def test_an_example(params, tmp_path, monkeypatch):
     assert key in qsweep.compare("start", "changed").differing_params
     start, other = (Path(out, "train/curves.csv").read_text() for out in ("start", "changed"))
     assert start != other
+
+
+@pytest.mark.parametrize("params", sorted(EXAMPLES.glob("studies/*")), ids=lambda path: path.stem)
+def test_every_cell_of_a_study_has_valid_params(params):
+    config = qsweep.load_config(params)
+    assert len(cells_of(config)) == len(config.benchmark.agents) * len(config.benchmark.tasks)

@@ -21,7 +21,6 @@ SHORT = TINY | {
     "sweep.trials": 2,
     "sweep.seeds": [100],
     "sweep.test_seeds": [200],
-    "benchmark.seeds": [0],
 }
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "PIP_NO_BUILD_ISOLATION": "false"}
 
@@ -69,7 +68,7 @@ class Reader:
             case ("qsweep", "ui"):
                 with mlflow_server(Path()) as link:
                     return link
-            case ("qsweep", "run" | "benchmark", *_):
+            case ("qsweep", "run", *_):
                 settings = [f"--set-param={key}={inline(value)}" for key, value in SHORT.items()]
                 return command(*words[1:], *settings, "--workers=1")
             case ("qsweep", "sweep"):
@@ -81,7 +80,7 @@ class Reader:
 
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
-    copy_checkout(tmp_path / "clone", "Makefile", "params.yaml", "examples")
+    copy_checkout(tmp_path / "clone", "Makefile", "params.yaml")
     monkeypatch.chdir(tmp_path / "clone")
     git("init")
 
@@ -109,5 +108,6 @@ def test_the_readme(clone, monkeypatch):
     printed = Reader("README.md", monkeypatch).printed
     assert printed["make repro"].count("Running stage") == 4
     assert all(check in printed["make test"] for check in ("ruff", "mypy", "pytest"))
-    for result in ("sweep/report.html", "benchmark/report.html", "maze/evaluate/metrics.json"):
+    assert read_json("outputs/train/params.json")["env"]["id"] == "FrozenLake-v1"
+    for result in ("sweep/report.html", "evaluate/metrics.json", "maze/evaluate/metrics.json"):
         assert Path("outputs", result).is_file()

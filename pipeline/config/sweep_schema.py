@@ -16,6 +16,8 @@ DEFAULT_SPACE: dict[str, Any] = {
     "agent.epsilon.start": {"low": 0.1, "high": 1.0},
     "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
     "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
+    "agent.epsilon.max_hold": {"choices": [1, 8, 64]},
+    "agent.target_every_updates": {"low": 10, "high": 200, "log": True},
 }
 Figure = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length", AUC)))]
 

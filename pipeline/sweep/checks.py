@@ -6,6 +6,7 @@ from itertools import islice
 from qsweep.errors import UserError
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.runs.runner import check_before_training
 from qsweep.pipeline.sweep.points import Points, describe, trial_config
@@ -31,7 +32,7 @@ def check_sweep(config: Config, trainings: Trainings) -> None:
         raise UserError(
             f"sweep.budget must allow two trainings on each of {len(search.tasks)} tasks."
         )
-    for key in points.idle_keys():
+    for key in () if search.space == DEFAULT_SPACE else points.idle_keys():
         logger.warning("%s has no effect with these params, so it is not searched.", key)
     if search.strategy == "race" and (reason := why_no_race(config)):
         logger.info("This sweep runs as sweep.strategy: fixed, since %s.", reason)
