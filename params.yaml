@@ -1,14 +1,14 @@
-# CartPole, tuned: solved in about a second a seed.
-# Copied from the preset cartpole. A key left out takes its default.
-format_version: 1                  # of this file
+# The defaults: one recipe for any task with discrete actions. Choose the task with env.id.
+# Copied from the preset general. A key left out takes its default.
+format_version: 2                  # of this file
 
 env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
   kwargs: {}                       # passed to the environment
   wrappers: []                     # each module:Class or {id, kwargs}, applied in order
   info_metrics: []                 # keys of info that become figures, read at an episode's end
-  num_envs: 64                     # environments that each seed steps together
-  scale_observations: false        # map values with finite bounds to [-1, 1]
+  num_envs: 32                     # environments that each seed steps together
+  scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all
   baseline_episodes: 20            # episodes that score the random policy
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
   stand_in: random                 # plays the other learned teams while one is scored: random, scripted
@@ -26,18 +26,18 @@ env:                               # The task.
 model:                             # The Q-network.
   hidden: [64, 64]                 # widths of the dense layers
   layer_norm: true                 # LayerNorm, without a learned scale, before each dense ReLU
-  dueling: false                   # split the output into a value and advantages
+  dueling: true                    # split the output into a value and advantages
   dueling_hidden: null             # width of the value stream and of the advantage stream; null: they share one layer
   noisy: false                     # explore with learned noise on the dense layers
   noisy_sigma: 0.5                 # starting noise, times 1/sqrt(inputs)
   distribution: none               # learn the distribution of returns: none, c51, quantile, iqn
   atoms: 51                        # atoms for c51, or quantiles for quantile and iqn
-  value_min: -10.0                 # lowest c51 atom, in scaled reward
-  value_max: 10.0                  # highest c51 atom, in scaled reward
+  value_min: null                  # lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale
+  value_max: null                  # highest c51 atom; null: likewise, or 10
   recurrent: none                  # remember the episode so far: none, gru
   recurrent_width: 64              # size of the memory
   heads: 1                         # more than one gives Bootstrapped DQN
-  prior_scale: 3.0                 # of the random prior added to each head
+  prior_scale: null                # of each head's random prior; null: 3 in scaled reward
   torso: auto                      # auto (nature for pictures), none, small, nature, impala, minatar or module:Class
   torso_kwargs: {}                 # passed to your own torso
   torso_norm: false                # LayerNorm after each convolution of small, nature and minatar
@@ -49,39 +49,40 @@ model:                             # The Q-network.
 
 agent:                             # How it learns.
   learner: replay                  # learn from replay, or without it: replay, online
-  gamma: 0.997                     # discount for each step
-  learning_rate: 0.004             # step size at the start
+  gamma: 0.993                     # discount for each step
+  learning_rate: 0.002             # step size at the start
   learning_rate_decay: linear      # falls to 0 over the budget: none, linear, cosine
   epsilon:                         # Exploration.
     schedule: linear               # how it moves from start to end: linear, exponential, cosine, constant
     start: 1.0                     # chance of a random action at first; constant stays here
-    end: 0.02                      # chance of a random action after the decay
-    fraction: 0.2                  # length of the decay, as a share of the budget
+    end: 0.03                      # chance of a random action after the decay
+    fraction: 0.3                  # length of the decay, as a share of the budget
     steps: null                    # length of the decay in steps; replaces fraction
     delay_steps: 0                 # steps before the decay begins
+    max_hold: null                 # most steps that a random action is held; null: 64, or 1 if turn-based or noisy
     actor_ends: []                 # each environment draws its end from these, and counts `steps` on its own
     actor_odds: []                 # probability of each of actor_ends
   batch_size: 128                  # replayed steps in an update
-  updates_per_step: 0.015625       # gradient updates per environment step
+  updates_per_step: 0.125          # gradient updates per environment step
   warmup_steps: 1000               # steps before the first update
   replay_steps: 200000             # capacity of one seed's replay
   target: hard                     # kind of target network: hard, soft, none
-  target_every_updates: 5          # period of hard copies
+  target_every_updates: 50         # period of hard copies
   target_every_steps: null         # replaces target_every_updates
   target_tau: 0.005                # share that a soft target moves in an update
-  n_step: 30                       # rewards summed before bootstrapping
+  n_step: null                     # rewards in a return; null: up to 10, ending before an exploring action
   sequence_length: 16              # a recurrent network's batch is made of runs of this many steps
   burn_in: 8                       # steps before each sequence that only refresh the memory
   bootstrap_probability: 0.5       # chance that a head learns from a step
   double: false                    # the online network picks the bootstrap action
-  loss: mse                        # a model.distribution has its own: huber, mse
+  loss: mse                        # mse learns means; a model.distribution has its own loss: huber, mse
   optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, sgd, rmsprop
   adam_epsilon: 1e-08              # added to Adam's denominator
   rmsprop_decay: 0.95              # of RMSprop's two running means
   rmsprop_epsilon: 0.01            # added under RMSprop's square root
   max_grad_norm: null              # clip the gradient to this norm; null: never
   clip_rewards: false              # learn from rewards clipped to [-1, 1]; scores stay raw
-  reward_scale: 1.0                # learn from rewards times this; scores stay raw
+  reward_scale: auto               # learn from rewards times this; auto follows the size of the returns
   use_action_mask: true            # obey the environment's action_mask
   mixer: independent               # how a team's Q-values combine: independent, vdn, qmix
   objective: null                  # module:function, your own loss
@@ -95,8 +96,8 @@ agent:                             # How it learns.
   munchausen:                      # Munchausen targets.
     enabled: false                 # add the scaled log-policy to the reward, and bootstrap softly
     alpha: 0.9                     # scale of the log-policy term
-    temperature: 0.03              # of the softmax policy, in scaled reward
-    floor: -1.0                    # lowest value of temperature * log-policy
+    temperature: null              # of the softmax policy; null: 0.03 in scaled reward
+    floor: null                    # lowest temperature * log-policy; null: -1 in scaled reward
   online:                          # Read when learner is online.
     apply: together                # pool all environments' steps (PQN), or update from each in turn: together, per_actor
     rollout_steps: 32              # steps of one environment between updates
@@ -108,7 +109,7 @@ train:                             # The training run.
   seeds: [0, 1, 2, 3, 4]           # one policy is trained for each
   total_steps: 200000              # per seed, summed over its environments
   total_episodes: null             # per seed; the first budget used up ends it
-  eval_every_steps: 50000          # evaluate and log a checkpoint; 0: never
+  eval_every_steps: 20000          # evaluate and log a checkpoint; 0: never
   eval_episodes: 10                # episodes in each such evaluation
   log_every_steps: 5000            # add a row to the learning curves
   log_episodes: false              # also write a row for every training episode
@@ -154,6 +155,8 @@ sweep:                             # Read by `qsweep sweep`.
     agent.epsilon.start: {low: 0.1, high: 1.0}
     agent.epsilon.end: {low: 0.005, high: 0.1, log: true}
     agent.epsilon.fraction: {low: 0.05, high: 0.6}
+    agent.epsilon.max_hold: {choices: [1, 8, 64]}
+    agent.target_every_updates: {low: 10, high: 200, log: true}
   tasks: {}                        # name: {preset, params keys}; one setting is tuned for all of them
 
 benchmark:                         # Read by `qsweep benchmark`.

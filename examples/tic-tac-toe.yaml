@@ -2,7 +2,7 @@ env:
   id: pettingzoo.classic.tictactoe_v3:env
   num_envs: 32
   scale_observations: false
-model: {dueling: false, hidden: [128, 64], layer_norm: true}
+model: {hidden: [128, 64], layer_norm: true, dueling: false}
 agent:
   gamma: 0.9
   learning_rate: 2.0e-3
@@ -15,7 +15,7 @@ agent:
   loss: mse
   replay_steps: 100000
   n_step: 1
-  max_grad_norm: 10.0
+  max_grad_norm: 10
   reward_scale: 1
 train: {total_steps: 60000, eval_episodes: 100}
 evaluate: {episodes: 1000}

@@ -112,7 +112,7 @@ class EpsilonConfig(Section):
     )
     start: Real = key(1.0, "chance of a random action at first; constant stays here", ge=0, le=1)
     end: Real = key(
-        0.05,
+        0.03,
         "chance of a random action after the decay",
         Traits(read_when=(_DECAYS, When("agent.epsilon.actor_ends", []))),
         ge=0,
@@ -193,7 +193,7 @@ class OnlineConfig(Section):
 
 class AgentConfig(Section):
     learner: Literal["replay", "online"] = key("replay", "learn from replay, or without it", FIXED)
-    gamma: Real = key(0.99, "discount for each step", FIXED, ge=0, le=1)
+    gamma: Real = key(0.993, "discount for each step", FIXED, ge=0, le=1)
     learning_rate: Real = key(2e-3, "step size at the start", gt=0)
     learning_rate_decay: Literal["none", "linear", "cosine"] = key(
         "linear", "falls to 0 over the budget"

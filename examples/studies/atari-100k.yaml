@@ -18,7 +18,7 @@ agent:
   gamma: 0.98
   learning_rate: 7.0e-4
   learning_rate_decay: linear
-  epsilon: {max_hold: 1, start: 1.0, end: 0.02, steps: 10000}
+  epsilon: {start: 1.0, end: 0.02, steps: 10000, max_hold: 1}
   batch_size: 32
   updates_per_step: 0.25
   warmup_steps: 2000
@@ -27,7 +27,7 @@ agent:
   n_step: 8
   clip_rewards: true
   loss: huber
-  max_grad_norm: 10.0
+  max_grad_norm: 10
 train: {total_steps: 100000, eval_every_steps: 0, log_every_steps: 10000}
 evaluate: {episodes: 10}
 benchmark:

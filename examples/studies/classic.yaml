@@ -1,12 +1,12 @@
 # DQN, Double DQN and a Rainbow-style agent on three classic tasks, with ten seeds each.
 #   qsweep benchmark --params examples/studies/classic.yaml
-env: {scale_observations: false, num_envs: 32}
-model: {dueling: false, hidden: [64, 64], layer_norm: true, atoms: 32}
+env: {num_envs: 32, scale_observations: false}
+model: {hidden: [64, 64], layer_norm: true, atoms: 32, dueling: false}
 agent:
   gamma: 0.99
   learning_rate: 2.0e-3
   learning_rate_decay: linear
-  epsilon: {max_hold: 1, start: 1.0, end: 0.02, fraction: 0.3}
+  epsilon: {start: 1.0, end: 0.02, fraction: 0.3, max_hold: 1}
   batch_size: 128
   updates_per_step: 0.03125
   replay_steps: 200000
@@ -14,7 +14,7 @@ agent:
   reward_scale: 0.1
   loss: mse
   n_step: 1
-  max_grad_norm: 10.0
+  max_grad_norm: 10
 train: {total_steps: 200000, eval_every_steps: 20000, log_every_steps: 20000}
 benchmark:
   agents:

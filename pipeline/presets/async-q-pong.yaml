@@ -4,6 +4,7 @@ env:
   num_envs: 16
   baseline_episodes: 5
   atari: {screen_size: 52, crop_top: 34, crop_bottom: 16, sticky_actions: 0.0, press_fire: false}
+  scale_observations: false
 model:
   torso: small
   torso_norm: true
@@ -18,12 +19,13 @@ agent:
   learning_rate: 2.5e-4
   learning_rate_decay: linear
   # Each actor counts these steps on its own, so the decay takes 160,000 steps in all.
-  epsilon: {max_hold: 1, start: 1.0, steps: 10000, actor_ends: [0.01, 0.001, 0.1], actor_odds: [0.4, 0.3, 0.3]}
+  epsilon: {start: 1.0, steps: 10000, actor_ends: [0.01, 0.001, 0.1], actor_odds: [0.4, 0.3, 0.3], max_hold: 1}
   target_every_steps: 1000
   loss: mse
   max_grad_norm: null
   clip_rewards: true
   online: {apply: per_actor, rollout_steps: 8}
+  reward_scale: 1
 train:
   seeds: [0]
   total_steps: 4000000

@@ -1,10 +1,10 @@
 # A textbook DQN on CartPole: one environment, one small layer, 1,000 episodes.
-env: {scale_observations: false, id: CartPole-v1, num_envs: 1}
-model: {dueling: false, layer_norm: false, hidden: [20], init_std: 0.3, init_bias: 0.1}
+env: {id: CartPole-v1, num_envs: 1, scale_observations: false}
+model: {hidden: [20], init_std: 0.3, init_bias: 0.1, dueling: false, layer_norm: false}
 agent:
   gamma: 0.99
   learning_rate: 0.01
-  epsilon: {max_hold: 1, schedule: constant, start: 0.1, end: 0.1}
+  epsilon: {schedule: constant, start: 0.1, end: 0.1, max_hold: 1}
   batch_size: 128
   updates_per_step: 1
   warmup_steps: 0

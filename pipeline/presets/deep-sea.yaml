@@ -1,6 +1,6 @@
 # Bootstrapped DQN with randomised priors finds deep sea's treasure, with no random actions at all.
-env: {scale_observations: false, id: qsweep/DeepSea-v0, kwargs: {size: 20}, num_envs: 8}
-model: {dueling: false, hidden: [64], layer_norm: true, heads: 16, prior_scale: 3.0}
+env: {id: qsweep/DeepSea-v0, kwargs: {size: 20}, num_envs: 8, scale_observations: false}
+model: {hidden: [64], layer_norm: true, heads: 16, prior_scale: 3.0, dueling: false}
 agent:
   gamma: 0.99
   learning_rate: 1.0e-3
@@ -13,7 +13,7 @@ agent:
   loss: mse
   learning_rate_decay: none
   n_step: 1
-  max_grad_norm: 10.0
+  max_grad_norm: 10
   reward_scale: 1
 train: {total_steps: 100000, eval_every_steps: 10000, eval_episodes: 1}
 evaluate: {episodes: 1}

@@ -1,11 +1,11 @@
 # A recurrent DQN balances CartPole's pole without seeing either velocity.
 env: {id: qsweep/CartPoleNoVelocity-v1, num_envs: 64, scale_observations: true}
-model: {dueling: false, hidden: [64, 64], layer_norm: true, recurrent: gru}
+model: {hidden: [64, 64], layer_norm: true, recurrent: gru, dueling: false}
 agent:
   gamma: 0.99
   learning_rate: 2.0e-3
   learning_rate_decay: linear
-  epsilon: {max_hold: 1, schedule: linear, start: 1.0, end: 0.02, fraction: 0.2}
+  epsilon: {schedule: linear, start: 1.0, end: 0.02, fraction: 0.2, max_hold: 1}
   batch_size: 256
   sequence_length: 8
   burn_in: 4
@@ -15,6 +15,6 @@ agent:
   n_step: 10
   reward_scale: 0.1
   loss: mse
-  max_grad_norm: 10.0
+  max_grad_norm: 10
 train: {total_steps: 400000, eval_every_steps: 50000}
 sweep: {strategy: race}

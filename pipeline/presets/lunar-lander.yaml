@@ -1,11 +1,11 @@
 # LunarLander, tuned. It needs the box2d extra.
-env: {scale_observations: false, id: LunarLander-v3, num_envs: 32}
+env: {id: LunarLander-v3, num_envs: 32, scale_observations: false}
 model: {hidden: [128, 128], layer_norm: true, dueling: true}
 agent:
   gamma: 0.995
   learning_rate: 1.5e-3
   learning_rate_decay: linear
-  epsilon: {max_hold: 1, start: 1.0, end: 0.03, fraction: 0.2}
+  epsilon: {start: 1.0, end: 0.03, fraction: 0.2, max_hold: 1}
   batch_size: 128
   updates_per_step: 0.03125
   replay_steps: 400000
@@ -14,7 +14,7 @@ agent:
   double: true
   reward_scale: 0.1
   loss: mse
-  max_grad_norm: 10.0
+  max_grad_norm: 10
 train: {total_steps: 1000000, eval_every_steps: 100000, log_every_steps: 20000}
 evaluate: {episodes: 100}
 sweep: {strategy: race}

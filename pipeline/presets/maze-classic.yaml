@@ -1,10 +1,10 @@
 # A textbook DQN on the six-room maze: three hidden units, SGD, no target network.
-env: {scale_observations: false, id: qsweep/RoomMaze-v0, kwargs: {wall_ends_episode: true}, num_envs: 1}
-model: {dueling: false, layer_norm: false, hidden: [3], init_std: 1.0, init_bias: 0.1}
+env: {id: qsweep/RoomMaze-v0, kwargs: {wall_ends_episode: true}, num_envs: 1, scale_observations: false}
+model: {hidden: [3], init_std: 1.0, init_bias: 0.1, dueling: false, layer_norm: false}
 agent:
   gamma: 0.9
   learning_rate: 0.001
-  epsilon: {max_hold: 1, start: 0.1, end: 0.0001, steps: 3000000, delay_steps: 1000}
+  epsilon: {start: 0.1, end: 0.0001, steps: 3000000, delay_steps: 1000, max_hold: 1}
   batch_size: 20
   updates_per_step: 1
   warmup_steps: 1000

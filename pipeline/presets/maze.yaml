@@ -1,11 +1,11 @@
 # The six-room maze, tuned: it learns every door's true value.
-env: {scale_observations: false, id: qsweep/RoomMaze-v0, num_envs: 16}
-model: {dueling: false, layer_norm: false, hidden: [32]}
+env: {id: qsweep/RoomMaze-v0, num_envs: 16, scale_observations: false}
+model: {hidden: [32], dueling: false, layer_norm: false}
 agent:
   gamma: 0.9
   learning_rate: 0.02
   learning_rate_decay: linear
-  epsilon: {max_hold: 1, start: 1.0, end: 0.3, fraction: 0.5}
+  epsilon: {start: 1.0, end: 0.3, fraction: 0.5, max_hold: 1}
   warmup_steps: 200
   target_every_updates: 25
   loss: mse

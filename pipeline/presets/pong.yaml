@@ -5,6 +5,7 @@ env:
   baseline_episodes: 5
   # The crop leaves the court alone. Sizes of 4 + 8k pixels let the small torso see all of it.
   atari: {screen_size: 44, crop_top: 34, crop_bottom: 16, sticky_actions: 0.0, press_fire: false}
+  scale_observations: false
 model:
   torso: small
   torso_norm: true
@@ -19,7 +20,7 @@ agent:
   learning_rate_decay: linear
   # A greedy policy can lose the same point again and again. With almost no random actions,
   # training falls into those loops too, and priorities then make it learn its way out.
-  epsilon: {max_hold: 1, schedule: exponential, start: 1.0, end: 0.001, steps: 60000}
+  epsilon: {schedule: exponential, start: 1.0, end: 0.001, steps: 60000, max_hold: 1}
   prioritized: {enabled: true}
   batch_size: 64
   updates_per_step: 0.09375
@@ -29,7 +30,8 @@ agent:
   n_step: 6
   loss: mse
   clip_rewards: true
-  max_grad_norm: 10.0
+  max_grad_norm: 10
+  reward_scale: 1
 train: {seeds: [0], total_steps: 360000, eval_every_steps: 180000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
 sweep: {strategy: race}

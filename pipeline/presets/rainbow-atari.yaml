@@ -1,6 +1,6 @@
 # Rainbow on Atari for 10M steps, with sticky actions. Choose the game with env.id.
-env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}}
-model: {layer_norm: false, torso: nature, hidden: [], dueling: true, dueling_hidden: 512, noisy: true, distribution: c51}
+env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}, scale_observations: false}
+model: {torso: nature, hidden: [], dueling: true, dueling_hidden: 512, noisy: true, distribution: c51, layer_norm: false}
 agent:
   gamma: 0.99
   learning_rate: 6.25e-5
@@ -16,7 +16,8 @@ agent:
   clip_rewards: true
   prioritized: {enabled: true}
   learning_rate_decay: none
-  max_grad_norm: 10.0
+  max_grad_norm: 10
+  reward_scale: 1
 train: {seeds: [0], total_steps: 10000000, eval_every_steps: 250000, log_every_steps: 50000}
 evaluate: {episodes: 30}
 sweep: {strategy: race}

@@ -1,5 +1,5 @@
 # Rainbow on CartPole: C51, noisy networks, prioritised replay, Double, Dueling and n-step.
-env: {scale_observations: false, id: CartPole-v1, num_envs: 32}
+env: {id: CartPole-v1, num_envs: 32, scale_observations: false}
 model:
   hidden: [64, 64]
   layer_norm: true
@@ -21,7 +21,7 @@ agent:
   n_step: 20
   double: true
   prioritized: {enabled: true}
-  max_grad_norm: 10.0
+  max_grad_norm: 10
   reward_scale: 1
 train: {total_steps: 150000, eval_every_steps: 15000}
 sweep: {strategy: race}

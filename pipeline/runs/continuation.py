@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import UserError
+from qsweep.models.config import FIXED_VALUE_RANGE, PRIOR_SCALE
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import stored_config
@@ -34,7 +35,7 @@ def find_state(config: Config, seed: int) -> Path | None:
             step = outline["trainer"]["step"] if params["train"]["seeds"] == [seed] else None
         if step is None:
             continue
-        if problem := _why_not(config, own, params, step):
+        if problem := _why_not(config, params, step):
             refusal = problem
         else:
             steps[folder] = step
@@ -45,15 +46,23 @@ def find_state(config: Config, seed: int) -> Path | None:
     return max(steps, key=steps.__getitem__).resolve() if steps else None
 
 
-def _why_not(
-    config: Config, own: Mapping[str, Any], params: Mapping[str, Any] | None, step: int
-) -> str | None:
+def _in_effect(config: Config) -> dict[str, Any]:
+    """The training params by dotted key, with a number for each null that stands for a fixed one."""
+    params, numbers = dict(flatten(training_params(config))), {}
+    if not config.agent.scales_rewards:
+        numbers = dict(zip(("model.value_min", "model.value_max"), FIXED_VALUE_RANGE, strict=True))
+        numbers["model.prior_scale"] = PRIOR_SCALE
+    if config.agent.learner == "online":
+        numbers["agent.n_step"] = 1
+    return params | {key: number for key, number in numbers.items() if params[key] is None}
+
+
+def _why_not(config: Config, params: Mapping[str, Any] | None, step: int) -> str | None:
     budget = config.train.total_steps
     if budget and step >= budget + config.env.num_envs:
         return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
     # Read as a config, an earlier release's params gain the keys that were added since.
-    then = dict(flatten(training_params(stored_config(params)) if params else own))
-    now = dict(flatten(own))
+    then, now = _in_effect(stored_config(params) if params else config), _in_effect(config)
     for key in then | now:
         if traits_of(key).fixed_when_continued and then.get(key) != now.get(key):
             return (

@@ -113,7 +113,7 @@ def test_a_run_that_was_kept_goes_on_as_if_it_had_never_stopped(release, caplog)
     config = qsweep.load_config(old / "train/params.json", overrides={"tracking.enabled": False})
     assert qsweep.evaluate(config, old).by_seed[0]["return"] > 0
     caplog.set_level("INFO")
-    longer = {"train.total_steps": 300, "train.keep_state": False}
+    longer = {"train.total_steps": 300, "train.keep_state": False, "model.value_min": None}
     policies = [
         qsweep.train(with_values(config, longer | more), out).policies[0].read_bytes()
         for out, more in (("unbroken", {}), ("continued", {"train.continue_from": "old"}))
