@@ -35,15 +35,16 @@ PRIOR_SCALE = 3.0
 MUNCHAUSEN_TEMPERATURE, MUNCHAUSEN_FLOOR = 0.03, -1.0
 
 FIXED = Traits(fixed_when_continued=True)
+_AUTOMATIC = Traits(acts_when_null=True)
 _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
 _HARD_TARGET = When("agent.target", "hard")
 _PRIORITIZED = When("agent.prioritized.enabled")
 _RMSPROP = Traits(read_when=(When("agent.optimizer", "rmsprop"),))
 _CODE = Traits(names="code")
-_MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),))
+_MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),), acts_when_null=True)
 _RECURRENT = When("model.recurrent", "none", equals=False)
 _SEQUENCES = Traits(read_when=(_RECURRENT, When("agent.learner", "replay")))
-_ENSEMBLE = Traits(read_when=(When("model.heads", 1, equals=False),))
+_ENSEMBLE = Traits(read_when=(When("model.heads", 1, equals=False),), acts_when_null=True)
 Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORSOS))]
 
 
@@ -71,9 +72,11 @@ class ModelConfig(Section):
         le=1024,
     )
     value_min: Real | None = key(
-        None, "lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale"
+        None,
+        "lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale",
+        _AUTOMATIC,
     )
-    value_max: Real | None = key(None, "highest c51 atom; null: likewise, or 10")
+    value_max: Real | None = key(None, "highest c51 atom; null: likewise, or 10", _AUTOMATIC)
     recurrent: Literal["none", "gru"] = key("none", "remember the episode so far")
     recurrent_width: Width = key(64, "size of the memory", Traits(read_when=(_RECURRENT,)))
     heads: Whole = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
@@ -132,7 +135,7 @@ class EpsilonConfig(Section):
     max_hold: Whole | None = key(
         None,
         f"most steps that a random action is held; null: {MAX_HOLD}, or 1 if turn-based or noisy",
-        Traits(read_when=(When("agent.exploration", None),)),
+        Traits(read_when=(When("agent.exploration", None),), acts_when_null=True),
         ge=1,
         le=10**5,
     )
@@ -223,7 +226,11 @@ class AgentConfig(Section):
     n_step: Whole | None = key(
         None,
         f"rewards in a return; null: up to {MAX_GREEDY_STEPS}, ending before an exploring action",
-        Traits(read_when=(When("agent.learner", "replay"),), fixed_when_continued=True),
+        Traits(
+            read_when=(When("agent.learner", "replay"),),
+            fixed_when_continued=True,
+            acts_when_null=True,
+        ),
         ge=1,
         le=1000,
     )

@@ -68,6 +68,11 @@ class Scaling:
     def reward_factor(self) -> float:
         return 1.0 if self.rewards is None else self.rewards.factor.item()
 
+    @property
+    def has_units(self) -> bool:
+        """Until the first reward, a network's outputs stand for no amount of it."""
+        return self.rewards is None or self.rewards.largest_reward.item() > 0
+
     def scaled(self, given: float | None, default: float) -> float:
         """A key in units of reward, in the network's units. Its `default` is in those already."""
         return default if given is None else given * self.reward_factor

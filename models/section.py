@@ -105,6 +105,8 @@ class Traits:
     read_when: tuple[When, ...] | None = None
     replaced_by: str | None = None
     """The key that is read in its place, unless that one is null."""
+    acts_when_null: bool | None = None
+    """Null is a setting of its own, and does not merely leave something off."""
 
 
 def key(default: Any, description: str, traits: Traits | None = None, **limits: Any) -> Any:

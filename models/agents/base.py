@@ -101,13 +101,13 @@ class Agent(ABC):
         discount = self._gamma * ~terminated
         if value_signs is not None:
             discount *= value_signs
+        self._statistics.add_rewards(reward, discount)
         head_mask = None
         if self._heads > 1:
             draws = self._streams("bootstrap").random((len(action), self._heads))
             head_mask = draws < config.bootstrap_probability
         step = (observation, action, reward, discount, next_observation, ended)
         self._store(Transition(*step, self._memory, head_mask, self._explored))
-        self._statistics.add_rewards(reward, discount)
         self._actor.start_episodes(ended)
 
     def update(self, clock: Clock) -> None:

@@ -40,14 +40,13 @@ class OnlineAgent(Agent):
     def _store(self, transition: Transition) -> None:
         after, task = transition.next_observation, self._task
         ended = transition.ended.repeat(task.agents)
+        _, next_value = greedy(self._next_q_values(transition), after.mask if task.masked else None)
         values = {
             "observation": transition.observation.values,
             "action": transition.action,
             "reward": transition.reward,
             "discount": transition.discount,
-            "next_value": greedy(
-                self._next_q_values(transition), after.mask if task.masked else None
-            )[1],
+            "next_value": next_value if self.network.scaling.has_units else 0,
             "ended": ended if after.alive is None else ended | ~after.alive,
             "alive": True if after.alive is None else transition.observation.alive,
         }

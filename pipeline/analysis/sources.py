@@ -109,7 +109,7 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
                 "(its --out), or a CSV of agent,task,seed,score."
             )
     try:
-        params = dict(_flattened(upgraded(json.loads(outputs.params.read_bytes()))))
+        params = dict(_flattened(upgraded(dict(json.loads(outputs.params.read_bytes())))))
         task = str(params.pop("env.id"))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{outputs.params} is damaged ({error!r}). Train again.") from error

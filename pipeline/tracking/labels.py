@@ -38,11 +38,13 @@ def _params_in_force(config: Config) -> dict[str, Any]:
         conditions = (when.holds(params[when.key]) for when in traits.read_when or ())
         return all(conditions) and not is_replaced and not key.startswith(unread)
 
+    def is_left_off(key: str, value: Any) -> bool:
+        is_empty = value in (None, [], {}) and not traits_of(key).acts_when_null
+        return is_empty and value == defaults.get(key, ...)
+
     defaults = dict(flatten(Config().to_dict()))
     return {
-        key: value
-        for key, value in params.items()
-        if is_read(key) and not (value in (None, [], {}) and value == defaults.get(key, ...))
+        key: value for key, value in params.items() if is_read(key) and not is_left_off(key, value)
     }
 
 

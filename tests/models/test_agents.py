@@ -179,7 +179,7 @@ def test_learning_rate_decay(decay, share):
 
 @pytest.mark.parametrize("kind", [Optimizer, KernelOptimizer])
 def test_rmsprop_takes_the_nature_papers_steps(kind):
-    network = DQN(Architecture(ModelConfig(hidden=()), TaskSpec((1,), "float32", 1)))
+    network = DQN(Architecture(ModelConfig(hidden=(), dueling=False), TaskSpec((1,), "float32", 1)))
     optimizer = kind(network, AgentConfig(optimizer="rmsprop", max_grad_norm=None))
     for number, gradient in enumerate((2, -1), start=1):
         optimizer.gradient[0] = gradient

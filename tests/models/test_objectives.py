@@ -14,6 +14,7 @@ from qsweep.models.objectives.q_lambda import lambda_returns
 from qsweep.models.objectives.quantile import quantile_huber
 from qsweep.models.task import Batch, TaskSpec
 from tests.models.builders import (
+    PLAIN_AGENT,
     as_tensors,
     make_agent,
     random_network,
@@ -68,7 +69,7 @@ def test_rewards_are_clipped_and_then_scaled(agent):
 def objective_of(online, target, agent=None, **columns):
     step = {"observation": [HERE], "action": [0], "reward": [1.0], "discount": [0.9]}
     batch = as_tensors(Batch(**step | {"next_observation": [THERE]} | columns))
-    config = AgentConfig(**agent or {}, mixer=online.architecture.mixer)
+    config = AgentConfig(**PLAIN_AGENT | (agent or {}), mixer=online.architecture.mixer)
     return make_objective(online.architecture.config, config)(online, target, batch)
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from qsweep.models.config import AgentConfig
 from qsweep.models.task import TaskSpec
-from tests.models.builders import make_agent, random_network, teach
+from tests.models.builders import PLAIN_AGENT, make_agent, random_network, teach
 
 FEATURES, ACTIONS, ENVS, UPDATES_A_STEP = 4, 3, 4, 3
 
@@ -105,7 +105,7 @@ def test_it_learns_as_a_plain_dqn_would(model, agent, backend):
     network = random_network(task, backend, **model)
     ours = make_agent(network, ENVS, **agent)
     module = Network(network.weights(), **model)
-    plain = PlainDQN(module, AgentConfig(**agent), np.random.default_rng(0))
+    plain = PlainDQN(module, AgentConfig(**PLAIN_AGENT | agent), np.random.default_rng(0))
     generator = np.random.default_rng(0)
     for step in range(1, 10):
         before, after = generator.standard_normal((2, ENVS, FEATURES), np.float32)

@@ -3,16 +3,19 @@
 import csv
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 import qsweep
 from qsweep.pipeline.cli.app import build_app
+from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.training.trainer import Trainer
@@ -39,6 +42,14 @@ TINY = {
 
 def tiny(preset="cartpole", changes=None):
     return qsweep.load_config(preset=preset, overrides=TINY | (changes or {}))
+
+
+def with_earlier_defaults(path, overrides):
+    """A short params file of an earlier release, after the changelog's upgrade step."""
+    step = re.search(r"```yaml\n(.*?)```", (CHECKOUT / "CHANGELOG.md").read_text(), re.DOTALL)[1]
+    earlier, own = (dict(flatten(YAML(typ="safe").load(text) or {})) for text in (step, Path(path)))
+    lacking = {key: value for key, value in earlier.items() if key not in own}
+    return qsweep.load_config(path, overrides=lacking | overrides)
 
 
 def write_params(config):

@@ -7,12 +7,12 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import FIXTURES, read_json, rows
+from tests.pipeline.helpers import FIXTURES, read_json, rows, with_earlier_defaults
 
 
 def stored(kind, changes=None):
     shutil.copytree(FIXTURES / "v1/interrupted" / kind, "outputs", dirs_exist_ok=True)
-    return qsweep.load_config("outputs/params.yaml", overrides=changes or {})
+    return with_earlier_defaults("outputs/params.yaml", changes or {})
 
 
 def numbers(path, seeds):

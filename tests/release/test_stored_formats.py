@@ -1,6 +1,5 @@
 """Files that earlier releases wrote, which must keep opening. `v1` is qsweep 0.1.0's."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import CHECKOUT, FIXTURES, command, read_json, rows
+from tests.pipeline.helpers import FIXTURES, command, read_json, rows, with_earlier_defaults
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 from tests.training.toys import toy
 
@@ -123,8 +122,7 @@ def test_a_run_that_was_kept_goes_on_as_if_it_had_never_stopped(release, caplog)
 
 
 def test_the_changelogs_keys_give_a_short_file_the_defaults_of_0_4_0():
-    keys = re.search(r"```yaml\n(.*?)```", (CHECKOUT / "CHANGELOG.md").read_text(), re.DOTALL)[1]
-    Path("params.yaml").write_text(keys)
-    now = params_read(make_task(qsweep.load_config()))
+    Path("params.yaml").touch()
+    now = params_read(make_task(with_earlier_defaults("params.yaml", {})))
     then = qsweep.load_config(FIXTURES / "0.4.0/defaults.json")
     assert now == params_read(make_task(then))

@@ -32,13 +32,14 @@ OTHER_VALUES = {
 def test_a_param_is_logged_exactly_if_it_changes_the_run(switch):
     assert OTHER_VALUES.keys() < fields_by_key().keys()
     config = short_config(SWITCHES[switch])
+    other = OTHER_VALUES | {"agent.loss": "huber" if config.agent.loss == "mse" else "mse"}
     logged, result = params_read(make_task(config)), train(config)
 
     def differs(values):
         return bits(train(with_values(config, values)))[2] != result.curve
 
-    assert not differs({key: value for key, value in OTHER_VALUES.items() if key not in logged})
-    assert all(differs({key: OTHER_VALUES[key]}) for key in OTHER_VALUES.keys() & logged.keys())
+    assert not differs({key: value for key, value in other.items() if key not in logged})
+    assert all(differs({key: other[key]}) for key in other.keys() & logged.keys())
 
 
 def test_a_name_says_how_the_params_differ_from_the_nearest_preset():

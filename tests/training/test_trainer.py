@@ -113,7 +113,7 @@ def test_an_opponent_from_a_policy_file_plays():
 @pytest.mark.parametrize("switch", SWITCHES)
 def test_a_run_that_overflows_ends_as_diverged(switch, backend):
     wild = {"agent.learning_rate": 1e38, "agent.optimizer": "sgd", "agent.max_grad_norm": None}
-    wild["agent.loss"] = "mse"
+    wild |= {"agent.loss": "mse", "model.layer_norm": False}
     result = train(short_config(SWITCHES[switch] | wild | {"train.backend": backend}))
     assert (result.status, result.policy) == ("diverged", None)
     assert all(np.isfinite(list(row.values())).all() for row in result.curve)
