@@ -156,7 +156,7 @@ sweep:                             # Read by `qsweep sweep`.
     agent.epsilon.end: {low: 0.005, high: 0.1, log: true}
     agent.epsilon.fraction: {low: 0.05, high: 0.6}
     agent.epsilon.max_hold: {choices: [1, 8, 64]}
-    agent.target_every_updates: {low: 10, high: 200, log: true}
+    agent.n_step: {choices: [null, 1, 3, 10]}
   tasks: {}                        # name: {preset, params keys}; one setting is tuned for all of them
 
 benchmark:                         # Read by `qsweep benchmark`.

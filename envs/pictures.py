@@ -46,6 +46,14 @@ def is_large_picture(shape: tuple[int, ...]) -> bool:
     return sum(side >= SMALLEST_SIDE for side in shape) >= 2
 
 
+def is_image(space: spaces.Space[Any]) -> bool:
+    """Whether it has the size and the bounds of one, which a table of prices has not."""
+    picture = describe_picture(space, Pictures.BOUNDED)
+    if picture is None or not is_large_picture(space.shape or ()):
+        return False
+    return picture.get("range", [0, 255]) in ([0, 1], [-1, 1], [0, 255])
+
+
 def has_colours_last(shape: tuple[int, ...]) -> bool:
     return len(shape) > 2 and shape[-1] <= MOST_COLOURS < shape[-3]
 

@@ -113,7 +113,7 @@ class EnvFactory:
             name: replace(
                 team,
                 masked=team.masked or name in envs.late_masks,
-                mask_by_part=name in envs.masks_by_part,
+                **envs.mask_forms.get(name, {}),
             )
             for name, team in spec.teams.items()
         }

@@ -1,6 +1,6 @@
 """Turning an observation of any fixed-size space into one array that a network can take."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from qsweep.envs.pictures import (
     as_channels,
     describe_picture,
     has_colours_last,
-    is_large_picture,
+    is_image,
 )
 from qsweep.envs.space_checks import OutsideSpace, check_observation, check_size, parts_of
 from qsweep.errors import UserError
@@ -100,20 +100,21 @@ class Encoder:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
 
 
-def _measurements(space: spaces.Space[Any]) -> Iterator[tuple[int, spaces.Box]]:
-    """The boxes that are not pictures, each with its start in the flat observation."""
-    start = 0
-    for _, part in parts_of(space):
-        if isinstance(part, spaces.Box) and not (
-            is_large_picture(part.shape) and describe_picture(part, Pictures.BOUNDED) is not None
-        ):
-            yield start, part
-        start += spaces.flatdim(part)
+def measured_spans(
+    space: spaces.Space[Any], images: Collection[str] = ()
+) -> tuple[tuple[int, int], ...]:
+    """Where a flat observation holds values that have units, unlike images and one-hot parts.
 
-
-def measured_spans(space: spaces.Space[Any]) -> tuple[tuple[int, int], ...]:
-    """Where a flat observation holds values that have units, unlike pixels and one-hot parts."""
-    return tuple((start, start + spaces.flatdim(box)) for start, box in _measurements(space))
+    `images` has the keys of any other entries of a Dict that a torso takes for images.
+    """
+    spans, start = [], 0
+    for place, part in parts_of(space):
+        stop = start + spaces.flatdim(part)
+        is_convolved = any(place == f"[{key!r}]" for key in images)
+        if isinstance(part, spaces.Box) and not (is_image(part) or is_convolved):
+            spans.append((start, stop))
+        start = stop
+    return tuple(spans)
 
 
 def _exceeds_float32(space: spaces.Space[Any]) -> bool:
@@ -123,7 +124,8 @@ def _exceeds_float32(space: spaces.Space[Any]) -> bool:
             box.low.dtype.kind in "iu"
             and np.abs([box.low, box.high], dtype=float).max() > LARGEST_EXACT_FLOAT32
         )
-        for _, box in _measurements(space)
+        for _, box in parts_of(space)
+        if isinstance(box, spaces.Box) and not is_image(box)
     )
 
 

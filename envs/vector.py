@@ -36,6 +36,7 @@ class TeamSpec:
     masked: bool = False
     mask_name: str = "action_mask"
     """What another's environment calls its mask."""
+    mask_dtype: str = "int8"
     mask_by_part: bool = False
     """It gives flags for each part of a MultiDiscrete action in turn."""
     agents_leave: bool = False

@@ -157,7 +157,8 @@ class DQN(nn.Module):
     def rescale(self, ratio: float) -> None:
         """Keep the Q-values in the task's units as they were, after the rewards' scale has moved.
 
-        This is the output-preserving step of Pop-Art (van Hasselt et al. 2016).
+        This is the output-preserving step of Pop-Art (van Hasselt et al. 2016). It does not reach a
+        mixer, a prior of the default size or a range of C51's that has widened, which must relearn.
         """
         if isinstance(self.head, CategoricalHead):
             self.head.fit_support(self.scaling)

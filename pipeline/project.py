@@ -64,6 +64,9 @@ def _starting_files(
     folder: Path, preset: str | None, overrides: Mapping[str, Any]
 ) -> dict[str, bytes]:
     """The params, and any module of the task that lies in the current folder but not in the new."""
+    if "env.id" in overrides:
+        # What a preset says of its own task does not fit another.
+        overrides = {"env.kwargs": {}, "env.wrappers": [], "env.teams": {}, **overrides}
     files, config = {}, load_config(preset=preset or GENERAL_PRESET, overrides=overrides)
     module, here = config.env.id.rpartition(":")[0].partition(".")[0], Path.cwd().resolve()
     sys.path.insert(0, str(folder.resolve()))

@@ -55,7 +55,7 @@ class Signature:
             meaning = f"1 for each allowed action{' of each part in turn' * bool(by_part)}, else 0"
             mask = next(
                 (one for one in observations if (one.name, math.prod(one.shape)) == (name, size)),
-                Array(name, "int8", (size,), meaning),
+                Array(name, about.get("mask_dtype", "int8"), (size,), meaning),
             )
         if model.get("recurrent", "none") != "none":
             meaning = "zeros at an episode's start, and then what the last step gave"

@@ -80,8 +80,8 @@ class SequentialVectorEnv(VectorEnv):
         """Each environment's latest `info`, by team and row."""
         self.late_masks: set[str] = set()
         """The teams that were given a mask although their spec has none."""
-        self.masks_by_part: set[str] = set()
-        """The teams that were given flags for each part of their action."""
+        self.mask_forms: dict[str, dict[str, Any]] = {}
+        """By team, what its first mask has shown of the `mask_` fields of its spec."""
         self._episodes = [_Episode() for _ in envs]
         self._seen: dict[str, Observation] = {}
         self._columns: dict[str, slice] = {}
@@ -113,8 +113,9 @@ class SequentialVectorEnv(VectorEnv):
                 self.late_masks.add(team)
         else:
             mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
-            if about.actions.is_by_part(mask):
-                self.masks_by_part.add(team)
+            if mask is not None and team not in self.mask_forms:
+                dtype, by_part = np.asarray(mask[0]).dtype.name, about.actions.is_by_part(mask)
+                self.mask_forms[team] = {"mask_dtype": dtype, "mask_by_part": by_part}
             mask = about.actions.flags(mask)
             # Last observations often allow nothing, yet a maximum over the mask must exist.
             seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True

@@ -17,7 +17,7 @@ DEFAULT_SPACE: dict[str, Any] = {
     "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
     "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
     "agent.epsilon.max_hold": {"choices": [1, 8, 64]},
-    "agent.target_every_updates": {"low": 10, "high": 200, "log": True},
+    "agent.n_step": {"choices": [None, 1, 3, 10]},
 }
 Figure = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length", AUC)))]
 

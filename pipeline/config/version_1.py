@@ -15,7 +15,8 @@ def is_version_1(params: Mapping[str, Any]) -> bool:
     """A run's `params.json` names no version, but it lists every key that its version had."""
     if "format_version" in params:
         return params["format_version"] in (1, "1")
-    return (_epsilon(params) or {}).keys() == EPSILON_KEYS
+    has_those = (_epsilon(params) or {}).keys() == EPSILON_KEYS
+    return has_those and params["agent"].keys() >= {"prioritized", "munchausen", "online"}
 
 
 def upgraded(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def find_state(config: Config, seed: int) -> Path | None:
 
 
 def _in_effect(config: Config) -> dict[str, Any]:
-    """The training params by dotted key, with a number for each null that stands for a fixed one."""
+    """The training params by dotted key, with each null that stands for a number filled in."""
     params, numbers = dict(flatten(training_params(config))), {}
     if not config.agent.scales_rewards:
         numbers = dict(zip(("model.value_min", "model.value_max"), FIXED_VALUE_RANGE, strict=True))

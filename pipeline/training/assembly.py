@@ -56,7 +56,9 @@ def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
     model = architecture.config
     return {
         "env.scale_observations": "auto" if architecture.task.standardised else "true or false",
-        "agent.reward_scale": "auto" if architecture.scales_rewards else "a number",
+        "agent.reward_scale": "auto"
+        if architecture.scales_rewards
+        else "a number, or with clipped rewards",
         "model.layer_norm": inline(model.layer_norm),
         "model.dueling": inline(model.dueling),
     }

@@ -52,6 +52,7 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
                 "first_action": teams[team].actions.first,
                 "action_sizes": teams[team].actions.sizes,
                 "mask_name": teams[team].mask_name,
+                "mask_dtype": teams[team].mask_dtype,
                 "mask_by_part": teams[team].mask_by_part,
             }
             for team in weights

@@ -92,6 +92,8 @@ class Task:
     def _spaces(self, team: str) -> TaskSpec:
         about, agent = self.spec.teams[team], self.config.agent
         is_standardised = self.config.env.scale_observations == "auto" and not about.encoder.pixels
+        parts = _parts(about) if self.config.model.torso not in ("auto", "none") else ()
+        images = [part.key for part in parts if part.picture_range]
         return TaskSpec(
             about.encoder.shape,
             about.encoder.dtype,
@@ -102,8 +104,8 @@ class Task:
             about.masked and agent.use_action_mask,
             about.agents_leave,
             about.state_size if agent.mixer == "qmix" else 0,
-            _parts(about) if self.config.model.torso not in ("auto", "none") else (),
-            measured_spans(about.observation_space) if is_standardised else (),
+            parts,
+            measured_spans(about.observation_space, images) if is_standardised else (),
         )
 
 

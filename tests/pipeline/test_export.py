@@ -61,7 +61,7 @@ class Sampled(gymnasium.Env):
         elif self.mask_form == "parts":
             info["action_mask"] = np.concatenate([self.flags(2), self.flags(3)])
         elif self.mask_form:
-            info["action_mask"] = self.flags(6 if self.action_space is GRID else 3)
+            info["action_mask"] = self.flags(6 if self.action_space is GRID else 3) != 0
         return observation, info
 
     def flags(self, count):

@@ -90,8 +90,10 @@ def test_pictures_and_one_hot_parts_are_not_measurements():
         b=spaces.Box(0, 9, (2,)),
         c=spaces.Box(0, 255, (20, 20), np.uint8),
         d=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(0, 255, (4,), np.uint8)]),
+        prices=spaces.Box(0, 1e5, (20, 20)),
     )
-    assert measured_spans(space) == ((3, 5), (407, 411))
+    assert measured_spans(space) == ((3, 5), (407, 411), (411, 811))
+    assert measured_spans(space, images=["prices"]) == ((3, 5), (407, 411))
 
 
 def test_clipped_rewards_are_not_scaled():
