@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import ale_py
@@ -18,6 +19,15 @@ OWN_SETTINGS = {
     "frameskip": "env.atari.frame_skip",
     "repeat_action_probability": "env.atari.sticky_actions",
 }
+ONE_START = """
+    alien amidar asterix asteroids atlantis bank_heist battle_zone bowling boxing breakout
+    centipede crazy_climber defender double_dunk enduro gopher gravitar jamesbond kangaroo
+    kung_fu_master montezuma_revenge ms_pacman name_this_game phoenix pitfall pong riverraid
+    road_runner robotank skiing space_invaders star_gunner tutankham up_n_down venture
+    video_pinball wizard_of_wor zaxxon
+""".split()  # noqa: SIM905
+"""ALE starts these games alike every time, and a snapshot restores them exactly."""
+MAX_PRELUDE_FRAMES = 256
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 _power_on_states: dict[str, ale_py.ALEState] = {}
@@ -53,13 +63,17 @@ def make_atari(
     options = dict(kwargs)
     limit = options.pop("max_episode_steps", MOST_FRAMES_A_GAME // protocol.frame_skip)
     raw = gymnasium.make(game_id, frameskip=1, repeat_action_probability=0.0, **options)
-    game = AtariGame(raw.unwrapped, protocol, render_mode)
+    settings = raw.spec.kwargs if raw.spec else {}
+    is_standard = settings.get("mode") is None and settings.get("difficulty") is None
+    game = AtariGame(
+        raw.unwrapped, protocol, render_mode, is_standard and settings["game"] in ONE_START
+    )
     game.spec = raw.spec
     return gymnasium.wrappers.TimeLimit(game, limit)
 
 
 def _power_on_state(raw: Any) -> ale_py.ALEState:
-    """Seeding ALE reloads the cartridge, which is slow. A snapshot is as exact and far quicker."""
+    """Reloading the cartridge takes a tenth of a second, which a snapshot saves."""
     if (cartridge := repr(raw.spec)) not in _power_on_states:
         raw.reset(seed=0)
         _power_on_states[cartridge] = raw.ale.cloneState(include_rng=True)
@@ -69,7 +83,13 @@ def _power_on_state(raw: Any) -> ale_py.ALEState:
 class AtariGame(gymnasium.Env[np.ndarray, Any]):
     """Drives the emulator itself, since ALE's own sticky actions hide state that no seed resets."""
 
-    def __init__(self, raw: Any, protocol: Protocol, render_mode: str | None = None) -> None:
+    def __init__(
+        self,
+        raw: Any,
+        protocol: Protocol,
+        render_mode: str | None = None,
+        has_one_start: bool = True,
+    ) -> None:
         self._emulator, self._protocol, self.render_mode = raw.ale, protocol, render_mode
         self._meanings = raw.get_action_meanings()
         self._moves = [getattr(ale_py.Action, meaning) for meaning in self._meanings]
@@ -83,7 +103,10 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._moves))
         self._screens = np.zeros((2, *self._emulator.getScreenDims()), np.uint8)
-        self._power_on = _power_on_state(raw)
+        self._raw = raw
+        self._restart = (
+            partial(raw.ale.restoreState, _power_on_state(raw)) if has_one_start else self._deal
+        )
 
     def get_action_meanings(self) -> list[str]:
         return self._meanings
@@ -92,7 +115,7 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._emulator.restoreState(self._power_on)
+        self._restart()
         self._held, self._unpaid = ale_py.Action.NOOP, 0.0
         # A snapshot holds no screen, so two frames are always played to draw one afresh.
         noops = 2 + int(self.np_random.integers(self._protocol.noop_max + 1))
@@ -101,6 +124,19 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
         self._lives = self._emulator.lives()
         self._stack = np.stack([self._frame()] * self._protocol.frame_stack)
         return self._stack, {}
+
+    def _deal(self) -> None:
+        """Start a game as ALE does after another, but from this episode's seed alone.
+
+        Games take their luck from the console's timer, and from what the game before left in RAM.
+        """
+        emulator, luck = self._emulator, self.np_random
+        emulator.setInt("system_random_seed", int(luck.integers(2**31)))
+        self._raw.load_game()
+        emulator.reset_game()
+        for move in luck.integers(len(self._moves), size=1 + luck.integers(MAX_PRELUDE_FRAMES)):
+            emulator.act(self._moves[move])
+        emulator.reset_game()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._play(self._moves[action], self._protocol.frame_skip, self._protocol.sticky_actions)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from benchmarks.atari_games import deal
 from qsweep.envs.adapters.area_resize import area_resize
 from qsweep.envs.adapters.atari import AtariGame, Protocol, make_atari
 from qsweep.envs.registry import EnvFactory
@@ -228,3 +229,12 @@ def test_gymnasiums_checker_passes_and_pictures_are_in_colour():
     picture = game.render()
     assert picture.shape == (210, 160, 3)
     assert (picture[..., 0] != picture[..., 2]).any()
+
+
+@pytest.mark.parametrize(
+    ("game", "varies"),
+    [("YarsRevenge", True), ("Assault", True), ("Qbert", False), ("Breakout", False)],
+)
+def test_games_are_dealt_as_ale_deals_them_and_fixed_by_their_seeds(game, varies):
+    dealt = deal(f"ALE/{game}-v5")
+    assert (dealt.by_ale > 3, dealt.by_qsweep > 3, dealt.is_fixed_by_seed) == (varies, varies, True)
