@@ -1,6 +1,7 @@
 """Telling a record that MLflow will never take from a store that cannot take anything just now."""
 
 import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from http import HTTPStatus
 from typing import TypeVar
@@ -20,8 +21,11 @@ def status_of(error: Exception) -> int | None:
         return None
     if found := re.search(r"failed with error code (\d+)", error.message):
         return int(found[1])
-    if isinstance(error, RestException) and "error_code" not in error.json:
-        return HTTPStatus.BAD_REQUEST  # A proxy has answered in JSON of its own.
+    if isinstance(error, RestException):
+        # The error holds only the JSON body, in which a gateway need not repeat its status.
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        statuses = (getattr(frame.f_locals.get("response"), "status_code", 0) for frame in frames)
+        return next(filter(None, statuses), None)
     return error.get_http_status_code()
 
 

@@ -11,7 +11,7 @@ class _Forward(BaseHTTPRequestHandler):
     def forward(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         time.sleep(proxy.delays.pop() if proxy.delays else 0)
-        status, answer = proxy.refusal, b"<html>Not here</html>"
+        status, answer = proxy.refusal, proxy.body
         if not (proxy.refusal and b"poison" in body + self.path.encode()):
             with closing(HTTPConnection("127.0.0.1", proxy.target)) as server:
                 server.request(self.command, self.path, body, dict(self.headers))
@@ -33,6 +33,7 @@ def proxy_before(port):
     """Set its `refusal` to the status for requests with poison, and `delays` to their seconds."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Forward) as proxy:
         proxy.target, proxy.refusal, proxy.delays = port, None, []
+        proxy.body = b"<html>Not here</html>"
         proxy.uri = f"http://127.0.0.1:{proxy.server_port}"
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         yield proxy

@@ -11,9 +11,11 @@ from urllib.request import urlopen
 import psutil
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.tracking.commands import sync_command, ui_command
+from qsweep.pipeline.tracking.refusals import is_refusal
 from qsweep.pipeline.tracking.tracker import Tracker
 from tests.tracking.policies import write_policy_header
 from tests.tracking.proxy import proxy_before
@@ -134,6 +136,26 @@ def test_refused_records_are_set_aside_with_one_warning_and_the_rest_arrive(prox
     assert runs["a"].data.metrics.keys() & runs["a"].data.params.keys() == {"poison"}
     assert len(client.list_artifacts(run.info.run_id)) == 2
     assert (runs["poison"].info.status, runs["poison"].data.metrics) == ("FINISHED", {"loss": 0.25})
+
+
+@pytest.mark.parametrize(
+    ("status", "is_retried"), [(401, True), (429, True), (503, True), (413, False)]
+)
+def test_a_gateways_json_answer_is_judged_by_its_status(proxy, status, is_retried, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    proxy.refusal, proxy.body = status, b'{"message": "Not now"}'
+    with pytest.raises(MlflowException) as answer:
+        MlflowClient(proxy.uri).create_experiment("poison")
+    assert is_refusal(answer.value) != is_retried
+
+
+def test_a_run_that_a_gateway_turned_away_is_sent_by_the_next_sync(proxy):
+    proxy.refusal, proxy.body = 401, b'{"message": "The token has expired"}'
+    with Tracker("gateway") as tracker:
+        tracker.run("a", "poison").metrics(1, {"loss": 0.25})
+    proxy.refusal = None
+    sync_command()
+    assert runs_by_name(MlflowClient(proxy.uri), "gateway")["poison"].data.metrics == {"loss": 0.25}
 
 
 def test_a_run_does_not_wait_for_a_slow_server_but_sync_does(proxy, caplog):
