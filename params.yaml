@@ -6,6 +6,7 @@ env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
   kwargs: {}                       # passed to the environment
   wrappers: []                     # each module:Class or {id, kwargs}, applied in order
+  files: []                        # data files or folders whose change must retrain, if Python does not open them itself
   info_metrics: []                 # keys of info that become figures, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all

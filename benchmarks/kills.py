@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import random
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,8 +18,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-
-import qsweep
 
 SMALL = {"env.num_envs": 4, "model.hidden": [16], "train.seeds": [0, 1]}
 REPLAY = {"agent.warmup_steps": 40, "agent.batch_size": 16, "agent.updates_per_step": 0.125}
@@ -143,19 +140,6 @@ def strike(blow: Blow) -> None:
     Trainer.run = watched_run
 
 
-def copy_source(folder: Path) -> Path:
-    """The package as a wheel would install it."""
-    ignored = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(Path(qsweep.__file__).parent, folder / "qsweep", ignore=ignored)
-
-
-def fingerprint_from(source: Path) -> None:
-    """Or an edit to the checkout between two kills would, rightly, start the run afresh."""
-    from qsweep.pipeline.runs import source_code
-
-    source_code.SOURCE = source
-
-
 def train_arguments(scenario: str, changes: Mapping[str, Any] | None = None) -> list[str]:
     from qsweep.pipeline.config.write import inline
 
@@ -189,14 +173,12 @@ def random_blows(scenario: str, kills: int, seed: int) -> list[Blow]:
     ]
 
 
-def train_through(
-    blows: Sequence[Blow], arguments: Sequence[str], folder: Path, source: Path
-) -> list[int]:
+def train_through(blows: Sequence[Blow], arguments: Sequence[str], folder: Path) -> list[int]:
     """Run the command until it finishes, and return the step that each restart went on from."""
-    resumed, same_code = [], partial(fingerprint_from, source)
+    resumed = []
     for number, blow in enumerate([*blows, None]):
         striking = [partial(strike, blow)] if blow else []
-        code, output = Command(folder, arguments, same_code, *striking).finish()
+        code, output = Command(folder, arguments, *striking).finish()
         expected = (-9 if blow.signal == signal.SIGKILL else 128 + blow.signal) if blow else 0
         has_finished = (folder / "outputs/train/summary.json").exists()
         has_warned = re.search("Warning: (?!Episodes .* were cut off)", output)
@@ -222,7 +204,6 @@ def main() -> None:
     started, differing = time.perf_counter(), []
     print("| Scenario | Kills | Resumed from steps | Files |\n| --- | --- | --- | --- |")
     with TemporaryDirectory() as scratch:
-        source = copy_source(Path(scratch))
         for index, scenario in enumerate(options.scenarios):
             kills = len(range(index, options.kills, len(options.scenarios)))
             arguments = train_arguments(scenario)
@@ -232,7 +213,7 @@ def main() -> None:
             unbroken += ["-Strain.checkpoint_every_seconds=600"]
             subprocess.run(unbroken, cwd=scratch, check=True, capture_output=True)
             blows = random_blows(scenario, kills, options.seed)
-            resumed = train_through(blows, arguments, broken, source)
+            resumed = train_through(blows, arguments, broken)
             expected, found = files_in(whole / "train"), files_in(broken / "outputs/train")
             if found != expected:
                 differing.append(scenario)

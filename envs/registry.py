@@ -1,8 +1,10 @@
 """From an environment's id to its `VectorEnv`."""
 
 import importlib
+import inspect
 import logging
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
@@ -28,6 +30,7 @@ from qsweep.envs.spaces import ScaleObservations
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
 from qsweep.errors import QsweepError, UserError, in_users_code
+from qsweep.from_env import resolved
 
 PREDATOR_PREY = "qsweep/PredatorPrey-v0"
 EXACT_MODULES = ("qsweep.envs.", "gymnasium.envs.toy_text.", "gymnasium.wrappers.common")
@@ -67,7 +70,7 @@ class EnvFactory:
                     "For env.wrappers or env.info_metrics, name the game as "
                     "env.id: qsweep.envs.predator_prey:parallel_env."
                 )
-            return PredatorPreyVectorEnv(1, self.kwargs).spec
+            return self.make_vector(1).spec
         probe, was_normalised = without_running_statistics(self._make(None), self.id)
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
@@ -125,7 +128,7 @@ class EnvFactory:
 
     def make_vector(self, count: int, render: bool = False) -> VectorEnv:
         if self.id == PREDATOR_PREY:
-            return PredatorPreyVectorEnv(count, self.kwargs)
+            return PredatorPreyVectorEnv(count, resolved(self.kwargs))
         if self._is_classic_control:
             painter = partial(self.make_single, "rgb_array")
             return ClassicControlVectorEnv(self.id, painter, count, self.spec)
@@ -157,7 +160,7 @@ class EnvFactory:
         """Why episodes may differ from one kind of CPU to another, unless they cannot."""
         if self.id == PREDATOR_PREY or self._is_classic_control:
             return None
-        modules = {kind.__module__ for kind in self.classes()}
+        modules = {kind.__module__ for kind in self._classes}
         if any(module.startswith("gymnasium.envs.box2d") for module in modules):
             return f"{self.id} is simulated by Box2D"
         if (
@@ -168,10 +171,22 @@ class EnvFactory:
             return f"the environment {self.id} is not qsweep's own code"
         return None
 
-    def classes(self) -> list[type]:
+    @cached_property
+    def _classes(self) -> list[type]:
         """The class of the environment itself, and those of its wrappers."""
         with closing(self.make_single()) as probe:
             return list(map(type, layers_of(probe)))
+
+    @cached_property
+    def packages(self) -> set[str]:
+        """The top-level modules that define it and its wrappers, or that their modules import."""
+        used = set()
+        for module in (
+            () if self.id == PREDATOR_PREY else {kind.__module__ for kind in self._classes}
+        ):
+            imported = map(_module_of, getattr(sys.modules.get(module), "__dict__", {}).values())
+            used |= {name.partition(".")[0] for name in (module, *imported) if module != "__main__"}
+        return used - {""}
 
     def make_single(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment, or a PettingZoo one."""
@@ -185,7 +200,7 @@ class EnvFactory:
                 warnings.simplefilter("ignore", DeprecationWarning)
                 made = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
                 for name, kwargs in self.wrappers:
-                    made = _wrapped(made, name, kwargs)
+                    made = _wrapped(made, name, resolved(kwargs))
         except (QsweepError, MemoryError):
             raise
         except Exception as error:
@@ -197,22 +212,29 @@ class EnvFactory:
     def _maker(self) -> Callable[..., Any]:
         module_name, _, name = self.id.rpartition(":")
         module = importlib.import_module(module_name) if module_name else None
+        kwargs = resolved(self.kwargs)
         if self.id.startswith("MinAtar/"):
             if not find_spec("minatar"):
                 raise UserError(f"{self.id} needs the MinAtar package: `pip install MinAtar`.")
             from qsweep.envs.adapters.minatar import make_minatar
 
-            return partial(make_minatar, name, self.kwargs)
+            return partial(make_minatar, name, kwargs)
         if name not in gymnasium.registry:
             if callable(factory := getattr(module, name, None)):
-                return partial(factory, **self.kwargs)
+                return partial(factory, **kwargs)
             importlib.import_module("ale_py")  # which registers its games
             name = _with_version(name)
         if name in gymnasium.registry and "ale_py" in str(gymnasium.spec(name).entry_point):
             from qsweep.envs.adapters.atari import Protocol, make_atari
 
-            return partial(make_atari, name, Protocol(**self.atari), self.kwargs)
-        return partial(gymnasium.make, name, **{"disable_env_checker": True, **self.kwargs})
+            return partial(make_atari, name, Protocol(**self.atari), kwargs)
+        return partial(gymnasium.make, name, **{"disable_env_checker": True, **kwargs})
+
+
+def _module_of(value: object) -> str:
+    if inspect.ismodule(value):
+        return value.__name__
+    return (value.__module__ or "") if inspect.isclass(value) or inspect.isfunction(value) else ""
 
 
 def _wrapped(env: Any, name: str, kwargs: Mapping[str, Any]) -> Any:

@@ -88,6 +88,8 @@ class VectorEnv(ABC):
     spec: EnvSpec
     self_play = False
     """In a turn-based game, whether the first team makes every move."""
+    late_masks: frozenset[str] = frozenset()
+    """The teams that were given a mask although their spec has none."""
 
     @abstractmethod
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qsweep.errors import UserError, in_users_code
+from qsweep.from_env import resolved
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
 from qsweep.models.operations import Operations, centred
@@ -120,12 +121,12 @@ def _users_torso(config: ModelConfig, task: TaskSpec, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         try:
-            kind = pkgutil.resolve_name(config.torso)
+            kind, kwargs = pkgutil.resolve_name(config.torso), resolved(config.torso_kwargs)
             if task.parts and next(iter(inspect.signature(kind).parameters), None) == "shapes":
                 shapes = {part.key: part.encoded_shape for part in task.parts}
-                torso: nn.Module = ByKey(kind(shapes, **config.torso_kwargs), task.parts)
+                torso: nn.Module = ByKey(kind(shapes, **kwargs), task.parts)
             else:
-                torso = kind(task.observation_shape, **config.torso_kwargs)
+                torso = kind(task.observation_shape, **kwargs)
             # In training mode, dropout and running statistics would be state that nothing restores.
             return torso.eval()
         except Exception as error:

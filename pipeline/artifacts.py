@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from qsweep.pipeline.files import (
     PARTIAL_PREFIX,
     digest,
     move_into,
+    refuse_to_overwrite,
     remove_partial_files,
     state_folder,
     write_bytes,
@@ -28,7 +29,7 @@ from qsweep.version import VERSION
 Folder = str | os.PathLike[str]
 Row = dict[str, float]
 
-TRAIN_FORMAT_VERSION, BENCHMARK_FORMAT_VERSION = 2, 1
+TRAIN_FORMAT_VERSION, BENCHMARK_FORMAT_VERSION = 3, 1
 EXPORT_MARK = "qsweep policy "
 """In an ONNX export, the digest of its policy file follows this."""
 CURVE_COLUMNS = "seed step episodes updates return length loss max_q epsilon".split()  # noqa: SIM905
@@ -42,12 +43,12 @@ class Outputs:
         self.tag, suffix = tag, f"-{tag}" if tag else ""
         self.environment = root / "environment"
         self.environment_record = self.environment / "environment.json"
-        self.fingerprint = self.environment / "fingerprint.json"
         self.stage_inputs = root / "stage-inputs"
 
         self.train = root / "train"
         self.summary = self.train / "summary.json"
         self.params = self.train / "params.json"
+        self.identity = self.train / "identity.json"
         self.curves = self.train / "curves.csv"
         self.training_episodes = self.train / "episodes.csv"
 
@@ -81,11 +82,20 @@ class Outputs:
         self.study_curves = self.benchmark / "curves.csv"
         self.markdown_table = self.benchmark / "table.md"
         self.latex_table = self.benchmark / "table.tex"
+        self.benchmark_files = (
+            *(self.benchmark_report, self.study_record, self.study_scores),
+            *(self.study_curves, self.markdown_table, self.latex_table),
+        )
 
         # DVC deletes a stage's outputs before it runs, so what must outlive that is kept apart.
         self.results = root / ".qsweep" / "results"
-        self.resume = root / ".qsweep" / "resume"
-        self.known_sweeps = root / ".qsweep" / "sweeps"
+        self.resume = _outlasting_dvcs_copy(root) / ".qsweep" / "resume"
+        self.records = root / ".qsweep" / "records"
+        self.needed = root / ".qsweep" / "needed"
+        self._moves = root / ".qsweep" / "moves"
+
+    def stage_input(self, stage: str) -> Path:
+        return self.stage_inputs / f"{stage}.json"
 
     def policy(self, seed: int) -> Path:
         return self.train / f"seed-{seed}" / "policy.safetensors"
@@ -97,18 +107,30 @@ class Outputs:
         whose = f"seed-{seed}-{team}" if team else f"seed-{seed}"
         return self.rollouts / f"{whose}-episode-{episode}.{suffix}"
 
+    def refuse_to_overwrite(self, paths: Iterable[Path], ours: Iterable[Path]) -> None:
+        """`ours` are the files that qsweep is known to have written."""
+        notes = [json.loads(note.read_bytes()) for note in self._moves.glob("[!.]*")]
+        refuse_to_overwrite(paths, [*ours, *(self.root / name for note in notes for name in note)])
+
     @contextmanager
-    def renewing(self, record: Path, obsolete: Iterable[Path] = ()) -> Iterator["Outputs"]:
+    def renewing(self, record: Path, ours: Sequence[Path]) -> Iterator["Outputs"]:
         """Yield outputs to write a stage's folder into, which replace the old ones once complete.
 
-        `record` is the file that vouches for that folder. `obsolete` is what qsweep wrote there
-        before and may not write again. Any other file stays.
+        `record` is the file that vouches for that folder. `ours` is what qsweep wrote there
+        before, which is replaced or deleted. Any other file stays.
         """
         folder = record.parent
         staged = Outputs(folder / f"{PARTIAL_PREFIX}{os.getpid()}-folder", self.tag)
         try:
             yield staged
-            move_into(folder, staged.root / folder.name, obsolete, record.name)
+            files = filter(Path.is_file, (staged.root / folder.name).rglob("*"))
+            new = [self.root / file.relative_to(staged.root) for file in files]
+            self.refuse_to_overwrite(new, ours)
+            # A kill during the moves leaves files that no record vouches for, and only this note.
+            note = self._moves / folder.name
+            write_json(note, [path.relative_to(self.root).as_posix() for path in (*new, *ours)])
+            move_into(folder, staged.root / folder.name, ours, record.name)
+            note.unlink()
         except (QsweepError, OSError) as error:
             if isinstance(error, UserError):
                 raise
@@ -138,6 +160,13 @@ class Outputs:
             lock.release()
 
 
+def _outlasting_dvcs_copy(root: Path) -> Path:
+    """`dvc exp run --temp` and `--queue` work in a copy of the project, which is thrown away."""
+    project = os.environ.get("DVC_ROOT")
+    is_copy = project and Path.cwd().is_relative_to(Path(project, ".dvc").resolve())
+    return Path(str(project), root) if is_copy else root
+
+
 class SeedRecord(Protocol):
     """What the train folder holds of one seed's run."""
 
@@ -153,26 +182,10 @@ class SeedRecord(Protocol):
 
 
 def write_training(
-    outputs: Outputs, params: Mapping[str, Any], by_seed: Mapping[int, SeedRecord]
-) -> None:
-    with outputs.renewing(outputs.summary, _written_by_training(outputs)) as staged:
-        _write_training(staged, params, by_seed)
-
-
-def _written_by_training(outputs: Outputs) -> list[Path]:
-    """A policy that someone has put in the place of ours is theirs."""
-    with suppress(UserError):
-        record = read_training(outputs)
-        return [outputs.training_episodes] * bool(record.params["train"].get("log_episodes")) + [
-            path
-            for seed, recorded in record.policies.items()
-            if (path := outputs.policy(seed)).is_file() and digest(path.read_bytes()) == recorded
-        ]
-    return []
-
-
-def _write_training(
-    outputs: Outputs, params: Mapping[str, Any], by_seed: Mapping[int, SeedRecord]
+    outputs: Outputs,
+    params: Mapping[str, Any],
+    identity: Mapping[str, Any],
+    by_seed: Mapping[int, SeedRecord],
 ) -> None:
     seeds = []
     for seed, record in by_seed.items():
@@ -188,6 +201,7 @@ def _write_training(
         rows = [{"seed": seed, **row} for seed, one in by_seed.items() for row in one.episodes]
         _write_rows(outputs.training_episodes, ["seed"], rows)
     write_json(outputs.params, params)
+    write_json(outputs.identity, identity)
 
     reasons = dict.fromkeys(reason for one in records for reason in one.not_portable)
     machines = dict.fromkeys(machine for one in records for machine in one.machines)
@@ -222,6 +236,9 @@ class TrainingRecord:
     qsweep_version: str
     machine: str | None
     """The kind of machine that trained it, if its bits depend on that."""
+    device: str
+    identity: dict[str, Any]
+    """The runs' `fingerprint`, `reads` and `witness`. Before version 3, it is empty."""
 
 
 def read_training(outputs: Outputs) -> TrainingRecord:
@@ -238,16 +255,25 @@ def read_training(outputs: Outputs) -> TrainingRecord:
         }
         finished = [entry for entry in summary["seeds"] if entry["status"] == "finished"]
         policies = {int(entry["seed"]): entry["policy_digest"] for entry in finished}
+        has_identity = summary["format_version"] > 2
+        identity = dict(json.loads(outputs.identity.read_bytes())) if has_identity else {}
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"{folder} holds no finished training. Run `qsweep train` first.") from None
     except UserError:
         raise
     except (ValueError, LookupError, TypeError) as error:
-        raise UserError(f"summary.json or params.json in {folder} is damaged: {error!r}") from None
+        raise UserError(f"A JSON file in {folder} is damaged: {error!r}") from None
     # Only qsweep 0.1.0 wrote version 1, which names neither itself nor a machine.
     version = summary.get("qsweep_version", "0.1.0")
     return TrainingRecord(
-        params, seeds, policies, summary["format_version"], version, summary.get("machine")
+        params,
+        seeds,
+        policies,
+        summary["format_version"],
+        version,
+        summary.get("machine"),
+        "cuda" if "cuda" in summary else "cpu",
+        identity,
     )
 
 

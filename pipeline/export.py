@@ -89,6 +89,13 @@ def _flattened(values: Tensor, space: Space) -> Tensor:
     return values.index_select(1, columns) == torch.tensor(np.concatenate(choices))
 
 
+def default_destination() -> Path:
+    path = Path("policy.onnx")
+    if path.is_file() and EXPORT_MARK.encode() not in path.read_bytes():
+        raise UserError(f"{path} is no export of qsweep's. Give the name of the file to write.")
+    return path
+
+
 def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> str:
     """Write the graph, and return a line for each of its inputs and outputs."""
     if destination.suffix != ".onnx":

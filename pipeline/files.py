@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from qsweep.errors import QsweepError
+from qsweep.errors import QsweepError, UserError
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -55,6 +55,14 @@ def remove_partial_files(folder: Path) -> None:
             shutil.rmtree(partial, ignore_errors=True)
         else:
             partial.unlink(missing_ok=True)
+
+
+def refuse_to_overwrite(paths: Iterable[Path], ours: Iterable[Path]) -> None:
+    if theirs := sorted(filter(Path.is_file, set(paths) - set(ours))):
+        raise UserError(
+            f"{', '.join(map(str, theirs))} would be overwritten, and qsweep has no record of "
+            f"writing {'them' if theirs[1:] else 'it'}. Move that away, or give another --out."
+        )
 
 
 def move_into(folder: Path, staged: Path, obsolete: Iterable[Path], record: str) -> None:

@@ -77,12 +77,12 @@ def _starting_files(
             )
         elif "env.id" in overrides:
             # These load torch, which a project for a preset's own task does not wait for.
-            from qsweep.pipeline.runs.fingerprint import user_code
+            from qsweep.pipeline.runs.identity import user_modules
             from qsweep.pipeline.starting_params import preset_for
 
             suited = preset_for(config)
             preset = preset or suited
-            for file in user_code(config):
+            for file in user_modules(config):
                 if _is_left_behind(file, here, folder.resolve()):
                     files[file.relative_to(here).as_posix()] = file.read_bytes()
     finally:

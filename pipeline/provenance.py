@@ -13,7 +13,7 @@ from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.files import digest, write_json
 
 FILE_NAME = "provenance.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Provenance(BaseModel):
@@ -24,6 +24,8 @@ class Provenance(BaseModel):
     """Each seed's policy digest."""
     conditions: dict[str, Any]
     """By dotted key: the environment, its opponents, code and packages, and the step cap."""
+    reads: dict[str, str] = {}
+    """The files, variables and modules that were read meanwhile, with their digests."""
     returns: dict[int, float] = {}
     """Each seed's score, which ties this record to the table beside it."""
 

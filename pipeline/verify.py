@@ -2,8 +2,6 @@
 
 from contextlib import closing
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
 from qsweep.errors import UserError
@@ -16,16 +14,19 @@ from qsweep.pipeline.artifacts import (
     read_training,
 )
 from qsweep.pipeline.config.keys import values_naming
-from qsweep.pipeline.config.load import stored_config
+from qsweep.pipeline.config.load import stored_config, with_values
 from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.runs.identity import changes, fingerprint, listed
 from qsweep.pipeline.runs.job import CurveRow, Job, RunResult
 from qsweep.pipeline.runs.perform import perform
 from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.runner import check_before_training, identify
+from qsweep.pipeline.runs.reuse import identify
+from qsweep.pipeline.runs.runner import check_before_training
 from qsweep.pipeline.training.arithmetic import kind_of_machine
-from qsweep.pipeline.training.assembly import training_device
 from qsweep.pipeline.training.policy import is_same_policy
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.user_code.modules import file_of
+from qsweep.pipeline.user_code.session import session
 from qsweep.version import VERSION
 
 
@@ -58,6 +59,7 @@ class Verification:
         return "\n".join(lines if self or not self.note else [*lines, self.note])
 
 
+@session()
 def verify(
     out: Folder = "outputs", seed: int | None = None, *, trust_code: bool = False
 ) -> Verification:
@@ -65,8 +67,8 @@ def verify(
 
     Args:
         seed: Only this seed. By default, all of them.
-        trust_code: Import any module that the record names. Otherwise only modules in the current
-            folder are imported, since the record may have come from anyone.
+        trust_code: Import any module that the record names. Otherwise only the current folder's
+            own modules are imported, and none that may have come along with `out`.
 
     Raises:
         UserError: There is no finished training, or it has no such seed.
@@ -78,7 +80,8 @@ def verify(
         raise UserError(f"{outputs.train} has no seed {seed}. It has: {known}.")
     if not trust_code:
         _check_imports(record, outputs)
-    config = stored_config(record.params)
+    # The bits are those of the device that trained them, whichever `auto` would take here.
+    config = with_values(stored_config(record.params), {"train.device": record.device})
     task = make_task(config)
     check_before_training(task)
     check_continuation(config)
@@ -97,25 +100,26 @@ def verify(
                         differences[own] = _compare_ends(outputs, record, own, message, left_over)
                     if differences.get(own):
                         break
-    return Verification(differences, _note(record, kind_of_machine(training_device(task))))
+    return Verification(differences, _note(record, task))
 
 
 def _check_imports(record: TrainingRecord, outputs: Outputs) -> None:
     for key, value in values_naming("code", record.params):
         package = value.rpartition(":")[0].partition(".")[0]
-        found = PathFinder.find_spec(package, [str(Path.cwd())]) if package else None
-        is_own = found and (found.origin or not _is_installed(package))
-        if package and not is_own:
+        if package and not _is_the_projects(package, outputs.root.resolve()):
             raise UserError(
-                f"{outputs.params} names {key}: {value}, which is not a module in this folder. "
-                "Verifying would import and call it. If you trust it, add --trust-code."
+                f"{outputs.params} names {key}: {value}, which is not one of this project's own "
+                "modules. Verifying would import and call it. If you trust it, add --trust-code."
             )
 
 
-def _is_installed(package: str) -> bool:
-    """A folder without `__init__.py` gives way to an installed package of the same name."""
-    found = find_spec(package)
-    return bool(found and found.origin)
+def _is_the_projects(package: str, out: Path) -> bool:
+    """A module or a package in the current folder, which cannot have come along with `out`."""
+    here, file = Path.cwd().resolve(), file_of(package)
+    if file is None or here.is_relative_to(out):
+        return False
+    top = (file.parent if file.stem == "__init__" else file).resolve()
+    return top.parent == here and not out.is_relative_to(top)
 
 
 def _compare_rows(stored: Row | None, found: Row) -> Difference | None:
@@ -142,9 +146,13 @@ def _compare_ends(
     return None
 
 
-def _note(record: TrainingRecord, machine: str) -> str:
+def _note(record: TrainingRecord, task: Task) -> str:
+    machine = kind_of_machine(record.device)
     if record.qsweep_version != VERSION:
         return f"It was trained by qsweep {record.qsweep_version}, and this is {VERSION}."
     if record.machine and record.machine != machine:
         return f"It is not portable. It was trained on {record.machine}, and this is {machine}."
-    return ""
+    then, now = record.identity.get("fingerprint", {}), fingerprint(task.config, list(record.seeds))
+    changed = [name for name in now if then.get(name, now[name]) != now[name]]
+    changed += changes(task.config, record.identity.get("reads", {}), ())
+    return f"What has changed since it was trained: {listed(changed)}." if changed else ""

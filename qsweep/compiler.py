@@ -7,6 +7,7 @@ multiplication with an addition. That is what makes their results the same on ev
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +15,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from llvmlite import binding
-from numba.core import event
+from numba.core import caching, event
+
+from qsweep.packages import source_files
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+SECONDS_OF_SILENCE = 15
+"""Longer than one kernel takes to compile."""
 
 logger = logging.getLogger("qsweep")
 
@@ -32,15 +38,22 @@ CPU_FEATURES: str = (
 
 def _cache_folder() -> Path:
     """Numba's own cache would miss an edit to a callee in another file, and a copied project."""
-    package = Path(__file__).parent
-    files = [*package.glob("*.py"), *package.glob("envs/**/*.py"), *package.glob("models/**/*.py")]
+    sources = {name: path.read_bytes() for name, path in source_files().items()}
+    counted = {name for name, source in sources.items() if b"import kernel\n" in source}
+    # Compiled code also holds the constants that it imports, and the intrinsics that it calls.
+    for source in [sources[name] for name in counted]:
+        imports = re.findall(rb"from qsweep\.([\w.]+) import (\([^)]*|.*)", source)
+        counted |= {
+            module.decode().replace(".", "/") + ".py"
+            for module, names in imports
+            if b"kernels." in module or re.search(rb"\b[A-Z][A-Z_\d]+\b", names)
+        }
     digest = hashlib.sha256(
         f"{numba.__version__} {numba.config.CPU_NAME or binding.get_host_cpu_name()}".encode()
     )
     digest.update(CPU_FEATURES.encode())
-    for source in map(Path.read_bytes, sorted(files)):
-        if b"qsweep.compiler" in source:
-            digest.update(source)
+    for name in sorted(counted & sources.keys() | {"compiler.py"}):
+        digest.update(sources[name])
     return platformdirs.user_cache_path("qsweep") / "kernels" / digest.hexdigest()[:20]
 
 
@@ -80,10 +93,32 @@ class _TakeTurns(event.Listener):
         if not self._lock.is_locked:
             # A forked process may not use the lock that it inherited.
             self._lock = FileLock(CACHE_FOLDER / "lock")
-        self._lock.acquire()
+        try:
+            self._lock.acquire(timeout=SECONDS_OF_SILENCE)
+        except Timeout:
+            logger.warning("Waiting for another process to compile kernels into %s.", CACHE_FOLDER)
+            self._lock.acquire()
+        except OSError:
+            pass  # The folder is gone or the disk is full, so each process compiles for itself.
 
     def on_end(self, event: event.Event) -> None:
         self._lock.release()
+
+
+class _Cache(caching.FunctionCache):
+    """A damaged file or a full disk costs a compilation, and nothing else."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
 
 
 class _Announce(event.Listener):
@@ -116,9 +151,9 @@ def kernel(function: Function) -> Function:
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
     try:
         # Python's error model checks every division for zero, which stops loops being vectorised.
-        compiled = numba.njit(
-            function, cache=_CAN_CACHE, error_model="numpy", no_cfunc_wrapper=True
-        )
+        compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True)
+        if _CAN_CACHE:
+            compiled._cache = _Cache(function)  # As `cache=True` does, with numba's own class.
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = locators
     return cast(Function, compiled)

@@ -6,11 +6,27 @@ import sysconfig
 import traceback
 from pathlib import Path
 
+SECRETS: dict[str, str] = {}
+"""Each value that `{from_env: NAME}` has handed out, with that name."""
+MIN_SECRET_LENGTH = 4
+"""To hide a shorter value would garble every number in a message."""
+
+
+def without_secrets(text: str) -> str:
+    """A library's error may quote the arguments that it was called with."""
+    for value in sorted(SECRETS, key=len, reverse=True):
+        for form in (value, repr(value)[1:-1]) if len(value) >= MIN_SECRET_LENGTH else ():
+            text = text.replace(form, f"${SECRETS[value]}")
+    return text
+
 
 class QsweepError(Exception):
     """Work that began but could not finish: a full disk, a failing environment, divergence."""
 
     exit_code = 1
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_secrets(message))
 
 
 class UserError(QsweepError, ValueError):

@@ -4,18 +4,11 @@ stages:
   sweep:
     wdir: ..
     cmd: python -m qsweep sweep
+    # The sweep checks its own params, code and data, and keeps its runs in
+    # outputs/.qsweep. If nothing has changed, it trains nothing and writes the same files.
+    always_changed: true
     params:
       - params.yaml:
-    deps: &code
-      - constraints.txt
-      - envs
-      - models
-      - pipeline
-      - qsweep/compiler.py
-      - qsweep/objectives.py
-      - qsweep/observation.py
-      - qsweep/portable.py
-      - qsweep/version.py
     outs:
       # If it were cached, `dvc exp run` would delete what a plain `qsweep sweep` wrote here.
       - outputs/sweep:
@@ -26,7 +19,7 @@ stages:
   benchmark:
     wdir: ..
     cmd: python -m qsweep benchmark --allow-empty
-    deps: *code
+    always_changed: true
     params:
       - params.yaml:
     outs:

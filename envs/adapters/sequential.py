@@ -1,6 +1,5 @@
 """Other people's environments, stepped one by one and restored by playing their episodes again."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -19,8 +18,6 @@ from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.vector import EnvSpec, StepResult, VectorEnv
 from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.observation import Observation
-
-logger = logging.getLogger("qsweep")
 
 
 @dataclass
@@ -78,8 +75,6 @@ class SequentialVectorEnv(VectorEnv):
         self._randomness = [OwnRandomness(env, spec.generators) for env in envs if spec.generators]
         self._infos: list[dict[tuple[str, int], Any]] = [{} for _ in envs]
         """Each environment's latest `info`, by team and row."""
-        self.late_masks: set[str] = set()
-        """The teams that were given a mask although their spec has none."""
         self.mask_forms: dict[str, dict[str, Any]] = {}
         """By team, what its first mask has shown of the `mask_` fields of its spec."""
         self._episodes = [_Episode() for _ in envs]
@@ -110,7 +105,7 @@ class SequentialVectorEnv(VectorEnv):
             self._infos[row // about.agents][team, row] = info or {}
         if seen.mask is None:
             if info and about.mask_name in info:
-                self.late_masks.add(team)
+                self.late_masks |= {team}
         else:
             mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
             if mask is not None and team not in self.mask_forms:
@@ -233,9 +228,3 @@ class SequentialVectorEnv(VectorEnv):
     def close(self) -> None:
         while self._envs:
             self._envs.pop().close()
-        if self.late_masks:
-            logger.warning(
-                "%s gave an action_mask only after many steps without one, and it was not obeyed. "
-                "Return one from every reset and step.",
-                self._blame.name,
-            )

@@ -1,12 +1,10 @@
 """Compares agents across training seeds and tasks."""
 
-import json
 import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,13 +18,15 @@ from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Sum
 from qsweep.pipeline.analysis.sources import (
     Agent,
     differing_conditions,
+    differing_inputs,
     load_agents,
     outputs_of,
     read_reference,
 )
 from qsweep.pipeline.analysis.statistics import Scores
 from qsweep.pipeline.artifacts import read_curves
-from qsweep.pipeline.files import write_json
+from qsweep.pipeline.files import refuse_to_overwrite, write_json
+from qsweep.pipeline.ownership import comparison_files
 
 _FEWEST_RESAMPLES = 2_000
 _MOST_DRAWS = 20_000_000
@@ -79,6 +79,11 @@ def compare(
         for name, agent in agents.items()
         if (keys := differing_conditions(agent, agents[baseline]))
     }
+    warnings += [
+        f"{name} and {baseline} were trained with different versions of: {', '.join(inputs)}."
+        for name, agent in agents.items()
+        if (inputs := differing_inputs(agent, agents[baseline]))
+    ]
     comparison = compare_scores(scores, tasks, maximize, ends is not None, target)
     comparison = replace(
         comparison,
@@ -93,8 +98,10 @@ def compare(
     if out is None:
         return comparison
     record = Path(out) / "comparison.json"
-    comparison = replace(comparison, pictures=_draw(comparison, agents, scores, Path(out)))
-    _remove_earlier_pictures(record, keep=comparison.pictures)
+    earlier = comparison_files(record)
+    comparison = replace(comparison, pictures=_draw(comparison, agents, scores, record, earlier))
+    for stale in set(earlier) - {record, *comparison.pictures}:
+        stale.unlink()
     write_json(record, comparison.to_dict())
     return comparison
 
@@ -125,15 +132,6 @@ def compare_scores(
         differing_params={},
         warnings=_cautions(scores),
     )
-
-
-def _remove_earlier_pictures(record: Path, keep: Collection[Path]) -> None:
-    """Only those that the last comparison drew, which would pass for this one's."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        earlier = json.loads(record.read_bytes())["pictures"]
-        for picture in record.parent.glob("*.png"):
-            if picture.name in earlier and picture not in keep:
-                picture.unlink()
 
 
 def _shared_tasks(
@@ -232,7 +230,8 @@ def _draw(
     comparison: Comparison,
     agents: Mapping[str, Agent],
     scores: Mapping[str, list[Scores]],
-    out: Path,
+    record: Path,
+    earlier: list[Path],
 ) -> tuple[Path, ...]:
     # Matplotlib takes longer to import than a comparison without pictures takes to run.
     from qsweep.pipeline.analysis import plots
@@ -259,7 +258,8 @@ def _draw(
     for task, rows in curves.items():
         stem = "curves-" + re.sub(r"[^\w.-]+", "-", task)
         figures[stem] = plots.learning_curves(rows, f"eval_{comparison.metric}", title=task)
-    pictures = {out / f"{stem}.png": figure for stem, figure in figures.items()}
+    pictures = {record.with_name(f"{stem}.png"): figure for stem, figure in figures.items()}
+    refuse_to_overwrite([record, *pictures], earlier)
     for path, figure in pictures.items():
         plots.save(figure, path)
     return tuple(pictures)

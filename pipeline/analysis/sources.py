@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from qsweep.pipeline.config.version_1 import upgraded
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
 MOST_AGENTS = 40
+USERS_INPUTS = ("code ", "value ", "file ", "folder ", "variable ")
+"""Which of these a run has depends on its episodes, so only those that both have are compared."""
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Agent:
     """Each output folder, with its task."""
     conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By task, what its folders were scored under."""
+    inputs: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By task, the digests of the user's code and data that it was trained with."""
 
 
 def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], list[str]]:
@@ -128,7 +133,16 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
         key: value for key, value in params.items() if key.startswith(("env.kwargs", "env.teams"))
     }
     scores = {seed: row[metric] for seed, row in by_seed.items()}
-    return Agent({task: scores}, params, [(task, folder)], {task: conditions})
+    return Agent(
+        {task: scores}, params, [(task, folder)], {task: conditions}, {task: _trained_on(outputs)}
+    )
+
+
+def _trained_on(outputs: Outputs) -> dict[str, str]:
+    """The user's code and data, by their digests."""
+    identity = read_training(outputs).identity if outputs.summary.exists() else {}
+    inputs = identity.get("fingerprint", {}) | identity.get("reads", {})
+    return {name: found for name, found in inputs.items() if name.startswith(USERS_INPUTS)}
 
 
 def outputs_of(folder: Path) -> Outputs:
@@ -159,7 +173,7 @@ def _vouched_conditions(
         )
     for seed in replaced_policies(outputs):
         warnings.append(f"{outputs.policy(seed)} is not the policy that the params trained.")
-    return made.conditions
+    return made.conditions | made.reads
 
 
 def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -174,13 +188,22 @@ def _pool(new: Agent, agents: list[Agent]) -> None:
     """Folders that share a seed on a task are reruns, not more evidence, and stay apart."""
     ((task, seeds),) = new.scores.items()
     for agent in agents:
-        is_alike = agent.params == new.params and not differing_conditions(agent, new)
+        is_alike = agent.params == new.params and not (
+            differing_conditions(agent, new) or differing_inputs(agent, new)
+        )
         if is_alike and seeds.keys().isdisjoint(agent.scores.get(task, {})):
             agent.conditions |= new.conditions
+            agent.inputs |= new.inputs
             agent.scores.setdefault(task, {}).update(seeds)
             agent.folders += new.folders
             return
     agents.append(new)
+
+
+def differing_inputs(one: Agent, other: Agent) -> list[str]:
+    """The code and data that both were trained with, in different versions."""
+    ours, theirs = (dict(ChainMap(*agent.inputs.values())) for agent in (one, other))
+    return sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
 
 
 def differing_conditions(one: Agent, other: Agent) -> list[str]:
@@ -192,6 +215,8 @@ def differing_conditions(one: Agent, other: Agent) -> list[str]:
         are_recorded = "step_cap" in ours and "step_cap" in theirs
         for key in ours | theirs:
             is_known = are_recorded or key.startswith(("env.kwargs", "env.teams"))
+            if key.startswith(USERS_INPUTS):
+                is_known = key in ours and key in theirs
             if is_known and ours.get(key) != theirs.get(key):
                 values = (json.dumps(own[key]) if key in own else "unset" for own in (ours, theirs))
                 found.append(f"{key} {' against '.join(values)}")

@@ -8,10 +8,9 @@ from matplotlib.colors import to_hex
 
 from qsweep.pipeline.benchmark.outcome import Outcome
 from qsweep.pipeline.benchmark.summary import Summary
-from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.fingerprint import fingerprint
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.tracker import Run, Tracker
@@ -22,17 +21,10 @@ from qsweep.pipeline.training.task import make_task
 class StudyRecording:
     """A resumed study reopens its runs. A study with any other cell or seed gets new ones."""
 
-    def __init__(self, tracker: Tracker, config: Config, outcomes: Sequence[Outcome]) -> None:
-        study, self._tracker = config.benchmark, tracker
-        cells = [
-            [
-                [one.cell.name, training_params(one.cell.config)],
-                one.cell.config.evaluate.model_dump(),
-                fingerprint(one.cell.config, study.seeds),
-            ]
-            for one in outcomes
-        ]
-        self._key = digest([cells, study.model_dump(mode="json")])
+    def __init__(
+        self, tracker: Tracker, config: Config, outcomes: Sequence[Outcome], key: str
+    ) -> None:
+        study, self._tracker, self._key = config.benchmark, tracker, key
         name = config.tracking.run_name or f"{self._key[:4]} benchmark"
         params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
         self._parent = tracker.run(self._key, name, params)

@@ -15,9 +15,8 @@ from qsweep.pipeline.benchmark.summary import Summary
 from qsweep.pipeline.benchmark.tables import latex, markdown, table_of
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.files import write_csv, write_json, write_text
+from qsweep.pipeline.ownership import benchmark_files
 from qsweep.version import VERSION
-
-FIGURES = ("learning-curves", "iqm", "profiles", "improvement")
 
 
 def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
@@ -25,7 +24,7 @@ def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
     label = "return" if evaluates else "training return"
     aggregates, table = _aggregate_figures(summary), table_of(summary)
     figures = {"learning-curves": plots.bands(curves, label, summary.random), **aggregates}
-    with outputs.renewing(outputs.study_record, map(outputs.figure, FIGURES)) as staged:
+    with outputs.renewing(outputs.study_record, benchmark_files(outputs)) as staged:
         write_csv(staged.study_scores, ["agent", "task", "seed", "score"], summary.scores)
         rows = [
             {"agent": one.cell.agent, "task": one.cell.task, **row}

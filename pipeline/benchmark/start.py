@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING
 from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.benchmark.cells import cells_of
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.ownership import benchmark_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
+from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
     from qsweep.pipeline.benchmark.result import BenchmarkResult
 
 
+@session()
 def benchmark(
-    config: Config, out: Folder = "outputs", *, workers: int | None = None, executor: str = "local"
+    config: Config,
+    out: Folder = "outputs",
+    *,
+    workers: int | None = None,
+    executor: str = "local",
+    fresh: bool = False,
 ) -> "BenchmarkResult":
     """Train each of `benchmark.agents` on each of `benchmark.tasks`, with `benchmark.seeds`.
 
@@ -23,6 +31,7 @@ def benchmark(
     Args:
         workers: Processes to train in; by default the cores. It never changes a result.
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
+        fresh: Use no run that an earlier command stored.
 
     Raises:
         UserError: Some agent cannot be trained on some task. Nothing has been trained then.
@@ -30,6 +39,7 @@ def benchmark(
     """
     check_executor(executor, workers)
     outputs, cells, study = Outputs(out), cells_of(config), config.benchmark
+    outputs.refuse_to_overwrite(outputs.benchmark_files, benchmark_files(outputs))
     threads = max(cell.config.train.threads for cell in cells)
     most_useful = max(len(cells) * len(study.seeds), study.tune * config.sweep.generation_size)
 
@@ -44,4 +54,4 @@ def benchmark(
     ):
         from qsweep.pipeline.benchmark.study import run_study
 
-        return run_study(config, cells, outputs, pool)
+        return run_study(config, cells, outputs, pool, fresh)

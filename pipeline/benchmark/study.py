@@ -19,10 +19,11 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.fingerprint import input_files
+from qsweep.pipeline.runs.identity import input_files
 from qsweep.pipeline.runs.job import Job, Message
 from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.runner import Runner, check_before_training, identify
+from qsweep.pipeline.runs.reuse import Reuse, Run, identify
+from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.inputs import files_of_any_trial
 from qsweep.pipeline.tracking.tracker import Tracker
@@ -44,22 +45,34 @@ def files_of_any_run(cells: Sequence[Cell], tunes: bool) -> list[Path]:
 
 
 def run_study(
-    config: Config, cells: Sequence[Cell], outputs: Outputs, executor: Executor
+    config: Config, cells: Sequence[Cell], outputs: Outputs, executor: Executor, fresh: bool
 ) -> BenchmarkResult:
-    runner, tunes = Runner(executor, RunStore(outputs, "benchmark")), config.benchmark.tune
+    reuse = Reuse(RunStore(outputs, "benchmark"), fresh)
+    runner, tunes = Runner(executor, reuse), config.benchmark.tune
     outcomes = _checked(cells, tunes, runner)
     tracking = config.tracking
     with Tracker(tracking.experiment or "benchmark", tracking.enabled) as tracker:
         for outcome in outcomes:
             if tunes and has_keys_to_tune(outcome.cell):
-                _tune(outcome, runner, outputs)
-        recording = StudyRecording(tracker, config, outcomes)
-        _train(outcomes, config.benchmark.seeds, runner, recording)
+                _tune(outcome, runner)
+        # Seed by seed, so that a mistake shows early and the time left is judged from every cell.
+        seeds = config.benchmark.seeds
+        wanted = [(one, seed) for seed in seeds for one in outcomes if not one.failures]
+        runs = [
+            identify(Job(config=one.cell.config, seed=seed, scored=True)) for one, seed in wanted
+        ]
+        scorings = [one.cell.config.evaluate.model_dump() for one in outcomes]
+        key = digest(
+            [[run.key for run in runs], scorings, config.benchmark.model_dump(mode="json")]
+        )
+        recording = StudyRecording(tracker, config, outcomes, key[:4] + reuse.attempt(key, runs))
+        _train(wanted, runs, runner, recording)
         if not any(outcome.scores for outcome in outcomes):
             first = next(iter(outcomes[0].failures.values()))
             raise QsweepError(f"Every run failed. {outcomes[0].cell.name}: {first}")
         summary = Summary(outcomes, config.benchmark)
         files = write_files(outputs, summary)
+        reuse.finish()
         recording.finish(summary, files)
     return summary.result(outputs.benchmark_report)
 
@@ -81,9 +94,9 @@ def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome
     return outcomes
 
 
-def _tune(outcome: Outcome, runner: Runner, outputs: Outputs) -> None:
+def _tune(outcome: Outcome, runner: Runner) -> None:
     try:
-        outcome.cell, outcome.tuned = tune(outcome.cell, runner, outputs)
+        outcome.cell, outcome.tuned = tune(outcome.cell, runner)
     except Exception as cause:
         error = as_failure(cause)
         logger.warning("The sweep of %s failed: %s", outcome.cell.name, error)
@@ -92,11 +105,11 @@ def _tune(outcome: Outcome, runner: Runner, outputs: Outputs) -> None:
 
 
 def _train(
-    outcomes: Sequence[Outcome], seeds: Sequence[int], runner: Runner, recording: StudyRecording
+    wanted: Sequence[tuple[Outcome, int]],
+    runs: Sequence[Run],
+    runner: Runner,
+    recording: StudyRecording,
 ) -> None:
-    # Seed by seed, so that a mistake shows early and the time left is judged from every cell.
-    wanted = [(one, seed) for seed in seeds for one in outcomes if not one.failures]
-    runs = [identify(Job(config=one.cell.config, seed=seed, scored=True)) for one, seed in wanted]
     known = [bool(runner.stored(run)) for run in runs]
     logger.info("The study has %d runs, of which %d are already trained.", len(runs), sum(known))
     with closing(Progress([f"seed {seed} of {one.cell.name}" for one, seed in wanted])) as progress:

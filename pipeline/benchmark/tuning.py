@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
@@ -12,7 +11,6 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import is_under
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.sweep.checks import check_sweep
-from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.search import search
 from qsweep.pipeline.sweep.trainings import Trainings
@@ -51,10 +49,9 @@ def check_tuning(cell: Cell, runner: Runner) -> None:
     check_sweep(config, Trainings(config, runner))
 
 
-def tune(cell: Cell, runner: Runner, outputs: Outputs) -> tuple[Cell, Point]:
+def tune(cell: Cell, runner: Runner) -> tuple[Cell, Point]:
     config = sweep_config(cell)
     logger.info("Tuning %s.", cell.name)
-    folder = outputs.known_sweeps / identity(config)
-    point = search(config, Trainings(config, runner), folder, lambda *_: None).winner.point
+    point = search(config, Trainings(config, runner), lambda *_: None).winner.point
     logger.info("%s goes on with %s.", cell.name, describe(point))
     return replace(cell, config=trial_config(cell.config, point)), point

@@ -91,6 +91,7 @@ def build_app() -> typer.Typer:
         sweep_commands.benchmark_command,
         compare_command,
         commands.verify_command,
+        commands.clean_command,
         commands.presets_command,
         commands.use_command,
         commands.init_command,

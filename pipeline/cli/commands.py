@@ -11,6 +11,7 @@ from qsweep.pipeline.cli.options import (
     DEFAULT_OUT,
     Executor,
     ExecutorKind,
+    Fresh,
     Out,
     Overrides,
     Params,
@@ -40,16 +41,27 @@ Workers = Annotated[
 def stages_command(*names: str) -> Callable[..., None]:
     def run_stages(config: Any, out: Path, **for_training: Any) -> None:
         from qsweep.pipeline.artifacts import Outputs
+        from qsweep.pipeline.ownership import evaluate_files, rollout_files
+        from qsweep.pipeline.user_code.session import session
 
         outputs = Outputs(out)
-        if names[0] != "train" and "train" in names:
-            from qsweep.pipeline.stages.train import check_training
+        with session():
+            if len(names) > 1:
+                from qsweep.pipeline.stages.train import check_training
 
-            check_training(config, outputs)  # A refusal must come before any stage has written.
-        with outputs.claim(outputs.environment):
-            for name in names:
-                stage = pkgutil.resolve_name(f"qsweep.pipeline.stages.{STAGES[name][0]}")
-                stage(config, out, **(for_training if name == "train" else {}))
+                # A refusal must come before any stage has written.
+                check_training(config, outputs)
+                later = [
+                    outputs.metrics,
+                    outputs.seed_scores,
+                    outputs.episode_scores,
+                    outputs.video_index,
+                ]
+                outputs.refuse_to_overwrite(later, evaluate_files(outputs) + rollout_files(outputs))
+            with outputs.claim(outputs.environment):
+                for name in names:
+                    stage = pkgutil.resolve_name(f"qsweep.pipeline.stages.{STAGES[name][0]}")
+                    stage(config, out, **(for_training if name == "train" else {}))
 
     def command(
         params: Params = None,
@@ -66,9 +78,10 @@ def stages_command(*names: str) -> Callable[..., None]:
         out: Out = DEFAULT_OUT,
         workers: Workers = None,
         executor: Executor = ExecutorKind.LOCAL,
+        fresh: Fresh = False,
     ) -> None:
         config = read_config(params, preset, overrides)
-        run_stages(config, out, workers=workers, executor=executor.value)
+        run_stages(config, out, workers=workers, executor=executor.value, fresh=fresh)
 
     return command_that_trains if "train" in names else command
 
@@ -77,7 +90,7 @@ def verify_command(
     out: Annotated[Path, typer.Argument(metavar="[OUT]", help="An output folder.")] = DEFAULT_OUT,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: every seed.")] = None,
     trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Import installed modules that the record names.")
+        bool, typer.Option("--trust-code", help="Import any module that the record names.")
     ] = False,
 ) -> None:
     """Train again from a folder's own record. Exit with 1 if any bit differs."""
@@ -87,6 +100,17 @@ def verify_command(
     typer.echo(verification)
     if not verification:
         raise typer.Exit(1)
+
+
+def clean_command(
+    out: Out = DEFAULT_OUT,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete what is listed.")] = False,
+) -> None:
+    """List the stored runs and resume state that no result needs, and with --yes delete them."""
+    from qsweep.pipeline.artifacts import Outputs
+    from qsweep.pipeline.clean import clean
+
+    clean(Outputs(out), yes, typer.echo)
 
 
 def presets_command() -> None:
@@ -140,12 +164,13 @@ def play_command(
 
 def export_command(
     policy: Annotated[Path, typer.Argument(help="A policy.safetensors.")],
-    destination: Annotated[Path, typer.Argument(help="The .onnx file.")] = Path("policy.onnx"),
+    destination: Annotated[Path | None, typer.Argument(help="Default: policy.onnx.")] = None,
     team: Team = None,
     torso: Annotated[str | None, typer.Option(help="module:Class of your own torso.")] = None,
 ) -> None:
     """Write a policy as ONNX, from the environment's own observation to its action."""
-    from qsweep.pipeline.export import export_onnx
+    from qsweep.pipeline.export import default_destination, export_onnx
 
+    destination = destination or default_destination()
     signature = export_onnx(policy, destination, team, torso)
     typer.echo(f"Wrote {destination}.\n{signature}")

@@ -21,6 +21,7 @@ Overrides = Annotated[
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of outputs.")]
 DEFAULT_OUT = Path("outputs")
+Fresh = Annotated[bool, typer.Option("--fresh", help="Use no run that is stored.")]
 
 
 class ExecutorKind(StrEnum):

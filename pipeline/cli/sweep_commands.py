@@ -9,6 +9,7 @@ from qsweep.pipeline.cli.options import (
     DEFAULT_OUT,
     Executor,
     ExecutorKind,
+    Fresh,
     Out,
     Overrides,
     Params,
@@ -28,12 +29,13 @@ def sweep_command(
     out: Out = DEFAULT_OUT,
     workers: Workers = None,
     executor: Executor = ExecutorKind.LOCAL,
+    fresh: Fresh = False,
 ) -> None:
     """Search sweep.space, then judge the winner on fresh seeds."""
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.sweep.start import sweep
 
-    sweep(config, out, workers=workers, executor=executor.value)
+    sweep(config, out, workers=workers, executor=executor.value, fresh=fresh)
 
 
 def promote_command(
@@ -67,6 +69,7 @@ def benchmark_command(
     out: Out = DEFAULT_OUT,
     workers: Workers = None,
     executor: Executor = ExecutorKind.LOCAL,
+    fresh: Fresh = False,
     tasks: Annotated[
         list[str] | None, typer.Option("--task", metavar="NAME", help="Only these of its tasks.")
     ] = None,
@@ -85,7 +88,7 @@ def benchmark_command(
         typer.echo("The params list no benchmark.agents or benchmark.tasks.")
         return
     config = with_tasks(config, tasks) if tasks else config
-    result = benchmark(config, out, workers=workers, executor=executor.value)
+    result = benchmark(config, out, workers=workers, executor=executor.value, fresh=fresh)
     typer.echo(result)
     if result.failures:
         raise typer.Exit(1)

@@ -15,6 +15,7 @@ from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain
 from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.version_1 import is_version_1, upgraded
@@ -74,6 +75,8 @@ def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None
     if not isinstance(params, dict | None):
         raise UserError(f"{name} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
     params = params or {}
+    refuse_secrets(params)
+    refuse_secrets(overrides or {})
     return _checked(upgraded(params) if is_version_1(params) else params, overrides or {})
 
 

@@ -95,6 +95,11 @@ class EnvConfig(Section):
     wrappers: tuple[Wrapper, ...] = key(
         (), "each module:Class or {id, kwargs}, applied in order", Traits(names="code")
     )
+    files: tuple[str, ...] = key(
+        (),
+        "data files or folders whose change must retrain, if Python does not open them itself",
+        Traits(not_swept=NOT_LEARNED, fixed_when_continued=False),
+    )
     info_metrics: tuple[InfoKey, ...] = key(
         (), "keys of info that become figures, read at an episode's end", MAY_CHANGE
     )

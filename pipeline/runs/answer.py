@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 
 from qsweep.errors import UserError, as_failure
-from qsweep.pipeline.runs.fingerprint import fingerprint
+from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
 from qsweep.pipeline.runs.perform import perform
 from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
@@ -31,8 +32,9 @@ def answer(request: str) -> Iterator[str]:
 
 def _messages(job: Job) -> Iterator[Message | Failure]:
     try:
-        _check_same_code(job)
-        yield from perform(job)
+        with session():
+            _check_same_code(job)
+            yield from perform(job)
     except MemoryError:
         raise  # The worker ends, and the job is handed out again.
     except Exception as error:
@@ -48,8 +50,10 @@ def _check_same_code(job: Job) -> None:
             f"In a worker process: {error}\nWorkers can only import: put the environment in a "
             "module and name it as module:Id, or use one local worker."
         ) from error
-    if different := [part for part in own if own[part] != job.fingerprint[part]]:
+    if different := differences(own, job.fingerprint):
         raise UserError(
-            f"A worker differs from this process in: {', '.join(different)}. Workers need the same "
-            "qsweep and libraries, and Ray ships only code and policies under the current folder."
+            f"A worker differs from this process in: {listed(different)}. If that was edited just "
+            "now, run the command again. A worker imports your code from its files, without what a "
+            "script has changed in it, and needs the same packages and data. One local worker "
+            "trains in this process."
         )

@@ -12,7 +12,7 @@ from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs import version_1
-from qsweep.pipeline.runs.store import params_in, run_params
+from qsweep.pipeline.runs.store import last_used, params_in, run_params
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.trainer import Trainer
 
@@ -20,7 +20,7 @@ logger = logging.getLogger("qsweep")
 
 
 def find_state(config: Config, seed: int) -> Path | None:
-    """The folder of checkpoints in which this seed has come furthest, if there is one."""
+    """The folder of this seed's checkpoints that was used last, if there is one that fits."""
     if config.train.continue_from is None:
         return None
     own, steps, refusal = run_params(config, seed), {}, None
@@ -38,7 +38,7 @@ def find_state(config: Config, seed: int) -> Path | None:
         if problem := _why_not(config, params, step):
             refusal = problem
         else:
-            steps[folder] = step
+            steps[folder] = last_used(folder), step
     if refusal and not steps:
         raise UserError(
             f"train.continue_from: seed {seed} in {config.train.continue_from} {refusal}"

@@ -1,11 +1,12 @@
 """The request to train one run, and the messages that come back. Both travel as JSON."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.training.events import Episode
 
 Row = dict[str, int | float]
 
@@ -30,7 +31,7 @@ class Job(_Json):
     checkpoints: Path | None = None
     continues: Path | None = None
     """The folder of checkpoints that `train.continue_from` leads to."""
-    fingerprint: dict[str, Any] = {}
+    fingerprint: dict[str, str] = {}
     """As the process that asks found it, for a worker to compare with its own."""
 
 
@@ -70,6 +71,13 @@ class RunResult(_Json):
     seconds_saving: float = 0.0
     scores: dict[str, float] | None = None
     """The final evaluation's means, or the random policy's if the run diverged."""
+    reads: dict[str, str] = {}
+    """The files, variables and modules that other people's code read in training, with digests."""
+    scoring_reads: dict[str, str] = {}
+    witness: list[Episode] = []
+
+    def without_scores(self) -> Self:
+        return self.model_copy(update={"scores": None, "scoring_reads": {}})
 
 
 class LogLine(_Json):

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
+from dataclasses import asdict
 
 from qsweep.errors import Interrupted, StopRun
 from qsweep.pipeline.runs.continuation import load_continued
@@ -19,6 +20,10 @@ from qsweep.pipeline.training.events import Callback, Event, Logged
 from qsweep.pipeline.training.policy import policy_bytes
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.trainer import Trainer
+from qsweep.pipeline.training.witness import repeating
+from qsweep.pipeline.user_code.reads import Watcher
+from qsweep.pipeline.user_code.session import afresh, run_variables, session
+from qsweep.pipeline.user_code.variables import RunVariables
 
 SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -27,17 +32,23 @@ logger = logging.getLogger("qsweep")
 
 def perform(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, None, None]:
     """Yield the run's progress and rows, and last its result."""
-    task, config = make_task(job.config), job.config.train
-    # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
-    settings = arithmetic(config.threads, flush_denormals=config.backend == "torch")
-    on_cuda = cuda_arithmetic(config.tf32) if training_device(task) == "cuda" else nullcontext()
-    not_portable = why_not_portable(task)
-    with held_signals() as signals:
-        with settings, on_cuda as cuda, closing(Trainer(task, job.seed)) as trainer:
-            run = _Run(job, trainer, not_portable)
-            yield from run.train(signals, callbacks)
-            result = run.result(cuda)
+    with session(), held_signals() as signals:
+        task, config = make_task(job.config), job.config.train
+        # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
+        settings = arithmetic(config.threads, flush_denormals=config.backend == "torch")
+        on_cuda = cuda_arithmetic(config.tf32) if training_device(task) == "cuda" else nullcontext()
+        not_portable = why_not_portable(task)
+        with afresh(job.config) as watcher, settings, on_cuda as cuda:
+            variables = run_variables(job.config)
+            with closing(Trainer(task, job.seed)) as trainer:
+                run = _Run(job, trainer, not_portable, watcher, variables)
+                yield from run.train(signals, callbacks)
+                result = run.result(cuda)
         del run, trainer  # Their replay is freed before the evaluation's environments are made.
+        if result.witness:
+            with afresh(job.config):
+                # An episode that depends on earlier ones, or on more than its seed, shows nothing.
+                result.witness = repeating(task.env, result.witness)
         yield scored(task, result) if job.scored else result
     if signals:
         raise Interrupted(signals[0], _saved(job, result.step))
@@ -46,8 +57,9 @@ def perform(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, 
 def scored(task: Task, result: RunResult) -> RunResult:
     if result.status == "paused":
         return result
-    scores = means(final_figures(task, result.policy)) if result.policy else random_score(task)
-    return result.model_copy(update={"scores": scores})
+    with afresh(task.config) as watcher:
+        scores = means(final_figures(task, result.policy)) if result.policy else random_score(task)
+    return result.model_copy(update={"scores": scores, "scoring_reads": watcher.reads})
 
 
 def _saved(job: Job, step: int) -> str:
@@ -58,8 +70,16 @@ def _saved(job: Job, step: int) -> str:
 class _Run:
     """A trainer, with its checkpoints and the record of where it has run."""
 
-    def __init__(self, job: Job, trainer: Trainer, not_portable: list[str]) -> None:
-        self._job, self._trainer = job, trainer
+    def __init__(
+        self,
+        job: Job,
+        trainer: Trainer,
+        not_portable: list[str],
+        watcher: Watcher,
+        variables: RunVariables,
+    ) -> None:
+        self._job, self._trainer, self._watcher = job, trainer, watcher
+        self._variables = variables
         self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
         self._seconds_saving, self._was_stopped = 0.0, False
         self._began = time.perf_counter()
@@ -73,6 +93,8 @@ class _Run:
         job, trainer = self._job, self._trainer
         if state := self._checkpoints and self._checkpoints.load():
             trainer.set_state(state["trainer"])
+            self._watcher.take_over(state["reads"])
+            self._variables.set_state(state["variables"])
             self._began -= state.get("seconds", 0)
             logger.info(
                 "Resuming seed %d from the checkpoint at step %s.", job.seed, f"{trainer.step:,}"
@@ -97,12 +119,15 @@ class _Run:
         if is_hopeless := self._is_hopeless():
             return
         reported_at = saved_at = time.monotonic()
+        is_settled, updates_before = False, trainer.updates
         for event in self._events(callbacks) if callbacks else trainer.run():
             if isinstance(event, Logged):
                 policy = self._policy() if event.evaluated and job.sends_policies else None
                 yield CurveRow(row=event.row, is_new=True, policy=policy)
                 is_hopeless = event.evaluated and self._is_hopeless()
                 continue
+            if not is_settled and (is_settled := trainer.updates > updates_before):
+                self._variables.settle()
             now = time.monotonic()
             if signals or is_hopeless or now - saved_at >= config.checkpoint_every_seconds:
                 is_interrupted = bool(signals)
@@ -116,7 +141,7 @@ class _Run:
                 reported_at = now
                 yield Progressed(step=event.step, progress=event.progress)
         if not (self._was_stopped or trainer.diverged):
-            check_updated(job.config, trainer.step, int(trainer.curve[-1]["updates"]))
+            check_updated(job.config, trainer.step, trainer.updates)
         if config.keep_state and not trainer.diverged:
             self._save()
 
@@ -145,7 +170,11 @@ class _Run:
             started = time.perf_counter()
             origin = {"not_portable": self._not_portable, "machines": self._machines}
             own = {"trainer": self._trainer.get_state(), "seconds": started - self._began}
-            self._checkpoints.save(own | origin)
+            witness = list(map(asdict, self._trainer.witness.episodes(self._trainer.step)))
+            inputs = {"reads": self._watcher.reads, "witness": witness}
+            self._checkpoints.save(
+                own | origin | inputs | {"variables": self._variables.get_state()}
+            )
             self._seconds_saving += time.perf_counter() - started
 
     def result(self, cuda: dict[str, bool] | None) -> RunResult:
@@ -163,4 +192,6 @@ class _Run:
             was_stopped=self._was_stopped,
             seconds=time.perf_counter() - self._began,
             seconds_saving=self._seconds_saving,
+            reads=self._watcher.reads,
+            witness=trainer.witness.episodes(trainer.step),
         )

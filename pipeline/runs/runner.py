@@ -8,19 +8,14 @@ from itertools import count
 
 from qsweep.errors import QsweepError, UserError, as_failure
 from qsweep.pipeline.config.schema import LEARNED
-from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.fingerprint import fingerprint
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, RunResult
 from qsweep.pipeline.runs.machine_memory import machine_memory
 from qsweep.pipeline.runs.memory import check_run_fits, share_of_memory
 from qsweep.pipeline.runs.perform import scored
-from qsweep.pipeline.runs.probe import probe_environment
-from qsweep.pipeline.runs.store import RunStore, run_params
+from qsweep.pipeline.runs.reuse import Reuse, Run
 from qsweep.pipeline.training.assembly import starting_network, training_device
 from qsweep.pipeline.training.budget import check_budget
-from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.own_functions import own_functions, resolve_function
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
@@ -44,22 +39,6 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
                 starting_network(task, team, seed)
 
 
-@dataclass(frozen=True)
-class Run:
-    job: Job
-    key: str
-    """The digest of all that determines the run's bits."""
-
-
-def identify(job: Job) -> Run:
-    code, source = fingerprint(job.config, [job.seed]), find_state(job.config, job.seed)
-    state = source and Checkpoints(source).newest_name()
-    params = run_params(job.config, job.seed)
-    del params["env"]["baseline_episodes"]  # Only the random policy plays them.
-    key = digest([params, code, state])
-    return Run(job.model_copy(update={"fingerprint": code, "continues": source}), key)
-
-
 @dataclass(eq=False)
 class Request:
     """A run that a `Runner` has been asked for."""
@@ -78,11 +57,10 @@ class Request:
 class Runner:
     """Starts runs in the order in which they were asked for. It trains none that the store has."""
 
-    def __init__(self, executor: Executor, store: RunStore) -> None:
-        self._executor, self.store = executor, store
+    def __init__(self, executor: Executor, reuse: Reuse) -> None:
+        self._executor, self.reuse = executor, reuse
         self.trained = 0
         """How many runs have come back from the executor."""
-        self._probes: dict[str, str] = {}
         self._waiting: list[Request] = []
         self._for_idle_workers: list[Request] = []
         self._running: dict[int, tuple[Request, float]] = {}
@@ -102,6 +80,7 @@ class Runner:
         when_idle: bool = False,
     ) -> Request:
         """Unless the run `may_fail`, its error is raised whichever run is being waited for."""
+        self.reuse.meet(run)
         request = Request(run, observe, may_fail)
         (self._for_idle_workers if when_idle else self._waiting).append(request)
         return request
@@ -136,17 +115,9 @@ class Runner:
         for request, _ in self._running.values():
             request.may_fail = True
 
-    def remove_unneeded_checkpoints(self) -> None:
-        running = [request for request, _ in self._running.values()]
-        unfinished = [*running, *self._waiting, *self._for_idle_workers]
-        self.store.remove_checkpoints_except({request.run.key for request in unfinished})
-
     def stored(self, run: Run) -> RunResult | None:
-        if self._executor.callbacks:
-            return None  # They must see the run.
-        result = self.store.load(run.key, self._probe(run.job), _scoring(run.job))
-        wants_state = result and result.policy and run.job.config.train.keep_state
-        return None if wants_state and not self.store.has_checkpoint(run.key) else result
+        """Callbacks must see the run, so with any there is none."""
+        return None if self._executor.callbacks else self.reuse.result(run)
 
     def _hand_out(self, queue: list[Request]) -> None:
         for request in list(queue):
@@ -176,7 +147,8 @@ class Runner:
         index, message = self._executor.receive()
         request, _ = self._running[index]
         if isinstance(message, RunResult):
-            self._keep(request.run, message)
+            self.reuse.save(request.run, message)
+            self.reuse.use(request.run, message)
         if not isinstance(message, Exception):
             request.observe(message)
         if isinstance(message, RunResult | Exception):
@@ -194,41 +166,24 @@ class Runner:
             except Exception as error:
                 request.end(error)
                 return
-            self.store.save(run.key, self._probe(run.job), _scoring(run.job), result)
+            self.reuse.save(run, result)
+        self.reuse.use(run, result)
         for row in result.curve:
             request.observe(CurveRow(row=row))
         request.observe(result)
         request.end(result)
 
-    def _probe(self, job: Job) -> str:
-        name = job.config.env.model_dump_json()
-        if name not in self._probes:
-            self._probes[name] = probe_environment(make_task(job.config).env)
-        return self._probes[name]
-
     def _with_checkpoints(self, run: Run) -> Job:
         job = run.job
         if self._executor.is_this_machine:
-            if self.store.has_result(run.key):
-                # It could not be reused, so any state that was kept with it is stale too.
-                self.store.remove(run.key)
-            folder = self.store.prepare_checkpoints(run.key, run_params(job.config, job.seed))
-            return job.model_copy(update={"checkpoints": folder})
+            # Callbacks would see nothing of a run that went on from the state kept at its end.
+            from_start = bool(self._executor.callbacks and self.reuse.result(run))
+            return job.model_copy(
+                update={"checkpoints": self.reuse.open_checkpoints(run, from_start)}
+            )
         if job.continues or job.config.train.keep_state:
             raise UserError(
                 "train.keep_state and train.continue_from need workers on this machine, since a "
                 "cluster shares no disk with it."
             )
         return job
-
-    def _keep(self, run: Run, result: RunResult) -> None:
-        if result.status != "paused":
-            if not result.was_stopped:  # A callback is no part of the key.
-                self.store.save(run.key, self._probe(run.job), _scoring(run.job), result)
-            if not (run.job.config.train.keep_state and result.policy):
-                self.store.remove_checkpoints(run.key)
-
-
-def _scoring(job: Job) -> str:
-    """What a run's final scores depend on, besides its key."""
-    return digest([job.config.evaluate.model_dump(), job.config.env.baseline_episodes])

@@ -1,8 +1,10 @@
-"""Finished runs and checkpoints, each kept under the digest of all that determines the run."""
+"""Finished runs and checkpoints, each kept under its run's key."""
 
 import json
 import shutil
-from collections.abc import Collection
+import time
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from qsweep.pipeline.runs.job import RunResult
 
 RUN_FILE = "run.json"
 """In a folder of checkpoints, it holds the `run_params` of the run that they belong to."""
+USED_FILE = "last-used"
+"""Beside that, it holds the time. A file's own time would not survive a copy of the folder."""
 
 
 def run_params(config: Config, seed: int) -> dict[str, Any]:
@@ -30,63 +34,70 @@ class _StoredResult(RunResult):
     """Stands for the params under which the `scores` were earned."""
     checksum: str = ""
 
-    def expected_checksum(self, environment: str) -> str:
-        """A result that is damaged, or is of an environment that has changed, fails this."""
-        return digest([self.model_dump_json(exclude={"checksum"}), environment])
+    def expected_checksum(self) -> str:
+        return digest(self.model_dump_json(exclude={"checksum"}))
 
 
 class RunStore:
     """The caller must hold the output folder's lock. `command` keeps its checkpoints apart."""
 
     def __init__(self, outputs: Outputs, command: str) -> None:
-        self.results, self.resume = outputs.results, outputs.resume / command
-        remove_partial_files(self.results)
+        self.outputs, self.command, self.resume = outputs, command, outputs.resume / command
+        remove_partial_files(outputs.results)
 
-    def load(self, key: str, environment: str, scoring: str) -> RunResult | None:
+    def result_file(self, key: str) -> Path:
+        return self.outputs.results / f"{key}.json"
+
+    def load(self, key: str, scoring: str) -> RunResult | None:
         try:
-            stored = _StoredResult.model_validate_json((self.results / f"{key}.json").read_bytes())
+            stored = _StoredResult.model_validate_json(self.result_file(key).read_bytes())
         except (OSError, ValidationError):
             return None
-        if stored.checksum != stored.expected_checksum(environment):
+        if stored.checksum != stored.expected_checksum():
             return None
-        return stored if stored.scoring == scoring else stored.model_copy(update={"scores": None})
+        return stored if stored.scoring == scoring else stored.without_scores()
 
-    def save(self, key: str, environment: str, scoring: str, result: RunResult) -> None:
+    def save(self, key: str, scoring: str, result: RunResult) -> None:
         fields = result.model_dump(include=RunResult.model_fields.keys() - {"seconds_saving"})
         stored = _StoredResult(**fields, scoring=scoring)
-        stored.checksum = stored.expected_checksum(environment)
-        write_text(self.results / f"{key}.json", stored.model_dump_json())
+        stored.checksum = stored.expected_checksum()
+        write_text(self.result_file(key), stored.model_dump_json())
 
-    def prepare_checkpoints(self, key: str, params: dict[str, Any]) -> Path:
-        folder = self.resume / key
-        if not (folder / RUN_FILE).exists():
-            write_json(folder / RUN_FILE, params)
-        return folder.resolve()
+    def checkpoint_folders(self, key: str = "") -> list[Path]:
+        """Those that hold a checkpoint. Runs with one key may have read other data."""
+        return sorted({file.parent for file in self.resume.glob(f"{key}*/checkpoint-*")})
 
-    def has_result(self, key: str) -> bool:
-        return (self.results / f"{key}.json").exists()
+    def free_folder(self, key: str) -> Path:
+        taken = self.checkpoint_folders(key)
+        names = (f"{key}-{number}" if number else key for number in count())
+        return next(self.resume / name for name in names if self.resume / name not in taken)
 
-    def remove(self, key: str) -> None:
-        self.remove_checkpoints(key)
-        (self.results / f"{key}.json").unlink()
+    def forget(self, key: str) -> None:
+        """Delete all that is stored of the run, pauses included."""
+        for path in [*self.outputs.results.glob(f"{key}*"), *self.resume.glob(f"{key}*")]:
+            remove(path)
 
-    def has_checkpoint(self, key: str) -> bool:
-        return any((self.resume / key).glob("checkpoint-*"))
 
-    def checkpoint_folders(self) -> list[Path]:
-        return sorted({file.parent for file in self.resume.glob("*/checkpoint-*")})
+def open_checkpoints(folder: Path, params: dict[str, Any]) -> None:
+    if not (folder / RUN_FILE).exists():
+        write_json(folder / RUN_FILE, params)
+    write_json(folder / USED_FILE, time.time_ns())
 
-    def remove_checkpoints(self, key: str) -> None:
-        shutil.rmtree(self.resume / key, ignore_errors=True)
 
-    def remove_checkpoints_except(self, keys: Collection[str]) -> None:
-        """What qsweep 0.1.0 left has no `RUN_FILE`, and stays until its owner deletes it."""
-        for file in self.resume.glob(f"*/{RUN_FILE}"):
-            if file.parent.name not in keys:
-                self.remove_checkpoints(file.parent.name)
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def params_in(checkpoints: Path) -> dict[str, Any] | None:
     """The `run_params` of a folder of checkpoints, or None if qsweep 0.1.0 wrote it."""
     file = checkpoints / RUN_FILE
     return json.loads(file.read_bytes()) if file.exists() else None
+
+
+def last_used(checkpoints: Path) -> int:
+    with suppress(OSError, ValueError):
+        return int((checkpoints / USED_FILE).read_bytes())
+    return 0

@@ -26,12 +26,13 @@ def main() -> None:
     gc.disable()  # Importing torch makes a great many objects, and little garbage.
     from qsweep.pipeline.runs.answer import answer
     from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
+    from qsweep.pipeline.user_code.session import session
 
     gc.freeze()
     gc.enable()
     hang_up_when_output_closes()
     # The parent takes an end for want of memory as a death, and hands the job out again.
-    with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError):
+    with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError), session():
         while True:
             for reply in answer(requests.get()):
                 sys.stdout.flush()

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from qsweep.from_env import variables_in
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
@@ -14,11 +15,11 @@ from qsweep.pipeline.provenance import (
     read_provenance,
     replaced_policies,
 )
-from qsweep.pipeline.runs.fingerprint import user_code
-from qsweep.pipeline.runs.source_code import code_digest
-from qsweep.pipeline.runs.versions import environment_packages
+from qsweep.pipeline.runs.identity import data_files, environment_packages, user_modules
+from qsweep.pipeline.source_code import meaning_of
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.trained import Trained
+from qsweep.pipeline.user_code.session import session
 from qsweep.version import VERSION
 
 logger = logging.getLogger("qsweep")
@@ -38,9 +39,18 @@ def provenance_of(trained: Trained) -> Provenance:
     for team, player in task.players.items():
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())
-    if code := user_code(with_values(Config(), {"env": config.to_dict()["env"]})):
-        conditions["environment_code"] = code_digest(code)
-    conditions |= flatten(environment_packages(task.env), "package.")
+    of_environment = with_values(Config(), {"env": config.to_dict()["env"]})
+    with session() as command:
+        if files := user_modules(of_environment):
+            conditions["environment_code"] = digest(
+                [meaning_of(command.source(one)) for one in files]
+            )
+        named = [f"file {path.as_posix()}" for path in data_files(config)]
+        named += [f"variable {name}" for name in variables_in(of_environment.to_dict()["env"])]
+        conditions |= {name: command.current(name) for name in named}
+        values = command.code(of_environment).snapshot.digests
+    conditions |= {f"value {name}": found for name, found in values.items()}
+    conditions |= {name.replace(" ", "."): one for name, one in environment_packages(task).items()}
     if config.env.id.startswith("qsweep/"):
         conditions["package.qsweep"] = VERSION
     for seed in replaced_policies(trained.outputs):

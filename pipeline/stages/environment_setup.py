@@ -11,25 +11,25 @@ from gymnasium.utils.env_checker import check_env
 
 from qsweep.envs.registry import PREDATOR_PREY
 from qsweep.pipeline.artifacts import Folder, Outputs
-from qsweep.pipeline.config.keys import params_of
-from qsweep.pipeline.config.schema import EVALUATE, RENDER, TRAIN, Config
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_json
-from qsweep.pipeline.runs.fingerprint import fingerprint
+from qsweep.pipeline.ownership import environment_files
+from qsweep.pipeline.runs.identity import environment_packages
 from qsweep.pipeline.runs.memory import check_scoring_fits
-from qsweep.pipeline.runs.source_code import stage_code
-from qsweep.pipeline.runs.versions import environment_packages, installed_version, library_versions
+from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.user_code.session import session
 
 FORMAT_VERSION = 1
-STAGE_LIBRARIES = {TRAIN: (), EVALUATE: ("matplotlib",), RENDER: ("pillow", "imageio-ffmpeg")}
 HARMLESS_FINDINGS = ("infinity", "not having a spec", "different from the unwrapped")
 ABOUT_SEEDS = ("deterministic", "seed", "random number generator")
 
 logger = logging.getLogger("qsweep")
 
 
+@session()
 def environment_setup(config: Config, out: Folder = "outputs") -> None:
     task, outputs = make_task(config), Outputs(out)
     with outputs.claim(outputs.environment):
@@ -37,22 +37,12 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
         warn_about_environment(task)
         for finding in _checker_findings(task):
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
-        record, code = _describe(task), fingerprint(config, config.train.seeds)
-        own_code = {stage: _code_of(stage) for stage in STAGE_LIBRARIES}
-        with outputs.renewing(outputs.environment_record) as staged:
+        record = _describe(task)
+        with outputs.renewing(outputs.environment_record, environment_files(outputs)) as staged:
             write_json(staged.environment_record, record)
-            # The dvc.yaml of a project from qsweep 0.1.0 makes every stage depend on this file.
-            write_json(staged.fingerprint, code | {"stages": own_code})
-        for stage, own in own_code.items():
-            inputs = {"params": params_of(config, stage), **code, "stage": own}
-            write_json(outputs.stage_inputs / f"{stage}.json", inputs)
+            write_stage_inputs(config, outputs)
     score = record["random_policy"]["return"]
     logger.info("%s is ready. A random policy's return is %.4g.", config.env.id, score)
-
-
-def _code_of(stage: str) -> dict[str, str]:
-    libraries = {name: installed_version(name) for name in STAGE_LIBRARIES[stage]}
-    return {"code": stage_code(stage), **libraries}
 
 
 def _checker_findings(task: Task) -> list[str]:
@@ -98,5 +88,7 @@ def _describe(task: Task) -> dict[str, Any]:
             "episodes": task.config.env.baseline_episodes,
             **random_score(task),
         },
-        "versions": library_versions() | environment_packages(task.env),
+        "versions": {
+            name.removeprefix("package "): one for name, one in environment_packages(task).items()
+        },
     }

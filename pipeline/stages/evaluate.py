@@ -12,16 +12,19 @@ from qsweep.pipeline.analysis.curves import returns
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, iqm
 from qsweep.pipeline.artifacts import Folder, Outputs, read_curves
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import EVALUATE, Config
 from qsweep.pipeline.files import write_csv, write_json
+from qsweep.pipeline.ownership import evaluate_files
 from qsweep.pipeline.provenance import FILE_NAME, Provenance
 from qsweep.pipeline.runs.memory import check_scoring_fits
 from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
+from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.evaluation import Figures, final_figures, means, random_score
 from qsweep.pipeline.training.trained import Trained, read_trained
+from qsweep.pipeline.user_code.session import afresh, session
 
 if TYPE_CHECKING:
     import pandas
@@ -51,6 +54,7 @@ class Evaluation:
         return pandas.read_csv(self.folder / "seeds.csv")
 
 
+@session()
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     """Play `evaluate.episodes` greedy episodes with each policy in `out/train`.
 
@@ -68,8 +72,10 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         task, made = trained.task, provenance_of(trained)
         check_scoring_fits(task)
         outputs = Outputs(out, other_conditions(trained, made, main.evaluate))
-        played = {seed: final_figures(task, outputs.policy(seed)) for seed in trained.finished}
-        random = random_score(task)
+        with afresh(task.config) as watcher:
+            played = {seed: final_figures(task, outputs.policy(seed)) for seed in trained.finished}
+            random = random_score(task)
+        made.reads = watcher.reads
         by_seed = {
             seed: means(played[seed]) if seed in played else random for seed in trained.seeds
         }
@@ -78,7 +84,7 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         metrics = _metrics(trained, result, played, random)
         _announce(result, metrics)
         _mention_few_games(task.spec.notes.get("atari"))
-        with outputs.renewing(outputs.evaluate / FILE_NAME, _earlier_routes(outputs)) as staged:
+        with outputs.renewing(outputs.evaluate / FILE_NAME, evaluate_files(outputs)) as staged:
             if config.env.id == MAZE:
                 metrics["seeds_with_shortest_routes"] = _report_routes(trained, staged)
             _write_tables(staged, result, played)
@@ -86,16 +92,12 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
             write_json(staged.metrics, metrics)
             made.returns = {seed: scores["return"] for seed, scores in by_seed.items()}
             made.write(staged.evaluate)
+        note_what_was_used(outputs, EVALUATE, reads=made.reads)
         if outputs.tag:
             logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
         if config.tracking.enabled:
             _record(tracker, trained, outputs, made, result)
     return result
-
-
-def _earlier_routes(outputs: Outputs) -> list[Path]:
-    was_maze = outputs.metrics.is_file() and b"shortest_routes" in outputs.metrics.read_bytes()
-    return [outputs.routes] if was_maze else []
 
 
 def _metrics(
@@ -140,8 +142,8 @@ def _announce(result: Evaluation, metrics: Mapping[str, Any]) -> None:
 def _mention_few_games(protocol: Mapping[str, Any] | None) -> None:
     if protocol and not protocol["sticky_actions"]:
         logger.info(
-            "Without sticky actions, this game has at most %d different starts, and training saw "
-            "them too. Intervals are over seeds, so games that repeat do not narrow them.",
+            "Without sticky actions, most games have only %d different starts, which training saw "
+            "too. Intervals are over seeds, so games that repeat do not narrow them.",
             protocol["noop_max"] + 1,
         )
 

@@ -1,25 +1,27 @@
 """The `render-rollouts` stage: videos of a trained policy."""
 
-import json
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 from qsweep.pipeline.artifacts import Folder, Outputs
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import RENDER, Config
 from qsweep.pipeline.files import write_json
+from qsweep.pipeline.ownership import rollout_files
 from qsweep.pipeline.provenance import FILE_NAME
 from qsweep.pipeline.rendering.rollouts import episode_frames
 from qsweep.pipeline.rendering.video import without_devices, write_video
 from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
+from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.arithmetic import arithmetic
 from qsweep.pipeline.training.trained import Trained, read_trained
+from qsweep.pipeline.user_code.session import afresh, session
 
 logger = logging.getLogger("qsweep")
 
 
+@session()
 def render(config: Config, out: Folder = "outputs") -> list[Path]:
     """Write `render.episodes` videos into `out/rollouts`, and return their paths.
 
@@ -37,11 +39,14 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
         made, seed = provenance_of(trained), trained.finished[0]
         made.policies = {seed: made.policies[seed]}
         outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
-        with outputs.renewing(outputs.video_index, _earlier_videos(outputs)) as staged:
-            names = [video.name for video in _write_videos(trained, seed, staged)]
+        with outputs.renewing(outputs.video_index, rollout_files(outputs)) as staged:
+            with afresh(trained.task.config) as watcher:
+                names = [video.name for video in _write_videos(trained, seed, staged)]
+            made.reads = watcher.reads if names else {}
             write_json(staged.video_index, {"videos": names})
             if names:
                 made.write(staged.rollouts)
+        note_what_was_used(outputs, RENDER, reads=made.reads)
         videos = [outputs.rollouts / name for name in names]
         for video in videos:
             logger.info("Wrote %s.", video)
@@ -63,11 +68,3 @@ def _write_videos(trained: Trained, seed: int, outputs: Outputs) -> list[Path]:
                 frames = episode_frames(task, team, network, episode)
                 write_video(videos[-1], frames, task.spec.frames_per_second)
     return videos
-
-
-def _earlier_videos(outputs: Outputs) -> list[Path]:
-    """Those that the index lists. It may have come from anyone, so it cannot name other places."""
-    listed = []
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        listed = [*json.loads(outputs.video_index.read_bytes())["videos"], FILE_NAME]
-    return [path for path in outputs.rollouts.glob("*") if path.name in listed]

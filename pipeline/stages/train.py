@@ -4,26 +4,32 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.artifacts import Folder, Outputs, read_training, write_training
 from qsweep.pipeline.config.keys import training_params
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import TRAIN, Config
+from qsweep.pipeline.files import digest
+from qsweep.pipeline.ownership import train_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.runs.continuation import check_continuation
-from qsweep.pipeline.runs.fingerprint import input_files
+from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.runner import Run, Runner, check_before_training, identify
-from qsweep.pipeline.runs.store import RunStore, params_in
+from qsweep.pipeline.runs.reuse import Reuse, Run, identify
+from qsweep.pipeline.runs.runner import Runner, check_before_training
+from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.stages.exports import name_stale_exports
+from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.events import Callback
 from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.user_code.reads import Inputs, merged
+from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
     import pandas
@@ -49,6 +55,7 @@ class Training:
         return pandas.read_csv(self.curves)
 
 
+@session()
 def train(
     config: Config,
     out: Folder = "outputs",
@@ -56,6 +63,7 @@ def train(
     workers: int | None = None,
     executor: str = "local",
     callbacks: Sequence[Callback] = (),
+    fresh: bool = False,
 ) -> Training:
     """Train a policy for each of `train.seeds`, into `out/train`.
 
@@ -67,6 +75,7 @@ def train(
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
         callbacks: Each is called with every `Stepped` and `Logged` event, and may raise `StopRun`.
             With any, every seed is trained in this process, even one that was finished before.
+        fresh: Use no run that an earlier command stored.
 
     Raises:
         UserError: The environment cannot be served, or the run would not fit in memory.
@@ -77,7 +86,6 @@ def train(
     if callbacks and (executor != "local" or (workers or 1) > 1):
         raise UserError("Callbacks run in this process, so they need one local worker.")
     task = check_training(config, outputs)
-    warn_about_environment(task)
     workers = workers or (1 if executor == "local" else None)
     with (
         outputs.claim(outputs.train),
@@ -87,10 +95,13 @@ def train(
         ) as pool,
     ):
         pool.callbacks = callbacks
-        runner, tracked = Runner(pool, RunStore(outputs, "train")), config.tracking.enabled
+        reuse = Reuse(RunStore(outputs, "train"), fresh)
+        runner, tracked = Runner(pool, reuse), config.tracking.enabled
+        inputs = fingerprint(config, seeds)
         runs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
-        _say_what_is_there(runner, runs, outputs)
-        recording = TrainingRecording(tracker, task, outputs, [run.key for run in runs])
+        attempt = reuse.attempt(digest([run.key for run in runs]), runs)
+        _say_what_is_there(runner, runs, task)
+        recording = TrainingRecording(tracker, task, outputs, attempt)
         with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
 
             def observe(index: int, message: Message) -> None:
@@ -99,12 +110,11 @@ def train(
 
             results = dict(zip(seeds, runner.map(runs, observe), strict=True))
         before = _policy_digests(outputs)
-        write_training(outputs, training_params(config), results)
+        _write(config, outputs, inputs, results)
         name_stale_exports(outputs, before, _policy_digests(outputs))
         recording.finish()
-        kept = [run.key for run in runs if config.train.keep_state]
-        sources = [run.job.continues.name for run in runs if run.job.continues]
-        runner.store.remove_checkpoints_except(kept + sources)
+        reuse.end_attempt()
+        reuse.finish()
         training = _summarise(outputs, results)
         took = time.perf_counter() - started
         saving = sum(result.seconds_saving for result in results.values())
@@ -119,7 +129,21 @@ def check_training(config: Config, outputs: Outputs) -> Task:
     for folder in (outputs.train, *(outputs.policy(seed).parent for seed in config.train.seeds)):
         if folder.is_file():
             raise UserError(f"{folder} is a file, where training needs a folder. Move it.")
+    files = [outputs.summary, outputs.params, outputs.identity, outputs.curves]
+    files += [outputs.training_episodes] * config.train.log_episodes
+    outputs.refuse_to_overwrite(
+        [*files, *map(outputs.policy, config.train.seeds)], train_files(outputs)
+    )
     return task
+
+
+def _write(config: Config, outputs: Outputs, inputs: Inputs, results: dict[int, RunResult]) -> None:
+    reads = merged(result.reads for result in results.values())
+    witness = [asdict(episode) for result in results.values() for episode in result.witness]
+    identity = {"fingerprint": inputs, "reads": reads, "witness": witness}
+    with outputs.renewing(outputs.summary, train_files(outputs)) as staged:
+        write_training(staged, training_params(config), identity, results)
+    note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=reads)
 
 
 def _policy_digests(outputs: Outputs) -> dict[int, str]:
@@ -128,29 +152,23 @@ def _policy_digests(outputs: Outputs) -> dict[int, str]:
     return {}
 
 
-def _say_what_is_there(runner: Runner, runs: Sequence[Run], outputs: Outputs) -> None:
-    if known := [str(run.job.seed) for run in runs if runner.stored(run)]:
+def _say_what_is_there(runner: Runner, runs: Sequence[Run], task: Task) -> None:
+    reuse, outputs = runner.reuse, runner.reuse.store.outputs
+    missing = [run for run in runs if not runner.stored(run)]
+    if known := [str(run.job.seed) for run in runs if run not in missing]:
         logger.info(
-            "Already trained with these params and code, and reused from %s: seed %s.",
+            "Already trained with these params, code and data, and reused from %s: seed %s.",
             *(outputs.results, ", ".join(known)),
         )
-    if runs[0].job.config.train.continue_from is not None:
+    if not missing:
         return
-    keys = {run.key for run in runs}
-    others = [folder for folder in runner.store.checkpoint_folders() if folder.name not in keys]
-    if old := [folder for folder in others if params_in(folder) is None]:
-        logger.warning(
-            "qsweep 0.1.0 left an unfinished run in %s, and this one starts afresh. To go on from "
-            "it, stop now and run again with the same params and `-S train.continue_from=%s` (or "
-            "set that key in params.yaml). It is kept until you delete it.",
-            *(old[0], outputs.root),
-        )
-    if len(others) > len(old):
-        logger.warning(
-            "The params or code have changed since the run whose state is saved here, so this one "
-            "starts afresh. The old state is kept until this run finishes, and "
-            "`-S train.continue_from=%s` goes on from it.",
-            outputs.root,
+    warn_about_environment(task)
+    others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, runs))
+    if others and task.config.train.continue_from is None:
+        logger.info(
+            "%s also holds the state of runs with other params, code or data. To go on from that, "
+            "add `-S train.continue_from=%s`. `qsweep clean` frees its space.",
+            *(reuse.store.resume, outputs.root),
         )
 
 

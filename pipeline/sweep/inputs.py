@@ -10,13 +10,13 @@ from qsweep.pipeline.config.keys import training_params, traits_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, read_space
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.fingerprint import fingerprint, input_files
-from qsweep.pipeline.runs.source_code import code_digest
+from qsweep.pipeline.runs.identity import fingerprint, input_files
+from qsweep.pipeline.source_code import own_code
 from qsweep.pipeline.sweep.points import Points, trial_config
 from qsweep.pipeline.sweep.search import is_race
 from qsweep.pipeline.sweep.tasks import task_configs
 
-CODE = Path(__file__).resolve().parent
+CODE = ("pipeline/sweep/*", "pipeline/analysis/normalisation.py", "pipeline/analysis/statistics.py")
 MAY_GROW = {"trials", "budget", "max_minutes"}
 """A later call with more of these goes on with the same sweep."""
 
@@ -44,19 +44,18 @@ def identity(config: Config) -> str:
     """Equal for sweeps that share their trials, however many each runs."""
     seeds = config.sweep.seeds
     starts = [trial_config(task, {}, seeds) for task in task_configs(config).values()]
-    analysis = [CODE.parent / "analysis" / f"{name}.py" for name in ("normalisation", "statistics")]
+    fingerprints = []
+    for variant in _variants(config, seeds):
+        with suppress(UserError):
+            fingerprints.append(fingerprint(variant, seeds))
     return digest(
         [
-            [
-                [training_params(one), one.evaluate.model_dump(), fingerprint(one, seeds)]
-                for one in starts
-            ],
+            [[training_params(one), one.evaluate.model_dump()] for one in starts],
+            fingerprints,
             Points(config).start(),
             config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),
             is_race(config),
             metadata.version("optuna"),
-            code_digest(
-                [*sorted(CODE.glob("*.py")), *analysis, *files_of_any_trial(config, seeds)]
-            ),
+            own_code(CODE),
         ]
     )

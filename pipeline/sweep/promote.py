@@ -15,6 +15,7 @@ from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.edit import with_value
 from qsweep.pipeline.config.load import config_from, load_config, stored_config, with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.write import inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
 from qsweep.pipeline.sweep.points import trial_config
@@ -49,6 +50,7 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
         raise UserError(f"The sweep has no task {task!r}. Its sweep.tasks are: {tasks or 'none'}.")
     base = start if task is None else task_configs(start)[task]
     chosen = trial_config(base, trial.point, seeds).to_dict()
+    refuse_secrets(chosen)
     wanted = with_values(own, {section: chosen[section] for section in SECTIONS})
     if params.exists():
         _edit(params, own, wanted)

@@ -12,7 +12,9 @@ from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label, params_text
 from qsweep.pipeline.files import write_bytes, write_csv, write_json, write_text
+from qsweep.pipeline.ownership import sweep_files
 from qsweep.pipeline.runs.executors import Executor
+from qsweep.pipeline.runs.reuse import Reuse
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.checks import check_sweep
@@ -31,18 +33,16 @@ from qsweep.pipeline.tracking.training import tracker_for
 logger = logging.getLogger("qsweep")
 
 
-def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResult:
-    runner = Runner(executor, RunStore(outputs, "sweep"))
+def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool) -> SweepResult:
+    runner = Runner(executor, Reuse(RunStore(outputs, "sweep"), fresh))
     trainings = Trainings(config, runner)
     check_sweep(config, trainings)
     key = identity(config)
-    folder = outputs.known_sweeps / key
-    if folder.parent.exists() and not folder.exists():
-        logger.info("The params or code differ from earlier sweeps', so this one starts afresh.")
-    folder.mkdir(parents=True, exist_ok=True)
+    first_runs = trainings.runs(Points(config).start(), config.sweep.seeds[0])
+    attempt = runner.reuse.attempt(key, list(first_runs.values()))
     shows_progress = not outputs.sweep_result.exists()  # A finished sweep's files must stay.
     with tracker_for(config) as tracker:
-        recording = SweepRecording(tracker, config, key, trainings)
+        recording = SweepRecording(tracker, config, key[:4] + attempt, trainings)
         retest, changes = Retest(config, trainings), count(1)
 
         def observe(changed: Sequence[Trial], trials: list[Trial]) -> None:
@@ -53,7 +53,7 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
                 scaled = list(map(trainings.scales(trials), trials))
                 _write_tables(outputs, config, Records(config.to_dict(), scaled))
 
-        trials, winner, is_cut_short = found = search(config, trainings, folder, observe)
+        trials, winner, is_cut_short = found = search(config, trainings, observe)
         recording.standings(trials)
         logger.info(
             "Trial %d won. Testing it and the starting params on %d fresh seeds.",
@@ -64,7 +64,6 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
             ahead = spare.submit(_of_search, config, trials) if executor.workers > 1 else None
             tested = retest.finish(found)
         drawn, study = ahead.result() if ahead else _of_search(config, trials)
-        runner.remove_unneeded_checkpoints()
         records = Records(config.to_dict(), trials, [tested.start, tested.winner], is_cut_short)
         result = SweepResult(
             winner.number,
@@ -75,13 +74,14 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor) -> SweepResu
             [{"value": None, **row} for row in _rows(config, trials)],
             outputs.sweep_report,
         )
-        with outputs.renewing(outputs.sweep_result) as staged:
+        with outputs.renewing(outputs.sweep_result, sweep_files(outputs)) as staged:
             _write_tables(staged, config, records)
             write_bytes(staged.study, study)
             heading = f"Trial {winner.number} of a sweep."
             write_text(staged.best_params, params_text(result.config, heading))
             write_report(staged.sweep_report, records, drawn)
             write_json(staged.sweep_result, _summary(config, trials, tested, result))
+        runner.reuse.finish()
         recording.finish(result, records.tested, outputs.sweep_files)
         _announce_result(config.sweep.metric, result)
     return result

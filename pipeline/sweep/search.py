@@ -3,20 +3,18 @@
 import logging
 from collections.abc import Callable, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.sweep_schema import LARGEST_BUDGET, SMALLEST_BUDGET
-from qsweep.pipeline.files import remove_partial_files
 from qsweep.pipeline.sweep.generations import generations, trial_count
 from qsweep.pipeline.sweep.points import Points, describe
 from qsweep.pipeline.sweep.race import Race
 from qsweep.pipeline.sweep.study import candidates
 from qsweep.pipeline.sweep.trainings import Trainings
-from qsweep.pipeline.sweep.trials import Trial, ranked, read_record, write_record
+from qsweep.pipeline.sweep.trials import Trial, ranked
 
 Observer = Callable[[Sequence[Trial], list[Trial]], None]
 """Is given the trials that have changed, and all the trials so far."""
@@ -57,12 +55,9 @@ def race_length(config: Config) -> int:
     return (search.budget or search.trials * len(search.seeds)) // max(len(search.tasks), 1)
 
 
-def search(config: Config, trainings: Trainings, folder: Path, observe: Observer) -> Search:
-    """`folder` keeps what a later call for the same sweep needs, besides the store of runs."""
-    if is_race(config):
-        trials, is_whole = _race(config, trainings, observe)
-    else:
-        trials, is_whole = _fixed(config, trainings, folder, observe)
+def search(config: Config, trainings: Trainings, observe: Observer) -> Search:
+    """It keeps nothing of its own. A later call makes the same choices again, from stored runs."""
+    trials, is_whole = (_race if is_race(config) else _fixed)(config, trainings, observe)
     trials = list(map(trainings.scales(trials), trials))
     winner = ranked(trials, config.sweep.sign)[0]
     if trials[1:] and all(trial.refusal for trial in trials[1:]):
@@ -79,7 +74,6 @@ def search(config: Config, trainings: Trainings, folder: Path, observe: Observer
 
 
 def _race(config: Config, trainings: Trainings, observe: Observer) -> tuple[list[Trial], bool]:
-    """A race keeps nothing of its own. It makes its choices again, from the stored runs."""
     race = Race(config, candidates(Points(config), config.sweep), trainings)
     length, done, trials = race_length(config), 0, {}
     for trial in race.run(length):
@@ -89,20 +83,12 @@ def _race(config: Config, trainings: Trainings, observe: Observer) -> tuple[list
     return race.standings(), done == length
 
 
-def _fixed(
-    config: Config, trainings: Trainings, folder: Path, observe: Observer
-) -> tuple[list[Trial], bool]:
-    remove_partial_files(folder)
-    stored, trials = folder / "trials.json", []
-    known: list[Trial] = read_record(stored, list[Trial]) if stored.exists() else []
-    if known:
-        logger.info("%d trials are known from an earlier run of this sweep.", len(known))
-    for generation in generations(config, known, trainings):
+def _fixed(config: Config, trainings: Trainings, observe: Observer) -> tuple[list[Trial], bool]:
+    trials: list[Trial] = []
+    for generation in generations(config, trainings):
         trials += generation
-        if trials != known[: len(trials)]:
-            write_record(stored, trials)
-            for trial in generation:
-                _announce(trial)
+        for trial in generation:
+            _announce(trial)
         observe(generation, trials)
     return trials, len(trials) == trial_count(config)
 

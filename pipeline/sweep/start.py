@@ -5,14 +5,22 @@ from pathlib import Path
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.ownership import sweep_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.tasks import task_configs
+from qsweep.pipeline.user_code.session import session
 
 
+@session()
 def sweep(
-    config: Config, out: Folder = "outputs", *, workers: int | None = None, executor: str = "local"
+    config: Config,
+    out: Folder = "outputs",
+    *,
+    workers: int | None = None,
+    executor: str = "local",
+    fresh: bool = False,
 ) -> SweepResult:
     """Search `sweep.space`, then judge the winner against `config` on `sweep.test_seeds`.
 
@@ -22,6 +30,7 @@ def sweep(
     Args:
         workers: Processes to train in; by default the cores. It never changes a result.
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
+        fresh: Use no run that an earlier command stored.
 
     Raises:
         UserError: The space, the seeds or the metric cannot be used.
@@ -39,6 +48,7 @@ def sweep(
             "A sweep trains its own seeds from step 0: set train.continue_from to null."
         )
     Points(config).check(search.sampler)
+    outputs.refuse_to_overwrite(outputs.sweep_files, sweep_files(outputs))
     generation = search.generation_size * len(search.seeds)
     most_useful = max(generation, 2 * len(search.test_seeds)) * len(task_configs(config))
 
@@ -53,4 +63,4 @@ def sweep(
     ):
         from qsweep.pipeline.sweep.scheduler import run_sweep
 
-        return run_sweep(config, outputs, pool)
+        return run_sweep(config, outputs, pool, fresh)

@@ -11,6 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -206,6 +208,8 @@ def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> by
             frozen.datetime_start = frozen.datetime_complete = NO_TIME
             study.add_trial(frozen)
         storage.remove_session()
-        content = database.serialize()
-        storage.engine.dispose()
-        return content
+        with TemporaryDirectory() as folder:
+            with closing(sqlite3.connect(file := Path(folder, "study.db"))) as copy:
+                database.backup(copy)
+            storage.engine.dispose()
+            return file.read_bytes()

@@ -14,7 +14,8 @@ from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.pruning import Curve, Thresholds, hopeless_at, metric_curve
-from qsweep.pipeline.runs.runner import Request, Run, Runner, check_before_training, identify
+from qsweep.pipeline.runs.reuse import Run, identify
+from qsweep.pipeline.runs.runner import Request, Runner, check_before_training
 from qsweep.pipeline.sweep.points import Point, trial_config
 from qsweep.pipeline.sweep.scales import TaskScales
 from qsweep.pipeline.sweep.tasks import OWN_TASK, place_of, task_configs
@@ -71,14 +72,19 @@ class Trainings:
             return str(error)
         return ""
 
+    def runs(self, point: Point, seed: int, thresholds: Thresholds = ()) -> dict[str, Run]:
+        """By task."""
+        configs = {task: trial_config(config, point, [seed]) for task, config in self.tasks.items()}
+        return {
+            task: identify(Job(config=own, seed=seed, scored=True, thresholds=list(thresholds)))
+            for task, own in configs.items()
+        }
+
     def start(
         self, point: Point, seed: int, thresholds: Thresholds = (), when_idle: bool = False
     ) -> Training:
         requests = {}
-        for task, config in self.tasks.items():
-            own = trial_config(config, point, [seed])
-            job = Job(config=own, seed=seed, scored=True, thresholds=list(thresholds))
-            run = identify(job)
+        for task, run in self.runs(point, seed, thresholds).items():
             observe = partial(self._note_seconds, point, run)
             requests[task] = self._runner.submit(run, observe, when_idle=when_idle)
         return Training(self._runner, requests)
@@ -116,7 +122,9 @@ class Trainings:
             for place in () if pruned_at[number] else paused:
                 trainings[place] = self.start(points[number], seeds[place])
         ended = {n: [one.result(pruned_at.get(n)) for one in own] for n, own in started.items()}
-        self._runner.remove_unneeded_checkpoints()
+        for number in filter(pruned_at.get, started):
+            for training in started[number]:
+                self._runner.reuse.remove_checkpoints(training.requests[OWN_TASK].run.key)
         return ended
 
     def scales(self, trials: Sequence[Trial]) -> TaskScales:

@@ -1,15 +1,15 @@
 stages:
-  # This stage writes all that each later one depends on into outputs/stage-inputs: its params with
-  # their defaults filled in, the libraries' versions, and digests of the code that it runs.
+  # This stage writes all that each later one depends on into outputs/stage-inputs: its params, the
+  # packages' versions, and digests of its code and of the data that it read. Each stage brings its
+  # own file up to date as it ends, so that folder is no stage's output.
   environment-setup:
     cmd: python -m qsweep environment-setup
-    # DVC cannot see an upgrade of qsweep, or which of your files the params name.
+    # DVC cannot see an upgrade of qsweep, or which of your files a run uses.
     always_changed: true
     params:
       - params.yaml:
     outs:
       - outputs/environment
-      - outputs/stage-inputs
 
   train:
     cmd: python -m qsweep train

@@ -4,7 +4,7 @@ stages:
   sweep:
     wdir: ..
     cmd: python -m qsweep sweep
-    # The sweep fingerprints qsweep, its libraries and your own code, and keeps its trials in
+    # The sweep checks its own params, code and data, and keeps its runs in
     # outputs/.qsweep. If nothing has changed, it trains nothing and writes the same files.
     always_changed: true
     params:

@@ -4,11 +4,9 @@ import re
 import site
 import sys
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,8 @@ from qsweep.pipeline.artifacts import Outputs, Row
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import digest, write_text
 from qsweep.pipeline.provenance import Provenance
-from qsweep.pipeline.runs.fingerprint import user_code
+from qsweep.pipeline.runs.identity import user_modules
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.labels import config_tag, params_read, run_name
 from qsweep.pipeline.tracking.run_link import RunLink
@@ -93,7 +90,7 @@ def _torso_modules(config: Config) -> dict[str, Path]:
     roots = sorted({Path(entry).resolve() for entry in sys.path}, reverse=True)
     installed = [Path(folder).resolve() for folder in site.getsitepackages()]
     modules = {}
-    for file in user_code(with_values(Config(), {"model.torso": config.model.torso})):
+    for file in user_modules(with_values(Config(), {"model.torso": config.model.torso})):
         root = next((root for root in roots if file.is_relative_to(root)), file.parent)
         if root not in installed:
             modules[file.relative_to(root).as_posix()] = file
@@ -101,22 +98,19 @@ def _torso_modules(config: Config) -> dict[str, Path]:
 
 
 class TrainingRecording:
-    """An observer of the runs of `train.seeds`, which have these `keys` in the store."""
+    """An observer of the runs of `train.seeds`. A resumed command has the same `attempt`."""
 
-    def __init__(self, tracker: Tracker, task: Task, outputs: Outputs, keys: Sequence[str]) -> None:
+    def __init__(self, tracker: Tracker, task: Task, outputs: Outputs, attempt: str) -> None:
         config = task.config
         self._tracker, self._task, self._outputs = tracker, task, outputs
-        # The file lets a resumed command reopen its MLflow runs. A repeated one gets new runs.
-        self._attempt_file = outputs.resume / f"attempt-{digest(keys)}"
-        if config.tracking.enabled and not self._attempt_file.exists():
-            write_text(self._attempt_file, uuid.uuid4().hex)
-        self._attempt = self._attempt_file.read_text() if config.tracking.enabled else ""
+        self._attempt = attempt
         self._parent, self._children = open_runs(
             tracker, self._attempt, run_name(config), params_read(task), config.train.seeds
         )
         self._reached = dict.fromkeys(config.train.seeds, 0)
         """The step of each seed's latest row."""
         self._reached_at: dict[int, float] = {}
+        self._random: Row = {}
         self._results: dict[int, RunResult] = {}
         self._unaggregated: dict[int, list[Row]] = defaultdict(list)
 
@@ -131,6 +125,9 @@ class TrainingRecording:
             self._children[seed].trained_for(message.seconds)
             self._parent.trained_for(sum(result.seconds for result in self._results.values()))
             if message.status == "diverged":
+                # It is played now, between runs, where it cannot touch the state of one.
+                scores = random_score(self._task)
+                self._random = scores | {f"eval_{name}": score for name, score in scores.items()}
                 self._children[seed].tags({"diverged_at_step": message.step})
                 self._children[seed].finish("FAILED")
             self._log_aggregates()
@@ -175,14 +172,7 @@ class TrainingRecording:
                     outputs.policy(seed), _model_name(self._task.config, seed)
                 )
             self._tracker.flush()
-        for attempt in outputs.resume.glob("attempt-*"):
-            attempt.unlink()
 
     def _random_row(self, rows: Sequence[Row]) -> Row:
         """What a diverged seed counts as, in the scores that `rows` have."""
         return {name: score for name, score in self._random.items() if any(name in r for r in rows)}
-
-    @cached_property
-    def _random(self) -> Row:
-        scores = random_score(self._task)
-        return scores | {f"eval_{name}": score for name, score in scores.items()}

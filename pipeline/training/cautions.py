@@ -44,20 +44,26 @@ def _flattened_pictures(task: Task) -> Iterator[str]:
             )
 
 
+def follows_its_seeds(env: EnvFactory) -> bool:
+    with closing(env.make_vector(1)) as envs:
+        first = trace(envs)
+    with closing(env.make_vector(1)) as envs:
+        return trace(envs) == first
+
+
 def _unrepeatable(env: EnvFactory) -> Iterator[str]:
+    if not follows_its_seeds(env):
+        yield (
+            "plays other episodes from the same seed, so seeds will not repeat. Draw all its "
+            "randomness from self.np_random."
+        )
+        return
     with closing(env.make_vector(1)) as envs:
         first, again = trace(envs), trace(envs)
-    with closing(env.make_vector(1)) as envs:
-        in_another = trace(envs)
-    if first != in_another:
-        yield (
-            "plays other episodes from the same seed, so seeds will not repeat and a resumed run "
-            "will differ. Draw all its randomness from self.np_random."
-        )
-    elif first != again:
+    if first != again:
         yield (
             "carries state from one episode to the next, such as running statistics or a counter. "
-            "Evaluation starts without it, and a resumed run will differ. Clear it in reset."
+            "Evaluation starts without it, and an interrupted run starts again. Clear it in reset."
         )
 
 

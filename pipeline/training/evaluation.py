@@ -15,6 +15,7 @@ from qsweep.pipeline.training.assembly import load_network
 from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player
 from qsweep.pipeline.training.streams import FINAL_EPISODES, stream
 from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.user_code.session import afresh
 
 MOST_ENVS = 32
 
@@ -115,6 +116,7 @@ def _score_team(
             episodes = Episodes(envs, seeds, cap)
             for _ in episodes.steps(players):
                 pass
+            task.check_masks(envs)
             if episodes.was_cut:
                 task.warn_of_cut(cap)
             by_team = {f"return_{name}": values for name, values in episodes.returns.items()}
@@ -129,7 +131,7 @@ def means(figures: Figures) -> dict[str, float]:
 
 def final_figures(task: Task, policy: Path | bytes) -> Figures:
     """The score that `evaluate` reports and sweeps rank by. It is played on one CPU thread."""
-    with arithmetic(threads=1):
+    with arithmetic(threads=1), afresh(task.config):
         players = {team: GreedyPlayer(load_network(policy, task, team)) for team in task.learned}
         return score(task, players, task.config.evaluate.episodes, FINAL_EPISODES)
 
@@ -137,4 +139,5 @@ def final_figures(task: Task, policy: Path | bytes) -> Figures:
 def random_score(task: Task) -> dict[str, float]:
     """Mean figures with every learned team played at random."""
     players = {team: fixed_player(task, team, RANDOM) for team in task.learned}
-    return means(score(task, players, task.config.env.baseline_episodes, FINAL_EPISODES))
+    with afresh(task.config):
+        return means(score(task, players, task.config.env.baseline_episodes, FINAL_EPISODES))

@@ -1,4 +1,4 @@
-"""The events that training yields."""
+"""What training reports: its events, and the episodes of its witness."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +23,17 @@ class Stepped:
     seed: int
     step: int
     progress: float
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A whole one or, if that is too long, its start."""
+
+    seed: int
+    steps: int
+    actions: dict[str, str]
+    """By team, each agent's action at each step, with spaces between them."""
+    checksum: int
 
 
 Event = Logged | Stepped

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from qsweep.envs.adapters.randomness import SHARED, OwnRandomness, source_of
 from qsweep.errors import QsweepError, UserError, in_users_code
+from qsweep.from_env import resolved
 from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.objectives import with_figures
@@ -26,7 +27,7 @@ class OwnFunction:
     def __init__(
         self, key: str, name: str, kwargs: Mapping[str, Any], stream: np.random.Generator
     ) -> None:
-        self._key, self._name, self._kwargs, self._stream = key, name, kwargs, stream
+        self._key, self._name, self._kwargs, self._stream = key, name, resolved(kwargs), stream
         self._function = resolve_function(key, name, kwargs)
         source = source_of(getattr(self._function, "__module__", ""))
         used = [one for one in ("numpy.random", "random") if re.search(SHARED[one], source)]

@@ -1,6 +1,7 @@
 """Policy files: final weights with all that is needed to act, and nothing that can run."""
 
 import json
+import math
 import os
 import struct
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ import torch
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
+from qsweep.envs.space_checks import MOST_VALUES
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
@@ -22,7 +24,7 @@ from qsweep.models.config import ModelConfig
 from qsweep.models.dqn import DQN, Weights
 from qsweep.models.q_function import QFunction
 from qsweep.models.task import TaskSpec
-from qsweep.pipeline.signature import ACTIONS, MEMORY, Q_VALUES, Signature
+from qsweep.pipeline.signature import ACTIONS, MEMORY, Q_VALUES, Signature, leaves
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.task import Task
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 4
 METADATA_KEY = "qsweep"
 """The only one: safetensors writes several in random order."""
+
+MAX_VALUES_A_WEIGHT = 1024
+"""No built-in network reads more observed values than this for each of its weights."""
 
 TeamWeights = Mapping[str, Weights]
 """One seed's weights, by team."""
@@ -260,12 +265,30 @@ def _one_team(
         TaskSpec.from_json(about["task"]),
         description.get("scales_rewards", False),
     )
+    architecture = Architecture(model, task, description["mixer"], scales_rewards)
+    weights = {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
+    _check_size(architecture, about, sum(array.size for array in weights.values()))
     return StoredPolicy(
         name,
         description["env"],
-        Architecture(model, task, description["mixer"], scales_rewards),
-        {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)},
+        architecture,
+        weights,
         Encoder(about["encoder"]),
         Actions(about.get("action_sizes", 0), about["first_action"]),
         Signature.of(description, team),
     )
+
+
+def _check_size(architecture: Architecture, about: Mapping[str, Any], stored: int) -> None:
+    """A few bytes of description must not make qsweep allocate far more than the file holds."""
+    task, is_own = architecture.task, ":" in architecture.config.torso
+    spaces = (space for _, space in leaves(about["encoder"]["space"]))
+    values = sum(math.prod(one["shape"]) if "shape" in one else np.sum(one["n"]) for one in spaces)
+    most_values = MOST_VALUES if is_own else MAX_VALUES_A_WEIGHT * stored
+    if (
+        max(values, math.prod(task.observation_shape)) > most_values
+        or task.state_size * (1 + task.agents) > MAX_VALUES_A_WEIGHT * stored
+        or np.prod(about.get("action_sizes") or task.actions, dtype=float) != task.actions
+        or architecture.dense_parameters > stored
+    ):
+        raise ValueError(f"it describes a network that does not fit its {stored:,} weights")

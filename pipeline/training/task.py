@@ -1,23 +1,22 @@
 """What a config says about its environment: its factory, each team's player, and their networks."""
 
-import json
 import logging
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from gymnasium import spaces
 
 from qsweep.envs.pictures import Pictures, describe_picture, has_colours_last, is_large_picture
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.spaces import measured_spans
-from qsweep.envs.vector import EnvSpec, TeamSpec
+from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import CONVOLUTIONAL_TORSOS, AgentConfig, ModelConfig
 from qsweep.models.task import Part, TaskSpec
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import episode_caps
+from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
@@ -52,6 +51,14 @@ class Task:
     def passing_cap(self, steps_trained: int = 0) -> int:
         """The most steps of an episode for a curve or a video."""
         return self._declared_cap or episode_caps.passing_cap(self.env, steps_trained)
+
+    def check_masks(self, envs: VectorEnv) -> None:
+        if envs.late_masks and self.config.agent.use_action_mask:
+            raise UserError(
+                f"{self.config.env.id} gave an action_mask only after many steps without one, too "
+                "late to be obeyed. Return one from every reset and step, or set "
+                "agent.use_action_mask: false."
+            )
 
     def warn_of_cut(self, cap: int) -> None:
         is_final = cap == self.step_cap
@@ -132,16 +139,15 @@ def _picture_rule(torso: str) -> Pictures:
 
 def make_task(config: Config, pictures: Pictures | None = None) -> Task:
     env = config.env
-    arguments: list[Any] = [
-        env.id,
-        env.kwargs,
-        env.scale_observations,
-        env.atari.model_dump(),
-        [*env.teams],
-    ]
-    arguments += [[[one.id, one.kwargs] for one in env.wrappers], env.info_metrics]
-    factory = _factory(json.dumps(arguments), pictures or _picture_rule(config.model.torso))
-    teams = factory.spec.teams
+    wrappers = [(one.id, one.kwargs) for one in env.wrappers]
+    pictures = pictures or _picture_rule(config.model.torso)
+    settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams)
+    factory = EnvFactory(env.id, env.kwargs, *settings, wrappers, env.info_metrics, pictures)
+    with session() as command:
+        command.code(config)
+        # There is one factory for equal params, since finding its spec builds an instance.
+        factory = command.cache.setdefault(repr(factory), factory)
+        teams = factory.spec.teams
     for team in env.teams.keys() - teams.keys():
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
     players = {team: env.teams.get(team, RANDOM) for team in teams}
@@ -173,9 +179,3 @@ def make_task(config: Config, pictures: Pictures | None = None) -> Task:
         if player == LEARNED and config.agent.mixer == "qmix" and not teams[team].state_size:
             raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
     return task
-
-
-@lru_cache(maxsize=32)
-def _factory(arguments: str, pictures: Pictures) -> EnvFactory:
-    """One for equal params, since finding its spec builds an instance, which can be slow."""
-    return replace(EnvFactory(*json.loads(arguments)), pictures=pictures)

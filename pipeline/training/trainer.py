@@ -22,6 +22,7 @@ from qsweep.pipeline.training.players import GreedyPlayer, fixed_player
 from qsweep.pipeline.training.policy import TeamWeights
 from qsweep.pipeline.training.streams import PERIODIC_EPISODES, TRAINING_EPISODES, Streams
 from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training.witness import Witness
 
 logger = logging.getLogger("qsweep")
 
@@ -44,6 +45,9 @@ class Trainer:
         self.step, self.diverged = 0, False
         self.curve: list[Row] = []
         self.episodes: list[Row] = []
+        # The episodes of qsweep's own environments follow from its code alone.
+        is_foreign = task.env.why_not_portable is not None
+        self.witness = Witness(self._num_envs, self._config.total_steps if is_foreign else 0)
         self._envs = self._make_envs()
         self._observations: dict[str, Observation] = {}
         self._start_episodes(np.ones(self._num_envs, bool))
@@ -67,6 +71,7 @@ class Trainer:
                 self.diverged = True
                 return
             if logs:
+                self.task.check_masks(self._envs)
                 self.curve.append(self._row(clock) | (self._evaluate() if evaluates else {}))
                 yield Logged(self.seed, self.curve[-1], evaluates)
             yield Stepped(self.seed, self.step, clock.progress)
@@ -79,8 +84,9 @@ class Trainer:
         for team, opponent in self._opponents.items():
             actions[team] = opponent.act(envs, before[team], self._opponent_draws)
 
-        rewards, terminated, ended, _ = envs.step(actions)
+        rewards, terminated, ended, _ = result = envs.step(actions)
         after = self._observations = envs.observe()
+        self.witness.add_step(actions, after, result)
         self.step += self._num_envs
 
         clock, any_ended = Clock(self.step, clock.progress, clock.total_steps), 0
@@ -109,9 +115,15 @@ class Trainer:
         draws = self._streams("episodes").random(len(indices)).tolist()
         seeds = [TRAINING_EPISODES[int(draw * len(TRAINING_EPISODES))] for draw in draws]
         self._envs.reset(indices, np.array(seeds))
+        if where[0]:
+            self.witness.start_episode(seeds[0])
         for opponent in self._opponents.values():
             opponent.start_episodes(where)
         self._observations = self._envs.observe()
+
+    @property
+    def updates(self) -> int:
+        return self.agents[self._scored_team].learner.updates
 
     def clock(self) -> Clock:
         steps, episodes = self._config.total_steps, self._config.total_episodes
@@ -176,6 +188,7 @@ class Trainer:
             "stats": {team: stats.get_state() for team, stats in self._stats.items()},
             "opponents": {team: one.get_state() for team, one in self._opponents.items()},
             "envs": self._envs.get_state(),
+            "witness": self.witness.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -186,6 +199,7 @@ class Trainer:
             self._stats[team].set_state(state["stats"][team])
         for team, saved in state.get("opponents", {}).items():
             self._opponents[team].set_state(saved)
+        self.witness.set_state(state.get("witness") or Witness(0, 0).get_state())
         self._restore_envs(state["envs"])
 
     def _restore_envs(self, state: Mapping[str, Any]) -> None:

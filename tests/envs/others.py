@@ -66,6 +66,7 @@ class Masked(Sides):
         return {
             "plural": {"action_masks": self.flags()},
             "late": {"action_mask": self.flags()} if self.played > 2 else {},
+            "too late": {"action_mask": self.flags()} if self.np_random_seed > 1000 else {},
             "numbers": {"action_mask": [self.side]},
             "logits": {"action_mask": np.where(self.flags(), 0, -np.inf)},
             "unread": {"legal_moves": [self.side]},

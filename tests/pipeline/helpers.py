@@ -62,7 +62,7 @@ def run_stages(config, out="outputs"):
     return Path(out)
 
 
-def interrupted(config, at_step, seed=None, out="outputs"):
+def interrupted(config, at_step, seed=None, out="outputs", **options):
     """Train until SIGTERM stops this seed, or else the first, at that step."""
     run = Trainer.run
 
@@ -74,7 +74,7 @@ def interrupted(config, at_step, seed=None, out="outputs"):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "run", stopping)
-        qsweep.train(config, out)
+        qsweep.train(config, out, **options)
 
 
 def command(*arguments, code=0):

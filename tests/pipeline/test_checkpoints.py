@@ -55,3 +55,8 @@ def test_a_newer_format_is_refused_by_name(monkeypatch):
         Checkpoints(FOLDER).save({})
     with pytest.raises(UserError, match=r"checkpoint-.* has resume format version 99"):
         Checkpoints(FOLDER).load()
+
+
+def test_a_parameter_without_axes_keeps_its_shape(tmp_path):
+    Checkpoints(tmp_path).save({"gain": np.array(1.5, np.float32)})
+    assert Checkpoints(tmp_path).load()["gain"].shape == ()

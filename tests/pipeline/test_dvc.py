@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipeline.helpers import read_json, tiny, write_params
+from tests.pipeline.helpers import read_json, rows, tiny, write_params
 from tests.pipeline.projects import (
     commit_all,
     copy_checkout,
@@ -18,6 +18,21 @@ from tests.pipeline.projects import (
 )
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
 
+READS_IN_TRAINING = """
+import gymnasium, pathlib
+
+class Paid(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wage = float(pathlib.Path("wage.txt").read_text()) if (seed or 0) >= 2**20 else 0
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.wage, True, False, {}
+"""
+
 
 @pytest.mark.long
 def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(tmp_path):
@@ -26,7 +41,7 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     git("init")
     assert dvc("repro").count("Running stage") == 4
     commit_all()
-    assert "Running stage" not in dvc("repro")
+    assert dvc("repro").count("Running stage") == 1
     assert git("status", "--porcelain") == ""
 
     shown = json.loads(dvc("metrics", "show", "--json"))[""]["data"]
@@ -45,7 +60,7 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     harmless = {"train.checkpoint_every_seconds": 5, "tracking.run_name": "other"}
     write_params(tiny(changes=harmless | {"evaluate.episodes": 4}))
     with (
-        edited("models/objectives/td.py", "constraints.txt", line=b"# A comment.\n"),
+        edited("models/objectives/td.py", line=b"# A comment.\n"),
         edited("envs/maze/drawing.py"),
     ):
         assert would_rerun() == {"evaluate", "render-rollouts"}
@@ -67,3 +82,27 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
         assert run.info.status == "FINISHED"
         assert client.list_artifacts(run.info.run_id)
     assert git("status", "--porcelain") == ""
+
+
+@pytest.mark.long
+def test_a_data_file_that_dvc_tracks_retrains_exactly_when_it_changes():
+    """The file is opened only in training, so nothing knows of it beforehand."""
+    Path("wages.py").write_text(READS_IN_TRAINING)
+    Path("wage.txt").write_text("1")
+    shell("qsweep", "init", "--env", "wages:Paid")
+    write_params(tiny(changes={"env.id": "wages:Paid", "train.seeds": [0]}))
+    dvc("add", "wage.txt")
+
+    def last_return(*arguments):
+        ran = "Running stage 'train'" in dvc(*arguments, "train")
+        row = rows("outputs/train/curves.csv")[-1]
+        return ran, float(row["return"]) / float(row["length"])
+
+    assert last_return("repro") == (True, 1)
+    commit_all()
+    assert last_return("repro") == (False, 1)
+    assert git("status", "--porcelain") == ""
+    Path("wage.txt").write_text("2")
+    assert last_return("exp", "run") == (True, 2)
+    Path("wage.txt").write_text("1")
+    assert last_return("repro") == (False, 1)  # From DVC's cache of runs.

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import shutil
 import signal
 import socket
 import time
@@ -16,7 +15,6 @@ from benchmarks.kills import (
     Blow,
     Command,
     files_in,
-    fingerprint_from,
     random_blows,
     strike,
     train_arguments,
@@ -29,17 +27,17 @@ SHORT = {"train.total_steps": 1200, "train.checkpoint_every_seconds": 600}
 
 
 @pytest.fixture
-def start(source):
+def start():
     def start_command(arguments, *prepare):
-        return Command(HERE, arguments, partial(fingerprint_from, source), *prepare)
+        return Command(HERE, arguments, *prepare)
 
     return start_command
 
 
 @pytest.fixture(scope="module")
-def unbroken(source, tmp_path_factory):
+def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    train_through([], train_arguments("dqn", SHORT), folder, source)
+    train_through([], train_arguments("dqn", SHORT), folder)
     return files_in(folder / TRAINED)
 
 
@@ -48,13 +46,14 @@ def stop_at(step, number=signal.SIGTERM):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["rainbow", "gru-pqn", "actor-learner", "gru-teams", "lunar-lander", "breakout"]
+    "scenario",
+    ["defaults", "rainbow", "gru-pqn", "actor-learner", "gru-teams", "lunar-lander", "breakout"],
 )
-def test_a_run_killed_at_random_ends_with_the_same_bytes(scenario, source):
+def test_a_run_killed_at_random_ends_with_the_same_bytes(scenario):
     rarely = {"train.checkpoint_every_seconds": 600}
-    train_through([], train_arguments(scenario, rarely), Path("whole"), source)
+    train_through([], train_arguments(scenario, rarely), Path("whole"))
     blows = random_blows(scenario, 2 if scenario == "breakout" else 4, seed=0)
-    resumed = train_through(blows, train_arguments(scenario), Path("broken"), source)
+    resumed = train_through(blows, train_arguments(scenario), Path("broken"))
     assert max(resumed) > 0
     expected = files_in("whole" / TRAINED)
     assert {"curves.csv", "episodes.csv", "seed-0/policy.safetensors"} <= expected.keys()
@@ -116,17 +115,12 @@ def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(start, unbroken)
     assert not files_in(Path("outputs/rollouts"))
 
 
-@pytest.mark.parametrize("changed", ["params", "code"])
-def test_a_change_starts_afresh_and_says_so(changed, source, start, unbroken):
-    edited = shutil.copytree(source, Path("edited").resolve())
-    if changed == "code":
-        (edited / "models/objectives/td.py").write_text("LOSS = 'another'\n")
-    before = SHORT | ({"agent.gamma": 0.5} if changed == "params" else {})
-    start(train_arguments("dqn", before), partial(fingerprint_from, edited), stop_at(400)).finish()
-    code, output = start(train_arguments("dqn", SHORT)).finish()
+def test_a_quick_trial_starts_afresh_and_leaves_the_interrupted_run_to_resume(start, unbroken):
+    start(train_arguments("dqn", SHORT), stop_at(400)).finish()
+    code, output = start(train_arguments("dqn", SHORT | {"train.total_steps": 100})).finish()
     assert code == 0
-    assert "starts afresh" in output
-    assert "Resuming" not in output
+    assert "also holds the state" in output and "Resuming" not in output
+    assert "checkpoint at step 400" in start(train_arguments("dqn", SHORT)).finish()[1]
     assert files_in(TRAINED) == unbroken
     assert not files_in(RESUME)
 

@@ -186,3 +186,11 @@ def test_the_environments_package_is_recorded():
     environment_setup(tiny("lunar-lander"))
     versions = read_json(Path("outputs/environment/environment.json"))["versions"]
     assert "box2d" in map(str.lower, versions)
+
+
+def test_a_mask_that_comes_too_late_to_be_obeyed_is_refused_unless_masks_are_off():
+    with pytest.raises(qsweep.UserError, match="too late to be obeyed"):
+        qsweep.train(config_of("masked", form="too late"))
+    assert qsweep.train(
+        config_of("masked", {"agent.use_action_mask": False}, form="too late")
+    ).policies

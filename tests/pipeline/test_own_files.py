@@ -95,3 +95,41 @@ def test_a_bad_warm_start_from_the_same_folder_is_kept():
     with pytest.raises(UserError, match="warm_start"):
         qsweep.train(tiny(changes={"train.warm_start": str(policy), "model.hidden": [9]}))
     assert results() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("run", "train/params.json"),
+        ("run", "evaluate/metrics.json"),
+        ("train", "train/seed-1/policy.safetensors"),
+        ("environment-setup", "environment/environment.json"),
+        ("environment-setup", "stage-inputs/train.json"),
+        ("sweep", "sweep/trials.csv"),
+        ("benchmark -S benchmark.agents.dqn={}", "benchmark/scores.csv"),
+    ],
+)
+def test_a_file_that_qsweep_did_not_write_is_refused_before_any_training(arguments, name):
+    write_params(tiny())
+    Path(name).parent.mkdir(parents=True)
+    Path(name).write_text("{}")
+    command(*arguments.split(), "--out", ".", code=2)
+    assert Path(name).read_text() == "{}"
+    assert not list(Path().glob(".qsweep/results/*"))
+
+
+def test_files_in_the_way_of_later_commands_are_refused_too():
+    run_stages(tiny())
+    theirs = [
+        "outputs/rollouts/seed-0-episode-1.mp4",
+        "outputs/compare/intervals.png",
+        "policy.onnx",
+    ]
+    for path in map(Path, theirs):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    write_params(tiny(changes={"render.episodes": 2}))
+    command("render-rollouts", code=2)
+    command("compare", "outputs", code=2)
+    command("export", "outputs/train/seed-0/policy.safetensors", code=2)
+    assert {Path(name).read_text() for name in theirs} == {"mine"}

@@ -92,10 +92,8 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
         assert would_retrain()
     with edited(package / "pipeline/analysis/statistics.py"):
         assert not would_retrain() and "evaluate" in stale_stages(python)
-    release = package / "version.py"
-    with edited(release):
-        release.write_text(release.read_text().replace('VERSION = "', 'VERSION = "9'))
-        assert would_retrain()
+    with edited(package / "version.py", package / "pipeline/runs/progress.py"):
+        assert not would_retrain()
 
     git("clone", ".", tmp_path / "theirs")
     trained = files_in(Path("outputs/train"))
@@ -120,5 +118,5 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
 def test_init_never_overwrites_a_project():
     Path("params.yaml").write_text("mine")
     with pytest.raises(UserError, match=r"already has params\.yaml"):
-        init_project(Path(), "cartpole")
+        init_project(Path(), "cartpole", {})
     assert files_in(Path()) == {"params.yaml": b"mine"}

@@ -77,3 +77,11 @@ def test_what_cannot_go_on_is_refused(change, message):
     with pytest.raises(qsweep.UserError, match=message):
         qsweep.train(tiny(changes=longer(STEADY, "short") | change))
     assert not Path("outputs").exists()
+
+
+def test_it_goes_on_from_what_the_folder_was_trained_with_last():
+    further = []
+    for rate in (1e-3, 1e-2, 1e-3):
+        qsweep.train(tiny(changes=KEPT | {"agent.learning_rate": rate}), "short")
+        further.append(policies(qsweep.train(tiny(changes=longer(STEADY, "short")))))
+    assert further[0] == further[2] != further[1]

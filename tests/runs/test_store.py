@@ -1,34 +1,10 @@
 """No finished run is trained twice, and no stale one is reused."""
 
-import sys
 from pathlib import Path
-
-import gymnasium
-import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from qsweep.pipeline.training.trainer import Trainer
-from tests.pipeline.helpers import interrupted, tiny
-from tests.training.toys import Counter
-
-READS_A_FILE = """
-from pathlib import Path
-from tests.training.toys import Counter
-
-class Paid(Counter):
-    def step(self, action):
-        observation, _, *rest = super().step(action)
-        return observation, float(Path("wage.txt").read_text()), *rest
-"""
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """The seeds that have been trained, in order."""
-    seeds, run = [], Trainer.run
-    monkeypatch.setattr(Trainer, "run", lambda self: seeds.append(self.seed) or run(self))
-    return seeds
+from tests.pipeline.helpers import command, interrupted, tiny
 
 
 def test_a_sixth_seed_trains_only_that_seed(trained):
@@ -61,21 +37,41 @@ def test_a_damaged_result_is_trained_again(trained):
     assert trained == [0, 1, 0, 1]
 
 
-def test_an_environment_whose_data_file_changed_is_trained_again(trained, tmp_path, monkeypatch):
-    Path("paid.py").write_text(READS_A_FILE)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "paid", raising=False)
-    for wage in "112":
-        Path("wage.txt").write_text(wage)
-        qsweep.train(tiny(changes={"env.id": "paid:Paid", "train.seeds": [0]}))
-    assert trained == [0, 0]
+def test_fresh_trains_again_and_what_it_replaces_is_never_used_again(trained):
+    qsweep.train(tiny())
+    interrupted(tiny(), at_step=100, fresh=True)
+    qsweep.train(tiny())
+    assert trained == [0, 1, 0, 0, 1]
 
 
-def test_an_environment_that_a_notebook_defines_anew_is_trained_again(trained, monkeypatch):
-    for runs_the_cell in (True, False, True):
-        if runs_the_cell:
-            kind = type("Cell", (Counter,), {"__module__": "builtins"})
-            spec = gymnasium.envs.registration.EnvSpec("Cell-v0", kind)
-            monkeypatch.setitem(gymnasium.registry, "Cell-v0", spec)
-        qsweep.train(tiny(changes={"env.id": "Cell-v0", "train.seeds": [0]}))
-    assert trained == [0, 0]
+def test_kept_state_outlasts_other_runs_until_clean_is_told_to_delete_it(trained):
+    kept = [tiny(changes={"train.seeds": [seed], "train.keep_state": True}) for seed in (0, 1)]
+    for config in kept:
+        qsweep.train(config)
+    before = files_in(Path("outputs"))
+    listed = command("clean")
+    assert "seed 0, at step 200" in listed and "seed 1" not in listed and "1 finished" in listed
+    assert files_in(Path("outputs")) == before
+    qsweep.train(tiny(changes={"train.seeds": [0], "train.continue_from": "outputs"}), "further")
+
+    assert command("clean", "--yes").startswith(listed.rpartition("No result")[0])
+    assert "Nothing" in command("clean")
+    del trained[:]
+    for config in reversed(kept):
+        qsweep.train(config)
+    assert trained == [0]
+
+
+def test_checkpoints_outlast_the_copy_in_which_dvc_runs_an_experiment(
+    tmp_path, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "qsweep")
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    copies = [tmp_path / ".dvc/tmp/exps" / name for name in ("first", "second")]
+    for copy in copies:
+        copy.mkdir(parents=True)
+    monkeypatch.chdir(copies[0])
+    interrupted(tiny(), at_step=100)
+    monkeypatch.chdir(copies[1])
+    qsweep.train(tiny())
+    assert "Resuming seed 0 from the checkpoint at step 100" in caplog.text

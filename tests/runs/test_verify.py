@@ -60,3 +60,17 @@ def test_the_projects_own_module_needs_no_flag(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     qsweep.train(tiny(changes={"env.id": "own_game:Counter"}))
     assert qsweep.verify()
+
+
+@pytest.mark.parametrize(("module", "folder"), [("outputs.train.note", "."), ("note", "outputs")])
+def test_code_that_came_with_the_folder_needs_the_flag(module, folder, tmp_path, monkeypatch):
+    qsweep.train(tiny())
+    for package in ("outputs", "outputs/train"):
+        Path(package, "__init__.py").touch()
+        Path(package, "note.py").write_text("open('was run', 'w')")
+    params = Path("outputs/train/params.json")
+    params.write_text(params.read_text().replace("CartPole-v1", f"{module}:CartPole-v1"))
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(Path.cwd())
+    command("verify", tmp_path / "outputs", code=2)
+    assert not Path("was run").exists()

@@ -1,15 +1,20 @@
 import json
 import re
 import shutil
+import sqlite3
+from functools import partial
 
 import optuna
 import pytest
 
 import qsweep
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.space import Range
+from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.report import _is_at_edge
-from qsweep.pipeline.sweep.trials import Trial
+from qsweep.pipeline.sweep.study import study_file
+from qsweep.pipeline.sweep.trials import Trial, read_records
 from tests.sweep.tiny import outputs, table, tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
@@ -124,3 +129,13 @@ def test_what_matters_only_to_a_sweep_loads_and_is_refused_before_training(
 def test_a_winner_is_at_an_edge_only_if_the_range_could_be_wider(key, value, is_named):
     dimension = Range(0.5, 0.99 if key == "agent.gamma" else 1.0, log=False, step=None)
     assert _is_at_edge(key, dimension, Trial(1, {key: value})) == is_named
+
+
+def test_the_study_is_written_by_a_python_whose_sqlite_cannot_serialize(unbroken, monkeypatch):
+    class Older(sqlite3.Connection):
+        serialize = None
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Older))
+    config, trials = tiny(), read_records(Outputs(unbroken[0])).trials
+    content = study_file(Points(config).space, config.sweep, trials)
+    assert content == (unbroken[0] / "sweep/study.db").read_bytes()

@@ -133,7 +133,6 @@ def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
 
     shutil.rmtree("outputs/sweep")  # as DVC does
     qsweep.sweep(tiny(), workers=1)
-    assert "Training trials 10 to 11" in caplog.text
     assert outputs() == outputs(unbroken[0])
 
 

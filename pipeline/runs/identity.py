@@ -1,0 +1,150 @@
+"""What identifies a run, for the store, checkpoints, sweeps, DVC's stages and comparisons alike.
+
+A run's key covers what is known before it trains: its params and their `fingerprint`. Its `reads`
+and its witness are known only afterwards, and are checked before anything of it is used again.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from qsweep.errors import UserError
+from qsweep.from_env import variables_in
+from qsweep.pipeline.config.keys import training_params, values_naming
+from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
+from qsweep.pipeline.files import digest
+from qsweep.pipeline.runs.continuation import find_state
+from qsweep.pipeline.runs.store import run_params
+from qsweep.pipeline.source_code import run_code
+from qsweep.pipeline.training.assembly import training_device, why_not_portable
+from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.events import Episode
+from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.witness import repeating
+from qsweep.pipeline.user_code.reads import Inputs
+from qsweep.pipeline.user_code.session import afresh, session
+
+CORE_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
+DISTRIBUTIONS = {"ale_py": ["ale-py"], "pettingzoo": ["pettingzoo"], "pygame": [], "qsweep": []}
+"""By module, those that are not worth a search of all packages. pygame only draws."""
+EPISODES = "the environment's behaviour"
+MAX_NAMED = 4
+
+
+def run_key(config: Config, seed: int, inputs: Inputs) -> str:
+    params = run_params(config, seed)
+    del params["env"]["baseline_episodes"]  # Only the random policy plays them.
+    return digest([params, inputs])
+
+
+def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
+    """All that these seeds' bits are known to depend on, besides the params."""
+    task = make_task(config)
+    with session() as command:
+        code = command.code(config)
+        names = [f"code {module}" for module in code.files]
+        names += [f"file {path.as_posix()}" for path in _named_files(config, seeds)]
+        names += [f"variable {name}" for name in variables_in(training_params(config))]
+        inputs = {name: command.current(name) for name in names}
+    inputs |= {f"value {name}": found for name, found in code.snapshot.digests.items()}
+    inputs |= _packages({*CORE_PACKAGES, *code.libraries}) | environment_packages(task)
+    for seed in seeds:
+        if source := find_state(config, seed):
+            inputs[f"state of seed {seed}"] = Checkpoints(source).newest_name()
+    if why_not_portable(task):
+        inputs["Python"] = "{}.{}".format(*sys.version_info)
+    spaces = [repr(network.task) for network in task.architectures.values()]
+    inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
+    in_bf16 = any(network.in_bf16 for network in task.architectures.values())
+    inputs["the device"] = training_device(task) + " in bf16" * in_bf16
+    return dict(sorted(inputs.items())) | {"qsweep's code": run_code()}
+
+
+def changes(config: Config, reads: Inputs, witness: Sequence[Episode]) -> list[str]:
+    """What is no longer as a run of these params found it."""
+    task = make_task(config)
+    with session() as command:
+        if changed := command.changes(reads):
+            return changed
+        if witness and (key := (task.env, *map(repr, witness))) not in command.cache:
+            with afresh(config):
+                command.cache[key] = len(repeating(task.env, witness)) == len(witness)
+        return [EPISODES] if witness and not command.cache[key] else []
+
+
+def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**one, **other} if one.get(name) != other.get(name)]
+
+
+def listed(names: Sequence[str]) -> str:
+    others = len(names) - MAX_NAMED
+    return ", ".join(names[:MAX_NAMED]) + f" and {others} more" * (others > 0)
+
+
+def input_files(config: Config, seeds: Sequence[int]) -> list[Path]:
+    """The user's modules, and the files that the params name."""
+    return [*user_modules(config), *_named_files(config, seeds)]
+
+
+def user_modules(config: Config) -> list[Path]:
+    with session() as command:
+        return sorted(file.resolve() for file in command.code(config).files.values())
+
+
+def _named_files(config: Config, seeds: Sequence[int]) -> list[Path]:
+    """Those of `env.files`, any opponents' policies, and each seed's warm start."""
+    policies = [
+        Path(name.replace("{seed}", str(seed)))
+        for _, name in values_naming("file", training_params(config))
+        if name not in BUILT_IN_PLAYERS
+        for seed in seeds
+    ]
+    return list(dict.fromkeys([*data_files(config), *filter(Path.is_file, policies)]))
+
+
+def data_files(config: Config) -> Iterator[Path]:
+    for path in map(Path, config.env.files):
+        if not path.exists():
+            raise UserError(f"env.files: there is no file or folder {path}.")
+        yield from sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+
+def environment_packages(task: Task) -> Inputs:
+    """Those that define the environment and its wrappers, or that their modules import."""
+    return _packages(task.env.packages - {"torch", "numpy"})
+
+
+def _packages(modules: Iterable[str]) -> Inputs:
+    names = {
+        name
+        for module in modules
+        for name in ([module] if module in CORE_PACKAGES else _distributions_of(module))
+    }
+    return {f"package {name}": installed_version(name) for name in sorted(names)}
+
+
+def _distributions_of(module: str) -> list[str]:
+    if module in DISTRIBUTIONS or module in sys.stdlib_module_names:
+        return DISTRIBUTIONS.get(module, [])
+    return _all_distributions(tuple(sys.path)).get(module, [])
+
+
+@cache
+def _all_distributions(path: tuple[str, ...]) -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+@cache
+def installed_version(name: str) -> str:
+    """A label such as `+cpu` names a build, which the device already stands for."""
+    package = metadata.distribution(name)
+    version = package.version.partition("+")[0]
+    origin = package.read_text("direct_url.json")
+    if not origin or "archive_info" in origin or "editable" in origin:
+        return version
+    # One that was installed from a folder or from git changes without a new version.
+    files = [line for line in (package.read_text("RECORD") or "").splitlines() if ".py," in line]
+    return f"{version} {digest(files)}"

@@ -1,0 +1,219 @@
+"""Deciding what one command may take from the store, and recording what it has used."""
+
+import json
+import logging
+import math
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qsweep.errors import QsweepError
+from qsweep.pipeline.config.keys import training_params, values_naming
+from qsweep.pipeline.files import digest, write_json
+from qsweep.pipeline.runs.continuation import find_state
+from qsweep.pipeline.runs.identity import (
+    EPISODES,
+    changes,
+    differences,
+    fingerprint,
+    listed,
+    run_key,
+)
+from qsweep.pipeline.runs.job import Job, RunResult
+from qsweep.pipeline.runs.store import RunStore, open_checkpoints, remove, run_params
+from qsweep.pipeline.training.cautions import follows_its_seeds
+from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.events import Episode
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.reads import CHANGING, Inputs
+from qsweep.pipeline.user_code.session import session
+
+logger = logging.getLogger("qsweep")
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    key: str
+
+
+def identify(job: Job) -> Run:
+    inputs, source = fingerprint(job.config, [job.seed]), find_state(job.config, job.seed)
+    job = job.model_copy(update={"fingerprint": inputs, "continues": source})
+    return Run(job, run_key(job.config, job.seed, inputs))
+
+
+class Reuse:
+    """One command's use of a store. With `fresh`, it takes only what that command has trained."""
+
+    def __init__(self, store: RunStore, fresh: bool = False) -> None:
+        self.store, self._fresh = store, fresh
+        self.reads: Inputs = {}
+        """Those of all the runs that have ended."""
+        self._keys: dict[str, None] = {}
+        self._needed: set[Path] = set()
+        self._folders: dict[str, Path] = {}
+        self._changed: set[str] = set()
+        self._tasks: set[str] = set()
+        self._attempt: tuple[Path, str] | None = None
+
+    def meet(self, run: Run) -> None:
+        """It must be told of each run before it is asked about it."""
+        if run.key not in self._keys:
+            self._keys[run.key] = None
+            if self._fresh:
+                self.store.forget(run.key)
+            self._compare_with_last_command(run.job)
+
+    def _compare_with_last_command(self, job: Job) -> None:
+        """Other inputs give another key, under which nothing would tell what has changed."""
+        task = digest([*values_naming("code", training_params(job.config))])
+        if task not in self._tasks:
+            self._tasks.add(task)
+            file = self.store.outputs.records / f"inputs-{task}.json"
+            before = _read(file)
+            self._announce(
+                [
+                    name
+                    for name in differences(before, job.fingerprint)
+                    if name in before and name in job.fingerprint
+                ]
+            )
+            write_json(file, job.fingerprint)
+
+    def _announce(self, changed: Sequence[str]) -> None:
+        if new := [name for name in changed if name not in self._changed]:
+            self._changed.update(new)
+            logger.info("Runs from before a change are not used. What changed: %s.", listed(new))
+
+    def result(self, run: Run) -> RunResult | None:
+        self.meet(run)
+        job, store = run.job, self.store
+        result = store.load(run.key, _scoring(job)) or store.load(_paused(run), _scoring(job))
+        if result is None:
+            return None
+        if changed := changes(job.config, result.reads, result.witness):
+            self._announce(changed)
+            return None
+        if job.config.train.keep_state and result.policy and not self.checkpoints(run):
+            return None
+        return result.without_scores() if changes(job.config, result.scoring_reads, ()) else result
+
+    def checkpoints(self, run: Run) -> Path | None:
+        """The folder of a state that this very run has saved."""
+        self.meet(run)
+        for folder in self.store.checkpoint_folders(run.key):
+            saved, config = Checkpoints(folder).outline() or {}, run.job.config
+            witness = [Episode(**episode) for episode in saved.get("witness", ())]
+            changed = changes(config, saved.get("reads", {}), witness)
+            # An environment that ignores its seeds differs anyway, and going on is as good a draw.
+            if changed == [EPISODES] and not follows_its_seeds(make_task(config).env):
+                changed = []
+            unsaved = saved.get("variables", {}).get("unsaved", ())
+            if saved.get("trainer", {}).get("step", 0) < (config.train.total_steps or math.inf):
+                changed += [
+                    f"{name} during training, which no checkpoint can hold" for name in unsaved
+                ]
+            if not changed:
+                return folder
+            self._announce(changed)
+        return None
+
+    def open_checkpoints(self, run: Run, from_start: bool) -> Path:
+        folder = self._folders[run.key] = self.checkpoints(run) or self.store.free_folder(run.key)
+        if from_start:
+            remove(folder)
+        open_checkpoints(folder, run_params(run.job.config, run.job.seed))
+        return folder.resolve()
+
+    def save(self, run: Run, result: RunResult) -> None:
+        if not result.was_stopped:  # A callback is no part of the key.
+            key = _paused(run) if result.status == "paused" else run.key
+            self.store.save(key, _scoring(run.job), result)
+        is_kept = result.status == "paused" or (run.job.config.train.keep_state and result.policy)
+        if not is_kept:
+            self.remove_checkpoints(run.key)
+
+    def remove_checkpoints(self, key: str) -> None:
+        """Only those that this command has opened."""
+        if folder := self._folders.pop(key, None):
+            remove(folder)
+
+    def use(self, run: Run, result: RunResult) -> None:
+        """Note a result that the command builds on, and refuse one of other data than the rest."""
+        for name, found in (result.reads | result.scoring_reads).items():
+            if found == CHANGING:
+                logger.warning(
+                    "The %s changed while seed %d read it, so that run will not be used again.",
+                    name,
+                    run.job.seed,
+                )
+            elif self.reads.setdefault(name, found) != found and name.startswith("file "):
+                raise QsweepError(
+                    f"The {name} has changed since this command began, so its runs would not "
+                    "belong together. Run it again."
+                )
+        self._needed |= {self.store.result_file(key) for key in (run.key, _paused(run))}
+        self._needed |= {run.job.continues} if run.job.continues else set()
+        if run.job.config.train.keep_state and (kept := self.checkpoints(run)):
+            open_checkpoints(kept, run_params(run.job.config, run.job.seed))
+            self._needed.add(kept)
+        self._save_attempt()
+
+    def attempt(self, name: str, first_runs: Sequence[Run]) -> str:
+        """A key for MLflow, which a later command gets too if it can build on this one's runs."""
+        file = self.store.outputs.records / f"{self.store.command}-{name}.json"
+        earlier = _read(file)
+        for key in earlier.get("runs", ()) if self._fresh else ():
+            if key not in self._keys:
+                self.store.forget(key)
+        for run in first_runs:
+            if not self.result(run):
+                self.checkpoints(run)
+        with session() as command:
+            self._announce(command.changes(earlier.get("reads", {})))
+        if earlier and not (self._fresh or self._changed):
+            self._keys |= dict.fromkeys(earlier["runs"])
+            self.reads |= earlier["reads"]
+            self._attempt = file, earlier["key"]
+        else:
+            self._attempt = file, uuid.uuid4().hex
+        self._save_attempt()
+        return self._attempt[1]
+
+    def _save_attempt(self) -> None:
+        if self._attempt:
+            file, key = self._attempt
+            write_json(file, {"key": key, "runs": list(self._keys), "reads": self.reads})
+
+    def end_attempt(self) -> None:
+        """The same command then gets MLflow runs of its own."""
+        if self._attempt:
+            self._attempt[0].unlink()
+
+    def finish(self) -> None:
+        """Record what the command's results rest on, which `qsweep clean` leaves alone."""
+        outputs = self.store.outputs
+        root, paths = outputs.root.resolve(), map(Path.resolve, self._needed)
+        needed = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
+        write_json(outputs.needed / f"{self.store.command}.json", sorted(needed))
+
+
+def _scoring(job: Job) -> str:
+    """What a run's final scores depend on, besides its key."""
+    return digest([job.config.evaluate.model_dump(), job.config.env.baseline_episodes])
+
+
+def _paused(run: Run) -> str:
+    """The key of the part that a run has trained before it fell below its thresholds."""
+    sweep = run.job.config.sweep
+    return f"{run.key}-{digest([run.job.thresholds, sweep.metric, sweep.direction])}"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
+    return {}

@@ -1,0 +1,101 @@
+"""Digests of source code that comments and layout do not change, and which code a stage runs."""
+
+import ast
+import fnmatch
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import platformdirs
+
+from qsweep.errors import QsweepError
+from qsweep.packages import source_files
+from qsweep.pipeline.config.schema import EVALUATE, RENDER, TRAIN
+from qsweep.pipeline.files import digest, write_json
+
+RUN = (
+    *("compiler.py", "from_env.py", "objectives.py", "observation.py", "portable.py"),
+    *("envs/*", "models/*", "pipeline/training/*"),
+    *(f"pipeline/runs/{name}.py" for name in ("continuation", "perform", "version_1")),
+)
+"""The code that a run's bits depend on, `DRAWING` and `CHECKS` aside."""
+DRAWING = ("envs/canvas.py", "envs/*/drawing.py")
+CHECKS = ("pipeline/training/budget.py", "pipeline/training/cautions.py")
+BESIDES_RUN = {
+    TRAIN: ("pipeline/artifacts.py",),
+    EVALUATE: (
+        *(f"pipeline/analysis/{name}.py" for name in ("curves", "plots", "routes", "statistics")),
+        *("pipeline/provenance.py", "pipeline/stages/evaluate.py", "pipeline/stages/conditions.py"),
+    ),
+    RENDER: (
+        *(*DRAWING, "pipeline/rendering/*"),
+        *("pipeline/provenance.py", "pipeline/stages/render.py", "pipeline/stages/conditions.py"),
+    ),
+}
+WORDING = {"annotation", "returns", "kind", "type_comment"}
+"""The fields of a syntax tree that only a reader or a checker uses."""
+
+SOURCES = {name: path.read_bytes() for name, path in source_files().items()}
+"""qsweep's own, as they were when this process started, whatever is edited later."""
+
+
+def run_code() -> str:
+    return own_code(RUN, (*DRAWING, *CHECKS))
+
+
+def stage_code(stage: str) -> str:
+    return own_code(BESIDES_RUN[stage])
+
+
+def matching(patterns: Iterable[str]) -> set[str]:
+    return {name for pattern in patterns for name in fnmatch.filter(SOURCES, pattern)}
+
+
+@cache
+def own_code(patterns: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
+    names = sorted(matching(patterns) - matching(left_out))
+    # To parse them all takes most of a second, which every stage and worker would spend again.
+    as_written = digest(b"\0".join(SOURCES[name] for name in ("pipeline/source_code.py", *names)))
+    known = platformdirs.user_cache_path("qsweep") / "code" / as_written
+    with suppress(OSError, ValueError):
+        return json.loads(known.read_bytes())
+    found = digest([behaviour_of(SOURCES[name]) for name in names])
+    with suppress(QsweepError):
+        write_json(known, found)
+    return found
+
+
+@cache
+def meaning_of(source: bytes) -> str:
+    """Of other people's code, which may read its own docstrings and annotations."""
+    try:
+        return digest(ast.dump(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return digest(source)  # A compiled extension, or a draft that is never imported.
+
+
+def behaviour_of(source: bytes) -> Any:
+    """qsweep's own code without its wording, in a form that every version of Python agrees on."""
+    return _behaviour(ast.parse(source))
+
+
+def _behaviour(node: Any) -> Any:
+    match node:
+        case list():
+            return [part for part in map(_behaviour, node) if part is not None]
+        case ast.Expr(ast.Constant()) | ast.Expr(ast.Call(ast.Attribute(ast.Name("logger")))):
+            return None
+        case ast.Raise(ast.Call(ast.Name(error))):
+            return ["Raise", error]
+        case ast.Call(ast.Name("key" | "section")):
+            return "params key"  # A run's identity holds its value.
+        case ast.Constant(value):
+            return None if value == "" else ascii(value)
+        case ast.AST():
+            fields = {
+                name: _behaviour(one) for name, one in ast.iter_fields(node) if name not in WORDING
+            }
+            return [type(node).__name__, {name: part for name, part in fields.items() if part}]
+    return node

@@ -1,0 +1,133 @@
+"""Episodes that a run played, kept so that playing them again shows whether the task has changed.
+
+They catch what no list of inputs can, such as a file that a C library reads.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from qsweep.envs.registry import EnvFactory
+from qsweep.envs.vector import StepResult, VectorEnv
+from qsweep.errors import QsweepError
+from qsweep.observation import Observation
+from qsweep.pipeline.training.events import Episode
+
+MAX_SHARE = 0.01
+"""Of a run's steps. They are those of its best episode, its last ones and its first ones."""
+MAX_STEPS = 2000
+
+
+def _checksum(before: int, seen: Mapping[str, Observation], result: StepResult, envs: int) -> int:
+    """Takes in what the first of `envs` environments has answered to a step."""
+    for team, observation in seen.items():
+        agents = len(observation.values) // envs
+        parts = (
+            observation.values,
+            observation.mask,
+            result.rewards[team],
+            result.terminated[team],
+        )
+        for part in parts:
+            before = before if part is None else zlib.crc32(part[:agents].tobytes(), before)
+    return zlib.crc32(result.ended[:1].tobytes(), before)
+
+
+class Witness:
+    """Follows the first environment of a run."""
+
+    def __init__(self, envs: int, total_steps: int | None) -> None:
+        self._envs = envs
+        self._room = (
+            int(min(MAX_SHARE * (np.inf if total_steps is None else total_steps), MAX_STEPS)) // 3
+        )
+        self._first: list[Episode] = []
+        self._last: list[Episode] = []
+        self._best: list[Episode] = []
+        self._best_return = -math.inf
+        self._playing: dict[str, Any] | None = None
+
+    def start_episode(self, seed: int) -> None:
+        self._playing = {"seed": seed, "steps": 0, "actions": {}, "checksum": 0, "return": 0.0}
+
+    def add_step(
+        self, actions: Mapping[str, np.ndarray], seen: Mapping[str, Observation], result: StepResult
+    ) -> None:
+        if not ((playing := self._playing) and self._room):
+            return
+        for team, own in actions.items():
+            playing["actions"].setdefault(team, []).extend(own[: len(own) // self._envs].tolist())
+        playing["checksum"] = _checksum(playing["checksum"], seen, result, self._envs)
+        playing["steps"] += 1
+        playing["return"] += float(result.rewards[next(iter(actions))][0])
+        if result.ended[0] or playing["steps"] == self._room:
+            played = {team: " ".join(map(str, own)) for team, own in playing["actions"].items()}
+            self._keep(
+                Episode(playing["seed"], playing["steps"], played, playing["checksum"]),
+                playing["return"],
+            )
+            self._playing = None
+
+    def _keep(self, episode: Episode, earned: float) -> None:
+        if earned >= self._best_return:
+            self._best, self._best_return = [episode], earned
+        if not self._last and _steps(self._first) + episode.steps <= self._room:
+            self._first.append(episode)
+            return
+        self._last.append(episode)
+        while _steps(self._last) > self._room:
+            del self._last[0]
+
+    def episodes(self, steps_trained: int) -> list[Episode]:
+        """Those that fit into `MAX_SHARE` of the steps."""
+        kept: list[Episode] = []
+        for episode in [*self._best, *self._first[:1], *reversed(self._last), *self._first]:
+            if episode not in kept and _steps(kept) + episode.steps <= MAX_SHARE * steps_trained:
+                kept.append(episode)
+        return kept
+
+    def get_state(self) -> dict[str, Any]:
+        kept = [list(map(asdict, episodes)) for episodes in (self._first, self._last, self._best)]
+        return {"kept": kept, "best_return": self._best_return, "playing": self._playing}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._first, self._last, self._best = (
+            [Episode(**one) for one in own] for own in state["kept"]
+        )
+        self._best_return, self._playing = state["best_return"], state["playing"]
+
+
+def _steps(episodes: Sequence[Episode]) -> int:
+    return sum(episode.steps for episode in episodes)
+
+
+def repeating(env: EnvFactory, episodes: Sequence[Episode]) -> list[Episode]:
+    """Those that a new instance plays as they were played."""
+    if not episodes:
+        return []
+    with closing(env.make_vector(1)) as envs:
+        envs.self_play = True
+        return [episode for episode in episodes if _replayed(envs, episode) == episode.checksum]
+
+
+def _replayed(envs: VectorEnv, episode: Episode) -> int | None:
+    actions = {
+        team: np.array(text.split(), np.int64).reshape(episode.steps, -1)
+        for team, text in episode.actions.items()
+    }
+    checksum = 0
+    try:
+        envs.reset(np.array([0]), np.array([episode.seed]))
+        for step in range(episode.steps):
+            result = envs.step({team: own[step] for team, own in actions.items()})
+            checksum = _checksum(checksum, envs.observe(), result, 1)
+            if result.ended[0]:
+                break
+    except QsweepError:
+        return None  # In an episode that runs differently, a recorded move may be illegal.
+    return checksum

@@ -1,0 +1,16 @@
+"""Where qsweep's own source lies. In a clone, three of its packages are beside it, not inside."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def source_files() -> dict[str, Path]:
+    """By their names in an installed qsweep, such as `models/dqn.py`."""
+    files = {path.name: path for path in Path(__file__).parent.glob("*.py")}
+    for package in ("envs", "models", "pipeline"):
+        spec = find_spec(f"qsweep.{package}")
+        assert spec and spec.origin
+        folder = Path(spec.origin).parent
+        for path in folder.rglob("*.py"):
+            files[f"{package}/{path.relative_to(folder).as_posix()}"] = path
+    return dict(sorted(files.items()))

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pytest
+
+import qsweep
+from benchmarks.kills import files_in
+from tests.pipeline.helpers import command, run_stages, tiny, write_params
+from tests.tracking.stores import add_empty_store
+from tests.training.toys import Counter
+
+SECRET = "abcdef0123456789abcdef"
+REFERENCE = {"env.id": f"{__name__}:Service", "env.kwargs.token": {"from_env": "SERVICE_TOKEN"}}
+
+
+class Service(Counter):
+    def __init__(self, token):
+        if token != SECRET:
+            raise ValueError(f"{token!r} is not accepted")
+        super().__init__()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        f"env.kwargs.token={SECRET}",
+        "env.kwargs.db={PASSWORD: hunter2}",
+        f"env.kwargs.url=postgresql://me:{SECRET}@localhost/prices",
+        f"env.wrappers=[{{id: 'a:B', kwargs: {{api_key: {SECRET}}}}}]",
+        f"agent.objective_kwargs.note=ghp_{SECRET}",
+        f"sweep.space.env.kwargs.token.choices=[{SECRET}]",
+        f"benchmark.tasks.live={{env.kwargs.token: {SECRET}}}",
+    ],
+)
+def test_a_literal_secret_is_refused_with_the_way_to_pass_it(setting):
+    with pytest.raises(qsweep.UserError, match="from_env") as refusal:
+        qsweep.load_config(preset="general", overrides=[setting])
+    assert SECRET not in str(refusal.value) and "hunter2" not in str(refusal.value)
+
+
+def test_what_only_sounds_like_one_is_not():
+    kwargs = {"token": "X", "max_tokens": 10**12, "credentials": "keys/service-account.json"}
+    assert tiny(changes={"env.kwargs": kwargs}).env.kwargs == kwargs
+
+
+def test_a_value_from_the_environment_is_used_and_written_nowhere(monkeypatch, caplog):
+    monkeypatch.setenv("SERVICE_TOKEN", SECRET)
+    caplog.set_level("INFO", "qsweep")
+    add_empty_store(Path())
+    sweep = {"sweep.trials": 2, "sweep.seeds": [5], "sweep.test_seeds": [6], "train.seeds": [0]}
+    config = tiny(changes=REFERENCE | sweep | {"tracking.enabled": True, "train.keep_state": True})
+    write_params(config)
+    run_stages(config)
+    qsweep.sweep(config, workers=1)
+    command("promote")
+    written = files_in(Path())
+    assert b"SERVICE_TOKEN" in written["params.yaml"] and b"SERVICE_TOKEN" in written["mlflow.db"]
+    assert not [name for name, content in written.items() if SECRET.encode() in content]
+    assert SECRET not in caplog.text
+
+
+def test_an_error_hides_the_value_and_a_missing_variable_is_named(monkeypatch):
+    with pytest.raises(qsweep.UserError, match="SERVICE_TOKEN, which is not set"):
+        qsweep.train(tiny(changes=REFERENCE))
+    monkeypatch.setenv("SERVICE_TOKEN", "an expired one")
+    with pytest.raises(qsweep.UserError, match=r"'\$SERVICE_TOKEN' is not accepted"):
+        qsweep.train(tiny(changes=REFERENCE))
