@@ -13,8 +13,8 @@ SMALLEST_SIDE = 20
 class Pictures(Enum):
     """Which observations count as pictures."""
 
-    AS_IN_VERSION_1 = auto()
-    """Policies that qsweep 0.1.0 trained know neither stacks nor many channels that come last."""
+    THREE_AXES = auto()
+    """As `BYTES`, but without stacks, and with at most four channels that come last."""
     BYTES = auto()
     """Boxes of uint8 from 0 to 255."""
     BOUNDED = auto()
@@ -25,7 +25,7 @@ class Pictures(Enum):
 
 def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any] | None:
     """What an encoder's description must hold of this picture, or None if it is no picture."""
-    most_axes = 3 if rule is Pictures.AS_IN_VERSION_1 else 4
+    most_axes = 3 if rule is Pictures.THREE_AXES else 4
     if not (isinstance(space, spaces.Box) and 2 <= len(space.shape) <= most_axes):
         return None
     facts: dict[str, Any] = {}
@@ -36,7 +36,7 @@ def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any]
         facts["range"] = [low, high]
     is_cube = rule is Pictures.BOARDS and space.shape[-3:] == space.shape[-1:] * 3
     is_last = is_cube or _has_channels_last(space.shape)
-    if rule is not Pictures.AS_IN_VERSION_1 and is_last != has_colours_last(space.shape):
+    if rule is not Pictures.THREE_AXES and is_last != has_colours_last(space.shape):
         facts["channels_last"] = is_last
     return facts
 

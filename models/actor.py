@@ -22,7 +22,7 @@ class Actor:
         self.memory = np.zeros((rows, network.architecture.memory_width), np.float32)
         """[row, unit], before the next observation."""
         self._head = np.zeros(rows, np.int64)
-        self._is_stateless = network.gru is None and heads is None
+        self._is_stateless, self._device = network.gru is None and heads is None, network.device
         self.start_episodes(np.ones(rows, bool))
 
     def step(self, observations: np.ndarray) -> np.ndarray:
@@ -43,9 +43,7 @@ class Actor:
         if self._is_stateless:
             return network.q_values(observations), self.memory
         with torch.no_grad():
-            inputs = (
-                torch.from_numpy(one).to(network.flat.device) for one in (observations, self.memory)
-            )
+            inputs = (torch.from_numpy(one).to(self._device) for one in (observations, self.memory))
             distribution, memory = network.step(*inputs)
             if self._draws is None:
                 q_values = network.head.expectation(distribution).cpu().numpy()
@@ -64,8 +62,8 @@ class Actor:
             self._head[rows] = self._draws.random(rows.sum()) * heads
 
     def get_state(self) -> dict[str, Any]:
-        return {} if self._is_stateless else {"memory": self.memory, "head": self._head}
+        return {} if self._is_stateless else {"hidden_state": self.memory, "head": self._head}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         if not self._is_stateless:
-            self.memory, self._head = state["memory"], state["head"]
+            self.memory, self._head = state["hidden_state"], state["head"]

@@ -29,7 +29,6 @@ def cpu_has_bf16() -> bool:
 class Architecture:
     config: ModelConfig
     task: TaskSpec
-    mixer: str = "independent"
     scales_rewards: bool = False
     """Its outputs are in rewards that are scaled by their running statistics."""
 

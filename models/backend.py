@@ -6,11 +6,13 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.kernels.dqn import KernelDQN
-from qsweep.models.kernels.learner import FusedLearner, can_fuse
+from qsweep.models.kernels.learner import FusedLearner, kernel_for
 from qsweep.models.kernels.optimizer import KernelOptimizer
-from qsweep.models.learner import Learner
-from qsweep.models.objectives import Objective, make_objective
+from qsweep.models.learner import Learner, Streams, UserCode
+from qsweep.models.objectives import WithTarget, make_objective
 from qsweep.models.optimizer import Optimizer
+
+NO_USER_CODE = UserCode()
 
 
 @dataclass(frozen=True)
@@ -20,20 +22,20 @@ class Backend:
     device: str = "cpu"
 
     def make_network(self, architecture: Architecture) -> DQN:
-        if self.kernel_layers:
-            return KernelDQN(architecture)
-        return DQN(architecture, device=self.device)
+        return KernelDQN(architecture) if self.kernel_layers else DQN(architecture).to(self.device)
 
     def make_learner(
-        self, online: DQN, config: AgentConfig, own: Objective | None = None
+        self, online: DQN, config: AgentConfig, streams: Streams, user_code: UserCode = NO_USER_CODE
     ) -> Learner:
-        """A user's `own` objective gets a target without gradients even if it is only a copy."""
-        target = online
-        if config.target != "none" or own:
+        """The fused learner where a kernel does exactly the update, and else the one of autograd."""
+        objective, target = make_objective(online.architecture, config, online.ops), online
+        has_modules = any(isinstance(option, WithTarget) for option in objective.options.values())
+        # A user's code gets a target without gradients, even if it is only a copy.
+        if config.target != "none" or has_modules or user_code.objective or user_code.plugins:
             target = self.make_network(online.architecture).load_weights(online.weights())
-            target.requires_grad_(False)
-            target.scaling = online.scaling
-        online.built_in_objective = make_objective(online.architecture.config, config)
-        optimizer = (KernelOptimizer if self.kernel_optimizer else Optimizer)(online, config)
-        kind = FusedLearner if can_fuse(online, config) else Learner
-        return kind(online, target, own or online.built_in_objective, optimizer, config)
+            target.requires_grad_(False).scaling = online.scaling
+        online.noise.generator = target.noise.generator = streams("noise")
+        optimizer = KernelOptimizer if self.kernel_optimizer else Optimizer
+        is_fused = kernel_for(online, objective) and not user_code.changes_gradients
+        kind = FusedLearner if is_fused else Learner
+        return kind(online, target, objective, optimizer, config, streams, user_code)

@@ -1,11 +1,20 @@
 """The `model` and `agent` sections of the params."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from qsweep.models.section import (
+    Component,
     ImportPath,
     Real,
     Section,
@@ -15,6 +24,7 @@ from qsweep.models.section import (
     as_choice,
     key,
     or_auto,
+    read_when,
     section,
 )
 
@@ -27,6 +37,12 @@ Scale = Annotated[
     or_auto(Annotated[Real, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
 ]
 
+BUILT_IN_METRICS = (
+    r"seed|step|episodes?|updates|return|length|capped|diverged|loss|max_q|epsilon|learning_rate"
+    r"|gamma|n_step|eval_.*"
+)
+"""A pattern of the names that a user's metrics cannot have."""
+
 MAX_HOLD = 64
 MAX_GREEDY_STEPS = 10
 # What null stands for in the keys that are in units of reward. These are in scaled reward.
@@ -35,15 +51,18 @@ PRIOR_SCALE = 3.0
 MUNCHAUSEN_TEMPERATURE, MUNCHAUSEN_FLOOR = 0.03, -1.0
 
 FIXED = Traits(fixed_when_continued=True)
-_AUTOMATIC = Traits(acts_when_null=True)
+_REPLAY = When("agent.learner", "replay")
+_TOGETHER = read_when(When("agent.online.apply", "together"))
+_C51 = Traits(read_when=(When("model.distribution", "c51"),), acts_when_null=True)
+_PIXELS = Traits(needs="built-in torso")
 _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
 _HARD_TARGET = When("agent.target", "hard")
 _PRIORITIZED = When("agent.prioritized.enabled")
-_RMSPROP = Traits(read_when=(When("agent.optimizer", "rmsprop"),))
+_RMSPROP = read_when(When("agent.optimizer", "rmsprop"))
 _CODE = Traits(names="code")
 _MUNCHAUSEN = Traits(read_when=(When("agent.munchausen.enabled"),), acts_when_null=True)
 _RECURRENT = When("model.recurrent", "none", equals=False)
-_SEQUENCES = Traits(read_when=(_RECURRENT, When("agent.learner", "replay")))
+_SEQUENCES = Traits(read_when=(_RECURRENT, _REPLAY))
 _ENSEMBLE = Traits(read_when=(When("model.heads", 1, equals=False),), acts_when_null=True)
 Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORSOS))]
 
@@ -55,11 +74,11 @@ class ModelConfig(Section):
     dueling_hidden: Width | None = key(
         None,
         "width of the value stream and of the advantage stream; null: they share one layer",
-        Traits(read_when=(When("model.dueling"),)),
+        read_when(When("model.dueling")),
     )
     noisy: bool = key(False, "explore with learned noise on the dense layers")
     noisy_sigma: Real = key(
-        0.5, "starting noise, times 1/sqrt(inputs)", Traits(read_when=(When("model.noisy"),)), gt=0
+        0.5, "starting noise, times 1/sqrt(inputs)", read_when(When("model.noisy")), gt=0
     )
     distribution: Literal["none", "c51", "quantile", "iqn"] = key(
         "none", "learn the distribution of returns"
@@ -67,18 +86,18 @@ class ModelConfig(Section):
     atoms: Whole = key(
         51,
         "atoms for c51, or quantiles for quantile and iqn",
-        Traits(read_when=(When("model.distribution", "none", equals=False),)),
+        read_when(When("model.distribution", "none", equals=False)),
         ge=2,
         le=1024,
     )
     value_min: Real | None = key(
         None,
         "lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale",
-        _AUTOMATIC,
+        _C51,
     )
-    value_max: Real | None = key(None, "highest c51 atom; null: likewise, or 10", _AUTOMATIC)
+    value_max: Real | None = key(None, "highest c51 atom; null: likewise, or 10", _C51)
     recurrent: Literal["none", "gru"] = key("none", "remember the episode so far")
-    recurrent_width: Width = key(64, "size of the memory", Traits(read_when=(_RECURRENT,)))
+    recurrent_width: Width = key(64, "size of the memory", read_when(_RECURRENT))
     heads: Whole = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
     prior_scale: Real | None = key(
         None, "of each head's random prior; null: 3 in scaled reward", _ENSEMBLE, ge=0
@@ -86,16 +105,20 @@ class ModelConfig(Section):
     torso: Torso = key(
         "auto",
         "auto (nature for pictures), none, small, nature, impala, minatar or module:Class",
-        Traits(names="code"),
+        Traits(names="code", needs="torso"),
     )
     torso_kwargs: dict[str, JsonValue] = key({}, "passed to your own torso")
-    torso_norm: bool = key(False, "LayerNorm after each convolution of small, nature and minatar")
-    pixel_mean: Whole = key(0, "a built-in torso sees (pixel - mean) / scale", ge=0, le=255)
-    pixel_scale: Real = key(255.0, "see pixel_mean", gt=0)
+    torso_norm: bool = key(
+        False, "LayerNorm after each convolution of small, nature and minatar", _PIXELS
+    )
+    pixel_mean: Whole = key(
+        0, "a built-in torso sees (pixel - mean) / scale", _PIXELS, ge=0, le=255
+    )
+    pixel_scale: Real = key(255.0, "see pixel_mean", _PIXELS, gt=0)
     precision: Literal["fp32", "bf16", "auto"] = key(
         "fp32",
         "of the torso and the layer after it; auto is bf16 on a CPU that has it",
-        Traits(fixed_when_continued=False),
+        Traits(fixed_when_continued=False, needs="torso"),
     )
     init_std: Real | None = key(None, "dense weights N(0, this); null: as torch.nn", gt=0)
     init_bias: Real | None = key(None, "every dense bias starts at this; null: as torch.nn")
@@ -129,9 +152,9 @@ class EpsilonConfig(Section):
         le=1,
     )
     steps: Whole | None = key(
-        None, "length of the decay in steps; replaces fraction", Traits(read_when=(_DECAYS,)), ge=1
+        None, "length of the decay in steps; replaces fraction", read_when(_DECAYS), ge=1
     )
-    delay_steps: Whole = key(0, "steps before the decay begins", Traits(read_when=(_DECAYS,)), ge=0)
+    delay_steps: Whole = key(0, "steps before the decay begins", read_when(_DECAYS), ge=0)
     max_hold: Whole | None = key(
         None,
         f"most steps that a random action is held; null: {MAX_HOLD}, or 1 if turn-based or noisy",
@@ -165,7 +188,7 @@ class PriorityConfig(Section):
     beta: Real = key(
         0.4,
         "exponent of the importance weights, rising to 1",
-        Traits(read_when=(_PRIORITIZED,)),
+        read_when(_PRIORITIZED),
         ge=0,
         le=1,
     )
@@ -190,22 +213,50 @@ class OnlineConfig(Section):
         32, "steps of one environment between updates", FIXED, ge=1, le=10**5
     )
     trace_lambda: Real = key(0.0, "lambda of Q(lambda); 0 is one-step", ge=0, le=1)
-    epochs: Whole = key(1, "passes over a pooled rollout", ge=1, le=1000)
-    minibatches: Whole = key(1, "updates in each pass", ge=1)
+    epochs: Whole = key(1, "passes over a pooled rollout", _TOGETHER, ge=1, le=1000)
+    minibatches: Whole = key(1, "updates in each pass", _TOGETHER, ge=1)
+
+
+class Schedule(Section):
+    """A key that moves linearly from `start` to `end` over the first `fraction` of the budget."""
+
+    start: Any
+    end: Any
+    fraction: Real = Field(1.0, gt=0, le=1)
+
+
+def _read_schedule(value: Any, as_number: ValidatorFunctionWrapHandler) -> Any:
+    if not isinstance(value, dict):
+        return as_number(value)
+    schedule = Schedule.model_validate(value)
+    ends = {"start": as_number(schedule.start), "end": as_number(schedule.end)}
+    if None in ends.values():
+        raise ValueError("a schedule needs numbers for start and end")
+    return schedule.model_copy(update=ends)
+
+
+# These let a key also hold a `Schedule`, both of whose ends are within the key's own range.
+_READ_SCHEDULE = WrapValidator(_read_schedule)
+_WRITE_SCHEDULE = PlainSerializer(lambda key: dict(key) if isinstance(key, Schedule) else key)
+Gamma = Annotated[Share, _READ_SCHEDULE, _WRITE_SCHEDULE]
+NStep = Annotated[Whole | None, Field(ge=1, le=1000), _READ_SCHEDULE, _WRITE_SCHEDULE]
 
 
 class AgentConfig(Section):
+    algorithm: Literal["q_learning"] = key("q_learning", "what is bootstrapped from")
     learner: Literal["replay", "online"] = key("replay", "learn from replay, or without it", FIXED)
-    gamma: Real = key(0.993, "discount for each step", FIXED, ge=0, le=1)
+    gamma: Gamma = key(0.993, "discount for each step, or a schedule {start, end, fraction}")
     learning_rate: Real = key(2e-3, "step size at the start", gt=0)
     learning_rate_decay: Literal["none", "linear", "cosine"] = key(
         "linear", "falls to 0 over the budget"
     )
     epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.")
-    batch_size: Whole = key(128, "replayed steps in an update", ge=1, le=2**20)
-    updates_per_step: Real = key(0.125, "gradient updates per environment step", gt=0, le=1000)
-    warmup_steps: Whole = key(1000, "steps before the first update", ge=0)
-    replay_steps: Whole = key(200_000, "capacity of one seed's replay", ge=1)
+    batch_size: Whole = key(128, "replayed steps in an update", read_when(_REPLAY), ge=1, le=2**20)
+    updates_per_step: Real = key(
+        0.125, "gradient updates per environment step", read_when(_REPLAY), gt=0, le=1000
+    )
+    warmup_steps: Whole = key(1000, "steps before the first update", read_when(_REPLAY), ge=0)
+    replay_steps: Whole = key(200_000, "capacity of one seed's replay", read_when(_REPLAY), ge=1)
     target: Literal["hard", "soft", "none"] = key("hard", "kind of target network", FIXED)
     target_every_updates: Whole = key(
         50,
@@ -214,25 +265,19 @@ class AgentConfig(Section):
         ge=1,
     )
     target_every_steps: Whole | None = key(
-        None, "replaces target_every_updates", Traits(read_when=(_HARD_TARGET,)), ge=1
+        None, "replaces target_every_updates", read_when(_HARD_TARGET), ge=1
     )
     target_tau: Real = key(
         0.005,
         "share that a soft target moves in an update",
-        Traits(read_when=(When("agent.target", "soft"),)),
+        read_when(When("agent.target", "soft")),
         gt=0,
         le=1,
     )
-    n_step: Whole | None = key(
+    n_step: NStep = key(
         None,
-        f"rewards in a return; null: up to {MAX_GREEDY_STEPS}, ending before an exploring action",
-        Traits(
-            read_when=(When("agent.learner", "replay"),),
-            fixed_when_continued=True,
-            acts_when_null=True,
-        ),
-        ge=1,
-        le=1000,
+        f"rewards in a return, or a schedule; null: up to {MAX_GREEDY_STEPS}, while greedy",
+        Traits(read_when=(_REPLAY,), acts_when_null=True),
     )
     sequence_length: Whole = key(
         16,
@@ -247,14 +292,25 @@ class AgentConfig(Section):
     bootstrap_probability: Real = key(
         0.5, "chance that a head learns from a step", _ENSEMBLE, gt=0, le=1
     )
-    double: bool = key(False, "the online network picks the bootstrap action")
+    double: bool = key(False, "the online network picks the bootstrap action", read_when(_REPLAY))
     loss: Literal["huber", "mse"] = key(
-        "mse", "mse learns means; a model.distribution has its own loss"
+        "mse", "mse learns means", read_when(When("model.distribution", "none"))
     )
-    optimizer: Literal["adam", "sgd", "rmsprop"] = key(
+    optimizer: Literal["adam", "adamw", "sgd", "rmsprop"] = key(
         "adam", "as in torch.optim, or the centred RMSprop of the Nature paper", FIXED
     )
-    adam_epsilon: Real = key(1e-8, "added to Adam's denominator", gt=0)
+    adam_epsilon: Real = key(
+        1e-8,
+        "added to Adam's denominator",
+        read_when(When("agent.optimizer", frozenset({"adam", "adamw"}))),
+        gt=0,
+    )
+    weight_decay: Real = key(
+        0.01,
+        "AdamW shrinks weights by this times the learning rate",
+        read_when(When("agent.optimizer", "adamw")),
+        ge=0,
+    )
     rmsprop_decay: Real = key(0.95, "of RMSprop's two running means", _RMSPROP, gt=0, lt=1)
     rmsprop_epsilon: Real = key(0.01, "added under RMSprop's square root", _RMSPROP, gt=0)
     max_grad_norm: Real | None = key(None, "clip the gradient to this norm; null: never", gt=0)
@@ -265,22 +321,37 @@ class AgentConfig(Section):
     use_action_mask: bool = key(
         True,
         "obey the environment's action_mask",
-        Traits(stages=("environment-setup", "train"), fixed_when_continued=True),
+        Traits(stages=("environment-setup", "train"), fixed_when_continued=True, needs="mask"),
     )
     mixer: Literal["independent", "vdn", "qmix"] = key(
-        "independent", "how a team's Q-values combine", FIXED
+        "independent",
+        "how a team's Q-values combine",
+        Traits(fixed_when_continued=True, needs="team"),
     )
     objective: ImportPath | None = key(None, "module:function, your own loss", _CODE)
     objective_kwargs: dict[str, JsonValue] = key({}, "passed to it")
     exploration: ImportPath | None = key(None, "module:function, your own choice of actions", _CODE)
     exploration_kwargs: dict[str, JsonValue] = key({}, "passed to it")
-    prioritized: PriorityConfig = section(PriorityConfig, "Prioritised replay.")
-    munchausen: MunchausenConfig = section(MunchausenConfig, "Munchausen targets.")
-    online: OnlineConfig = section(OnlineConfig, "Read when learner is online.")
+    plugins: tuple[Component, ...] = key(
+        (), "each module:Class or {id, kwargs}", Traits(names="code", fixed_when_continued=True)
+    )
+    prioritized: PriorityConfig = section(PriorityConfig, "Prioritised replay.", read_when(_REPLAY))
+    munchausen: MunchausenConfig = section(
+        MunchausenConfig, "Munchausen targets.", read_when(_REPLAY)
+    )
+    online: OnlineConfig = section(
+        OnlineConfig, "Learning without replay.", read_when(When("agent.learner", "online"))
+    )
 
     @property
     def longest_return(self) -> int:
-        return self.n_step or MAX_GREEDY_STEPS
+        n_step: Any = self.n_step or MAX_GREEDY_STEPS
+        return max(n_step.start, n_step.end) if isinstance(n_step, Schedule) else n_step
+
+    @property
+    def reward_factor(self) -> float:
+        """The fixed one. An automatic scale is the network's."""
+        return 1.0 if self.reward_scale == "auto" else float(self.reward_scale)
 
     @property
     def scales_rewards(self) -> bool:

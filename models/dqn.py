@@ -2,13 +2,13 @@
 
     torso -> embedding -> GRU -> IQN's quantile levels -> dense layers -> head
 
-An ensemble adds a fixed prior to the dense layers' outputs, and a team may have a mixer. The
-network works in its own units, and its `scaling` says how those relate to the task's.
+An ensemble adds a fixed prior to the dense layers' outputs. The network works in its own units, and
+its `scaling` says how those relate to the task's.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Self
 
 import numpy as np
 import torch
@@ -19,8 +19,7 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.config import PRIOR_SCALE
 from qsweep.models.heads import CategoricalHead, dueling, make_head
 from qsweep.models.implicit_quantiles import LevelEmbedding
-from qsweep.models.layers import MLP, Conv2d, Linear, Noise
-from qsweep.models.mixers import MIXERS
+from qsweep.models.layers import MLP, Noise, initialise
 from qsweep.models.operations import TORCH, Operations
 from qsweep.models.recurrent import GRU, History
 from qsweep.models.scaling import Scaling
@@ -31,23 +30,14 @@ Weights = dict[str, np.ndarray]
 Inputs = Tensor | History[Tensor]
 """Encoded observations. A recurrent network needs their history."""
 
-ALIGNMENT = 16
-"""Each parameter starts on a cache line, which holds this many floats."""
-
 
 class DQN(nn.Module):
-    """Maps a batch of encoded observations to [row, action] Q-values.
+    """The Q-network, from a batch of encoded observations to [row, action] Q-values.
 
-    All trained parameters are views of the one tensor `flat`, so that one operation can update
-    or copy them. They hold nothing meaningful until `initialise` or `load_weights` is called.
+    Its parameters hold nothing meaningful until `initialise` or `load_weights` is called.
     """
 
-    built_in_objective: Callable[..., Any]
-    """The one that its run's params describe, for a user's objective to build on."""
-
-    def __init__(
-        self, architecture: Architecture, ops: Operations = TORCH, device: str = "cpu"
-    ) -> None:
+    def __init__(self, architecture: Architecture, ops: Operations = TORCH) -> None:
         super().__init__()
         config, task, widths = architecture.config, architecture.task, architecture.widths
         self.architecture, self.ops, self.noise = architecture, ops, Noise()
@@ -66,18 +56,30 @@ class DQN(nn.Module):
             self.value = MLP(widths["value"], *style)
             self.advantage = MLP(widths["advantage"], *style)
         self.head, self.scaling = make_head(config, ops), Scaling(architecture)
-        self.mixer = MIXERS[architecture.mixer](task, ops) if architecture.mixer in MIXERS else None
-        self.rows_a_loss = task.agents if self.mixer else 1
-        """A mixer makes one loss of a whole team's rows."""
-        self.to(device)
-        self.flat = self._share_memory(device)
-        self._trained = dict(self.named_parameters())
         self.prior = None
         if architecture.prior:
             self.prior = self._alike(architecture.prior).requires_grad_(False)
 
     def _alike(self, architecture: Architecture) -> "DQN":
-        return DQN(architecture, self.ops, str(self.flat.device))
+        return DQN(architecture, self.ops)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def dense_layers(self) -> list[nn.Module]:
+        """The linear layers, from the first after any torso to those that give the outputs."""
+        streams = [*self.value, *self.advantage] if self.has_streams else []
+        return [*self.embedding, *self.dense, *streams]
+
+    @property
+    def last_hidden_size(self) -> int:
+        return self.architecture.widths["dense"][self.dense.hidden_layers]
+
+    def last_hidden(self, observations: Inputs) -> Tensor:
+        """The [row, unit] activations of the last hidden layer that all outputs share."""
+        return self.dense(self.features(observations), self.dense.hidden_layers).float()
 
     def forward(self, observations: Inputs) -> Tensor:
         return self.head.expectation(self.distribution(observations))
@@ -150,9 +152,12 @@ class DQN(nn.Module):
             return dueling(outputs[:, 0], outputs[:, 1:], self.ops)
         return outputs
 
-    def backward(self, losses: Tensor, weights: Tensor) -> None:
-        """Add the gradient of the weighted sum of these losses to that of the parameters."""
-        losses.backward(weights)
+    def use_flat_params(self, flat_params: Tensor) -> None:
+        """Be told that the parameters now lie in this tensor, which only the kernels care about."""
+
+    def learning(self) -> AbstractContextManager[None]:
+        """The context of one update's forward and backward pass, which the kernels speed up."""
+        return nullcontext()
 
     def rescale(self, ratio: float) -> None:
         """Keep the Q-values in the task's units as they were, after the rewards' scale has moved.
@@ -170,7 +175,7 @@ class DQN(nn.Module):
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         """What `forward` gives, from NumPy to NumPy."""
         with torch.no_grad():
-            return self(torch.from_numpy(observations).to(self.flat.device)).cpu().numpy()
+            return self(torch.from_numpy(observations).to(self.device)).cpu().numpy()
 
     @contextmanager
     def without_noise(self) -> Iterator[None]:
@@ -182,57 +187,47 @@ class DQN(nn.Module):
 
     def initialise(self, generator: np.random.Generator) -> Self:
         config, task = self.architecture.config, self.architecture.task
-        weights = Scaling(self.architecture).arrays()
         if ":" in config.torso:
+            # A user's torso draws its weights as it is built, in whatever way it likes.
             torso = make_torso(config, task, self.ops, seed=int(generator.integers(2**62)))
-            assert torso is not None
-            weights |= {name: one.detach().numpy() for name, one in _stored(torso, "torso").items()}
-        for prefix, layer in self.named_modules():
-            if isinstance(layer, Linear | Conv2d) and not prefix.startswith("prior."):
-                values = layer.initial_values(generator, config)
-                weights |= {f"{prefix}.{name}": array for name, array in values.items()}
-        if self.prior is not None:
-            drawn = self.prior.initialise(generator).weights()
-            weights |= {f"prior.{name}": array for name, array in drawn.items()}
-        return self.load_weights(weights)
-
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(tensor.shape) for name, tensor in self._tensors().items()}
-
-    def weights(self) -> Weights:
-        return {name: one.detach().cpu().numpy().copy() for name, one in self._tensors().items()}
-
-    def load_weights(self, weights: Mapping[str, np.ndarray]) -> Self:
-        for name, tensor in self._tensors().items():
-            tensor.detach().copy_(torch.from_numpy(np.asarray(weights[name])))
+            assert torso is not None and self.torso is not None
+            load_weights(self.torso, weights_of(torso))
+        for part in self.children():
+            if part is self.prior:
+                part.initialise(generator)
+            elif not (part is self.torso and ":" in config.torso):
+                initialise(part, generator, config)
         self.rescale(1)
         return self
 
-    def views(self, flat: Tensor) -> dict[str, Tensor]:
-        """Split a tensor that is laid out like `flat`, such as its gradient, by parameter."""
-        return {
-            name: flat.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
-            for name, parameter in self._trained.items()
-        }
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        arrays = _stored(self) | self.scaling.arrays()
+        return {name: tuple(array.shape) for name, array in arrays.items()}
 
-    def _tensors(self) -> dict[str, Tensor]:
-        torso = {} if self.torso is None else _stored(self.torso, "torso")
-        prior = {} if self.prior is None else self.prior._tensors()
-        prior = {f"prior.{name}": one for name, one in prior.items()}
-        scales = {name: torch.from_numpy(array) for name, array in self.scaling.arrays().items()}
-        return torso | self._trained | prior | scales
+    def weights(self) -> Weights:
+        scales = {name: array.copy() for name, array in self.scaling.arrays().items()}
+        return weights_of(self) | scales
 
-    def _share_memory(self, device: str) -> Tensor:
-        sizes = [-(-one.numel() // ALIGNMENT) * ALIGNMENT for one in self.parameters()]
-        flat, offset = torch.zeros(sum(sizes), dtype=torch.float32, device=device), 0
-        for parameter, size in zip(self.parameters(), sizes, strict=True):
-            strides = torch.empty_like(parameter).stride()
-            parameter.data = flat.as_strided(parameter.shape, strides, offset)
-            offset += size
-        return flat
+    def load_weights(self, weights: Mapping[str, np.ndarray]) -> Self:
+        load_weights(self, weights)
+        for name, array in self.scaling.arrays().items():
+            array[...] = weights[name]
+        self.rescale(1)
+        return self
 
 
-def _stored(module: nn.Module, prefix: str) -> dict[str, Tensor]:
-    """Parameters and real-valued buffers, which are all that a policy file holds of a torso."""
-    tensors = [*module.named_parameters(prefix), *module.named_buffers(prefix)]
-    return {name: tensor for name, tensor in tensors if tensor.is_floating_point()}
+def _stored(module: nn.Module) -> dict[str, Tensor]:
+    """Parameters and real-valued buffers, but for C51's support, which follows from the scaling."""
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    return {
+        n: tensor for n, tensor in tensors if tensor.is_floating_point() and n != "head.support"
+    }
+
+
+def weights_of(module: nn.Module) -> Weights:
+    return {name: tensor.numpy(force=True).copy() for name, tensor in _stored(module).items()}
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+    for name, tensor in _stored(module).items():
+        tensor.detach().copy_(torch.from_numpy(np.asarray(weights[name])))

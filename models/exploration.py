@@ -1,8 +1,5 @@
 """Choosing actions from [row, action] Q-values, within the action mask."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from qsweep.compiler import kernel
@@ -21,7 +18,7 @@ class EpsilonGreedy:
         totals = odds.cumsum()
         self._cumulative_odds = totals / totals[-1]
         self._mean_hold = float((lengths * odds).cumsum()[-1] / totals[-1])
-        self._holds = np.zeros((rows, 2), np.int64)
+        self.holds = np.zeros((rows, 2), np.int64)
         """Each row's held action, and for how many more steps it is held."""
         self._draws = (2 if max_hold == 1 else 3, rows)
 
@@ -34,13 +31,7 @@ class EpsilonGreedy:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's action, and its best allowed Q-value."""
         uniform, odds = generator.random(self._draws), self._cumulative_odds
-        return _epsilon_greedy(q_values, mask, epsilon, uniform, odds, self._mean_hold, self._holds)
-
-    def get_state(self) -> dict[str, Any]:
-        return {"holds": self._holds}
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        self._holds[...] = state.get("holds", 0)  # Before version 5 of the state, none was held.
+        return _epsilon_greedy(q_values, mask, epsilon, uniform, odds, self._mean_hold, self.holds)
 
 
 @kernel

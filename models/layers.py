@@ -5,7 +5,7 @@ Their weights have PyTorch's shapes, but lie in memory with the outputs last, as
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import torch
@@ -20,6 +20,10 @@ class Noise:
 
     generator: np.random.Generator | None = None
     """While this is None, as in evaluation, noisy layers use their mean weights."""
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Noise":
+        """A copied network draws from the same stream, which checkpoints restore."""
+        return self
 
     def draw(self, count: int) -> np.ndarray:
         # Imported late, so that loading a policy does not load the compiler.
@@ -46,9 +50,9 @@ class Linear(nn.Module):
         if not (self.noise and self.noise.generator):
             return self.ops.linear(inputs, self.weight, self.bias)
         noise = torch.from_numpy(self.noise.draw(sum(self.weight.shape))).to(inputs.device)
-        of_inputs, of_outputs = noise.split(self.weight.shape[::-1])
-        weight = self.weight + self.weight_sigma * of_inputs.outer(of_outputs).T
-        return self.ops.linear(inputs, weight, self.bias + self.bias_sigma * of_outputs)
+        input_noise, output_noise = noise.split(self.weight.shape[::-1])
+        weight = self.weight + self.weight_sigma * input_noise.outer(output_noise).T
+        return self.ops.linear(inputs, weight, self.bias + self.bias_sigma * output_noise)
 
     def initial_values(
         self, generator: np.random.Generator, config: ModelConfig
@@ -83,8 +87,9 @@ class MLP(nn.Sequential):
         self.ops, self.layer_norm = ops, layer_norm
         self.hidden_layers = len(self) if ends_hidden else len(self) - 1
 
-    def forward(self, values: Tensor) -> Tensor:
-        for index, layer in enumerate(self):
+    def forward(self, values: Tensor, depth: int | None = None) -> Tensor:
+        """The output of the last layer, or of the first `depth` layers."""
+        for index, layer in enumerate(islice(self, depth)):
             values = layer(values)
             if index < self.hidden_layers:
                 values = (self.ops.layer_norm(values) if self.layer_norm else values).relu()
@@ -107,6 +112,18 @@ class Conv2d(nn.Module):
         self, generator: np.random.Generator, config: ModelConfig
     ) -> dict[str, np.ndarray]:
         return _like_torch(generator, self.weight, self.bias)
+
+
+def initialise(module: nn.Module, generator: np.random.Generator, config: ModelConfig) -> None:
+    """Draw new weights for all its layers, which may be these or those of `torch.nn`."""
+    for layer in module.modules():
+        if isinstance(layer, Linear | Conv2d):
+            for name, values in layer.initial_values(generator, config).items():
+                layer.get_parameter(name).detach().copy_(torch.from_numpy(values))
+        elif reset := getattr(layer, "reset_parameters", None):
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(int(generator.integers(2**62)))
+                reset()
 
 
 def _like_torch(

@@ -1,123 +1,268 @@
 """The learner, which turns batches into gradient updates and keeps the target network."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from qsweep.models.config import AgentConfig
-from qsweep.models.dqn import DQN
-from qsweep.models.objectives import Objective, with_figures
-from qsweep.models.optimizer import Optimizer
+from qsweep.models import schedules
+from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
+from qsweep.models.dqn import DQN, Weights, load_weights, weights_of
+from qsweep.models.layers import initialise
+from qsweep.models.objectives import Objective, Partial, WithTarget, with_metrics
+from qsweep.models.optimizer import Optimizer, flatten
+from qsweep.models.plugin import Plugin, defines, get_plugin_state, set_plugin_state
 from qsweep.models.recurrent import History
+from qsweep.models.schedules import Clock
 from qsweep.models.task import Batch
+
+Streams = Callable[[str], np.random.Generator]
+"""Gives the run's random stream of that name."""
+
+BUILT_IN_OBJECTIVE: ContextVar[Partial] = ContextVar("built_in_objective")
+"""During an update, the objective that the params describe, for a user's code to build on."""
+
+
+class UserCode(NamedTuple):
+    """What a user's params add to a learner."""
+
+    objective: Objective | None = None
+    plugins: Sequence[Callable[["Learner"], Plugin]] = ()
+    """Each builds a plugin."""
+    changes_gradients: bool = False
+    """Whether there is an objective, or a plugin with a `batch` or a `loss`."""
 
 
 class Learner:
-    """Without a target network, `target` is `online` itself, or a copy for a user's objective."""
+    """Trains `online`, any modules of the objective, and the plugins, with one optimiser."""
+
+    gradients_by = "autograd"
 
     def __init__(
         self,
         online: DQN,
         target: DQN,
-        objective: Objective,
-        optimizer: Optimizer,
+        objective: Partial,
+        make_optimizer: Callable[[Mapping[str, nn.Parameter], AgentConfig], Optimizer],
         config: AgentConfig,
+        streams: Streams,
+        user_code: UserCode,
     ) -> None:
-        self.online, self.target = online, target
-        self._objective, self._optimizer, self._config = objective, optimizer, config
-        self.updates = 0
+        """`target` may be `online` itself, if nothing needs a separate one."""
+        self.online, self.target, self._config, self._streams = online, target, config, streams
+        self._built_in, self._objective = objective, user_code.objective or objective
+        self.rows_per_loss = 1 if config.mixer == "independent" else online.architecture.task.agents
+        self.step = self.updates = 0
+        """How many environment steps it has been told of, and how many updates it has made."""
         self.loss_sum = 0.0
         """The sum of all updates' mean losses. It stops being finite when one of them does."""
-        self.figure_sums: dict[str, tuple[float, int]] = {}
-        """The sum and count of the objective's own figures, since they were last taken."""
+        self._metric_sums: dict[str, tuple[float, int]] = {}
 
-    def update(self, batch: Batch[np.ndarray], count: int, learning_rate: float) -> np.ndarray:
-        """Make `count` updates, each on its share of the batch, and return every row's error."""
-        device = self.online.flat.device
-        shares = [
-            [None] * count if part is None else _shares(part, count, device)
-            for part in (*batch, self._loss_weights(batch, count))
-        ]
-        errors = [
-            self._update(Batch(*parts), weights, learning_rate)
-            for *parts, weights in zip(*shares, strict=True)
-        ]
-        return np.concatenate(errors)
+        pairs = {name: x for name, x in objective.options.items() if isinstance(x, WithTarget)}
+        self._modules = nn.ModuleDict({name: pair.online for name, pair in pairs.items()})
+        self._target_modules = nn.ModuleDict({name: pair.target for name, pair in pairs.items()})
+        self._modules.to(online.device)
+        self._target_modules.to(online.device).requires_grad_(False)
+        self._policy_names = list(self._weights())
+        followed = _trainable(online) | _trainable(self._modules)
 
-    def _loss_weights(self, batch: Batch[np.ndarray], count: int) -> np.ndarray:
-        """What each loss counts for in its update: its share of a mean, times its importance."""
-        losses = len(batch.action) // self.online.rows_a_loss
+        self.optimizer: Optimizer = make_optimizer(followed, config)
+        online.use_flat_params(self.optimizer.flat_params)
+        self.plugins = [build(self).to(online.device) for build in user_code.plugins]
+        self._after_update = [p.after_update for p in self.plugins if defines(p, "after_update")]
+        # What plugins bring comes last, so the target's parameters lie as the first ones do.
+        added = _trainable(
+            nn.ModuleDict({"online": online, "plugins": nn.ModuleList(self.plugins)})
+        )
+        if added := {name: p for name, p in added.items() if p not in set(followed.values())}:
+            self.optimizer = make_optimizer(followed | added, config)
+            online.use_flat_params(self.optimizer.flat_params)
+
+        targets = dict(self._target_modules.named_parameters())
+        if target is not online:
+            targets |= target.named_parameters()
+            self._target_params = flatten([targets[name] for name in followed])
+            target.use_flat_params(self._target_params)
+        else:
+            assert not targets, "An objective's modules need a separate target."
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The plugins' random stream."""
+        return self._streams("plugins")
+
+    def reset(self, module: nn.Module) -> None:
+        """Draw new weights for the module, and clear the optimiser's moments for them."""
+        initialise(module, self._streams("reset"), self.online.architecture.config)
+        self.optimizer.clear_moments(module.parameters())
+
+    def log(self, name: str, value: Any) -> None:
+        if name not in self._metric_sums and (
+            not re.fullmatch(r"\w+", str(name)) or re.fullmatch(BUILT_IN_METRICS, name)
+        ):
+            raise ValueError(f"a metric needs another name than {name!r}")
+        values = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
+        total, count = self._metric_sums.get(name, (0.0, 0))
+        self._metric_sums[name] = total + float(values.mean(dtype=np.float64)), count + 1
+
+    def take_metrics(self) -> dict[str, float]:
+        """The mean of each logged metric, since this was last called."""
+        sums, self._metric_sums = self._metric_sums, {}
+        return {name: total / count for name, (total, count) in sorted(sums.items())}
+
+    def update(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
+        """Make `count` updates, each on its share of the batch, and return every row's error.
+
+        A hard copy of the target may fall due only with the last of them.
+        """
+        config, learning_rate = self._config, schedules.learning_rate(self._config, clock)
+        minibatches, errors = self._prepare(batch, count)
+        follows_each = config.target != "hard" and self.target is not self.online
+        stride = 1 if follows_each or self._after_update else count
+        for first in range(0, count, stride):
+            if self.plugins:
+                self.optimizer.zero_grad()
+            self._descend(minibatches, first, first + stride, learning_rate, errors)
+            for after_update in self._after_update:
+                after_update(self)
+            if follows_each or not self.updates_until_copy():
+                self.update_target()
+        return errors
+
+    def updates_until_copy(self) -> float:
+        """How many updates remain in this period of the target's hard copies, or 0 at its end."""
+        config = self._config
+        if config.target != "hard" or config.target_every_steps:
+            return np.inf
+        return -self.updates % config.target_every_updates
+
+    def update_target(self) -> None:
+        """Move a soft target towards the online parameters, or copy them to any other."""
+        target = self._target_params
+        online = self.optimizer.flat_params[: len(target)]
+        if self._config.target == "soft":
+            target += (online - target) * self._config.target_tau
+        else:
+            target.copy_(online)
+
+    def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
+        """What `_descend` takes: each update's batch and loss weights, and errors to fill in."""
+        losses, device = len(batch.action) // self.rows_per_loss, self.online.device
         weights = np.full(losses, np.float32(1) / np.float32(losses // count))
         if batch.weight is not None:
             weights *= batch.weight.repeat(losses // len(batch.weight))
-        return weights
+        columns = [_split(column, count, device) for column in (*batch, weights)]
+        minibatches = [(Batch(*parts[:-1]), parts[-1]) for parts in zip(*columns, strict=True)]
+        return minibatches, np.empty(losses, np.float32)
 
-    def _update(self, batch: Batch[Tensor], weights: Tensor, learning_rate: float) -> np.ndarray:
-        loss, figures = with_figures(self._objective(self.online, self.target, batch))
-        for name in figures.keys() - {"td_error"}:
-            value = torch.as_tensor(figures[name]).numpy(force=True).mean(dtype=np.float64)
-            total, count = self.figure_sums.get(name, (0.0, 0))
-            self.figure_sums[name] = (total + float(value), count + 1)
-        error = figures.get("td_error", loss)
-        if batch.alive is not None and self.online.mixer is None:
-            loss, error = loss * batch.alive, error * batch.alive
-        self.online.backward(loss, weights)
+    def _descend(
+        self, minibatches: Any, first: int, stop: int, learning_rate: float, errors: np.ndarray
+    ) -> None:
+        """Take a gradient step on each of these minibatches."""
+        BUILT_IN_OBJECTIVE.set(self._built_in)
+        for index in range(first, stop):
+            batch, weights = minibatches[index]
+            with self.online.learning():
+                loss, error = self._losses(batch)
+                loss.backward(weights)
+            self.updates += 1
+            self.optimizer.step(learning_rate, self.updates)
+            # NumPy sums in the same order on every CPU, which PyTorch does not.
+            losses = loss.numpy(force=True)
+            self.loss_sum += float(np.add.reduce(losses, dtype=np.float64)) / len(losses)
+            errors.reshape(-1, len(losses))[index] = error.numpy(force=True)
 
-        self.updates += 1
-        self._optimizer.step(learning_rate, self.updates)
-        if self._config.target == "soft":
-            self.target.flat += (self.online.flat - self.target.flat) * self._config.target_tau
-        elif self._config.target == "none" and self.target is not self.online:
-            self.copy_to_target()
-        # NumPy sums in the same order on every CPU, which PyTorch does not.
-        losses = loss.numpy(force=True)
-        self.loss_sum += float(np.add.reduce(losses, dtype=np.float64)) / len(losses)
-        return losses if error is loss else error.numpy(force=True)
+    def _losses(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and the error that prioritised replay ranks it by."""
+        for plugin in self.plugins:
+            batch = plugin.batch(batch)
+        loss, metrics = with_metrics(self._objective(self.online, self.target, batch))
+        error = metrics.get("td_error", loss)
+        for plugin in self.plugins:
+            if defines(plugin, "loss"):
+                term, more = with_metrics(plugin.loss(self.online, self.target, batch))
+                loss = loss + self._per_loss(term, batch)
+                metrics = metrics | more
+        for name in metrics.keys() - {"td_error"}:
+            self.log(name, metrics[name])
+        if batch.alive is not None and self._config.mixer == "independent":
+            return loss * batch.alive, error * batch.alive
+        return loss, error
 
-    def take_figures(self) -> dict[str, float]:
-        sums, self.figure_sums = self.figure_sums, {}
-        return {name: total / count for name, (total, count) in sorted(sums.items())}
-
-    def copy_to_target(self) -> None:
-        self.target.flat.copy_(self.online.flat)
+    def _per_loss(self, term: Tensor, batch: Batch[Tensor]) -> Tensor:
+        """A team has one loss a step, to which its living agents' terms are added."""
+        if self._config.mixer == "independent":
+            return term
+        living = term if batch.alive is None else term * batch.alive
+        return living.view(-1, self.rows_per_loss).sum(1)
 
     def rescale(self, ratio: float) -> None:
-        """The rewards' scale has been multiplied by `ratio`, or their range has widened."""
-        self.online.rescale(ratio)
-        if self.target is not self.online:
-            self.target.rescale(ratio)
+        """Follow the rewards' scale, which was multiplied by `ratio` or whose range has widened."""
+        for network in {self.online, self.target}:
+            network.rescale(ratio)
+
+    def start_from(self, weights: Weights, generator: np.random.Generator) -> None:
+        """Give the objective's modules their weights from a policy file, or else new ones."""
+        initialise(self._modules, generator, self.online.architecture.config)
+        drawn = weights_of(self._modules)
+        if all(np.shape(weights.get(name)) == array.shape for name, array in drawn.items()):
+            load_weights(self._modules, weights)
+        load_weights(self._target_modules, weights_of(self._modules))
+
+    def _weights(self) -> Weights:
+        return self.online.weights() | weights_of(self._modules)
+
+    def policy_weights(self) -> Weights:
+        """The weights without what plugins added. A warm start needs the objective's modules."""
+        weights = self._weights()
+        return {name: weights[name] for name in self._policy_names}
 
     def get_state(self) -> dict[str, Any]:
+        target = self.target.weights() | weights_of(self._target_modules)
         return {
-            "online": self.online.weights(),
-            "target": None if self.target is self.online else self.target.weights(),
-            "optimizer": self._optimizer.get_state(),
+            "online": self._weights(),
+            "target": None if self.target is self.online else target,
+            "optimizer": self.optimizer.get_state(),
+            "plugins": list(map(get_plugin_state, self.plugins)),
             "updates": self.updates,
             "loss_sum": self.loss_sum,
-            "figure_sums": self.figure_sums,
+            "metric_sums": self._metric_sums,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self.online.load_weights(state["online"])
-        self.target.load_weights(state["target"] or state["online"])
-        self._optimizer.set_state(state["optimizer"])
+        for plugin, saved in zip(self.plugins, state["plugins"], strict=True):
+            set_plugin_state(plugin, saved)
+        online, target = state["online"], state["target"] or state["online"]
+        load_weights(self._modules, online)
+        load_weights(self._target_modules, target)
+        self.online.load_weights(online)
+        self.target.load_weights(target)
+        self.optimizer.set_state(state["optimizer"])
         self.updates, self.loss_sum = state["updates"], state["loss_sum"]
-        self.figure_sums = dict(state.get("figure_sums", {}))
+        self._metric_sums = dict(state["metric_sums"])
 
 
-def _shares(
-    array: np.ndarray | History[np.ndarray], count: int, device: torch.device
+def _trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: param for name, param in module.named_parameters() if param.requires_grad}
+
+
+def _split(
+    column: np.ndarray | History[np.ndarray] | None, count: int, device: torch.device
 ) -> Sequence[Any]:
-    if isinstance(array, History):
+    """One column of a batch, as a tensor for each of `count` updates."""
+    if column is None:
+        return [None] * count
+    if isinstance(column, History):
         assert count == 1, "Rows share their tracks, so a history cannot be split."
         return [
             History._make(
                 torch.from_numpy(part).to(device) if isinstance(part, np.ndarray) else part
-                for part in array
+                for part in column
             )
         ]
-    tensor = torch.from_numpy(array).to(device)
+    tensor = torch.from_numpy(column).to(device)
     return tensor.chunk(count) if count > 1 else [tensor]

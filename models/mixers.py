@@ -1,7 +1,7 @@
-"""Mixers, which give a team one value that rises with each agent's own Q-value."""
+"""QMIX's mixer, which gives a team one value that rises with each agent's own Q-value."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from qsweep.models.layers import MLP
 from qsweep.models.operations import Operations
@@ -9,18 +9,6 @@ from qsweep.models.task import TaskSpec
 
 MIXING_WIDTH = 32
 HYPERNETWORK_WIDTH = 64
-
-
-class VDN(nn.Module):
-    """The sum of the agents' values (Sunehag et al. 2018)."""
-
-    def __init__(self, task: TaskSpec, ops: Operations) -> None:
-        super().__init__()
-        self.ops = ops
-
-    def forward(self, values: Tensor, state: Tensor | None) -> Tensor:
-        """Mix [step, agent] values into one for each step."""
-        return self.ops.sum(values)
 
 
 class QMIX(MLP):
@@ -32,12 +20,10 @@ class QMIX(MLP):
         self._sizes = sizes
 
     def forward(self, values: Tensor, state: Tensor) -> Tensor:  # type: ignore[override]
+        """Mix [step, agent] values into one for each step."""
         ops = self.ops
         first, bias, second, baseline = super().forward(state).split(self._sizes, dim=1)
         terms = ops.repeat(values, MIXING_WIDTH) * first.abs().unflatten(1, (-1, MIXING_WIDTH))
         hidden = ops.sum(terms.mT) + bias
         elu = torch.where(hidden > 0, hidden, ops.exp(hidden.clamp_max(0)) - 1)
         return ops.sum(elu * second.abs()) + baseline.squeeze(1)
-
-
-MIXERS: dict[str, type[VDN | QMIX]] = {"vdn": VDN, "qmix": QMIX}

@@ -53,9 +53,9 @@ class Operations:
     ) -> Tensor:
         """A GRU's [time, track, unit] memories, given what its inputs add to its three gates."""
         memories = []
-        for of_input, is_start in zip(terms, starts, strict=True):
+        for input_terms, is_start in zip(terms, starts, strict=True):
             memory = torch.where(is_start[:, None], 0, memory)
-            reset, update, candidate = of_input.chunk(3, 1)
+            reset, update, candidate = input_terms.chunk(3, 1)
             to_reset, to_update, to_candidate = functional.linear(memory, weight, bias).chunk(3, 1)
             candidate = (candidate + (reset + to_reset).sigmoid() * to_candidate).tanh()
             memory = candidate + (update + to_update).sigmoid() * (memory - candidate)

@@ -1,33 +1,67 @@
-"""Adam and SGD, as in `torch.optim`, and RMSprop, over a network's flat parameters."""
+"""The optimiser: SGD, Adam, AdamW or RMSprop, over parameters that it keeps in one flat tensor."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from qsweep.models.config import AgentConfig
-from qsweep.models.dqn import DQN
 
 BETA_1, BETA_2 = 0.9, 0.999
+ALIGNMENT = 16
+"""Each parameter starts on a cache line, which holds this many floats."""
+
+
+def aligned(floats: int) -> int:
+    return -(-floats // ALIGNMENT) * ALIGNMENT
+
+
+def flatten(parameters: Collection[nn.Parameter]) -> Tensor:
+    """Move the parameters into one new tensor, so that one operation can update or copy them."""
+    sizes = [aligned(parameter.numel()) for parameter in parameters]
+    flat_params = torch.zeros(sum(sizes), dtype=torch.float32, device=next(iter(parameters)).device)
+    offset = 0
+    for parameter, size in zip(parameters, sizes, strict=True):
+        view = flat_params.as_strided(parameter.shape, torch.empty_like(parameter).stride(), offset)
+        parameter.data = view.copy_(parameter.detach())
+        offset += size
+    return flat_params
+
+
+def _view(flat: Tensor, parameter: nn.Parameter) -> Tensor:
+    """The parameter's part of a tensor that is laid out like the flat parameters."""
+    return flat.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
 
 
 class Optimizer:
-    """Importing `torch.optim` would cost every run seconds, and its state has another form."""
+    """Takes the steps of `torch.optim`, whose import would cost every run seconds."""
 
-    def __init__(self, network: DQN, config: AgentConfig) -> None:
-        self._network, self._config = network, config
-        self.gradient = torch.zeros_like(network.flat)
-        self._mean, self._square = torch.zeros_like(network.flat), torch.zeros_like(network.flat)
-        network.flat.grad = self.gradient
-        for name, view in network.views(self.gradient).items():
-            network.get_parameter(name).grad = view
+    def __init__(self, parameters: Mapping[str, nn.Parameter], config: AgentConfig) -> None:
+        self._parameters, self._config = parameters, config
+        self.flat_params = flatten(parameters.values())
+        self.gradient, self._mean, self._square = (
+            torch.zeros_like(self.flat_params) for _ in range(3)
+        )
+        self.flat_params.grad = self.gradient
+        self._gradients = [(param, _view(self.gradient, param)) for param in parameters.values()]
+        self.zero_grad()
+
+    def zero_grad(self) -> None:
+        """Clear the gradient, and undo whatever other code has put in a parameter's `grad`."""
+        self.gradient.zero_()
+        for parameter, view in self._gradients:
+            if parameter.grad is not view:
+                parameter.grad = view
 
     def step(self, learning_rate: float, number: int) -> None:
         """Apply the gradient and clear it. `number` counts the steps, from 1."""
-        config, gradient, weights = self._config, self.gradient, self._network.flat
+        config, gradient, weights = self._config, self.gradient, self.flat_params
         if config.max_grad_norm is not None:
             gradient /= (torch.linalg.vector_norm(gradient) / config.max_grad_norm).clamp_min(1)
+        if config.optimizer == "adamw":  # Loshchilov and Hutter 2019
+            weights.mul_(1 - learning_rate * config.weight_decay)
         if config.optimizer == "sgd":
             weights.sub_(gradient, alpha=learning_rate)
         elif config.optimizer == "rmsprop":  # Mnih et al. 2015
@@ -45,9 +79,16 @@ class Optimizer:
             weights.addcdiv_(self._mean, scale.add_(config.adam_epsilon), value=-step_size)
         gradient.zero_()
 
-    def _moments(self) -> dict[str, dict[str, torch.Tensor]]:
-        views = self._network.views
-        return {"mean": views(self._mean), "square": views(self._square)}
+    def clear_moments(self, parameters: Iterable[nn.Parameter]) -> None:
+        for parameter in set(parameters) & set(self._parameters.values()):
+            _view(self._mean, parameter).zero_()
+            _view(self._square, parameter).zero_()
+
+    def _moments(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            moment: {name: _view(flat, parameter) for name, parameter in self._parameters.items()}
+            for moment, flat in (("mean", self._mean), ("square", self._square))
+        }
 
     def get_state(self) -> dict[str, Any]:
         return {

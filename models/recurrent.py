@@ -58,13 +58,13 @@ class GRU(nn.Module):
     def __init__(self, inputs: int, width: int, ops: Operations) -> None:
         super().__init__()
         self.ops = ops
-        self.of_input = _Gates(inputs, 3 * width, ops, None)
-        self.of_memory = _Gates(width, 3 * width, ops, None)
+        self.input = _Gates(inputs, 3 * width, ops, None)
+        self.recurrent = _Gates(width, 3 * width, ops, None)
 
     def unroll(self, inputs: Tensor, starts: Tensor, memory: Tensor) -> Tensor:
         """The memory after each of [time * track] inputs. `starts` is [time, track]."""
-        terms = self.of_input(inputs).unflatten(0, starts.shape)
-        weight, bias = self.of_memory.weight, self.of_memory.bias
+        terms = self.input(inputs).unflatten(0, starts.shape)
+        weight, bias = self.recurrent.weight, self.recurrent.bias
         return self.ops.gru(terms, starts, memory, weight, bias).flatten(0, 1)
 
     def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,15 +5,13 @@ step and a new one are always in the same units, however late a larger value fir
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.learner import Learner
 from qsweep.models.recurrent import History
-from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale
+from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
 from qsweep.models.task import Batch
 from qsweep.observation import Observation
 
@@ -23,46 +21,26 @@ SCALE_TOLERANCE = 1.25
 """The rewards' factor changes only once it is wrong by this ratio."""
 
 
-class RunningStatistics:
-    """Keeps the scales of a learner's networks up to date, from the steps of a whole team."""
+def add_observation(observation: Observation, scaling: Scaling) -> None:
+    if scale := scaling.observations:
+        values, alive = observation.values, observation.alive
+        _add_values(values if alive is None else values[alive], *scale)
+    if scale := scaling.states:
+        _add_values(observation.state, *scale)  # type: ignore[arg-type]
 
-    def __init__(self, learner: Learner, rows: int) -> None:
-        self._learner, self._scaling = learner, learner.online.scaling
-        self._returns = np.zeros((rows, 3))
-        """Each row's discounted return so far, and the lowest and highest of any of its tails."""
 
-    def add_observation(self, observation: Observation) -> None:
-        if scale := self._scaling.observations:
-            values, alive = observation.values, observation.alive
-            _add_values(values if alive is None else values[alive], *scale)
-        if scale := self._scaling.states:
-            _add_values(observation.state, *scale)  # type: ignore[arg-type]
-
-    def add_rewards(self, reward: np.ndarray, discount: np.ndarray) -> None:
-        scale = self._scaling.rewards
-        if scale and (ratio := _add_rewards(reward, discount, self._returns, *scale)):
-            self._learner.rescale(ratio)
-
-    def scaled(self, batch: Batch[Any]) -> Batch[Any]:
-        """The batch in the network's units."""
-        scaling, changes = self._scaling, {}
-        if scaling.rewards:
-            changes["reward"] = batch.reward * scaling.reward_factor
-        if scale := scaling.observations:
-            changes["observation"] = _standardised_inputs(batch.observation, scale)
-            changes["next_observation"] = _standardised_inputs(batch.next_observation, scale)
-        if scale := scaling.states:
-            changes["state"] = _standardised_inputs(batch.state, scale)
-            changes["next_state"] = _standardised_inputs(batch.next_state, scale)
-        return batch._replace(**changes) if changes else batch
-
-    def get_state(self) -> dict[str, Any]:
-        """The statistics themselves are saved with the network."""
-        return {"returns": self._returns} if self._scaling.rewards else {}
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        if self._scaling.rewards:
-            self._returns[...] = state["returns"]
+def scaled(batch: Batch[Any], scaling: Scaling) -> Batch[Any]:
+    """The batch in the network's units."""
+    changes = {}
+    if scaling.rewards:
+        changes["reward"] = batch.reward * scaling.reward_factor
+    if scale := scaling.observations:
+        changes["observation"] = _standardised_inputs(batch.observation, scale)
+        changes["next_observation"] = _standardised_inputs(batch.next_observation, scale)
+    if scale := scaling.states:
+        changes["state"] = _standardised_inputs(batch.state, scale)
+        changes["next_state"] = _standardised_inputs(batch.next_state, scale)
+    return batch._replace(**changes) if changes else batch
 
 
 def standardised(values: np.ndarray, scale: ObservationScale) -> np.ndarray:
@@ -127,9 +105,10 @@ def _add_values(
 
 
 @kernel
-def _add_rewards(
+def add_rewards(
     reward: np.ndarray,
-    discount: np.ndarray,
+    bootstrap: np.ndarray,
+    gamma: np.float32,
     returns: np.ndarray,
     factor: np.ndarray,
     samples: np.ndarray,
@@ -148,7 +127,7 @@ def _add_rewards(
         0.0,
     )
     for row in range(len(reward)):
-        paid, kept = np.float64(reward[row]), np.float64(discount[row])
+        paid, kept = np.float64(np.float32(reward[row])), np.float64(gamma) * bootstrap[row]
         whole, low, high = returns[row, 0] + paid, returns[row, 1] + paid, returns[row, 2] + paid
         squares += whole * whole
         largest_reward[0] = max(largest_reward[0], abs(paid))

@@ -1,10 +1,10 @@
-"""Epsilon, the learning rate and the number of updates, as functions of how far training is."""
+"""Schedules: epsilon, the learning rate, gamma and more, as functions of how far training is."""
 
 import math
 from typing import NamedTuple
 
 from qsweep import portable
-from qsweep.models.config import AgentConfig, EpsilonConfig
+from qsweep.models.config import MAX_GREEDY_STEPS, AgentConfig, EpsilonConfig, Schedule
 
 TIME_CONSTANTS = 5.0
 
@@ -43,6 +43,20 @@ def epsilon_remaining(config: EpsilonConfig, clock: Clock, actors: int) -> float
 
 def learning_rate(config: AgentConfig, clock: Clock) -> float:
     return config.learning_rate * remaining(config.learning_rate_decay, clock.progress)
+
+
+def gamma(config: AgentConfig, clock: Clock) -> float:
+    return _value_of(config.gamma, clock)
+
+
+def n_step(config: AgentConfig, clock: Clock) -> int:
+    return round(_value_of(config.n_step or MAX_GREEDY_STEPS, clock))
+
+
+def _value_of(key: float | Schedule, clock: Clock) -> float:
+    if not isinstance(key, Schedule):
+        return key
+    return key.end + (key.start - key.end) * remaining("linear", clock.progress / key.fraction)
 
 
 def updates_by(config: AgentConfig, step: int) -> int:

@@ -11,10 +11,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic.fields import FieldInfo
 
@@ -78,16 +80,42 @@ class Section(BaseModel):
         return as_choice(value, choices_of(cls.model_fields[str(info.field_name)]))
 
 
+class Component(Section):
+    """A user's class with the kwargs that it is built with. `module:Class` alone is short for it."""
+
+    id: ImportPath
+    kwargs: dict[str, JsonValue] = Field({})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_short_form(cls, entry: Any) -> Any:
+        return {"id": entry} if isinstance(entry, str) else entry
+
+
 @dataclass(frozen=True)
 class When:
-    """The condition that another key has this value or, with `equals` false, any other."""
+    """The condition that another key has this value or, with `equals` false, any other.
+
+    A set stands for any of its members.
+    """
 
     key: str
     value: Any = True
     equals: bool = True
 
     def holds(self, value: Any) -> bool:
-        return (value == self.value) == self.equals
+        values = self.value if isinstance(self.value, frozenset) else [self.value]
+        return any(value == wanted for wanted in values) == self.equals
+
+
+TASK_FEATURES = {
+    "atari": "an ALE game",
+    "mask": "an action mask",
+    "team": "a team of several agents",
+    "teams": "several learned teams",
+    "torso": "a network with a torso",
+    "built-in torso": "a built-in torso",
+}
 
 
 @dataclass(frozen=True)
@@ -102,11 +130,18 @@ class Traits:
     """Saved state depends on it, so `train.continue_from` needs it to be unchanged."""
     names: Literal["code", "file"] | None = None
     """Its value may name a module or a policy file, whose content then counts too."""
-    read_when: tuple[When, ...] | None = None
+    read_when: tuple[When, ...] = ()
+    """It has an effect only if all of these hold, and those of its sections."""
+    needs: str | None = None
+    """It has an effect only on a task with this one of the `TASK_FEATURES`."""
     replaced_by: str | None = None
     """The key that is read in its place, unless that one is null."""
     acts_when_null: bool | None = None
     """Null is a setting of its own, and does not merely leave something off."""
+
+
+def read_when(*conditions: When) -> Traits:
+    return Traits(read_when=conditions)
 
 
 def key(default: Any, description: str, traits: Traits | None = None, **limits: Any) -> Any:

@@ -7,8 +7,6 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from qsweep.observation import Observation
-
 Array = TypeVar("Array")
 
 
@@ -49,30 +47,40 @@ class TaskSpec:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        parts = [Part(key, tuple(shape), *rest) for key, shape, *rest in stored.get("parts", ())]
+        parts = [Part(key, tuple(shape), *rest) for key, shape, *rest in stored["parts"]]
         shapes = {"observation_shape": tuple(stored["observation_shape"]), "parts": tuple(parts)}
-        spans = tuple((start, stop) for start, stop in stored.get("standardised", ()))
+        spans = tuple((start, stop) for start, stop in stored["standardised"])
         return cls(**{**stored, **shapes, "standardised": spans})
 
 
 class Transition(NamedTuple):
-    """One step of every environment. Its rows are those of `Observation`."""
+    """One step of every environment, as it was played. Its rows are those of `Observation`."""
 
-    observation: Observation
+    observation: np.ndarray
+    """[row, ...], encoded and in the task's own units."""
     action: np.ndarray
     reward: np.ndarray
-    discount: np.ndarray
-    """Gamma, or 0 where the step terminated. It is negative where an opponent moves next."""
-    next_observation: Observation
-    """Where an episode ended, this is its true last observation."""
-    ended: np.ndarray
-    """[env] bool."""
-    memory: np.ndarray | None = None
+    bootstrap: np.ndarray
+    """[row] int8: what the next value counts. It is 0 after a termination, -1 where an opponent
+    moves next, and otherwise 1."""
+    next_observation: np.ndarray
+    """Where an episode is done, this is its true last observation."""
+    done: np.ndarray
+    """[env] bool: the episode terminated or was truncated."""
+    mask: np.ndarray | None = None
+    next_mask: np.ndarray | None = None
+    alive: np.ndarray | None = None
+    next_alive: np.ndarray | None = None
+    state: np.ndarray | None = None
+    next_state: np.ndarray | None = None
+    hidden_state: np.ndarray | None = None
     """[row, unit], which a recurrent network had before it saw `observation`."""
-    head_mask: np.ndarray | None = None
-    """[row, head] bool: the heads of an ensemble that learn from this step."""
-    cuts_returns: np.ndarray | None = None
-    """[row] bool: the returns of its environment's earlier steps end before this one."""
+    explored: np.ndarray | None = None
+    """[row] bool: the action was worse than the greedy one. It is None unless returns end there."""
+
+    @property
+    def terminated(self) -> np.ndarray:
+        return self.bootstrap == 0
 
 
 class Batch(NamedTuple, Generic[Array]):

@@ -24,12 +24,13 @@ from qsweep.pipeline.files import (
     write_csv,
     write_json,
 )
+from qsweep.pipeline.formats import VERSIONS, check_version
+from qsweep.pipeline.formats.outputs import upgrade_train_folder
 from qsweep.version import VERSION
 
 Folder = str | os.PathLike[str]
 Row = dict[str, float]
 
-TRAIN_FORMAT_VERSION, BENCHMARK_FORMAT_VERSION = 3, 1
 EXPORT_MARK = "qsweep policy "
 """In an ONNX export, the digest of its policy file follows this."""
 CURVE_COLUMNS = "seed step episodes updates return length loss max_q epsilon".split()  # noqa: SIM905
@@ -178,6 +179,7 @@ class SeedRecord(Protocol):
     not_portable: list[str]
     machines: list[str]
     cuda: dict[str, bool] | None
+    gradients_by: str
     was_stopped: bool
 
 
@@ -207,9 +209,10 @@ def write_training(
     machines = dict.fromkeys(machine for one in records for machine in one.machines)
     cuda = next(iter(records)).cuda
     summary = {
-        "format_version": TRAIN_FORMAT_VERSION,
+        "format_version": VERSIONS["train folder"],
         "qsweep_version": VERSION,
         "params_digest": digest(params),
+        "gradients_by": next(iter(records)).gradients_by,
         "portable": not reasons,
         **({"reason": "; ".join(reasons), "machine": "; ".join(machines)} if reasons else {}),
         **({"cuda": cuda} if cuda else {}),
@@ -228,52 +231,50 @@ class TrainingRecord:
     """What a train folder says about itself."""
 
     params: dict[str, Any]
+    params_digest: str
     seeds: dict[int, dict[str, Any]]
     """Each seed's `status` and last `step`."""
     policies: dict[int, str]
     """The digest of each finished seed's policy."""
-    format_version: int
     qsweep_version: str
     machine: str | None
     """The kind of machine that trained it, if its bits depend on that."""
     device: str
     identity: dict[str, Any]
-    """The runs' `fingerprint`, `reads` and `witness`. Before version 3, it is empty."""
+    """The runs' `fingerprint`, `reads` and `witness`, if its version recorded those."""
+    has_provenance: bool
+    """Whether the scores of its version record which policies earned them."""
+    images: str | None
+    """The rule by which its version recognised images, if that is not today's."""
 
 
 def read_training(outputs: Outputs) -> TrainingRecord:
     folder = outputs.train
     try:
         summary = json.loads(outputs.summary.read_bytes())
-        if summary["format_version"] > TRAIN_FORMAT_VERSION:
-            raise UserError(f"{folder} has a newer format version than this qsweep reads.")
+        check_version("train folder", summary["format_version"], folder)
         stored = json.loads(outputs.params.read_bytes())
-        params = stored | {name: dict(stored[name]) for name in ("env", "model", "agent", "train")}
+        stored |= {name: dict(stored[name]) for name in ("env", "model", "agent", "train")}
+        summary, params = upgrade_train_folder(summary, stored)
         seeds = {
             int(entry["seed"]): {"status": entry["status"], "step": entry["step"]}
             for entry in summary["seeds"]
         }
         finished = [entry for entry in summary["seeds"] if entry["status"] == "finished"]
         policies = {int(entry["seed"]): entry["policy_digest"] for entry in finished}
-        has_identity = summary["format_version"] > 2
-        identity = dict(json.loads(outputs.identity.read_bytes())) if has_identity else {}
+        identity = (
+            dict(json.loads(outputs.identity.read_bytes())) if summary["has_identity"] else {}
+        )
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"{folder} holds no finished training. Run `qsweep train` first.") from None
     except UserError:
         raise
     except (ValueError, LookupError, TypeError) as error:
         raise UserError(f"A JSON file in {folder} is damaged: {error!r}") from None
-    # Only qsweep 0.1.0 wrote version 1, which names neither itself nor a machine.
-    version = summary.get("qsweep_version", "0.1.0")
     return TrainingRecord(
-        params,
-        seeds,
-        policies,
-        summary["format_version"],
-        version,
-        summary.get("machine"),
-        "cuda" if "cuda" in summary else "cpu",
-        identity,
+        *(params, digest(stored), seeds, policies, summary["qsweep_version"]),
+        *(summary.get("machine"), "cuda" if "cuda" in summary else "cpu", identity),
+        *(summary["has_provenance"], summary["images"]),
     )
 
 

@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.files import digest, write_json
+from qsweep.pipeline.formats import VERSIONS, check_version
 
 FILE_NAME = "provenance.json"
-FORMAT_VERSION = 2
 
 
 class Provenance(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = VERSIONS["provenance"]
     params_digest: str
     """Of the params that trained the policies."""
     policies: dict[int, str]
@@ -35,7 +35,7 @@ class Provenance(BaseModel):
     def is_of(self, outputs: Outputs) -> bool:
         record = read_training(outputs)
         now = policy_digests(outputs)
-        return self.params_digest == digest(record.params) and self.policies.items() <= now.items()
+        return self.params_digest == record.params_digest and self.policies.items() <= now.items()
 
     def has_returns(self, returns: Mapping[str, float]) -> bool:
         """A spreadsheet may have saved the table with fewer digits."""
@@ -60,14 +60,14 @@ def replaced_policies(outputs: Outputs) -> list[int]:
 
 
 def read_provenance(folder: Path) -> Provenance | None:
-    """None where there is none, as in what qsweep 0.1.0 wrote."""
     path = folder / FILE_NAME
     if not path.is_file():
         return None
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format_version"] <= FORMAT_VERSION:
-            return Provenance.model_validate(stored)
-    except (ValueError, LookupError, TypeError, ValidationError):
+        check_version("provenance", stored["format_version"], path)
+        return Provenance.model_validate(stored)
+    except UserError:
+        raise
+    except (ValueError, LookupError, TypeError):
         raise UserError(f"{path} is damaged. Delete {folder}, and write it again.") from None
-    raise UserError(f"{path} has a newer format version than this qsweep reads. Upgrade qsweep.")

@@ -14,7 +14,6 @@ OBSERVATIONS, MEMORY, Q_VALUES, ACTIONS, NEXT_MEMORY = _OWN_NAMES = (
     *("observations", "memory"),
     *("q_values", "actions", "next_memory"),
 )
-DEFAULT_MASK_NAME = "action_mask"
 
 Space = Mapping[str, Any]
 """A Gymnasium space, as an `Encoder` describes it."""
@@ -46,18 +45,18 @@ class Signature:
     @classmethod
     def of(cls, description: Mapping[str, Any], team: str) -> Self:
         about, model = description["teams"][team], description["model"]
-        task, space, sizes = about["task"], about["encoder"]["space"], about.get("action_sizes", 0)
+        task, space, sizes = about["task"], about["encoder"]["space"], about["action_sizes"]
         observations = tuple(_array(space, *leaf) for leaf in leaves(space))
         mask = memory = None
         if task["masked"]:
-            name, by_part = about.get("mask_name", DEFAULT_MASK_NAME), about.get("mask_by_part")
+            name, by_part = about["mask_name"], about["mask_by_part"]
             size = int(np.sum(sizes)) if by_part else task["actions"]
             meaning = f"1 for each allowed action{' of each part in turn' * bool(by_part)}, else 0"
             mask = next(
                 (one for one in observations if (one.name, math.prod(one.shape)) == (name, size)),
-                Array(name, about.get("mask_dtype", "int8"), (size,), meaning),
+                Array(name, about["mask_dtype"], (size,), meaning),
             )
-        if model.get("recurrent", "none") != "none":
+        if model["recurrent"] != "none":
             meaning = "zeros at an episode's start, and then what the last step gave"
             memory = Array(MEMORY, "float32", (model["recurrent_width"],), meaning)
         q_values = Array(Q_VALUES, "float32", (task["actions"],), "the value of each action")

@@ -18,7 +18,8 @@ from qsweep.pipeline.files import digest, write_json
 RUN = (
     *("compiler.py", "from_env.py", "objectives.py", "observation.py", "portable.py"),
     *("envs/*", "models/*", "pipeline/training/*"),
-    *(f"pipeline/runs/{name}.py" for name in ("continuation", "perform", "version_1")),
+    *(f"pipeline/runs/{name}.py" for name in ("continuation", "perform")),
+    "pipeline/formats/*",
 )
 """The code that a run's bits depend on, `DRAWING` and `CHECKS` aside."""
 DRAWING = ("envs/canvas.py", "envs/*/drawing.py")

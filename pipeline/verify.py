@@ -90,7 +90,7 @@ def verify(
     with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
         for index, own in enumerate(seeds):
             curve = iter([row for row in rows if row.get("seed") == float(own)])
-            with closing(perform(identify(Job(config=config, seed=own)).job)) as messages:
+            with closing(perform(identify(Job(config=config, seed=own)))) as messages:
                 for message in messages:
                     progress(index, message)
                     if isinstance(message, CurveRow):

@@ -11,6 +11,7 @@ from qsweep.errors import QsweepError, StopRun, UserError
 from qsweep.version import VERSION
 
 if TYPE_CHECKING:
+    from qsweep.models.plugin import Plugin
     from qsweep.pipeline.analysis.compare import compare
     from qsweep.pipeline.analysis.comparison import Comparison
     from qsweep.pipeline.analysis.statistics import Estimate
@@ -35,6 +36,7 @@ __all__ = [
     "Estimate",
     "Evaluation",
     "Logged",
+    "Plugin",
     "Policy",
     "QsweepError",
     "Stepped",
@@ -55,28 +57,29 @@ __all__ = [
 ]
 
 _HOMES = {
-    "analysis.compare": ["compare"],
-    "analysis.comparison": ["Comparison"],
-    "analysis.statistics": ["Estimate"],
-    "benchmark.result": ["BenchmarkResult"],
-    "benchmark.start": ["benchmark"],
-    "config.load": ["load_config"],
-    "config.schema": ["Config"],
-    "stages.evaluate": ["Evaluation", "evaluate"],
-    "stages.render": ["render"],
-    "stages.train": ["Training", "train"],
-    "sweep.result": ["SweepResult"],
-    "sweep.start": ["sweep"],
-    "training.events": ["Logged", "Stepped"],
-    "training.policy": ["Policy", "load_policy"],
-    "verify": ["Verification", "verify"],
+    "models.plugin": ["Plugin"],
+    "pipeline.analysis.compare": ["compare"],
+    "pipeline.analysis.comparison": ["Comparison"],
+    "pipeline.analysis.statistics": ["Estimate"],
+    "pipeline.benchmark.result": ["BenchmarkResult"],
+    "pipeline.benchmark.start": ["benchmark"],
+    "pipeline.config.load": ["load_config"],
+    "pipeline.config.schema": ["Config"],
+    "pipeline.stages.evaluate": ["Evaluation", "evaluate"],
+    "pipeline.stages.render": ["render"],
+    "pipeline.stages.train": ["Training", "train"],
+    "pipeline.sweep.result": ["SweepResult"],
+    "pipeline.sweep.start": ["sweep"],
+    "pipeline.training.events": ["Logged", "Stepped"],
+    "pipeline.training.policy": ["Policy", "load_policy"],
+    "pipeline.verify": ["Verification", "verify"],
 }
 
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return pkgutil.resolve_name(f"qsweep.pipeline.{module}:{name}")
+            return pkgutil.resolve_name(f"qsweep.{module}:{name}")
     raise AttributeError(f"module 'qsweep' has no attribute {name!r}")
 
 

@@ -1,18 +1,27 @@
 """The built-in objectives and their parts, for a user's own `agent.objective` to call."""
 
+from typing import Any
+
 from torch import Tensor
 
 from qsweep.models.dqn import DQN
-from qsweep.models.objectives import with_figures
-from qsweep.models.objectives.bootstrapped import bootstrapped
-from qsweep.models.objectives.c51 import c51
-from qsweep.models.objectives.greedy import greedy_backup, masked, take_action
-from qsweep.models.objectives.iqn import iqn
-from qsweep.models.objectives.losses import huber, squared
-from qsweep.models.objectives.munchausen import munchausen_backup
-from qsweep.models.objectives.quantile import quantile_regression
-from qsweep.models.objectives.td import td
-from qsweep.models.objectives.team_td import team_td
+from qsweep.models.learner import BUILT_IN_OBJECTIVE
+from qsweep.models.objectives import losses, with_metrics
+from qsweep.models.objectives.losses import (
+    Backup,
+    Loss,
+    bootstrapped,
+    c51,
+    greedy_backup,
+    huber,
+    iqn,
+    masked,
+    quantile_regression,
+    squared,
+    take_action,
+    td,
+)
+from qsweep.models.objectives.q_learning import munchausen_backup
 from qsweep.models.recurrent import History
 from qsweep.models.task import Batch
 
@@ -35,6 +44,18 @@ __all__ = [
 ]
 
 
-def built_in(online: DQN, target: DQN, batch: Batch[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+def built_in(online: DQN, target: DQN, batch: Batch[Tensor]) -> tuple[Tensor, dict[str, Any]]:
     """The objective that the params would use without `agent.objective`."""
-    return with_figures(online.built_in_objective(online, target, batch))
+    return with_metrics(BUILT_IN_OBJECTIVE.get()(online, target, batch))
+
+
+def team_td(
+    online: DQN,
+    target: DQN,
+    batch: Batch[Tensor],
+    backup: Backup = greedy_backup,
+    loss: Loss = huber,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """DQN's loss on a team's value, which `agent.mixer` makes of its agents' values."""
+    mixer = BUILT_IN_OBJECTIVE.get().options.get("mixer")
+    return losses.team_td(online, target, batch, backup, loss, mixer)

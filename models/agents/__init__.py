@@ -1,17 +1,17 @@
-"""Agents act in the environments and feed the learner, with replay or without it."""
+"""Agents take collected steps and feed the learner, with replay or without it."""
 
-from qsweep.models.agents.base import Agent, Streams
+from qsweep.models.agents.base import Agent
 from qsweep.models.agents.with_replay import ReplayAgent, SequenceAgent
 from qsweep.models.agents.without_replay import OnlineAgent, RecurrentOnlineAgent
 from qsweep.models.config import AgentConfig
-from qsweep.models.learner import Learner
+from qsweep.models.learner import Learner, Streams
 
 
 def agent_for(
     learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
 ) -> Agent:
     """`capacity` is that of its replay, if it has one."""
-    remembers, arguments = learner.online.gru is not None, (learner, config, envs, streams)
+    is_recurrent, arguments = learner.online.gru is not None, (learner, config, envs, streams)
     if config.learner == "online":
-        return (RecurrentOnlineAgent if remembers else OnlineAgent)(*arguments)
-    return (SequenceAgent if remembers else ReplayAgent)(*arguments, capacity)
+        return (RecurrentOnlineAgent if is_recurrent else OnlineAgent)(*arguments)
+    return (SequenceAgent if is_recurrent else ReplayAgent)(*arguments, capacity)

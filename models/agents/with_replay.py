@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.models.agents.base import Agent, Streams
+from qsweep.models import schedules
+from qsweep.models.agents.base import Agent
 from qsweep.models.config import AgentConfig
-from qsweep.models.learner import Learner
-from qsweep.models.replay.buffer import ReplayBuffer
+from qsweep.models.learner import Learner, Streams
+from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
 from qsweep.models.replay.priorities import importance_weights
 from qsweep.models.schedules import Clock, updates_by
 from qsweep.models.task import Batch, Transition
 
 
 class ReplayAgent(Agent):
+    """Learns from batches that it samples from a replay buffer."""
+
     MOST_UPDATES_A_DRAW = 8
 
     def __init__(
@@ -22,32 +25,37 @@ class ReplayAgent(Agent):
     ) -> None:
         super().__init__(learner, config, envs, streams)
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
-        mixed = self.network.mixer is not None
+        mixed, self._heads = config.mixer != "independent", self.network.architecture.config.heads
         kept = self.network.architecture.memory_width, self._heads
         n_step = config.longest_return
         self.replay = ReplayBuffer(self._task, envs, capacity, n_step, alpha, mixed, *kept)
         self._sampling = streams("replay")
 
-    def _store(self, transition: Transition) -> None:
-        self.replay.add(transition)
+    def _store(self, transition: Transition, clock: Clock) -> None:
+        head_mask = None
+        if self._heads > 1:
+            draws = self._streams("bootstrap").random((len(transition.action), self._heads))
+            head_mask = draws < self._config.bootstrap_probability
+        self.replay.add(transition, head_mask)
 
     def _update(self, clock: Clock) -> None:
         config = self._config
         due = updates_by(config, clock.step) - updates_by(config, clock.step - self._envs)
         while due:
-            count = min(due, self.MOST_UPDATES_A_DRAW)
-            if period := self._copy_every_updates:
-                count = min(count, period - self.learner.updates % period)
-            slots, batch = self._draw(count, clock)
+            until_copy = self.learner.updates_until_copy() or config.target_every_updates
+            count = int(min(due, self.MOST_UPDATES_A_DRAW, until_copy))
+            gamma, n_step = schedules.gamma(config, clock), schedules.n_step(config, clock)
+            slots, batch = self._draw(count, ReturnRule(gamma, n_step, config.reward_factor), clock)
             errors = self._learn_from(batch, count, clock)
             if self.replay.priorities is not None:
-                self.replay.set_errors(slots, np.abs(errors).reshape(len(slots), -1).mean(1))
+                errors = np.abs(errors).reshape(len(slots), -1).mean(1)
+                self.replay.set_errors(slots, errors, n_step)
             due -= count
 
-    def _draw(self, count: int, clock: Clock) -> tuple[np.ndarray, Batch[np.ndarray]]:
+    def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
         """`count` batches, one after another, and the slots of their steps."""
         slots, weight = self._sample(count, self._config.batch_size, clock)
-        return slots, self.replay.batch(slots, weight)
+        return slots, self.replay.batch(slots, rule, weight)
 
     def _sample(self, count: int, size: int, clock: Clock) -> tuple[np.ndarray, np.ndarray | None]:
         """`count` times `size` slots, and their importance weights."""
@@ -64,7 +72,6 @@ class ReplayAgent(Agent):
         return slots, importance_weights(priorities.reshape(count, size), beta).ravel()
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
-        super().forget_episodes(abandoned)
         self.replay.forget_episodes(abandoned)
 
     def get_state(self) -> dict[str, Any]:
@@ -90,8 +97,8 @@ class SequenceAgent(ReplayAgent):
         if len(self.replay) >= self._steps_of_sequences:
             super()._update(clock)
 
-    def _draw(self, count: int, clock: Clock) -> tuple[np.ndarray, Batch[np.ndarray]]:
+    def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
         """A sequence is as likely as its last step, whose error its earlier steps may explain."""
         length = self._config.sequence_length
         ends, weight = self._sample(count, -(-self._config.batch_size // length), clock)
-        return self.replay.sequences(ends, length, self._config.burn_in, weight)
+        return self.replay.sequences(ends, length, self._config.burn_in, rule, weight)

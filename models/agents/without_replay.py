@@ -5,15 +5,35 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.models import schedules
 from qsweep.models.actor import Actor
-from qsweep.models.agents.base import Agent, Streams
+from qsweep.models.agents.base import Agent
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import greedy
-from qsweep.models.learner import Learner
-from qsweep.models.objectives.q_lambda import lambda_returns
+from qsweep.models.learner import Learner, Streams
 from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
 from qsweep.models.task import Batch, Transition
+
+
+def lambda_returns(
+    reward: np.ndarray,
+    discount: np.ndarray,
+    next_value: np.ndarray,
+    done: np.ndarray,
+    trace_lambda: float,
+) -> np.ndarray:
+    """Peng's Q(lambda) returns (Peng and Williams 1996), with time as the first axis.
+
+    A trace stops where an episode is `done`, so a truncated one bootstraps wholly from its own
+    last observation and takes nothing from the episode after it.
+    """
+    returns = reward + discount * next_value
+    if trace_lambda:
+        carried = np.where(done, 0, discount * np.float32(trace_lambda))
+        for step in reversed(range(len(reward) - 1)):
+            returns[step] += carried[step] * (returns[step + 1] - next_value[step])
+    return returns
 
 
 class OnlineAgent(Agent):
@@ -27,37 +47,38 @@ class OnlineAgent(Agent):
             "observation": np.zeros((*shape, *task.observation_shape), task.observation_dtype),
             "action": np.zeros(shape, np.int64),
             **{name: np.zeros(shape, np.float32) for name in ("reward", "discount", "next_value")},
-            **{name: np.zeros(shape, bool) for name in ("ended", "alive")},
+            **{name: np.zeros(shape, bool) for name in ("done", "alive")},
         }
         """The latest steps as [time, row, ...], written round and round."""
         self._written = 0
         self._held = np.zeros(envs, np.int64)
         """How many of the latest steps each actor has yet to learn from."""
         self._ended = np.zeros(envs, bool)
-        self._target = Actor(learner.target, len(self._memory))
+        self._target = Actor(learner.target, shape[1])
         """A recurrent target network follows the episodes with a memory of its own."""
 
-    def _store(self, transition: Transition) -> None:
-        after, task = transition.next_observation, self._task
-        ended = transition.ended.repeat(task.agents)
-        _, next_value = greedy(self._next_q_values(transition), after.mask if task.masked else None)
+    def _store(self, transition: Transition, clock: Clock) -> None:
+        task, next_alive = self._task, transition.next_alive
+        done = transition.done.repeat(task.agents)
+        next_mask = transition.next_mask if task.masked else None
+        _, next_value = greedy(self._next_q_values(transition), next_mask)
         values = {
-            "observation": transition.observation.values,
+            "observation": transition.observation,
             "action": transition.action,
-            "reward": transition.reward,
-            "discount": transition.discount,
+            "reward": transition.reward * self._config.reward_factor,
+            "discount": schedules.gamma(self._config, clock) * transition.bootstrap,
             "next_value": next_value if self.network.scaling.has_units else 0,
-            "ended": ended if after.alive is None else ended | ~after.alive,
-            "alive": True if after.alive is None else transition.observation.alive,
+            "done": done if next_alive is None else done | ~next_alive,
+            "alive": True if next_alive is None else transition.alive,
         }
         for name, value in values.items():
             self._rollout[name][self._written % self._online.rollout_steps] = value
         self._written += 1
         self._held += 1
-        self._ended = transition.ended
+        self._ended = transition.done
 
     def _next_q_values(self, transition: Transition) -> np.ndarray:
-        return self._target.look(transition.next_observation.values)[0]
+        return self._target.look(transition.next_observation)[0]
 
     def _update(self, clock: Clock) -> None:
         online, agents = self._online, self._task.agents
@@ -88,7 +109,7 @@ class OnlineAgent(Agent):
             held["reward"],
             held["discount"],
             held["next_value"],
-            held["ended"],
+            held["done"],
             self._online.trace_lambda,
         )
         return Batch(
@@ -102,8 +123,7 @@ class OnlineAgent(Agent):
         return held["observation"].reshape(-1, *self._task.observation_shape)
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
-        super().forget_episodes(abandoned)
-        ended = self._rollout["ended"]
+        ended = self._rollout["done"]
         ended[(self._written - 1) % len(ended)] |= abandoned.repeat(self._task.agents)
 
     def get_state(self) -> dict[str, Any]:
@@ -122,28 +142,29 @@ class RecurrentOnlineAgent(OnlineAgent):
 
     def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
         super().__init__(learner, config, envs, streams)
-        shape = (self._online.rollout_steps, *self._memory.shape)
-        self._rollout["memory"] = np.zeros(shape, np.float32)
+        shape = (self._online.rollout_steps, *self._target.memory.shape)
+        self._rollout["hidden_state"] = np.zeros(shape, np.float32)
 
-    def _store(self, transition: Transition) -> None:
-        self._rollout["memory"][self._written % self._online.rollout_steps] = transition.memory
-        super()._store(transition)
-        self._target.start_episodes(transition.ended)
+    def _store(self, transition: Transition, clock: Clock) -> None:
+        now = self._written % self._online.rollout_steps
+        self._rollout["hidden_state"][now] = transition.hidden_state
+        super()._store(transition, clock)
+        self._target.start_episodes(transition.done)
 
     def _next_q_values(self, transition: Transition) -> np.ndarray:
-        self._target.step(transition.observation.values)
+        self._target.step(transition.observation)
         return super()._next_q_values(transition)
 
     def _minibatches(self, rollout: Batch[np.ndarray]) -> Iterator[Batch[np.ndarray]]:
-        shuffled = self._streams("shuffle").permutation(len(self._memory))
+        shuffled = self._streams("shuffle").permutation(len(self._target.memory))
         for rows in np.array_split(shuffled, self._online.minibatches):
             yield self._batch(self._online.rollout_steps, rows)
 
     def _inputs(self, held: Mapping[str, np.ndarray]) -> History[np.ndarray]:
         # A memory is all zeros only at an episode's start, and clearing zeros changes nothing.
-        present, starts = super()._inputs(held), np.logical_not(held["memory"].any(axis=2))
+        present, starts = super()._inputs(held), np.logical_not(held["hidden_state"].any(axis=2))
         return History(
-            present, held["observation"], starts, held["memory"][0], np.arange(len(present))
+            present, held["observation"], starts, held["hidden_state"][0], np.arange(len(present))
         )
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:

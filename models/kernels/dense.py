@@ -186,18 +186,18 @@ def add_noise(
     `other` is the gradient of that, and is added to the gradients of both in `flat`.
     """
     for layer in layers:
-        of_inputs, of_outputs = noise[: layer.inputs], noise[layer.inputs :]
+        input_noise, output_noise = noise[: layer.inputs], noise[layer.inputs :]
         # The bias is one more row of weights, whose input has no noise.
         for row in range(layer.inputs + 1):
             is_bias = row == layer.inputs
             offset = layer.bias if is_bias else layer.weight + row * layer.outputs
-            factor = F32(1) if is_bias else of_inputs[row]
+            factor = F32(1) if is_bias else input_noise[row]
             mean, sigma, noisy = flat[offset:], flat[offset + layer.to_sigma :], other[offset:]
             if is_gradient:
                 for j in range(layer.outputs):
                     mean[j] += noisy[j]
-                    sigma[j] += noisy[j] * (of_outputs[j] * factor)
+                    sigma[j] += noisy[j] * (output_noise[j] * factor)
             else:
                 for j in range(layer.outputs):
-                    noisy[j] = mean[j] + sigma[j] * (of_outputs[j] * factor)
-        noise = of_outputs[layer.outputs :]
+                    noisy[j] = mean[j] + sigma[j] * (output_noise[j] * factor)
+        noise = output_noise[layer.outputs :]

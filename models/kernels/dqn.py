@@ -1,5 +1,8 @@
 """The DQN module with its arithmetic done by kernels, on its own parameter memory."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -7,71 +10,119 @@ import torch
 from torch import Tensor
 
 from qsweep.models.architecture import Architecture
-from qsweep.models.dqn import ALIGNMENT, DQN, Inputs
+from qsweep.models.dqn import DQN, Inputs
 from qsweep.models.heads import MeanHead
 from qsweep.models.kernels import dense
 from qsweep.models.kernels.objectives import distributions
 from qsweep.models.kernels.operations import PORTABLE, as_matrix
 from qsweep.models.kernels.torso import KernelTorso
 from qsweep.models.layers import MLP
+from qsweep.models.optimizer import aligned, flatten
 from qsweep.models.torsos import ConvTorso
 
 Saved = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]
 """The parameters, their noise, the inputs and the activations of a forward pass."""
+
 _NO_NOISE = np.zeros((0, 0), np.float32)
 
 
 class KernelDQN(DQN):
+    """A `DQN` that takes the kernels' shortcut when it acts, and when its learner updates it.
+
+    Anywhere else, as in a plugin's own backward pass, it runs the module's layers with autograd.
+    """
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture, PORTABLE)
-        config, task = architecture.config, architecture.task
-        self.network, self.memory = _describe(self), self.flat.numpy()
-        self.layers = self.network[0]
-        self.convolutions = None
-        if isinstance(self.torso, ConvTorso):
-            self.convolutions = KernelTorso(self.torso, task.observation_shape, self.memory)
-        has_known_torso = self.torso is None or self.convolutions is not None
-        has_known_head = not isinstance(self.head, MeanHead)
-        self.is_compiled = has_known_torso and has_known_head and architecture.is_dense
-        """Whether kernels alone lead from observations to Q-values."""
-        self.support = getattr(self.head, "support", torch.zeros(0)).numpy()
-        units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
-        self._noise_size = units if config.noisy else 0
-        self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
-        is_single = architecture.is_dense and architecture.atoms == 1
-        self._is_plain = self.torso is None and self._is_encoded and is_single
-        self._anchor = [(self.advantage if self.has_streams else self.dense)[0].bias]
-        """Any one parameter tells whether the dense layers need a gradient."""
-        self._leaves: list[tuple[Tensor, Saved]] = []
-        """The outputs whose gradients `backward` has yet to carry through the dense layers."""
+        layers = [param for name, param in self.named_parameters() if not name.startswith("prior.")]
+        self.use_flat_params(flatten(layers))
 
     def _alike(self, architecture: Architecture) -> DQN:
         return KernelDQN(architecture)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> DQN:
+        """A plain `DQN`, since copied parameters no longer lie in one tensor."""
+        plain = memo[id(self)] = DQN.__new__(DQN)
+        state = {name: value for name, value in vars(self).items() if name != "kernels"}
+        vars(plain).update(copy.deepcopy(state, memo))
+        return plain
+
+    def use_flat_params(self, flat_params: Tensor) -> None:
+        self.kernels = Kernels(self, flat_params)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Without a torso, autograd stops at the outputs, since its calls into Python are slow."""
+        kernels = self.kernels
+        leaves = kernels.leaves = []
+        try:
+            yield
+        finally:
+            kernels.leaves = None
+        for outputs, saved in leaves:
+            if outputs.grad is not None:
+                kernels.dense_backward(saved, outputs.grad, False)
+
     def forward(self, observations: Inputs) -> Tensor:
         if (
-            self._is_plain
+            self.kernels.is_plain
             and isinstance(observations, Tensor)
             and observations.dtype == torch.float32
             and observations.ndim == 2
+            and (outputs := self.kernels.dense_outputs(observations)) is not None
         ):
-            # Each view that this skips would cost more than the layers themselves.
-            return self._through_dense(observations)
+            return outputs  # Each view that this skips would cost more than the layers themselves.
         return super().forward(observations)
 
     def _dense_outputs(self, features: Tensor) -> Tensor:
-        outputs = self._through_dense(features)
+        if (outputs := self.kernels.dense_outputs(features)) is None:
+            return super()._dense_outputs(features)
         return outputs.view(len(outputs), self.architecture.task.actions, -1)
 
-    def _through_dense(self, features: Tensor) -> Tensor:
-        is_tracked = torch.is_grad_enabled()
-        if is_tracked and features.requires_grad:
+    def q_values(self, observations: np.ndarray) -> np.ndarray:
+        kernels = self.kernels
+        return (
+            kernels.q_values(observations) if kernels.is_whole else super().q_values(observations)
+        )
+
+
+class Kernels:
+    """The kernels' view of a network whose parameters lie in `flat_params`."""
+
+    def __init__(self, module: DQN, flat_params: Tensor) -> None:
+        architecture, task = module.architecture, module.architecture.task
+        self._flat, self._noise, self._task = flat_params, module.noise, task
+        self.network, self.flat_params = _describe(module), flat_params.numpy()
+        self.layers = self.network[0]
+        self.convolutions = None
+        if isinstance(module.torso, ConvTorso):
+            self.convolutions = KernelTorso(module.torso, task.observation_shape, self.flat_params)
+        has_known_torso = module.torso is None or self.convolutions is not None
+        has_known_head = not isinstance(module.head, MeanHead)
+        self.is_whole = has_known_torso and has_known_head and architecture.is_dense
+        """Whether kernels alone lead from observations to Q-values."""
+        self.support = getattr(module.head, "support", torch.zeros(0)).numpy()
+        units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
+        self._noise_size = units if architecture.config.noisy else 0
+        self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
+        is_single = architecture.is_dense and architecture.atoms == 1
+        self.is_plain = module.torso is None and self._is_encoded and is_single
+        self._anchor = next(module.dense_layers[-1].parameters())
+        """Any one parameter tells whether the dense layers need a gradient."""
+        self.leaves: list[tuple[Tensor, Saved]] | None = None
+        """During an update, the outputs whose gradients have yet to pass the dense layers."""
+
+    def dense_outputs(self, features: Tensor) -> Tensor | None:
+        """The [row, action * atom] outputs, or None if autograd must see each layer."""
+        if not (torch.is_grad_enabled() and (features.requires_grad or self._anchor.requires_grad)):
+            return self.dense_forward(features)[0]
+        if self.leaves is None:
+            return None
+        if features.requires_grad:
             return _DenseLayers.apply(features, self)
         outputs, saved = self.dense_forward(features)
-        if is_tracked and self._anchor[0].requires_grad:
-            self._leaves.append((outputs.requires_grad_(), saved))
-            return outputs.clone()  # An objective may write into it, which a leaf forbids.
-        return outputs
+        self.leaves.append((outputs.requires_grad_(), saved))
+        return outputs.clone()  # An objective may write into it, which a leaf forbids.
 
     def dense_forward(self, features: Tensor) -> tuple[Tensor, Saved]:
         (parameters, noise), inputs = self.draw_parameters(), as_matrix(features)
@@ -79,9 +130,9 @@ class KernelDQN(DQN):
         return torch.from_numpy(outputs), (parameters, noise, inputs, activations)
 
     def dense_backward(self, saved: Saved, of_outputs: Tensor, needs_features: bool) -> np.ndarray:
-        """Add the layers' gradients to `flat.grad`, of which their parameters' own are views."""
-        assert self.flat.grad is not None
-        (parameters, noise, inputs, activations), total = saved, self.flat.grad.numpy()
+        """Add the layers' gradients to the flat gradient, of which their parameters' own are views."""
+        assert self._flat.grad is not None
+        (parameters, noise, inputs, activations), total = saved, self._flat.grad.numpy()
         gradient, slopes = total if noise is None else np.zeros_like(total), as_matrix(of_outputs)
         of_features = dense.backward(
             self.network, parameters, inputs, activations, slopes, gradient, needs_features
@@ -90,57 +141,47 @@ class KernelDQN(DQN):
             dense.add_noise(self.layers, noise, total, gradient, True)
         return of_features
 
-    def backward(self, losses: Tensor, weights: Tensor) -> None:
-        """Without a torso, autograd stops at the outputs, since its calls into Python are slow."""
-        losses.backward(weights)
-        for outputs, saved in self._leaves:
-            if outputs.grad is not None:
-                self.dense_backward(saved, outputs.grad, False)
-        self._leaves.clear()
-
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        if not self.is_compiled:
-            return super().q_values(observations)
-        parameters = self.draw_parameters()[0] if self._noise_size else self.memory
+        parameters = self.draw_parameters()[0] if self._noise_size else self.flat_params
         outputs, _ = dense.forward(self.network, parameters, self.dense_features(observations))
         return distributions(outputs, self.support)[1] if len(self.support) else outputs
 
     def dense_features(self, observations: np.ndarray) -> np.ndarray:
-        """What `features` gives."""
+        """What `DQN.features` gives."""
         if self._is_encoded:
             return observations
         if self.convolutions:
             return self.convolutions.forward(observations)[0]
         values = observations.reshape(len(observations), -1).astype(np.float32)
-        return values / np.float32(255) if self.architecture.task.pixels else values
+        return values / np.float32(255) if self._task.pixels else values
 
     def draw_noise(self, passes: int) -> np.ndarray:
         """A row of noise for each forward pass, or no rows if there is to be no noise."""
-        if not (self._noise_size and self.noise.generator):
+        if not (self._noise_size and self._noise.generator):
             return _NO_NOISE
-        return self.noise.draw(passes * self._noise_size).reshape(passes, -1)
+        return self._noise.draw(passes * self._noise_size).reshape(passes, -1)
 
     def draw_parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The flat parameters for one forward pass, and the noise in them if there is any."""
         noise = self.draw_noise(passes=1)
         if not len(noise):
-            return self.memory, None
-        noisy = torch.empty_like(self.flat).numpy()
-        dense.add_noise(self.layers, noise[0], self.memory, noisy, False)
+            return self.flat_params, None
+        noisy = torch.empty_like(self._flat).numpy()
+        dense.add_noise(self.layers, noise[0], self.flat_params, noisy, False)
         return noisy, noise[0]
 
 
 class _DenseLayers(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, module: KernelDQN) -> Tensor:
-        ctx.module = module
-        outputs, ctx.saved = module.dense_forward(features)
+    def forward(ctx: Any, features: Tensor, kernels: Kernels) -> Tensor:
+        ctx.kernels = kernels
+        outputs, ctx.saved = kernels.dense_forward(features)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, of_outputs: Tensor) -> tuple[Tensor | None, ...]:
         needs_features = ctx.needs_input_grad[0]
-        of_features = ctx.module.dense_backward(ctx.saved, of_outputs, needs_features)
+        of_features = ctx.kernels.dense_backward(ctx.saved, of_outputs, needs_features)
         return torch.from_numpy(of_features) if needs_features else None, None
 
 
@@ -150,7 +191,7 @@ def _describe(module: DQN) -> dense.Network:
 
     def reserve(floats: int) -> int:
         nonlocal width
-        start, width = width, width + -(-floats // ALIGNMENT) * ALIGNMENT
+        start, width = width, width + aligned(floats)
         return start
 
     def add(stack: MLP, source: int) -> int:

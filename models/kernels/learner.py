@@ -1,61 +1,68 @@
-"""Whole updates without autograd, for the commonest objectives and networks."""
+"""Whole updates without autograd, for the objectives that have a kernel."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.kernels.dense import Network, add_noise, backward, forward
 from qsweep.models.kernels.dqn import KernelDQN
 from qsweep.models.kernels.objectives import c51, distributions, take_greedy, td
 from qsweep.models.kernels.optimizer import KernelOptimizer, OptimizerState, optimizer_step
 from qsweep.models.learner import Learner
-from qsweep.models.objectives import Objective
-from qsweep.models.optimizer import Optimizer
+from qsweep.models.objectives import Partial, losses
 from qsweep.models.task import Batch
 
 F32 = np.float32
 _NO_FLOATS, _NO_MATRIX = np.zeros(0, F32), np.zeros((0, 0), F32)
 _NO_FLAGS, _NO_MASK = np.zeros(0, bool), np.zeros((0, 0), bool)
 
-Rule = tuple[bool, bool, float, np.ndarray]
-"""Whether the loss is Huber's, whether it is Double, a soft target's tau, and C51's support."""
+Rule = tuple[bool, bool, np.ndarray]
+"""Whether the loss is Huber's, whether it is Double, and C51's support."""
 Steps = tuple[np.ndarray, ...]
 """The action, reward, discount, next mask, alive flags, weights, noise, and errors to fill in."""
 
 
-def can_fuse(network: DQN, config: AgentConfig) -> bool:
-    is_compiled = isinstance(network, KernelDQN) and network.is_compiled
-    needs_autograd = config.objective or config.mixer == "qmix" or config.munchausen.enabled
-    return is_compiled and not needs_autograd
+def objectives_with_kernels() -> Iterator[tuple[Partial, tuple[bool, bool]]]:
+    """Each with the start of its `Rule`. Any other function or option takes autograd."""
+    for loss, double in product((losses.huber, losses.squared), (False, True)):
+        backup, is_huber = Partial(losses.greedy_backup, double=double), loss is losses.huber
+        yield Partial(losses.td, backup=backup, loss=loss), (is_huber, double)
+        yield Partial(losses.team_td, backup=backup, loss=loss), (is_huber, double)
+        yield Partial(losses.c51, backup=backup), (False, double)
+        yield Partial(losses.regression, loss=loss), (is_huber, False)
+
+
+def kernel_for(network: DQN, objective: Partial) -> Rule | None:
+    if isinstance(network, KernelDQN) and network.kernels.is_whole:
+        for listed, flags in objectives_with_kernels():
+            if listed == objective:
+                return *flags, network.kernels.support
+    return None
 
 
 class FusedLearner(Learner):
-    """Without a torso, all the updates of a batch are one call."""
+    """A learner whose updates are kernels. Without a torso, several updates are one call."""
 
+    gradients_by = "kernel"
     online: KernelDQN
     target: KernelDQN
+    optimizer: KernelOptimizer
 
-    def __init__(
-        self,
-        online: DQN,
-        target: DQN,
-        objective: Objective,
-        optimizer: Optimizer,
-        config: AgentConfig,
-    ) -> None:
-        assert isinstance(online, KernelDQN) and isinstance(target, KernelDQN)
-        assert isinstance(optimizer, KernelOptimizer)
-        super().__init__(online, target, objective, optimizer, config)
-        tau = config.target_tau if config.target == "soft" else 0
-        rule = (config.loss == "huber", config.double, float(tau), online.support)
-        self._constants = (online.network, target.memory, optimizer.state, rule)
-        self._features, self._draw_noise = online.dense_features, online.draw_noise
-        self._convolutions = online.convolutions
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        rule = kernel_for(self.online, self._built_in)
+        assert rule
+        self._kernels, self._is_double = self.online.kernels, rule[1]
+        target = self.target.kernels.flat_params
+        self._constants = (self._kernels.network, target, self.optimizer.state, rule)
 
-    def update(self, batch: Batch[np.ndarray], count: int, learning_rate: float) -> np.ndarray:
-        bootstraps = batch.next_observation is not None
-        errors = np.empty(len(batch.action) // self.online.rows_a_loss, F32)
+    def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
+        kernels, bootstraps = self._kernels, batch.next_observation is not None
+        errors = np.empty(len(batch.action) // self.rows_per_loss, F32)
         steps = (
             batch.action,
             batch.reward,
@@ -63,37 +70,42 @@ class FusedLearner(Learner):
             _NO_MASK if batch.next_mask is None else batch.next_mask,
             _NO_FLAGS if batch.alive is None else batch.alive,
             _NO_FLOATS if batch.weight is None else batch.weight,
-            self._draw_noise(passes=count * (2 + self._config.double)),
+            kernels.draw_noise(passes=count * (2 + self._is_double)),
             errors,
         )
-        if self._convolutions:
-            for update in range(count):
-                self._update_with_torso(batch, steps, update, count, learning_rate)
-            return errors
-        features = self._features(batch.observation)
-        next_features = self._features(batch.next_observation) if bootstraps else _NO_MATRIX
-        self.loss_sum += _update(
-            *self._constants, features, next_features, steps, count, self.updates, learning_rate
-        )
-        self.updates += count
-        return errors
+        if kernels.convolutions:
+            return (batch, steps, count), errors
+        features = kernels.dense_features(batch.observation)
+        next_features = kernels.dense_features(batch.next_observation) if bootstraps else _NO_MATRIX
+        return (features, next_features, steps, count), errors
+
+    def _descend(
+        self, minibatches: Any, first: int, stop: int, learning_rate: float, errors: np.ndarray
+    ) -> None:
+        if self._kernels.convolutions:
+            for update in range(first, stop):
+                self._update_with_torso(update, learning_rate, *minibatches)
+            return
+        arguments = first, stop, self.updates, learning_rate
+        self.loss_sum += _update(*self._constants, *minibatches, *arguments)
+        self.updates += stop - first
 
     def _update_with_torso(
-        self, batch: Batch[np.ndarray], steps: Steps, update: int, count: int, learning_rate: float
+        self, update: int, learning_rate: float, batch: Batch[np.ndarray], steps: Steps, count: int
     ) -> None:
-        assert self._convolutions
-        rows = len(batch.action) // count
-        own, for_target, for_online = slice(update * rows, (update + 1) * rows), *[_NO_MATRIX] * 2
+        convolutions, size = self._kernels.convolutions, len(batch.action) // count
+        assert convolutions
+        rows, for_target, for_online = slice(update * size, (update + 1) * size), *[_NO_MATRIX] * 2
         if batch.next_observation is not None:
-            for_target = self.target.dense_features(batch.next_observation[own])
-            if self._config.double:
-                for_online = self._features(batch.next_observation[own])
-        features, activations = self._convolutions.forward(batch.observation[own])
+            for_target = self.target.kernels.dense_features(batch.next_observation[rows])
+            if self._is_double:
+                for_online = self._kernels.dense_features(batch.next_observation[rows])
+        features, activations = convolutions.forward(batch.observation[rows])
         inputs = (features, for_target, for_online)
         loss, of_features = _add_gradient(*self._constants, inputs, steps, update, count, np.True_)
-        self._convolutions.backward(activations, of_features, self._optimizer.gradient.numpy())
+        convolutions.backward(activations, of_features, self.optimizer.gradient.numpy())
         self.loss_sum, self.updates = self.loss_sum + loss, self.updates + 1
-        _apply_gradient(*self._constants[1:], learning_rate, self.updates)
+        self.optimizer.step(learning_rate, self.updates)
 
 
 @kernel
@@ -106,16 +118,18 @@ def _update(
     next_features: np.ndarray,
     steps: Steps,
     count: int,
+    first: int,
+    stop: int,
     updates_before: int,
     learning_rate: float,
 ) -> float:
-    """Make `count` updates, and return the sum of their losses."""
-    rows, loss_sum, no = len(features) // count, 0.0, np.bool_(False)
-    for update in range(count):
-        own = slice(update * rows, (update + 1) * rows)
-        inputs = (features[own], next_features[own], next_features[own])
+    """Make the updates from `first` to `stop`, of `count` in all, and return their summed losses."""
+    size, loss_sum, no = len(features) // count, 0.0, np.bool_(False)
+    for update in range(first, stop):
+        rows = slice(update * size, (update + 1) * size)
+        inputs = (features[rows], next_features[rows], next_features[rows])
         loss, _ = _add_gradient(network, target, optimizer, rule, inputs, steps, update, count, no)
-        _apply_gradient(target, optimizer, rule, learning_rate, updates_before + update + 1)
+        optimizer_step(optimizer, learning_rate, updates_before + update - first + 1)
         loss_sum += loss
     return loss_sum
 
@@ -138,10 +152,10 @@ def _add_gradient(
     network. Returns the loss and, if it is needed, the gradient of the features.
     """
     layers, (online, gradient) = network[0], optimizer[:2]
-    is_huber, double, _, support = rule
+    is_huber, double, support = rule
     features, for_target, for_online = inputs
     action, reward, discount, next_mask, alive, weight, noise, errors = steps
-    rows, weights, losses = len(action) // count, len(weight) // count, len(errors) // count
+    rows, weights, terms = len(action) // count, len(weight) // count, len(errors) // count
     own, future = slice(update * rows, (update + 1) * rows), features[:0]
     own_noise = noise[update * (2 + double) : (update + 1) * (2 + double)]
     if len(for_target):
@@ -156,7 +170,7 @@ def _add_gradient(
     outputs, activations = forward(network, parameters, features)
     own_weight = weight[update * weights : (update + 1) * weights]
     own_steps = (action[own], reward[own], discount[own], alive[own], own_weight)
-    own_errors = errors[update * losses : (update + 1) * losses]
+    own_errors = errors[update * terms : (update + 1) * terms]
     of_outputs = np.zeros(outputs.shape, F32)
     if len(support):
         loss = c51(outputs, future, own_steps, support, own_errors, of_outputs)
@@ -170,17 +184,6 @@ def _add_gradient(
     if len(noise):
         add_noise(layers, own_noise[-1], gradient, of_parameters, np.bool_(True))
     return loss, of_features
-
-
-@kernel
-def _apply_gradient(
-    target: np.ndarray, optimizer: OptimizerState, rule: Rule, learning_rate: float, number: int
-) -> None:
-    optimizer_step(optimizer, learning_rate, number)
-    online, target_tau = optimizer[0], rule[2]
-    if target_tau:
-        for i in range(len(target)):
-            target[i] += (online[i] - target[i]) * F32(target_tau)
 
 
 @kernel

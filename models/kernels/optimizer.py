@@ -1,40 +1,47 @@
-"""Clipping and the step of Adam, RMSprop or SGD, in one pass over the flat parameters."""
+"""Clipping and the step of SGD, Adam, AdamW or RMSprop, in one pass over the flat parameters."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
+from torch import nn
 
 from qsweep import portable
 from qsweep.compiler import kernel
 from qsweep.models.config import AgentConfig
-from qsweep.models.dqn import DQN
 from qsweep.models.kernels.simd import row_dot
 from qsweep.models.optimizer import BETA_1, BETA_2, Optimizer
 
 F32 = np.float32
 TINY = F32(1e-30)
 """Smaller moments become 0. Left to decay, they would be denormal numbers, which are slow."""
-KINDS = ("sgd", "adam", "rmsprop")
 SGD, ADAM, RMSPROP = range(3)
+KINDS = {"sgd": SGD, "adam": ADAM, "adamw": ADAM, "rmsprop": RMSPROP}
 
-Betas = tuple[float, float]
-OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, float, float, Betas]
-"""The weights, their gradient and two moments, one of `KINDS`, epsilon, a norm or 0, betas."""
+Settings = tuple[int, float, float, float, float, float]
+"""One of `KINDS`, epsilon, the largest norm or 0, the weight decay, and the two betas."""
+OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Settings]
+"""The weights, their gradient, its two moments, and the settings."""
 
 
 class KernelOptimizer(Optimizer):
-    def __init__(self, network: DQN, config: AgentConfig) -> None:
-        super().__init__(network, config)
-        is_adam = config.optimizer == "adam"
+    def __init__(self, parameters: Mapping[str, nn.Parameter], config: AgentConfig) -> None:
+        super().__init__(parameters, config)
+        kind = KINDS[config.optimizer]
+        settings = (
+            kind,
+            float(config.adam_epsilon if kind == ADAM else config.rmsprop_epsilon),
+            float(config.max_grad_norm or 0),
+            float(config.weight_decay if config.optimizer == "adamw" else 0),
+            BETA_1 if kind == ADAM else config.rmsprop_decay,
+            BETA_2 if kind == ADAM else config.rmsprop_decay,
+        )
         self.state: OptimizerState = (
-            network.flat.numpy(),
+            self.flat_params.numpy(),
             self.gradient.numpy(),
             self._mean.numpy(),
             self._square.numpy(),
-            KINDS.index(config.optimizer),
-            float(config.adam_epsilon if is_adam else config.rmsprop_epsilon),
-            float(config.max_grad_norm or 0),
-            (BETA_1, BETA_2) if is_adam else (config.rmsprop_decay, config.rmsprop_decay),
+            settings,
         )
 
     def step(self, learning_rate: float, number: int) -> None:
@@ -43,12 +50,15 @@ class KernelOptimizer(Optimizer):
 
 @kernel
 def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> None:
-    weights, gradient, mean, square, kind, epsilon, max_norm, (beta_1, beta_2) = state
+    weights, gradient, mean, square, (kind, epsilon, max_norm, decay, beta_1, beta_2) = state
     clipping = F32(1)
     if max_norm:
         as_row = gradient.reshape(1, -1)
         norm = math.sqrt(row_dot(as_row, as_row, 0))
         clipping = F32(1) if norm <= max_norm else F32(max_norm / norm)
+    if decay:
+        for i in range(len(weights)):
+            weights[i] *= F32(1 - learning_rate * decay)
     if kind == SGD:
         for i in range(len(weights)):
             weights[i] -= F32(learning_rate) * (gradient[i] * clipping)

@@ -1,49 +1,52 @@
-"""The objectives, one equation to a file. Each is plain PyTorch, differentiated by autograd.
+"""Objectives: which loss the params ask for, with its options.
 
-An objective takes the online network, the target network and a `Batch` of tensors. It returns
-one loss for each row, and may add figures by name. Prioritised replay ranks rows by the figure
-`td_error` where there is one, and otherwise by the loss.
+`agent.algorithm` names a module of this package, whose `make_objective(architecture, agent, ops)`
+returns a `Partial` of one of the losses.
 """
 
+import importlib
 from collections.abc import Callable
-from functools import partial
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from qsweep.models.config import AgentConfig, ModelConfig
+from qsweep.models.architecture import Architecture
+from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
-from qsweep.models.objectives.bootstrapped import bootstrapped
-from qsweep.models.objectives.c51 import c51
-from qsweep.models.objectives.greedy import greedy_backup
-from qsweep.models.objectives.iqn import iqn
-from qsweep.models.objectives.losses import LOSSES
-from qsweep.models.objectives.munchausen import munchausen_backup
-from qsweep.models.objectives.quantile import quantile_regression
-from qsweep.models.objectives.regression import regression
-from qsweep.models.objectives.td import td
-from qsweep.models.objectives.team_td import team_td
+from qsweep.models.operations import Operations
 from qsweep.models.task import Batch
 
-Objective = Callable[[DQN, DQN, Batch[Tensor]], Tensor | tuple[Tensor, dict[str, Tensor]]]
-DISTRIBUTIONAL = {"c51": c51, "quantile": quantile_regression, "iqn": iqn}
+Losses = Tensor | tuple[Tensor, dict[str, Any]]
+"""One loss for each row, alone or with metrics by name. Prioritised replay ranks rows by the metric
+`td_error` where there is one, and otherwise by the loss."""
+Objective = Callable[[DQN, DQN, Batch[Tensor]], Losses]
+"""Takes the online network, the target network and a batch."""
 
 
-def with_figures(
-    result: Tensor | tuple[Tensor, dict[str, Tensor]],
-) -> tuple[Tensor, dict[str, Tensor]]:
-    return result if isinstance(result, tuple) else (result, {})
+class Partial:
+    """A function with its keyword options. Unlike `functools.partial`, it compares by value."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.function, self.options = function, options
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments, **self.options)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Partial) and vars(self) == vars(other)
 
 
-def make_objective(model: ModelConfig, agent: AgentConfig) -> Objective:
-    loss = LOSSES[agent.loss]
-    if agent.learner == "online":
-        return partial(regression, loss=loss)
-    if model.heads > 1:
-        return partial(bootstrapped, double=agent.double, loss=loss)
-    backup = partial(greedy_backup, double=agent.double)
-    if agent.munchausen.enabled:
-        options = agent.munchausen.model_dump(exclude={"enabled"})
-        backup = partial(munchausen_backup, double=agent.double, **options)
-    if model.distribution in DISTRIBUTIONAL:
-        return partial(DISTRIBUTIONAL[model.distribution], backup=backup)
-    return partial(td if agent.mixer == "independent" else team_td, backup=backup, loss=loss)
+class WithTarget(NamedTuple):
+    """An option that is a module. The learner trains and saves it, and updates its target."""
+
+    online: nn.Module
+    target: nn.Module
+
+
+def make_objective(architecture: Architecture, agent: AgentConfig, ops: Operations) -> Partial:
+    algorithm = importlib.import_module(f"{__name__}.{agent.algorithm}")
+    return algorithm.make_objective(architecture, agent, ops)
+
+
+def with_metrics(losses: Losses) -> tuple[Tensor, dict[str, Any]]:
+    return losses if isinstance(losses, tuple) else (losses, {})

@@ -1,10 +1,23 @@
-"""The losses of a difference between a prediction and its target."""
+"""The value losses. Each is plain PyTorch, and gives one loss for each row of a batch."""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
+from qsweep.models.architecture import Architecture
+from qsweep.models.config import AgentConfig
+from qsweep.models.dqn import DQN
+from qsweep.models.heads import CategoricalHead
+from qsweep.models.mixers import QMIX
+from qsweep.models.objectives import Partial, WithTarget
+from qsweep.models.operations import Operations
+from qsweep.models.task import Batch
+
 Loss = Callable[[Tensor], Tensor]
+"""Turns each difference between a prediction and its target into a loss."""
+Backup = Callable[[DQN, DQN, Batch[Tensor]], tuple[Tensor, Tensor]]
+"""Gives each row's reward, and the [row, atom] distribution of the return that follows it."""
 
 
 def squared(error: Tensor) -> Tensor:
@@ -18,3 +31,168 @@ def huber(error: Tensor) -> Tensor:
 
 
 LOSSES: dict[str, Loss] = {"huber": huber, "mse": squared}
+
+
+def masked(q_values: Tensor, mask: Tensor | None) -> Tensor:
+    return q_values if mask is None else q_values.masked_fill(~mask, -torch.inf)
+
+
+def take_action(values: Tensor, action: Tensor) -> Tensor:
+    """Each row's entry for its action, from [row, action] or [row, action, atom] values."""
+    atoms = values.shape[2:]
+    index = action.view(-1, 1, *[1] * len(atoms)).expand(-1, 1, *atoms)
+    return values.gather(1, index).squeeze(1)
+
+
+def next_values(
+    online: DQN, target: DQN, batch: Batch[Tensor], double: bool
+) -> tuple[Tensor, Tensor]:
+    """The target network's [row, action, atom] next values, and the Q-values to choose one by.
+
+    In Double Q-learning (van Hasselt et al. 2016), the online network chooses.
+    """
+    distributions = target.distribution(batch.next_observation)
+    if double:
+        return distributions, online(batch.next_observation)
+    return distributions, target.head.expectation(distributions)
+
+
+@torch.no_grad()
+def greedy_backup(
+    online: DQN, target: DQN, batch: Batch[Tensor], double: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Q-learning's backup, which bootstraps from the best allowed action of the next state."""
+    distributions, q_values = next_values(online, target, batch, double)
+    return batch.reward, take_action(distributions, masked(q_values, batch.next_mask).argmax(1))
+
+
+def td(
+    online: DQN,
+    target: DQN,
+    batch: Batch[Tensor],
+    backup: Backup = greedy_backup,
+    loss: Loss = huber,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """DQN (Mnih et al. 2015): regress Q(s, a) on the reward plus the discounted future."""
+    reward, future = backup(online, target, batch)
+    td_target = reward + batch.discount * future[:, 0]
+    td_error = take_action(online(batch.observation), batch.action) - td_target
+    return loss(td_error), {"td_error": td_error}
+
+
+def regression(
+    online: DQN, target: DQN, batch: Batch[Tensor], loss: Loss = huber
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss without replay: regress Q(s, a) on returns that were computed beforehand."""
+    td_error = take_action(online(batch.observation), batch.action) - batch.reward
+    return loss(td_error), {"td_error": td_error}
+
+
+def team_td(
+    online: DQN,
+    target: DQN,
+    batch: Batch[Tensor],
+    backup: Backup = greedy_backup,
+    loss: Loss = huber,
+    mixer: WithTarget | None = None,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """DQN's loss on a team's value, with one loss a step.
+
+    That value is the sum of the agents' (VDN, Sunehag et al. 2018), or what a `mixer` makes of them.
+    """
+    by_agent, ops = (-1, online.architecture.task.agents), online.ops
+    with torch.no_grad():
+        reward, future = backup(online, target, batch)
+        discount = batch.discount.view(by_agent)
+        # An agent that has terminated adds nothing to its team's future.
+        future = future.view(by_agent) * (discount > 0)
+        team_future = mixer.target(future, batch.next_state) if mixer else ops.sum(future)
+        td_target = ops.mean(reward.view(by_agent)) + discount.amax(1) * team_future
+    values = take_action(online(batch.observation), batch.action)
+    values = (values if batch.alive is None else values * batch.alive).view(by_agent)
+    td_error = (mixer.online(values, batch.state) if mixer else ops.sum(values)) - td_target
+    return loss(td_error), {"td_error": td_error}
+
+
+def bootstrapped(
+    online: DQN, target: DQN, batch: Batch[Tensor], double: bool = False, loss: Loss = huber
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Bootstrapped DQN (Osband et al. 2016): each head learns from its own targets and steps."""
+    assert batch.head_mask is not None
+    with torch.no_grad():
+        future = target.distribution(batch.next_observation)
+        chooser = online.distribution(batch.next_observation) if double else future
+        allowed = None if batch.next_mask is None else batch.next_mask[..., None]
+        best = future.gather(1, masked(chooser, allowed).argmax(1, keepdim=True)).squeeze(1)
+        td_target = batch.reward[:, None] + batch.discount[:, None] * best
+    errors = take_action(online.distribution(batch.observation), batch.action) - td_target
+    errors, mean = errors * batch.head_mask, online.ops.mean
+    return mean(loss(errors)), {"td_error": mean(errors.detach().abs())}
+
+
+def project(atoms: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
+    """Share each atom's probability between its two neighbours in the evenly spaced `support`."""
+    last = len(support) - 1
+    position = ((atoms - support[0]) / (support[-1] - support[0]) * last).clamp(0, last)
+    # The NaN of a diverged run must reach its loss, but not an index.
+    below = position.nan_to_num().floor().clamp_max(last - 1)
+    upper_share = probabilities * (position - below)
+    projected, index = torch.zeros_like(probabilities), below.long()
+    projected.scatter_add_(-1, index, probabilities - upper_share)
+    return projected.scatter_add_(-1, index + 1, upper_share)
+
+
+def c51(online: DQN, target: DQN, batch: Batch[Tensor], backup: Backup = greedy_backup) -> Tensor:
+    """C51 (Bellemare et al. 2017): cross-entropy to the shifted distribution of the next return."""
+    assert isinstance(target.head, CategoricalHead)
+    ops, support = online.ops, target.head.support
+    reward, probabilities = backup(online, target, batch)
+    wanted = project(reward[:, None] + batch.discount[:, None] * support, probabilities, support)
+    logits = take_action(online.outputs(batch.observation), batch.action)
+    return -ops.sum(wanted * ops.log_softmax(logits))
+
+
+def quantile_huber(quantiles: Tensor, levels: Tensor, samples: Tensor, ops: Operations) -> Tensor:
+    """The quantile Huber loss, summed over [row, level] quantiles and averaged over the samples."""
+    errors = ops.repeat(quantiles, samples.shape[1]) - samples[:, None]
+    # An overestimate weighs 1 - level and an underestimate weighs level.
+    weights = errors.detach().sign().mul_(0.5 - levels[:, None]).add_(0.5)
+    return ops.sum(ops.mean(weights * huber(errors)))
+
+
+def quantile_regression(
+    online: DQN, target: DQN, batch: Batch[Tensor], backup: Backup = greedy_backup
+) -> Tensor:
+    """QR-DQN (Dabney et al. 2018): the quantile Huber loss to samples of the next return."""
+    reward, future = backup(online, target, batch)
+    samples = reward[:, None] + batch.discount[:, None] * future
+    quantiles = take_action(online.outputs(batch.observation), batch.action)
+    count = quantiles.shape[1]
+    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    return quantile_huber(quantiles, levels, samples, online.ops)
+
+
+def iqn(online: DQN, target: DQN, batch: Batch[Tensor], backup: Backup = greedy_backup) -> Tensor:
+    """IQN (Dabney et al. 2018): the quantile Huber loss, at levels drawn for each update."""
+    assert online.levels is not None
+    reward, future = backup(online, target, batch)
+    samples = reward[:, None] + batch.discount[:, None] * future
+    levels = online.levels.draw()
+    quantiles = take_action(online.outputs(batch.observation, levels), batch.action)
+    return quantile_huber(quantiles, levels, samples, online.ops)
+
+
+DISTRIBUTIONAL = {"c51": c51, "quantile": quantile_regression, "iqn": iqn}
+
+
+def value_loss(
+    architecture: Architecture, agent: AgentConfig, ops: Operations, backup: Backup
+) -> Partial:
+    """The loss that fits this backup, for any `model.distribution` and `agent.mixer`."""
+    if distributional := DISTRIBUTIONAL.get(architecture.config.distribution):
+        return Partial(distributional, backup=backup)
+    options = {"backup": backup, "loss": LOSSES[agent.loss]}
+    if agent.mixer == "qmix":
+        mixer = WithTarget(QMIX(architecture.task, ops), QMIX(architecture.task, ops))
+        return Partial(team_td, **options, mixer=mixer)
+    return Partial(td if agent.mixer == "independent" else team_td, **options)

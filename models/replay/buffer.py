@@ -1,8 +1,8 @@
-"""The replay buffer: a ring of steps, whose n-step returns grow as the rewards arrive."""
+"""The replay buffer: a ring of raw steps, whose n-step returns are summed when they are sampled."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from qsweep.models.replay.ring import Ring
 from qsweep.models.task import Batch, TaskSpec, Transition
 
 FRAME_INDEX_BYTES = 9
+
+
+class ReturnRule(NamedTuple):
+    """How the steps of a sample become its returns."""
+
+    gamma: float
+    n_step: int
+    reward_scale: float = 1.0
 
 
 def _columns(
@@ -30,7 +38,7 @@ def _columns(
         seen["state"] = ((1, task.state_size), "float32")
     kept: dict[str, tuple[tuple[int, ...], str]] = {}
     if memory_width:
-        kept |= {"memory": ((*agents, memory_width), "float32"), "start": ((1,), "bool")}
+        kept |= {"hidden_state": ((*agents, memory_width), "float32"), "start": ((1,), "bool")}
     if heads > 1:
         kept["head_mask"] = ((*agents, heads), "bool")
     return {
@@ -39,9 +47,9 @@ def _columns(
         **{f"next_{name}": column for name, column in seen.items()},
         **({"alive": (agents, "bool")} if task.agents_leave else {}),
         "action": (agents, "int64"),
-        "reward": (agents, "float32"),
-        "discount": (agents, "float32"),
-        "reach": ((1,), "int16"),  # How many later steps its return has taken in.
+        "reward": (agents, "float64"),
+        "bootstrap": (agents, "int8"),
+        "continues": ((1,), "bool"),  # A return may run on into its environment's next step.
     }
 
 
@@ -54,10 +62,10 @@ def bytes_per_step(task: TaskSpec, capacity: int, memory_width: int = 0, heads: 
 
 
 class ReplayBuffer:
-    """Columns are [time, row, ...]. A step's slot is its place among the flattened [time, env].
+    """Holds steps in columns of [time, row, ...]. A slot is a place in the flattened [time, env].
 
     A step can be replayed at once. Until n more have followed, its return is a shorter one. It
-    stays shorter if one of them `cuts_returns`, as an exploring action does in Watkins's Q(lambda).
+    also ends before a step that `explored`, as in Watkins's Q(lambda).
     """
 
     def __init__(
@@ -65,16 +73,16 @@ class ReplayBuffer:
         task: TaskSpec,
         envs: int,
         capacity: int,
-        n_step: int,
+        max_n_step: int,
         priority_alpha: float | None = None,
         team_returns: bool = False,
         memory_width: int = 0,
         heads: int = 1,
     ) -> None:
         """With `team_returns`, an agent's return runs as long as its team's, for a mixer."""
-        self._envs, self._n_step, self._team_returns = envs, n_step, team_returns
+        self._envs, self._team_returns = envs, team_returns
         self._agents = task.agents
-        self._kept_times = max(-(-capacity // envs), n_step)
+        self._kept_times = max(-(-capacity // envs), max_n_step)
         # The oldest step's stack reaches further back, and the newest one's next frame forward.
         self._times = self._kept_times + (task.observation_shape[0] if task.stacked_frames else 0)
         self._slots = self._times * envs
@@ -87,6 +95,7 @@ class ReplayBuffer:
                 for name, ((rows, *shape), kind) in _columns(task, memory_width, heads).items()
             }
         )
+        self._copied = [name for name in Transition._fields if name in self._columns]
         self._frames = None
         if task.stacked_frames:
             self._frames = FrameStore(self._times, envs, task.observation_shape)
@@ -101,35 +110,22 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return (self._written - self._oldest) * self._envs
 
-    def add(self, step: Transition) -> None:
+    def add(self, step: Transition, head_mask: np.ndarray | None = None) -> None:
         columns, now = self._columns, self._written % self._times
-        before, after = step.observation, step.next_observation
-        columns["action"][now] = step.action
-        columns["reward"][now] = step.reward
-        columns["discount"][now] = step.discount
-        if self._frames is None:
-            columns["observation"][now] = before.values
-            columns["next_observation"][now] = after.values
-        else:
-            cut = step.ended & (step.discount > 0)
-            self._frames.add(self._written, before.values, after.values, self._age, cut)
-        if "mask" in columns:
-            columns["mask"][now], columns["next_mask"][now] = before.mask, after.mask
-        if "state" in columns:
-            columns["state"][now], columns["next_state"][now] = before.state, after.state
-        if "alive" in columns:
-            columns["alive"][now] = before.alive
-        if "memory" in columns:
-            columns["memory"][now], columns["start"][now] = step.memory, self._age == 0
+        for name in self._copied:
+            columns[name][now] = getattr(step, name)
+        if self._frames is not None:
+            truncated = step.done & (step.bootstrap > 0)
+            observations = step.observation, step.next_observation
+            self._frames.add(self._written, *observations, self._age, truncated)
+        if "start" in columns:
+            columns["start"][now] = self._age == 0
         if "head_mask" in columns:
-            columns["head_mask"][now] = step.head_mask
-        # An agent that was truncated before its team still bootstraps from its last observation.
-        growing = None if self._team_returns else before.alive
-        returns = columns["reward"], columns["discount"], columns["reach"]
-        cuts = step.cuts_returns
-        if cuts is not None and before.alive is not None:
-            cuts = cuts & before.alive
-        _extend_returns(*returns, now, self._n_step, growing, cuts, step.ended, self._age)
+            columns["head_mask"][now] = head_mask
+        explored = step.explored
+        if explored is not None and step.alive is not None:
+            explored = explored & step.alive
+        _link(columns["continues"], now, explored, step.done, self._age)
 
         is_full = self._written - self._oldest == self._kept_times
         if self.priorities is not None:
@@ -141,7 +137,7 @@ class ReplayBuffer:
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         if self._frames is not None:
-            self._frames.cut_short(self._written - 1, abandoned & (self._age > 0))
+            self._frames.truncate(self._written - 1, abandoned & (self._age > 0))
         self._age[abandoned] = 0
 
     def _slots_at(self, time: int) -> np.ndarray:
@@ -155,11 +151,21 @@ class ReplayBuffer:
         """Equally likely stored steps, for draws in [0, 1)."""
         return _uniform_slots(uniform, self._oldest * self._envs, len(self), self._slots)
 
-    def batch(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Batch[np.ndarray]:
+    def batch(
+        self, slots: np.ndarray, rule: ReturnRule, weight: np.ndarray | None = None
+    ) -> Batch[np.ndarray]:
         """These steps. What comes `next` is read where each one's n-step return ends."""
-        flat, last = self._flat, slots
-        if self._n_step > 1:
-            last = (slots + flat["reach"].take(slots) * np.int64(self._envs)) % self._slots
+        return self._batch(slots, rule, weight)[0]
+
+    def _batch(
+        self, slots: np.ndarray, rule: ReturnRule, weight: np.ndarray | None
+    ) -> tuple[Batch[Any], np.ndarray]:
+        """The batch, and the slot of each return's last step."""
+        flat = self._flat
+        # An agent that was truncated before its team still bootstraps from its last observation.
+        alive = None if self._team_returns else flat.get("alive")
+        steps = flat["reward"], flat["bootstrap"], alive, flat["continues"], self._envs
+        returns, discount, last = _n_step_returns(slots, *steps, *rule)
         rows, last_rows = self._rows_of(slots), self._rows_of(last)
         if self._frames is None:
             observation = flat["observation"].take(rows, 0)
@@ -167,11 +173,11 @@ class ReplayBuffer:
         else:
             observation, next_observation = self._frames.before(slots), self._frames.after(last)
         masked, has_state = "mask" in flat, "state" in flat
-        return Batch(
+        batch = Batch(
             observation,
             flat["action"].take(rows),
-            flat["reward"].take(rows),
-            flat["discount"].take(rows),
+            returns,
+            discount,
             next_observation,
             flat["mask"].take(rows, 0) if masked else None,
             flat["next_mask"].take(last_rows, 0) if masked else None,
@@ -181,9 +187,15 @@ class ReplayBuffer:
             weight,
             flat["head_mask"].take(rows, 0) if "head_mask" in flat else None,
         )
+        return batch, last
 
     def sequences(
-        self, ends: np.ndarray, length: int, burn_in: int, weight: np.ndarray | None = None
+        self,
+        ends: np.ndarray,
+        length: int,
+        burn_in: int,
+        rule: ReturnRule,
+        weight: np.ndarray | None = None,
     ) -> tuple[np.ndarray, Batch[Any]]:
         """The slots of the `length` steps up to each of `ends`, and those steps with their history.
 
@@ -194,10 +206,11 @@ class ReplayBuffer:
             newest - (newest - time) % self._times, self._oldest + burn_in + length - 1
         )
         # The tracks run on to where the last step's return may end.
-        times = last + np.arange(1 - length - burn_in, self._n_step)[:, None]
+        times = last + np.arange(1 - length - burn_in, rule.n_step)[:, None]
         tracked = np.minimum(times, newest) % self._times * self._envs + env
         slots = tracked[burn_in : burn_in + length].ravel()
-        batch: Batch[Any] = self.batch(slots, None if weight is None else np.tile(weight, length))
+        weight = None if weight is None else np.tile(weight, length)
+        batch, last_slots = self._batch(slots, rule, weight)
 
         flat, tracks = self._flat, len(ends) * self._agents
         if self._frames is None:
@@ -206,9 +219,10 @@ class ReplayBuffer:
             seen = self._frames.before(tracked.ravel())
         seen = seen.reshape(len(times), tracks, *seen.shape[1:])
         starts = flat["start"].take(tracked).repeat(self._agents, 1)
-        memory, own = flat["memory"].take(self._rows_of(tracked[0]), 0), burn_in + length
+        memory, own = flat["hidden_state"].take(self._rows_of(tracked[0]), 0), burn_in + length
         place = np.arange(length * tracks)
-        last_place = place + flat["reach"].take(slots).repeat(self._agents) * np.int64(tracks)
+        later_steps = (last_slots - slots) % self._slots // self._envs
+        last_place = place + later_steps.repeat(self._agents) * tracks
         return slots, batch._replace(
             observation=History(
                 batch.observation, seen[:own], starts[:own], memory, place, burn_in
@@ -223,12 +237,12 @@ class ReplayBuffer:
             return slots
         return (slots[:, None] * self._agents + np.arange(self._agents)).ravel()
 
-    def set_errors(self, slots: np.ndarray, errors: np.ndarray) -> None:
+    def set_errors(self, slots: np.ndarray, errors: np.ndarray, n_step: int) -> None:
         """Set these steps' priorities. One whose return is still growing keeps its first one."""
         assert self.priorities is not None
         time, env = np.divmod(slots, self._envs)
         steps_since = (self._written - 1 - time) % self._times
-        is_whole = steps_since >= np.minimum(self._age[env], self._n_step - 1)
+        is_whole = steps_since >= np.minimum(self._age[env], n_step - 1)
         self.priorities.update(slots[is_whole], errors[is_whole])
 
     def get_state(self) -> dict[str, Any]:
@@ -238,7 +252,7 @@ class ReplayBuffer:
             "written": written,
             "age": self._age,
             "columns": {
-                name: Ring(column, written, self._n_step - 1)
+                name: Ring(column, written, unsettled=int(name == "continues"))
                 for name, column in self._columns.items()
             },
             "frames": self._frames and self._frames.get_state(written),
@@ -266,35 +280,52 @@ class ReplayBuffer:
 
 
 @kernel
-def _extend_returns(
-    reward: np.ndarray,
-    discount: np.ndarray,
-    reach: np.ndarray,
-    now: int,
-    n_step: int,
-    growing: np.ndarray | None,
-    cuts: np.ndarray | None,
-    ended: np.ndarray,
-    age: np.ndarray,
+def _link(
+    continues: np.ndarray, now: int, explored: np.ndarray | None, done: np.ndarray, age: np.ndarray
 ) -> None:
-    """Add the newest step to the returns of the steps before it in its episode, and count it."""
-    agents = reward.shape[1] // len(age)
+    """Let the steps before the newest run on into it, where it is a greedy one of their episode."""
     for env in range(len(age)):
-        reach[now, env], earlier = 0, min(n_step - 1, age[env])
-        for row in range(env * agents, (env + 1) * agents):
-            if cuts is not None and cuts[row]:
-                earlier = 0
-        for back in range(1, earlier + 1):
-            then = now - back if now >= back else now - back + len(reward)
-            if reach[then, env] < back - 1:
-                break  # It was cut, and so were those before it.
-            reach[then, env] += 1
+        is_linked = age[env] > 0
+        if explored is not None:
+            agents = len(explored) // len(age)
             for row in range(env * agents, (env + 1) * agents):
-                if growing is not None and not growing[row]:
-                    continue
-                reward[then, row] += discount[then, row] * reward[now, row]
-                discount[then, row] *= discount[now, row]
-        age[env] = 0 if ended[env] else age[env] + 1
+                is_linked &= not explored[row]
+        continues[now - 1, env] = is_linked
+        continues[now, env] = False
+        age[env] = 0 if done[env] else age[env] + 1
+
+
+@kernel
+def _n_step_returns(
+    slots: np.ndarray,
+    reward: np.ndarray,
+    bootstrap: np.ndarray,
+    alive: np.ndarray | None,
+    continues: np.ndarray,
+    envs: int,
+    gamma: float,
+    n_step: int,
+    reward_scale: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's return and the discount of what follows it, and each slot's last step."""
+    agents, f32 = len(reward) // len(continues), np.float32
+    returns, discounts = np.empty(len(slots) * agents, f32), np.empty(len(slots) * agents, f32)
+    last = np.empty(len(slots), np.int64)
+    for i in range(len(slots)):
+        for agent in range(agents):
+            slot, row = slots[i], slots[i] * agents + agent
+            total, discount = f32(reward[row] * reward_scale), f32(gamma) * f32(bootstrap[row])
+            for _ in range(n_step - 1):
+                if not continues[slot]:
+                    break
+                slot += envs if slot + envs < len(continues) else envs - len(continues)
+                row = slot * agents + agent
+                if alive is None or alive[row]:
+                    total += discount * f32(reward[row] * reward_scale)
+                    discount *= f32(gamma) * f32(bootstrap[row])
+            returns[i * agents + agent], discounts[i * agents + agent] = total, discount
+            last[i] = slot
+    return returns, discounts, last
 
 
 @kernel

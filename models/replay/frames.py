@@ -57,9 +57,14 @@ class FrameStore:
         return np.frombuffer(joined, np.uint8).reshape(*stored.shape, *self._shape)
 
     def add(
-        self, time: int, before: np.ndarray, after: np.ndarray, age: np.ndarray, cut: np.ndarray
+        self,
+        time: int,
+        before: np.ndarray,
+        after: np.ndarray,
+        age: np.ndarray,
+        truncated: np.ndarray,
     ) -> None:
-        """Store a step, `age` steps into its episode. `cut` marks where that was truncated."""
+        """Store a step, `age` steps into its episode."""
         now = time % self._times
         self._frames[now] = self._packed(before[:, -1])
         self._frames[(now + 1) % self._times] = self._packed(after[:, -1])
@@ -68,9 +73,9 @@ class FrameStore:
         for key in keys[keys > 0]:
             del self._last_frames[str(key)]
         keys[:] = 0
-        self.cut_short(time, cut)
+        self.truncate(time, truncated)
 
-    def cut_short(self, time: int, where: np.ndarray) -> None:
+    def truncate(self, time: int, where: np.ndarray) -> None:
         """End these environments' episodes at the newest time, keeping what followed it."""
         for env in np.flatnonzero(where):
             key = self._last_frame_keys[time % self._times, env] = time * self._envs + env + 1
@@ -108,7 +113,7 @@ class FrameStore:
         if ring.array.dtype == self._frames.dtype:
             self._frames = ring.resized_like(self._frames)
         else:
-            # The state is that of another capacity, or is older than compression.
+            # The state is that of another capacity.
             for time in ring.latest_times(self._times):
                 frames = self._unpacked(ring.array[time % len(ring.array)])
                 self._frames[time % self._times] = self._packed(frames)

@@ -13,7 +13,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.analysis.score_files import MOST_SCORES, UNNAMED_TASK, score_rows
 from qsweep.pipeline.analysis.tables import read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
-from qsweep.pipeline.config.version_1 import upgraded
+from qsweep.pipeline.formats.params import upgrade_params
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
 MOST_AGENTS = 40
@@ -114,7 +114,7 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
                 "(its --out), or a CSV of agent,task,seed,score."
             )
     try:
-        params = dict(_flattened(upgraded(dict(json.loads(outputs.params.read_bytes())))))
+        params = dict(_flattened(upgrade_params(dict(json.loads(outputs.params.read_bytes())))))
         task = str(params.pop("env.id"))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{outputs.params} is damaged ({error!r}). Train again.") from error
@@ -158,9 +158,7 @@ def _vouched_conditions(
 ) -> dict[str, Any] | None:
     """Refuse scores that are not those of the folder's policies."""
     made, renew = read_provenance(outputs.evaluate), f"`qsweep evaluate --out {outputs.root}`"
-    if made is None and not (
-        outputs.summary.exists() and read_training(outputs).format_version > 1
-    ):
+    if made is None and not (outputs.summary.exists() and read_training(outputs).has_provenance):
         warnings.append(
             f"{outputs.evaluate} does not record which policies earned its scores, as qsweep 0.1.0 "
             f"kept no such record. If it was trained again since, renew them with {renew}."

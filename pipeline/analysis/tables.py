@@ -1,6 +1,5 @@
 """Reads a CSV as a spreadsheet saves it, and names the line of anything unclear."""
 
-import csv
 import io
 import math
 import re
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from qsweep.errors import UserError
 
-MOST_BYTES = 5_000_000
+MOST_BYTES, MAX_COLUMNS, MAX_TITLE_LINES = 5_000_000, 2000, 200
 
 _DELIMITERS = ",;\t|"
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
@@ -47,17 +46,17 @@ def read_table(
 
     A column that is missing under its own name may have one of its `other_names`.
     """
-    content = _read_text(path)
+    lines = _read_text(path).split("\n")
     names = {
         name: [*_folded([name]), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
     }
     required = {column: own for column, own in names.items() if column not in optional}
-    delimiter, header_line, header = _find_header(path, content, required)
+    delimiter, header_line, header = _find_header(path, lines, required)
     columns = _headings(f"{path}, line {header_line}", header, names)
     text = [column for column in text if column in columns]
     found: list[tuple[str, dict[str, str]]] = []
     others, unused = [], [heading for heading in header if heading not in columns.values()]
-    for line, written in _records(path, content, delimiter):
+    for line, written in _records(path, lines, delimiter):
         place, cells = f"{path}, line {line}", list(map(_tidied, written))
         if any(_swallows_rows(cell, delimiter, len(columns)) for cell in written):
             raise UserError(
@@ -71,11 +70,11 @@ def read_table(
                 f"{place}: this looks like a row, but the header is on line {header_line}. "
                 "Move the header to the top."
             )
-        if line <= header_line or not any(cells) or _folded(cells) == header:
+        if line <= header_line or not any(cells) or _folded(cells[: len(header)]) == header:
             continue
         if any(cells[len(header) :]):
             raise UserError(
-                f"{place}: {len(cells)} cells under {len(header)} headings. "
+                f"{place}: there are more cells than the {len(header)} headings. "
                 f"Put quotes around a name or number that holds {delimiter!r}."
             )
         if empty := [columns[column] for column, cell in row.items() if not cell]:
@@ -101,37 +100,45 @@ def read_table(
 
 def _read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
+        if path.stat().st_size > MOST_BYTES:
             raise UserError(f"{path} is larger than {MOST_BYTES // 10**6} MB, which is the limit.")
-        return data.decode("utf-8-sig")
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise UserError(f"Could not read {path}: {error.strerror or error}.") from error
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
 
 
-def _records(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its cells."""
-    reader = csv.reader(
-        io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True
-    )
-    line = 1
+    import pandas  # A benchmark compares without reading a table, and need not wait for this.
+
+    width = 1 + max(line.count(delimiter) for line in lines)
+    if width > MAX_COLUMNS or width * len(lines) > 2 * MOST_BYTES:
+        raise UserError(f"{path} has {width:,} columns, which is too many. Delete some.")
     try:
-        for cells in reader:
-            # An open quote in a column of notes would silently swallow the rows below it.
-            if reader.line_num > line and content.count('"') % 2:
-                raise csv.Error("a quote is never closed")
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {line}: {error}.") from error
+        table = pandas.read_csv(
+            io.StringIO("\n".join(lines).replace("\0", " ")),
+            sep=delimiter,
+            names=range(width),
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pandas.errors.ParserError as error:
+        if row := re.search(r"EOF inside string starting at row (\d+)", str(error)):
+            raise UserError(f"{path}, line {int(row[1]) + 1}: a quote is never closed.") from error
+        raise UserError(f"{path} could not be read as CSV: {error}") from error
+    line = 1
+    for cells in table.to_numpy().tolist():
+        yield line, cells
+        line += 1 + "".join(cells).count("\n")
 
 
 def _swallows_rows(cell: str, delimiter: str, columns: int) -> bool:
     """Two ditto marks make one quoted cell of all that is between them."""
-    lines = cell.replace("\r", "\n").split("\n")
+    lines = cell.split("\n")
     if len(lines) == 1 or cell.count(delimiter) < columns - 1:
         return False
     return any(_is_number(piece.strip()) for line in lines for piece in line.split(delimiter))
@@ -156,13 +163,14 @@ def _folded(cells: Sequence[str]) -> list[str]:
 
 
 def _find_header(
-    path: Path, content: str, names: Mapping[str, Sequence[str]]
+    path: Path, lines: Sequence[str], names: Mapping[str, Sequence[str]]
 ) -> tuple[str, int, list[str]]:
-    """The delimiter is whichever one splits some line into all the wanted headings."""
+    """The first line that some delimiter splits into all the wanted headings, with that one."""
     nearest: tuple[int, list[str], list[str]] | None = None
-    for delimiter in _DELIMITERS:
-        for line, cells in _records(path, content, delimiter):
-            header = _folded(cells)
+    for line, content in enumerate(lines[:MAX_TITLE_LINES], start=1):
+        for delimiter in _DELIMITERS:
+            cells = re.findall(rf'(?:^|[{delimiter}]) *(?:"([^"]*)"|([^{delimiter}]*))', content)
+            header = _folded(list(map("".join, cells)))
             lacking = [column for column, own in names.items() if set(own).isdisjoint(header)]
             if not lacking:
                 return delimiter, line, header

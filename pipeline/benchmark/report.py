@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.comparison import TITLES
 from qsweep.pipeline.analysis.pages import write_page
-from qsweep.pipeline.artifacts import BENCHMARK_FORMAT_VERSION, Outputs
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.outcome import Outcome
 from qsweep.pipeline.benchmark.summary import Summary
 from qsweep.pipeline.benchmark.tables import latex, markdown, table_of
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.files import write_csv, write_json, write_text
+from qsweep.pipeline.formats import VERSIONS
 from qsweep.pipeline.ownership import benchmark_files
 from qsweep.version import VERSION
 
@@ -69,7 +70,7 @@ def _aggregate_figures(summary: Summary) -> dict[str, Figure]:
 
 def _record(summary: Summary) -> dict[str, Any]:
     return {
-        "format_version": BENCHMARK_FORMAT_VERSION,
+        "format_version": VERSIONS["benchmark"],
         "qsweep_version": VERSION,
         "normalisation": {task: asdict(scale) for task, scale in summary.scales.items()},
         "comparison": summary.comparison and summary.comparison.to_dict(),

@@ -22,7 +22,7 @@ from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.identity import input_files
 from qsweep.pipeline.runs.job import Job, Message
 from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.reuse import Reuse, Run, identify
+from qsweep.pipeline.runs.reuse import Reuse, identify
 from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.inputs import files_of_any_trial
@@ -58,15 +58,15 @@ def run_study(
         # Seed by seed, so that a mistake shows early and the time left is judged from every cell.
         seeds = config.benchmark.seeds
         wanted = [(one, seed) for seed in seeds for one in outcomes if not one.failures]
-        runs = [
+        jobs = [
             identify(Job(config=one.cell.config, seed=seed, scored=True)) for one, seed in wanted
         ]
         scorings = [one.cell.config.evaluate.model_dump() for one in outcomes]
         key = digest(
-            [[run.key for run in runs], scorings, config.benchmark.model_dump(mode="json")]
+            [[job.key for job in jobs], scorings, config.benchmark.model_dump(mode="json")]
         )
-        recording = StudyRecording(tracker, config, outcomes, key[:4] + reuse.attempt(key, runs))
-        _train(wanted, runs, runner, recording)
+        recording = StudyRecording(tracker, config, outcomes, key[:4] + reuse.attempt(key, jobs))
+        _train(wanted, jobs, runner, recording)
         if not any(outcome.scores for outcome in outcomes):
             first = next(iter(outcomes[0].failures.values()))
             raise QsweepError(f"Every run failed. {outcomes[0].cell.name}: {first}")
@@ -106,12 +106,12 @@ def _tune(outcome: Outcome, runner: Runner) -> None:
 
 def _train(
     wanted: Sequence[tuple[Outcome, int]],
-    runs: Sequence[Run],
+    jobs: Sequence[Job],
     runner: Runner,
     recording: StudyRecording,
 ) -> None:
-    known = [bool(runner.stored(run)) for run in runs]
-    logger.info("The study has %d runs, of which %d are already trained.", len(runs), sum(known))
+    known = [bool(runner.stored(job)) for job in jobs]
+    logger.info("The study has %d runs, of which %d are already trained.", len(jobs), sum(known))
     with closing(Progress([f"seed {seed} of {one.cell.name}" for one, seed in wanted])) as progress:
 
         def observe(index: int, message: Message) -> None:
@@ -119,8 +119,8 @@ def _train(
             recording(*wanted[index], message)
 
         requests = {
-            index: runner.submit(runs[index], partial(observe, index), may_fail=True)
-            for index in sorted(range(len(runs)), key=lambda index: not known[index])
+            index: runner.submit(jobs[index], partial(observe, index), may_fail=True)
+            for index in sorted(range(len(jobs)), key=lambda index: not known[index])
         }
         for index, (outcome, seed) in enumerate(wanted):
             if isinstance(ended := runner.outcome(requests[index]), QsweepError):

@@ -12,7 +12,7 @@ from qsweep.pipeline.config.variants import is_under
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
-from qsweep.pipeline.sweep.search import search
+from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trainings import Trainings
 
 logger = logging.getLogger("qsweep")
@@ -52,6 +52,6 @@ def check_tuning(cell: Cell, runner: Runner) -> None:
 def tune(cell: Cell, runner: Runner) -> tuple[Cell, Point]:
     config = sweep_config(cell)
     logger.info("Tuning %s.", cell.name)
-    point = search(config, Trainings(config, runner), lambda *_: None).winner.point
+    point = Search(config, Trainings(config, runner)).run().winner.point
     logger.info("%s goes on with %s.", cell.name, describe(point))
     return replace(cell, config=trial_config(cell.config, point)), point

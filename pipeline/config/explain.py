@@ -1,12 +1,13 @@
 """A refusal of the params that names each key, its value and what is allowed."""
 
 import difflib
+import json
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from qsweep.models.section import choices_of
+from qsweep.models.section import When, choices_of
 from qsweep.pipeline.config.keys import all_fields, fields_by_key
 from qsweep.pipeline.config.other_names import OTHER_NAMES
 
@@ -24,6 +25,12 @@ def allowed_values(field: FieldInfo) -> str:
         if getattr(limit, bound, None) is not None
     ]
     return ", ".join(choices_of(field)) or " and ".join(bounds)
+
+
+def in_words(when: When) -> str:
+    values = sorted(when.value) if isinstance(when.value, frozenset) else [when.value]
+    shown = " or ".join(f"`{x if isinstance(x, str) else json.dumps(x)}`" for x in values)
+    return f"`{when.key}` is {'' if when.equals else 'not '}{shown}"
 
 
 def suggestion(key: str) -> str:

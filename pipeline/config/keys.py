@@ -1,6 +1,6 @@
 """Looking up params keys, and what follows from the traits that they declare."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cache
 from typing import Any
@@ -41,7 +41,17 @@ def traits_of(key: str) -> Traits:
         return inherited
     own = next(item for item in field.metadata if isinstance(item, Traits))
     declared = {trait.name: getattr(own, trait.name) for trait in fields(own)}
+    declared["read_when"] = inherited.read_when + own.read_when
     return replace(inherited, **{name: one for name, one in declared.items() if one is not None})
+
+
+def has_effect(key: str, params: Mapping[str, Any], features: Collection[str]) -> bool:
+    """Whether a run reads this key, given its params by dotted key and its task's `features`."""
+    traits = traits_of(key)
+    if traits.replaced_by and params[traits.replaced_by] is not None:
+        return False
+    has_need = traits.needs is None or traits.needs in features
+    return has_need and all(when.holds(params[when.key]) for when in traits.read_when)
 
 
 def is_read_by(stage: str, key: str) -> bool:

@@ -18,7 +18,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
-from qsweep.pipeline.config.version_1 import is_version_1, upgraded
+from qsweep.pipeline.formats.params import upgrade_params
 
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
 DEFAULT_PARAMS = Path("params.yaml")
@@ -77,7 +77,7 @@ def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None
     params = params or {}
     refuse_secrets(params)
     refuse_secrets(overrides or {})
-    return _checked(upgraded(params) if is_version_1(params) else params, overrides or {})
+    return _checked(upgrade_params(params), overrides or {})
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
@@ -86,8 +86,8 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def stored_config(params: Mapping[str, Any]) -> Config:
-    """The params in a record of a run or a sweep, which list every key that their release had."""
-    return _checked(upgraded(params), {})
+    """The params in a record of a run or a sweep."""
+    return _checked(upgrade_params(dict(params)), {})
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -123,6 +123,8 @@ def _drop_empty_sections(params: dict[str, Any], section: type[Section]) -> None
 
 def _unshared(value: Any) -> Any:
     """A copy in which an override of one YAML alias leaves the others alone."""
+    if type(value) is list:
+        return list(map(_unshared, value))
     return {key: _unshared(inner) for key, inner in value.items()} if type(value) is dict else value
 
 
@@ -134,13 +136,21 @@ def _assign(params: dict[str, Any], key: str, value: Any) -> None:
         path = _path_in_space(path)
         if isinstance(sweep := params.setdefault("sweep", {}), dict):
             sweep.setdefault("space", copy.deepcopy(DEFAULT_SPACE))
-    for name in path[:-1]:
-        if params.get(name) is None:
-            params[name] = {}
-        params = params[name]
-        if not isinstance(params, dict):
-            raise UserError(f"{key} cannot be set, because {name} is a value and not a section.")
-    params[path[-1]] = value
+    section: Any = params
+    for depth, name in enumerate(path):
+        place: str | int = name
+        if isinstance(section, list) and name.isdigit() and int(name) < len(section):
+            place = int(name)
+            if isinstance(section[place], str) and depth < len(path) - 1:
+                section[place] = {"id": section[place]}  # A plugin or a wrapper, in its short form.
+        elif not isinstance(section, dict):
+            flaw = "has no such entry" if name.isdigit() else "is a value and not a section"
+            raise UserError(f"{key} cannot be set, because {path[depth - 1]} {flaw}.")
+        if depth == len(path) - 1:
+            section[place] = value
+        elif isinstance(section, dict) and section.get(place) is None:
+            section[place] = {}
+        section = section[place]
 
 
 def _path_in_space(path: list[str]) -> list[str]:

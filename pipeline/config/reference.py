@@ -3,7 +3,8 @@
 import sys
 from pathlib import Path
 
-from qsweep.pipeline.config.explain import allowed_values
+from qsweep.models.section import TASK_FEATURES
+from qsweep.pipeline.config.explain import allowed_values, in_words
 from qsweep.pipeline.config.keys import all_fields, flatten, subsection, traits_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import inline
@@ -33,11 +34,12 @@ def reference_tables() -> str:
 
 
 def _conditions(key: str) -> str:
-    conditions = [
-        f"`{when.key}` is {'' if when.equals else 'not '}`{inline(when.value)}`"
-        for when in traits_of(key).read_when or ()
-    ]
-    return f". Read only when {' and '.join(conditions)}." if conditions else ""
+    traits = traits_of(key)
+    with_need = f" with {TASK_FEATURES[traits.needs]}" if traits.needs else ""
+    conditions = " and ".join(map(in_words, traits.read_when))
+    return f". Read only{with_need}{' when ' * bool(conditions)}{conditions}." * bool(
+        with_need or conditions
+    )
 
 
 def refreshed(page: str) -> str:

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     JsonValue,
     ValidationInfo,
@@ -14,29 +13,28 @@ from pydantic import (
     model_validator,
 )
 
-from qsweep.models.config import AgentConfig, ModelConfig, check_combination
+from qsweep.models.config import BUILT_IN_METRICS, AgentConfig, ModelConfig, check_combination
 from qsweep.models.section import (
-    ImportPath,
+    Component,
     Real,
     Section,
     Traits,
+    When,
     Whole,
     as_choice,
     key,
     or_auto,
+    read_when,
     section,
 )
 from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
 from qsweep.pipeline.config.sweep_schema import AUC, SweepConfig
 from qsweep.pipeline.config.values import Seeds, plain_numbers
+from qsweep.pipeline.formats import VERSIONS
 
-FORMAT_VERSION = 2
 MOST_EPISODES = 100_000
 MOST_CURVE_ROWS = 100_000
-TAKEN_FIGURE_NAMES = (
-    r"seed|step|episodes?|updates|return|length|capped|diverged|loss|max_q|epsilon|learning_rate"
-    r"|eval_.*"
-)
+
 EpisodeCount = Annotated[Whole, Field(le=MOST_EPISODES)]
 
 LEARNED, RANDOM, SCRIPTED = BUILT_IN_PLAYERS = ("learned", "random", "scripted")
@@ -65,22 +63,12 @@ class AtariConfig(Section):
     life_loss_ends_return: bool = key(False, "learning treats a lost life as a termination")
 
 
-class WrapperConfig(Section):
-    id: ImportPath
-    kwargs: dict[str, JsonValue] = Field({})
-
-
-def _as_wrapper(entry: Any) -> Any:
-    return {"id": entry} if isinstance(entry, str) else entry
-
-
 def _free_name(name: str) -> str:
-    if re.fullmatch(TAKEN_FIGURE_NAMES, name):
+    if re.fullmatch(BUILT_IN_METRICS, name):
         raise ValueError("is the name of one of qsweep's own figures")
     return name
 
 
-Wrapper = Annotated[WrapperConfig, BeforeValidator(_as_wrapper)]
 InfoKey = Annotated[str, Field(pattern=r"^\w[\w./ -]*$"), AfterValidator(_free_name)]
 
 
@@ -92,7 +80,7 @@ class EnvConfig(Section):
         min_length=1,
     )
     kwargs: dict[str, JsonValue] = key({}, "passed to the environment")
-    wrappers: tuple[Wrapper, ...] = key(
+    wrappers: tuple[Component, ...] = key(
         (), "each module:Class or {id, kwargs}, applied in order", Traits(names="code")
     )
     files: tuple[str, ...] = key(
@@ -117,9 +105,13 @@ class EnvConfig(Section):
         Traits(names="file"),
     )
     stand_in: Literal["random", "scripted"] = key(
-        "random", "plays the other learned teams while one is scored", MAY_CHANGE
+        "random",
+        "plays the other learned teams while one is scored",
+        Traits(fixed_when_continued=False, needs="teams"),
     )
-    atari: AtariConfig = section(AtariConfig, "Read for ALE games, whichever form their id has.")
+    atari: AtariConfig = section(
+        AtariConfig, "For ALE games, whichever form their id has.", Traits(needs="atari")
+    )
 
     @field_validator("kwargs")
     @classmethod
@@ -151,7 +143,12 @@ class TrainConfig(Section):
     total_steps: Whole | None = key(200_000, "per seed, summed over its environments", ge=1)
     total_episodes: Whole | None = key(None, "per seed; the first budget used up ends it", ge=1)
     eval_every_steps: Whole = key(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
-    eval_episodes: EpisodeCount = key(10, "episodes in each such evaluation", ge=1)
+    eval_episodes: EpisodeCount = key(
+        10,
+        "episodes in each such evaluation",
+        read_when(When("train.eval_every_steps", 0, equals=False)),
+        ge=1,
+    )
     log_every_steps: Whole = key(5000, "add a row to the learning curves", ge=1)
     log_episodes: bool = key(
         False, "also write a row for every training episode", Traits(not_swept=NOT_LEARNED)
@@ -171,7 +168,11 @@ class TrainConfig(Section):
         "auto", "kernels give the same bits on any CPU; auto takes them unless torch is faster"
     )
     device: Literal["auto", "cpu", "cuda"] = key("auto", "auto: CUDA for networks with a torso")
-    tf32: bool = key(False, "on CUDA, multiply in TF32, which is faster and less exact")
+    tf32: bool = key(
+        False,
+        "on CUDA, multiply in TF32, which is faster and less exact",
+        read_when(When("train.device", "cpu", equals=False)),
+    )
     threads: Whole = key(1, "that torch may use in one run; kernels use one", ge=1, le=1024)
 
     @model_validator(mode="before")
@@ -220,7 +221,7 @@ class TrackingConfig(Section):
 
 
 def _known_version(version: int) -> int:
-    if version > FORMAT_VERSION:
+    if version > VERSIONS["params"]:
         raise ValueError("is that of a newer qsweep: upgrade to read this file")
     return version
 
@@ -229,7 +230,7 @@ class Config(Section):
     """All the params, checked. `qsweep.load_config` makes one."""
 
     format_version: Annotated[Whole, AfterValidator(_known_version)] = key(
-        FORMAT_VERSION, "of this file", NO_EFFECT, ge=1
+        VERSIONS["params"], "of this file", NO_EFFECT, ge=1
     )
     env: EnvConfig = section(
         EnvConfig, "The task.", Traits(stages=STAGES, fixed_when_continued=True)

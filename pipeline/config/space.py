@@ -1,6 +1,7 @@
 """Reading `sweep.space`, and checking each entry against the key that it searches."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -38,6 +39,12 @@ class Range:
 Space = dict[str, Choices | Range]
 
 
+def _is_open(key: str) -> bool:
+    """Whether it lies inside a key's value, so that only a trial's own params can check it."""
+    inside = r"(agent\.plugins|env\.wrappers)\.\d+\.kwargs\..+|agent\.(gamma|n_step)\.(start|end|fraction)"
+    return key.startswith(OPEN_SECTIONS) or bool(re.fullmatch(inside, key))
+
+
 def read_space(space: Mapping[str, Any]) -> Space:
     """Only what is wrong whatever the other params are, since every stage loads the space."""
     dimensions = {}
@@ -71,7 +78,7 @@ def _dimension(key: str, entry: Any) -> Choices | Range:
 def _check_key(key: str) -> None:
     if reason := traits_of(key).not_swept:
         raise ValueError(f"cannot be swept: {reason}")
-    if key.startswith(OPEN_SECTIONS):
+    if _is_open(key):
         return
     field = fields_by_key().get(key)
     if field is None:
@@ -107,13 +114,13 @@ def _range(key: str, low: Any, high: Any, log: Any = None, step: Any = None) -> 
     is_whole = isinstance(low, int) and isinstance(high, int)
     if is_whole and (step or 1) % 1 == 0:
         return Range(low, high, log, int(step or 1))
-    if is_whole and not key.startswith(OPEN_SECTIONS):
+    if is_whole and not _is_open(key):
         raise ValueError(f"is a whole number, so its step cannot be {step}")
     return Range(float(low), float(high), log, step)
 
 
 def _as_value_of(key: str, value: Any) -> Any:
-    if key.startswith(OPEN_SECTIONS):
+    if _is_open(key):
         return value
     adapter, value = _adapter(key), as_choice(value, choices_of(fields_by_key()[key]))
     try:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, JsonValue
 
-from qsweep.models.section import Real, Section, Traits, When, Whole, as_choice, key
+from qsweep.models.section import Real, Section, Whole, as_choice, key
 from qsweep.pipeline.config.values import Seeds, Variants
 
 AUC = "auc"
@@ -22,14 +22,25 @@ DEFAULT_SPACE: dict[str, Any] = {
 Figure = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length", AUC)))]
 
 
+SAMPLERS = ("tpe", "random", "grid")
+
+
+def _sampler(name: str) -> str:
+    if (name := as_choice(name, SAMPLERS)) not in SAMPLERS and ":" not in name:
+        raise ValueError("must be tpe, random, grid or a class such as optuna.samplers:QMCSampler")
+    return name
+
+
+Sampler = Annotated[str, AfterValidator(_sampler)]
+
+
 class SweepConfig(Section):
-    strategy: Literal["fixed", "race"] = key(
-        "fixed", "every trial gets all seeds, or only the promising ones do"
+    strategy: Literal["race", "fixed"] = key(
+        "race", "only promising trials get all seeds, or every trial does"
     )
     budget: Whole | None = key(
         None,
-        "trainings of one seed, the re-test aside; null: trials x seeds",
-        Traits(read_when=(When("sweep.strategy", "race"),)),
+        "a race's trainings of one seed, the re-test aside; null: trials x seeds",
         ge=SMALLEST_BUDGET,
         le=LARGEST_BUDGET,
     )
@@ -37,10 +48,13 @@ class SweepConfig(Section):
         None, "then end the search and judge its winner; the next call goes on", gt=0
     )
     trials: Whole = key(32, "the starting params are one; a race tries more", ge=1, le=10_000)
-    generation_size: Whole = key(8, "trials proposed and trained together", ge=1, le=1024)
-    sampler: Literal["tpe", "random", "grid"] = key("tpe", "proposes the trials of a fixed sweep")
+    generation_size: Whole = key(8, "proposals that are trained at once", ge=1, le=1024)
+    sampler: Sampler | None = key(
+        None, "tpe, random, grid or an Optuna sampler's module:Class, in place of the race"
+    )
+    sampler_kwargs: dict[str, JsonValue] = key({}, "passed to that class")
     sampler_seed: Whole = key(0, "another gives other proposals", ge=0, lt=2**63)
-    prune: bool = key(True, "stop a fixed sweep's hopeless trials in their second half")
+    prune: bool | None = key(None, "stop hopeless trials early; null: in any sweep but a race")
     metric: Figure = key("return", "an evaluation figure such as length, or auc: the curve's area")
     direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
     seeds: Seeds = key((100, 101, 102), "to tune on")

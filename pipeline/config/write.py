@@ -1,11 +1,15 @@
-"""A config as a whole, commented params file."""
+"""Writing params: a whole, commented file, or some new values in a user's own."""
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.util import load_yaml_guess_indent
 
 from qsweep.models.section import Section
 from qsweep.pipeline.config.explain import allowed_values
@@ -55,3 +59,24 @@ def _section_lines(section: type[Section], values: Mapping[str, Any], indent: st
 
 def _commented(line: str, comment: str) -> str:
     return f"{line + ' ':<{COMMENT_COLUMN}} # {comment}"
+
+
+def edited_text(text: str, changes: Iterable[tuple[Sequence[str], Any]]) -> str:
+    """The YAML with a new value at each path. The caller must check what an alias then means."""
+    newline, text = "\r\n" if "\r\n" in text else "\n", text.replace("\r\n", "\n")
+    yaml, written = YAML(), io.StringIO()
+    yaml.preserve_quotes, yaml.width = True, 2**30
+    yaml.representer.add_representer(type(None), SafeRepresenter.represent_none)
+    params, sequence, offset = load_yaml_guess_indent(text, yaml=yaml)
+    first_nested = re.search(r"^ +(?=\w)", text, re.MULTILINE)
+    yaml.indent(first_nested and len(first_nested[0]), sequence, offset)
+    if params is None:  # The text holds only comments, which have no node to hang on.
+        params = CommentedMap()
+        written.write(text)
+    for (*sections, name), value in changes:
+        section = params
+        for part in sections:
+            section[part] = section = section.get(part) or CommentedMap()
+        section[name] = YAML().load(inline(value))
+    yaml.dump(params, written)
+    return written.getvalue().replace("\n", newline)

@@ -14,4 +14,3 @@ agent:
   max_grad_norm: 10
 train: {total_steps: 6000000, eval_every_steps: 600000, log_every_steps: 100000}
 evaluate: {episodes: 100}
-sweep: {strategy: race}

@@ -13,4 +13,3 @@ agent:
   max_grad_norm: 10
   reward_scale: 1
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000, log_episodes: true}
-sweep: {strategy: race}

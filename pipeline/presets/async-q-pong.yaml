@@ -34,4 +34,3 @@ train:
   log_every_steps: 40000
   log_episodes: true
 evaluate: {episodes: 10, max_episode_steps: 10000}
-sweep: {strategy: race}

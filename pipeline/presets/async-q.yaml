@@ -21,4 +21,3 @@ train:
   log_every_steps: 20000
   log_episodes: true
 evaluate: {episodes: 10}
-sweep: {strategy: race}

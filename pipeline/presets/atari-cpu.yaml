@@ -11,4 +11,3 @@ agent:
   clip_rewards: true
 train: {seeds: [0], total_steps: 1000000, eval_every_steps: 250000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
-sweep: {strategy: race}

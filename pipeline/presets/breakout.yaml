@@ -28,4 +28,3 @@ agent:
   reward_scale: 1
 train: {seeds: [0], total_steps: 1750000, eval_every_steps: 350000, eval_episodes: 4, log_every_steps: 20000}
 evaluate: {episodes: 20, max_episode_steps: 5000}
-sweep: {strategy: race}

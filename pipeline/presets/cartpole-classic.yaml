@@ -16,4 +16,3 @@ agent:
   n_step: 1
   reward_scale: 1
 train: {total_episodes: 1000}
-sweep: {strategy: race}

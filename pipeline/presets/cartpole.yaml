@@ -17,7 +17,6 @@ agent:
   reward_scale: 1
 train: {total_steps: 200000, eval_every_steps: 50000}
 sweep:
-  strategy: race
   space:
     agent.gamma: {low: 0.9, high: 0.999}
     agent.learning_rate: {low: 1.0e-4, high: 1.0e-2, log: true}

@@ -17,4 +17,3 @@ agent:
   reward_scale: 1
 train: {total_steps: 100000, eval_every_steps: 10000, eval_episodes: 1}
 evaluate: {episodes: 1}
-sweep: {strategy: race}

@@ -1,2 +1,1 @@
 # The defaults: one recipe for any task with discrete actions. Choose the task with env.id.
-sweep: {strategy: race}

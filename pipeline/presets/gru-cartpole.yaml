@@ -17,4 +17,3 @@ agent:
   loss: mse
   max_grad_norm: 10
 train: {total_steps: 400000, eval_every_steps: 50000}
-sweep: {strategy: race}

@@ -15,4 +15,3 @@ agent:
   n_step: 1
   max_grad_norm: 10
 train: {total_steps: 50000, eval_every_steps: 10000}
-sweep: {strategy: race}

@@ -15,4 +15,3 @@ agent:
   reward_scale: 1
 train: {total_steps: 600000, eval_every_steps: 100000, log_every_steps: 20000}
 evaluate: {episodes: 100}
-sweep: {strategy: race}

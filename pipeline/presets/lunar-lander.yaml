@@ -17,4 +17,3 @@ agent:
   max_grad_norm: 10
 train: {total_steps: 1000000, eval_every_steps: 100000, log_every_steps: 20000}
 evaluate: {episodes: 100}
-sweep: {strategy: race}

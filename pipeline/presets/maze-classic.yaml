@@ -18,4 +18,3 @@ agent:
   n_step: 1
   reward_scale: 1
 train: {total_steps: 10000, eval_every_steps: 1000, log_every_steps: 500}
-sweep: {strategy: race}

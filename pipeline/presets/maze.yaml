@@ -17,4 +17,4 @@ agent:
   reward_scale: 1
 train: {total_steps: 6000, eval_every_steps: 1000, log_every_steps: 250}
 # Any route to the goal returns 100, so only its length tells trials apart.
-sweep: {strategy: race, metric: length, direction: minimize}
+sweep: {metric: length, direction: minimize}

@@ -14,4 +14,3 @@ agent:
   reward_scale: 1
 train: {total_steps: 1400000, eval_every_steps: 200000, eval_episodes: 4, log_every_steps: 50000}
 evaluate: {episodes: 30, max_episode_steps: 10000}
-sweep: {strategy: race}

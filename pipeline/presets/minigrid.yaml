@@ -19,4 +19,3 @@ agent:
   max_grad_norm: 10
   reward_scale: 1
 train: {total_steps: 60000, eval_every_steps: 10000}
-sweep: {strategy: race}

@@ -16,4 +16,3 @@ agent:
   max_grad_norm: 10
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
 evaluate: {episodes: 100}
-sweep: {strategy: race}

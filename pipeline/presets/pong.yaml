@@ -34,4 +34,3 @@ agent:
   reward_scale: 1
 train: {seeds: [0], total_steps: 360000, eval_every_steps: 180000, eval_episodes: 2, log_every_steps: 10000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
-sweep: {strategy: race}

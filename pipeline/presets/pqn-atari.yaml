@@ -28,4 +28,3 @@ agent:
   reward_scale: 1
 train: {seeds: [0], total_steps: 900000, eval_every_steps: 300000, eval_episodes: 2, log_every_steps: 30000}
 evaluate: {episodes: 10, max_episode_steps: 10000}
-sweep: {strategy: race}

@@ -13,4 +13,3 @@ agent:
   online: {rollout_steps: 64, trace_lambda: 0.95, epochs: 2, minibatches: 16}
   max_grad_norm: 10
 train: {total_steps: 400000, eval_every_steps: 40000, log_every_steps: 10000}
-sweep: {strategy: race}

@@ -19,4 +19,4 @@ agent:
   max_grad_norm: 10
 train: {total_steps: 3000000, eval_every_steps: 300000, eval_episodes: 64, log_every_steps: 50000}
 evaluate: {episodes: 500}
-sweep: {strategy: race, metric: length, direction: minimize}
+sweep: {metric: length, direction: minimize}

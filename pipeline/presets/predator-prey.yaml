@@ -16,4 +16,4 @@ agent:
   max_grad_norm: 10
 train: {total_steps: 250000, eval_every_steps: 50000, eval_episodes: 32, log_every_steps: 10000}
 evaluate: {episodes: 500}
-sweep: {strategy: race, metric: length, direction: minimize}
+sweep: {metric: length, direction: minimize}

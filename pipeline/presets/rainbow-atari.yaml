@@ -20,4 +20,3 @@ agent:
   reward_scale: 1
 train: {seeds: [0], total_steps: 10000000, eval_every_steps: 250000, log_every_steps: 50000}
 evaluate: {episodes: 30}
-sweep: {strategy: race}

@@ -24,4 +24,3 @@ agent:
   max_grad_norm: 10
   reward_scale: 1
 train: {total_steps: 150000, eval_every_steps: 15000}
-sweep: {strategy: race}

@@ -11,7 +11,8 @@ from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.runs import version_1
+from qsweep.pipeline.formats import VERSIONS, resume_version_1
+from qsweep.pipeline.formats.resume import Returns, upgrade_state
 from qsweep.pipeline.runs.store import last_used, params_in, run_params
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.trainer import Trainer
@@ -30,7 +31,7 @@ def find_state(config: Config, seed: int) -> Path | None:
         if outline is None or params == own:
             continue
         if params is None:
-            step = version_1.step_of(outline, config, seed)
+            step = resume_version_1.step_of(outline, config.train.seeds, seed)
         else:
             step = outline["trainer"]["step"] if params["train"]["seeds"] == [seed] else None
         if step is None:
@@ -52,8 +53,6 @@ def _in_effect(config: Config) -> dict[str, Any]:
     if not config.agent.scales_rewards:
         numbers = dict(zip(("model.value_min", "model.value_max"), FIXED_VALUE_RANGE, strict=True))
         numbers["model.prior_scale"] = PRIOR_SCALE
-    if config.agent.learner == "online":
-        numbers["agent.n_step"] = 1
     return params | {key: number for key, number in numbers.items() if params[key] is None}
 
 
@@ -91,12 +90,12 @@ def check_continuation(config: Config) -> None:
 def load_continued(folder: Path, trainer: Trainer) -> dict[str, Any]:
     """Restore the trainer, and return the state in the present format."""
     source = trainer.task.config.train.continue_from
-    state = Checkpoints(folder).load(tidy=False)
+    state = (checkpoints := Checkpoints(folder)).load(tidy=False)
     if state is None:
         raise UserError(f"train.continue_from: every checkpoint in {folder} is damaged.")
     try:
-        if params_in(folder) is None:
-            state = version_1.migrate(state, trainer)
+        if checkpoints.version < VERSIONS["resume state"]:
+            state = _upgraded(state, checkpoints, trainer)
         trainer.set_state(state["trainer"])
     except (ValueError, LookupError, TypeError) as error:
         raise UserError(
@@ -105,3 +104,14 @@ def load_continued(folder: Path, trainer: Trainer) -> dict[str, Any]:
         ) from error
     logger.info("Seed %d goes on from step %s in %s.", trainer.seed, f"{trainer.step:,}", source)
     return state
+
+
+def _upgraded(state: dict[str, Any], checkpoints: Checkpoints, trainer: Trainer) -> dict[str, Any]:
+    task, fresh, params = trainer.task, trainer.get_state(), params_in(checkpoints.folder)
+    if checkpoints.version == 1:
+        seeds, depth = task.config.train.seeds, task.spec.teams[task.learned[0]].encoder.shape[0]
+        state = resume_version_1.upgrade_seed(state, seeds, trainer.seed, fresh, depth)
+    agent = (stored_config(params) if params else task.config).agent
+    return upgrade_state(
+        state, fresh, Returns(agent.gamma, agent.reward_factor, task.spec.turn_based)
+    )

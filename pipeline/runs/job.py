@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from qsweep.models.section import Component
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.training.events import Episode
 
@@ -24,10 +25,11 @@ class Job(_Json):
     """Also play the final evaluation."""
     sends_policies: bool = False
     """Send the policy of each periodic evaluation."""
-    thresholds: list[float] = []
-    """Pause the run once it falls hopelessly below these. See `pruning`."""
+    pause_when: Component | None = None
+    """A class whose instance is given the curves at each evaluation, and may end the job early."""
 
-    # The runner fills in the rest.
+    # `identify` and the runner fill in the rest.
+    key: str = ""
     checkpoints: Path | None = None
     continues: Path | None = None
     """The folder of checkpoints that `train.continue_from` leads to."""
@@ -64,6 +66,8 @@ class RunResult(_Json):
     """The kinds of machine that it was trained on, if there is such a reason."""
     cuda: dict[str, bool] | None = None
     """The settings under which it ran on CUDA, if it did."""
+    gradients_by: str = ""
+    """`kernel` or `autograd`."""
     was_stopped: bool = False
     """A callback has ended it before its budget."""
     seconds: float = 0.0

@@ -1,6 +1,7 @@
 """Doing one job: restore the run, train it with checkpoints, and report how it ended."""
 
 import logging
+import pkgutil
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
@@ -10,7 +11,6 @@ from qsweep.errors import Interrupted, StopRun
 from qsweep.pipeline.runs.continuation import load_continued
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
-from qsweep.pipeline.runs.pruning import hopeless_at, metric_curve
 from qsweep.pipeline.training.arithmetic import arithmetic, cuda_arithmetic, kind_of_machine
 from qsweep.pipeline.training.assembly import training_device, why_not_portable
 from qsweep.pipeline.training.budget import check_updated
@@ -95,7 +95,7 @@ class _Run:
             trainer.set_state(state["trainer"])
             self._watcher.take_over(state["reads"])
             self._variables.set_state(state["variables"])
-            self._began -= state.get("seconds", 0)
+            self._began -= state["seconds"]
             logger.info(
                 "Resuming seed %d from the checkpoint at step %s.", job.seed, f"{trainer.step:,}"
             )
@@ -116,7 +116,7 @@ class _Run:
     def train(self, signals: list[int], callbacks: Sequence[Callback]) -> Iterator[Message]:
         job, trainer, config = self._job, self._trainer, self._job.config.train
         yield from (CurveRow(row=row) for row in trainer.curve)
-        if is_hopeless := self._is_hopeless():
+        if is_paused := self._should_pause():
             return
         reported_at = saved_at = time.monotonic()
         is_settled, updates_before = False, trainer.updates
@@ -124,18 +124,18 @@ class _Run:
             if isinstance(event, Logged):
                 policy = self._policy() if event.evaluated and job.sends_policies else None
                 yield CurveRow(row=event.row, is_new=True, policy=policy)
-                is_hopeless = event.evaluated and self._is_hopeless()
+                is_paused = event.evaluated and self._should_pause()
                 continue
             if not is_settled and (is_settled := trainer.updates > updates_before):
                 self._variables.settle()
             now = time.monotonic()
-            if signals or is_hopeless or now - saved_at >= config.checkpoint_every_seconds:
+            if signals or is_paused or now - saved_at >= config.checkpoint_every_seconds:
                 is_interrupted = bool(signals)
                 self._save()
                 saved_at = time.monotonic()
                 if is_interrupted:
                     raise Interrupted(signals[0], _saved(job, trainer.step))
-                if is_hopeless:
+                if is_paused:
                     return
             if now - reported_at >= SECONDS_BETWEEN_REPORTS:
                 reported_at = now
@@ -156,11 +156,9 @@ class _Run:
                 yield from filter(None, [self._trainer.stop()])
                 return
 
-    def _is_hopeless(self) -> bool:
-        config, thresholds = self._job.config, self._job.thresholds
-        if not thresholds:
-            return False
-        return bool(hopeless_at(config, thresholds, [metric_curve(config, self._trainer.curve)]))
+    def _should_pause(self) -> bool:
+        rule = self._job.pause_when
+        return bool(rule and pkgutil.resolve_name(rule.id)(**rule.kwargs)(self._trainer.curve))
 
     def _policy(self) -> bytes:
         return policy_bytes(self._trainer.task, self._trainer.weights())
@@ -170,7 +168,9 @@ class _Run:
             started = time.perf_counter()
             origin = {"not_portable": self._not_portable, "machines": self._machines}
             own = {"trainer": self._trainer.get_state(), "seconds": started - self._began}
-            witness = list(map(asdict, self._trainer.witness.episodes(self._trainer.step)))
+            witness = list(
+                map(asdict, self._trainer.collector.witness.episodes(self._trainer.step))
+            )
             inputs = {"reads": self._watcher.reads, "witness": witness}
             self._checkpoints.save(
                 own | origin | inputs | {"variables": self._variables.get_state()}
@@ -185,13 +185,14 @@ class _Run:
             step=trainer.step,
             policy=self._policy() if has_finished else None,
             curve=trainer.curve,
-            episodes=trainer.episodes,
+            episodes=trainer.collector.episodes,
             not_portable=self._not_portable,
             machines=self._machines,
             cuda=cuda,
+            gradients_by=trainer.agents[trainer.task.learned[0]].learner.gradients_by,
             was_stopped=self._was_stopped,
             seconds=time.perf_counter() - self._began,
             seconds_saving=self._seconds_saving,
             reads=self._watcher.reads,
-            witness=trainer.witness.episodes(trainer.step),
+            witness=trainer.collector.witness.episodes(trainer.step),
         )

@@ -6,7 +6,6 @@ import math
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +33,11 @@ from qsweep.pipeline.user_code.session import session
 logger = logging.getLogger("qsweep")
 
 
-@dataclass(frozen=True)
-class Run:
-    job: Job
-    key: str
-
-
-def identify(job: Job) -> Run:
+def identify(job: Job) -> Job:
+    """The job with its run's key, and with the inputs that the key stands for."""
     inputs, source = fingerprint(job.config, [job.seed]), find_state(job.config, job.seed)
-    job = job.model_copy(update={"fingerprint": inputs, "continues": source})
-    return Run(job, run_key(job.config, job.seed, inputs))
+    key = run_key(job.config, job.seed, inputs)
+    return job.model_copy(update={"key": key, "fingerprint": inputs, "continues": source})
 
 
 class Reuse:
@@ -60,13 +54,13 @@ class Reuse:
         self._tasks: set[str] = set()
         self._attempt: tuple[Path, str] | None = None
 
-    def meet(self, run: Run) -> None:
+    def meet(self, job: Job) -> None:
         """It must be told of each run before it is asked about it."""
-        if run.key not in self._keys:
-            self._keys[run.key] = None
+        if job.key not in self._keys:
+            self._keys[job.key] = None
             if self._fresh:
-                self.store.forget(run.key)
-            self._compare_with_last_command(run.job)
+                self.store.forget(job.key)
+            self._compare_with_last_command(job)
 
     def _compare_with_last_command(self, job: Job) -> None:
         """Other inputs give another key, under which nothing would tell what has changed."""
@@ -89,24 +83,24 @@ class Reuse:
             self._changed.update(new)
             logger.info("Runs from before a change are not used. What changed: %s.", listed(new))
 
-    def result(self, run: Run) -> RunResult | None:
-        self.meet(run)
-        job, store = run.job, self.store
-        result = store.load(run.key, _scoring(job)) or store.load(_paused(run), _scoring(job))
+    def result(self, job: Job) -> RunResult | None:
+        self.meet(job)
+        store = self.store
+        result = store.load(job.key, _scoring(job)) or store.load(_paused(job), _scoring(job))
         if result is None:
             return None
         if changed := changes(job.config, result.reads, result.witness):
             self._announce(changed)
             return None
-        if job.config.train.keep_state and result.policy and not self.checkpoints(run):
+        if job.config.train.keep_state and result.policy and not self.checkpoints(job):
             return None
         return result.without_scores() if changes(job.config, result.scoring_reads, ()) else result
 
-    def checkpoints(self, run: Run) -> Path | None:
+    def checkpoints(self, job: Job) -> Path | None:
         """The folder of a state that this very run has saved."""
-        self.meet(run)
-        for folder in self.store.checkpoint_folders(run.key):
-            saved, config = Checkpoints(folder).outline() or {}, run.job.config
+        self.meet(job)
+        for folder in self.store.checkpoint_folders(job.key):
+            saved, config = Checkpoints(folder).outline() or {}, job.config
             witness = [Episode(**episode) for episode in saved.get("witness", ())]
             changed = changes(config, saved.get("reads", {}), witness)
             # An environment that ignores its seeds differs anyway, and going on is as good a draw.
@@ -122,57 +116,57 @@ class Reuse:
             self._announce(changed)
         return None
 
-    def open_checkpoints(self, run: Run, from_start: bool) -> Path:
-        folder = self._folders[run.key] = self.checkpoints(run) or self.store.free_folder(run.key)
+    def open_checkpoints(self, job: Job, from_start: bool) -> Path:
+        folder = self._folders[job.key] = self.checkpoints(job) or self.store.free_folder(job.key)
         if from_start:
             remove(folder)
-        open_checkpoints(folder, run_params(run.job.config, run.job.seed))
+        open_checkpoints(folder, run_params(job.config, job.seed))
         return folder.resolve()
 
-    def save(self, run: Run, result: RunResult) -> None:
+    def save(self, job: Job, result: RunResult) -> None:
         if not result.was_stopped:  # A callback is no part of the key.
-            key = _paused(run) if result.status == "paused" else run.key
-            self.store.save(key, _scoring(run.job), result)
-        is_kept = result.status == "paused" or (run.job.config.train.keep_state and result.policy)
+            key = _paused(job) if result.status == "paused" else job.key
+            self.store.save(key, _scoring(job), result)
+        is_kept = result.status == "paused" or (job.config.train.keep_state and result.policy)
         if not is_kept:
-            self.remove_checkpoints(run.key)
+            self.remove_checkpoints(job.key)
 
     def remove_checkpoints(self, key: str) -> None:
         """Only those that this command has opened."""
         if folder := self._folders.pop(key, None):
             remove(folder)
 
-    def use(self, run: Run, result: RunResult) -> None:
+    def use(self, job: Job, result: RunResult) -> None:
         """Note a result that the command builds on, and refuse one of other data than the rest."""
         for name, found in (result.reads | result.scoring_reads).items():
             if found == CHANGING:
                 logger.warning(
                     "The %s changed while seed %d read it, so that run will not be used again.",
                     name,
-                    run.job.seed,
+                    job.seed,
                 )
             elif self.reads.setdefault(name, found) != found and name.startswith("file "):
                 raise QsweepError(
                     f"The {name} has changed since this command began, so its runs would not "
                     "belong together. Run it again."
                 )
-        self._needed |= {self.store.result_file(key) for key in (run.key, _paused(run))}
-        self._needed |= {run.job.continues} if run.job.continues else set()
-        if run.job.config.train.keep_state and (kept := self.checkpoints(run)):
-            open_checkpoints(kept, run_params(run.job.config, run.job.seed))
+        self._needed |= {self.store.result_file(key) for key in (job.key, _paused(job))}
+        self._needed |= {job.continues} if job.continues else set()
+        if job.config.train.keep_state and (kept := self.checkpoints(job)):
+            open_checkpoints(kept, run_params(job.config, job.seed))
             self._needed.add(kept)
         self._save_attempt()
 
-    def attempt(self, name: str, first_runs: Sequence[Run]) -> str:
+    def attempt(self, name: str, first_jobs: Sequence[Job]) -> str:
         """A key for MLflow, which a later command gets too if it can build on this one's runs."""
         file = self.store.outputs.records / f"{self.store.command}-{name}.json"
         earlier = _read(file)
         for key in earlier.get("runs", ()) if self._fresh else ():
             if key not in self._keys:
                 self.store.forget(key)
-        for run in first_runs:
-            if not self.result(run):
-                self.checkpoints(run)
+        for job in first_jobs:
+            if not self.result(job):
+                self.checkpoints(job)
         with session() as command:
             self._announce(command.changes(earlier.get("reads", {})))
         if earlier and not (self._fresh or self._changed):
@@ -207,10 +201,9 @@ def _scoring(job: Job) -> str:
     return digest([job.config.evaluate.model_dump(), job.config.env.baseline_episodes])
 
 
-def _paused(run: Run) -> str:
-    """The key of the part that a run has trained before it fell below its thresholds."""
-    sweep = run.job.config.sweep
-    return f"{run.key}-{digest([run.job.thresholds, sweep.metric, sweep.direction])}"
+def _paused(job: Job) -> str:
+    """The key of the part that a run has trained before its job paused it."""
+    return f"{job.key}-{digest(job.pause_when and job.pause_when.model_dump())}"
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -13,12 +13,12 @@ from qsweep.pipeline.runs.job import CurveRow, Job, Message, RunResult
 from qsweep.pipeline.runs.machine_memory import machine_memory
 from qsweep.pipeline.runs.memory import check_run_fits, share_of_memory
 from qsweep.pipeline.runs.perform import scored
-from qsweep.pipeline.runs.reuse import Reuse, Run
-from qsweep.pipeline.training.assembly import starting_network, training_device
+from qsweep.pipeline.runs.reuse import Reuse
+from qsweep.pipeline.training.assembly import training_device, warm_start_weights
 from qsweep.pipeline.training.budget import check_budget
-from qsweep.pipeline.training.own_functions import own_functions, resolve_function
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.user_functions import named_code, resolve
 
 Observer = Callable[[int, Message], None]
 """Is given each message with the index of its job."""
@@ -29,21 +29,21 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
     check_budget(task.config)
     check_run_fits(task, beside_other_runs)
     training_device(task)
-    for kind, (_, name, kwargs) in own_functions(task.config.agent).items():
-        resolve_function(f"agent.{kind}", name, kwargs)
+    for named in named_code(task.config.agent):
+        resolve(*named)
     for team, player in task.players.items():
         if player != LEARNED:
             fixed_player(task, team, player)
         elif task.config.train.warm_start:
             for seed in task.config.train.seeds:
-                starting_network(task, team, seed)
+                warm_start_weights(task, team, seed)
 
 
 @dataclass(eq=False)
 class Request:
     """A run that a `Runner` has been asked for."""
 
-    run: Run
+    job: Job
     observe: Callable[[Message], None]
     may_fail: bool
     outcome: RunResult | QsweepError | None = None
@@ -67,21 +67,21 @@ class Runner:
         """By the executor's number for it, each request with its share of the machine."""
         self._numbers, self._memory = count(), machine_memory().available
 
-    def map(self, runs: Sequence[Run], observe: Observer = lambda *_: None) -> list[RunResult]:
-        requests = [self.submit(run, partial(observe, index)) for index, run in enumerate(runs)]
+    def map(self, jobs: Sequence[Job], observe: Observer = lambda *_: None) -> list[RunResult]:
+        requests = [self.submit(job, partial(observe, index)) for index, job in enumerate(jobs)]
         return list(map(self.wait, requests))
 
     def submit(
         self,
-        run: Run,
+        job: Job,
         observe: Callable[[Message], None] = lambda message: None,
         *,
         may_fail: bool = False,
         when_idle: bool = False,
     ) -> Request:
         """Unless the run `may_fail`, its error is raised whichever run is being waited for."""
-        self.reuse.meet(run)
-        request = Request(run, observe, may_fail)
+        self.reuse.meet(job)
+        request = Request(job, observe, may_fail)
         (self._for_idle_workers if when_idle else self._waiting).append(request)
         return request
 
@@ -115,26 +115,26 @@ class Runner:
         for request, _ in self._running.values():
             request.may_fail = True
 
-    def stored(self, run: Run) -> RunResult | None:
+    def stored(self, job: Job) -> RunResult | None:
         """Callbacks must see the run, so with any there is none."""
-        return None if self._executor.callbacks else self.reuse.result(run)
+        return None if self._executor.callbacks else self.reuse.result(job)
 
     def _hand_out(self, queue: list[Request]) -> None:
         for request in list(queue):
-            run, running = request.run, self._running.values()
+            job, running = request.job, self._running.values()
             if len(running) >= self._executor.workers:
                 return
-            if any(other.run.key == run.key for other, _ in running):
+            if any(other.job.key == job.key for other, _ in running):
                 continue  # Its twin will leave the result in the store.
-            if stored := self.stored(run):
+            if stored := self.stored(job):
                 self._reuse(request, stored)
             else:
-                task = make_task(run.job.config)
+                task = make_task(job.config)
                 share = self._share_of_machine(task)
                 if running and share + sum(taken for _, taken in running) > 1:
                     return
                 index, needs_gpu = next(self._numbers), training_device(task) == "cuda"
-                self._executor.submit(index, self._with_checkpoints(run), needs_gpu)
+                self._executor.submit(index, self._with_checkpoints(job), needs_gpu)
                 self._running[index] = request, share
             queue.remove(request)
 
@@ -147,8 +147,8 @@ class Runner:
         index, message = self._executor.receive()
         request, _ = self._running[index]
         if isinstance(message, RunResult):
-            self.reuse.save(request.run, message)
-            self.reuse.use(request.run, message)
+            self.reuse.save(request.job, message)
+            self.reuse.use(request.job, message)
         if not isinstance(message, Exception):
             request.observe(message)
         if isinstance(message, RunResult | Exception):
@@ -159,27 +159,26 @@ class Runner:
             self._hand_out(self._waiting)
 
     def _reuse(self, request: Request, result: RunResult) -> None:
-        run = request.run
-        if run.job.scored and result.scores is None:
+        job = request.job
+        if job.scored and result.scores is None:
             try:
-                result = scored(make_task(run.job.config), result)
+                result = scored(make_task(job.config), result)
             except Exception as error:
                 request.end(error)
                 return
-            self.reuse.save(run, result)
-        self.reuse.use(run, result)
+            self.reuse.save(job, result)
+        self.reuse.use(job, result)
         for row in result.curve:
             request.observe(CurveRow(row=row))
         request.observe(result)
         request.end(result)
 
-    def _with_checkpoints(self, run: Run) -> Job:
-        job = run.job
+    def _with_checkpoints(self, job: Job) -> Job:
         if self._executor.is_this_machine:
             # Callbacks would see nothing of a run that went on from the state kept at its end.
-            from_start = bool(self._executor.callbacks and self.reuse.result(run))
+            from_start = bool(self._executor.callbacks and self.reuse.result(job))
             return job.model_copy(
-                update={"checkpoints": self.reuse.open_checkpoints(run, from_start)}
+                update={"checkpoints": self.reuse.open_checkpoints(job, from_start)}
             )
         if job.continues or job.config.train.keep_state:
             raise UserError(

@@ -92,7 +92,7 @@ def remove(path: Path) -> None:
 
 
 def params_in(checkpoints: Path) -> dict[str, Any] | None:
-    """The `run_params` of a folder of checkpoints, or None if qsweep 0.1.0 wrote it."""
+    """The `run_params` of a folder of checkpoints, if it has any."""
     file = checkpoints / RUN_FILE
     return json.loads(file.read_bytes()) if file.exists() else None
 

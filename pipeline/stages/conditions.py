@@ -56,7 +56,7 @@ def provenance_of(trained: Trained) -> Provenance:
     for seed in replaced_policies(trained.outputs):
         logger.warning("%s is not the policy that training wrote.", trained.outputs.policy(seed))
     return Provenance(
-        params_digest=digest(trained.record.params),
+        params_digest=trained.record.params_digest,
         policies=policy_digests(trained.outputs),
         conditions=conditions,
     )

@@ -12,13 +12,10 @@ logger = logging.getLogger("qsweep")
 def name_stale_exports(outputs: Outputs, before: Mapping[int, str], now: Mapping[int, str]) -> None:
     """`before` and `now` are the policies' digests, by seed."""
     gone = {seed: policy for seed, policy in before.items() if policy not in now.values()}
-    folders = {outputs.policy(seed).parent for seed in gone}
     exports = {*outputs.root.rglob("*.onnx"), *Path().glob("*.onnx")} if gone else ()
     for path in sorted(filter(Path.is_file, exports)):
         content = path.read_bytes()
-        is_of_old = any(f"{EXPORT_MARK}{policy}".encode() in content for policy in gone.values())
-        # qsweep 0.1.0 did not mark its exports, so only their place can tell.
-        if is_of_old or (path.parent in folders and EXPORT_MARK.encode() not in content):
+        if any(f"{EXPORT_MARK}{policy}".encode() in content for policy in gone.values()):
             logger.warning(
                 "%s is stale: it is of an earlier policy. `qsweep export` renews it.", path
             )

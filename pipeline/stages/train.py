@@ -19,7 +19,7 @@ from qsweep.pipeline.runs.continuation import check_continuation
 from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.reuse import Reuse, Run, identify
+from qsweep.pipeline.runs.reuse import Reuse, identify
 from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.stages.exports import name_stale_exports
@@ -75,10 +75,10 @@ def train(
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
         callbacks: Each is called with every `Stepped` and `Logged` event, and may raise `StopRun`.
             With any, every seed is trained in this process, even one that was finished before.
-        fresh: Use no run that an earlier command stored.
+        fresh: Use no job that an earlier command stored.
 
     Raises:
-        UserError: The environment cannot be served, or the run would not fit in memory.
+        UserError: The environment cannot be served, or the job would not fit in memory.
         QsweepError: Every seed diverged, the environment failed, or a file could not be written.
     """
     started, outputs, seeds = time.perf_counter(), Outputs(out), config.train.seeds
@@ -98,9 +98,9 @@ def train(
         reuse = Reuse(RunStore(outputs, "train"), fresh)
         runner, tracked = Runner(pool, reuse), config.tracking.enabled
         inputs = fingerprint(config, seeds)
-        runs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
-        attempt = reuse.attempt(digest([run.key for run in runs]), runs)
-        _say_what_is_there(runner, runs, task)
+        jobs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
+        attempt = reuse.attempt(digest([job.key for job in jobs]), jobs)
+        _say_what_is_there(runner, jobs, task)
         recording = TrainingRecording(tracker, task, outputs, attempt)
         with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
 
@@ -108,7 +108,7 @@ def train(
                 progress(index, message)
                 recording(seeds[index], message)
 
-            results = dict(zip(seeds, runner.map(runs, observe), strict=True))
+            results = dict(zip(seeds, runner.map(jobs, observe), strict=True))
         before = _policy_digests(outputs)
         _write(config, outputs, inputs, results)
         name_stale_exports(outputs, before, _policy_digests(outputs))
@@ -152,10 +152,10 @@ def _policy_digests(outputs: Outputs) -> dict[int, str]:
     return {}
 
 
-def _say_what_is_there(runner: Runner, runs: Sequence[Run], task: Task) -> None:
+def _say_what_is_there(runner: Runner, jobs: Sequence[Job], task: Task) -> None:
     reuse, outputs = runner.reuse, runner.reuse.store.outputs
-    missing = [run for run in runs if not runner.stored(run)]
-    if known := [str(run.job.seed) for run in runs if run not in missing]:
+    missing = [job for job in jobs if not runner.stored(job)]
+    if known := [str(job.seed) for job in jobs if job not in missing]:
         logger.info(
             "Already trained with these params, code and data, and reused from %s: seed %s.",
             *(outputs.results, ", ".join(known)),
@@ -163,7 +163,7 @@ def _say_what_is_there(runner: Runner, runs: Sequence[Run], task: Task) -> None:
     if not missing:
         return
     warn_about_environment(task)
-    others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, runs))
+    others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, jobs))
     if others and task.config.train.continue_from is None:
         logger.info(
             "%s also holds the state of runs with other params, code or data. To go on from that, "

@@ -1,17 +1,20 @@
 """What is refused, or said, before a sweep trains anything."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 
 from qsweep.errors import UserError
+from qsweep.models.section import TASK_FEATURES
+from qsweep.pipeline.config.keys import flatten, has_effect, training_params, traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.sweep.points import Points, describe, trial_config
-from qsweep.pipeline.sweep.search import is_race, race_length, why_no_race
-from qsweep.pipeline.sweep.study import propose
+from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
+from qsweep.pipeline.sweep.strategies import why_no_race
+from qsweep.pipeline.sweep.study import random_points
 from qsweep.pipeline.sweep.tasks import place_of
 from qsweep.pipeline.sweep.trainings import Trainings
 from qsweep.pipeline.training.cautions import warn_about_environment
@@ -28,18 +31,18 @@ def check_sweep(config: Config, trainings: Trainings) -> None:
     for name, task in trainings.tasks.items():
         with naming(place_of(name)):
             _check_task(trial_config(task, points.start()))
-    if is_race(config) and race_length(config) < 2:
+    if search.sampler_kwargs and ":" not in (search.sampler or ""):
+        raise UserError("sweep.sampler_kwargs has no effect unless sweep.sampler names a class.")
+    if reason := why_no_race(config):
+        logger.info("Every trial gets all seeds, as in sweep.strategy: fixed, since %s.", reason)
+        if search.budget:
+            logger.warning("sweep.budget has no effect on such a sweep. Set sweep.trials.")
+    elif search.budget and search.budget < 2 * len(search.tasks):
         raise UserError(
             f"sweep.budget must allow two trainings on each of {len(search.tasks)} tasks."
         )
-    for key in () if search.space == DEFAULT_SPACE else points.idle_keys():
-        logger.warning("%s has no effect with these params, so it is not searched.", key)
-    if search.strategy == "race" and (reason := why_no_race(config)):
-        logger.info("This sweep runs as sweep.strategy: fixed, since %s.", reason)
-    if is_race(config) and search.sampler != "tpe":
-        logger.warning("A race draws its own points. For sweep.sampler, set sweep.strategy: fixed.")
-    if search.strategy == "fixed" and search.budget:
-        logger.warning("sweep.budget has no effect unless sweep.strategy is race.")
+    if search.sampler == "grid" and any(True for _ in islice(points.grid(), search.trials, None)):
+        logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
     _check_space(config, trainings)
 
 
@@ -62,8 +65,8 @@ def _check_task(config: Config) -> None:
 
 def _check_space(config: Config, trainings: Trainings) -> None:
     """Refuse a space in which nothing can be trained, as happens with a misspelt kwarg."""
-    points, at_random = Points(config), config.sweep.model_copy(update={"sampler": "random"})
-    _, *samples = propose(points, at_random, [], range(POINTS_TO_CHECK + 1))
+    points = Points(config)
+    samples = random_points(points, POINTS_TO_CHECK, config.sweep.sampler_seed)
     samples += islice(points.grid(), POINTS_TO_CHECK) if points.is_finite else ()
     samples = [point for point in samples if point != points.start()]
     if samples and all(map(trainings.refusal, samples)):
@@ -71,3 +74,20 @@ def _check_space(config: Config, trainings: Trainings) -> None:
             f"sweep.space: no point that was tried can be trained. With {describe(samples[0])}: "
             f"{trainings.refusal(samples[0])}"
         )
+    for key in points.searched():
+        if (need := traits_of(key).needs) and not _is_ever_read(key, samples, trainings):
+            raise UserError(
+                f"sweep.space: {key} has no effect here. It is read only with {TASK_FEATURES[need]}."
+            )
+
+
+def _is_ever_read(key: str, points: Sequence[Point], trainings: Trainings) -> bool:
+    for point in points:
+        for task in trainings.tasks.values():
+            with suppress(UserError):
+                config = trial_config(task, point)
+                if has_effect(
+                    key, dict(flatten(training_params(config))), make_task(config).features
+                ):
+                    return True
+    return False

@@ -13,7 +13,7 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.source_code import own_code
 from qsweep.pipeline.sweep.points import Points, trial_config
-from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.tasks import task_configs
 
 CODE = ("pipeline/sweep/*", "pipeline/analysis/normalisation.py", "pipeline/analysis/statistics.py")
@@ -54,7 +54,7 @@ def identity(config: Config) -> str:
             fingerprints,
             Points(config).start(),
             config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),
-            is_race(config),
+            strategy_of(config).name,
             metadata.version("optuna"),
             own_code(CODE),
         ]

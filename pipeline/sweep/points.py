@@ -6,10 +6,12 @@ from typing import Any
 
 from qsweep.errors import UserError
 from qsweep.models.section import When
+from qsweep.pipeline.config.explain import in_words
 from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, Range, Space, read_space
+from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.write import label
 
 Point = dict[str, Any]
@@ -19,7 +21,12 @@ _ABSENT = object()
 
 
 def _conditions(key: str) -> tuple[When, ...]:
-    return traits_of(key).read_when or ()
+    return traits_of(key).read_when
+
+
+def _depth(key: str) -> int:
+    """How many switches, one behind another, decide whether it is read."""
+    return max((1 + _depth(when.key) for when in _conditions(key)), default=0)
 
 
 def _replacements(keys: Iterable[str]) -> dict[str, str]:
@@ -38,18 +45,25 @@ def describe(point: Point) -> str:
 
 class Points:
     def __init__(self, config: Config) -> None:
-        self._params = config.to_dict()
+        self._params, self._entries = config.to_dict(), config.sweep.space
         self.space = read_space(config.sweep.space)
         # Switches before the keys that they govern, and the same however the file orders them.
-        self._order = sorted(self.space, key=lambda key: (bool(_conditions(key)), key))
+        self._order = sorted(self.space, key=lambda key: (_depth(key), key))
 
-    def check(self, sampler: str) -> None:
+    def check(self, sampler: str | None) -> None:
         """Refuse what matters only once a sweep is run."""
         for key, other in _replacements(self.space).items():
             if other in self.space:
                 raise UserError(f"sweep.space: {other} replaces {key}, so search only one of them.")
-        if not self.searched():
-            raise UserError("sweep.space has no key that has an effect with these params.")
+        for key in self.idle_keys():
+            # What the default space holds for other agents is left out without a word.
+            if self._entries[key] != DEFAULT_SPACE.get(key) or not self.searched():
+                needed = " and ".join(map(in_words, _conditions(key)))
+                raise UserError(
+                    f"sweep.space: {key} has no effect here. It is read only when {needed}."
+                )
+        if not self.space:
+            raise UserError("sweep.space has no key to search.")
         for key, dimension in self.space.items():
             if sampler == "grid" and isinstance(dimension, Range) and dimension.step is None:
                 raise UserError(f"sweep.space: {key} needs choices or a step for the grid sampler.")
@@ -59,7 +73,9 @@ class Points:
 
         def values_of(switch: str) -> list[Any]:
             dimension = self.space.get(switch)
-            return dimension.values if isinstance(dimension, Choices) else [self._own(switch)]
+            if isinstance(dimension, Range):
+                return [dimension.low, dimension.high]
+            return dimension.values if dimension else [self._own(switch)]
 
         return [
             key
@@ -72,6 +88,8 @@ class Points:
 
     def _own(self, key: str) -> Any:
         def inside(section: Any, name: str) -> Any:
+            if isinstance(section, list):
+                section = {str(index): entry for index, entry in enumerate(section)}
             return section.get(name, _ABSENT) if isinstance(section, Mapping) else _ABSENT
 
         return reduce(inside, key.split("."), self._params)

@@ -12,11 +12,10 @@ from ruamel.yaml import YAMLError
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config import yaml_text
-from qsweep.pipeline.config.edit import with_value
 from qsweep.pipeline.config.load import config_from, load_config, stored_config, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
-from qsweep.pipeline.config.write import inline, params_text
+from qsweep.pipeline.config.write import edited_text, inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
 from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.tasks import task_configs
@@ -75,8 +74,7 @@ def _edit(params: Path, own: Config, wanted: Config) -> None:
     text = yaml_text.read_text(params)
     edited = None
     with suppress(YAMLError, ValueError):
-        for path, value in changes:
-            text = with_value(text, path, value)
+        text = edited_text(text, changes)
         edited = config_from(text, str(params))
     if edited != wanted:
         raise UserError(

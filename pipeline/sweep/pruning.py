@@ -1,21 +1,67 @@
-"""The pruning thresholds, which depend on earlier generations alone."""
+"""Pruning: stopping a trial whose runs all stay below what the median earlier trial reached."""
 
+import math
 import statistics
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
-from qsweep.pipeline.runs.pruning import Curve, Thresholds
-from qsweep.pipeline.sweep.trials import Trial
+from qsweep.models.schedules import Clock, epsilon_remaining
+from qsweep.models.section import Component
+from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.sweep.trials import Curve, Trial, curve_of
 
-FEWEST_COMPLETE_TRIALS = 4
+MIN_COMPLETE_TRIALS = 4
+SAFE_SHARE_OF_BUDGET = 0.5
 
 
-def thresholds_from(earlier: Sequence[Trial]) -> Thresholds:
-    """The median complete trial's metric. There are none while there is too little to go by."""
+@dataclass(frozen=True)
+class Pruner:
+    """Judges one trial's curves. It is plain data, so that a worker can pause a run by it."""
+
+    metric: str
+    sign: int
+    thresholds: list[float]
+    """The metric to reach, from each hundredth of the budget on."""
+    first_step: int
+    budget: int
+
+    def __call__(self, rows: Sequence[Row]) -> bool:
+        """Whether a run with these learning curves looks hopeless by itself."""
+        return self.hopeless_at([curve_of(self.metric, rows)]) is not None
+
+    def hopeless_at(self, curves: Sequence[Curve], known_until: float = math.inf) -> int | None:
+        """The first step at which none of the curves has ever reached the threshold there."""
+        points = [point for curve in curves for point in curve]
+        for step in sorted({step for step, _ in points if self.first_step <= step <= known_until}):
+            best = max(self.sign * value for when, value in points if when <= step)
+            if step < self.budget and best < self.sign * self.thresholds[100 * step // self.budget]:
+                return step
+        return None
+
+    def for_workers(self) -> Component:
+        return Component(id=f"{__name__}:Pruner", kwargs=asdict(self))
+
+
+def pruner_for(config: Config, earlier: Sequence[Trial]) -> Pruner | None:
+    """The pruner of a trial with these params, or None while there is too little to go by."""
+    budget, epsilon = config.train.total_steps, config.agent.epsilon
     curves = [trial.curve for trial in earlier if trial.state == "COMPLETE"]
     curves = [curve for curve in curves if len(curve) > 1]
-    if len(curves) < FEWEST_COMPLETE_TRIALS:
-        return []
-    return [statistics.median(_at(curve, percent) for curve in curves) for percent in range(100)]
+    if not budget or config.train.total_episodes or len(curves) < MIN_COMPLETE_TRIALS:
+        return None
+
+    def has_had_its_chance(step: int) -> bool:
+        """A slow decay of epsilon is a late start, so a trial is safe until its decay has ended."""
+        left = epsilon_remaining(epsilon, Clock(step, step / budget, budget), config.env.num_envs)
+        return step >= SAFE_SHARE_OF_BUDGET * budget and (
+            not left or epsilon.schedule == "constant"
+        )
+
+    medians = [statistics.median(_at(curve, percent) for curve in curves) for percent in range(100)]
+    first_step = bisect_left(range(budget), True, key=has_had_its_chance)
+    return Pruner(config.tuned_figure, config.sweep.sign, medians, first_step, budget)
 
 
 def _at(curve: Curve, percent: int) -> float:

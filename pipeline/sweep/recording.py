@@ -7,13 +7,12 @@ from pathlib import Path
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.pruning import Curve
 from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.result import SweepResult
-from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.trainings import Trainings
-from qsweep.pipeline.sweep.trials import Trial, places
+from qsweep.pipeline.sweep.trials import Curve, Trial, places
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.tracker import Run, Status, Tracker
 from qsweep.pipeline.training.task import make_task
@@ -33,17 +32,15 @@ class SweepRecording:
     def __init__(
         self, tracker: Tracker, config: Config, identity: str, trainings: Trainings
     ) -> None:
-        search, self._is_race = config.sweep, is_race(config)
+        search, kind = config.sweep, config.sweep.sampler or strategy_of(config).name
         self._tracker, self._figure, self._sign = tracker, config.tuned_figure, search.sign
         self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
         self._trainings, self._tag, self._seeds = trainings, identity[:4], len(search.seeds)
-        unread = {"sampler", "prune"} if self._is_race else set()
-        unread |= set() if search.tasks else {"tasks"}
+        unread = {name for name, value in search if value in (None, {})}
         own = flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
         start = (
             {} if search.tasks else params_read(make_task(trial_config(config, {}, search.seeds)))
         )
-        kind = "race" if self._is_race else search.sampler
         name = config.tracking.run_name or f"{self._tag} sweep {kind}"
         self._parent = tracker.run(self._key, name, dict(own) | start)
 
@@ -62,12 +59,11 @@ class SweepRecording:
             run.trained_for(seconds)
         run.finish(STATUS[trial.state])
 
-    def trials(self, trials: Sequence[Trial]) -> None:
-        for trial in trials:
-            with self._run_of(trial) as run:
-                for name, curve in self._curves(trial).items():
-                    for step, value in curve:
-                        run.metrics(step, {name: value})
+    def trial(self, trial: Trial) -> None:
+        with self._run_of(trial) as run:
+            for name, curve in self._curves(trial).items():
+                for step, value in curve:
+                    run.metrics(step, {name: value})
         self._tracker.flush()
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
@@ -78,11 +74,8 @@ class SweepRecording:
                 for seed in trial.seeds
                 for task, own in seed.tasks.items()
             }
-        if self._is_race:
-            # An IQM over seeds would change with each new seed, and MLflow keeps the first value.
-            return {f"{name}/seed {seed.seed}": seed.curve for seed in trial.seeds[-1:]}
-        # A pruned trial's last score is no final one, and must not share a column with those.
-        return {f"pruned_{name}" if trial.state == "PRUNED" else name: trial.curve}
+        # An IQM over seeds would change with each new seed, and MLflow keeps the first value.
+        return {f"{name}/seed {seed.seed}": seed.curve for seed in trial.seeds}
 
     def standings(self, trials: Sequence[Trial]) -> None:
         ranks, self._step = places(trials, self._sign), sum(len(one.seeds) for one in trials)

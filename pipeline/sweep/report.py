@@ -1,8 +1,6 @@
 """The sweep's report: what was searched, what won, how sure that is, and what to do next."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -18,10 +16,9 @@ from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.pictures import Pictures, importance_bars
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.search import is_race
 from qsweep.pipeline.sweep.study import FEWEST_TRIALS_FOR_IMPORTANCES, importances
 from qsweep.pipeline.sweep.surrogate import coordinates
-from qsweep.pipeline.sweep.trials import Records, SeedResult, Trial, ranked, read_records
+from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
 
 EDGE = 0.05
 """A winner within this share of a range from its end may have been held back by the range."""
@@ -49,6 +46,7 @@ def write_report(path: Path, records: Records, drawn: SearchPictures | None = No
     config, trials = stored_config(records.params), records.trials
     space, (start, winner) = Points(config).searched(), records.tested
     tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
+    winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = any(seed.curve for seed in winner.seeds)
     on_test_seeds = [inlined(Pictures(config, trials).test_curves(tested))] if has_curves else []
     write_page(
@@ -56,7 +54,7 @@ def write_report(path: Path, records: Records, drawn: SearchPictures | None = No
         "sweep/report.html",
         config=config,
         records=records,
-        is_race=is_race(config),
+        is_race=winner_by_model,
         tested=tested,
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
@@ -78,25 +76,9 @@ def renew_report(outputs: Outputs) -> Path:
     records = read_records(outputs)
     if not outputs.sweep_result.is_file():
         raise UserError(f"The sweep in {outputs.root} has no winner yet. Finish it first.")
-    if not records.tested:
-        records = replace(records, tested=_tested_in_version_1(outputs, records))
     with outputs.claim(outputs.sweep):
         write_report(outputs.sweep_report, records)
     return outputs.sweep_report
-
-
-def _tested_in_version_1(outputs: Outputs, records: Records) -> list[Trial]:
-    """Version 1 kept the test seeds' scores in result.json, and not their curves."""
-    seeds, tested = records.params["sweep"]["test_seeds"], []
-    try:
-        result = json.loads(outputs.sweep_result.read_bytes())
-        for side, number in (("start", 0), ("winner", result["winner"])):
-            scores = zip(seeds, result[f"{side}_on_test_seeds"]["scores"], strict=True)
-            own = [SeedResult(seed, "finished", float(score), []) for seed, score in scores]
-            tested.append(replace(records.trials[number], seeds=own))
-    except (ValueError, LookupError, TypeError) as error:
-        raise UserError(f"{outputs.sweep_result} is damaged ({error!r}).") from None
-    return tested
 
 
 def _on(task: str, trial: Trial) -> Estimate:

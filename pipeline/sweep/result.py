@@ -23,5 +23,5 @@ class SweepResult:
     verdict: Verdict
     """Its `word` is better, worse or cannot tell."""
     trials: list[dict[str, Any]]
-    """Each trial's number, state, value and swept keys. In a race, also its seeds and rank."""
+    """Each trial's number, state, value, swept keys, count of seeds and rank."""
     report: Path

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, judge
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.search import Search
+from qsweep.pipeline.sweep.search import SearchResult
 from qsweep.pipeline.sweep.trainings import Trainings
 from qsweep.pipeline.sweep.trials import Trial
 
@@ -31,18 +31,15 @@ class Retest:
 
     def __init__(self, config: Config, trainings: Trainings) -> None:
         self._search, self._trainings, point = config.sweep, trainings, Points(config).start()
-        self._of_start = [
-            trainings.start(point, seed, when_idle=True) for seed in config.sweep.test_seeds
-        ]
+        self._of_start = trainings.start(point, config.sweep.test_seeds, when_idle=True)
 
-    def finish(self, found: Search) -> Tested:
+    def finish(self, found: SearchResult) -> Tested:
         of_winner = self._of_start
         if found.winner.number:
-            seeds = self._search.test_seeds
-            of_winner = [self._trainings.start(found.winner.point, seed) for seed in seeds]
+            of_winner = self._trainings.start(found.winner.point, self._search.test_seeds)
         scale = self._trainings.scales(found.trials)
         winner, start = (
-            scale(replace(trial, seeds=[training.result() for training in own], estimate=None))
-            for trial, own in ((found.winner, of_winner), (found.trials[0], self._of_start))
+            scale(replace(trial, seeds=training.result(), estimate=None))
+            for trial, training in ((found.winner, of_winner), (found.trials[0], self._of_start))
         )
         return Tested(start, winner, self._search.sign)

@@ -24,10 +24,11 @@ from qsweep.pipeline.sweep.recording import SweepRecording
 from qsweep.pipeline.sweep.report import SearchPictures, draw_search, write_report
 from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.retest import Retest, Tested
-from qsweep.pipeline.sweep.search import is_race, search
+from qsweep.pipeline.sweep.search import Search
+from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trainings import Trainings
-from qsweep.pipeline.sweep.trials import Records, Trial, places, write_record
+from qsweep.pipeline.sweep.trials import Records, Trial, places, write_records
 from qsweep.pipeline.tracking.training import tracker_for
 
 logger = logging.getLogger("qsweep")
@@ -38,22 +39,21 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
     trainings = Trainings(config, runner)
     check_sweep(config, trainings)
     key = identity(config)
-    first_runs = trainings.runs(Points(config).start(), config.sweep.seeds[0])
-    attempt = runner.reuse.attempt(key, list(first_runs.values()))
+    first_jobs = trainings.jobs(Points(config).start(), config.sweep.seeds[0])
+    attempt = runner.reuse.attempt(key, list(first_jobs.values()))
     shows_progress = not outputs.sweep_result.exists()  # A finished sweep's files must stay.
     with tracker_for(config) as tracker:
         recording = SweepRecording(tracker, config, key[:4] + attempt, trainings)
         retest, changes = Retest(config, trainings), count(1)
 
-        def observe(changed: Sequence[Trial], trials: list[Trial]) -> None:
-            recording.trials(changed)
-            # A race changes one trial at a time, which is too often to write the tables.
-            is_due = not is_race(config) or next(changes) % config.sweep.generation_size == 0
+        def observe(changed: Trial, trials: list[Trial]) -> None:
+            recording.trial(changed)
+            is_due = next(changes) % config.sweep.generation_size == 0 or changed.state == "FAIL"
             if shows_progress and is_due:
                 scaled = list(map(trainings.scales(trials), trials))
                 _write_tables(outputs, config, Records(config.to_dict(), scaled))
 
-        trials, winner, is_cut_short = found = search(config, trainings, observe)
+        trials, winner, is_cut_short = found = Search(config, trainings).run(observe)
         recording.standings(trials)
         logger.info(
             "Trial %d won. Testing it and the starting params on %d fresh seeds.",
@@ -92,21 +92,21 @@ def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchPictures,
 
 
 def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:
-    write_record(outputs.sweep_records, records)
+    write_records(outputs.sweep_records, records)
     rows = [{name: label(v) for name, v in row.items()} for row in _rows(config, records.trials)]
-    of_race = ["seeds", "rank"] if is_race(config) else []
-    write_csv(outputs.trials, ["number", "state", "value", *Points(config).space, *of_race], rows)
+    write_csv(
+        outputs.trials, ["number", "state", "value", *Points(config).space, "seeds", "rank"], rows
+    )
 
 
 def _rows(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    ranks, rows = places(trials, config.sweep.sign) if is_race(config) else {}, []
-    for trial in trials:
-        value = {} if trial.value is None else {"value": trial.value}
-        of_race = {"seeds": len(trial.seeds), "rank": ranks[trial.number]} if ranks else {}
-        rows.append(
-            {"number": trial.number, "state": trial.state, **value, **trial.point, **of_race}
-        )
-    return rows
+    ranks = places(trials, config.sweep.sign)
+    return [
+        {"number": trial.number, "state": trial.state}
+        | ({} if trial.value is None else {"value": trial.value})
+        | {**trial.point, "seeds": len(trial.seeds), "rank": ranks[trial.number]}
+        for trial in trials
+    ]
 
 
 def _summary(
@@ -116,10 +116,10 @@ def _summary(
         "metric": config.sweep.metric,
         "verdict": result.verdict.word,
         "trials": len(trials),
-        "strategy": "race" if is_race(config) else "fixed",
+        "strategy": strategy_of(config).name,
         "trainings": sum(len(seed.tasks) or 1 for trial in trials for seed in trial.seeds),
         "winner": result.winner,
-        "winner_on_tuning_seeds": trials[result.winner].value,
+        "winner_on_tuning_seeds": next(t.value for t in trials if t.number == result.winner),
         "winner_on_test_seeds": asdict(result.score) | {"scores": tested.winner.scores},
         "start_on_test_seeds": asdict(result.start_score) | {"scores": tested.start.scores},
         "difference": asdict(result.verdict.difference),

@@ -1,108 +1,180 @@
-"""The search for the best point, by either strategy."""
+"""The one loop of a sweep: ask Optuna for a point, train it, and tell Optuna its value.
+
+Each proposal is made from the results of all but the last `generation_size - 1` before it. So
+workers need not wait for each other, and yet no choice depends on which run ends first. Nor does
+any depend on the budget, so a larger one only adds trainings at the end.
+"""
 
 import logging
-from collections.abc import Callable, Sequence
-from itertools import islice
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from qsweep.errors import QsweepError, UserError
+import optuna
+from optuna.trial import TrialState
+
+from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.sweep_schema import LARGEST_BUDGET, SMALLEST_BUDGET
-from qsweep.pipeline.sweep.generations import generations, trial_count
-from qsweep.pipeline.sweep.points import Points, describe
-from qsweep.pipeline.sweep.race import Race
-from qsweep.pipeline.sweep.study import candidates
-from qsweep.pipeline.sweep.trainings import Trainings
+from qsweep.pipeline.sweep.points import describe, trial_config
+from qsweep.pipeline.sweep.pruning import pruner_for
+from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
+from qsweep.pipeline.sweep.study import quietly, with_values
+from qsweep.pipeline.sweep.trainings import Training, Trainings
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
-Observer = Callable[[Sequence[Trial], list[Trial]], None]
-"""Is given the trials that have changed, and all the trials so far."""
+Observer = Callable[[Trial, list[Trial]], None]
+"""Is given a trial that has changed, and all the trials so far."""
 
 logger = logging.getLogger("qsweep")
 
 
-class Search(NamedTuple):
+class SearchResult(NamedTuple):
     trials: list[Trial]
     winner: Trial
     is_cut_short: bool
 
 
-def why_no_race(config: Config) -> str:
-    """Why a sweep that asks to race runs as `fixed`, or nothing."""
-    search, points = config.sweep, Points(config)
-    trainings = search.trials * len(search.seeds)
-    if search.budget is not None:
-        return ""
-    if search.sampler == "grid":
-        return "a grid tries each of its points"
-    if not SMALLEST_BUDGET <= trainings <= LARGEST_BUDGET:
-        return f"a race takes {SMALLEST_BUDGET} to {LARGEST_BUDGET:,} trainings, not {trainings:,}"
-    if race_length(config) < 2:
-        return f"its {trainings:,} trainings are too few for {len(search.tasks)} tasks"
-    if points.is_finite and not any(True for _ in islice(points.grid(), search.trials, None)):
-        return "every point of the space can have every seed"
-    return ""
+class _UnderWay(NamedTuple):
+    asked: int
+    """The number of Optuna's trial."""
+    number: int
+    """That of ours, which a race proposes several times."""
+    training: Training
 
 
-def is_race(config: Config) -> bool:
-    return config.sweep.strategy == "race" and not why_no_race(config)
+class Search:
+    """It stores nothing. A later one makes the same choices again, from stored runs."""
 
+    def __init__(
+        self, config: Config, trainings: Trainings, strategy: Strategy | None = None
+    ) -> None:
+        self._config, self._trainings = config, trainings
+        self._strategy = strategy or strategy_of(config)(config)
+        self._trials: list[Trial] = []
+        self._seeds_given: dict[int, int] = {}
+        """By trial, how many tuning seeds have been started."""
+        self._refused: list[Trial] = []
+        self._told: dict[int, Trial] = {}
+        """By Optuna's number, each trial as it was when its value was told."""
+        self._under_way: deque[_UnderWay] = deque()
+        self._proposals = self._results = 0
 
-def race_length(config: Config) -> int:
-    """How many seeds a race hands out. Each is trained on every task."""
-    search = config.sweep
-    return (search.budget or search.trials * len(search.seeds)) // max(len(search.tasks), 1)
+    @quietly()
+    def run(self, observe: Observer = lambda *_: None) -> SearchResult:
+        search, strategy, self._observe = self._config.sweep, self._strategy, observe
+        self._study = optuna.create_study(sampler=strategy.sampler, direction=search.direction)
+        is_used_up = False
+        while True:
+            if self._trainings.is_out_of_time:
+                self._withdraw_unstarted()
+            elif self._proposals < strategy.length and not is_used_up:
+                if len(self._under_way) < search.generation_size:
+                    is_used_up = not self._ask()
+                    continue
+            if not self._under_way:
+                return self._result(is_used_up)
+            self._tell()
 
+    def _ask(self) -> bool:
+        """Start to train the sampler's next point, or return False if it has none left."""
+        seeds, strategy = self._config.sweep.seeds, self._strategy
+        spent = [self._trials[n] for n, given in self._seeds_given.items() if given == len(seeds)]
+        try:
+            proposal = strategy.ask(self._study, [trial.point for trial in spent + self._refused])
+        except Exception as error:
+            raise UserError(f"sweep.sampler failed: {in_users_code(error)}") from error
+        if proposal is None:
+            return False
+        asked, point = proposal
+        trial = next((trial for trial in self._trials if trial.point == point), None)
+        if trial is None:
+            trial = Trial(len(self._trials), point, refusal=self._trainings.refusal(point))
+            if trial.refusal:
+                self._refuse(asked, trial)
+                return True
+            self._trials.append(trial)
+        given, pruner = self._seeds_given.get(trial.number, 0), None
+        if strategy.prunes:
+            pruner = pruner_for(trial_config(self._config, point), self._trials)
+        self._seeds_given[trial.number] = stop = given + strategy.seeds_a_proposal
+        training = self._trainings.start(point, seeds[given:stop], pruner)
+        self._under_way.append(_UnderWay(asked.number, trial.number, training))
+        self._proposals += 1
+        return True
 
-def search(config: Config, trainings: Trainings, observe: Observer) -> Search:
-    """It keeps nothing of its own. A later call makes the same choices again, from stored runs."""
-    trials, is_whole = (_race if is_race(config) else _fixed)(config, trainings, observe)
-    trials = list(map(trainings.scales(trials), trials))
-    winner = ranked(trials, config.sweep.sign)[0]
-    if trials[1:] and all(trial.refusal for trial in trials[1:]):
-        raise UserError(f"Every proposed trial was refused. Trial 1: {trials[1].refusal}")
-    if winner.value is None:
-        raise QsweepError(
-            f"All {len(trials)} trials diverged or were refused, so there is no winner. "
-            "Try a lower range for agent.learning_rate."
+    def _refuse(self, asked: optuna.Trial, trial: Trial) -> None:
+        # Samplers ignore a failed trial, but keep away from a pruned one.
+        self._study.tell(asked, state=TrialState.PRUNED)
+        counts = self._strategy.counts_refusals
+        if counts or all(trial.refusal != other.refusal for other in self._refused):
+            self._trials.append(trial)
+            self._proposals, self._results = self._proposals + counts, self._results + counts
+            self._report(trial)
+        self._refused.append(trial)
+
+    def _tell(self) -> None:
+        """Wait for the oldest training under way."""
+        asked, number, training = self._under_way.popleft()
+        trial = self._trials[number]
+        self._trials[number] = trial = replace(trial, seeds=trial.seeds + training.result())
+        if trial.state == "PRUNED" or (trial.state == "FAIL" and self._strategy.counts_refusals):
+            self._study.tell(asked, state=TrialState.PRUNED)
+        else:
+            scale, self._told[asked] = self._trainings.scales(self._trials), trial
+            self._study.tell(asked, self._strategy.value(scale(trial)))
+            if self._config.sweep.tasks:  # Each task's scale follows its best run so far.
+                values = {n: self._strategy.value(scale(told)) for n, told in self._told.items()}
+                self._study = with_values(self._study, values)
+        self._results += 1
+        self._report(trial)
+
+    def _withdraw_unstarted(self) -> None:
+        while self._under_way and self._under_way[-1].training.withdraw():
+            self._study.tell(self._under_way.pop().asked, state=TrialState.FAIL)
+            self._proposals -= 1
+
+    def _report(self, trial: Trial) -> None:
+        note = f" ({trial.note})" if trial.note else ""
+        (logger.warning if trial.refusal else logger.info)(
+            "%d/%d  Trial %d: %s%s with %s",
+            *(self._results, self._strategy.length, trial.number),
+            *(_outcome(trial), note, describe(trial.point)),
         )
-    is_cut_short = trainings.is_out_of_time and not is_whole
-    if is_cut_short:
-        logger.info("sweep.max_minutes has ended the search. Run the same command to go on.")
-    return Search(trials, winner, is_cut_short)
+        self._observe(trial, self._ended())
+
+    def _ended(self) -> list[Trial]:
+        return [trial for trial in self._trials if trial.seeds or trial.refusal]
+
+    def _result(self, is_used_up: bool) -> SearchResult:
+        trials = list(map(self._trainings.scales(self._trials), self._ended()))
+        if trials[1:] and all(trial.refusal for trial in trials[1:]):
+            raise UserError(f"Every proposed trial was refused. Trial 1: {trials[1].refusal}")
+        if all(trial.value is None for trial in trials):
+            raise QsweepError(
+                f"All {len(trials)} trials diverged or were refused, so there is no winner. "
+                "Try a lower range for agent.learning_rate."
+            )
+        estimates = self._strategy.estimate(self._study, [trial.point for trial in trials])
+        trials = [
+            replace(trial, estimate=estimate if trial.seeds else None)
+            for trial, estimate in zip(trials, estimates, strict=True)
+        ]
+        if is_used_up:
+            logger.info(
+                "The space is used up after %d trials, as none is trained twice.", len(trials)
+            )
+        if is_cut_short := not is_used_up and self._results < self._strategy.length:
+            logger.info("sweep.max_minutes has ended the search. Run the same command to go on.")
+        return SearchResult(trials, ranked(trials, self._config.sweep.sign)[0], is_cut_short)
 
 
-def _race(config: Config, trainings: Trainings, observe: Observer) -> tuple[list[Trial], bool]:
-    race = Race(config, candidates(Points(config), config.sweep), trainings)
-    length, done, trials = race_length(config), 0, {}
-    for trial in race.run(length):
-        trials[trial.number], done = trial, done + (not trial.refusal)
-        _announce(trial, f"{done}/{length}  ")
-        observe([trial], [trials[number] for number in sorted(trials)])
-    return race.standings(), done == length
-
-
-def _fixed(config: Config, trainings: Trainings, observe: Observer) -> tuple[list[Trial], bool]:
-    trials: list[Trial] = []
-    for generation in generations(config, trainings):
-        trials += generation
-        for trial in generation:
-            _announce(trial)
-        observe(generation, trials)
-    return trials, len(trials) == trial_count(config)
-
-
-def _announce(trial: Trial, prefix: str = "") -> None:
+def _outcome(trial: Trial) -> str:
     if trial.state != "COMPLETE":
-        outcome = trial.state.lower()
-    elif tasks := trial.seeds[-1].tasks:
-        outcome = ", ".join(f"{name} {format_score(one.score or 0)}" for name, one in tasks.items())
-        outcome += f" on seed {trial.seeds[-1].seed}"
-    else:
-        count = len(trial.seeds)
-        on_seeds = f" on {count} seed{'s' * (count > 1)}" if prefix else ""
-        outcome = f"score {format_score(trial.value or 0)}{on_seeds}"
-    note = f" ({trial.note})" if trial.note else ""
-    say = logger.warning if trial.refusal else logger.info
-    say("%sTrial %d: %s%s with %s", prefix, trial.number, outcome, note, describe(trial.point))
+        return trial.state.lower()
+    if tasks := trial.seeds[-1].tasks:
+        scores = (f"{name} {format_score(result.score or 0)}" for name, result in tasks.items())
+        return f"{', '.join(scores)} on seed {trial.seeds[-1].seed}"
+    count = len(trial.seeds)
+    return f"score {format_score(trial.value or 0)} on {count} seed{'s' * (count > 1)}"

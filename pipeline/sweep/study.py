@@ -1,16 +1,12 @@
-"""All use of Optuna: proposals, importances, and the study that is left for its tools.
-
-No study lives through a sweep. Each is rebuilt from the records, which is why a sweep repeats.
-"""
+"""The search space in Optuna's terms, importances, and the study that is left for its tools."""
 
 import math
 import sqlite3
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,18 +28,14 @@ from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.trials import Trial, places
 
 STUDY_NAME = "qsweep"
-STARTUP_TRIALS = 6
-"""Fewer than a default generation, so that the second one already learns from the first."""
-MOST_TPE_DRAWS, MOST_DRAWS = 3, 20
 DIGITS = 4
 FEWEST_TRIALS_FOR_IMPORTANCES = 24
-CANDIDATES = 512
 NO_TIME = datetime(2000, 1, 1)
 """Optuna needs a date on each trial, and a real one would change the file on every run."""
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -68,13 +60,22 @@ def _searched(key: str, dimension: Choices | Range) -> BaseDistribution:
     return FloatDistribution(low, high, log, step)
 
 
-def _as_searched(key: str, dimension: Choices | Range, value: Any) -> Any:
-    if isinstance(dimension, Choices):
-        return dimension.values.index(value)
-    return 1 - value if _is_flipped(key, dimension) else value
+def as_searched(space: Space, point: Point) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
+    """The point as Optuna's params and distributions. Outside the space, it is a ValueError."""
+    params = {}
+    for key, value in point.items():
+        if isinstance(dimension := space[key], Choices):
+            params[key] = dimension.values.index(value)
+        elif type(value) not in (int, float):
+            raise ValueError(f"{key} is no number")
+        else:
+            params[key] = 1 - value if _is_flipped(key, dimension) else value
+    distributions = {key: _searched(key, space[key]) for key in params}
+    create_trial(value=0, params=params, distributions=distributions)  # It checks the ranges.
+    return params, distributions
 
 
-def _suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
+def suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
     dimension = space[key]
     searched = _searched(key, dimension)
     if isinstance(dimension, Choices):
@@ -90,69 +91,33 @@ def _suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
     return min(max(value, dimension.low), dimension.high)
 
 
-def _study_of_ranks(space: Space, trials: Sequence[Trial], sign: int) -> optuna.Study:
-    """Ranks carry the tie-break, and steer a sampler away from pruned and failed trials too."""
-    study = optuna.create_study(direction="minimize", study_name=STUDY_NAME)
-    ranks = places(trials, sign)
+@quietly()
+def random_points(points: Points, count: int, seed: int) -> list[Point]:
+    seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+    return [points.draw(partial(suggest, study.ask(), points.space)) for _ in range(count)]
+
+
+def with_values(study: optuna.Study, values: Mapping[int, float]) -> optuna.Study:
+    """A copy in which these trials have other values. Optuna lets no finished trial change."""
+    trials = study.trials
+    for number, value in values.items():
+        trials[number].value = value
+    copy = optuna.create_study(sampler=study.sampler, direction=study.direction)
+    copy.add_trials(trials)
+    return copy
+
+
+@quietly()
+def importances(space: Space, trials: Sequence[Trial], sign: int) -> dict[str, float]:
+    """PED-ANOVA: how much each key matters for ranking among the best quarter."""
+    study, ranks = optuna.create_study(direction="minimize"), places(trials, sign)
     for trial in trials:
-        with suppress(ValueError, TypeError):  # The starting params may lie outside the space.
-            params = {key: _as_searched(key, space[key], v) for key, v in trial.point.items()}
-            kinds = {key: _searched(key, space[key]) for key in params}
+        with suppress(ValueError):  # The starting params may lie outside the space.
+            params, kinds = as_searched(space, trial.point)
             study.add_trial(
                 create_trial(value=ranks[trial.number], params=params, distributions=kinds)
             )
-    return study
-
-
-@_quietly()
-def propose(
-    points: Points, search: SweepConfig, earlier: Sequence[Trial], numbers: range
-) -> list[Point]:
-    """A generation of new points. Each depends on earlier generations and on those before it."""
-    study = _study_of_ranks(points.space, earlier, search.sign)
-    taken = [trial.point for trial in earlier]
-
-    def draws(number: int) -> Iterator[Point]:
-        """What the sampler wants, and then stand-ins in case that has been tried."""
-        entropy = np.random.SeedSequence([search.sampler_seed, number])
-        for attempt, seed in enumerate(entropy.generate_state(MOST_DRAWS).tolist()):
-            study.sampler = optuna.samplers.RandomSampler(seed)
-            if search.sampler == "tpe" and attempt < MOST_TPE_DRAWS:
-                study.sampler = optuna.samplers.TPESampler(
-                    seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True
-                )
-            yield points.draw(partial(_suggest, study.ask(), points.space))
-        yield from points.grid() if points.is_finite else ()
-
-    for number in numbers:
-        offers = draws(number) if number else [points.start()]
-        taken.append(next((point for point in offers if point not in taken), points.start()))
-    return taken[len(earlier) :]
-
-
-@_quietly()
-def candidates(points: Points, search: SweepConfig) -> list[Point]:
-    """The points that may enter a race: the starting params, and then others in a random order."""
-    start, *others = islice(points.grid(), CANDIDATES + 1) if points.is_finite else [points.start()]
-    entropy = np.random.SeedSequence(search.sampler_seed)
-    if points.is_finite and len(others) < CANDIDATES:
-        return [
-            start,
-            *(others[i] for i in np.random.default_rng(entropy).permutation(len(others))),
-        ]
-    sampler = optuna.samplers.RandomSampler(int(entropy.generate_state(1)[0]))
-    study = optuna.create_study(sampler=sampler)
-    drawn = [start]
-    for _ in range(CANDIDATES - 1):
-        point = points.draw(partial(_suggest, study.ask(), points.space))
-        drawn += [point] * (point not in drawn)
-    return drawn
-
-
-@_quietly()
-def importances(space: Space, trials: Sequence[Trial], sign: int) -> dict[str, float]:
-    """PED-ANOVA: how much each key matters for being among the best quarter."""
-    study = _study_of_ranks(space, trials, sign)
     if len(study.trials) < FEWEST_TRIALS_FOR_IMPORTANCES:
         return {}
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
@@ -171,7 +136,7 @@ def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistr
     return FloatDistribution(low, high, log)
 
 
-@_quietly()
+@quietly()
 def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> bytes:
     """The content of an SQLite file that holds the study."""
 

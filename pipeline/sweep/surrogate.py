@@ -60,17 +60,17 @@ class Surrogate:
             self._fit(np.array(runs), scores)
 
     def _fit(self, runs: np.ndarray, scores: Sequence[float]) -> None:
-        known, targets = len(scores), _evened_out(np.array(scores))
+        known, targets = len(scores), _rank_normalise(np.array(scores))
 
         grams = [kernel[np.ix_(runs, runs)] for kernel in self._kernels]
 
-        def misfit(choice: tuple[int, float]) -> float:
+        def negative_log_likelihood(choice: tuple[int, float]) -> float:
             lower = _factor(grams[choice[0]][:known, :known], choice[1])
             whitened = solve_triangular(lower, targets, lower=True, check_finite=False)
             size = known / 2 * math.log(whitened @ whitened + 1e-9)
             return round(size + np.log(lower.diagonal()).sum(), DECIMALS)
 
-        chosen, self._noise = min(product(range(len(WEIGHTS)), NOISES), key=misfit)
+        chosen, self._noise = min(product(range(len(WEIGHTS)), NOISES), key=negative_log_likelihood)
         kernel, lower = self._kernels[chosen], _factor(grams[chosen], self._noise)
         reach = solve_triangular(lower, kernel[runs], lower=True, check_finite=False)
         whitened = solve_triangular(lower[:known, :known], targets, lower=True, check_finite=False)
@@ -80,7 +80,7 @@ class Surrogate:
         self._amplitude = math.sqrt(whitened @ whitened / known + 1e-9)
         self._best = self.means[runs].max()
 
-    def promise(self) -> np.ndarray:
+    def expected_improvement(self) -> np.ndarray:
         """Augmented expected improvement (Huang et al. 2006), which tires of well-known points."""
         spread = self._amplitude * np.sqrt(self._variances)
         lead = (self.means - self._best) / spread
@@ -93,7 +93,7 @@ def _factor(gram: np.ndarray, noise: float) -> np.ndarray:
     return cholesky(gram + noise * np.eye(len(gram)), lower=True, check_finite=False)
 
 
-def _evened_out(scores: np.ndarray) -> np.ndarray:
+def _rank_normalise(scores: np.ndarray) -> np.ndarray:
     """Halfway between ranks, which tame a collapsed run, and scores, which show a rare success."""
     normal = ndtri((doubled_ranks(scores) + 1) / (2 * len(scores) + 2))
     spread = scores.std() if np.ptp(scores) else math.inf

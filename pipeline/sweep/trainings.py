@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -13,37 +13,61 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
-from qsweep.pipeline.runs.pruning import Curve, Thresholds, hopeless_at, metric_curve
-from qsweep.pipeline.runs.reuse import Run, identify
+from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.runs.runner import Request, Runner, check_before_training
 from qsweep.pipeline.sweep.points import Point, trial_config
+from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.scales import TaskScales
 from qsweep.pipeline.sweep.tasks import OWN_TASK, place_of, task_configs
-from qsweep.pipeline.sweep.trials import SeedResult, Trial
+from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 
 
 @dataclass(frozen=True)
 class Training:
-    """One point with one seed, which has been asked for on every task."""
+    """One point whose runs have been asked for."""
 
     runner: Runner
-    requests: Mapping[str, Request]
+    requests: Sequence[dict[str, Request]]
+    """For each seed, by task."""
+    pruner: Pruner | None
 
     def withdraw(self) -> bool:
-        return self.runner.withdraw(list(self.requests.values()))
+        return self.runner.withdraw([r for by_task in self.requests for r in by_task.values()])
 
-    def result(self, pruned_at: int | None = None) -> SeedResult:
-        results = {
-            task: _seed_result(request.run.job, self.runner.wait(request), pruned_at)
-            for task, request in self.requests.items()
-        }
-        if OWN_TASK in results:
-            return results[OWN_TASK]
-        has_finished = any(one.status == "finished" for one in results.values())
-        seed = next(iter(results.values())).seed
-        return SeedResult(seed, "finished" if has_finished else "diverged", None, [], results)
+    def result(self) -> list[SeedResult]:
+        pruned_at, results = self.pruner and self._prune(self.pruner), []
+        for requests in self.requests:
+            by_task = {
+                task: _seed_result(request.job, self.runner.wait(request), pruned_at)
+                for task, request in requests.items()
+            }
+            has_finished = any(result.status == "finished" for result in by_task.values())
+            seed = next(iter(by_task.values())).seed
+            whole = SeedResult(seed, "finished" if has_finished else "diverged", None, [], by_task)
+            results.append(by_task.get(OWN_TASK, whole))
+        return results
+
+    def _prune(self, pruner: Pruner) -> int | None:
+        """The step at which the trial is pruned, if it is.
+
+        A run pauses as soon as it looks hopeless by itself. Its trial is pruned only if all its
+        seeds do, and otherwise the paused runs are trained to their end.
+        """
+        requests = [by_task[OWN_TASK] for by_task in self.requests]
+        results = list(map(self.runner.wait, requests))
+        paused = {i: result.step for i, result in enumerate(results) if result.status == "paused"}
+        curves = [curve_of(pruner.metric, result.curve) for result in results]
+        pruned_at = pruner.hopeless_at(curves, min(paused.values(), default=math.inf))
+        for index in paused:
+            job, observe = requests[index].job, requests[index].observe
+            if pruned_at:
+                self.runner.reuse.remove_checkpoints(job.key)
+            else:
+                whole = job.model_copy(update={"pause_when": None})
+                self.requests[index][OWN_TASK] = self.runner.submit(whole, observe)
+        return pruned_at
 
 
 class Trainings:
@@ -72,60 +96,37 @@ class Trainings:
             return str(error)
         return ""
 
-    def runs(self, point: Point, seed: int, thresholds: Thresholds = ()) -> dict[str, Run]:
+    def jobs(self, point: Point, seed: int, pruner: Pruner | None = None) -> dict[str, Job]:
         """By task."""
         configs = {task: trial_config(config, point, [seed]) for task, config in self.tasks.items()}
+        pause_when = pruner and pruner.for_workers()
         return {
-            task: identify(Job(config=own, seed=seed, scored=True, thresholds=list(thresholds)))
-            for task, own in configs.items()
+            task: identify(Job(config=config, seed=seed, scored=True, pause_when=pause_when))
+            for task, config in configs.items()
         }
 
     def start(
-        self, point: Point, seed: int, thresholds: Thresholds = (), when_idle: bool = False
+        self,
+        point: Point,
+        seeds: Sequence[int],
+        pruner: Pruner | None = None,
+        when_idle: bool = False,
     ) -> Training:
-        requests = {}
-        for task, run in self.runs(point, seed, thresholds).items():
-            observe = partial(self._note_seconds, point, run)
-            requests[task] = self._runner.submit(run, observe, when_idle=when_idle)
-        return Training(self._runner, requests)
+        def submit(job: Job) -> Request:
+            observe = partial(self._note_seconds, point, job)
+            return self._runner.submit(job, observe, when_idle=when_idle)
 
-    def _note_seconds(self, point: Point, run: Run, message: Message) -> None:
-        if isinstance(message, RunResult) and run.job.seed in self._search.seeds:
-            self._seconds[digest(point)][run.key] = message.seconds
+        jobs = [self.jobs(point, seed, pruner) for seed in seeds]
+        requests = [{task: submit(job) for task, job in by_task.items()} for by_task in jobs]
+        return Training(self._runner, requests, pruner)
+
+    def _note_seconds(self, point: Point, job: Job, message: Message) -> None:
+        if isinstance(message, RunResult) and job.seed in self._search.seeds:
+            self._seconds[digest(point)][job.key] = message.seconds
 
     def seconds(self, point: Point) -> float:
         """How long its tuning seeds took to train, or 0 if this command has not asked for them."""
         return sum(self._seconds[digest(point)].values())
-
-    def train(
-        self, points: Mapping[int, Point], thresholds: Thresholds
-    ) -> dict[int, list[SeedResult]]:
-        """Each trial's results on all the tuning seeds.
-
-        A run pauses as soon as it looks hopeless by itself. Its trial is pruned only if all its
-        seeds do, so paused runs of the other trials are then trained to their end.
-        """
-        seeds, pruned_at = self._search.seeds, {}
-        started = {
-            number: [self.start(point, seed, thresholds) for seed in seeds]
-            for number, point in points.items()
-        }
-        for number, trainings in started.items() if thresholds else ():
-            requests = [training.requests[OWN_TASK] for training in trainings]
-            config, results = requests[0].run.job.config, list(map(self._runner.wait, requests))
-            paused = {
-                place: one.step for place, one in enumerate(results) if one.status == "paused"
-            }
-            curves = [metric_curve(config, result.curve) for result in results]
-            known_until = min(paused.values(), default=math.inf)
-            pruned_at[number] = hopeless_at(config, thresholds, curves, known_until)
-            for place in () if pruned_at[number] else paused:
-                trainings[place] = self.start(points[number], seeds[place])
-        ended = {n: [one.result(pruned_at.get(n)) for one in own] for n, own in started.items()}
-        for number in filter(pruned_at.get, started):
-            for training in started[number]:
-                self._runner.reuse.remove_checkpoints(training.requests[OWN_TASK].run.key)
-        return ended
 
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
         return TaskScales(self._random_scores, trials, self._search.sign)
@@ -140,7 +141,7 @@ class Trainings:
 
 
 def _seed_result(job: Job, result: RunResult, pruned_at: int | None) -> SeedResult:
-    config, curve = job.config, metric_curve(job.config, result.curve)
+    config, curve = job.config, curve_of(job.config.tuned_figure, result.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.
         return SeedResult(job.seed, "pruned", None, [one for one in curve if one[0] <= pruned_at])

@@ -11,11 +11,17 @@ from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import iqm
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.artifacts import Outputs, Row
 from qsweep.pipeline.files import write_text
-from qsweep.pipeline.runs.pruning import Curve
+from qsweep.pipeline.formats import VERSIONS, check_version
+from qsweep.pipeline.formats.outputs import upgrade_sweep_records
 
-FORMAT_VERSION = 2
+Curve = list[tuple[int, float]]
+"""The sweep's metric at each periodic evaluation, by step."""
+
+
+def curve_of(metric: str, rows: Sequence[Row]) -> Curve:
+    return [(int(row["step"]), row[f"eval_{metric}"]) for row in rows if f"eval_{metric}" in row]
 
 
 @dataclass(frozen=True)
@@ -101,27 +107,23 @@ class Records:
     """The time limit ended the search."""
 
 
-def write_record(path: Path, value: Any) -> None:
-    content = TypeAdapter(Any).dump_python(value, mode="json")
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, "content": content}) + "\n")
-
-
-def read_record(path: Path, kind: Any) -> Any:
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] <= FORMAT_VERSION:
-            return TypeAdapter(kind).validate_python(stored["content"])
-    except (ValueError, LookupError, TypeError):
-        raise UserError(f"{path} is damaged. Delete it and run `qsweep sweep` again.") from None
-    raise UserError(
-        f"{path} has sweep format version {stored['format_version']}, and this qsweep reads up to "
-        f"{FORMAT_VERSION}. Upgrade qsweep."
-    )
+def write_records(path: Path, records: Records) -> None:
+    content = TypeAdapter(Records).dump_python(records, mode="json")
+    stored = {"format_version": VERSIONS["sweep records"], "content": content}
+    write_text(path, json.dumps(stored) + "\n")
 
 
 def read_records(outputs: Outputs) -> Records:
-    if not outputs.sweep_records.is_file():
+    if not (path := outputs.sweep_records).is_file():
         raise UserError(
             f"There is no sweep in {outputs.root}. Run `qsweep sweep`, or give its --out."
         )
-    return read_record(outputs.sweep_records, Records)
+    try:
+        stored = json.loads(path.read_bytes())
+        check_version("sweep records", version := stored["format_version"], path)
+        content = upgrade_sweep_records(version, stored["content"], outputs.sweep_result)
+        return TypeAdapter(Records).validate_python(content)
+    except UserError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise UserError(f"{path} is damaged. Delete it and run `qsweep sweep` again.") from None

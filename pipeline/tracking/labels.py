@@ -1,10 +1,10 @@
 """How a config appears in MLflow: the params that it reads, and a name of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from typing import Any
 
-from qsweep.models.config import CONVOLUTIONAL_TORSOS
-from qsweep.pipeline.config.keys import flatten, training_params, traits_of
+from qsweep.models.section import TASK_FEATURES
+from qsweep.pipeline.config.keys import flatten, has_effect, training_params, traits_of
 from qsweep.pipeline.config.load import load_config, preset_path, preset_summaries, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
@@ -12,74 +12,25 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.training.task import Task
 
 MOST_CHANGES_NAMED = 3
-OF_REPLAY = (
-    "agent.batch_size",
-    "agent.updates_per_step",
-    "agent.warmup_steps",
-    "agent.replay_steps",
-    "agent.double",
-    "agent.prioritized.",
-    "agent.munchausen.",
-)
 
 
 def params_read(task: Task) -> dict[str, Any]:
     """By dotted key, the training params that this task's runs read."""
-    params, unread = _params_in_force(task.config), tuple(_unread_by_task(task))
-    return {key: value for key, value in params.items() if not key.startswith(unread)}
+    return _params_in_force(task.config, task.features)
 
 
-def _params_in_force(config: Config) -> dict[str, Any]:
-    params, unread = dict(flatten(training_params(config))), tuple(_unread_by_switches(config))
-
-    def is_read(key: str) -> bool:
-        traits = traits_of(key)
-        is_replaced = traits.replaced_by and params[traits.replaced_by] is not None
-        conditions = (when.holds(params[when.key]) for when in traits.read_when or ())
-        return all(conditions) and not is_replaced and not key.startswith(unread)
+def _params_in_force(config: Config, features: Collection[str] = TASK_FEATURES) -> dict[str, Any]:
+    params, defaults = dict(flatten(training_params(config))), dict(flatten(Config().to_dict()))
 
     def is_left_off(key: str, value: Any) -> bool:
         is_empty = value in (None, [], {}) and not traits_of(key).acts_when_null
         return is_empty and value == defaults.get(key, ...)
 
-    defaults = dict(flatten(Config().to_dict()))
     return {
-        key: value for key, value in params.items() if is_read(key) and not is_left_off(key, value)
+        key: value
+        for key, value in params.items()
+        if has_effect(key, params, features) and not is_left_off(key, value)
     }
-
-
-def _unread_by_switches(config: Config) -> Iterator[str]:
-    """The starts of such keys, beyond those whose traits say when they are read."""
-    model, agent = config.model, config.agent
-    yield from OF_REPLAY if agent.learner == "online" else ("agent.online.",)
-    if agent.online.apply == "per_actor":
-        yield from ("agent.online.epochs", "agent.online.minibatches")
-    if model.distribution != "c51":
-        yield "model.value_"
-    if model.distribution != "none":
-        yield "agent.loss"
-    if agent.optimizer != "adam":
-        yield "agent.adam_epsilon"
-    if not config.train.eval_every_steps:
-        yield "train.eval_episodes"
-
-
-def _unread_by_task(task: Task) -> Iterator[str]:
-    networks, teams = list(task.architectures.values()), task.spec.teams
-    if "atari" not in task.spec.notes:
-        yield "env.atari."
-    if len(task.learned) == 1:
-        yield "env.stand_in"
-    if not any(team.masked for team in teams.values()):
-        yield "agent.use_action_mask"
-    if task.config.agent.mixer == "independent" and all(one.task.agents == 1 for one in networks):
-        yield "agent.mixer"
-    if not any(network.has_torso for network in networks):
-        yield from ("model.torso", "model.pixel_", "model.precision")
-        if task.config.train.device != "cuda":
-            yield "train.tf32"
-    elif task.config.model.torso not in ("auto", *CONVOLUTIONAL_TORSOS):
-        yield from ("model.torso_norm", "model.pixel_")
 
 
 def config_tag(config: Config) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import platform
 import shutil
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -17,6 +16,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 from safetensors import SafetensorError, safe_open
 
+from qsweep.pipeline.formats.outputs import upgrade_policy
 from qsweep.pipeline.signature import Array, Signature
 from qsweep.pipeline.tracking.store import CODE_FOLDER
 
@@ -46,55 +46,30 @@ def log_policy(
             experiment_id, policy.stem, run_id, {_DIGEST_TAG: digest}
         )
     with TemporaryDirectory(dir=policy.parent) as folder:
-        description = Model(run_id=run_id, model_id=model.model_id, signature=signature)
-        if has_code := has_own_torso and bool(client.list_artifacts(run_id, CODE_FOLDER)):
-            client.download_artifacts(run_id, CODE_FOLDER, folder)
-        _save(description, policy, Path(folder), has_code)
-        client.log_model_artifacts(model.model_id, folder)
+        code, saved = [], Path(folder, "model")
+        if has_own_torso and client.list_artifacts(run_id, CODE_FOLDER):
+            code = sorted(Path(client.download_artifacts(run_id, CODE_FOLDER, folder)).iterdir())
+        mlflow.pyfunc.save_model(
+            saved,
+            python_model=str(Path(__file__).with_name("policy_model.py")),
+            artifacts={"policy": str(shutil.copyfile(policy, Path(folder, _POLICY_FILE)))},
+            code_paths=list(map(str, code)) or None,
+            pip_requirements=[_pinned(package) for package in ("mlflow", "qsweep", "torch")],
+            signature=signature,
+            mlflow_model=Model(run_id=run_id, model_id=model.model_id),
+        )
+        client.log_model_artifacts(model.model_id, str(saved))
     linked = client.get_run(run_id).outputs.model_outputs if earlier else []
     if all(output.model_id != model.model_id for output in linked):
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     client.finalize_logged_model(model.model_id, "READY")
 
 
-def _save(model: Model, policy: Path, folder: Path, has_code: bool) -> None:
-    """`pyfunc.save_model` would add half a second to every run, to scan the installed packages."""
-    code = Path(__file__).with_name("policy_model.py")
-    shutil.copyfile(code, folder / code.name)
-    shutil.copyfile(policy, folder / _POLICY_FILE)
-    requirements = [_pinned(package) for package in ("mlflow", "qsweep", "torch")]
-    (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
-    python = platform.python_version()
-    environments = {
-        "python_env.yaml": {
-            "python": python,
-            "build_dependencies": ["pip"],
-            "dependencies": ["-r requirements.txt"],
-        },
-        "conda.yaml": {
-            "channels": ["conda-forge"],
-            "dependencies": [f"python={python}", "pip", {"pip": requirements}],
-        },
-    }
-    for name, environment in environments.items():
-        (folder / name).write_text(json.dumps(environment, indent=2))
-    mlflow.pyfunc.add_to_model(
-        model,
-        loader_module="mlflow.pyfunc.loaders.code_model",
-        model_code_path=code.name,
-        code=CODE_FOLDER if has_code else None,
-        artifacts={"policy": {"path": _POLICY_FILE}},
-        python_env="python_env.yaml",
-        conda_env="conda.yaml",
-    )
-    model.save(folder / "MLmodel")
-
-
 def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
     """The model's signature, and whether it has a user's torso."""
     try:
         with safe_open(policy, framework="numpy") as file:
-            description = json.loads(file.metadata()["qsweep"])
+            description = upgrade_policy(json.loads(file.metadata()["qsweep"]))
         own = Signature.of(description, next(iter(description["teams"])))
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error

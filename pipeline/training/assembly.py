@@ -7,14 +7,15 @@ from qsweep.models.agents import agent_for
 from qsweep.models.agents.base import Agent
 from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
-from qsweep.models.dqn import DQN
+from qsweep.models.dqn import DQN, Weights
+from qsweep.models.explorer import Explorer
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.training import arithmetic
-from qsweep.pipeline.training.own_functions import own_functions
 from qsweep.pipeline.training.policy import StoredPolicy, read_policy
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training.user_functions import exploration_of, named_code, user_code_of
 
 
 def replay_capacity(config: Config) -> int:
@@ -32,23 +33,23 @@ def training_device(task: Task) -> str:
     return "cuda" if "cuda" in devices else "cpu"
 
 
-def starting_network(task: Task, team: str, seed: int) -> DQN:
-    network = training_backend(task, team).make_network(task.architectures[team])
+def warm_start_weights(task: Task, team: str, seed: int) -> Weights:
+    """Those of `train.warm_start`, or none."""
     if task.config.train.warm_start is None:
-        return network.initialise(stream(seed, f"{team}/init"))
+        return {}
     path = task.config.train.warm_start.replace("{seed}", str(seed))
-    policy = policy_for(path, task, team)
-    then, now = _meaning_of_weights(policy.architecture), _meaning_of_weights(network.architecture)
+    policy, architecture = policy_for(path, task, team), task.architectures[team]
+    then, now = _meaning_of_weights(policy.architecture), _meaning_of_weights(architecture)
     if changed := [f"{key}: {value}" for key, value in then.items() if value != now[key]]:
         raise UserError(
             f"train.warm_start: {path} was trained with {' and '.join(changed)}. Its weights "
             "depend on that, so give the same."
         )
-    if {name: array.shape for name, array in policy.weights.items()} != network.shapes():
+    if not policy.fits(DQN(architecture)):
         raise UserError(
             f"train.warm_start: the network in {path} is not the one that model describes."
         )
-    return network.load_weights(policy.weights)
+    return policy.weights
 
 
 def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
@@ -65,16 +66,20 @@ def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
 
 
 def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
-    config, network = task.config, starting_network(task, team, seed)
-    own = {
-        kind: make(f"agent.{kind}", name, kwargs, streams(f"{team}/{kind}"))
-        for kind, (make, name, kwargs) in own_functions(config.agent).items()
-    }
-    learner = training_backend(task, team).make_learner(network, config.agent, own.get("objective"))
-    arguments = (learner, task.agent, config.env.num_envs, lambda name: streams(f"{team}/{name}"))
-    agent = agent_for(*arguments, replay_capacity(config))
-    agent.exploration = own.get("exploration")
-    return agent
+    backend, config, team_streams = training_backend(task, team), task.agent, streams.of(team)
+    network = backend.make_network(task.architectures[team])
+    weights, generator = warm_start_weights(task, team, seed), stream(seed, f"{team}/init")
+    network = network.load_weights(weights) if weights else network.initialise(generator)
+    user_code = user_code_of(network, config, team_streams)
+    learner = backend.make_learner(network, config, team_streams, user_code)
+    learner.start_from(weights, generator)
+    envs, capacity = task.config.env.num_envs, replay_capacity(task.config)
+    return agent_for(learner, config, envs, team_streams, capacity)
+
+
+def make_explorer(task: Task, team: str, network: DQN, streams: Streams) -> Explorer:
+    rule = exploration_of(task.agent, streams.of(team))
+    return Explorer(network, task.agent, task.config.env.num_envs, streams.of(team), rule)
 
 
 def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolicy:
@@ -104,8 +109,10 @@ def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
 def why_not_portable(task: Task) -> list[str]:
     """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
     reasons = [task.env.why_not_portable] if task.env.why_not_portable else []
-    for kind, (_, name, _) in own_functions(task.config.agent).items():
-        reasons.append(f"the {kind} {name} is a user's code")
+    for key, name, _ in named_code(task.config.agent):
+        reasons.append(
+            f"the {key.removeprefix('agent.').removesuffix('s')} {name} is a user's code"
+        )
     for team, player in task.players.items():
         if player == LEARNED:
             architecture, backend = task.architectures[team], training_backend(task, team)

@@ -18,8 +18,9 @@ import safetensors.numpy
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.replay.ring import Ring
 from qsweep.pipeline.files import remove_partial_files, replacing, write_bytes
+from qsweep.pipeline.formats import VERSIONS, check_version
+from qsweep.pipeline.formats.resume import stored_times
 
-FORMAT_VERSION = 5
 BLOCK_BYTES = 32 * 2**20
 OBJECT_BYTES = 1024
 """What each `bytes` object in a ring is taken to hold, to choose the size of blocks."""
@@ -38,6 +39,8 @@ class Checkpoints:
         self._serial = max((_serial(path) for path in self._files()), default=0)
         self._last_file: Path | None = None
         self._blocks: dict[str, Block] = {}
+        self.version = VERSIONS["resume state"]
+        """That of the state that was last loaded."""
 
     def _files(self) -> list[Path]:
         return sorted(
@@ -51,7 +54,7 @@ class Checkpoints:
         try:
             tree = self._pack(state, "", tensors, blocks)
             tensors[TREE] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
-            about = json.dumps({"format": "resume state", "version": FORMAT_VERSION})
+            about = json.dumps({"format": "resume state", "version": VERSIONS["resume state"]})
             data = safetensors.numpy.save(tensors, {"qsweep": about})
             file = self.folder / f"checkpoint-{self._serial:09}-{zlib.crc32(data):08x}.safetensors"
             write_bytes(file, data)
@@ -110,7 +113,7 @@ class Checkpoints:
                     tree, version = json.loads(opened.get_tensor(TREE).tobytes()), _version(file)
             except DAMAGE:
                 continue
-            self._check_version(version, file)
+            check_version("resume state", version, file)
             return tree
         return None
 
@@ -132,17 +135,10 @@ class Checkpoints:
                 return state
         return None
 
-    def _check_version(self, version: int, file: Path) -> None:
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{file} has resume format version {version}, and this qsweep reads up to "
-                f"{FORMAT_VERSION}. Upgrade qsweep, or delete {self.folder} to start afresh."
-            )
-
     def _read(self, file: Path) -> tuple[Any, dict[str, Block]]:
         tensors = safetensors.numpy.load(_verified(file, int(file.stem.split("-")[2], 16)))
-        version = _version(file)
-        self._check_version(version, file)
+        version = self.version = _version(file)
+        check_version("resume state", version, file)
         blocks: dict[str, Block] = {}
 
         def unpack(packed: dict[str, Any]) -> Any:
@@ -154,10 +150,7 @@ class Checkpoints:
             array = np.zeros(shape, dtype)
             for block in packed["blocks"]:
                 data = _verified(self.folder / Path(block["file"]).name, block["checksum"])
-                times = slice(block["start"], block["stop"])
-                rows = (
-                    array[:, times] if version == 1 else array[times]
-                )  # Version 1 held many runs.
+                rows = stored_times(version, array, slice(block["start"], block["stop"]))
                 rows[...] = _from_bytes(data, dtype, rows.size).reshape(rows.shape)
                 blocks[block["key"]] = {"file": block["file"], "checksum": block["checksum"]}
             return Ring(array, written, unsettled)

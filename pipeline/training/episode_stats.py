@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.agents.base import Agent
+from qsweep.models.explorer import Explorer
+from qsweep.models.learner import Learner
 from qsweep.pipeline.artifacts import Row
 
 RETURN, LENGTH, MAX_Q = range(3)
@@ -16,8 +17,8 @@ RETURN, LENGTH, MAX_Q = range(3)
 class EpisodeStats:
     """The counts for one learned team. A team's reward and Q-value are its agents' means."""
 
-    def __init__(self, agent: Agent, envs: int) -> None:
-        self._agent, self._envs = agent, envs
+    def __init__(self, envs: int) -> None:
+        self._envs = envs
         self.episodes = 0
         self._running, self._last = np.zeros((envs, 3)), np.zeros((envs, 3))
         """The sums over each environment's present episode, and over the one that it last ended."""
@@ -26,7 +27,7 @@ class EpisodeStats:
         self._figure_sums: dict[str, float] = {}
         self._at_row = {"episodes": 0.0, "step": 0.0, "loss": 0.0, "updates": 0.0}
 
-    def add_figures(self, figures: Mapping[str, np.ndarray]) -> None:
+    def add_metrics(self, figures: Mapping[str, np.ndarray]) -> None:
         """Of the episodes that have just ended."""
         for name, values in figures.items():
             self._figure_sums[name] = self._figure_sums.get(name, 0.0) + math.fsum(values)
@@ -42,8 +43,8 @@ class EpisodeStats:
         """It stops being finite when a Q-value that the agent acted on does."""
         return self._since_row[MAX_Q]
 
-    def episode_rows(self, ended: np.ndarray, step: int) -> list[Row]:
-        epsilon = self._agent.epsilon.reshape(self._envs, -1)[:, 0]
+    def episode_rows(self, ended: np.ndarray, step: int, epsilon: np.ndarray) -> list[Row]:
+        epsilon = epsilon.reshape(self._envs, -1)[:, 0]
         return [
             {
                 "actor": actor,
@@ -57,8 +58,8 @@ class EpisodeStats:
             for actor in np.flatnonzero(ended).tolist()
         ]
 
-    def take_row(self, step: int) -> Row:
-        learner, sums = self._agent.learner, self._since_row.tolist()
+    def take_row(self, step: int, learner: Learner, explorer: Explorer) -> Row:
+        sums = self._since_row.tolist()
         now = {
             "episodes": self.episodes,
             "step": step,
@@ -74,9 +75,9 @@ class EpisodeStats:
         if new["updates"]:
             row["loss"] = new["loss"] / new["updates"]
         row["max_q"] = sums[MAX_Q] / new["step"]
-        row["epsilon"] = round(float(self._agent.epsilon.mean()), 12)
+        row["epsilon"] = round(float(explorer.epsilon.mean()), 12)
         self._at_row, self._since_row[:], self._figure_sums = now, 0, {}
-        figures = learner.take_figures()
+        figures = learner.take_metrics()
         return row | {name: value for name, value in figures.items() if math.isfinite(value)}
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
@@ -88,12 +89,12 @@ class EpisodeStats:
             "running": self._running,
             "since_row": self._since_row,
             "at_row": self._at_row,
-            "figure_sums": self._figure_sums,
+            "metric_sums": self._figure_sums,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.episodes, self._at_row = state["episodes"], state["at_row"]
-        self._figure_sums = dict(state.get("figure_sums", {}))
+        self._figure_sums = dict(state["metric_sums"])
         self._running[...], self._since_row[...] = state["running"], state["since_row"]
 
 

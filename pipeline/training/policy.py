@@ -24,12 +24,13 @@ from qsweep.models.config import ModelConfig
 from qsweep.models.dqn import DQN, Weights
 from qsweep.models.q_function import QFunction
 from qsweep.models.task import TaskSpec
+from qsweep.pipeline.formats import VERSIONS, check_version
+from qsweep.pipeline.formats.outputs import upgrade_policy, upgrade_weights
 from qsweep.pipeline.signature import ACTIONS, MEMORY, Q_VALUES, Signature, leaves
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.task import Task
 
-FORMAT_VERSION = 4
 METADATA_KEY = "qsweep"
 """The only one: safetensors writes several in random order."""
 
@@ -44,11 +45,10 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
     teams = task.spec.teams
     description = {
         "format": "policy",
-        "version": FORMAT_VERSION,
+        "version": VERSIONS["policy"],
         "env": task.config.env.id,
         "notes": task.spec.notes,
         "model": task.model.model_dump(mode="json"),
-        "mixer": task.config.agent.mixer,
         "scales_rewards": task.config.agent.scales_rewards,
         "teams": {
             team: {
@@ -80,8 +80,13 @@ class StoredPolicy:
     actions: Actions
     signature: Signature
 
+    def fits(self, network: DQN) -> bool:
+        """A mixer's weights are kept beside the network's only for a warm start."""
+        shapes = {n: array.shape for n, array in self.weights.items() if not n.startswith("mixer.")}
+        return shapes == network.shapes()
+
     def load_into(self, network: DQN) -> DQN:
-        if {name: array.shape for name, array in self.weights.items()} != network.shapes():
+        if not self.fits(network):
             raise UserError(f"The weights in {self.name} do not fit the network that it names.")
         return network.load_weights(self.weights)
 
@@ -208,15 +213,11 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
     name = "the policy" if isinstance(source, bytes) else str(source)
     try:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
-        tensors, (description, _) = safetensors.numpy.load(data), _split(data)
+        tensors, description = safetensors.numpy.load(data), _description(data)
         if description["format"] != "policy":
             raise UserError(f"{name} holds {description['format']}, not a policy.")
-        if description["version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{name} has policy format version {description['version']}, and this qsweep "
-                f"reads up to {FORMAT_VERSION}. Upgrade qsweep."
-            )
-        return _one_team(name, description, tensors, team, torso)
+        check_version("policy", description["version"], name)
+        return _one_team(name, upgrade_policy(description), upgrade_weights(tensors), team, torso)
     except UserError:
         raise
     except FileNotFoundError:
@@ -227,17 +228,21 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
 
 def is_same_policy(stored: bytes, new: bytes) -> bool:
     """An earlier version of the format describes the same weights in other words."""
-    with suppress(struct.error, ValueError, LookupError, TypeError):
-        (description, weights), (_, new_weights) = _split(stored), _split(new)
-        return weights == new_weights if description["version"] < FORMAT_VERSION else stored == new
+
+    def weights(data: bytes) -> dict[str, bytes]:
+        tensors = upgrade_weights(safetensors.numpy.load(data))
+        return {name: array.tobytes() for name, array in tensors.items()}
+
+    with suppress(struct.error, safetensors.SafetensorError, ValueError, LookupError, TypeError):
+        is_older = _description(stored)["version"] < VERSIONS["policy"]
+        return weights(stored) == weights(new) if is_older else stored == new
     return False
 
 
-def _split(data: bytes) -> tuple[Any, bytes]:
-    """A policy file's description, and the bytes of its weights."""
+def _description(data: bytes) -> Any:
     # safetensors reads metadata only from a file. Its header is JSON, after the JSON's length.
     end = 8 + struct.unpack_from("<Q", data)[0]
-    return json.loads(json.loads(data[8:end])["__metadata__"][METADATA_KEY]), data[end:]
+    return json.loads(json.loads(data[8:end])["__metadata__"][METADATA_KEY])
 
 
 def _one_team(
@@ -261,11 +266,8 @@ def _one_team(
             )
         model = model.model_copy(update={"torso": torso})
     about, prefix = teams[team], f"{team}/"
-    task, scales_rewards = (
-        TaskSpec.from_json(about["task"]),
-        description.get("scales_rewards", False),
-    )
-    architecture = Architecture(model, task, description["mixer"], scales_rewards)
+    task = TaskSpec.from_json(about["task"])
+    architecture = Architecture(model, task, description["scales_rewards"])
     weights = {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
     _check_size(architecture, about, sum(array.size for array in weights.values()))
     return StoredPolicy(
@@ -274,7 +276,7 @@ def _one_team(
         architecture,
         weights,
         Encoder(about["encoder"]),
-        Actions(about.get("action_sizes", 0), about["first_action"]),
+        Actions(about["action_sizes"], about["first_action"]),
         Signature.of(description, team),
     )
 
@@ -288,7 +290,7 @@ def _check_size(architecture: Architecture, about: Mapping[str, Any], stored: in
     if (
         max(values, math.prod(task.observation_shape)) > most_values
         or task.state_size * (1 + task.agents) > MAX_VALUES_A_WEIGHT * stored
-        or np.prod(about.get("action_sizes") or task.actions, dtype=float) != task.actions
+        or np.prod(about["action_sizes"] or task.actions, dtype=float) != task.actions
         or architecture.dense_parameters > stored
     ):
         raise ValueError(f"it describes a network that does not fit its {stored:,} weights")

@@ -1,6 +1,6 @@
 """Named random streams. Each depends on the run's seed and its own name, and on nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ class Streams:
         if name not in self._named:
             self._named[name] = stream(self._seed, name)
         return self._named[name]
+
+    def of(self, owner: str) -> Callable[[str], np.random.Generator]:
+        """The streams whose names begin with this one."""
+        return lambda name: self(f"{owner}/{name}")
 
     def get_state(self) -> dict[str, Any]:
         return {name: generator.bit_generator.state for name, generator in self._named.items()}

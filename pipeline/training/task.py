@@ -92,9 +92,24 @@ class Task:
         """The network of each learned team."""
         agent = self.config.agent
         return {
-            team: Architecture(self.model, self._spaces(team), agent.mixer, agent.scales_rewards)
+            team: Architecture(self.model, self._spaces(team), agent.scales_rewards)
             for team in self.learned
         }
+
+    @property
+    def features(self) -> set[str]:
+        """Those of `TASK_FEATURES` that it has."""
+        teams = [self.spec.teams[team] for team in self.learned]
+        has_torso = any(network.has_torso for network in self.architectures.values())
+        features = {
+            "atari": "atari" in self.spec.notes,
+            "mask": any(team.masked for team in self.spec.teams.values()),
+            "team": any(team.agents > 1 for team in teams) or self.agent.mixer != "independent",
+            "teams": len(teams) > 1,
+            "torso": has_torso or any(team.encoder.pixels for team in teams),
+            "built-in torso": has_torso and ":" not in self.model.torso,
+        }
+        return {name for name, has in features.items() if has}
 
     def _spaces(self, team: str) -> TaskSpec:
         about, agent = self.spec.teams[team], self.config.agent

@@ -8,7 +8,6 @@ from qsweep.models.dqn import DQN
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.version_1 import upgraded
 from qsweep.pipeline.training.assembly import load_network
 from qsweep.pipeline.training.task import Task, make_task
 
@@ -52,7 +51,7 @@ def read_trained(config: Config, outputs: Outputs) -> Trained:
         )
     if all(run["status"] != "finished" for run in record.seeds.values()):
         raise UserError(f"{folder} holds no policy: every seed diverged.")
-    values = {section: upgraded(record.params)[section] for section in ("model", "agent", "train")}
+    values = {section: record.params[section] for section in ("model", "agent", "train")}
     values |= {f"env.{name}": env.get(name) for name in ("num_envs", "scale_observations")}
-    pictures = Pictures.AS_IN_VERSION_1 if record.format_version == 1 else None
+    pictures = Pictures[record.images] if record.images else None
     return Trained(outputs, record, make_task(with_values(config, values), pictures))

@@ -60,7 +60,7 @@ def test_three_decimals_in_a_plain_csv_are_decimals():
         ("task;score\npong;1.234\n", "line 2: score '1.234' could be 1.234 or 1234"),
         ('task,score\npong,"1,234"\n', "line 2: .* could be 1234 or 1.234"),
         ("task;score\npong;1,5\nqbert;2.5\n", "line 2: .*decimal comma.*line 3"),
-        ("task,score\npong,1,5\n", "line 2: 3 cells under 2 headings"),
+        ("task,score\npong,1,5\n", "line 2: there are more cells than the 2 headings"),
         ("task,score\n\npong,NaN\n", "line 3: score is 'NaN'"),
         ("task,score\npong,1e999\n", "not a finite number"),
         ("task,score\npong,\n", "line 2: score is empty"),

@@ -1,13 +1,36 @@
-"""Munchausen's backup (Vieillard et al. 2020): a soft bootstrap, and a bonus for likely actions."""
+"""Q-learning: DQN and its variants, which bootstrap from the greedy policy or a soft form of it."""
 
 import torch
 from torch import Tensor
 
-from qsweep.models.config import MUNCHAUSEN_FLOOR, MUNCHAUSEN_TEMPERATURE
+from qsweep.models.architecture import Architecture
+from qsweep.models.config import MUNCHAUSEN_FLOOR, MUNCHAUSEN_TEMPERATURE, AgentConfig
 from qsweep.models.dqn import DQN
-from qsweep.models.objectives.greedy import masked, next_values, take_action
+from qsweep.models.objectives import Partial
+from qsweep.models.objectives.losses import (
+    LOSSES,
+    bootstrapped,
+    greedy_backup,
+    masked,
+    next_values,
+    regression,
+    take_action,
+    value_loss,
+)
 from qsweep.models.operations import Operations
 from qsweep.models.task import Batch
+
+
+def make_objective(architecture: Architecture, agent: AgentConfig, ops: Operations) -> Partial:
+    if agent.learner == "online":
+        return Partial(regression, loss=LOSSES[agent.loss])
+    if architecture.config.heads > 1:
+        return Partial(bootstrapped, double=agent.double, loss=LOSSES[agent.loss])
+    backup = Partial(greedy_backup, double=agent.double)
+    if agent.munchausen.enabled:
+        options = agent.munchausen.model_dump(exclude={"enabled"})
+        backup = Partial(munchausen_backup, double=agent.double, **options)
+    return value_loss(architecture, agent, ops, backup)
 
 
 def soft_policy(
@@ -29,6 +52,7 @@ def munchausen_backup(
     floor: float | None,
     double: bool = False,
 ) -> tuple[Tensor, Tensor]:
+    """Munchausen (Vieillard et al. 2020): a soft bootstrap, and a bonus for likely actions."""
     ops = online.ops
     temperature = online.scaling.scaled(temperature, MUNCHAUSEN_TEMPERATURE)
     floor = online.scaling.scaled(floor, MUNCHAUSEN_FLOOR)

@@ -1,21 +1,18 @@
-"""Migrating version 1 of the resume state, which qsweep 0.1.0 wrote.
+"""Migrating version 1 of the resume state to version 2.
 
-It trained several seeds together as "members". One checkpoint holds a record for each, and the
+Version 1 trained several seeds together as "members". One checkpoint holds a record for each, and the
 state of those that were in training, whose arrays and lists lead with a member axis. It holds no
 params, so the caller's must be the ones that it was trained with.
 """
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from qsweep.models.dqn import DQN, Weights
 from qsweep.models.replay.ring import Ring
-from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.training.trainer import Trainer
 
 State = Mapping[str, Any]
 ORIGIN = {
@@ -26,18 +23,18 @@ ORIGIN = {
 logger = logging.getLogger("qsweep")
 
 
-def _member(state: State, config: Config, seed: int) -> int | None:
+def _member(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
     """A member's seed shows only in its curve. Until that has a row, its place has to tell."""
-    seeds = dict(enumerate(config.train.seeds))
+    seeds = dict(enumerate(all_seeds))
     for member, record in state["records"].items():
         if record["curve"]:
             seeds[int(member)] = record["curve"][0]["seed"]
     return next((int(one) for one in state["records"] if seeds.get(int(one)) == seed), None)
 
 
-def step_of(state: State, config: Config, seed: int) -> int | None:
+def step_of(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
     """How far a seed had come, or None if it had not begun or had diverged."""
-    member = _member(state, config, seed)
+    member = _member(state, all_seeds, seed)
     if member is None:
         return None
     if state["batch"] and member in state["batch"]["ids"]:
@@ -46,43 +43,53 @@ def step_of(state: State, config: Config, seed: int) -> int | None:
     return record["step"] if record["status"] == "finished" else None
 
 
-def migrate(state: State, trainer: Trainer) -> dict[str, Any]:
-    """The state of the trainer's seed, in the present format."""
-    member = _member(state, trainer.task.config, trainer.seed)
+def upgrade_seed(
+    state: State, all_seeds: Sequence[int], seed: int, fresh: State, stack_depth: int
+) -> dict[str, Any]:
+    """One seed's state. The `fresh` state of a new trainer shows what shapes it must have."""
+    member = _member(state, all_seeds, seed)
     record = state["records"][str(member)]
+    shapes = {
+        team: {name: array.shape for name, array in agent["learner"]["online"].items()}
+        for team, agent in fresh["agents"].items()
+    }
     if record["status"] == "finished":
-        own = _finished(record, trainer)
+        logger.warning("Seed %d had finished, so only its weights were saved.", seed)
+        trainer = _finished(record, fresh, shapes)
     else:
-        own = _in_training(state["batch"], state["batch"]["ids"].index(member), trainer)
-    return {"trainer": own | {"curve": record["curve"], "episodes": record["episodes"]}, **ORIGIN}
+        index, envs = (
+            state["batch"]["ids"].index(member),
+            len(fresh["stats"][next(iter(shapes))]["running"]),
+        )
+        trainer = _in_training(state["batch"]["state"], index, envs, shapes, stack_depth)
+    return {
+        "trainer": trainer | {"curve": record["curve"], "episodes": record["episodes"]},
+        **ORIGIN,
+    }
 
 
-def _finished(record: State, trainer: Trainer) -> dict[str, Any]:
-    if record["step"] < (trainer.task.config.train.total_steps or 0):
-        logger.warning("Seed %d had finished, so only its weights were saved.", trainer.seed)
-    fresh, episodes = trainer.get_state(), record["curve"][-1]["episodes"]
+def _finished(record: State, fresh: State, shapes: State) -> dict[str, Any]:
+    episodes, agents, stats = record["curve"][-1]["episodes"], {}, {}
     for team, weights in record["weights"].items():
-        if {name: one.shape for name, one in weights.items()} != trainer.agents[
-            team
-        ].network.shapes():
+        if {name: array.shape for name, array in weights.items()} != shapes[team]:
             raise ValueError("its network has other layers")
-        fresh["agents"][team]["learner"] |= {"online": weights, "target": None}
-        fresh["stats"][team]["episodes"] = episodes
-        fresh["stats"][team]["at_row"] |= {"episodes": episodes, "step": record["step"]}
-    return fresh | {"step": record["step"]}
+        learner = fresh["agents"][team]["learner"] | {"online": weights, "target": None}
+        at_row = fresh["stats"][team]["at_row"] | {"episodes": episodes, "step": record["step"]}
+        agents[team] = {"learner": learner}
+        stats[team] = fresh["stats"][team] | {"episodes": episodes, "at_row": at_row}
+    return {"step": record["step"], "agents": agents, "stats": stats}
 
 
-def _in_training(batch: State, index: int, trainer: Trainer) -> dict[str, Any]:
-    state, parts = batch["state"], _of_member(batch["state"]["parts"], index)
-    envs = trainer.task.config.env.num_envs
-    agents = {}
-    for team, agent in trainer.agents.items():
+def _in_training(
+    state: State, index: int, envs: int, shapes: State, stack_depth: int
+) -> dict[str, Any]:
+    parts, agents = _of_member(state["parts"], index), {}
+    for team in shapes:
         old = parts[f"{team}/learner"]
         if len(old["epsilon_end"]) != envs:
             raise ValueError(f"it has env.num_envs: {len(old['epsilon_end'])}")
-        depth = agent.network.architecture.task.observation_shape[0]
-        rest = {"replay": _replay(old["replay"], depth)} if "replay" in old else _rollout(old)
-        agents[team] = {"learner": _learner(old, agent.network), **rest}
+        rest = {"replay": _replay(old["replay"], stack_depth)} if "replay" in old else _rollout(old)
+        agents[team] = {"learner": _learner(old, shapes[team]), **rest}
     return {
         "step": state["step"],
         "streams": parts["streams"],
@@ -100,17 +107,17 @@ def _of_member(value: Any, index: int) -> Any:
     return value[index] if isinstance(value, list | np.ndarray) else value
 
 
-def _learner(old: State, network: DQN) -> dict[str, Any]:
-    def split(flat: np.ndarray) -> Weights:
+def _learner(old: State, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    def split(flat: np.ndarray) -> dict[str, np.ndarray]:
         """Each tensor began at a multiple of 16 floats, and the whole ended at one of 64."""
         weights, end = {}, 0
-        for name, shape in network.shapes().items():
+        for name, shape in shapes.items():
             start = -(-end // 16) * 16
             end = start + math.prod(shape)
             weights[name] = flat[start:end]
         if -(-end // 64) * 64 != len(flat):
             raise ValueError("its network has another size")
-        return {name: weights[name].reshape(shape) for name, shape in network.shapes().items()}
+        return {name: weights[name].reshape(shape) for name, shape in shapes.items()}
 
     return {
         "online": split(old["online"]),

@@ -1,0 +1,193 @@
+"""Plugins: a user's idea that is not a loss, called at four points of learning."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qsweep.errors import UserError
+from qsweep.models.dqn import DQN
+from qsweep.models.objectives import Losses
+from qsweep.models.task import Batch, Transition
+
+HOOKS = ("reward", "batch", "loss", "after_update")
+
+
+class Learner(Protocol):
+    """What a plugin may use of the learner."""
+
+    online: DQN
+    target: DQN
+    step: int
+    updates: int
+    rng: np.random.Generator
+
+    def reset(self, module: nn.Module) -> None: ...
+
+    def log(self, name: str, value: Any) -> None: ...
+
+
+class Plugin(nn.Module):
+    """A module that `agent.plugins` names, built anew for each run. Every method is optional.
+
+    Its parameters are trained with the network. They, its buffers and its plain attributes are part
+    of every checkpoint, and none of them is in the policy file.
+    """
+
+    learner: Learner
+
+    def __new__(cls, learner: Any = None, *args: Any, **kwargs: Any) -> Self:
+        # This is not left to `__init__`, so that a subclass need not call ours.
+        plugin = super().__new__(cls)
+        nn.Module.__init__(plugin)
+        plugin.learner = learner
+        return plugin
+
+    def __init__(self, learner: Learner | None = None) -> None:
+        pass
+
+    def log(self, name: str, value: Any) -> None:
+        """Record a number, or an array's mean. The curves and MLflow show its running mean."""
+        self.learner.log(name, value)
+
+    def reward(self, transition: Transition) -> np.ndarray:
+        """A bonus for each row of a step, in the task's units. It is learned from, never scored."""
+        return np.zeros(len(transition.reward))
+
+    def batch(self, batch: Batch[Tensor]) -> Batch[Tensor]:
+        """The batch to learn from, as for augmentation."""
+        return batch
+
+    def loss(self, online: DQN, target: DQN, batch: Batch[Tensor]) -> Losses:
+        """A term that is added to each row's loss."""
+        return torch.zeros_like(batch.reward)
+
+    def after_update(self, learner: Learner) -> None:
+        """Called after each gradient step."""
+
+
+def defines(plugin: Plugin | type[Plugin], hook: str) -> bool:
+    kind = plugin if isinstance(plugin, type) else type(plugin)
+    return getattr(kind, hook) is not getattr(Plugin, hook)
+
+
+def get_plugin_state(plugin: Plugin) -> dict[str, Any]:
+    """Its `state_dict` and its attributes, as arrays and JSON."""
+    return {
+        "state_dict": _encode(dict(plugin.state_dict()), "state_dict"),
+        "attributes": {
+            prefix: _encode_attributes(module, type(module).__name__)
+            for prefix, module in _modules_with_attributes(plugin).items()
+        },
+    }
+
+
+def set_plugin_state(plugin: Plugin, state: Mapping[str, Any]) -> None:
+    saved = _decode(state["state_dict"], None)
+    for name, buffer in plugin.named_buffers():
+        if name in saved:
+            buffer.resize_(saved[name].shape)  # A buffer may have grown since it was built.
+    plugin.load_state_dict(saved)
+    for prefix, module in _modules_with_attributes(plugin).items():
+        _decode_attributes(state["attributes"][prefix], module)
+
+
+_MODULE_ATTRIBUTES = {*vars(nn.Module()), "learner"}
+_CONSTANTS = (PurePath, ModuleType, range, slice, np.dtype, torch.dtype, torch.device)
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, defaultdict)}
+
+
+def _modules_with_attributes(plugin: Plugin) -> dict[str, nn.Module]:
+    """The user's own classes. One with `get_extra_state` says for itself what is to be saved."""
+    return {
+        prefix: module
+        for prefix, module in plugin.named_modules()
+        if not type(module).__module__.startswith(("torch.", "qsweep."))
+        and type(module).get_extra_state is nn.Module.get_extra_state
+    }
+
+
+def _encode_attributes(owner: Any, path: str) -> dict[str, Any]:
+    return {
+        name: _encode(value, f"{path}.{name}")
+        for name, value in vars(owner).items()
+        if name not in _MODULE_ATTRIBUTES
+    }
+
+
+def _decode_attributes(encoded: Mapping[str, Any], owner: Any) -> None:
+    for name, value in encoded.items():
+        vars(owner)[name] = _decode(value, vars(owner).get(name))
+
+
+def _encode(value: Any, path: str) -> Any:
+    """A JSON value, or a list of the value's kind and its content."""
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf":
+        is_scalar = isinstance(value, np.generic)
+        return ["scalar", [value.dtype.str, value.item()]] if is_scalar else ["array", value]
+    if isinstance(value, Tensor):
+        return ["tensor", value.numpy(force=True)]
+    if kind is bytes:
+        return ["bytes", value.hex()]
+    if isinstance(value, np.random.Generator):
+        return ["generator", value.bit_generator.state]
+    if kind in _SEQUENCES.values():
+        return [kind.__name__, [_encode(item, path) for item in value]]
+    if isinstance(value, dict):
+        items = [[_encode(key, path), _encode(item, path)] for key, item in value.items()]
+        return [kind.__name__ if kind in _MAPPINGS.values() else "dict", items]
+    if hasattr(kind, "load_state_dict"):
+        return ["state_dict", _encode(value.state_dict(), path)]
+    if callable(value) or isinstance(value, _CONSTANTS) or kind.__module__.startswith("qsweep."):
+        return ["constant", None]
+    raise UserError(
+        f"agent.plugins: {path} is a {kind.__name__}, which a checkpoint cannot hold. Keep its "
+        "data in arrays, tensors, dicts or lists, or define get_extra_state and set_extra_state."
+    )
+
+
+def _decode(encoded: Any, built: Any) -> Any:
+    """`built` is what the new plugin's `__init__` has put in the same place, if anything."""
+    if not isinstance(encoded, list):
+        return encoded
+    kind, content = encoded
+    if kind in _SEQUENCES:
+        earlier = built if type(built) in (list, tuple) and len(built) == len(content) else None
+        items = map(_decode, content, earlier or [None] * len(content))
+        if kind == "deque":
+            return deque(items, getattr(built, "maxlen", None))
+        return _SEQUENCES[kind](items)
+    if kind in _MAPPINGS:
+        # Filling the built one keeps a defaultdict's factory.
+        mapping = built if isinstance(built, dict) else _MAPPINGS[kind]()
+        keys, before = [_decode(key, None) for key, _ in content], dict(mapping)
+        mapping.clear()
+        for key, (_, item) in zip(keys, content, strict=True):
+            mapping[key] = _decode(item, before.get(key))
+        return mapping
+    match kind:
+        case "scalar":
+            return np.dtype(content[0]).type(content[1])
+        case "array":
+            return content
+        case "tensor" if isinstance(built, Tensor) and built.shape == content.shape:
+            built.detach().copy_(torch.from_numpy(content))
+        case "tensor":
+            return torch.from_numpy(content)
+        case "bytes":
+            return bytes.fromhex(content)
+        case "generator":
+            built = built or np.random.default_rng(0)
+            built.bit_generator.state = content
+        case "state_dict":
+            built.load_state_dict(_decode(content, None))
+    return built

@@ -1,0 +1,24 @@
+"""The versions of what qsweep stores, and the migrations that bring older files up to them.
+
+Each migration takes and gives plain data. The rest of the code knows only today's formats.
+"""
+
+from qsweep.errors import UserError
+
+VERSIONS = {
+    "params": 2,
+    "policy": 4,
+    "train folder": 3,
+    "resume state": 5,
+    "provenance": 2,
+    "sweep records": 2,
+    "benchmark": 1,
+}
+
+
+def check_version(kind: str, version: int, source: object) -> None:
+    if version > VERSIONS[kind]:
+        raise UserError(
+            f"{source} has {kind} format version {version}, which is newer than this qsweep "
+            f"reads ({VERSIONS[kind]}). Upgrade qsweep."
+        )

@@ -1,0 +1,65 @@
+"""Migrating what an output folder holds: policies, the train folder and a sweep's records."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from qsweep.pipeline.formats.params import upgrade_params
+
+Tensor = TypeVar("Tensor")
+
+RENAMED_LAYERS = {
+    "gru.of_input.": "gru.input.",
+    "gru.of_memory.": "gru.recurrent.",
+    "torso.pictures.": "torso.images.",
+}
+"""In version 4 of policies and version 5 of resume state."""
+
+
+def upgrade_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    pattern = re.compile("|".join(map(re.escape, RENAMED_LAYERS)))
+    return {pattern.sub(lambda old: RENAMED_LAYERS[old[0]], n): x for n, x in weights.items()}
+
+
+def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what an earlier version could not describe, with the value that it implied."""
+    team = {"action_sizes": 0, "mask_name": "action_mask", "mask_dtype": "int8"}
+    task = {"parts": [], "standardised": []}
+    teams = {
+        name: {**team, "mask_by_part": False, **about, "task": task | about["task"]}
+        for name, about in description["teams"].items()
+    }
+    model = {"recurrent": "none", **description["model"]}
+    return {"scales_rewards": False, **description, "model": model, "teams": teams}
+
+
+def upgrade_train_folder(
+    summary: dict[str, Any], params: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its summary and params. The summary also gains what a reader must know of its version."""
+    version = summary["format_version"]
+    implied = {
+        "qsweep_version": "0.1.0",  # Later releases name themselves.
+        "has_provenance": version > 1,
+        "has_identity": version > 2,
+        # Version 1 knew neither stacks of images nor many channels that come last.
+        "images": "THREE_AXES" if version == 1 else None,
+    }
+    return implied | summary, params if version > 2 else upgrade_params(params)
+
+
+def upgrade_sweep_records(version: int, records: dict[str, Any], result: Path) -> dict[str, Any]:
+    """Version 1 kept the test seeds' scores in its `result` file alone, and not their curves."""
+    if version > 1 or not result.is_file():
+        return records
+    found, tested = json.loads(result.read_bytes()), []
+    for side, number in (("start", 0), ("winner", found["winner"])):
+        seeds, scores = records["params"]["sweep"]["test_seeds"], found[f"{side}_on_test_seeds"]
+        results = [
+            {"seed": seed, "status": "finished", "score": score, "curve": []}
+            for seed, score in zip(seeds, scores["scores"], strict=True)
+        ]
+        tested.append(records["trials"][number] | {"seeds": results})
+    return records | {"tested": tested}

@@ -1,0 +1,42 @@
+"""Migrating version 1 of the params."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qsweep.pipeline.formats import VERSIONS
+
+EPSILON_KEYS = {
+    *("schedule", "start", "end", "fraction"),
+    *("steps", "delay_steps", "actor_ends", "actor_odds"),
+}
+
+
+def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
+    """Those of a file or a record, in any version."""
+    if not _is_version_1(params):
+        return params
+    upgraded = params | {"format_version": VERSIONS["params"]}
+    # Version 1 held no random action, and had no key for that.
+    if (epsilon := _section(params, "agent", "epsilon")) is not None:
+        upgraded["agent"] = {**(params.get("agent") or {}), "epsilon": {"max_hold": 1, **epsilon}}
+    # Its files spelled out these two keys even for a race, which read neither.
+    if (sweep := _section(params, "sweep")) and str(sweep.get("strategy")).lower() == "race":
+        sampler = sweep.get("sampler")
+        is_grid = str(sampler).lower() == "grid" and not sweep.get("budget")
+        upgraded["sweep"] = {**sweep, "sampler": sampler if is_grid else None, "prune": None}
+    return upgraded
+
+
+def _is_version_1(params: Mapping[str, Any]) -> bool:
+    """A run's `params.json` names no version, but it lists every key that its version had."""
+    if "format_version" in params:
+        return params["format_version"] in (1, "1")
+    has_those = (_section(params, "agent", "epsilon") or {}).keys() == EPSILON_KEYS
+    return has_those and params["agent"].keys() >= {"prioritized", "munchausen", "online"}
+
+
+def _section(params: Any, *path: str) -> Mapping[str, Any] | None:
+    """None if a value stands in place of a section, which is for the schema to refuse."""
+    for name in path:
+        params = (params.get(name) or {}) if isinstance(params, Mapping) else None
+    return params if isinstance(params, Mapping) else None

@@ -1,0 +1,176 @@
+"""Strategies: which Optuna sampler proposes a sweep's points, and what each proposal is given."""
+
+import inspect
+import math
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.trial import TrialState
+
+from qsweep.errors import UserError, in_users_code
+from qsweep.from_env import resolved
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.sweep_schema import LARGEST_BUDGET, SMALLEST_BUDGET, SweepConfig
+from qsweep.pipeline.sweep.points import Point, Points
+from qsweep.pipeline.sweep.race import CANDIDATE, RaceSampler
+from qsweep.pipeline.sweep.study import as_searched, random_points, suggest
+from qsweep.pipeline.sweep.trials import Trial
+
+CANDIDATES = 512
+STARTUP_TRIALS = 6
+MAX_REPEATS = 20
+"""A sampler that proposes only what has been tried is overruled after this many proposals."""
+
+Proposal = tuple[optuna.Trial, Point]
+
+
+class Strategy(ABC):
+    """What differs between a race and any other sweep. The loop in `search.py` runs them all."""
+
+    name: str
+    sampler: BaseSampler
+    length: int
+    """How many proposals are trained."""
+    seeds_a_proposal: int
+    """A proposal trains its point on this many of the tuning seeds that the point has not had."""
+    prunes = False
+    counts_refusals = False
+    """A refused point takes up a proposal. Otherwise it is free, and is listed once for a reason."""
+
+    @abstractmethod
+    def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
+        """A point that is not among those `spent`, or None if there is none."""
+
+    @abstractmethod
+    def value(self, trial: Trial) -> float:
+        """What the sampler is told of the proposal that gave the trial its last seeds."""
+
+    def estimate(self, study: optuna.Study, points: Sequence[Point]) -> list[float | None]:
+        """How good the sampler takes each point to be, if it has a model of that."""
+        return [None] * len(points)
+
+
+class Race(Strategy):
+    """Gives each proposal one seed, so that only promising points come to have many."""
+
+    name, seeds_a_proposal = "race", 1
+    sampler: RaceSampler
+
+    def __init__(self, config: Config, candidates: Sequence[Point] | None = None) -> None:
+        self._config, self.length = config, _race_length(config.sweep)
+        self._candidates = candidates or _candidates(Points(config), config.sweep.sampler_seed)
+        self.sampler = RaceSampler(Points(config).space, self._candidates, len(config.sweep.seeds))
+
+    def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
+        if len(spent) == len(self._candidates):
+            return None
+        trial = study.ask()
+        return trial, self._candidates[trial.suggest_int(CANDIDATE, 0, len(self._candidates) - 1)]
+
+    def value(self, trial: Trial) -> float:
+        """One final score is noisy, so the curve counts too, and its later points count more."""
+        seed = trial.seeds[-1]
+        assert seed.score is not None
+        if self._config.tunes_area or seed.status == "diverged" or not seed.curve:
+            return seed.score
+        points = [*seed.curve[:-1], (seed.curve[-1][0], seed.score)]
+        return math.fsum(step * value for step, value in points) / sum(step for step, _ in points)
+
+    def estimate(self, study: optuna.Study, points: Sequence[Point]) -> list[float | None]:
+        means = self.sampler.means(study)
+        return [float(means[self._candidates.index(point)]) for point in points]
+
+
+class Fixed(Strategy):
+    """Gives each proposal of any Optuna sampler all the tuning seeds."""
+
+    name, counts_refusals = "fixed", True
+
+    def __init__(self, config: Config) -> None:
+        search, self._points = config.sweep, Points(config)
+        self.sampler, self._is_grid = _sampler(search), search.sampler == "grid"
+        self.length, self.seeds_a_proposal = search.trials, len(search.seeds)
+        self.prunes = search.prune is not False and not search.tasks
+
+    def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
+        points = self._points
+        for _ in range(MAX_REPEATS if spent and not self._is_grid else 0):
+            trial = study.ask()
+            if (point := points.draw(partial(suggest, trial, points.space))) not in spent:
+                return trial, point
+            study.tell(trial, state=TrialState.FAIL)
+        in_order = points.grid() if points.is_finite else [points.start()]
+        if (untried := next((point for point in in_order if point not in spent), None)) is None:
+            return None
+        distributions = {}
+        with suppress(ValueError):  # The starting params may lie outside the space.
+            params, distributions = as_searched(points.space, untried)
+            study.enqueue_trial(params)
+        return study.ask(distributions), untried
+
+    def value(self, trial: Trial) -> float:
+        assert trial.value is not None
+        return trial.value
+
+
+def _sampler(search: SweepConfig) -> BaseSampler:
+    seed = int(np.random.SeedSequence(search.sampler_seed).generate_state(1)[0])
+    if search.sampler in (None, "tpe"):
+        return TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
+    if search.sampler in ("random", "grid"):
+        return RandomSampler(seed)
+    try:
+        kind: Any = pkgutil.resolve_name(str(search.sampler))
+        seeded = {"seed": seed} if "seed" in inspect.signature(kind).parameters else {}
+        sampler = kind(**seeded | resolved(search.sampler_kwargs))
+    except Exception as error:
+        problem = in_users_code(error)
+        raise UserError(f"sweep.sampler: {search.sampler} could not be built: {problem}") from error
+    if not isinstance(sampler, BaseSampler):
+        raise UserError(f"sweep.sampler: {search.sampler} is no optuna.samplers.BaseSampler.")
+    return sampler
+
+
+def _candidates(points: Points, seed: int) -> list[Point]:
+    """The points that may enter a race: the starting params, and then others in a random order."""
+    start, *others = islice(points.grid(), CANDIDATES + 1) if points.is_finite else [points.start()]
+    if points.is_finite and len(others) < CANDIDATES:
+        return [start, *(others[i] for i in np.random.default_rng(seed).permutation(len(others)))]
+    drawn = [start]
+    for point in random_points(points, CANDIDATES - 1, seed):
+        drawn += [point] * (point not in drawn)
+    return drawn
+
+
+def _race_length(search: SweepConfig) -> int:
+    """Each of its proposals is trained on every task."""
+    return (search.budget or search.trials * len(search.seeds)) // max(len(search.tasks), 1)
+
+
+def why_no_race(config: Config) -> str:
+    """Why this sweep gives every trial all seeds, or nothing if it races."""
+    search, points = config.sweep, Points(config)
+    trainings = search.trials * len(search.seeds)
+    if search.strategy == "fixed" or search.sampler or search.prune:
+        return "its params ask for that, or for a sampler or pruning"
+    if search.budget is not None:
+        return ""
+    if not SMALLEST_BUDGET <= trainings <= LARGEST_BUDGET:
+        return f"a race takes {SMALLEST_BUDGET} to {LARGEST_BUDGET:,} trainings, not {trainings:,}"
+    if _race_length(search) < 2:
+        return f"its {trainings:,} trainings are too few for {len(search.tasks)} tasks"
+    if points.is_finite and not any(True for _ in islice(points.grid(), search.trials, None)):
+        return "every point of the space can have every seed"
+    return ""
+
+
+def strategy_of(config: Config) -> type[Race | Fixed]:
+    return Fixed if why_no_race(config) else Race

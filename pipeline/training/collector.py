@@ -1,0 +1,153 @@
+"""The collector, which plays a run's environments and hands out their steps."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from qsweep.envs.vector import VectorEnv
+from qsweep.models.explorer import Explorer
+from qsweep.models.schedules import Clock
+from qsweep.models.task import Transition
+from qsweep.observation import Observation
+from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.config.schema import LEARNED
+from qsweep.pipeline.training.episode_stats import EpisodeStats
+from qsweep.pipeline.training.players import fixed_player
+from qsweep.pipeline.training.streams import TRAINING_EPISODES, Streams
+from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training.witness import Witness
+
+logger = logging.getLogger("qsweep")
+
+
+class Collector:
+    """Plays each learned team by its explorer, against fixed opponents. It learns nothing."""
+
+    def __init__(self, task: Task, explorers: Mapping[str, Explorer], streams: Streams) -> None:
+        self._task, self.explorers, self._streams = task, explorers, streams
+        self._num_envs, self._scored_team = task.config.env.num_envs, task.learned[0]
+        self.stats = {team: EpisodeStats(self._num_envs) for team in explorers}
+        self._opponents = {
+            team: fixed_player(task, team, kind)
+            for team, kind in task.players.items()
+            if kind != LEARNED and not task.spec.turn_based
+        }
+        self.steps = 0
+        self.episodes: list[Row] = []
+        """A row for each, if `train.log_episodes` asks for that."""
+        # The episodes of qsweep's own environments follow from its code alone.
+        is_foreign = task.env.why_not_portable is not None
+        self.witness = Witness(self._num_envs, task.config.train.total_steps if is_foreign else 0)
+        self.envs = self._make_envs()
+        self._observations: dict[str, Observation] = {}
+        self._reset(np.ones(self._num_envs, bool))
+
+    def _make_envs(self) -> VectorEnv:
+        envs = self._task.env.make_vector(self._num_envs)
+        envs.self_play = True
+        return envs
+
+    def step(self, clock: Clock) -> dict[str, Transition]:
+        """Step every environment once, and start a new episode wherever one is done."""
+        envs, before, actions, hidden_states = self.envs, self._observations, {}, {}
+        for team, explorer in self.explorers.items():
+            hidden_states[team] = explorer.actor.memory
+            actions[team] = explorer.act(before[team], clock)
+        for team, opponent in self._opponents.items():
+            actions[team] = opponent.act(envs, before[team], self._opponent_draws)
+        rewards, terminated, done, _ = result = envs.step(actions)
+        after = self._observations = envs.observe()
+        self.witness.add_step(actions, after, result)
+        self.steps += self._num_envs
+
+        transitions, signs, any_done = {}, envs.value_signs(), 0
+        for team, explorer in self.explorers.items():
+            old, new, bootstrap = before[team], after[team], (~terminated[team]).view(np.int8)
+            transitions[team] = Transition(
+                *(old.values, actions[team], rewards[team]),
+                bootstrap if signs is None else bootstrap * signs.astype(np.int8),
+                *(new.values, done, old.mask, new.mask, old.alive, new.alive, old.state, new.state),
+                *(hidden_states[team], explorer.explored),
+            )
+            any_done = self.stats[team].count_step(rewards[team], explorer.max_q, done)
+        if any_done:
+            self._record_episodes(done)
+            self._start_episodes(done)
+        return transitions
+
+    def _record_episodes(self, done: np.ndarray) -> None:
+        stats = self.stats[self._scored_team]
+        if names := self.envs.spec.info_metrics:
+            metrics = self.envs.figures()
+            stats.add_metrics({name: metrics[name][done] for name in names})
+        if self._task.config.train.log_episodes:
+            epsilon = self.explorers[self._scored_team].epsilon
+            self.episodes += stats.episode_rows(done, self.steps, epsilon)
+
+    def _opponent_draws(self, team: str) -> np.ndarray:
+        rows = self._num_envs * self._task.spec.teams[team].agents
+        return self._streams(f"{team}/opponent").random(rows)
+
+    def _start_episodes(self, where: np.ndarray) -> None:
+        for explorer in self.explorers.values():
+            explorer.actor.start_episodes(where)
+        self._reset(where)
+
+    def _reset(self, where: np.ndarray) -> None:
+        (indices,) = where.nonzero()
+        draws = self._streams("episodes").random(len(indices)).tolist()
+        seeds = [TRAINING_EPISODES[int(draw * len(TRAINING_EPISODES))] for draw in draws]
+        self.envs.reset(indices, np.array(seeds))
+        if where[0]:
+            self.witness.start_episode(seeds[0])
+        for opponent in self._opponents.values():
+            opponent.start_episodes(where)
+        self._observations = self.envs.observe()
+
+    @contextmanager
+    def closed(self) -> Iterator[dict[str, Any]]:
+        """Close an environment of which there can be only one, and yield its state to restore."""
+        state = self.envs.get_state()
+        self.envs.close()
+        yield state
+        self.envs = self._make_envs()
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "step": self.steps,
+            "episodes": self.episodes,
+            "explorers": {team: explorer.get_state() for team, explorer in self.explorers.items()},
+            "stats": {team: stats.get_state() for team, stats in self.stats.items()},
+            "opponents": {team: player.get_state() for team, player in self._opponents.items()},
+            "envs": self.envs.get_state(),
+            "witness": self.witness.get_state(),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """All but the environments', which `restore_envs` takes."""
+        self.steps, self.episodes = state["step"], state["episodes"]
+        for team, explorer in self.explorers.items():
+            explorer.set_state(state["explorers"][team])
+            self.stats[team].set_state(state["stats"][team])
+        for team, saved in state["opponents"].items():
+            self._opponents[team].set_state(saved)
+        self.witness.set_state(state["witness"])
+
+    def restore_envs(self, state: Mapping[str, Any]) -> np.ndarray:
+        """Return a flag for each environment whose episode had to be abandoned for a new one."""
+        abandoned = np.isin(np.arange(self._num_envs), self.envs.set_state(state))
+        self._observations = self.envs.observe()
+        if abandoned.any():
+            logger.warning(
+                "%s did not repeat its episodes from their seeds, so it cannot be restored "
+                "exactly. %d of its environments go on from a new episode, and results will "
+                "differ from an unbroken run's.",
+                *(self._task.config.env.id, abandoned.sum()),
+            )
+            for stats in self.stats.values():
+                stats.forget_episodes(abandoned)
+            self._start_episodes(abandoned)
+        return abandoned

@@ -1,0 +1,235 @@
+"""Calling a user's objective, exploration rule and plugins: checked, and seeded to repeat."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qsweep.envs.adapters.randomness import SHARED, OwnRandomness, source_of
+from qsweep.errors import QsweepError, UserError, in_users_code
+from qsweep.from_env import resolved
+from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
+from qsweep.models.dqn import DQN
+from qsweep.models.learner import Learner, Streams, UserCode
+from qsweep.models.objectives import with_metrics
+from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
+from qsweep.models.task import Batch, Transition
+
+ARGUMENTS = {"agent.objective": 3, "agent.exploration": 4, "agent.plugins": 1}
+"""How many each is called with, besides its kwargs."""
+
+
+def named_code(agent: AgentConfig) -> list[tuple[str, str, Mapping[str, Any]]]:
+    """The params key, the import path and the kwargs of each piece of a user's code."""
+    named = [
+        ("agent.objective", agent.objective, agent.objective_kwargs),
+        ("agent.exploration", agent.exploration, agent.exploration_kwargs),
+        *(("agent.plugins", plugin.id, plugin.kwargs) for plugin in agent.plugins),
+    ]
+    return [(key, name, kwargs) for key, name, kwargs in named if name]
+
+
+def resolve(key: str, name: str, kwargs: Mapping[str, Any]) -> Any:
+    try:
+        found = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise UserError(f"{key}: {name} could not be imported: {in_users_code(error)}") from error
+    function, arguments = found, ARGUMENTS[key]
+    if key == "agent.plugins":
+        if not (isinstance(found, type) and issubclass(found, Plugin)):
+            raise UserError(f"{key}: {name} must be a subclass of qsweep.Plugin.")
+        if not any(defines(found, hook) for hook in HOOKS):
+            raise UserError(f"{key}: {name} has none of the methods {', '.join(HOOKS)}.")
+        function, arguments = found.__init__, arguments + 1
+    try:
+        inspect.signature(function).bind(*[None] * arguments, **kwargs)
+    except TypeError as error:
+        place = _place(function)
+        raise UserError(
+            f"{key}: {name}{place} cannot be called with its kwargs: {error}."
+        ) from error
+    return found
+
+
+def _place(function: Any) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    is_users = code and not getattr(function, "__module__", "").startswith("qsweep.")
+    return f" ({code.co_filename}, line {code.co_firstlineno})" if code and is_users else ""
+
+
+class UserFunction:
+    """A user's function with its kwargs, which messages call `label`."""
+
+    def __init__(
+        self,
+        label: str,
+        function: Callable[..., Any],
+        stream: np.random.Generator,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._label, self._function, self._stream = label, function, stream
+        self._kwargs = resolved(kwargs or {})
+        source = source_of(getattr(function, "__module__", ""))
+        used = [
+            module for module in ("numpy.random", "random") if re.search(SHARED[module], source)
+        ]
+        self._generators = used and OwnRandomness(None, [("module", module) for module in used])
+        self._first_state: Any = stream.bit_generator.state
+        """Until the first call, the stream's first state, which a resumed run has left behind."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        self._is_first_call = (
+            self._first_state and self._first_state == self._stream.bit_generator.state
+        )
+        self._first_state = None
+        # Seeding torch costs so little that it is done whether or not the function draws from it.
+        torch.default_generator.manual_seed(seed := int(self._stream.random() * 2**53))
+        with self._generators.seeded(seed) if self._generators else nullcontext():
+            try:
+                return self._function(*arguments, **self._kwargs)
+            except (QsweepError, MemoryError):
+                raise
+            except Exception as error:
+                raise UserError(f"{self._label} failed: {in_users_code(error)}") from error
+
+    def _refusal(self, flaw: str) -> UserError:
+        return UserError(f"{self._label}{_place(self._function)} {flaw}.")
+
+
+class UserLoss(UserFunction):
+    """An objective, or a plugin's `loss`."""
+
+    rows_per_loss = 1
+
+    def __call__(self, *arguments: Any) -> tuple[Tensor, dict[str, Any]]:
+        result = super().__call__(*arguments)
+        if isinstance(result, tuple) and not (len(result) == 2 and isinstance(result[1], dict)):
+            raise self._refusal("must return a loss, or a loss and a dict of metrics")
+        (loss, metrics), rows = with_metrics(result), len(arguments[2].action) // self.rows_per_loss
+        if not isinstance(loss, Tensor) or loss.shape != (rows,):
+            raise self._refusal(
+                f"must return a tensor of one loss a row, [{rows}], not {_form(loss)}"
+            )
+        if self._is_first_call:
+            self._check_first(loss, metrics)
+        return loss if loss.dtype == torch.float32 else loss.float(), metrics
+
+    def _check_first(self, loss: Tensor, metrics: Mapping[str, Any]) -> None:
+        # At any later call, a loss that is not finite means that the run has diverged.
+        if not loss.isfinite().all():
+            raise self._refusal("returns NaN or infinity at its first call")
+        for name, value in metrics.items():
+            if not re.fullmatch(r"\w+", str(name)) or re.fullmatch(BUILT_IN_METRICS, name):
+                raise self._refusal(f"needs another name for its metric {name!r}")
+            if not isinstance(value, Tensor | int | float | np.number):
+                raise self._refusal(f"must give a tensor or a number as its metric {name!r}")
+        if getattr(metrics.get("td_error", loss), "shape", None) != loss.shape:
+            raise self._refusal("must give one td_error for each row")
+        if not loss.requires_grad and loss.any():
+            raise self._refusal("returns a loss with no gradient: it must depend on parameters")
+
+
+class UserObjective(UserLoss):
+    def __call__(self, *arguments: Any) -> tuple[Tensor, dict[str, Any]]:
+        loss, metrics = super().__call__(*arguments)
+        if not loss.requires_grad:
+            raise self._refusal("returns a loss with no gradient: it must depend on `online`")
+        return loss, metrics
+
+
+class UserExploration(UserFunction):
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        q_values, mask, epsilon, rng = arguments
+        allowed = np.ones(q_values.shape, bool) if mask is None else mask
+        if not np.isfinite(q_values).all():
+            return allowed.argmax(1)  # The run has diverged, which is no fault of this function.
+        actions = np.asarray(super().__call__(q_values.copy(), allowed.copy(), epsilon.copy(), rng))
+        rows, count = q_values.shape
+        if actions.shape != (rows,) or actions.dtype.kind not in "iu":
+            found = f"{actions.dtype} {_form(actions)}"
+            raise self._refusal(f"must return one whole number a row, [{rows}], not {found}")
+        if actions.min() < 0 or actions.max() >= count or not allowed[range(rows), actions].all():
+            raise self._refusal(f"chose an action that is masked, or not from 0 to {count - 1}")
+        return actions.astype(np.int64)
+
+
+class PluginReward(UserFunction):
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        # It gets copies, since the collector goes on acting on these arrays.
+        step = Transition._make(None if part is None else part.copy() for part in arguments[0])
+        bonus = super().__call__(step)
+        values = bonus.numpy(force=True) if isinstance(bonus, Tensor) else np.asarray(bonus)
+        if values.shape != step.reward.shape or values.dtype.kind not in "biuf":
+            rows = len(step.reward)
+            raise self._refusal(f"must return one number a row, [{rows}], not {_form(bonus)}")
+        if not np.isfinite(values).all():
+            raise self._refusal("returns NaN or infinity")
+        return values
+
+
+class PluginBatch(UserFunction):
+    def __call__(self, *arguments: Any) -> Batch[Tensor]:
+        batch = super().__call__(*arguments)
+        if not isinstance(batch, Batch):
+            raise self._refusal(f"must return a batch, as batch._replace does, not {_form(batch)}")
+        for name, given, returned in zip(Batch._fields, arguments[0], batch, strict=True):
+            if _form(returned) != _form(given):
+                raise self._refusal(f"must keep batch.{name} {_form(given)}, not {_form(returned)}")
+        return batch
+
+
+def _form(value: Any) -> str:
+    return str(list(value.shape)) if hasattr(value, "shape") else type(value).__name__
+
+
+CHECKED_HOOKS = {"reward": PluginReward, "batch": PluginBatch, "loss": UserLoss}
+
+
+def _build_plugin(
+    name: str, kwargs: Mapping[str, Any], streams: Streams, learner: Learner
+) -> Plugin:
+    kind, label = resolve("agent.plugins", name, kwargs), f"agent.plugins: {name}"
+    plugin = UserFunction(label, kind, streams("build"), kwargs)(learner)
+    for hook in filter(partial(defines, kind), HOOKS):
+        checked = CHECKED_HOOKS.get(hook, UserFunction)
+        setattr(plugin, hook, checked(f"{label}.{hook}", getattr(plugin, hook), streams(hook)))
+    get_plugin_state(plugin)  # What no checkpoint could hold is refused before any training.
+    return plugin
+
+
+def user_code_of(network: DQN, agent: AgentConfig, streams: Streams) -> UserCode:
+    objective = None
+    if name := agent.objective:
+        function = resolve("agent.objective", name, agent.objective_kwargs)
+        label, stream = f"agent.objective: {name}", streams("objective")
+        objective = UserObjective(label, function, stream, agent.objective_kwargs)
+        if agent.mixer != "independent":
+            objective.rows_per_loss = network.architecture.task.agents
+
+    def streams_of(index: int) -> Streams:
+        return lambda name: streams(f"plugin {index}/{name}")
+
+    kinds = [resolve("agent.plugins", plugin.id, plugin.kwargs) for plugin in agent.plugins]
+    return UserCode(
+        objective,
+        [
+            partial(_build_plugin, p.id, p.kwargs, streams_of(i))
+            for i, p in enumerate(agent.plugins)
+        ],
+        bool(objective) or any(defines(kind, hook) for kind in kinds for hook in ("batch", "loss")),
+    )
+
+
+def exploration_of(agent: AgentConfig, streams: Streams) -> UserExploration | None:
+    if not (name := agent.exploration):
+        return None
+    function = resolve("agent.exploration", name, agent.exploration_kwargs)
+    label, stream = f"agent.exploration: {name}", streams("exploration")
+    return UserExploration(label, function, stream, agent.exploration_kwargs)
