@@ -35,10 +35,10 @@ def batched_rate(count: int, chasing: bool, seconds: float) -> float:
         }
         if chasing:
             actions["predator"] = games.scripted_actions("predator")
-        ended = np.flatnonzero(games.step(actions).ended)
+        done = np.flatnonzero(games.step(actions).done)
         games.observe()
-        if len(ended):
-            games.reset(ended, generator.integers(2**32, size=len(ended)))
+        if len(done):
+            games.reset(done, generator.integers(2**32, size=len(done)))
             games.observe()
 
     return count * calls_per_cpu_second(step, seconds)

@@ -46,7 +46,7 @@ def sweep_through(
         own = [*arguments, f"--workers={workers[number % len(workers)]}"]
         code, output = Command(folder, own, *[blow] * (number < kills)).finish()
         if code != (-signal.SIGKILL if number < kills else 0):
-            raise RuntimeError(f"Call {number + 1} ended with code {code}:\n{output}")
+            raise RuntimeError(f"Call {number + 1} done with code {code}:\n{output}")
 
 
 def main() -> None:

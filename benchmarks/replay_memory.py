@@ -19,8 +19,8 @@ ENVS, PLAYED = 4, 20_000
 
 def fill(game: str, steps: int) -> dict[str, float]:
     import qsweep
+    from qsweep.models.batches import Transition
     from qsweep.models.replay.buffer import ReplayBuffer
-    from qsweep.models.task import Transition
     from qsweep.pipeline.training.task import make_task
 
     task = make_task(qsweep.load_config(preset="atari", overrides={"env.id": game}))
@@ -29,10 +29,10 @@ def fill(game: str, steps: int) -> dict[str, float]:
     envs.reset(np.arange(ENVS), np.arange(ENVS))
     while len(played) * ENVS < PLAYED:
         before, action = envs.observe()["agent"], generator.integers(spec.actions, size=ENVS)
-        ended = envs.step({"agent": action}).ended | (len(played) * ENVS == PLAYED - ENVS)
-        after, discount = envs.observe()["agent"], np.float32(~ended)
-        played.append(Transition(before, action, 0 * discount, discount, after, ended))
-        envs.reset(np.flatnonzero(ended), generator.integers(2**31, size=ended.sum()))
+        done = envs.step({"agent": action}).done | (len(played) * ENVS == PLAYED - ENVS)
+        after, discount = envs.observe()["agent"], np.float32(~done)
+        played.append(Transition(before, action, 0 * discount, discount, after, done))
+        envs.reset(np.flatnonzero(done), generator.integers(2**31, size=done.sum()))
 
     empty = psutil.Process().memory_info().rss
     replay = ReplayBuffer(spec, ENVS, steps, n_step=1)

@@ -26,9 +26,8 @@ from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.runs.pruning import Thresholds, hopeless_at
 from qsweep.pipeline.sweep.generations import generations
 from qsweep.pipeline.sweep.points import Point
-from qsweep.pipeline.sweep.race import Race
-from qsweep.pipeline.sweep.scales import TaskScales
-from qsweep.pipeline.sweep.surrogate import coordinates
+from qsweep.pipeline.sweep.race import Race, coordinates
+from qsweep.pipeline.sweep.trial_runner import TaskScales
 from qsweep.pipeline.sweep.trials import SeedResult, ranked
 
 BUDGETS = (48, 96)
@@ -92,7 +91,7 @@ class Recorded:
 
 
 class Replay:
-    """Stands in for `Trainings`. Its time is up when another generation could pass the budget."""
+    """Stands in for `TrialRunner`. Its time is up when another generation could pass the budget."""
 
     def __init__(self, table: Table, config: qsweep.Config, budget: int) -> None:
         self._table, self._config, self._left = table, config, float(budget)
@@ -182,7 +181,7 @@ def main() -> None:
             )
         )
         return
-    print_header("Strategy", "Trainings", "Mean", "Standard error", *names)
+    print_header("Strategy", "TrialRunner", "Mean", "Standard error", *names)
     for strategy, own in found.items():
         for budget, scores in own.items():
             error = scores.mean(1).std(ddof=1) / np.sqrt(len(scores))

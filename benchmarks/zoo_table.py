@@ -54,11 +54,11 @@ def zoo(env_id: str, seed: int) -> Result:
     environment, total = gymnasium.make(env_id), 0.0
     for episode in range(EPISODES):
         observation, _ = environment.reset(seed=episode)
-        ended = False
-        while not ended:
+        done = False
+        while not done:
             action = int(model.predict(observation, deterministic=True)[0])
             observation, reward, terminated, truncated, _ = environment.step(action)
-            total, ended = total + float(reward), terminated or truncated
+            total, done = total + float(reward), terminated or truncated
     return {"score": total / EPISODES, "steps": steps, "cpu_seconds": seconds}
 
 

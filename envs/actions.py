@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from qsweep.errors import UserError
 
-MOST_ACTIONS = 1_000_000
+MAX_ACTIONS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Actions:
                 f"DQN needs Discrete actions, or MultiDiscrete ones, but those of {name} are "
                 f"{kind}: {space}."
             )
-        if actions.count > MOST_ACTIONS:
+        if actions.count > MAX_ACTIONS:
             raise UserError(
-                f"{name} has {actions.count:,} actions, and the limit is {MOST_ACTIONS:,}. DQN "
+                f"{name} has {actions.count:,} actions, and the limit is {MAX_ACTIONS:,}. DQN "
                 "needs a Q-value for each, so split the choice into several steps."
             )
         return actions

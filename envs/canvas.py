@@ -38,7 +38,7 @@ def to_array(surface: pygame.Surface) -> np.ndarray:
 
 
 class Window:
-    """Shows pictures at a steady rate. Once closed, by the user too, it shows no more."""
+    """Shows images at a steady rate. Once closed, by the user too, it shows no more."""
 
     def __init__(self, title: str, frames_per_second: float) -> None:
         self._title = title
@@ -51,10 +51,10 @@ class Window:
     def closed(self) -> bool:
         return self._closed
 
-    def show(self, picture: np.ndarray) -> None:
+    def show(self, image: np.ndarray) -> None:
         if self._closed:
             return
-        surface = pygame.surfarray.make_surface(picture.swapaxes(0, 1))
+        surface = pygame.surfarray.make_surface(image.swapaxes(0, 1))
         if self._screen is None or not pygame.display.get_init():
             self._screen = self._open(surface.get_size())
         if any(event.type == pygame.QUIT for event in pygame.event.get()):

@@ -8,7 +8,7 @@ import numpy as np
 from qsweep.envs import option_checks
 
 TREASURE, COST_OF_ALL_RIGHTS = 1.0, 0.01
-PICTURE_SIDE = 400
+IMAGE_SIDE = 400
 WATER, TRAIL, DIVER, CHEST = (200, 225, 245), (130, 170, 220), (0, 0, 160), (230, 180, 30)
 
 
@@ -59,5 +59,5 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
         cells[-2, -1] = CHEST
         cells[range(len(columns)), columns] = TRAIL
         cells[len(columns) - 1, columns[-1]] = DIVER
-        zoom = PICTURE_SIDE // self.size
+        zoom = IMAGE_SIDE // self.size
         return cells[:-1].repeat(zoom, 0).repeat(zoom, 1)

@@ -28,7 +28,7 @@ def random_steps(envs: VectorEnv) -> Iterator[tuple[dict[str, Observation], Step
         while not has_ended:
             seen = envs.observe()
             result = envs.step({team: choose(team, own.mask) for team, own in seen.items()})
-            has_ended = result.ended[0]
+            has_ended = result.done[0]
             yield seen, result
 
 

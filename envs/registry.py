@@ -20,10 +20,10 @@ from gymnasium.envs import registration
 from qsweep.envs.adapters import gymnasium as gymnasium_adapter
 from qsweep.envs.adapters import old_api, turn_based
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
-from qsweep.envs.adapters.randomness import SHARED_ROUTES, OwnRandomness, find_generators
-from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
+from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness, find_generators
+from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
-from qsweep.envs.pictures import Pictures
+from qsweep.envs.images import Images
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.envs.random_play import random_steps
 from qsweep.envs.spaces import ScaleObservations
@@ -60,7 +60,7 @@ class EnvFactory:
     wrappers: Sequence[tuple[str, Mapping[str, Any]]] = ()
     """Each one's import path and kwargs, from the innermost."""
     info_metrics: Sequence[str] = ()
-    pictures: Pictures = Pictures.BYTES
+    images: Images = Images.BYTES
 
     @cached_property
     def spec(self) -> EnvSpec:
@@ -90,7 +90,7 @@ class EnvFactory:
             return spec if is_plain else self._rehearsed(probe, spec)
 
     def _encoded(self, team: TeamSpec) -> TeamSpec:
-        team = replace(team, scaled=self.scale_observations, pictures=self.pictures)
+        team = replace(team, scaled=self.scale_observations, images=self.images)
         if team.encoder.pixels or not team.agents_leave:
             return team
         # A global state is optional in PettingZoo, so mixers get what the whole team sees.
@@ -105,7 +105,7 @@ class EnvFactory:
             for _ in islice(random_steps(envs), REHEARSAL_STEPS):
                 info_keys.update(envs.info_keys())
 
-        with Blame(self.id):
+        with EnvErrors(self.id):
             generators = find_generators(probe, play)
         unseen = [key for key in spec.info_metrics if key not in info_keys]
         cautions = (
@@ -144,7 +144,7 @@ class EnvFactory:
             self.make_single("rgb_array").close()
         except UserError as error:
             logger.warning(
-                "For a picture of the game, %s must take render_mode and pass it on. With it, %s",
+                "For an image of the game, %s must take render_mode and pass it on. With it, %s",
                 *(self.id, error),
             )
             return False
@@ -195,7 +195,7 @@ class EnvFactory:
     def _make(self, render_mode: str | None) -> Any:
         try:
             # What an environment draws as it is built must be the same in every instance.
-            with warnings.catch_warnings(), OwnRandomness(None, SHARED_ROUTES).seeded(0):
+            with warnings.catch_warnings(), IsolatedRandomness(None, SHARED_ROUTES).seeded(0):
                 # Notes on newer versions of an id would repeat for every environment.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 made = self._maker()(**({"render_mode": render_mode} if render_mode else {}))

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from qsweep.errors import UserError
 
-MOST_VALUES = 50_000_000
+MAX_VALUES = 50_000_000
 
 
 class OutsideSpace(ValueError):
@@ -16,10 +16,10 @@ class OutsideSpace(ValueError):
 
 
 def check_size(space: spaces.Space[Any]) -> None:
-    if (size := spaces.flatdim(space)) > MOST_VALUES:
+    if (size := spaces.flatdim(space)) > MAX_VALUES:
         raise UserError(
             f"An observation of the space {space} is {size:,} values to a network, which sees "
-            f"discrete parts one-hot, and the limit is {MOST_VALUES:,}. Give it a Box of features."
+            f"discrete parts one-hot, and the limit is {MAX_VALUES:,}. Give it a Box of features."
         )
 
 
@@ -36,10 +36,10 @@ def _entries(space: spaces.Dict | spaces.Tuple) -> Any:
     return space.items() if isinstance(space, spaces.Dict) else enumerate(space)
 
 
-def check_observation(space: spaces.Space[Any], value: Any, is_picture: bool = False) -> None:
+def check_observation(space: spaces.Space[Any], value: Any, is_image: bool = False) -> None:
     """A float outside its bounds is harmless, since it reaches the network as it is."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        _check_type(space, np.asarray(value), is_picture)
+        _check_type(space, np.asarray(value), is_image)
     elif isinstance(space, spaces.Discrete):
         if not (space.start <= value < space.start + space.n and value == int(value)):
             raise OutsideSpace(f"the value {value}, which is not in {space}")
@@ -52,16 +52,16 @@ def check_observation(space: spaces.Space[Any], value: Any, is_picture: bool = F
             check_observation(part, value[key])
 
 
-def _check_type(space: spaces.Space[Any], values: np.ndarray, is_picture: bool) -> None:
-    if values.shape != space.shape and (is_picture or values.size != spaces.flatdim(space)):
+def _check_type(space: spaces.Space[Any], values: np.ndarray, is_image: bool) -> None:
+    if values.shape != space.shape and (is_image or values.size != spaces.flatdim(space)):
         raise OutsideSpace(f"the shape {values.shape}, where its space has {space.shape}")
     assert space.dtype is not None
     if values.dtype == space.dtype or space.dtype.kind == "f":
         return
     with np.errstate(invalid="ignore"):
         lost = np.abs(values.astype(space.dtype).astype(float) - values)
-    # Dropping the fractions of a picture from 0 to 255 does no harm.
-    if not (lost < (1 if is_picture and values.max() > 1 else 1e-6)).all():
+    # Dropping the fractions of an image from 0 to 255 does no harm.
+    if not (lost < (1 if is_image and values.max() > 1 else 1e-6)).all():
         raise OutsideSpace(
             f"the {values.dtype} value {values.flat[lost.argmax()]:.6g}, which its space's "
             f"{space.dtype} cannot hold"

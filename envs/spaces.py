@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
-from qsweep.envs.pictures import (
-    Pictures,
+from qsweep.envs.images import (
+    Images,
     as_channels,
-    describe_picture,
+    describe_image,
     has_colours_last,
     is_image,
 )
@@ -19,13 +19,13 @@ from qsweep.errors import UserError
 WIDEST_FINITE_BOUND = 1e6
 """Environments write "unbounded" as the largest float too."""
 WHITE = np.array(255, np.uint8)
-LARGEST_EXACT_FLOAT32 = 2**24
+MAX_EXACT_FLOAT32 = 2**24
 
 ScaleObservations = bool | Literal["auto"]
 
 
 class Encoder:
-    """Pictures become uint8 [channel, height, width]; all else is flat, discrete parts one-hot.
+    """Images become uint8 [channel, height, width]; all else is flat, discrete parts one-hot.
 
     `description` is JSON, from which a policy file rebuilds the same encoder.
     """
@@ -43,7 +43,7 @@ class Encoder:
             self.dtype = "float32"
         self.dtype = description.get("dtype", self.dtype)
         self._board: tuple[Any, Any] | None = None
-        """The shape and type of a picture of flags, which is quicker to encode than to check."""
+        """The shape and type of an image of flags, which is quicker to encode than to check."""
         self.channels_last = False
         if self.pixels:
             shape = tuple(description["space"]["shape"])
@@ -58,15 +58,15 @@ class Encoder:
         cls,
         space: spaces.Space[Any],
         scaled: ScaleObservations = False,
-        pictures: Pictures = Pictures.BYTES,
+        images: Images = Images.BYTES,
     ) -> Self:
-        described, picture = _describe_space(space), describe_picture(space, pictures)
+        described, image = _describe_space(space), describe_image(space, images)
         check_size(space)
-        pixels = picture is not None
+        pixels = image is not None
         scaling = _centres_and_spreads(space) if scaled is True and not pixels else None
         # In float32, a small change on a large offset would be lost before the offset is removed.
         is_wide = scaled == "auto" and not pixels and _exceeds_float32(space)
-        more = {"dtype": "float64"} if is_wide else picture or {}
+        more = {"dtype": "float64"} if is_wide else image or {}
         return cls({"space": described, "pixels": pixels, "scaling": scaling, **more})
 
     def is_like(self, other: Self) -> bool:
@@ -86,14 +86,14 @@ class Encoder:
             return self.scale(np.asarray(observation, self.dtype).reshape(self.shape))
         return self.scale(np.asarray(spaces.flatten(self._space, observation), self.dtype))
 
-    def _as_bytes(self, picture: Any) -> np.ndarray:
-        check_observation(self._space, picture, is_picture=True)
+    def _as_bytes(self, image: Any) -> np.ndarray:
+        check_observation(self._space, image, is_image=True)
         if "range" not in self.description:
-            return np.asarray(picture, np.uint8)
+            return np.asarray(image, np.uint8)
         low, high = self.description["range"]
-        levels = np.rint((np.asarray(picture, np.float64) - low) * (255 / (high - low)))
+        levels = np.rint((np.asarray(image, np.float64) - low) * (255 / (high - low)))
         if not (np.abs(levels - 127.5) <= 127.5).all():
-            raise OutsideSpace(f"a picture with values outside its bounds, {low:g} to {high:g}")
+            raise OutsideSpace(f"an image with values outside its bounds, {low:g} to {high:g}")
         return levels.astype(np.uint8)
 
     def scale(self, values: np.ndarray) -> np.ndarray:
@@ -122,7 +122,7 @@ def _exceeds_float32(space: spaces.Space[Any]) -> bool:
         box.dtype == np.float64
         or (
             box.low.dtype.kind in "iu"
-            and np.abs([box.low, box.high], dtype=float).max() > LARGEST_EXACT_FLOAT32
+            and np.abs([box.low, box.high], dtype=float).max() > MAX_EXACT_FLOAT32
         )
         for _, box in parts_of(space)
         if isinstance(box, spaces.Box) and not is_image(box)

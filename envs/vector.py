@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 from qsweep.envs.actions import Actions
-from qsweep.envs.pictures import Pictures
+from qsweep.envs.images import Images
 from qsweep.envs.spaces import Encoder, ScaleObservations
 from qsweep.observation import Observation
 
@@ -47,11 +47,11 @@ class TeamSpec:
     """`VectorEnv.scripted_actions` can play this team."""
     scaled: ScaleObservations = False
     """If it is true, the encoder maps bounded values to [-1, 1]. For `auto`, it loses no digit."""
-    pictures: Pictures = Pictures.BYTES
+    images: Images = Images.BYTES
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder.of(self.observation_space, self.scaled, self.pictures)
+        return Encoder.of(self.observation_space, self.scaled, self.images)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class EnvSpec:
     turn_based: bool = False
     """Two players take turns, and in training the first team plays both."""
     info_metrics: tuple[str, ...] = ()
-    """The keys of `info` that are figures."""
+    """The keys of `info` that are metrics."""
 
 
 class StepResult(NamedTuple):
@@ -78,7 +78,7 @@ class StepResult(NamedTuple):
     """By team, [row] float64, as the environment paid them."""
     terminated: Mapping[str, np.ndarray]
     """By team, [row] bool: nothing is to be bootstrapped past this step."""
-    ended: np.ndarray
+    done: np.ndarray
     """[env] bool: the episode is over, and the environment needs a reset."""
     truncated: np.ndarray
     """[env] bool: it ended on a time limit and not by termination."""
@@ -121,7 +121,7 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def render(self, index: int) -> np.ndarray | None:
-        """An RGB picture [height, width, 3], or None if the environment cannot draw."""
+        """An RGB image [height, width, 3], or None if the environment cannot draw."""
 
     def scripted_actions(self, team: str) -> np.ndarray:
         """The [row] actions of the game's own script, for a team that is `scripted`."""
@@ -131,7 +131,7 @@ class VectorEnv(ABC):
         """In a turn-based game, [env] -1 where the last step passed the turn, and else 1."""
         return None
 
-    def figures(self) -> dict[str, np.ndarray]:
+    def metrics(self) -> dict[str, np.ndarray]:
         """The game's own [env] measures of the current episode, read when it ends."""
         return {}
 

@@ -11,7 +11,7 @@ from qsweep.models.running_statistics import standardised
 
 
 class Actor:
-    """Holds each row's memory and, given a source of `heads`, the head that it follows.
+    """Holds each row's hidden state and, given a source of `heads`, the head that it follows.
 
     Without that source an ensemble acts on the mean of its heads, as in evaluation. Observations
     and Q-values are in the task's units.
@@ -19,51 +19,53 @@ class Actor:
 
     def __init__(self, network: DQN, rows: int, heads: np.random.Generator | None = None) -> None:
         self._network, self._draws = network, heads
-        self.memory = np.zeros((rows, network.architecture.memory_width), np.float32)
+        self.hidden_state = np.zeros((rows, network.architecture.hidden_state_size), np.float32)
         """[row, unit], before the next observation."""
         self._head = np.zeros(rows, np.int64)
         self._is_stateless, self._device = network.gru is None and heads is None, network.device
         self.start_episodes(np.ones(rows, bool))
 
     def step(self, observations: np.ndarray) -> np.ndarray:
-        """The [row, action] Q-values. The observations enter the memory."""
-        q_values, self.memory = self.look(observations)
+        """The [row, action] Q-values. The observations enter the hidden state."""
+        q_values, self.hidden_state = self.look(observations)
         return q_values
 
     def look(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The Q-values and the memory that `step` would come to, without changing anything."""
+        """The Q-values and the hidden state that `step` would come to. It changes nothing."""
         scaling = self._network.scaling
         if scaling.observations:
             observations = standardised(observations, scaling.observations)
-        q_values, memory = self._forward(observations)
-        return q_values / scaling.reward_factor if scaling.rewards else q_values, memory
+        q_values, hidden_state = self._forward(observations)
+        return q_values / scaling.reward_factor if scaling.rewards else q_values, hidden_state
 
     def _forward(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
         if self._is_stateless:
-            return network.q_values(observations), self.memory
+            return network.q_values(observations), self.hidden_state
         with torch.no_grad():
-            inputs = (torch.from_numpy(one).to(self._device) for one in (observations, self.memory))
-            distribution, memory = network.step(*inputs)
+            inputs = (
+                torch.from_numpy(one).to(self._device) for one in (observations, self.hidden_state)
+            )
+            distribution, hidden_state = network.step(*inputs)
             if self._draws is None:
                 q_values = network.head.expectation(distribution).cpu().numpy()
             else:
-                q_values = distribution.cpu().numpy()[np.arange(len(memory)), :, self._head]
-        return np.ascontiguousarray(q_values), memory.cpu().numpy()
+                q_values = distribution.cpu().numpy()[np.arange(len(hidden_state)), :, self._head]
+        return np.ascontiguousarray(q_values), hidden_state.cpu().numpy()
 
     def start_episodes(self, where: np.ndarray) -> None:
         """`where` has a flag for each environment, or for each row."""
         if self._is_stateless:
             return
-        rows = where.repeat(len(self.memory) // len(where))
-        self.memory = np.where(rows[:, None], np.float32(0), self.memory)
+        rows = where.repeat(len(self.hidden_state) // len(where))
+        self.hidden_state = np.where(rows[:, None], np.float32(0), self.hidden_state)
         if self._draws is not None:
             heads = self._network.architecture.config.heads
             self._head[rows] = self._draws.random(rows.sum()) * heads
 
     def get_state(self) -> dict[str, Any]:
-        return {} if self._is_stateless else {"hidden_state": self.memory, "head": self._head}
+        return {} if self._is_stateless else {"hidden_state": self.hidden_state, "head": self._head}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         if not self._is_stateless:
-            self.memory, self._head = state["hidden_state"], state["head"]
+            self.hidden_state, self._head = state["hidden_state"], state["head"]

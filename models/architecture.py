@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from qsweep.errors import UserError, in_users_code
+from qsweep.models.batches import TaskSpec
 from qsweep.models.config import ModelConfig
-from qsweep.models.implicit_quantiles import COSINES
+from qsweep.models.layers import COSINES
 from qsweep.models.operations import TORCH
-from qsweep.models.task import TaskSpec
 from qsweep.models.torsos import make_torso, run_torso, torso_kind
 
 GRU_UNITS = 8
-"""A GRU keeps about this many values of a step for each unit of its memory."""
+"""A GRU keeps about this many values of a step for each unit of its hidden state."""
 
 
 def cpu_has_bf16() -> bool:
@@ -56,13 +56,13 @@ class Architecture:
         return 1 if self.config.distribution == "iqn" else self.atoms
 
     @property
-    def memory_width(self) -> int:
+    def hidden_state_size(self) -> int:
         return 0 if self.config.recurrent == "none" else self.config.recurrent_width
 
     @property
     def is_dense(self) -> bool:
         """Whether dense layers alone lead from the features to the outputs."""
-        return not (self.memory_width or self.prior or self.config.distribution == "iqn")
+        return not (self.hidden_state_size or self.prior or self.config.distribution == "iqn")
 
     @cached_property
     def prior(self) -> "Architecture | None":
@@ -101,14 +101,14 @@ class Architecture:
     def embedding_widths(self) -> tuple[int, ...]:
         """A GRU reads the first hidden layer. So do IQN's quantile levels, if there is no torso."""
         needs_features = self.config.distribution == "iqn" and not self.has_torso
-        return self.features, *self.config.hidden[: bool(self.memory_width or needs_features)]
+        return self.features, *self.config.hidden[: bool(self.hidden_state_size or needs_features)]
 
     @property
     def widths(self) -> dict[str, tuple[int, ...]]:
         """The widths of each stack of dense layers, from its input to its output."""
         config, atoms, actions = self.config, self.dense_atoms, self.task.actions
         embedded = self.embedding_widths
-        shared = (embedded[-1] + self.memory_width, *config.hidden[len(embedded) - 1 :])
+        shared = (embedded[-1] + self.hidden_state_size, *config.hidden[len(embedded) - 1 :])
         if not (config.dueling and config.dueling_hidden):
             return {"dense": (*shared, (config.dueling + actions) * atoms)}
         return {
@@ -121,7 +121,7 @@ class Architecture:
     def units(self) -> int:
         """The activations of one row's forward pass."""
         dense = sum(map(sum, self.widths.values())) * self.atoms // self.dense_atoms
-        return sum(self.embedding_widths) + GRU_UNITS * self.memory_width + dense
+        return sum(self.embedding_widths) + GRU_UNITS * self.hidden_state_size + dense
 
     @cached_property
     def parameters(self) -> int:
@@ -134,8 +134,12 @@ class Architecture:
         def count(*widths: int) -> int:
             return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
 
-        embedded, memory = self.embedding_widths, self.memory_width
-        before = count(*embedded) + count(embedded[-1], 3 * memory) + count(memory, 3 * memory)
+        embedded, hidden_state = self.embedding_widths, self.hidden_state_size
+        before = (
+            count(*embedded)
+            + count(embedded[-1], 3 * hidden_state)
+            + count(hidden_state, 3 * hidden_state)
+        )
         if self.config.distribution == "iqn":
             before += count(COSINES, self.widths["dense"][0])
         dense = sum(count(*widths) for widths in self.widths.values())

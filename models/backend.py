@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
-from qsweep.models.kernels.dqn import KernelDQN
-from qsweep.models.kernels.learner import FusedLearner, kernel_for
-from qsweep.models.kernels.optimizer import KernelOptimizer
+from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
+from qsweep.models.kernels.kernel_dqn import KernelDQN
+from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
 from qsweep.models.learner import Learner, Streams, UserCode
 from qsweep.models.objectives import WithTarget, make_objective
 from qsweep.models.optimizer import Optimizer
@@ -27,7 +27,7 @@ class Backend:
     def make_learner(
         self, online: DQN, config: AgentConfig, streams: Streams, user_code: UserCode = NO_USER_CODE
     ) -> Learner:
-        """The fused learner where a kernel does exactly the update, and else the one of autograd."""
+        """The fused learner where a kernel does exactly this update, and else the plain one."""
         objective, target = make_objective(online.architecture, config, online.ops), online
         has_modules = any(isinstance(option, WithTarget) for option in objective.options.values())
         # A user's code gets a target without gradients, even if it is only a copy.

@@ -15,12 +15,12 @@ from pydantic import (
 
 from qsweep.models.section import (
     Component,
+    Float,
     ImportPath,
-    Real,
+    Int,
     Section,
     Traits,
     When,
-    Whole,
     as_choice,
     key,
     or_auto,
@@ -30,11 +30,11 @@ from qsweep.models.section import (
 
 CONVOLUTIONAL_TORSOS = ("small", "nature", "impala", "minatar")
 BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
-Width = Annotated[Whole, Field(ge=1, le=65536)]
-Share = Annotated[Real, Field(ge=0, le=1)]
+Width = Annotated[Int, Field(ge=1, le=65536)]
+Share = Annotated[Float, Field(ge=0, le=1)]
 Scale = Annotated[
     float | Literal["auto"],
-    or_auto(Annotated[Real, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
+    or_auto(Annotated[Float, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
 ]
 
 BUILT_IN_METRICS = (
@@ -77,51 +77,49 @@ class ModelConfig(Section):
         read_when(When("model.dueling")),
     )
     noisy: bool = key(False, "explore with learned noise on the dense layers")
-    noisy_sigma: Real = key(
+    noisy_sigma: Float = key(
         0.5, "starting noise, times 1/sqrt(inputs)", read_when(When("model.noisy")), gt=0
     )
     distribution: Literal["none", "c51", "quantile", "iqn"] = key(
         "none", "learn the distribution of returns"
     )
-    atoms: Whole = key(
+    atoms: Int = key(
         51,
         "atoms for c51, or quantiles for quantile and iqn",
         read_when(When("model.distribution", "none", equals=False)),
         ge=2,
         le=1024,
     )
-    value_min: Real | None = key(
+    value_min: Float | None = key(
         None,
         "lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale",
         _C51,
     )
-    value_max: Real | None = key(None, "highest c51 atom; null: likewise, or 10", _C51)
+    value_max: Float | None = key(None, "highest c51 atom; null: likewise, or 10", _C51)
     recurrent: Literal["none", "gru"] = key("none", "remember the episode so far")
     recurrent_width: Width = key(64, "size of the memory", read_when(_RECURRENT))
-    heads: Whole = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
-    prior_scale: Real | None = key(
+    heads: Int = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
+    prior_scale: Float | None = key(
         None, "of each head's random prior; null: 3 in scaled reward", _ENSEMBLE, ge=0
     )
     torso: Torso = key(
         "auto",
-        "auto (nature for pictures), none, small, nature, impala, minatar or module:Class",
+        "auto (nature for images), none, small, nature, impala, minatar or module:Class",
         Traits(names="code", needs="torso"),
     )
     torso_kwargs: dict[str, JsonValue] = key({}, "passed to your own torso")
     torso_norm: bool = key(
         False, "LayerNorm after each convolution of small, nature and minatar", _PIXELS
     )
-    pixel_mean: Whole = key(
-        0, "a built-in torso sees (pixel - mean) / scale", _PIXELS, ge=0, le=255
-    )
-    pixel_scale: Real = key(255.0, "see pixel_mean", _PIXELS, gt=0)
+    pixel_mean: Int = key(0, "a built-in torso sees (pixel - mean) / scale", _PIXELS, ge=0, le=255)
+    pixel_scale: Float = key(255.0, "see pixel_mean", _PIXELS, gt=0)
     precision: Literal["fp32", "bf16", "auto"] = key(
         "fp32",
         "of the torso and the layer after it; auto is bf16 on a CPU that has it",
         Traits(fixed_when_continued=False, needs="torso"),
     )
-    init_std: Real | None = key(None, "dense weights N(0, this); null: as torch.nn", gt=0)
-    init_bias: Real | None = key(None, "every dense bias starts at this; null: as torch.nn")
+    init_std: Float | None = key(None, "dense weights N(0, this); null: as torch.nn", gt=0)
+    init_bias: Float | None = key(None, "every dense bias starts at this; null: as torch.nn")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -136,26 +134,26 @@ class EpsilonConfig(Section):
     schedule: Literal["linear", "exponential", "cosine", "constant"] = key(
         "linear", "how it moves from start to end"
     )
-    start: Real = key(1.0, "chance of a random action at first; constant stays here", ge=0, le=1)
-    end: Real = key(
+    start: Float = key(1.0, "chance of a random action at first; constant stays here", ge=0, le=1)
+    end: Float = key(
         0.03,
         "chance of a random action after the decay",
         Traits(read_when=(_DECAYS, When("agent.epsilon.actor_ends", []))),
         ge=0,
         le=1,
     )
-    fraction: Real = key(
+    fraction: Float = key(
         0.3,
         "length of the decay, as a share of the budget",
         Traits(read_when=(_DECAYS,), replaced_by="agent.epsilon.steps"),
         gt=0,
         le=1,
     )
-    steps: Whole | None = key(
+    steps: Int | None = key(
         None, "length of the decay in steps; replaces fraction", read_when(_DECAYS), ge=1
     )
-    delay_steps: Whole = key(0, "steps before the decay begins", read_when(_DECAYS), ge=0)
-    max_hold: Whole | None = key(
+    delay_steps: Int = key(0, "steps before the decay begins", read_when(_DECAYS), ge=0)
+    max_hold: Int | None = key(
         None,
         f"most steps that a random action is held; null: {MAX_HOLD}, or 1 if turn-based or noisy",
         Traits(read_when=(When("agent.exploration", None),), acts_when_null=True),
@@ -178,14 +176,14 @@ class EpsilonConfig(Section):
 
 class PriorityConfig(Section):
     enabled: bool = key(False, "replay large errors more often", FIXED)
-    alpha: Real = key(
+    alpha: Float = key(
         0.5,
         "exponent of the priorities; 0 is uniform",
         Traits(read_when=(_PRIORITIZED,), fixed_when_continued=True),
         ge=0,
         le=1,
     )
-    beta: Real = key(
+    beta: Float = key(
         0.4,
         "exponent of the importance weights, rising to 1",
         read_when(_PRIORITIZED),
@@ -196,11 +194,11 @@ class PriorityConfig(Section):
 
 class MunchausenConfig(Section):
     enabled: bool = key(False, "add the scaled log-policy to the reward, and bootstrap softly")
-    alpha: Real = key(0.9, "scale of the log-policy term", _MUNCHAUSEN, ge=0, le=1)
-    temperature: Real | None = key(
+    alpha: Float = key(0.9, "scale of the log-policy term", _MUNCHAUSEN, ge=0, le=1)
+    temperature: Float | None = key(
         None, "of the softmax policy; null: 0.03 in scaled reward", _MUNCHAUSEN, gt=0
     )
-    floor: Real | None = key(
+    floor: Float | None = key(
         None, "lowest temperature * log-policy; null: -1 in scaled reward", _MUNCHAUSEN, lt=0
     )
 
@@ -209,12 +207,10 @@ class OnlineConfig(Section):
     apply: Literal["together", "per_actor"] = key(
         "together", "pool all environments' steps (PQN), or update from each in turn", FIXED
     )
-    rollout_steps: Whole = key(
-        32, "steps of one environment between updates", FIXED, ge=1, le=10**5
-    )
-    trace_lambda: Real = key(0.0, "lambda of Q(lambda); 0 is one-step", ge=0, le=1)
-    epochs: Whole = key(1, "passes over a pooled rollout", _TOGETHER, ge=1, le=1000)
-    minibatches: Whole = key(1, "updates in each pass", _TOGETHER, ge=1)
+    rollout_steps: Int = key(32, "steps of one environment between updates", FIXED, ge=1, le=10**5)
+    trace_lambda: Float = key(0.0, "lambda of Q(lambda); 0 is one-step", ge=0, le=1)
+    epochs: Int = key(1, "passes over a pooled rollout", _TOGETHER, ge=1, le=1000)
+    minibatches: Int = key(1, "updates in each pass", _TOGETHER, ge=1)
 
 
 class Schedule(Section):
@@ -222,7 +218,7 @@ class Schedule(Section):
 
     start: Any
     end: Any
-    fraction: Real = Field(1.0, gt=0, le=1)
+    fraction: Float = Field(1.0, gt=0, le=1)
 
 
 def _read_schedule(value: Any, as_number: ValidatorFunctionWrapHandler) -> Any:
@@ -239,35 +235,35 @@ def _read_schedule(value: Any, as_number: ValidatorFunctionWrapHandler) -> Any:
 _READ_SCHEDULE = WrapValidator(_read_schedule)
 _WRITE_SCHEDULE = PlainSerializer(lambda key: dict(key) if isinstance(key, Schedule) else key)
 Gamma = Annotated[Share, _READ_SCHEDULE, _WRITE_SCHEDULE]
-NStep = Annotated[Whole | None, Field(ge=1, le=1000), _READ_SCHEDULE, _WRITE_SCHEDULE]
+NStep = Annotated[Int | None, Field(ge=1, le=1000), _READ_SCHEDULE, _WRITE_SCHEDULE]
 
 
 class AgentConfig(Section):
     algorithm: Literal["q_learning"] = key("q_learning", "what is bootstrapped from")
     learner: Literal["replay", "online"] = key("replay", "learn from replay, or without it", FIXED)
     gamma: Gamma = key(0.993, "discount for each step, or a schedule {start, end, fraction}")
-    learning_rate: Real = key(2e-3, "step size at the start", gt=0)
+    learning_rate: Float = key(2e-3, "step size at the start", gt=0)
     learning_rate_decay: Literal["none", "linear", "cosine"] = key(
         "linear", "falls to 0 over the budget"
     )
     epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.")
-    batch_size: Whole = key(128, "replayed steps in an update", read_when(_REPLAY), ge=1, le=2**20)
-    updates_per_step: Real = key(
+    batch_size: Int = key(128, "replayed steps in an update", read_when(_REPLAY), ge=1, le=2**20)
+    updates_per_step: Float = key(
         0.125, "gradient updates per environment step", read_when(_REPLAY), gt=0, le=1000
     )
-    warmup_steps: Whole = key(1000, "steps before the first update", read_when(_REPLAY), ge=0)
-    replay_steps: Whole = key(200_000, "capacity of one seed's replay", read_when(_REPLAY), ge=1)
+    warmup_steps: Int = key(1000, "steps before the first update", read_when(_REPLAY), ge=0)
+    replay_steps: Int = key(200_000, "capacity of one seed's replay", read_when(_REPLAY), ge=1)
     target: Literal["hard", "soft", "none"] = key("hard", "kind of target network", FIXED)
-    target_every_updates: Whole = key(
+    target_every_updates: Int = key(
         50,
         "period of hard copies",
         Traits(read_when=(_HARD_TARGET,), replaced_by="agent.target_every_steps"),
         ge=1,
     )
-    target_every_steps: Whole | None = key(
+    target_every_steps: Int | None = key(
         None, "replaces target_every_updates", read_when(_HARD_TARGET), ge=1
     )
-    target_tau: Real = key(
+    target_tau: Float = key(
         0.005,
         "share that a soft target moves in an update",
         read_when(When("agent.target", "soft")),
@@ -279,17 +275,17 @@ class AgentConfig(Section):
         f"rewards in a return, or a schedule; null: up to {MAX_GREEDY_STEPS}, while greedy",
         Traits(read_when=(_REPLAY,), acts_when_null=True),
     )
-    sequence_length: Whole = key(
+    sequence_length: Int = key(
         16,
         "a recurrent network's batch is made of runs of this many steps",
         _SEQUENCES,
         ge=1,
         le=10**4,
     )
-    burn_in: Whole = key(
+    burn_in: Int = key(
         8, "steps before each sequence that only refresh the memory", _SEQUENCES, ge=0, le=10**4
     )
-    bootstrap_probability: Real = key(
+    bootstrap_probability: Float = key(
         0.5, "chance that a head learns from a step", _ENSEMBLE, gt=0, le=1
     )
     double: bool = key(False, "the online network picks the bootstrap action", read_when(_REPLAY))
@@ -299,21 +295,21 @@ class AgentConfig(Section):
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop"] = key(
         "adam", "as in torch.optim, or the centred RMSprop of the Nature paper", FIXED
     )
-    adam_epsilon: Real = key(
+    adam_epsilon: Float = key(
         1e-8,
         "added to Adam's denominator",
         read_when(When("agent.optimizer", frozenset({"adam", "adamw"}))),
         gt=0,
     )
-    weight_decay: Real = key(
+    weight_decay: Float = key(
         0.01,
         "AdamW shrinks weights by this times the learning rate",
         read_when(When("agent.optimizer", "adamw")),
         ge=0,
     )
-    rmsprop_decay: Real = key(0.95, "of RMSprop's two running means", _RMSPROP, gt=0, lt=1)
-    rmsprop_epsilon: Real = key(0.01, "added under RMSprop's square root", _RMSPROP, gt=0)
-    max_grad_norm: Real | None = key(None, "clip the gradient to this norm; null: never", gt=0)
+    rmsprop_decay: Float = key(0.95, "of RMSprop's two running means", _RMSPROP, gt=0, lt=1)
+    rmsprop_epsilon: Float = key(0.01, "added under RMSprop's square root", _RMSPROP, gt=0)
+    max_grad_norm: Float | None = key(None, "clip the gradient to this norm; null: never", gt=0)
     clip_rewards: bool = key(False, "learn from rewards clipped to [-1, 1]; scores stay raw", FIXED)
     reward_scale: Scale = key(
         "auto", "learn from rewards times this; auto follows the size of the returns", FIXED

@@ -18,8 +18,7 @@ from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.config import PRIOR_SCALE
 from qsweep.models.heads import CategoricalHead, dueling, make_head
-from qsweep.models.implicit_quantiles import LevelEmbedding
-from qsweep.models.layers import MLP, Noise, initialise
+from qsweep.models.layers import MLP, LevelEmbedding, Noise, initialise
 from qsweep.models.operations import TORCH, Operations
 from qsweep.models.recurrent import GRU, History
 from qsweep.models.scaling import Scaling
@@ -45,9 +44,9 @@ class DQN(nn.Module):
         style = (ops, self.noise if config.noisy else None, config.layer_norm)
 
         self.torso = make_torso(config, task, ops)
-        embedded, memory_width = architecture.embedding_widths, architecture.memory_width
+        embedded, hidden_state_size = architecture.embedding_widths, architecture.hidden_state_size
         self.embedding = MLP(embedded, ops, None, config.layer_norm, ends_hidden=True)
-        self.gru = GRU(embedded[-1], memory_width, ops) if memory_width else None
+        self.gru = GRU(embedded[-1], hidden_state_size, ops) if hidden_state_size else None
         self.levels = None
         if config.distribution == "iqn":
             self.levels = LevelEmbedding(widths["dense"][0], config.atoms, ops, self.noise)
@@ -96,15 +95,15 @@ class DQN(nn.Module):
         present = observations.present if isinstance(observations, History) else observations
         return self._read_out(self.features(observations), present, levels)
 
-    def step(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The `distribution` at one step of each row's episode, and the memory after it.
+    def step(self, observations: Tensor, hidden_state: Tensor) -> tuple[Tensor, Tensor]:
+        """The `distribution` at one step of each row's episode, and the hidden state after it.
 
-        The memory is [row, unit], and zeros at an episode's start. Without a GRU it has no units.
+        That is [row, unit], and zeros at an episode's start. Without a GRU it has no units.
         """
         features = self._embed(observations)
         if self.gru is not None:
-            features, memory = self.gru.step(features, memory)
-        return self.head.distribution(self._read_out(features, observations)), memory
+            features, hidden_state = self.gru.step(features, hidden_state)
+        return self.head.distribution(self._read_out(features, observations)), hidden_state
 
     def features(self, observations: Inputs) -> Tensor:
         if isinstance(observations, History):
@@ -113,7 +112,7 @@ class DQN(nn.Module):
         if self.gru is not None:
             raise UserError(
                 "A recurrent network cannot value bare observations. Give it the `History` that a "
-                "batch holds, or call `step` with its memory."
+                "batch holds, or call `step` with its hidden_state."
             )
         return self._embed(observations)
 

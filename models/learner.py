@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from qsweep.models import schedules
+from qsweep.models.batches import Batch
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN, Weights, load_weights, weights_of
 from qsweep.models.layers import initialise
@@ -18,7 +19,6 @@ from qsweep.models.optimizer import Optimizer, flatten
 from qsweep.models.plugin import Plugin, defines, get_plugin_state, set_plugin_state
 from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
-from qsweep.models.task import Batch
 
 Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
@@ -209,7 +209,7 @@ class Learner:
         """Give the objective's modules their weights from a policy file, or else new ones."""
         initialise(self._modules, generator, self.online.architecture.config)
         drawn = weights_of(self._modules)
-        if all(np.shape(weights.get(name)) == array.shape for name, array in drawn.items()):
+        if all(np.shape(weights.get(name, 0)) == array.shape for name, array in drawn.items()):
             load_weights(self._modules, weights)
         load_weights(self._target_modules, weights_of(self._modules))
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from qsweep.models.batches import TaskSpec
 from qsweep.models.layers import MLP
 from qsweep.models.operations import Operations
-from qsweep.models.task import TaskSpec
 
 MIXING_WIDTH = 32
 HYPERNETWORK_WIDTH = 64

@@ -49,18 +49,20 @@ class Operations:
         return functional.linear(inputs, weight, bias)
 
     def gru(
-        self, terms: Tensor, starts: Tensor, memory: Tensor, weight: Tensor, bias: Tensor
+        self, terms: Tensor, starts: Tensor, hidden_state: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
-        """A GRU's [time, track, unit] memories, given what its inputs add to its three gates."""
-        memories = []
+        """A GRU's [time, track, unit] hidden states, given what its inputs add to its gates."""
+        hidden_states = []
         for input_terms, is_start in zip(terms, starts, strict=True):
-            memory = torch.where(is_start[:, None], 0, memory)
+            hidden_state = torch.where(is_start[:, None], 0, hidden_state)
             reset, update, candidate = input_terms.chunk(3, 1)
-            to_reset, to_update, to_candidate = functional.linear(memory, weight, bias).chunk(3, 1)
+            to_reset, to_update, to_candidate = functional.linear(hidden_state, weight, bias).chunk(
+                3, 1
+            )
             candidate = (candidate + (reset + to_reset).sigmoid() * to_candidate).tanh()
-            memory = candidate + (update + to_update).sigmoid() * (memory - candidate)
-            memories.append(memory)
-        return torch.stack(memories)
+            hidden_state = candidate + (update + to_update).sigmoid() * (hidden_state - candidate)
+            hidden_states.append(hidden_state)
+        return torch.stack(hidden_states)
 
     def conv2d(
         self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0
@@ -68,38 +70,38 @@ class Operations:
         return functional.conv2d(inputs, weight, bias, stride, padding)
 
     def conv2d_pixels(
-        self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int
+        self, images: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int
     ) -> Tensor:
-        """The convolution of `pictures - mean`. The pictures are uint8."""
+        """The convolution of `images - mean`. The images are uint8."""
         if stride != BLOCK:
-            return functional.conv2d(centred(pictures, mean), weight, bias, stride)
+            return functional.conv2d(centred(images, mean), weight, bias, stride)
         # It equals a convolution over 4x4 blocks of pixels, which PyTorch does far faster.
-        blocks = centred(_space_to_depth(pictures), mean)
+        blocks = centred(_space_to_depth(images), mean)
         return functional.conv2d(blocks, functional.pixel_unshuffle(weight, BLOCK), bias)
 
 
 TORCH = Operations()
 
 
-def centred(pictures: Tensor, mean: int) -> Tensor:
-    """`pictures - mean` as channels-last floats, in bf16 where autocast asks for that."""
-    in_bf16 = torch.is_autocast_enabled(pictures.device.type)
+def centred(images: Tensor, mean: int) -> Tensor:
+    """`images - mean` as channels-last floats, in bf16 where autocast asks for that."""
+    in_bf16 = torch.is_autocast_enabled(images.device.type)
     kind = torch.bfloat16 if in_bf16 else torch.float32
-    values = pictures.to(kind, memory_format=torch.channels_last)
+    values = images.to(kind, memory_format=torch.channels_last)
     return values - mean if mean else values
 
 
-def _space_to_depth(pictures: Tensor) -> Tensor:
+def _space_to_depth(images: Tensor) -> Tensor:
     """uint8 [n, c, h, w] as channels-last [n, c * 16, h / 4, w / 4], like `pixel_unshuffle`."""
-    count, channels, height, width = pictures.shape
+    count, channels, height, width = images.shape
     rows, columns = height // BLOCK, width // BLOCK
-    pictures = pictures[..., : rows * BLOCK, : columns * BLOCK]
+    images = images[..., : rows * BLOCK, : columns * BLOCK]
     if torch.compiler.is_exporting():  # ONNX cannot reinterpret bytes.
-        return functional.pixel_unshuffle(pictures.float(), BLOCK)
+        return functional.pixel_unshuffle(images.float(), BLOCK)
     # Four pixels of a row stay side by side, so they move as one 32-bit word: a float, because
     # only floats have a quick `index_select`.
-    words = pictures.reshape(count, -1).view(torch.float32)
-    words = words.index_select(1, _block_order(channels, rows, columns, pictures.device))
+    words = images.reshape(count, -1).view(torch.float32)
+    words = words.index_select(1, _block_order(channels, rows, columns, images.device))
     return words.view(torch.uint8).view(count, rows, columns, -1).permute(0, 3, 1, 2)
 
 

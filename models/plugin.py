@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from qsweep.errors import UserError
+from qsweep.models.batches import Batch, Transition
 from qsweep.models.dqn import DQN
 from qsweep.models.objectives import Losses
-from qsweep.models.task import Batch, Transition
 
 HOOKS = ("reward", "batch", "loss", "after_update")
 
@@ -25,7 +25,9 @@ class Learner(Protocol):
     target: DQN
     step: int
     updates: int
-    rng: np.random.Generator
+
+    @property
+    def rng(self) -> np.random.Generator: ...
 
     def reset(self, module: nn.Module) -> None: ...
 

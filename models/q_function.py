@@ -23,10 +23,12 @@ class QFunction(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         return self.network(self._standardised(observations)) / self._reward_factor
 
-    def step(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The Q-values at one step of each row's episode, and the memory after it."""
-        distribution, memory = self.network.step(self._standardised(observations), memory)
-        return self.network.head.expectation(distribution) / self._reward_factor, memory
+    def step(self, observations: Tensor, hidden_state: Tensor) -> tuple[Tensor, Tensor]:
+        """The Q-values at one step of each row's episode, and the hidden state after it."""
+        distribution, hidden_state = self.network.step(
+            self._standardised(observations), hidden_state
+        )
+        return self.network.head.expectation(distribution) / self._reward_factor, hidden_state
 
     def _standardised(self, observations: Tensor) -> Tensor:
         if not self.network.scaling.observations:

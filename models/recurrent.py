@@ -1,4 +1,4 @@
-"""A network's memory, and the stretches of episodes that a recurrent network learns from."""
+"""A network's hidden state, and the stretches of episodes that a recurrent network learns from."""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.models.batches import Array
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Linear
 from qsweep.models.operations import Operations
-from qsweep.models.task import Array
 
 KEEP_BIAS = 1.0
-"""The update gate starts out keeping most of the memory, so that gradients reach further back."""
+"""The update gate starts out keeping most of the state, so that gradients reach further back."""
 
 
 class History(NamedTuple, Generic[Array]):
@@ -27,8 +27,8 @@ class History(NamedTuple, Generic[Array]):
     tracks: Array
     """[time, track, ...] observations."""
     starts: Array
-    """[time, track] bool: an episode starts here, so the memory is cleared first."""
-    memory: Array
+    """[time, track] bool: an episode starts here, so the hidden state is cleared first."""
+    hidden_state: Array
     """[track, unit], as it was when the agent acted at time 0."""
     place: Array
     """[row], where each row lies in the flattened [time, track], counted after the burn-in."""
@@ -52,7 +52,7 @@ class _Gates(Linear):
 class GRU(nn.Module):
     """A gated recurrent unit (Cho et al. 2014), with the equations of `torch.nn.GRU`.
 
-    It gives its input beside its memory, so that later layers need not find the present in both.
+    It gives its input beside its state, so that later layers need not find the present in both.
     """
 
     def __init__(self, inputs: int, width: int, ops: Operations) -> None:
@@ -61,30 +61,37 @@ class GRU(nn.Module):
         self.input = _Gates(inputs, 3 * width, ops, None)
         self.recurrent = _Gates(width, 3 * width, ops, None)
 
-    def unroll(self, inputs: Tensor, starts: Tensor, memory: Tensor) -> Tensor:
-        """The memory after each of [time * track] inputs. `starts` is [time, track]."""
+    def unroll(self, inputs: Tensor, starts: Tensor, hidden_state: Tensor) -> Tensor:
+        """The hidden state after each of [time * track] inputs. `starts` is [time, track]."""
         terms = self.input(inputs).unflatten(0, starts.shape)
         weight, bias = self.recurrent.weight, self.recurrent.bias
-        return self.ops.gru(terms, starts, memory, weight, bias).flatten(0, 1)
+        return self.ops.gru(terms, starts, hidden_state, weight, bias).flatten(0, 1)
 
-    def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's output and its new memory."""
-        memory = self.unroll(
-            inputs, memory.new_zeros((1, memory.shape[0]), dtype=torch.bool), memory
+    def step(self, inputs: Tensor, hidden_state: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's output and its new hidden state."""
+        hidden_state = self.unroll(
+            inputs,
+            hidden_state.new_zeros((1, hidden_state.shape[0]), dtype=torch.bool),
+            hidden_state,
         )
-        return torch.cat([inputs, memory], 1), memory
+        return torch.cat([inputs, hidden_state], 1), hidden_state
 
     def forward(self, history: History[Tensor], embed: Callable[[Tensor], Tensor]) -> Tensor:
         """Each row's output. `embed` turns observations into this unit's inputs."""
         # Without a gradient to stop, the burn-in needs no pass of its own.
-        memory, first = history.memory, history.burn_in if torch.is_grad_enabled() else 0
+        hidden_state, first = (
+            history.hidden_state,
+            history.burn_in if torch.is_grad_enabled() else 0,
+        )
         if first:
             with torch.no_grad():
                 inputs = embed(history.tracks[:first].flatten(0, 1))
-                memory = self.unroll(inputs, history.starts[:first], memory)[-len(memory) :]
+                hidden_state = self.unroll(inputs, history.starts[:first], hidden_state)[
+                    -len(hidden_state) :
+                ]
         inputs = embed(history.tracks[first:].flatten(0, 1))
-        memories = self.unroll(inputs, history.starts[first:], memory)
-        place = history.place + (history.burn_in - first) * len(memory)
+        hidden_states = self.unroll(inputs, history.starts[first:], hidden_state)
+        place = history.place + (history.burn_in - first) * len(hidden_state)
         if history.follows:
-            return self.step(embed(history.present), memories.index_select(0, place))[0]
-        return torch.cat([inputs, memories], 1).index_select(0, place)
+            return self.step(embed(history.present), hidden_states.index_select(0, place))[0]
+        return torch.cat([inputs, hidden_states], 1).index_select(0, place)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
+from qsweep.models.batches import Batch
 from qsweep.models.recurrent import History
 from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
-from qsweep.models.task import Batch
 from qsweep.observation import Observation
 
 SCALED_RETURN = 3.0

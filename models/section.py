@@ -34,8 +34,8 @@ def _number(value: Any) -> Any:
     return value
 
 
-Whole = Annotated[int, BeforeValidator(_number)]
-Real = Annotated[float, BeforeValidator(_number)]
+Int = Annotated[int, BeforeValidator(_number)]
+Float = Annotated[float, BeforeValidator(_number)]
 
 
 def choices_of(field: FieldInfo) -> list[str]:
@@ -81,7 +81,7 @@ class Section(BaseModel):
 
 
 class Component(Section):
-    """A user's class with the kwargs that it is built with. `module:Class` alone is short for it."""
+    """A class with the kwargs that it is built with. `module:Class` alone is short for it."""
 
     id: ImportPath
     kwargs: dict[str, JsonValue] = Field({})

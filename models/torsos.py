@@ -1,19 +1,62 @@
 """Torsos: the modules that turn observations into features for the dense layers."""
 
 import inspect
+import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
+from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
 from qsweep.models.operations import Operations, centred
-from qsweep.models.parts import ByKey, MixedTorso
-from qsweep.models.task import TaskSpec
+
+
+def split(rows: Tensor, parts: Sequence[Part]) -> dict[str, Tensor]:
+    """Each entry by its key. Images are [row, channel, height, width], from 0 to 255."""
+    entries = {}
+    sizes = [math.prod(part.shape) for part in parts]
+    for part, values in zip(parts, rows.split(sizes, 1), strict=True):
+        values = values.unflatten(1, part.shape)
+        if part.image_range:
+            low, high = part.image_range
+            values = ((values - low) * (255 / (high - low))).round().clamp(0, 255)
+            values = values.movedim(-1, -3) if part.channels_last else values
+            values = values.reshape(-1, *part.encoded_shape)
+        entries[part.key] = values
+    return entries
+
+
+class ByKey(nn.Module):
+    """Gives a user's torso a dict of tensors."""
+
+    def __init__(self, inner: nn.Module, parts: Sequence[Part]) -> None:
+        super().__init__()
+        self.inner, self.parts = inner, parts
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.inner(split(rows, self.parts))
+
+
+class MixedTorso(nn.Module):
+    """Convolutions for each image, whose features are joined with the other entries."""
+
+    def __init__(self, parts: Sequence[Part], for_channels: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self.parts, self.keys = parts, [part.key for part in parts if part.image_range]
+        channels = [part.encoded_shape[0] for part in parts if part.image_range]
+        self.images = nn.ModuleList(map(for_channels, channels))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        entries = split(rows, self.parts)
+        for key, torso in zip(self.keys, self.images, strict=True):
+            entries[key] = torso(entries[key].to(torch.uint8))
+        return torch.cat([values.flatten(1).float() for values in entries.values()], 1)
+
 
 CONVOLUTIONS = {  # filters, size, stride
     "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. 2013
@@ -21,18 +64,18 @@ CONVOLUTIONS = {  # filters, size, stride
     "minatar": ((16, 3, 1),),  # Young and Tian 2019
 }
 IMPALA_FILTERS = (16, 32, 32)
-SMALLEST_NATURE_PICTURE = 36
+MIN_NATURE_IMAGE = 36
 
 
 def torso_kind(config: ModelConfig, task: TaskSpec) -> str:
     if config.torso != "auto":
         return config.torso
-    fits = task.pixels and min(task.observation_shape[1:]) >= SMALLEST_NATURE_PICTURE
+    fits = task.pixels and min(task.observation_shape[1:]) >= MIN_NATURE_IMAGE
     return "nature" if fits else "none"
 
 
 class PixelTorso(nn.Module):
-    """Takes uint8 pictures as stored, and gives features in height, width, channel order."""
+    """Takes uint8 images as stored, and gives features in height, width, channel order."""
 
     def __init__(self, config: ModelConfig, ops: Operations) -> None:
         super().__init__()
@@ -50,12 +93,12 @@ class ConvTorso(PixelTorso):
             Conv2d(ops, count, *layer) for count, layer in zip(inputs, layers, strict=False)
         )
 
-    def forward(self, pictures: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         first, *others = self.convolutions
         assert isinstance(first, Conv2d)
         # Scaling the weights is cheaper than scaling every pixel.
         weight = first.weight / self.scale
-        values = self.ops.conv2d_pixels(pictures, self.mean, weight, first.bias, first.stride)
+        values = self.ops.conv2d_pixels(images, self.mean, weight, first.bias, first.stride)
         for convolution in others:
             values = convolution(self._activate(values).permute(0, 3, 1, 2))
         return self._activate(values)
@@ -86,8 +129,8 @@ class ImpalaTorso(PixelTorso):
                 self.layers.append(_Residual(nn.ReLU(), first, nn.ReLU(), second))
             channels = filters
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return self.layers(centred(pictures, self.mean) / self.scale).relu().permute(0, 2, 3, 1)
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(centred(images, self.mean) / self.scale).relu().permute(0, 2, 3, 1)
 
 
 def make_torso(
@@ -105,11 +148,11 @@ def make_torso(
             return ImpalaTorso(config, ops, channels)
         return ConvTorso(config, ops, channels, CONVOLUTIONS[kind])
 
-    if any(part.picture_range for part in task.parts):
+    if any(part.image_range for part in task.parts):
         return MixedTorso(task.parts, for_channels)
     if not task.pixels:
         raise UserError(
-            f"model.torso: {kind} needs a picture, which is a bounded Box of two to four "
+            f"model.torso: {kind} needs an image, which is a bounded Box of two to four "
             f"axes, but observations are {task.observation_dtype} {list(task.observation_shape)}. "
             "Use none, or your own torso."
         )

@@ -18,7 +18,7 @@ from qsweep.pipeline.files import digest, write_json
 RUN = (
     *("compiler.py", "from_env.py", "objectives.py", "observation.py", "portable.py"),
     *("envs/*", "models/*", "pipeline/training/*"),
-    *(f"pipeline/runs/{name}.py" for name in ("continuation", "perform")),
+    *(f"pipeline/runs/{name}.py" for name in ("continuation", "training_job")),
     "pipeline/formats/*",
 )
 """The code that a run's bits depend on, `DRAWING` and `CHECKS` aside."""

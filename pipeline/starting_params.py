@@ -1,6 +1,6 @@
 """Which preset `qsweep init --env` starts from."""
 
-from qsweep.envs.pictures import is_image
+from qsweep.envs.images import is_image
 from qsweep.envs.space_checks import parts_of
 from qsweep.pipeline.config.load import GENERAL_PRESET
 from qsweep.pipeline.config.schema import Config

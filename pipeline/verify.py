@@ -18,11 +18,11 @@ from qsweep.pipeline.config.load import stored_config, with_values
 from qsweep.pipeline.runs.continuation import check_continuation
 from qsweep.pipeline.runs.identity import changes, fingerprint, listed
 from qsweep.pipeline.runs.job import CurveRow, Job, RunResult
-from qsweep.pipeline.runs.perform import perform
 from qsweep.pipeline.runs.progress import Progress
 from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.training.arithmetic import kind_of_machine
+from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.training.devices import kind_of_machine
 from qsweep.pipeline.training.policy import is_same_policy
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.modules import file_of
@@ -90,7 +90,7 @@ def verify(
     with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
         for index, own in enumerate(seeds):
             curve = iter([row for row in rows if row.get("seed") == float(own)])
-            with closing(perform(identify(Job(config=config, seed=own)))) as messages:
+            with closing(run_job(identify(Job(config=config, seed=own)))) as messages:
                 for message in messages:
                     progress(index, message)
                     if isinstance(message, CurveRow):

@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from qsweep.pipeline.analysis.compare import compare
     from qsweep.pipeline.analysis.comparison import Comparison
     from qsweep.pipeline.analysis.statistics import Estimate
-    from qsweep.pipeline.benchmark.result import BenchmarkResult
     from qsweep.pipeline.benchmark.start import benchmark
+    from qsweep.pipeline.benchmark.summary import BenchmarkResult
     from qsweep.pipeline.config.load import load_config
     from qsweep.pipeline.config.schema import Config
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
     from qsweep.pipeline.stages.render import render
     from qsweep.pipeline.stages.train import Training, train
-    from qsweep.pipeline.sweep.result import SweepResult
     from qsweep.pipeline.sweep.start import sweep
+    from qsweep.pipeline.sweep.trials import SweepResult
     from qsweep.pipeline.training.events import Logged, Stepped
     from qsweep.pipeline.training.policy import Policy, load_policy
     from qsweep.pipeline.verify import Verification, verify
@@ -61,14 +61,14 @@ _HOMES = {
     "pipeline.analysis.compare": ["compare"],
     "pipeline.analysis.comparison": ["Comparison"],
     "pipeline.analysis.statistics": ["Estimate"],
-    "pipeline.benchmark.result": ["BenchmarkResult"],
+    "pipeline.benchmark.summary": ["BenchmarkResult"],
     "pipeline.benchmark.start": ["benchmark"],
     "pipeline.config.load": ["load_config"],
     "pipeline.config.schema": ["Config"],
     "pipeline.stages.evaluate": ["Evaluation", "evaluate"],
     "pipeline.stages.render": ["render"],
     "pipeline.stages.train": ["Training", "train"],
-    "pipeline.sweep.result": ["SweepResult"],
+    "pipeline.sweep.trials": ["SweepResult"],
     "pipeline.sweep.start": ["sweep"],
     "pipeline.training.events": ["Logged", "Stepped"],
     "pipeline.training.policy": ["Policy", "load_policy"],

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from qsweep.models.batches import Batch
 from qsweep.models.dqn import DQN
 from qsweep.models.learner import BUILT_IN_OBJECTIVE
 from qsweep.models.objectives import losses, with_metrics
@@ -23,7 +24,6 @@ from qsweep.models.objectives.losses import (
 )
 from qsweep.models.objectives.q_learning import munchausen_backup
 from qsweep.models.recurrent import History
-from qsweep.models.task import Batch
 
 __all__ = [
     "Batch",

@@ -1,4 +1,4 @@
-"""Shrinking a grey picture by averaging over areas, with the same bits on every CPU.
+"""Shrinking a grey image by averaging over areas, with the same bits on every CPU.
 
 The result is that of OpenCV's `INTER_AREA` on x86. OpenCV itself rounds some pixels otherwise on
 ARM, where its compiler fuses multiplications with additions.
@@ -12,19 +12,19 @@ import numpy as np
 
 from qsweep.compiler import kernel
 
-SMALLEST_OVERLAP = 1e-3
+MIN_OVERLAP = 1e-3
 ROUNDER = np.float32(2**23)
 """Adding this rounds to a whole number, which the oldest x86 CPUs have no instruction for."""
 
 cv2.setNumThreads(0)
 
 
-def area_resize(picture: np.ndarray, size: int) -> np.ndarray:
-    height, width = picture.shape
+def area_resize(image: np.ndarray, size: int) -> np.ndarray:
+    height, width = image.shape
     if size > min(height, width) or height % size == width % size == 0:
         # To enlarge a side, or to shrink both by whole factors, OpenCV sums in integers.
-        return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
-    return _resize(picture, *_overlaps(height, size), *_overlaps(width, size))
+        return cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA)
+    return _resize(image, *_overlaps(height, size), *_overlaps(width, size))
 
 
 @cache
@@ -34,25 +34,25 @@ def _overlaps(length: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     starts = np.arange(size) * scale
     pixels = np.floor(starts) + np.arange(math.ceil(scale) + 1)[:, None]
     overlap = np.minimum(pixels + 1, starts + scale) - np.maximum(pixels, starts)
-    counts = (overlap > SMALLEST_OVERLAP) & (pixels < length)
+    counts = (overlap > MIN_OVERLAP) & (pixels < length)
     shares = np.where(counts, overlap / np.minimum(scale, length - starts), 0)
     return pixels.clip(max=length - 1).astype(np.uint64), shares.astype(np.float32)
 
 
 @kernel
 def _resize(
-    picture: np.ndarray,
+    image: np.ndarray,
     rows: np.ndarray,
     row_shares: np.ndarray,
     columns: np.ndarray,
     column_shares: np.ndarray,
 ) -> np.ndarray:
     size = rows.shape[1]
-    narrowed = np.zeros((len(picture), size), np.float32)
-    for y in range(len(picture)):
+    narrowed = np.zeros((len(image), size), np.float32)
+    for y in range(len(image)):
         for term in range(len(columns)):
             for x in range(size):
-                narrowed[y, x] += np.float32(picture[y, columns[term, x]]) * column_shares[term, x]
+                narrowed[y, x] += np.float32(image[y, columns[term, x]]) * column_shares[term, x]
     result, totals = np.empty((size, size), np.uint8), np.zeros((size, size), np.float32)
     for y in range(size):
         for term in range(len(rows)):

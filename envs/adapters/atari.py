@@ -14,7 +14,7 @@ from qsweep.envs.adapters.gymnasium import LIFE_LOST
 from qsweep.errors import UserError
 
 EMULATOR_FRAMES_PER_SECOND = 60
-MOST_FRAMES_A_GAME = 108_000
+MAX_FRAMES_A_GAME = 108_000
 OWN_SETTINGS = {
     "frameskip": "env.atari.frame_skip",
     "repeat_action_probability": "env.atari.sticky_actions",
@@ -61,7 +61,7 @@ def make_atari(
             f"env.kwargs.{name} would undo the preprocessing: see {OWN_SETTINGS[name]}."
         )
     options = dict(kwargs)
-    limit = options.pop("max_episode_steps", MOST_FRAMES_A_GAME // protocol.frame_skip)
+    limit = options.pop("max_episode_steps", MAX_FRAMES_A_GAME // protocol.frame_skip)
     raw = gymnasium.make(game_id, frameskip=1, repeat_action_probability=0.0, **options)
     settings = raw.spec.kwargs if raw.spec else {}
     is_standard = settings.get("mode") is None and settings.get("difficulty") is None

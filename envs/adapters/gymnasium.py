@@ -9,7 +9,7 @@ import numpy as np
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
-from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
+from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import SOLO, EnvSpec, TeamSpec
 from qsweep.envs.wrappers import keeps_observations, time_limit
 
@@ -20,7 +20,7 @@ LIFE_LOST = "qsweep_life_lost"
 def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
     """Plays a step to look for an action mask, so this instance is not one to train on."""
     actions = Actions.of(env.action_space, name)
-    with Blame(name), explaining_old_api(name):
+    with EnvErrors(name), explaining_old_api(name):
         observation, info = checked_reset(env)
         mask_name = find_mask(env, observation, info, actions)
         action = first_allowed(actions, mask_name, env, observation, info)

@@ -73,7 +73,7 @@ class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
     def render(self) -> Any:
         """Each channel has a colour, and later channels cover earlier ones."""
         state = self._game.state()
-        picture = np.zeros((*state.shape[:2], 3), np.uint8)
+        image = np.zeros((*state.shape[:2], 3), np.uint8)
         for channel in range(state.shape[2]):
-            picture[state[..., channel]] = colormaps["tab10"](channel, bytes=True)[:3]
-        return picture.repeat(CELL_PIXELS, 0).repeat(CELL_PIXELS, 1)
+            image[state[..., channel]] = colormaps["tab10"](channel, bytes=True)[:3]
+        return image.repeat(CELL_PIXELS, 0).repeat(CELL_PIXELS, 1)

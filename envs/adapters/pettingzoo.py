@@ -7,7 +7,7 @@ from typing import Any
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
-from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
+from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.observation import Observation
 
@@ -36,7 +36,7 @@ def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
 
 def describe(env: Any, name: str, apart: Collection[str]) -> EnvSpec:
     teams, cautions, moves = {}, [], {}
-    with Blame(name), explaining_old_api(name):
+    with EnvErrors(name), explaining_old_api(name):
         observations, infos = checked_reset(env)
         for team, agents in teams_of(env, apart).items():
             actions = Actions.of(env.action_space(agents[0]), name)
@@ -112,13 +112,13 @@ class PettingZooVectorEnv(SequentialVectorEnv):
             if terminations.get(agent, agent in were_done) or truncations.get(agent)
         }
         self._show_all(index, observations, infos)
-        ended = len(self._lingering[index]) == len(env.agents)
+        done = len(self._lingering[index]) == len(env.agents)
         was_cut = any(truncations.get(agent) and not terminations.get(agent) for agent in acted)
         return [
             *(0.0 if agent in were_done else float(rewards.get(agent, 0)) for agent in self._seats),
             *(agent not in acted or bool(terminations.get(agent)) for agent in self._seats),
-            ended,
-            ended and was_cut,
+            done,
+            done and was_cut,
         ]
 
     def observe(self) -> dict[str, Observation]:

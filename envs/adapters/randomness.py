@@ -87,7 +87,7 @@ def _handle(generator: Any) -> _Handle:
     return _Handle(lambda: None, lambda state: None, lambda seed: None)
 
 
-class OwnRandomness:
+class IsolatedRandomness:
     """A context in which the generators at these routes hold one instance's own states."""
 
     def __init__(self, env: Any, routes: Sequence[Route]) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from qsweep.envs.adapters.masks import read_mask
-from qsweep.envs.adapters.randomness import OwnRandomness
-from qsweep.envs.pictures import as_rgb
+from qsweep.envs.adapters.randomness import IsolatedRandomness
+from qsweep.envs.images import as_rgb
 from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.vector import EnvSpec, StepResult, VectorEnv
 from qsweep.errors import QsweepError, UserError, in_users_code
@@ -21,7 +21,7 @@ from qsweep.observation import Observation
 
 
 @dataclass
-class Blame:
+class EnvErrors:
     """A context that reports any exception as a failure of the named environment."""
 
     name: str
@@ -70,9 +70,11 @@ class SequentialVectorEnv(VectorEnv):
     """Subclasses pass what an environment returns to `_show`, which copies it."""
 
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
-        self.spec, self._blame = spec, Blame(name)
+        self.spec, self._errors = spec, EnvErrors(name)
         self._envs = envs = _make_all(make, count)
-        self._randomness = [OwnRandomness(env, spec.generators) for env in envs if spec.generators]
+        self._randomness = [
+            IsolatedRandomness(env, spec.generators) for env in envs if spec.generators
+        ]
         self._infos: list[dict[tuple[str, int], Any]] = [{} for _ in envs]
         """Each environment's latest `info`, by team and row."""
         self.mask_forms: dict[str, dict[str, Any]] = {}
@@ -96,7 +98,7 @@ class SequentialVectorEnv(VectorEnv):
 
     @abstractmethod
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
-        """Every agent's reward, every agent's termination, then `ended` and `truncated`."""
+        """Every agent's reward, every agent's termination, then `done` and `truncated`."""
 
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
         seen, about = self._seen[team], self.spec.teams[team]
@@ -116,7 +118,7 @@ class SequentialVectorEnv(VectorEnv):
             seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
-        with self._blame:
+        with self._errors:
             for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
                 self._episodes[index] = _Episode(seed)
                 with self._randomness[index].seeded(seed) if self._randomness else nullcontext():
@@ -145,7 +147,7 @@ class SequentialVectorEnv(VectorEnv):
         by_env = [own.reshape(count, -1) for own in given]
         joint = np.concatenate(by_env, axis=1).tolist()
         results = [[0.0] * (2 * agents + 2)] * count
-        with self._blame:
+        with self._errors:
             for index in range(count) if running is None else np.flatnonzero(running).tolist():
                 self._episodes[index].actions += joint[index]
                 results[index] = self._play(index, joint[index])
@@ -162,10 +164,10 @@ class SequentialVectorEnv(VectorEnv):
     def info_keys(self) -> set[str]:
         return {key for infos in self._infos for info in infos.values() for key in info}
 
-    def figures(self) -> dict[str, np.ndarray]:
+    def metrics(self) -> dict[str, np.ndarray]:
         """A key counts as its mean over the agents that have it, or as 0 if none has."""
-        figures = {key: np.zeros(len(self._infos)) for key in self.spec.info_metrics}
-        for (key, values), (index, infos) in product(figures.items(), enumerate(self._infos)):
+        metrics = {key: np.zeros(len(self._infos)) for key in self.spec.info_metrics}
+        for (key, values), (index, infos) in product(metrics.items(), enumerate(self._infos)):
             found = [info[key] for info in infos.values() if key in info]
             try:
                 values[index] = fmean([np.asarray(one, float).item() for one in found] or [0])
@@ -174,11 +176,11 @@ class SequentialVectorEnv(VectorEnv):
                     f"env.info_metrics: info[{key!r}] is {found[0]!r}, which is not one number."
                 ) from None
             self._check_finite(values, f"info[{key!r}]")
-        return figures
+        return metrics
 
     def _check_finite(self, values: np.ndarray, what: str) -> None:
         if values.dtype.kind == "f" and not np.isfinite(values).all():
-            name = self._blame.name
+            name = self._errors.name
             raise QsweepError(f"The environment {name} returned NaN or infinity in {what}.")
 
     def _values_by_env(self) -> dict[str, np.ndarray]:
@@ -221,7 +223,7 @@ class SequentialVectorEnv(VectorEnv):
         env = self._envs[index]
         if getattr(env, "render_mode", None) != "rgb_array":
             return None
-        with self._blame:
+        with self._errors:
             frame = env.render()
             return None if frame is None else as_rgb(frame)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions
-from qsweep.envs.adapters.sequential import Blame, SequentialVectorEnv
+from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.errors import UserError
 
@@ -31,7 +31,7 @@ def describe(env: Any, name: str) -> EnvSpec:
             f"{name} is turn-based (AEC), but has not two players with equal spaces. {WAY_OUT}"
         )
     actions = Actions.of(spaces[0][1], name)
-    with Blame(name):
+    with EnvErrors(name):
         env.reset(seed=0)
         seen = (env, env.observe(env.agent_selection), env.infos[env.agent_selection])
         mask_name = find_mask(*seen, actions)
@@ -73,7 +73,7 @@ class TurnBasedVectorEnv(SequentialVectorEnv):
         rewards = env.rewards
         if abs(sum(rewards.values())) > 1e-6:
             raise UserError(
-                f"{self._blame.name} paid {rewards}, so its rewards are not opposite. {WAY_OUT}"
+                f"{self._errors.name} paid {rewards}, so its rewards are not opposite. {WAY_OUT}"
             )
         self._show_turn(index)
         self._returns[index] += (reward := float(rewards[own]))
@@ -85,6 +85,6 @@ class TurnBasedVectorEnv(SequentialVectorEnv):
     def value_signs(self) -> np.ndarray:
         return self._signs
 
-    def figures(self) -> dict[str, np.ndarray]:
+    def metrics(self) -> dict[str, np.ndarray]:
         outcomes = {"won": self._returns > 0, "lost": self._returns < 0}
-        return super().figures() | outcomes | {"moved_first": self._seats == 0}
+        return super().metrics() | outcomes | {"moved_first": self._seats == 0}

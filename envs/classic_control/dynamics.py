@@ -101,7 +101,7 @@ def step(
     """Step every environment whose action is not -1. Gives the arrays of a `StepResult`."""
     count = len(states)
     rewards, terminated = np.zeros(count), np.zeros(count, np.bool_)
-    ended, truncated = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
+    done, truncated = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
     for env in range(count):
         if actions[env] < 0:
             continue
@@ -113,8 +113,8 @@ def step(
             rewards[env], terminated[env] = _acrobot(states[env], actions[env])
         steps[env] += 1
         truncated[env] = steps[env] == step_limit and not terminated[env]
-        ended[env] = terminated[env] or truncated[env]
-    return rewards, terminated, ended, truncated
+        done[env] = terminated[env] or truncated[env]
+    return rewards, terminated, done, truncated
 
 
 @kernel

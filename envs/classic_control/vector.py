@@ -50,10 +50,10 @@ class ClassicControlVectorEnv(VectorEnv):
         self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
     ) -> StepResult:
         chosen = actions[SOLO] if running is None else np.where(running, actions[SOLO], -1)
-        rewards, terminated, ended, truncated = dynamics.step(
+        rewards, terminated, done, truncated = dynamics.step(
             self._system, self._states, self._steps, chosen, self._step_limit
         )
-        return StepResult({SOLO: rewards}, {SOLO: terminated}, ended, truncated)
+        return StepResult({SOLO: rewards}, {SOLO: terminated}, done, truncated)
 
     def get_state(self) -> dict[str, Any]:
         return {"states": self._states, "steps": self._steps}

@@ -1,4 +1,4 @@
-"""Pictures of the room maze."""
+"""Images of the room maze."""
 
 import numpy as np
 

@@ -92,11 +92,11 @@ class RoomMaze(gymnasium.Env[np.ndarray, Any]):
         from qsweep.envs.canvas import Window
         from qsweep.envs.maze.drawing import draw_maze
 
-        picture = draw_maze(self.doors, self.goal, self.room)
+        image = draw_maze(self.doors, self.goal, self.room)
         if self.render_mode == "rgb_array":
-            return picture
+            return image
         self._window = self._window or Window("Room maze", self.metadata["render_fps"])
-        self._window.show(picture)
+        self._window.show(image)
         return None
 
     def close(self) -> None:

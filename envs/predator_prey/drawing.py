@@ -1,4 +1,4 @@
-"""Pictures of the first board of a `Boards`."""
+"""Images of the first board of a `Boards`."""
 
 import math
 
@@ -52,7 +52,7 @@ def draw_board_and_windows(rules: Rules, boards: Boards) -> np.ndarray:
     """The board, and to its right the window of each predator, in columns."""
     options = rules.options
     rows = max(3, math.ceil(math.sqrt(options.predator)))
-    # Even, as video encoders need the picture's width to be.
+    # Even, as video encoders need the image's width to be.
     tile = BOARD_PIXELS // rows // 2 * 2
     caption, side = round(0.17 * tile), round(0.8 * tile)
     surface = blank(BOARD_PIXELS + math.ceil(options.predator / rows) * tile, BOARD_PIXELS)

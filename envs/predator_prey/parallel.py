@@ -84,7 +84,7 @@ class PredatorPreyEnv(ParallelEnv):
             rewards[agent] = float(result.rewards[team][index])
             terminations[agent] = bool(result.terminated[team][index])
         truncations = dict.fromkeys(self._seats, bool(result.truncated[0]))
-        if result.ended[0]:
+        if result.done[0]:
             self.agents = []
         observations, infos = self._observe()
         return observations, rewards, terminations, truncations, infos
@@ -98,11 +98,11 @@ class PredatorPreyEnv(ParallelEnv):
         from qsweep.envs.canvas import Window
         from qsweep.envs.predator_prey.drawing import draw_board
 
-        picture = draw_board(self._vector.rules, self._vector.boards)
+        image = draw_board(self._vector.rules, self._vector.boards)
         if self.render_mode == "rgb_array":
-            return picture
+            return image
         self._window = self._window or Window("Predator-prey", FRAMES_PER_SECOND)
-        self._window.show(picture)
+        self._window.show(image)
         return None
 
     def close(self) -> None:

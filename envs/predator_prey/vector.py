@@ -65,7 +65,7 @@ class PredatorPreyVectorEnv(VectorEnv):
         joint = np.concatenate(by_env, axis=1, dtype=np.int64)
         finished = self._needs_reset
         if running is not None:
-            # Standing still catches nothing, so an ended game's figures stay readable.
+            # Standing still catches nothing, so a finished game's metrics stay readable.
             joint[~running] = STAY
             finished = finished & running
         if finished.any():
@@ -77,15 +77,15 @@ class PredatorPreyVectorEnv(VectorEnv):
         for team, frame in self._flat_frames(self.boards).items():
             older = self._history[team][:, :, frame.shape[2] :]
             self._history[team] = np.concatenate([older, frame], axis=2)
-        ended = all_fed | out_of_time
-        self._needs_reset |= ended
+        done = all_fed | out_of_time
+        self._needs_reset |= done
         terminated = all_fed[:, None].repeat(self.options.agents, axis=1)
         return StepResult(
             rewards={team: rewards[:, agents].flatten() for team, agents in self._teams.items()},
             terminated={
                 team: terminated[:, agents].flatten() for team, agents in self._teams.items()
             },
-            ended=ended,
+            done=done,
             truncated=out_of_time,
         )
 
@@ -110,7 +110,7 @@ class PredatorPreyVectorEnv(VectorEnv):
     def scripted_actions(self, team: str) -> np.ndarray:
         return {PREDATOR: chase, PREY: flee}[team](self.rules, self.boards).ravel()
 
-    def figures(self) -> dict[str, np.ndarray]:
+    def metrics(self) -> dict[str, np.ndarray]:
         fed = ~self.rules.hungry(self.boards)
         return {"share_fed": fed.mean(axis=1), "all_fed": fed.all(axis=1).astype(np.float64)}
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from qsweep.models import schedules
+from qsweep.models.batches import Batch, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner, Streams
 from qsweep.models.plugin import defines
 from qsweep.models.running_statistics import add_rewards, scaled
 from qsweep.models.schedules import Clock
-from qsweep.models.task import Batch, Transition
 
 
 class Agent(ABC):

@@ -7,18 +7,18 @@ import numpy as np
 
 from qsweep.models import schedules
 from qsweep.models.agents.base import Agent
+from qsweep.models.batches import Batch, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner, Streams
 from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
 from qsweep.models.replay.priorities import importance_weights
 from qsweep.models.schedules import Clock, updates_by
-from qsweep.models.task import Batch, Transition
 
 
 class ReplayAgent(Agent):
     """Learns from batches that it samples from a replay buffer."""
 
-    MOST_UPDATES_A_DRAW = 8
+    MAX_UPDATES_A_DRAW = 8
 
     def __init__(
         self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
@@ -26,7 +26,7 @@ class ReplayAgent(Agent):
         super().__init__(learner, config, envs, streams)
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
         mixed, self._heads = config.mixer != "independent", self.network.architecture.config.heads
-        kept = self.network.architecture.memory_width, self._heads
+        kept = self.network.architecture.hidden_state_size, self._heads
         n_step = config.longest_return
         self.replay = ReplayBuffer(self._task, envs, capacity, n_step, alpha, mixed, *kept)
         self._sampling = streams("replay")
@@ -43,7 +43,7 @@ class ReplayAgent(Agent):
         due = updates_by(config, clock.step) - updates_by(config, clock.step - self._envs)
         while due:
             until_copy = self.learner.updates_until_copy() or config.target_every_updates
-            count = int(min(due, self.MOST_UPDATES_A_DRAW, until_copy))
+            count = int(min(due, self.MAX_UPDATES_A_DRAW, until_copy))
             gamma, n_step = schedules.gamma(config, clock), schedules.n_step(config, clock)
             slots, batch = self._draw(count, ReturnRule(gamma, n_step, config.reward_factor), clock)
             errors = self._learn_from(batch, count, clock)
@@ -83,9 +83,9 @@ class ReplayAgent(Agent):
 
 
 class SequenceAgent(ReplayAgent):
-    """Replays sequences from a stored memory, after a burn-in (Kapturowski et al. 2019)."""
+    """Replays sequences from a stored hidden state, after a burn-in (Kapturowski et al. 2019)."""
 
-    MOST_UPDATES_A_DRAW = 1
+    MAX_UPDATES_A_DRAW = 1
 
     def __init__(
         self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int

@@ -8,12 +8,12 @@ import numpy as np
 from qsweep.models import schedules
 from qsweep.models.actor import Actor
 from qsweep.models.agents.base import Agent
+from qsweep.models.batches import Batch, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import greedy
 from qsweep.models.learner import Learner, Streams
 from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
-from qsweep.models.task import Batch, Transition
 
 
 def lambda_returns(
@@ -53,9 +53,9 @@ class OnlineAgent(Agent):
         self._written = 0
         self._held = np.zeros(envs, np.int64)
         """How many of the latest steps each actor has yet to learn from."""
-        self._ended = np.zeros(envs, bool)
+        self._done = np.zeros(envs, bool)
         self._target = Actor(learner.target, shape[1])
-        """A recurrent target network follows the episodes with a memory of its own."""
+        """A recurrent target network follows the episodes with a hidden state of its own."""
 
     def _store(self, transition: Transition, clock: Clock) -> None:
         task, next_alive = self._task, transition.next_alive
@@ -75,7 +75,7 @@ class OnlineAgent(Agent):
             self._rollout[name][self._written % self._online.rollout_steps] = value
         self._written += 1
         self._held += 1
-        self._ended = transition.done
+        self._done = transition.done
 
     def _next_q_values(self, transition: Transition) -> np.ndarray:
         return self._target.look(transition.next_observation)[0]
@@ -83,7 +83,7 @@ class OnlineAgent(Agent):
     def _update(self, clock: Clock) -> None:
         online, agents = self._online, self._task.agents
         if online.apply == "per_actor":
-            for actor in np.flatnonzero(self._ended | (self._held == online.rollout_steps)):
+            for actor in np.flatnonzero(self._done | (self._held == online.rollout_steps)):
                 rows = slice(actor * agents, (actor + 1) * agents)
                 self._learn_from(self._batch(self._held[actor], rows), 1, clock)
                 self._held[actor] = 0
@@ -123,8 +123,8 @@ class OnlineAgent(Agent):
         return held["observation"].reshape(-1, *self._task.observation_shape)
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
-        ended = self._rollout["done"]
-        ended[(self._written - 1) % len(ended)] |= abandoned.repeat(self._task.agents)
+        done = self._rollout["done"]
+        done[(self._written - 1) % len(done)] |= abandoned.repeat(self._task.agents)
 
     def get_state(self) -> dict[str, Any]:
         own = {"rollout": self._rollout, "written": self._written, "held": self._held}
@@ -138,11 +138,11 @@ class OnlineAgent(Agent):
 
 
 class RecurrentOnlineAgent(OnlineAgent):
-    """Each agent's part of a rollout is one sequence. Its memory is fresh, and needs no burn-in."""
+    """Learns from each agent's part of a rollout as one sequence, which needs no burn-in."""
 
     def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
         super().__init__(learner, config, envs, streams)
-        shape = (self._online.rollout_steps, *self._target.memory.shape)
+        shape = (self._online.rollout_steps, *self._target.hidden_state.shape)
         self._rollout["hidden_state"] = np.zeros(shape, np.float32)
 
     def _store(self, transition: Transition, clock: Clock) -> None:
@@ -156,12 +156,12 @@ class RecurrentOnlineAgent(OnlineAgent):
         return super()._next_q_values(transition)
 
     def _minibatches(self, rollout: Batch[np.ndarray]) -> Iterator[Batch[np.ndarray]]:
-        shuffled = self._streams("shuffle").permutation(len(self._target.memory))
+        shuffled = self._streams("shuffle").permutation(len(self._target.hidden_state))
         for rows in np.array_split(shuffled, self._online.minibatches):
             yield self._batch(self._online.rollout_steps, rows)
 
     def _inputs(self, held: Mapping[str, np.ndarray]) -> History[np.ndarray]:
-        # A memory is all zeros only at an episode's start, and clearing zeros changes nothing.
+        # A hidden state is all zeros only at an episode's start, so clearing it there is harmless.
         present, starts = super()._inputs(held), np.logical_not(held["hidden_state"].any(axis=2))
         return History(
             present, held["observation"], starts, held["hidden_state"][0], np.arange(len(present))

@@ -1,7 +1,7 @@
-"""Convolution as a matrix product whose left factor is read straight from the pictures.
+"""Convolution as a matrix product whose left factor is read straight from the images.
 
-Pictures are flattened to rows. `patches` gives where each patch starts in a group of consecutive
-pictures, and `within_patch` where each of its values lies from there. A group is small enough to
+Images are flattened to rows. `patches` gives where each patch starts in a group of consecutive
+images, and `within_patch` where each of its values lies from there. A group is small enough to
 stay in the cache once it is converted to float32.
 """
 
@@ -14,22 +14,22 @@ from qsweep.compiler import kernel
 from qsweep.models.kernels.matrices import add_column_sums, empty, matmul, transposed, zeros
 
 GROUP_FLOATS = 16_384
-"""Pictures are convolved in groups of about this many values."""
+"""Images are convolved in groups of about this many values."""
 
 
 class Patches(NamedTuple):
     starts: np.ndarray
-    """Where each patch starts, within a group of pictures."""
+    """Where each patch starts, within a group of images."""
     offsets: np.ndarray
     """Where each value of a patch lies from its start."""
-    per_picture: int
+    per_image: int
     run: int
     """This many consecutive `offsets` are neighbours in memory."""
 
 
 @cache
 def patches_of(shape: tuple[int, int, int], size: int, stride: int, channels_last: bool) -> Patches:
-    """For pictures of this [channel, height, width] shape, in either order in memory."""
+    """For images of this [channel, height, width] shape, in either order in memory."""
     channels, height, width = shape
     places = np.arange(channels * height * width).reshape(height, width, channels)
     if not channels_last:
@@ -41,24 +41,24 @@ def patches_of(shape: tuple[int, int, int], size: int, stride: int, channels_las
 
 
 @kernel
-def centre(pictures: np.ndarray, mean: float, result: np.ndarray) -> None:
-    for picture in range(len(pictures)):
-        for i in range(pictures.shape[1]):
-            result[picture, i] = np.float32(pictures[picture, i]) - np.float32(mean)
+def centre(images: np.ndarray, mean: float, result: np.ndarray) -> None:
+    for image in range(len(images)):
+        for i in range(images.shape[1]):
+            result[image, i] = np.float32(images[image, i]) - np.float32(mean)
 
 
 @kernel
 def convolve(
-    pictures: np.ndarray, mean: float, patches: Patches, weight: np.ndarray, bias: np.ndarray
+    images: np.ndarray, mean: float, patches: Patches, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
-    """The [patch, filter] outputs for `pictures - mean`. `weight` is [value of a patch, filter]."""
-    count, group = patches.per_picture, len(patches.starts) // patches.per_picture
+    """The [patch, filter] outputs for `images - mean`. `weight` is [value of a patch, filter]."""
+    count, group = patches.per_image, len(patches.starts) // patches.per_image
     outputs, centred = (
-        empty(len(pictures) * count, weight.shape[1]),
-        empty(group, pictures.shape[1]),
+        empty(len(images) * count, weight.shape[1]),
+        empty(group, images.shape[1]),
     )
-    for first in range(0, len(pictures), group):
-        centre(pictures[first : first + group], mean, centred)
+    for first in range(0, len(images), group):
+        centre(images[first : first + group], mean, centred)
         own = outputs[first * count : (first + group) * count]
         matmul(centred, patches.starts, patches.offsets, weight, bias, own)
     return outputs
@@ -66,39 +66,39 @@ def convolve(
 
 @kernel
 def parameter_gradients(
-    pictures: np.ndarray, mean: float, patches: Patches, gradient: np.ndarray
+    images: np.ndarray, mean: float, patches: Patches, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradients of the weight and the bias, given that of the outputs."""
-    count, group = patches.per_picture, len(patches.starts) // patches.per_picture
-    filters, centred = gradient.shape[1], empty(group, pictures.shape[1])
-    of_weight, of_bias = zeros(len(patches.offsets), filters), zeros(1, filters)
-    for first in range(0, len(pictures), group):
-        centre(pictures[first : first + group], mean, centred)
+    count, group = patches.per_image, len(patches.starts) // patches.per_image
+    filters, centred = gradient.shape[1], empty(group, images.shape[1])
+    grad_weight, grad_bias = zeros(len(patches.offsets), filters), zeros(1, filters)
+    for first in range(0, len(images), group):
+        centre(images[first : first + group], mean, centred)
         own = gradient[first * count : (first + group) * count]
-        matmul(centred, patches.offsets, patches.starts, own, of_weight, of_weight)
-        add_column_sums(own, of_bias)
-    return of_weight, of_bias
+        matmul(centred, patches.offsets, patches.starts, own, grad_weight, grad_weight)
+        add_column_sums(own, grad_bias)
+    return grad_weight, grad_bias
 
 
 @kernel
-def picture_gradients(
-    picture_size: int, patches: Patches, weight: np.ndarray, gradient: np.ndarray
+def image_gradients(
+    image_size: int, patches: Patches, weight: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
-    """The gradient of the pictures, given that of the outputs."""
-    count, group = patches.per_picture, len(patches.starts) // patches.per_picture
+    """The gradient of the images, given that of the outputs."""
+    count, group = patches.per_image, len(patches.starts) // patches.per_image
     values, filters = weight.shape
-    of_pictures, of_patches = (
-        zeros(len(gradient) // count, picture_size),
+    grad_images, grad_patches = (
+        zeros(len(gradient) // count, image_size),
         empty(group * count, values),
     )
     by_filter, nothing, next_filter = transposed(weight), zeros(1, values), np.int64(1)
-    for first in range(0, len(of_pictures), group):
-        own, totals = gradient[first * count : (first + group) * count], of_pictures[first:].ravel()
-        matmul(own, filters, next_filter, by_filter, nothing, of_patches[: len(own)])
+    for first in range(0, len(grad_images), group):
+        own, totals = gradient[first * count : (first + group) * count], grad_images[first:].ravel()
+        matmul(own, filters, next_filter, by_filter, nothing, grad_patches[: len(own)])
         for patch in range(len(own)):
             for value in range(0, values, patches.run):
                 total = totals[patches.starts[patch] + patches.offsets[value] :]
-                terms = of_patches[patch, value:]
+                terms = grad_patches[patch, value:]
                 for i in range(patches.run):
                     total[i] += terms[i]
-    return of_pictures
+    return grad_images

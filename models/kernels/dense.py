@@ -84,59 +84,59 @@ def backward(
     parameters: np.ndarray,
     features: np.ndarray,
     activations: np.ndarray,
-    of_outputs: np.ndarray,
+    grad_outputs: np.ndarray,
     gradient: np.ndarray,
     needs_features: bool | np.bool_,
 ) -> np.ndarray:
     """Add the parameters' gradient to `gradient`. Return the features' own, if it is needed."""
     layers, width, actions, atoms, value_layer = network
     rows, one = len(features), np.int64(1)
-    of_activations = zeros(rows, width)
-    of_features = zeros(rows if needs_features else 0, features.shape[1])
+    grad_activations = zeros(rows, width)
+    grad_features = zeros(rows if needs_features else 0, features.shape[1])
     last = len(layers) - 1
     if value_layer >= 0:
         value, advantage = layers[value_layer], layers[last]
         _dueling_backward(
-            of_outputs,
-            matrix_at(of_activations, rows * value.output, rows, value.outputs),
-            matrix_at(of_activations, rows * advantage.output, rows, advantage.outputs),
+            grad_outputs,
+            matrix_at(grad_activations, rows * value.output, rows, value.outputs),
+            matrix_at(grad_activations, rows * advantage.output, rows, advantage.outputs),
             actions,
             atoms,
         )
     for index in range(last, -1, -1):
         layer = layers[index]
-        of_output = matrix_at(of_activations, rows * layer.output, rows, layer.outputs)
+        grad_output = matrix_at(grad_activations, rows * layer.output, rows, layer.outputs)
         if index == last and value_layer < 0:
-            of_output = of_outputs
+            grad_output = grad_outputs
         if layer.relu:
             output = matrix_at(activations, rows * layer.output, rows, layer.outputs)
             for i in range(output.size):
-                of_output.flat[i] *= F32(output.flat[i] > 0)
+                grad_output.flat[i] *= F32(output.flat[i] > 0)
         if layer.layer_norm:
             normalised = matrix_at(activations, rows * layer.normalised, rows, layer.outputs)
             scales = matrix_at(activations, rows * layer.scale, rows, one)
-            layer_norm_backward(normalised, scales, of_output)
+            layer_norm_backward(normalised, scales, grad_output)
 
-        inputs, of_inputs = features, of_features
+        inputs, grad_inputs = features, grad_features
         if layer.source != FEATURES:
             offset = rows * layers[layer.source].output
             inputs = matrix_at(activations, offset, rows, layer.inputs)
-            of_inputs = matrix_at(of_activations, offset, rows, layer.inputs)
-        of_weight = matrix_at(gradient, layer.weight, layer.inputs, layer.outputs)
+            grad_inputs = matrix_at(grad_activations, offset, rows, layer.inputs)
+        grad_weight = matrix_at(gradient, layer.weight, layer.inputs, layer.outputs)
         # Each of these products gives the same bits either way round, so the faster is taken.
         if layer.outputs < FEW_COLUMNS <= layer.inputs:
-            add_transposed_product(of_output, one, layer.outputs, inputs, of_weight)
+            add_transposed_product(grad_output, one, layer.outputs, inputs, grad_weight)
         else:
-            matmul(inputs, one, layer.inputs, of_output, of_weight, of_weight)
-        add_column_sums(of_output, matrix_at(gradient, layer.bias, one, layer.outputs))
-        if not len(of_inputs):
+            matmul(inputs, one, layer.inputs, grad_output, grad_weight, grad_weight)
+        add_column_sums(grad_output, matrix_at(gradient, layer.bias, one, layer.outputs))
+        if not len(grad_inputs):
             continue
         weight = matrix_at(parameters, layer.weight, layer.inputs, layer.outputs)
-        if weight.size <= 2 * of_inputs.size + of_output.size:
-            matmul(of_output, layer.outputs, one, transposed(weight), of_inputs, of_inputs)
+        if weight.size <= 2 * grad_inputs.size + grad_output.size:
+            matmul(grad_output, layer.outputs, one, transposed(weight), grad_inputs, grad_inputs)
         else:
-            add_transposed_product(weight, layer.outputs, one, transposed(of_output), of_inputs)
-    return of_features
+            add_transposed_product(weight, layer.outputs, one, transposed(grad_output), grad_inputs)
+    return grad_features
 
 
 @kernel
@@ -158,18 +158,22 @@ def _dueling(value: np.ndarray, advantage: np.ndarray, actions: int, atoms: int)
 
 @kernel
 def _dueling_backward(
-    of_outputs: np.ndarray, of_value: np.ndarray, of_advantage: np.ndarray, actions: int, atoms: int
+    grad_outputs: np.ndarray,
+    grad_value: np.ndarray,
+    grad_advantage: np.ndarray,
+    actions: int,
+    atoms: int,
 ) -> None:
-    first = of_advantage.shape[1] - actions * atoms
-    for row in range(len(of_outputs)):
+    first = grad_advantage.shape[1] - actions * atoms
+    for row in range(len(grad_outputs)):
         for atom in range(atoms):
-            total = of_outputs[row, atom]
+            total = grad_outputs[row, atom]
             for action in range(1, actions):
-                total += of_outputs[row, action * atoms + atom]
-            of_value[row, atom], shift = total, -total / F32(actions)
+                total += grad_outputs[row, action * atoms + atom]
+            grad_value[row, atom], shift = total, -total / F32(actions)
             for action in range(actions):
                 column = action * atoms + atom
-                of_advantage[row, first + column] = of_outputs[row, column] + shift
+                grad_advantage[row, first + column] = grad_outputs[row, column] + shift
 
 
 @kernel

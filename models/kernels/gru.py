@@ -9,22 +9,26 @@ from qsweep.models.kernels.rowwise import exp
 F32 = np.float32
 
 Saved = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""By [time * track]: the memory before, what it adds to the gates, both gates, the candidate."""
+"""By [time * track]: the state before, what it adds to the gates, both gates, the candidate."""
 
 
 @kernel
 def forward(
-    terms: np.ndarray, starts: np.ndarray, memory: np.ndarray, weight: np.ndarray, bias: np.ndarray
+    terms: np.ndarray,
+    starts: np.ndarray,
+    hidden_state: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
 ) -> tuple[np.ndarray, Saved]:
-    """The [time * track, unit] memories. `weight` is [unit, 3 * unit]."""
-    rows, (tracks, width) = len(terms), memory.shape
+    """The [time * track, unit] hidden states. `weight` is [unit, 3 * unit]."""
+    rows, (tracks, width) = len(terms), hidden_state.shape
     after, before, recalled = empty(rows, width), zeros(rows, width), empty(rows, 3 * width)
     gates, candidates = empty(rows, 2 * width), empty(rows, width)
     for first in range(0, rows, tracks):
         now = slice(first, first + tracks)
         for track in range(tracks):
             if not starts[first + track]:
-                source = after[first - tracks + track] if first else memory[track]
+                source = after[first - tracks + track] if first else hidden_state[track]
                 for j in range(width):
                     before[first + track, j] = source[j]
         matmul(before[now], width, np.int64(1), weight, bias, recalled[now])
@@ -55,35 +59,38 @@ def _logistic_of_negative(matrix: np.ndarray) -> None:
 
 @kernel
 def backward(
-    saved: Saved, starts: np.ndarray, tracks: int, weight: np.ndarray, of_after: np.ndarray
+    saved: Saved, starts: np.ndarray, tracks: int, weight: np.ndarray, grad_after: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients of the terms, the first memory, the weight and the bias."""
+    """The gradients of the terms, the first hidden state, the weight and the bias."""
     before, recalled, gates, candidates = saved
     (rows, width), one = before.shape, np.int64(1)
-    of_terms, of_recalled = empty(rows, 3 * width), empty(rows, 3 * width)
+    grad_terms, grad_recalled = empty(rows, 3 * width), empty(rows, 3 * width)
     carried, by_gate = zeros(tracks, width), transposed(weight)
     for first in range(rows - tracks, -1, -tracks):
         for track in range(tracks):
             row = first + track
             reset, update, recall = gates[row], gates[row, width:], recalled[row, 2 * width :]
-            of_reset, of_update = of_terms[row], of_terms[row, width:]
-            of_candidate, of_recall = of_terms[row, 2 * width :], of_recalled[row, 2 * width :]
+            grad_reset, grad_update = grad_terms[row], grad_terms[row, width:]
+            grad_candidate, grad_recall = (
+                grad_terms[row, 2 * width :],
+                grad_recalled[row, 2 * width :],
+            )
             for j in range(width):
-                slope, candidate = of_after[row, j] + carried[track, j], candidates[row, j]
+                slope, candidate = grad_after[row, j] + carried[track, j], candidates[row, j]
                 carried[track, j] = slope * update[j]
-                of_candidate[j] = slope * (F32(1) - update[j]) * (F32(1) - candidate * candidate)
+                grad_candidate[j] = slope * (F32(1) - update[j]) * (F32(1) - candidate * candidate)
             for j in range(width):
                 change = before[row, j] - candidates[row, j]
-                of_update[j] = carried[track, j] * change * (F32(1) - update[j])
+                grad_update[j] = carried[track, j] * change * (F32(1) - update[j])
             for j in range(width):
-                of_recall[j] = of_candidate[j] * reset[j]
-                of_reset[j] = of_recall[j] * recall[j] * (F32(1) - reset[j])
+                grad_recall[j] = grad_candidate[j] * reset[j]
+                grad_reset[j] = grad_recall[j] * recall[j] * (F32(1) - reset[j])
             for j in range(2 * width):
-                of_recalled[row, j] = of_terms[row, j]
-        matmul(of_recalled[first : first + tracks], 3 * width, one, by_gate, carried, carried)
+                grad_recalled[row, j] = grad_terms[row, j]
+        matmul(grad_recalled[first : first + tracks], 3 * width, one, by_gate, carried, carried)
         for track in range(tracks):
             if starts[first + track]:
                 for j in range(width):
                     carried[track, j] = 0
-    of_weight, of_bias = linear_gradients(before, of_recalled)
-    return of_terms, carried, of_weight, of_bias
+    grad_weight, grad_bias = linear_gradients(before, grad_recalled)
+    return grad_terms, carried, grad_weight, grad_bias

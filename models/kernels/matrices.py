@@ -50,7 +50,7 @@ def matmul(
 
     Element (i, k) of the left factor is `a.flat[row_offsets[i] + inner_offsets[k]]`, where an
     integer stands for the multiples of itself. So it can be a matrix, the transpose of one, or the
-    patches of a picture. Every result is one chain of fused multiply-adds, in the order of k.
+    patches of an image. Every result is one chain of fused multiply-adds, in the order of k.
     """
     (inner, columns), rows = b.shape, len(c)
     is_large = b.size > L1_CACHE_FLOATS
@@ -140,10 +140,10 @@ def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarr
 
 
 @kernel
-def linear_gradients(inputs: np.ndarray, of_outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def linear_gradients(inputs: np.ndarray, grad_outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those of `linear`'s weight and bias."""
-    width, outputs = inputs.shape[1], of_outputs.shape[1]
-    of_weight, of_bias = zeros(width, outputs), zeros(1, outputs)
-    matmul(inputs, np.int64(1), width, of_outputs, of_weight, of_weight)
-    add_column_sums(of_outputs, of_bias)
-    return of_weight, of_bias
+    width, outputs = inputs.shape[1], grad_outputs.shape[1]
+    grad_weight, grad_bias = zeros(width, outputs), zeros(1, outputs)
+    matmul(inputs, np.int64(1), width, grad_outputs, grad_weight, grad_weight)
+    add_column_sums(grad_outputs, grad_bias)
+    return grad_weight, grad_bias

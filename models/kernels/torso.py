@@ -14,9 +14,9 @@ from qsweep.models.kernels.background import (
 from qsweep.models.kernels.convolution import (
     Patches,
     convolve,
+    image_gradients,
     parameter_gradients,
     patches_of,
-    picture_gradients,
 )
 from qsweep.models.kernels.matrices import empty
 from qsweep.models.kernels.rowwise import layer_norm, layer_norm_backward
@@ -47,10 +47,10 @@ class KernelTorso:
             height, width = ((side - size) // module.stride + 1 for side in (height, width))
             channels = filters
 
-    def forward(self, pictures: np.ndarray) -> tuple[np.ndarray, list[Activations]]:
+    def forward(self, images: np.ndarray) -> tuple[np.ndarray, list[Activations]]:
         """The features, and the activations that `backward` needs."""
-        values, activations = pictures.reshape(len(pictures), -1), []
-        foreground = find_foreground(pictures, *self._first_filter)
+        values, activations = images.reshape(len(images), -1), []
+        foreground = find_foreground(images, *self._first_filter)
         for layer in self._layers:
             sums, scales, outputs = _forward(layer, self._parameters, values, foreground)
             activations.append((values, foreground, sums, scales))
@@ -69,13 +69,13 @@ class KernelTorso:
         return Foreground(background, first.differs.take(covered, axis=1).any(2))
 
     def backward(
-        self, activations: list[Activations], of_outputs: np.ndarray, gradient: np.ndarray
+        self, activations: list[Activations], grad_outputs: np.ndarray, gradient: np.ndarray
     ) -> None:
         """Add the gradient of the torso's parameters to the flat `gradient`."""
         for layer, own in zip(self._layers[::-1], activations[::-1], strict=True):
-            of_sums = _backward(layer, *own, of_outputs, gradient)
+            grad_sums = _backward(layer, *own, grad_outputs, gradient)
             if layer is not self._layers[0]:
-                of_outputs = _of_inputs(layer, self._parameters, own[0].shape[1], of_sums)
+                grad_outputs = _of_inputs(layer, self._parameters, own[0].shape[1], grad_sums)
 
 
 @kernel
@@ -89,7 +89,7 @@ def _forward(
         sums = convolve(inputs, mean, patches, weight, bias)
     else:
         sums = convolve_foreground(inputs, mean, patches, weight, bias, foreground)
-    rows, width = len(inputs), patches.per_picture * filters
+    rows, width = len(inputs), patches.per_image * filters
     sums, scales, outputs = matrix_at(sums, 0, rows, width), empty(rows, 1), empty(rows, width)
     if is_normalised:
         layer_norm(sums, sums, scales)
@@ -105,31 +105,36 @@ def _backward(
     foreground: Foreground | None,
     sums: np.ndarray,
     scales: np.ndarray,
-    of_outputs: np.ndarray,
+    grad_outputs: np.ndarray,
     gradient: np.ndarray,
 ) -> np.ndarray:
-    """Returns the gradient of the [patch, filter] sums, in the memory of `of_outputs`."""
+    """Returns the gradient of the [patch, filter] sums, in the memory of `grad_outputs`."""
     filters, weight_at, bias_at, mean, scale, is_normalised = layer[4:]
     for i in range(sums.size):
-        of_outputs.flat[i] *= F32(sums.flat[i] > 0)
+        grad_outputs.flat[i] *= F32(sums.flat[i] > 0)
     if is_normalised:
-        layer_norm_backward(sums, scales, of_outputs)
-    patches, of_sums = Patches(*layer[:4]), matrix_at(of_outputs, 0, sums.size // filters, filters)
+        layer_norm_backward(sums, scales, grad_outputs)
+    patches, grad_sums = (
+        Patches(*layer[:4]),
+        matrix_at(grad_outputs, 0, sums.size // filters, filters),
+    )
     if foreground is None:
-        of_weight, of_bias = parameter_gradients(inputs, mean, patches, of_sums)
+        grad_weight, grad_bias = parameter_gradients(inputs, mean, patches, grad_sums)
     else:
-        of_weight, of_bias = foreground_gradients(inputs, mean, patches, of_sums, foreground)
+        grad_weight, grad_bias = foreground_gradients(inputs, mean, patches, grad_sums, foreground)
     total = gradient[weight_at:]
-    for i in range(of_weight.size):
-        total[i] += of_weight.flat[i] / F32(scale)
+    for i in range(grad_weight.size):
+        total[i] += grad_weight.flat[i] / F32(scale)
     for j in range(filters):
-        gradient[bias_at + j] += of_bias[0, j]
-    return of_sums
+        gradient[bias_at + j] += grad_bias[0, j]
+    return grad_sums
 
 
 @kernel
-def _of_inputs(layer: Layer, parameters: np.ndarray, size: int, of_sums: np.ndarray) -> np.ndarray:
-    return picture_gradients(size, Patches(*layer[:4]), _weight(layer, parameters), of_sums)
+def _of_inputs(
+    layer: Layer, parameters: np.ndarray, size: int, grad_sums: np.ndarray
+) -> np.ndarray:
+    return image_gradients(size, Patches(*layer[:4]), _weight(layer, parameters), grad_sums)
 
 
 @kernel

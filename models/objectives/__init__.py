@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import Batch
 from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.operations import Operations
-from qsweep.models.task import Batch
 
 Losses = Tensor | tuple[Tensor, dict[str, Any]]
 """One loss for each row, alone or with metrics by name. Prioritised replay ranks rows by the metric

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import Batch
 from qsweep.models.config import AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.heads import CategoricalHead
 from qsweep.models.mixers import QMIX
 from qsweep.models.objectives import Partial, WithTarget
 from qsweep.models.operations import Operations
-from qsweep.models.task import Batch
 
 Loss = Callable[[Tensor], Tensor]
 """Turns each difference between a prediction and its target into a loss."""
@@ -98,7 +98,7 @@ def team_td(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """DQN's loss on a team's value, with one loss a step.
 
-    That value is the sum of the agents' (VDN, Sunehag et al. 2018), or what a `mixer` makes of them.
+    That value is the agents' sum (VDN, Sunehag et al. 2018), or what a `mixer` makes of theirs.
     """
     by_agent, ops = (-1, online.architecture.task.agents), online.ops
     with torch.no_grad():

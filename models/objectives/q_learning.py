@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import Batch
 from qsweep.models.config import MUNCHAUSEN_FLOOR, MUNCHAUSEN_TEMPERATURE, AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.objectives import Partial
@@ -18,7 +19,6 @@ from qsweep.models.objectives.losses import (
     value_loss,
 )
 from qsweep.models.operations import Operations
-from qsweep.models.task import Batch
 
 
 def make_objective(architecture: Architecture, agent: AgentConfig, ops: Operations) -> Partial:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.compiler import kernel
+from qsweep.models.batches import Batch, TaskSpec, Transition
 from qsweep.models.recurrent import History
 from qsweep.models.replay.frames import FrameStore, frame_bytes
 from qsweep.models.replay.priorities import Priorities
 from qsweep.models.replay.ring import Ring
-from qsweep.models.task import Batch, TaskSpec, Transition
 
 FRAME_INDEX_BYTES = 9
 
@@ -25,7 +25,7 @@ class ReturnRule(NamedTuple):
 
 
 def _columns(
-    task: TaskSpec, memory_width: int, heads: int
+    task: TaskSpec, hidden_state_size: int, heads: int
 ) -> dict[str, tuple[tuple[int, ...], str]]:
     """The shape and type of what is stored of a step, frames aside. The first axis is its rows."""
     agents = (task.agents,)
@@ -37,8 +37,8 @@ def _columns(
     if task.state_size:
         seen["state"] = ((1, task.state_size), "float32")
     kept: dict[str, tuple[tuple[int, ...], str]] = {}
-    if memory_width:
-        kept |= {"hidden_state": ((*agents, memory_width), "float32"), "start": ((1,), "bool")}
+    if hidden_state_size:
+        kept |= {"hidden_state": ((*agents, hidden_state_size), "float32"), "start": ((1,), "bool")}
     if heads > 1:
         kept["head_mask"] = ((*agents, heads), "bool")
     return {
@@ -53,11 +53,13 @@ def _columns(
     }
 
 
-def bytes_per_step(task: TaskSpec, capacity: int, memory_width: int = 0, heads: int = 1) -> int:
+def bytes_per_step(
+    task: TaskSpec, capacity: int, hidden_state_size: int = 0, heads: int = 1
+) -> int:
     frame = 0
     if task.stacked_frames:
         frame = frame_bytes(task.observation_shape[1:], capacity) + FRAME_INDEX_BYTES
-    columns = _columns(task, memory_width, heads).values()
+    columns = _columns(task, hidden_state_size, heads).values()
     return frame + sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns)
 
 
@@ -76,7 +78,7 @@ class ReplayBuffer:
         max_n_step: int,
         priority_alpha: float | None = None,
         team_returns: bool = False,
-        memory_width: int = 0,
+        hidden_state_size: int = 0,
         heads: int = 1,
     ) -> None:
         """With `team_returns`, an agent's return runs as long as its team's, for a mixer."""
@@ -92,7 +94,7 @@ class ReplayBuffer:
         self._use_columns(
             {
                 name: np.zeros((self._times, envs * rows, *shape), kind)
-                for name, ((rows, *shape), kind) in _columns(task, memory_width, heads).items()
+                for name, ((rows, *shape), kind) in _columns(task, hidden_state_size, heads).items()
             }
         )
         self._copied = [name for name in Transition._fields if name in self._columns]
@@ -219,16 +221,25 @@ class ReplayBuffer:
             seen = self._frames.before(tracked.ravel())
         seen = seen.reshape(len(times), tracks, *seen.shape[1:])
         starts = flat["start"].take(tracked).repeat(self._agents, 1)
-        memory, own = flat["hidden_state"].take(self._rows_of(tracked[0]), 0), burn_in + length
+        hidden_state, own = (
+            flat["hidden_state"].take(self._rows_of(tracked[0]), 0),
+            burn_in + length,
+        )
         place = np.arange(length * tracks)
         later_steps = (last_slots - slots) % self._slots // self._envs
         last_place = place + later_steps.repeat(self._agents) * tracks
         return slots, batch._replace(
             observation=History(
-                batch.observation, seen[:own], starts[:own], memory, place, burn_in
+                batch.observation, seen[:own], starts[:own], hidden_state, place, burn_in
             ),
             next_observation=History(
-                batch.next_observation, seen, starts, memory, last_place, burn_in, follows=True
+                batch.next_observation,
+                seen,
+                starts,
+                hidden_state,
+                last_place,
+                burn_in,
+                follows=True,
             ),
         )
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from qsweep.models.replay.ring import Ring
 
-MOST_RAW_BYTES = 1_000_000_000
+MAX_RAW_BYTES = 1_000_000_000
 """Compression costs a small network a fifth of its time, so a smaller replay goes without."""
 ASSUMED_COMPRESSION = 6
 """For estimates of memory. Atari's screens shrink by between about 8 and 25 times."""
 
 
 def is_compressed(frame_shape: Sequence[int], frames: int) -> bool:
-    return frames * math.prod(frame_shape) > MOST_RAW_BYTES
+    return frames * math.prod(frame_shape) > MAX_RAW_BYTES
 
 
 def frame_bytes(frame_shape: Sequence[int], frames: int) -> int:

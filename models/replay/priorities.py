@@ -7,7 +7,7 @@ import numpy as np
 from qsweep import portable
 from qsweep.compiler import kernel
 
-SMALLEST_ERROR = 1e-6
+MIN_ERROR = 1e-6
 
 
 class Priorities:
@@ -43,7 +43,7 @@ def _priorities(errors: np.ndarray, alpha: float) -> np.ndarray:
     for i in range(len(errors)):
         # A diverged run must not break the sampling before it is noticed and stopped.
         size = abs(errors[i]) if math.isfinite(errors[i]) else 1.0
-        priorities[i] = portable.power(size + SMALLEST_ERROR, alpha)
+        priorities[i] = portable.power(size + MIN_ERROR, alpha)
     return priorities
 
 

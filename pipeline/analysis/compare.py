@@ -28,10 +28,10 @@ from qsweep.pipeline.artifacts import read_curves
 from qsweep.pipeline.files import refuse_to_overwrite, write_json
 from qsweep.pipeline.ownership import comparison_files
 
-_FEWEST_RESAMPLES = 2_000
-_MOST_DRAWS = 20_000_000
+_MIN_RESAMPLES = 2_000
+_MAX_DRAWS = 20_000_000
 _SEEDS_FOR_FAIR_INTERVALS = 5
-_LARGEST_SCORE = 1e100
+_MAX_SCORE = 1e100
 _NAMES_IN_A_MESSAGE = 5
 
 PathLike = str | os.PathLike[str]
@@ -116,7 +116,7 @@ def compare_scores(
     """Judge every agent against the first. Each has an array of seeds' scores for each task."""
     baseline, *others = scores
     runs = sum(len(task) for by_task in scores.values() for task in by_task)
-    resamples = min(max(_MOST_DRAWS // runs, _FEWEST_RESAMPLES), statistics.RESAMPLES)
+    resamples = min(max(_MAX_DRAWS // runs, _MIN_RESAMPLES), statistics.RESAMPLES)
     gap = statistics.optimality_gap(1.0 if target is None else target, maximize)
     return Comparison(
         metric="score",
@@ -176,8 +176,8 @@ def _normalised(scores: Iterable[float], task: str, reference: Reference | None)
     if random == human:
         raise UserError(f"The reference gives {task} the same random and human score, {human:g}.")
     normalised = np.array([(score - random) / (human - random) for score in scores])
-    if not (np.abs(normalised) < _LARGEST_SCORE).all():
-        raise UserError(f"{task} has a score beyond {_LARGEST_SCORE:g}, which is the limit.")
+    if not (np.abs(normalised) < _MAX_SCORE).all():
+        raise UserError(f"{task} has a score beyond {_MAX_SCORE:g}, which is the limit.")
     return normalised
 
 

@@ -12,7 +12,7 @@ Rows = Sequence[Mapping[str, float]]
 Band = Sequence[tuple[float, Estimate]]
 """The IQM over seeds with its interval, by step."""
 
-_MOST_POINTS, _RESAMPLES = 40, 1000
+_MAX_POINTS, _RESAMPLES = 40, 1000
 
 
 def returns(
@@ -42,5 +42,5 @@ def by_step(rows: Rows, column: str) -> tuple[list[float], list[Scores]]:
 def band(rows: Rows, column: str) -> Band:
     """A long curve is thinned out, from its end, since each point costs a bootstrap."""
     points = list(zip(*by_step(rows, column), strict=True))
-    kept = points[:: -(len(points) // _MOST_POINTS + 1)][::-1]
+    kept = points[:: -(len(points) // _MAX_POINTS + 1)][::-1]
     return [(step, estimate_tasks([seeds], aggregate_iqm, _RESAMPLES)) for step, seeds in kept]

@@ -23,7 +23,7 @@ WIDE, NARROW = 8.0, 4.8
 
 _LINE_STYLES = ("-", "--", "-.", ":")
 _COLOURS = 10
-_LONGEST_LABEL = 40
+_MAX_LABEL = 40
 _PROFILE_POINTS = 400
 
 
@@ -162,8 +162,8 @@ def _style(index: int) -> dict[str, Any]:
 
 
 def _short(name: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
+    half = _MAX_LABEL // 2
+    return name if len(name) <= _MAX_LABEL else f"{name[:half]}…{name[-half:]}"
 
 
 def _add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_RUNS_COUNTED_EXACTLY = 120
+_MAX_RUNS_COUNTED_EXACTLY = 120
 _PERMUTATIONS = 9_999
 _RUNS_PER_BATCH = 200
 
@@ -22,7 +22,7 @@ def rank_test(
         (doubled_ranks(np.concatenate([a, b])), len(a)) for a, b in zip(ours, theirs, strict=True)
     ]
     observed = sum(int(ranks[:count].sum()) for ranks, count in tasks)
-    if sum(len(ranks) for ranks, _ in tasks) <= _MOST_RUNS_COUNTED_EXACTLY:
+    if sum(len(ranks) for ranks, _ in tasks) <= _MAX_RUNS_COUNTED_EXACTLY:
         ways = reduce(np.convolve, (_ways_to_sum(ranks, count) for ranks, count in tasks))
         total = ways.sum()
         return float(ways[observed:].sum() / total), float(ways[: observed + 1].sum() / total)

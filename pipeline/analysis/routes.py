@@ -20,12 +20,12 @@ def greedy_routes(task: Task, network: DQN) -> list[dict[str, Any]]:
         maze = environment.unwrapped
     encoder = task.spec.teams[SOLO].encoder
     rooms = np.stack([encoder(one_hot) for one_hot in np.eye(len(maze.doors))])
-    fewest_moves = shortest_path(maze.doors, unweighted=True)[:, maze.goal]
+    min_moves = shortest_path(maze.doors, unweighted=True)[:, maze.goal]
     rows = []
     for start in maze.start_rooms:
         route, actor, situations = [start], Actor(network, 1), set()
         while (room := route[-1]) != maze.goal and len(route) <= task.step_cap:
-            if (situation := (room, actor.memory.tobytes())) in situations:
+            if (situation := (room, actor.hidden_state.tobytes())) in situations:
                 break  # The policy would go round this loop for ever.
             situations.add(situation)
             mask = maze.doors[[room]] if network.architecture.task.masked else None
@@ -37,7 +37,7 @@ def greedy_routes(task: Task, network: DQN) -> list[dict[str, Any]]:
                 "room": start,
                 "route": " > ".join(map(str, route)),
                 "reaches_goal": int(arrives),
-                "shortest": int(arrives and len(route) - 1 == fewest_moves[start]),
+                "shortest": int(arrives and len(route) - 1 == min_moves[start]),
             }
         )
     return rows

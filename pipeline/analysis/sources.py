@@ -10,13 +10,50 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.score_files import MOST_SCORES, UNNAMED_TASK, score_rows
-from qsweep.pipeline.analysis.tables import read_table
+from qsweep.pipeline.analysis.tables import MissingColumns, Row, read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.formats.params import upgrade_params
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
 
-MOST_AGENTS = 40
+MAX_SCORES = 20_000
+OTHER_COLUMN_NAMES = {
+    "agent": ("algorithm", "algo", "alg", "method", "model", "agent_name", "exp_name"),
+    "task": ("env", "env_id", "env_name", "environment", "game"),
+    "seed": ("run", "run_id", "trial", "repeat", "replicate", "random_seed"),
+    "score": (
+        *("return", "returns", "reward", "mean_return", "mean_reward", "eval_return"),
+        *("episodic_return", "episode_return", "final_return", "final_score"),
+    ),
+}
+UNNAMED_TASK = "the task"
+OPTIONAL = ["agent", "task"]
+
+
+def score_rows(path: Path) -> list[Row]:
+    try:
+        rows = read_table(
+            path, [*OPTIONAL, "seed"], ["score"], MAX_SCORES, OTHER_COLUMN_NAMES, OPTIONAL
+        )
+    except MissingColumns as error:
+        if list(error.headings[:3]) != ["r", "l", "t"]:
+            raise
+        raise UserError(
+            f"{path} is a Stable-Baselines3 monitor file, which holds one run's training episodes "
+            "(r,l,t). `compare` needs a final score for each seed. Evaluate each seed's last "
+            "policy, and give a CSV with a row for each: agent,task,seed,score."
+        ) from None
+    missing = [column for column in OPTIONAL if column not in rows[0].text]
+    for heading in rows[0].others if missing else ():
+        cells = [row.others[heading] for row in rows]
+        if all(any(map(str.isalpha, cell)) for cell in cells) and 1 < len(set(cells)) < len(cells):
+            raise UserError(
+                f"{path} has no column {' or '.join(missing)}, but its column {heading} sorts the "
+                "rows into groups. Rename it if it is that, or else delete it."
+            )
+    return rows
+
+
+MAX_AGENTS = 40
 USERS_INPUTS = ("code ", "value ", "file ", "folder ", "variable ")
 """Which of these a run has depends on its episodes, so only those that both have are compared."""
 
@@ -73,7 +110,7 @@ def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], l
 def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     """The random and human scores, by task in lower case."""
     reference: dict[str, tuple[float, float]] = {}
-    for row in read_table(path, ["task"], ["random", "human"], MOST_SCORES):
+    for row in read_table(path, ["task"], ["random", "human"], MAX_SCORES):
         task, ends = row.text["task"], (row.numbers["random"], row.numbers["human"])
         if reference.setdefault(task.casefold(), ends) != ends:
             raise UserError(f"{row.place}: {task} is listed earlier with other scores.")
@@ -121,7 +158,7 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
     params.pop("format_version", None)
     params.pop("train.seeds", None)
     columns = [*dict.fromkeys(["diverged", "return", metric])]
-    rows = read_table(outputs.seed_scores, ["seed"], columns, MOST_SCORES)
+    rows = read_table(outputs.seed_scores, ["seed"], columns, MAX_SCORES)
     by_seed = {_seed_label(row.text["seed"]): row.numbers for row in rows}
     if diverged := [seed for seed, row in by_seed.items() if row["diverged"]]:
         warnings.append(
@@ -260,10 +297,10 @@ def _name_the_task(agents: Sequence[Agent]) -> None:
 
 def _check_size(agents: Sequence[Agent]) -> None:
     scores = sum(len(seeds) for agent in agents for seeds in agent.scores.values())
-    if len(agents) > MOST_AGENTS or scores > MOST_SCORES:
+    if len(agents) > MAX_AGENTS or scores > MAX_SCORES:
         raise UserError(
             f"There are {len(agents):,} agents and {scores:,} scores. One comparison takes at "
-            f"most {MOST_AGENTS} and {MOST_SCORES:,}."
+            f"most {MAX_AGENTS} and {MAX_SCORES:,}."
         )
 
 

@@ -5,7 +5,7 @@ per task, and give each task the same weight however many seeds it has.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,7 +19,7 @@ ERROR_RATE = 0.025
 """The most that pure noise is called "better". The same bound holds for "worse"."""
 RESAMPLES = 10_000
 
-_FEWEST_DEGREES_FOR_PERCENTILES = 4
+_MIN_DEGREES_FOR_PERCENTILES = 4
 _SCORES_PER_BATCH = 1_000_000
 
 Scores = NDArray[np.float64]
@@ -237,7 +237,7 @@ def _bootstrap(tasks: Sequence[Scores], aggregate: Aggregate, resamples: int) ->
     replicates = np.concatenate([aggregate(batch) for batch in _resampled(tasks, resamples)])
     degrees = _degrees_of_freedom(tasks)
     reach = math.sqrt(seeds / (seeds - 1)) * stdtrit(degrees, (1 + CONFIDENCE) / 2)
-    if degrees < _FEWEST_DEGREES_FOR_PERCENTILES:
+    if degrees < _MIN_DEGREES_FOR_PERCENTILES:
         # Percentiles stay within the scores, and three seeds miss the truth one time in four.
         margin = reach * (replicates - value).std()
         low, high = value - margin, value + margin
@@ -264,3 +264,21 @@ def _resampled(tasks: Sequence[Scores], resamples: int) -> Iterator[list[Scores]
     batch = max(1, _SCORES_PER_BATCH // sum(len(task) for task in tasks))
     for done in range(0, resamples, batch):
         yield [generator.choice(task, (min(batch, resamples - done), len(task))) for task in tasks]
+
+
+@dataclass(frozen=True)
+class Scale:
+    zero: float
+    unit: float
+
+    def __call__(self, score: float) -> float:
+        return (score - self.zero) / self.unit
+
+
+def from_random_to_best(random: float, scores: Iterable[float], sign: int = 1) -> Scale:
+    """The random policy is at 0, and the best run is 1 away from it, on the better side.
+
+    Where no run beats the random policy, the worst run is 1 away on the other side.
+    """
+    gains = [sign * (score - random) for score in scores] or [0]
+    return Scale(random, max(gains) if max(gains) > 0 else -min(gains) or 1.0)

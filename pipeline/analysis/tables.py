@@ -10,7 +10,7 @@ from pathlib import Path
 
 from qsweep.errors import UserError
 
-MOST_BYTES, MAX_COLUMNS, MAX_TITLE_LINES = 5_000_000, 2000, 200
+MAX_BYTES, MAX_COLUMNS, MAX_TITLE_LINES = 5_000_000, 2000, 200
 
 _DELIMITERS = ",;\t|"
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
@@ -38,7 +38,7 @@ def read_table(
     path: Path,
     text: Sequence[str],
     numbers: Sequence[str],
-    most_rows: int,
+    max_rows: int,
     other_names: Mapping[str, Sequence[str]] | None = None,
     optional: Sequence[str] = (),
 ) -> list[Row]:
@@ -84,8 +84,8 @@ def read_table(
             )
         found.append((place, row))
         others.append({heading: named.get(heading, "") for heading in unused})
-        if len(found) > most_rows:
-            raise UserError(f"{path} has more than {most_rows:,} rows, which is the limit.")
+        if len(found) > max_rows:
+            raise UserError(f"{path} has more than {max_rows:,} rows, which is the limit.")
     if not found:
         raise UserError(f"{path} has a header but no rows.")
     cells_with_numbers = [
@@ -100,8 +100,8 @@ def read_table(
 
 def _read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise UserError(f"{path} is larger than {MOST_BYTES // 10**6} MB, which is the limit.")
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit.")
         return path.read_text("utf-8-sig")
     except OSError as error:
         raise UserError(f"Could not read {path}: {error.strerror or error}.") from error
@@ -114,7 +114,7 @@ def _records(path: Path, lines: Sequence[str], delimiter: str) -> Iterator[tuple
     import pandas  # A benchmark compares without reading a table, and need not wait for this.
 
     width = 1 + max(line.count(delimiter) for line in lines)
-    if width > MAX_COLUMNS or width * len(lines) > 2 * MOST_BYTES:
+    if width > MAX_COLUMNS or width * len(lines) > 2 * MAX_BYTES:
         raise UserError(f"{path} has {width:,} columns, which is too many. Delete some.")
     try:
         table = pandas.read_csv(

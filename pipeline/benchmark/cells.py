@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.normalisation import Scale
+from qsweep.pipeline.analysis.statistics import Scale
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.values import plain_numbers
+from qsweep.pipeline.config.study_schema import plain_numbers
 from qsweep.pipeline.config.variants import dotted, is_under, naming, variant
 
-MOST_RUNS = 20_000
+MAX_RUNS = 20_000
 OWN_AGENT = "agent"
 """The name of the params' own agent, which is the only one without `benchmark.agents`."""
 THE_TASKS_TO_SET = ("env.id", "preset", "reference", "sweep")
@@ -55,8 +55,8 @@ def cells_of(config: Config) -> list[Cell]:
             "    tasks: {cartpole: {preset: cartpole}, lake: {env.id: FrozenLake-v1}}"
         )
     agents, tasks = study.agents or {OWN_AGENT: {}}, study.tasks or {config.env.id: {}}
-    if (runs := len(agents) * len(tasks) * len(study.seeds)) > MOST_RUNS:
-        raise UserError(f"The study has {runs:,} runs, and the limit is {MOST_RUNS:,}.")
+    if (runs := len(agents) * len(tasks) * len(study.seeds)) > MAX_RUNS:
+        raise UserError(f"The study has {runs:,} runs, and the limit is {MAX_RUNS:,}.")
     for agent, keys in agents.items():
         for key in (key for key in dotted(keys) if is_under(key, THE_TASKS_TO_SET)):
             raise UserError(f"benchmark.agents.{agent}: {key} belongs to a task, not to an agent.")

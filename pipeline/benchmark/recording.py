@@ -6,14 +6,13 @@ from pathlib import Path
 
 from matplotlib.colors import to_hex
 
-from qsweep.pipeline.benchmark.outcome import Outcome
-from qsweep.pipeline.benchmark.summary import Summary
+from qsweep.pipeline.benchmark.summary import Outcome, Summary
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.labels import params_read
-from qsweep.pipeline.tracking.tracker import Run, Tracker
+from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
 from qsweep.pipeline.tracking.training import measures, with_return_curves
 from qsweep.pipeline.training.task import make_task
 
@@ -28,11 +27,11 @@ class StudyRecording:
         name = config.tracking.run_name or f"{self._key[:4]} benchmark"
         params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
         self._parent = tracker.run(self._key, name, params)
-        self._runs: dict[tuple[str, str, int | None], Run] = {}
+        self._runs: dict[tuple[str, str, int | None], MlflowRun] = {}
         self._seconds: dict[str, float] = defaultdict(float)
         self._agents = list(dict.fromkeys(one.cell.agent for one in outcomes))
 
-    def _run(self, outcome: Outcome, seed: int | None = None) -> Run:
+    def _run(self, outcome: Outcome, seed: int | None = None) -> MlflowRun:
         """A seed's run or, without a seed, its cell's. It starts when it is first needed."""
         cell = outcome.cell
         if (place := (cell.agent, cell.task, seed)) not in self._runs:

@@ -10,9 +10,8 @@ from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.comparison import TITLES
 from qsweep.pipeline.analysis.pages import write_page
 from qsweep.pipeline.artifacts import Outputs
-from qsweep.pipeline.benchmark.outcome import Outcome
-from qsweep.pipeline.benchmark.summary import Summary
-from qsweep.pipeline.benchmark.tables import latex, markdown, table_of
+from qsweep.pipeline.benchmark.summary import Outcome, Summary
+from qsweep.pipeline.benchmark.task_table import latex, markdown, table_of
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.files import write_csv, write_json, write_text
 from qsweep.pipeline.formats import VERSIONS

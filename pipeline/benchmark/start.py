@@ -11,7 +11,7 @@ from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
-    from qsweep.pipeline.benchmark.result import BenchmarkResult
+    from qsweep.pipeline.benchmark.summary import BenchmarkResult
 
 
 @session()
@@ -41,17 +41,17 @@ def benchmark(
     outputs, cells, study = Outputs(out), cells_of(config), config.benchmark
     outputs.refuse_to_overwrite(outputs.benchmark_files, benchmark_files(outputs))
     threads = max(cell.config.train.threads for cell in cells)
-    most_useful = max(len(cells) * len(study.seeds), study.tune * config.sweep.generation_size)
+    max_useful = max(len(cells) * len(study.seeds), study.tune * config.sweep.generation_size)
 
     def inputs() -> list[Path]:
-        from qsweep.pipeline.benchmark.study import files_of_any_run
+        from qsweep.pipeline.benchmark.run_study import files_of_any_run
 
         return files_of_any_run(cells, study.tune)
 
     with (
         outputs.claim(outputs.benchmark),
-        open_executor(executor, workers, threads, most_useful, inputs) as pool,
+        open_executor(executor, workers, threads, max_useful, inputs) as pool,
     ):
-        from qsweep.pipeline.benchmark.study import run_study
+        from qsweep.pipeline.benchmark.run_study import run_study
 
         return run_study(config, cells, outputs, pool, fresh)

@@ -1,19 +1,97 @@
 """What a study's scores come to: one scale for its tasks, verdicts, and reasons for caution."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qsweep.pipeline.analysis.compare import compare_scores
-from qsweep.pipeline.analysis.normalisation import Scale, from_random_to_best
-from qsweep.pipeline.analysis.statistics import judge
-from qsweep.pipeline.benchmark.outcome import Outcome
-from qsweep.pipeline.benchmark.result import BenchmarkResult
-from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
+from qsweep.pipeline.analysis.comparison import Comparison, aligned
+from qsweep.pipeline.analysis.curves import Band, band, returns
+from qsweep.pipeline.analysis.statistics import (
+    Estimate,
+    Scale,
+    estimate,
+    from_random_to_best,
+    judge,
+)
+from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.study_schema import BenchmarkConfig
 from qsweep.pipeline.config.variants import is_under
+from qsweep.pipeline.runs.job import RunResult
+from qsweep.pipeline.sweep.points import Point
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class BenchmarkResult:
+    """What `benchmark` found."""
+
+    scores: list[dict[str, Any]]
+    """Each run's agent, task, seed and score, as in scores.csv."""
+    table: dict[str, dict[str, Estimate | None]]
+    """By task and then by agent, the IQM over seeds. It is None if every seed failed."""
+    comparison: Comparison | None
+    """Of the normalised scores. It is None if failures have left no task to every agent."""
+    verdicts: list[str]
+    cautions: list[str]
+    failures: list[dict[str, Any]]
+    """Each failed run's agent, task, seed and error."""
+    report: Path
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The final scores, with a row for each run."""
+        import pandas
+
+        return pandas.DataFrame(self.scores)
+
+    def __str__(self) -> str:
+        rows = [["Task", *next(iter(self.table.values()))]]
+        for task, by_agent in self.table.items():
+            rows.append([task, *(str(found or "failed") for found in by_agent.values())])
+        return "\n\n".join(
+            [
+                f"Final return, as the IQM over seeds [95% interval]\n\n{aligned(rows)}",
+                *self.verdicts,
+                *(f"Warning: {caution}" for caution in self.cautions),
+                f"See {self.report}.",
+            ]
+        )
+
+
+@dataclass
+class Outcome:
+    cell: Cell
+    random_return: float
+    tuned: Point = field(default_factory=dict)
+    scores: dict[int, float] = field(default_factory=dict)
+    """By seed. One that diverged has the random policy's score, and one that failed has none."""
+    diverged: list[int] = field(default_factory=list)
+    failures: dict[int, str] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+    """Every seed's learning curves."""
+    not_portable: list[str] = field(default_factory=list)
+
+    def add(self, seed: int, result: RunResult) -> None:
+        assert result.scores
+        self.scores[seed], self.not_portable = result.scores["return"], result.not_portable
+        self.diverged += [seed] * (result.status == "diverged")
+        self.rows += result.curve
+
+    @cached_property
+    def iqm(self) -> Estimate | None:
+        return estimate(list(self.scores.values())) if self.scores else None
+
+    def curve(self, column: str) -> Band:
+        return band(returns(self.rows, column, self.diverged, self.random_return), "return")
+
 
 SEEDS_FOR_A_PAPER = 5
 CONDITIONS = (

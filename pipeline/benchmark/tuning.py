@@ -13,7 +13,7 @@ from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.search import Search
-from qsweep.pipeline.sweep.trainings import Trainings
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
 
 logger = logging.getLogger("qsweep")
 
@@ -46,12 +46,12 @@ def check_tuning(cell: Cell, runner: Runner) -> None:
             "that it was not tuned on."
         )
     Points(config).check(config.sweep.sampler)
-    check_sweep(config, Trainings(config, runner))
+    check_sweep(config, TrialRunner(config, runner))
 
 
 def tune(cell: Cell, runner: Runner) -> tuple[Cell, Point]:
     config = sweep_config(cell)
     logger.info("Tuning %s.", cell.name)
-    point = Search(config, Trainings(config, runner)).run().winner.point
+    point = Search(config, TrialRunner(config, runner)).run().winner.point
     logger.info("%s goes on with %s.", cell.name, describe(point))
     return replace(cell, config=trial_config(cell.config, point)), point

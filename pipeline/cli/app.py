@@ -16,10 +16,9 @@ import typer
 
 import qsweep
 from qsweep.errors import Interrupted, QsweepError
-from qsweep.pipeline.analysis.command import compare_command
 from qsweep.pipeline.cli import commands, sweep_commands
+from qsweep.pipeline.cli.result_commands import compare_command, sync_command, ui_command
 from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes, stopping_signals
-from qsweep.pipeline.tracking.commands import sync_command, ui_command
 
 logger = logging.getLogger("qsweep")
 

@@ -9,9 +9,42 @@ from pydantic.fields import FieldInfo
 
 from qsweep.models.section import When, choices_of
 from qsweep.pipeline.config.keys import all_fields, fields_by_key
-from qsweep.pipeline.config.other_names import OTHER_NAMES
 
-MOST_PROBLEMS_SHOWN = 10
+OTHER_NAMES = {
+    "buffer_size": "agent.replay_steps",
+    "end_e": "agent.epsilon.end",
+    "env_id": "env.id",
+    "env_kwargs": "env.kwargs",
+    "env_wrapper": "env.wrappers",
+    "eval_freq": "train.eval_every_steps",
+    "exploration_final_eps": "agent.epsilon.end",
+    "exploration_fraction": "agent.epsilon.fraction",
+    "exploration_initial_eps": "agent.epsilon.start",
+    "gradient_steps": "agent.updates_per_step",
+    "learning_starts": "agent.warmup_steps",
+    "lr": "agent.learning_rate",
+    "n_envs": "env.num_envs",
+    "n_quantiles": "model.atoms",
+    "n_steps": "agent.n_step",
+    "n_timesteps": "train.total_steps",
+    "n_trials": "sweep.trials",
+    "net_arch": "model.hidden",
+    "normalize": "env.scale_observations or agent.reward_scale",
+    "policy": "model.torso",
+    "policy_kwargs": "model.hidden",
+    "start_e": "agent.epsilon.start",
+    "target_network_frequency": "agent.target_every_steps",
+    "target_update_interval": "agent.target_every_steps",
+    "tau": "agent.target_tau",
+    "total_timesteps": "train.total_steps",
+    "train_freq": "agent.updates_per_step",
+    "train_frequency": "agent.updates_per_step",
+    "trained_agent": "train.warm_start",
+}
+"""Our keys, by what RL Zoo, Stable-Baselines3 and CleanRL call them."""
+
+
+MAX_PROBLEMS_SHOWN = 10
 BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 RANGE_PROBLEMS = ("greater_than", "greater_than_equal", "less_than", "less_than_equal")
 
@@ -52,7 +85,7 @@ def suggestion(key: str) -> str:
 def explain(error: ValidationError) -> str:
     # pydantic also calls a list too short when all its items are bad, which would mislead.
     problems = [p for p in error.errors() if p["type"] != "too_short" or not p["input"]]
-    return "\n".join(_explain_one(problem) for problem in problems[:MOST_PROBLEMS_SHOWN])
+    return "\n".join(_explain_one(problem) for problem in problems[:MAX_PROBLEMS_SHOWN])
 
 
 def _explain_one(problem: Any) -> str:

@@ -17,7 +17,7 @@ from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.space import read_space
-from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
+from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
 from qsweep.pipeline.formats.params import upgrade_params
 
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
@@ -130,8 +130,8 @@ def _unshared(value: Any) -> Any:
 
 def _assign(params: dict[str, Any], key: str, value: Any) -> None:
     path = key.split(".")
-    if len(path) > yaml_text.MOST_DEPTH:
-        raise UserError(f"{key[:80]}: params may nest {yaml_text.MOST_DEPTH} deep at most.")
+    if len(path) > yaml_text.MAX_DEPTH:
+        raise UserError(f"{key[:80]}: params may nest {yaml_text.MAX_DEPTH} deep at most.")
     if path[:2] == ["sweep", "space"] and len(path) > 2:
         path = _path_in_space(path)
         if isinstance(sweep := params.setdefault("sweep", {}), dict):

@@ -16,26 +16,30 @@ from pydantic import (
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig, ModelConfig, check_combination
 from qsweep.models.section import (
     Component,
-    Real,
+    Float,
+    Int,
     Section,
     Traits,
     When,
-    Whole,
     as_choice,
     key,
     or_auto,
     read_when,
     section,
 )
-from qsweep.pipeline.config.benchmark_schema import BenchmarkConfig
-from qsweep.pipeline.config.sweep_schema import AUC, SweepConfig
-from qsweep.pipeline.config.values import Seeds, plain_numbers
+from qsweep.pipeline.config.study_schema import (
+    AUC,
+    BenchmarkConfig,
+    Seeds,
+    SweepConfig,
+    plain_numbers,
+)
 from qsweep.pipeline.formats import VERSIONS
 
-MOST_EPISODES = 100_000
-MOST_CURVE_ROWS = 100_000
+MAX_EPISODES = 100_000
+MAX_CURVE_ROWS = 100_000
 
-EpisodeCount = Annotated[Whole, Field(le=MOST_EPISODES)]
+EpisodeCount = Annotated[Int, Field(le=MAX_EPISODES)]
 
 LEARNED, RANDOM, SCRIPTED = BUILT_IN_PLAYERS = ("learned", "random", "scripted")
 Player = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_PLAYERS))]
@@ -52,20 +56,20 @@ MAY_CHANGE = Traits(fixed_when_continued=False)
 
 
 class AtariConfig(Section):
-    frame_skip: Whole = key(4, "emulator frames in a step, the last two max-pooled", ge=1, le=60)
-    screen_size: Whole = key(84, "pixels on a side after resizing", ge=8, le=256)
-    crop_top: Whole = key(0, "rows cut from the screen before resizing", ge=0, le=100)
-    crop_bottom: Whole = key(0, "likewise; the screen has 210", ge=0, le=100)
-    frame_stack: Whole = key(4, "frames in an observation", ge=1, le=64)
-    noop_max: Whole = key(30, "most random no-op frames that start a game", ge=0, le=1000)
-    sticky_actions: Real = key(0.25, "chance that a frame repeats the last action", ge=0, lt=1)
+    frame_skip: Int = key(4, "emulator frames in a step, the last two max-pooled", ge=1, le=60)
+    screen_size: Int = key(84, "pixels on a side after resizing", ge=8, le=256)
+    crop_top: Int = key(0, "rows cut from the screen before resizing", ge=0, le=100)
+    crop_bottom: Int = key(0, "likewise; the screen has 210", ge=0, le=100)
+    frame_stack: Int = key(4, "frames in an observation", ge=1, le=64)
+    noop_max: Int = key(30, "most random no-op frames that start a game", ge=0, le=1000)
+    sticky_actions: Float = key(0.25, "chance that a frame repeats the last action", ge=0, lt=1)
     press_fire: bool = key(True, "press FIRE before each life, where the game has it")
     life_loss_ends_return: bool = key(False, "learning treats a lost life as a termination")
 
 
 def _free_name(name: str) -> str:
     if re.fullmatch(BUILT_IN_METRICS, name):
-        raise ValueError("is the name of one of qsweep's own figures")
+        raise ValueError("is the name of one of qsweep's own metrics")
     return name
 
 
@@ -89,9 +93,9 @@ class EnvConfig(Section):
         Traits(not_swept=NOT_LEARNED, fixed_when_continued=False),
     )
     info_metrics: tuple[InfoKey, ...] = key(
-        (), "keys of info that become figures, read at an episode's end", MAY_CHANGE
+        (), "keys of info that become metrics, read at an episode's end", MAY_CHANGE
     )
-    num_envs: Whole = key(32, "environments that each seed steps together", ge=1, le=4096)
+    num_envs: Int = key(32, "environments that each seed steps together", ge=1, le=4096)
     scale_observations: Annotated[bool | Literal["auto"], or_auto(bool, "true or false")] = key(
         "auto",
         "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",
@@ -140,20 +144,20 @@ class TrainConfig(Section):
         "one policy is trained for each",
         Traits(not_swept="every trial trains on sweep.seeds"),
     )
-    total_steps: Whole | None = key(200_000, "per seed, summed over its environments", ge=1)
-    total_episodes: Whole | None = key(None, "per seed; the first budget used up ends it", ge=1)
-    eval_every_steps: Whole = key(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
+    total_steps: Int | None = key(200_000, "per seed, summed over its environments", ge=1)
+    total_episodes: Int | None = key(None, "per seed; the first budget used up ends it", ge=1)
+    eval_every_steps: Int = key(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
     eval_episodes: EpisodeCount = key(
         10,
         "episodes in each such evaluation",
         read_when(When("train.eval_every_steps", 0, equals=False)),
         ge=1,
     )
-    log_every_steps: Whole = key(5000, "add a row to the learning curves", ge=1)
+    log_every_steps: Int = key(5000, "add a row to the learning curves", ge=1)
     log_episodes: bool = key(
         False, "also write a row for every training episode", Traits(not_swept=NOT_LEARNED)
     )
-    checkpoint_every_seconds: Real = key(60.0, "save resume state", NO_EFFECT, ge=0)
+    checkpoint_every_seconds: Float = key(60.0, "save resume state", NO_EFFECT, ge=0)
     keep_state: bool = key(False, "keep the last resume state when training ends", NO_EFFECT)
     continue_from: str | None = key(
         None,
@@ -173,7 +177,7 @@ class TrainConfig(Section):
         "on CUDA, multiply in TF32, which is faster and less exact",
         read_when(When("train.device", "cpu", equals=False)),
     )
-    threads: Whole = key(1, "that torch may use in one run; kernels use one", ge=1, le=1024)
+    threads: Int = key(1, "that torch may use in one run; kernels use one", ge=1, le=1024)
 
     @model_validator(mode="before")
     @classmethod
@@ -192,16 +196,16 @@ class TrainConfig(Section):
             raise ValueError("backend: kernels runs on the CPU, not with device: cuda")
         for name in ("log_every_steps", "eval_every_steps"):
             period = getattr(self, name)
-            if period and (self.total_steps or 0) > period * MOST_CURVE_ROWS:
+            if period and (self.total_steps or 0) > period * MAX_CURVE_ROWS:
                 raise ValueError(
-                    f"raise {name}: {period} gives over {MOST_CURVE_ROWS:,} rows a seed"
+                    f"raise {name}: {period} gives over {MAX_CURVE_ROWS:,} rows a seed"
                 )
         return self
 
 
 class EvaluateConfig(Section):
     episodes: EpisodeCount = key(20, "greedy episodes for each seed", ge=1)
-    max_episode_steps: Whole | None = key(
+    max_episode_steps: Int | None = key(
         None,
         "caps every scored or rendered episode; null: episodes play to their end, if they have one",
         Traits(stages=STAGES),
@@ -210,7 +214,7 @@ class EvaluateConfig(Section):
 
 
 class RenderConfig(Section):
-    episodes: Whole = key(1, "videos of the first seed; 0 renders nothing", ge=0, le=100)
+    episodes: Int = key(1, "videos of the first seed; 0 renders nothing", ge=0, le=100)
     format: Literal["mp4", "gif"] = key("mp4", "of the videos")
 
 
@@ -229,7 +233,7 @@ def _known_version(version: int) -> int:
 class Config(Section):
     """All the params, checked. `qsweep.load_config` makes one."""
 
-    format_version: Annotated[Whole, AfterValidator(_known_version)] = key(
+    format_version: Annotated[Int, AfterValidator(_known_version)] = key(
         VERSIONS["params"], "of this file", NO_EFFECT, ge=1
     )
     env: EnvConfig = section(
@@ -288,13 +292,13 @@ class Config(Section):
 
     @property
     def tunes_area(self) -> bool:
-        """Whether the sweep's metric is `auc` or `auc_FIGURE`, and no figure of `info`."""
+        """Whether the sweep's metric is `auc` or `auc_METRIC`, and no metric of `info`."""
         metric = self.sweep.metric
         return metric.partition("_")[0] == AUC and metric not in self.env.info_metrics
 
     @property
-    def tuned_figure(self) -> str:
-        """The evaluation figure whose last value, or whose area, is the sweep's metric."""
+    def tuned_metric(self) -> str:
+        """The evaluation metric whose last value, or whose area, is the sweep's metric."""
         metric = self.sweep.metric
         return (metric.partition("_")[2] or "return") if self.tunes_area else metric
 

@@ -41,8 +41,9 @@ Space = dict[str, Choices | Range]
 
 def _is_open(key: str) -> bool:
     """Whether it lies inside a key's value, so that only a trial's own params can check it."""
-    inside = r"(agent\.plugins|env\.wrappers)\.\d+\.kwargs\..+|agent\.(gamma|n_step)\.(start|end|fraction)"
-    return key.startswith(OPEN_SECTIONS) or bool(re.fullmatch(inside, key))
+    in_list = re.fullmatch(r"(agent\.plugins|env\.wrappers)\.\d+\.kwargs\..+", key)
+    in_schedule = re.fullmatch(r"agent\.(gamma|n_step)\.(start|end|fraction)", key)
+    return key.startswith(OPEN_SECTIONS) or bool(in_list or in_schedule)
 
 
 def read_space(space: Mapping[str, Any]) -> Space:

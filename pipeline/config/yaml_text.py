@@ -8,9 +8,9 @@ from ruamel.yaml import YAML, YAMLError, events
 
 from qsweep.errors import UserError
 
-MOST_BYTES = 256 * 1024
-MOST_DEPTH = 16
-MOST_VALUES = 50_000
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+MAX_VALUES = 50_000
 HASH_STAND_IN = "\ue000"
 """A private-use character, which YAML takes as plain text."""
 
@@ -18,9 +18,9 @@ HASH_STAND_IN = "\ue000"
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise UserError(f"{path} is over the limit of {MOST_BYTES // 1024} KiB for params.")
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UserError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for params.")
         return data.decode("utf-8-sig")
     except FileNotFoundError:
         raise UserError(
@@ -92,13 +92,13 @@ def _check_size(text: str, source: str) -> None:
         if isinstance(event, events.AliasEvent):
             added = replace(anchored.get(event.anchor, added))
             if any(anchored.get(event.anchor) is outer for outer in open_collections):
-                added.values = MOST_VALUES  # An alias inside its own anchor never ends.
+                added.values = MAX_VALUES  # An alias inside its own anchor never ends.
         values += added.values
         for levels, outer in enumerate(reversed(open_collections), start=1):
             outer.values += added.values
             outer.depth = max(outer.depth, levels + added.depth)
-        if len(open_collections) + added.depth > MOST_DEPTH or values > MOST_VALUES:
+        if len(open_collections) + added.depth > MAX_DEPTH or values > MAX_VALUES:
             raise UserError(
-                f"{source}, line {event.start_mark.line + 1}: params may nest {MOST_DEPTH} deep "
-                f"and hold {MOST_VALUES:,} values at most."
+                f"{source}, line {event.start_mark.line + 1}: params may nest {MAX_DEPTH} deep "
+                f"and hold {MAX_VALUES:,} values at most."
             )

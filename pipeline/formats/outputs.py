@@ -26,7 +26,7 @@ def upgrade_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
     """Fill in what an earlier version could not describe, with the value that it implied."""
     team = {"action_sizes": 0, "mask_name": "action_mask", "mask_dtype": "int8"}
-    task = {"parts": [], "standardised": []}
+    task: dict[str, Any] = {"parts": [], "standardised": []}
     teams = {
         name: {**team, "mask_by_part": False, **about, "task": task | about["task"]}
         for name, about in description["teams"].items()

@@ -1,6 +1,6 @@
 """Migrating version 1 of the resume state to version 2.
 
-Version 1 trained several seeds together as "members". One checkpoint holds a record for each, and the
+Several seeds were trained together as "members". One checkpoint holds a record for each, and the
 state of those that were in training, whose arrays and lists lead with a member axis. It holds no
 params, so the caller's must be the ones that it was trained with.
 """

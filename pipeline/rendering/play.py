@@ -10,10 +10,10 @@ from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.rendering.rollouts import episode_frames
-from qsweep.pipeline.training.arithmetic import arithmetic
-from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.builders import load_network
+from qsweep.pipeline.training.devices import numeric_settings
 from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.training.trained import read_trained
+from qsweep.pipeline.training.train_folder import read_train_folder
 
 
 def play(
@@ -21,7 +21,7 @@ def play(
 ) -> None:
     trained = None
     if policy is None:
-        trained = read_trained(config, Outputs(out))
+        trained = read_train_folder(config, Outputs(out))
         policy = trained.outputs.policy(trained.finished[0])
     task = trained.task if trained else make_task(config)
     team = team or task.learned[0]
@@ -29,7 +29,7 @@ def play(
         raise UserError(f"{config.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
     network = load_network(policy, task, team)
     window = Window(f"qsweep: {config.env.id}", task.spec.frames_per_second)
-    with closing(window), arithmetic(1):
+    with closing(window), numeric_settings(1):
         for episode in count() if episodes is None else range(episodes):
             for frame in episode_frames(task, team, network, episode):
                 window.show(frame)

@@ -1,4 +1,4 @@
-"""A picture of a game with each action's Q-value drawn beside it."""
+"""An image of a game with each action's Q-value drawn beside it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 PANEL_WIDTH, MARGIN, HEADER_HEIGHT, ROW_HEIGHT, LABEL_WIDTH = 300, 10, 50, 18, 96
 BAR_WIDTH = PANEL_WIDTH - LABEL_WIDTH - 2 * MARGIN - 58
-SMALLEST_HEIGHT, MOST_ROWS = 400, 24
+MIN_HEIGHT, MAX_ROWS = 400, 24
 BACKGROUND, INK, FAINT, BAR, CHOSEN = "#f6f7f9", "#1c2430", "#9aa3af", "#9db8d9", "#e8871e"
 
 
@@ -30,15 +30,15 @@ def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
 
 
 def compose(
-    picture: np.ndarray | None, heading: Sequence[str], choices: Sequence[Choice]
+    image: np.ndarray | None, heading: Sequence[str], choices: Sequence[Choice]
 ) -> np.ndarray:
-    """An RGB frame whose size depends only on the picture's and on how many actions there are."""
-    game = Image.new("RGB", (0, 0)) if picture is None else Image.fromarray(np.uint8(picture))
-    if 0 < game.height < SMALLEST_HEIGHT:
-        times = -(-SMALLEST_HEIGHT // game.height)
+    """An RGB frame whose size depends only on the image's and on how many actions there are."""
+    game = Image.new("RGB", (0, 0)) if image is None else Image.fromarray(np.uint8(image))
+    if 0 < game.height < MIN_HEIGHT:
+        times = -(-MIN_HEIGHT // game.height)
         game = game.resize((game.width * times, game.height * times), Image.Resampling.NEAREST)
-    choices = choices[: MOST_ROWS // 3]
-    rows_each = min(len(choices[0].names), MOST_ROWS // len(choices))
+    choices = choices[: MAX_ROWS // 3]
+    rows_each = min(len(choices[0].names), MAX_ROWS // len(choices))
     height = max(
         game.height, HEADER_HEIGHT + len(choices) * (rows_each + 1) * ROW_HEIGHT + 2 * MARGIN
     )

@@ -18,7 +18,7 @@ logger = logging.getLogger("qsweep")
 
 
 def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterator[np.ndarray]:
-    """The episode of that number in `evaluate`, down to the picture after its last step."""
+    """The episode of that number in `evaluate`, down to the image after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
     player = GreedyPlayer(network)
     players = line_up(task, team, player)
@@ -39,11 +39,11 @@ def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterato
                 )
                 for agent in range(about.agents)
             ]
-            picture = envs.render(0)
-            if picture is None and step == 0:
-                logger.warning("%s gave no rgb_array picture, so only Q-values are shown.", name)
+            image = envs.render(0)
+            if image is None and step == 0:
+                logger.warning("%s gave no rgb_array image, so only Q-values are shown.", name)
             heading = [name, f"step {step}, return {episodes.returns[team][0]:.4g}"]
-            return compose(picture, heading, choices)
+            return compose(image, heading, choices)
 
         for step, (seen, actions) in enumerate(episodes.steps(players)):
             yield frame(step, seen[team], actions[team])
@@ -51,4 +51,4 @@ def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterato
             task.warn_of_cut(cap)
         last = envs.observe()[team]
         player.act(envs, last)  # Nothing follows, but the panel shows its Q-values.
-        yield frame(int(episodes.figures["length"][0]), last, None)
+        yield frame(int(episodes.metrics["length"][0]), last, None)

@@ -22,7 +22,7 @@ def open_executor(
     kind: str,
     workers: int | None,
     threads: int,
-    most_useful: int,
+    max_useful: int,
     inputs: Callable[[], Sequence[Path]],
 ) -> Iterator[Executor]:
     """Without `workers`, there are as many as the cores allow.
@@ -32,7 +32,7 @@ def open_executor(
     if kind == "ray":
         with ray_workers(workers, threads, inputs()) as pool:
             yield pool
-    elif (count := min(workers or cores() // threads, most_useful)) > 1:
+    elif (count := min(workers or cores() // threads, max_useful)) > 1:
         with closing(LocalWorkers(count)) as local:
             yield local
     else:

@@ -13,7 +13,7 @@ from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message, Reply, RunResult
 from qsweep.pipeline.training.events import Callback
 
-MOST_ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 
 logger = logging.getLogger("qsweep")
 
@@ -31,9 +31,9 @@ class Executor:
     _current: tuple[int, Generator[Message, None, None]] | None = None
 
     def submit(self, index: int, job: Job, needs_gpu: bool) -> None:
-        from qsweep.pipeline.runs.perform import perform
+        from qsweep.pipeline.runs.training_job import run_job
 
-        self._current = index, perform(job, self.callbacks)
+        self._current = index, run_job(job, self.callbacks)
 
     def receive(self) -> tuple[int, Message | Exception]:
         """Wait for the next message of any job. A result or an error is the job's last."""
@@ -81,9 +81,9 @@ class WorkerPool(Executor, ABC):
             index, text = self._receive()
             if isinstance(text, ChildProcessError):
                 self._deaths[index] += 1
-                if self._deaths[index] == MOST_ATTEMPTS:
+                if self._deaths[index] == MAX_ATTEMPTS:
                     return index, QsweepError(
-                        f"A worker died {MOST_ATTEMPTS} times on the same run ({text}). "
+                        f"A worker died {MAX_ATTEMPTS} times on the same run ({text}). "
                         "If memory ran out, try fewer workers."
                     )
                 logger.warning("A worker died (%s). Its run is taken up again.", text)

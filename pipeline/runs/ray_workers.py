@@ -19,16 +19,16 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENAB
 
 class RayWorkers(WorkerPool):
     def __init__(self, ray: Any, workers: int, threads: int, is_this_machine: bool) -> None:
-        from qsweep.pipeline.runs.answer import answer
+        from qsweep.pipeline.runs.worker_replies import replies_to
 
         super().__init__(workers)
         self.is_this_machine, self._ray = is_this_machine, ray
         # Ray's own retry would skip as many replies as the dead worker had sent.
-        self._answer = ray.remote(num_cpus=threads, max_retries=0)(answer)
+        self._replies_to = ray.remote(num_cpus=threads, max_retries=0)(replies_to)
         self._streams: dict[int, Any] = {}
 
     def _send(self, index: int, request: str, needs_gpu: bool) -> None:
-        self._streams[index] = self._answer.options(num_gpus=int(needs_gpu)).remote(request)
+        self._streams[index] = self._replies_to.options(num_gpus=int(needs_gpu)).remote(request)
 
     def _receive(self) -> tuple[int, str | ChildProcessError]:
         (ready,), _ = self._ray.wait(list(self._streams.values()))

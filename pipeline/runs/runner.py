@@ -10,12 +10,11 @@ from qsweep.errors import QsweepError, UserError, as_failure
 from qsweep.pipeline.config.schema import LEARNED
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, RunResult
-from qsweep.pipeline.runs.machine_memory import machine_memory
-from qsweep.pipeline.runs.memory import check_run_fits, share_of_memory
-from qsweep.pipeline.runs.perform import scored
+from qsweep.pipeline.runs.ram import check_run_fits, machine_ram, share_of_ram
 from qsweep.pipeline.runs.reuse import Reuse
-from qsweep.pipeline.training.assembly import training_device, warm_start_weights
+from qsweep.pipeline.runs.training_job import scored
 from qsweep.pipeline.training.budget import check_budget
+from qsweep.pipeline.training.builders import training_device, warm_start_weights
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.user_functions import named_code, resolve
@@ -40,7 +39,7 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
 
 
 @dataclass(eq=False)
-class Request:
+class PendingJob:
     """A run that a `Runner` has been asked for."""
 
     job: Job
@@ -61,11 +60,11 @@ class Runner:
         self._executor, self.reuse = executor, reuse
         self.trained = 0
         """How many runs have come back from the executor."""
-        self._waiting: list[Request] = []
-        self._for_idle_workers: list[Request] = []
-        self._running: dict[int, tuple[Request, float]] = {}
+        self._waiting: list[PendingJob] = []
+        self._for_idle_workers: list[PendingJob] = []
+        self._running: dict[int, tuple[PendingJob, float]] = {}
         """By the executor's number for it, each request with its share of the machine."""
-        self._numbers, self._memory = count(), machine_memory().available
+        self._numbers, self._memory = count(), machine_ram().available
 
     def map(self, jobs: Sequence[Job], observe: Observer = lambda *_: None) -> list[RunResult]:
         requests = [self.submit(job, partial(observe, index)) for index, job in enumerate(jobs)]
@@ -78,19 +77,19 @@ class Runner:
         *,
         may_fail: bool = False,
         when_idle: bool = False,
-    ) -> Request:
+    ) -> PendingJob:
         """Unless the run `may_fail`, its error is raised whichever run is being waited for."""
         self.reuse.meet(job)
-        request = Request(job, observe, may_fail)
+        request = PendingJob(job, observe, may_fail)
         (self._for_idle_workers if when_idle else self._waiting).append(request)
         return request
 
-    def wait(self, request: Request) -> RunResult:
+    def wait(self, request: PendingJob) -> RunResult:
         if isinstance(outcome := self.outcome(request), QsweepError):
             raise outcome
         return outcome
 
-    def outcome(self, request: Request) -> RunResult | QsweepError:
+    def outcome(self, request: PendingJob) -> RunResult | QsweepError:
         """Wait for the run to end. Workers get new runs only during this call."""
         if request in self._for_idle_workers:
             self._for_idle_workers.remove(request)
@@ -102,7 +101,7 @@ class Runner:
             self._receive()
         return request.outcome
 
-    def withdraw(self, requests: Sequence[Request]) -> bool:
+    def withdraw(self, requests: Sequence[PendingJob]) -> bool:
         """Take these back and return True, if none of them has started."""
         if not all(request in self._waiting for request in requests):
             return False
@@ -119,7 +118,7 @@ class Runner:
         """Callbacks must see the run, so with any there is none."""
         return None if self._executor.callbacks else self.reuse.result(job)
 
-    def _hand_out(self, queue: list[Request]) -> None:
+    def _hand_out(self, queue: list[PendingJob]) -> None:
         for request in list(queue):
             job, running = request.job, self._running.values()
             if len(running) >= self._executor.workers:
@@ -141,7 +140,7 @@ class Runner:
     def _share_of_machine(self, task: Task) -> float:
         if task.spec.one_instance:
             return math.inf
-        return share_of_memory(task, self._memory) if self._executor.is_this_machine else 0
+        return share_of_ram(task, self._memory) if self._executor.is_this_machine else 0
 
     def _receive(self) -> None:
         index, message = self._executor.receive()
@@ -158,7 +157,7 @@ class Runner:
             request.end(message)
             self._hand_out(self._waiting)
 
-    def _reuse(self, request: Request, result: RunResult) -> None:
+    def _reuse(self, request: PendingJob, result: RunResult) -> None:
         job = request.job
         if job.scored and result.scores is None:
             try:

@@ -24,8 +24,8 @@ def main() -> None:
     requests: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
     gc.disable()  # Importing torch makes a great many objects, and little garbage.
-    from qsweep.pipeline.runs.answer import answer
     from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
+    from qsweep.pipeline.runs.worker_replies import replies_to
     from qsweep.pipeline.user_code.session import session
 
     gc.freeze()
@@ -34,7 +34,7 @@ def main() -> None:
     # The parent takes an end for want of memory as a death, and hands the job out again.
     with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError), session():
         while True:
-            for reply in answer(requests.get()):
+            for reply in replies_to(requests.get()):
                 sys.stdout.flush()
                 replies.write(reply.encode() + b"\n")
                 replies.flush()

@@ -18,14 +18,14 @@ from qsweep.pipeline.provenance import (
 from qsweep.pipeline.runs.identity import data_files, environment_packages, user_modules
 from qsweep.pipeline.source_code import meaning_of
 from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.training.trained import Trained
+from qsweep.pipeline.training.train_folder import TrainFolder
 from qsweep.pipeline.user_code.session import session
 from qsweep.version import VERSION
 
 logger = logging.getLogger("qsweep")
 
 
-def _asked_for(config: Config, trained: Trained) -> dict[str, Any]:
+def _asked_for(config: Config, trained: TrainFolder) -> dict[str, Any]:
     """The keys of `env` that change what a policy scores."""
     env, task = config.to_dict()["env"], trained.task
     names = ["id", "kwargs", "wrappers", "teams"]
@@ -33,7 +33,7 @@ def _asked_for(config: Config, trained: Trained) -> dict[str, Any]:
     return dict(flatten({name: env[name] for name in names if env[name]}, "env."))
 
 
-def provenance_of(trained: Trained) -> Provenance:
+def provenance_of(trained: TrainFolder) -> Provenance:
     task, config = trained.task, trained.task.config
     conditions = _asked_for(config, trained) | {"step_cap": task.step_cap}
     for team, player in task.players.items():
@@ -62,7 +62,7 @@ def provenance_of(trained: Trained) -> Provenance:
     )
 
 
-def other_conditions(trained: Trained, made: Provenance, main: Path) -> str | None:
+def other_conditions(trained: TrainFolder, made: Provenance, main: Path) -> str | None:
     """A tag for conditions whose results must not go into the folder `main`.
 
     That is for the conditions of training. Another cap may have it while it is not taken.

@@ -15,7 +15,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_json
 from qsweep.pipeline.ownership import environment_files
 from qsweep.pipeline.runs.identity import environment_packages
-from qsweep.pipeline.runs.memory import check_scoring_fits
+from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score

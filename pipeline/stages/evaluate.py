@@ -16,14 +16,14 @@ from qsweep.pipeline.config.schema import EVALUATE, Config
 from qsweep.pipeline.files import write_csv, write_json
 from qsweep.pipeline.ownership import evaluate_files
 from qsweep.pipeline.provenance import FILE_NAME, Provenance
-from qsweep.pipeline.runs.memory import check_scoring_fits
+from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
-from qsweep.pipeline.training.evaluation import Figures, final_figures, means, random_score
-from qsweep.pipeline.training.trained import Trained, read_trained
+from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means, random_score
+from qsweep.pipeline.training.train_folder import TrainFolder, read_train_folder
 from qsweep.pipeline.user_code.session import afresh, session
 
 if TYPE_CHECKING:
@@ -36,19 +36,19 @@ logger = logging.getLogger("qsweep")
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `evaluate` found. Figures are `return`, `length`, `capped` and a game's own."""
+    """What `evaluate` found. Metrics are `return`, `length`, `capped` and a game's own."""
 
     iqm: dict[str, Estimate]
-    """Each figure's interquartile mean over seeds, with its 95% interval."""
+    """Each metric's interquartile mean over seeds, with its 95% interval."""
     by_seed: dict[int, dict[str, float]]
-    """Each seed's figures, as means over its episodes."""
+    """Each seed's metrics, as means over its episodes."""
     diverged: list[int]
-    """Seeds that stand in the above at the random policy's figures."""
+    """Seeds that stand in the above at the random policy's metrics."""
     folder: Path = Path()
     """Where the scores were written."""
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """The final figures, with a row for each seed."""
+        """The final metrics, with a row for each seed."""
         import pandas
 
         return pandas.read_csv(self.folder / "seeds.csv")
@@ -66,14 +66,14 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         UserError: There are no policies, or they are for another environment.
     """
     main = Outputs(out)
-    read_trained(config, main)  # A refusal must not leave an output folder behind.
+    read_train_folder(config, main)  # A refusal must not leave an output folder behind.
     with main.claim(main.evaluate), tracker_for(config) as tracker:
-        trained = read_trained(config, main)
+        trained = read_train_folder(config, main)
         task, made = trained.task, provenance_of(trained)
         check_scoring_fits(task)
         outputs = Outputs(out, other_conditions(trained, made, main.evaluate))
         with afresh(task.config) as watcher:
-            played = {seed: final_figures(task, outputs.policy(seed)) for seed in trained.finished}
+            played = {seed: final_metrics(task, outputs.policy(seed)) for seed in trained.finished}
             random = random_score(task)
         made.reads = watcher.reads
         by_seed = {
@@ -101,7 +101,10 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
 
 
 def _metrics(
-    trained: Trained, result: Evaluation, played: Mapping[int, Figures], random: Mapping[str, float]
+    trained: TrainFolder,
+    result: Evaluation,
+    played: Mapping[int, Metrics],
+    random: Mapping[str, float],
 ) -> dict[str, Any]:
     task = trained.task
     metrics: dict[str, Any] = {
@@ -119,7 +122,7 @@ def _metrics(
         "seeds": len(trained.seeds),
         "diverged_seeds": len(trained.diverged),
         "episodes": len(played) * task.config.evaluate.episodes,
-        "capped_episodes": sum(int(figures["capped"].sum()) for figures in played.values()),
+        "capped_episodes": sum(int(metrics["capped"].sum()) for metrics in played.values()),
         "step_cap": task.step_cap,
         **({"protocol": task.spec.notes} if task.spec.notes else {}),
     }
@@ -148,7 +151,7 @@ def _mention_few_games(protocol: Mapping[str, Any] | None) -> None:
         )
 
 
-def _report_routes(trained: Trained, outputs: Outputs) -> int:
+def _report_routes(trained: TrainFolder, outputs: Outputs) -> int:
     """Write each seed's routes, and count the seeds whose routes are all shortest."""
     routes = {
         seed: greedy_routes(trained.task, *trained.networks(seed).values())
@@ -165,12 +168,12 @@ def _report_routes(trained: Trained, outputs: Outputs) -> int:
     return perfect
 
 
-def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Figures]) -> None:
+def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Metrics]) -> None:
     episodes = (
-        {"seed": seed, "episode": episode, **dict(zip(figures, values, strict=True))}
-        for seed, figures in played.items()
+        {"seed": seed, "episode": episode, **dict(zip(metrics, values, strict=True))}
+        for seed, metrics in played.items()
         for episode, values in enumerate(
-            zip(*(one.tolist() for one in figures.values()), strict=True)
+            zip(*(one.tolist() for one in metrics.values()), strict=True)
         )
     )
     write_csv(outputs.episode_scores, ["seed", "episode", *result.iqm], episodes)
@@ -181,7 +184,7 @@ def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Fig
     write_csv(outputs.seed_scores, ["seed", "diverged", *result.iqm], seeds)
 
 
-def _draw_curves(trained: Trained, outputs: Outputs, random_return: float) -> None:
+def _draw_curves(trained: TrainFolder, outputs: Outputs, random_return: float) -> None:
     rows = read_curves(trained.outputs.curves)
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
@@ -199,7 +202,7 @@ def _draw_curves(trained: Trained, outputs: Outputs, random_return: float) -> No
 
 
 def _record(
-    tracker: Tracker, trained: Trained, outputs: Outputs, made: Provenance, result: Evaluation
+    tracker: Tracker, trained: TrainFolder, outputs: Outputs, made: Provenance, result: Evaluation
 ) -> None:
     link = RunLink.of(outputs)
     link.evaluations += 1

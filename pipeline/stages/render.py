@@ -14,8 +14,8 @@ from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
-from qsweep.pipeline.training.arithmetic import arithmetic
-from qsweep.pipeline.training.trained import Trained, read_trained
+from qsweep.pipeline.training.devices import numeric_settings
+from qsweep.pipeline.training.train_folder import TrainFolder, read_train_folder
 from qsweep.pipeline.user_code.session import afresh, session
 
 logger = logging.getLogger("qsweep")
@@ -32,10 +32,10 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
         UserError: There are no policies, or they are for another environment.
     """
     main = Outputs(out)
-    read_trained(config, main)  # A refusal must not leave an output folder behind.
+    read_train_folder(config, main)  # A refusal must not leave an output folder behind.
     tracked = config.tracking.enabled and config.render.episodes > 0
     with main.claim(main.rollouts), tracker_for(config, tracked) as tracker:
-        trained = read_trained(config, main)
+        trained = read_train_folder(config, main)
         made, seed = provenance_of(trained), trained.finished[0]
         made.policies = {seed: made.policies[seed]}
         outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
@@ -58,9 +58,9 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
     return videos
 
 
-def _write_videos(trained: Trained, seed: int, outputs: Outputs) -> list[Path]:
+def _write_videos(trained: TrainFolder, seed: int, outputs: Outputs) -> list[Path]:
     task, config, videos = trained.task, trained.task.config.render, []
-    with arithmetic(1), without_devices():
+    with numeric_settings(1), without_devices():
         for team, network in trained.networks(seed).items():
             for episode in range(config.episodes):
                 whose = team if len(task.learned) > 1 else None

@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.artifacts import Folder, Outputs, read_training, write_training
+from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs, read_training, write_training
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import TRAIN, Config
 from qsweep.pipeline.files import digest
@@ -22,7 +22,6 @@ from qsweep.pipeline.runs.progress import Progress
 from qsweep.pipeline.runs.reuse import Reuse, identify
 from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
-from qsweep.pipeline.stages.exports import name_stale_exports
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
@@ -183,3 +182,15 @@ def _summarise(outputs: Outputs, results: dict[int, RunResult]) -> Training:
     if reasons := next(iter(results.values())).not_portable:
         logger.info("Another kind of CPU may give other bits, because %s.", " and ".join(reasons))
     return Training(policies, diverged, outputs.curves)
+
+
+def name_stale_exports(outputs: Outputs, before: Mapping[int, str], now: Mapping[int, str]) -> None:
+    """`before` and `now` are the policies' digests, by seed."""
+    gone = {seed: policy for seed, policy in before.items() if policy not in now.values()}
+    exports = {*outputs.root.rglob("*.onnx"), *Path().glob("*.onnx")} if gone else ()
+    for path in sorted(filter(Path.is_file, exports)):
+        content = path.read_bytes()
+        if any(f"{EXPORT_MARK}{policy}".encode() in content for policy in gone.values()):
+            logger.warning(
+                "%s is stale: it is of an earlier policy. `qsweep export` renews it.", path
+            )

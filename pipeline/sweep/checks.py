@@ -12,11 +12,10 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
+from qsweep.pipeline.sweep.points import Point, Points, describe, place_of, trial_config
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.study import random_points
-from qsweep.pipeline.sweep.tasks import place_of
-from qsweep.pipeline.sweep.trainings import Trainings
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
@@ -26,9 +25,9 @@ POINTS_TO_CHECK = 32
 logger = logging.getLogger("qsweep")
 
 
-def check_sweep(config: Config, trainings: Trainings) -> None:
+def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
     search, points = config.sweep, Points(config)
-    for name, task in trainings.tasks.items():
+    for name, task in trial_runner.tasks.items():
         with naming(place_of(name)):
             _check_task(trial_config(task, points.start()))
     if search.sampler_kwargs and ":" not in (search.sampler or ""):
@@ -43,17 +42,17 @@ def check_sweep(config: Config, trainings: Trainings) -> None:
         )
     if search.sampler == "grid" and any(True for _ in islice(points.grid(), search.trials, None)):
         logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
-    _check_space(config, trainings)
+    _check_space(config, trial_runner)
 
 
 def _check_task(config: Config) -> None:
     for seeds in (config.sweep.seeds, config.sweep.test_seeds):
         check_before_training(make_task(trial_config(config, {}, seeds)))
-    figures = random_score(make_task(with_values(config, {"env.baseline_episodes": 1})))
-    if config.tuned_figure not in figures:
+    metrics = random_score(make_task(with_values(config, {"env.baseline_episodes": 1})))
+    if config.tuned_metric not in metrics:
         raise UserError(
-            f"sweep.metric: {config.env.id} has no figure {config.tuned_figure!r}. "
-            f"It has: {', '.join(figures)}."
+            f"sweep.metric: {config.env.id} has no metric {config.tuned_metric!r}. "
+            f"It has: {', '.join(metrics)}."
         )
     if config.tunes_area and not config.train.eval_every_steps:
         raise UserError(
@@ -63,27 +62,28 @@ def _check_task(config: Config) -> None:
     warn_about_environment(make_task(config))
 
 
-def _check_space(config: Config, trainings: Trainings) -> None:
+def _check_space(config: Config, trial_runner: TrialRunner) -> None:
     """Refuse a space in which nothing can be trained, as happens with a misspelt kwarg."""
     points = Points(config)
     samples = random_points(points, POINTS_TO_CHECK, config.sweep.sampler_seed)
     samples += islice(points.grid(), POINTS_TO_CHECK) if points.is_finite else ()
     samples = [point for point in samples if point != points.start()]
-    if samples and all(map(trainings.refusal, samples)):
+    if samples and all(map(trial_runner.refusal, samples)):
         raise UserError(
             f"sweep.space: no point that was tried can be trained. With {describe(samples[0])}: "
-            f"{trainings.refusal(samples[0])}"
+            f"{trial_runner.refusal(samples[0])}"
         )
     for key in points.searched():
-        if (need := traits_of(key).needs) and not _is_ever_read(key, samples, trainings):
+        if (need := traits_of(key).needs) and not _is_ever_read(key, samples, trial_runner):
             raise UserError(
-                f"sweep.space: {key} has no effect here. It is read only with {TASK_FEATURES[need]}."
+                f"sweep.space: {key} has no effect here. "
+                f"It is read only with {TASK_FEATURES[need]}."
             )
 
 
-def _is_ever_read(key: str, points: Sequence[Point], trainings: Trainings) -> bool:
+def _is_ever_read(key: str, points: Sequence[Point], trial_runner: TrialRunner) -> bool:
     for point in points:
-        for task in trainings.tasks.values():
+        for task in trial_runner.tasks.values():
             with suppress(UserError):
                 config = trial_config(task, point)
                 if has_effect(

@@ -12,11 +12,10 @@ from qsweep.pipeline.config.space import Choices, read_space
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.source_code import own_code
-from qsweep.pipeline.sweep.points import Points, trial_config
+from qsweep.pipeline.sweep.points import Points, task_configs, trial_config
 from qsweep.pipeline.sweep.strategies import strategy_of
-from qsweep.pipeline.sweep.tasks import task_configs
 
-CODE = ("pipeline/sweep/*", "pipeline/analysis/normalisation.py", "pipeline/analysis/statistics.py")
+CODE = ("pipeline/sweep/*", "pipeline/analysis/statistics.py")
 MAY_GROW = {"trials", "budget", "max_minutes"}
 """A later call with more of these goes on with the same sweep."""
 

@@ -1,4 +1,4 @@
-"""Points of the search space: which keys one uses, and the params that it stands for."""
+"""Points of the search space: the keys that one uses, and its params on each of the tasks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -11,7 +11,8 @@ from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, Range, Space, read_space
-from qsweep.pipeline.config.sweep_schema import DEFAULT_SPACE
+from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
+from qsweep.pipeline.config.variants import dotted, is_under, naming, variant
 from qsweep.pipeline.config.write import label
 
 Point = dict[str, Any]
@@ -142,3 +143,21 @@ def _grid_values(dimension: Choices | Range) -> Iterable[Any]:
         return dimension.values
     low, step = dimension.low, dimension.step or 1
     return (round(low + step * i, 12) for i in range(round((dimension.high - low) / step) + 1))
+
+
+OWN_TASK = ""
+"""The name of the params' own task, which is the only one without `sweep.tasks`."""
+
+
+def task_configs(config: Config) -> dict[str, Config]:
+    tasks, fixed = {}, ("sweep", *read_space(config.sweep.space))
+    for name, keys in config.sweep.tasks.items():
+        with naming(place_of(name)):
+            for key in (key for key in dotted(keys) if is_under(key, fixed)):
+                raise UserError(f"{key} is the sweep's to set, for all tasks alike.")
+            tasks[name] = variant(config, keys, {})
+    return tasks or {OWN_TASK: variant(config, {}, {})}
+
+
+def place_of(task: str) -> str:
+    return task and f"sweep.tasks.{task}"

@@ -17,8 +17,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.write import edited_text, inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
-from qsweep.pipeline.sweep.points import trial_config
-from qsweep.pipeline.sweep.tasks import task_configs
+from qsweep.pipeline.sweep.points import task_configs, trial_config
 from qsweep.pipeline.sweep.trials import ranked, read_records
 
 SECTIONS = ("env", "model", "agent", "train", "evaluate")

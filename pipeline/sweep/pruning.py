@@ -61,7 +61,7 @@ def pruner_for(config: Config, earlier: Sequence[Trial]) -> Pruner | None:
 
     medians = [statistics.median(_at(curve, percent) for curve in curves) for percent in range(100)]
     first_step = bisect_left(range(budget), True, key=has_had_its_chance)
-    return Pruner(config.tuned_figure, config.sweep.sign, medians, first_step, budget)
+    return Pruner(config.tuned_metric, config.sweep.sign, medians, first_step, budget)
 
 
 def _at(curve: Curve, percent: int) -> float:

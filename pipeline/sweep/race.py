@@ -1,6 +1,8 @@
 """The race as an Optuna sampler: a model of all runs says which candidate earns the next seed."""
 
+import math
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,13 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
+from scipy.linalg import cholesky, solve_triangular
+from scipy.special import ndtr, ndtri
+from threadpoolctl import ThreadpoolController
 
-from qsweep.pipeline.config.space import Space
+from qsweep.pipeline.analysis.rank_test import doubled_ranks
+from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.sweep.points import Point
-from qsweep.pipeline.sweep.surrogate import Surrogate
 
 CANDIDATE = "candidate"
 """The one parameter that it samples, which is a candidate's place in the list."""
@@ -64,3 +69,89 @@ def _runs(study: Study, state: TrialState) -> list[int]:
 def _scores(study: Study) -> list[float]:
     sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
     return [sign * trial.values[0] for trial in study.get_trials(False, [TrialState.COMPLETE])]
+
+
+LEARNING_RATE = "agent.learning_rate"
+WEIGHTS = ((2, 0.25), (8, 0.25), (24, 0.6), (8, 2), (8, 8))
+"""How fast scores change along the learning rate and along other keys. The likeliest is used."""
+NOISES = (0.1, 0.3, 0.8)
+OWN_VARIANCE = 0.1
+"""What a point shares with no neighbour, however near."""
+DECIMALS = 7
+"""Results are rounded, so that the last bits of a CPU's BLAS do not break a tie."""
+
+
+def coordinates(key: str, dimension: Choices | Range, value: Any) -> list[float]:
+    """A key's place from 0 to 1. A key that a point does not use is in the middle."""
+    if isinstance(dimension, Choices):
+        values = dimension.values
+        if all(type(one) in (int, float) for one in values):
+            return [
+                sorted(values).index(value) / max(len(values) - 1, 1) if value in values else 0.5
+            ]
+        return [math.sqrt(0.5) * (value == one) for one in values]
+    if type(value) not in (int, float):
+        return [0.5]
+    low, high, own = dimension.low, dimension.high, min(max(value, dimension.low), dimension.high)
+    if dimension.log:
+        low, high, own = (math.log(1 - x if key == GAMMA else x) for x in (low, high, own))
+    return [(own - low) / (high - low)]
+
+
+class Surrogate:
+    def __init__(self, space: Space, candidates: Sequence[Point]) -> None:
+        squares = np.zeros((2, len(candidates), len(candidates)))
+        for key, dimension in space.items():
+            places = np.array([coordinates(key, dimension, one.get(key)) for one in candidates])
+            for axis in places.T:
+                squares[int(key != LEARNING_RATE)] += (axis[:, None] - axis) ** 2
+        # The constant lets the average point differ from the average run, as it does in a race.
+        own = OWN_VARIANCE * np.eye(len(candidates)) + 1
+        self._kernels = [np.exp(-a * squares[0] - b * squares[1]) + own for a, b in WEIGHTS]
+        self._libraries = ThreadpoolController()
+
+    def fit(self, runs: Sequence[int], scores: Sequence[float]) -> None:
+        """`runs` holds the candidate of each score. Candidates of runs under way may follow."""
+        # BLAS's idle threads would spin on the cores that the workers need.
+        with self._libraries.limit(limits=1):
+            self._fit(np.array(runs), scores)
+
+    def _fit(self, runs: np.ndarray, scores: Sequence[float]) -> None:
+        known, targets = len(scores), _rank_normalise(np.array(scores))
+
+        grams = [kernel[np.ix_(runs, runs)] for kernel in self._kernels]
+
+        def negative_log_likelihood(choice: tuple[int, float]) -> float:
+            lower = _factor(grams[choice[0]][:known, :known], choice[1])
+            whitened = solve_triangular(lower, targets, lower=True, check_finite=False)
+            size = known / 2 * math.log(whitened @ whitened + 1e-9)
+            return round(size + np.log(lower.diagonal()).sum(), DECIMALS)
+
+        chosen, self._noise = min(product(range(len(WEIGHTS)), NOISES), key=negative_log_likelihood)
+        kernel, lower = self._kernels[chosen], _factor(grams[chosen], self._noise)
+        reach = solve_triangular(lower, kernel[runs], lower=True, check_finite=False)
+        whitened = solve_triangular(lower[:known, :known], targets, lower=True, check_finite=False)
+        self.means = (whitened @ reach[:known]).round(DECIMALS)
+        # A run under way has no score yet, but it will leave less to learn about its neighbours.
+        self._variances = np.maximum(kernel[0, 0] - (reach * reach).sum(0), 1e-9)
+        self._amplitude = math.sqrt(whitened @ whitened / known + 1e-9)
+        self._best = self.means[runs].max()
+
+    def expected_improvement(self) -> np.ndarray:
+        """Augmented expected improvement (Huang et al. 2006), which tires of well-known points."""
+        spread = self._amplitude * np.sqrt(self._variances)
+        lead = (self.means - self._best) / spread
+        improvement = spread * (lead * ndtr(lead) + np.exp(-lead * lead / 2) / math.sqrt(math.tau))
+        news = 1 - np.sqrt(self._noise / (self._noise + self._variances))
+        return (improvement * news).round(DECIMALS)
+
+
+def _factor(gram: np.ndarray, noise: float) -> np.ndarray:
+    return cholesky(gram + noise * np.eye(len(gram)), lower=True, check_finite=False)
+
+
+def _rank_normalise(scores: np.ndarray) -> np.ndarray:
+    """Halfway between ranks, which tame a collapsed run, and scores, which show a rare success."""
+    normal = ndtri((doubled_ranks(scores) + 1) / (2 * len(scores) + 2))
+    spread = scores.std() if np.ptp(scores) else math.inf
+    return (normal + (scores - scores.mean()) / spread) / 2

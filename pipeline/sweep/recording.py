@@ -9,12 +9,11 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import trial_config
-from qsweep.pipeline.sweep.result import SweepResult
 from qsweep.pipeline.sweep.strategies import strategy_of
-from qsweep.pipeline.sweep.trainings import Trainings
-from qsweep.pipeline.sweep.trials import Curve, Trial, places
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
+from qsweep.pipeline.sweep.trials import Curve, SweepResult, Trial, places
 from qsweep.pipeline.tracking.labels import params_read
-from qsweep.pipeline.tracking.tracker import Run, Status, Tracker
+from qsweep.pipeline.tracking.tracker import MlflowRun, Status, Tracker
 from qsweep.pipeline.training.task import make_task
 
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
@@ -30,12 +29,12 @@ class SweepRecording:
     """
 
     def __init__(
-        self, tracker: Tracker, config: Config, identity: str, trainings: Trainings
+        self, tracker: Tracker, config: Config, identity: str, trial_runner: TrialRunner
     ) -> None:
         search, kind = config.sweep, config.sweep.sampler or strategy_of(config).name
-        self._tracker, self._figure, self._sign = tracker, config.tuned_figure, search.sign
+        self._tracker, self._metric, self._sign = tracker, config.tuned_metric, search.sign
         self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
-        self._trainings, self._tag, self._seeds = trainings, identity[:4], len(search.seeds)
+        self._trial_runner, self._tag, self._seeds = trial_runner, identity[:4], len(search.seeds)
         unread = {name for name, value in search if value in (None, {})}
         own = flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
         start = (
@@ -45,7 +44,7 @@ class SweepRecording:
         self._parent = tracker.run(self._key, name, dict(own) | start)
 
     @contextmanager
-    def _run_of(self, trial: Trial) -> Iterator[Run]:
+    def _run_of(self, trial: Trial) -> Iterator[MlflowRun]:
         run = self._tracker.run(
             # A refused trial may be tried again, and a run cannot change its params.
             f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
@@ -55,7 +54,7 @@ class SweepRecording:
             self._parent,
         )
         yield run
-        if seconds := self._trainings.seconds(trial.point):
+        if seconds := self._trial_runner.seconds(trial.point):
             run.trained_for(seconds)
         run.finish(STATUS[trial.state])
 
@@ -67,7 +66,7 @@ class SweepRecording:
         self._tracker.flush()
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
-        name = f"eval_{self._figure}"
+        name = f"eval_{self._metric}"
         if any(seed.tasks for seed in trial.seeds):
             return {
                 f"{name}/{task}/seed {seed.seed}": own.curve

@@ -13,18 +13,18 @@ from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.sweep.pictures import Pictures, importance_bars
+from qsweep.pipeline.sweep.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.study import FEWEST_TRIALS_FOR_IMPORTANCES, importances
-from qsweep.pipeline.sweep.surrogate import coordinates
+from qsweep.pipeline.sweep.race import coordinates
+from qsweep.pipeline.sweep.search import Tested
+from qsweep.pipeline.sweep.study import MIN_TRIALS_FOR_IMPORTANCES, importances
 from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
 
 EDGE = 0.05
 """A winner within this share of a range from its end may have been held back by the range."""
 
 
-class SearchPictures(NamedTuple):
+class SearchCharts(NamedTuple):
     """Those that do not show the test seeds, as data URLs."""
 
     curves: list[str]
@@ -32,23 +32,23 @@ class SearchPictures(NamedTuple):
     importances: str | None
 
 
-def draw_search(config: Config, trials: Sequence[Trial]) -> SearchPictures:
+def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
     space, sign = Points(config).searched(), config.sweep.sign
-    pictures, shares = Pictures(config, trials), importances(space, trials, sign)
-    return SearchPictures(
-        [inlined(pictures.tuning_curves())] if any(trial.curve for trial in trials) else [],
-        list(map(inlined, [pictures.history(), *starmap(pictures.slice, space.items())])),
+    charts, shares = Charts(config, trials), importances(space, trials, sign)
+    return SearchCharts(
+        [inlined(charts.tuning_curves())] if any(trial.curve for trial in trials) else [],
+        list(map(inlined, [charts.history(), *starmap(charts.slice, space.items())])),
         inlined(importance_bars(shares)) if len(shares) > 1 else None,
     )
 
 
-def write_report(path: Path, records: Records, drawn: SearchPictures | None = None) -> None:
+def write_report(path: Path, records: Records, drawn: SearchCharts | None = None) -> None:
     config, trials = stored_config(records.params), records.trials
     space, (start, winner) = Points(config).searched(), records.tested
     tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = any(seed.curve for seed in winner.seeds)
-    on_test_seeds = [inlined(Pictures(config, trials).test_curves(tested))] if has_curves else []
+    on_test_seeds = [inlined(Charts(config, trials).test_curves(tested))] if has_curves else []
     write_page(
         path,
         "sweep/report.html",
@@ -67,7 +67,7 @@ def write_report(path: Path, records: Records, drawn: SearchPictures | None = No
         curves=on_test_seeds + drawn.curves,
         slices=drawn.slices,
         importances=drawn.importances,
-        fewest_for_importances=FEWEST_TRIALS_FOR_IMPORTANCES,
+        min_for_importances=MIN_TRIALS_FOR_IMPORTANCES,
     )
 
 

@@ -8,20 +8,20 @@ any depend on the budget, so a larger one only adds trainings at the end.
 import logging
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import optuna
 from optuna.trial import TrialState
 
 from qsweep.errors import QsweepError, UserError, in_users_code
-from qsweep.pipeline.analysis.statistics import format_score
+from qsweep.pipeline.analysis.statistics import Estimate, Verdict, format_score, judge
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.sweep.points import describe, trial_config
+from qsweep.pipeline.sweep.points import Points, describe, trial_config
 from qsweep.pipeline.sweep.pruning import pruner_for
 from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
 from qsweep.pipeline.sweep.study import quietly, with_values
-from qsweep.pipeline.sweep.trainings import Training, Trainings
+from qsweep.pipeline.sweep.trial_runner import PendingTrial, TrialRunner
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
 Observer = Callable[[Trial, list[Trial]], None]
@@ -41,16 +41,16 @@ class _UnderWay(NamedTuple):
     """The number of Optuna's trial."""
     number: int
     """That of ours, which a race proposes several times."""
-    training: Training
+    training: PendingTrial
 
 
 class Search:
     """It stores nothing. A later one makes the same choices again, from stored runs."""
 
     def __init__(
-        self, config: Config, trainings: Trainings, strategy: Strategy | None = None
+        self, config: Config, trial_runner: TrialRunner, strategy: Strategy | None = None
     ) -> None:
-        self._config, self._trainings = config, trainings
+        self._config, self._trial_runner = config, trial_runner
         self._strategy = strategy or strategy_of(config)(config)
         self._trials: list[Trial] = []
         self._seeds_given: dict[int, int] = {}
@@ -67,15 +67,15 @@ class Search:
         self._study = optuna.create_study(sampler=strategy.sampler, direction=search.direction)
         is_used_up = False
         while True:
-            if self._trainings.is_out_of_time:
+            if is_out_of_time := self._trial_runner.is_out_of_time:
                 self._withdraw_unstarted()
-            elif self._proposals < strategy.length and not is_used_up:
-                if len(self._under_way) < search.generation_size:
-                    is_used_up = not self._ask()
-                    continue
-            if not self._under_way:
+            is_over = is_out_of_time or is_used_up or self._proposals == strategy.length
+            if not is_over and len(self._under_way) < search.generation_size:
+                is_used_up = not self._ask()
+            elif self._under_way:
+                self._tell()
+            else:
                 return self._result(is_used_up)
-            self._tell()
 
     def _ask(self) -> bool:
         """Start to train the sampler's next point, or return False if it has none left."""
@@ -90,7 +90,7 @@ class Search:
         asked, point = proposal
         trial = next((trial for trial in self._trials if trial.point == point), None)
         if trial is None:
-            trial = Trial(len(self._trials), point, refusal=self._trainings.refusal(point))
+            trial = Trial(len(self._trials), point, refusal=self._trial_runner.refusal(point))
             if trial.refusal:
                 self._refuse(asked, trial)
                 return True
@@ -99,7 +99,7 @@ class Search:
         if strategy.prunes:
             pruner = pruner_for(trial_config(self._config, point), self._trials)
         self._seeds_given[trial.number] = stop = given + strategy.seeds_a_proposal
-        training = self._trainings.start(point, seeds[given:stop], pruner)
+        training = self._trial_runner.start(point, seeds[given:stop], pruner)
         self._under_way.append(_UnderWay(asked.number, trial.number, training))
         self._proposals += 1
         return True
@@ -122,7 +122,7 @@ class Search:
         if trial.state == "PRUNED" or (trial.state == "FAIL" and self._strategy.counts_refusals):
             self._study.tell(asked, state=TrialState.PRUNED)
         else:
-            scale, self._told[asked] = self._trainings.scales(self._trials), trial
+            scale, self._told[asked] = self._trial_runner.scales(self._trials), trial
             self._study.tell(asked, self._strategy.value(scale(trial)))
             if self._config.sweep.tasks:  # Each task's scale follows its best run so far.
                 values = {n: self._strategy.value(scale(told)) for n, told in self._told.items()}
@@ -148,7 +148,7 @@ class Search:
         return [trial for trial in self._trials if trial.seeds or trial.refusal]
 
     def _result(self, is_used_up: bool) -> SearchResult:
-        trials = list(map(self._trainings.scales(self._trials), self._ended()))
+        trials = list(map(self._trial_runner.scales(self._trials), self._ended()))
         if trials[1:] and all(trial.refusal for trial in trials[1:]):
             raise UserError(f"Every proposed trial was refused. Trial 1: {trials[1].refusal}")
         if all(trial.value is None for trial in trials):
@@ -178,3 +178,38 @@ def _outcome(trial: Trial) -> str:
         return f"{', '.join(scores)} on seed {trial.seeds[-1].seed}"
     count = len(trial.seeds)
     return f"score {format_score(trial.value or 0)} on {count} seed{'s' * (count > 1)}"
+
+
+@dataclass(frozen=True)
+class Tested:
+    """Two trials, each with the results of the test seeds."""
+
+    start: Trial
+    winner: Trial
+    sign: int
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.winner.number == self.start.number:
+            reason = "No trial beat the starting params on the tuning seeds."
+            return Verdict("cannot tell", Estimate(0.0, None, None), reason)
+        return judge(self.winner.scores, self.start.scores, self.sign > 0)
+
+
+class Retest:
+    """The starting params are tested whoever wins, so any idle worker begins with them."""
+
+    def __init__(self, config: Config, trial_runner: TrialRunner) -> None:
+        self._search, self._trial_runner, point = config.sweep, trial_runner, Points(config).start()
+        self._of_start = trial_runner.start(point, config.sweep.test_seeds, when_idle=True)
+
+    def finish(self, found: SearchResult) -> Tested:
+        of_winner = self._of_start
+        if found.winner.number:
+            of_winner = self._trial_runner.start(found.winner.point, self._search.test_seeds)
+        scale = self._trial_runner.scales(found.trials)
+        winner, start = (
+            scale(replace(trial, seeds=training.result(), estimate=None))
+            for trial, training in ((found.winner, of_winner), (found.trials[0], self._of_start))
+        )
+        return Tested(start, winner, self._search.sign)

@@ -7,9 +7,8 @@ from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.ownership import sweep_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
-from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.result import SweepResult
-from qsweep.pipeline.sweep.tasks import task_configs
+from qsweep.pipeline.sweep.points import Points, task_configs
+from qsweep.pipeline.sweep.trials import SweepResult
 from qsweep.pipeline.user_code.session import session
 
 
@@ -50,7 +49,7 @@ def sweep(
     Points(config).check(search.sampler)
     outputs.refuse_to_overwrite(outputs.sweep_files, sweep_files(outputs))
     generation = search.generation_size * len(search.seeds)
-    most_useful = max(generation, 2 * len(search.test_seeds)) * len(task_configs(config))
+    max_useful = max(generation, 2 * len(search.test_seeds)) * len(task_configs(config))
 
     def inputs() -> list[Path]:
         from qsweep.pipeline.sweep.inputs import files_of_any_trial
@@ -59,8 +58,8 @@ def sweep(
 
     with (
         outputs.claim(outputs.sweep),
-        open_executor(executor, workers, config.train.threads, most_useful, inputs) as pool,
+        open_executor(executor, workers, config.train.threads, max_useful, inputs) as pool,
     ):
-        from qsweep.pipeline.sweep.scheduler import run_sweep
+        from qsweep.pipeline.sweep.run_sweep import run_sweep
 
         return run_sweep(config, outputs, pool, fresh)

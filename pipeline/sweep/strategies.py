@@ -18,7 +18,7 @@ from optuna.trial import TrialState
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.sweep_schema import LARGEST_BUDGET, SMALLEST_BUDGET, SweepConfig
+from qsweep.pipeline.config.study_schema import MAX_BUDGET, MIN_BUDGET, SweepConfig
 from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.race import CANDIDATE, RaceSampler
 from qsweep.pipeline.sweep.study import as_searched, random_points, suggest
@@ -43,7 +43,7 @@ class Strategy(ABC):
     """A proposal trains its point on this many of the tuning seeds that the point has not had."""
     prunes = False
     counts_refusals = False
-    """A refused point takes up a proposal. Otherwise it is free, and is listed once for a reason."""
+    """A refused point takes up a proposal. Otherwise it is free, and each reason is listed once."""
 
     @abstractmethod
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
@@ -110,7 +110,7 @@ class Fixed(Strategy):
         in_order = points.grid() if points.is_finite else [points.start()]
         if (untried := next((point for point in in_order if point not in spent), None)) is None:
             return None
-        distributions = {}
+        distributions: dict[str, Any] = {}
         with suppress(ValueError):  # The starting params may lie outside the space.
             params, distributions = as_searched(points.space, untried)
             study.enqueue_trial(params)
@@ -163,8 +163,8 @@ def why_no_race(config: Config) -> str:
         return "its params ask for that, or for a sampler or pruning"
     if search.budget is not None:
         return ""
-    if not SMALLEST_BUDGET <= trainings <= LARGEST_BUDGET:
-        return f"a race takes {SMALLEST_BUDGET} to {LARGEST_BUDGET:,} trainings, not {trainings:,}"
+    if not MIN_BUDGET <= trainings <= MAX_BUDGET:
+        return f"a race takes {MIN_BUDGET} to {MAX_BUDGET:,} trainings, not {trainings:,}"
     if _race_length(search) < 2:
         return f"its {trainings:,} trainings are too few for {len(search.tasks)} tasks"
     if points.is_finite and not any(True for _ in islice(points.grid(), search.trials, None)):

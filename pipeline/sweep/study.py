@@ -22,14 +22,14 @@ from optuna.distributions import (
 from optuna.trial import TrialState, create_trial
 
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
-from qsweep.pipeline.config.sweep_schema import SweepConfig
+from qsweep.pipeline.config.study_schema import SweepConfig
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.trials import Trial, places
 
 STUDY_NAME = "qsweep"
 DIGITS = 4
-FEWEST_TRIALS_FOR_IMPORTANCES = 24
+MIN_TRIALS_FOR_IMPORTANCES = 24
 NO_TIME = datetime(2000, 1, 1)
 """Optuna needs a date on each trial, and a real one would change the file on every run."""
 
@@ -118,7 +118,7 @@ def importances(space: Space, trials: Sequence[Trial], sign: int) -> dict[str, f
             study.add_trial(
                 create_trial(value=ranks[trial.number], params=params, distributions=kinds)
             )
-    if len(study.trials) < FEWEST_TRIALS_FOR_IMPORTANCES:
+    if len(study.trials) < MIN_TRIALS_FOR_IMPORTANCES:
         return {}
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
     keys = sorted({key for trial in study.trials for key in trial.params})

@@ -10,8 +10,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.statistics import iqm
+from qsweep.pipeline.analysis.statistics import Estimate, Verdict, iqm
 from qsweep.pipeline.artifacts import Outputs, Row
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_text
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_sweep_records
@@ -127,3 +128,22 @@ def read_records(outputs: Outputs) -> Records:
         raise
     except (ValueError, LookupError, TypeError):
         raise UserError(f"{path} is damaged. Delete it and run `qsweep sweep` again.") from None
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """What `sweep` found."""
+
+    winner: int
+    """The number of the best trial. Trial 0 is the starting params."""
+    config: Config
+    """The winner's params, ready for `train`."""
+    score: Estimate
+    """The winner's IQM on the test seeds, with its 95% interval."""
+    start_score: Estimate
+    """The same for the starting params."""
+    verdict: Verdict
+    """Its `word` is better, worse or cannot tell."""
+    trials: list[dict[str, Any]]
+    """Each trial's number, state, value, swept keys, count of seeds and rank."""
+    report: Path

@@ -11,7 +11,7 @@ from qsweep.pipeline.config.write import label
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.training.task import Task
 
-MOST_CHANGES_NAMED = 3
+MAX_CHANGES_NAMED = 3
 
 
 def params_read(task: Task) -> dict[str, Any]:
@@ -53,8 +53,8 @@ def run_name(config: Config) -> str:
     changes = {name: _changes(base, own) for name, base in bases.items()}
     nearest = min(changes, key=lambda name: len(changes[name]))
     named, others = (
-        changes[nearest][:MOST_CHANGES_NAMED],
-        len(changes[nearest]) - MOST_CHANGES_NAMED,
+        changes[nearest][:MAX_CHANGES_NAMED],
+        len(changes[nearest]) - MAX_CHANGES_NAMED,
     )
     return " ".join([config_tag(config), nearest, *named, *[f"+{others} more"] * (others > 0)])
 

@@ -14,13 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.tracking.context.default_context import DefaultRunContext
 
-from qsweep.pipeline.tracking.colours import next_colour
-from qsweep.pipeline.tracking.experiments import open_experiment
-from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
-from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbox
-from qsweep.pipeline.tracking.refusals import is_refusal, refused_among, status_of
-from qsweep.pipeline.tracking.sender_process import Report
-from qsweep.pipeline.tracking.store import (
+from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
     SECONDS_TAG,
     artifact_root,
@@ -28,6 +22,11 @@ from qsweep.pipeline.tracking.store import (
     tracking_uri,
     without_credentials,
 )
+from qsweep.pipeline.tracking.experiments import next_colour, open_experiment
+from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
+from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbox
+from qsweep.pipeline.tracking.refusals import is_refusal, refused_among, status_of
+from qsweep.pipeline.tracking.sender_process import Report
 
 _KEY_TAG = "qsweep.key"
 _PARENT_TAG = "mlflow.parentRunId"

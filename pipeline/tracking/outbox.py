@@ -31,7 +31,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from qsweep.pipeline.files import state_folder
-from qsweep.pipeline.tracking.store import store_address
+from qsweep.pipeline.tracking.backend_store import store_address
 
 _VERSIONED_NAME = "outbox-v1"
 _REFUSED_NAME = "refused-v1"

@@ -10,7 +10,7 @@ from qsweep.errors import QsweepError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.files import digest, state_folder, write_json
 from qsweep.pipeline.provenance import policy_digests, replaced_policies
-from qsweep.pipeline.tracking.store import project_root
+from qsweep.pipeline.tracking.backend_store import project_root
 
 logger = logging.getLogger("qsweep")
 

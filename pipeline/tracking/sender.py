@@ -12,9 +12,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from qsweep.pipeline.tracking.backend_store import local_store, without_credentials
 from qsweep.pipeline.tracking.outbox import Event, Journal, Outbox, now_milliseconds
 from qsweep.pipeline.tracking.sender_process import Report
-from qsweep.pipeline.tracking.store import local_store, without_credentials
 
 if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from qsweep.pipeline.tracking.store import NO_OUTSIDE_CALLS
+from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS
 
 _DEFAULTS = {
     **NO_OUTSIDE_CALLS,

@@ -5,9 +5,9 @@ import sqlite3
 from collections.abc import Callable
 
 from qsweep.errors import QsweepError
+from qsweep.pipeline.tracking.backend_store import local_store, project_root, store_address
 from qsweep.pipeline.tracking.outbox import Outbox
 from qsweep.pipeline.tracking.sender_process import SenderProcess
-from qsweep.pipeline.tracking.store import local_store, project_root, store_address
 
 
 def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:

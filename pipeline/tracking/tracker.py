@@ -9,17 +9,17 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
-from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
-from qsweep.pipeline.tracking.store import (
+from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
     NAME_TAG,
     SECONDS_TAG,
     project_root,
     store_address,
 )
+from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
+from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
 
-__all__ = ["Run", "Status", "Tracker", "project_root"]
+__all__ = ["MlflowRun", "Status", "Tracker", "project_root"]
 
 Status = Literal["FINISHED", "KILLED", "FAILED"]
 
@@ -38,7 +38,7 @@ class Tracker:
         self._enabled = enabled
         self._journal: JournalWriter | None = None
         self._sender: SenderProcess | None = None
-        self._open_runs: dict[str, Run] = {}
+        self._open_runs: dict[str, MlflowRun] = {}
         self._common_tags: dict[str, str] = {}
         self._has_warned = False
 
@@ -83,10 +83,10 @@ class Tracker:
         name: str,
         params: Mapping[str, Any] | None = None,
         tags: Mapping[str, Any] | None = None,
-        parent: "Run | None" = None,
-    ) -> "Run":
+        parent: "MlflowRun | None" = None,
+    ) -> "MlflowRun":
         """Start the experiment's run for `key`, or reopen it if any process has made it before."""
-        run = Run(self, digest(f"{self._experiment}\n{key}"))
+        run = MlflowRun(self, digest(f"{self._experiment}\n{key}"))
         description = {
             "experiment": self._experiment,
             "name": name,
@@ -115,7 +115,7 @@ class Tracker:
             logger.warning("MLflow's record of this run will be incomplete: %s.", error)
 
 
-class Run:
+class MlflowRun:
     """One MLflow run, made by `Tracker.run`."""
 
     def __init__(self, tracker: Tracker, identity: str) -> None:

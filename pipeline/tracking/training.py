@@ -18,13 +18,13 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.provenance import Provenance
 from qsweep.pipeline.runs.identity import user_modules
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
+from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
 from qsweep.pipeline.tracking.labels import config_tag, params_read, run_name
 from qsweep.pipeline.tracking.run_link import RunLink
-from qsweep.pipeline.tracking.store import CODE_FOLDER
-from qsweep.pipeline.tracking.tracker import Run, Tracker
+from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training.trained import Trained
+from qsweep.pipeline.training.train_folder import TrainFolder
 
 RETURN_CURVES = {"eval_return": "Returns/evaluation", "return": "Returns/training"}
 """MLflow puts the charts of names with a slash first, so these curves are also logged as those."""
@@ -36,7 +36,7 @@ def tracker_for(config: Config, needed: bool = True) -> Tracker:
 
 def open_runs(
     tracker: Tracker, key: str, name: str, params: Mapping[str, Any], seeds: Iterable[int]
-) -> tuple[Run, dict[int, Run]]:
+) -> tuple[MlflowRun, dict[int, MlflowRun]]:
     parent = tracker.run(key, name, params)
     children = {
         seed: tracker.run(
@@ -48,8 +48,8 @@ def open_runs(
 
 
 def reopen_runs(
-    tracker: Tracker, trained: Trained, link: RunLink, made: Provenance, tag: str | None
-) -> tuple[Run, dict[int, Run]]:
+    tracker: Tracker, trained: TrainFolder, link: RunLink, made: Provenance, tag: str | None
+) -> tuple[MlflowRun, dict[int, MlflowRun]]:
     """`tag` names conditions other than training's, which get runs of their own."""
     as_trained = with_values(trained.task.config, {"env": trained.record.params["env"]})
     name, params = run_name(as_trained), params_read(replace(trained.task, config=as_trained))

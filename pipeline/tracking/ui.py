@@ -15,7 +15,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.tracking.store import (
+from qsweep.pipeline.tracking.backend_store import (
     NO_OUTSIDE_CALLS,
     LocalStore,
     local_store,

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from qsweep.envs.adapters.pettingzoo import PettingZooVectorEnv
-from qsweep.envs.pictures import is_large_picture
+from qsweep.envs.images import is_large_image
 from qsweep.envs.random_play import random_steps, trace
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
@@ -21,24 +21,24 @@ logger = logging.getLogger("qsweep")
 
 
 def warn_about_environment(task: Task) -> None:
-    cautions = [*task.spec.cautions, *_flattened_pictures(task)]
+    cautions = [*task.spec.cautions, *_flattened_images(task)]
     if task.env.why_not_portable:
         cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
     for caution in cautions:
         logger.warning("%s %s", task.config.env.id, caution)
 
 
-def _flattened_pictures(task: Task) -> Iterator[str]:
+def _flattened_images(task: Task) -> Iterator[str]:
     for team in task.learned if task.config.model.torso == "auto" else ():
         about = task.spec.teams[team]
         for place, part in () if about.encoder.pixels else parts_of(about.observation_space):
             shape = part.shape if isinstance(part, spaces.Box) else ()
-            if not is_large_picture(shape):
+            if not is_large_image(shape):
                 continue
             way_out = "name a torso such as model.torso: nature"
             way_out += "" if place else ", or return uint8 from 0 to 255"
             yield (
-                f"has a picture of shape {shape} and type {part.dtype} as observation{place}, "
+                f"has an image of shape {shape} and type {part.dtype} as observation{place}, "
                 f"which is flattened for dense layers. For convolutions, {way_out}. "
                 "model.torso: none keeps it flat without this warning."
             )

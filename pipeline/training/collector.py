@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from qsweep.envs.vector import VectorEnv
-from qsweep.models.explorer import Explorer
+from qsweep.models.batches import Transition
+from qsweep.models.exploration import Explorer
 from qsweep.models.schedules import Clock
-from qsweep.models.task import Transition
 from qsweep.observation import Observation
 from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.config.schema import LEARNED
@@ -54,7 +54,7 @@ class Collector:
         """Step every environment once, and start a new episode wherever one is done."""
         envs, before, actions, hidden_states = self.envs, self._observations, {}, {}
         for team, explorer in self.explorers.items():
-            hidden_states[team] = explorer.actor.memory
+            hidden_states[team] = explorer.actor.hidden_state
             actions[team] = explorer.act(before[team], clock)
         for team, opponent in self._opponents.items():
             actions[team] = opponent.act(envs, before[team], self._opponent_draws)
@@ -66,10 +66,11 @@ class Collector:
         transitions, signs, any_done = {}, envs.value_signs(), 0
         for team, explorer in self.explorers.items():
             old, new, bootstrap = before[team], after[team], (~terminated[team]).view(np.int8)
+            if signs is not None:
+                bootstrap = bootstrap * signs.astype(np.int8)
             transitions[team] = Transition(
-                *(old.values, actions[team], rewards[team]),
-                bootstrap if signs is None else bootstrap * signs.astype(np.int8),
-                *(new.values, done, old.mask, new.mask, old.alive, new.alive, old.state, new.state),
+                *(old.values, actions[team], rewards[team], bootstrap, new.values, done),
+                *(old.mask, new.mask, old.alive, new.alive, old.state, new.state),
                 *(hidden_states[team], explorer.explored),
             )
             any_done = self.stats[team].count_step(rewards[team], explorer.max_q, done)
@@ -81,7 +82,7 @@ class Collector:
     def _record_episodes(self, done: np.ndarray) -> None:
         stats = self.stats[self._scored_team]
         if names := self.envs.spec.info_metrics:
-            metrics = self.envs.figures()
+            metrics = self.envs.metrics()
             stats.add_metrics({name: metrics[name][done] for name in names})
         if self._task.config.train.log_episodes:
             epsilon = self.explorers[self._scored_team].epsilon

@@ -7,21 +7,21 @@ from itertools import islice
 from qsweep.envs.random_play import random_steps
 from qsweep.envs.registry import EnvFactory
 
-LONGEST_EPISODE = 100_000
+MAX_EPISODE = 100_000
 SHORT_CAP = 1000
 """For an environment that never ends, whose every episode takes the whole cap."""
 
 
 @lru_cache(maxsize=32)
 def random_episode_length(env: EnvFactory) -> int | None:
-    """The length of one episode of random play, or None if it outlasts `LONGEST_EPISODE`."""
+    """The length of one episode of random play, or None if it outlasts `MAX_EPISODE`."""
     with closing(env.make_vector(1)) as envs:
-        steps = enumerate(islice(random_steps(envs), LONGEST_EPISODE), start=1)
-        return next((length for length, (_, result) in steps if result.ended[0]), None)
+        steps = enumerate(islice(random_steps(envs), MAX_EPISODE), start=1)
+        return next((length for length, (_, result) in steps if result.done[0]), None)
 
 
 def final_cap(env: EnvFactory) -> int:
-    return SHORT_CAP if random_episode_length(env) is None else LONGEST_EPISODE
+    return SHORT_CAP if random_episode_length(env) is None else MAX_EPISODE
 
 
 def passing_cap(env: EnvFactory, steps_trained: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.explorer import Explorer
+from qsweep.models.exploration import Explorer
 from qsweep.models.learner import Learner
 from qsweep.pipeline.artifacts import Row
 
@@ -24,17 +24,17 @@ class EpisodeStats:
         """The sums over each environment's present episode, and over the one that it last ended."""
         self._since_row = np.zeros(3)
         """The sums over the episodes that have ended, and the steps taken, since the last row."""
-        self._figure_sums: dict[str, float] = {}
+        self._metric_sums: dict[str, float] = {}
         self._at_row = {"episodes": 0.0, "step": 0.0, "loss": 0.0, "updates": 0.0}
 
-    def add_metrics(self, figures: Mapping[str, np.ndarray]) -> None:
+    def add_metrics(self, metrics: Mapping[str, np.ndarray]) -> None:
         """Of the episodes that have just ended."""
-        for name, values in figures.items():
-            self._figure_sums[name] = self._figure_sums.get(name, 0.0) + math.fsum(values)
+        for name, values in metrics.items():
+            self._metric_sums[name] = self._metric_sums.get(name, 0.0) + math.fsum(values)
 
-    def count_step(self, reward: np.ndarray, max_q: np.ndarray, ended: np.ndarray) -> int:
+    def count_step(self, reward: np.ndarray, max_q: np.ndarray, done: np.ndarray) -> int:
         """Return how many episodes the step has ended."""
-        count = _count_step(reward, max_q, ended, self._running, self._last, self._since_row)
+        count = _count_step(reward, max_q, done, self._running, self._last, self._since_row)
         self.episodes += count
         return count
 
@@ -43,7 +43,7 @@ class EpisodeStats:
         """It stops being finite when a Q-value that the agent acted on does."""
         return self._since_row[MAX_Q]
 
-    def episode_rows(self, ended: np.ndarray, step: int, epsilon: np.ndarray) -> list[Row]:
+    def episode_rows(self, done: np.ndarray, step: int, epsilon: np.ndarray) -> list[Row]:
         epsilon = epsilon.reshape(self._envs, -1)[:, 0]
         return [
             {
@@ -55,7 +55,7 @@ class EpisodeStats:
                 "max_q": float(self._last[actor, MAX_Q] / self._last[actor, LENGTH]),
                 "epsilon": float(epsilon[actor]),
             }
-            for actor in np.flatnonzero(ended).tolist()
+            for actor in np.flatnonzero(done).tolist()
         ]
 
     def take_row(self, step: int, learner: Learner, explorer: Explorer) -> Row:
@@ -71,14 +71,14 @@ class EpisodeStats:
         if new["episodes"]:
             row["return"] = sums[RETURN] / new["episodes"]
             row["length"] = sums[LENGTH] / new["episodes"]
-            row |= {name: total / new["episodes"] for name, total in self._figure_sums.items()}
+            row |= {name: total / new["episodes"] for name, total in self._metric_sums.items()}
         if new["updates"]:
             row["loss"] = new["loss"] / new["updates"]
         row["max_q"] = sums[MAX_Q] / new["step"]
         row["epsilon"] = round(float(explorer.epsilon.mean()), 12)
-        self._at_row, self._since_row[:], self._figure_sums = now, 0, {}
-        figures = learner.take_metrics()
-        return row | {name: value for name, value in figures.items() if math.isfinite(value)}
+        self._at_row, self._since_row[:], self._metric_sums = now, 0, {}
+        metrics = learner.take_metrics()
+        return row | {name: value for name, value in metrics.items() if math.isfinite(value)}
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         self._running[abandoned] = 0
@@ -89,12 +89,12 @@ class EpisodeStats:
             "running": self._running,
             "since_row": self._since_row,
             "at_row": self._at_row,
-            "metric_sums": self._figure_sums,
+            "metric_sums": self._metric_sums,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.episodes, self._at_row = state["episodes"], state["at_row"]
-        self._figure_sums = dict(state["metric_sums"])
+        self._metric_sums = dict(state["metric_sums"])
         self._running[...], self._since_row[...] = state["running"], state["since_row"]
 
 
@@ -102,13 +102,13 @@ class EpisodeStats:
 def _count_step(
     reward: np.ndarray,
     max_q: np.ndarray,
-    ended: np.ndarray,
+    done: np.ndarray,
     running: np.ndarray,
     last: np.ndarray,
     since_row: np.ndarray,
 ) -> int:
-    agents, count = len(reward) // len(ended), 0
-    for env in range(len(ended)):
+    agents, count = len(reward) // len(done), 0
+    for env in range(len(done)):
         team_reward, team_q = 0.0, 0.0
         for row in range(env * agents, (env + 1) * agents):
             team_reward += reward[row]
@@ -117,10 +117,10 @@ def _count_step(
         running[env, LENGTH] += 1
         running[env, MAX_Q] += team_q / agents
         since_row[MAX_Q] += team_q / agents
-        if ended[env]:
+        if done[env]:
             count += 1
             since_row[RETURN] += running[env, RETURN]
             since_row[LENGTH] += running[env, LENGTH]
-            for figure in range(3):
-                last[env, figure], running[env, figure] = running[env, figure], 0.0
+            for metric in range(3):
+                last[env, metric], running[env, metric] = running[env, metric], 0.0
     return count

@@ -10,17 +10,17 @@ import numpy as np
 from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
-from qsweep.pipeline.training.arithmetic import arithmetic
-from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.builders import load_network
+from qsweep.pipeline.training.devices import numeric_settings
 from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player
 from qsweep.pipeline.training.streams import FINAL_EPISODES, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.user_code.session import afresh
 
-MOST_ENVS = 32
+MAX_ENVS = 32
 
-Figures = dict[str, np.ndarray]
-"""Each episode's figures, by name."""
+Metrics = dict[str, np.ndarray]
+"""Each episode's metrics, by name."""
 
 
 def line_up(task: Task, team: str, player: Player) -> dict[str, Player]:
@@ -45,7 +45,7 @@ class Episodes:
         self.was_cut = False
         """Whether the cap stopped an episode that had not ended."""
         self.returns = {team: np.zeros(len(seeds)) for team in envs.spec.teams}
-        self.figures: Figures = {
+        self.metrics: Metrics = {
             "length": np.zeros(len(seeds), np.int64),
             "capped": np.ones(len(seeds), np.int64),
         }
@@ -71,20 +71,20 @@ class Episodes:
             for team, rewards in result.rewards.items():
                 by_agent = rewards.reshape(len(self.running), -1)
                 self.returns[team] += by_agent.sum(1) / by_agent.shape[1] * self.running
-            over = self.running & (result.ended | (step == self._step_cap))
+            over = self.running & (result.done | (step == self._step_cap))
             if over.any():
-                self.was_cut |= bool((over & ~result.ended).any())
-                self.figures["length"][over] = step
-                self.figures["capped"][over & result.ended & ~result.truncated] = 0
-                for name, values in envs.figures().items():
-                    self.figures.setdefault(name, np.zeros(len(over)))[over] = values[over]
+                self.was_cut |= bool((over & ~result.done).any())
+                self.metrics["length"][over] = step
+                self.metrics["capped"][over & result.done & ~result.truncated] = 0
+                for name, values in envs.metrics().items():
+                    self.metrics.setdefault(name, np.zeros(len(over)))[over] = values[over]
                 self.running = self.running & ~over
                 if not self.running.any():
                     return
 
 
 def scoring_envs(task: Task, episodes: int) -> int:
-    return 1 if task.spec.one_instance else min(episodes, MOST_ENVS)
+    return 1 if task.spec.one_instance else min(episodes, MAX_ENVS)
 
 
 def score(
@@ -93,21 +93,21 @@ def score(
     episodes: int,
     first_seed: int,
     cap: int | None = None,
-) -> Figures:
-    """The first learned team's figures, then each other one's from episodes of its own."""
+) -> Metrics:
+    """The first learned team's metrics, then each other one's from episodes of its own."""
     rounds = -(-episodes // scoring_envs(task, episodes))
     seeds = first_seed + np.arange(rounds * -(-episodes // rounds)).reshape(rounds, -1)
     (first, *others), cap = task.learned, cap or task.step_cap
-    figures = _score_team(task, first, players[first], seeds, cap)
+    metrics = _score_team(task, first, players[first], seeds, cap)
     for team in others:
         own = _score_team(task, team, players[team], seeds, cap)
-        figures |= {f"{team}_scored_{name}": own[name] for name in ("return", "length")}
-    return {name: values[:episodes] for name, values in figures.items()}
+        metrics |= {f"{team}_scored_{name}": own[name] for name in ("return", "length")}
+    return {name: values[:episodes] for name, values in metrics.items()}
 
 
 def _score_team(
     task: Task, team: str, player: Player, seeds_by_round: np.ndarray, cap: int
-) -> Figures:
+) -> Metrics:
     players = line_up(task, team, player)
     rounds = []
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
@@ -120,24 +120,24 @@ def _score_team(
             if episodes.was_cut:
                 task.warn_of_cut(cap)
             by_team = {f"return_{name}": values for name, values in episodes.returns.items()}
-            figures = {"return": episodes.returns[team], **episodes.figures}
-            rounds.append(figures | by_team if len(by_team) > 1 else figures)
+            metrics = {"return": episodes.returns[team], **episodes.metrics}
+            rounds.append(metrics | by_team if len(by_team) > 1 else metrics)
     return {name: np.concatenate([one[name] for one in rounds]) for name in rounds[0]}
 
 
-def means(figures: Figures) -> dict[str, float]:
-    return {name: statistics.fmean(values.tolist()) for name, values in figures.items()}
+def means(metrics: Metrics) -> dict[str, float]:
+    return {name: statistics.fmean(values.tolist()) for name, values in metrics.items()}
 
 
-def final_figures(task: Task, policy: Path | bytes) -> Figures:
+def final_metrics(task: Task, policy: Path | bytes) -> Metrics:
     """The score that `evaluate` reports and sweeps rank by. It is played on one CPU thread."""
-    with arithmetic(threads=1), afresh(task.config):
+    with numeric_settings(threads=1), afresh(task.config):
         players = {team: GreedyPlayer(load_network(policy, task, team)) for team in task.learned}
         return score(task, players, task.config.evaluate.episodes, FINAL_EPISODES)
 
 
 def random_score(task: Task) -> dict[str, float]:
-    """Mean figures with every learned team played at random."""
+    """Mean metrics with every learned team played at random."""
     players = {team: fixed_player(task, team, RANDOM) for team in task.learned}
     with afresh(task.config):
         return means(score(task, players, task.config.env.baseline_episodes, FINAL_EPISODES))

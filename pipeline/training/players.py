@@ -13,7 +13,7 @@ from qsweep.models.dqn import DQN
 from qsweep.models.exploration import greedy, random_actions
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import RANDOM, SCRIPTED
-from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.builders import load_network
 from qsweep.pipeline.training.task import Task
 
 Draws = Callable[[str], np.ndarray]

@@ -16,14 +16,14 @@ import torch
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
-from qsweep.envs.space_checks import MOST_VALUES
+from qsweep.envs.space_checks import MAX_VALUES
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import TaskSpec
 from qsweep.models.config import ModelConfig
 from qsweep.models.dqn import DQN, Weights
 from qsweep.models.q_function import QFunction
-from qsweep.models.task import TaskSpec
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_policy, upgrade_weights
 from qsweep.pipeline.signature import ACTIONS, MEMORY, Q_VALUES, Signature, leaves
@@ -105,7 +105,7 @@ class Policy:
         self._signature = stored.signature
         self.env_id = stored.env_id
         """The environment that it was trained on."""
-        self.memory_width = stored.architecture.memory_width
+        self.memory_width = stored.architecture.hidden_state_size
         """How many numbers it remembers, which is 0 unless it is recurrent."""
         self.reset()
 
@@ -286,9 +286,9 @@ def _check_size(architecture: Architecture, about: Mapping[str, Any], stored: in
     task, is_own = architecture.task, ":" in architecture.config.torso
     spaces = (space for _, space in leaves(about["encoder"]["space"]))
     values = sum(math.prod(one["shape"]) if "shape" in one else np.sum(one["n"]) for one in spaces)
-    most_values = MOST_VALUES if is_own else MAX_VALUES_A_WEIGHT * stored
+    max_values = MAX_VALUES if is_own else MAX_VALUES_A_WEIGHT * stored
     if (
-        max(values, math.prod(task.observation_shape)) > most_values
+        max(values, math.prod(task.observation_shape)) > max_values
         or task.state_size * (1 + task.agents) > MAX_VALUES_A_WEIGHT * stored
         or np.prod(about["action_sizes"] or task.actions, dtype=float) != task.actions
         or architecture.dense_parameters > stored

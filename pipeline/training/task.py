@@ -6,14 +6,14 @@ from functools import cached_property
 
 from gymnasium import spaces
 
-from qsweep.envs.pictures import Pictures, describe_picture, has_colours_last, is_large_picture
+from qsweep.envs.images import Images, describe_image, has_colours_last, is_large_image
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.spaces import measured_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import CONVOLUTIONAL_TORSOS, AgentConfig, ModelConfig
-from qsweep.models.task import Part, TaskSpec
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.training import episode_caps
 from qsweep.pipeline.user_code.session import session
@@ -115,7 +115,7 @@ class Task:
         about, agent = self.spec.teams[team], self.config.agent
         is_standardised = self.config.env.scale_observations == "auto" and not about.encoder.pixels
         parts = _parts(about) if self.config.model.torso not in ("auto", "none") else ()
-        images = [part.key for part in parts if part.picture_range]
+        images = [part.key for part in parts if part.image_range]
         return TaskSpec(
             about.encoder.shape,
             about.encoder.dtype,
@@ -136,28 +136,28 @@ def _parts(team: TeamSpec) -> tuple[Part, ...]:
     space, parts = team.observation_space, []
     for key, entry in space.items() if isinstance(space, spaces.Dict) else ():
         shape = entry.shape if isinstance(entry, spaces.Box) else (spaces.flatdim(entry),)
-        picture = describe_picture(entry, Pictures.BOUNDED)
-        if picture is None or not is_large_picture(shape):
+        image = describe_image(entry, Images.BOUNDED)
+        if image is None or not is_large_image(shape):
             parts.append(Part(key, shape))
         else:
-            low, high = (-1, 1) if team.scaled is True else picture.get("range", (0, 255))
-            is_last = picture.get("channels_last", has_colours_last(shape))
+            low, high = (-1, 1) if team.scaled is True else image.get("range", (0, 255))
+            is_last = image.get("channels_last", has_colours_last(shape))
             parts.append(Part(key, shape, (low, high), is_last))
     return tuple(parts)
 
 
-def _picture_rule(torso: str) -> Pictures:
+def _image_rule(torso: str) -> Images:
     if torso == "minatar":
-        return Pictures.BOARDS
-    return Pictures.BOUNDED if torso in CONVOLUTIONAL_TORSOS else Pictures.BYTES
+        return Images.BOARDS
+    return Images.BOUNDED if torso in CONVOLUTIONAL_TORSOS else Images.BYTES
 
 
-def make_task(config: Config, pictures: Pictures | None = None) -> Task:
+def make_task(config: Config, images: Images | None = None) -> Task:
     env = config.env
     wrappers = [(one.id, one.kwargs) for one in env.wrappers]
-    pictures = pictures or _picture_rule(config.model.torso)
+    images = images or _image_rule(config.model.torso)
     settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams)
-    factory = EnvFactory(env.id, env.kwargs, *settings, wrappers, env.info_metrics, pictures)
+    factory = EnvFactory(env.id, env.kwargs, *settings, wrappers, env.info_metrics, images)
     with session() as command:
         command.code(config)
         # There is one factory for equal params, since finding its spec builds an instance.

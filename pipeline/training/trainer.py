@@ -9,7 +9,7 @@ from qsweep.models import schedules
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
 from qsweep.pipeline.artifacts import Row
-from qsweep.pipeline.training.assembly import make_agent, make_explorer
+from qsweep.pipeline.training.builders import make_agent, make_explorer
 from qsweep.pipeline.training.collector import Collector
 from qsweep.pipeline.training.evaluation import means, score
 from qsweep.pipeline.training.events import Event, Logged, Stepped

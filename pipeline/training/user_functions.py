@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qsweep.envs.adapters.randomness import SHARED, OwnRandomness, source_of
+from qsweep.envs.adapters.randomness import SHARED, IsolatedRandomness, source_of
 from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.from_env import resolved
+from qsweep.models.batches import Batch, Transition
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.learner import Learner, Streams, UserCode
 from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
-from qsweep.models.task import Batch, Transition
 
 ARGUMENTS = {"agent.objective": 3, "agent.exploration": 4, "agent.plugins": 1}
 """How many each is called with, besides its kwargs."""
@@ -80,7 +80,9 @@ class UserFunction:
         used = [
             module for module in ("numpy.random", "random") if re.search(SHARED[module], source)
         ]
-        self._generators = used and OwnRandomness(None, [("module", module) for module in used])
+        self._generators = used and IsolatedRandomness(
+            None, [("module", module) for module in used]
+        )
         self._first_state: Any = stream.bit_generator.state
         """Until the first call, the stream's first state, which a resumed run has left behind."""
 

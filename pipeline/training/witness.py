@@ -35,7 +35,7 @@ def _checksum(before: int, seen: Mapping[str, Observation], result: StepResult, 
         )
         for part in parts:
             before = before if part is None else zlib.crc32(part[:agents].tobytes(), before)
-    return zlib.crc32(result.ended[:1].tobytes(), before)
+    return zlib.crc32(result.done[:1].tobytes(), before)
 
 
 class Witness:
@@ -65,7 +65,7 @@ class Witness:
         playing["checksum"] = _checksum(playing["checksum"], seen, result, self._envs)
         playing["steps"] += 1
         playing["return"] += float(result.rewards[next(iter(actions))][0])
-        if result.ended[0] or playing["steps"] == self._room:
+        if result.done[0] or playing["steps"] == self._room:
             played = {team: " ".join(map(str, own)) for team, own in playing["actions"].items()}
             self._keep(
                 Episode(playing["seed"], playing["steps"], played, playing["checksum"]),
@@ -126,7 +126,7 @@ def _replayed(envs: VectorEnv, episode: Episode) -> int | None:
         for step in range(episode.steps):
             result = envs.step({team: own[step] for team, own in actions.items()})
             checksum = _checksum(checksum, envs.observe(), result, 1)
-            if result.ended[0]:
+            if result.done[0]:
                 break
     except QsweepError:
         return None  # In an episode that runs differently, a recorded move may be illegal.

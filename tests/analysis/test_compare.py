@@ -7,8 +7,8 @@ import typer
 from typer.testing import CliRunner
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.command import compare_command
 from qsweep.pipeline.analysis.compare import compare
+from qsweep.pipeline.cli.result_commands import compare_command
 from qsweep.pipeline.files import digest, write_csv, write_json
 from qsweep.pipeline.provenance import Provenance
 

@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.tables import MOST_BYTES, read_table
+from qsweep.pipeline.analysis.tables import MAX_BYTES, read_table
 
 
 def read(content):
     path = Path("scores.csv")
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    rows = read_table(path, ["task"], ["score"], most_rows=3)
+    rows = read_table(path, ["task"], ["score"], max_rows=3)
     return [(row.text["task"], row.numbers["score"]) for row in rows]
 
 
@@ -71,7 +71,7 @@ def test_three_decimals_in_a_plain_csv_are_decimals():
         ("", "no header"),
         ("task,score\npong,1\n".encode("utf-16"), "not UTF-8"),
         ("task,score\n" + "pong,1\n" * 4, "more than 3 rows"),
-        pytest.param(b" " * (MOST_BYTES + 1), "larger than 5 MB", id="large"),
+        pytest.param(b" " * (MAX_BYTES + 1), "larger than 5 MB", id="large"),
     ],
 )
 def test_an_unclear_file_is_refused_with_its_cause(content, message):

@@ -12,7 +12,7 @@ import pytest
 import qsweep
 from benchmarks.kills import files_in
 from benchmarks.race_kills import sweep_through
-from qsweep.pipeline.analysis.normalisation import Scale, from_random_to_best
+from qsweep.pipeline.analysis.statistics import Scale, from_random_to_best
 from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
 from qsweep.pipeline.benchmark.tuning import has_keys_to_tune, sweep_config
 from qsweep.pipeline.config.load import with_values

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from qsweep import UserError, load_config
+from qsweep.pipeline.config.explain import OTHER_NAMES
 from qsweep.pipeline.config.keys import all_fields
-from qsweep.pipeline.config.other_names import OTHER_NAMES
 from qsweep.pipeline.config.space import read_space
 
 

@@ -103,8 +103,8 @@ class Camera(Sides):
         self.observation_space = spaces.Dict(eye=self.box) if in_dict else self.box
 
     def show(self):
-        picture = np.full(self.box.shape, self.side, self.box.dtype)
-        return {"eye": picture} if self.in_dict else picture
+        image = np.full(self.box.shape, self.side, self.box.dtype)
+        return {"eye": image} if self.in_dict else image
 
 
 class Licensed(Sides):
@@ -182,7 +182,7 @@ class Bids(ParallelEnv):
 
 
 class Mirror(Sides):
-    """The picture shows a side, and a flag says whether the other one pays."""
+    """The image shows a side, and a flag says whether the other one pays."""
 
     observation_space = spaces.Dict(
         eye=spaces.Box(0, 255, (36, 36, 3), np.uint8), flip=spaces.Discrete(2)

@@ -58,10 +58,10 @@ def test_trajectories_match_gymnasiums(name, limit, encode):
             seen[env] = observation, info
             assert result.rewards[SOLO][env] == reward
             assert result.terminated[SOLO][env] == terminated
-            assert result.ended[env] == (terminated or truncated)
+            assert result.done[env] == (terminated or truncated)
             assert result.truncated[env] == (truncated and not terminated)
         assert_same_observations()
-        for env in np.flatnonzero(result.ended):
+        for env in np.flatnonzero(result.done):
             endings.add(bool(result.truncated[env]))
             seed = generator.integers(1000, size=1)
             envs.reset(np.array([env]), seed)
@@ -90,7 +90,7 @@ def test_a_reused_buffer_is_copied_and_actions_may_start_anywhere():
 
 
 @pytest.mark.parametrize("name", ["Counter", "Relay"])
-def test_an_environment_without_render_mode_gives_no_picture(name):
+def test_an_environment_without_render_mode_gives_no_image(name):
     assert started(toy(name), render=True).render(0) is None
 
 
@@ -118,7 +118,7 @@ def test_pettingzoo_agents_may_leave_one_by_one():
         result = envs.step({"runner": np.array([0, 1, 1])})
         shown = envs.observe()["runner"]
         parts = (result.rewards["runner"], result.terminated["runner"], shown.alive)
-        told.append([*(part.tolist() for part in parts), result.ended[0]])
+        told.append([*(part.tolist() for part in parts), result.done[0]])
     assert told == [
         [[1, 2, 2], [1, 0, 0], [0, 1, 1], False],
         [[0, 2, 2], [1, 0, 0], [0, 0, 1], False],

@@ -12,7 +12,7 @@ from qsweep.envs.adapters.area_resize import area_resize
 from qsweep.envs.adapters.atari import AtariGame, Protocol, make_atari
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
-from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.policy import policy_bytes
 from tests.training.runs import trainer_of
 
@@ -114,12 +114,12 @@ def test_ales_own_frame_limit_truncates():
 
 @pytest.mark.parametrize("height", [210, 160, 164, 250, 111])
 def test_resizing_is_opencvs_area_average(height):
-    picture = np.random.default_rng(height).integers(256, size=(height, 160), dtype=np.uint8)
+    image = np.random.default_rng(height).integers(256, size=(height, 160), dtype=np.uint8)
     for size in range(8, 257, 4):
-        expected = cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA).astype(int)
+        expected = cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA).astype(int)
         # On ARM, OpenCV itself rounds a few pixels the other way.
         allowed = 0 if platform.machine() == "x86_64" else 1
-        assert np.abs(area_resize(picture, size) - expected).max() <= allowed
+        assert np.abs(area_resize(image, size) - expected).max() <= allowed
 
 
 def test_the_last_two_frames_are_pooled_and_stacked():
@@ -215,20 +215,20 @@ def test_an_episode_depends_only_on_its_seed_and_actions(name):
 
 def test_a_still_policy_cannot_hang_evaluation(monkeypatch):
     """Breakout waits for FIRE for ever, so only the limit on a game's frames ends this."""
-    monkeypatch.setattr("qsweep.envs.adapters.atari.MOST_FRAMES_A_GAME", 600)
+    monkeypatch.setattr("qsweep.envs.adapters.atari.MAX_FRAMES_A_GAME", 600)
     values = {"env.id": "ALE/Breakout-v5", "env.atari": {"press_fire": False, "screen_size": 9}}
     with trainer_of(values | {"evaluate": {"episodes": 1}}) as trainer:
         trainer.agents["agent"].network.flat.zero_()
-        figures = final_figures(trainer.task, policy_bytes(trainer.task, trainer.weights()))
-    assert (figures["length"].item(), figures["capped"].item()) == (150, 1)
+        metrics = final_metrics(trainer.task, policy_bytes(trainer.task, trainer.weights()))
+    assert (metrics["length"].item(), metrics["capped"].item()) == (150, 1)
 
 
-def test_gymnasiums_checker_passes_and_pictures_are_in_colour():
+def test_gymnasiums_checker_passes_and_images_are_in_colour():
     game = make_atari("ALE/Breakout-v5", Protocol(), {}, "rgb_array").unwrapped
     check_env(game, skip_render_check=True, skip_close_check=True)
-    picture = game.render()
-    assert picture.shape == (210, 160, 3)
-    assert (picture[..., 0] != picture[..., 2]).any()
+    image = game.render()
+    assert image.shape == (210, 160, 3)
+    assert (image[..., 0] != image[..., 2]).any()
 
 
 @pytest.mark.parametrize(

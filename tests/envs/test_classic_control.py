@@ -50,7 +50,7 @@ def test_a_seed_gives_numpys_first_draws(seed):
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", *SPEED])
-def test_pictures_are_gymnasiums(env_id):
+def test_images_are_gymnasiums(env_id):
     envs, single = (
         EnvFactory(env_id).make_vector(2),
         gymnasium.make(env_id, render_mode="rgb_array"),

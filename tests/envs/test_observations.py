@@ -1,11 +1,11 @@
-"""Pictures of every usual form, and observations that are not in their space."""
+"""Images of every usual form, and observations that are not in their space."""
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from qsweep.envs.actions import Actions
-from qsweep.envs.pictures import Pictures, as_rgb
+from qsweep.envs.images import Images, as_rgb
 from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.spaces import Encoder
 from qsweep.errors import UserError
@@ -27,28 +27,28 @@ BYTES = spaces.Box(0, 255, (2, 2), np.uint8)
         ((4, 3, 9, 8), (0, 1, 2, 3)),
     ],
 )
-def test_pictures_get_their_channels_first(shape, axes):
-    picture = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    expected = picture.transpose(axes)
+def test_images_get_their_channels_first(shape, axes):
+    image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    expected = image.transpose(axes)
     encoder = Encoder(Encoder.of(spaces.Box(0, 255, shape, np.uint8)).description)
-    assert np.array_equal(encoder(picture), expected.reshape(-1, *expected.shape[-2:]))
-    assert encoder.shape == encoder(picture).shape
+    assert np.array_equal(encoder(image), expected.reshape(-1, *expected.shape[-2:]))
+    assert encoder.shape == encoder(image).shape
 
 
 @pytest.mark.parametrize(("shape", "encoded"), [((20, 20, 12),) * 2, ((4, 9, 8, 3), (864,))])
-def test_policies_of_version_1_see_pictures_as_they_did(shape, encoded):
-    encoder = Encoder.of(spaces.Box(0, 255, shape, np.uint8), pictures=Pictures.AS_IN_VERSION_1)
+def test_policies_of_version_1_see_images_as_they_did(shape, encoded):
+    encoder = Encoder.of(spaces.Box(0, 255, shape, np.uint8), images=Images.AS_IN_VERSION_1)
     assert encoder.shape == encoded
     assert encoder.description.keys() == {"space", "pixels", "scaling"}
 
 
-def test_a_bounded_picture_is_mapped_to_bytes_only_on_request():
-    space, picture = spaces.Box(-1, 1, (1, 3)), np.array([[-1, 0.2, 1]], np.float32)
-    assert Encoder.of(space)(picture).tolist() == picture[0].tolist()
-    encoder = Encoder.of(space, pictures=Pictures.BOUNDED)
-    assert encoder(picture).tolist() == [[[0, 153, 255]]]
+def test_a_bounded_image_is_mapped_to_bytes_only_on_request():
+    space, image = spaces.Box(-1, 1, (1, 3)), np.array([[-1, 0.2, 1]], np.float32)
+    assert Encoder.of(space)(image).tolist() == image[0].tolist()
+    encoder = Encoder.of(space, images=Images.BOUNDED)
+    assert encoder(image).tolist() == [[[0, 153, 255]]]
     with pytest.raises(OutsideSpace, match="outside its bounds, -1 to 1"):
-        encoder(255 * picture)
+        encoder(255 * image)
 
 
 @pytest.mark.parametrize(

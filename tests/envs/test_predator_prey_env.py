@@ -96,18 +96,18 @@ def test_stepping_a_finished_episode_raises():
         env.step({})
 
 
-def test_the_picture_shows_the_board_and_each_predators_window():
+def test_the_image_shows_the_board_and_each_predators_window():
     games = PredatorPreyVectorEnv(2, {"predator": 2})
     games.start_on(np.array([1]), np.array([[12, 24, 23]]))
-    picture = games.render(1)
-    assert picture.shape == (500, 666, 3)
-    assert picture[75, 110].tolist() == BLUE
-    assert picture[54, 104].tolist() == WHITE
-    assert picture[104, 154].tolist() == RED
-    assert picture[50, 7].tolist() == BLACK
+    image = games.render(1)
+    assert image.shape == (500, 666, 3)
+    assert image[75, 110].tolist() == BLUE
+    assert image[54, 104].tolist() == WHITE
+    assert image[104, 154].tolist() == RED
+    assert image[50, 7].tolist() == BLACK
     # Predator 0 has the prey one down and one right, and predator 1 has it one left.
-    assert picture[121, 609].tolist() == RED
-    assert picture[260, 556].tolist() == RED
+    assert image[121, 609].tolist() == RED
+    assert image[260, 556].tolist() == RED
 
     actions = {"predator": np.array([[4, 4], [4, 2]]), "prey": np.array([[4], [4]])}
     games.step(actions, running=np.array([False, True]))

@@ -75,7 +75,7 @@ def test_swapping_cells_is_no_catch():
 def test_prey_that_walks_onto_a_predator_is_caught():
     game = Game([(0, 0), (4, 4)], [(0, 1), (2, 2)], cooperate=0.25)
     assert game.step([STAY, STAY], [LEFT, STAY]) == [[10, 2.5], [0, 10]]
-    assert game.games.figures() == {"share_fed": 0.5, "all_fed": 0}
+    assert game.games.metrics() == {"share_fed": 0.5, "all_fed": 0}
 
 
 def test_two_catches_pay_the_others_once():
@@ -98,10 +98,10 @@ def test_a_fed_predator_cannot_act_block_or_catch_but_shares_rewards():
 def test_feeding_all_terminates_even_at_the_limit_which_otherwise_truncates(last_move):
     game = Game([(0, 0)], [(0, 1)], episode_length=2)
     game.step([STAY], [STAY])
-    assert not game.outcome.ended[0]
+    assert not game.outcome.done[0]
     game.step([last_move], [STAY])
     fed = last_move == RIGHT
-    assert game.outcome.ended[0]
+    assert game.outcome.done[0]
     assert game.outcome.truncated[0] != fed
     assert game.outcome.terminated == {"predator": fed, "prey": fed}
     with pytest.raises(UserError, match="reset"):

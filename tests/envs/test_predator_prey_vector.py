@@ -52,8 +52,8 @@ def play(games, seeds, steps):
         for team, view in games.observe().items():
             record += [by_env(games, view.values), view.state, outcome.truncated]
             record.append(by_env(games, outcome.rewards[team]))
-        ended = np.flatnonzero(outcome.ended)
-        games.reset(ended, np.array([generators[env].integers(1000) for env in ended]))
+        done = np.flatnonzero(outcome.done)
+        games.reset(done, np.array([generators[env].integers(1000) for env in done]))
     return record
 
 
@@ -86,8 +86,8 @@ def test_invariants_under_random_play(options):
             assert (space.low.ravel() <= view.values).all()
             assert (view.values <= space.high.ravel()).all()
             assert view.state.shape == (8, games.spec.teams[team].state_size)
-        ended = np.flatnonzero(outcome.ended)
-        games.reset(ended, generator.integers(1000, size=len(ended)))
+        done = np.flatnonzero(outcome.done)
+        games.reset(done, generator.integers(1000, size=len(done)))
     assert catches > 5
 
 
@@ -129,7 +129,7 @@ def test_a_game_in_a_vector_equals_the_single_game_with_its_seed(options):
             break
         actions = random_actions(games, generator)
         outcome = games.step(actions, running)
-        running = running & ~outcome.ended
+        running = running & ~outcome.done
         observations, rewards, terminations, truncations, infos = env.step(
             {agent: by_env(games, actions[team])[1, i] for agent, (team, i) in seats.items()}
         )
@@ -174,6 +174,6 @@ def test_mean_episode_length(scripted, steps, all_fed):
         actions = random_actions(games, generator)
         actions.update({team: games.scripted_actions(team) for team in scripted})
         lengths += running
-        running = running & ~games.step(actions, running).ended
+        running = running & ~games.step(actions, running).done
     assert lengths.mean() == pytest.approx(steps, abs=0.7)
-    assert games.figures()["all_fed"].mean() == pytest.approx(all_fed, abs=0.025)
+    assert games.metrics()["all_fed"].mean() == pytest.approx(all_fed, abs=0.025)

@@ -6,11 +6,11 @@ import torch
 from qsweep.models.agents import agent_for
 from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
+from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig
-from qsweep.models.kernels.dqn import KernelDQN
+from qsweep.models.kernels.kernel_dqn import KernelDQN
 from qsweep.models.optimizer import Optimizer
 from qsweep.models.schedules import Clock
-from qsweep.models.task import Batch, TaskSpec
 from qsweep.observation import Observation
 
 KERNELS, TORCH = Backend(), Backend(False, False)
@@ -52,7 +52,7 @@ def make_agent(network, envs=1, **agent):
     return agent_for(learner, config, envs, streams, config.replay_steps)
 
 
-def teach(agent, step, before, action, reward, after, terminated=False, ended=False, **seen):
+def teach(agent, step, before, action, reward, after, terminated=False, done=False, **seen):
     """Give the agent a step of single-agent environments. All but observations is broadcast."""
 
     def observation(values, when):
@@ -68,7 +68,7 @@ def teach(agent, step, before, action, reward, after, terminated=False, ended=Fa
         column(reward, float),
         column(terminated, bool),
         observation(after, "seen_after"),
-        column(ended, bool),
+        column(done, bool),
     )
     agent.update(Clock(step, 0.0, None))
 

@@ -1,13 +1,13 @@
 import pytest
 
 from qsweep.models.backend import Backend
-from qsweep.pipeline.training.arithmetic import arithmetic
+from qsweep.pipeline.training.devices import numeric_settings
 
 
 @pytest.fixture(autouse=True)
 def arithmetic_as_in_training():
     """One thread, too: on a busy machine, several spend seconds waiting for each other."""
-    with arithmetic(threads=1):
+    with numeric_settings(threads=1):
         yield
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.exploration import epsilon_greedy
-from qsweep.models.kernels.optimizer import KernelOptimizer
+from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
 from qsweep.models.optimizer import Optimizer
 from qsweep.models.schedules import Clock, learning_rate
-from qsweep.models.task import TaskSpec
 from qsweep.observation import Observation
 from tests.models.builders import make_agent, table_network, teach
 
@@ -77,13 +77,13 @@ def test_actors_apply_their_own_batches_in_index_order():
     held, updates, luck = [[] for _ in range(actors)], 0, np.random.default_rng(0)
     for step in range(actors, 40 * actors, actors):
         before, action, after = luck.integers(2, size=(3, actors))
-        reward, ended = luck.normal(size=actors), luck.random(actors) < 0.2
-        terminated = ended & (luck.random(actors) < 0.5)
-        teach(agent, step, np.eye(2)[before], action, reward, np.eye(2)[after], terminated, ended)
+        reward, done = luck.normal(size=actors), luck.random(actors) < 0.2
+        terminated = done & (luck.random(actors) < 0.5)
+        teach(agent, step, np.eye(2)[before], action, reward, np.eye(2)[after], terminated, done)
         for actor, batch in enumerate(held):
             future = 0 if terminated[actor] else target[after[actor]].max()
             batch.append((before[actor], action[actor], reward[actor] + gamma * future))
-            if len(batch) == k or ended[actor]:
+            if len(batch) == k or done[actor]:
                 q_values = table + bias
                 for state, move, wanted in batch:
                     change = rate * 2 * (wanted - q_values[state, move]) / len(batch)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from qsweep.models.actor import Actor
+from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.objectives.bootstrapped import bootstrapped
 from qsweep.models.objectives.losses import squared
-from qsweep.models.task import Batch, TaskSpec
 from tests.models.builders import as_tensors, make_agent, random_network, table_network, teach
 
 TWO_HEADS = {"heads": 2, "prior_scale": 0}
@@ -31,9 +31,9 @@ def test_each_head_bootstraps_from_its_own_best_action(
     online, target = (table_network(one, backend, **TWO_HEADS) for one in (ONLINE, TARGET))
     masks = {"next_mask": np.bool_([next_mask]), "head_mask": np.bool_([head_mask])}
     batch = as_tensors(Batch([[1.0, 0]], [0], [1.0], [0.5], [[0.0, 1]], **masks))
-    loss, figures = bootstrapped(online, target, batch, double, squared)
+    loss, metrics = bootstrapped(online, target, batch, double, squared)
     assert loss.item() == np.square(errors).mean()
-    assert figures["td_error"].item() == np.abs(errors).mean()
+    assert metrics["td_error"].item() == np.abs(errors).mean()
 
 
 def test_the_prior_is_added_at_its_scale_and_never_learns(backend):

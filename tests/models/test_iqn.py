@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.objectives.iqn import iqn
-from qsweep.models.task import Batch, TaskSpec
 from tests.models.builders import as_tensors, make_agent, random_network, teach
 
 TASK = TaskSpec((1,), "float32", 1)
@@ -50,6 +50,6 @@ def test_it_learns_the_quantiles_of_a_lottery():
     network = random_network(TASK, distribution="iqn", atoms=8, hidden=(32, 32))
     agent = make_agent(network, 4, warmup_steps=0, learning_rate=0.01, batch_size=32)
     for step in range(4, 2000, 4):
-        teach(agent, step, [[1]] * 4, 0, [0, 0, 0, 20], [[1]] * 4, terminated=True, ended=True)
+        teach(agent, step, [[1]] * 4, 0, [0, 0, 0, 20], [[1]] * 4, terminated=True, done=True)
     found = network.outputs(torch.ones(1, 1), torch.tensor([0.1, 0.5, 0.9])).flatten()
     assert found.tolist() == pytest.approx([0, 0, 20], abs=3)

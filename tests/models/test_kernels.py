@@ -11,13 +11,13 @@ from scipy.stats import kstest
 
 from qsweep import portable
 from qsweep.models.backend import Backend
+from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
 from qsweep.models.kernels import matrices, rowwise
 from qsweep.models.kernels.background import find_foreground
-from qsweep.models.kernels.learner import FusedLearner
-from qsweep.models.kernels.operations import PORTABLE
+from qsweep.models.kernels.fused_learner import FusedLearner
+from qsweep.models.kernels.portable_operations import PORTABLE
 from qsweep.models.operations import TORCH as TORCH_OPS
-from qsweep.models.task import Batch, TaskSpec
 from tests.models.builders import KERNELS, TORCH, random_network
 
 

@@ -6,17 +6,17 @@ from torch.nn import functional
 from qsweep import portable
 from qsweep.errors import UserError
 from qsweep.models.backend import Backend
-from qsweep.models.task import TaskSpec
+from qsweep.models.batches import TaskSpec
 from tests.models.builders import KERNELS, TORCH, gradients_of, leaves, random_network
 
 STRIDES = {"small": (4, 2), "nature": (4, 2, 1)}
 
 
-def pictures(shape, count=3):
+def images(shape, count=3):
     return np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
 
 
-def picture_task(shape):
+def image_task(shape):
     return TaskSpec(shape, "uint8", 3, pixels=True)
 
 
@@ -72,10 +72,8 @@ def relative_error(found, expected):
     ids=str,
 )
 def test_torsos_equal_plain_convolutions(shape, model, backend, precision, tolerance):
-    network = random_network(
-        picture_task(shape), backend, hidden=(32,), precision=precision, **model
-    )
-    observations, weights = pictures(shape), leaves(network)
+    network = random_network(image_task(shape), backend, hidden=(32,), precision=precision, **model)
+    observations, weights = images(shape), leaves(network)
     outputs, weighting, gradients = outputs_and_gradients(network, observations)
     expected = plain_outputs(weights, network.architecture.config, observations)
     expected.backward(weighting)
@@ -118,10 +116,10 @@ def test_a_noisy_layer_adds_factorised_noise_only_while_it_has_a_generator(backe
 )
 def test_auto_precision_is_bf16_only_on_a_cpu_that_has_it(monkeypatch, features, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    task = picture_task((1, 20, 20))
+    task = image_task((1, 20, 20))
     q_values = {
         name: random_network(task, TORCH, torso="small", precision=name).q_values(
-            pictures(task.observation_shape)
+            images(task.observation_shape)
         )
         for name in ("auto", "fp32", "bf16")
     }
@@ -133,15 +131,15 @@ def test_auto_precision_is_bf16_only_on_a_cpu_that_has_it(monkeypatch, features,
 def test_building_a_torso_leaves_torchs_generator_alone():
     before = torch.get_rng_state()
     for torso in ("small", "tests.training.toys:OwnTorso"):
-        random_network(picture_task((1, 20, 20)), torso=torso)
+        random_network(image_task((1, 20, 20)), torso=torso)
     assert torch.equal(torch.get_rng_state(), before)
 
 
 @pytest.mark.parametrize(
     ("task", "model", "message"),
     [
-        (picture_task((1, 12, 12)), {"torso": "nature"}, "cannot take observations"),
-        (TaskSpec((5,), "float32", 3), {"torso": "small"}, "needs a picture"),
+        (image_task((1, 12, 12)), {"torso": "nature"}, "cannot take observations"),
+        (TaskSpec((5,), "float32", 3), {"torso": "small"}, "needs an image"),
         (TaskSpec((5,), "float32", 3), {"precision": "bf16"}, "needs a torso"),
         (TaskSpec((5,), "float32", 3), {"torso": "math:Missing"}, "could not be built"),
     ],
@@ -154,8 +152,8 @@ def test_a_torso_that_does_not_fit_is_refused(task, model, message):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("torso", ["none", "nature", "impala"])
 def test_cuda_computes_what_the_cpu_does(torso):
-    task = picture_task((2, 37, 40))
-    observations = pictures(task.observation_shape)
+    task = image_task((2, 37, 40))
+    observations = images(task.observation_shape)
     (expected, _, wanted), (outputs, _, gradients) = (
         outputs_and_gradients(
             random_network(task, Backend(False, False, device), torso=torso), observations

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.config import AgentConfig
 from qsweep.models.objectives import make_objective
 from qsweep.models.objectives.c51 import project
 from qsweep.models.objectives.losses import huber
 from qsweep.models.objectives.q_lambda import lambda_returns
 from qsweep.models.objectives.quantile import quantile_huber
-from qsweep.models.task import Batch, TaskSpec
 from tests.models.builders import (
     PLAIN_AGENT,
     as_tensors,
@@ -47,8 +47,8 @@ def target_learned(next_q, agent, **step):
 
 @pytest.mark.parametrize("agent", LEARNERS)
 def test_truncation_bootstraps_and_termination_does_not(agent):
-    assert target_learned([3, 10], agent, ended=True) == pytest.approx(10)
-    assert target_learned([3, 10], agent, ended=True, terminated=True) == pytest.approx(1)
+    assert target_learned([3, 10], agent, done=True) == pytest.approx(10)
+    assert target_learned([3, 10], agent, done=True, terminated=True) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("agent", [*LEARNERS, LEARNERS[0] | {"double": True}])
@@ -75,8 +75,8 @@ def objective_of(online, target, agent=None, **columns):
 
 def target_of(*networks, **options):
     """The Q-value that is regressed on must be 0."""
-    _, figures = objective_of(*networks, **options)
-    return -figures["td_error"].item()
+    _, metrics = objective_of(*networks, **options)
+    return -metrics["td_error"].item()
 
 
 def test_double_lets_the_online_network_choose(backend):
@@ -176,7 +176,7 @@ def test_lambda_returns_equal_the_forward_view(trace):
     steps, gamma = 12, 0.9
     reward, value = np.random.default_rng(0).normal(size=(2, steps))
     terminated, truncated = np.arange(steps) == 2, np.isin(np.arange(steps), [6, 7])
-    ended = terminated | truncated
+    done = terminated | truncated
 
     def n_step(first, n):
         last = first + n - 1
@@ -184,11 +184,11 @@ def test_lambda_returns_equal_the_forward_view(trace):
         return rewards + (0 if terminated[last] else gamma**n * value[last])
 
     def forward_view(first):
-        most = next(t for t in range(first, steps) if ended[t] or t == steps - 1) - first + 1
+        most = next(t for t in range(first, steps) if done[t] or t == steps - 1) - first + 1
         shorter = sum((1 - trace) * trace ** (n - 1) * n_step(first, n) for n in range(1, most))
         return shorter + trace ** (most - 1) * n_step(first, most)
 
-    found = lambda_returns(reward, gamma * ~terminated, value, ended, trace)
+    found = lambda_returns(reward, gamma * ~terminated, value, done, trace)
     np.testing.assert_allclose(found, [forward_view(t) for t in range(steps)], atol=1e-6)
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
+from qsweep.models.batches import TaskSpec
 from qsweep.models.config import AgentConfig
-from qsweep.models.task import TaskSpec
 from tests.models.builders import PLAIN_AGENT, make_agent, random_network, teach
 
 FEATURES, ACTIONS, ENVS, UPDATES_A_STEP = 4, 3, 4, 3

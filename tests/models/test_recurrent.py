@@ -6,11 +6,11 @@ import torch
 
 from qsweep.errors import UserError
 from qsweep.models.actor import Actor
-from qsweep.models.kernels.operations import PORTABLE
+from qsweep.models.batches import TaskSpec
+from qsweep.models.kernels.portable_operations import PORTABLE
 from qsweep.models.operations import TORCH as TORCH_OPERATIONS
 from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
-from qsweep.models.task import TaskSpec
 from qsweep.observation import Observation
 from tests.models.builders import KERNELS, TORCH, gradients_of, make_agent, random_network
 
@@ -59,14 +59,14 @@ def play(agent, steps, envs, agents=1):
     seen, before, after = luck.standard_normal((rows, 3), np.float32), [], []
     for step in range(steps):
         action, _ = agent.act(Observation(seen), Clock(step * envs, 0.0, 1000))
-        following, ended = luck.standard_normal((rows, 3), np.float32), luck.random(envs) < 0.25
+        following, done = luck.standard_normal((rows, 3), np.float32), luck.random(envs) < 0.25
         before.append(witness.step(seen))
         after.append(witness.look(following)[0])
-        witness.start_episodes(ended)
-        rest = (np.ones(rows), np.zeros(rows, bool), Observation(following), ended)
+        witness.start_episodes(done)
+        rest = (np.ones(rows), np.zeros(rows, bool), Observation(following), done)
         agent.observe(Observation(seen), action, *rest)
         fresh = luck.standard_normal((rows, 3), np.float32)
-        seen = np.where(ended.repeat(agents)[:, None], fresh, following)
+        seen = np.where(done.repeat(agents)[:, None], fresh, following)
     return np.array(before), np.array(after)
 
 

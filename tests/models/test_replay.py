@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.replay import frames
 from qsweep.models.replay.buffer import ReplayBuffer, bytes_per_step
 from qsweep.models.replay.priorities import Priorities, importance_weights
-from qsweep.models.task import TaskSpec, Transition
 from qsweep.observation import Observation
 from qsweep.pipeline.training.checkpoints import Checkpoints
 
@@ -23,17 +23,17 @@ def play(depth, steps):
     stack = frame().repeat(depth, 1)
     for _ in range(steps):
         after = np.concatenate([stack[:, 1:], frame()], 1)
-        ended, terminated = generator.random(ENVS) < 0.25, generator.random(ENVS) < 0.2
+        done, terminated = generator.random(ENVS) < 0.25, generator.random(ENVS) < 0.2
         yield Transition(
             Observation(stack, generator.random((ENVS, 4)) < 0.5),
             generator.integers(4, size=ENVS),
             generator.standard_normal(ENVS, np.float32),
             np.float32(GAMMA) * ~terminated,
             Observation(after, generator.random((ENVS, 4)) < 0.5),
-            ended,
+            done,
             cuts_returns=generator.random(ENVS) < 0.2,
         )
-        stack = np.where(ended[:, None, None, None], frame(), after)
+        stack = np.where(done[:, None, None, None], frame(), after)
 
 
 def naive_entry(history, time, env, n_step):
@@ -44,7 +44,7 @@ def naive_entry(history, time, env, n_step):
         last = later
         total += discount * last.reward[env]
         discount *= last.discount[env]
-        if last.ended[env]:
+        if last.done[env]:
             break
     entry = {
         "observation": first.observation.values[env],
@@ -78,7 +78,7 @@ def assert_holds(replay, history, kept, n_step):
     params=[10**9, 0, 200, 250], ids=["raw", "compressed", "small is raw", "large is not"]
 )
 def compression(request, monkeypatch):
-    monkeypatch.setattr(frames, "MOST_RAW_BYTES", request.param)
+    monkeypatch.setattr(frames, "MAX_RAW_BYTES", request.param)
 
 
 @pytest.mark.parametrize(("depth", "stacked"), [(2, False), (1, True), (4, True)])
@@ -115,8 +115,8 @@ def test_a_state_goes_on_in_a_buffer_of_another_capacity(stacked, kept, compress
 def test_an_abandoned_episode_counts_as_truncated(stacked, compression):
     replay, history = make_replay(4, stacked, 7, 3), []
     for step in play(4, 30):
-        replay.add(step._replace(ended=np.zeros_like(step.ended)) if len(history) % 2 else step)
-        replay.forget_episodes(step.ended)
+        replay.add(step._replace(done=np.zeros_like(step.done)) if len(history) % 2 else step)
+        replay.forget_episodes(step.done)
         history.append(step)
         assert_holds(replay, history, 7, 3)
 
@@ -148,7 +148,7 @@ def test_a_priority_is_set_only_from_a_whole_return():
         replay.set_errors(slots, np.full(len(slots), 0.25))
         first = len(history) - len(slots) // ENVS
         is_whole = [
-            time + 3 <= len(history) or any(later.ended[env] for later in history[time:])
+            time + 3 <= len(history) or any(later.done[env] for later in history[time:])
             for time in range(first, len(history))
             for env in range(ENVS)
         ]

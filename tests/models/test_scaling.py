@@ -5,9 +5,9 @@ import pytest
 
 from qsweep.models.actor import Actor
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.running_statistics import RunningStatistics, standardised
-from qsweep.models.task import TaskSpec
 from qsweep.observation import Observation
 from tests.models.builders import KERNELS, TORCH
 

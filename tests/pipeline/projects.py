@@ -1,4 +1,4 @@
-"""Real git, DVC and MLflow commands in throwaway projects."""
+"""Float git, DVC and MLflow commands in throwaway projects."""
 
 import json
 import os

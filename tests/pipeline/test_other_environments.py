@@ -20,7 +20,7 @@ def config_of(name, changes=None, **kwargs):
     return tiny(changes=own | {"evaluate.max_episode_steps": None} | (changes or {}))
 
 
-def random_figures(name, changes=None, **kwargs):
+def random_metrics(name, changes=None, **kwargs):
     return random_score(make_task(config_of(name, changes, **kwargs)))
 
 
@@ -44,7 +44,7 @@ def test_an_episode_that_ends_is_scored_whole(name, kwargs, length, caplog):
 @pytest.mark.parametrize(("steps", "cap", "length"), [(None, None, 1000), (50, 20, 20)])
 def test_any_cut_is_warned_of_once_with_the_key(steps, cap, length, caplog):
     assert (
-        random_figures("Sides", {"evaluate.max_episode_steps": cap}, steps=steps)["length"]
+        random_metrics("Sides", {"evaluate.max_episode_steps": cap}, steps=steps)["length"]
         == length
     )
     (warning,) = caplog.messages
@@ -53,7 +53,7 @@ def test_any_cut_is_warned_of_once_with_the_key(steps, cap, length, caplog):
 
 @pytest.mark.parametrize("form", ["method", "attribute", "plural", "observation"])
 def test_a_mask_in_any_usual_form_is_obeyed(form):
-    assert random_figures("masked", form=form)["return"] == 6
+    assert random_metrics("masked", form=form)["return"] == 6
 
 
 def test_a_mask_that_comes_late_is_obeyed():
@@ -112,9 +112,9 @@ def test_what_cannot_work_is_refused_with_the_way_out(config, message):
 
 def test_scores_are_in_the_tasks_own_units():
     many = {"env.baseline_episodes": 30}
-    plain = random_figures("Sides", many)
+    plain = random_metrics("Sides", many)
     for kind in ("rewards", "frozen"):
-        assert random_figures("normalised", many, kind=kind) == plain
+        assert random_metrics("normalised", many, kind=kind) == plain
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_the_callers_generators_are_left_as_they_were():
     assert np.random.random() == np.random.RandomState(5).random()  # noqa: NPY002
 
 
-def test_a_named_torso_takes_a_float_picture():
+def test_a_named_torso_takes_a_float_image():
     config = config_of("Camera", {"model.torso": "small", "agent.learning_rate": 1e-2})
     policy = qsweep.load_policy(qsweep.train(config).policies[0])
     assert make_task(config).spec.teams["agent"].encoder.shape == (3, 36, 36)
@@ -176,7 +176,7 @@ def test_one_side_of_a_zero_sum_game_is_scored_against_the_other():
 
 def test_players_that_are_done_do_not_keep_a_game_going():
     sides = {"env.teams.player_1": "random", "env.baseline_episodes": 40}
-    assert random_figures("Bids", sides, rounds=[2, 5])["length"] == 5
+    assert random_metrics("Bids", sides, rounds=[2, 5])["length"] == 5
     config = config_of("Bids", sides | {"train.log_episodes": True}, rounds=[1, 5])
     qsweep.train(config)
     assert {row["return"] for row in rows("outputs/train/episodes.csv")} == {"-1.0", "0.0", "1.0"}

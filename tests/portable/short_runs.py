@@ -8,7 +8,7 @@ import json
 import sys
 
 from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.perform import perform
+from qsweep.pipeline.runs.training_job import run_job
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, weights_of
 
 EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}
@@ -45,7 +45,7 @@ RUNS = {
 def hash_of(name):
     """Of the weights, the curves, the training episodes and the final scores."""
     config = short_config(EVERY_RUN | RUNS[name])
-    *_, result = perform(Job(config=config, seed=1, scored=True))
+    *_, result = run_job(Job(config=config, seed=1, scored=True))
     assert (result.status, result.not_portable) == ("finished", [])
     assert result.curve[-1]["updates"] > 1
     bits = hashlib.sha256(json.dumps([result.curve, result.episodes, result.scores]).encode())

@@ -17,8 +17,7 @@ import pytest
 import torch
 
 import qsweep
-from qsweep.pipeline.runs import perform
-from qsweep.pipeline.training.assembly import why_not_portable
+from qsweep.pipeline.training.builders import why_not_portable
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import CHECKOUT, FIXTURES, interrupted, read_json, tiny
 from tests.portable.short_runs import RUNS, hash_of
@@ -54,7 +53,7 @@ def test_a_flush_to_zero_flag_that_a_library_left_on_changes_nothing():
     for flag in (False, True):
         torch.set_flush_denormal(flag)
         try:
-            *_, result = perform.perform(perform.Job(config=tiny_rewards, seed=0))
+            *_, result = training_job.run_job(training_job.Job(config=tiny_rewards, seed=0))
             stored.append((result.policy, hash_of("rainbow")))
             assert (sys.float_info.min / 2 == 0) == flag
         finally:
@@ -103,9 +102,9 @@ def test_only_a_run_that_is_not_portable_warns_when_it_resumes_elsewhere(
     backend, monkeypatch, caplog
 ):
     config = tiny(changes={"train.backend": backend, "train.seeds": [0]})
-    monkeypatch.setattr(perform, "kind_of_machine", lambda device: "a laptop")
+    monkeypatch.setattr(training_job, "kind_of_machine", lambda device: "a laptop")
     interrupted(config, at_step=100)
-    monkeypatch.setattr(perform, "kind_of_machine", lambda device: "a server")
+    monkeypatch.setattr(training_job, "kind_of_machine", lambda device: "a server")
     qsweep.train(config)
     is_portable = backend == "kernels"
     assert ("a laptop, and this is a server" in caplog.text) != is_portable
@@ -129,7 +128,7 @@ def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
         return torch.are_deterministic_algorithms_enabled(), *precisions
 
     # The run itself stays on the CPU, where these settings can be read all the same.
-    monkeypatch.setattr("qsweep.pipeline.runs.perform.training_device", lambda task: "cuda")
+    monkeypatch.setattr("qsweep.pipeline.runs.training_job.training_device", lambda task: "cuda")
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before, seen = settings(), set()
     qsweep.train(tiny(changes={"train.tf32": tf32}), callbacks=[lambda _: seen.add(settings())])

@@ -59,7 +59,7 @@ def test_a_policy_keeps_its_encoder_and_its_first_action():
 
 def test_a_train_folder(stored):
     evaluation = qsweep.evaluate(qsweep.load_config(stored / "params.yaml"), stored)
-    returns = {seed: figures["return"] for seed, figures in evaluation.by_seed.items()}
+    returns = {seed: metrics["return"] for seed, metrics in evaluation.by_seed.items()}
     assert returns == {0: 12, 1: 11}
 
 

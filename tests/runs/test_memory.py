@@ -7,20 +7,20 @@ from pathlib import Path
 import pytest
 
 from qsweep.errors import UserError
-from qsweep.pipeline.runs import machine_memory, memory
-from qsweep.pipeline.runs.machine_memory import Memory
+from qsweep.pipeline.runs import ram
+from qsweep.pipeline.runs.ram import Ram
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import tiny
 
 VERSION_2 = {
-    "slurm/memory.max": "5000",
-    "slurm/memory.stat": "anon 1000\nfile 3900\n",
-    "slurm/job/memory.max": "max",
+    "slurm/ram.max": "5000",
+    "slurm/ram.stat": "anon 1000\nfile 3900\n",
+    "slurm/job/ram.max": "max",
 }
 VERSION_1 = {
-    "memory/slurm/memory.limit_in_bytes": "5000",
-    "memory/slurm/memory.stat": "rss 0\ntotal_rss 1000\n",
-    "memory/slurm/job/memory.limit_in_bytes": "9223372036854771712",
+    "memory/slurm/ram.limit_in_bytes": "5000",
+    "memory/slurm/ram.stat": "rss 0\ntotal_rss 1000\n",
+    "memory/slurm/job/ram.limit_in_bytes": "9223372036854771712",
 }
 
 
@@ -31,13 +31,13 @@ def test_a_limit_on_any_cgroup_above_the_process_counts(own, files, monkeypatch)
     for name, text in (files | {"own": own}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    monkeypatch.setattr(machine_memory, "OWN_CGROUPS", Path("own"))
-    monkeypatch.setattr(machine_memory, "CGROUP_ROOT", Path())
-    assert machine_memory.machine_memory() == (5000, 4000)
+    monkeypatch.setattr(ram, "OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(ram, "CGROUP_ROOT", Path())
+    assert ram.machine_ram() == (5000, 4000)
 
 
 def test_ulimit_counts():
-    program = f"import {machine_memory.__name__} as m; print(m.machine_memory().available)"
+    program = f"import {ram.__name__} as m; print(m.machine_ram().available)"
     command = ["sh", "-c", 'ulimit -v 500000; exec "$0" -c "$1"', sys.executable, program]
     assert 100e6 < int(subprocess.check_output(command)) < 512e6
 
@@ -50,17 +50,17 @@ def test_ulimit_counts():
     ],
 )
 def test_the_estimate_names_what_grows(changes, key):
-    assert memory.estimate_run(make_task(tiny(changes=changes))).most_common(1)[0][0] == key
+    assert ram.estimate_run(make_task(tiny(changes=changes))).most_common(1)[0][0] == key
 
 
 def test_a_passing_shortage_is_waited_for_and_is_no_fault_of_the_params(monkeypatch):
-    task, short = make_task(tiny()), Memory(10**10, 0)
-    monkeypatch.setattr(memory, "SECONDS_TO_WAIT", (0, 0))
-    monkeypatch.setattr(memory, "machine_memory", iter([short, Memory(10**10, 10**9)]).__next__)
-    memory.check_run_fits(task, beside_other_runs=False)
-    assert int(1 / memory.share_of_memory(task, 10**9)) == 2
-    monkeypatch.setattr(memory, "machine_memory", lambda: short)
-    memory.check_run_fits(task, beside_other_runs=True)
-    with pytest.raises(memory.MemoryInUse) as caught:
-        memory.check_run_fits(task, beside_other_runs=False)
+    task, short = make_task(tiny()), Ram(10**10, 0)
+    monkeypatch.setattr(ram, "SECONDS_TO_WAIT", (0, 0))
+    monkeypatch.setattr(ram, "machine_ram", iter([short, Ram(10**10, 10**9)]).__next__)
+    ram.check_run_fits(task, beside_other_runs=False)
+    assert int(1 / ram.share_of_ram(task, 10**9)) == 2
+    monkeypatch.setattr(ram, "machine_ram", lambda: short)
+    ram.check_run_fits(task, beside_other_runs=True)
+    with pytest.raises(ram.RamInUse) as caught:
+        ram.check_run_fits(task, beside_other_runs=False)
     assert not isinstance(caught.value, UserError)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import qsweep
-from qsweep.pipeline.runs import memory
-from qsweep.pipeline.runs.machine_memory import Memory
+from qsweep.pipeline.runs import ram
+from qsweep.pipeline.runs.ram import Ram
 from tests.sweep.tiny import Scored, outputs, searched, table, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
@@ -44,7 +44,7 @@ def test_a_trial_that_did_not_fit_in_memory_is_tried_again(monkeypatch):
     space = {"model.hidden": {"choices": [[4], [500, 500]]}}
     config = tiny(**SMALL, sweep__space=space, sweep__sampler="grid")
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "machine_memory", lambda: Memory(10**6, 10**6))
+        patch.setattr(ram, "machine_ram", lambda: Ram(10**6, 10**6))
         qsweep.sweep(config, workers=1)
     assert [row["state"] for row in table()] == ["COMPLETE", "COMPLETE", "FAIL"]
     qsweep.sweep(config, workers=1)
@@ -61,7 +61,7 @@ def test_a_finished_sweep_stays_until_the_next_is_complete(step, monkeypatch):
     Path("outputs/sweep/notes.txt").write_text("mine")
     before, other = outputs(), tiny(**SMALL, agent__gamma=0.5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(f"qsweep.pipeline.sweep.scheduler.{step}", interrupt)
+        patch.setattr(f"qsweep.pipeline.sweep.run_sweep.{step}", interrupt)
         qsweep.sweep(other, workers=1)
     assert outputs() == before
     qsweep.sweep(other, workers=1)

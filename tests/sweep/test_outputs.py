@@ -106,7 +106,7 @@ def test_a_sweep_in_which_everything_diverges_fails(importable):
     ("change", "message"),
     [
         ({"sweep__test_seeds": [8, 3]}, r"share \[8\]"),
-        ({"sweep__metric": "retrun"}, "no figure 'retrun'. It has: return"),
+        ({"sweep__metric": "retrun"}, "no metric 'retrun'. It has: return"),
         ({"sweep__sampler": "grid"}, "needs choices or a step"),
         ({"sweep__space": {}}, "no key that has an effect"),
         ({"sweep__space": {"agent.target_tau": {"choices": [0.1]}}}, "no key that has an effect"),

@@ -14,7 +14,7 @@ from benchmarks import tuners
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.config.load import preset_summaries
 from qsweep.pipeline.sweep.search import is_race
-from qsweep.pipeline.sweep.trainings import area_under
+from qsweep.pipeline.sweep.trial_runner import area_under
 from tests.pipeline.helpers import command
 from tests.sweep.tiny import Scored, make_project, outputs, searched, table, tiny
 

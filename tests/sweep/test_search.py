@@ -13,8 +13,8 @@ from qsweep.pipeline.runs.pruning import hopeless_at
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.pruning import thresholds_from
-from qsweep.pipeline.sweep.retest import Retest
-from qsweep.pipeline.sweep.trainings import Trainings
+from qsweep.pipeline.sweep.search import Retest
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from tests.sweep.tiny import Scored, searched, tiny
@@ -77,7 +77,7 @@ def test_only_a_trial_that_has_had_its_chance_is_pruned():
 
 def trial_under(thresholds, out):
     runner = Runner(Executor(), RunStore(Outputs(out), "sweep"))
-    trainings = Trainings(tiny(sweep__seeds=[1, 2]), runner)
+    trainings = TrialRunner(tiny(sweep__seeds=[1, 2]), runner)
     return trainings.train({1: {"agent.learning_rate": 0.001}}, thresholds)[1]
 
 

@@ -48,7 +48,7 @@ def outputs(out="outputs"):
 
 
 class Scored:
-    """Stands in for `Trainings`, with a function from a point and a seed to a score."""
+    """Stands in for `TrialRunner`, with a function from a point and a seed to a score."""
 
     is_out_of_time = False
 

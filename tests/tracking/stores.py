@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from qsweep.pipeline.tracking.store import LocalStore
+from qsweep.pipeline.tracking.backend_store import LocalStore
 
 _CACHE = Path(__file__).resolve().parents[2] / ".pytest_cache" / f"mlflow-{version('mlflow')}"
 

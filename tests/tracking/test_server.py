@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.tracking.commands import sync_command, ui_command
+from qsweep.pipeline.cli.result_commands import sync_command, ui_command
 from qsweep.pipeline.tracking.refusals import is_refusal
 from qsweep.pipeline.tracking.tracker import Tracker
 from tests.tracking.policies import write_policy_header
@@ -23,7 +23,7 @@ from tests.tracking.stores import add_empty_store, client_of, history, runs_by_n
 
 UI = """
 import typer
-from qsweep.pipeline.tracking.commands import ui_command
+from qsweep.pipeline.cli.result_commands import ui_command
 typer.run(ui_command)
 """
 

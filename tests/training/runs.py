@@ -7,7 +7,7 @@ import safetensors.numpy
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.perform import perform
+from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.trainer import Trainer
 from tests.training.toys import toy
@@ -110,7 +110,7 @@ def trainer_of(values, seed=0):
 
 
 def train(config, seed=0):
-    *_, result = perform(Job(config=config, seed=seed))
+    *_, result = run_job(Job(config=config, seed=seed))
     return result
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from qsweep.pipeline.training.arithmetic import arithmetic
 from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.devices import numeric_settings
 from qsweep.pipeline.training.policy import policy_bytes
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, train, trainer_of
 from tests.training.toys import toy
@@ -12,7 +12,7 @@ from tests.training.toys import toy
 def unbroken_and_resumed(folder, values, saves=(24, 52)):
     """Both trainers at their end. Earlier saves leave blocks for the last one to reuse."""
     checkpoints = Checkpoints(folder)
-    with arithmetic(1), trainer_of(values) as first, trainer_of(values) as second:
+    with numeric_settings(1), trainer_of(values) as first, trainer_of(values) as second:
         events = first.run()
         for step in saves:
             next(event for event in events if getattr(event, "step", 0) >= step)
@@ -78,7 +78,7 @@ def test_against_an_opponent_that_remembers(tmp_path):
 def test_in_an_atari_game_with_sticky_actions_and_lost_lives(
     tmp_path, caplog, monkeypatch, raw_bytes
 ):
-    monkeypatch.setattr("qsweep.models.replay.frames.MOST_RAW_BYTES", raw_bytes)
+    monkeypatch.setattr("qsweep.models.replay.frames.MAX_RAW_BYTES", raw_bytes)
     values = {
         "env.id": "ALE/Breakout-v5",
         "env.num_envs": 1,

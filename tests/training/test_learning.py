@@ -7,8 +7,8 @@ from scipy.special import log_softmax, logsumexp
 from qsweep.models.actor import Actor
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import load_config
-from qsweep.pipeline.training.assembly import load_network
-from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.builders import load_network
+from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
 from tests.training.runs import short_config, train, weights_of
 from tests.training.toys import Chain, toy
@@ -141,8 +141,8 @@ def test_a_team_whose_agents_leave_learns_its_best_actions(mixer):
     values = {"env.id": toy("Relay"), "agent.mixer": mixer, "agent.gamma": 0.3}
     values |= {"train.total_steps": 600, "agent.replay_steps": 600, "agent.epsilon.end": 1}
     config = short_config(values | {"evaluate.episodes": 1})
-    figures = final_figures(make_task(config), train(config).policy)
-    assert figures["return"].item() == pytest.approx(2 * (1 + 2 + 4) / 3)
+    metrics = final_metrics(make_task(config), train(config).policy)
+    assert metrics["return"].item() == pytest.approx(2 * (1 + 2 + 4) / 3)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_pixel_task_is_learned(model):
     values = {"env.id": toy("Lamp"), "model": model | {"hidden": [16]}, "agent.epsilon.end": 0.5}
     config = short_config(values | {"train.total_steps": 400, "agent.learning_rate": 0.003})
     result = train(config)
-    assert final_figures(make_task(config), result.policy)["return"].mean() == 1
+    assert final_metrics(make_task(config), result.policy)["return"].mean() == 1
     barely_begun = weights_of(train(short_config(values | {"train.total_steps": 24})))
     first = min(name for name in barely_begun if name.startswith("agent/torso."))
     assert not np.array_equal(weights_of(result)[first], barely_begun[first])

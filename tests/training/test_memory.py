@@ -7,8 +7,8 @@ import qsweep
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.rendering import rollouts
-from qsweep.pipeline.training.assembly import load_network
-from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.builders import load_network
+from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
 from tests.training.runs import train
 from tests.training.toys import Cue, toy
@@ -26,14 +26,14 @@ def trained(tmp_path_factory):
 
 
 def test_one_key_is_enough_to_hold_a_cue_for_six_steps(trained):
-    assert final_figures(*trained)["return"].tolist() == [1] * 70
+    assert final_metrics(*trained)["return"].tolist() == [1] * 70
 
 
 def test_it_also_learns_without_replay():
     online = {"agent.learner": "online", "agent.target": "none", "agent.learning_rate": 0.003}
     more = {"agent.online.rollout_steps": 14, "agent.online.trace_lambda": 0.9, "env.num_envs": 16}
     config = with_values(Config(), CUE | online | more | {"train.total_steps": 20_000})
-    assert final_figures(make_task(config), train(config).policy)["return"].min() == 1
+    assert final_metrics(make_task(config), train(config).policy)["return"].min() == 1
 
 
 def play(policy, seed):
@@ -65,6 +65,6 @@ def test_a_batch_needs_its_memory(trained):
 
 def test_a_video_shows_the_q_values_that_were_acted_on(trained, monkeypatch):
     (task, path), (team,) = trained, trained[0].learned
-    monkeypatch.setattr(rollouts, "compose", lambda picture, heading, choices: choices[0].q_values)
+    monkeypatch.setattr(rollouts, "compose", lambda image, heading, choices: choices[0].q_values)
     shown = list(rollouts.episode_frames(task, team, load_network(path, task, team), 0))
     np.testing.assert_allclose(shown[:7], play(qsweep.load_policy(path), 0)[0], atol=1e-5)

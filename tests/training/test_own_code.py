@@ -8,7 +8,7 @@ import torch
 
 import qsweep
 from qsweep import UserError
-from qsweep.pipeline.training.assembly import starting_network
+from qsweep.pipeline.training.builders import starting_network
 from qsweep.pipeline.training.task import make_task
 from tests.envs.others import other
 from tests.pipeline.helpers import interrupted, read_json, tiny
@@ -37,7 +37,7 @@ def test_the_built_in_objective_can_be_named_and_keeps_the_params(distribution):
     np.testing.assert_allclose(own, q_values("maze", shared, "built in"), rtol=1e-4, atol=1e-4)
 
 
-def test_a_random_objective_repeats_resumes_reaches_workers_and_reports_figures():
+def test_a_random_objective_repeats_resumes_reaches_workers_and_reports_metrics():
     config = tiny(changes={"agent.objective": idea("noisy_targets")})
     whole = qsweep.train(config, "whole", workers=2)
     interrupted(config, at_step=100)
@@ -64,7 +64,7 @@ def always(action):
         (flawed("detached"), r"ideas.py, line \d+\) returns a loss with no gradient"),
         (flawed("nan"), r"ideas.py, line \d+\) returns NaN"),
         (flawed("raises"), r"'rewards'.*ideas.py, line \d+"),
-        (flawed("name"), "another name for its figure 'loss'"),
+        (flawed("name"), "another name for its metric 'loss'"),
         ({"agent.objective": idea("flawed")}, "objective_kwargs: missing a required argument"),
         ({"agent.objective": "broken:objective"}, r"SyntaxError.*broken.py, line 2"),
         ({"agent.objective": "broken.py"}, "must be module:name"),
@@ -89,13 +89,13 @@ def test_an_exploration_rule_chooses_the_actions():
     assert curves["length"].max() <= 11  # Pushing one way topples the pole at once.
 
 
-def test_a_built_in_torso_joins_a_pictures_features_with_the_other_entries():
+def test_a_built_in_torso_joins_a_images_features_with_the_other_entries():
     task = make_task(tiny(changes={"env.id": other("Mirror"), "model.torso": "small"}))
     network, encoder = starting_network(task, "agent", 0), task.spec.teams["agent"].encoder
     eye = np.random.default_rng(0).integers(256, size=(36, 36, 3), dtype=np.uint8)
     features = network.features(torch.from_numpy(encoder({"eye": eye, "flip": 1}))[None])[0]
-    of_picture = network.torso.pictures[0](torch.from_numpy(eye).permute(2, 0, 1)[None])
-    assert features.tolist() == [*of_picture.flatten().tolist(), 0, 1]
+    of_image = network.torso.images[0](torch.from_numpy(eye).permute(2, 0, 1)[None])
+    assert features.tolist() == [*of_image.flatten().tolist(), 0, 1]
     trained = qsweep.load_policy(qsweep.train(task.config).policies[0]).module.network.weights()
     assert not any(np.array_equal(trained[name], one) for name, one in network.weights().items())
 

@@ -1,4 +1,4 @@
-"""Wrappers, figures from `info`, MultiDiscrete actions, MiniGrid and turn-based games."""
+"""Wrappers, metrics from `info`, MultiDiscrete actions, MiniGrid and turn-based games."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def test_wrappers_apply_in_order():
         assert random_score(task)["return"] == reward
 
 
-def test_multidiscrete_actions_are_learned_and_a_figure_goes_wherever_return_does():
+def test_multidiscrete_actions_are_learned_and_a_metric_goes_wherever_return_does():
     own = {"env.id": other("Dials"), "env.info_metrics": ["is_success"]}
     config = tiny(changes=LEARNS | own)
     training = qsweep.train(config)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
 from tests.training.toys import Counter, toy
@@ -18,7 +18,7 @@ def test_no_stored_transition_spans_a_reset(n_step):
     with trainer_of(values | {"agent.replay_steps": 100}) as trainer:
         list(trainer.run())
     replay = trainer.agents["agent"].replay
-    before, _, total, discount, after, *_ = replay.batch(np.arange(60))  # from ended episodes
+    before, _, total, discount, after, *_ = replay.batch(np.arange(60))  # from done episodes
     np.testing.assert_array_equal(after[..., 0], before[..., 0])
     last_seen = replay.batch(np.arange(100)).next_observation
     length = np.vectorize(lambda tag: last_seen[last_seen[:, 0] == tag, 1].max())(before[..., 0])
@@ -58,11 +58,11 @@ def test_evaluation_never_disturbs_training(switch):
 def test_evaluation_plays_each_numbered_episode_out_and_reports_the_cap(episodes):
     values = {"env.kwargs": {"longest": 20}, "evaluate.episodes": episodes}
     config = short_config({"env.id": toy("Counter")} | values)
-    figures = final_figures(make_task(config), train(config).policy)
+    metrics = final_metrics(make_task(config), train(config).policy)
     lengths = 1 + np.arange(episodes) % 20
-    np.testing.assert_array_equal(figures["return"], np.minimum(lengths, 12))
-    np.testing.assert_array_equal(figures["length"], np.minimum(lengths, 12))
-    np.testing.assert_array_equal(figures["capped"], (lengths > 12) | (lengths % 2 == 1))
+    np.testing.assert_array_equal(metrics["return"], np.minimum(lengths, 12))
+    np.testing.assert_array_equal(metrics["length"], np.minimum(lengths, 12))
+    np.testing.assert_array_equal(metrics["capped"], (lengths > 12) | (lengths % 2 == 1))
 
 
 def test_training_never_sees_an_evaluated_episode(monkeypatch):
@@ -72,7 +72,7 @@ def test_training_never_sees_an_evaluated_episode(monkeypatch):
         Counter, "reset", lambda env, seed: seeds.append(seed) or reset(env, seed=seed)
     )
     record = train(config)
-    final_figures(task, record.policy)
+    final_metrics(task, record.policy)
     assert len(set(seeds)) == len(seeds) == len(record.episodes) + 4 + 2 + 20
 
 

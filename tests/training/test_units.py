@@ -9,8 +9,8 @@ from gymnasium import spaces
 import qsweep
 from qsweep.envs.spaces import measured_spans
 from qsweep.pipeline.config.load import with_values
-from qsweep.pipeline.training.assembly import starting_network
-from qsweep.pipeline.training.evaluation import final_figures
+from qsweep.pipeline.training.builders import starting_network
+from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
 from tests.training.runs import SWITCHES, short_config, train, trainer_of, weights_of
 from tests.training.units import task
@@ -39,7 +39,7 @@ def policy_of(result):
 )
 def test_the_best_score_is_reached(kwargs, more, best):
     config = defaults("Sign", kwargs, more)
-    returns = final_figures(make_task(config), train(config).policy)["return"]
+    returns = final_metrics(make_task(config), train(config).policy)["return"]
     assert returns.mean() == pytest.approx(best)
 
 
@@ -84,7 +84,7 @@ def test_other_units_give_the_same_weights_and_q_values_in_those_units(switch):
     np.testing.assert_array_equal(policy_of(other).q_values(seen * 2**-20), expected)
 
 
-def test_pictures_and_one_hot_parts_are_not_measurements():
+def test_images_and_one_hot_parts_are_not_measurements():
     space = spaces.Dict(
         a=spaces.Discrete(3),
         b=spaces.Box(0, 9, (2,)),

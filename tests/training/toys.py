@@ -117,27 +117,27 @@ class Composite(gymnasium.Env):
 
 
 class Lamp(gymnasium.Env):
-    """A colour picture with a bright patch on one side. Naming the side pays 1."""
+    """A colour image with a bright patch on one side. Naming the side pays 1."""
 
     observation_space, action_space = spaces.Box(0, 255, (20, 20, 3), np.uint8), spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.side, row = self.np_random.integers([2, 14])
-        self.picture = self.np_random.integers(60, size=(20, 20, 3), dtype=np.uint8)
-        self.picture[row : row + 6, 12 * self.side :][:, :8] = 255
-        return self.picture, {}
+        self.image = self.np_random.integers(60, size=(20, 20, 3), dtype=np.uint8)
+        self.image[row : row + 6, 12 * self.side :][:, :8] = 255
+        return self.image, {}
 
     def step(self, action):
-        return self.picture, float(action == self.side), True, False, {}
+        return self.image, float(action == self.side), True, False, {}
 
 
 class OwnTorso(nn.Sequential):
     def __init__(self, shape):
         super().__init__(nn.Conv2d(shape[0], 3, 10, 10), nn.BatchNorm2d(3), nn.Dropout(), nn.Tanh())
 
-    def forward(self, pictures):
-        return super().forward(pictures / 255)
+    def forward(self, images):
+        return super().forward(images / 255)
 
 
 class Relay(ParallelEnv):

@@ -1,4 +1,4 @@
-"""The `qsweep compare` command."""
+"""The commands that compare results and show them in MLflow."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,7 @@ def compare_command(
         str | None, typer.Option(help="The agent to judge the others against. Default: the first.")
     ] = None,
     metric: Annotated[
-        str, typer.Option(help="The evaluation figure of output folders, such as length.")
+        str, typer.Option(help="The evaluation metric of output folders, such as length.")
     ] = "return",
     minimize: Annotated[bool, typer.Option("--minimize", help="Lower is better.")] = False,
     target: Annotated[
@@ -45,3 +45,26 @@ def compare_command(
     else:
         names = ", ".join(picture.name for picture in comparison.pictures)
         typer.echo(f"{comparison}\n\nPictures in {out}: {names}")
+
+
+def sync_command(
+    redirect: Annotated[
+        bool, typer.Option("--redirect", help="Also send what was logged for another store.")
+    ] = False,
+    refused: Annotated[
+        bool, typer.Option("--refused", help="Also offer again what the store has refused.")
+    ] = False,
+) -> None:
+    """Send MLflow what it missed while it could not be reached."""
+    from qsweep.pipeline.tracking.sync import sync
+
+    sync(redirect, refused, typer.echo)
+
+
+def ui_command(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,
+) -> None:
+    """Serve the MLflow UI on this machine, and print the link to the latest curves."""
+    from qsweep.pipeline.tracking.ui import serve_ui
+
+    serve_ui(port, typer.echo)

@@ -1,19 +1,67 @@
-"""How much memory training and scoring will take, worked out before any is allocated."""
+"""How much RAM this process may have, and how much training and scoring will take."""
 
 import math
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.replay.buffer import bytes_per_step
-from qsweep.pipeline.runs.machine_memory import machine_memory
-from qsweep.pipeline.training.assembly import replay_capacity
+from qsweep.pipeline.training.builders import replay_capacity
 from qsweep.pipeline.training.episode_caps import random_episode_length
 from qsweep.pipeline.training.evaluation import scoring_envs
 from qsweep.pipeline.training.task import Task
+
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+CGROUP_FILES = {  # By controller: the limit's file, and what memory.stat calls memory in use.
+    "": ("memory.max", "anon"),
+    "memory": ("memory.limit_in_bytes", "total_rss"),
+}
+
+
+class Ram(NamedTuple):
+    total: int
+    available: int
+
+
+def machine_ram() -> Ram:
+    machine = psutil.virtual_memory()
+    limits = [Ram(machine.total, machine.available), *_cgroup_limits(), *_address_space()]
+    return Ram(*map(min, zip(*limits, strict=True)))
+
+
+def _address_space() -> Iterator[Ram]:
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if limit != psutil.RLIM_INFINITY:
+            left = max(limit - process.memory_info().vms, 0)
+            yield Ram(left, left)
+
+
+def _cgroup_limits() -> Iterator[Ram]:
+    """Slurm and systemd set a limit on some group between the root and the process's own."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controller, own = line.split(":", 2)
+        if controller not in CGROUP_FILES:
+            continue
+        (limit_file, in_use), group = CGROUP_FILES[controller], Path(own.lstrip("/"))
+        for folder in (CGROUP_ROOT / controller / one for one in (group, *group.parents)):
+            # A group without a limit has no such file, or the word "max" in it.
+            with suppress(OSError, ValueError):
+                limit, used = int((folder / limit_file).read_text()), 0
+                with suppress(OSError, KeyError):
+                    lines = (folder / "memory.stat").read_text().splitlines()
+                    used = int(dict(map(str.split, lines))[in_use])
+                yield Ram(limit, max(limit - used, 0))
+
 
 WEIGHT_COPIES = 8
 """Online, target, gradient, two moments, and those made to evaluate and to checkpoint."""
@@ -25,7 +73,7 @@ SECONDS_TO_WAIT = (1, 3, 6)
 """Between looks at a machine that has the memory, but has lent it to others."""
 
 
-class MemoryInUse(QsweepError):
+class RamInUse(QsweepError):
     """A passing shortage, which says nothing about the params."""
 
 
@@ -63,19 +111,19 @@ def estimate_run(task: Task) -> Counter[str]:
         working_bytes = spec.agents * floats_a_row * FLOAT_BYTES
         if agent.learner == "online":
             held = values * np.dtype(spec.observation_dtype).itemsize
-            held = spec.agents * (held + architecture.memory_width * FLOAT_BYTES)
+            held = spec.agents * (held + architecture.hidden_state_size * FLOAT_BYTES)
             steps = agent.online.rollout_steps * config.env.num_envs
             shares["agent.online.rollout_steps"] += steps * (
                 2 * held + working_bytes // agent.online.minibatches
             )
         else:
             capacity = replay_capacity(config)
-            kept = architecture.memory_width, architecture.config.heads
+            kept = architecture.hidden_state_size, architecture.config.heads
             step_bytes = bytes_per_step(spec, capacity, *kept)
             step_bytes += PRIORITY_BYTES * agent.prioritized.enabled
             shares["agent.replay_steps"] += capacity * step_bytes
             shares["agent.batch_size"] += agent.batch_size * working_bytes
-            if architecture.memory_width:
+            if architecture.hidden_state_size:
                 sequences = -(-agent.batch_size // agent.sequence_length)
                 shares["agent.burn_in"] += sequences * agent.burn_in * working_bytes
     return shares + _records(task)
@@ -99,22 +147,22 @@ def _require(task: Task, shares: Counter[str]) -> None:
     needed = shares.total()
     for seconds in (0, *SECONDS_TO_WAIT):
         time.sleep(seconds)
-        memory = machine_memory()
-        if needed <= memory.available:
+        ram = machine_ram()
+        if needed <= ram.available:
             return
-        if needed > memory.total:
+        if needed > ram.total:
             break
     ((largest, share),) = shares.most_common(1)
     spaces = task.architectures[task.learned[0]].task
     message = (
-        f"One seed needs about {needed / 1e9:,.1f} GB of memory, and {memory.available / 1e9:,.1f} "
+        f"One seed needs about {needed / 1e9:,.1f} GB of memory, and {ram.available / 1e9:,.1f} "
         f"GB is available. Lower {largest}, which accounts for {share / 1e9:,.1f} GB with "
         f"observations of {math.prod(spaces.observation_shape):,} values and "
         f"{spaces.actions:,} actions."
     )
-    if needed > memory.total:
+    if needed > ram.total:
         raise UserError(message)
-    raise MemoryInUse(f"{message} Or run the same command when other programs use less.")
+    raise RamInUse(f"{message} Or run the same command when other programs use less.")
 
 
 def check_scoring_fits(task: Task) -> None:
@@ -124,10 +172,10 @@ def check_scoring_fits(task: Task) -> None:
 def check_run_fits(task: Task, beside_other_runs: bool) -> None:
     """Memory that this command's other runs hold will be free by the time that this one starts."""
     shares = estimate_run(task)
-    if not beside_other_runs or shares.total() > machine_memory().total:
+    if not beside_other_runs or shares.total() > machine_ram().total:
         _require(task, shares)
 
 
-def share_of_memory(task: Task, available: int) -> float:
+def share_of_ram(task: Task, available: int) -> float:
     """What one run and its worker take of the memory that workers may use."""
     return (estimate_run(task).total() + WORKER_BYTES) / (0.9 * available)

@@ -17,7 +17,7 @@ from qsweep.models.backend import Backend
 from qsweep.pipeline.config.schema import TrainConfig
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-FEWEST_PARAMETERS_FOR_THREADS = 250_000
+MIN_PARAMETERS_FOR_THREADS = 250_000
 """Kernels use one thread. On a smaller dense network, that beats PyTorch on several."""
 
 
@@ -42,7 +42,7 @@ def choose_backend(architecture: Architecture, config: TrainConfig, device: str 
 
 def _threads_help(architecture: Architecture, config: TrainConfig) -> bool:
     return config.threads > 1 and (
-        architecture.has_torso or architecture.dense_parameters >= FEWEST_PARAMETERS_FOR_THREADS
+        architecture.has_torso or architecture.dense_parameters >= MIN_PARAMETERS_FOR_THREADS
     )
 
 
@@ -75,7 +75,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def arithmetic(threads: int, flush_denormals: bool = False) -> Iterator[None]:
+def numeric_settings(threads: int, flush_denormals: bool = False) -> Iterator[None]:
     """Fix the process-wide settings that bits depend on, and put the caller's back afterwards."""
     _keep_freed_memory()
     threads_before = torch.get_num_threads()
@@ -96,7 +96,7 @@ def arithmetic(threads: int, flush_denormals: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def cuda_arithmetic(tf32: bool) -> Iterator[dict[str, bool]]:
+def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
     """Make CUDA repeat, and yield the settings for the run's record.
 
     A user's layer that has no deterministic form gets PyTorch's warning, and still runs.

@@ -1,6 +1,6 @@
 """The losses of the fused objectives, with their gradients in the network's outputs.
 
-Each fills `errors` and `of_outputs`, and returns the mean loss. Their tests hold them to autograd
+Each fills `errors` and `grad_outputs`, and returns the mean loss. Their tests hold them to autograd
 on `models/objectives`. An empty array stands for None, here and in the fused learner, because
 numba would compile one more copy of a kernel for each combination of Nones.
 """
@@ -53,7 +53,7 @@ def td(
     steps: tuple[np.ndarray, ...],
     is_huber: bool,
     errors: np.ndarray,
-    of_outputs: np.ndarray,
+    grad_outputs: np.ndarray,
 ) -> float:
     """Also `regression`, if there is no `future`, and VDN, if several rows share each error."""
     action, reward, discount, alive, weight = steps
@@ -75,7 +75,7 @@ def td(
             slope *= weight[index * len(weight) // len(errors)]
         errors[index], slope = error, slope / F32(len(errors))
         for row in range(index * team, (index + 1) * team):
-            of_outputs[row, action[row]] = slope * F32(len(alive) == 0 or alive[row])
+            grad_outputs[row, action[row]] = slope * F32(len(alive) == 0 or alive[row])
     return total / len(errors)
 
 
@@ -86,7 +86,7 @@ def c51(
     steps: tuple[np.ndarray, ...],
     support: np.ndarray,
     errors: np.ndarray,
-    of_outputs: np.ndarray,
+    grad_outputs: np.ndarray,
 ) -> float:
     action, reward, discount, alive, weight = steps
     rows, atoms = future.shape
@@ -112,7 +112,7 @@ def c51(
         total += errors[row]
         if len(weight):
             scale *= weight[row * len(weight) // rows]
-        of_logits = of_outputs[row, action[row] * atoms :]
+        grad_logits = grad_outputs[row, action[row] * atoms :]
         for atom in range(atoms):
-            of_logits[atom] = (probabilities[row, atom] - wanted[row, atom]) * (scale / F32(rows))
+            grad_logits[atom] = (probabilities[row, atom] - wanted[row, atom]) * (scale / F32(rows))
     return total / rows

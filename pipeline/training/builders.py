@@ -8,10 +8,10 @@ from qsweep.models.agents.base import Agent
 from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
 from qsweep.models.dqn import DQN, Weights
-from qsweep.models.explorer import Explorer
+from qsweep.models.exploration import Explorer
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.config.write import inline
-from qsweep.pipeline.training import arithmetic
+from qsweep.pipeline.training import devices
 from qsweep.pipeline.training.policy import StoredPolicy, read_policy
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
@@ -24,8 +24,8 @@ def replay_capacity(config: Config) -> int:
 
 def training_backend(task: Task, team: str) -> Backend:
     architecture, config = task.architectures[team], task.config.train
-    device = arithmetic.choose_device(architecture, config)
-    return arithmetic.choose_backend(architecture, config, device)
+    device = devices.choose_device(architecture, config)
+    return devices.choose_backend(architecture, config, device)
 
 
 def training_device(task: Task) -> str:
@@ -102,7 +102,7 @@ def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolic
 def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
     """A policy's network, to act with on the CPU."""
     policy = policy_for(source, task, team)
-    backend = arithmetic.choose_backend(policy.architecture, task.config.train)
+    backend = devices.choose_backend(policy.architecture, task.config.train)
     return policy.load_into(backend.make_network(policy.architecture))
 
 
@@ -118,8 +118,8 @@ def why_not_portable(task: Task) -> list[str]:
             architecture, backend = task.architectures[team], training_backend(task, team)
         elif player not in (RANDOM, SCRIPTED):
             architecture = policy_for(player, task, team).architecture
-            backend = arithmetic.choose_backend(architecture, task.config.train)
+            backend = devices.choose_backend(architecture, task.config.train)
         else:
             continue
-        reasons += arithmetic.why_not_portable(architecture, backend)
+        reasons += devices.why_not_portable(architecture, backend)
     return list(dict.fromkeys(reasons))

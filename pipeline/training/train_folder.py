@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from qsweep.envs.pictures import Pictures
+from qsweep.envs.images import Images
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.training.assembly import load_network
+from qsweep.pipeline.training.builders import load_network
 from qsweep.pipeline.training.task import Task, make_task
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainFolder:
     outputs: Outputs
     record: TrainingRecord
     task: Task
@@ -36,7 +36,7 @@ class Trained:
         return {team: load_network(path, self.task, team) for team in self.task.learned}
 
 
-def read_trained(config: Config, outputs: Outputs) -> Trained:
+def read_train_folder(config: Config, outputs: Outputs) -> TrainFolder:
     record, folder = read_training(outputs), outputs.train
     env, torso = record.params["env"], record.params["model"].get("torso", "")
     if env.get("id") != config.env.id:
@@ -53,5 +53,5 @@ def read_trained(config: Config, outputs: Outputs) -> Trained:
         raise UserError(f"{folder} holds no policy: every seed diverged.")
     values = {section: record.params[section] for section in ("model", "agent", "train")}
     values |= {f"env.{name}": env.get(name) for name in ("num_envs", "scale_observations")}
-    pictures = Pictures[record.images] if record.images else None
-    return Trained(outputs, record, make_task(with_values(config, values), pictures))
+    images = Images[record.images] if record.images else None
+    return TrainFolder(outputs, record, make_task(with_values(config, values), images))

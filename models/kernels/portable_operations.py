@@ -112,43 +112,51 @@ class _Linear(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        of_outputs, of_inputs = as_matrix(gradient), None
-        of_weight, of_bias = matrices.linear_gradients(ctx.inputs, of_outputs)
+        grad_outputs, grad_inputs = as_matrix(gradient), None
+        grad_weight, grad_bias = matrices.linear_gradients(ctx.inputs, grad_outputs)
         if ctx.needs_input_grad[0]:
             by_output, no_bias = matrices.transposed(ctx.weight), np.zeros_like(ctx.inputs[:1])
-            of_inputs = torch.from_numpy(matrices.linear(of_outputs, by_output, no_bias))
-        return of_inputs, torch.from_numpy(of_weight.T), torch.from_numpy(of_bias[0])
+            grad_inputs = torch.from_numpy(matrices.linear(grad_outputs, by_output, no_bias))
+        return grad_inputs, torch.from_numpy(grad_weight.T), torch.from_numpy(grad_bias[0])
 
 
 class _Convolve(Function):
-    """Takes [picture, value] inputs and a [value of a patch, filter] weight."""
+    """Takes [image, value] inputs and a [value of a patch, filter] weight."""
 
     @staticmethod
     def forward(
-        ctx: Any, pictures: Tensor, weight: Tensor, bias: Tensor, mean: float, patches: Patches
+        ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, mean: float, patches: Patches
     ) -> Tensor:
-        ctx.arguments = arguments = (as_matrix(pictures), float(mean), patches, as_matrix(weight))
+        ctx.arguments = arguments = (as_matrix(images), float(mean), patches, as_matrix(weight))
         return torch.from_numpy(convolution.convolve(*arguments, as_matrix(bias)))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (pictures, mean, patches, weight), of_outputs = ctx.arguments, as_matrix(gradient)
-        of_weight, of_bias = convolution.parameter_gradients(pictures, mean, patches, of_outputs)
-        of_pictures = None
+        (images, mean, patches, weight), grad_outputs = ctx.arguments, as_matrix(gradient)
+        grad_weight, grad_bias = convolution.parameter_gradients(
+            images, mean, patches, grad_outputs
+        )
+        grad_images = None
         if ctx.needs_input_grad[0]:
-            found = convolution.picture_gradients(pictures.shape[1], patches, weight, of_outputs)
-            of_pictures = torch.from_numpy(found)
-        return of_pictures, torch.from_numpy(of_weight), torch.from_numpy(of_bias[0]), None, None
+            found = convolution.image_gradients(images.shape[1], patches, weight, grad_outputs)
+            grad_images = torch.from_numpy(found)
+        return (
+            grad_images,
+            torch.from_numpy(grad_weight),
+            torch.from_numpy(grad_bias[0]),
+            None,
+            None,
+        )
 
 
 class _GRU(Function):
     @staticmethod
     def forward(
-        ctx: Any, terms: Tensor, starts: Tensor, memory: Tensor, weight: Tensor, bias: Tensor
+        ctx: Any, terms: Tensor, starts: Tensor, hidden_state: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
         flags, matrix = starts.numpy().flatten(), _by_input(weight)
         after, saved = gru.forward(
-            as_matrix(terms), flags, as_matrix(memory), matrix, as_matrix(bias)
+            as_matrix(terms), flags, as_matrix(hidden_state), matrix, as_matrix(bias)
         )
         ctx.arguments = (saved, flags, matrix)
         return _tensor(after, (*starts.shape, -1))
@@ -156,12 +164,12 @@ class _GRU(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (saved, starts, weight), tracks = ctx.arguments, gradient.shape[1]
-        of_terms, of_memory, of_weight, of_bias = gru.backward(
+        grad_terms, grad_hidden_state, grad_weight, grad_bias = gru.backward(
             saved, starts, tracks, weight, as_matrix(gradient)
         )
-        of_terms = of_terms.reshape(*gradient.shape[:2], -1)
-        of_others = map(torch.from_numpy, (of_memory, of_weight.T, of_bias[0]))
-        return torch.from_numpy(of_terms), None, *of_others
+        grad_terms = grad_terms.reshape(*gradient.shape[:2], -1)
+        grad_others = map(torch.from_numpy, (grad_hidden_state, grad_weight.T, grad_bias[0]))
+        return torch.from_numpy(grad_terms), None, *grad_others
 
 
 def _convolve(
@@ -169,9 +177,9 @@ def _convolve(
 ) -> Tensor:
     (count, channels, height, width), (filters, _, size, _) = inputs.shape, weight.shape
     patches = patches_of((channels, height, width), size, stride, channels_last)
-    pictures = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).reshape(count, -1)
+    images = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).reshape(count, -1)
     weight = weight.permute(2, 3, 1, 0).reshape(-1, filters)
-    outputs = _Convolve.apply(pictures, weight, bias, mean, patches)
+    outputs = _Convolve.apply(images, weight, bias, mean, patches)
     return outputs.view(count, (height - size) // stride + 1, -1, filters).permute(0, 3, 1, 2)
 
 
@@ -205,9 +213,9 @@ class PortableOperations(Operations):
         return _apply(_Linear, inputs, weight, bias)
 
     def gru(
-        self, terms: Tensor, starts: Tensor, memory: Tensor, weight: Tensor, bias: Tensor
+        self, terms: Tensor, starts: Tensor, hidden_state: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
-        return _apply(_GRU, terms, starts, memory, weight, bias)
+        return _apply(_GRU, terms, starts, hidden_state, weight, bias)
 
     def conv2d(
         self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0
@@ -216,9 +224,9 @@ class PortableOperations(Operations):
         return _convolve(padded, 0, weight, bias, stride, channels_last=True)
 
     def conv2d_pixels(
-        self, pictures: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int
+        self, images: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int
     ) -> Tensor:
-        return _convolve(pictures, mean, weight, bias, stride, channels_last=False)
+        return _convolve(images, mean, weight, bias, stride, channels_last=False)
 
 
 PORTABLE = PortableOperations()

@@ -1,35 +1,68 @@
 """Training points of the space. Each seed on each task is one run."""
 
 import math
+import statistics
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
+import numpy as np
+
 from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.analysis.statistics import from_random_to_best
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.reuse import identify
-from qsweep.pipeline.runs.runner import Request, Runner, check_before_training
-from qsweep.pipeline.sweep.points import Point, trial_config
+from qsweep.pipeline.runs.runner import PendingJob, Runner, check_before_training
+from qsweep.pipeline.sweep.points import OWN_TASK, Point, place_of, task_configs, trial_config
 from qsweep.pipeline.sweep.pruning import Pruner
-from qsweep.pipeline.sweep.scales import TaskScales
-from qsweep.pipeline.sweep.tasks import OWN_TASK, place_of, task_configs
 from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 
+PERCENTS = range(10, 101, 10)
+
+
+class TaskScales:
+    """Each task's scale, from its random policy to the best run among these trials."""
+
+    def __init__(self, random: Mapping[str, float], trials: Sequence[Trial], sign: int) -> None:
+        seeds = [seed for trial in trials for seed in trial.seeds if seed.tasks]
+        self._scales = {
+            task: from_random_to_best(score, [seed.tasks[task].score or 0 for seed in seeds], sign)
+            for task, score in random.items()
+        }
+
+    def __call__(self, trial: Trial) -> Trial:
+        return replace(trial, seeds=[self._mean(one) if one.tasks else one for one in trial.seeds])
+
+    def _mean(self, seed: SeedResult) -> SeedResult:
+        """Tasks have budgets of their own, so the curve's steps are percents of the budget."""
+        scores, curves = [], []
+        for task, own in seed.tasks.items():
+            scores.append(self._scales[task](own.score or 0))
+            if own.curve and own.status == "finished":
+                steps, values = np.array(own.curve).T
+                values = np.interp(PERCENTS, 100 * steps / steps[-1], values)
+                curves.append(list(map(self._scales[task], values.tolist())))
+            else:
+                curves.append([scores[-1]] * len(PERCENTS))
+        curve = list(zip(PERCENTS, map(statistics.fmean, zip(*curves, strict=True)), strict=True))
+        has_curves = any(own.curve for own in seed.tasks.values())
+        return replace(seed, score=statistics.fmean(scores), curve=curve if has_curves else [])
+
 
 @dataclass(frozen=True)
-class Training:
+class PendingTrial:
     """One point whose runs have been asked for."""
 
     runner: Runner
-    requests: Sequence[dict[str, Request]]
+    requests: Sequence[dict[str, PendingJob]]
     """For each seed, by task."""
     pruner: Pruner | None
 
@@ -37,7 +70,7 @@ class Training:
         return self.runner.withdraw([r for by_task in self.requests for r in by_task.values()])
 
     def result(self) -> list[SeedResult]:
-        pruned_at, results = self.pruner and self._prune(self.pruner), []
+        pruned_at, results = self._prune(self.pruner) if self.pruner else None, []
         for requests in self.requests:
             by_task = {
                 task: _seed_result(request.job, self.runner.wait(request), pruned_at)
@@ -70,7 +103,7 @@ class Training:
         return pruned_at
 
 
-class Trainings:
+class TrialRunner:
     """All that a search needs from the outside. Recorded runs can stand in for it."""
 
     def __init__(self, config: Config, runner: Runner) -> None:
@@ -99,7 +132,7 @@ class Trainings:
     def jobs(self, point: Point, seed: int, pruner: Pruner | None = None) -> dict[str, Job]:
         """By task."""
         configs = {task: trial_config(config, point, [seed]) for task, config in self.tasks.items()}
-        pause_when = pruner and pruner.for_workers()
+        pause_when = pruner.for_workers() if pruner else None
         return {
             task: identify(Job(config=config, seed=seed, scored=True, pause_when=pause_when))
             for task, config in configs.items()
@@ -111,14 +144,14 @@ class Trainings:
         seeds: Sequence[int],
         pruner: Pruner | None = None,
         when_idle: bool = False,
-    ) -> Training:
-        def submit(job: Job) -> Request:
+    ) -> PendingTrial:
+        def submit(job: Job) -> PendingJob:
             observe = partial(self._note_seconds, point, job)
             return self._runner.submit(job, observe, when_idle=when_idle)
 
         jobs = [self.jobs(point, seed, pruner) for seed in seeds]
         requests = [{task: submit(job) for task, job in by_task.items()} for by_task in jobs]
-        return Training(self._runner, requests, pruner)
+        return PendingTrial(self._runner, requests, pruner)
 
     def _note_seconds(self, point: Point, job: Job, message: Message) -> None:
         if isinstance(message, RunResult) and job.seed in self._search.seeds:
@@ -134,18 +167,18 @@ class Trainings:
     @cached_property
     def _random_scores(self) -> dict[str, float]:
         return {
-            task: random_score(make_task(config))[config.tuned_figure]
+            task: random_score(make_task(config))[config.tuned_metric]
             for task, config in self.tasks.items()
             if task != OWN_TASK
         }
 
 
 def _seed_result(job: Job, result: RunResult, pruned_at: int | None) -> SeedResult:
-    config, curve = job.config, curve_of(job.config.tuned_figure, result.curve)
+    config, curve = job.config, curve_of(job.config.tuned_metric, result.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.
         return SeedResult(job.seed, "pruned", None, [one for one in curve if one[0] <= pruned_at])
-    score = (result.scores or {}).get(config.tuned_figure, math.nan)
+    score = (result.scores or {}).get(config.tuned_metric, math.nan)
     if config.tunes_area and result.policy:
         score = area_under(curve) if curve else math.nan
     if not math.isfinite(score):
@@ -154,7 +187,7 @@ def _seed_result(job: Job, result: RunResult, pruned_at: int | None) -> SeedResu
 
 
 def area_under(curve: Curve) -> float:
-    """It is divided by the steps, to be in the figure's unit. A value holds for steps before it."""
+    """It is divided by the steps, to be in the metric's unit. A value holds for steps before it."""
     steps = pairwise([0, *(step for step, _ in curve)])
     parts = ((end - start) * value for (start, end), (_, value) in zip(steps, curve, strict=True))
     return math.fsum(parts) / curve[-1][0]

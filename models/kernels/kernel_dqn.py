@@ -13,8 +13,8 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.dqn import DQN, Inputs
 from qsweep.models.heads import MeanHead
 from qsweep.models.kernels import dense
-from qsweep.models.kernels.objectives import distributions
-from qsweep.models.kernels.operations import PORTABLE, as_matrix
+from qsweep.models.kernels.fused_losses import distributions
+from qsweep.models.kernels.portable_operations import PORTABLE, as_matrix
 from qsweep.models.kernels.torso import KernelTorso
 from qsweep.models.layers import MLP
 from qsweep.models.optimizer import aligned, flatten
@@ -129,17 +129,19 @@ class Kernels:
         outputs, activations = dense.forward(self.network, parameters, inputs)
         return torch.from_numpy(outputs), (parameters, noise, inputs, activations)
 
-    def dense_backward(self, saved: Saved, of_outputs: Tensor, needs_features: bool) -> np.ndarray:
-        """Add the layers' gradients to the flat gradient, of which their parameters' own are views."""
+    def dense_backward(
+        self, saved: Saved, grad_outputs: Tensor, needs_features: bool
+    ) -> np.ndarray:
+        """Add the layers' gradients to the flat one, of which their parameters' are views."""
         assert self._flat.grad is not None
         (parameters, noise, inputs, activations), total = saved, self._flat.grad.numpy()
-        gradient, slopes = total if noise is None else np.zeros_like(total), as_matrix(of_outputs)
-        of_features = dense.backward(
+        gradient, slopes = total if noise is None else np.zeros_like(total), as_matrix(grad_outputs)
+        grad_features = dense.backward(
             self.network, parameters, inputs, activations, slopes, gradient, needs_features
         )
         if noise is not None:
             dense.add_noise(self.layers, noise, total, gradient, True)
-        return of_features
+        return grad_features
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         parameters = self.draw_parameters()[0] if self._noise_size else self.flat_params
@@ -179,10 +181,10 @@ class _DenseLayers(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, of_outputs: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
         needs_features = ctx.needs_input_grad[0]
-        of_features = ctx.kernels.dense_backward(ctx.saved, of_outputs, needs_features)
-        return torch.from_numpy(of_features) if needs_features else None, None
+        grad_features = ctx.kernels.dense_backward(ctx.saved, grad_outputs, needs_features)
+        return torch.from_numpy(grad_features) if needs_features else None, None
 
 
 def _describe(module: DQN) -> dense.Network:

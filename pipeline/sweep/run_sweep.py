@@ -21,14 +21,12 @@ from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.points import Points, trial_config
 from qsweep.pipeline.sweep.recording import SweepRecording
-from qsweep.pipeline.sweep.report import SearchPictures, draw_search, write_report
-from qsweep.pipeline.sweep.result import SweepResult
-from qsweep.pipeline.sweep.retest import Retest, Tested
-from qsweep.pipeline.sweep.search import Search
+from qsweep.pipeline.sweep.report import SearchCharts, draw_search, write_report
+from qsweep.pipeline.sweep.search import Retest, Search, Tested
 from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.study import study_file
-from qsweep.pipeline.sweep.trainings import Trainings
-from qsweep.pipeline.sweep.trials import Records, Trial, places, write_records
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
+from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, places, write_records
 from qsweep.pipeline.tracking.training import tracker_for
 
 logger = logging.getLogger("qsweep")
@@ -36,24 +34,24 @@ logger = logging.getLogger("qsweep")
 
 def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool) -> SweepResult:
     runner = Runner(executor, Reuse(RunStore(outputs, "sweep"), fresh))
-    trainings = Trainings(config, runner)
-    check_sweep(config, trainings)
+    trial_runner = TrialRunner(config, runner)
+    check_sweep(config, trial_runner)
     key = identity(config)
-    first_jobs = trainings.jobs(Points(config).start(), config.sweep.seeds[0])
+    first_jobs = trial_runner.jobs(Points(config).start(), config.sweep.seeds[0])
     attempt = runner.reuse.attempt(key, list(first_jobs.values()))
     shows_progress = not outputs.sweep_result.exists()  # A finished sweep's files must stay.
     with tracker_for(config) as tracker:
-        recording = SweepRecording(tracker, config, key[:4] + attempt, trainings)
-        retest, changes = Retest(config, trainings), count(1)
+        recording = SweepRecording(tracker, config, key[:4] + attempt, trial_runner)
+        retest, changes = Retest(config, trial_runner), count(1)
 
         def observe(changed: Trial, trials: list[Trial]) -> None:
             recording.trial(changed)
             is_due = next(changes) % config.sweep.generation_size == 0 or changed.state == "FAIL"
             if shows_progress and is_due:
-                scaled = list(map(trainings.scales(trials), trials))
+                scaled = list(map(trial_runner.scales(trials), trials))
                 _write_tables(outputs, config, Records(config.to_dict(), scaled))
 
-        trials, winner, is_cut_short = found = Search(config, trainings).run(observe)
+        trials, winner, is_cut_short = found = Search(config, trial_runner).run(observe)
         recording.standings(trials)
         logger.info(
             "Trial %d won. Testing it and the starting params on %d fresh seeds.",
@@ -87,7 +85,7 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
     return result
 
 
-def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchPictures, bytes]:
+def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchCharts, bytes]:
     return draw_search(config, trials), study_file(Points(config).space, config.sweep, trials)
 
 

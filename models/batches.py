@@ -15,13 +15,13 @@ class Part(NamedTuple):
 
     key: str
     shape: tuple[int, ...]
-    picture_range: tuple[float, float] | None = None
-    """For a picture, the values that stand for 0 and 255."""
+    image_range: tuple[float, float] | None = None
+    """For an image, the values that stand for 0 and 255."""
     channels_last: bool = False
 
     @property
     def encoded_shape(self) -> tuple[int, ...]:
-        if not self.picture_range:
+        if not self.image_range:
             return self.shape
         height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
         return math.prod(self.shape) // (height * width), height, width
@@ -36,7 +36,7 @@ class TaskSpec:
     actions: int
     agents: int = 1
     pixels: bool = False
-    """Observations are [channel, height, width] pictures from 0 to 255."""
+    """Observations are [channel, height, width] images from 0 to 255."""
     stacked_frames: bool = False
     masked: bool = False
     agents_leave: bool = False

@@ -1,4 +1,4 @@
-"""The pictures of a sweep's report."""
+"""The charts of a sweep's report."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -13,18 +13,21 @@ from qsweep.pipeline.analysis.curves import Band, band
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.search import Tested
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
 START, WINNER, OTHER, UNFINISHED = "C0", "C1", "0.45", "C3"
 
 
-class Pictures:
+class Charts:
     def __init__(self, config: Config, trials: Sequence[Trial]) -> None:
         self._trials, self._sign = trials, config.sweep.sign
         self._winner = ranked(trials, self._sign)[0].number
         prefix = "normalised " if config.sweep.tasks else ""
-        self._metric, self._figure = prefix + config.sweep.metric, prefix + config.tuned_figure
+        self._metric, self._curve_metric = (
+            prefix + config.sweep.metric,
+            prefix + config.tuned_metric,
+        )
         self._steps = "% of each task's steps" if config.sweep.tasks else "environment steps"
 
     def test_curves(self, tested: Tested) -> Figure:
@@ -35,7 +38,7 @@ class Pictures:
         curves = {"starting params": band_of(tested.start)}
         if self._winner:
             curves[f"trial {self._winner}"] = band_of(tested.winner)
-        return plots.bands({"On the test seeds": curves}, self._figure, {}, self._steps)
+        return plots.bands({"On the test seeds": curves}, self._curve_metric, {}, self._steps)
 
     def tuning_curves(self) -> Figure:
         figure, axes = _panel(3.3)
@@ -46,7 +49,7 @@ class Pictures:
                 axes.plot(*zip(*curve, strict=True), color=colour, linewidth=width, zorder=layer)
                 if trial.value is None:
                     axes.plot(*curve[-1], "x", color=UNFINISHED)
-        axes.set(title="On the tuning seeds", xlabel=self._steps, ylabel=self._figure)
+        axes.set(title="On the tuning seeds", xlabel=self._steps, ylabel=self._curve_metric)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(axis="x", nbins=5)
         return figure
@@ -78,11 +81,11 @@ class Pictures:
         # Trials often tie, so the start and the winner are drawn last, on top.
         dots = [trial for trial in shown if trial.value is not None]
         dots.sort(key=lambda trial: self._colour(trial) != OTHER)
-        most_seeds = max(len(trial.seeds) for trial in self._trials)
+        max_seeds = max(len(trial.seeds) for trial in self._trials)
         axes.scatter(
             [places[trial.number] for trial in dots],
             [trial.value or 0 for trial in dots],
-            [40 * len(trial.seeds) / most_seeds for trial in dots],
+            [40 * len(trial.seeds) / max_seeds for trial in dots],
             list(map(self._colour, dots)),
         )
         if others := [places[trial.number] for trial in shown if trial.value is None]:

@@ -1,4 +1,4 @@
-"""Recognising pictures among observations, and bringing any picture into one form."""
+"""Recognising images among observations, and bringing any image into one form."""
 
 from enum import Enum, auto
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-MOST_COLOURS = 4
-SMALLEST_SIDE = 20
+MAX_COLOURS = 4
+MIN_SIDE = 20
 
 
-class Pictures(Enum):
-    """Which observations count as pictures."""
+class Images(Enum):
+    """Which observations count as images."""
 
     THREE_AXES = auto()
     """As `BYTES`, but without stacks, and with at most four channels that come last."""
@@ -23,54 +23,54 @@ class Pictures(Enum):
     """As `BOUNDED`, but three equal axes have the channels last, as in MinAtar's Seaquest."""
 
 
-def describe_picture(space: spaces.Space[Any], rule: Pictures) -> dict[str, Any] | None:
-    """What an encoder's description must hold of this picture, or None if it is no picture."""
-    most_axes = 3 if rule is Pictures.THREE_AXES else 4
-    if not (isinstance(space, spaces.Box) and 2 <= len(space.shape) <= most_axes):
+def describe_image(space: spaces.Space[Any], rule: Images) -> dict[str, Any] | None:
+    """What an encoder's description must hold of this image, or None if it is no image."""
+    max_axes = 3 if rule is Images.THREE_AXES else 4
+    if not (isinstance(space, spaces.Box) and 2 <= len(space.shape) <= max_axes):
         return None
     facts: dict[str, Any] = {}
     if not (space.dtype == np.uint8 and (space.high == 255).all()):
         low, high = float(space.low.min()), float(space.high.max())
-        if rule not in (Pictures.BOUNDED, Pictures.BOARDS) or not 0 < high - low < 1e6:
+        if rule not in (Images.BOUNDED, Images.BOARDS) or not 0 < high - low < 1e6:
             return None
         facts["range"] = [low, high]
-    is_cube = rule is Pictures.BOARDS and space.shape[-3:] == space.shape[-1:] * 3
+    is_cube = rule is Images.BOARDS and space.shape[-3:] == space.shape[-1:] * 3
     is_last = is_cube or _has_channels_last(space.shape)
-    if rule is not Pictures.THREE_AXES and is_last != has_colours_last(space.shape):
+    if rule is not Images.THREE_AXES and is_last != has_colours_last(space.shape):
         facts["channels_last"] = is_last
     return facts
 
 
-def is_large_picture(shape: tuple[int, ...]) -> bool:
+def is_large_image(shape: tuple[int, ...]) -> bool:
     """Whether convolutions suit it. A smaller one is more likely a board or a table."""
-    return sum(side >= SMALLEST_SIDE for side in shape) >= 2
+    return sum(side >= MIN_SIDE for side in shape) >= 2
 
 
 def is_image(space: spaces.Space[Any]) -> bool:
     """Whether it has the size and the bounds of one, which a table of prices has not."""
-    picture = describe_picture(space, Pictures.BOUNDED)
-    if picture is None or not is_large_picture(space.shape or ()):
+    image = describe_image(space, Images.BOUNDED)
+    if image is None or not is_large_image(space.shape or ()):
         return False
-    return picture.get("range", [0, 255]) in ([0, 1], [-1, 1], [0, 255])
+    return image.get("range", [0, 255]) in ([0, 1], [-1, 1], [0, 255])
 
 
 def has_colours_last(shape: tuple[int, ...]) -> bool:
-    return len(shape) > 2 and shape[-1] <= MOST_COLOURS < shape[-3]
+    return len(shape) > 2 and shape[-1] <= MAX_COLOURS < shape[-3]
 
 
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
     """Two equal axes are the sides of a square. Failing that, channels are fewer than pixels."""
-    if len(shape) == 2 or shape[-3] <= MOST_COLOURS or shape[-1] <= MOST_COLOURS:
+    if len(shape) == 2 or shape[-3] <= MAX_COLOURS or shape[-1] <= MAX_COLOURS:
         return has_colours_last(shape)
     first, middle, last = shape[-3:]
     return middle != last and (first == middle or last < first)
 
 
-def as_channels(picture: np.ndarray, channels_last: bool) -> np.ndarray:
+def as_channels(image: np.ndarray, channels_last: bool) -> np.ndarray:
     """[channel, height, width], with the frames of a stack one after another."""
     if channels_last:
-        picture = picture.swapaxes(-1, -2).swapaxes(-2, -3)
-    return picture.reshape(-1, *picture.shape[-2:])
+        image = image.swapaxes(-1, -2).swapaxes(-2, -3)
+    return image.reshape(-1, *image.shape[-2:])
 
 
 def as_rgb(frame: Any) -> np.ndarray:

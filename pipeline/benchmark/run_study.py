@@ -9,11 +9,9 @@ from pathlib import Path
 from qsweep.errors import QsweepError, as_failure
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.cells import Cell
-from qsweep.pipeline.benchmark.outcome import Outcome
 from qsweep.pipeline.benchmark.recording import StudyRecording
 from qsweep.pipeline.benchmark.report import write_files
-from qsweep.pipeline.benchmark.result import BenchmarkResult
-from qsweep.pipeline.benchmark.summary import Summary
+from qsweep.pipeline.benchmark.summary import BenchmarkResult, Outcome, Summary
 from qsweep.pipeline.benchmark.tuning import check_tuning, has_keys_to_tune, sweep_config, tune
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming

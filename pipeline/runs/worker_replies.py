@@ -7,14 +7,14 @@ from logging.handlers import BufferingHandler
 from qsweep.errors import UserError, as_failure
 from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
-from qsweep.pipeline.runs.perform import perform
+from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
 
-def answer(request: str) -> Iterator[str]:
+def replies_to(request: str) -> Iterator[str]:
     """Yield a `Reply` for each of the job's messages, and for each line that it logs."""
     logged = BufferingHandler(capacity=1000)
     logger.setLevel(logging.INFO)
@@ -34,7 +34,7 @@ def _messages(job: Job) -> Iterator[Message | Failure]:
     try:
         with session():
             _check_same_code(job)
-            yield from perform(job)
+            yield from run_job(job)
     except MemoryError:
         raise  # The worker ends, and the job is handed out again.
     except Exception as error:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
+from qsweep.models.batches import Batch
 from qsweep.models.dqn import DQN
 from qsweep.models.kernels.dense import Network, add_noise, backward, forward
-from qsweep.models.kernels.dqn import KernelDQN
-from qsweep.models.kernels.objectives import c51, distributions, take_greedy, td
-from qsweep.models.kernels.optimizer import KernelOptimizer, OptimizerState, optimizer_step
+from qsweep.models.kernels.fused_losses import c51, distributions, take_greedy, td
+from qsweep.models.kernels.kernel_dqn import KernelDQN
+from qsweep.models.kernels.kernel_optimizer import KernelOptimizer, OptimizerState, optimizer_step
 from qsweep.models.learner import Learner
 from qsweep.models.objectives import Partial, losses
-from qsweep.models.task import Batch
 
 F32 = np.float32
 _NO_FLOATS, _NO_MATRIX = np.zeros(0, F32), np.zeros((0, 0), F32)
@@ -86,8 +86,8 @@ class FusedLearner(Learner):
             for update in range(first, stop):
                 self._update_with_torso(update, learning_rate, *minibatches)
             return
-        arguments = first, stop, self.updates, learning_rate
-        self.loss_sum += _update(*self._constants, *minibatches, *arguments)
+        arguments: Any = *minibatches, first, stop, self.updates, learning_rate
+        self.loss_sum += _update(*self._constants, *arguments)
         self.updates += stop - first
 
     def _update_with_torso(
@@ -102,8 +102,10 @@ class FusedLearner(Learner):
                 for_online = self._kernels.dense_features(batch.next_observation[rows])
         features, activations = convolutions.forward(batch.observation[rows])
         inputs = (features, for_target, for_online)
-        loss, of_features = _add_gradient(*self._constants, inputs, steps, update, count, np.True_)
-        convolutions.backward(activations, of_features, self.optimizer.gradient.numpy())
+        loss, grad_features = _add_gradient(
+            *self._constants, inputs, steps, update, count, np.True_
+        )
+        convolutions.backward(activations, grad_features, self.optimizer.gradient.numpy())
         self.loss_sum, self.updates = self.loss_sum + loss, self.updates + 1
         self.optimizer.step(learning_rate, self.updates)
 
@@ -123,7 +125,7 @@ def _update(
     updates_before: int,
     learning_rate: float,
 ) -> float:
-    """Make the updates from `first` to `stop`, of `count` in all, and return their summed losses."""
+    """Make the updates from `first` to `stop`, of `count` in all, and sum their losses."""
     size, loss_sum, no = len(features) // count, 0.0, np.bool_(False)
     for update in range(first, stop):
         rows = slice(update * size, (update + 1) * size)
@@ -171,19 +173,19 @@ def _add_gradient(
     own_weight = weight[update * weights : (update + 1) * weights]
     own_steps = (action[own], reward[own], discount[own], alive[own], own_weight)
     own_errors = errors[update * terms : (update + 1) * terms]
-    of_outputs = np.zeros(outputs.shape, F32)
+    grad_outputs = np.zeros(outputs.shape, F32)
     if len(support):
-        loss = c51(outputs, future, own_steps, support, own_errors, of_outputs)
+        loss = c51(outputs, future, own_steps, support, own_errors, grad_outputs)
     else:
-        loss = td(outputs, future, own_steps, is_huber, own_errors, of_outputs)
+        loss = td(outputs, future, own_steps, is_huber, own_errors, grad_outputs)
 
-    of_parameters = np.zeros(len(online), F32) if len(noise) else gradient
-    of_features = backward(
-        network, parameters, features, activations, of_outputs, of_parameters, needs_features
+    grad_parameters = np.zeros(len(online), F32) if len(noise) else gradient
+    grad_features = backward(
+        network, parameters, features, activations, grad_outputs, grad_parameters, needs_features
     )
     if len(noise):
-        add_noise(layers, own_noise[-1], gradient, of_parameters, np.bool_(True))
-    return loss, of_features
+        add_noise(layers, own_noise[-1], gradient, grad_parameters, np.bool_(True))
+    return loss, grad_features
 
 
 @kernel

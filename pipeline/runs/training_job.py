@@ -11,11 +11,11 @@ from qsweep.errors import Interrupted, StopRun
 from qsweep.pipeline.runs.continuation import load_continued
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
-from qsweep.pipeline.training.arithmetic import arithmetic, cuda_arithmetic, kind_of_machine
-from qsweep.pipeline.training.assembly import training_device, why_not_portable
 from qsweep.pipeline.training.budget import check_updated
+from qsweep.pipeline.training.builders import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.evaluation import final_figures, means, random_score
+from qsweep.pipeline.training.devices import cuda_settings, kind_of_machine, numeric_settings
+from qsweep.pipeline.training.evaluation import final_metrics, means, random_score
 from qsweep.pipeline.training.events import Callback, Event, Logged
 from qsweep.pipeline.training.policy import policy_bytes
 from qsweep.pipeline.training.task import Task, make_task
@@ -30,18 +30,18 @@ SECONDS_BETWEEN_REPORTS = 0.2
 logger = logging.getLogger("qsweep")
 
 
-def perform(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, None, None]:
+def run_job(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, None, None]:
     """Yield the run's progress and rows, and last its result."""
     with session(), held_signals() as signals:
         task, config = make_task(job.config), job.config.train
         # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
-        settings = arithmetic(config.threads, flush_denormals=config.backend == "torch")
-        on_cuda = cuda_arithmetic(config.tf32) if training_device(task) == "cuda" else nullcontext()
+        settings = numeric_settings(config.threads, flush_denormals=config.backend == "torch")
+        on_cuda = cuda_settings(config.tf32) if training_device(task) == "cuda" else nullcontext()
         not_portable = why_not_portable(task)
         with afresh(job.config) as watcher, settings, on_cuda as cuda:
             variables = run_variables(job.config)
             with closing(Trainer(task, job.seed)) as trainer:
-                run = _Run(job, trainer, not_portable, watcher, variables)
+                run = _CheckpointedRun(job, trainer, not_portable, watcher, variables)
                 yield from run.train(signals, callbacks)
                 result = run.result(cuda)
         del run, trainer  # Their replay is freed before the evaluation's environments are made.
@@ -58,7 +58,7 @@ def scored(task: Task, result: RunResult) -> RunResult:
     if result.status == "paused":
         return result
     with afresh(task.config) as watcher:
-        scores = means(final_figures(task, result.policy)) if result.policy else random_score(task)
+        scores = means(final_metrics(task, result.policy)) if result.policy else random_score(task)
     return result.model_copy(update={"scores": scores, "scoring_reads": watcher.reads})
 
 
@@ -67,7 +67,7 @@ def _saved(job: Job, step: int) -> str:
     return advice if job.checkpoints else ""
 
 
-class _Run:
+class _CheckpointedRun:
     """A trainer, with its checkpoints and the record of where it has run."""
 
     def __init__(

@@ -1,0 +1,136 @@
+"""The `sweep` and `benchmark` sections of the params, with their seeds and variants."""
+
+import math
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+
+from qsweep.models.section import Float, Int, Section, as_choice, key
+
+MAX_SEEDS = 1024
+MAX_NAME = 100
+
+
+def plain_numbers(value: Any) -> Any:
+    """With `"0.5"` as 0.5 and `1e3` as 1000, in lists too. All else stays as it is."""
+    if isinstance(value, list):
+        return [plain_numbers(item) for item in value]
+    try:
+        number = float(value) if isinstance(value, str | float) else math.nan
+    except ValueError:
+        return value
+    if not math.isfinite(number):
+        return value
+    return int(number) if number.is_integer() else number
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(plain_numbers(value), int) else value
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    seed, count = Counter(seeds).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"lists seed {seed} more than once, and it would give the same result")
+    return seeds
+
+
+Seeds = Annotated[
+    tuple[Annotated[Int, Field(ge=0, lt=2**63)], ...],
+    Field(min_length=1, max_length=MAX_SEEDS),
+    BeforeValidator(_as_list),
+    AfterValidator(_distinct),
+]
+
+
+def _clear_names(variants: dict[str, Any]) -> dict[str, Any]:
+    """A name must come back unchanged from a table of scores."""
+    for name in variants:
+        if not (name and name.isprintable() and name == " ".join(name.split())):
+            raise ValueError(f"{name!r} must be visible text on one line, with single spaces")
+        if len(name) > MAX_NAME:
+            raise ValueError(f"{name[:40]!r} is longer than {MAX_NAME} characters")
+    for name, count in Counter(name.casefold() for name in variants).items():
+        if count > 1:
+            raise ValueError(f"two names differ from {name!r} only in case")
+    return variants
+
+
+Keys = Annotated[dict[str, JsonValue], BeforeValidator(lambda keys: {} if keys is None else keys)]
+Variants = Annotated[dict[str, Keys], AfterValidator(_clear_names)]
+"""Names, each with the params keys that it changes."""
+
+
+AUC = "auc"
+MIN_BUDGET, MAX_BUDGET = 24, 1024
+DEFAULT_SPACE: dict[str, Any] = {
+    "agent.gamma": {"low": 0.9, "high": 0.999},
+    "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "agent.epsilon.schedule": {"choices": ["linear", "exponential", "cosine", "constant"]},
+    "agent.epsilon.start": {"low": 0.1, "high": 1.0},
+    "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
+    "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
+    "agent.epsilon.max_hold": {"choices": [1, 8, 64]},
+    "agent.n_step": {"choices": [None, 1, 3, 10]},
+}
+Metric = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length", AUC)))]
+
+
+SAMPLERS = ("tpe", "random", "grid")
+
+
+def _sampler(name: str) -> str:
+    if (name := as_choice(name, SAMPLERS)) not in SAMPLERS and ":" not in name:
+        raise ValueError("must be tpe, random, grid or a class such as optuna.samplers:QMCSampler")
+    return name
+
+
+Sampler = Annotated[str, AfterValidator(_sampler)]
+
+
+class SweepConfig(Section):
+    strategy: Literal["race", "fixed"] = key(
+        "race", "only promising trials get all seeds, or every trial does"
+    )
+    budget: Int | None = key(
+        None,
+        "a race's trainings of one seed, the re-test aside; null: trials x seeds",
+        ge=MIN_BUDGET,
+        le=MAX_BUDGET,
+    )
+    max_minutes: Float | None = key(
+        None, "then end the search and judge its winner; the next call goes on", gt=0
+    )
+    trials: Int = key(32, "the starting params are one; a race tries more", ge=1, le=10_000)
+    generation_size: Int = key(8, "proposals that are trained at once", ge=1, le=1024)
+    sampler: Sampler | None = key(
+        None, "tpe, random, grid or an Optuna sampler's module:Class, in place of the race"
+    )
+    sampler_kwargs: dict[str, JsonValue] = key({}, "passed to that class")
+    sampler_seed: Int = key(0, "another gives other proposals", ge=0, lt=2**63)
+    prune: bool | None = key(None, "stop hopeless trials early; null: in any sweep but a race")
+    metric: Metric = key("return", "an evaluation metric such as length, or auc: the curve's area")
+    direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
+    seeds: Seeds = key((100, 101, 102), "to tune on")
+    test_seeds: Seeds = key(tuple(range(200, 210)), "to judge the winner on")
+    space: dict[str, JsonValue] = key(
+        DEFAULT_SPACE, "params key: {low, high, log, step} or {choices}"
+    )
+    tasks: Variants = key(
+        {}, "name: {preset, params keys}; one setting is tuned for all of them", max_length=200
+    )
+
+    @property
+    def sign(self) -> int:
+        """The metric times this is better when higher."""
+        return 1 if self.direction == "maximize" else -1
+
+
+class BenchmarkConfig(Section):
+    agents: Variants = key(
+        {}, "name: {params keys}; the first is the baseline for the others", max_length=40
+    )
+    tasks: Variants = key({}, "name: {preset, params keys, reference}", max_length=200)
+    seeds: Seeds = key(tuple(range(10)), "every agent trains on each task with each")
+    tune: bool = key(False, "first give every agent the same sweep on each task")
