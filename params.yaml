@@ -7,13 +7,13 @@ env:                               # The task.
   kwargs: {}                       # passed to the environment
   wrappers: []                     # each module:Class or {id, kwargs}, applied in order
   files: []                        # data files or folders whose change must retrain, if Python does not open them itself
-  info_metrics: []                 # keys of info that become figures, read at an episode's end
+  info_metrics: []                 # keys of info that become metrics, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all
   baseline_episodes: 20            # episodes that score the random policy
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
   stand_in: random                 # plays the other learned teams while one is scored: random, scripted
-  atari:                           # Read for ALE games, whichever form their id has.
+  atari:                           # For ALE games, whichever form their id has.
     frame_skip: 4                  # emulator frames in a step, the last two max-pooled
     screen_size: 84                # pixels on a side after resizing
     crop_top: 0                    # rows cut from the screen before resizing
@@ -39,7 +39,7 @@ model:                             # The Q-network.
   recurrent_width: 64              # size of the memory
   heads: 1                         # more than one gives Bootstrapped DQN
   prior_scale: null                # of each head's random prior; null: 3 in scaled reward
-  torso: auto                      # auto (nature for pictures), none, small, nature, impala, minatar or module:Class
+  torso: auto                      # auto (nature for images), none, small, nature, impala, minatar or module:Class
   torso_kwargs: {}                 # passed to your own torso
   torso_norm: false                # LayerNorm after each convolution of small, nature and minatar
   pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
@@ -49,8 +49,9 @@ model:                             # The Q-network.
   init_bias: null                  # every dense bias starts at this; null: as torch.nn
 
 agent:                             # How it learns.
+  algorithm: q_learning            # what is bootstrapped from: q_learning
   learner: replay                  # learn from replay, or without it: replay, online
-  gamma: 0.993                     # discount for each step
+  gamma: 0.993                     # discount for each step, or a schedule {start, end, fraction}
   learning_rate: 0.002             # step size at the start
   learning_rate_decay: linear      # falls to 0 over the budget: none, linear, cosine
   epsilon:                         # Exploration.
@@ -71,14 +72,15 @@ agent:                             # How it learns.
   target_every_updates: 50         # period of hard copies
   target_every_steps: null         # replaces target_every_updates
   target_tau: 0.005                # share that a soft target moves in an update
-  n_step: null                     # rewards in a return; null: up to 10, ending before an exploring action
+  n_step: null                     # rewards in a return, or a schedule; null: up to 10, while greedy
   sequence_length: 16              # a recurrent network's batch is made of runs of this many steps
   burn_in: 8                       # steps before each sequence that only refresh the memory
   bootstrap_probability: 0.5       # chance that a head learns from a step
   double: false                    # the online network picks the bootstrap action
-  loss: mse                        # mse learns means; a model.distribution has its own loss: huber, mse
-  optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, sgd, rmsprop
+  loss: mse                        # mse learns means: huber, mse
+  optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, adamw, sgd, rmsprop
   adam_epsilon: 1e-08              # added to Adam's denominator
+  weight_decay: 0.01               # AdamW shrinks weights by this times the learning rate
   rmsprop_decay: 0.95              # of RMSprop's two running means
   rmsprop_epsilon: 0.01            # added under RMSprop's square root
   max_grad_norm: null              # clip the gradient to this norm; null: never
@@ -90,6 +92,7 @@ agent:                             # How it learns.
   objective_kwargs: {}             # passed to it
   exploration: null                # module:function, your own choice of actions
   exploration_kwargs: {}           # passed to it
+  plugins: []                      # each module:Class or {id, kwargs}
   prioritized:                     # Prioritised replay.
     enabled: false                 # replay large errors more often
     alpha: 0.5                     # exponent of the priorities; 0 is uniform
@@ -99,7 +102,7 @@ agent:                             # How it learns.
     alpha: 0.9                     # scale of the log-policy term
     temperature: null              # of the softmax policy; null: 0.03 in scaled reward
     floor: null                    # lowest temperature * log-policy; null: -1 in scaled reward
-  online:                          # Read when learner is online.
+  online:                          # Learning without replay.
     apply: together                # pool all environments' steps (PQN), or update from each in turn: together, per_actor
     rollout_steps: 32              # steps of one environment between updates
     trace_lambda: 0.0              # lambda of Q(lambda); 0 is one-step
@@ -137,15 +140,16 @@ tracking:                          # MLflow.
   run_name: null                   # null: made from the params
 
 sweep:                             # Read by `qsweep sweep`.
-  strategy: race                   # every trial gets all seeds, or only the promising ones do: fixed, race
-  budget: null                     # trainings of one seed, the re-test aside; null: trials x seeds
+  strategy: race                   # only promising trials get all seeds, or every trial does: race, fixed
+  budget: null                     # a race's trainings of one seed, the re-test aside; null: trials x seeds
   max_minutes: null                # then end the search and judge its winner; the next call goes on
   trials: 32                       # the starting params are one; a race tries more
-  generation_size: 8               # trials proposed and trained together
-  sampler: tpe                     # proposes the trials of a fixed sweep: tpe, random, grid
+  generation_size: 8               # proposals that are trained at once
+  sampler: null                    # tpe, random, grid or an Optuna sampler's module:Class, in place of the race
+  sampler_kwargs: {}               # passed to that class
   sampler_seed: 0                  # another gives other proposals
-  prune: true                      # stop a fixed sweep's hopeless trials in their second half
-  metric: return                   # an evaluation figure such as length, or auc: the curve's area
+  prune: null                      # stop hopeless trials early; null: in any sweep but a race
+  metric: return                   # an evaluation metric such as length, or auc: the curve's area
   direction: maximize              # of the metric: maximize, minimize
   seeds: [100, 101, 102]           # to tune on
   test_seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]  # to judge the winner on

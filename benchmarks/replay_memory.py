@@ -20,7 +20,7 @@ ENVS, PLAYED = 4, 20_000
 def fill(game: str, steps: int) -> dict[str, float]:
     import qsweep
     from qsweep.models.batches import Transition
-    from qsweep.models.replay.buffer import ReplayBuffer
+    from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
     from qsweep.pipeline.training.task import make_task
 
     task = make_task(qsweep.load_config(preset="atari", overrides={"env.id": game}))
@@ -30,18 +30,18 @@ def fill(game: str, steps: int) -> dict[str, float]:
     while len(played) * ENVS < PLAYED:
         before, action = envs.observe()["agent"], generator.integers(spec.actions, size=ENVS)
         done = envs.step({"agent": action}).done | (len(played) * ENVS == PLAYED - ENVS)
-        after, discount = envs.observe()["agent"], np.float32(~done)
-        played.append(Transition(before, action, 0 * discount, discount, after, done))
+        after, bootstrap = envs.observe()["agent"].values, np.int8(~done)
+        played.append(Transition(before.values, action, np.zeros(ENVS), bootstrap, after, done))
         envs.reset(np.flatnonzero(done), generator.integers(2**31, size=done.sum()))
 
     empty = psutil.Process().memory_info().rss
-    replay = ReplayBuffer(spec, ENVS, steps, n_step=1)
+    replay = ReplayBuffer(spec, ENVS, steps, max_n_step=1)
     for transition in islice(cycle(played), steps // ENVS):
         replay.add(transition)
     used = psutil.Process().memory_info().rss - empty
     for slot in generator.integers(steps, size=1000):
-        stored = replay.batch(np.array([slot])).observation[0]
-        assert (stored == played[slot // ENVS % len(played)].observation.values[slot % ENVS]).all()
+        stored = replay.batch(np.array([slot]), ReturnRule(0.99, 1)).observation[0]
+        assert (stored == played[slot // ENVS % len(played)].observation[slot % ENVS]).all()
     return {"bytes": used}
 
 

@@ -13,7 +13,6 @@ return on the judging seeds, where 0 is the average config and 1 the best one by
 
 import argparse
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,12 +22,13 @@ import pandas
 import qsweep
 from benchmarks.harness import print_header, print_row
 from qsweep.pipeline.config.space import read_space
-from qsweep.pipeline.runs.pruning import Thresholds, hopeless_at
-from qsweep.pipeline.sweep.generations import generations
 from qsweep.pipeline.sweep.points import Point
-from qsweep.pipeline.sweep.race import Race, coordinates
+from qsweep.pipeline.sweep.pruning import Pruner
+from qsweep.pipeline.sweep.race import coordinates
+from qsweep.pipeline.sweep.search import Search
+from qsweep.pipeline.sweep.strategies import Fixed, Race
 from qsweep.pipeline.sweep.trial_runner import TaskScales
-from qsweep.pipeline.sweep.trials import SeedResult, ranked
+from qsweep.pipeline.sweep.trials import SeedResult
 
 BUDGETS = (48, 96)
 FIXED_SEEDS = 3
@@ -84,22 +84,24 @@ class Table:
 class Recorded:
     """Stands in for a training that is under way."""
 
-    seed_result: SeedResult
+    results: list[SeedResult]
 
-    def result(self) -> SeedResult:
-        return self.seed_result
+    def result(self) -> list[SeedResult]:
+        return self.results
+
+    def withdraw(self) -> bool:
+        return False
 
 
 class Replay:
-    """Stands in for `TrialRunner`. Its time is up when another generation could pass the budget."""
+    """Stands in for `TrialRunner`. Its time is up when another trial could pass the budget."""
 
     def __init__(self, table: Table, config: qsweep.Config, budget: int) -> None:
         self._table, self._config, self._left = table, config, float(budget)
 
     @property
     def is_out_of_time(self) -> bool:
-        search = self._config.sweep
-        return search.strategy == "fixed" and self._left < search.generation_size * FIXED_SEEDS
+        return self._config.sweep.strategy == "fixed" and self._left < FIXED_SEEDS
 
     def refusal(self, point: Point) -> str:
         return ""
@@ -107,23 +109,15 @@ class Replay:
     def scales(self, trials: list) -> TaskScales:
         return TaskScales({}, [], 1)
 
-    def start(self, point: Point, seed: int) -> Recorded:
-        values = self._table.curves[self._table.nearest(point), seed].tolist()
-        curve = list(zip(self._table.steps, values, strict=True))
-        return Recorded(SeedResult(seed, "finished", values[-1], curve))
-
-    def train(self, points: Mapping[int, Point], thresholds: Thresholds) -> dict:
-        results, last = {}, self._table.steps[-1]
-        for number, point in points.items():
-            seeds = [self.start(point, seed).result() for seed in self._config.sweep.seeds]
-            if stop := hopeless_at(self._config, thresholds, [seed.curve for seed in seeds]):
-                cut = [[one for one in seed.curve if one[0] <= stop] for seed in seeds]
-                seeds = [
-                    SeedResult(s.seed, "pruned", None, c) for s, c in zip(seeds, cut, strict=True)
-                ]
-            results[number] = seeds
-            self._left -= len(seeds) * (stop or last) / last
-        return results
+    def start(self, point: Point, seeds: list[int], pruner: Pruner | None) -> Recorded:
+        steps, recorded = self._table.steps, self._table.curves[self._table.nearest(point)]
+        curves = {seed: list(zip(steps, recorded[seed].tolist(), strict=True)) for seed in seeds}
+        results = [SeedResult(seed, "finished", own[-1][1], own) for seed, own in curves.items()]
+        if stop := pruner and pruner.hopeless_at(list(curves.values())):
+            until = steps.index(stop) + 1
+            results = [SeedResult(seed, "pruned", None, curves[seed][:until]) for seed in seeds]
+        self._left -= len(seeds) * (stop or steps[-1]) / steps[-1]
+        return Recorded(results)
 
 
 def replay(table: Table, strategy: str, budget: int, generator: np.random.Generator) -> float:
@@ -135,18 +129,14 @@ def replay(table: Table, strategy: str, budget: int, generator: np.random.Genera
         "space": table.space,
         "seeds": tuning if strategy == "race" else tuning[:FIXED_SEEDS],
         "trials": budget,
+        "budget": budget,
         "sampler_seed": int(generator.integers(2**31)),
     }
     overrides = {"sweep": search, "train.total_steps": table.steps[-1], **candidates[0]}
     config = qsweep.load_config(preset="cartpole", overrides=overrides)
-    trainings = Replay(table, config, budget)
-    if strategy == "race":
-        race = Race(config, candidates, trainings)
-        assert len(list(race.run(budget))) <= budget
-        trials = race.standings()
-    else:
-        trials = [trial for own in generations(config, [], trainings) for trial in own]
-    return table.score(ranked(trials, 1)[0].point, judging)
+    chosen = Race(config, candidates) if strategy == "race" else Fixed(config)
+    found = Search(config, Replay(table, config, budget), chosen).run()
+    return table.score(found.winner.point, judging)
 
 
 def measure(tables: list[Table], strategy: str, budget: int, repeats: int) -> np.ndarray:

@@ -27,7 +27,9 @@ def random_steps(envs: VectorEnv) -> Iterator[tuple[dict[str, Observation], Step
         has_ended = False
         while not has_ended:
             seen = envs.observe()
-            result = envs.step({team: choose(team, own.mask) for team, own in seen.items()})
+            result = envs.step(
+                {team: choose(team, observation.mask) for team, observation in seen.items()}
+            )
             has_ended = result.done[0]
             yield seen, result
 

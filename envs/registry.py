@@ -79,7 +79,7 @@ class EnvFactory:
                 spec = turn_based.describe(probe, self.id)
             else:
                 spec = pettingzoo_adapter.describe(probe, self.id, self.apart)
-            spec = replace(spec, teams={n: self._encoded(one) for n, one in spec.teams.items()})
+            spec = replace(spec, teams={n: self._encoded(team) for n, team in spec.teams.items()})
             spec = replace(spec, info_metrics=tuple(self.info_metrics))
             if was_normalised:
                 spec = replace(spec, cautions=(*spec.cautions, NOT_NORMALISED))

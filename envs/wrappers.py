@@ -47,7 +47,9 @@ def keeps_observations(env: gymnasium.Env[Any, Any]) -> bool:
 
 def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
     """An environment that no registry made has no spec, so its wrappers are asked as well."""
-    limits = [one._max_episode_steps for one in layers_of(env) if type(one) is wrappers.TimeLimit]
+    limits = [
+        layer._max_episode_steps for layer in layers_of(env) if type(layer) is wrappers.TimeLimit
+    ]
     return min(limits) if limits else env.spec.max_episode_steps if env.spec else None
 
 
@@ -62,7 +64,7 @@ def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
     than training did, and scores would be in no fixed unit.
     """
     layers = layers_of(env)
-    if any(is_normalising(one, wrappers.NormalizeObservation) for one in layers):
+    if any(is_normalising(layer, wrappers.NormalizeObservation) for layer in layers):
         raise UserError(
             f"{name} is wrapped in NormalizeObservation, whose running statistics a policy cannot "
             "keep. Remove it, since env.scale_observations: auto does the same, or give it fixed "

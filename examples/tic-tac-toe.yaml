@@ -1,19 +1,9 @@
-env:
-  id: pettingzoo.classic.tictactoe_v3:env
-  num_envs: 32
-  scale_observations: false
-model: {hidden: [128, 64], layer_norm: true, dueling: false}
+env: {id: "pettingzoo.classic.tictactoe_v3:env", scale_observations: false}
+model: {hidden: [128, 64], dueling: false}
 agent:
   gamma: 0.9
-  learning_rate: 2.0e-3
-  learning_rate_decay: linear
   # A random opponent leads to positions that good play never would, so exploration stays high.
   epsilon: {schedule: constant, start: 0.6}
-  batch_size: 128
-  updates_per_step: 0.125
-  target_every_updates: 50
-  loss: mse
-  replay_steps: 100000
   n_step: 1
   max_grad_norm: 10
   reward_scale: 1

@@ -44,7 +44,8 @@ class Actor:
             return network.q_values(observations), self.hidden_state
         with torch.no_grad():
             inputs = (
-                torch.from_numpy(one).to(self._device) for one in (observations, self.hidden_state)
+                torch.from_numpy(array).to(self._device)
+                for array in (observations, self.hidden_state)
             )
             distribution, hidden_state = network.step(*inputs)
             if self._draws is None:

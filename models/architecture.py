@@ -126,7 +126,9 @@ class Architecture:
     @cached_property
     def parameters(self) -> int:
         torso = make_torso(self.config, self.task, TORCH)
-        in_torso = 0 if torso is None else sum(one.numel() for one in torso.parameters())
+        in_torso = (
+            0 if torso is None else sum(parameter.numel() for parameter in torso.parameters())
+        )
         return in_torso + self.dense_parameters + (self.prior.parameters if self.prior else 0)
 
     @property

@@ -21,7 +21,7 @@ def split(rows: Tensor, parts: Sequence[Part]) -> dict[str, Tensor]:
     entries = {}
     sizes = [math.prod(part.shape) for part in parts]
     for part, values in zip(parts, rows.split(sizes, 1), strict=True):
-        values = values.unflatten(1, part.shape)
+        values = values.reshape(-1, *part.shape)
         if part.image_range:
             low, high = part.image_range
             values = ((values - low) * (255 / (high - low))).round().clamp(0, 255)
@@ -55,7 +55,9 @@ class MixedTorso(nn.Module):
         entries = split(rows, self.parts)
         for key, torso in zip(self.keys, self.images, strict=True):
             entries[key] = torso(entries[key].to(torch.uint8))
-        return torch.cat([values.flatten(1).float() for values in entries.values()], 1)
+        return torch.cat(
+            [values.reshape(rows.shape[0], -1).float() for values in entries.values()], 1
+        )
 
 
 CONVOLUTIONS = {  # filters, size, stride

@@ -198,15 +198,17 @@ def write_training(
             write_bytes(outputs.policy(seed), record.policy)
             seeds[-1]["policy_digest"] = digest(record.policy)
     records = by_seed.values()
-    _write_rows(outputs.curves, CURVE_COLUMNS, [row for one in records for row in one.curve])
+    _write_rows(outputs.curves, CURVE_COLUMNS, [row for record in records for row in record.curve])
     if params["train"]["log_episodes"]:
-        rows = [{"seed": seed, **row} for seed, one in by_seed.items() for row in one.episodes]
+        rows = [
+            {"seed": seed, **row} for seed, record in by_seed.items() for row in record.episodes
+        ]
         _write_rows(outputs.training_episodes, ["seed"], rows)
     write_json(outputs.params, params)
     write_json(outputs.identity, identity)
 
-    reasons = dict.fromkeys(reason for one in records for reason in one.not_portable)
-    machines = dict.fromkeys(machine for one in records for machine in one.machines)
+    reasons = dict.fromkeys(reason for record in records for reason in record.not_portable)
+    machines = dict.fromkeys(machine for record in records for machine in record.machines)
     cuda = next(iter(records)).cuda
     summary = {
         "format_version": VERSIONS["train folder"],

@@ -32,8 +32,8 @@ class _Graph(nn.Module):
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         signature = self._signature
-        inputs = {one.name: array for one, array in zip(signature.inputs, arrays, strict=True)}
-        parts = [inputs[one.name] for one in signature.observations]
+        inputs = {spec.name: array for spec, array in zip(signature.inputs, arrays, strict=True)}
+        parts = [inputs[spec.name] for spec in signature.observations]
         encoded = self._image(*parts) if self._encoder.pixels else self._flat(parts)
         if signature.memory:
             q_values, *memory = self.q_function.step(encoded, inputs[MEMORY])
@@ -54,7 +54,7 @@ class _Graph(nn.Module):
     def _flat(self, parts: list[Tensor]) -> Tensor:
         dtype = torch.float64 if self._encoder.dtype == "float64" else torch.float32
         spaces = (space for _, space in leaves(self._signature.space))
-        values = torch.cat([one.to(dtype) for one in map(_flattened, parts, spaces)], 1)
+        values = torch.cat([part.to(dtype) for part in map(_flattened, parts, spaces)], 1)
         if scaling := self._encoder.description["scaling"]:
             centres, spreads = torch.tensor(scaling)
             values = (values - centres) / spreads
@@ -114,9 +114,9 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
         warnings.filterwarnings("ignore", ".*The axis name: batch will not be used")
         program = torch.onnx.export(
             graph,
-            tuple(torch.from_numpy(np.zeros((2, *one.shape), one.dtype)) for one in inputs),
-            input_names=[one.name for one in inputs],
-            output_names=[one.name for one in outputs],
+            tuple(torch.from_numpy(np.zeros((2, *spec.shape), spec.dtype)) for spec in inputs),
+            input_names=[spec.name for spec in inputs],
+            output_names=[spec.name for spec in outputs],
             dynamic_shapes=(({0: batch},) * len(inputs),),
             verbose=False,
         )

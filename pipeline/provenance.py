@@ -39,9 +39,10 @@ class Provenance(BaseModel):
 
     def has_returns(self, returns: Mapping[str, float]) -> bool:
         """A spreadsheet may have saved the table with fewer digits."""
-        own = {str(seed): score for seed, score in self.returns.items()}
-        return own.keys() == returns.keys() and all(
-            math.isclose(own[seed], returns[seed], rel_tol=1e-6, abs_tol=1e-8) for seed in own
+        recorded = {str(seed): score for seed, score in self.returns.items()}
+        return recorded.keys() == returns.keys() and all(
+            math.isclose(recorded[seed], returns[seed], rel_tol=1e-6, abs_tol=1e-8)
+            for seed in recorded
         )
 
 

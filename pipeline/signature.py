@@ -53,7 +53,11 @@ class Signature:
             size = int(np.sum(sizes)) if by_part else task["actions"]
             meaning = f"1 for each allowed action{' of each part in turn' * bool(by_part)}, else 0"
             mask = next(
-                (one for one in observations if (one.name, math.prod(one.shape)) == (name, size)),
+                (
+                    array
+                    for array in observations
+                    if (array.name, math.prod(array.shape)) == (name, size)
+                ),
                 Array(name, about["mask_dtype"], (size,), meaning),
             )
         if model["recurrent"] != "none":
@@ -69,7 +73,7 @@ class Signature:
 
     def observation(self, arrays: Mapping[str, np.ndarray], row: int) -> Any:
         """One row of the inputs, as the environment gave it."""
-        values = (arrays[one.name][row] for one in self.observations)
+        values = (arrays[array.name][row] for array in self.observations)
 
         def build(space: Space) -> Any:
             if space["kind"] == "Dict":

@@ -96,7 +96,9 @@ def _behaviour(node: Any) -> Any:
             return None if value == "" else ascii(value)
         case ast.AST():
             fields = {
-                name: _behaviour(one) for name, one in ast.iter_fields(node) if name not in WORDING
+                name: _behaviour(field)
+                for name, field in ast.iter_fields(node)
+                if name not in WORDING
             }
             return [type(node).__name__, {name: part for name, part in fields.items() if part}]
     return node

@@ -88,17 +88,19 @@ def verify(
     seeds, rows = list(record.seeds) if seed is None else [seed], read_curves(outputs.curves)
     differences = {}
     with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
-        for index, own in enumerate(seeds):
-            curve = iter([row for row in rows if row.get("seed") == float(own)])
-            with closing(run_job(identify(Job(config=config, seed=own)))) as messages:
+        for index, trained_seed in enumerate(seeds):
+            curve = iter([row for row in rows if row.get("seed") == float(trained_seed)])
+            with closing(run_job(identify(Job(config=config, seed=trained_seed)))) as messages:
                 for message in messages:
                     progress(index, message)
                     if isinstance(message, CurveRow):
-                        differences[own] = _compare_rows(next(curve, None), message.row)
+                        differences[trained_seed] = _compare_rows(next(curve, None), message.row)
                     elif isinstance(message, RunResult):
                         left_over = next(curve, None)
-                        differences[own] = _compare_ends(outputs, record, own, message, left_over)
-                    if differences.get(own):
+                        differences[trained_seed] = _compare_ends(
+                            outputs, record, trained_seed, message, left_over
+                        )
+                    if differences.get(trained_seed):
                         break
     return Verification(differences, _note(record, task))
 

@@ -59,8 +59,8 @@ def in_users_code(error: BaseException) -> str:
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
-    own = [(file, line) for file, line in places if not file.startswith(libraries)]
-    return f"{error!r}" + (" ({}, line {})".format(*own[-1]) if own else "")
+    in_users_files = [(file, line) for file, line in places if not file.startswith(libraries)]
+    return f"{error!r}" + (" ({}, line {})".format(*in_users_files[-1]) if in_users_files else "")
 
 
 def as_failure(error: Exception) -> QsweepError:

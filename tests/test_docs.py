@@ -1,3 +1,6 @@
+import ast
+import inspect
+import pkgutil
 import re
 import shlex
 import sys
@@ -5,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 
 import qsweep
 import qsweep.envs
+from qsweep.pipeline.cli.app import build_app
 from qsweep.pipeline.config.keys import all_fields
 from qsweep.pipeline.config.reference import refreshed
 
@@ -73,3 +78,25 @@ def test_links_and_params_keys_exist(page):
     keys = dict(all_fields())
     for key in re.findall(r"`((?:model|agent|train|evaluate|render)\.[a-z_.]+)[`:]", text):
         assert key in keys or key.endswith((".predict", ".py")), key
+
+
+def test_every_name_and_flag_that_the_manual_shows_exists():
+    commands, text = typer.main.get_command(build_app()).commands, ""
+    for page in PAGES:
+        text += page.read_text() * (page.name != "architecture.md")
+    for name, rest in re.findall(r"(?:^|`)qsweep ([a-z-]+)([^`#|\n]*)", text, re.MULTILINE):
+        flags = {flag for option in commands[name].params for flag in option.opts}
+        assert set(re.findall(r" (--?[a-zA-Z-]+)", rest)) <= flags | {"--help"}, name
+    for name in set(re.findall(r"\bqsweep\.[A-Za-z_][\w.]*\w", text)) - {"qsweep.key"}:
+        assert pkgutil.resolve_name(name) is not None
+
+
+def test_the_functions_have_the_signatures_and_results_that_the_manual_shows():
+    page = (ROOT / "docs/python-api.md").read_text()
+    for name, shown, result in re.findall(r"^\| `(\w+)\((.*?)\)` \| (.*)", page, re.MULTILINE):
+        signature = inspect.signature(getattr(qsweep, name))
+        for argument, default in re.findall(r"(\w+)=(\(\)|[^,]+)", shown):
+            assert signature.parameters[argument].default == ast.literal_eval(default)
+        if listed := re.match(r"`([A-Z]\w+)`[^:]*: ([^.]*)", result):
+            kind = getattr(qsweep, listed[1])
+            assert set(re.findall(r"`(\w+)", listed[2])) <= {*dir(kind), *kind.__annotations__}

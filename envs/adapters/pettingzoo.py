@@ -43,10 +43,10 @@ def describe(env: Any, name: str, apart: Collection[str]) -> EnvSpec:
             mask_name = None
             for agent in agents:
                 seen = (env, observations.get(agent), (infos or {}).get(agent))
-                own = find_mask(*seen, actions)
-                cautions += mask_cautions(own, *seen)
-                moves[agent] = first_allowed(actions, own, *seen)
-                mask_name = mask_name or own
+                found_name = find_mask(*seen, actions)
+                cautions += mask_cautions(found_name, *seen)
+                moves[agent] = first_allowed(actions, found_name, *seen)
+                mask_name = mask_name or found_name
             teams[team] = TeamSpec(
                 agents=len(agents),
                 observation_space=env.observation_space(agents[0]),

@@ -35,7 +35,9 @@ SHARED_ROUTES = [("module", name) for name in SHARED]
 
 def _spaces_of(env: Any) -> list[Any]:
     if isinstance(env, gymnasium.Env):
-        whole = [s for one in layers_of(env) for s in (one.action_space, one.observation_space)]
+        whole = [
+            s for layer in layers_of(env) for s in (layer.action_space, layer.observation_space)
+        ]
     else:
         kinds = (env.action_space, env.observation_space)
         whole = [space_of(agent) for agent in env.possible_agents for space_of in kinds]
@@ -115,8 +117,8 @@ class IsolatedRandomness:
         self._own = [handle.get_state() for handle in self._handles]
         seeds = np.random.SeedSequence([seed, 1]).generate_state(len(self._routes)).tolist()
         with self:
-            for handle, own in zip(self._handles, seeds, strict=True):
-                handle.seed(own)
+            for handle, handle_seed in zip(self._handles, seeds, strict=True):
+                handle.seed(handle_seed)
             yield
 
 
@@ -124,7 +126,7 @@ def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
     """Those that the environment holds, that `play` draws from, or that its source names."""
     layers = layers_of(env)
     modules = dict.fromkeys(
-        type(one).__module__ for one in layers if not is_library_class(type(one))
+        type(layer).__module__ for layer in layers if not is_library_class(type(layer))
     )
     source = "\n".join(map(source_of, modules))
     suspects = {("module", name): bool(re.search(use, source)) for name, use in SHARED.items()}

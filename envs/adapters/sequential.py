@@ -144,7 +144,7 @@ class SequentialVectorEnv(VectorEnv):
         count, agents = len(self._envs), self._agents
         # In self-play, one team's actions stand for both.
         given = [actions.get(team, next(iter(actions.values()))) for team in self._seen]
-        by_env = [own.reshape(count, -1) for own in given]
+        by_env = [team_actions.reshape(count, -1) for team_actions in given]
         joint = np.concatenate(by_env, axis=1).tolist()
         results = [[0.0] * (2 * agents + 2)] * count
         with self._errors:
@@ -155,8 +155,8 @@ class SequentialVectorEnv(VectorEnv):
         self._check_finite(table, "a reward")
         flags = table[:, agents:] != 0
         return StepResult(
-            {team: table[:, own].flatten() for team, own in self._columns.items()},
-            {team: flags[:, own].flatten() for team, own in self._columns.items()},
+            {team: table[:, columns].flatten() for team, columns in self._columns.items()},
+            {team: flags[:, columns].flatten() for team, columns in self._columns.items()},
             flags[:, -2].copy(),
             flags[:, -1].copy(),
         )
@@ -170,7 +170,7 @@ class SequentialVectorEnv(VectorEnv):
         for (key, values), (index, infos) in product(metrics.items(), enumerate(self._infos)):
             found = [info[key] for info in infos.values() if key in info]
             try:
-                values[index] = fmean([np.asarray(one, float).item() for one in found] or [0])
+                values[index] = fmean([np.asarray(value, float).item() for value in found] or [0])
             except (TypeError, ValueError):
                 raise UserError(
                     f"env.info_metrics: info[{key!r}] is {found[0]!r}, which is not one number."
@@ -193,7 +193,9 @@ class SequentialVectorEnv(VectorEnv):
         return {
             "seeds": [episode.seed for episode in self._episodes],
             "lengths": [len(episode.actions) for episode in self._episodes],
-            "actions": np.concatenate([np.array(one.actions, np.int32) for one in self._episodes]),
+            "actions": np.concatenate(
+                [np.array(episode.actions, np.int32) for episode in self._episodes]
+            ),
             "observations": self._values_by_env(),
         }
 

@@ -68,15 +68,15 @@ class TurnBasedVectorEnv(SequentialVectorEnv):
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
         env = self._envs[index]
         mover = env.agent_selection
-        own = mover if self.self_play else env.possible_agents[self._seats[index]]
-        env.step(self._actions(actions[0 if mover == own else 1]))
+        seat = mover if self.self_play else env.possible_agents[self._seats[index]]
+        env.step(self._actions(actions[0 if mover == seat else 1]))
         rewards = env.rewards
         if abs(sum(rewards.values())) > 1e-6:
             raise UserError(
                 f"{self._errors.name} paid {rewards}, so its rewards are not opposite. {WAY_OUT}"
             )
         self._show_turn(index)
-        self._returns[index] += (reward := float(rewards[own]))
+        self._returns[index] += (reward := float(rewards[seat]))
         self._signs[index] = 1 if env.agent_selection == mover else -1
         terminated, truncated = any(env.terminations.values()), any(env.truncations.values())
         ends = [terminated, terminated, terminated or truncated, truncated and not terminated]

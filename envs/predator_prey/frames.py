@@ -75,9 +75,9 @@ class CoordinateFrames:
         self._others, self._predators, self._teammates = {}, {}, {}
         everyone = np.arange(options.agents)
         for team, agents in options.teams.items():
-            own = everyone[agents]
-            rotation = np.array([np.roll(own, -index) for index in range(len(own))])
-            opponents = np.tile(np.setdiff1d(everyone, own), (len(own), 1))
+            teammates = everyone[agents]
+            rotation = np.array([np.roll(teammates, -index) for index in range(len(teammates))])
+            opponents = np.tile(np.setdiff1d(everyone, teammates), (len(teammates), 1))
             self._teammates[team] = rotation[:, 1:]
             self._others[team] = np.hstack([opponents, rotation[:, 1:]])
             self._predators[team] = rotation if team == PREDATOR else opponents

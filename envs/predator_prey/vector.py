@@ -52,7 +52,10 @@ class PredatorPreyVectorEnv(VectorEnv):
     def observe(self) -> dict[str, Observation]:
         state = self._global_state(self.boards)
         mask = self._mask_by_hunger.take(self.rules.hungry(self.boards).ravel(), axis=0)
-        rows = {team: one.reshape(-1, one.shape[2]).copy() for team, one in self._history.items()}
+        rows = {
+            team: history.reshape(-1, history.shape[2]).copy()
+            for team, history in self._history.items()
+        }
         return {
             PREDATOR: Observation(rows[PREDATOR], mask=mask, state=state),
             PREY: Observation(rows[PREY], state=state.copy()),

@@ -99,7 +99,9 @@ class OnlineAgent(Agent):
         by_actor = np.arange(np.prod(shape)).reshape(shape).swapaxes(0, 1)
         shuffled = self._streams("shuffle").permutation(by_actor.ravel())
         for part in np.array_split(shuffled, self._online.minibatches):
-            yield Batch._make(None if one is None else one.take(part, axis=0) for one in rollout)
+            yield Batch._make(
+                None if column is None else column.take(part, axis=0) for column in rollout
+            )
 
     def _batch(self, steps: int, rows: slice | np.ndarray) -> Batch[np.ndarray]:
         """The latest `steps` of some rows, with their lambda-returns as the targets."""
@@ -127,8 +129,8 @@ class OnlineAgent(Agent):
         done[(self._written - 1) % len(done)] |= abandoned.repeat(self._task.agents)
 
     def get_state(self) -> dict[str, Any]:
-        own = {"rollout": self._rollout, "written": self._written, "held": self._held}
-        return super().get_state() | own
+        state = {"rollout": self._rollout, "written": self._written, "held": self._held}
+        return super().get_state() | state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)

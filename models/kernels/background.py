@@ -45,9 +45,9 @@ def _differing(words: np.ndarray, background: np.ndarray, columns: int) -> np.nd
     for image in range(len(words)):
         changes[:] = 0
         for channel in range(words.shape[1]):
-            own, usual = words[image, channel], background[channel]
+            pixels, usual = words[image, channel], background[channel]
             for i in range(len(changes)):
-                changes[i] |= own[i] ^ usual[i]
+                changes[i] |= pixels[i] ^ usual[i]
         for y in range(rows):
             for x in range(columns):
                 change = np.uint32(0)
@@ -78,12 +78,12 @@ def convolve_foreground(
         places = np.flatnonzero(foreground.differs[image])
         centre(images[image : image + 1], mean, centred)
         matmul(centred, patches.starts[places], patches.offsets, weight, bias, found[: len(places)])
-        own = outputs[image * count : (image + 1) * count]
+        image_outputs = outputs[image * count : (image + 1) * count]
         for i in range(usual.size):
-            own.flat[i] = usual.flat[i]
+            image_outputs.flat[i] = usual.flat[i]
         for row, place in enumerate(places):
             for j in range(filters):
-                own[place, j] = found[row, j]
+                image_outputs[place, j] = found[row, j]
     return outputs
 
 
@@ -105,13 +105,13 @@ def foreground_gradients(
     )
     for image in range(len(images)):
         places = np.flatnonzero(foreground.differs[image])
-        own = gradient[image * count : (image + 1) * count].copy()
+        image_gradient = gradient[image * count : (image + 1) * count].copy()
         for row, place in enumerate(places):
             for j in range(filters):
-                grad_found[row, j], own[place, j] = own[place, j], 0
+                grad_found[row, j], image_gradient[place, j] = image_gradient[place, j], 0
                 grad_bias[0, j] += grad_found[row, j]
-        for i in range(own.size):
-            grad_usual.flat[i] += own.flat[i]
+        for i in range(image_gradient.size):
+            grad_usual.flat[i] += image_gradient.flat[i]
         if len(places):
             centre(images[image : image + 1], mean, centred)
             starts, terms = patches.starts[places], grad_found[: len(places)]

@@ -59,8 +59,8 @@ def convolve(
     )
     for first in range(0, len(images), group):
         centre(images[first : first + group], mean, centred)
-        own = outputs[first * count : (first + group) * count]
-        matmul(centred, patches.starts, patches.offsets, weight, bias, own)
+        group_outputs = outputs[first * count : (first + group) * count]
+        matmul(centred, patches.starts, patches.offsets, weight, bias, group_outputs)
     return outputs
 
 
@@ -74,9 +74,9 @@ def parameter_gradients(
     grad_weight, grad_bias = zeros(len(patches.offsets), filters), zeros(1, filters)
     for first in range(0, len(images), group):
         centre(images[first : first + group], mean, centred)
-        own = gradient[first * count : (first + group) * count]
-        matmul(centred, patches.offsets, patches.starts, own, grad_weight, grad_weight)
-        add_column_sums(own, grad_bias)
+        group_gradient = gradient[first * count : (first + group) * count]
+        matmul(centred, patches.offsets, patches.starts, group_gradient, grad_weight, grad_weight)
+        add_column_sums(group_gradient, grad_bias)
     return grad_weight, grad_bias
 
 
@@ -93,9 +93,19 @@ def image_gradients(
     )
     by_filter, nothing, next_filter = transposed(weight), zeros(1, values), np.int64(1)
     for first in range(0, len(grad_images), group):
-        own, totals = gradient[first * count : (first + group) * count], grad_images[first:].ravel()
-        matmul(own, filters, next_filter, by_filter, nothing, grad_patches[: len(own)])
-        for patch in range(len(own)):
+        group_gradient, totals = (
+            gradient[first * count : (first + group) * count],
+            grad_images[first:].ravel(),
+        )
+        matmul(
+            group_gradient,
+            filters,
+            next_filter,
+            by_filter,
+            nothing,
+            grad_patches[: len(group_gradient)],
+        )
+        for patch in range(len(group_gradient)):
             for value in range(0, values, patches.run):
                 total = totals[patches.starts[patch] + patches.offsets[value] :]
                 terms = grad_patches[patch, value:]

@@ -158,7 +158,7 @@ def _add_gradient(
     features, for_target, for_online = inputs
     action, reward, discount, next_mask, alive, weight, noise, errors = steps
     rows, weights, terms = len(action) // count, len(weight) // count, len(errors) // count
-    own, future = slice(update * rows, (update + 1) * rows), features[:0]
+    share, future = slice(update * rows, (update + 1) * rows), features[:0]
     own_noise = noise[update * (2 + double) : (update + 1) * (2 + double)]
     if len(for_target):
         outputs, _ = forward(network, _noisy(layers, target, own_noise[:1]), for_target)
@@ -166,12 +166,12 @@ def _add_gradient(
         if double:
             outputs, _ = forward(network, _noisy(layers, online, own_noise[1:2]), for_online)
             _, q_values = distributions(outputs, support)
-        future = take_greedy(values, q_values, next_mask[own])
+        future = take_greedy(values, q_values, next_mask[share])
 
     parameters = _noisy(layers, online, own_noise[-1:])
     outputs, activations = forward(network, parameters, features)
     own_weight = weight[update * weights : (update + 1) * weights]
-    own_steps = (action[own], reward[own], discount[own], alive[own], own_weight)
+    own_steps = (action[share], reward[share], discount[share], alive[share], own_weight)
     own_errors = errors[update * terms : (update + 1) * terms]
     grad_outputs = np.zeros(outputs.shape, F32)
     if len(support):

@@ -199,7 +199,9 @@ def _describe(module: DQN) -> dense.Network:
     def add(stack: MLP, source: int) -> int:
         """Describe a stack that reads the layer `source`, and return its last layer."""
         for index, layer in enumerate(stack.children()):
-            offsets = {name: one.storage_offset() for name, one in layer.named_parameters()}
+            offsets = {
+                name: parameter.storage_offset() for name, parameter in layer.named_parameters()
+            }
             outputs, inputs = layer.get_parameter("weight").shape
             relu = index < stack.hidden_layers
             layer_norm = relu and stack.layer_norm

@@ -109,7 +109,10 @@ def _write_tiles(code: _Code, *arguments: Any) -> Any:
     done = builder.append_basic_block()
     widths = [TILE_COLUMNS >> halvings for halvings in range(TILE_COLUMNS.bit_length())]
     # Batch sizes are rarely multiples of TILE_ROWS, so the widest tile also comes in a lower form.
-    for height, width in [(LOW_TILE_ROWS, TILE_COLUMNS), *((TILE_ROWS, one) for one in widths)]:
+    for height, width in [
+        (LOW_TILE_ROWS, TILE_COLUMNS),
+        *((TILE_ROWS, tile_width) for tile_width in widths),
+    ]:
         fits = builder.icmp_signed(">=", columns_left, INDEX(width))
         if height < TILE_ROWS:
             fits = builder.and_(fits, builder.icmp_signed("<=", rows_left, INDEX(height)))
@@ -130,7 +133,7 @@ def _write_tile(code: _Code, height: int, width: int, *arguments: Any) -> None:
     # Past the last row, the tile computes that row again, which needs no code of its own.
     rows = [code.below(code.plus(row, r), code.shape(c)[0]) for r in range(height)]
     starts = [code.cell(start, code.below(r, code.shape(start)[0]), column) for r in rows]
-    totals = [cgutils.alloca_once_value(builder, code.load(one, width)) for one in starts]
+    totals = [cgutils.alloca_once_value(builder, code.load(start, width)) for start in starts]
     lefts = [code.at(a.data, code.offset(row_offsets, r)) for r in rows]
     with cgutils.for_range(builder, count) as loop:
         right = code.at(b.data, builder.add(b_offset, builder.mul(loop.index, b_stride)))

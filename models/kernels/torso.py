@@ -72,10 +72,10 @@ class KernelTorso:
         self, activations: list[Activations], grad_outputs: np.ndarray, gradient: np.ndarray
     ) -> None:
         """Add the gradient of the torso's parameters to the flat `gradient`."""
-        for layer, own in zip(self._layers[::-1], activations[::-1], strict=True):
-            grad_sums = _backward(layer, *own, grad_outputs, gradient)
+        for layer, saved in zip(self._layers[::-1], activations[::-1], strict=True):
+            grad_sums = _backward(layer, *saved, grad_outputs, gradient)
             if layer is not self._layers[0]:
-                grad_outputs = _of_inputs(layer, self._parameters, own[0].shape[1], grad_sums)
+                grad_outputs = _of_inputs(layer, self._parameters, saved[0].shape[1], grad_sums)
 
 
 @kernel

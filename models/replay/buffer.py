@@ -107,7 +107,9 @@ class ReplayBuffer:
 
     def _use_columns(self, columns: dict[str, np.ndarray]) -> None:
         self._columns = columns
-        self._flat = {name: one.reshape(-1, *one.shape[2:]) for name, one in columns.items()}
+        self._flat = {
+            name: column.reshape(-1, *column.shape[2:]) for name, column in columns.items()
+        }
 
     def __len__(self) -> int:
         return (self._written - self._oldest) * self._envs
@@ -221,7 +223,7 @@ class ReplayBuffer:
             seen = self._frames.before(tracked.ravel())
         seen = seen.reshape(len(times), tracks, *seen.shape[1:])
         starts = flat["start"].take(tracked).repeat(self._agents, 1)
-        hidden_state, own = (
+        hidden_state, tracked_steps = (
             flat["hidden_state"].take(self._rows_of(tracked[0]), 0),
             burn_in + length,
         )
@@ -230,7 +232,12 @@ class ReplayBuffer:
         last_place = place + later_steps.repeat(self._agents) * tracks
         return slots, batch._replace(
             observation=History(
-                batch.observation, seen[:own], starts[:own], hidden_state, place, burn_in
+                batch.observation,
+                seen[:tracked_steps],
+                starts[:tracked_steps],
+                hidden_state,
+                place,
+                burn_in,
             ),
             next_observation=History(
                 batch.next_observation,

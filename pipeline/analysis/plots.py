@@ -84,9 +84,13 @@ def bands(
         axes = figure.add_subplot(rows, columns, place)
         for index, (name, band) in enumerate(curves.items()):
             steps, style = [step for step, _ in band], _style(index)
-            values, marker = [one.value for _, one in band], "o" if len(band) < 3 else ""
+            values, marker = [estimate.value for _, estimate in band], "o" if len(band) < 3 else ""
             (legend[name],) = axes.plot(steps, values, marker=marker, **style)
-            lows, highs = np.array([(one.low, one.high) for _, one in band], float).reshape(-1, 2).T
+            lows, highs = (
+                np.array([(estimate.low, estimate.high) for _, estimate in band], float)
+                .reshape(-1, 2)
+                .T
+            )
             axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.2, linewidth=0)
         if title in baselines:
             random = axes.axhline(baselines[title], color="grey", linestyle=":")

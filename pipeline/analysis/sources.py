@@ -235,17 +235,17 @@ def _pool(new: Agent, agents: list[Agent]) -> None:
     agents.append(new)
 
 
-def differing_inputs(one: Agent, other: Agent) -> list[str]:
+def differing_inputs(first: Agent, other: Agent) -> list[str]:
     """The code and data that both were trained with, in different versions."""
-    ours, theirs = (dict(ChainMap(*agent.inputs.values())) for agent in (one, other))
+    ours, theirs = (dict(ChainMap(*agent.inputs.values())) for agent in (first, other))
     return sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
 
 
-def differing_conditions(one: Agent, other: Agent) -> list[str]:
+def differing_conditions(first: Agent, other: Agent) -> list[str]:
     """Each key in which the two were scored otherwise on one task, with both its values."""
     found = []
-    for task in sorted(one.conditions.keys() & other.conditions.keys()):
-        ours, theirs = one.conditions[task], other.conditions[task]
+    for task in sorted(first.conditions.keys() & other.conditions.keys()):
+        ours, theirs = first.conditions[task], other.conditions[task]
         # Scores without a record know only what the params say, which has no cap or package.
         are_recorded = "step_cap" in ours and "step_cap" in theirs
         for key in ours | theirs:
@@ -253,7 +253,9 @@ def differing_conditions(one: Agent, other: Agent) -> list[str]:
             if key.startswith(USERS_INPUTS):
                 is_known = key in ours and key in theirs
             if is_known and ours.get(key) != theirs.get(key):
-                values = (json.dumps(own[key]) if key in own else "unset" for own in (ours, theirs))
+                values = (
+                    json.dumps(side[key]) if key in side else "unset" for side in (ours, theirs)
+                )
                 found.append(f"{key} {' against '.join(values)}")
     return found
 

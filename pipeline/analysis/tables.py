@@ -50,7 +50,7 @@ def read_table(
     names = {
         name: [*_folded([name]), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
     }
-    required = {column: own for column, own in names.items() if column not in optional}
+    required = {column: spellings for column, spellings in names.items() if column not in optional}
     delimiter, header_line, header = _find_header(path, lines, required)
     columns = _headings(f"{path}, line {header_line}", header, names)
     text = [column for column in text if column in columns]
@@ -171,7 +171,9 @@ def _find_header(
         for delimiter in _DELIMITERS:
             cells = re.findall(rf'(?:^|[{delimiter}]) *(?:"([^"]*)"|([^{delimiter}]*))', content)
             header = _folded(list(map("".join, cells)))
-            lacking = [column for column, own in names.items() if set(own).isdisjoint(header)]
+            lacking = [
+                column for column, spellings in names.items() if set(spellings).isdisjoint(header)
+            ]
             if not lacking:
                 return delimiter, line, header
             is_words = len(header) > 1 and all(re.fullmatch(r"[^\W\d][\w ./-]*", h) for h in header)
@@ -191,8 +193,10 @@ def _find_header(
 def _headings(place: str, header: list[str], names: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """The heading of each column that the file has."""
     headings = {}
-    for column, (own, *others) in names.items():
-        found = [one for one in header if one == own] or [one for one in header if one in others]
+    for column, (name, *others) in names.items():
+        found = [heading for heading in header if heading == name] or [
+            heading for heading in header if heading in others
+        ]
         if len(set(found)) > 1:
             raise UserError(
                 f"{place}: {' or '.join(found)} could each be the {column}. Rename the one that "

@@ -77,11 +77,13 @@ def _cell(
 ) -> Cell:
     keys = {key: value for key, value in of_task.items() if key != "reference"}
     with naming(f"benchmark: {agent} on {task}"):
-        own = with_values(variant(config, keys, of_agent), {"train.seeds": config.benchmark.seeds})
-        if own.train.continue_from is not None:
+        config_of_cell = with_values(
+            variant(config, keys, of_agent), {"train.seeds": config.benchmark.seeds}
+        )
+        if config_of_cell.train.continue_from is not None:
             raise UserError("a study trains its own seeds from step 0: unset train.continue_from.")
         reference = _reference(of_task["reference"]) if "reference" in of_task else None
-    return Cell(agent, task, own, tuple(dotted(of_agent)), reference)
+    return Cell(agent, task, config_of_cell, tuple(dotted(of_agent)), reference)
 
 
 def _reference(given: Any) -> Scale:

@@ -29,7 +29,7 @@ class StudyRecording:
         self._parent = tracker.run(self._key, name, params)
         self._runs: dict[tuple[str, str, int | None], MlflowRun] = {}
         self._seconds: dict[str, float] = defaultdict(float)
-        self._agents = list(dict.fromkeys(one.cell.agent for one in outcomes))
+        self._agents = list(dict.fromkeys(outcome.cell.agent for outcome in outcomes))
 
     def _run(self, outcome: Outcome, seed: int | None = None) -> MlflowRun:
         """A seed's run or, without a seed, its cell's. It starts when it is first needed."""
@@ -59,7 +59,9 @@ class StudyRecording:
         if isinstance(message, CurveRow):
             run.metrics(int(message.row["step"]), with_return_curves(measures(message.row)))
         elif isinstance(message, RunResult):
-            run.metrics(0, {f"final_{name}": one for name, one in (message.scores or {}).items()})
+            run.metrics(
+                0, {f"final_{name}": score for name, score in (message.scores or {}).items()}
+            )
             self._seconds[outcome.cell.name] += message.seconds
             run.trained_for(message.seconds)
             if message.policy:
@@ -81,8 +83,10 @@ class StudyRecording:
             run.trained_for(self._seconds[outcome.cell.name])
             run.finish("FAILED" if outcome.failures else "FINISHED")
         if comparison := summary.comparison:
-            for agent, own in comparison.agents.items():
-                self._parent.metrics(step, {f"normalised_iqm/{agent}": own.estimates["iqm"].value})
+            for agent, summary_of_agent in comparison.agents.items():
+                self._parent.metrics(
+                    step, {f"normalised_iqm/{agent}": summary_of_agent.estimates["iqm"].value}
+                )
             self._parent.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
         for file in files:
             self._parent.artifact(file, file.name)

@@ -27,9 +27,9 @@ def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
     with outputs.renewing(outputs.study_record, benchmark_files(outputs)) as staged:
         write_csv(staged.study_scores, ["agent", "task", "seed", "score"], summary.scores)
         rows = [
-            {"agent": one.cell.agent, "task": one.cell.task, **row}
-            for one in summary.outcomes
-            for row in one.rows
+            {"agent": outcome.cell.agent, "task": outcome.cell.task, **row}
+            for outcome in summary.outcomes
+            for row in outcome.rows
         ]
         write_csv(staged.study_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
         write_text(staged.markdown_table, markdown(table))
@@ -44,7 +44,9 @@ def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
             titles=TITLES,
             evaluates=evaluates,
             # A panel for each task, so that they can stand in one column on a phone.
-            curves={t: plots.bands({t: own}, label, summary.random) for t, own in curves.items()},
+            curves={
+                t: plots.bands({t: bands}, label, summary.random) for t, bands in curves.items()
+            },
             figures=aggregates,
         )
         write_json(staged.study_record, _record(summary))
@@ -54,7 +56,7 @@ def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
 def _aggregate_figures(summary: Summary) -> dict[str, Figure]:
     if (comparison := summary.comparison) is None:
         return {}
-    iqms = {agent: own.estimates["iqm"] for agent, own in comparison.agents.items()}
+    iqms = {agent: estimates.estimates["iqm"] for agent, estimates in comparison.agents.items()}
     figures = {
         "iqm": plots.intervals({"Aggregate IQM": iqms}, summary.label),
         "profiles": plots.performance_profiles(

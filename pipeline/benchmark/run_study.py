@@ -55,11 +55,12 @@ def run_study(
                 _tune(outcome, runner)
         # Seed by seed, so that a mistake shows early and the time left is judged from every cell.
         seeds = config.benchmark.seeds
-        wanted = [(one, seed) for seed in seeds for one in outcomes if not one.failures]
+        wanted = [(outcome, seed) for seed in seeds for outcome in outcomes if not outcome.failures]
         jobs = [
-            identify(Job(config=one.cell.config, seed=seed, scored=True)) for one, seed in wanted
+            identify(Job(config=outcome.cell.config, seed=seed, scored=True))
+            for outcome, seed in wanted
         ]
-        scorings = [one.cell.config.evaluate.model_dump() for one in outcomes]
+        scorings = [outcome.cell.config.evaluate.model_dump() for outcome in outcomes]
         key = digest(
             [[job.key for job in jobs], scorings, config.benchmark.model_dump(mode="json")]
         )
@@ -110,7 +111,9 @@ def _train(
 ) -> None:
     known = [bool(runner.stored(job)) for job in jobs]
     logger.info("The study has %d runs, of which %d are already trained.", len(jobs), sum(known))
-    with closing(Progress([f"seed {seed} of {one.cell.name}" for one, seed in wanted])) as progress:
+    with closing(
+        Progress([f"seed {seed} of {outcome.cell.name}" for outcome, seed in wanted])
+    ) as progress:
 
         def observe(index: int, message: Message) -> None:
             progress(index, message)

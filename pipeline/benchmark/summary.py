@@ -110,18 +110,22 @@ class Summary:
         self.agents = list(dict.fromkeys(outcome.cell.agent for outcome in outcomes))
         self.has_references = outcomes[0].cell.reference is not None
         self.random = {
-            task: own[self.agents[0]].random_return for task, own in self.by_task.items()
+            task: outcomes[self.agents[0]].random_return for task, outcomes in self.by_task.items()
         }
         evaluates = all(outcome.cell.config.train.eval_every_steps for outcome in outcomes)
         self.curve_column = "eval_return" if evaluates else "return"
         self.curves = {
-            task: {agent: outcome.curve(self.curve_column) for agent, outcome in own.items()}
-            for task, own in self.by_task.items()
+            task: {agent: outcome.curve(self.curve_column) for agent, outcome in outcomes.items()}
+            for task, outcomes in self.by_task.items()
         }
         self.scales = {task: self._scale(task) for task in self.by_task}
 
-        scored = [a for a in self.agents if any(own[a].scores for own in self.by_task.values())]
-        shared = [t for t, own in self.by_task.items() if all(own[a].scores for a in scored)]
+        scored = [
+            a for a in self.agents if any(outcomes[a].scores for outcomes in self.by_task.values())
+        ]
+        shared = [
+            t for t, outcomes in self.by_task.items() if all(outcomes[a].scores for a in scored)
+        ]
         self.normalised = {
             agent: [self._normalised(task, agent) for task in shared] for agent in scored
         }
@@ -150,17 +154,17 @@ class Summary:
     @property
     def scores(self) -> list[dict[str, Any]]:
         return [
-            {"agent": one.cell.agent, "task": one.cell.task, "seed": seed, "score": score}
-            for one in self.outcomes
-            for seed, score in one.scores.items()
+            {"agent": outcome.cell.agent, "task": outcome.cell.task, "seed": seed, "score": score}
+            for outcome in self.outcomes
+            for seed, score in outcome.scores.items()
         ]
 
     @property
     def failures(self) -> list[dict[str, Any]]:
         return [
-            {"agent": one.cell.agent, "task": one.cell.task, "seed": seed, "error": error}
-            for one in self.outcomes
-            for seed, error in one.failures.items()
+            {"agent": outcome.cell.agent, "task": outcome.cell.task, "seed": seed, "error": error}
+            for outcome in self.outcomes
+            for seed, error in outcome.failures.items()
         ]
 
     def verdicts(self) -> list[tuple[str, str, str]]:
@@ -189,7 +193,7 @@ class Summary:
             return ""
         words = [judge(ours, theirs).word for ours, theirs in zip(*pairs, strict=True)]
         parts = [
-            f"{word} on {', '.join(t for t, own in zip(tasks, words, strict=True) if own == word)}"
+            f"{word} on {', '.join(t for t, w in zip(tasks, words, strict=True) if w == word)}"
             for word in ("better", "worse")
             if word in words
         ]
@@ -202,12 +206,13 @@ class Summary:
                 f"There are too few seeds ({seeds}). {consequence}, and a real difference can "
                 f"easily be missed. Use at least {SEEDS_FOR_A_PAPER}, and 10 if you can."
             )
-        for one in self.outcomes:
-            if one.failures:
-                error = next(iter(one.failures.values()))
-                yield f"{one.cell.name}: {_seeds(one.failures)} failed, and gave no score. {error}"
-            if one.diverged:
-                yield f"{one.cell.name}: {_seeds(one.diverged)} diverged, scoring as random play."
+        for outcome in self.outcomes:
+            name = outcome.cell.name
+            if outcome.failures:
+                error = next(iter(outcome.failures.values()))
+                yield f"{name}: {_seeds(outcome.failures)} failed, and gave no score. {error}"
+            if outcome.diverged:
+                yield f"{name}: {_seeds(outcome.diverged)} diverged, scoring as random play."
         for task in self.by_task:
             yield from self._cautions_on(task)
         if self.comparison and len(self.comparison.matchups) > 1:
@@ -227,16 +232,19 @@ class Summary:
                 "from -1, for the worst run, to 0, for the random policy."
             )
         params = [dict(flatten(outcome.cell.config.to_dict())) for outcome in outcomes]
-        keys = sorted({key for own in params for key in own if is_under(key, CONDITIONS)})
-        differing = [key for key in keys if len({repr(own.get(key)) for own in params}) > 1]
+        keys = sorted({key for values in params for key in values if is_under(key, CONDITIONS)})
+        differing = [key for key in keys if len({repr(values.get(key)) for values in params}) > 1]
         # An empty section is a key of its own, beside those of one that has entries.
-        if named := [key for key in differing if all(own.get(key) != {} for own in params)]:
+        if named := [key for key in differing if all(values.get(key) != {} for values in params)]:
             yield f"On {task}, the agents were given different conditions: {', '.join(named)}."
 
     def result(self, report: Path) -> BenchmarkResult:
         return BenchmarkResult(
             self.scores,
-            {task: {a: one.iqm for a, one in own.items()} for task, own in self.by_task.items()},
+            {
+                task: {a: outcome.iqm for a, outcome in outcomes.items()}
+                for task, outcomes in self.by_task.items()
+            },
             self.comparison,
             [f"{claim} {evidence}" for _, claim, evidence in self.verdicts()],
             list(self.cautions()),

@@ -25,8 +25,8 @@ class Table(NamedTuple):
 
 def table_of(summary: Summary) -> Table:
     tasks = [
-        (task, _entries({a: one.iqm for a, one in own.items()}, summary.random[task]))
-        for task, own in summary.by_task.items()
+        (task, _entries({a: outcome.iqm for a, outcome in outcomes.items()}, summary.random[task]))
+        for task, outcomes in summary.by_task.items()
     ]
     caption = (
         f"Final return, as the interquartile mean (IQM) over {len(summary.study.seeds)} "
@@ -36,7 +36,10 @@ def table_of(summary: Summary) -> Table:
         caption += " The highest IQM of each row is in bold, which is no test of significance."
     totals = []
     if summary.comparison:
-        found = {agent: own.estimates["iqm"] for agent, own in summary.comparison.agents.items()}
+        found = {
+            agent: estimates.estimates["iqm"]
+            for agent, estimates in summary.comparison.agents.items()
+        }
         totals = [("Normalised", _entries(dict.fromkeys(summary.agents) | found, None))]
         caption += f" The last row pools the tasks' normalised scores: {summary.normalisation}"
     if summary.failures:
@@ -64,8 +67,8 @@ def markdown(table: Table) -> str:
     def name(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$:@]", r"\\\g<0>", text)
 
-    def entry(one: Entry) -> str:
-        return f"{f'**{one.score}**' if one.is_highest else one.score} {one.interval}".strip()
+    def entry(cell: Entry) -> str:
+        return f"{f'**{cell.score}**' if cell.is_highest else cell.score} {cell.interval}".strip()
 
     rule = ["---", *["---:"] * (len(table.heading) - 1)]
     rows = [list(map(name, table.heading)), rule, *_cells(table.tasks + table.totals, name, entry)]
@@ -83,9 +86,9 @@ def latex(table: Table) -> str:
         # Without braces, a row's leading [ or * would be taken for an option of the rule before it.
         return f"{{{escaped}}}" if escaped.startswith(("[", "*")) else escaped
 
-    def entry(one: Entry) -> str:
-        score, interval = (text.replace("-", "$-$") for text in one[:2])
-        score = rf"\textbf{{\boldmath {score}}}" if one.is_highest else score
+    def entry(cell: Entry) -> str:
+        score, interval = (text.replace("-", "$-$") for text in cell[:2])
+        score = rf"\textbf{{\boldmath {score}}}" if cell.is_highest else score
         return rf"{score} {{\scriptsize {interval}}}" if interval else score
 
     def lines(rows: list[list[str]]) -> list[str]:

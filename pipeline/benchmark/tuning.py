@@ -21,7 +21,7 @@ logger = logging.getLogger("qsweep")
 def _is_free(key: str, cell: Cell) -> bool:
     """A searched key would also clear the one that is read in its place."""
     return not any(
-        is_under(one, cell.agent_keys) for one in (key, traits_of(key).replaced_by or key)
+        is_under(name, cell.agent_keys) for name in (key, traits_of(key).replaced_by or key)
     )
 
 

@@ -39,10 +39,14 @@ def traits_of(key: str) -> Traits:
     inherited, field = traits_of(key.rpartition(".")[0]), fields_by_key().get(key)
     if field is None:
         return inherited
-    own = next(item for item in field.metadata if isinstance(item, Traits))
-    declared = {trait.name: getattr(own, trait.name) for trait in fields(own)}
-    declared["read_when"] = inherited.read_when + own.read_when
-    return replace(inherited, **{name: one for name, one in declared.items() if one is not None})
+    declared_traits = next(item for item in field.metadata if isinstance(item, Traits))
+    declared = {
+        trait.name: getattr(declared_traits, trait.name) for trait in fields(declared_traits)
+    }
+    declared["read_when"] = inherited.read_when + declared_traits.read_when
+    return replace(
+        inherited, **{name: value for name, value in declared.items() if value is not None}
+    )
 
 
 def has_effect(key: str, params: Mapping[str, Any], features: Collection[str]) -> bool:

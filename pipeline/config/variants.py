@@ -41,8 +41,8 @@ def variant(config: Config, task: Mapping[str, Any], agent: Mapping[str, Any]) -
     """The params or the task's `preset`, then the task's keys, then the agent's."""
     keys = dotted(task)
     if (preset := keys.pop("preset", None)) is not None:
-        own = config.model_dump(mode="json", include={"sweep", "tracking"})
-        config = with_values(load_config(preset=str(preset)), own)
+        shared = config.model_dump(mode="json", include={"sweep", "tracking"})
+        config = with_values(load_config(preset=str(preset)), shared)
     keys |= dotted(agent)
     for key in keys:
         if is_under(key, SET_FOR_ALL):

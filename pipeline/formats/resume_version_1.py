@@ -29,7 +29,9 @@ def _member(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
     for member, record in state["records"].items():
         if record["curve"]:
             seeds[int(member)] = record["curve"][0]["seed"]
-    return next((int(one) for one in state["records"] if seeds.get(int(one)) == seed), None)
+    return next(
+        (int(member) for member in state["records"] if seeds.get(int(member)) == seed), None
+    )
 
 
 def step_of(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
@@ -152,7 +154,9 @@ def _replay(old: State, stack_depth: int) -> dict[str, Any]:
             "frames": frames["frames"],
             "history": Ring(frames["history"], written, 0),
             "last_frame_keys": Ring(keys, written, 0),
-            "last_frames": {str(int(slot) + 1): one for slot, one in frames["last_frames"].items()},
+            "last_frames": {
+                str(int(slot) + 1): frame for slot, frame in frames["last_frames"].items()
+            },
         }
     if priorities := old["priorities"]:
         leaves = priorities["0"].ravel()[: times * envs].reshape(times, envs)
@@ -165,7 +169,9 @@ def _rollout(old: State) -> dict[str, Any]:
     """Each actor filled its [step, agent, ...] arrays from the start. Now all end at one time."""
     rollout = {}
     for name, held in old["held"].items():
-        aligned = [np.roll(own, -count, 0) for own, count in zip(held, old["count"], strict=True)]
+        aligned = [
+            np.roll(steps, -count, 0) for steps, count in zip(held, old["count"], strict=True)
+        ]
         rollout[name] = np.concatenate(aligned, axis=1)
     return {"rollout": rollout, "written": held.shape[1], "held": old["count"]}
 
@@ -181,15 +187,17 @@ def _stats(old: State) -> dict[str, Any]:
     }
 
 
-def _envs(old: State, own: slice) -> dict[str, Any]:
+def _envs(old: State, envs: slice) -> dict[str, Any]:
     """One vector held every member's environments, one member after another."""
     if "state" in old:
-        return {"states": old["state"].T[own], "steps": old["steps"][own]}
+        return {"states": old["state"].T[envs], "steps": old["steps"][envs]}
     sliced = {
-        name: {key: one[own] for key, one in part.items()} if isinstance(part, dict) else part[own]
+        name: {key: values[envs] for key, values in part.items()}
+        if isinstance(part, dict)
+        else part[envs]
         for name, part in old.items()
     }
     if "actions" in old:
         by_env = np.split(old["actions"], np.cumsum(old["lengths"])[:-1])
-        sliced["actions"] = np.concatenate(by_env[own])
+        sliced["actions"] = np.concatenate(by_env[envs])
     return sliced

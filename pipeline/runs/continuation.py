@@ -24,11 +24,11 @@ def find_state(config: Config, seed: int) -> Path | None:
     """The folder of this seed's checkpoints that was used last, if there is one that fits."""
     if config.train.continue_from is None:
         return None
-    own, steps, refusal = run_params(config, seed), {}, None
+    wanted, steps, refusal = run_params(config, seed), {}, None
     for folder in sorted((Outputs(config.train.continue_from).resume / "train").glob("*/")):
         params, outline = params_in(folder), Checkpoints(folder).outline()
         # A run that continues from its own output folder finds its own checkpoints there too.
-        if outline is None or params == own:
+        if outline is None or params == wanted:
             continue
         if params is None:
             step = resume_version_1.step_of(outline, config.train.seeds, seed)

@@ -75,8 +75,8 @@ def changes(config: Config, reads: Inputs, witness: Sequence[Episode]) -> list[s
         return [EPISODES] if witness and not command.cache[key] else []
 
 
-def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
-    return [name for name in {**one, **other} if one.get(name) != other.get(name)]
+def differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**first, **other} if first.get(name) != other.get(name)]
 
 
 def listed(names: Sequence[str]) -> str:

@@ -54,7 +54,9 @@ def held_signals() -> Iterator[list[int]]:
         received.append(number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {one: signal.signal(one, hold) for one in stopping_signals() if on_main_thread}
+    before = {
+        number: signal.signal(number, hold) for number in stopping_signals() if on_main_thread
+    }
     try:
         yield received
     finally:

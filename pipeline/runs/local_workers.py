@@ -61,7 +61,7 @@ class LocalWorkers(WorkerPool):
             self._idle.remove(process)
 
     def _free_worker(self, index: int) -> None:
-        process = next(process for process, own in self._busy.items() if own == index)
+        process = next(process for process, job_index in self._busy.items() if job_index == index)
         del self._busy[process]
         self._idle.append(process)
 

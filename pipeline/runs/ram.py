@@ -49,11 +49,11 @@ def _address_space() -> Iterator[Ram]:
 def _cgroup_limits() -> Iterator[Ram]:
     """Slurm and systemd set a limit on some group between the root and the process's own."""
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
-        _, controller, own = line.split(":", 2)
+        _, controller, path = line.split(":", 2)
         if controller not in CGROUP_FILES:
             continue
-        (limit_file, in_use), group = CGROUP_FILES[controller], Path(own.lstrip("/"))
-        for folder in (CGROUP_ROOT / controller / one for one in (group, *group.parents)):
+        (limit_file, in_use), group = CGROUP_FILES[controller], Path(path.lstrip("/"))
+        for folder in (CGROUP_ROOT / controller / ancestor for ancestor in (group, *group.parents)):
             # A group without a limit has no such file, or the word "max" in it.
             with suppress(OSError, ValueError):
                 limit, used = int((folder / limit_file).read_text()), 0

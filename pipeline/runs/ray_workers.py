@@ -90,8 +90,8 @@ def _copy_inputs(inputs: Sequence[Path], destination: Path) -> None:
     here = Path.cwd().resolve()
     (destination / "qsweep-inputs").touch()  # Ray refuses an empty folder.
     for path in inputs:
-        own = Path(os.path.normpath(here / path))
-        if own.is_relative_to(here):
-            copy = destination / own.relative_to(here)
+        source = Path(os.path.normpath(here / path))
+        if source.is_relative_to(here):
+            copy = destination / source.relative_to(here)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(own, copy)
+            shutil.copyfile(source, copy)

@@ -140,7 +140,7 @@ class _CheckpointedRun:
             if now - reported_at >= SECONDS_BETWEEN_REPORTS:
                 reported_at = now
                 yield Progressed(step=event.step, progress=event.progress)
-        if not (self._was_stopped or trainer.diverged):
+        if not (self._was_stopped or trainer.diverged or job.continues):
             check_updated(job.config, trainer.step, trainer.updates)
         if config.keep_state and not trainer.diverged:
             self._save()
@@ -167,13 +167,13 @@ class _CheckpointedRun:
         if self._checkpoints:
             started = time.perf_counter()
             origin = {"not_portable": self._not_portable, "machines": self._machines}
-            own = {"trainer": self._trainer.get_state(), "seconds": started - self._began}
+            progress = {"trainer": self._trainer.get_state(), "seconds": started - self._began}
             witness = list(
                 map(asdict, self._trainer.collector.witness.episodes(self._trainer.step))
             )
             inputs = {"reads": self._watcher.reads, "witness": witness}
             self._checkpoints.save(
-                own | origin | inputs | {"variables": self._variables.get_state()}
+                progress | origin | inputs | {"variables": self._variables.get_state()}
             )
             self._seconds_saving += time.perf_counter() - started
 

@@ -9,7 +9,7 @@ from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
 from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import session, values_as_imported
 
 logger = logging.getLogger("qsweep")
 
@@ -44,13 +44,17 @@ def _messages(job: Job) -> Iterator[Message | Failure]:
 def _check_same_code(job: Job) -> None:
     try:
         make_task(job.config)
-        own = fingerprint(job.config, [job.seed])
+        found = fingerprint(job.config, [job.seed])
     except UserError as error:
         raise UserError(
             f"In a worker process: {error}\nWorkers can only import: put the environment in a "
             "module and name it as module:Id, or use one local worker."
         ) from error
-    if different := differences(own, job.fingerprint):
+    if unseen := job.fingerprint.keys() - found.keys():
+        # The caller had imported the code itself, and so knows it by its values.
+        values = {f"value {name}": x for name, x in values_as_imported(job.config).items()}
+        found |= {name: values[name] for name in unseen & values.keys()}
+    if different := differences(found, job.fingerprint):
         raise UserError(
             f"A worker differs from this process in: {listed(different)}. If that was edited just "
             "now, run the command again. A worker imports your code from its files, without what a "

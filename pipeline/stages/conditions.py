@@ -43,14 +43,16 @@ def provenance_of(trained: TrainFolder) -> Provenance:
     with session() as command:
         if files := user_modules(of_environment):
             conditions["environment_code"] = digest(
-                [meaning_of(command.source(one)) for one in files]
+                [meaning_of(command.source(file)) for file in files]
             )
         named = [f"file {path.as_posix()}" for path in data_files(config)]
         named += [f"variable {name}" for name in variables_in(of_environment.to_dict()["env"])]
         conditions |= {name: command.current(name) for name in named}
         values = command.code(of_environment).snapshot.digests
     conditions |= {f"value {name}": found for name, found in values.items()}
-    conditions |= {name.replace(" ", "."): one for name, one in environment_packages(task).items()}
+    conditions |= {
+        name.replace(" ", "."): version for name, version in environment_packages(task).items()
+    }
     if config.env.id.startswith("qsweep/"):
         conditions["package.qsweep"] = VERSION
     for seed in replaced_policies(trained.outputs):

@@ -89,6 +89,7 @@ def _describe(task: Task) -> dict[str, Any]:
             **random_score(task),
         },
         "versions": {
-            name.removeprefix("package "): one for name, one in environment_packages(task).items()
+            name.removeprefix("package "): version
+            for name, version in environment_packages(task).items()
         },
     }

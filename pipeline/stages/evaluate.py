@@ -79,7 +79,9 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         by_seed = {
             seed: means(played[seed]) if seed in played else random for seed in trained.seeds
         }
-        estimates = {name: estimate([own[name] for own in by_seed.values()]) for name in random}
+        estimates = {
+            name: estimate([scores[name] for scores in by_seed.values()]) for name in random
+        }
         result = Evaluation(estimates, by_seed, trained.diverged, outputs.evaluate)
         metrics = _metrics(trained, result, played, random)
         _announce(result, metrics)
@@ -157,9 +159,9 @@ def _report_routes(trained: TrainFolder, outputs: Outputs) -> int:
         seed: greedy_routes(trained.task, *trained.networks(seed).values())
         for seed in trained.finished
     }
-    rows = [{"seed": seed, **row} for seed, own in routes.items() for row in own]
+    rows = [{"seed": seed, **row} for seed, rows in routes.items() for row in rows]
     write_csv(outputs.routes, ROUTE_COLUMNS, rows)
-    perfect = sum(all(row["shortest"] for row in own) for own in routes.values())
+    perfect = sum(all(row["shortest"] for row in rows) for rows in routes.values())
     first = trained.finished[0]
     logger.info("Seed %d's routes: %s.", first, "; ".join(row["route"] for row in routes[first]))
     logger.info(
@@ -173,7 +175,7 @@ def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Met
         {"seed": seed, "episode": episode, **dict(zip(metrics, values, strict=True))}
         for seed, metrics in played.items()
         for episode, values in enumerate(
-            zip(*(one.tolist() for one in metrics.values()), strict=True)
+            zip(*(values.tolist() for values in metrics.values()), strict=True)
         )
     )
     write_csv(outputs.episode_scores, ["seed", "episode", *result.iqm], episodes)
@@ -217,5 +219,7 @@ def _record(
     for file in scores:
         parent.artifact(file, f"evaluations/{link.evaluations:03}/{file.name}")
     for seed, run in children.items():
-        own = result.by_seed[seed]
-        run.metrics(link.evaluations, {f"final_{name}": value for name, value in own.items()})
+        seed_scores = result.by_seed[seed]
+        run.metrics(
+            link.evaluations, {f"final_{name}": value for name, value in seed_scores.items()}
+        )

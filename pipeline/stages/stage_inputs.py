@@ -31,8 +31,11 @@ def write_stage_inputs(config: Config, outputs: Outputs) -> None:
     )
     inputs = fingerprint(config, config.train.seeds)
     for stage, libraries in STAGE_LIBRARIES.items():
-        own = {"code": stage_code(stage), **{name: installed_version(name) for name in libraries}}
-        content = {"params": params_of(config, stage), "stage": own, "fingerprint": inputs}
+        versions = {
+            "code": stage_code(stage),
+            **{name: installed_version(name) for name in libraries},
+        }
+        content = {"params": params_of(config, stage), "stage": versions, "fingerprint": inputs}
         reads: Inputs = {}
         with suppress(UserError):  # The stage has not run yet, or what it wrote is damaged.
             reads = _present_reads(config, outputs, stage)
@@ -45,7 +48,7 @@ def _present_reads(config: Config, outputs: Outputs, stage: str) -> Inputs:
         record = read_training(outputs)
         names = record.identity.get("reads", {})
         if record.params == training_params(config):
-            witness = [Episode(**one) for one in record.identity.get("witness", ())]
+            witness = [Episode(**episode) for episode in record.identity.get("witness", ())]
     else:
         made = read_provenance(outputs.evaluate if stage == EVALUATE else outputs.rollouts)
         names = made.reads if made else {}
@@ -57,4 +60,6 @@ def _present_reads(config: Config, outputs: Outputs, stage: str) -> Inputs:
 def note_what_was_used(outputs: Outputs, stage: str, **inputs: Any) -> None:
     file = outputs.stage_input(stage)
     if file in stage_input_files(outputs) and not outputs.tag:
-        write_json(file, json.loads(file.read_bytes()) | inputs)
+        content = json.loads(file.read_bytes())
+        if content | inputs != content:
+            write_json(file, content | inputs)

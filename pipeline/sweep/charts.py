@@ -56,7 +56,7 @@ class Charts:
 
     def history(self) -> Figure:
         figure, axes = _panel(2.8)
-        values = {one.number: one.value for one in self._trials if one.value is not None}
+        values = {trial.number: trial.value for trial in self._trials if trial.value is not None}
         if all(trial.estimate is None for trial in self._trials):
             best = list(accumulate(values.values(), max if self._sign > 0 else min))
             numbers = [*values, self._trials[-1].number]

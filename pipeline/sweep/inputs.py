@@ -49,7 +49,7 @@ def identity(config: Config) -> str:
             fingerprints.append(fingerprint(variant, seeds))
     return digest(
         [
-            [[training_params(one), one.evaluate.model_dump()] for one in starts],
+            [[training_params(start), start.evaluate.model_dump()] for start in starts],
             fingerprints,
             Points(config).start(),
             config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),

@@ -85,7 +85,9 @@ class Points:
         ]
 
     def searched(self) -> Space:
-        return {key: one for key, one in self.space.items() if key not in self.idle_keys()}
+        return {
+            key: dimension for key, dimension in self.space.items() if key not in self.idle_keys()
+        }
 
     def _own(self, key: str) -> Any:
         def inside(section: Any, name: str) -> Any:
@@ -126,7 +128,9 @@ class Points:
     @property
     def is_finite(self) -> bool:
         used = self.searched().values()
-        return all(isinstance(one, Choices) or one.step is not None for one in used)
+        return all(
+            isinstance(dimension, Choices) or dimension.step is not None for dimension in used
+        )
 
     def _completions(self, point: Point, keys: list[str]) -> Iterator[Point]:
         if not keys:

@@ -31,11 +31,11 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
     """The winner keeps the file's `train.seeds`. A numbered trial brings its tuning seeds."""
     records = read_records(Outputs(out))
     start = stored_config(records.params)
-    own = load_config(params) if params.exists() else start
+    in_file = load_config(params) if params.exists() else start
     if number is None:
         if not Outputs(out).best_params.exists():
             raise UserError(f"The sweep in {out} has no winner yet. Finish it, or give --trial N.")
-        trial, seeds = ranked(records.trials, start.sweep.sign)[0], own.train.seeds
+        trial, seeds = ranked(records.trials, start.sweep.sign)[0], in_file.train.seeds
     elif found := [trial for trial in records.trials if trial.number == number]:
         trial = found[0]
         seeds = tuple(seed.seed for seed in trial.seeds) or start.sweep.seeds
@@ -49,9 +49,9 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
     base = start if task is None else task_configs(start)[task]
     chosen = trial_config(base, trial.point, seeds).to_dict()
     refuse_secrets(chosen)
-    wanted = with_values(own, {section: chosen[section] for section in SECTIONS})
+    wanted = with_values(in_file, {section: chosen[section] for section in SECTIONS})
     if params.exists():
-        _edit(params, own, wanted)
+        _edit(params, in_file, wanted)
     else:
         write_text(params, params_text(wanted, f"Trial {trial.number} of a sweep."))
     if trial.value is None:
@@ -65,9 +65,9 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
     logger.info("%s now holds trial %d.", params, trial.number)
 
 
-def _edit(params: Path, own: Config, wanted: Config) -> None:
-    changes = list(_changes(own.to_dict(), wanted.to_dict(), ()))
-    if own.train.total_episodes != wanted.train.total_episodes:
+def _edit(params: Path, in_file: Config, wanted: Config) -> None:
+    changes = list(_changes(in_file.to_dict(), wanted.to_dict(), ()))
+    if in_file.train.total_episodes != wanted.train.total_episodes:
         # It decides what a total_steps that is left out defaults to.
         changes.append((("train", "total_steps"), wanted.train.total_steps))
     text = yaml_text.read_text(params)

@@ -85,29 +85,35 @@ def coordinates(key: str, dimension: Choices | Range, value: Any) -> list[float]
     """A key's place from 0 to 1. A key that a point does not use is in the middle."""
     if isinstance(dimension, Choices):
         values = dimension.values
-        if all(type(one) in (int, float) for one in values):
+        if all(type(choice) in (int, float) for choice in values):
             return [
                 sorted(values).index(value) / max(len(values) - 1, 1) if value in values else 0.5
             ]
-        return [math.sqrt(0.5) * (value == one) for one in values]
+        return [math.sqrt(0.5) * (value == choice) for choice in values]
     if type(value) not in (int, float):
         return [0.5]
-    low, high, own = dimension.low, dimension.high, min(max(value, dimension.low), dimension.high)
+    low, high, clipped = (
+        dimension.low,
+        dimension.high,
+        min(max(value, dimension.low), dimension.high),
+    )
     if dimension.log:
-        low, high, own = (math.log(1 - x if key == GAMMA else x) for x in (low, high, own))
-    return [(own - low) / (high - low)]
+        low, high, clipped = (math.log(1 - x if key == GAMMA else x) for x in (low, high, clipped))
+    return [(clipped - low) / (high - low)]
 
 
 class Surrogate:
     def __init__(self, space: Space, candidates: Sequence[Point]) -> None:
         squares = np.zeros((2, len(candidates), len(candidates)))
         for key, dimension in space.items():
-            places = np.array([coordinates(key, dimension, one.get(key)) for one in candidates])
+            places = np.array(
+                [coordinates(key, dimension, candidate.get(key)) for candidate in candidates]
+            )
             for axis in places.T:
                 squares[int(key != LEARNING_RATE)] += (axis[:, None] - axis) ** 2
         # The constant lets the average point differ from the average run, as it does in a race.
-        own = OWN_VARIANCE * np.eye(len(candidates)) + 1
-        self._kernels = [np.exp(-a * squares[0] - b * squares[1]) + own for a, b in WEIGHTS]
+        nugget = OWN_VARIANCE * np.eye(len(candidates)) + 1
+        self._kernels = [np.exp(-a * squares[0] - b * squares[1]) + nugget for a, b in WEIGHTS]
         self._libraries = ThreadpoolController()
 
     def fit(self, runs: Sequence[int], scores: Sequence[float]) -> None:

@@ -36,12 +36,12 @@ class SweepRecording:
         self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
         self._trial_runner, self._tag, self._seeds = trial_runner, identity[:4], len(search.seeds)
         unread = {name for name, value in search if value in (None, {})}
-        own = flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
+        search_params = flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
         start = (
             {} if search.tasks else params_read(make_task(trial_config(config, {}, search.seeds)))
         )
         name = config.tracking.run_name or f"{self._tag} sweep {kind}"
-        self._parent = tracker.run(self._key, name, dict(own) | start)
+        self._parent = tracker.run(self._key, name, dict(search_params) | start)
 
     @contextmanager
     def _run_of(self, trial: Trial) -> Iterator[MlflowRun]:
@@ -69,15 +69,15 @@ class SweepRecording:
         name = f"eval_{self._metric}"
         if any(seed.tasks for seed in trial.seeds):
             return {
-                f"{name}/{task}/seed {seed.seed}": own.curve
+                f"{name}/{task}/seed {seed.seed}": result.curve
                 for seed in trial.seeds
-                for task, own in seed.tasks.items()
+                for task, result in seed.tasks.items()
             }
         # An IQM over seeds would change with each new seed, and MLflow keeps the first value.
         return {f"{name}/seed {seed.seed}": seed.curve for seed in trial.seeds}
 
     def standings(self, trials: Sequence[Trial]) -> None:
-        ranks, self._step = places(trials, self._sign), sum(len(one.seeds) for one in trials)
+        ranks, self._step = places(trials, self._sign), sum(len(trial.seeds) for trial in trials)
         for trial in trials:
             with self._run_of(trial) as run:
                 is_winner = ranks[trial.number] == 1

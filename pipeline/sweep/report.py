@@ -62,7 +62,9 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         ranking=ranked(trials, config.sweep.sign),
         ranges={key: _in_words(key, dimension) for key, dimension in space.items()},
         edges=[
-            key for key, one in space.items() if winner.number and _is_at_edge(key, one, winner)
+            key
+            for key, dimension in space.items()
+            if winner.number and _is_at_edge(key, dimension, winner)
         ],
         curves=on_test_seeds + drawn.curves,
         slices=drawn.slices,

@@ -39,21 +39,23 @@ class TaskScales:
         }
 
     def __call__(self, trial: Trial) -> Trial:
-        return replace(trial, seeds=[self._mean(one) if one.tasks else one for one in trial.seeds])
+        return replace(
+            trial, seeds=[self._mean(seed) if seed.tasks else seed for seed in trial.seeds]
+        )
 
     def _mean(self, seed: SeedResult) -> SeedResult:
         """Tasks have budgets of their own, so the curve's steps are percents of the budget."""
         scores, curves = [], []
-        for task, own in seed.tasks.items():
-            scores.append(self._scales[task](own.score or 0))
-            if own.curve and own.status == "finished":
-                steps, values = np.array(own.curve).T
+        for task, result in seed.tasks.items():
+            scores.append(self._scales[task](result.score or 0))
+            if result.curve and result.status == "finished":
+                steps, values = np.array(result.curve).T
                 values = np.interp(PERCENTS, 100 * steps / steps[-1], values)
                 curves.append(list(map(self._scales[task], values.tolist())))
             else:
                 curves.append([scores[-1]] * len(PERCENTS))
         curve = list(zip(PERCENTS, map(statistics.fmean, zip(*curves, strict=True)), strict=True))
-        has_curves = any(own.curve for own in seed.tasks.values())
+        has_curves = any(result.curve for result in seed.tasks.values())
         return replace(seed, score=statistics.fmean(scores), curve=curve if has_curves else [])
 
 
@@ -123,8 +125,8 @@ class TrialRunner:
         try:
             for task, config in self.tasks.items():
                 with naming(place_of(task)):
-                    own = trial_config(config, point, self._search.seeds)
-                    check_before_training(make_task(own), beside_other_runs=True)
+                    trial_params = trial_config(config, point, self._search.seeds)
+                    check_before_training(make_task(trial_params), beside_other_runs=True)
         except UserError as error:
             return str(error)
         return ""
@@ -177,7 +179,9 @@ def _seed_result(job: Job, result: RunResult, pruned_at: int | None) -> SeedResu
     config, curve = job.config, curve_of(job.config.tuned_metric, result.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.
-        return SeedResult(job.seed, "pruned", None, [one for one in curve if one[0] <= pruned_at])
+        return SeedResult(
+            job.seed, "pruned", None, [point for point in curve if point[0] <= pruned_at]
+        )
     score = (result.scores or {}).get(config.tuned_metric, math.nan)
     if config.tunes_area and result.policy:
         score = area_under(curve) if curve else math.nan

@@ -49,8 +49,8 @@ def run_name(config: Config) -> str:
     for preset in preset_summaries():
         if config.env.id in preset_path(preset).read_text(encoding="utf-8"):
             bases[preset] = load_config(preset=preset)
-    own = _params_in_force(config)
-    changes = {name: _changes(base, own) for name, base in bases.items()}
+    in_force = _params_in_force(config)
+    changes = {name: _changes(base, in_force) for name, base in bases.items()}
     nearest = min(changes, key=lambda name: len(changes[name]))
     named, others = (
         changes[nearest][:MAX_CHANGES_NAMED],
@@ -59,10 +59,10 @@ def run_name(config: Config) -> str:
     return " ".join([config_tag(config), nearest, *named, *[f"+{others} more"] * (others > 0)])
 
 
-def _changes(base: Config, own: dict[str, Any]) -> list[str]:
+def _changes(base: Config, in_force: dict[str, Any]) -> list[str]:
     before = dict(flatten(base.to_dict()))
     return [
         f"{key.partition('.')[2]}={label(value)}"
-        for key, value in own.items()
+        for key, value in in_force.items()
         if value != before.get(key, ...)
     ]

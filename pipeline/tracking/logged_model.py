@@ -70,20 +70,24 @@ def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
     try:
         with safe_open(policy, framework="numpy") as file:
             description = upgrade_policy(json.loads(file.metadata()["qsweep"]))
-        own = Signature.of(description, next(iter(description["teams"])))
+        signature = Signature.of(description, next(iter(description["teams"])))
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error
     # Without a name, a lone input may also be a table with a column for each value.
-    inputs = _schema(own.inputs, is_named=len(own.inputs) > 1 or own.space["kind"] == "Dict")
-    outputs = _schema([own.actions, own.q_values, *filter(None, [own.memory])], is_named=True)
+    inputs = _schema(
+        signature.inputs, is_named=len(signature.inputs) > 1 or signature.space["kind"] == "Dict"
+    )
+    outputs = _schema(
+        [signature.actions, signature.q_values, *filter(None, [signature.memory])], is_named=True
+    )
     return ModelSignature(inputs, outputs), ":" in description["model"]["torso"]
 
 
 def _schema(arrays: list[Array], is_named: bool) -> Schema:
     return Schema(
         [
-            TensorSpec(np.dtype(one.dtype), (-1, *one.shape), one.name if is_named else None)
-            for one in arrays
+            TensorSpec(np.dtype(array.dtype), (-1, *array.shape), array.name if is_named else None)
+            for array in arrays
         ]
     )
 

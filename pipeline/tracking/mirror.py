@@ -118,9 +118,9 @@ class Mirror:
         yield from self._log_labels(run, first, description["params"], tags)
         yield from self._log_metrics(run, [event for event in events if event.kind == "metrics"])
         for event in (event for event in events if event.kind in ("artifact", "model")):
-            yield from refused_among([event], lambda one: self._log_file(run, journal, *one))
+            yield from refused_among([event], lambda files: self._log_file(run, journal, *files))
         if ending:
-            yield from refused_among([ending], lambda one: self._end(run, *one))
+            yield from refused_among([ending], lambda files: self._end(run, *files))
 
     def _find_or_create(
         self, journal: Journal, key: str, description: dict[str, Any], milliseconds: int
@@ -180,8 +180,8 @@ class Mirror:
         new += [RunTag(*item) for item in tags.items() if item not in run.tags.items()]
         for label, error in refused_among(new, lambda rows: self._log_batch(run, rows)):
             # Any event of a run brings the params of its description with it.
-            own = {label.key: label.value} if isinstance(label, RunTag) else {}
-            yield event._replace(kind="tags", content=own), error
+            refused_tags = {label.key: label.value} if isinstance(label, RunTag) else {}
+            yield event._replace(kind="tags", content=refused_tags), error
         run.param_names.update(params)
         run.tags.update(tags)
 

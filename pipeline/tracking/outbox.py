@@ -145,7 +145,7 @@ class Journal:
     def waiting(self) -> Counter[str]:
         """How many events of each kind are still to be delivered."""
         segments = self.folder.glob("*.jsonl")
-        rests = (one.read_bytes()[self._delivered_bytes(one) :] for one in segments)
+        rests = (segment.read_bytes()[self._delivered_bytes(segment) :] for segment in segments)
         return Counter(event.kind for rest in rests for event in _parse(rest))
 
     def remove(self) -> None:

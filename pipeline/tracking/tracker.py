@@ -150,7 +150,7 @@ class MlflowRun:
 
     def present(self, name: str | None = None, colour: str | None = None) -> None:
         """Change the run's name, or the colour of its curves."""
-        self.tags({tag: one for tag, one in ((NAME_TAG, name), (COLOUR_TAG, colour)) if one})
+        self.tags({tag: value for tag, value in ((NAME_TAG, name), (COLOUR_TAG, colour)) if value})
 
     def finish(self, status: Status = "FINISHED") -> None:
         self._tracker._write(JournalWriter.finish_run, self._id, status)

@@ -154,7 +154,9 @@ class TrainingRecording:
             # Under an episode budget, one seed's last row falls between the others' rows.
             if len(rows) == sum(last >= step for last in self._reached.values()):
                 results = self._results.values()
-                lost = sum(one.status == "diverged" and one.step <= step for one in results)
+                lost = sum(
+                    result.status == "diverged" and result.step <= step for result in results
+                )
                 stand_ins = [self._random_row(rows)] * lost if lost else []
                 self._parent.metrics(step, with_return_curves(aggregate(rows + stand_ins)))
 

@@ -84,15 +84,15 @@ class Checkpoints:
             tensors[name] = np.asarray(value, order="C")
             return {"$array": name}
         if isinstance(value, Ring):
-            own = []
+            spans = []
             for start, stop in _spans(value):
                 key = f"{path}/{start}@{value.version(start, stop)}"
                 blocks[key] = self._blocks.get(key) or self._write_block(
                     value.array[start:stop], f"block-{self._serial:09}-{len(blocks)}"
                 )
-                own.append({"key": key, "start": start, "stop": stop, **blocks[key]})
+                spans.append({"key": key, "start": start, "stop": stop, **blocks[key]})
             layout = [value.array.shape, value.array.dtype.name, value.written, value.unsettled]
-            return {"$ring": layout, "blocks": own}
+            return {"$ring": layout, "blocks": spans}
         return value
 
     def _write_block(self, rows: np.ndarray, name: str) -> Block:

@@ -64,7 +64,7 @@ class Episodes:
         for step in range(1, self._step_cap + 1):
             seen = envs.observe()
             actions = {
-                team: one.act(envs, seen[team], self._draws) for team, one in players.items()
+                team: player.act(envs, seen[team], self._draws) for team, player in players.items()
             }
             yield seen, actions
             result = envs.step(actions, self.running)
@@ -100,8 +100,8 @@ def score(
     (first, *others), cap = task.learned, cap or task.step_cap
     metrics = _score_team(task, first, players[first], seeds, cap)
     for team in others:
-        own = _score_team(task, team, players[team], seeds, cap)
-        metrics |= {f"{team}_scored_{name}": own[name] for name in ("return", "length")}
+        team_metrics = _score_team(task, team, players[team], seeds, cap)
+        metrics |= {f"{team}_scored_{name}": team_metrics[name] for name in ("return", "length")}
     return {name: values[:episodes] for name, values in metrics.items()}
 
 
@@ -122,7 +122,7 @@ def _score_team(
             by_team = {f"return_{name}": values for name, values in episodes.returns.items()}
             metrics = {"return": episodes.returns[team], **episodes.metrics}
             rounds.append(metrics | by_team if len(by_team) > 1 else metrics)
-    return {name: np.concatenate([one[name] for one in rounds]) for name in rounds[0]}
+    return {name: np.concatenate([played[name] for played in rounds]) for name in rounds[0]}
 
 
 def means(metrics: Metrics) -> dict[str, float]:

@@ -152,7 +152,7 @@ class Policy:
         It takes the inputs of the ONNX export by name, or a bare array if there is only one. A
         recurrent policy also gives the next `memory`, and keeps none of its own.
         """
-        signature, names = self._signature, [one.name for one in self._signature.inputs]
+        signature, names = self._signature, [array.name for array in self._signature.inputs]
         arrays = inputs if isinstance(inputs, Mapping) else {names[0]: inputs}
         if not arrays.keys() >= set(names) or len({len(arrays[name]) for name in names}) > 1:
             raise UserError(f"This policy takes equally many rows of each of: {', '.join(names)}.")
@@ -285,7 +285,9 @@ def _check_size(architecture: Architecture, about: Mapping[str, Any], stored: in
     """A few bytes of description must not make qsweep allocate far more than the file holds."""
     task, is_own = architecture.task, ":" in architecture.config.torso
     spaces = (space for _, space in leaves(about["encoder"]["space"]))
-    values = sum(math.prod(one["shape"]) if "shape" in one else np.sum(one["n"]) for one in spaces)
+    values = sum(
+        math.prod(space["shape"]) if "shape" in space else np.sum(space["n"]) for space in spaces
+    )
     max_values = MAX_VALUES if is_own else MAX_VALUES_A_WEIGHT * stored
     if (
         max(values, math.prod(task.observation_shape)) > max_values

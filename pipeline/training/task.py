@@ -154,7 +154,7 @@ def _image_rule(torso: str) -> Images:
 
 def make_task(config: Config, images: Images | None = None) -> Task:
     env = config.env
-    wrappers = [(one.id, one.kwargs) for one in env.wrappers]
+    wrappers = [(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers]
     images = images or _image_rule(config.model.torso)
     settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams)
     factory = EnvFactory(env.id, env.kwargs, *settings, wrappers, env.info_metrics, images)

@@ -60,13 +60,15 @@ class Witness:
     ) -> None:
         if not ((playing := self._playing) and self._room):
             return
-        for team, own in actions.items():
-            playing["actions"].setdefault(team, []).extend(own[: len(own) // self._envs].tolist())
+        for team, team_actions in actions.items():
+            playing["actions"].setdefault(team, []).extend(
+                team_actions[: len(team_actions) // self._envs].tolist()
+            )
         playing["checksum"] = _checksum(playing["checksum"], seen, result, self._envs)
         playing["steps"] += 1
         playing["return"] += float(result.rewards[next(iter(actions))][0])
         if result.done[0] or playing["steps"] == self._room:
-            played = {team: " ".join(map(str, own)) for team, own in playing["actions"].items()}
+            played = {team: " ".join(map(str, taken)) for team, taken in playing["actions"].items()}
             self._keep(
                 Episode(playing["seed"], playing["steps"], played, playing["checksum"]),
                 playing["return"],
@@ -97,7 +99,7 @@ class Witness:
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._first, self._last, self._best = (
-            [Episode(**one) for one in own] for own in state["kept"]
+            [Episode(**episode) for episode in episodes] for episodes in state["kept"]
         )
         self._best_return, self._playing = state["best_return"], state["playing"]
 
@@ -124,7 +126,7 @@ def _replayed(envs: VectorEnv, episode: Episode) -> int | None:
     try:
         envs.reset(np.array([0]), np.array([episode.seed]))
         for step in range(episode.steps):
-            result = envs.step({team: own[step] for team, own in actions.items()})
+            result = envs.step({team: team_actions[step] for team, team_actions in actions.items()})
             checksum = _checksum(checksum, envs.observe(), result, 1)
             if result.done[0]:
                 break

@@ -38,7 +38,7 @@ _watchers: list["Watcher"] = []
 def merged(reads: Iterable[Inputs]) -> Inputs:
     """Those of several runs. What they found in different states counts as `CHANGING`."""
     whole: Inputs = {}
-    for name, found in (item for own in reads for item in own.items()):
+    for name, found in (item for run_reads in reads for item in run_reads.items()):
         whole[name] = found if whole.get(name, found) == found else CHANGING
     return dict(sorted(whole.items()))
 

@@ -165,6 +165,12 @@ def run_variables(config: Config) -> RunVariables:
     return RunVariables(lambda: Snapshot(variables))
 
 
+def values_as_imported(config: Config) -> dict[str, str]:
+    """The digests that a script would find of the user's values, had it changed none of them."""
+    with afresh(config):
+        return Snapshot(_resolve(_names_in(config))[1]).digests
+
+
 def _names_in(config: Config) -> tuple[str, ...]:
     params = config.model_dump(mode="json", include={"env", "model", "agent"})
     return tuple(name for _, name in values_naming("code", params))

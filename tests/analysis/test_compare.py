@@ -92,7 +92,10 @@ def test_the_command_prints_json_and_draws(poor_and_good):
 def test_pictures_of_an_earlier_comparison_do_not_linger():
     for name in ("improvement.png", "curves-Pong.png", "mine.png"):
         write_json(Path("out", name), "")
-    write_json(Path("out/comparison.json"), {"pictures": ["improvement.png", "curves-Pong.png"]})
+    write_json(
+        Path("out/comparison.json"),
+        {"agents": {}, "pictures": ["improvement.png", "curves-Pong.png"]},
+    )
     compare(listed("a,pong,0,1"), out="out")
     left = {picture.name for picture in Path("out").glob("*.png")}
     assert left == {"intervals.png", "profiles.png", "mine.png"}

@@ -12,6 +12,7 @@ from qsweep.envs.adapters.area_resize import area_resize
 from qsweep.envs.adapters.atari import AtariGame, Protocol, make_atari
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
+from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.policy import policy_bytes
 from tests.training.runs import trainer_of
@@ -90,7 +91,7 @@ def test_replay_returns_what_the_agent_saw_whatever_wraps_the_game(skips):
     with trainer_of(values | {"train.total_steps": 3}) as trainer:
         list(trainer.run())
     replay = trainer.agents["agent"].replay
-    stored = replay.batch(replay.stored_slots())
+    stored = replay.batch(replay.stored_slots(), ReturnRule(0.5, 1))
     np.testing.assert_array_equal(stored.observation, SHOWN[-4:-1])
     np.testing.assert_array_equal(stored.next_observation, SHOWN[-3:])
 
@@ -172,7 +173,7 @@ def test_clipping_and_lost_lives_affect_learning_only(for_learning):
         list(trainer.run())
     (row,), replay = trainer.curve, trainer.agents["agent"].replay
     assert (row["episodes"], row["return"], row["eval_return"]) == (1, 11, 11)
-    stored = replay.batch(replay.stored_slots())
+    stored = replay.batch(replay.stored_slots(), ReturnRule(0.5, 1))
     paid, discount = stored.reward.tolist(), stored.discount.tolist()
     assert paid == ([0, 1, 0, 0, 0, 1, 0] if for_learning else [0, 4, 0, 0, 0, 7, 0])
     assert discount == [0.5, 0.5, 0 if for_learning else 0.5, 0.5, 0.5, 0.5, 0]
@@ -218,7 +219,7 @@ def test_a_still_policy_cannot_hang_evaluation(monkeypatch):
     monkeypatch.setattr("qsweep.envs.adapters.atari.MAX_FRAMES_A_GAME", 600)
     values = {"env.id": "ALE/Breakout-v5", "env.atari": {"press_fire": False, "screen_size": 9}}
     with trainer_of(values | {"evaluate": {"episodes": 1}}) as trainer:
-        trainer.agents["agent"].network.flat.zero_()
+        trainer.agents["agent"].learner.optimizer.flat_params.zero_()
         metrics = final_metrics(trainer.task, policy_bytes(trainer.task, trainer.weights()))
     assert (metrics["length"].item(), metrics["capped"].item()) == (150, 1)
 

@@ -10,12 +10,12 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.batches import TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.dqn import DQN
-from qsweep.models.exploration import epsilon_greedy
+from qsweep.models.exploration import Explorer, greedy
 from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
 from qsweep.models.optimizer import Optimizer
 from qsweep.models.schedules import Clock, learning_rate
 from qsweep.observation import Observation
-from tests.models.builders import make_agent, table_network, teach
+from tests.models.builders import make_agent, table_network, teach, zero_streams
 
 Decision = namedtuple("Decision", "action max_q epsilon")
 PLAIN_SGD = {"optimizer": "sgd", "loss": "mse", "max_grad_norm": None}
@@ -24,10 +24,10 @@ PLAIN_SGD = {"optimizer": "sgd", "loss": "mse", "max_grad_norm": None}
 def copies_seen(envs, steps, **options):
     """The (step, updates) after which the target network had changed."""
     agent = make_agent(table_network([[0, 0]]), envs, **options)
-    seen, last, ones = [], agent.learner.target.flat.numpy().copy(), np.ones((envs, 1))
+    seen, last, ones = [], agent.learner.target.weights()["dense.0.bias"].copy(), np.ones((envs, 1))
     for step in range(envs, steps + 1, envs):
         teach(agent, step, ones, 0, 1, ones)
-        if not np.array_equal(target := agent.learner.target.flat.numpy(), last):
+        if not np.array_equal(target := agent.learner.target.weights()["dense.0.bias"], last):
             seen.append((step, agent.learner.updates))
             last = target.copy()
     return seen
@@ -112,12 +112,14 @@ def test_pooled_rollouts_use_each_step_once_an_epoch():
 
 
 def decide(step, envs=1, mask=None, **epsilon):
-    agent = make_agent(
-        table_network([[1, 100, 2, 0]], task={"masked": bool(mask)}), envs, epsilon=epsilon
+    network = table_network([[1, 100, 2, 0]], task={"masked": bool(mask)})
+    explorer = Explorer(
+        network, AgentConfig(epsilon=epsilon | {"max_hold": 1}), envs, zero_streams()
     )
     masks = mask and np.tile(np.array(mask, bool), (envs, 1))
     observation = Observation(np.ones((envs, 1), np.float32), masks)
-    return Decision(*agent.act(observation, Clock(step, step / 1000, 1000)), agent.epsilon)
+    actions = explorer.act(observation, Clock(step, step / 1000, 1000))
+    return Decision(actions, explorer.max_q, explorer.epsilon)
 
 
 @pytest.mark.parametrize("delay", [0, 100])
@@ -159,12 +161,7 @@ def test_random_and_greedy_actions_obey_the_mask(mask, shares, best):
 
 @pytest.mark.parametrize("value", [-np.inf, np.nan])
 def test_a_diverged_run_makes_no_illegal_move_that_the_environment_would_be_blamed_for(value):
-    q_values, mask, zero = (
-        np.full((1, 3), value, np.float32),
-        np.array([[0, 1, 0]], bool),
-        np.zeros(1),
-    )
-    action, best = epsilon_greedy(q_values, mask, zero, np.zeros((2, 1)))
+    action, best = greedy(np.full((1, 3), value, np.float32), np.array([[0, 1, 0]], bool))
     assert action.item() == 1
     assert not np.isfinite(best.item())
 
@@ -180,10 +177,31 @@ def test_learning_rate_decay(decay, share):
 @pytest.mark.parametrize("kind", [Optimizer, KernelOptimizer])
 def test_rmsprop_takes_the_nature_papers_steps(kind):
     network = DQN(Architecture(ModelConfig(hidden=(), dueling=False), TaskSpec((1,), "float32", 1)))
-    optimizer = kind(network, AgentConfig(optimizer="rmsprop", max_grad_norm=None))
+    optimizer = kind(
+        dict(network.named_parameters()), AgentConfig(optimizer="rmsprop", max_grad_norm=None)
+    )
+    optimizer.flat_params.zero_()
     for number, gradient in enumerate((2, -1), start=1):
         optimizer.gradient[0] = gradient
         optimizer.step(0.1, number)
     # The means are 0.1 and 0.045, and the mean squares 0.2 and 0.24.
     steps = 2 / (0.2 - 0.1**2 + 0.01) ** 0.5 - 1 / (0.24 - 0.045**2 + 0.01) ** 0.5
-    assert network.flat[0].item() == pytest.approx(-0.1 * steps)
+    assert optimizer.flat_params[0].item() == pytest.approx(-0.1 * steps)
+
+
+@pytest.mark.parametrize(
+    ("progress", "gamma", "n_step"), [(0, 0.5, 3), (0.25, 0.7, 2), (0.9, 0.9, 1)]
+)
+def test_schedules_act_on_steps_that_were_stored_before(progress, gamma, n_step, monkeypatch):
+    schedules = {
+        "gamma": {"start": 0.5, "end": 0.9, "fraction": 0.5},
+        "n_step": {"start": 3, "end": 1, "fraction": 0.5},
+    }
+    agent = make_agent(table_network([[0]]), warmup_steps=3, updates_per_step=1, **schedules)
+    batches = []
+    monkeypatch.setattr(agent.learner, "update", lambda batch, *_: batches.append(batch))
+    for step, reward in enumerate([1, 10, 100, 0], start=1):
+        teach(agent, step, [[1]], 0, reward, [[1]], progress=progress * (step == 4))
+    (batch,) = batches
+    assert batch.reward[0] == pytest.approx(sum((10 * gamma) ** k for k in range(n_step)))
+    assert batch.discount[0] == pytest.approx(gamma**n_step)

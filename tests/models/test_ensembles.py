@@ -6,8 +6,8 @@ import torch
 
 from qsweep.models.actor import Actor
 from qsweep.models.batches import Batch, TaskSpec
-from qsweep.models.objectives.bootstrapped import bootstrapped
-from qsweep.models.objectives.losses import squared
+from qsweep.models.objectives.losses import bootstrapped, squared
+from qsweep.models.replay.buffer import ReturnRule
 from tests.models.builders import as_tensors, make_agent, random_network, table_network, teach
 
 TWO_HEADS = {"heads": 2, "prior_scale": 0}
@@ -70,5 +70,5 @@ def test_a_step_keeps_the_heads_that_were_drawn_for_it():
     network = random_network(TaskSpec((1,), "float32", 2), heads=10)
     agent = make_agent(network, envs=100, bootstrap_probability=0.3)
     teach(agent, 100, [[0]] * 100, 0, 0, [[0]] * 100)
-    masks = agent.replay.batch(np.tile(np.arange(100), 2)).head_mask
+    masks = agent.replay.batch(np.tile(np.arange(100), 2), ReturnRule(0.9, 1)).head_mask
     assert (masks[:100] == masks[100:]).all() and masks.mean() == pytest.approx(0.3, abs=0.05)

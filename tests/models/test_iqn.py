@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from qsweep.models.batches import Batch, TaskSpec
-from qsweep.models.objectives.iqn import iqn
+from qsweep.models.objectives.losses import iqn
 from tests.models.builders import as_tensors, make_agent, random_network, teach
 
 TASK = TaskSpec((1,), "float32", 1)

@@ -15,10 +15,14 @@ from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig, check_combination
 from qsweep.models.kernels import matrices, rowwise
 from qsweep.models.kernels.background import find_foreground
-from qsweep.models.kernels.fused_learner import FusedLearner
+from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
 from qsweep.models.kernels.portable_operations import PORTABLE
+from qsweep.models.objectives import Partial, losses
 from qsweep.models.operations import TORCH as TORCH_OPS
-from tests.models.builders import KERNELS, TORCH, random_network
+from qsweep.models.schedules import Clock
+from tests.models.builders import KERNELS, TORCH, make_learner, random_network
+
+START = Clock(0, 0.0, None)
 
 
 def normal(*shape):
@@ -128,7 +132,9 @@ CHOICES = {
         "target_tau": [0.3],
         "double": [False, True],
         "loss": ["mse", "huber"],
-        "optimizer": ["adam", "sgd", "rmsprop"],
+        "optimizer": ["adam", "sgd", "rmsprop", "adamw"],
+        "learning_rate": [0.02],
+        "weight_decay": [0.5],
         "adam_epsilon": [1e-2],
         "max_grad_norm": [None, 0.1],
         "mixer": ["independent", "independent", "vdn", "qmix"],
@@ -177,13 +183,13 @@ def random_batch(task, steps, generator, bootstraps, uneven):
 def assert_learn_alike(task, model, config, uneven, backend=KERNELS):
     found = []
     for own in (backend, TORCH):
-        network = random_network(task, own, config.mixer, **model)
-        learner, generator = own.make_learner(network, config), np.random.default_rng(1)
+        network = random_network(task, own, **model)
+        learner, generator = make_learner(network, config, own), np.random.default_rng(1)
         network.noise.generator = learner.target.noise.generator = np.random.default_rng(2)
         errors = []
         for count in (1, 3):
             batch = random_batch(task, 5 * count, generator, config.learner == "replay", uneven)
-            errors.append(learner.update(batch, count, 0.02))
+            errors.append(learner.update(batch, count, START))
         state = learner.get_state()
         found.append([state["online"], state["target"] or {}, state["optimizer"], errors])
         found[-1] += [state["loss_sum"], network.q_values(batch.observation)]
@@ -202,7 +208,7 @@ def test_those_switches_reach_the_fused_kernel_and_autograd_alike():
     fused = []
     for model, config in map(random_switches, range(120)):
         task = TaskSpec((5,), "float32", 4, state_size=7)
-        learner = KERNELS.make_learner(random_network(task, KERNELS, config.mixer, **model), config)
+        learner = make_learner(random_network(task, KERNELS, **model), config)
         fused.append(isinstance(learner, FusedLearner))
     assert 30 < sum(fused) < 90
 
@@ -223,7 +229,9 @@ def test_those_switches_reach_the_fused_kernel_and_autograd_alike():
 )
 def test_with_convolutions_too(shape, model, backend):
     task = TaskSpec(shape, "uint8", 3, pixels=True)
-    config = AgentConfig(optimizer="sgd", double="dueling" in model, target="soft")
+    config = AgentConfig(
+        optimizer="sgd", double="dueling" in model, target="soft", learning_rate=0.02
+    )
     assert_learn_alike(task, {"hidden": (8,)} | model, config, True, backend)
 
 
@@ -238,10 +246,12 @@ def test_skipping_the_background_changes_no_output_and_keeps_the_gradient(sprite
     batch, found = Batch(screens, np.arange(9) % 3, normal(9)), []
     for backend in (TORCH, KERNELS):
         network = random_network(task, backend, torso="small", pixel_mean=87, hidden=(8,))
-        learner = backend.make_learner(network, AgentConfig(learner="online", optimizer="sgd"))
-        before = network.flat.clone()
-        learner.update(batch, 1, 0.1)
-        found.append(network.flat - before)
+        learner = make_learner(
+            network, AgentConfig(learner="online", optimizer="sgd", learning_rate=0.1)
+        )
+        before = learner.optimizer.flat_params.clone()
+        learner.update(batch, 1, START)
+        found.append(learner.optimizer.flat_params - before)
     torch.testing.assert_close(*found, atol=1e-6, rtol=1e-3)
     alone = np.concatenate([network.q_values(screen[None]) for screen in screens])
     np.testing.assert_array_equal(network.q_values(screens), alone)
@@ -252,3 +262,16 @@ def test_a_rows_q_values_do_not_depend_on_the_rows_beside_it():
     observations = normal(23, 300)
     alone = np.concatenate([network.q_values(row[None]) for row in observations])
     np.testing.assert_array_equal(network.q_values(observations), alone)
+
+
+def test_only_a_listed_objective_with_listed_options_has_a_kernel():
+    network = random_network(TaskSpec((5,), "float32", 4))
+    options = {"backup": Partial(losses.greedy_backup, double=True), "loss": losses.huber}
+    assert kernel_for(network, Partial(losses.td, **options))[:2] == (True, True)
+    for other in (
+        Partial(lambda *arguments, **options: losses.td(*arguments, **options), **options),
+        Partial(losses.td, **options | {"loss": torch.abs}),
+        Partial(losses.td, **options, weight=2),
+        Partial(losses.td, **options | {"backup": Partial(print, double=True)}),
+    ):
+        assert kernel_for(network, other) is None

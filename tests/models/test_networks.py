@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from qsweep import portable
 from qsweep.errors import UserError
 from qsweep.models.backend import Backend
 from qsweep.models.batches import TaskSpec
-from tests.models.builders import KERNELS, TORCH, gradients_of, leaves, random_network
+from tests.models.builders import KERNELS, TORCH, gradients_of, leaves, make_agent, random_network
 
 STRIDES = {"small": (4, 2), "nature": (4, 2, 1)}
 
@@ -44,8 +46,8 @@ def plain_outputs(weights, config, observations):
 
 
 def outputs_and_gradients(network, observations):
-    inputs = torch.from_numpy(observations).to(network.flat.device)
-    weights = torch.linspace(-1, 2, 9, device=network.flat.device).view(3, 3)
+    inputs = torch.from_numpy(observations).to(network.device)
+    weights = torch.linspace(-1, 2, 9, device=network.device).view(3, 3)
     gradients = gradients_of(network, lambda: (network(inputs) * weights).sum())
     by_name = {name: gradient.cpu() for name, gradient in gradients.items()}
     return torch.from_numpy(network.q_values(observations)), weights.cpu(), by_name
@@ -163,3 +165,21 @@ def test_cuda_computes_what_the_cpu_does(torso):
     assert relative_error(outputs, expected) < 0.01
     for name, gradient in gradients.items():
         assert relative_error(gradient, wanted[name]) < 0.1, name
+
+
+@pytest.mark.parametrize(
+    "model", [{}, {"heads": 2}, {"noisy": True, "distribution": "c51"}], ids=str
+)
+def test_it_is_an_ordinary_module_that_can_be_copied_and_extended(backend, model):
+    network = random_network(TaskSpec((3,), "float32", 2), backend, **model)
+    make_agent(network)
+    network.noise.generator, network.extra, seen = None, torch.nn.Linear(2, 1), torch.eye(3)
+    before, twin = network(seen), copy.deepcopy(network)
+    torch.testing.assert_close(twin(seen), before)
+    for module in (twin, network):
+        torch.testing.assert_close(module(seen), before)
+        module.extra(module(seen)).sum().backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+    assert not torch.allclose(network(seen), before)
+    torch.testing.assert_close(twin.weights(), network.weights())
+    assert "extra.weight" in network.weights()

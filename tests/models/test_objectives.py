@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from qsweep.models.agents.without_replay import lambda_returns
 from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.config import AgentConfig
+from qsweep.models.layers import initialise
+from qsweep.models.mixers import QMIX
 from qsweep.models.objectives import make_objective
-from qsweep.models.objectives.c51 import project
-from qsweep.models.objectives.losses import huber
-from qsweep.models.objectives.q_lambda import lambda_returns
-from qsweep.models.objectives.quantile import quantile_huber
+from qsweep.models.objectives.losses import huber, project, quantile_huber
 from tests.models.builders import (
     PLAIN_AGENT,
     as_tensors,
@@ -31,7 +31,7 @@ LEARNERS = [
 
 def target_learned(next_q, agent, **step):
     """One SGD step of size 1/2 on a squared error lands on the target, shared with the bias."""
-    network = table_network([[0] * len(next_q), next_q], task={"masked": "seen_after" in step})
+    network = table_network([[0] * len(next_q), next_q], task={"masked": "next_mask" in step})
     player = make_agent(
         network,
         gamma=0.9,
@@ -53,10 +53,7 @@ def test_truncation_bootstraps_and_termination_does_not(agent):
 
 @pytest.mark.parametrize("agent", [*LEARNERS, LEARNERS[0] | {"double": True}])
 def test_the_bootstrap_obeys_the_next_mask(agent):
-    masks = {
-        "seen_before": {"mask": [[True, True, False]]},
-        "seen_after": {"mask": [[True, False, True]]},
-    }
+    masks = {"mask": [[True, True, False]], "next_mask": [[True, False, True]]}
     assert target_learned([1, 100, 2], agent, **masks) == pytest.approx(1 + 0.9 * 2)
 
 
@@ -69,8 +66,8 @@ def test_rewards_are_clipped_and_then_scaled(agent):
 def objective_of(online, target, agent=None, **columns):
     step = {"observation": [HERE], "action": [0], "reward": [1.0], "discount": [0.9]}
     batch = as_tensors(Batch(**step | {"next_observation": [THERE]} | columns))
-    config = AgentConfig(**PLAIN_AGENT | (agent or {}), mixer=online.architecture.mixer)
-    return make_objective(online.architecture.config, config)(online, target, batch)
+    config = AgentConfig(**PLAIN_AGENT | (agent or {}))
+    return make_objective(online.architecture, config, online.ops)(online, target, batch)
 
 
 def target_of(*networks, **options):
@@ -135,23 +132,28 @@ def test_c51_targets_shift_the_best_actions_distribution(backend):
 
 
 def test_a_team_bootstraps_from_the_agents_that_stay(backend):
-    network = table_network([[0, 2], [10, 3]], backend, "vdn", {"agents": 3})
+    network = table_network([[0, 2], [10, 3]], backend, {"agents": 3})
     team = {"observation": [HERE] * 3, "action": [0] * 3, "next_observation": [THERE, THERE, HERE]}
-    found = target_of(network, network, reward=[3.0, 0, 0], discount=[0, 0.5, 0.5], **team)
+    found = target_of(
+        network, network, reward=[3.0, 0, 0], discount=[0, 0.5, 0.5], agent={"mixer": "vdn"}, **team
+    )
     assert found == pytest.approx(1 + 0.5 * (10 + 2))
 
 
 def test_qmix_is_the_papers_monotonic_network(backend):
     task = TaskSpec((1,), "float32", 2, agents=3, state_size=7)
-    network = random_network(task, backend, "qmix")
-    weights = {name: torch.tensor(array) for name, array in network.weights().items()}
+    network = random_network(task, backend)
+    initialise(
+        mixer := QMIX(task, network.ops), np.random.default_rng(0), network.architecture.config
+    )
+    weights = dict(mixer.named_parameters())
     values, state = torch.linspace(-9, 9, 18).view(6, 3), torch.linspace(-1, 1, 42).view(6, 7)
-    hidden = (state @ weights["mixer.0.weight"].T + weights["mixer.0.bias"]).relu()
-    made = hidden @ weights["mixer.1.weight"].T + weights["mixer.1.bias"]
+    hidden = (state @ weights["0.weight"].T + weights["0.bias"]).relu()
+    made = hidden @ weights["1.weight"].T + weights["1.bias"]
     first, bias, second, baseline = made.split([96, 32, 32, 1], 1)
     mixed = torch.einsum("sa,sah->sh", values, first.abs().view(6, 3, 32)) + bias
     expected = (torch.nn.functional.elu(mixed) * second.abs()).sum(1) + baseline[:, 0]
-    torch.testing.assert_close(network.mixer(values, state), expected)
+    torch.testing.assert_close(mixer(values, state), expected)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +204,6 @@ def test_lambda_returns_equal_the_forward_view(trace):
 def test_an_agent_truncated_before_its_game_ends_keeps_its_bootstrap(agent):
     network = table_network([[0, 0], [3, 10]], task={"agents_leave": True})
     player = make_agent(network, gamma=0.9, loss="mse", **agent)
-    there, gone = {"alive": [True]}, {"alive": [False]}
-    teach(player, 1, [HERE], 0, 1, [THERE], seen_before=there, seen_after=gone)
-    teach(player, 2, [THERE], 0, 0, [THERE], True, seen_before=gone, seen_after=gone)
+    teach(player, 1, [HERE], 0, 1, [THERE], alive=[True], next_alive=[False])
+    teach(player, 2, [THERE], 0, 0, [THERE], True, alive=[False], next_alive=[False])
     assert player.learner.loss_sum == pytest.approx(10**2 / 2)

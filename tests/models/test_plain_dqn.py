@@ -1,6 +1,7 @@
 """The agent against a DQN written with nothing but torch.nn and torch.optim."""
 
 import copy
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -39,7 +40,10 @@ class PlainDQN:
     def __init__(self, online, config, stream):
         self.online, self.config, self.stream = online, config, stream
         self.target = online if config.target == "none" else copy.deepcopy(online)
-        optimizer = torch.optim.Adam if config.optimizer == "adam" else torch.optim.SGD
+        adamw = partial(torch.optim.AdamW, weight_decay=config.weight_decay)
+        optimizer = {"adam": torch.optim.Adam, "adamw": adamw, "sgd": torch.optim.SGD}[
+            config.optimizer
+        ]
         self.optimizer = optimizer(online.parameters(), config.learning_rate)
         self.memory, self.losses = [], []
 
@@ -77,6 +81,7 @@ class PlainDQN:
         ({}, {"loss": "huber"}),
         ({}, {"optimizer": "sgd", "loss": "mse", "target": "none"}),
         ({}, {"optimizer": "sgd", "max_grad_norm": 0.5}),
+        ({}, {"optimizer": "adamw", "weight_decay": 2}),
         ({}, {"double": True}),
         ({}, {"target": "soft", "target_tau": 0.2}),
         ({"hidden": ()}, {}),
@@ -113,7 +118,7 @@ def test_it_learns_as_a_plain_dqn_would(model, agent, backend):
         reward = 2 * generator.standard_normal(ENVS, np.float32)
         done = generator.random(ENVS) < 0.3
         mask = generator.permuted(np.tile([True, True, False], (ENVS, 1)), axis=1)
-        masks = {"seen_before": {"mask": mask}, "seen_after": {"mask": mask}}
+        masks = {"mask": mask, "next_mask": mask}
         teach(ours, step * ENVS, before, action, reward, after, done, done, **masks)
         plain.memory += zip(before, action, reward, done, after, mask, strict=True)
         for _ in range(UPDATES_A_STEP):

@@ -6,12 +6,12 @@ import torch
 
 from qsweep.errors import UserError
 from qsweep.models.actor import Actor
-from qsweep.models.batches import TaskSpec
+from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.kernels.portable_operations import PORTABLE
 from qsweep.models.operations import TORCH as TORCH_OPERATIONS
 from qsweep.models.recurrent import History
+from qsweep.models.replay.buffer import ReturnRule
 from qsweep.models.schedules import Clock
-from qsweep.observation import Observation
 from tests.models.builders import KERNELS, TORCH, gradients_of, make_agent, random_network
 
 OPERATIONS = pytest.mark.parametrize("ops", [PORTABLE, TORCH_OPERATIONS], ids=["kernels", "torch"])
@@ -58,13 +58,13 @@ def play(agent, steps, envs, agents=1):
     )
     seen, before, after = luck.standard_normal((rows, 3), np.float32), [], []
     for step in range(steps):
-        action, _ = agent.act(Observation(seen), Clock(step * envs, 0.0, 1000))
+        hidden_state = witness.hidden_state
         following, done = luck.standard_normal((rows, 3), np.float32), luck.random(envs) < 0.25
         before.append(witness.step(seen))
         after.append(witness.look(following)[0])
         witness.start_episodes(done)
-        rest = (np.ones(rows), np.zeros(rows, bool), Observation(following), done)
-        agent.observe(Observation(seen), action, *rest)
+        rest = (np.zeros(rows, np.int64), np.ones(rows), np.ones(rows, np.int8), following, done)
+        agent.observe(Transition(seen, *rest, hidden_state=hidden_state), Clock(step, 0.0, None))
         fresh = luck.standard_normal((rows, 3), np.float32)
         seen = np.where(done.repeat(agents)[:, None], fresh, following)
     return np.array(before), np.array(after)
@@ -82,7 +82,9 @@ def test_a_replayed_step_has_the_values_that_it_had_in_play(backend, agents, n_s
     network = random_network(TaskSpec((3,), "float32", 2, agents), backend, **SMALL)
     agent = make_agent(network, envs=3, n_step=n_step, replay_steps=30)
     before, after = (one.reshape(27, 3, agents, 2) for one in play(agent, 27, 3, agents))
-    slots, batch = agent.replay.sequences(agent.replay.stored_slots(), 4, burn_in)
+    slots, batch = agent.replay.sequences(
+        agent.replay.stored_slots(), 4, burn_in, ReturnRule(0.99, n_step)
+    )
     time, env = 17 + (slots // 3 - 17) % 10, slots % 3
     assert (time.min(), time.max()) == (17 + burn_in, 26)
     reach = batch.reward.round().astype(int)[::agents] - 1  # Each step pays 1, and gamma is 0.99.
@@ -98,7 +100,7 @@ def test_a_replayed_step_has_the_values_that_it_had_in_play(backend, agents, n_s
 
 def test_without_replay_a_rollout_has_the_values_that_it_had_in_play(monkeypatch):
     network, batches = random_network(TaskSpec((3,), "float32", 2), **SMALL), []
-    agent = make_agent(network, envs=3, learner="online", online={"rollout_steps": 9})
+    agent = make_agent(network, envs=3, learner="online", gamma=0.99, online={"rollout_steps": 9})
     monkeypatch.setattr(agent.learner, "update", lambda batch, *_: batches.append(batch))
     before, after = play(agent, 9, 3)
     agent.update(Clock(27, 0.0, None))

@@ -5,9 +5,8 @@ import pytest
 
 from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.replay import frames
-from qsweep.models.replay.buffer import ReplayBuffer, bytes_per_step
+from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule, bytes_per_step
 from qsweep.models.replay.priorities import Priorities, importance_weights
-from qsweep.observation import Observation
 from qsweep.pipeline.training.checkpoints import Checkpoints
 
 ENVS, GAMMA = 5, 0.9
@@ -25,13 +24,9 @@ def play(depth, steps):
         after = np.concatenate([stack[:, 1:], frame()], 1)
         done, terminated = generator.random(ENVS) < 0.25, generator.random(ENVS) < 0.2
         yield Transition(
-            Observation(stack, generator.random((ENVS, 4)) < 0.5),
-            generator.integers(4, size=ENVS),
-            generator.standard_normal(ENVS, np.float32),
-            np.float32(GAMMA) * ~terminated,
-            Observation(after, generator.random((ENVS, 4)) < 0.5),
-            done,
-            cuts_returns=generator.random(ENVS) < 0.2,
+            *(stack, generator.integers(4, size=ENVS), generator.standard_normal(ENVS)),
+            *(np.int8(~terminated), after, done, *(generator.random((2, ENVS, 4)) < 0.5)),
+            explored=generator.random(ENVS) < 0.2,
         )
         stack = np.where(done[:, None, None, None], frame(), after)
 
@@ -39,23 +34,23 @@ def play(depth, steps):
 def naive_entry(history, time, env, n_step):
     first, total, discount = history[time], 0.0, 1.0
     for later in history[time : time + n_step]:
-        if later is not first and later.cuts_returns[env]:
+        if later is not first and later.explored[env]:
             break
         last = later
         total += discount * last.reward[env]
-        discount *= last.discount[env]
+        discount *= GAMMA * last.bootstrap[env]
         if last.done[env]:
             break
     entry = {
-        "observation": first.observation.values[env],
-        "mask": first.observation.mask[env],
+        "observation": first.observation[env],
+        "mask": first.mask[env],
         "action": first.action[env],
         "reward": total,
         "discount": discount,
     }
     if discount:
-        entry["next_observation"] = last.next_observation.values[env]
-        entry["next_mask"] = last.next_observation.mask[env]
+        entry["next_observation"] = last.next_observation[env]
+        entry["next_mask"] = last.next_mask[env]
     return entry
 
 
@@ -67,7 +62,7 @@ def make_replay(depth, stacked, times, n_step, alpha=None):
 def assert_holds(replay, history, kept, n_step):
     times = range(max(len(history) - kept, 0), len(history))
     assert len(replay) == len(times) * ENVS
-    batch = replay.batch(replay.stored_slots())
+    batch = replay.batch(replay.stored_slots(), ReturnRule(GAMMA, n_step))
     for row, (time, env) in enumerate((time, env) for time in times for env in range(ENVS)):
         for name, expected in naive_entry(history, time, env, n_step).items():
             error = np.abs(np.float64(getattr(batch, name)[row]) - expected).max()
@@ -145,7 +140,7 @@ def test_a_priority_is_set_only_from_a_whole_return():
         replay.add(step)
         history.append(step)
         slots = replay.stored_slots()
-        replay.set_errors(slots, np.full(len(slots), 0.25))
+        replay.set_errors(slots, np.full(len(slots), 0.25), 3)
         first = len(history) - len(slots) // ENVS
         is_whole = [
             time + 3 <= len(history) or any(later.done[env] for later in history[time:])

@@ -5,31 +5,35 @@ import pytest
 
 from qsweep.models.actor import Actor
 from qsweep.models.architecture import Architecture
-from qsweep.models.batches import TaskSpec
-from qsweep.models.config import AgentConfig, ModelConfig
-from qsweep.models.running_statistics import RunningStatistics, standardised
+from qsweep.models.batches import TaskSpec, Transition
+from qsweep.models.config import ModelConfig
+from qsweep.models.running_statistics import add_observation, standardised
+from qsweep.models.schedules import Clock
 from qsweep.observation import Observation
-from tests.models.builders import KERNELS, TORCH
+from tests.models.builders import KERNELS, TORCH, make_agent
 
 
-def start(width=1, spans=None, backend=KERNELS, **model):
+def start(width=1, spans=None, backend=KERNELS, gamma=0.9, **model):
     task = TaskSpec((width,), "float32", 3, standardised=spans or ((0, width),))
     architecture = Architecture(ModelConfig(**model), task, scales_rewards=True)
     network = backend.make_network(architecture).initialise(np.random.default_rng(0))
-    learner = backend.make_learner(network, AgentConfig())
-    return learner, RunningStatistics(learner, rows=1)
+    agent = make_agent(network, reward_scale="auto", gamma=gamma, warmup_steps=10**6)
+    return agent.learner, agent
 
 
 def scale_of(values, spans=None):
-    learner, statistics = start(values.shape[1], spans)
+    learner, _ = start(values.shape[1], spans)
     for rows in np.array_split(values, len(values) // 7):
-        statistics.add_observation(Observation(rows))
+        add_observation(Observation(rows), learner.online.scaling)
     return learner.online.scaling.observations
 
 
-def pay(statistics, *steps):
-    for reward, discount in steps:
-        statistics.add_rewards(np.float32([reward]), np.float32([discount]))
+def pay(agent, *steps):
+    """Each step is its reward, and what the value after it counts."""
+    seen, zero = np.zeros((1, 1), np.float32), np.zeros(1, np.int64)
+    for reward, bootstrap in steps:
+        step = Transition(seen, zero, np.float64([reward]), np.int8([bootstrap]), seen, zero > 0)
+        agent.observe(step, Clock(0, 0.0, None))
 
 
 def test_values_of_any_size_and_offset_get_numpys_mean_and_deviation():
@@ -55,17 +59,19 @@ def test_one_glitch_barely_moves_the_scale_but_a_lasting_change_does():
 
 
 def test_agents_that_have_left_do_not_count():
-    learner, statistics = start()
-    statistics.add_observation(Observation(np.float32([[2], [99], [4]]), alive=np.bool_([1, 0, 1])))
+    learner, _ = start()
+    add_observation(
+        Observation(np.float32([[2], [99], [4]]), alive=np.bool_([1, 0, 1])), learner.online.scaling
+    )
     assert learner.online.scaling.observations.centre == 3
 
 
 def test_a_rare_reward_is_scaled_by_its_size_and_steady_ones_by_their_return():
-    learner, statistics = start()
-    pay(statistics, *[(0, 0.9)] * 500, (-600, 0))
+    learner, agent = start()
+    pay(agent, *[(0, 1)] * 500, (-600, 0))
     assert learner.online.scaling.reward_factor == 3 / 600
-    learner, statistics = start()
-    pay(statistics, *[(2, 0.9)] * 500)
+    learner, agent = start()
+    pay(agent, *[(2, 1)] * 500)
     assert 3 / 20 <= learner.online.scaling.reward_factor < 1.25 * 3 / 19.6
 
 
@@ -83,11 +89,11 @@ def test_a_rare_reward_is_scaled_by_its_size_and_steady_ones_by_their_return():
     ids=str,
 )
 def test_a_late_large_reward_changes_the_scale_and_no_q_value(backend, model):
-    learner, statistics = start(backend=backend, **model)
+    learner, agent = start(backend=backend, **model)
     actors = [Actor(network, 2) for network in (learner.online, learner.target)]
-    pay(statistics, (1, 0))
+    pay(agent, (1, 0))
     before = actors[0].step(seen := np.float32([[0.5], [-1]]))
-    pay(statistics, (1000, 0))
+    pay(agent, (1000, 0))
     assert learner.online.scaling.reward_factor == 0.003
     for actor in actors:
         np.testing.assert_allclose(actor.step(seen), before, rtol=1e-4, atol=1e-5)
@@ -97,7 +103,7 @@ def test_a_late_large_reward_changes_the_scale_and_no_q_value(backend, model):
     ("steps", "given", "ends"),
     [
         # The lowest stretch is -8, and the highest is 4 + 4 / 2, which the -8 before it would hide.
-        ([(-8, 0.5), (4, 0.5), (4, 0), (1, 0)], {}, [-12, 9]),
+        ([(-8, 1), (4, 1), (4, 0), (1, 0)], {}, [-12, 9]),
         ([(0, -1), (2, 0), (0, -1)], {}, [-3, 3]),
         ([(20, 0)], {"value_max": 100}, [0, 100]),
         ([(3, 0)], {"value_min": 50}, [50, 51]),
@@ -105,8 +111,8 @@ def test_a_late_large_reward_changes_the_scale_and_no_q_value(backend, model):
     ids=["stretches", "two players", "one end given", "nothing beyond it"],
 )
 def test_c51_spans_one_and_a_half_times_the_returns_unless_an_end_is_given(steps, given, ends):
-    learner, statistics = start(distribution="c51", **given)
-    pay(statistics, *steps)
+    learner, agent = start(distribution="c51", gamma=0.5 if steps[0][1] > 0 else 1, **given)
+    pay(agent, *steps)
     for network in (learner.online, learner.target):
         found = network.head.support[[0, -1]] / network.scaling.reward_factor
         assert found.tolist() == pytest.approx(ends)

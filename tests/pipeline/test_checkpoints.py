@@ -51,7 +51,7 @@ def test_a_flipped_bit_in_a_block_that_both_checkpoints_share_is_never_used(rows
 
 def test_a_newer_format_is_refused_by_name(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
+        patch.setitem(checkpoints.VERSIONS, "resume state", 99)
         Checkpoints(FOLDER).save({})
     with pytest.raises(UserError, match=r"checkpoint-.* has resume format version 99"):
         Checkpoints(FOLDER).load()

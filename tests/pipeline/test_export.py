@@ -133,5 +133,5 @@ def test_a_policy_of_the_first_release_ships_with_its_scaling_and_mask():
     policy = qsweep.load_policy(path)
     np.testing.assert_allclose(q_values[0], policy.q_values(observation), atol=1e-5)
     assert actions.tolist() == [0] != [policy.act(observation)]
-    with pytest.raises(qsweep.UserError, match="each of: action_mask, speed, where"):
+    with pytest.raises(qsweep.UserError, match="each of: where, speed, action_mask"):
         policy.predict({"speed": inputs["speed"]})

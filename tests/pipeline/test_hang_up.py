@@ -33,6 +33,7 @@ def test_the_step_is_saved(how):
         env=os.environ | {"PYTHONPATH": str(CHECKOUT)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # nohup may run the tests.
     ) as process:
         # Its checks play at most two episodes before training starts.
         assert len(list(islice((line for line in process.stdout if line == b"step\n"), 5))) == 5

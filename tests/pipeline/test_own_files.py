@@ -46,7 +46,7 @@ def test_a_users_files_stay_and_a_stale_export_is_named(caplog):
 def test_an_index_cannot_make_qsweep_delete_elsewhere():
     out = run_stages(tiny())
     (out / "rollouts/index.json").write_text(json.dumps({"videos": ["../train/curves.csv"]}))
-    qsweep.render(tiny())
+    qsweep.render(tiny(changes={"render.episodes": 0}))
     assert (out / "train/curves.csv").exists()
 
 

@@ -46,6 +46,7 @@ def test_with_noise_and_priorities_it_goes_on_with_other_draws():
 
 
 def test_a_plain_rerun_says_how_to_go_on_and_keeps_the_state(caplog):
+    caplog.set_level("INFO")
     config = stored("dqn")
     before = files_in(Path("outputs/.qsweep/resume"))
     qsweep.train(config)

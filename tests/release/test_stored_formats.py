@@ -99,7 +99,7 @@ def test_an_outbox(stored):
     assert len(client.get_run(run.info.run_id).outputs.model_outputs) == 1
 
 
-@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.4.0-gru"])
 def test_stored_params_still_train_the_same_bits(release):
     assert qsweep.verify(FIXTURES / release)
 
@@ -119,6 +119,42 @@ def test_a_run_that_was_kept_goes_on_as_if_it_had_never_stopped(release, caplog)
     ]
     assert policies[0] == policies[1]
     assert "goes on from step 200" in caplog.text
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.4.0-gru"])
+def test_the_steps_of_a_replay_are_recovered_from_its_sums(release):
+    """These wrote versions 2 and 4 of resume state, with returns of 3 steps at half their size."""
+    old = shutil.copytree(FIXTURES / release, Path("old"))
+    shutil.move(old / "resume", old / ".qsweep/resume")
+    longer = {"tracking.enabled": False, "train.total_steps": 300, "train.keep_state": False}
+    config = qsweep.load_config(old / "train/params.json", overrides=longer)
+    unbroken, continued = (
+        qsweep.train(with_values(config, more), out).to_pandas().to_numpy(float)
+        for out, more in (("unbroken", {}), ("continued", {"train.continue_from": "old"}))
+    )
+    np.testing.assert_allclose(continued, unbroken, rtol=1e-5)
+
+
+def test_scores_with_the_first_version_of_provenance():
+    (agent,) = (comparison := qsweep.compare(FIXTURES / "0.2.0")).to_dict()["agents"].values()
+    assert (
+        agent["iqm"]["value"]
+        == read_json(FIXTURES / "0.2.0/evaluate/metrics.json")["return"]["iqm"]
+    )
+    assert not any("record" in warning for warning in comparison.warnings)
+
+
+def test_a_race_and_a_benchmark_of_0_3_0():
+    old = shutil.copytree(FIXTURES / "0.3.0", Path("old"))
+    command("promote", "--out", old)
+    assert qsweep.load_config() == qsweep.load_config(old / "sweep/best.yaml")
+    command("report", "--out", old)
+    assert "A race of" in (old / "sweep/report.html").read_text()
+    cells = read_json(old / "benchmark/study.json")["cells"]
+    agents = qsweep.compare(old / "benchmark/scores.csv").agents
+    assert [agents[cell["agent"]].estimates["iqm"].value for cell in cells] == [
+        cell["iqm"]["value"] for cell in cells
+    ]
 
 
 def test_the_changelogs_keys_give_a_short_file_the_defaults_of_0_4_0():

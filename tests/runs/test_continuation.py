@@ -6,7 +6,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import interrupted, rows, tiny
+from tests.pipeline.helpers import command, interrupted, rows, tiny
 
 # Without schedules that follow the budget, a longer run begins as a shorter one does.
 STEADY = {"agent.learning_rate_decay": "none", "agent.epsilon.steps": 100}
@@ -43,6 +43,7 @@ def test_a_run_can_be_extended_in_its_own_folder_again_and_again():
         assert qsweep.verify()
     whole = qsweep.train(tiny(changes=STEADY | {"train.total_steps": 400}), "whole")
     assert policies(qsweep.train(config)) == policies(training) == policies(whole)
+    command("clean", "--yes")
     assert len(list(Path("outputs/.qsweep/resume/train").iterdir())) == 2 * 2
 
 

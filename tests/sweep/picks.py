@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from itertools import count
 from pathlib import Path
 
 import gymnasium
@@ -39,13 +40,9 @@ class Picks(gymnasium.Env):
         return self._deal(), reward, self.played == self.rounds, False, {}
 
 
-steps_in_this_process = 0
-
-
 def _spring(traps):
     """A file `self-N` or `parent-N` kills that process, once, at this one's Nth step."""
-    global steps_in_this_process
-    steps_in_this_process += 1
+    steps_in_this_process = next(vars(os).setdefault("picks_steps", count(1)))  # Ours are reset.
     if steps_in_this_process % 100:
         return
     (traps / f"played-by-{os.getpid()}").write_text(str(Path.cwd()))

@@ -11,6 +11,7 @@ import qsweep
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.space import Range
+from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.report import _is_at_edge
 from qsweep.pipeline.sweep.study import study_file
@@ -35,13 +36,15 @@ def test_optuna_opens_the_study(unbroken):
     assert study.best_trial.number == result.winner
     for trial, row in zip(study.trials, result.trials, strict=True):
         own = {"number": trial.number, "state": trial.state.name, "value": trial.value}
-        assert own | trial.params == row
+        assert own | trial.params | {"seeds": 2, "rank": trial.user_attrs["rank"]} == row | {
+            key: label(row[key]) for key in trial.params
+        }
 
 
 def test_the_report_stands_alone(unbroken):
     page = unbroken[1].report.read_text()
     assert "Verdict: better" in page
-    assert page.count("<img") == 2 + 1 + 6 and "too few trials" in page
+    assert page.count("<img") == 2 + 1 + 8 and "too few trials" in page
     assert "<code>qsweep promote</code>" in page and "0.0001 to 0.2, on a log scale" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert not any(str(unbroken[0]).encode() in data for data in outputs(unbroken[0]).values())
@@ -67,16 +70,14 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
         assert run.data.params["agent.gamma"] == str(row["agent.gamma"])
         assert run.data.metrics.get("value") == row["value"]
         assert run.info.status == ("KILLED" if row["state"] == "PRUNED" else "FINISHED")
-        assert ("eval_return" in run.data.metrics) == (row["state"] == "COMPLETE")
         assert run.data.tags["is_winner"] == str(row["number"] == result.winner)
-    assert len(history(client, by_number[0], "eval_return")) == 8
+    assert len(history(client, by_number[0], "eval_return/seed 7")) == 8
 
 
 def test_refused_and_diverged_trials_are_recorded_and_the_sweep_goes_on(importable):
     space = {
         "agent.learning_rate": {"choices": [0.01, 1e30]},
         "env.kwargs.rounds": {"choices": [0, 5]},
-        "env.stand_in": {"choices": ["random"]},
         "model.hidden": {"choices": [[4, 4]]},
         "model.torso": {"choices": ["auto", "<b>"]},
     }
@@ -108,8 +109,16 @@ def test_a_sweep_in_which_everything_diverges_fails(importable):
         ({"sweep__test_seeds": [8, 3]}, r"share \[8\]"),
         ({"sweep__metric": "retrun"}, "no metric 'retrun'. It has: return"),
         ({"sweep__sampler": "grid"}, "needs choices or a step"),
-        ({"sweep__space": {}}, "no key that has an effect"),
-        ({"sweep__space": {"agent.target_tau": {"choices": [0.1]}}}, "no key that has an effect"),
+        ({"sweep__space": {}}, "no key to search"),
+        ({"sweep__space": {"agent.target_tau": {"choices": [0.1]}}}, "target_tau has no effect"),
+        ({"sweep__space__model__value_max": {"low": 1, "high": 9}}, "value_max has no effect"),
+        (
+            {"agent__learner": "online", "sweep__space__agent__batch_size": {"low": 1, "high": 9}},
+            "batch_size has no effect here. It is read only when `agent.learner` is `replay`",
+        ),
+        ({"sweep__space__env__atari__noop_max": {"low": 1, "high": 9}}, "only with an ALE game"),
+        ({"sweep__sampler": "optuna.samplers:Missing"}, "Missing could not be built"),
+        ({"sweep__sampler": "pathlib:Path"}, "is no optuna"),
         ({"sweep__space__agent__epsilon__steps": {"low": 1, "high": 9}}, "only one of them"),
     ],
 )

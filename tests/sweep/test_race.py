@@ -13,7 +13,7 @@ import qsweep
 from benchmarks import tuners
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.config.load import preset_summaries
-from qsweep.pipeline.sweep.search import is_race
+from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.trial_runner import area_under
 from tests.pipeline.helpers import command
 from tests.sweep.tiny import Scored, make_project, outputs, searched, table, tiny
@@ -21,6 +21,10 @@ from tests.sweep.tiny import Scored, make_project, outputs, searched, table, tin
 pytestmark = pytest.mark.usefixtures("importable")
 SPACE = {"agent.learning_rate": {"low": 1e-4, "high": 0.2, "log": True}}
 RACE = {"sweep__strategy": "race", "sweep__budget": 24, "sweep__space": SPACE}
+
+
+def races(config):
+    return not why_no_race(config)
 
 
 def noisy_hill(point, seed):
@@ -70,7 +74,7 @@ def test_a_refused_point_costs_no_training_and_its_reason_is_told_once():
 
 
 @pytest.mark.parametrize(
-    ("changes", "races"),
+    ("changes", "expected"),
     [
         ({}, True),
         ({"sweep.trials": 8}, True),
@@ -80,15 +84,18 @@ def test_a_refused_point_costs_no_training_and_its_reason_is_told_once():
         ({"sweep.sampler": "grid"}, False),
         ({"sweep.space": {"agent.n_step": {"low": 1, "high": 9}}}, False),
         ({"sweep.strategy": "fixed"}, False),
+        ({"sweep.sampler": "tpe"}, False),
+        ({"sweep.prune": True}, False),
+        ({"sweep.prune": False}, True),
     ],
 )
-def test_which_sweeps_race(changes, races):
-    assert is_race(qsweep.load_config(preset="cartpole", overrides=changes)) == races
+def test_which_sweeps_race(changes, expected):
+    assert races(qsweep.load_config(preset="cartpole", overrides=changes)) == expected
 
 
-def test_presets_race_the_default_does_not_and_a_small_budget_is_refused():
-    assert all(is_race(qsweep.load_config(preset=name)) for name in preset_summaries())
-    assert not is_race(qsweep.Config())
+def test_presets_and_the_default_race_and_a_small_budget_is_refused():
+    assert all(races(qsweep.load_config(preset=name)) for name in preset_summaries())
+    assert races(qsweep.Config())
     with pytest.raises(qsweep.UserError, match=r"sweep\.budget: 23 must be at least 24"):
         tiny(sweep__budget=23)
 
@@ -125,7 +132,7 @@ def test_a_small_sweep_says_that_it_is_fixed_and_can_tune_the_area(caplog):
     small = {"sweep__trials": 2, "sweep__seeds": [7], "sweep__test_seeds": [3]}
     config = tiny(sweep__strategy="race", sweep__metric="AUC", sweep__space=SPACE, **small)
     result = qsweep.sweep(config, workers=1)
-    assert "runs as sweep.strategy: fixed" in caplog.text
+    assert "as in sweep.strategy: fixed" in caplog.text
     command("promote", "--trial", 1)
     curve = qsweep.train(qsweep.load_config()).to_pandas()["eval_return"].dropna()
     assert result.trials[1]["value"] == pytest.approx(curve.mean()) and len(curve) == 8
@@ -166,3 +173,10 @@ def test_the_replay_measure_on_a_table_without_noise(strategy):
     assert recorded.score(recorded.points[rates.argmax()], [0]) == pytest.approx(1)
     assert np.mean([recorded.score(one, [3]) for one in recorded.points]) == pytest.approx(0)
     assert 0.5 < tuners.replay(recorded, strategy, 48, generator) < 1 + 1e-9
+
+
+@pytest.mark.parametrize(("strategy", "expected"), [("race", True), ("fixed", False)])
+def test_a_whole_file_of_version_1_keeps_its_strategy(strategy, expected):
+    sweep = {"strategy": strategy, "sampler": "tpe", "prune": True}
+    Path("params.yaml").write_text(json.dumps({"format_version": 1, "sweep": sweep}))
+    assert races(qsweep.load_config()) == expected

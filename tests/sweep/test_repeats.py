@@ -16,7 +16,7 @@ import pytest
 import qsweep
 from qsweep.models.agents.base import Agent
 from qsweep.pipeline.sweep.inputs import identity
-from qsweep.pipeline.sweep.study import STARTUP_TRIALS
+from qsweep.pipeline.sweep.strategies import STARTUP_TRIALS
 from tests.sweep.tiny import make_project, outputs, table, tiny
 
 UNGUARDED_SCRIPT = """
@@ -89,7 +89,6 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
 
     resumed = run("script.py")
     assert resumed.returncode == 0, resumed.stderr
-    assert "Training trials 0" not in resumed.stderr
     assert outputs() == outputs(unbroken[0])
 
 

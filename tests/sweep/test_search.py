@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 import pytest
+from optuna.samplers import RandomSampler
 from scipy.stats import binom
 
 from qsweep.pipeline.analysis.statistics import ERROR_RATE
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.pruning import hopeless_at
+from qsweep.pipeline.runs.reuse import Reuse
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.runs.store import RunStore
-from qsweep.pipeline.sweep.pruning import thresholds_from
+from qsweep.pipeline.sweep.pruning import Pruner, pruner_for
 from qsweep.pipeline.sweep.search import Retest
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
@@ -61,12 +62,13 @@ def test_ties_go_to_the_sooner_learner_and_then_the_lower_number():
 
 def test_only_a_trial_that_has_had_its_chance_is_pruned():
     earlier = [complete(number, 9, curve(*[9] * 8)) for number in range(4)]
-    thresholds, flat = thresholds_from(earlier), curve(*[1] * 8)
+    flat = curve(*[1] * 8)
 
     def verdict(*curves, known_until=math.inf, **changes):
-        return hopeless_at(tiny(**changes), thresholds, curves, known_until)
+        config = tiny(sweep__metric="return", **{"sweep__direction": "maximize"} | changes)
+        return pruner_for(config, earlier).hopeless_at(curves, known_until)
 
-    assert thresholds_from(earlier[:3]) == []
+    assert pruner_for(tiny(), earlier[:3]) is None
     assert verdict(flat, flat, agent__epsilon__fraction=0.1) == 160
     assert verdict(flat, flat, agent__epsilon__fraction=0.7) == 240
     assert verdict(flat, flat, agent__epsilon__fraction=0.9) is None
@@ -75,22 +77,52 @@ def test_only_a_trial_that_has_had_its_chance_is_pruned():
     assert verdict(flat, flat, sweep__direction="minimize") is None
 
 
-def trial_under(thresholds, out):
-    runner = Runner(Executor(), RunStore(Outputs(out), "sweep"))
-    trainings = TrialRunner(tiny(sweep__seeds=[1, 2]), runner)
-    return trainings.train({1: {"agent.learning_rate": 0.001}}, thresholds)[1]
+def trial_under(threshold, out):
+    runner = Runner(Executor(), Reuse(RunStore(Outputs(out), "sweep")))
+    pruner = threshold and Pruner("return", 1, [threshold] * 100, first_step=160, budget=320)
+    return (
+        TrialRunner(tiny(), runner).start({"agent.learning_rate": 0.001}, [1, 2], pruner).result()
+    )
 
 
 def test_a_pruned_trial_stops_training(monkeypatch):
-    monkeypatch.setattr(Runner, "remove_unneeded_checkpoints", lambda runner: None)
-    assert [seed.status for seed in trial_under([99] * 100, "outputs")] == ["pruned", "pruned"]
+    monkeypatch.setattr(Reuse, "remove_checkpoints", lambda reuse, key: None)
+    assert [seed.status for seed in trial_under(99, "outputs")] == ["pruned", "pruned"]
     folders = RunStore(Outputs("outputs"), "sweep").checkpoint_folders()
     assert [Checkpoints(folder).outline()["trainer"]["step"] for folder in folders] == [160, 160]
 
 
 def test_a_seed_that_paused_beside_a_better_one_ends_as_if_it_had_not(caplog):
     caplog.set_level("INFO", "qsweep")
-    whole = trial_under([], "whole")
+    whole = trial_under(None, "whole")
     worse, better = sorted(max(value for _, value in seed.curve[:4]) for seed in whole)
-    assert trial_under([(worse + better) / 2] * 100, "paused") == whole
+    assert trial_under((worse + better) / 2, "paused") == whole
     assert caplog.text.count("from the checkpoint at step 160") == 1
+
+
+class Halves(RandomSampler):
+    """Proposes the middle of the range, and then half of whatever has scored best."""
+
+    def __init__(self, seed, factor):
+        super().__init__(seed)
+        self.factor = factor
+
+    def sample_independent(self, study, trial, name, distribution):
+        return study.best_trial.params[name] * self.factor
+
+
+def test_any_optuna_sampler_is_asked_and_told():
+    sampler = {"sweep__sampler": f"{__name__}:Halves", "sweep__sampler_kwargs": {"factor": 0.5}}
+    small = {"sweep__trials": 4, "sweep__generation_size": 1, "sweep__space": GAMMA_ONLY}
+    config = tiny(**sampler, **small, agent__gamma=0.8, sweep__strategy="race")
+    found = searched(config, Scored(config, lambda point, _: -abs(point["agent.gamma"] - 0.1)))
+    assert [trial.point["agent.gamma"] for trial in found.trials] == [0.8, 0.4, 0.2, 0.1]
+
+
+@pytest.mark.parametrize("name", ["QMCSampler", "NSGAIISampler", "GPSampler"])
+def test_optunas_own_samplers_repeat(name):
+    config = tiny(
+        sweep__sampler=f"optuna.samplers:{name}", sweep__trials=15, sweep__space=GAMMA_ONLY
+    )
+    first, again = (searched(config, Scored(config, lambda p, _: p["agent.gamma"])) for _ in "12")
+    assert first == again and len({str(trial.point) for trial in first.trials}) == 15

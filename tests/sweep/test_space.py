@@ -58,7 +58,7 @@ def test_checking_the_space_imports_no_heavy_library():
 def test_an_override_changes_one_entry_of_the_default_space():
     overrides = ["sweep.space.agent.gamma.low=0.5", "sweep.space.agent.epsilon.end=null"]
     space = Points(load_config(preset="maze", overrides=overrides)).space
-    assert (space["agent.gamma"].low, len(space)) == (0.5, 5)
+    assert (space["agent.gamma"].low, len(space)) == (0.5, 7)
 
 
 @pytest.mark.parametrize("preset", preset_summaries())

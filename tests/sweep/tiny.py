@@ -3,12 +3,11 @@
 import csv
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 from qsweep import load_config
 from qsweep.pipeline.config.write import params_text
-from qsweep.pipeline.sweep.search import search
+from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trials import SeedResult
 
 TINY = {
@@ -21,7 +20,13 @@ TINY = {
     "evaluate.episodes": 20,
     "render.episodes": 0,
     "tracking.enabled": False,
-    "sweep": {"trials": 12, "generation_size": 4, "seeds": [7, 8], "test_seeds": [3, 4, 5, 6]},
+    "sweep": {
+        "strategy": "fixed",
+        "trials": 12,
+        "generation_size": 4,
+        "seeds": [7, 8],
+        "test_seeds": [3, 4, 5, 6],
+    },
     "sweep.space.agent.learning_rate": {"low": 1e-4, "high": 0.2, "log": True},
     "agent.learning_rate": 1e-5,
 }
@@ -61,15 +66,11 @@ class Scored:
     def scales(self, trials):
         return lambda trial: trial
 
-    def start(self, point, seed, when_idle=False):
-        self.started.append((str(point), seed))
-        result = SeedResult(seed, "finished", self.score(point, seed), [])
-        return SimpleNamespace(result=lambda: result)
-
-    def train(self, points, thresholds):
-        return {n: [self.start(one, s).result() for s in self.seeds] for n, one in points.items()}
+    def start(self, point, seeds, pruner=None, when_idle=False):
+        self.started += [(str(point), seed) for seed in seeds]
+        results = [SeedResult(seed, "finished", self.score(point, seed), []) for seed in seeds]
+        return SimpleNamespace(result=lambda: results)
 
 
 def searched(config, trainings):
-    with TemporaryDirectory() as folder:
-        return search(config, trainings, Path(folder), lambda *_: None)
+    return Search(config, trainings).run()

@@ -25,7 +25,10 @@ def unbroken_and_resumed(folder, values, saves=(24, 52)):
 def assert_resumes(*arguments, **options):
     unbroken, resumed = unbroken_and_resumed(*arguments, **options)
     assert unbroken.curve[-1]["updates"] and not unbroken.diverged
-    assert (resumed.curve, resumed.episodes) == (unbroken.curve, unbroken.episodes)
+    assert (resumed.curve, resumed.collector.episodes) == (
+        unbroken.curve,
+        unbroken.collector.episodes,
+    )
     assert len({policy_bytes(one.task, one.weights()) for one in (unbroken, resumed)}) == 1
 
 
@@ -103,4 +106,6 @@ def test_an_environment_that_cannot_be_restored_warns_and_goes_on(
     values = {"env.id": toy("Wayward"), "env.kwargs": {"strict": strict}, "train.total_steps": 200}
     _, resumed = unbroken_and_resumed(tmp_path, values | learner)
     assert "cannot be restored exactly" in caplog.text
-    assert [(row["step"], row["return"]) for row in resumed.episodes] == [(52 + 4 * 30, 30)] * 4
+    assert [(row["step"], row["return"]) for row in resumed.collector.episodes] == [
+        (52 + 4 * 30, 30)
+    ] * 4

@@ -8,7 +8,8 @@ import torch
 
 import qsweep
 from qsweep import UserError
-from qsweep.pipeline.training.builders import starting_network
+from qsweep.pipeline.training.builders import make_agent
+from qsweep.pipeline.training.streams import Streams
 from qsweep.pipeline.training.task import make_task
 from tests.envs.others import other
 from tests.pipeline.helpers import interrupted, read_json, tiny
@@ -65,7 +66,7 @@ def always(action):
         (flawed("nan"), r"ideas.py, line \d+\) returns NaN"),
         (flawed("raises"), r"'rewards'.*ideas.py, line \d+"),
         (flawed("name"), "another name for its metric 'loss'"),
-        ({"agent.objective": idea("flawed")}, "objective_kwargs: missing a required argument"),
+        ({"agent.objective": idea("flawed")}, "its kwargs: missing a required argument"),
         ({"agent.objective": "broken:objective"}, r"SyntaxError.*broken.py, line 2"),
         ({"agent.objective": "broken.py"}, "must be module:name"),
         ({"agent.objective_kwargs.weight": 1}, "has no effect unless agent.objective"),
@@ -89,9 +90,12 @@ def test_an_exploration_rule_chooses_the_actions():
     assert curves["length"].max() <= 11  # Pushing one way topples the pole at once.
 
 
-def test_a_built_in_torso_joins_a_images_features_with_the_other_entries():
+def test_a_built_in_torso_joins_an_images_features_with_the_other_entries():
     task = make_task(tiny(changes={"env.id": other("Mirror"), "model.torso": "small"}))
-    network, encoder = starting_network(task, "agent", 0), task.spec.teams["agent"].encoder
+    network, encoder = (
+        make_agent(task, "agent", 0, Streams(0)).network,
+        task.spec.teams["agent"].encoder,
+    )
     eye = np.random.default_rng(0).integers(256, size=(36, 36, 3), dtype=np.uint8)
     features = network.features(torch.from_numpy(encoder({"eye": eye, "flip": 1}))[None])[0]
     of_image = network.torso.images[0](torch.from_numpy(eye).permute(2, 0, 1)[None])

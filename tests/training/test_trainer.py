@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.errors import QsweepError
+from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
-from tests.training.toys import Counter, toy
+from tests.training.toys import toy
 
 
 @pytest.mark.parametrize("n_step", [1, 4])
@@ -18,9 +20,10 @@ def test_no_stored_transition_spans_a_reset(n_step):
     with trainer_of(values | {"agent.replay_steps": 100}) as trainer:
         list(trainer.run())
     replay = trainer.agents["agent"].replay
-    before, _, total, discount, after, *_ = replay.batch(np.arange(60))  # from done episodes
+    rule = ReturnRule(0.5, n_step)
+    before, _, total, discount, after, *_ = replay.batch(np.arange(60), rule)  # Those are over.
     np.testing.assert_array_equal(after[..., 0], before[..., 0])
-    last_seen = replay.batch(np.arange(100)).next_observation
+    last_seen = replay.batch(np.arange(100), rule).next_observation
     length = np.vectorize(lambda tag: last_seen[last_seen[:, 0] == tag, 1].max())(before[..., 0])
     steps = np.minimum(n_step, length - before[..., 1])
     terminated = (after[..., 1] == length) & (length % 2 == 0)
@@ -67,9 +70,9 @@ def test_evaluation_plays_each_numbered_episode_out_and_reports_the_cap(episodes
 
 def test_training_never_sees_an_evaluated_episode(monkeypatch):
     config = short_config({"env.id": toy("Counter"), "train.eval_every_steps": 1000})
-    task, seeds, reset = make_task(config), [], Counter.reset
+    task, seeds, reset = make_task(config), [], SequentialVectorEnv.reset
     monkeypatch.setattr(
-        Counter, "reset", lambda env, seed: seeds.append(seed) or reset(env, seed=seed)
+        SequentialVectorEnv, "reset", lambda *call: seeds.extend(call[2].tolist()) or reset(*call)
     )
     record = train(config)
     final_metrics(task, record.policy)

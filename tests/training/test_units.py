@@ -9,8 +9,9 @@ from gymnasium import spaces
 import qsweep
 from qsweep.envs.spaces import measured_spans
 from qsweep.pipeline.config.load import with_values
-from qsweep.pipeline.training.builders import starting_network
+from qsweep.pipeline.training.builders import make_agent
 from qsweep.pipeline.training.evaluation import final_metrics
+from qsweep.pipeline.training.streams import Streams
 from qsweep.pipeline.training.task import make_task
 from tests.training.runs import SWITCHES, short_config, train, trainer_of, weights_of
 from tests.training.units import task
@@ -107,7 +108,7 @@ def test_a_warm_start_inherits_the_statistics_and_needs_the_same_choice_of_them(
     Path("start.safetensors").write_bytes(result.policy)
     warm = {"train.warm_start": "start.safetensors"}
     for name, array in (
-        starting_network(make_task(short_config(warm)), "agent", 0).weights().items()
+        make_agent(make_task(short_config(warm)), "agent", 0, Streams(0)).network.weights().items()
     ):
         np.testing.assert_array_equal(array, weights_of(result)[f"agent/{name}"])
     assert weights_of(train(short_config(warm)))["agent/scaling.observations.samples"] == 200
