@@ -92,8 +92,8 @@ def get_plugin_state(plugin: Plugin) -> dict[str, Any]:
 def set_plugin_state(plugin: Plugin, state: Mapping[str, Any]) -> None:
     saved = _decode(state["state_dict"], None)
     for name, buffer in plugin.named_buffers():
-        if name in saved:
-            buffer.resize_(saved[name].shape)  # A buffer may have grown since it was built.
+        if name in saved and buffer.shape != saved[name].shape:  # It has grown since it was built.
+            buffer.data = buffer.new_empty(saved[name].shape)
     plugin.load_state_dict(saved)
     for prefix, module in _modules_with_attributes(plugin).items():
         _decode_attributes(state["attributes"][prefix], module)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import CommentedBase, CommentedMap
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.util import load_yaml_guess_indent
 
@@ -77,6 +77,23 @@ def edited_text(text: str, changes: Iterable[tuple[Sequence[str], Any]]) -> str:
         section = params
         for part in sections:
             section[part] = section = section.get(part) or CommentedMap()
+        comments = "".join(_comments_of(section, name))
+        was_block = isinstance(section.get(name), CommentedBase)
         section[name] = YAML().load(inline(value))
+        if (
+            was_block and comments.strip()
+        ):  # ruamel hangs even the next key's comments on its items.
+            section.ca.items.pop(name, None)
+            section.yaml_add_eol_comment(comments.strip(), name)
     yaml.dump(params, written)
     return written.getvalue().replace("\n", newline)
+
+
+def _comments_of(parent: Any, place: Any) -> Iterator[str]:
+    """The comments on an entry of a mapping or a list, and on all that is inside it."""
+    for slot in parent.ca.items.get(place, ()):
+        yield from (token.value for token in (slot if isinstance(slot, list) else [slot]) if token)
+    node = parent.get(place) if isinstance(parent, dict) else parent[place]
+    if isinstance(node, dict | list):
+        for inner in node if isinstance(node, dict) else range(len(node)):
+            yield from _comments_of(node, inner)

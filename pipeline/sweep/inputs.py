@@ -14,6 +14,7 @@ from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.source_code import own_code
 from qsweep.pipeline.sweep.points import Points, task_configs, trial_config
 from qsweep.pipeline.sweep.strategies import strategy_of
+from qsweep.pipeline.user_code.session import session
 
 CODE = ("pipeline/sweep/*", "pipeline/analysis/statistics.py")
 MAY_GROW = {"trials", "budget", "max_minutes"}
@@ -39,6 +40,7 @@ def _variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
                         yield trial_config(task, {key: choice}, seeds)
 
 
+@session()
 def identity(config: Config) -> str:
     """Equal for sweeps that share their trials, however many each runs."""
     seeds = config.sweep.seeds

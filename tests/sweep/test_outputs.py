@@ -77,15 +77,14 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
 def test_refused_and_diverged_trials_are_recorded_and_the_sweep_goes_on(importable):
     space = {
         "agent.learning_rate": {"choices": [0.01, 1e30]},
-        "env.kwargs.rounds": {"choices": [0, 5]},
+        "env.kwargs.rounds": {"choices": [0, 5, "<b>"]},
         "model.hidden": {"choices": [[4, 4]]},
-        "model.torso": {"choices": ["auto", "<b>"]},
     }
     config = tiny(agent__optimizer="sgd", sweep__sampler="grid", sweep__space=space)
     result = qsweep.sweep(config, workers=1)
     rows = table()
-    assert [row["number"] for row in rows if row["state"] == "COMPLETE"] == ["0", "3"]
-    assert [row["state"] for row in rows].count("FAIL") == 7
+    assert [row["number"] for row in rows if row["state"] == "COMPLETE"] == ["0", "2"]
+    assert [row["state"] for row in rows].count("FAIL") == 5
     assert [row["model.hidden"] for row in rows[:2]] == ["[8]", "[4, 4]"]
     page = result.report.read_text()
     assert "2 of 2 seeds diverged" in page and "there must be a round" in page

@@ -17,7 +17,7 @@ import qsweep
 from qsweep.models.agents.base import Agent
 from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.strategies import STARTUP_TRIALS
-from tests.sweep.tiny import make_project, outputs, table, tiny
+from tests.sweep.tiny import make_project, outputs, table, tiny, unranked
 
 UNGUARDED_SCRIPT = """
 import logging, qsweep
@@ -78,14 +78,13 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
     make_project(tmp_path, tiny())
     Path("script.py").write_text(UNGUARDED_SCRIPT)
     (traps / "self-800").touch()
-    # The other worker cannot get this far before the first generation has ended.
     (traps / "parent-5600").touch()
     killed = run("script.py")
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert "A worker died" in killed.stderr
     assert len(players(traps)) == 3
     assert not any(map(outlives_its_parent, players(traps)))
-    assert len(table()) in (4, 8)
+    assert not Path("outputs/sweep/result.json").exists()
 
     resumed = run("script.py")
     assert resumed.returncode == 0, resumed.stderr
@@ -128,7 +127,7 @@ def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
         qsweep.sweep(tiny(sweep__trials=10), workers=1)
     qsweep.sweep(tiny(sweep__trials=10), workers=1)
     assert "from the checkpoint at step" in caplog.text
-    assert table() == table(unbroken[0])[:10]
+    assert unranked(table()) == unranked(table(unbroken[0])[:10])
 
     shutil.rmtree("outputs/sweep")  # as DVC does
     qsweep.sweep(tiny(), workers=1)

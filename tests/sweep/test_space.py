@@ -7,15 +7,17 @@ import pytest
 from qsweep import UserError, load_config
 from qsweep.pipeline.config.load import preset_summaries
 from qsweep.pipeline.sweep.points import Points, trial_config
-from qsweep.pipeline.sweep.study import propose
+from tests.sweep.tiny import Scored, searched
 
 
 def with_space(space, **settings):
-    return load_config(preset="maze", overrides={"sweep": {"space": space, **settings}})
+    return load_config(
+        preset="maze", overrides={"sweep": {"space": space, "strategy": "fixed", **settings}}
+    )
 
 
 def proposals(config, count):
-    return propose(Points(config), config.sweep, [], range(count))[1:]
+    return [trial.point for trial in searched(config, Scored(config, lambda *_: 0)).trials[1:count]]
 
 
 @pytest.mark.parametrize(

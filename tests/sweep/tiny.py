@@ -48,6 +48,11 @@ def table(out="outputs"):
         return list(csv.DictReader(file))
 
 
+def unranked(rows):
+    """A longer sweep has the same trials, but may rank them lower."""
+    return [row | {"rank": None} for row in rows]
+
+
 def outputs(out="outputs"):
     return {path.name: path.read_bytes() for path in Path(out, "sweep").iterdir()}
 

@@ -94,7 +94,7 @@ def test_in_an_atari_game_with_sticky_actions_and_lost_lives(
     assert_resumes(tmp_path, values, saves=(50, 125))
     state = Checkpoints(tmp_path).load()
     assert state["envs"]["lengths"] == [55]
-    assert not state["agents"]["agent"]["replay"]["columns"]["discount"].array.all()
+    assert not state["agents"]["agent"]["replay"]["columns"]["bootstrap"].array.all()
     assert not caplog.records
 
 

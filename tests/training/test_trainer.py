@@ -10,6 +10,7 @@ from qsweep.errors import QsweepError
 from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import session
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
 from tests.training.toys import toy
 
@@ -68,6 +69,7 @@ def test_evaluation_plays_each_numbered_episode_out_and_reports_the_cap(episodes
     np.testing.assert_array_equal(metrics["capped"], (lengths > 12) | (lengths % 2 == 1))
 
 
+@session()
 def test_training_never_sees_an_evaluated_episode(monkeypatch):
     config = short_config({"env.id": toy("Counter"), "train.eval_every_steps": 1000})
     task, seeds, reset = make_task(config), [], SequentialVectorEnv.reset

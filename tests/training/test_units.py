@@ -130,8 +130,8 @@ def test_a_warm_start_inherits_the_statistics_and_needs_the_same_choice_of_them(
 )
 def test_actions_are_held_by_default_except_with_turns_or_noise(values, holds):
     with trainer_of(values) as trainer:
-        (agent,) = trainer.agents.values()
-        assert any(agent.get_state()["holds"][:, 1].any() for _ in trainer.run()) == holds
+        (explorer,) = trainer.collector.explorers.values()
+        assert any(explorer.get_state()["holds"][:, 1].any() for _ in trainer.run()) == holds
 
 
 @pytest.mark.parametrize(
