@@ -49,7 +49,8 @@ model:                             # The Q-network.
   init_bias: null                  # every dense bias starts at this; null: as torch.nn
 
 agent:                             # How it learns.
-  algorithm: q_learning            # what is bootstrapped from: q_learning
+  algorithm: q_learning            # what is bootstrapped from: q_learning, expected_sarsa
+  sarsa_epsilon: 0.03              # chance of a random action in the policy that expected_sarsa values
   learner: replay                  # learn from replay, or without it: replay, online
   gamma: 0.993                     # discount for each step, or a schedule {start, end, fraction}
   learning_rate: 0.002             # step size at the start

@@ -239,7 +239,16 @@ NStep = Annotated[Int | None, Field(ge=1, le=1000), _READ_SCHEDULE, _WRITE_SCHED
 
 
 class AgentConfig(Section):
-    algorithm: Literal["q_learning"] = key("q_learning", "what is bootstrapped from")
+    algorithm: Literal["q_learning", "expected_sarsa"] = key(
+        "q_learning", "what is bootstrapped from"
+    )
+    sarsa_epsilon: Float = key(
+        0.03,
+        "chance of a random action in the policy that expected_sarsa values",
+        read_when(When("agent.algorithm", "expected_sarsa")),
+        ge=0,
+        le=1,
+    )
     learner: Literal["replay", "online"] = key("replay", "learn from replay, or without it", FIXED)
     gamma: Gamma = key(0.993, "discount for each step, or a schedule {start, end, fraction}")
     learning_rate: Float = key(2e-3, "step size at the start", gt=0)
@@ -383,7 +392,17 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
         "agent.double": agent.double,
         "agent.mixer": agent.mixer != "independent",
     }
+    not_with_sarsa = {
+        **has_heads,
+        "agent.learner: online": agent.learner == "online",
+        "agent.munchausen.enabled": agent.munchausen.enabled,
+        # A nonlinear mix of the agents' expected values is not the expectation of their mix.
+        "agent.mixer: qmix": agent.mixer == "qmix",
+        # These returns hold only greedy actions, so they would leave out most of epsilon's cost.
+        "agent.n_step: null (set it to 1)": agent.n_step is None and agent.learner == "replay",
+    }
     rules = [
+        ("agent.algorithm: expected_sarsa", agent.algorithm == "expected_sarsa", not_with_sarsa),
         ("agent.learner: online", agent.learner == "online", replay_only),
         (
             f"agent.mixer: {agent.mixer}",

@@ -50,6 +50,16 @@ from qsweep.pipeline.config.space import read_space
         ("model.heads=4 agent.munchausen.enabled=true", "together with agent.munchausen.enabled"),
         ("model.heads=4 agent.mixer=qmix", "qmix is not defined together with model.heads"),
         ("model.heads=4 agent.learner=online", "online is not defined together with model.heads"),
+        *[
+            (f"agent.algorithm=expected_sarsa {also}", f"sarsa is not defined together with {name}")
+            for also, name in {
+                "agent.n_step=null": "agent.n_step: null (set it to 1)",
+                "agent.mixer=qmix": "agent.mixer: qmix",
+                "agent.munchausen.enabled=true": "agent.munchausen.enabled",
+                "agent.learner=online": "agent.learner: online",
+                "model.heads=4": "model.heads",
+            }.items()
+        ],
         ("model.recurrent=gru agent.replay_steps=150", "agent.replay_steps must be at least 1536"),
         (
             "model.recurrent=gru agent.learner=online agent.n_step=1 agent.online.minibatches=65",

@@ -60,6 +60,7 @@ GRU = {
     "agent.sequence_length": 4,
     "agent.burn_in": 2,
 }
+SARSA = {"agent.algorithm": "expected_sarsa", "agent.sarsa_epsilon": 0.2, "agent.n_step": 1}
 SWITCHES = {
     "defaults": {},
     "plain": {
@@ -97,6 +98,10 @@ SWITCHES = {
     "gru without replay": GRU | PQN | {"env.id": "qsweep/CartPoleNoVelocity-v1"},
     "gru for actors": GRU | ACTORS,
     "gru for a team": GRU | HUNT | {"agent.mixer": "qmix", "agent.n_step": 2},
+    "expected sarsa": SARSA | {"env.id": "qsweep/RoomMaze-v0"},
+    "expected sarsa with rainbow": SARSA | RAINBOW,
+    "expected sarsa with iqn": SARSA | GRU | {"model.distribution": "iqn"},
+    "expected sarsa for a team": SARSA | HUNT | {"agent.mixer": "vdn"},
     "agents that leave": {"env.id": toy("Relay"), "agent.n_step": 3},
 }
 
