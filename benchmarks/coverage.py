@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from qsweep.pipeline.analysis import statistics
-from qsweep.pipeline.analysis.rank_test import share_of_wins
-from qsweep.pipeline.analysis.statistics import Estimate, Scores
+from qsweep.pipeline.analysis.statistics import Estimate, Scores, share_of_wins
 
-SEEDS = (3, 5, 10, 20)
+SEEDS = (3, 5, 10)
 POPULATION = 100_000
 SHIFT_IN_DEVIATIONS = 1.0
 
@@ -24,40 +23,57 @@ SHAPES: dict[str, Shape] = {
     "skewed": lambda rng, n: rng.lognormal(size=n),
     "bimodal": lambda rng, n: rng.normal(np.where(rng.random(n) < 0.6, 450, 100), 30),
     "capped": lambda rng, n: np.minimum(rng.normal(530, 120, n), 500),
+    "solved or failed": lambda rng, n: 500.0 * (rng.random(n) < 0.7),
 }
-COLUMNS = ("IQM", "Mean", "Median", "P(improvement)", "Noise called better", "Shift found")
+COLUMNS = (
+    *("IQM", "Mean", "Difference", "P(improvement)"),
+    *("Noise called better", "Against a baseline", "Shift found"),
+)
 
 
-def holds(found: Estimate, truth: float) -> bool:
-    assert found.low is not None and found.high is not None
-    return found.low <= truth <= found.high
+def holds(found: Estimate, truth: float) -> float:
+    """NaN where there is no interval, which claims nothing."""
+    return np.nan if found.low is None or found.high is None else found.low <= truth <= found.high
 
 
 def measure(
-    populations: Sequence[Scores], repeats: int, resamples: int, rng: np.random.Generator
-) -> dict[int, Scores]:
-    """By seed count, the share of simulated experiments for each of `COLUMNS`."""
-    truths = {how: float(how(populations)) for how in statistics.AGGREGATES.values()}
+    populations: Sequence[Scores],
+    seeds: int,
+    repeats: int,
+    resamples: int,
+    rng: np.random.Generator,
+) -> Scores:
+    """The share of simulated experiments for each of `COLUMNS`."""
+    aggregates = statistics.aggregate_iqm, statistics.aggregate_mean
     shifted = [task + SHIFT_IN_DEVIATIONS * task.std() for task in populations]
-    chance = np.mean([share_of_wins(*pair) for pair in zip(shifted, populations, strict=True)])
+    # A better agent need not be a shifted one. This one has the better of two runs' scores.
+    reliable = [np.maximum(task, rng.permutation(task)) for task in populations]
+    truths = [float(how(populations)) for how in aggregates]
+    gain = float(statistics.aggregate_iqm(reliable)) - truths[0]
+    chance = float(
+        np.mean([share_of_wins(*pair) for pair in zip(shifted, populations, strict=True)])
+    )
 
-    def experiment(seeds: int) -> list[bool]:
-        base, twin, improved = (
+    def experiment() -> list[float]:
+        base, twin, improved, steadier = (
             [rng.choice(task, seeds) for task in tasks]
-            for tasks in (populations, populations, shifted)
+            for tasks in (populations, populations, shifted, reliable)
+        )
+        estimates = [statistics.estimate_tasks(base, how, resamples) for how in aggregates]
+        by_noise, by_shift, by_gain = (
+            statistics.judge_tasks(other, base, resamples=resamples)
+            for other in (twin, improved, steadier)
         )
         return [
-            *(
-                holds(statistics.estimate_tasks(base, how, resamples), truth)
-                for how, truth in truths.items()
-            ),
-            holds(statistics.probability_of_improvement(improved, base, resamples), float(chance)),
-            # The word does not depend on the interval, so it needs next to no resamples.
-            statistics.judge_tasks(twin, base, resamples=2).word == "better",
-            statistics.judge_tasks(improved, base, resamples=2).word == "better",
+            *map(holds, estimates, truths),
+            holds(by_gain.difference, gain),
+            holds(statistics.probability_of_improvement(improved, base, resamples), chance),
+            by_noise.word == "better",
+            statistics.judge_differences(twin[0] - base[0], resamples=resamples).word == "better",
+            by_shift.word == "better",
         ]
 
-    return {seeds: np.mean([experiment(seeds) for _ in range(repeats)], axis=0) for seeds in SEEDS}
+    return np.ma.masked_invalid([experiment() for _ in range(repeats)]).mean(axis=0).filled(np.nan)
 
 
 def main() -> None:
@@ -65,6 +81,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=600, help="experiments a row, one task")
     parser.add_argument("--many-task-repeats", type=int, default=150)
     parser.add_argument("--resamples", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     options = parser.parse_args()
     rng = np.random.default_rng(0)
     single = {name: shape(rng, POPULATION) for name, shape in SHAPES.items()}
@@ -78,8 +95,10 @@ def main() -> None:
     print("| Scores | Seeds |", " | ".join(COLUMNS), "|")
     print("| --- " * (len(COLUMNS) + 2) + "|")
     for name, populations, repeats in cases:
-        for seeds, shares in measure(populations, repeats, options.resamples, rng).items():
-            print(f"| {name} | {seeds} |", " | ".join(f"{s:.1%}" for s in shares), "|", flush=True)
+        for seeds in options.seeds:
+            shares = measure(populations, seeds, repeats, options.resamples, rng)
+            cells = ("" if np.isnan(share) else f"{share:.1%}" for share in shares)
+            print(f"| {name} | {seeds} |", " | ".join(cells), "|", flush=True)
     print(f"\n{time.process_time():.0f} s of CPU")
 
 

@@ -6,23 +6,23 @@ per task, and give each task the same weight however many seeds it has.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from qsweep.pipeline.analysis.rank_test import rank_test, share_of_wins
+from qsweep.pipeline.analysis.permutation_test import Scores, plausible_shifts
 
 CONFIDENCE = 0.95
 ERROR_RATE = 0.025
 """The most that pure noise is called "better". The same bound holds for "worse"."""
 RESAMPLES = 10_000
+MIN_SEEDS_FOR_A_VERDICT = 4
 
 _MIN_DEGREES_FOR_PERCENTILES = 4
 _SCORES_PER_BATCH = 1_000_000
 
-Scores = NDArray[np.float64]
 Aggregate = Callable[[Sequence[Scores]], Scores]
 """Reduces one `[..., seed]` array per task to `[...]`."""
 Statistic = Literal["iqm", "mean", "median"]
@@ -31,16 +31,30 @@ Word = Literal["better", "worse", "cannot tell"]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval. One seed gives no interval."""
+    """A value with its 95% interval. One seed gives none, nor do seeds that all tie."""
 
     value: float
     low: float | None
     high: float | None
+    tied: int = 0
+    """The number of seeds, if they all tie."""
+
+    @property
+    def could_differ(self) -> float:
+        """The largest share of other results with which so many ties are plausible."""
+        return 1 - (1 - CONFIDENCE) ** (1 / self.tied)
+
+    def describe(self, verb: str = "scored") -> str:
+        """As `str`, but ties get a whole clause on what they can rule out."""
+        if not self.tied:
+            return str(self)
+        value = format_score(self.value)
+        return f"{value} (all {self.tied} {verb} {value}; up to {self.could_differ:.0%} of runs could differ)"
 
     def __str__(self) -> str:
         value = format_score(self.value)
         if self.low is None or self.high is None:
-            return value
+            return f"{value} (all {self.tied} tie)" if self.tied else value
         return f"{value} [{format_score(self.low)}, {format_score(self.high)}]"
 
     def as_metrics(self, name: str) -> dict[str, float]:
@@ -55,6 +69,9 @@ class Verdict:
     word: Word
     difference: Estimate
     reason: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"verdict": self.word, "difference": asdict(self.difference), "reason": self.reason}
 
 
 def format_score(score: float) -> str:
@@ -73,8 +90,20 @@ def estimate(scores: ArrayLike, statistic: Statistic = "iqm") -> Estimate:
     return estimate_tasks([scores], AGGREGATES[statistic])
 
 
-def judge(candidate: ArrayLike, baseline: ArrayLike, maximize: bool = True) -> Verdict:
-    return judge_tasks([candidate], [baseline], maximize)
+def judge(
+    candidate: ArrayLike, baseline: ArrayLike, maximize: bool = True, **options: Any
+) -> Verdict:
+    return judge_tasks([candidate], [baseline], maximize, **options)
+
+
+def judge_differences(
+    differences: ArrayLike, maximize: bool = True, resamples: int = RESAMPLES
+) -> Verdict:
+    """Judge each seed's score minus that of a fixed policy on the same episodes."""
+    (scores,) = tasks = _checked([differences])
+    if len(scores) < MIN_SEEDS_FOR_A_VERDICT:
+        return _too_few_seeds(iqm(scores), f"{len(scores)}")
+    return _verdict(_bootstrap(tasks, aggregate_iqm, resamples, is_cautious=True), maximize)
 
 
 def aggregate_iqm(tasks: Sequence[Scores]) -> Scores:
@@ -122,6 +151,16 @@ def estimate_tasks(
     return _bootstrap(scores, aggregate, resamples)
 
 
+def share_of_wins(ours: Scores, theirs: Scores) -> Scores:
+    """Mann and Whitney's U along the last axis, as a share of all pairs. Ties count half."""
+    from scipy.stats import rankdata
+
+    count = ours.shape[-1]
+    ranks = rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
+    wins = ranks[..., :count].sum(axis=-1) - count * (count + 1) / 2
+    return wins / (count * theirs.shape[-1])
+
+
 def probability_of_improvement(
     candidate: Sequence[ArrayLike], baseline: Sequence[ArrayLike], resamples: int = RESAMPLES
 ) -> Estimate:
@@ -144,51 +183,56 @@ def judge_tasks(
     baseline: Sequence[ArrayLike],
     maximize: bool = True,
     resamples: int = RESAMPLES,
+    paired: bool = False,
+    comparisons: int = 1,
 ) -> Verdict:
-    """Decide by a permutation test, which unlike a bootstrap keeps its error rate at few seeds.
+    """Judge by the interval of the difference in IQM, which two methods make together.
 
-    The test is on ranks because the IQM ignores the extreme seeds: permuting it cannot tell five
-    good seeds from five bad ones.
+    The permutation test decides whether it reaches 0, since only that keeps its error rate with few
+    seeds. The bootstrap widens it away from 0, where agents differ by more than a shift. `paired`
+    scores come from the same seeds, in one order. Several `comparisons` share one error rate.
     """
     ours, theirs = _checked(candidate), _checked(baseline)
-    difference = _contrast(
-        ours, theirs, lambda a, b: aggregate_iqm(a) - aggregate_iqm(b), resamples
-    )
-    splits = math.prod(
-        math.comb(len(a) + len(b), len(a)) for a, b in zip(ours, theirs, strict=True)
-    )
-    if 1 / splits > ERROR_RATE:
-        return Verdict(
-            "cannot tell",
-            difference,
-            f"There are too few seeds for a verdict ({_seeds(ours)} against {_seeds(theirs)}): "
-            "even a clean sweep could be luck. Train at least 4 of each, and 10 if you can.",
+    found = _contrast(ours, theirs, lambda a, b: aggregate_iqm(a) - aggregate_iqm(b), resamples)
+    if paired:
+        ours, theirs = (
+            [np.asarray(task, float) for task in side] for side in (candidate, baseline)
         )
-    p_higher, p_lower = rank_test(ours, theirs)
-    higher, p_value = p_higher < p_lower, min(p_higher, p_lower)
-    side = "higher" if higher else "lower"
-    evidence = "one-sided p < 0.001" if p_value < 0.001 else f"one-sided p = {p_value:.3f}"
-    word: Word = "cannot tell"
-    if p_value > ERROR_RATE:
-        reason = f"Luck in the seeds could explain the scores ({evidence}, above {ERROR_RATE})."
-    elif np.sign(difference.value) != (1 if higher else -1):
-        reason = f"Its seeds tend to score {side} ({evidence}), but its IQM is not {side}."
+    shifts = plausible_shifts(ours, theirs, ERROR_RATE / comparisons, paired)
+    if shifts is None:
+        return _too_few_seeds(found.value, f"{_seeds(ours)} against {_seeds(theirs)}")
+    low, high = shifts
+    if found.tied:
+        return _verdict(found, maximize, leaves_out_zero=low > 0 or high < 0)
+    low = min(low, found.value, low if low > 0 or found.low is None else found.low)
+    high = max(high, found.value, high if high < 0 or found.high is None else found.high)
+    return _verdict(Estimate(found.value, low, high), maximize)
+
+
+def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool | None = None) -> Verdict:
+    """The one place where an interval becomes a word."""
+    if difference.low is not None and difference.high is not None:
+        leaves_out_zero = difference.low > 0 or difference.high < 0
+        reach = "leaves out 0" if leaves_out_zero else "reaches 0, so luck could explain it"
+        reason = f"The interval of the difference {reach}."
     else:
-        word = "better" if higher == maximize else "worse"
-        reason = f"Its seeds score {side} more often than luck explains ({evidence})."
-    return Verdict(word, difference, reason + _beside_interval(word, difference))
+        if leaves_out_zero is None:
+            leaves_out_zero = difference.could_differ < 0.5
+        reason = (
+            f"All {difference.tied} seeds differ by {format_score(difference.value)}, which gives no "
+            f"interval. Up to {difference.could_differ:.0%} of runs could turn out otherwise."
+        )
+    if not (leaves_out_zero and difference.value):
+        return Verdict("cannot tell", difference, reason)
+    return Verdict("better" if (difference.value > 0) == maximize else "worse", difference, reason)
 
 
-def _beside_interval(word: Word, difference: Estimate) -> str:
-    """What a reader needs to know where the interval seems to say otherwise."""
-    if difference.low is None or difference.high is None:
-        return ""
-    holds_zero = difference.low <= 0 <= difference.high
-    if word != "cannot tell" and holds_zero:
-        return " The interval of the difference reaches 0, so the difference may be very small."
-    if word == "cannot tell" and not holds_zero:
-        return " The IQM's interval leaves out 0, but the runs overlap too much to confirm that."
-    return ""
+def _too_few_seeds(difference: float, seeds: str) -> Verdict:
+    reason = (
+        f"There are too few seeds for an interval ({seeds}): even a clean sweep could be luck. "
+        "Train at least 5, and 10 if you can."
+    )
+    return Verdict("cannot tell", Estimate(difference, None, None), reason)
 
 
 def _checked(tasks: Sequence[ArrayLike]) -> list[Scores]:
@@ -227,22 +271,31 @@ def _contrast(
     return _bootstrap(both, lambda all_: contrast(all_[:split], all_[split:]), resamples)
 
 
-def _bootstrap(tasks: Sequence[Scores], aggregate: Aggregate, resamples: int) -> Estimate:
-    """The expanded percentile interval (Hesterberg 2015), which widens for few seeds as t does."""
+def _bootstrap(
+    tasks: Sequence[Scores], aggregate: Aggregate, resamples: int, is_cautious: bool = False
+) -> Estimate:
+    """The expanded percentile interval (Hesterberg 2015), which widens for few seeds as t does.
+
+    A cautious one is at least as wide as Student's too, as a verdict needs.
+    """
     from scipy.special import ndtr, stdtrit
 
     value, seeds = float(aggregate(tasks)), _seeds(tasks)
     if seeds < 2:
         return Estimate(value, None, None)
+    if all(np.ptp(task) <= 1e-12 * np.abs(task).max() for task in tasks):
+        return Estimate(value, None, None, tied=seeds)
     replicates = np.concatenate([aggregate(batch) for batch in _resampled(tasks, resamples)])
     degrees = _degrees_of_freedom(tasks)
     reach = math.sqrt(seeds / (seeds - 1)) * stdtrit(degrees, (1 + CONFIDENCE) / 2)
-    if degrees < _MIN_DEGREES_FOR_PERCENTILES:
-        # Percentiles stay within the scores, and three seeds miss the truth one time in four.
+    # Percentiles stay within the scores, and three seeds miss the truth one time in four.
+    has_few, ends = degrees < _MIN_DEGREES_FOR_PERCENTILES, []
+    if has_few or is_cautious:
         margin = reach * (replicates - value).std()
-        low, high = value - margin, value + margin
-    else:
-        low, high = np.quantile(replicates, [ndtr(-reach), ndtr(reach)])
+        ends += [value - margin, value + margin]
+    if not has_few:
+        ends += np.quantile(replicates, [ndtr(-reach), ndtr(reach)]).tolist()
+    low, high = min(ends), max(ends)
     # The last digits depend on the CPU, through SciPy's special functions.
     low, high = (value + float(f"{end - value:.9g}") for end in (low, high))
     low, high = (0.0 if abs(end) < 1e-8 * abs(value) else end for end in (low, high))

@@ -15,7 +15,6 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
 from threadpoolctl import ThreadpoolController
 
-from qsweep.pipeline.analysis.rank_test import doubled_ranks
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.sweep.points import Point
 
@@ -158,6 +157,8 @@ def _factor(gram: np.ndarray, noise: float) -> np.ndarray:
 
 def _rank_normalise(scores: np.ndarray) -> np.ndarray:
     """Halfway between ranks, which tame a collapsed run, and scores, which show a rare success."""
-    normal = ndtri((doubled_ranks(scores) + 1) / (2 * len(scores) + 2))
+    ordered = np.sort(scores)  # Tied scores share the mean of their ranks.
+    doubled_ranks = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right") + 1
+    normal = ndtri(doubled_ranks / (2 * len(scores) + 2))
     spread = scores.std() if np.ptp(scores) else math.inf
     return (normal + (scores - scores.mean()) / spread) / 2
