@@ -18,6 +18,8 @@ from benchmarks.harness import print_header, print_row
 from qsweep.envs.adapters.atari import Protocol, make_atari
 
 STEPS, EPISODES = 100, 6
+MAX_EPISODES = 100
+"""In some games another deal is rare, so qsweep gets this many seeds to show one."""
 PLAIN = Protocol(screen_size=40, frame_stack=1, noop_max=0, sticky_actions=0, press_fire=False)
 
 
@@ -36,14 +38,16 @@ def checksum_of(game: gymnasium.Env, seed: int | None) -> int:
     checksum = 0 if seed is None else zlib.crc32(screen)  # ALE may show a rest of the last game.
     for action in np.random.default_rng(0).integers(game.action_space.n, size=STEPS):
         screen, reward, terminated, *_ = game.step(action)
+        # Max-pooling would hide a game that differs only in when its sprites flicker.
         checksum = zlib.crc32(screen.tobytes() + repr(reward).encode(), checksum)
+        checksum = zlib.crc32(np.asarray(game.render()), checksum)
         if terminated:
             break
     return checksum
 
 
 def deal(game_id: str) -> Dealt:
-    ale = gymnasium.make(game_id, obs_type="grayscale", repeat_action_probability=0.0)
+    ale = gymnasium.make(game_id, repeat_action_probability=0.0, render_mode="rgb_array")
     checksum_of(ale, None)  # In some games, the first after power-on is like no later one.
     by_ale = set()
     for episode in range(EPISODES):
@@ -53,7 +57,10 @@ def deal(game_id: str) -> Dealt:
     used, new = (make_atari(game_id, PLAIN, {}) for _ in range(2))
     ours = [checksum_of(used, seed) for seed in range(EPISODES)]
     again = [checksum_of(new, EPISODES - 1), checksum_of(used, 0)]
-    return Dealt(len(by_ale), len(set(ours)), again == [ours[-1], ours[0]])
+    is_fixed = again == [ours[-1], ours[0]]
+    while len(by_ale) > 1 and len(set(ours)) == 1 and len(ours) < MAX_EPISODES:
+        ours.append(checksum_of(used, len(ours)))
+    return Dealt(len(by_ale), len(set(ours)), is_fixed)
 
 
 def main() -> None:

@@ -154,6 +154,10 @@ class DQN(nn.Module):
     def use_flat_params(self, flat_params: Tensor) -> None:
         """Be told that the parameters now lie in this tensor, which only the kernels care about."""
 
+    def bypassed_layers(self) -> list[nn.Module]:
+        """Those that kernels compute without calling them, and so without their hooks."""
+        return []
+
     def learning(self) -> AbstractContextManager[None]:
         """The context of one update's forward and backward pass, which the kernels speed up."""
         return nullcontext()

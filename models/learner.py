@@ -16,7 +16,7 @@ from qsweep.models.dqn import DQN, Weights, load_weights, weights_of
 from qsweep.models.layers import initialise
 from qsweep.models.objectives import Objective, Partial, WithTarget, with_metrics
 from qsweep.models.optimizer import Optimizer, flatten
-from qsweep.models.plugin import Plugin, defines, get_plugin_state, set_plugin_state
+from qsweep.models.plugin import ParameterGuard, Plugin, defines, get_plugin_state, set_plugin_state
 from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
 
@@ -89,6 +89,7 @@ class Learner:
             target.use_flat_params(self._target_params)
         else:
             assert not targets, "An objective's modules need a separate target."
+        self._guard = ParameterGuard(online, target, self.plugins) if self.plugins else None
 
     @property
     def rng(self) -> np.random.Generator:
@@ -97,6 +98,8 @@ class Learner:
 
     def reset(self, module: nn.Module) -> None:
         """Draw new weights for the module, and clear the optimiser's moments for them."""
+        if not list(module.parameters()):
+            raise ValueError(f"this {type(module).__name__} has no weights to reset")
         initialise(module, self._streams("reset"), self.online.architecture.config)
         self.optimizer.clear_moments(module.parameters())
 
@@ -111,6 +114,8 @@ class Learner:
 
     def take_metrics(self) -> dict[str, float]:
         """The mean of each logged metric, since this was last called."""
+        if self._guard:
+            self._guard.check()
         sums, self._metric_sums = self._metric_sums, {}
         return {name: total / count for name, (total, count) in sorted(sums.items())}
 
@@ -124,11 +129,14 @@ class Learner:
         follows_each = config.target != "hard" and self.target is not self.online
         stride = 1 if follows_each or self._after_update else count
         for first in range(0, count, stride):
-            if self.plugins:
+            if self._guard:
+                self._guard.take_back()
                 self.optimizer.zero_grad()
             self._descend(minibatches, first, first + stride, learning_rate, errors)
             for after_update in self._after_update:
                 after_update(self)
+            if self._guard:
+                self._guard.take_back()
             if follows_each or not self.updates_until_copy():
                 self.update_target()
         return errors
@@ -179,7 +187,8 @@ class Learner:
     def _losses(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the error that prioritised replay ranks it by."""
         for plugin in self.plugins:
-            batch = plugin.batch(batch)
+            if defines(plugin, "batch"):
+                batch = plugin.batch(batch)
         loss, metrics = with_metrics(self._objective(self.online, self.target, batch))
         error = metrics.get("td_error", loss)
         for plugin in self.plugins:
@@ -222,6 +231,8 @@ class Learner:
         return {name: weights[name] for name in self._policy_names}
 
     def get_state(self) -> dict[str, Any]:
+        if self._guard:
+            self._guard.check()
         target = self.target.weights() | weights_of(self._target_modules)
         return {
             "online": self._weights(),

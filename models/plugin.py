@@ -1,7 +1,11 @@
 """Plugins: a user's idea that is not a loss, called at four points of learning."""
 
+import copy
+import inspect
+import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any, Protocol, Self
@@ -78,6 +82,39 @@ def defines(plugin: Plugin | type[Plugin], hook: str) -> bool:
     return getattr(kind, hook) is not getattr(Plugin, hook)
 
 
+class ParameterGuard:
+    """Keeps what plugins do to parameters from silently having no effect."""
+
+    def __init__(self, online: DQN, target: DQN, plugins: Sequence[Plugin]) -> None:
+        self._online = online
+        self._modules = nn.ModuleDict({"online": online, "plugins": nn.ModuleList(plugins)})
+        self._built = dict(self._modules.named_parameters())
+        self._views = [(p, p.data) for p in {*self._built.values(), *target.parameters()}]
+        self.check()
+
+    def take_back(self) -> None:
+        """An assignment to `data` takes a parameter out of the flat tensor that is trained."""
+        for parameter, view in self._views:
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data = view.copy_(parameter.data)
+
+    def check(self) -> None:
+        for name, parameter in self._modules.named_parameters():
+            is_in_use = name.startswith("online.") or parameter.grad is not None
+            if name not in self._built or (is_in_use and parameter is not self._built[name]):
+                raise UserError(
+                    f"agent.plugins: {name} was made during training, so it would be neither "
+                    "trained nor resumed. Build it in __init__, and renew it by learner.reset."
+                )
+        for layer in self._online.bypassed_layers():
+            is_hooked = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
+            if is_hooked or not all(param.requires_grad for param in layer.parameters()):
+                raise UserError(
+                    "agent.plugins: a layer of the network has a hook or is frozen, which the "
+                    "kernels would ignore. Set train.backend: torch."
+                )
+
+
 def get_plugin_state(plugin: Plugin) -> dict[str, Any]:
     """Its `state_dict` and its attributes, as arrays and JSON."""
     return {
@@ -100,8 +137,9 @@ def set_plugin_state(plugin: Plugin, state: Mapping[str, Any]) -> None:
 
 
 _MODULE_ATTRIBUTES = {*vars(nn.Module()), "learner"}
-_CONSTANTS = (PurePath, ModuleType, range, slice, np.dtype, torch.dtype, torch.device)
-_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
+_CONSTANTS = (PurePath, ModuleType, type, partial, np.ufunc, range, slice)
+_CONSTANTS += (np.dtype, torch.dtype, torch.device)
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, defaultdict)}
 
 
@@ -144,12 +182,17 @@ def _encode(value: Any, path: str) -> Any:
         return ["generator", value.bit_generator.state]
     if kind in _SEQUENCES.values():
         return [kind.__name__, [_encode(item, path) for item in value]]
+    if kind is deque:
+        return ["deque", [value.maxlen, _encode(list(value), path)]]
+    if isinstance(value, tuple) and hasattr(sys.modules[kind.__module__], kind.__name__):
+        return ["namedtuple", [kind.__module__, kind.__name__, _encode(list(value), path)]]
     if isinstance(value, dict):
         items = [[_encode(key, path), _encode(item, path)] for key, item in value.items()]
         return [kind.__name__ if kind in _MAPPINGS.values() else "dict", items]
     if hasattr(kind, "load_state_dict"):
         return ["state_dict", _encode(value.state_dict(), path)]
-    if callable(value) or isinstance(value, _CONSTANTS) or kind.__module__.startswith("qsweep."):
+    is_ours = kind.__module__.startswith("qsweep.")
+    if is_ours or inspect.isroutine(value) or isinstance(value, _CONSTANTS):
         return ["constant", None]
     raise UserError(
         f"agent.plugins: {path} is a {kind.__name__}, which a checkpoint cannot hold. Keep its "
@@ -165,18 +208,23 @@ def _decode(encoded: Any, built: Any) -> Any:
     if kind in _SEQUENCES:
         earlier = built if type(built) in (list, tuple) and len(built) == len(content) else None
         items = map(_decode, content, earlier or [None] * len(content))
-        if kind == "deque":
-            return deque(items, getattr(built, "maxlen", None))
         return _SEQUENCES[kind](items)
     if kind in _MAPPINGS:
         # Filling the built one keeps a defaultdict's factory.
         mapping = built if isinstance(built, dict) else _MAPPINGS[kind]()
-        keys, before = [_decode(key, None) for key, _ in content], dict(mapping)
+        keys, before = [_decode(key, None) for key, _ in content], copy.copy(mapping)
         mapping.clear()
         for key, (_, item) in zip(keys, content, strict=True):
-            mapping[key] = _decode(item, before.get(key))
+            is_built = key in before or getattr(before, "default_factory", None)
+            mapping[key] = _decode(item, before[key] if is_built else None)
         return mapping
     match kind:
+        case "deque":
+            return deque(_decode(content[1], None), content[0])
+        case "namedtuple":
+            return tuple.__new__(
+                vars(sys.modules[content[0]])[content[1]], _decode(content[2], None)
+            )
         case "scalar":
             return np.dtype(content[0]).type(content[1])
         case "array":

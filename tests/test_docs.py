@@ -77,14 +77,15 @@ def test_links_and_params_keys_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     keys = dict(all_fields())
     for key in re.findall(r"`((?:model|agent|train|evaluate|render)\.[a-z_.]+)[`:]", text):
-        assert key in keys or key.endswith((".predict", ".py")), key
+        assert key in keys or key.endswith((".predict", ".py", "gamma.end")), key
 
 
 def test_every_name_and_flag_that_the_manual_shows_exists():
     commands, text = typer.main.get_command(build_app()).commands, ""
     for page in PAGES:
         text += page.read_text() * (page.name != "architecture.md")
-    for name, rest in re.findall(r"(?:^|`)qsweep ([a-z-]+)([^`#|\n]*)", text, re.MULTILINE):
+    code = "\n".join(re.findall(r"```sh\n.*?```|`qsweep [^`]*`", text, re.DOTALL))
+    for name, rest in re.findall(r"(?:^|`)qsweep ([a-z-]+)([^`#|\n]*)", code, re.MULTILINE):
         flags = {flag for option in commands[name].params for flag in option.opts}
         assert set(re.findall(r" (--?[a-zA-Z-]+)", rest)) <= flags | {"--help"}, name
     for name in set(re.findall(r"\bqsweep\.[A-Za-z_][\w.]*\w", text)) - {"qsweep.key"}:

@@ -20,7 +20,7 @@ OWN_SETTINGS = {
     "repeat_action_probability": "env.atari.sticky_actions",
 }
 ONE_START = """
-    alien amidar asterix asteroids atlantis bank_heist battle_zone bowling boxing breakout
+    alien asterix asteroids atlantis bank_heist battle_zone bowling boxing breakout
     centipede crazy_climber defender double_dunk enduro gopher gravitar jamesbond kangaroo
     kung_fu_master montezuma_revenge ms_pacman name_this_game phoenix pitfall pong riverraid
     road_runner robotank skiing space_invaders star_gunner tutankham up_n_down venture

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from qsweep.models.architecture import Architecture
 from qsweep.models.dqn import DQN, Inputs
@@ -49,6 +49,10 @@ class KernelDQN(DQN):
 
     def use_flat_params(self, flat_params: Tensor) -> None:
         self.kernels = Kernels(self, flat_params)
+
+    def bypassed_layers(self) -> list[nn.Module]:
+        torso = self.torso.modules() if self.torso and self.kernels.convolutions else ()
+        return [*self.dense_layers, *torso]
 
     @contextmanager
     def learning(self) -> Iterator[None]:

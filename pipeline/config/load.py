@@ -77,6 +77,9 @@ def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None
     params = params or {}
     refuse_secrets(params)
     refuse_secrets(overrides or {})
+    if overrides and "sweep.strategy" in overrides:
+        # What an older file means by its sampler depends on it.
+        _assign(params, "sweep.strategy", overrides["sweep.strategy"])
     return _checked(upgrade_params(params), overrides or {})
 
 

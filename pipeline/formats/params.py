@@ -22,8 +22,11 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     # Its files spelled out these two keys even for a race, which read neither.
     if (sweep := _section(params, "sweep")) and str(sweep.get("strategy")).lower() == "race":
         sampler = sweep.get("sampler")
-        is_grid = str(sampler).lower() == "grid" and not sweep.get("budget")
-        upgraded["sweep"] = {**sweep, "sampler": sampler if is_grid else None, "prune": None}
+        is_read = ":" in str(sampler) or (
+            str(sampler).lower() == "grid" and not sweep.get("budget")
+        )
+        prune = False if sweep.get("prune") is False else None
+        upgraded["sweep"] = {**sweep, "sampler": sampler if is_read else None, "prune": prune}
     return upgraded
 
 

@@ -48,7 +48,7 @@ def upgrade_state(state: State, fresh: Mapping[str, Any], returns: Returns) -> S
 
 
 def _renamed(state: Mapping[str, Any]) -> State:
-    names = {"memory": "hidden_state", "ended": "done", "metric_sums": "metric_sums"}
+    names = {"memory": "hidden_state", "ended": "done", "figure_sums": "metric_sums"}
     return {names.get(name, name): value for name, value in state.items()}
 
 

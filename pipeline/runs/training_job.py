@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 
-from qsweep.errors import Interrupted, StopRun
+from qsweep.errors import SECRETS, Interrupted, StopRun
 from qsweep.pipeline.runs.continuation import load_continued
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
@@ -172,9 +172,10 @@ class _CheckpointedRun:
                 map(asdict, self._trainer.collector.witness.episodes(self._trainer.step))
             )
             inputs = {"reads": self._watcher.reads, "witness": witness}
-            self._checkpoints.save(
-                progress | origin | inputs | {"variables": self._variables.get_state()}
-            )
+            state = progress | origin | inputs | {"variables": self._variables.get_state()}
+            # A plugin or a module may have kept a token that it was given, or has looked up.
+            read = [name.partition("variable ")[2] for name in self._watcher.reads]
+            self._checkpoints.save(state, [*SECRETS.values(), *read])
             self._seconds_saving += time.perf_counter() - started
 
     def result(self, cuda: dict[str, bool] | None) -> RunResult:

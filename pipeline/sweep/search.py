@@ -20,7 +20,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.points import Points, describe, trial_config
 from qsweep.pipeline.sweep.pruning import pruner_for
 from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
-from qsweep.pipeline.sweep.study import quietly, with_values
+from qsweep.pipeline.sweep.study import new_study, quietly, with_values
 from qsweep.pipeline.sweep.trial_runner import PendingTrial, TrialRunner
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
@@ -64,7 +64,7 @@ class Search:
     @quietly()
     def run(self, observe: Observer = lambda *_: None) -> SearchResult:
         search, strategy, self._observe = self._config.sweep, self._strategy, observe
-        self._study = optuna.create_study(sampler=strategy.sampler, direction=search.direction)
+        self._study = new_study(strategy.sampler, search.direction)
         is_used_up = False
         while True:
             if is_out_of_time := self._trial_runner.is_out_of_time:

@@ -129,7 +129,12 @@ def _sampler(search: SweepConfig) -> BaseSampler:
         return RandomSampler(seed)
     try:
         kind: Any = pkgutil.resolve_name(str(search.sampler))
-        seeded = {"seed": seed} if "seed" in inspect.signature(kind).parameters else {}
+        # A subclass with `**kwargs` passes the seed on to the class that names it.
+        signatures = [inspect.signature(base).parameters for base in kind.__mro__[:-1]]
+        named = next(
+            (names for names in signatures if "seed" in names or "kwargs" not in names), ()
+        )
+        seeded = {"seed": seed} if "seed" in named else {}
         sampler = kind(**seeded | resolved(search.sampler_kwargs))
     except Exception as error:
         problem = in_users_code(error)

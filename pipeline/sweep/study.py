@@ -19,6 +19,8 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.samplers import BaseSampler
+from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
@@ -98,12 +100,19 @@ def random_points(points: Points, count: int, seed: int) -> list[Point]:
     return [points.draw(partial(suggest, study.ask(), points.space)) for _ in range(count)]
 
 
+def new_study(sampler: BaseSampler, direction: str | StudyDirection) -> optuna.Study:
+    study: Any = optuna.create_study(sampler=sampler, direction=direction)
+    # A sampler that has used up its space calls this, which Optuna allows only inside `optimize`.
+    study.stop = lambda: None
+    return study
+
+
 def with_values(study: optuna.Study, values: Mapping[int, float]) -> optuna.Study:
     """A copy in which these trials have other values. Optuna lets no finished trial change."""
     trials = study.trials
     for number, value in values.items():
         trials[number].value = value
-    copy = optuna.create_study(sampler=study.sampler, direction=study.direction)
+    copy = new_study(study.sampler, study.direction)
     copy.add_trials(trials)
     return copy
 

@@ -6,8 +6,10 @@ rows have not changed is not written again, so a large replay costs only what is
 
 import json
 import logging
+import os
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,8 @@ BLOCK_BYTES = 32 * 2**20
 OBJECT_BYTES = 1024
 """What each `bytes` object in a ring is taken to hold, to choose the size of blocks."""
 TREE = "tree"
+JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+MIN_SECRET_LENGTH = 8
 DAMAGE = (OSError, ValueError, LookupError, safetensors.SafetensorError)
 
 logger = logging.getLogger("qsweep")
@@ -47,13 +51,14 @@ class Checkpoints:
             self.folder.glob(f"checkpoint-{'[0-9]' * 9}-{'?' * 8}.safetensors"), reverse=True
         )
 
-    def save(self, state: Any) -> None:
+    def save(self, state: Any, variables: Iterable[str] = ()) -> None:
+        """Where the state holds the value of one of these environment variables, it names that."""
         self._serial += 1
         tensors: dict[str, np.ndarray] = {}
         blocks: dict[str, Block] = {}
         try:
             tree = self._pack(state, "", tensors, blocks)
-            tensors[TREE] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
+            tensors[TREE] = np.frombuffer(_hidden(json.dumps(tree), variables).encode(), np.uint8)
             about = json.dumps({"format": "resume state", "version": VERSIONS["resume state"]})
             data = safetensors.numpy.save(tensors, {"qsweep": about})
             file = self.folder / f"checkpoint-{self._serial:09}-{zlib.crc32(data):08x}.safetensors"
@@ -155,7 +160,30 @@ class Checkpoints:
                 blocks[block["key"]] = {"file": block["file"], "checksum": block["checksum"]}
             return Ring(array, written, unsettled)
 
-        return json.loads(tensors[TREE].tobytes(), object_hook=unpack), blocks
+        return json.loads(_revealed(tensors[TREE].tobytes().decode()), object_hook=unpack), blocks
+
+
+def _forms(variable: str) -> list[str]:
+    """How its value looks inside a JSON string: as it is, and as Python's `repr` has it."""
+    value = os.environ.get(variable, "")
+    return [json.dumps(form)[1:-1] for form in (value, repr(value)[1:-1])]
+
+
+def _hidden(tree: str, variables: Iterable[str]) -> str:
+    secrets = {
+        form: f"<secret {index} {name}>"
+        for name in variables
+        for index, form in enumerate(_forms(name))
+        if len(form) >= MIN_SECRET_LENGTH
+    }
+    if not secrets:
+        return tree
+    pattern = re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))))
+    return JSON_STRING.sub(lambda text: pattern.sub(lambda found: secrets[found[0]], text[0]), tree)
+
+
+def _revealed(tree: str) -> str:
+    return re.sub(r"<secret ([01]) ([^>]+)>", lambda found: _forms(found[2])[int(found[1])], tree)
 
 
 def _version(file: Path) -> int:

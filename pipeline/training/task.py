@@ -181,6 +181,8 @@ def make_task(config: Config, images: Images | None = None) -> Task:
             f"model.recurrent is not defined for a turn-based game such as {env.id}: one network "
             "plays both sides, so each would remember what the other saw."
         )
+    if factory.spec.turn_based and config.agent.mixer != "independent":
+        raise UserError(f"agent.mixer is for a team, and {env.id} is a game of two opponents.")
     if factory.spec.one_instance and env.num_envs > 1:
         raise UserError(
             f"A second instance of {env.id} cannot be made while the first is open, and "

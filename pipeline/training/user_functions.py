@@ -21,6 +21,7 @@ from qsweep.models.dqn import DQN
 from qsweep.models.learner import Learner, Streams, UserCode
 from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
+from qsweep.pipeline.user_code.session import session
 
 ARGUMENTS = {"agent.objective": 3, "agent.exploration": 4, "agent.plugins": 1}
 """How many each is called with, besides its kwargs."""
@@ -76,7 +77,8 @@ class UserFunction:
     ) -> None:
         self._label, self._function, self._stream = label, function, stream
         self._kwargs = resolved(kwargs or {})
-        source = source_of(getattr(function, "__module__", ""))
+        with session() as command:
+            source = source_of(getattr(function, "__module__", "")) + command.all_source()
         used = [
             module for module in ("numpy.random", "random") if re.search(SHARED[module], source)
         ]

@@ -3,6 +3,7 @@
 import ast
 import sys
 import sysconfig
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -127,6 +128,13 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         return self._importer.compile(fullname, self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """What a module draws as it is imported must be the same in every run and worker."""
+        from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness
+
+        with IsolatedRandomness(None, SHARED_ROUTES).seeded(zlib.crc32(self.name.encode())):
+            super().exec_module(module)
 
 
 def _imported_names(source: bytes, package: str) -> Iterator[str]:

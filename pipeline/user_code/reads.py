@@ -1,7 +1,7 @@
 """The files, folders and environment variables that other people's code reads during a run.
 
-Python's audit events report what is opened. Nothing reports a look at `os.environ`, so its class
-is patched while a run is watched.
+Python's audit events report what is opened. Nothing reports a look at `os.environ`, or a test of
+whether a path exists, so those are patched while a run is watched.
 """
 
 import hashlib
@@ -28,6 +28,9 @@ MISSING, CHANGING = "missing", "changed during the run"
 EVENTS = {"open": "file", "sqlite3.connect": "file", "os.listdir": "folder", "os.scandir": "folder"}
 CALLS_OTHERS = ("qsweep.envs.adapters.", "qsweep.envs.registry", "qsweep.models.torsos")
 """What a library opens below these modules, it opens for an environment or a torso."""
+THREAD_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".h5", ".hdf5")
+"""Such a file is data even where libraries keep their caches and settings."""
 DEVICES = ("/dev", "/proc", "/sys")
 OWN_ENTRIES = (".", "__pycache__", "outputs", "mlflow.db", "mlartifacts", "dvc.lock", "dvc_plots")
 """The starts of the names that come and go in a project's folder as qsweep and DVC work."""
@@ -93,7 +96,12 @@ class Watcher:
         """So far. A file that is no longer what was read counts as `CHANGING`."""
         for name in [name for name in self._reads if name.startswith("file ")]:
             self.note(name)
-        return dict(sorted(self._reads.items()))
+        # A path that has come or gone meanwhile is the run's own, such as a folder for its logs.
+        return {
+            name: found
+            for name, found in sorted(self._reads.items())
+            if not name.startswith("path ") or found == self._current(name)
+        }
 
     def take_over(self, reads: Mapping[str, str]) -> None:
         """Those from before a checkpoint."""
@@ -108,7 +116,11 @@ class Watcher:
     def watching(self) -> Iterator[None]:
         _install_hook()
         kind: Any = type(os.environ)
-        get, iterate = kind.__getitem__, kind.__iter__
+        get, iterate, stat = kind.__getitem__, kind.__iter__, os.stat
+
+        def watched_stat(path: Any, **options: Any) -> os.stat_result:
+            self.on_open("path", path, 0, sys._getframe(1))
+            return stat(path, **options)
 
         def watched_get(environ: Any, name: str) -> str:
             self._on_variable(name, sys._getframe(1))
@@ -118,13 +130,15 @@ class Watcher:
             self._on_variable(None, sys._getframe(1))
             return iterate(environ)
 
-        kind.__getitem__, kind.__iter__ = watched_get, watched_iterate
+        kind.__getitem__, kind.__iter__, os.stat = watched_get, watched_iterate, watched_stat
+        os.supports_follow_symlinks.add(watched_stat)  # `shutil` asks this before it calls one.
         _watchers.append(self)
         try:
             yield
         finally:
             _watchers.remove(self)
-            kind.__getitem__, kind.__iter__ = get, iterate
+            os.supports_follow_symlinks.remove(watched_stat)
+            kind.__getitem__, kind.__iter__, os.stat = get, iterate, stat
 
     def _on_variable(self, name: str | None, caller: FrameType) -> None:
         """A copy of the whole environment, as for a subprocess, reads no variable in particular."""
@@ -139,9 +153,13 @@ class Watcher:
     def on_open(self, kind: str, target: Any, flags: int, caller: FrameType) -> None:
         if isinstance(target, int) or not (opener := self._opener(caller)):
             return
+        if kind == "path" and opener != "user":
+            return
         path = Path(os.path.abspath(os.fsdecode(target or ".")))  # noqa: PTH100 (DVC's links stay.)
         is_local = path.is_relative_to(here := Path.cwd()) and not path.is_relative_to(sys.prefix)
         ignored = DEVICES if opener == "user" else (*DEVICES, *_libraries_folders())
+        if path.suffix in DATA_SUFFIXES and opener != "user":
+            ignored = (*DEVICES, *site.getsitepackages())
         if not is_local and any(map(path.is_relative_to, ignored)):
             return
         name = f"{kind} {(path.relative_to(here) if is_local else path).as_posix()}"
@@ -152,7 +170,11 @@ class Watcher:
         elif name not in self._written:
             self.note(name)
             # Another program, such as a simulator, may have written it for this run.
-            if path.is_file() and self._began < path.stat().st_mtime_ns <= time.time_ns():
+            if (
+                kind == "file"
+                and path.is_file()
+                and self._began < path.stat().st_mtime_ns <= time.time_ns()
+            ):
                 self._reads[name] = CHANGING
 
     def _opener(self, caller: FrameType) -> str | None:
@@ -164,6 +186,8 @@ class Watcher:
                 return None
             if _is_users(frame):
                 return "library" if through_library else "user"
+            if self._is_theirs(frame) or (through_library and module in THREAD_POOLS):
+                return "library"
             if module.startswith("qsweep."):
                 return "library" if through_library and module.startswith(CALLS_OTHERS) else None
             through_library |= not _is_standard(frame)

@@ -67,6 +67,11 @@ class Session:
     def source(self, file: Path) -> bytes:
         return self._importer.source(file)
 
+    def all_source(self) -> str:
+        """That of every module of the user's that this command has loaded."""
+        files = {file for code in self._loaded.values() for file in code.files.values()}
+        return b"\n".join(map(self.source, files)).decode(errors="replace")
+
     @contextmanager
     def watching(self, config: Config) -> Iterator[Watcher]:
         """Inside another such context, this one is a part of that."""
@@ -89,6 +94,8 @@ class Session:
         if kind == "code":
             file = file_of(what)
             return meaning_of(self.source(file)) if file else MISSING
+        if kind == "path":
+            return "present" if Path(what).exists() else MISSING
         return folder_digest(what) if kind == "folder" else self._files(what)
 
     def changes(self, reads: Inputs) -> list[str]:

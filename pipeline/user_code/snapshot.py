@@ -137,7 +137,7 @@ class Snapshot:
                 yield from (kind, getattr(value, "__dict__", None), slots)
 
     def _contents(self, value: Any) -> Iterable[Any]:
-        """What a container or an array holds. Any other object of a library's shows its text."""
+        """What a container or an array holds. A library's object shows its text and its data."""
         if isinstance(value, dict | list | set | deque):
             held = value.copy() if isinstance(value, dict) else list(value)
             self._undo.append(functools.partial(_refill, value, held))
@@ -153,9 +153,14 @@ class Snapshot:
             self._undo.append(functools.partial(value.setstate, value.getstate()))
         elif bits := getattr(type(value), "bit_generator", None) and value.bit_generator:
             self._undo.append(functools.partial(setattr, bits, "state", bits.state))
+            seed = getattr(bits.seed_seq, "entropy", None)
+            # A longer seed came from the operating system, and differs in every process.
+            return [seed if isinstance(seed, int) and seed < 2**64 else None]
         elif hasattr(type(value), "__array__"):
             return self._array(value)
-        return () if _is_users(type(value).__module__) else [_text_digest(value)]
+        if _is_users(type(value).__module__):
+            return ()
+        return [_text_digest(value), *_public_data(value)]
 
     def _array(self, value: Any) -> list[Any]:
         """One of NumPy's, or a tensor or a table."""
@@ -165,7 +170,19 @@ class Snapshot:
         if array.flags.writeable and array.nbytes <= MAX_RESTORED_BYTES:
             self._undo.append(functools.partial(np.copyto, array, array.copy()))
         content = array.tolist() if array.dtype == object else digest(array.tobytes())
-        return [str(array.dtype), array.shape, list(getattr(value, "columns", ())), content]
+        labels = [list(map(str, axis)) for axis in getattr(value, "axes", ())]
+        return [str(array.dtype), array.shape, *labels, content]
+
+
+def _public_data(value: Any) -> Iterator[Any]:
+    """Other objects are not followed, since they lead to a library's caches."""
+    for name, held in getattr(value, "__dict__", {}).items():
+        items = held.values() if isinstance(held, dict) else held if type(held) is tuple else [held]
+        if not name.startswith("_"):
+            yield name
+            for item in items:
+                is_data = isinstance(item, PLAIN) or hasattr(type(item), "__array__")
+                yield item if is_data else type(item).__qualname__
 
 
 def _text_digest(value: Any) -> str:

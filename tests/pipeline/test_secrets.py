@@ -4,7 +4,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import command, run_stages, tiny, write_params
+from tests.pipeline.helpers import command, interrupted, run_stages, tiny, write_params
 from tests.tracking.stores import add_empty_store
 from tests.training.toys import Counter
 
@@ -64,3 +64,32 @@ def test_an_error_hides_the_value_and_a_missing_variable_is_named(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "an expired one")
     with pytest.raises(qsweep.UserError, match=r"'\$SERVICE_TOKEN' is not accepted"):
         qsweep.train(tiny(changes=REFERENCE))
+
+
+KEEPER = """
+import os, qsweep
+SETTINGS = {}
+
+class Keeper(qsweep.Plugin):
+    def __init__(self, learner, token):
+        self.header = f"Bearer {token}"
+
+    def after_update(self, learner):
+        SETTINGS.setdefault("key", os.environ["OTHER_TOKEN"])
+        assert SETTINGS["key"] == os.environ["OTHER_TOKEN"]
+        assert self.header == "Bearer " + os.environ["SERVICE_TOKEN"]
+"""
+
+
+def test_a_checkpoint_names_a_secret_that_the_code_has_kept(monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", SECRET)
+    monkeypatch.setenv("OTHER_TOKEN", f"it's\\{SECRET[::-1]}")
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("keeper.py").write_text(KEEPER)
+    kwargs = {"token": {"from_env": "SERVICE_TOKEN"}}
+    config = tiny(changes={"agent.plugins": [{"id": "keeper:Keeper", "kwargs": kwargs}]})
+    interrupted(config, at_step=100)
+    written = b"".join(path.read_bytes() for path in Path("outputs").rglob("*") if path.is_file())
+    assert b"Bearer" in written
+    assert SECRET.encode() not in written and SECRET[::-1].encode() not in written
+    assert qsweep.train(config).policies

@@ -34,6 +34,7 @@ class Game(gymnasium.Env):
     def prize(self):
         tips = sum(float(tip.read_text()) for tip in sorted(pathlib.Path("tips").iterdir()))
         prize = float(pathlib.Path("prize.txt").read_text()) + float(os.environ.get("GIFT", 0))
+        prize += len(os.listdir("tips")) * os.path.exists("holiday")
         return prize + tips + BONUS + importlib.import_module("ru" + "les").TAX
 
     def step(self, action):
@@ -51,12 +52,13 @@ class Remote(Game):
     "src/loss.py": """
 import itertools
 import helper
+import numpy
 from qsweep.objectives import built_in
 
-calls = itertools.count(1)
+calls, DRAWN = itertools.count(1), numpy.random.rand()
 
 def objective(online, target, batch):
-    return built_in(online, target, batch)[0] * helper.WEIGHT / next(calls)
+    return built_in(online, target, batch)[0] * helper.WEIGHT * DRAWN / next(calls)
 """,
     "src/helper.py": "WEIGHT = 1",
     "rules.py": "TAX = 1",
@@ -72,6 +74,9 @@ EDITS = {
     "file bonus.json": lambda n: Path("bonus.json").write_text(f"{n}"),
     "file prize.txt": lambda n: Path("prize.txt").write_text(f"{n}"),
     "folder tips": lambda n: Path(f"tips/{n}").write_text("1"),
+    "path holiday": lambda n: (
+        Path("holiday").unlink() if n % 2 and Path("holiday").exists() else Path("holiday").touch()
+    ),
     "variable GIFT": lambda n: os.environ.update(GIFT=f"{n}"),
 }
 

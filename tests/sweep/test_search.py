@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import optuna
 import pytest
 from optuna.samplers import RandomSampler
 from scipy.stats import binom
@@ -117,6 +118,24 @@ def test_any_optuna_sampler_is_asked_and_told():
     config = tiny(**sampler, **small, agent__gamma=0.8, sweep__strategy="race")
     found = searched(config, Scored(config, lambda point, _: -abs(point["agent.gamma"] - 0.1)))
     assert [trial.point["agent.gamma"] for trial in found.trials] == [0.8, 0.4, 0.2, 0.1]
+
+
+class PassesOn(optuna.samplers.RandomSampler):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+
+
+def test_a_subclass_is_seeded_through_its_kwargs():
+    config = tiny(sweep__sampler=f"{__name__}:PassesOn", sweep__space=GAMMA_ONLY)
+    first, again = (searched(config, Scored(config, lambda p, _: p["agent.gamma"])) for _ in "12")
+    assert first == again
+
+
+def test_a_sampler_may_use_up_its_space():
+    space = {"agent.gamma": {"choices": [0.1, 0.2, 0.3]}}
+    config = tiny(sweep__sampler="optuna.samplers:BruteForceSampler", sweep__space=space)
+    found = searched(config, Scored(config, lambda point, _: -point["agent.gamma"]))
+    assert (len(found.trials), found.winner.point) == (4, {"agent.gamma": 0.1})
 
 
 @pytest.mark.parametrize("name", ["QMCSampler", "NSGAIISampler", "GPSampler"])

@@ -40,6 +40,7 @@ class KeepsEverything(qsweep.Plugin):
         self.optimizer = torch.optim.Adam(self.predictor.parameters())
         self.register_buffer("grown", torch.zeros(0))
         self.recent, self.seen = deque(maxlen=3), defaultdict(set)
+        self.steps, self.by_action = [], defaultdict(lambda: defaultdict(lambda: deque(maxlen=2)))
         self.total, self.last, self.luck = np.float32(0), None, np.random.default_rng(0)
 
     def reward(self, transition):
@@ -50,6 +51,10 @@ class KeepsEverything(qsweep.Plugin):
         self.grown = torch.cat([self.grown, error.detach()[None]])
         self.recent.append(self.luck.random() + self.learner.rng.random())
         self.seen[int(transition.action[0])].add(("step", self.learner.step))
+        self.steps = [*self.steps[-1:], transition]
+        latest = self.by_action[int(self.steps[0].action[0])][self.learner.step % 3]
+        latest.append(1)
+        self.total += np.float32(len(latest))
         before, self.last = self.last, transition.observation[:, 0]
         self.total += np.float32(sum(self.recent) + len(self.seen[0]) + self.grown.sum().item())
         return self.total / 1000 + (self.last if before is None else before)
@@ -66,10 +71,27 @@ class KeepsEverything(qsweep.Plugin):
             learner.reset(self.predictor)
 
 
+class Shrinks(qsweep.Plugin):
+    def __init__(self, learner, in_place):
+        self.in_place, self.batch = in_place, 32
+
+    def after_update(self, learner):
+        for weights in learner.online.parameters():
+            weights.data = weights.data.mul_(0.99) if self.in_place else 0.99 * weights.data
+
+
+class Normaliser:
+    def __call__(self, values): ...
+
+
 class Flawed(qsweep.Plugin):
     def __init__(self, learner, flaw):
         self.flaw, self.file = flaw, io.StringIO() if flaw == "state" else None
+        self.normalise = Normaliser() if flaw == "callable" else np.tanh
         assert flaw != "init"
+        if flaw == "hook":
+            learner.online.dense_layers[0].register_forward_hook(print)
+        learner.online.dense_layers[0].requires_grad_(flaw != "frozen")
 
     def reward(self, transition):
         return 1 if self.flaw == "reward" else transition.reward * np.nan ** (self.flaw == "nan")
@@ -83,6 +105,10 @@ class Flawed(qsweep.Plugin):
 
     def after_update(self, learner):
         self.log("loss" if self.flaw == "name" else "fine", 1)
+        if self.flaw == "late":
+            self.head = nn.Linear(1, 1)
+        if self.flaw == "empty":
+            learner.reset(learner.online.head)
 
 
 class Misspelt(qsweep.Plugin):

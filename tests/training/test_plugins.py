@@ -43,6 +43,11 @@ def test_all_its_state_survives_a_kill_and_none_is_in_the_policy():
     assert summary["gradients_by"] == "autograd" and "the plugin" in summary["reason"]
 
 
+def test_weights_may_be_assigned_as_well_as_changed_in_place():
+    first, other = (train(short_config(plugin("Shrinks", in_place=way))) for way in (True, False))
+    assert first.policy == other.policy != train(short_config({})).policy
+
+
 def test_a_module_that_it_adds_to_the_network_is_trained():
     with trainer_of(plugin("KeepsEverything")) as trainer:
         extra = trainer.agents["agent"].network.extra
@@ -80,6 +85,11 @@ def test_a_team_takes_a_term_for_each_agent(mixer):
         (plugin("Flawed", flaw="mean"), r"Flawed.loss \(.*\) must return .* \[8\], not \[\]"),
         (plugin("Flawed", flaw="detached"), "no gradient"),
         (plugin("Flawed", flaw="name"), r"another name than 'loss'.*plugins.py, line \d+"),
+        (plugin("Flawed", flaw="callable"), "normalise is a Normaliser, which a checkpoint cannot"),
+        (plugin("Flawed", flaw="late"), "plugins.0.head.weight was made during training"),
+        (plugin("Flawed", flaw="empty"), r"has no weights to reset.*plugins.py, line \d+"),
+        (plugin("Flawed", flaw="hook"), "Set train.backend: torch"),
+        (plugin("Flawed", flaw="frozen"), "Set train.backend: torch"),
         (plugin("Flawed", flow=1), r"plugins.py, line \d+\) cannot be called with its kwargs"),
         (plugin("Doubles", weight=1), "unexpected keyword argument 'weight'"),
         (plugin("Misspelt"), "has none of the methods reward, batch, loss, after_update"),
