@@ -5,12 +5,13 @@ format_version: 2                  # of this file
 env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
   kwargs: {}                       # passed to the environment
-  wrappers: []                     # each module:Class or {id, kwargs}, applied in order
+  reset_options: {}                # passed to every reset, as its options
+  wrappers: []                     # each module:Class or {id, kwargs, train_only}, applied in order
   files: []                        # data files or folders whose change must retrain, if Python does not open them itself
   info_metrics: []                 # keys of info that become metrics, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all
-  baseline_episodes: 20            # episodes that score the random policy
+  baseline_episodes: 20            # random episodes that environment-setup scores
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
   stand_in: random                 # plays the other learned teams while one is scored: random, scripted
   atari:                           # For ALE games, whichever form their id has.
@@ -130,6 +131,8 @@ train:                             # The training run.
 evaluate:                          # Scoring the final policies.
   episodes: 20                     # greedy episodes for each seed
   max_episode_steps: null          # caps every scored or rendered episode; null: episodes play to their end, if they have one
+  baselines: {}                    # name: module:function, from an observation to an action
+  conditions: {}                   # name: {env keys}; each is scored too, into evaluate/NAME
 
 render:                            # Videos.
   episodes: 1                      # videos of the first seed; 0 renders nothing
@@ -151,6 +154,7 @@ sweep:                             # Read by `qsweep sweep`.
   sampler_seed: 0                  # another gives other proposals
   prune: null                      # stop hopeless trials early; null: in any sweep but a race
   metric: return                   # an evaluation metric such as length, or auc: the curve's area
+  condition: null                  # tune on the score under this one of evaluate.conditions
   direction: maximize              # of the metric: maximize, minimize
   seeds: [100, 101, 102]           # to tune on
   test_seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]  # to judge the winner on

@@ -61,7 +61,7 @@ def measure(
         )
         estimates = [statistics.estimate_tasks(base, how, resamples) for how in aggregates]
         by_noise, by_shift, by_gain = (
-            statistics.judge_tasks(other, base, resamples=resamples)
+            statistics.judge_tasks(other, base, resamples=resamples, paired=True)
             for other in (twin, improved, steadier)
         )
         return [

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -59,6 +60,14 @@ class Actions:
         if isinstance(self.sizes, int):
             return index + self.first
         return np.reshape(np.unravel_index(index, self.parts), np.shape(self.sizes)) + self.first
+
+    def index(self, action: Any) -> int | None:
+        """The number of what the environment calls `action`, or None if it has no such action."""
+        with suppress(TypeError, ValueError):
+            steps = np.ravel(np.asarray(action, float)) - np.ravel(self.first)
+            if steps.size == len(self.parts) and (steps % 1 == 0).all():
+                return int(np.ravel_multi_index(tuple(steps.astype(int)), self.parts))
+        return None
 
     def is_by_part(self, mask: Any) -> bool:
         """Whether the mask has flags for each part in turn, and not for each combination."""

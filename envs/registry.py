@@ -61,17 +61,22 @@ class EnvFactory:
     """Each one's import path and kwargs, from the innermost."""
     info_metrics: Sequence[str] = ()
     images: Images = Images.BYTES
+    reset_options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def _is_plain(self) -> bool:
+        return not (self.wrappers or self.info_metrics or self.reset_options)
 
     @cached_property
     def spec(self) -> EnvSpec:
         if self.id == PREDATOR_PREY:
-            if self.wrappers or self.info_metrics:
+            if not self._is_plain:
                 raise UserError(
-                    "For env.wrappers or env.info_metrics, name the game as "
+                    "For env.wrappers, env.reset_options or env.info_metrics, name the game as "
                     "env.id: qsweep.envs.predator_prey:parallel_env."
                 )
             return self.make_vector(1).spec
-        probe, was_normalised = without_running_statistics(self._make(None), self.id)
+        probe, was_normalised = self._make_ready(None)
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
                 spec = gymnasium_adapter.describe(probe, self.id)
@@ -86,8 +91,7 @@ class EnvFactory:
             is_known = ":" not in self.id and all(
                 is_library_class(type(x)) for x in layers_of(probe)
             )
-            is_plain = is_known and not (self.wrappers or self.info_metrics)
-            return spec if is_plain else self._rehearsed(probe, spec)
+            return spec if is_known and self._is_plain else self._rehearsed(probe, spec)
 
     def _encoded(self, team: TeamSpec) -> TeamSpec:
         team = replace(team, scaled=self.scale_observations, images=self.images)
@@ -152,8 +156,7 @@ class EnvFactory:
 
     @property
     def _is_classic_control(self) -> bool:
-        is_plain = not (self.wrappers or self.info_metrics)
-        return is_plain and self.id in SYSTEMS and self.kwargs.keys() <= {"max_episode_steps"}
+        return self._is_plain and self.id in SYSTEMS and self.kwargs.keys() <= {"max_episode_steps"}
 
     @cached_property
     def why_not_portable(self) -> str | None:
@@ -190,7 +193,16 @@ class EnvFactory:
 
     def make_single(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment, or a PettingZoo one."""
-        return without_running_statistics(self._make(render_mode), self.id)[0]
+        return self._make_ready(render_mode)[0]
+
+    def _make_ready(self, render_mode: str | None) -> tuple[Any, bool]:
+        """With its reset options, and without NormalizeReward. Also says whether it had that."""
+        env, was_normalised = without_running_statistics(self._make(render_mode), self.id)
+        if self.reset_options:
+            # A wrapper class would be needed for each of Gymnasium's and PettingZoo's three APIs.
+            reset = env.reset
+            env.reset = lambda *, seed: reset(seed=seed, options=resolved(self.reset_options))
+        return env, was_normalised
 
     def _make(self, render_mode: str | None) -> Any:
         try:

@@ -6,7 +6,7 @@ the rows of `Observation`. A single-agent task is one team, `SOLO`, of one agent
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -122,6 +122,11 @@ class VectorEnv(ABC):
     @abstractmethod
     def render(self, index: int) -> np.ndarray | None:
         """An RGB image [height, width, 3], or None if the environment cannot draw."""
+
+    def raw_observations(self, team: str) -> Sequence[Any] | np.ndarray:
+        """Each row's observation as the environment gives it, if the encoder scales nothing."""
+        shape = self.spec.teams[team].observation_space.shape or ()
+        return self.observe()[team].values.reshape(-1, *shape)
 
     def scripted_actions(self, team: str) -> np.ndarray:
         """The [row] actions of the game's own script, for a team that is `scripted`."""

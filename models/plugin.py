@@ -137,8 +137,18 @@ def set_plugin_state(plugin: Plugin, state: Mapping[str, Any]) -> None:
 
 
 _MODULE_ATTRIBUTES = {*vars(nn.Module()), "learner"}
-_CONSTANTS = (PurePath, ModuleType, type, partial, np.ufunc, range, slice)
-_CONSTANTS += (np.dtype, torch.dtype, torch.device)
+_CONSTANTS = (
+    PurePath,
+    ModuleType,
+    type,
+    partial,
+    np.ufunc,
+    range,
+    slice,
+    np.dtype,
+    torch.dtype,
+    torch.device,
+)
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, defaultdict)}
 

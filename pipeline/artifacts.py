@@ -37,9 +37,13 @@ CURVE_COLUMNS = "seed step episodes updates return length loss max_q epsilon".sp
 
 
 class Outputs:
-    """The paths in one output folder. Scores and videos under other conditions have a `tag`."""
+    """The paths in one output folder.
 
-    def __init__(self, root: Folder, tag: str | None = None) -> None:
+    Scores and videos with other `env` params than training's have a `tag`, and the scores under one
+    of `evaluate.conditions` have its name.
+    """
+
+    def __init__(self, root: Folder, tag: str | None = None, condition: str = "") -> None:
         self.root = root = Path(root)
         self.tag, suffix = tag, f"-{tag}" if tag else ""
         self.environment = root / "environment"
@@ -53,10 +57,12 @@ class Outputs:
         self.curves = self.train / "curves.csv"
         self.training_episodes = self.train / "episodes.csv"
 
-        self.evaluate = root / f"evaluate{suffix}"
+        self.evaluate = root / f"evaluate{suffix}" / condition
         self.metrics = self.evaluate / "metrics.json"
         self.seed_scores = self.evaluate / "seeds.csv"
         self.episode_scores = self.evaluate / "episodes.csv"
+        self.baseline_scores = self.evaluate / "baselines.csv"
+        self.baseline_plot = self.evaluate / "baselines.png"
         self.routes = self.evaluate / "routes.csv"
         self.learning_curve = self.evaluate / "learning-curve.csv"
         self.learning_curve_plot = self.evaluate / "learning-curve.png"
@@ -94,6 +100,9 @@ class Outputs:
         self.records = root / ".qsweep" / "records"
         self.needed = root / ".qsweep" / "needed"
         self._moves = root / ".qsweep" / "moves"
+
+    def under(self, condition: str) -> "Outputs":
+        return Outputs(self.root, self.tag, condition)
 
     def stage_input(self, stage: str) -> Path:
         return self.stage_inputs / f"{stage}.json"

@@ -21,6 +21,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
+def project_root() -> Path:
+    """The real project, also from the throwaway copy in which `dvc exp run --temp` works."""
+    return Path(os.environ.get("DVC_ROOT") or Path.cwd()).resolve()
+
+
 def state_folder(root: Path) -> Path:
     """Create the `.qsweep` folder in `root`, which git ignores whatever the project's rules."""
     folder = root / ".qsweep"

@@ -51,13 +51,15 @@ def train_files(outputs: Outputs) -> list[Path]:
 def evaluate_files(outputs: Outputs) -> list[Path]:
     if not (metrics := _record(outputs.metrics, "random_return", "diverged_seeds")):
         return []
-    files = [
-        outputs.metrics,
-        outputs.seed_scores,
-        outputs.episode_scores,
-        outputs.evaluate / FILE_NAME,
+    names = ["metrics.json", "seeds.csv", "episodes.csv", FILE_NAME]
+    names += ["baselines.csv"] * ("baselines" in metrics)
+    # The record may have come from anyone, so its conditions cannot name other places.
+    conditions = [
+        path for path in outputs.evaluate.iterdir() if path.name in metrics.get("conditions", ())
     ]
+    files = [folder / name for folder in (outputs.evaluate, *conditions) for name in names]
     files += [outputs.learning_curve, outputs.learning_curve_plot]
+    files += [outputs.baseline_plot] * ("baselines" in metrics)
     return files + [outputs.routes] * ("seeds_with_shortest_routes" in metrics)
 
 

@@ -26,8 +26,14 @@ class Provenance(BaseModel):
     """By dotted key: the environment, its opponents, code and packages, and the step cap."""
     reads: dict[str, str] = {}
     """The files, variables and modules that were read meanwhile, with their digests."""
+    condition_reads: dict[str, str] = {}
+    """Likewise for the conditions whose folders lie in this one."""
     returns: dict[int, float] = {}
     """Each seed's score, which ties this record to the table beside it."""
+
+    @property
+    def all_reads(self) -> dict[str, str]:
+        return self.reads | self.condition_reads
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE_NAME, self.model_dump(mode="json"))

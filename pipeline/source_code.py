@@ -21,13 +21,20 @@ RUN = (
     *(f"pipeline/runs/{name}.py" for name in ("continuation", "training_job")),
     "pipeline/formats/*",
 )
-"""The code that a run's bits depend on, `DRAWING` and `CHECKS` aside."""
+"""The code that a run's bits depend on, but for the next three."""
 DRAWING = ("envs/canvas.py", "envs/*/drawing.py")
 CHECKS = ("pipeline/training/budget.py", "pipeline/training/cautions.py")
+BASELINES = "pipeline/training/baselines.py"
 BESIDES_RUN = {
     TRAIN: ("pipeline/artifacts.py",),
     EVALUATE: (
-        *(f"pipeline/analysis/{name}.py" for name in ("curves", "plots", "routes", "statistics")),
+        BASELINES,
+        *(f"pipeline/analysis/{name}.py" for name in ("baselines", "curves", "plots")),
+        *(
+            "pipeline/analysis/routes.py",
+            "pipeline/analysis/statistics.py",
+            "pipeline/stages/scores.py",
+        ),
         *("pipeline/provenance.py", "pipeline/stages/evaluate.py", "pipeline/stages/conditions.py"),
     ),
     RENDER: (
@@ -43,7 +50,7 @@ SOURCES = {name: path.read_bytes() for name, path in source_files().items()}
 
 
 def run_code() -> str:
-    return own_code(RUN, (*DRAWING, *CHECKS))
+    return own_code(RUN, (*DRAWING, *CHECKS, BASELINES))
 
 
 def stage_code(stage: str) -> str:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from qsweep.pipeline.benchmark.summary import BenchmarkResult
     from qsweep.pipeline.config.load import load_config
     from qsweep.pipeline.config.schema import Config
+    from qsweep.pipeline.run_table import Runs, runs
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
     from qsweep.pipeline.stages.render import render
     from qsweep.pipeline.stages.train import Training, train
@@ -39,6 +40,7 @@ __all__ = [
     "Plugin",
     "Policy",
     "QsweepError",
+    "Runs",
     "Stepped",
     "StopRun",
     "SweepResult",
@@ -51,6 +53,7 @@ __all__ = [
     "load_config",
     "load_policy",
     "render",
+    "runs",
     "sweep",
     "train",
     "verify",
@@ -65,6 +68,7 @@ _HOMES = {
     "pipeline.benchmark.start": ["benchmark"],
     "pipeline.config.load": ["load_config"],
     "pipeline.config.schema": ["Config"],
+    "pipeline.run_table": ["Runs", "runs"],
     "pipeline.stages.evaluate": ["Evaluation", "evaluate"],
     "pipeline.stages.render": ["render"],
     "pipeline.stages.train": ["Training", "train"],

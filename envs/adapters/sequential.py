@@ -1,5 +1,6 @@
 """Other people's environments, stepped one by one and restored by playing their episodes again."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -81,6 +82,7 @@ class SequentialVectorEnv(VectorEnv):
         """By team, what its first mask has shown of the `mask_` fields of its spec."""
         self._episodes = [_Episode() for _ in envs]
         self._seen: dict[str, Observation] = {}
+        self._raw = {team: [None] * count * about.agents for team, about in spec.teams.items()}
         self._columns: dict[str, slice] = {}
         self._agents = 0
         for team, about in spec.teams.items():
@@ -102,7 +104,7 @@ class SequentialVectorEnv(VectorEnv):
 
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
         seen, about = self._seen[team], self.spec.teams[team]
-        seen.values[row] = about.encoder(observation)
+        seen.values[row], self._raw[team][row] = about.encoder(observation), observation
         if self.spec.info_metrics:
             self._infos[row // about.agents][team, row] = info or {}
         if seen.mask is None:
@@ -137,6 +139,9 @@ class SequentialVectorEnv(VectorEnv):
             team: Observation._make([None if part is None else part.copy() for part in seen])
             for team, seen in self._seen.items()
         }
+
+    def raw_observations(self, team: str) -> list[Any]:
+        return copy.deepcopy(self._raw[team])  # They may be the environment's own state.
 
     def step(
         self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None

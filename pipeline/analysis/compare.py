@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from qsweep.errors import UserError
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
+from qsweep.pipeline.analysis.baselines import judge_against
 from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
 from qsweep.pipeline.analysis.sources import (
     Agent,
@@ -71,7 +72,10 @@ def compare(
     ends = None if reference is None else read_reference(Path(reference))
     tasks = _shared_tasks(agents, ends, warnings)
     scores = {
-        name: [_normalised(agent.scores[task].values(), task, ends) for task in tasks]
+        name: [
+            _normalised(dict(sorted(agent.scores[task].items())).values(), task, ends)
+            for task in tasks
+        ]
         for name, agent in agents.items()
     }
     unlike = {
@@ -84,7 +88,12 @@ def compare(
         for name, agent in agents.items()
         if (inputs := differing_inputs(agent, agents[baseline]))
     ]
-    comparison = compare_scores(scores, tasks, maximize, ends is not None, target)
+    paired = {
+        name
+        for name, agent in agents.items()
+        if all(agent.scores[task].keys() == agents[baseline].scores[task].keys() for task in tasks)
+    }
+    comparison = compare_scores(scores, tasks, paired, maximize, ends is not None, target)
     comparison = replace(
         comparison,
         metric=metric if any(agent.folders for agent in agents.values()) else "score",
@@ -93,6 +102,15 @@ def compare(
             for name, matchup in comparison.matchups.items()
         },
         differing_params=_differing_params(agents),
+        against_baselines={
+            name: {
+                task: judge_against(agent.scores[task], by_name, maximize, len(tasks))
+                for task in tasks
+                if (by_name := agent.complete_baselines(task))
+            }
+            for name, agent in agents.items()
+            if agent.baselines
+        },
         warnings=[*unlike.values(), *warnings, *comparison.warnings],
     )
     if out is None:
@@ -109,11 +127,15 @@ def compare(
 def compare_scores(
     scores: Mapping[str, list[Scores]],
     tasks: list[str],
+    paired: Collection[str] = (),
     maximize: bool = True,
     normalised: bool = True,
     target: float | None = None,
 ) -> Comparison:
-    """Judge every agent against the first. Each has an array of seeds' scores for each task."""
+    """Judge every agent against the first. Each has an array of seeds' scores for each task.
+
+    The `paired` agents have the first one's seeds, in the same order, and so shared its episodes.
+    """
     baseline, *others = scores
     runs = sum(len(task) for by_task in scores.values() for task in by_task)
     resamples = min(max(_MAX_DRAWS // runs, _MIN_RESAMPLES), statistics.RESAMPLES)
@@ -127,7 +149,8 @@ def compare_scores(
         baseline=baseline,
         agents={name: _summary(ours, tasks, gap, resamples) for name, ours in scores.items()},
         matchups={
-            name: _matchup(scores[name], scores[baseline], maximize, resamples) for name in others
+            name: _matchup(scores[name], scores[baseline], maximize, resamples, name in paired)
+            for name in others
         },
         differing_params={},
         warnings=_cautions(scores),
@@ -191,10 +214,12 @@ def _summary(
     )
 
 
-def _matchup(ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int) -> Matchup:
+def _matchup(
+    ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int, paired: bool
+) -> Matchup:
     higher, lower = (ours, theirs) if maximize else (theirs, ours)
     return Matchup(
-        statistics.judge_tasks(ours, theirs, maximize, resamples),
+        statistics.judge_tasks(ours, theirs, maximize, resamples, paired),
         statistics.probability_of_improvement(higher, lower, resamples),
     )
 
@@ -257,7 +282,16 @@ def _draw(
                 curves[task][name] += read_curves(file)
     for task, rows in curves.items():
         stem = "curves-" + re.sub(r"[^\w.-]+", "-", task)
-        figures[stem] = plots.learning_curves(rows, f"eval_{comparison.metric}", title=task)
+        found = comparison.against_baselines.get(comparison.baseline, {}).get(task, {})
+        levels = {name: against.iqm.value for name, against in found.items()}
+        if any(
+            outputs_of(folder).evaluate.name != "evaluate"
+            for a in agents.values()
+            for _, folder in a.folders
+        ):
+            levels = {}  # The curves are of training's conditions, and these baselines are not.
+        column = f"eval_{comparison.metric}"
+        figures[stem] = plots.learning_curves(rows, column, title=task, baselines=levels)
     pictures = {record.with_name(f"{stem}.png"): figure for stem, figure in figures.items()}
     refuse_to_overwrite([record, *pictures], earlier)
     for path, figure in pictures.items():

@@ -1,12 +1,14 @@
 """The result of a comparison, as data and as text."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, baseline_table
 from qsweep.pipeline.analysis.statistics import CONFIDENCE, ERROR_RATE, Estimate, Verdict
+from qsweep.pipeline.config.write import aligned
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
 
@@ -44,6 +46,10 @@ class Comparison:
     """By key, then by agent."""
     warnings: list[str]
     pictures: tuple[Path, ...] = ()
+    against_baselines: dict[str, dict[str, dict[str, AgainstBaseline]]] = field(
+        default_factory=dict
+    )
+    """By agent, task and baseline, for the fixed policies that `evaluate` played beside it."""
 
     @property
     def label(self) -> str:
@@ -71,6 +77,13 @@ class Comparison:
                 }
                 for name, matchup in self.matchups.items()
             ],
+            "against_baselines": {
+                agent: {
+                    task: {name: found.to_dict() for name, found in by_name.items()}
+                    for task, by_name in by_task.items()
+                }
+                for agent, by_task in self.against_baselines.items()
+            },
             "differing_params": self.differing_params,
             "tasks": self.tasks,
             "metric": self.metric,
@@ -88,6 +101,11 @@ class Comparison:
         sections = [
             self._scores(),
             *(self._verdict(name, matchup) for name, matchup in self.matchups.items()),
+            *(
+                f"{agent} against the baselines on {task}\n{baseline_table(verdicts, agent)}"
+                for agent, by_task in self.against_baselines.items()
+                for task, verdicts in by_task.items()
+            ),
             self._params(),
             "\n".join(f"Warning: {warning}" for warning in self.warnings if warning not in said),
         ]
@@ -104,7 +122,12 @@ class Comparison:
         for name, summary in self.agents.items():
             rows.append([name, _span(summary.seeds), *(str(summary.estimates[k]) for k in keys)])
         heading = f"Final {self.label} on {where}{direction} [95% interval over training seeds]"
-        return f"{heading}\n\n{aligned(rows)}"
+        ties = [
+            f"\n{name} has no interval, as {found.describe()}."
+            for name, summary in self.agents.items()
+            if (found := summary.estimates["iqm"]).tied
+        ]
+        return f"{heading}\n\n{aligned(rows)}{''.join(ties)}"
 
     def _verdict(self, name: str, matchup: Matchup) -> str:
         return (
@@ -129,8 +152,3 @@ class Comparison:
 def _span(seeds: Mapping[str, int]) -> str:
     fewest, most = min(seeds.values()), max(seeds.values())
     return str(most) if fewest == most else f"{fewest}-{most}"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -69,7 +69,7 @@ def _winsorised(scores: Scores) -> Scores:
 
 
 def _contrasts(sizes: Sequence[tuple[int, int]], paired: bool) -> Scores:
-    """For each relabelling, the weights that give the difference of means. The first is the real."""
+    """For each relabelling, the real one first, the weights that give the difference of means."""
     runs = sum(map(sum, sizes))
     most = int(np.clip(MAX_ENTRIES // runs, MIN_PERMUTATIONS, MAX_PERMUTATIONS))
     ways = math.prod(2**a if paired else math.comb(a + b, a) for a, b in sizes)

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter
 
+from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import Band, Rows, by_step
 from qsweep.pipeline.analysis.statistics import Estimate, Scores, iqm
 from qsweep.pipeline.files import replacing
@@ -42,7 +43,7 @@ def save_pdf(figure: Figure, path: Path) -> None:
 
 
 def learning_curves(
-    curves: Mapping[str, Rows], column: str, *, title: str = "", baseline: float | None = None
+    curves: Mapping[str, Rows], column: str, *, title: str = "", baselines: Mapping[str, float] = {}
 ) -> Figure:
     """Per name, the IQM of `column` over seeds, in a band from the lowest seed to the highest."""
     figure = Figure(figsize=(WIDE, 4.3), layout="constrained")
@@ -60,8 +61,7 @@ def learning_curves(
         legend.append((line, name))
     if not legend:
         axes.text(0.5, 0.6, f"No {column} was recorded", ha="center", transform=axes.transAxes)
-    if baseline is not None:
-        legend.append((axes.axhline(baseline, color="grey", linestyle=":"), "random policy"))
+    legend += [(line, name) for name, line in _draw_baselines(axes, baselines).items()]
     axes.set(title=title, xlabel="environment steps per seed")
     axes.set_ylabel(f"{column}\n(IQM over seeds; band: lowest to highest)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -72,14 +72,15 @@ def learning_curves(
 def bands(
     panels: Mapping[str, Mapping[str, Band]],
     label: str,
-    baselines: Mapping[str, float],
+    baselines: Mapping[str, Mapping[str, float]],
     x_label: str = "environment steps",
 ) -> Figure:
-    """A panel for each title, with every name's IQM in its 95% interval, and the random policy."""
+    """A panel for each title, with every name's IQM in its 95% interval, and its baselines."""
     columns = min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(max(3.4 * columns, NARROW), 0.3 + 2.8 * rows), layout="constrained")
     legend: dict[str, Artist] = {}
+    order = dict.fromkeys(name for levels in baselines.values() for name in levels)
     for place, (title, curves) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         for index, (name, band) in enumerate(curves.items()):
@@ -92,13 +93,32 @@ def bands(
                 .T
             )
             axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.2, linewidth=0)
-        if title in baselines:
-            random = axes.axhline(baselines[title], color="grey", linestyle=":")
+        legend |= _draw_baselines(axes, baselines.get(title, {}), list(order))
         axes.set(title=_short(title), xlabel=x_label, ylabel=label)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(axis="x", nbins=5)
-    entries = [(line, name) for name, line in legend.items()]
-    _add_legend(figure, [*entries, (random, "random policy")] if baselines else entries)
+    _add_legend(figure, [(line, name) for name, line in legend.items()])
+    return finished(figure)
+
+
+def against_baselines(
+    panels: Mapping[str, tuple[Estimate, Mapping[str, AgainstBaseline]]],
+) -> Figure:
+    """A row for each title: the scores of the agent and its baselines, and their differences."""
+    heights = [1.3 + 0.35 * len(verdicts) for _, verdicts in panels.values()]
+    figure = Figure(figsize=(WIDE, sum(heights) + 0.3), layout="constrained")
+    grid = figure.subplots(len(panels), 2, squeeze=False, height_ratios=heights)
+    for (left, right), (title, (agent, verdicts)) in zip(grid, panels.items(), strict=True):
+        _draw_intervals(
+            left, {"the agent": agent} | {name: one.iqm for name, one in verdicts.items()}
+        )
+        left.set_title(f"Return, {_short(title)}")
+        _draw_intervals(right, {name: one.verdict.difference for name, one in verdicts.items()}, 1)
+        right.set_yticks(range(len(verdicts)), [one.verdict.word for one in verdicts.values()])
+        right.set(title="The agent minus the baseline", ylim=(len(verdicts) - 0.5, -1.5))
+        right.yaxis.tick_right()
+        right.axvline(0, color="grey", linestyle=":")
+    figure.supxlabel("IQM over seeds, with 95% intervals", fontsize="medium")
     return finished(figure)
 
 
@@ -146,6 +166,18 @@ def performance_profiles(
     axes.set_ylabel(f"share of runs {'above' if maximize else 'below'} this score")
     _add_legend(figure, legend)
     return finished(figure)
+
+
+def _draw_baselines(
+    axes: Axes, levels: Mapping[str, float], order: Sequence[str] = ()
+) -> dict[str, Artist]:
+    """A name's place in `order` gives it one style in every panel."""
+    lines: dict[str, Artist] = {}
+    for name, level in levels.items():
+        place = list(order or levels).index(name)
+        colour = "grey" if place < 2 else "black"
+        lines[name] = axes.axhline(level, color=colour, linewidth=1, dashes=(1 + 2 * place, 2))
+    return lines
 
 
 def _draw_intervals(axes: Axes, estimates: Mapping[str, Estimate], first_colour: int = 0) -> None:

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +26,31 @@ OTHER_COLUMN_NAMES = {
     ),
 }
 UNNAMED_TASK = "the task"
+UNFINISHED = ("crashed", "failed", "killed", "running", "scheduled", "pending", "preempted")
 OPTIONAL = ["agent", "task"]
 
 
-def score_rows(path: Path) -> list[Row]:
+def score_rows(path: Path, metric: str = "return") -> list[Row]:
+    """Their scores are those of the column that `metric` names, unless that is the default."""
+    column = "score" if metric == "return" else metric
     try:
         rows = read_table(
-            path, [*OPTIONAL, "seed"], ["score"], MAX_SCORES, OTHER_COLUMN_NAMES, OPTIONAL
+            path,
+            [*OPTIONAL, "seed"],
+            [column],
+            MAX_SCORES,
+            OTHER_COLUMN_NAMES,
+            OPTIONAL,
+            _refuse_unfinished,
         )
     except MissingColumns as error:
-        if list(error.headings[:3]) != ["r", "l", "t"]:
-            raise
-        raise UserError(
-            f"{path} is a Stable-Baselines3 monitor file, which holds one run's training episodes "
-            "(r,l,t). `compare` needs a final score for each seed. Evaluate each seed's last "
-            "policy, and give a CSV with a row for each: agent,task,seed,score."
-        ) from None
+        if list(error.headings[:3]) == ["r", "l", "t"]:
+            raise UserError(
+                f"{path} is a Stable-Baselines3 monitor file, which holds one run's training "
+                "episodes (r,l,t). `compare` needs a final score for each seed. Evaluate each "
+                "seed's last policy, and give a CSV with a row for each: agent,task,seed,score."
+            ) from None
+        raise UserError(f"{error} --metric names the column of scores.") from None
     missing = [column for column in OPTIONAL if column not in rows[0].text]
     for heading in rows[0].others if missing else ():
         cells = [row.others[heading] for row in rows]
@@ -50,11 +59,26 @@ def score_rows(path: Path) -> list[Row]:
                 f"{path} has no column {' or '.join(missing)}, but its column {heading} sorts the "
                 "rows into groups. Rename it if it is that, or else delete it."
             )
-    return rows
+    return [replace(row, numbers={"score": row.numbers[column]}) for row in rows]
+
+
+def _refuse_unfinished(rows: Mapping[str, Mapping[str, str]]) -> None:
+    """An export of W&B or MLflow lists every run, with whatever it had last logged."""
+    unfinished = [
+        f"{place} ({cell})"
+        for place, cells in rows.items()
+        for heading in ("state", "status")
+        if (cell := cells.get(heading, "").casefold()) in UNFINISHED
+    ]
+    if unfinished:
+        raise UserError(
+            f"These runs have no final score: {'; '.join(unfinished[:10])}. Let them finish, or "
+            "run them again. To delete the rows of failed runs may flatter their agent."
+        )
 
 
 MAX_AGENTS = 40
-USERS_INPUTS = ("code ", "value ", "file ", "folder ", "variable ")
+USERS_INPUTS = ("code ", "value ", "file ", "folder ", "path ", "variable ")
 """Which of these a run has depends on its episodes, so only those that both have are compared."""
 
 
@@ -70,6 +94,13 @@ class Agent:
     """By task, what its folders were scored under."""
     inputs: dict[str, dict[str, str]] = field(default_factory=dict)
     """By task, the digests of the user's code and data that it was trained with."""
+    baselines: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """By task, baseline and seed, the scores of fixed policies on its episodes."""
+
+    def complete_baselines(self, task: str) -> dict[str, dict[str, float]]:
+        """Those that all its pooled folders have."""
+        found = self.baselines.get(task, {}).items()
+        return {name: scores for name, scores in found if scores.keys() == self.scores[task].keys()}
 
 
 def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], list[str]]:
@@ -86,7 +117,9 @@ def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], l
         elif path.is_dir():
             _pool(_read_folder(path, metric, warnings), trained)
         else:
-            _read_scores(path, _shortest_unique_ending(_stem(path), stems), listed, warnings)
+            _read_scores(
+                path, _shortest_unique_ending(_stem(path), stems), metric, listed, warnings
+            )
         seen.add(path.resolve())
         known = {id(agent) for agent in order}
         order += [agent for agent in (*listed.values(), *trained) if id(agent) not in known]
@@ -102,8 +135,6 @@ def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], l
         if len(agent.folders) > 1:
             pooled = ", ".join(str(folder) for _, folder in agent.folders)
             warnings.append(f"{pooled} have the same params, and are pooled as {name}.")
-    if listed and metric != "return":
-        warnings.append(f"Score files give their score column, whatever the metric ({metric}).")
     return {names[id(agent)]: agent for agent in order}, warnings
 
 
@@ -117,9 +148,11 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     return reference
 
 
-def _read_scores(path: Path, file_name: str, agents: dict[str, Agent], warnings: list[str]) -> None:
-    repeats = []
-    for row in score_rows(path):
+def _read_scores(
+    path: Path, file_name: str, metric: str, agents: dict[str, Agent], warnings: list[str]
+) -> None:
+    repeats, failed = [], Counter[str]()
+    for row in score_rows(path, metric):
         name, task = row.text.get("agent", file_name), row.text.get("task", UNNAMED_TASK)
         seed, score = _seed_label(row.text["seed"]), row.numbers["score"]
         seeds = agents.setdefault(name, Agent()).scores.setdefault(task, {})
@@ -132,6 +165,11 @@ def _read_scores(path: Path, file_name: str, agents: dict[str, Agent], warnings:
                 )
             repeats.append(row.place)
         seeds[seed] = score
+        failed[f"{name} on {task}"] += row.others.get("failed") == "1"
+    for cell, count in (+failed).items():
+        warnings.append(
+            f"{path}: {count} run(s) of {cell} failed, and count as random play or worse."
+        )
     if repeats:
         warnings.append(f"Left out {len(repeats)} repeated row(s), the first at {repeats[0]}.")
 
@@ -170,9 +208,14 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
         key: value for key, value in params.items() if key.startswith(("env.kwargs", "env.teams"))
     }
     scores = {seed: row[metric] for seed, row in by_seed.items()}
-    return Agent(
+    agent = Agent(
         {task: scores}, params, [(task, folder)], {task: conditions}, {task: _trained_on(outputs)}
     )
+    if outputs.baseline_scores.is_file() and metric in ("return", "length"):
+        for row in read_table(outputs.baseline_scores, ["baseline", "seed"], [metric], MAX_SCORES):
+            of_baseline = agent.baselines.setdefault(task, {}).setdefault(row.text["baseline"], {})
+            of_baseline[_seed_label(row.text["seed"])] = row.numbers[metric]
+    return agent
 
 
 def _trained_on(outputs: Outputs) -> dict[str, str]:
@@ -186,8 +229,10 @@ def outputs_of(folder: Path) -> Outputs:
     """`folder` is an output folder, or one of the folders of scores in it."""
     if not (folder / FILE_NAME).is_file():
         return Outputs(folder)
-    name = folder.resolve().name
-    return Outputs(os.path.normpath(folder / ".."), name.partition("evaluate-")[2] or None)
+    parent = Path(os.path.normpath(folder / ".."))
+    if (parent / FILE_NAME).is_file():
+        return outputs_of(parent).under(folder.resolve().name)
+    return Outputs(parent, folder.resolve().name.partition("evaluate-")[2] or None)
 
 
 def _vouched_conditions(
@@ -231,6 +276,8 @@ def _pool(new: Agent, agents: list[Agent]) -> None:
             agent.inputs |= new.inputs
             agent.scores.setdefault(task, {}).update(seeds)
             agent.folders += new.folders
+            for name, scores in new.baselines.get(task, {}).items():
+                agent.baselines.setdefault(task, {}).setdefault(name, {}).update(scores)
             return
     agents.append(new)
 

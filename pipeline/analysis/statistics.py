@@ -44,12 +44,12 @@ class Estimate:
         """The largest share of other results with which so many ties are plausible."""
         return 1 - (1 - CONFIDENCE) ** (1 / self.tied)
 
-    def describe(self, verb: str = "scored") -> str:
+    def describe(self) -> str:
         """As `str`, but ties get a whole clause on what they can rule out."""
         if not self.tied:
             return str(self)
         value = format_score(self.value)
-        return f"{value} (all {self.tied} {verb} {value}; up to {self.could_differ:.0%} of runs could differ)"
+        return f"all {self.tied} scored {value}; up to {self.could_differ:.0%} of runs could differ"
 
     def __str__(self) -> str:
         value = format_score(self.value)
@@ -97,13 +97,13 @@ def judge(
 
 
 def judge_differences(
-    differences: ArrayLike, maximize: bool = True, resamples: int = RESAMPLES
+    differences: ArrayLike, maximize: bool = True, comparisons: int = 1, resamples: int = RESAMPLES
 ) -> Verdict:
     """Judge each seed's score minus that of a fixed policy on the same episodes."""
     (scores,) = tasks = _checked([differences])
     if len(scores) < MIN_SEEDS_FOR_A_VERDICT:
         return _too_few_seeds(iqm(scores), f"{len(scores)}")
-    return _verdict(_bootstrap(tasks, aggregate_iqm, resamples, is_cautious=True), maximize)
+    return _verdict(_bootstrap(tasks, aggregate_iqm, resamples, ERROR_RATE / comparisons), maximize)
 
 
 def aggregate_iqm(tasks: Sequence[Scores]) -> Scores:
@@ -219,8 +219,8 @@ def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool | None 
         if leaves_out_zero is None:
             leaves_out_zero = difference.could_differ < 0.5
         reason = (
-            f"All {difference.tied} seeds differ by {format_score(difference.value)}, which gives no "
-            f"interval. Up to {difference.could_differ:.0%} of runs could turn out otherwise."
+            f"All {difference.tied} seeds differ by {format_score(difference.value)}, which gives "
+            f"no interval. Up to {difference.could_differ:.0%} of runs could turn out otherwise."
         )
     if not (leaves_out_zero and difference.value):
         return Verdict("cannot tell", difference, reason)
@@ -272,11 +272,11 @@ def _contrast(
 
 
 def _bootstrap(
-    tasks: Sequence[Scores], aggregate: Aggregate, resamples: int, is_cautious: bool = False
+    tasks: Sequence[Scores], aggregate: Aggregate, resamples: int, error_rate: float | None = None
 ) -> Estimate:
     """The expanded percentile interval (Hesterberg 2015), which widens for few seeds as t does.
 
-    A cautious one is at least as wide as Student's too, as a verdict needs.
+    One for a verdict, which has an `error_rate` on each side, is at least as wide as Student's too.
     """
     from scipy.special import ndtr, stdtrit
 
@@ -287,10 +287,12 @@ def _bootstrap(
         return Estimate(value, None, None, tied=seeds)
     replicates = np.concatenate([aggregate(batch) for batch in _resampled(tasks, resamples)])
     degrees = _degrees_of_freedom(tasks)
-    reach = math.sqrt(seeds / (seeds - 1)) * stdtrit(degrees, (1 + CONFIDENCE) / 2)
+    reach = math.sqrt(seeds / (seeds - 1)) * stdtrit(
+        degrees, 1 - (error_rate or (1 - CONFIDENCE) / 2)
+    )
     # Percentiles stay within the scores, and three seeds miss the truth one time in four.
     has_few, ends = degrees < _MIN_DEGREES_FOR_PERCENTILES, []
-    if has_few or is_cautious:
+    if has_few or error_rate:
         margin = reach * (replicates - value).std()
         ends += [value - margin, value + margin]
     if not has_few:

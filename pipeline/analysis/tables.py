@@ -4,7 +4,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from qsweep.errors import UserError
 
 MAX_BYTES, MAX_COLUMNS, MAX_TITLE_LINES = 5_000_000, 2000, 200
 
+MLFLOW_PREFIXES = ("metrics.", "params.")
 _DELIMITERS = ",;\t|"
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 _GROUP_MARKS = " '\N{RIGHT SINGLE QUOTATION MARK}"
@@ -41,15 +42,19 @@ def read_table(
     max_rows: int,
     other_names: Mapping[str, Sequence[str]] | None = None,
     optional: Sequence[str] = (),
+    check: Callable[[Mapping[str, Mapping[str, str]]], None] = lambda others: None,
 ) -> list[Row]:
     """The named columns, in any order and case, below whatever title the file has.
 
-    A column that is missing under its own name may have one of its `other_names`.
+    A column that is missing under its own name may have one of its `other_names`. `check` is given
+    the cells of the other columns by place, before any of the named ones is refused.
     """
     lines = _read_text(path).split("\n")
     names = {
         name: [*_folded([name]), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
     }
+    for spellings in names.values():
+        spellings += [prefix + spelling for prefix in MLFLOW_PREFIXES for spelling in spellings]
     required = {column: spellings for column, spellings in names.items() if column not in optional}
     delimiter, header_line, header = _find_header(path, lines, required)
     columns = _headings(f"{path}, line {header_line}", header, names)
@@ -77,17 +82,19 @@ def read_table(
                 f"{place}: there are more cells than the {len(header)} headings. "
                 f"Put quotes around a name or number that holds {delimiter!r}."
             )
-        if empty := [columns[column] for column, cell in row.items() if not cell]:
-            raise UserError(
-                f"{place}: {empty[0]} is empty. Fill it in, or delete the row if it is a note "
-                "or a total."
-            )
         found.append((place, row))
         others.append({heading: named.get(heading, "") for heading in unused})
         if len(found) > max_rows:
             raise UserError(f"{path} has more than {max_rows:,} rows, which is the limit.")
     if not found:
         raise UserError(f"{path} has a header but no rows.")
+    check({place: rest for (place, _), rest in zip(found, others, strict=True)})
+    for place, row in found:
+        if empty := [columns[column] for column, cell in row.items() if not cell]:
+            raise UserError(
+                f"{place}: {empty[0]} is empty. Fill it in, or delete the row if it is a note "
+                "or a total."
+            )
     cells_with_numbers = [
         (place, columns[name], row[name]) for place, row in found for name in numbers
     ]

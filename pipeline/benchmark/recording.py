@@ -1,4 +1,4 @@
-"""Mirroring a study into MLflow: a parent, a child for each cell, and under that its seeds."""
+"""Mirroring a study into MLflow: one run for the whole, and one for each cell and its seeds."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
-from qsweep.pipeline.tracking.training import measures, with_return_curves
+from qsweep.pipeline.tracking.training import log_baselines, log_model, measures
 from qsweep.pipeline.training.task import make_task
 
 
@@ -26,7 +26,7 @@ class StudyRecording:
         study, self._tracker, self._key = config.benchmark, tracker, key
         name = config.tracking.run_name or f"{self._key[:4]} benchmark"
         params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
-        self._parent = tracker.run(self._key, name, params)
+        self._study = tracker.run(self._key, name, params)
         self._runs: dict[tuple[str, str, int | None], MlflowRun] = {}
         self._seconds: dict[str, float] = defaultdict(float)
         self._agents = list(dict.fromkeys(outcome.cell.agent for outcome in outcomes))
@@ -35,12 +35,9 @@ class StudyRecording:
         """A seed's run or, without a seed, its cell's. It starts when it is first needed."""
         cell = outcome.cell
         if (place := (cell.agent, cell.task, seed)) not in self._runs:
-            tags = {"agent": cell.agent, "task": cell.task}
-            name, params, parent = (
-                cell.name,
-                tags | params_read(make_task(cell.config)),
-                self._parent,
-            )
+            tags = {"agent": cell.agent, "task": cell.task, "study": self._key[:4]}
+            # MLflow draws no run that is folded away, so a cell has no parent.
+            name, params, parent = cell.name, tags | params_read(make_task(cell.config)), None
             if seed is not None:
                 name, params, parent = (
                     f"seed {seed}: {name}",
@@ -57,15 +54,17 @@ class StudyRecording:
     def __call__(self, outcome: Outcome, seed: int, message: Message) -> None:
         run = self._run(outcome, seed)
         if isinstance(message, CurveRow):
-            run.metrics(int(message.row["step"]), with_return_curves(measures(message.row)))
+            values, column = measures(message.row), "eval_return"
+            curve = {f"Returns/{outcome.cell.task}": values[column]} if column in values else {}
+            run.metrics(int(message.row["step"]), values | curve)
         elif isinstance(message, RunResult):
+            if message.policy:
+                log_model(run, message.policy, outcome.cell.config, seed)
             run.metrics(
                 0, {f"final_{name}": score for name, score in (message.scores or {}).items()}
             )
             self._seconds[outcome.cell.name] += message.seconds
             run.trained_for(message.seconds)
-            if message.policy:
-                run.artifact(message.policy, "policy.safetensors")
             run.finish("FINISHED" if message.policy else "FAILED")
 
     def fail(self, outcome: Outcome, seed: int) -> None:
@@ -74,21 +73,23 @@ class StudyRecording:
 
     def finish(self, summary: Summary, files: Sequence[Path]) -> None:
         # MLflow shows the value at the highest step, and a later call may have fewer failures.
-        step = len(summary.scores)
+        step = sum(len(outcome.scores) for outcome in summary.outcomes)
         for outcome in summary.outcomes:
             run = self._run(outcome)
             run.metrics(step, outcome.iqm.as_metrics("final_return") if outcome.iqm else {})
             for at, found in summary.curves[outcome.cell.task][outcome.cell.agent]:
-                run.metrics(int(at), with_return_curves({summary.curve_column: found.value}))
+                run.metrics(int(at), {f"Returns/{outcome.cell.task}": found.value})
+            log_baselines(
+                run,
+                step,
+                summary.comparison.against_baselines[outcome.cell.agent][outcome.cell.task],
+            )
             run.trained_for(self._seconds[outcome.cell.name])
             run.finish("FAILED" if outcome.failures else "FINISHED")
-        if comparison := summary.comparison:
-            for agent, summary_of_agent in comparison.agents.items():
-                self._parent.metrics(
-                    step, {f"normalised_iqm/{agent}": summary_of_agent.estimates["iqm"].value}
-                )
-            self._parent.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
+        for agent, totals in summary.comparison.agents.items():
+            self._study.metrics(step, {f"normalised_iqm {agent}": totals.estimates["iqm"].value})
+        self._study.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
         for file in files:
-            self._parent.artifact(file, file.name)
-        self._parent.trained_for(sum(self._seconds.values()))
-        self._parent.finish("FAILED" if summary.failures else "FINISHED")
+            self._study.artifact(file, file.name)
+        self._study.trained_for(sum(self._seconds.values()))
+        self._study.finish("FAILED" if summary.failures else "FINISHED")

@@ -12,10 +12,12 @@ from qsweep.pipeline.analysis.pages import write_page
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.summary import Outcome, Summary
 from qsweep.pipeline.benchmark.task_table import latex, markdown, table_of
-from qsweep.pipeline.config.keys import training_params
+from qsweep.pipeline.config.keys import params_in_force, training_params
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_csv, write_json, write_text
 from qsweep.pipeline.formats import VERSIONS
 from qsweep.pipeline.ownership import benchmark_files
+from qsweep.pipeline.training.task import make_task
 from qsweep.version import VERSION
 
 
@@ -23,9 +25,9 @@ def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
     curves, evaluates = summary.curves, summary.curve_column == "eval_return"
     label = "return" if evaluates else "training return"
     aggregates, table = _aggregate_figures(summary), table_of(summary)
-    figures = {"learning-curves": plots.bands(curves, label, summary.random), **aggregates}
+    figures = {"learning-curves": plots.bands(curves, label, summary.baseline_levels), **aggregates}
     with outputs.renewing(outputs.study_record, benchmark_files(outputs)) as staged:
-        write_csv(staged.study_scores, ["agent", "task", "seed", "score"], summary.scores)
+        write_csv(staged.study_scores, list(summary.scores[0]), summary.scores)
         rows = [
             {"agent": outcome.cell.agent, "task": outcome.cell.task, **row}
             for outcome in summary.outcomes
@@ -45,17 +47,26 @@ def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
             evaluates=evaluates,
             # A panel for each task, so that they can stand in one column on a phone.
             curves={
-                t: plots.bands({t: bands}, label, summary.random) for t, bands in curves.items()
+                t: plots.bands({t: bands}, label, summary.baseline_levels)
+                for t, bands in curves.items()
             },
             figures=aggregates,
+            first_params={
+                t: _main_params(by_agent[summary.agents[0]].cell.config)
+                for t, by_agent in summary.by_task.items()
+            },
         )
         write_json(staged.study_record, _record(summary))
         return [outputs.benchmark / file.name for file in sorted(staged.benchmark.iterdir())]
 
 
+def _main_params(config: Config) -> dict[str, Any]:
+    in_force = params_in_force(config, make_task(config).features)
+    return {key: value for key, value in in_force.items() if key.startswith(("model.", "agent."))}
+
+
 def _aggregate_figures(summary: Summary) -> dict[str, Figure]:
-    if (comparison := summary.comparison) is None:
-        return {}
+    comparison = summary.comparison
     iqms = {agent: estimates.estimates["iqm"] for agent, estimates in comparison.agents.items()}
     figures = {
         "iqm": plots.intervals({"Aggregate IQM": iqms}, summary.label),
@@ -74,7 +85,7 @@ def _record(summary: Summary) -> dict[str, Any]:
         "format_version": VERSIONS["benchmark"],
         "qsweep_version": VERSION,
         "normalisation": {task: asdict(scale) for task, scale in summary.scales.items()},
-        "comparison": summary.comparison and summary.comparison.to_dict(),
+        "comparison": summary.comparison.to_dict(),
         "cautions": list(summary.cautions()),
         "failures": summary.failures,
         "cells": list(map(_cell_record, summary.outcomes)),

@@ -16,6 +16,7 @@ from qsweep.pipeline.benchmark.tuning import check_tuning, has_keys_to_tune, swe
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
+from qsweep.pipeline.history import cells_in, remember
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.identity import input_files
 from qsweep.pipeline.runs.job import Job, Message
@@ -25,8 +26,8 @@ from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.inputs import files_of_any_trial
 from qsweep.pipeline.tracking.tracker import Tracker
+from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.cautions import warn_about_environment
-from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 
 logger = logging.getLogger("qsweep")
@@ -72,12 +73,13 @@ def run_study(
         summary = Summary(outcomes, config.benchmark)
         files = write_files(outputs, summary)
         reuse.finish()
+        remember(outputs, cells_in)
         recording.finish(summary, files)
     return summary.result(outputs.benchmark_report)
 
 
 def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome]:
-    outcomes, random_returns = [], {}
+    outcomes, baselines = [], {}
     for cell in cells:
         config = cell.config
         with naming(f"benchmark: {cell.name}"):
@@ -85,11 +87,11 @@ def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome
             check_before_training(task)
             if tunes and has_keys_to_tune(cell):
                 check_tuning(cell, runner)
-            played = [config.to_dict()["env"], config.evaluate.model_dump()]
-            if (key := digest([played, config.agent.use_action_mask])) not in random_returns:
+            played = [config.env.as_scored.model_dump(mode="json"), config.evaluate.model_dump()]
+            if (key := digest([played, config.agent.use_action_mask])) not in baselines:
                 warn_about_environment(task)
-                random_returns[key] = random_score(task)["return"]
-        outcomes.append(Outcome(cell, random_returns[key]))
+                baselines[key] = score_baselines(task, config.train.seeds)
+        outcomes.append(Outcome(cell, baselines[key]))
     return outcomes
 
 

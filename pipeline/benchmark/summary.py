@@ -1,15 +1,18 @@
 """What a study's scores come to: one scale for its tasks, verdicts, and reasons for caution."""
 
+import math
+import statistics
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, baseline_table, judge_against
 from qsweep.pipeline.analysis.compare import compare_scores
-from qsweep.pipeline.analysis.comparison import Comparison, aligned
+from qsweep.pipeline.analysis.comparison import Comparison
 from qsweep.pipeline.analysis.curves import Band, band, returns
 from qsweep.pipeline.analysis.statistics import (
     Estimate,
@@ -21,10 +24,13 @@ from qsweep.pipeline.analysis.statistics import (
 from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.schema import RANDOM
 from qsweep.pipeline.config.study_schema import BenchmarkConfig
 from qsweep.pipeline.config.variants import is_under
+from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.runs.job import RunResult
 from qsweep.pipeline.sweep.points import Point
+from qsweep.pipeline.training.baselines import Baseline
 
 if TYPE_CHECKING:
     import pandas
@@ -38,8 +44,8 @@ class BenchmarkResult:
     """Each run's agent, task, seed and score, as in scores.csv."""
     table: dict[str, dict[str, Estimate | None]]
     """By task and then by agent, the IQM over seeds. It is None if every seed failed."""
-    comparison: Comparison | None
-    """Of the normalised scores. It is None if failures have left no task to every agent."""
+    comparison: Comparison
+    """Of the normalised scores. Its `against_baselines` are in each task's own units."""
     verdicts: list[str]
     cautions: list[str]
     failures: list[dict[str, Any]]
@@ -60,6 +66,11 @@ class BenchmarkResult:
             [
                 f"Final return, as the IQM over seeds [95% interval]\n\n{aligned(rows)}",
                 *self.verdicts,
+                *(
+                    f"{agent} against the baselines on {task}\n{baseline_table(verdicts, agent)}"
+                    for agent, by_task in self.comparison.against_baselines.items()
+                    for task, verdicts in by_task.items()
+                ),
                 *(f"Warning: {caution}" for caution in self.cautions),
                 f"See {self.report}.",
             ]
@@ -69,10 +80,10 @@ class BenchmarkResult:
 @dataclass
 class Outcome:
     cell: Cell
-    random_return: float
+    baselines: dict[str, Baseline]
     tuned: Point = field(default_factory=dict)
     scores: dict[int, float] = field(default_factory=dict)
-    """By seed. One that diverged has the random policy's score, and one that failed has none."""
+    """Of each seed that did not fail. One that diverged has random play's score."""
     diverged: list[int] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
@@ -85,9 +96,23 @@ class Outcome:
         self.diverged += [seed] * (result.status == "diverged")
         self.rows += result.curve
 
+    @property
+    def random_return(self) -> float:
+        return statistics.fmean(self.baselines[RANDOM].scores().values())
+
+    @property
+    def counted(self) -> dict[int, float]:
+        """A failed run may have been the worst, so it counts as that, or as random if lower."""
+        lowest = min(self.scores.values(), default=math.inf)
+        random = self.baselines[RANDOM].scores()
+        return {
+            seed: self.scores.get(seed, min(lowest, score))
+            for seed, score in sorted(random.items())
+        }
+
     @cached_property
     def iqm(self) -> Estimate | None:
-        return estimate(list(self.scores.values())) if self.scores else None
+        return estimate(list(self.counted.values())) if self.scores else None
 
     def curve(self, column: str) -> Band:
         return band(returns(self.rows, column, self.diverged, self.random_return), "return")
@@ -95,7 +120,7 @@ class Outcome:
 
 SEEDS_FOR_A_PAPER = 5
 CONDITIONS = (
-    *("env.kwargs", "env.wrappers", "env.teams", "env.atari", "evaluate"),
+    *("env.kwargs", "env.reset_options", "env.wrappers", "env.teams", "env.atari", "evaluate"),
     *("train.total_steps", "train.total_episodes"),
 )
 """Agents that differ in these have not been given the same problem."""
@@ -120,16 +145,31 @@ class Summary:
         }
         self.scales = {task: self._scale(task) for task in self.by_task}
 
-        scored = [
-            a for a in self.agents if any(outcomes[a].scores for outcomes in self.by_task.values())
-        ]
-        shared = [
-            t for t, outcomes in self.by_task.items() if all(outcomes[a].scores for a in scored)
-        ]
+        tasks = list(self.by_task)
         self.normalised = {
-            agent: [self._normalised(task, agent) for task in shared] for agent in scored
+            agent: [self._normalised(task, agent) for task in tasks] for agent in self.agents
         }
-        self.comparison = compare_scores(self.normalised, shared) if shared else None
+        against = {
+            agent: {task: self._against_baselines(task, agent) for task in tasks}
+            for agent in self.agents
+        }
+        self.comparison = replace(
+            compare_scores(self.normalised, tasks, self.agents), against_baselines=against
+        )
+
+    def _against_baselines(self, task: str, agent: str) -> dict[str, AgainstBaseline]:
+        outcome = self.by_task[task][agent]
+        baselines = {name: found.scores() for name, found in outcome.baselines.items()}
+        return judge_against(outcome.counted, baselines, tasks=len(self.by_task))
+
+    @property
+    def baseline_levels(self) -> dict[str, dict[str, float]]:
+        """By task and name."""
+        by_task = self.comparison.against_baselines[self.agents[0]]
+        return {
+            task: {name: found.iqm.value for name, found in verdicts.items()}
+            for task, verdicts in by_task.items()
+        }
 
     def _scale(self, task: str) -> Scale:
         outcomes = list(self.by_task[task].values())
@@ -137,7 +177,7 @@ class Summary:
         return outcomes[0].cell.reference or from_random_to_best(self.random[task], scores)
 
     def _normalised(self, task: str, agent: str) -> np.ndarray:
-        return np.array(list(map(self.scales[task], self.by_task[task][agent].scores.values())))
+        return np.array(list(map(self.scales[task], self.by_task[task][agent].counted.values())))
 
     @property
     def label(self) -> str:
@@ -153,10 +193,12 @@ class Summary:
 
     @property
     def scores(self) -> list[dict[str, Any]]:
+        has_failures = bool(self.failures)
         return [
             {"agent": outcome.cell.agent, "task": outcome.cell.task, "seed": seed, "score": score}
+            | ({"failed": int(seed in outcome.failures)} if has_failures else {})
             for outcome in self.outcomes
-            for seed, score in outcome.scores.items()
+            for seed, score in outcome.counted.items()
         ]
 
     @property
@@ -169,8 +211,6 @@ class Summary:
 
     def verdicts(self) -> list[tuple[str, str, str]]:
         """For each agent but the baseline: the word, one sentence, and the evidence for it."""
-        if self.comparison is None:
-            return []
         baseline = self.comparison.baseline
         found: list[tuple[str, str, str]] = []
         for agent, matchup in self.comparison.matchups.items():
@@ -187,17 +227,26 @@ class Summary:
 
     def _task_by_task(self, agent: str, baseline: str) -> str:
         """An aggregate hides a gain on one task behind a loss on another."""
-        assert self.comparison
-        tasks, pairs = self.comparison.tasks, (self.normalised[agent], self.normalised[baseline])
-        if len(tasks) == 1:
+        if len(self.by_task) == 1:
             return ""
-        words = [judge(ours, theirs).word for ours, theirs in zip(*pairs, strict=True)]
+        found = {
+            task: judge(
+                list(outcomes[agent].counted.values()),
+                list(outcomes[baseline].counted.values()),
+                paired=True,
+                comparisons=len(self.by_task),
+            )
+            for task, outcomes in self.by_task.items()
+        }
         parts = [
-            f"{word} on {', '.join(t for t, w in zip(tasks, words, strict=True) if w == word)}"
-            for word in ("better", "worse")
-            if word in words
+            f"{verdict.word} on {task}, by {verdict.difference}"
+            for task, verdict in found.items()
+            if verdict.word != "cannot tell"
         ]
-        return f" Judged task by task, it is {' and '.join(parts)}." if parts else ""
+        lead = (
+            f" Judged task by task, with intervals that are widened for {len(found)} tasks, it is"
+        )
+        return f"{lead} {'; '.join(parts)}." if parts else ""
 
     def cautions(self) -> Iterator[str]:
         if (seeds := len(self.study.seeds)) < SEEDS_FOR_A_PAPER:
@@ -210,12 +259,13 @@ class Summary:
             name = outcome.cell.name
             if outcome.failures:
                 error = next(iter(outcome.failures.values()))
-                yield f"{name}: {_seeds(outcome.failures)} failed, and gave no score. {error}"
+                seeds_lost = _seeds(outcome.failures)
+                yield f"{name}: {seeds_lost} failed, scoring as random play or worse. {error}"
             if outcome.diverged:
                 yield f"{name}: {_seeds(outcome.diverged)} diverged, scoring as random play."
         for task in self.by_task:
             yield from self._cautions_on(task)
-        if self.comparison and len(self.comparison.matchups) > 1:
+        if len(self.comparison.matchups) > 1:
             yield (
                 f"There are {len(self.comparison.matchups)} verdicts, and each has its own chance "
                 "of being luck. Confirm the best agent on fresh seeds."
@@ -224,14 +274,15 @@ class Summary:
     def _cautions_on(self, task: str) -> Iterator[str]:
         outcomes = list(self.by_task[task].values())
         scores = [score for outcome in outcomes for score in outcome.scores.values()]
-        if self.comparison is None or task not in self.comparison.tasks:
-            yield f"{task} is left out of the aggregates, since not every agent has a score on it."
-        elif not self.has_references and max(scores) <= self.random[task]:
+        if not self.has_references and max(scores, default=math.inf) <= self.random[task]:
             yield (
                 f"No run beat the random policy on {task}. Its normalised scores therefore go "
                 "from -1, for the worst run, to 0, for the random policy."
             )
-        params = [dict(flatten(outcome.cell.config.to_dict())) for outcome in outcomes]
+        configs = [outcome.cell.config for outcome in outcomes]
+        params = [
+            dict(flatten(c.to_dict() | {"env": c.env.as_scored.model_dump()})) for c in configs
+        ]
         keys = sorted({key for values in params for key in values if is_under(key, CONDITIONS)})
         differing = [key for key in keys if len({repr(values.get(key)) for values in params}) > 1]
         # An empty section is a key of its own, beside those of one that has entries.

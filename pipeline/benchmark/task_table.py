@@ -34,16 +34,14 @@ def table_of(summary: Summary) -> Table:
     )
     if len(summary.agents) > 1:
         caption += " The highest IQM of each row is in bold, which is no test of significance."
-    totals = []
-    if summary.comparison:
-        found = {
-            agent: estimates.estimates["iqm"]
-            for agent, estimates in summary.comparison.agents.items()
-        }
-        totals = [("Normalised", _entries(dict.fromkeys(summary.agents) | found, None))]
-        caption += f" The last row pools the tasks' normalised scores: {summary.normalisation}"
+    found = {agent: one.estimates["iqm"] for agent, one in summary.comparison.agents.items()}
+    totals = [("Normalised", _entries(found, None))]
+    caption += f" The last row pools the tasks' normalised scores: {summary.normalisation}"
     if summary.failures:
-        caption += f" {len(summary.failures)} of the runs failed, and are left out."
+        caption += (
+            f" {len(summary.failures)} of the runs failed. Each counts as its cell's worst run, or "
+            "as random play if that is lower."
+        )
     return Table(["Task", *summary.agents, "Random"], tasks, totals, caption)
 
 

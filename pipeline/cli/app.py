@@ -17,7 +17,12 @@ import typer
 import qsweep
 from qsweep.errors import Interrupted, QsweepError
 from qsweep.pipeline.cli import commands, sweep_commands
-from qsweep.pipeline.cli.result_commands import compare_command, sync_command, ui_command
+from qsweep.pipeline.cli.result_commands import (
+    compare_command,
+    runs_command,
+    sync_command,
+    ui_command,
+)
 from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes, stopping_signals
 
 logger = logging.getLogger("qsweep")
@@ -89,6 +94,7 @@ def build_app() -> typer.Typer:
         sweep_commands.report_command,
         sweep_commands.benchmark_command,
         compare_command,
+        runs_command,
         commands.verify_command,
         commands.clean_command,
         commands.presets_command,

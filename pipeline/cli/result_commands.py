@@ -19,7 +19,7 @@ def compare_command(
         str | None, typer.Option(help="The agent to judge the others against. Default: the first.")
     ] = None,
     metric: Annotated[
-        str, typer.Option(help="The evaluation metric of output folders, such as length.")
+        str, typer.Option(help="An evaluation metric such as length, or a CSV's column of scores.")
     ] = "return",
     minimize: Annotated[bool, typer.Option("--minimize", help="Lower is better.")] = False,
     target: Annotated[
@@ -47,6 +47,15 @@ def compare_command(
         typer.echo(f"{comparison}\n\nPictures in {out}: {names}")
 
 
+def runs_command(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """List the runs, trials and benchmark cells that were tried here, with what differs."""
+    from qsweep.pipeline.run_table import runs
+
+    typer.echo(json.dumps(runs().rows, indent=2) if as_json else runs())
+
+
 def sync_command(
     redirect: Annotated[
         bool, typer.Option("--redirect", help="Also send what was logged for another store.")
@@ -64,7 +73,7 @@ def sync_command(
 def ui_command(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,
 ) -> None:
-    """Serve the MLflow UI on this machine, and print the link to the latest curves."""
+    """Serve the MLflow UI on this machine, and print a link to each experiment's curves."""
     from qsweep.pipeline.tracking.ui import serve_ui
 
     serve_ui(port, typer.echo)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from qsweep.models.section import Section, Traits
+from qsweep.models.section import TASK_FEATURES, Section, Traits
 from qsweep.pipeline.config.schema import Config
 
 
@@ -80,6 +80,21 @@ def params_of(config: Config, stage: str) -> dict[str, Any]:
 
 def training_params(config: Config) -> dict[str, Any]:
     return params_of(config, "train")
+
+
+def params_in_force(config: Config, features: Collection[str] = TASK_FEATURES) -> dict[str, Any]:
+    """By dotted key, the training params that have an effect on a task with these features."""
+    params, defaults = dict(flatten(training_params(config))), dict(flatten(Config().to_dict()))
+
+    def is_left_off(key: str, value: Any) -> bool:
+        is_empty = value in (None, [], {}) and not traits_of(key).acts_when_null
+        return is_empty and value == defaults.get(key, ...)
+
+    return {
+        key: value
+        for key, value in params.items()
+        if has_effect(key, params, features) and not is_left_off(key, value)
+    }
 
 
 def values_naming(kind: str, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -139,6 +139,8 @@ def _assign(params: dict[str, Any], key: str, value: Any) -> None:
         path = _path_in_space(path)
         if isinstance(sweep := params.setdefault("sweep", {}), dict):
             sweep.setdefault("space", copy.deepcopy(DEFAULT_SPACE))
+    if path[:2] == ["evaluate", "conditions"] and len(path) > 3:
+        path = [*path[:3], ".".join(path[3:])]  # A condition's own keys have dots in them.
     section: Any = params
     for depth, name in enumerate(path):
         place: str | int = name

@@ -17,6 +17,7 @@ from qsweep.models.config import BUILT_IN_METRICS, AgentConfig, ModelConfig, che
 from qsweep.models.section import (
     Component,
     Float,
+    ImportPath,
     Int,
     Section,
     Traits,
@@ -30,6 +31,7 @@ from qsweep.models.section import (
 from qsweep.pipeline.config.study_schema import (
     AUC,
     BenchmarkConfig,
+    Keys,
     Seeds,
     SweepConfig,
     plain_numbers,
@@ -42,6 +44,7 @@ MAX_CURVE_ROWS = 100_000
 EpisodeCount = Annotated[Int, Field(le=MAX_EPISODES)]
 
 LEARNED, RANDOM, SCRIPTED = BUILT_IN_PLAYERS = ("learned", "random", "scripted")
+CONSTANT = "constant"
 Player = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_PLAYERS))]
 
 SETUP, TRAIN, EVALUATE, RENDER = STAGES = (
@@ -76,6 +79,11 @@ def _free_name(name: str) -> str:
 InfoKey = Annotated[str, Field(pattern=r"^\w[\w./ -]*$"), AfterValidator(_free_name)]
 
 
+class Wrapper(Component):
+    train_only: bool = False
+    """It shapes what is learned from, and is left out wherever a policy is scored or shown."""
+
+
 class EnvConfig(Section):
     id: str = key(
         "CartPole-v1",
@@ -84,8 +92,9 @@ class EnvConfig(Section):
         min_length=1,
     )
     kwargs: dict[str, JsonValue] = key({}, "passed to the environment")
-    wrappers: tuple[Component, ...] = key(
-        (), "each module:Class or {id, kwargs}, applied in order", Traits(names="code")
+    reset_options: dict[str, JsonValue] = key({}, "passed to every reset, as its options")
+    wrappers: tuple[Wrapper, ...] = key(
+        (), "each module:Class or {id, kwargs, train_only}, applied in order", Traits(names="code")
     )
     files: tuple[str, ...] = key(
         (),
@@ -101,7 +110,7 @@ class EnvConfig(Section):
         "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",
     )
     baseline_episodes: EpisodeCount = key(
-        20, "episodes that score the random policy", MAY_CHANGE, ge=1
+        20, "random episodes that environment-setup scores", MAY_CHANGE, ge=1
     )
     teams: dict[str, Player] = key(
         {},
@@ -136,6 +145,11 @@ class EnvConfig(Section):
         if "render_mode" in self.kwargs:
             raise ValueError("leave render_mode out of kwargs: qsweep passes it when it renders")
         return self
+
+    @property
+    def as_scored(self) -> Self:
+        scored = tuple(wrapper for wrapper in self.wrappers if not wrapper.train_only)
+        return self.model_copy(update={"wrappers": scored})
 
 
 class TrainConfig(Section):
@@ -203,6 +217,28 @@ class TrainConfig(Section):
         return self
 
 
+CONDITION_KEYS = (
+    *("env.id", "env.kwargs", "env.reset_options", "env.wrappers", "env.files", "env.teams"),
+    *("env.stand_in", "env.atari", "evaluate.episodes", "evaluate.max_episode_steps"),
+)
+
+
+def _plain_names(named: dict[str, Any]) -> dict[str, Any]:
+    """Each becomes a folder or a part of a metric's name."""
+    for name in named:
+        if not re.fullmatch(r"\w[\w-]{0,59}", name):
+            raise ValueError(f"the name {name[:80]!r} may have up to 60 letters, digits, _ and -")
+        if sum(other.casefold() == name.casefold() for other in named) > 1:
+            raise ValueError(f"two names differ from {name!r} only in case")
+    return named
+
+
+def _free_baseline_names(baselines: dict[str, str]) -> dict[str, str]:
+    for name in (name for name in baselines if name.casefold() in (RANDOM, CONSTANT)):
+        raise ValueError(f"{name} is always there, so give yours another name")
+    return _plain_names(baselines)
+
+
 class EvaluateConfig(Section):
     episodes: EpisodeCount = key(20, "greedy episodes for each seed", ge=1)
     max_episode_steps: Int | None = key(
@@ -210,6 +246,12 @@ class EvaluateConfig(Section):
         "caps every scored or rendered episode; null: episodes play to their end, if they have one",
         Traits(stages=STAGES),
         ge=1,
+    )
+    baselines: Annotated[dict[str, ImportPath], AfterValidator(_free_baseline_names)] = key(
+        {}, "name: module:function, from an observation to an action", max_length=16
+    )
+    conditions: Annotated[dict[str, Keys], AfterValidator(_plain_names)] = key(
+        {}, "name: {env keys}; each is scored too, into evaluate/NAME", max_length=100
     )
 
 

@@ -22,7 +22,7 @@ SECRET_TEXT = re.compile(
 def refuse_secrets(params: Mapping[str, Any]) -> None:
     for path, text in _texts(params, ""):
         name = path.removesuffix(".choices")
-        if "kwargs" not in name or name.endswith(".from_env"):
+        if not re.search("kwargs|reset_options", name) or name.endswith(".from_env"):
             continue
         is_token = TOKEN_KEY.search(name) and len(text) >= MIN_TOKEN_LENGTH and not _is_file(text)
         if is_token or (text and PASSWORD_KEY.search(name)) or SECRET_TEXT.search(text):

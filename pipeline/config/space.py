@@ -16,7 +16,7 @@ from qsweep.pipeline.config.keys import fields_by_key, subsection, traits_of
 
 GAMMA = "agent.gamma"
 OPEN_SECTIONS = (
-    *("env.kwargs.", "env.teams.", "model.torso_kwargs."),
+    *("env.kwargs.", "env.reset_options.", "env.teams.", "model.torso_kwargs."),
     *("agent.objective_kwargs.", "agent.exploration_kwargs."),
 )
 

@@ -111,6 +111,7 @@ class SweepConfig(Section):
     sampler_seed: Int = key(0, "another gives other proposals", ge=0, lt=2**63)
     prune: bool | None = key(None, "stop hopeless trials early; null: in any sweep but a race")
     metric: Metric = key("return", "an evaluation metric such as length, or auc: the curve's area")
+    condition: str | None = key(None, "tune on the score under this one of evaluate.conditions")
     direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
     seeds: Seeds = key((100, 101, 102), "to tune on")
     test_seeds: Seeds = key(tuple(range(200, 210)), "to judge the winner on")
@@ -120,6 +121,12 @@ class SweepConfig(Section):
     tasks: Variants = key(
         {}, "name: {preset, params keys}; one setting is tuned for all of them", max_length=200
     )
+
+    @property
+    def scored_as(self) -> str:
+        """What a trial's value is, such as `normalised return on validation`."""
+        metric = f"normalised {self.metric}" if self.tasks else self.metric
+        return f"{metric} on {self.condition}" if self.condition else metric
 
     @property
     def sign(self) -> int:

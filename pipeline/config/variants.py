@@ -1,4 +1,4 @@
-"""The params that the tasks and agents of a benchmark or a sweep stand for."""
+"""The params that a condition, or a task or an agent of a benchmark or a sweep, stands for."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from qsweep.errors import UserError
 from qsweep.pipeline.config.keys import fields_by_key, subsection
 from qsweep.pipeline.config.load import load_config, with_values
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
 from qsweep.pipeline.config.space import OPEN_SECTIONS
 
 SET_FOR_ALL = ("benchmark", "tracking", "render", "train.seeds", "train.continue_from")
@@ -59,6 +59,22 @@ def variant(config: Config, task: Mapping[str, Any], agent: Mapping[str, Any]) -
         )
     # Each run would otherwise leave its replay on the disk.
     return with_values(config, keys | {"train.keep_state": False, "sweep.tasks": {}})
+
+
+def under_condition(config: Config, name: str) -> Config:
+    """The params as one of `evaluate.conditions` changes them."""
+    conditions = config.evaluate.conditions
+    if name not in conditions:
+        raise UserError(
+            f"evaluate.conditions has no {name!r}. It has: {', '.join(conditions) or 'none'}."
+        )
+    keys = dotted(conditions[name])
+    with naming(f"evaluate.conditions.{name}"):
+        for key in (key for key in keys if not is_under(key, CONDITION_KEYS)):
+            raise UserError(
+                f"{key} cannot be set. A condition may set {', '.join(CONDITION_KEYS)}."
+            )
+        return with_values(config, keys | {"evaluate.conditions": {}})
 
 
 @contextmanager

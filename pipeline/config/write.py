@@ -36,6 +36,11 @@ def label(value: Any) -> Any:
     return value if type(value) in (int, float, str) else inline(value)
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def params_text(config: Config, heading: str) -> str:
     lines = [f"# {line}" for line in heading.splitlines()]
     return "\n".join([*lines, *_section_lines(Config, config.to_dict(), "")]) + "\n"

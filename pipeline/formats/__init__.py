@@ -11,8 +11,9 @@ VERSIONS = {
     "train folder": 3,
     "resume state": 5,
     "provenance": 2,
-    "sweep records": 2,
-    "benchmark": 1,
+    "sweep records": 3,
+    "benchmark": 2,
+    "history": 1,
 }
 
 

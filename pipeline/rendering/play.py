@@ -31,7 +31,9 @@ def play(
     window = Window(f"qsweep: {config.env.id}", task.spec.frames_per_second)
     with closing(window), numeric_settings(1):
         for episode in count() if episodes is None else range(episodes):
-            for frame in episode_frames(task, team, network, episode):
+            for frame in episode_frames(
+                task, team, network, episode, trained.finished[0] if trained else 0
+            ):
                 window.show(frame)
                 if window.closed:
                     return

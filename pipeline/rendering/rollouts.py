@@ -11,20 +11,22 @@ from qsweep.observation import Observation
 from qsweep.pipeline.rendering.q_panel import Choice, compose
 from qsweep.pipeline.training.evaluation import Episodes, line_up
 from qsweep.pipeline.training.players import GreedyPlayer
-from qsweep.pipeline.training.streams import FINAL_EPISODES
+from qsweep.pipeline.training.streams import final_episodes
 from qsweep.pipeline.training.task import Task
 
 logger = logging.getLogger("qsweep")
 
 
-def episode_frames(task: Task, team: str, network: DQN, episode: int) -> Iterator[np.ndarray]:
-    """The episode of that number in `evaluate`, down to the image after its last step."""
+def episode_frames(
+    task: Task, team: str, network: DQN, episode: int, seed: int = 0
+) -> Iterator[np.ndarray]:
+    """That one of the seed's episodes in `evaluate`, down to the image after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
     player = GreedyPlayer(network)
     players = line_up(task, team, player)
     cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:
-        episodes = Episodes(envs, np.array([FINAL_EPISODES + episode]), cap)
+        episodes = Episodes(envs, final_episodes(seed, episode + 1)[-1:], cap)
 
         def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = player.q_values

@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
 from qsweep.from_env import variables_in
 from qsweep.pipeline.config.keys import training_params, values_naming
@@ -22,7 +23,7 @@ from qsweep.pipeline.source_code import run_code
 from qsweep.pipeline.training.builders import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.events import Episode
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating
 from qsweep.pipeline.user_code.reads import Inputs
 from qsweep.pipeline.user_code.session import afresh, session
@@ -50,7 +51,7 @@ def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
         names += [f"variable {name}" for name in variables_in(training_params(config))]
         inputs = {name: command.current(name) for name in names}
     inputs |= {f"value {name}": found for name, found in code.snapshot.digests.items()}
-    inputs |= _packages({*CORE_PACKAGES, *code.libraries}) | environment_packages(task)
+    inputs |= _packages({*CORE_PACKAGES, *code.libraries}) | environment_packages(task.training_env)
     for seed in seeds:
         if source := find_state(config, seed):
             inputs[f"state of seed {seed}"] = Checkpoints(source).newest_name()
@@ -69,9 +70,9 @@ def changes(config: Config, reads: Inputs, witness: Sequence[Episode]) -> list[s
     with session() as command:
         if changed := command.changes(reads):
             return changed
-        if witness and (key := (task.env, *map(repr, witness))) not in command.cache:
+        if witness and (key := (task.training_env, *map(repr, witness))) not in command.cache:
             with afresh(config):
-                command.cache[key] = len(repeating(task.env, witness)) == len(witness)
+                command.cache[key] = len(repeating(task.training_env, witness)) == len(witness)
         return [EPISODES] if witness and not command.cache[key] else []
 
 
@@ -112,9 +113,9 @@ def data_files(config: Config) -> Iterator[Path]:
         yield from sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
 
 
-def environment_packages(task: Task) -> Inputs:
+def environment_packages(env: EnvFactory) -> Inputs:
     """Those that define the environment and its wrappers, or that their modules import."""
-    return _packages(task.env.packages - {"torch", "numpy"})
+    return _packages(env.packages - {"torch", "numpy"})
 
 
 def _packages(modules: Iterable[str]) -> Inputs:

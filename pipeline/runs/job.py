@@ -23,6 +23,8 @@ class Job(_Json):
     seed: int
     scored: bool = False
     """Also play the final evaluation."""
+    condition: str | None = None
+    """The one of `evaluate.conditions` that it is played under."""
     sends_policies: bool = False
     """Send the policy of each periodic evaluation."""
     pause_when: Component | None = None

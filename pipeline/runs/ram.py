@@ -135,10 +135,10 @@ def _records(task: Task) -> Counter[str]:
     steps, seeds = train.total_steps or 0, len(train.seeds)
     rows, actions = steps // train.log_every_steps, 0
     if train.log_episodes:
-        rows += train.total_episodes or steps // (random_episode_length(task.env) or steps)
+        rows += train.total_episodes or steps // (random_episode_length(task.training_env) or steps)
     if not task.spec.step_limit:
         actions = steps * sum(team.agents for team in task.spec.teams.values())
-        if actions * ACTION_BYTES > WORKER_BYTES and random_episode_length(task.env):
+        if actions * ACTION_BYTES > WORKER_BYTES and random_episode_length(task.training_env):
             actions = 0
     return Counter({"train.total_steps": seeds * rows * ROW_BYTES + actions * ACTION_BYTES})
 

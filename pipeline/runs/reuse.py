@@ -11,6 +11,7 @@ from typing import Any
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.config.keys import training_params, values_naming
+from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.files import digest, write_json
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.identity import (
@@ -104,7 +105,7 @@ class Reuse:
             witness = [Episode(**episode) for episode in saved.get("witness", ())]
             changed = changes(config, saved.get("reads", {}), witness)
             # An environment that ignores its seeds differs anyway, and going on is as good a draw.
-            if changed == [EPISODES] and not follows_its_seeds(make_task(config).env):
+            if changed == [EPISODES] and not follows_its_seeds(make_task(config).training_env):
                 changed = []
             unsaved = saved.get("variables", {}).get("unsaved", ())
             if saved.get("trainer", {}).get("step", 0) < (config.train.total_steps or math.inf):
@@ -198,7 +199,9 @@ class Reuse:
 
 def _scoring(job: Job) -> str:
     """What a run's final scores depend on, besides its key."""
-    return digest([job.config.evaluate.model_dump(), job.config.env.baseline_episodes])
+    config = under_condition(job.config, job.condition) if job.condition else job.config
+    settings = config.evaluate.model_dump(exclude={"baselines", "conditions"})
+    return digest([settings, job.condition and [config.to_dict()["env"], fingerprint(config, ())]])
 
 
 def _paused(job: Job) -> str:

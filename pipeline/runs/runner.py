@@ -161,7 +161,7 @@ class Runner:
         job = request.job
         if job.scored and result.scores is None:
             try:
-                result = scored(make_task(job.config), result)
+                result = scored(job, result)
             except Exception as error:
                 request.end(error)
                 return

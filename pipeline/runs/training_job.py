@@ -15,10 +15,10 @@ from qsweep.pipeline.training.budget import check_updated
 from qsweep.pipeline.training.builders import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import cuda_settings, kind_of_machine, numeric_settings
-from qsweep.pipeline.training.evaluation import final_metrics, means, random_score
+from qsweep.pipeline.training.evaluation import final_metrics, means
 from qsweep.pipeline.training.events import Callback, Event, Logged
 from qsweep.pipeline.training.policy import policy_bytes
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.trainer import Trainer
 from qsweep.pipeline.training.witness import repeating
 from qsweep.pipeline.user_code.reads import Watcher
@@ -48,17 +48,18 @@ def run_job(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, 
         if result.witness:
             with afresh(job.config):
                 # An episode that depends on earlier ones, or on more than its seed, shows nothing.
-                result.witness = repeating(task.env, result.witness)
-        yield scored(task, result) if job.scored else result
+                result.witness = repeating(task.training_env, result.witness)
+        yield scored(job, result) if job.scored else result
     if signals:
         raise Interrupted(signals[0], _saved(job, result.step))
 
 
-def scored(task: Task, result: RunResult) -> RunResult:
+def scored(job: Job, result: RunResult) -> RunResult:
     if result.status == "paused":
         return result
+    task = make_task(job.config).under(job.condition)
     with afresh(task.config) as watcher:
-        scores = means(final_metrics(task, result.policy)) if result.policy else random_score(task)
+        scores = means(final_metrics(task, result.policy, job.seed))
     return result.model_copy(update={"scores": scores, "scoring_reads": watcher.reads})
 
 

@@ -27,10 +27,19 @@ logger = logging.getLogger("qsweep")
 
 def _asked_for(config: Config, trained: TrainFolder) -> dict[str, Any]:
     """The keys of `env` that change what a policy scores."""
-    env, task = config.to_dict()["env"], trained.task
-    names = ["id", "kwargs", "wrappers", "teams"]
+    plain = {"wrappers": {"__all__": {"train_only"}}}
+    env, task = config.env.as_scored.model_dump(mode="json", exclude=plain), trained.task
+    names = ["id", "kwargs", "reset_options", "wrappers", "teams"]
     names += ["atari"] * ("atari" in task.spec.notes) + ["stand_in"] * (len(task.learned) > 1)
     return dict(flatten({name: env[name] for name in names if env[name]}, "env."))
+
+
+def named_inputs(config: Config) -> dict[str, str]:
+    """The digests of the files and variables that the `env` params name."""
+    named = [f"file {path.as_posix()}" for path in data_files(config)]
+    named += [f"variable {name}" for name in variables_in(config.to_dict()["env"])]
+    with session() as command:
+        return {name: command.current(name) for name in named}
 
 
 def provenance_of(trained: TrainFolder) -> Provenance:
@@ -39,19 +48,17 @@ def provenance_of(trained: TrainFolder) -> Provenance:
     for team, player in task.players.items():
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())
-    of_environment = with_values(Config(), {"env": config.to_dict()["env"]})
+    of_environment = with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
     with session() as command:
         if files := user_modules(of_environment):
             conditions["environment_code"] = digest(
                 [meaning_of(command.source(file)) for file in files]
             )
-        named = [f"file {path.as_posix()}" for path in data_files(config)]
-        named += [f"variable {name}" for name in variables_in(of_environment.to_dict()["env"])]
-        conditions |= {name: command.current(name) for name in named}
+        conditions |= named_inputs(of_environment)
         values = command.code(of_environment).snapshot.digests
     conditions |= {f"value {name}": found for name, found in values.items()}
     conditions |= {
-        name.replace(" ", "."): version for name, version in environment_packages(task).items()
+        name.replace(" ", "."): version for name, version in environment_packages(task.env).items()
     }
     if config.env.id.startswith("qsweep/"):
         conditions["package.qsweep"] = VERSION

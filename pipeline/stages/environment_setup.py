@@ -17,6 +17,7 @@ from qsweep.pipeline.ownership import environment_files
 from qsweep.pipeline.runs.identity import environment_packages
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
+from qsweep.pipeline.training.baselines import check_scoring
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task, make_task
@@ -34,6 +35,7 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
     task, outputs = make_task(config), Outputs(out)
     with outputs.claim(outputs.environment):
         check_scoring_fits(task)
+        check_scoring(task)
         warn_about_environment(task)
         for finding in _checker_findings(task):
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
@@ -48,6 +50,8 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
 def _checker_findings(task: Task) -> list[str]:
     if task.config.env.id == PREDATOR_PREY or task.spec.notes:
         return []  # These are qsweep's own, which its tests check.
+    if task.config.env.reset_options:
+        return []  # The checker would reset it without them.
     with closing(task.env.make_single()) as environment:
         if not isinstance(environment, gymnasium.Env):
             return []
@@ -90,6 +94,6 @@ def _describe(task: Task) -> dict[str, Any]:
         },
         "versions": {
             name.removeprefix("package "): version
-            for name, version in environment_packages(task).items()
+            for name, version in environment_packages(task.env).items()
         },
     }

@@ -3,28 +3,34 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qsweep.pipeline.analysis import plots
+from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import returns
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
-from qsweep.pipeline.analysis.statistics import Estimate, estimate, iqm
+from qsweep.pipeline.analysis.statistics import Estimate, iqm
 from qsweep.pipeline.artifacts import Folder, Outputs, read_curves
 from qsweep.pipeline.config.schema import EVALUATE, Config
-from qsweep.pipeline.files import write_csv, write_json
+from qsweep.pipeline.files import write_csv
+from qsweep.pipeline.history import remember, run_in
 from qsweep.pipeline.ownership import evaluate_files
-from qsweep.pipeline.provenance import FILE_NAME, Provenance
+from qsweep.pipeline.provenance import FILE_NAME
 from qsweep.pipeline.runs.ram import check_scoring_fits
-from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
+from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
+from qsweep.pipeline.stages.scores import Scores
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
-from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
-from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means, random_score
-from qsweep.pipeline.training.train_folder import TrainFolder, read_train_folder
-from qsweep.pipeline.user_code.session import afresh, session
+from qsweep.pipeline.tracking.training import log_baselines, reopen_runs, tracker_for
+from qsweep.pipeline.training.train_folder import (
+    TrainFolder,
+    read_train_folder,
+    warn_of_other_params,
+)
+from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
     import pandas
@@ -46,6 +52,10 @@ class Evaluation:
     """Seeds that stand in the above at the random policy's metrics."""
     folder: Path = Path()
     """Where the scores were written."""
+    baselines: dict[str, AgainstBaseline] = field(default_factory=dict)
+    """By name, each baseline's `iqm` and the `verdict` on the agent against it."""
+    conditions: dict[str, "Evaluation"] = field(default_factory=dict)
+    """By name, all this under each of `evaluate.conditions`."""
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The final metrics, with a row for each seed."""
@@ -58,9 +68,9 @@ class Evaluation:
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     """Play `evaluate.episodes` greedy episodes with each policy in `out/train`.
 
-    The episodes are the same every time, and training never uses their seeds.
-    Writes `out/evaluate`. Scores under other conditions than training's, such as other
-    `env.kwargs`, go into a folder of their own beside it.
+    Each seed has episodes of its own, which training never saw and which the baselines play too.
+    Writes `out/evaluate`, with a folder in it for each of `evaluate.conditions`. Scores with other
+    `env` params than training's go into a folder of their own beside it.
 
     Raises:
         UserError: There are no policies, or they are for another environment.
@@ -69,83 +79,63 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     read_train_folder(config, main)  # A refusal must not leave an output folder behind.
     with main.claim(main.evaluate), tracker_for(config) as tracker:
         trained = read_train_folder(config, main)
-        task, made = trained.task, provenance_of(trained)
+        warn_of_other_params(config, trained)
+        task = trained.task
         check_scoring_fits(task)
-        outputs = Outputs(out, other_conditions(trained, made, main.evaluate))
-        with afresh(task.config) as watcher:
-            played = {seed: final_metrics(task, outputs.policy(seed)) for seed in trained.finished}
-            random = random_score(task)
-        made.reads = watcher.reads
-        by_seed = {
-            seed: means(played[seed]) if seed in played else random for seed in trained.seeds
+        others = {
+            name: replace(trained, task=task.under(name)) for name in config.evaluate.conditions
         }
-        estimates = {
-            name: estimate([scores[name] for scores in by_seed.values()]) for name in random
-        }
-        result = Evaluation(estimates, by_seed, trained.diverged, outputs.evaluate)
-        metrics = _metrics(trained, result, played, random)
-        _announce(result, metrics)
-        _mention_few_games(task.spec.notes.get("atari"))
+        scores = Scores.play(trained)
+        logger.info("%s", scores)
+        under = {name: Scores.play(other) for name, other in others.items()}
+        outputs = Outputs(out, other_conditions(trained, scores.made, main.evaluate))
+        for name, found in under.items():
+            logger.info("Under the condition %s:\n%s", name, found)
+            scores.made.condition_reads |= found.made.reads | named_inputs(
+                found.trained.task.config
+            )
+        _mention_cautions(trained)
         with outputs.renewing(outputs.evaluate / FILE_NAME, evaluate_files(outputs)) as staged:
-            if config.env.id == MAZE:
-                metrics["seeds_with_shortest_routes"] = _report_routes(trained, staged)
-            _write_tables(staged, result, played)
-            _draw_curves(trained, staged, random["return"])
-            write_json(staged.metrics, metrics)
-            made.returns = {seed: scores["return"] for seed, scores in by_seed.items()}
-            made.write(staged.evaluate)
-        note_what_was_used(outputs, EVALUATE, reads=made.reads)
+            _write(staged, scores, under)
+        note_what_was_used(outputs, EVALUATE, reads=scores.made.all_reads)
         if outputs.tag:
             logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
+        else:
+            remember(outputs, run_in)
         if config.tracking.enabled:
-            _record(tracker, trained, outputs, made, result)
-    return result
+            _record(tracker, outputs, scores, under)
+    conditions = {name: _result(found, outputs.under(name)) for name, found in under.items()}
+    return replace(_result(scores, outputs), conditions=conditions)
 
 
-def _metrics(
-    trained: TrainFolder,
-    result: Evaluation,
-    played: Mapping[int, Metrics],
-    random: Mapping[str, float],
-) -> dict[str, Any]:
-    task = trained.task
-    metrics: dict[str, Any] = {
-        name: {
-            "mean": estimate([scores[name] for scores in result.by_seed.values()], "mean").value,
-            "iqm": interval.value,
-            "low": interval.low,
-            "high": interval.high,
-        }
-        for name, interval in result.iqm.items()
-        if name != "capped"
+def _result(scores: Scores, outputs: Outputs) -> Evaluation:
+    return Evaluation(
+        scores.iqm, scores.by_seed, scores.trained.diverged, outputs.evaluate, scores.verdicts
+    )
+
+
+def _write(outputs: Outputs, scores: Scores, under: Mapping[str, Scores]) -> None:
+    trained, more_metrics = scores.trained, dict[str, Any]()
+    for name, found in under.items():
+        found.write(outputs.under(name))
+        summary = {key: found.metrics[key] for key in ("return", "baselines")}
+        more_metrics.setdefault("conditions", {})[name] = summary
+    if trained.task.config.env.id == MAZE:
+        more_metrics["seeds_with_shortest_routes"] = _report_routes(trained, outputs)
+    scores.write(outputs, **more_metrics)
+    _draw_curves(scores, outputs)
+    panels = {
+        title: (found.iqm["return"], found.labelled_verdicts)
+        for title, found in {"as trained": scores, **under}.items()
     }
-    return metrics | {
-        "random_return": random["return"],
-        "seeds": len(trained.seeds),
-        "diverged_seeds": len(trained.diverged),
-        "episodes": len(played) * task.config.evaluate.episodes,
-        "capped_episodes": sum(int(metrics["capped"].sum()) for metrics in played.values()),
-        "step_cap": task.step_cap,
-        **({"protocol": task.spec.notes} if task.spec.notes else {}),
-    }
+    plots.save(plots.against_baselines(panels), outputs.baseline_plot)
 
 
-def _announce(result: Evaluation, metrics: Mapping[str, Any]) -> None:
-    seeds = metrics["seeds"]
-    over = f"IQM over {seeds} seeds [95% interval]" if seeds > 1 else "One seed, so no interval"
-    shown = ", ".join(f"{name} {value}" for name, value in result.iqm.items() if name != "capped")
-    logger.info("%s: %s. A random policy's return is %.4g.", over, shown, metrics["random_return"])
-    if metrics["capped_episodes"]:
-        logger.info(
-            "%(capped_episodes)d of %(episodes)d episodes lasted until the time limit.", metrics
-        )
-    if result.diverged:
-        lost = ", ".join(map(str, result.diverged))
+def _mention_cautions(trained: TrainFolder) -> None:
+    if trained.diverged:
+        lost = ", ".join(map(str, trained.diverged))
         logger.warning("Diverged seeds count at the random policy's score: %s.", lost)
-
-
-def _mention_few_games(protocol: Mapping[str, Any] | None) -> None:
-    if protocol and not protocol["sticky_actions"]:
+    if (protocol := trained.task.spec.notes.get("atari")) and not protocol["sticky_actions"]:
         logger.info(
             "Without sticky actions, most games have only %d different starts, which training saw "
             "too. Intervals are over seeds, so games that repeat do not narrow them.",
@@ -170,23 +160,8 @@ def _report_routes(trained: TrainFolder, outputs: Outputs) -> int:
     return perfect
 
 
-def _write_tables(outputs: Outputs, result: Evaluation, played: Mapping[int, Metrics]) -> None:
-    episodes = (
-        {"seed": seed, "episode": episode, **dict(zip(metrics, values, strict=True))}
-        for seed, metrics in played.items()
-        for episode, values in enumerate(
-            zip(*(values.tolist() for values in metrics.values()), strict=True)
-        )
-    )
-    write_csv(outputs.episode_scores, ["seed", "episode", *result.iqm], episodes)
-    seeds = (
-        {"seed": seed, "diverged": int(seed in result.diverged), **scores}
-        for seed, scores in result.by_seed.items()
-    )
-    write_csv(outputs.seed_scores, ["seed", "diverged", *result.iqm], seeds)
-
-
-def _draw_curves(trained: TrainFolder, outputs: Outputs, random_return: float) -> None:
+def _draw_curves(scores: Scores, outputs: Outputs) -> None:
+    trained, random_return = scores.trained, scores.metrics["random_return"]
     rows = read_curves(trained.outputs.curves)
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
@@ -194,7 +169,8 @@ def _draw_curves(trained: TrainFolder, outputs: Outputs, random_return: float) -
         for kind, column in kinds.items()
     }
     title = trained.task.config.env.id
-    figure = plots.learning_curves(curves, "return", title=title, baseline=random_return)
+    levels = {name: found.iqm.value for name, found in scores.labelled_verdicts.items()}
+    figure = plots.learning_curves(curves, "return", title=title, baselines=levels)
     plots.save(figure, outputs.learning_curve_plot)
     by_step = defaultdict(list)
     for row in next(filter(None, curves.values()), []):
@@ -204,22 +180,31 @@ def _draw_curves(trained: TrainFolder, outputs: Outputs, random_return: float) -
 
 
 def _record(
-    tracker: Tracker, trained: TrainFolder, outputs: Outputs, made: Provenance, result: Evaluation
+    tracker: Tracker, outputs: Outputs, scores: Scores, under: Mapping[str, Scores]
 ) -> None:
     link = RunLink.of(outputs)
     link.evaluations += 1
     link.save(outputs)
-    parent, children = reopen_runs(tracker, trained, link, made, outputs.tag)
-    summary = {f"final_{name}": interval.value for name, interval in result.iqm.items()}
-    parent.metrics(link.evaluations, summary | result.iqm["return"].as_metrics("final_return"))
+    parent, children = reopen_runs(tracker, scores.trained, link, scores.made, outputs.tag)
     parent.tags({"evaluations": link.evaluations})
-    scores = (outputs.metrics, outputs.episode_scores, outputs.evaluate / FILE_NAME)
-    for file in (*scores, outputs.learning_curve_plot):
-        parent.artifact(file, f"evaluate/{file.name}")
-    for file in scores:
-        parent.artifact(file, f"evaluations/{link.evaluations:03}/{file.name}")
-    for seed, run in children.items():
-        seed_scores = result.by_seed[seed]
-        run.metrics(
-            link.evaluations, {f"final_{name}": value for name, value in seed_scores.items()}
+    for name, found in {"": scores, **under}.items():
+        suffix, own = name and f"_{name}", outputs.under(name)
+        finals = {f"final_{metric}{suffix}": value.value for metric, value in found.iqm.items()}
+        parent.metrics(
+            link.evaluations, finals | found.iqm["return"].as_metrics(f"final_return{suffix}")
         )
+        log_baselines(parent, link.evaluations, found.verdicts, suffix)
+        for seed, run in children.items():
+            metrics = found.by_seed[seed].items()
+            run.metrics(link.evaluations, {f"final_{key}{suffix}": value for key, value in metrics})
+        for file in (
+            own.metrics,
+            own.episode_scores,
+            own.baseline_scores,
+            own.evaluate / FILE_NAME,
+        ):
+            place = file.relative_to(outputs.evaluate).as_posix()
+            parent.artifact(file, f"evaluate/{place}")
+            parent.artifact(file, f"evaluations/{link.evaluations:03}/{place}")
+    for file in (outputs.learning_curve_plot, outputs.baseline_plot):
+        parent.artifact(file, f"evaluate/{file.name}")

@@ -15,7 +15,11 @@ from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.devices import numeric_settings
-from qsweep.pipeline.training.train_folder import TrainFolder, read_train_folder
+from qsweep.pipeline.training.train_folder import (
+    TrainFolder,
+    read_train_folder,
+    warn_of_other_params,
+)
 from qsweep.pipeline.user_code.session import afresh, session
 
 logger = logging.getLogger("qsweep")
@@ -36,6 +40,7 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
     tracked = config.tracking.enabled and config.render.episodes > 0
     with main.claim(main.rollouts), tracker_for(config, tracked) as tracker:
         trained = read_train_folder(config, main)
+        warn_of_other_params(config, trained)
         made, seed = provenance_of(trained), trained.finished[0]
         made.policies = {seed: made.policies[seed]}
         outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
@@ -65,6 +70,6 @@ def _write_videos(trained: TrainFolder, seed: int, outputs: Outputs) -> list[Pat
             for episode in range(config.episodes):
                 whose = team if len(task.learned) > 1 else None
                 videos.append(outputs.video(seed, whose, episode, config.format))
-                frames = episode_frames(task, team, network, episode)
+                frames = episode_frames(task, team, network, episode, seed)
                 write_video(videos[-1], frames, task.spec.frames_per_second)
     return videos

@@ -51,7 +51,7 @@ def _present_reads(config: Config, outputs: Outputs, stage: str) -> Inputs:
             witness = [Episode(**episode) for episode in record.identity.get("witness", ())]
     else:
         made = read_provenance(outputs.evaluate if stage == EVALUATE else outputs.rollouts)
-        names = made.reads if made else {}
+        names = made.all_reads if made else {}
     with session() as command:
         reads = {name: command.current(name) for name in names}
     return reads | dict.fromkeys({EPISODES} & {*changes(config, names, witness)}, "changed")

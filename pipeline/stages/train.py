@@ -13,6 +13,7 @@ from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs, read_trainin
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import TRAIN, Config
 from qsweep.pipeline.files import digest
+from qsweep.pipeline.history import remember, run_in
 from qsweep.pipeline.ownership import train_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.runs.continuation import check_continuation
@@ -110,6 +111,7 @@ def train(
             results = dict(zip(seeds, runner.map(jobs, observe), strict=True))
         before = _policy_digests(outputs)
         _write(config, outputs, inputs, results)
+        remember(outputs, run_in)
         name_stale_exports(outputs, before, _policy_digests(outputs))
         recording.finish()
         reuse.end_attempt()

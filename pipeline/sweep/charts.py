@@ -1,6 +1,6 @@
 """The charts of a sweep's report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -24,13 +24,10 @@ class Charts:
         self._trials, self._sign = trials, config.sweep.sign
         self._winner = ranked(trials, self._sign)[0].number
         prefix = "normalised " if config.sweep.tasks else ""
-        self._metric, self._curve_metric = (
-            prefix + config.sweep.metric,
-            prefix + config.tuned_metric,
-        )
+        self._metric, self._curve_metric = config.sweep.scored_as, prefix + config.tuned_metric
         self._steps = "% of each task's steps" if config.sweep.tasks else "environment steps"
 
-    def test_curves(self, tested: Tested) -> Figure:
+    def test_curves(self, tested: Tested, baselines: Mapping[str, float]) -> Figure:
         def band_of(trial: Trial) -> Band:
             points = [(seed.seed, *point) for seed in trial.seeds for point in seed.curve]
             return band([{"seed": seed, "step": at, "y": y} for seed, at, y in points], "y")
@@ -38,7 +35,8 @@ class Charts:
         curves = {"starting params": band_of(tested.start)}
         if self._winner:
             curves[f"trial {self._winner}"] = band_of(tested.winner)
-        return plots.bands({"On the test seeds": curves}, self._curve_metric, {}, self._steps)
+        title = "On the test seeds"
+        return plots.bands({title: curves}, self._curve_metric, {title: baselines}, self._steps)
 
     def tuning_curves(self) -> Figure:
         figure, axes = _panel(3.3)

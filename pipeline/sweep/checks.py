@@ -16,6 +16,7 @@ from qsweep.pipeline.sweep.points import Point, Points, describe, place_of, tria
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.study import random_points
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
+from qsweep.pipeline.training.baselines import check_scoring
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
@@ -48,6 +49,13 @@ def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
 def _check_task(config: Config) -> None:
     for seeds in (config.sweep.seeds, config.sweep.test_seeds):
         check_before_training(make_task(trial_config(config, {}, seeds)))
+    check_scoring(make_task(config))
+    make_task(config).under(config.sweep.condition)
+    if config.sweep.condition and config.tunes_area:
+        raise UserError(
+            f"sweep.metric: {config.sweep.metric} needs a learning curve, and a condition has only "
+            "a final score. Leave sweep.condition out, or tune another metric."
+        )
     metrics = random_score(make_task(with_values(config, {"env.baseline_episodes": 1})))
     if config.tuned_metric not in metrics:
         raise UserError(

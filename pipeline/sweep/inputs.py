@@ -9,6 +9,7 @@ from qsweep.errors import UserError
 from qsweep.pipeline.config.keys import training_params, traits_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, read_space
+from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.source_code import own_code
@@ -33,6 +34,8 @@ def files_of_any_trial(config: Config, seeds: tuple[int, ...]) -> list[Path]:
 def _variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
     for task in task_configs(config).values():
         yield trial_config(task, {}, seeds)
+        if config.sweep.condition:
+            yield under_condition(trial_config(task, {}, seeds), config.sweep.condition)
         for key, dimension in sorted(read_space(config.sweep.space).items()):
             if traits_of(key).names and isinstance(dimension, Choices):
                 for choice in dimension.values:
@@ -46,12 +49,16 @@ def identity(config: Config) -> str:
     seeds = config.sweep.seeds
     starts = [trial_config(task, {}, seeds) for task in task_configs(config).values()]
     fingerprints = []
+    unscored = {"baselines"} if config.sweep.condition else {"baselines", "conditions"}
     for variant in _variants(config, seeds):
         with suppress(UserError):
             fingerprints.append(fingerprint(variant, seeds))
     return digest(
         [
-            [[training_params(start), start.evaluate.model_dump()] for start in starts],
+            [
+                [training_params(start), start.evaluate.model_dump(exclude=unscored)]
+                for start in starts
+            ],
             fingerprints,
             Points(config).start(),
             config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.sweep.inputs import MAY_GROW
-from qsweep.pipeline.sweep.points import trial_config
+from qsweep.pipeline.sweep.points import describe, trial_config
 from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.sweep.trials import Curve, SweepResult, Trial, places
+from qsweep.pipeline.sweep.trials import Curve, Records, SweepResult, Trial, places
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.tracker import MlflowRun, Status, Tracker
+from qsweep.pipeline.tracking.training import log_baselines
 from qsweep.pipeline.training.task import make_task
 
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
@@ -22,26 +25,37 @@ WINNER_ORANGE, START_BLUE, GREY = "#ff7f0e", "#1f77b4", "#b0b0b0"
 
 
 class SweepRecording:
-    """A resumed or extended sweep reopens its runs, and sending a trial again adds nothing.
+    """A resumed or extended sweep reopens its trials' runs, and sending one again adds nothing.
 
     MLflow shows a metric's value at its highest step. So what an extension may change is logged
-    at the number of seeds that the sweep has trained.
+    at the number of seeds that the sweep has trained. The parent's params are the winner's, and
+    params cannot change, so a sweep of another length has a new parent, which adopts the trials.
     """
 
     def __init__(
         self, tracker: Tracker, config: Config, identity: str, trial_runner: TrialRunner
     ) -> None:
         search, kind = config.sweep, config.sweep.sampler or strategy_of(config).name
-        self._tracker, self._metric, self._sign = tracker, config.tuned_metric, search.sign
+        self._tracker, self._config, self._sign = tracker, config, search.sign
         self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
         self._trial_runner, self._tag, self._seeds = trial_runner, identity[:4], len(search.seeds)
         unread = {name for name, value in search if value in (None, {})}
-        search_params = flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
+        self._search_params = dict(
+            flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
+        )
         start = (
             {} if search.tasks else params_read(make_task(trial_config(config, {}, search.seeds)))
         )
-        name = config.tracking.run_name or f"{self._tag} sweep {kind}"
-        self._parent = tracker.run(self._key, name, dict(search_params) | start)
+        self._fixed_params = {key: value for key, value in start.items() if key not in search.space}
+        self._parent_key = f"{self._key}/{search.trials}/{search.budget}"
+        self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
+        self._parent = tracker.run(self._parent_key, self._parent_name, self._search_params)
+        suffix = f"_{search.condition}" if search.condition else ""
+        self._score_name = f"final_{'normalised_' * bool(search.tasks)}{search.metric}{suffix}"
+
+    def _params(self, trial: Trial) -> dict[str, Any]:
+        """A sweep's runs all have the same keys, so MLflow compares only those that differ."""
+        return self._search_params | self._fixed_params | trial.point
 
     @contextmanager
     def _run_of(self, trial: Trial) -> Iterator[MlflowRun]:
@@ -49,7 +63,7 @@ class SweepRecording:
             # A refused trial may be tried again, and a run cannot change its params.
             f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
             f"trial {trial.number}, sweep {self._tag}",
-            trial.point,
+            self._params(trial),
             {"trial": trial.number, "state": trial.state, "note": trial.note},
             self._parent,
         )
@@ -66,15 +80,26 @@ class SweepRecording:
         self._tracker.flush()
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
-        name = f"eval_{self._metric}"
-        if any(seed.tasks for seed in trial.seeds):
-            return {
-                f"{name}/{task}/seed {seed.seed}": result.curve
-                for seed in trial.seeds
-                for task, result in seed.tasks.items()
-            }
-        # An IQM over seeds would change with each new seed, and MLflow keeps the first value.
-        return {f"{name}/seed {seed.seed}": seed.curve for seed in trial.seeds}
+        """An IQM over seeds would change with each new seed, and MLflow keeps the first value.
+
+        So the chart that comes first has the first seed, which every trial has had.
+        """
+        curves: dict[str, Curve] = {}
+        for seed in trial.seeds:
+            for task, result in (seed.tasks or {"": seed}).items():
+                curves.setdefault(f"{self._charts}/{task or 'evaluation'}", result.curve)
+                curves[f"Seeds/{task or self._config.tuned_metric} on seed {seed.seed}"] = (
+                    result.curve
+                )
+        return curves
+
+    @property
+    def _charts(self) -> str:
+        return (
+            "Returns"
+            if self._config.tuned_metric == "return"
+            else self._config.tuned_metric.capitalize()
+        )
 
     def standings(self, trials: Sequence[Trial]) -> None:
         ranks, self._step = places(trials, self._sign), sum(len(trial.seeds) for trial in trials)
@@ -86,7 +111,14 @@ class SweepRecording:
                 run.present(self._name(trial, is_winner), colour)
                 run.metrics(self._step, {"rank": ranks[trial.number]})
                 if trial.value is not None:
-                    run.metrics(self._step, {"value": trial.value, "seeds": len(trial.seeds)})
+                    run.metrics(
+                        self._step,
+                        {
+                            "value": trial.value,
+                            self._score_name: trial.value,
+                            "seeds": len(trial.seeds),
+                        },
+                    )
         self._tracker.flush()
 
     def _name(self, trial: Trial, is_winner: bool) -> str:
@@ -101,19 +133,49 @@ class SweepRecording:
         said = ", ".join(remark for remark, holds in remarks.items() if holds)
         return f"trial {trial.number}{f' ({said})' if said else ''}, sweep {self._tag}"
 
-    def finish(self, result: SweepResult, tested: Sequence[Trial], files: Sequence[Path]) -> None:
+    def finish(self, result: SweepResult, records: Records, files: Sequence[Path]) -> None:
+        start, winner = records.tested
+        value = records.trials[winner.number].value or 0
+        # A search that the time limit has ended may yet get another winner.
+        params = self._search_params if records.is_cut_short else self._params(winner)
+        parent = self._tracker.run(self._parent_key, self._parent_name, params)
         scores = result.score.as_metrics("test_winner") | result.start_score.as_metrics(
             "test_start"
         )
-        self._parent.metrics(self._step, scores)
-        for trial in tested:
-            for step, value in trial.curve:
-                self._parent.metrics(step, {f"Test seeds/trial {trial.number}": value})
-        self._parent.describe(
-            f"Trial {result.winner} won. On the test seeds it scores {result.score}, and the "
-            f"starting params {result.start_score}. Verdict: {result.verdict.word}. "
-            "The artifact report.html says more."
+        parent.metrics(self._step, {"value": value, self._score_name: result.score.value} | scores)
+        for task, verdicts in result.baselines.items():
+            log_baselines(parent, self._step, verdicts, task and f"_{task}")
+        chart = f"{self._charts}/{'normalised' if self._config.sweep.tasks else 'evaluation'}"
+        for step, found in () if records.is_cut_short else winner.curve:
+            parent.metrics(step, {chart: found})
+        for trial, side, colour in (
+            (start, "start", START_BLUE),
+            (winner, "winner", WINNER_ORANGE),
+        )[: 1 + bool(winner.number)]:
+            self._log_test(trial, records.trials[trial.number].value, side, colour)
+        parent.describe(
+            f"Trial {result.winner} won, with {describe(winner.point)}. On the test seeds it "
+            f"scores {result.score}, and the starting params {result.start_score}. Verdict: "
+            f"{result.verdict.word}. The artifact report.html says more."
         )
-        self._parent.tags({"winner": result.winner, "verdict": result.verdict.word})
+        parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         for file in files:
-            self._parent.artifact(file, file.name)
+            parent.artifact(file, file.name)
+
+    def _log_test(self, trial: Trial, value: float | None, side: str, colour: str) -> None:
+        """MLflow draws one line for each of the latest runs, so each side gets a new run."""
+        run = self._tracker.run(
+            f"{self._parent_key}/test/{trial.number}",
+            f"{side} on test seeds, sweep {self._tag}",
+            self._params(trial),
+            {"tests_trial": trial.number},
+            self._parent,
+        )
+        run.present(colour=colour)
+        for step, found in trial.curve:
+            run.metrics(step, {f"{self._charts}/Test seeds": found})
+        run.metrics(
+            self._step,
+            {self._score_name: iqm(trial.scores)} | ({} if value is None else {"value": value}),
+        )
+        run.finish()

@@ -14,7 +14,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.charts import Charts, importance_bars
-from qsweep.pipeline.sweep.points import Points
+from qsweep.pipeline.sweep.points import OWN_TASK, Points
 from qsweep.pipeline.sweep.race import coordinates
 from qsweep.pipeline.sweep.search import Tested
 from qsweep.pipeline.sweep.study import MIN_TRIALS_FOR_IMPORTANCES, importances
@@ -48,7 +48,13 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
     tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = any(seed.curve for seed in winner.seeds)
-    on_test_seeds = [inlined(Charts(config, trials).test_curves(tested))] if has_curves else []
+    baselines = records.against_baselines(config.sweep.sign)
+    # The curves are of training's conditions, and with several tasks they are normalised.
+    alike = {} if config.sweep.condition else baselines.get(OWN_TASK, {})
+    levels = {name: found.iqm.value for name, found in alike.items()}
+    on_test_seeds = (
+        [inlined(Charts(config, trials).test_curves(tested, levels))] if has_curves else []
+    )
     write_page(
         path,
         "sweep/report.html",
@@ -56,6 +62,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         records=records,
         is_race=winner_by_model,
         tested=tested,
+        baselines=baselines,
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
         by_task={task: [_on(task, start), _on(task, winner)] for task in config.sweep.tasks},

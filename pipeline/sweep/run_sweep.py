@@ -7,11 +7,13 @@ from dataclasses import asdict
 from itertools import count
 from typing import Any
 
+from qsweep.pipeline.analysis.baselines import baseline_table
 from qsweep.pipeline.analysis.statistics import estimate
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label, params_text
 from qsweep.pipeline.files import write_bytes, write_csv, write_json, write_text
+from qsweep.pipeline.history import remember, trials_in
 from qsweep.pipeline.ownership import sweep_files
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.reuse import Reuse
@@ -49,7 +51,7 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
             is_due = next(changes) % config.sweep.generation_size == 0 or changed.state == "FAIL"
             if shows_progress and is_due:
                 scaled = list(map(trial_runner.scales(trials), trials))
-                _write_tables(outputs, config, Records(config.to_dict(), scaled))
+                _write_tables(outputs, config, Records(config.to_dict(), scaled, name=key[:4]))
 
         trials, winner, is_cut_short = found = Search(config, trial_runner).run(observe)
         recording.standings(trials)
@@ -62,7 +64,8 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
             ahead = spare.submit(_of_search, config, trials) if executor.workers > 1 else None
             tested = retest.finish(found)
         drawn, study = ahead.result() if ahead else _of_search(config, trials)
-        records = Records(config.to_dict(), trials, [tested.start, tested.winner], is_cut_short)
+        sides, baselines = [tested.start, tested.winner], trial_runner.baselines(winner.point)
+        records = Records(config.to_dict(), trials, sides, is_cut_short, key[:4], baselines)
         result = SweepResult(
             winner.number,
             trial_config(config, winner.point),
@@ -71,6 +74,7 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
             tested.verdict,
             [{"value": None, **row} for row in _rows(config, trials)],
             outputs.sweep_report,
+            records.against_baselines(config.sweep.sign),
         )
         with outputs.renewing(outputs.sweep_result, sweep_files(outputs)) as staged:
             _write_tables(staged, config, records)
@@ -80,8 +84,9 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
             write_report(staged.sweep_report, records, drawn)
             write_json(staged.sweep_result, _summary(config, trials, tested, result))
         runner.reuse.finish()
-        recording.finish(result, records.tested, outputs.sweep_files)
-        _announce_result(config.sweep.metric, result)
+        remember(outputs, trials_in)
+        recording.finish(result, records, outputs.sweep_files)
+        _announce_result(config.sweep.scored_as, result)
     return result
 
 
@@ -121,6 +126,11 @@ def _summary(
         "winner_on_test_seeds": asdict(result.score) | {"scores": tested.winner.scores},
         "start_on_test_seeds": asdict(result.start_score) | {"scores": tested.start.scores},
         "difference": asdict(result.verdict.difference),
+        "baselines": {
+            f"{name} on {task}" if task else name: found.to_dict()
+            for task, verdicts in result.baselines.items()
+            for name, found in verdicts.items()
+        },
     }
 
 
@@ -132,6 +142,11 @@ def _announce_result(metric: str, result: SweepResult) -> None:
         result.score,
         result.start_score,
     )
-    logger.info("Verdict: %s. %s", result.verdict.word, result.verdict.reason)
+    difference = f" The difference is {result.verdict.difference}." * bool(result.winner)
+    logger.info("Verdict: %s.%s %s", result.verdict.word, difference, result.verdict.reason)
+    for task, verdicts in result.baselines.items():
+        logger.info(
+            "%s%s", task and f"On {task}:\n", baseline_table(verdicts, f"Trial {result.winner}")
+        )
     advice = " `qsweep promote` writes the winner into params.yaml." if result.winner else ""
     logger.info("See %s.%s", result.report, advice)

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import optuna
 from optuna.trial import TrialState
 
 from qsweep.errors import QsweepError, UserError, in_users_code
@@ -37,7 +36,7 @@ class SearchResult(NamedTuple):
 
 
 class _UnderWay(NamedTuple):
-    asked: int
+    asked: int | None
     """The number of Optuna's trial."""
     number: int
     """That of ours, which a race proposes several times."""
@@ -100,13 +99,13 @@ class Search:
             pruner = pruner_for(trial_config(self._config, point), self._trials)
         self._seeds_given[trial.number] = stop = given + strategy.seeds_a_proposal
         training = self._trial_runner.start(point, seeds[given:stop], pruner)
-        self._under_way.append(_UnderWay(asked.number, trial.number, training))
+        self._under_way.append(_UnderWay(asked, trial.number, training))
         self._proposals += 1
         return True
 
-    def _refuse(self, asked: optuna.Trial, trial: Trial) -> None:
+    def _refuse(self, asked: int | None, trial: Trial) -> None:
         # Samplers ignore a failed trial, but keep away from a pruned one.
-        self._study.tell(asked, state=TrialState.PRUNED)
+        self._end(asked, TrialState.PRUNED)
         counts = self._strategy.counts_refusals
         if counts or all(trial.refusal != other.refusal for other in self._refused):
             self._trials.append(trial)
@@ -120,8 +119,8 @@ class Search:
         trial = self._trials[number]
         self._trials[number] = trial = replace(trial, seeds=trial.seeds + training.result())
         if trial.state == "PRUNED" or (trial.state == "FAIL" and self._strategy.counts_refusals):
-            self._study.tell(asked, state=TrialState.PRUNED)
-        else:
+            self._end(asked, TrialState.PRUNED)
+        elif asked is not None:
             scale, self._told[asked] = self._trial_runner.scales(self._trials), trial
             self._study.tell(asked, self._strategy.value(scale(trial)))
             if self._config.sweep.tasks:  # Each task's scale follows its best run so far.
@@ -130,9 +129,13 @@ class Search:
         self._results += 1
         self._report(trial)
 
+    def _end(self, asked: int | None, state: TrialState) -> None:
+        if asked is not None:
+            self._study.tell(asked, state=state)
+
     def _withdraw_unstarted(self) -> None:
         while self._under_way and self._under_way[-1].training.withdraw():
-            self._study.tell(self._under_way.pop().asked, state=TrialState.FAIL)
+            self._end(self._under_way.pop().asked, TrialState.FAIL)
             self._proposals -= 1
 
     def _report(self, trial: Trial) -> None:
@@ -193,7 +196,7 @@ class Tested:
         if self.winner.number == self.start.number:
             reason = "No trial beat the starting params on the tuning seeds."
             return Verdict("cannot tell", Estimate(0.0, None, None), reason)
-        return judge(self.winner.scores, self.start.scores, self.sign > 0)
+        return judge(self.winner.scores, self.start.scores, self.sign > 0, paired=True)
 
 
 class Retest:

@@ -29,7 +29,8 @@ STARTUP_TRIALS = 6
 MAX_REPEATS = 20
 """A sampler that proposes only what has been tried is overruled after this many proposals."""
 
-Proposal = tuple[optuna.Trial, Point]
+Proposal = tuple[int | None, Point]
+"""The number of Optuna's trial, which a point outside the space does not have, and the point."""
 
 
 class Strategy(ABC):
@@ -73,13 +74,16 @@ class Race(Strategy):
         if len(spent) == len(self._candidates):
             return None
         trial = study.ask()
-        return trial, self._candidates[trial.suggest_int(CANDIDATE, 0, len(self._candidates) - 1)]
+        return trial.number, self._candidates[
+            trial.suggest_int(CANDIDATE, 0, len(self._candidates) - 1)
+        ]
 
     def value(self, trial: Trial) -> float:
         """One final score is noisy, so the curve counts too, and its later points count more."""
         seed = trial.seeds[-1]
         assert seed.score is not None
-        if self._config.tunes_area or seed.status == "diverged" or not seed.curve:
+        is_score_alone = self._config.tunes_area or self._config.sweep.condition
+        if is_score_alone or seed.status == "diverged" or not seed.curve:
             return seed.score
         points = [*seed.curve[:-1], (seed.curve[-1][0], seed.score)]
         return math.fsum(step * value for step, value in points) / sum(step for step, _ in points)
@@ -98,23 +102,23 @@ class Fixed(Strategy):
         search, self._points = config.sweep, Points(config)
         self.sampler, self._is_grid = _sampler(search), search.sampler == "grid"
         self.length, self.seeds_a_proposal = search.trials, len(search.seeds)
-        self.prunes = search.prune is not False and not search.tasks
+        self.prunes = search.prune is not False and not (search.tasks or search.condition)
 
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
         points = self._points
         for _ in range(MAX_REPEATS if spent and not self._is_grid else 0):
             trial = study.ask()
             if (point := points.draw(partial(suggest, trial, points.space))) not in spent:
-                return trial, point
+                return trial.number, point
             study.tell(trial, state=TrialState.FAIL)
         in_order = points.grid() if points.is_finite else [points.start()]
         if (untried := next((point for point in in_order if point not in spent), None)) is None:
             return None
-        distributions: dict[str, Any] = {}
         with suppress(ValueError):  # The starting params may lie outside the space.
             params, distributions = as_searched(points.space, untried)
             study.enqueue_trial(params)
-        return study.ask(distributions), untried
+            return study.ask(distributions).number, untried
+        return None, untried
 
     def value(self, trial: Trial) -> float:
         assert trial.value is not None

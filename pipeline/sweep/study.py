@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import optuna
@@ -100,7 +100,9 @@ def random_points(points: Points, count: int, seed: int) -> list[Point]:
     return [points.draw(partial(suggest, study.ask(), points.space)) for _ in range(count)]
 
 
-def new_study(sampler: BaseSampler, direction: str | StudyDirection) -> optuna.Study:
+def new_study(
+    sampler: BaseSampler, direction: Literal["minimize", "maximize"] | StudyDirection
+) -> optuna.Study:
     study: Any = optuna.create_study(sampler=sampler, direction=direction)
     # A sampler that has used up its space calls this, which Optuna allows only inside `optimize`.
     study.stop = lambda: None

@@ -22,6 +22,7 @@ from qsweep.pipeline.runs.runner import PendingJob, Runner, check_before_trainin
 from qsweep.pipeline.sweep.points import OWN_TASK, Point, place_of, task_configs, trial_config
 from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
+from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 
@@ -136,7 +137,15 @@ class TrialRunner:
         configs = {task: trial_config(config, point, [seed]) for task, config in self.tasks.items()}
         pause_when = pruner.for_workers() if pruner else None
         return {
-            task: identify(Job(config=config, seed=seed, scored=True, pause_when=pause_when))
+            task: identify(
+                Job(
+                    config=config,
+                    seed=seed,
+                    scored=True,
+                    condition=self._search.condition,
+                    pause_when=pause_when,
+                )
+            )
             for task, config in configs.items()
         }
 
@@ -166,10 +175,23 @@ class TrialRunner:
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
         return TaskScales(self._random_scores, trials, self._search.sign)
 
+    def baselines(self, point: Point) -> dict[str, dict[str, dict[int, float]]]:
+        """By task, name and test seed, each baseline's score on the episodes of that seed."""
+        found = {}
+        for name, config in self.tasks.items():
+            task = make_task(trial_config(config, point)).under(self._search.condition)
+            scored = score_baselines(task, self._search.test_seeds).items()
+            found[name] = {
+                key: one.scores(config.tuned_metric)
+                for key, one in scored
+                if one.has(config.tuned_metric)
+            }
+        return found
+
     @cached_property
     def _random_scores(self) -> dict[str, float]:
         return {
-            task: random_score(make_task(config))[config.tuned_metric]
+            task: random_score(make_task(config).under(self._search.condition))[config.tuned_metric]
             for task, config in self.tasks.items()
             if task != OWN_TASK
         }

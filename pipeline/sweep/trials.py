@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, iqm
 from qsweep.pipeline.artifacts import Outputs, Row
 from qsweep.pipeline.config.schema import Config
@@ -106,6 +107,20 @@ class Records:
     """The starting params and the winner, with the results of the test seeds."""
     is_cut_short: bool = False
     """The time limit ended the search."""
+    name: str = ""
+    """What MLflow and `qsweep runs` call the sweep."""
+    baselines: dict[str, dict[str, dict[int, float]]] = field(default_factory=dict)
+    """By task, name and test seed, the scores of the baselines."""
+
+    def against_baselines(self, sign: int) -> dict[str, dict[str, AgainstBaseline]]:
+        """By task and name, the verdict on the winner."""
+        verdicts = {}
+        for task, baselines in self.baselines.items():
+            scores = {
+                seed.seed: seed.tasks.get(task, seed).score or 0 for seed in self.tested[1].seeds
+            }
+            verdicts[task] = judge_against(scores, baselines, sign > 0, len(self.baselines))
+        return verdicts
 
 
 def write_records(path: Path, records: Records) -> None:
@@ -147,3 +162,5 @@ class SweepResult:
     trials: list[dict[str, Any]]
     """Each trial's number, state, value, swept keys, count of seeds and rank."""
     report: Path
+    baselines: dict[str, dict[str, AgainstBaseline]] = field(default_factory=dict)
+    """By task and name, the verdict on the winner. A sweep's only task has an empty name."""

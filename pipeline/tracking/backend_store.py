@@ -29,11 +29,6 @@ _COLUMNS_WITH_PATHS = (
 )
 
 
-def project_root() -> Path:
-    """The real project, also from the throwaway copy in which `dvc exp run --temp` works."""
-    return Path(os.environ.get("DVC_ROOT") or Path.cwd()).resolve()
-
-
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
 

@@ -30,21 +30,23 @@ class UnreadablePolicy(Exception):
 
 def log_policy(
     client: MlflowClient, experiment_id: str, run_id: str, policy: Path, may_exist: bool
-) -> None:
-    """Log the run's policy once, under its file's name, finishing any earlier attempt."""
+) -> str:
+    """Log the run's policy once, with the run's params, and return the model's id.
+
+    It has its file's name. An earlier attempt is finished.
+    """
     signature, has_own_torso = _read_header(policy)
     with policy.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     same_policy = f"source_run_id = '{run_id}' AND tags.`{_DIGEST_TAG}` = '{digest}'"
     earlier = client.search_logged_models([experiment_id], same_policy) if may_exist else []
     if earlier and earlier[0].status == "READY":
-        return
+        return earlier[0].model_id
     if earlier:
         model = earlier[0]
     else:
-        model = client.create_logged_model(
-            experiment_id, policy.stem, run_id, {_DIGEST_TAG: digest}
-        )
+        tags, params = {_DIGEST_TAG: digest}, client.get_run(run_id).data.params
+        model = client.create_logged_model(experiment_id, policy.stem, run_id, tags, params)
     with TemporaryDirectory(dir=policy.parent) as folder:
         code, saved = [], Path(folder, "model")
         if has_own_torso and client.list_artifacts(run_id, CODE_FOLDER):
@@ -63,6 +65,7 @@ def log_policy(
     if all(output.model_id != model.model_id for output in linked):
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     client.finalize_logged_model(model.model_id, "READY")
+    return model.model_id
 
 
 def _read_header(policy: Path) -> tuple[ModelSignature, bool]:

@@ -48,6 +48,7 @@ class _StoredRun:
     param_names: set[str]
     tags: dict[str, str]
     last_steps: dict[str, int]
+    model_id: str | None
 
 
 class Mirror:
@@ -116,9 +117,13 @@ class Mirror:
             self._client.update_run(run.id, "RUNNING")
             run.is_running = True
         yield from self._log_labels(run, first, description["params"], tags)
-        yield from self._log_metrics(run, [event for event in events if event.kind == "metrics"])
+        metrics = [event for event in events if event.kind == "metrics"]
+        # A model carries its run's final scores, so it must be there before them.
+        finals = [event for event in metrics if any(map(_is_final, event.content[1]))]
+        yield from self._log_metrics(run, [event for event in metrics if event not in finals])
         for event in (event for event in events if event.kind in ("artifact", "model")):
             yield from refused_among([event], lambda files: self._log_file(run, journal, *files))
+        yield from self._log_metrics(run, finals)
         if ending:
             yield from refused_among([ending], lambda files: self._end(run, *files))
 
@@ -144,7 +149,9 @@ class Mirror:
         if stored.data.tags.get(_PARENT_TAG) != tags.get(_PARENT_TAG) and _PARENT_TAG in tags:
             # Its parent was deleted and has been made again.
             self._client.set_tag(stored.info.run_id, _PARENT_TAG, tags[_PARENT_TAG])
+        models = stored.outputs.model_outputs if stored.outputs else []
         self._runs[key] = _StoredRun(
+            model_id=models[-1].model_id if models else None,
             id=stored.info.run_id,
             experiment_id=experiment_id,
             start_time=stored.info.start_time,
@@ -190,7 +197,8 @@ class Mirror:
         for event in events:
             step, values = event.content
             for name, value in values.items():
-                point = Metric(_allowed(name), value, event.milliseconds, step)
+                model = run.model_id if _is_final(name) else None
+                point = Metric(_allowed(name), value, event.milliseconds, step, model_id=model)
                 firsts.setdefault((point.key, step), point)
         for name in {key for key, step in firsts if step <= run.last_steps.get(key, -math.inf)}:
             for stored in self._client.get_metric_history(run.id, name):
@@ -216,7 +224,9 @@ class Mirror:
         self._note_progress(file.stat().st_size)
         try:
             if event.kind == "model":
-                log_policy(self._client, run.experiment_id, run.id, file, run.may_have_model)
+                run.model_id = log_policy(
+                    self._client, run.experiment_id, run.id, file, run.may_have_model
+                )
                 run.may_have_model = True
             else:
                 self._client.log_artifact(run.id, str(file), event.content["folder"] or None)
@@ -238,6 +248,10 @@ class Mirror:
         message = without_credentials(message)
         if message not in self._report.warnings and len(self._report.warnings) < _MAX_WARNINGS:
             self._report.warnings.append(message)
+
+
+def _is_final(metric: str) -> bool:
+    return metric.startswith("final_")
 
 
 def _allowed(name: str) -> str:

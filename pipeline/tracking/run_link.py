@@ -8,9 +8,8 @@ from typing import Self
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.artifacts import Outputs
-from qsweep.pipeline.files import digest, state_folder, write_json
+from qsweep.pipeline.files import digest, project_root, state_folder, write_json
 from qsweep.pipeline.provenance import policy_digests, replaced_policies
-from qsweep.pipeline.tracking.backend_store import project_root
 
 logger = logging.getLogger("qsweep")
 

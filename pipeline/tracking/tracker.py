@@ -9,17 +9,17 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
+from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
     NAME_TAG,
     SECONDS_TAG,
-    project_root,
     store_address,
 )
 from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
 from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
 
-__all__ = ["MlflowRun", "Status", "Tracker", "project_root"]
+__all__ = ["MlflowRun", "Status", "Tracker"]
 
 Status = Literal["FINISHED", "KILLED", "FAILED"]
 
@@ -135,7 +135,7 @@ class MlflowRun:
         """Log a copy of `source`, taken now, under a relative path such as `videos/best.mp4`."""
         self._tracker._write(JournalWriter.append_file, self._id, "artifact", source, destination)
 
-    def model(self, policy: Path, name: str = "policy") -> None:
+    def model(self, policy: Path | bytes, name: str = "policy") -> None:
         """Log a copy of the policy file as an MLflow model of that name."""
         copy = f"{name}.safetensors"
         self._tracker._write(JournalWriter.append_file, self._id, "model", policy, copy)

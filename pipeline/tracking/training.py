@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.artifacts import Outputs, Row
 from qsweep.pipeline.config.keys import flatten
@@ -19,7 +20,7 @@ from qsweep.pipeline.provenance import Provenance
 from qsweep.pipeline.runs.identity import user_modules
 from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
-from qsweep.pipeline.tracking.labels import config_tag, params_read, run_name
+from qsweep.pipeline.tracking.labels import config_tag, params_read, promoted_from, run_name
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
 from qsweep.pipeline.training.evaluation import random_score
@@ -65,6 +66,15 @@ def reopen_runs(
     return parent, children
 
 
+def log_baselines(
+    run: MlflowRun, step: int, verdicts: Mapping[str, AgainstBaseline], suffix: str = ""
+) -> None:
+    for name, found in verdicts.items():
+        difference = found.verdict.difference.as_metrics(f"over_{name}{suffix}")
+        run.metrics(step, {f"baseline_{name}{suffix}": found.iqm.value} | difference)
+        run.tags({f"against_{name}{suffix}": found.verdict.word})
+
+
 def measures(row: Row) -> Row:
     return {name: value for name, value in row.items() if name not in ("seed", "step")}
 
@@ -77,6 +87,14 @@ def aggregate(rows: Sequence[Row]) -> Row:
     """The IQM over seeds of each measure that some seed has."""
     names = dict.fromkeys(name for row in rows for name in measures(row))
     return {name: iqm([row[name] for row in rows if name in row]) for name in names}
+
+
+def log_model(run: MlflowRun, policy: Path | bytes, config: Config, seed: int) -> None:
+    """The policy as a file, and as a model that can be registered."""
+    run.artifact(policy, "policy.safetensors")
+    for name, file in _torso_modules(config).items():
+        run.artifact(file, f"{CODE_FOLDER}/{name}")
+    run.model(policy, _model_name(config, seed))
 
 
 def _model_name(config: Config, seed: int) -> str:
@@ -107,6 +125,8 @@ class TrainingRecording:
         self._parent, self._children = open_runs(
             tracker, self._attempt, run_name(config), params_read(task), config.train.seeds
         )
+        if config.tracking.enabled and (trial := promoted_from(config)):
+            self._parent.tags({"promoted_from": trial})
         self._reached = dict.fromkeys(config.train.seeds, 0)
         """The step of each seed's latest row."""
         self._reached_at: dict[int, float] = {}
@@ -167,12 +187,7 @@ class TrainingRecording:
             RunLink(self._attempt).save(outputs)
             self._parent.artifact(outputs.curves, outputs.curves.name)
             for seed in (seed for seed, result in self._results.items() if result.policy):
-                self._children[seed].artifact(outputs.policy(seed), outputs.policy(seed).name)
-                for name, file in _torso_modules(self._task.config).items():
-                    self._children[seed].artifact(file, f"{CODE_FOLDER}/{name}")
-                self._children[seed].model(
-                    outputs.policy(seed), _model_name(self._task.config, seed)
-                )
+                log_model(self._children[seed], outputs.policy(seed), self._task.config, seed)
             self._tracker.flush()
 
     def _random_row(self, rows: Sequence[Row]) -> Row:

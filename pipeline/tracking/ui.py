@@ -15,11 +15,12 @@ from tempfile import TemporaryFile
 import psutil
 
 from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.config.write import aligned
+from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import (
     NO_OUTSIDE_CALLS,
     LocalStore,
     local_store,
-    project_root,
     store_address,
 )
 
@@ -36,25 +37,34 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
     os.environ.update(NO_OUTSIDE_CALLS | dict(os.environ))
     try:
         store.prepare()
-        experiment_id = _latest_experiment_id(store)
+        experiments = _experiments(store)
     except (OSError, sqlite3.Error) as error:
         raise QsweepError(f"Could not open {store.database}: {error}.") from error
-    link = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/{_CURVES}"
+    links = {
+        name: f"http://{_HOST}:{port}/#/experiments/{id_}/{_CURVES}"
+        for name, id_ in experiments.items()
+    }
+    lines = [f"MLflow is ready (Ctrl-C stops it): {next(iter(links.values()))}"]
+    lines += [aligned(list(links.items()))] * (len(links) > 1)
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
-            _serve(store, port, lambda: say(f"MLflow is ready (Ctrl-C stops it): {link}"))
+            _serve(store, port, lambda: say("\n".join(lines)))
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _latest_experiment_id(store: LocalStore) -> str:
+def _experiments(store: LocalStore) -> dict[str, str]:
+    """The ids of those that have runs, by name, with the latest run's first."""
     from mlflow import MlflowClient
 
     client = MlflowClient(store.uri)
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    runs = client.search_runs(experiments, max_results=1, order_by=["start_time DESC"])
-    return runs[0].info.experiment_id if runs else "0"
+    latest = {
+        (experiment.name, experiment.experiment_id): run.info.start_time
+        for experiment in client.search_experiments()
+        for run in client.search_runs([experiment.experiment_id], max_results=1)
+    }
+    return dict(sorted(latest, key=latest.__getitem__, reverse=True)) or {"Default": "0"}
 
 
 def _serve(store: LocalStore, port: int, announce: Callable[[], None]) -> None:

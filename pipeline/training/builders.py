@@ -88,7 +88,7 @@ def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolic
     policy = read_policy(
         source, task.learned[0] if task.spec.turn_based else team, config.model.torso
     )
-    if policy.env_id != config.env.id:
+    if policy.env_id not in (config.env.id, task.trained_on):
         raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
     same_actions = policy.architecture.task.actions == len(about.action_names)
     if not (same_actions and policy.encoder.is_like(about.encoder)):
@@ -108,7 +108,7 @@ def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
 
 def why_not_portable(task: Task) -> list[str]:
     """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
-    reasons = [task.env.why_not_portable] if task.env.why_not_portable else []
+    reasons = list(filter(None, [task.training_env.why_not_portable]))
     for key, name, _ in named_code(task.config.agent):
         reasons.append(
             f"the {key.removeprefix('agent.').removesuffix('s')} {name} is a user's code"

@@ -39,14 +39,14 @@ class Collector:
         self.episodes: list[Row] = []
         """A row for each, if `train.log_episodes` asks for that."""
         # The episodes of qsweep's own environments follow from its code alone.
-        is_foreign = task.env.why_not_portable is not None
+        is_foreign = task.training_env.why_not_portable is not None
         self.witness = Witness(self._num_envs, task.config.train.total_steps if is_foreign else 0)
         self.envs = self._make_envs()
         self._observations: dict[str, Observation] = {}
         self._reset(np.ones(self._num_envs, bool))
 
     def _make_envs(self) -> VectorEnv:
-        envs = self._task.env.make_vector(self._num_envs)
+        envs = self._task.training_env.make_vector(self._num_envs)
         envs.self_play = True
         return envs
 

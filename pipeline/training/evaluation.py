@@ -13,7 +13,7 @@ from qsweep.pipeline.config.schema import LEARNED, RANDOM
 from qsweep.pipeline.training.builders import load_network
 from qsweep.pipeline.training.devices import numeric_settings
 from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player
-from qsweep.pipeline.training.streams import FINAL_EPISODES, stream
+from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.user_code.session import afresh
 
@@ -79,6 +79,8 @@ class Episodes:
                 for name, values in envs.metrics().items():
                     self.metrics.setdefault(name, np.zeros(len(over)))[over] = values[over]
                 self.running = self.running & ~over
+                for player in players.values():
+                    player.end_episodes(over)
                 if not self.running.any():
                     return
 
@@ -88,16 +90,13 @@ def scoring_envs(task: Task, episodes: int) -> int:
 
 
 def score(
-    task: Task,
-    players: Mapping[str, Player],
-    episodes: int,
-    first_seed: int,
-    cap: int | None = None,
+    task: Task, players: Mapping[str, Player], episode_seeds: np.ndarray, cap: int | None = None
 ) -> Metrics:
-    """The first learned team's metrics, then each other one's from episodes of its own."""
+    """The first team's metrics, then each other one's from episodes of its own."""
+    episodes = len(episode_seeds)
     rounds = -(-episodes // scoring_envs(task, episodes))
-    seeds = first_seed + np.arange(rounds * -(-episodes // rounds)).reshape(rounds, -1)
-    (first, *others), cap = task.learned, cap or task.step_cap
+    seeds = np.resize(episode_seeds, (rounds, -(-episodes // rounds)))
+    (first, *others), cap = players, cap or task.step_cap
     metrics = _score_team(task, first, players[first], seeds, cap)
     for team in others:
         team_metrics = _score_team(task, team, players[team], seeds, cap)
@@ -129,15 +128,20 @@ def means(metrics: Metrics) -> dict[str, float]:
     return {name: statistics.fmean(values.tolist()) for name, values in metrics.items()}
 
 
-def final_metrics(task: Task, policy: Path | bytes) -> Metrics:
-    """The score that `evaluate` reports and sweeps rank by. It is played on one CPU thread."""
+def final_metrics(task: Task, policy: Path | bytes | None, seed: int = 0) -> Metrics:
+    """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
     with numeric_settings(threads=1), afresh(task.config):
-        players = {team: GreedyPlayer(load_network(policy, task, team)) for team in task.learned}
-        return score(task, players, task.config.evaluate.episodes, FINAL_EPISODES)
+        players = {
+            team: GreedyPlayer(load_network(policy, task, team))
+            if policy
+            else fixed_player(task, team, RANDOM)
+            for team in task.learned
+        }
+        return score(task, players, final_episodes(seed, task.config.evaluate.episodes))
 
 
 def random_score(task: Task) -> dict[str, float]:
-    """Mean metrics with every learned team played at random."""
+    """Mean metrics with every learned team played at random, for no training seed in particular."""
     players = {team: fixed_player(task, team, RANDOM) for team in task.learned}
     with afresh(task.config):
-        return means(score(task, players, task.config.env.baseline_episodes, FINAL_EPISODES))
+        return means(score(task, players, final_episodes(0, task.config.env.baseline_episodes)))

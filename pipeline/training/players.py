@@ -28,6 +28,9 @@ class Player(ABC):
     def start_episodes(self, where: np.ndarray) -> None:  # noqa: B027
         """It is told this before it acts. `where` has a flag for each environment."""
 
+    def end_episodes(self, where: np.ndarray) -> None:  # noqa: B027
+        """In scoring, these environments stand still from now on."""
+
     def get_state(self) -> dict[str, Any]:
         return {}
 

@@ -5,10 +5,25 @@ from typing import Any
 
 import numpy as np
 
-FINAL_EPISODES = 0
 PERIODIC_EPISODES = 2**19
+CONSTANT_EPISODES = 2**19 + 2**18
 TRAINING_EPISODES = range(2**20, 2**31 - 1)
 """Episode seeds. Each use counts up from its own start, so none sees another's episodes."""
+SMALL_SEEDS, FEW_EPISODES = 2**11, 2**8
+LARGE_BLOCKS, LARGE_BLOCK = 16_381, 2**17
+
+
+def final_episodes(seed: int, count: int) -> np.ndarray:
+    """The seeds of the episodes that score a training seed. No other use or seed has them.
+
+    The usual ones lie below all others, since many simulators take no seed of 2**31 or more. Only
+    training seeds that differ by a multiple of `LARGE_BLOCKS` share any of the rest.
+    """
+    numbers = np.arange(count)
+    large = 2**31 + seed % LARGE_BLOCKS * LARGE_BLOCK + numbers
+    if seed >= SMALL_SEEDS:
+        return large
+    return np.where(numbers < FEW_EPISODES, seed * FEW_EPISODES + numbers, large)
 
 
 def stream(seed: int, name: str) -> np.random.Generator:

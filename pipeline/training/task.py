@@ -1,7 +1,7 @@
 """What a config says about its environment: its factory, each team's player, and their networks."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gymnasium import spaces
@@ -14,7 +14,8 @@ from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import CONVOLUTIONAL_TORSOS, AgentConfig, ModelConfig
-from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
+from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
+from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.training import episode_caps
 from qsweep.pipeline.user_code.session import session
 
@@ -25,13 +26,31 @@ logger = logging.getLogger("qsweep")
 class Task:
     config: Config
     env: EnvFactory
+    """As it is scored and shown."""
+    training_env: EnvFactory
+    """With the `train_only` wrappers too."""
     players: dict[str, str]
     """By team: learned, random, scripted, or the path of a policy file."""
+    trained_on: str = ""
+    """Under a condition, the `env.id` of the policies."""
     _cuts: set[int] = field(default_factory=set, compare=False)
 
-    @property
+    @cached_property
     def spec(self) -> EnvSpec:
-        return self.env.spec
+        return replace(self.training_env.spec, step_limit=self.env.spec.step_limit)
+
+    def under(self, condition: str | None) -> "Task":
+        """The task under one of `evaluate.conditions`, refused unless the same policies fit it."""
+        if condition is None:
+            return self
+        config = under_condition(self.config, condition)
+        with naming(f"evaluate.conditions.{condition}"):
+            task = make_task(
+                config.model_copy(update={"env": config.env.as_scored}), self.env.images
+            )
+            if task.learned != self.learned or not _has_same_spaces(task.spec, self.spec):
+                raise UserError("it has other observations, actions or teams than training.")
+        return replace(task, trained_on=self.config.env.id)
 
     @property
     def learned(self) -> list[str]:
@@ -152,17 +171,36 @@ def _image_rule(torso: str) -> Images:
     return Images.BOUNDED if torso in CONVOLUTIONAL_TORSOS else Images.BYTES
 
 
-def make_task(config: Config, images: Images | None = None) -> Task:
-    env = config.env
+def _has_same_spaces(first: EnvSpec, other: EnvSpec) -> bool:
+    return first.teams.keys() == other.teams.keys() and all(
+        (team.actions, team.masked) == (other.teams[name].actions, other.teams[name].masked)
+        and team.encoder.is_like(other.teams[name].encoder)
+        for name, team in first.teams.items()
+    )
+
+
+def _factory(env: EnvConfig, images: Images) -> EnvFactory:
     wrappers = [(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers]
-    images = images or _image_rule(config.model.torso)
-    settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams)
-    factory = EnvFactory(env.id, env.kwargs, *settings, wrappers, env.info_metrics, images)
+    settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams), wrappers
+    factory = EnvFactory(env.id, env.kwargs, *settings, env.info_metrics, images, env.reset_options)
+    with session() as command:
+        # There is one factory for equal params, since finding its spec builds an instance.
+        return command.cache.setdefault(repr(factory), factory)
+
+
+def make_task(config: Config, images: Images | None = None) -> Task:
+    env, images = config.env, images or _image_rule(config.model.torso)
     with session() as command:
         command.code(config)
-        # There is one factory for equal params, since finding its spec builds an instance.
-        factory = command.cache.setdefault(repr(factory), factory)
+        factory, training_factory = _factory(env.as_scored, images), _factory(env, images)
         teams = factory.spec.teams
+        if training_factory is not factory and not _has_same_spaces(
+            factory.spec, training_factory.spec
+        ):
+            raise UserError(
+                "env.wrappers: one that is train_only must keep the observations, actions and "
+                "masks in their form, since the policy is scored without it."
+            )
     for team in env.teams.keys() - teams.keys():
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
     players = {team: env.teams.get(team, RANDOM) for team in teams}
@@ -188,7 +226,7 @@ def make_task(config: Config, images: Images | None = None) -> Task:
             f"A second instance of {env.id} cannot be made while the first is open, and "
             f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
         )
-    task = Task(config, factory, players)
+    task = Task(config, factory, training_factory, players)
     stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
     for team, player in players.items():
         if (player == SCRIPTED or (stands_in and player == LEARNED)) and not teams[team].scripted:

@@ -1,15 +1,22 @@
 """The policies that `train` wrote, as the commands after it use them."""
 
+import logging
 from dataclasses import dataclass
 
 from qsweep.envs.images import Images
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
+from qsweep.pipeline.config.keys import flatten, training_params
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.write import label
 from qsweep.pipeline.training.builders import load_network
 from qsweep.pipeline.training.task import Task, make_task
+
+MAX_NAMED = 5
+
+logger = logging.getLogger("qsweep")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,25 @@ class TrainFolder:
     def networks(self, seed: int) -> dict[str, DQN]:
         path = self.outputs.policy(seed)
         return {team: load_network(path, self.task, team) for team in self.task.learned}
+
+
+def warn_of_other_params(config: Config, trained: TrainFolder) -> None:
+    asked, used = (dict(flatten(training_params(one))) for one in (config, trained.task.config))
+    differing = [
+        f"{key} {label(used.get(key))}, not {label(asked.get(key))}"
+        for key in asked | used
+        if asked.get(key) != used.get(key)
+    ]
+    if differing:
+        logger.warning(
+            "These params are not what was trained. The policies in %s are used as they are, and "
+            "they had %s%s. To try the new params, run `qsweep train` or `qsweep run` with them.",
+            *(
+                trained.outputs.train,
+                "; ".join(differing[:MAX_NAMED]),
+                " and more" * (len(differing) > MAX_NAMED),
+            ),
+        )
 
 
 def read_train_folder(config: Config, outputs: Outputs) -> TrainFolder:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from qsweep.models import schedules
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
@@ -114,7 +116,8 @@ class Trainer:
         players = {team: GreedyPlayer(agent.network) for team, agent in self.agents.items()}
         with self.collector.closed() if self.task.spec.one_instance else nullcontext() as state:
             cap = self.task.passing_cap(self.step // self._num_envs)
-            metrics = score(self.task, players, self._config.eval_episodes, PERIODIC_EPISODES, cap)
+            episodes = PERIODIC_EPISODES + np.arange(self._config.eval_episodes)
+            metrics = score(self.task, players, episodes, cap)
         if state is not None:
             self._restore_envs(state)
         return {f"eval_{name}": value for name, value in means(metrics).items()}

@@ -37,12 +37,12 @@ def named_code(agent: AgentConfig) -> list[tuple[str, str, Mapping[str, Any]]]:
     return [(key, name, kwargs) for key, name, kwargs in named if name]
 
 
-def resolve(key: str, name: str, kwargs: Mapping[str, Any]) -> Any:
+def resolve(key: str, name: str, kwargs: Mapping[str, Any], arguments: int = 0) -> Any:
     try:
         found = pkgutil.resolve_name(name)
     except Exception as error:
         raise UserError(f"{key}: {name} could not be imported: {in_users_code(error)}") from error
-    function, arguments = found, ARGUMENTS[key]
+    function, arguments = found, arguments or ARGUMENTS[key]
     if key == "agent.plugins":
         if not (isinstance(found, type) and issubclass(found, Plugin)):
             raise UserError(f"{key}: {name} must be a subclass of qsweep.Plugin.")
@@ -52,10 +52,8 @@ def resolve(key: str, name: str, kwargs: Mapping[str, Any]) -> Any:
     try:
         inspect.signature(function).bind(*[None] * arguments, **kwargs)
     except TypeError as error:
-        place = _place(function)
-        raise UserError(
-            f"{key}: {name}{place} cannot be called with its kwargs: {error}."
-        ) from error
+        place, given = _place(function), "its kwargs" if key in ARGUMENTS else "an observation"
+        raise UserError(f"{key}: {name}{place} cannot be called with {given}: {error}.") from error
     return found
 
 
@@ -88,7 +86,7 @@ class UserFunction:
         self._first_state: Any = stream.bit_generator.state
         """Until the first call, the stream's first state, which a resumed run has left behind."""
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         self._is_first_call = (
             self._first_state and self._first_state == self._stream.bit_generator.state
         )
@@ -97,13 +95,13 @@ class UserFunction:
         torch.default_generator.manual_seed(seed := int(self._stream.random() * 2**53))
         with self._generators.seeded(seed) if self._generators else nullcontext():
             try:
-                return self._function(*arguments, **self._kwargs)
+                return self._function(*arguments, **self._kwargs, **keywords)
             except (QsweepError, MemoryError):
                 raise
             except Exception as error:
                 raise UserError(f"{self._label} failed: {in_users_code(error)}") from error
 
-    def _refusal(self, flaw: str) -> UserError:
+    def refusal(self, flaw: str) -> UserError:
         return UserError(f"{self._label}{_place(self._function)} {flaw}.")
 
 
@@ -112,13 +110,13 @@ class UserLoss(UserFunction):
 
     rows_per_loss = 1
 
-    def __call__(self, *arguments: Any) -> tuple[Tensor, dict[str, Any]]:
+    def __call__(self, *arguments: Any, **_: Any) -> tuple[Tensor, dict[str, Any]]:
         result = super().__call__(*arguments)
         if isinstance(result, tuple) and not (len(result) == 2 and isinstance(result[1], dict)):
-            raise self._refusal("must return a loss, or a loss and a dict of metrics")
+            raise self.refusal("must return a loss, or a loss and a dict of metrics")
         (loss, metrics), rows = with_metrics(result), len(arguments[2].action) // self.rows_per_loss
         if not isinstance(loss, Tensor) or loss.shape != (rows,):
-            raise self._refusal(
+            raise self.refusal(
                 f"must return a tensor of one loss a row, [{rows}], not {_form(loss)}"
             )
         if self._is_first_call:
@@ -128,28 +126,28 @@ class UserLoss(UserFunction):
     def _check_first(self, loss: Tensor, metrics: Mapping[str, Any]) -> None:
         # At any later call, a loss that is not finite means that the run has diverged.
         if not loss.isfinite().all():
-            raise self._refusal("returns NaN or infinity at its first call")
+            raise self.refusal("returns NaN or infinity at its first call")
         for name, value in metrics.items():
             if not re.fullmatch(r"\w+", str(name)) or re.fullmatch(BUILT_IN_METRICS, name):
-                raise self._refusal(f"needs another name for its metric {name!r}")
+                raise self.refusal(f"needs another name for its metric {name!r}")
             if not isinstance(value, Tensor | int | float | np.number):
-                raise self._refusal(f"must give a tensor or a number as its metric {name!r}")
+                raise self.refusal(f"must give a tensor or a number as its metric {name!r}")
         if getattr(metrics.get("td_error", loss), "shape", None) != loss.shape:
-            raise self._refusal("must give one td_error for each row")
+            raise self.refusal("must give one td_error for each row")
         if not loss.requires_grad and loss.any():
-            raise self._refusal("returns a loss with no gradient: it must depend on parameters")
+            raise self.refusal("returns a loss with no gradient: it must depend on parameters")
 
 
 class UserObjective(UserLoss):
-    def __call__(self, *arguments: Any) -> tuple[Tensor, dict[str, Any]]:
+    def __call__(self, *arguments: Any, **_: Any) -> tuple[Tensor, dict[str, Any]]:
         loss, metrics = super().__call__(*arguments)
         if not loss.requires_grad:
-            raise self._refusal("returns a loss with no gradient: it must depend on `online`")
+            raise self.refusal("returns a loss with no gradient: it must depend on `online`")
         return loss, metrics
 
 
 class UserExploration(UserFunction):
-    def __call__(self, *arguments: Any) -> np.ndarray:
+    def __call__(self, *arguments: Any, **_: Any) -> np.ndarray:
         q_values, mask, epsilon, rng = arguments
         allowed = np.ones(q_values.shape, bool) if mask is None else mask
         if not np.isfinite(q_values).all():
@@ -158,34 +156,34 @@ class UserExploration(UserFunction):
         rows, count = q_values.shape
         if actions.shape != (rows,) or actions.dtype.kind not in "iu":
             found = f"{actions.dtype} {_form(actions)}"
-            raise self._refusal(f"must return one whole number a row, [{rows}], not {found}")
+            raise self.refusal(f"must return one whole number a row, [{rows}], not {found}")
         if actions.min() < 0 or actions.max() >= count or not allowed[range(rows), actions].all():
-            raise self._refusal(f"chose an action that is masked, or not from 0 to {count - 1}")
+            raise self.refusal(f"chose an action that is masked, or not from 0 to {count - 1}")
         return actions.astype(np.int64)
 
 
 class PluginReward(UserFunction):
-    def __call__(self, *arguments: Any) -> np.ndarray:
+    def __call__(self, *arguments: Any, **_: Any) -> np.ndarray:
         # It gets copies, since the collector goes on acting on these arrays.
         step = Transition._make(None if part is None else part.copy() for part in arguments[0])
         bonus = super().__call__(step)
         values = bonus.numpy(force=True) if isinstance(bonus, Tensor) else np.asarray(bonus)
         if values.shape != step.reward.shape or values.dtype.kind not in "biuf":
             rows = len(step.reward)
-            raise self._refusal(f"must return one number a row, [{rows}], not {_form(bonus)}")
+            raise self.refusal(f"must return one number a row, [{rows}], not {_form(bonus)}")
         if not np.isfinite(values).all():
-            raise self._refusal("returns NaN or infinity")
+            raise self.refusal("returns NaN or infinity")
         return values
 
 
 class PluginBatch(UserFunction):
-    def __call__(self, *arguments: Any) -> Batch[Tensor]:
+    def __call__(self, *arguments: Any, **_: Any) -> Batch[Tensor]:
         batch = super().__call__(*arguments)
         if not isinstance(batch, Batch):
-            raise self._refusal(f"must return a batch, as batch._replace does, not {_form(batch)}")
+            raise self.refusal(f"must return a batch, as batch._replace does, not {_form(batch)}")
         for name, given, returned in zip(Batch._fields, arguments[0], batch, strict=True):
             if _form(returned) != _form(given):
-                raise self._refusal(f"must keep batch.{name} {_form(given)}, not {_form(returned)}")
+                raise self.refusal(f"must keep batch.{name} {_form(given)}, not {_form(returned)}")
         return batch
 
 

@@ -81,7 +81,8 @@ class Session:
             return
         watcher = self._watcher = Watcher(self.current, {name.split(".")[0] for name in code.files})
         try:
-            with watcher.watching() if code.is_any else nullcontext():
+            is_any = code.is_any or config.evaluate.baselines or config.evaluate.conditions
+            with watcher.watching() if is_any else nullcontext():
                 yield watcher
         finally:
             self._watcher = None

@@ -1,0 +1,56 @@
+"""Judging an agent against fixed policies that played the same episodes."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qsweep.pipeline.analysis.statistics import Estimate, Verdict, estimate, judge_differences
+from qsweep.pipeline.config.write import aligned
+
+BySeed = Mapping[Any, float]
+
+
+@dataclass(frozen=True)
+class AgainstBaseline:
+    """A baseline's score, and the verdict on the agent against it."""
+
+    mean: float
+    iqm: Estimate
+    verdict: Verdict
+    """Its `difference` is the IQM over seeds of the agent's score minus the baseline's."""
+
+    def to_dict(self) -> dict[str, Any]:
+        difference = self.verdict.difference
+        return {
+            "return": {"mean": self.mean, **as_dict(self.iqm)},
+            "verdict": self.verdict.word,
+            "difference": as_dict(difference),
+        }
+
+
+def as_dict(found: Estimate) -> dict[str, float | None]:
+    return {"iqm": found.value, "low": found.low, "high": found.high}
+
+
+def judge_against(
+    agent: BySeed, baselines: Mapping[str, BySeed], maximize: bool = True, tasks: int = 1
+) -> dict[str, AgainstBaseline]:
+    """The verdicts on several `tasks` share one error rate, which widens their intervals."""
+    return {
+        name: AgainstBaseline(
+            statistics.fmean(scores.values()),
+            estimate(list(scores.values())),
+            judge_differences([agent[seed] - scores[seed] for seed in agent], maximize, tasks),
+        )
+        for name, scores in baselines.items()
+    }
+
+
+def baseline_table(verdicts: Mapping[str, AgainstBaseline], agent: str = "The agent") -> str:
+    """With the reason for any verdict that has no interval beside it."""
+    rows = [["Baseline", "Its score", f"{agent} minus it", "Verdict"]]
+    for name, found in verdicts.items():
+        rows.append([name, str(found.iqm), str(found.verdict.difference), found.verdict.word])
+    bare = [found.verdict for found in verdicts.values() if found.verdict.difference.low is None]
+    return "\n".join([aligned(rows), *dict.fromkeys(verdict.reason for verdict in bare)])

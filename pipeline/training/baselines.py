@@ -1,0 +1,175 @@
+"""Baselines: fixed policies that play the very episodes on which a seed's agent is scored."""
+
+import inspect
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from qsweep.envs.vector import VectorEnv
+from qsweep.errors import QsweepError
+from qsweep.observation import Observation
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import CONSTANT, RANDOM
+from qsweep.pipeline.training.episode_caps import SHORT_CAP
+from qsweep.pipeline.training.evaluation import Episodes, final_metrics, line_up, means, score
+from qsweep.pipeline.training.players import Draws, Player
+from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
+from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.user_functions import UserFunction, resolve
+from qsweep.pipeline.user_code.session import afresh
+
+MAX_CONSTANTS = 16
+SHARE_FOR_CHOOSING = 0.05
+"""Of one seed's training steps. The constant actions are compared within it."""
+MAX_EPISODES_FOR_CHOOSING = 50
+
+
+@dataclass(frozen=True)
+class Baseline:
+    by_seed: dict[int, dict[str, float]]
+    """Its metrics, as means over the episodes of each training seed."""
+    action: str | None = None
+    """The name of the action, if it is a constant one."""
+
+    def label(self, name: str) -> str:
+        return f"{name} (action {self.action})" if self.action else name
+
+    def has(self, metric: str) -> bool:
+        """Only random play has the metrics of other learned teams than the first."""
+        return all(metric in metrics for metrics in self.by_seed.values())
+
+    def scores(self, metric: str = "return") -> dict[int, float]:
+        return {seed: metrics[metric] for seed, metrics in self.by_seed.items()}
+
+
+def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
+    """Random play, the best constant action if any can be played, and `evaluate.baselines`."""
+    random = Baseline({seed: means(final_metrics(task, None, seed)) for seed in seeds})
+    baselines = {RANDOM: random}
+    for action in _best_constants(task, statistics.fmean(random.scores("length").values())):
+        with suppress(QsweepError):
+            name = task.spec.teams[task.learned[0]].action_names[action]
+            scores = {seed: _play(task, ConstantPlayer(task, action), seed) for seed in seeds}
+            baselines[CONSTANT] = Baseline(scores, name)
+            break
+    for name in task.config.evaluate.baselines:
+        baselines[name] = Baseline({seed: _score_rule(task, name, seed) for seed in seeds})
+    return baselines
+
+
+def check_scoring(task: Task) -> None:
+    """Refuse a wrong condition or baseline before any training, by trying each rule once."""
+    for condition in task.config.evaluate.conditions:
+        task.under(condition)
+    briefly = make_task(with_values(task.config, {"evaluate.episodes": 1}), task.env.images)
+    for name in task.config.evaluate.baselines:
+        _score_rule(briefly, name, 0)
+
+
+def _score_rule(task: Task, name: str, seed: int) -> dict[str, float]:
+    unscaled = with_values(task.config, {"env.scale_observations": False})
+    with afresh(task.config):
+        task = make_task(unscaled, task.env.images)
+        return _play(task, RulePlayer(task, name, seed), seed)
+
+
+def _play(task: Task, player: Player, seed: int) -> dict[str, float]:
+    with afresh(task.config):
+        episodes = final_episodes(seed, task.config.evaluate.episodes)
+        return means(score(task, {task.learned[0]: player}, episodes))
+
+
+def _best_constants(task: Task, random_length: float) -> list[int]:
+    """Best first, without those that are masked, that make the environment fail or never end."""
+    train, actions = task.config.train, len(task.spec.teams[task.learned[0]].action_names)
+    candidates = np.unique(np.linspace(0, actions - 1, MAX_CONSTANTS).round().astype(int)).tolist()
+    budget = SHARE_FOR_CHOOSING * (train.total_steps or (train.total_episodes or 0) * random_length)
+    steps = max(int(budget / len(candidates)), 1)
+    must_end = task.step_cap > max(SHORT_CAP, random_length)
+    returns = {}
+    for action in candidates:
+        with suppress(QsweepError), afresh(task.config):
+            if earned := list(_returns_within(task, action, steps, must_end)):
+                returns[action] = earned
+    # All are judged on the same episodes, which are those that the slowest had steps for.
+    shared = min(map(len, returns.values()), default=0)
+    return sorted(returns, key=lambda action: -statistics.fmean(returns[action][:shared]))
+
+
+def _returns_within(task: Task, action: int, steps: int, must_end: bool) -> Iterator[float]:
+    """An episode that the steps do not suffice for counts only if it is the first."""
+    team = task.learned[0]
+    players = line_up(task, team, ConstantPlayer(task, action))
+    with closing(task.env.make_vector(1)) as envs:
+        for number in count():
+            cap = min(steps, task.step_cap)
+            episode = Episodes(envs, np.array([CONSTANT_EPISODES + number]), cap)
+            steps -= sum(1 for _ in episode.steps(players))
+            is_whole = not episode.was_cut or (cap == task.step_cap and not must_end)
+            if is_whole or not (number or must_end):
+                yield episode.returns[team][0]
+            if not (is_whole and steps) or number + 1 == MAX_EPISODES_FOR_CHOOSING:
+                return
+
+
+class _BaselinePlayer(Player):
+    def __init__(self, task: Task) -> None:
+        self._team, self._obeys_mask = task.learned[0], task.config.agent.use_action_mask
+        self._about = task.spec.teams[self._team]
+
+    def start_episodes(self, where: np.ndarray) -> None:
+        self._running = where
+
+    def end_episodes(self, where: np.ndarray) -> None:
+        self._running = self._running & ~where
+
+    def _acting(self, observation: Observation) -> np.ndarray:
+        """A flag for each row whose action will be played."""
+        running = self._running.repeat(self._about.agents)
+        return running if observation.alive is None else running & observation.alive
+
+
+class ConstantPlayer(_BaselinePlayer):
+    def __init__(self, task: Task, action: int) -> None:
+        super().__init__(task)
+        self._action = action
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        mask = observation.mask if self._obeys_mask else None
+        if mask is not None and not mask[self._acting(observation), self._action].all():
+            raise QsweepError(f"The action {self._action} is masked.")
+        return np.full(len(observation.values), self._action)
+
+
+class RulePlayer(_BaselinePlayer):
+    """A user's function from the environment's own observation to its own action."""
+
+    def __init__(self, task: Task, name: str, seed: int) -> None:
+        super().__init__(task)
+        key, path = f"evaluate.baselines.{name}", task.config.evaluate.baselines[name]
+        function = resolve(key, path, {}, arguments=1)
+        self._takes_mask = "mask" in inspect.signature(function).parameters
+        self._rule = UserFunction(f"{key}: {path}", function, stream(seed, "baseline"))
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        about, mask = self._about, observation.mask
+        actions, raw = (
+            np.zeros(len(observation.values), np.int64),
+            envs.raw_observations(self._team),
+        )
+        for row in np.flatnonzero(self._acting(observation)).tolist():
+            allowed = np.ones(len(about.action_names), bool) if mask is None else mask[row]
+            action = self._rule(raw[row], **({"mask": allowed.copy()} if self._takes_mask else {}))
+            if (index := about.actions.index(action)) is None:
+                raise self._rule.refusal(f"returns {action!r}, which is no action of the task")
+            if self._obeys_mask and not allowed[index]:
+                raise self._rule.refusal(
+                    f"returns {action!r}, which is masked. With a parameter `mask=None`, it is "
+                    "given a flag for each action"
+                )
+            actions[row] = index
+        return actions
