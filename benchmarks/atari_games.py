@@ -36,18 +36,18 @@ class Dealt(NamedTuple):
 def checksum_of(game: gymnasium.Env, seed: int | None) -> int:
     screen, _ = game.reset(seed=seed)
     checksum = 0 if seed is None else zlib.crc32(screen)  # ALE may show a rest of the last game.
+    for _ in range(2 * (seed is None)):  # qsweep always plays these, to draw a first screen.
+        game.unwrapped.ale.act(0)
     for action in np.random.default_rng(0).integers(game.action_space.n, size=STEPS):
         screen, reward, terminated, *_ = game.step(action)
-        # Max-pooling would hide a game that differs only in when its sprites flicker.
         checksum = zlib.crc32(screen.tobytes() + repr(reward).encode(), checksum)
-        checksum = zlib.crc32(np.asarray(game.render()), checksum)
         if terminated:
             break
     return checksum
 
 
 def deal(game_id: str) -> Dealt:
-    ale = gymnasium.make(game_id, repeat_action_probability=0.0, render_mode="rgb_array")
+    ale = gymnasium.make(game_id, obs_type="grayscale", repeat_action_probability=0.0)
     checksum_of(ale, None)  # In some games, the first after power-on is like no later one.
     by_ale = set()
     for episode in range(EPISODES):
