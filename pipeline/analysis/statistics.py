@@ -21,6 +21,8 @@ RESAMPLES = 10_000
 MIN_SEEDS_FOR_A_VERDICT = 4
 
 _MIN_DEGREES_FOR_PERCENTILES = 4
+KEPT_SHARE = 0.1
+"""An end that the permutation test puts clear of 0 keeps this much of its distance."""
 _SCORES_PER_BATCH = 1_000_000
 
 Aggregate = Callable[[Sequence[Scores]], Scores]
@@ -189,7 +191,7 @@ def judge_tasks(
     """Judge by the interval of the difference in IQM, which two methods make together.
 
     The permutation test decides whether it reaches 0, since only that keeps its error rate with few
-    seeds. The bootstrap widens it away from 0, where agents differ by more than a shift. `paired`
+    seeds. The bootstrap widens it, for where agents differ by more than a shift. `paired`
     scores come from the same seeds, in one order. Several `comparisons` share one error rate.
     """
     ours, theirs = _checked(candidate), _checked(baseline)
@@ -204,9 +206,15 @@ def judge_tasks(
     low, high = shifts
     if found.tied:
         return _verdict(found, maximize, leaves_out_zero=low > 0 or high < 0)
-    low = min(low, found.value, low if low > 0 or found.low is None else found.low)
-    high = max(high, found.value, high if high < 0 or found.high is None else found.high)
-    return _verdict(Estimate(found.value, low, high), maximize)
+    low = _widened(low, found.low, found.value)
+    high = -_widened(-high, found.high and -found.high, -found.value)
+    return _verdict(Estimate(found.value, low, high + 0.0), maximize)
+
+
+def _widened(by_test: float, by_bootstrap: float | None, value: float) -> float:
+    """The lower end of an interval. The bootstrap may not take it across 0."""
+    low = by_test if by_bootstrap is None else min(by_test, by_bootstrap)
+    return min(max(low, KEPT_SHARE * by_test) if by_test > 0 else low, value)
 
 
 def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool | None = None) -> Verdict:

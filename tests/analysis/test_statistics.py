@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from qsweep.pipeline.analysis import statistics
-from qsweep.pipeline.analysis.rank_test import rank_test
+from qsweep.pipeline.analysis.permutation_test import plausible_shifts
 from qsweep.pipeline.analysis.statistics import ERROR_RATE, Estimate, estimate, iqm, judge
 
 
@@ -39,9 +39,11 @@ def test_unusable_scores_are_refused(scores):
         estimate(scores)
 
 
-def test_one_seed_has_no_interval_and_equal_seeds_have_no_spread():
+def test_one_seed_has_no_interval_and_seeds_that_tie_say_what_they_rule_out():
     assert estimate([7]) == Estimate(7, None, None)
-    assert estimate([500] * 5) == Estimate(500, 500, 500)
+    assert estimate([500] * 5) == Estimate(500, None, None, tied=5)
+    # If 45% of runs differed, five would tie one time in twenty: 0.55 ** 5 = 0.05.
+    assert estimate([500] * 5).describe() == "all 5 scored 500.0; up to 45% of runs could differ"
 
 
 @pytest.mark.parametrize("statistic", ["iqm", "mean", "median"])
@@ -64,8 +66,8 @@ def test_the_means_interval_is_close_to_students(count):
 
 
 def test_seeds_are_redrawn_within_their_task():
-    found = statistics.estimate_tasks([[0, 0, 0], [10, 10, 10]], statistics.aggregate_mean)
-    assert found == Estimate(5, 5, 5)
+    found = statistics.estimate_tasks([[0, 0, 0.1], [10, 10, 10]], statistics.aggregate_mean)
+    assert 4.9 < found.low < found.high < 5.1
 
 
 def test_probability_of_improvement_counts_ties_as_half():
@@ -80,20 +82,64 @@ def test_a_clean_sweep_of_three_seeds_is_not_certain():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_rank_test_is_scipys_permutation_test_with_ties(seed):
-    rng = np.random.default_rng(seed)
-    ours, theirs = rng.integers(4, size=5).astype(float), rng.integers(4, size=4).astype(float)
-    expected = [
-        stats.mannwhitneyu(ours, theirs, alternative=side, method=stats.PermutationMethod()).pvalue
-        for side in ("greater", "less")
+def test_plausible_shifts_end_where_scipys_permutation_test_rejects(seed):
+    ours, theirs = np.random.default_rng(seed).normal(size=(2, 5))
+
+    def gap(a, b):
+        pooled = stats.mstats.winsorize(np.append(a, b), (0.15, 0.15))
+        return pooled[:5].mean() - pooled[5:].mean()
+
+    def p_value(shift):
+        return stats.permutation_test((ours - shift, theirs), gap, alternative="greater").pvalue
+
+    low, _ = plausible_shifts([ours], [theirs], ERROR_RATE, paired=False)
+    assert p_value(low - 1e-4) <= ERROR_RATE < p_value(low + 1e-4)
+
+
+def test_a_verdict_and_its_interval_never_disagree():
+    rng, words = np.random.default_rng(0), set()
+    for _ in range(150):
+        tasks, seeds = rng.integers(1, 3), rng.integers(4, 9)
+        ours, theirs = 500.0 * (rng.random((2, tasks, seeds)) < rng.random((2, 1, 1)))
+        ours += rng.normal(size=ours.shape) * rng.choice([0, 30])
+        verdicts = [statistics.judge_tasks(ours, theirs, resamples=200, paired=rng.random() < 0.5)]
+        verdicts.append(statistics.judge_differences(ours[0] - theirs[0], resamples=200))
+        for verdict in (verdict for verdict in verdicts if not verdict.difference.tied):
+            found = verdict.difference
+            assert found.low <= found.value <= found.high
+            assert verdict.word == (
+                "better" if found.low > 0 else "worse" if found.high < 0 else "cannot tell"
+            )
+            words.add(verdict.word)
+    assert len(words) == 3
+
+
+def test_a_task_with_more_seeds_has_no_more_say_in_the_verdict():
+    rng = np.random.default_rng(0)
+    theirs = [rng.random(5) for _ in range(8)] + [2 + rng.random(20)]
+    ours = [2 + rng.random(5) for _ in range(8)] + [rng.random(20)]
+    assert statistics.judge_tasks(ours, theirs).word == "better"
+
+
+def test_identical_agents_rarely_differ_on_any_of_many_tasks():
+    studies = np.random.default_rng(0).normal(size=(60, 8, 2, 10))
+    claims = [
+        any(
+            judge(*task, paired=True, comparisons=8, resamples=20).word != "cannot tell"
+            for task in study
+        )
+        for study in studies
     ]
-    assert rank_test([ours], [theirs]) == pytest.approx(expected)
+    assert sum(claims) <= 6  # Uncorrected, it would be 20.
 
 
-def test_rank_test_of_many_seeds_is_close_to_scipys():
-    ours, theirs = np.random.default_rng(0).normal(size=(2, 120))
-    expected = stats.mannwhitneyu(ours, theirs, alternative="greater").pvalue
-    assert rank_test([ours], [theirs])[0] == pytest.approx(expected, abs=0.015)
+def test_shared_luck_is_taken_out_of_a_paired_verdict():
+    luck = np.random.default_rng(0).normal(size=10)
+    ours = luck + 0.2 + np.linspace(0, 0.01, 10)
+    assert (judge(ours, luck).word, judge(ours, luck, paired=True).word) == (
+        "cannot tell",
+        "better",
+    )
 
 
 def test_tasks_add_up_to_evidence():
@@ -120,7 +166,7 @@ def test_too_few_seeds_give_no_verdict(count):
 def test_the_verdict_never_goes_against_the_iqm():
     verdict = judge([500] * 40, [500] * 30 + [10] * 10)
     assert verdict.word == "cannot tell"
-    assert "IQM is not higher" in verdict.reason
+    assert verdict.difference.low <= 0 == verdict.difference.value
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import qsweep
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.tables import MAX_BYTES, read_table
 
@@ -77,3 +78,35 @@ def test_three_decimals_in_a_plain_csv_are_decimals():
 def test_an_unclear_file_is_refused_with_its_cause(content, message):
     with pytest.raises(UserError, match=message):
         read(content)
+
+
+WANDB = """"Name","State","exp_name","env_id","seed","charts/episodic_return"
+"a1","finished","dqn","CartPole-v1","1","210"
+"a2","finished","dqn","CartPole-v1","2","190"
+"b1","finished","c51","CartPole-v1","1","400"
+"""
+MLFLOW = """run_id,status,metrics.mean_reward,params.algo,params.env_id,params.seed
+0a1,FINISHED,210.0,dqn,CartPole-v1,1
+0a2,FINISHED,190.0,dqn,CartPole-v1,2
+0b1,FINISHED,400.0,c51,CartPole-v1,1
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "metric"),
+    [(WANDB, "charts/episodic_return"), (MLFLOW, "return"), (MLFLOW, "mean_reward")],
+)
+def test_a_trackers_export_is_read(text, metric):
+    Path("runs.csv").write_text(text)
+    agents = qsweep.compare("runs.csv", metric=metric).agents
+    assert {name: one.estimates["iqm"].value for name, one in agents.items()} == {
+        "dqn": 200,
+        "c51": 400,
+    }
+
+
+def test_runs_that_did_not_finish_are_named():
+    rest = '"b2","crashed","c51","CartPole-v1","2",""\n"b3","running","c51","CartPole-v1","3","9"'
+    Path("runs.csv").write_text(WANDB + rest)
+    with pytest.raises(qsweep.UserError, match=r"line 5 \(crashed\); runs.csv, line 6 \(running\)"):
+        qsweep.compare("runs.csv", metric="charts/episodic_return")
