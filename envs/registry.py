@@ -5,13 +5,14 @@ import inspect
 import logging
 import pkgutil
 import sys
+import time
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
-from itertools import islice
+from statistics import fmean
 from typing import Any
 
 import gymnasium
@@ -43,6 +44,7 @@ NO_SUCH_INFO = (
     "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."
 )
 REHEARSAL_STEPS = 300
+SLOW_STEP_SECONDS, SILENT_SECONDS = 0.001, 2
 
 logger = logging.getLogger("qsweep")
 
@@ -105,9 +107,20 @@ class EnvFactory:
         envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
         info_keys: set[str] = set()
 
+        seconds, ends = list[float](), list[int]()
+
         def play() -> None:
-            for _ in islice(random_steps(envs), REHEARSAL_STEPS):
+            steps = random_steps(envs)
+            for step in range(1, REHEARSAL_STEPS + 1):
+                started = time.perf_counter()
+                ends.extend([step] * int(next(steps)[1].done[0]))
+                seconds.append(time.perf_counter() - started)
                 info_keys.update(envs.info_keys())
+                if step == 5 and min(seconds) * REHEARSAL_STEPS > SILENT_SECONDS:
+                    wait = min(seconds) * REHEARSAL_STEPS
+                    logger.info(
+                        "Checking %s for %d steps, or %.0f s.", self.id, REHEARSAL_STEPS, wait
+                    )
 
         with EnvErrors(self.id):
             generators = find_generators(probe, play)
@@ -128,6 +141,9 @@ class EnvFactory:
             self.make_single().close()
         except UserError:
             spec = replace(spec, one_instance=True)
+        # The slowest step is left out, since a first one may load or compile something.
+        spec = replace(spec, seconds_per_step=fmean(sorted(seconds)[:-1]))
+        spec = replace(spec, random_length=ends[-1] / len(ends) if ends else None)
         return replace(spec, teams=teams, generators=generators, cautions=cautions)
 
     def make_vector(self, count: int, render: bool = False) -> VectorEnv:
@@ -282,4 +298,6 @@ def _with_version(name: str) -> str:
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, gymnasium.error.UnregisteredEnv):
+        return f"{error} If a package registers it, name that module too, as in highway_env:highway-v0."
     return str(error) if isinstance(error, gymnasium.error.Error) else in_users_code(error)

@@ -39,7 +39,8 @@ Scale = Annotated[
 
 BUILT_IN_METRICS = (
     r"seed|step|episodes?|updates|return|length|capped|diverged|loss|max_q|epsilon|learning_rate"
-    r"|gamma|n_step|eval_.*"
+    r"|gamma|n_step|eval_.*|discounted_return|nonzero_rewards|(top_)?action_share(_\d+)?"
+    r"|action_gap|dormant_units|grad_norm"
 )
 """A pattern of the names that a user's metrics cannot have."""
 

@@ -17,6 +17,7 @@ from qsweep.models.layers import initialise
 from qsweep.models.objectives import Objective, Partial, WithTarget, with_metrics
 from qsweep.models.optimizer import Optimizer, flatten
 from qsweep.models.plugin import ParameterGuard, Plugin, defines, get_plugin_state, set_plugin_state
+from qsweep.models.probes import probe
 from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
 
@@ -126,6 +127,10 @@ class Learner:
         """
         config, learning_rate = self._config, schedules.learning_rate(self._config, clock)
         minibatches, errors = self._prepare(batch, count)
+        # The first update after each row of the curves is the one that is measured.
+        if is_probed := "grad_norm" not in self._metric_sums:
+            self._metric_sums |= {name: (x, 1) for name, x in probe(self.online, batch).items()}
+            self.optimizer.norm[0] = np.nan
         follows_each = config.target != "hard" and self.target is not self.online
         stride = 1 if follows_each or self._after_update else count
         for first in range(0, count, stride):
@@ -139,6 +144,8 @@ class Learner:
                 self._guard.take_back()
             if follows_each or not self.updates_until_copy():
                 self.update_target()
+        if is_probed:
+            self._metric_sums["grad_norm"] = self.optimizer.norm.item(), 1
         return errors
 
     def updates_until_copy(self) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,6 +46,8 @@ class Optimizer:
             torch.zeros_like(self.flat_params) for _ in range(3)
         )
         self.flat_params.grad = self.gradient
+        self.norm = np.zeros(1)
+        """Set it to NaN, and the next step puts its gradient's norm there, before any clipping."""
         self._gradients = [(param, _view(self.gradient, param)) for param in parameters.values()]
         self.zero_grad()
 
@@ -58,6 +61,8 @@ class Optimizer:
     def step(self, learning_rate: float, number: int) -> None:
         """Apply the gradient and clear it. `number` counts the steps, from 1."""
         config, gradient, weights = self._config, self.gradient, self.flat_params
+        if np.isnan(self.norm[0]):
+            self.norm[0] = torch.linalg.vector_norm(gradient).item()
         if config.max_grad_norm is not None:
             gradient /= (torch.linalg.vector_norm(gradient) / config.max_grad_norm).clamp_min(1)
         if config.optimizer == "adamw":  # Loshchilov and Hutter 2019

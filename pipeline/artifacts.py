@@ -63,6 +63,8 @@ class Outputs:
         self.episode_scores = self.evaluate / "episodes.csv"
         self.baseline_scores = self.evaluate / "baselines.csv"
         self.baseline_plot = self.evaluate / "baselines.png"
+        self.diagnosis = self.evaluate / "diagnosis.json"
+        self.report = self.evaluate / "report.html"
         self.routes = self.evaluate / "routes.csv"
         self.learning_curve = self.evaluate / "learning-curve.csv"
         self.learning_curve_plot = self.evaluate / "learning-curve.png"
@@ -190,6 +192,7 @@ class SeedRecord(Protocol):
     cuda: dict[str, bool] | None
     gradients_by: str
     was_stopped: bool
+    has_drifted: bool
 
 
 def write_training(
@@ -203,6 +206,8 @@ def write_training(
         seeds.append({"seed": seed, "status": record.status, "step": record.step})
         if record.was_stopped:
             seeds[-1]["stopped_by_callback"] = True
+        if record.has_drifted:
+            seeds[-1]["has_drifted"] = True
         if record.policy:
             write_bytes(outputs.policy(seed), record.policy)
             seeds[-1]["policy_digest"] = digest(record.policy)
@@ -244,7 +249,7 @@ class TrainingRecord:
     params: dict[str, Any]
     params_digest: str
     seeds: dict[int, dict[str, Any]]
-    """Each seed's `status` and last `step`."""
+    """Each seed's `status`, its last `step`, and whether its environment `has_drifted`."""
     policies: dict[int, str]
     """The digest of each finished seed's policy."""
     qsweep_version: str
@@ -268,7 +273,11 @@ def read_training(outputs: Outputs) -> TrainingRecord:
         stored |= {name: dict(stored[name]) for name in ("env", "model", "agent", "train")}
         summary, params = upgrade_train_folder(summary, stored)
         seeds = {
-            int(entry["seed"]): {"status": entry["status"], "step": entry["step"]}
+            int(entry["seed"]): {
+                "status": entry["status"],
+                "step": entry["step"],
+                "has_drifted": "has_drifted" in entry,
+            }
             for entry in summary["seeds"]
         }
         finished = [entry for entry in summary["seeds"] if entry["status"] == "finished"]

@@ -23,7 +23,7 @@ RUN = (
 )
 """The code that a run's bits depend on, but for the next three."""
 DRAWING = ("envs/canvas.py", "envs/*/drawing.py")
-CHECKS = ("pipeline/training/budget.py", "pipeline/training/cautions.py")
+CHECKS = tuple(f"pipeline/training/{name}.py" for name in ("budget", "cautions", "forecast"))
 BASELINES = "pipeline/training/baselines.py"
 BESIDES_RUN = {
     TRAIN: ("pipeline/artifacts.py",),

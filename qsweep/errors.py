@@ -60,7 +60,15 @@ def in_users_code(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     in_users_files = [(file, line) for file, line in places if not file.startswith(libraries)]
-    return f"{error!r}" + (" ({}, line {})".format(*in_users_files[-1]) if in_users_files else "")
+    place = " ({}, line {})".format(*in_users_files[-1]) if in_users_files else ""
+    if isinstance(error, OSError) and error.filename:  # Its repr leaves out the file's name.
+        return f"{type(error).__name__}: {error}{place}, looking from {Path.cwd()}"
+    if isinstance(error, AttributeError) and str(error).startswith("module '__main__' has no"):
+        return (
+            f"{error}. Under a qsweep command or on a worker, __main__ is not your script: move "
+            "the code into a file of its own, and name it as file:name"
+        )
+    return f"{error!r}{place}"
 
 
 def as_failure(error: Exception) -> QsweepError:

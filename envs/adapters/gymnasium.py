@@ -24,7 +24,12 @@ def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
         observation, info = checked_reset(env)
         mask_name = find_mask(env, observation, info, actions)
         action = first_allowed(actions, mask_name, env, observation, info)
-        observation, _, _, _, info = env.step(action)
+        observation, reward, _, _, info = env.step(action)
+        if np.size(reward) != 1:
+            raise UserError(
+                f"{name} pays {np.size(reward)} rewards a step, and DQN maximises one. Weigh them "
+                "into one number with a gymnasium.RewardWrapper in env.wrappers."
+            )
         mask_name = mask_name or find_mask(env, observation, info, actions)
     inner = env.unwrapped
     meanings: list[str] = getattr(inner, "get_action_meanings", list)()

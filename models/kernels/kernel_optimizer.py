@@ -20,8 +20,8 @@ KINDS = {"sgd": SGD, "adam": ADAM, "adamw": ADAM, "rmsprop": RMSPROP}
 
 Settings = tuple[int, float, float, float, float, float]
 """One of `KINDS`, epsilon, the largest norm or 0, the weight decay, and the two betas."""
-OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Settings]
-"""The weights, their gradient, its two moments, and the settings."""
+OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, Settings]
+"""The weights, their gradient, its two moments, its norm, and the settings."""
 
 
 class KernelOptimizer(Optimizer):
@@ -41,6 +41,7 @@ class KernelOptimizer(Optimizer):
             self.gradient.numpy(),
             self._mean.numpy(),
             self._square.numpy(),
+            self.norm,
             settings,
         )
 
@@ -50,12 +51,15 @@ class KernelOptimizer(Optimizer):
 
 @kernel
 def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> None:
-    weights, gradient, mean, square, (kind, epsilon, max_norm, decay, beta_1, beta_2) = state
-    clipping = F32(1)
-    if max_norm:
+    weights, gradient, mean, square, measured, settings = state
+    (kind, epsilon, max_norm, decay, beta_1, beta_2), clipping = settings, F32(1)
+    if max_norm or math.isnan(measured[0]):
         as_row = gradient.reshape(1, -1)
         norm = math.sqrt(row_dot(as_row, as_row, 0))
-        clipping = F32(1) if norm <= max_norm else F32(max_norm / norm)
+        if math.isnan(measured[0]):
+            measured[0] = norm
+        if max_norm:
+            clipping = F32(1) if norm <= max_norm else F32(max_norm / norm)
     if decay:
         for i in range(len(weights)):
             weights[i] *= F32(1 - learning_rate * decay)

@@ -73,10 +73,15 @@ class AtariConfig(Section):
 def _free_name(name: str) -> str:
     if re.fullmatch(BUILT_IN_METRICS, name):
         raise ValueError("is the name of one of qsweep's own metrics")
+    if not re.fullmatch(r"\w[\w./ -]*", name):
+        raise ValueError(
+            "cannot name a metric, since MLflow takes only letters, digits, spaces and _-./ in "
+            "one. Put the value into info under such a key too, and list that"
+        )
     return name
 
 
-InfoKey = Annotated[str, Field(pattern=r"^\w[\w./ -]*$"), AfterValidator(_free_name)]
+InfoKey = Annotated[str, AfterValidator(_free_name)]
 
 
 class Wrapper(Component):

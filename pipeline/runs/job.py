@@ -81,6 +81,8 @@ class RunResult(_Json):
     """The files, variables and modules that other people's code read in training, with digests."""
     scoring_reads: dict[str, str] = {}
     witness: list[Episode] = []
+    has_drifted: bool = False
+    """A new instance played some episodes of the witness otherwise than training had."""
 
     def without_scores(self) -> Self:
         return self.model_copy(update={"scores": None, "scoring_reads": {}})

@@ -48,7 +48,8 @@ def run_job(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, 
         if result.witness:
             with afresh(job.config):
                 # An episode that depends on earlier ones, or on more than its seed, shows nothing.
-                result.witness = repeating(task.training_env, result.witness)
+                repeated = repeating(task.training_env, result.witness)
+            result.witness, result.has_drifted = repeated, repeated != result.witness
         yield scored(job, result) if job.scored else result
     if signals:
         raise Interrupted(signals[0], _saved(job, result.step))

@@ -20,6 +20,7 @@ from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
 from qsweep.pipeline.training.baselines import check_scoring
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.forecast import announce_steps
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.session import session
 
@@ -35,6 +36,7 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
     task, outputs = make_task(config), Outputs(out)
     with outputs.claim(outputs.environment):
         check_scoring_fits(task)
+        announce_steps(task)
         check_scoring(task)
         warn_about_environment(task)
         for finding in _checker_findings(task):

@@ -27,6 +27,7 @@ from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.events import Callback
+from qsweep.pipeline.training.forecast import announce_steps
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.reads import Inputs, merged
 from qsweep.pipeline.user_code.session import session
@@ -163,6 +164,7 @@ def _say_what_is_there(runner: Runner, jobs: Sequence[Job], task: Task) -> None:
         )
     if not missing:
         return
+    announce_steps(task)
     warn_about_environment(task)
     others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, jobs))
     if others and task.config.train.continue_from is None:

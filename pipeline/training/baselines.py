@@ -19,6 +19,7 @@ from qsweep.pipeline.training.evaluation import Episodes, final_metrics, line_up
 from qsweep.pipeline.training.players import Draws, Player
 from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
 from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.trace import Trace, Trajectory
 from qsweep.pipeline.training.user_functions import UserFunction, resolve
 from qsweep.pipeline.user_code.session import afresh
 
@@ -34,6 +35,8 @@ class Baseline:
     """Its metrics, as means over the episodes of each training seed."""
     action: str | None = None
     """The name of the action, if it is a constant one."""
+    trajectories: Sequence[Trajectory] = ()
+    """Of random play, for the first seed."""
 
     def label(self, name: str) -> str:
         return f"{name} (action {self.action})" if self.action else name
@@ -48,7 +51,9 @@ class Baseline:
 
 def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     """Random play, the best constant action if any can be played, and `evaluate.baselines`."""
-    random = Baseline({seed: means(final_metrics(task, None, seed)) for seed in seeds})
+    traces = {seeds[0]: Trace()}
+    by_seed = {seed: means(final_metrics(task, None, seed, traces.get(seed))) for seed in seeds}
+    random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
     baselines = {RANDOM: random}
     for action in _best_constants(task, statistics.fmean(random.scores("length").values())):
         with suppress(QsweepError):

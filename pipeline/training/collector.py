@@ -10,10 +10,11 @@ import numpy as np
 from qsweep.envs.vector import VectorEnv
 from qsweep.models.batches import Transition
 from qsweep.models.exploration import Explorer
-from qsweep.models.schedules import Clock
+from qsweep.models.schedules import Clock, gamma
 from qsweep.observation import Observation
 from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.config.schema import LEARNED
+from qsweep.pipeline.training.behaviour_stats import BehaviourStats
 from qsweep.pipeline.training.episode_stats import EpisodeStats
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.streams import TRAINING_EPISODES, Streams
@@ -30,6 +31,11 @@ class Collector:
         self._task, self.explorers, self._streams = task, explorers, streams
         self._num_envs, self._scored_team = task.config.env.num_envs, task.learned[0]
         self.stats = {team: EpisodeStats(self._num_envs) for team in explorers}
+        self.behaviour = {
+            team: BehaviourStats(task.agent, self._num_envs * about.agents, len(about.action_names))
+            for team, about in task.spec.teams.items()
+            if team in explorers
+        }
         self._opponents = {
             team: fixed_player(task, team, kind)
             for team, kind in task.players.items()
@@ -74,6 +80,7 @@ class Collector:
                 *(hidden_states[team], explorer.explored),
             )
             any_done = self.stats[team].count_step(rewards[team], explorer.max_q, done)
+            self.behaviour[team].count_step(transitions[team], gamma(self._task.agent, clock))
         if any_done:
             self._record_episodes(done)
             self._start_episodes(done)
@@ -122,6 +129,7 @@ class Collector:
             "episodes": self.episodes,
             "explorers": {team: explorer.get_state() for team, explorer in self.explorers.items()},
             "stats": {team: stats.get_state() for team, stats in self.stats.items()},
+            "behaviour": {team: stats.get_state() for team, stats in self.behaviour.items()},
             "opponents": {team: player.get_state() for team, player in self._opponents.items()},
             "envs": self.envs.get_state(),
             "witness": self.witness.get_state(),
@@ -133,6 +141,7 @@ class Collector:
         for team, explorer in self.explorers.items():
             explorer.set_state(state["explorers"][team])
             self.stats[team].set_state(state["stats"][team])
+            self.behaviour[team].set_state(state["behaviour"][team])
         for team, saved in state["opponents"].items():
             self._opponents[team].set_state(saved)
         self.witness.set_state(state["witness"])
@@ -148,7 +157,7 @@ class Collector:
                 "differ from an unbroken run's.",
                 *(self._task.config.env.id, abandoned.sum()),
             )
-            for stats in self.stats.values():
+            for stats in (*self.stats.values(), *self.behaviour.values()):
                 stats.forget_episodes(abandoned)
             self._start_episodes(abandoned)
         return abandoned

@@ -15,6 +15,7 @@ from qsweep.pipeline.training.devices import numeric_settings
 from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player
 from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training.trace import Trace
 from qsweep.pipeline.user_code.session import afresh
 
 MAX_ENVS = 32
@@ -55,7 +56,7 @@ class Episodes:
         return np.concatenate([episode.random(agents) for episode in self._streams])
 
     def steps(
-        self, players: Mapping[str, Player]
+        self, players: Mapping[str, Player], traces: Mapping[str, Trace] = {}
     ) -> Iterator[tuple[dict[str, Observation], dict[str, np.ndarray]]]:
         """Play to the end, yielding what the teams see and choose before each step."""
         envs = self._envs
@@ -68,6 +69,9 @@ class Episodes:
             }
             yield seen, actions
             result = envs.step(actions, self.running)
+            for team, trace in traces.items():
+                q_values = getattr(players[team], "q_values", None)
+                trace.add(team, self.running, seen[team], actions[team], q_values, result)
             for team, rewards in result.rewards.items():
                 by_agent = rewards.reshape(len(self.running), -1)
                 self.returns[team] += by_agent.sum(1) / by_agent.shape[1] * self.running
@@ -90,14 +94,18 @@ def scoring_envs(task: Task, episodes: int) -> int:
 
 
 def score(
-    task: Task, players: Mapping[str, Player], episode_seeds: np.ndarray, cap: int | None = None
+    task: Task,
+    players: Mapping[str, Player],
+    episode_seeds: np.ndarray,
+    cap: int | None = None,
+    trace: Trace | None = None,
 ) -> Metrics:
     """The first team's metrics, then each other one's from episodes of its own."""
     episodes = len(episode_seeds)
     rounds = -(-episodes // scoring_envs(task, episodes))
     seeds = np.resize(episode_seeds, (rounds, -(-episodes // rounds)))
     (first, *others), cap = players, cap or task.step_cap
-    metrics = _score_team(task, first, players[first], seeds, cap)
+    metrics = _score_team(task, first, players[first], seeds, cap, trace)
     for team in others:
         team_metrics = _score_team(task, team, players[team], seeds, cap)
         metrics |= {f"{team}_scored_{name}": team_metrics[name] for name in ("return", "length")}
@@ -105,7 +113,12 @@ def score(
 
 
 def _score_team(
-    task: Task, team: str, player: Player, seeds_by_round: np.ndarray, cap: int
+    task: Task,
+    team: str,
+    player: Player,
+    seeds_by_round: np.ndarray,
+    cap: int,
+    trace: Trace | None = None,
 ) -> Metrics:
     players = line_up(task, team, player)
     rounds = []
@@ -113,7 +126,7 @@ def _score_team(
     with closing(task.env.make_vector(seeds_by_round.shape[1])) as envs:
         for seeds in seeds_by_round:
             episodes = Episodes(envs, seeds, cap)
-            for _ in episodes.steps(players):
+            for _ in episodes.steps(players, {team: trace} if trace and not rounds else {}):
                 pass
             task.check_masks(envs)
             if episodes.was_cut:
@@ -128,7 +141,9 @@ def means(metrics: Metrics) -> dict[str, float]:
     return {name: statistics.fmean(values.tolist()) for name, values in metrics.items()}
 
 
-def final_metrics(task: Task, policy: Path | bytes | None, seed: int = 0) -> Metrics:
+def final_metrics(
+    task: Task, policy: Path | bytes | None, seed: int = 0, trace: Trace | None = None
+) -> Metrics:
     """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
     with numeric_settings(threads=1), afresh(task.config):
         players = {
@@ -137,7 +152,9 @@ def final_metrics(task: Task, policy: Path | bytes | None, seed: int = 0) -> Met
             else fixed_player(task, team, RANDOM)
             for team in task.learned
         }
-        return score(task, players, final_episodes(seed, task.config.evaluate.episodes))
+        return score(
+            task, players, final_episodes(seed, task.config.evaluate.episodes), trace=trace
+        )
 
 
 def random_score(task: Task) -> dict[str, float]:

@@ -100,6 +100,7 @@ class Trainer:
         collector, config, clock = self.collector, self.task.config.agent, self.clock()
         rows = {
             team: stats.take_row(self.step, self.agents[team].learner, collector.explorers[team])
+            | collector.behaviour[team].take_row(not self.task.spec.turn_based)
             for team, stats in collector.stats.items()
         }
         row = {"seed": self.seed, "step": self.step, **rows.pop(self._scored_team)}
