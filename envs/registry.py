@@ -299,5 +299,5 @@ def _with_version(name: str) -> str:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, gymnasium.error.UnregisteredEnv):
-        return f"{error} If a package registers it, name that module too, as in highway_env:highway-v0."
+        return f"{error} If a package registers it, name its module too, as module:Id."
     return str(error) if isinstance(error, gymnasium.error.Error) else in_users_code(error)

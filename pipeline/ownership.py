@@ -59,7 +59,7 @@ def evaluate_files(outputs: Outputs) -> list[Path]:
     ]
     files = [folder / name for folder in (outputs.evaluate, *conditions) for name in names]
     files += [outputs.learning_curve, outputs.learning_curve_plot]
-    files += [outputs.baseline_plot] * ("baselines" in metrics)
+    files += [outputs.baseline_plot, outputs.diagnosis, outputs.report] * ("baselines" in metrics)
     return files + [outputs.routes] * ("seeds_with_shortest_routes" in metrics)
 
 

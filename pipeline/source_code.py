@@ -28,7 +28,7 @@ BASELINES = "pipeline/training/baselines.py"
 BESIDES_RUN = {
     TRAIN: ("pipeline/artifacts.py",),
     EVALUATE: (
-        BASELINES,
+        *(BASELINES, *DRAWING, "pipeline/diagnosis/*", "pipeline/rendering/*"),
         *(f"pipeline/analysis/{name}.py" for name in ("baselines", "curves", "plots")),
         *(
             "pipeline/analysis/routes.py",

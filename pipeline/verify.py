@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import (
+    CURVE_COLUMNS,
     Folder,
     Outputs,
     Row,
@@ -128,7 +129,8 @@ def _compare_rows(stored: Row | None, found: Row) -> Difference | None:
     if stored is None or stored.get("step") != found["step"]:
         step = min(found["step"], (stored or found).get("step", found["step"]))
         return Difference(int(step), "only one of the two runs has a row of the curves there")
-    for name in stored | found:
+    # An earlier release recorded fewer metrics.
+    for name in [*CURVE_COLUMNS, *stored]:
         if stored.get(name) != (float(found[name]) if name in found else None):
             return Difference(
                 int(found["step"]), f"{name} was {stored.get(name)}, and is now {found.get(name)}"

@@ -85,7 +85,7 @@ def test_every_name_and_flag_that_the_manual_shows_exists():
     for page in PAGES:
         text += page.read_text() * (page.name != "architecture.md")
     code = "\n".join(re.findall(r"```sh\n.*?```|`qsweep [^`]*`", text, re.DOTALL))
-    for name, rest in re.findall(r"(?:^|`)qsweep ([a-z-]+)([^`#|\n]*)", code, re.MULTILINE):
+    for name, rest in re.findall(r"(?:^|`)qsweep ([a-z][a-z-]*)([^`#|\n]*)", code, re.MULTILINE):
         flags = {flag for option in commands[name].params for flag in option.opts}
         assert set(re.findall(r" (--?[a-zA-Z-]+)", rest)) <= flags | {"--help"}, name
     for name in set(re.findall(r"\bqsweep\.[A-Za-z_][\w.]*\w", text)) - {"qsweep.key"}:

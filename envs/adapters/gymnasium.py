@@ -12,6 +12,7 @@ from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import SOLO, EnvSpec, TeamSpec
 from qsweep.envs.wrappers import keeps_observations, time_limit
+from qsweep.errors import UserError
 
 LIFE_LOST = "qsweep_life_lost"
 """An `info` key: learning stops bootstrapping here, though the episode goes on."""
@@ -25,9 +26,9 @@ def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
         mask_name = find_mask(env, observation, info, actions)
         action = first_allowed(actions, mask_name, env, observation, info)
         observation, reward, _, _, info = env.step(action)
-        if np.size(reward) != 1:
+        if (rewards := np.asarray(reward).size) != 1:
             raise UserError(
-                f"{name} pays {np.size(reward)} rewards a step, and DQN maximises one. Weigh them "
+                f"{name} pays {rewards} rewards a step, and DQN maximises one. Weigh them "
                 "into one number with a gymnasium.RewardWrapper in env.wrappers."
             )
         mask_name = mask_name or find_mask(env, observation, info, actions)

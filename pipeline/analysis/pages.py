@@ -25,7 +25,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     write_text(path, engine.get_template(template).render(error_rate=ERROR_RATE, **values))
 
 
-def inlined(figure: Figure) -> str:
+def inlined(figure: Figure, dpi: int = 150) -> str:
     data = io.BytesIO()
-    finished(figure).savefig(data, format="png", dpi=150, metadata={"Software": None})
+    finished(figure).savefig(data, format="png", dpi=dpi, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()

@@ -53,12 +53,7 @@ def learning_curves(
         steps, values = by_step(rows, column)
         if not values:
             continue
-        style = _style(index)
-        marker = "o" if len(steps) < 3 else ""
-        (line,) = axes.plot(steps, [iqm(seeds) for seeds in values], marker=marker, **style)
-        lows, highs = [seeds.min() for seeds in values], [seeds.max() for seeds in values]
-        axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.15, linewidth=0)
-        legend.append((line, name))
+        legend.append((_draw_seeds(axes, steps, values, index), name))
     if not legend:
         axes.text(0.5, 0.6, f"No {column} was recorded", ha="center", transform=axes.transAxes)
     legend += [(line, name) for name, line in _draw_baselines(axes, baselines).items()]
@@ -67,6 +62,37 @@ def learning_curves(
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _add_legend(figure, legend)
     return finished(figure)
+
+
+def columns(
+    rows: Rows, labels: Mapping[str, str], title: str, baselines: Mapping[str, float], is_log: bool
+) -> Figure:
+    """A narrow panel with some columns of a run's curves. Its margins are fixed, which is quick."""
+    figure = Figure(figsize=(NARROW, 3.4))
+    axes = figure.add_axes((0.16, 0.33, 0.8, 0.58))
+    lines = {
+        label: _draw_seeds(axes, *found, index)
+        for index, (column, label) in enumerate(labels.items())
+        if (found := by_step(rows, column))[1]
+    }
+    lines |= {_short(name): line for name, line in _draw_baselines(axes, baselines).items()}
+    if is_log and any(row.get(column, 0) > 0 for row in rows for column in labels):
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter("")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", nbins=5)
+    axes.set(title=title, xlabel="environment steps")
+    figure.legend(
+        lines.values(),
+        lines,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0.2),
+        ncols=2,
+        frameon=False,
+        fontsize="small",
+    )
+    return figure
 
 
 def bands(
@@ -166,6 +192,14 @@ def performance_profiles(
     axes.set_ylabel(f"share of runs {'above' if maximize else 'below'} this score")
     _add_legend(figure, legend)
     return finished(figure)
+
+
+def _draw_seeds(axes: Axes, steps: Sequence[float], values: Sequence[Scores], index: int) -> Artist:
+    style, marker = _style(index), "o" if len(steps) < 3 else ""
+    (line,) = axes.plot(steps, [iqm(seeds) for seeds in values], marker=marker, **style)
+    lows, highs = [seeds.min() for seeds in values], [seeds.max() for seeds in values]
+    axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.15, linewidth=0)
+    return line
 
 
 def _draw_baselines(

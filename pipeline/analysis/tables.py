@@ -201,7 +201,8 @@ def _headings(place: str, header: list[str], names: Mapping[str, Sequence[str]])
     """The heading of each column that the file has."""
     headings = {}
     for column, (name, *others) in names.items():
-        found = [heading for heading in header if heading == name] or [
+        own = [prefix + name for prefix in ("", *MLFLOW_PREFIXES)]
+        found = [heading for heading in header if heading in own] or [
             heading for heading in header if heading in others
         ]
         if len(set(found)) > 1:

@@ -89,6 +89,7 @@ class StudyRecording:
         for agent, totals in summary.comparison.agents.items():
             self._study.metrics(step, {f"normalised_iqm {agent}": totals.estimates["iqm"].value})
         self._study.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
+        self._study.describe([claim for _, claim, _ in summary.verdicts()], "report.html")
         for file in files:
             self._study.artifact(file, file.name)
         self._study.trained_for(sum(self._seconds.values()))

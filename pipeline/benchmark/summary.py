@@ -24,13 +24,18 @@ from qsweep.pipeline.analysis.statistics import (
 from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.config.keys import flatten
-from qsweep.pipeline.config.schema import RANDOM
+from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.config.study_schema import BenchmarkConfig
 from qsweep.pipeline.config.variants import is_under
 from qsweep.pipeline.config.write import aligned
+from qsweep.pipeline.diagnosis.diagnose import diagnose
+from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
+from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.runs.job import RunResult
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.training.baselines import Baseline
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import afresh
 
 if TYPE_CHECKING:
     import pandas
@@ -89,12 +94,16 @@ class Outcome:
     rows: list[Row] = field(default_factory=list)
     """Every seed's learning curves."""
     not_portable: list[str] = field(default_factory=list)
+    first_runs: dict[int, RunResult] = field(default_factory=dict)
+    """Those that a diagnosis needs."""
 
     def add(self, seed: int, result: RunResult) -> None:
         assert result.scores
         self.scores[seed], self.not_portable = result.scores["return"], result.not_portable
         self.diverged += [seed] * (result.status == "diverged")
         self.rows += result.curve
+        if len(self.first_runs) < TRACED_SEEDS:
+            self.first_runs[seed] = result
 
     @property
     def random_return(self) -> float:
@@ -156,6 +165,28 @@ class Summary:
         self.comparison = replace(
             compare_scores(self.normalised, tasks, self.agents), against_baselines=against
         )
+
+    @cached_property
+    def findings(self) -> dict[str, list[Finding]]:
+        """By cell, the diagnosis of the best agent on each task where none has learned."""
+        found = {}
+        for task, outcomes in self.by_task.items():
+            leads = {
+                agent: min(
+                    verdicts[task][name].verdict.difference.value
+                    for name in (RANDOM, CONSTANT)
+                    if name in verdicts[task]
+                )
+                for agent, verdicts in self.comparison.against_baselines.items()
+            }
+            best = outcomes[max(leads, key=leads.__getitem__)]
+            if max(leads.values()) <= 0 and best.first_runs:
+                with afresh(best.cell.config):
+                    evidence = Evidence.of_runs(
+                        make_task(best.cell.config), best.first_runs, best.baselines
+                    )
+                    found[best.cell.name] = diagnose(evidence)
+        return {name: findings for name, findings in found.items() if findings}
 
     def _against_baselines(self, task: str, agent: str) -> dict[str, AgainstBaseline]:
         outcome = self.by_task[task][agent]
@@ -263,6 +294,10 @@ class Summary:
                 yield f"{name}: {seeds_lost} failed, scoring as random play or worse. {error}"
             if outcome.diverged:
                 yield f"{name}: {_seeds(outcome.diverged)} diverged, scoring as random play."
+        for name, findings in self.findings.items():
+            keys = ", ".join(findings[0].to_try)
+            way = f" To tune that instead, add {keys} to sweep.space." * bool(keys)
+            yield f"No agent beat a trivial policy, not even {name}. {findings[0]}{way}"
         for task in self.by_task:
             yield from self._cautions_on(task)
         if len(self.comparison.matchups) > 1:

@@ -55,6 +55,7 @@ def stages_command(*names: str) -> Callable[..., None]:
                     outputs.metrics,
                     outputs.seed_scores,
                     outputs.episode_scores,
+                    outputs.report,
                     outputs.video_index,
                 ]
                 outputs.refuse_to_overwrite(later, evaluate_files(outputs) + rollout_files(outputs))

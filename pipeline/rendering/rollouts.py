@@ -1,7 +1,7 @@
 """The frames of a greedy episode, one at a time."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 
 import numpy as np
@@ -19,7 +19,7 @@ logger = logging.getLogger("qsweep")
 
 def episode_frames(
     task: Task, team: str, network: DQN, episode: int, seed: int = 0
-) -> Iterator[np.ndarray]:
+) -> Generator[np.ndarray, None, None]:
     """That one of the seed's episodes in `evaluate`, down to the image after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
     player = GreedyPlayer(network)

@@ -1,12 +1,16 @@
-"""The `evaluate` stage: score the final policies, and draw how they learned."""
+"""The `evaluate` stage: score the final policies, and say why if they have not learned."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from qsweep.errors import QsweepError
 from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import returns
@@ -14,7 +18,10 @@ from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, iqm
 from qsweep.pipeline.artifacts import Folder, Outputs, read_curves
 from qsweep.pipeline.config.schema import EVALUATE, Config
-from qsweep.pipeline.files import write_csv
+from qsweep.pipeline.diagnosis.diagnose import diagnose
+from qsweep.pipeline.diagnosis.finding import Finding
+from qsweep.pipeline.diagnosis.report import write_report
+from qsweep.pipeline.files import write_csv, write_json
 from qsweep.pipeline.history import remember, run_in
 from qsweep.pipeline.ownership import evaluate_files
 from qsweep.pipeline.provenance import FILE_NAME
@@ -25,16 +32,18 @@ from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import log_baselines, reopen_runs, tracker_for
+from qsweep.pipeline.training.devices import numeric_settings
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
     warn_of_other_params,
 )
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import afresh, session
 
 if TYPE_CHECKING:
     import pandas
 
+FINDINGS_PRINTED, VIDEO_STEPS = 3, 150
 MAZE = "qsweep/RoomMaze-v0"
 
 logger = logging.getLogger("qsweep")
@@ -56,6 +65,8 @@ class Evaluation:
     """By name, each baseline's `iqm` and the `verdict` on the agent against it."""
     conditions: dict[str, "Evaluation"] = field(default_factory=dict)
     """By name, all this under each of `evaluate.conditions`."""
+    findings: list[Finding] = field(default_factory=list)
+    """Why it may not have learned, likeliest first. Each has `kind`, `message` and `to_try`."""
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The final metrics, with a row for each seed."""
@@ -95,17 +106,21 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
                 found.trained.task.config
             )
         _mention_cautions(trained)
+        with afresh(task.config):
+            findings = diagnose(scores.evidence())
         with outputs.renewing(outputs.evaluate / FILE_NAME, evaluate_files(outputs)) as staged:
             _write(staged, scores, under)
+            _write_diagnosis(staged, scores, under, findings)
+        _announce(findings, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.made.all_reads)
         if outputs.tag:
             logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
         else:
             remember(outputs, run_in)
         if config.tracking.enabled:
-            _record(tracker, outputs, scores, under)
+            _record(tracker, outputs, scores, under, findings)
     conditions = {name: _result(found, outputs.under(name)) for name, found in under.items()}
-    return replace(_result(scores, outputs), conditions=conditions)
+    return replace(_result(scores, outputs), conditions=conditions, findings=findings)
 
 
 def _result(scores: Scores, outputs: Outputs) -> Evaluation:
@@ -129,6 +144,41 @@ def _write(outputs: Outputs, scores: Scores, under: Mapping[str, Scores]) -> Non
         for title, found in {"as trained": scores, **under}.items()
     }
     plots.save(plots.against_baselines(panels), outputs.baseline_plot)
+
+
+def _write_diagnosis(
+    outputs: Outputs, scores: Scores, under: Mapping[str, Scores], findings: list[Finding]
+) -> None:
+    write_json(outputs.diagnosis, {"findings": [finding.to_dict() for finding in findings]})
+    rows, video = read_curves(scores.trained.outputs.curves), _film(scores.trained)
+    shown = {"scores": scores, "under": under, "findings": findings, "video_steps": VIDEO_STEPS}
+    write_report(outputs.report, rows, scores.levels, video, **shown)
+
+
+def _film(trained: TrainFolder) -> bytes | None:
+    """The report holds a video of its own, since `render-rollouts` may be of other policies."""
+    task, seed = trained.task, trained.finished[0]
+    if not task.config.render.episodes:
+        return None
+    from qsweep.pipeline.rendering.rollouts import episode_frames
+    from qsweep.pipeline.rendering.video import without_devices, write_video
+
+    team, network = next(iter(trained.networks(seed).items()))
+    frames = episode_frames(task, team, network, 0, seed)
+    # An environment that cannot draw still gets its scores, and `render-rollouts` says why.
+    with suppress(QsweepError), TemporaryDirectory() as folder, closing(frames):
+        with afresh(task.config), numeric_settings(1), without_devices():
+            video = Path(folder, "episode.mp4")
+            write_video(video, islice(frames, VIDEO_STEPS), task.spec.frames_per_second)
+        return video.read_bytes()
+    return None
+
+
+def _announce(findings: list[Finding], outputs: Outputs) -> None:
+    for finding in findings[:FINDINGS_PRINTED]:
+        logger.warning("%s", finding)
+    more = len(findings) - FINDINGS_PRINTED
+    logger.info("See %s%s.", outputs.report, f", which has {more} more" * (more > 0))
 
 
 def _mention_cautions(trained: TrainFolder) -> None:
@@ -169,8 +219,7 @@ def _draw_curves(scores: Scores, outputs: Outputs) -> None:
         for kind, column in kinds.items()
     }
     title = trained.task.config.env.id
-    levels = {name: found.iqm.value for name, found in scores.labelled_verdicts.items()}
-    figure = plots.learning_curves(curves, "return", title=title, baselines=levels)
+    figure = plots.learning_curves(curves, "return", title=title, baselines=scores.levels)
     plots.save(figure, outputs.learning_curve_plot)
     by_step = defaultdict(list)
     for row in next(filter(None, curves.values()), []):
@@ -180,7 +229,11 @@ def _draw_curves(scores: Scores, outputs: Outputs) -> None:
 
 
 def _record(
-    tracker: Tracker, outputs: Outputs, scores: Scores, under: Mapping[str, Scores]
+    tracker: Tracker,
+    outputs: Outputs,
+    scores: Scores,
+    under: Mapping[str, Scores],
+    findings: list[Finding],
 ) -> None:
     link = RunLink.of(outputs)
     link.evaluations += 1
@@ -206,5 +259,13 @@ def _record(
             place = file.relative_to(outputs.evaluate).as_posix()
             parent.artifact(file, f"evaluate/{place}")
             parent.artifact(file, f"evaluations/{link.evaluations:03}/{place}")
-    for file in (outputs.learning_curve_plot, outputs.baseline_plot):
+    parent.describe(
+        list(map(str, findings)) or ["The diagnosis found nothing wrong."], "evaluate/report.html"
+    )
+    for file in (
+        outputs.learning_curve_plot,
+        outputs.baseline_plot,
+        outputs.diagnosis,
+        outputs.report,
+    ):
         parent.artifact(file, f"evaluate/{file.name}")

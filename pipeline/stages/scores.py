@@ -11,13 +11,15 @@ from qsweep.pipeline.analysis.baselines import (
     judge_against,
 )
 from qsweep.pipeline.analysis.statistics import Estimate, estimate
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.artifacts import Outputs, read_curves
 from qsweep.pipeline.config.schema import RANDOM
+from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.files import write_csv, write_json
 from qsweep.pipeline.provenance import Provenance
 from qsweep.pipeline.stages.conditions import provenance_of
 from qsweep.pipeline.training.baselines import Baseline, score_baselines
 from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means
+from qsweep.pipeline.training.trace import Trace
 from qsweep.pipeline.training.train_folder import TrainFolder
 from qsweep.pipeline.user_code.session import afresh
 
@@ -28,17 +30,19 @@ class Scores:
     made: Provenance
     played: dict[int, Metrics]
     """Of each seed that finished."""
+    traces: dict[int, Trace]
     baselines: dict[str, Baseline]
 
     @classmethod
     def play(cls, trained: TrainFolder) -> "Scores":
         task, made = trained.task, provenance_of(trained)
         with afresh(task.config) as watcher:
+            traces = {seed: Trace() for seed in trained.finished[:TRACED_SEEDS]}
             played = {
-                seed: final_metrics(task, trained.outputs.policy(seed), seed)
+                seed: final_metrics(task, trained.outputs.policy(seed), seed, traces.get(seed))
                 for seed in trained.finished
             }
-            scores = cls(trained, made, played, score_baselines(task, trained.seeds))
+            scores = cls(trained, made, played, traces, score_baselines(task, trained.seeds))
         made.reads, made.returns = watcher.reads, scores.returns
         return scores
 
@@ -69,6 +73,17 @@ class Scores:
     def labelled_verdicts(self) -> dict[str, AgainstBaseline]:
         """With the constant baseline's action in its name."""
         return {self.baselines[name].label(name): found for name, found in self.verdicts.items()}
+
+    @property
+    def levels(self) -> dict[str, float]:
+        """The baselines' scores, to draw beside a learning curve."""
+        return {name: found.iqm.value for name, found in self.labelled_verdicts.items()}
+
+    def evidence(self) -> Evidence:
+        trained = self.trained
+        has_drifted = any(run["has_drifted"] for run in trained.record.seeds.values())
+        seen = read_curves(trained.outputs.curves), self.played, self.traces, self.baselines
+        return Evidence(trained.task, *seen, trained.diverged, has_drifted)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:

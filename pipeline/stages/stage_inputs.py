@@ -22,7 +22,11 @@ from qsweep.pipeline.training.events import Episode
 from qsweep.pipeline.user_code.reads import Inputs
 from qsweep.pipeline.user_code.session import session
 
-STAGE_LIBRARIES = {TRAIN: (), EVALUATE: ("matplotlib",), RENDER: ("pillow", "imageio-ffmpeg")}
+STAGE_LIBRARIES = {
+    TRAIN: (),
+    EVALUATE: ("matplotlib", "pillow", "imageio-ffmpeg"),
+    RENDER: ("pillow", "imageio-ffmpeg"),
+}
 
 
 def write_stage_inputs(config: Config, outputs: Outputs) -> None:
@@ -35,7 +39,12 @@ def write_stage_inputs(config: Config, outputs: Outputs) -> None:
             "code": stage_code(stage),
             **{name: installed_version(name) for name in libraries},
         }
-        content = {"params": params_of(config, stage), "stage": versions, "fingerprint": inputs}
+        content: dict[str, Any] = {
+            "params": params_of(config, stage),
+            "stage": versions,
+            "fingerprint": inputs,
+        }
+        content |= {"has_video": config.render.episodes > 0} if stage == EVALUATE else {}
         reads: Inputs = {}
         with suppress(UserError):  # The stage has not run yet, or what it wrote is damaged.
             reads = _present_reads(config, outputs, stage)

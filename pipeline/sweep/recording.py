@@ -153,11 +153,12 @@ class SweepRecording:
             (winner, "winner", WINNER_ORANGE),
         )[: 1 + bool(winner.number)]:
             self._log_test(trial, records.trials[trial.number].value, side, colour)
-        parent.describe(
+        outcome = (
             f"Trial {result.winner} won, with {describe(winner.point)}. On the test seeds it "
             f"scores {result.score}, and the starting params {result.start_score}. Verdict: "
-            f"{result.verdict.word}. The artifact report.html says more."
+            f"{result.verdict.word}."
         )
+        parent.describe([outcome, *result.advice], "report.html")
         parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         for file in files:
             parent.artifact(file, file.name)

@@ -13,6 +13,7 @@ from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
+from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.points import OWN_TASK, Points
 from qsweep.pipeline.sweep.race import coordinates
@@ -48,7 +49,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
     tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = any(seed.curve for seed in winner.seeds)
-    baselines = records.against_baselines(config.sweep.sign)
+    baselines, advice = records.against_baselines(config.sweep.sign), Advice(records)
     # The curves are of training's conditions, and with several tasks they are normalised.
     alike = {} if config.sweep.condition else baselines.get(OWN_TASK, {})
     levels = {name: found.iqm.value for name, found in alike.items()}
@@ -63,6 +64,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         is_race=winner_by_model,
         tested=tested,
         baselines=baselines,
+        advice=advice,
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
         by_task={task: [_on(task, start), _on(task, winner)] for task in config.sweep.tasks},
@@ -71,7 +73,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         edges=[
             key
             for key, dimension in space.items()
-            if winner.number and _is_at_edge(key, dimension, winner)
+            if winner.number and not advice.is_at_the_top and _is_at_edge(key, dimension, winner)
         ],
         curves=on_test_seeds + drawn.curves,
         slices=drawn.slices,

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count
 from typing import Any
 
@@ -19,9 +19,10 @@ from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.reuse import Reuse
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.runs.store import RunStore
+from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.inputs import identity
-from qsweep.pipeline.sweep.points import Points, trial_config
+from qsweep.pipeline.sweep.points import Point, Points, trial_config
 from qsweep.pipeline.sweep.recording import SweepRecording
 from qsweep.pipeline.sweep.report import SearchCharts, draw_search, write_report
 from qsweep.pipeline.sweep.search import Retest, Search, Tested
@@ -64,8 +65,9 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
             ahead = spare.submit(_of_search, config, trials) if executor.workers > 1 else None
             tested = retest.finish(found)
         drawn, study = ahead.result() if ahead else _of_search(config, trials)
-        sides, baselines = [tested.start, tested.winner], trial_runner.baselines(winner.point)
-        records = Records(config.to_dict(), trials, sides, is_cut_short, key[:4], baselines)
+        sides = [tested.start, tested.winner]
+        records = Records(config.to_dict(), trials, sides, is_cut_short, key[:4])
+        records = _judged(records, trial_runner, winner.point)
         result = SweepResult(
             winner.number,
             trial_config(config, winner.point),
@@ -75,6 +77,14 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
             [{"value": None, **row} for row in _rows(config, trials)],
             outputs.sweep_report,
             records.against_baselines(config.sweep.sign),
+            [
+                *Advice(records).sentences(),
+                *(
+                    f"On {task}: {found[0]}" if task else str(found[0])
+                    for task, found in records.findings.items()
+                    if found
+                ),
+            ],
         )
         with outputs.renewing(outputs.sweep_result, sweep_files(outputs)) as staged:
             _write_tables(staged, config, records)
@@ -88,6 +98,21 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
         recording.finish(result, records, outputs.sweep_files)
         _announce_result(config.sweep.scored_as, result)
     return result
+
+
+def _judged(records: Records, trial_runner: TrialRunner, winner: Point) -> Records:
+    """With the baselines' scores and, if something is amiss, the winner's diagnosis."""
+    baselines, scores = trial_runner.baselines(winner), {}
+    for task, config in trial_runner.tasks.items():
+        metric = config.tuned_metric
+        scores[task] = {
+            name: one.scores(metric) for name, one in baselines[task].items() if one.has(metric)
+        }
+    advice = Advice(records := replace(records, baselines=scores))
+    if not (advice.tie or advice.has_learned_nothing):
+        return records
+    findings = {task: trial_runner.findings(winner, task, baselines[task]) for task in baselines}
+    return replace(records, findings=findings)
 
 
 def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchCharts, bytes]:
@@ -148,5 +173,7 @@ def _announce_result(metric: str, result: SweepResult) -> None:
         logger.info(
             "%s%s", task and f"On {task}:\n", baseline_table(verdicts, f"Trial {result.winner}")
         )
+    for sentence in result.advice:
+        logger.warning("%s", sentence)
     advice = " `qsweep promote` writes the winner into params.yaml." if result.winner else ""
     logger.info("See %s.%s", result.report, advice)

@@ -15,6 +15,9 @@ from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.analysis.statistics import from_random_to_best
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.diagnosis.diagnose import diagnose
+from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.reuse import identify
@@ -22,9 +25,10 @@ from qsweep.pipeline.runs.runner import PendingJob, Runner, check_before_trainin
 from qsweep.pipeline.sweep.points import OWN_TASK, Point, place_of, task_configs, trial_config
 from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
-from qsweep.pipeline.training.baselines import score_baselines
+from qsweep.pipeline.training.baselines import Baseline, score_baselines
 from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.user_code.session import afresh
 
 PERCENTS = range(10, 101, 10)
 
@@ -175,18 +179,24 @@ class TrialRunner:
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
         return TaskScales(self._random_scores, trials, self._search.sign)
 
-    def baselines(self, point: Point) -> dict[str, dict[str, dict[int, float]]]:
-        """By task, name and test seed, each baseline's score on the episodes of that seed."""
-        found = {}
-        for name, config in self.tasks.items():
-            task = make_task(trial_config(config, point)).under(self._search.condition)
-            scored = score_baselines(task, self._search.test_seeds).items()
-            found[name] = {
-                key: one.scores(config.tuned_metric)
-                for key, one in scored
-                if one.has(config.tuned_metric)
-            }
-        return found
+    def baselines(self, point: Point) -> dict[str, dict[str, Baseline]]:
+        """By task and name, on the episodes of the test seeds."""
+        return {
+            name: score_baselines(self._task(name, point), self._search.test_seeds)
+            for name in self.tasks
+        }
+
+    def findings(self, point: Point, name: str, baselines: Mapping[str, Baseline]) -> list[Finding]:
+        """The diagnosis of a point on one task, from its runs on the test seeds."""
+        seeds, task = self._search.test_seeds, self._task(name, point)
+        results = self._runner.map([self.jobs(point, seed)[name] for seed in seeds])
+        with afresh(task.config):
+            return diagnose(
+                Evidence.of_runs(task, dict(zip(seeds, results, strict=True)), baselines)
+            )
+
+    def _task(self, name: str, point: Point) -> Task:
+        return make_task(trial_config(self.tasks[name], point)).under(self._search.condition)
 
     @cached_property
     def _random_scores(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, iqm
 from qsweep.pipeline.artifacts import Outputs, Row
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.files import write_text
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_sweep_records
@@ -111,6 +112,8 @@ class Records:
     """What MLflow and `qsweep runs` call the sweep."""
     baselines: dict[str, dict[str, dict[int, float]]] = field(default_factory=dict)
     """By task, name and test seed, the scores of the baselines."""
+    findings: dict[str, list[Finding]] = field(default_factory=dict)
+    """By task, the winner's diagnosis, if most trials tied or it learned nothing."""
 
     def against_baselines(self, sign: int) -> dict[str, dict[str, AgainstBaseline]]:
         """By task and name, the verdict on the winner."""
@@ -164,3 +167,5 @@ class SweepResult:
     report: Path
     baselines: dict[str, dict[str, AgainstBaseline]] = field(default_factory=dict)
     """By task and name, the verdict on the winner. A sweep's only task has an empty name."""
+    advice: list[str] = field(default_factory=list)
+    """If most trials tied or the winner learned nothing: why, and what to change."""

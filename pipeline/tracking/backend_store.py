@@ -13,6 +13,8 @@ from qsweep.pipeline.files import state_folder
 
 ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
 NAME_TAG, COLOUR_TAG, SECONDS_TAG = "mlflow.runName", "mlflow.runColor", "qsweep.training_seconds"
+NOTE_TAG, OWN_ARTIFACTS = "mlflow.note.content", "#own-artifacts"
+"""In a description, the mirror replaces the second by an address that needs the run's id."""
 CODE_FOLDER = "code"
 """Among a run's artifacts, it holds the modules of a user's torso."""
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}

@@ -16,6 +16,8 @@ from mlflow.tracking.context.default_context import DefaultRunContext
 
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
+    NOTE_TAG,
+    OWN_ARTIFACTS,
     SECONDS_TAG,
     artifact_root,
     local_store,
@@ -183,6 +185,9 @@ class Mirror:
     ) -> Refused:
         params = {_allowed(name): value[:_MAX_PARAM_LENGTH] for name, value in params.items()}
         tags = {_allowed(name): value for name, value in tags.items()}
+        if NOTE_TAG in tags:
+            address = f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts"
+            tags[NOTE_TAG] = tags[NOTE_TAG].replace(OWN_ARTIFACTS, address, 1)
         new = [Param(*item) for item in params.items() if item[0] not in run.param_names]
         new += [RunTag(*item) for item in tags.items() if item not in run.tags.items()]
         for label, error in refused_among(new, lambda rows: self._log_batch(run, rows)):

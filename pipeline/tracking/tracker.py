@@ -3,8 +3,9 @@
 import logging
 import math
 import os
+import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
@@ -13,6 +14,8 @@ from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
     NAME_TAG,
+    NOTE_TAG,
+    OWN_ARTIFACTS,
     SECONDS_TAG,
     store_address,
 )
@@ -144,9 +147,14 @@ class MlflowRun:
         """Set the duration that MLflow shows, however long the run is open or often reopened."""
         self.tags({SECONDS_TAG: f"{seconds:.3f}"})
 
-    def describe(self, text: str) -> None:
-        """Set the description at the top of the run's page."""
-        self.tags({"mlflow.note.content": text})
+    def describe(self, paragraphs: Sequence[str], report: str) -> None:
+        """Set the description on the run's page, below a link to the artifact `report`."""
+        # MLflow reads it as Markdown, and a user's names must stay text.
+        texts = [
+            re.sub(r"[\\`*_\[\]<>&]", lambda mark: f"&#{ord(mark[0])};", text)
+            for text in paragraphs
+        ]
+        self.tags({NOTE_TAG: "\n\n".join([f"[Open the report]({OWN_ARTIFACTS}/{report})", *texts])})
 
     def present(self, name: str | None = None, colour: str | None = None) -> None:
         """Change the run's name, or the colour of its curves."""

@@ -2,7 +2,7 @@
 
 import inspect
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -15,8 +15,8 @@ from qsweep.observation import Observation
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.training.episode_caps import SHORT_CAP
-from qsweep.pipeline.training.evaluation import Episodes, final_metrics, line_up, means, score
-from qsweep.pipeline.training.players import Draws, Player
+from qsweep.pipeline.training.evaluation import Episodes, line_up, means, score
+from qsweep.pipeline.training.players import Draws, Player, fixed_player
 from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.trace import Trace, Trajectory
@@ -51,19 +51,23 @@ class Baseline:
 
 def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     """Random play, the best constant action if any can be played, and `evaluate.baselines`."""
-    traces = {seeds[0]: Trace()}
-    by_seed = {seed: means(final_metrics(task, None, seed, traces.get(seed))) for seed in seeds}
-    random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
-    baselines = {RANDOM: random}
-    for action in _best_constants(task, statistics.fmean(random.scores("length").values())):
-        with suppress(QsweepError):
-            name = task.spec.teams[task.learned[0]].action_names[action]
-            scores = {seed: _play(task, ConstantPlayer(task, action), seed) for seed in seeds}
-            baselines[CONSTANT] = Baseline(scores, name)
-            break
-    for name in task.config.evaluate.baselines:
-        baselines[name] = Baseline({seed: _score_rule(task, name, seed) for seed in seeds})
-    return baselines
+    team, traces = task.learned[0], {seeds[0]: Trace()}
+    at_random = {name: fixed_player(task, name, RANDOM) for name in task.learned}
+    # To import a user's modules again for each seed and action would repeat any slow loading.
+    with afresh(task.config):
+        by_seed = {seed: _play(task, at_random, seed, traces.get(seed)) for seed in seeds}
+        random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
+        baselines = {RANDOM: random}
+        for action in _best_constants(task, statistics.fmean(random.scores("length").values())):
+            with suppress(QsweepError):
+                by_seed = {
+                    seed: _play(task, {team: ConstantPlayer(task, action)}, seed) for seed in seeds
+                }
+                baselines[CONSTANT] = Baseline(by_seed, task.spec.teams[team].action_names[action])
+                break
+    return baselines | {
+        name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines
+    }
 
 
 def check_scoring(task: Task) -> None:
@@ -72,20 +76,23 @@ def check_scoring(task: Task) -> None:
         task.under(condition)
     briefly = make_task(with_values(task.config, {"evaluate.episodes": 1}), task.env.images)
     for name in task.config.evaluate.baselines:
-        _score_rule(briefly, name, 0)
+        _score_rule(briefly, name, [0])
 
 
-def _score_rule(task: Task, name: str, seed: int) -> dict[str, float]:
+def _score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
     unscaled = with_values(task.config, {"env.scale_observations": False})
     with afresh(task.config):
-        task = make_task(unscaled, task.env.images)
-        return _play(task, RulePlayer(task, name, seed), seed)
+        task, team = make_task(unscaled, task.env.images), task.learned[0]
+        return Baseline(
+            {seed: _play(task, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds}
+        )
 
 
-def _play(task: Task, player: Player, seed: int) -> dict[str, float]:
-    with afresh(task.config):
-        episodes = final_episodes(seed, task.config.evaluate.episodes)
-        return means(score(task, {task.learned[0]: player}, episodes))
+def _play(
+    task: Task, players: Mapping[str, Player], seed: int, trace: Trace | None = None
+) -> dict[str, float]:
+    episodes = final_episodes(seed, task.config.evaluate.episodes)
+    return means(score(task, players, episodes, trace=trace))
 
 
 def _best_constants(task: Task, random_length: float) -> list[int]:
@@ -97,7 +104,7 @@ def _best_constants(task: Task, random_length: float) -> list[int]:
     must_end = task.step_cap > max(SHORT_CAP, random_length)
     returns = {}
     for action in candidates:
-        with suppress(QsweepError), afresh(task.config):
+        with suppress(QsweepError):
             if earned := list(_returns_within(task, action, steps, must_end)):
                 returns[action] = earned
     # All are judged on the same episodes, which are those that the slowest had steps for.

@@ -157,7 +157,8 @@ class Collector:
                 "differ from an unbroken run's.",
                 *(self._task.config.env.id, abandoned.sum()),
             )
-            for stats in (*self.stats.values(), *self.behaviour.values()):
+            for team, stats in self.stats.items():
                 stats.forget_episodes(abandoned)
+                self.behaviour[team].forget_episodes(abandoned)
             self._start_episodes(abandoned)
         return abandoned

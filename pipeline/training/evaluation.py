@@ -121,7 +121,7 @@ def _score_team(
     trace: Trace | None = None,
 ) -> Metrics:
     players = line_up(task, team, player)
-    rounds = []
+    rounds: list[Metrics] = []
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
     with closing(task.env.make_vector(seeds_by_round.shape[1])) as envs:
         for seeds in seeds_by_round:

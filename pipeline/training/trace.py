@@ -60,7 +60,9 @@ class Trace:
         return [
             Trajectory(
                 observations[env, steps].astype(np.float64),
-                *(column[env, steps] for column in (actions, q_values, rewards)),
+                actions[env, steps],
+                q_values[env, steps],
+                rewards[env, steps],
                 terminated=bool(ended[env, steps][-1]),
             )
             for env, steps in enumerate(played)

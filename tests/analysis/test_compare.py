@@ -65,7 +65,7 @@ def poor_and_good():
 def test_folders_get_a_verdict_and_their_differing_params(poor_and_good):
     comparison = compare(*poor_and_good)
     result = comparison.to_dict()
-    assert result["agents"]["poor"]["iqm"] == {"value": 100, "low": 9, "high": 120}
+    assert result["agents"]["poor"]["iqm"] == {"value": 100, "low": 9, "high": 120, "tied": 0}
     assert result["differing_params"] == {"agent.gamma": {"poor": 0.99, "good": 0.9}}
     assert result["comparisons"][0]["iqm_difference"]["value"] == 400
     assert "good against poor: better" in str(comparison)

@@ -10,7 +10,7 @@ from qsweep.pipeline.artifacts import read_curves
 def test_curves_skip_unmeasured_rows_and_outlive_a_seed_that_stopped():
     path = Path("curves.csv")
     path.write_text("seed,step,score\n0,10,1\n0,15,\n0,20,3\n0,30,5\n1,10,3\n1,20,9\n1,30,nan\n")
-    figure = plots.learning_curves({"dqn": read_curves(path)}, "score", baseline=0.5)
+    figure = plots.learning_curves({"dqn": read_curves(path)}, "score", baselines={"random": 0.5})
     curve, baseline = figure.axes[0].lines
     assert curve.get_xydata().tolist() == [[10, 2], [20, 6], [30, 5]]
     assert list(baseline.get_ydata()) == [0.5, 0.5]

@@ -14,8 +14,10 @@ from benchmarks.kills import files_in
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.analysis.statistics import Scale, from_random_to_best
 from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
+from qsweep.pipeline.benchmark.summary import Outcome
 from qsweep.pipeline.benchmark.tuning import has_keys_to_tune, sweep_config
 from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.trainer import Trainer
 from tests.pipeline.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
@@ -137,10 +139,17 @@ def test_only_what_is_new_is_trained_and_mlflow_groups_the_runs(unbroken, traine
     assert len(runs) == 1 + 3 + 9 and {run.info.status for run in runs.values()} == {"FINISHED"}
     seed, cell = runs["seed 2: twin on pole"], runs["twin on pole"]
     assert seed.data.tags["mlflow.parentRunId"] == cell.info.run_id
-    assert cell.data.tags["mlflow.parentRunId"] == runs["study"].info.run_id
+    assert "mlflow.parentRunId" not in cell.data.tags and "verdict" in runs["study"].data.tags
+    model = client.get_logged_model(
+        client.get_run(seed.info.run_id).outputs.model_outputs[0].model_id
+    )
+    assert model.params["agent"] == "twin"
+    assert {x.key: x.value for x in model.metrics}["final_return"] == seed.data.metrics[
+        "final_return"
+    ]
     assert (seed.data.params["agent"], seed.data.params["task"]) == ("twin", "pole")
     assert cell.data.metrics["final_return"] == iqm
-    assert [step for step, _ in history(client, cell, "eval_return")] == [80, 160, 200]
+    assert [step for step, _ in history(client, cell, "Returns/pole")] == [80, 160, 200]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -151,12 +160,26 @@ def test_a_cell_that_fails_or_diverges_costs_no_other_its_result(unbroken, worke
     write_params(study({"dqn": {}}, {"broken": broken, "huge": huge, "pole": {}, "crash": crash}))
     said = command("benchmark", "--workers", workers, code=1)
     assert "dqn on broken: seeds 0, 1 failed" in said and "the simulator broke" in said
-    assert "crash: seeds 0, 1 failed, and gave no score. Training failed: RuntimeError" in said
+    assert (
+        "crash: seeds 0, 1 failed, scoring as random play or worse. Training failed: RuntimeError"
+        in said
+    )
     assert "dqn on huge: seeds 0, 1 diverged" in said
     scores, record = rows("outputs/benchmark/scores.csv"), read_json("outputs/benchmark/study.json")
-    assert scores[2:] == rows(unbroken[0] / "benchmark/scores.csv")[:2]
-    assert float(scores[0]["score"]) == record["cells"][1]["random_return"]
-    assert record["comparison"]["tasks"] == ["huge", "pole"]
+    assert scores[4:6] == [
+        row | {"failed": "0"} for row in rows(unbroken[0] / "benchmark/scores.csv")[:2]
+    ]
+    assert [row["failed"] for row in scores] == list("11000011")
+    assert (float(scores[2]["score"]) + float(scores[3]["score"])) / 2 == record["cells"][1][
+        "random_return"
+    ]
+    assert "2 run(s) of dqn on broken failed" in str(qsweep.compare("outputs/benchmark/scores.csv"))
+
+
+def test_a_failed_run_counts_as_the_worst_or_as_random_play():
+    random = Baseline({seed: {"return": score} for seed, score in enumerate([40, 44, 90])})
+    outcome = Outcome(None, {"random": random}, scores={0: 80}, failures={1: "", 2: ""})
+    assert outcome.counted == {0: 80, 1: 44, 2: 80}
 
 
 def test_tuning_leaves_alone_what_an_agent_sets():

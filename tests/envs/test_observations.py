@@ -37,7 +37,7 @@ def test_images_get_their_channels_first(shape, axes):
 
 @pytest.mark.parametrize(("shape", "encoded"), [((20, 20, 12),) * 2, ((4, 9, 8, 3), (864,))])
 def test_policies_of_version_1_see_images_as_they_did(shape, encoded):
-    encoder = Encoder.of(spaces.Box(0, 255, shape, np.uint8), images=Images.AS_IN_VERSION_1)
+    encoder = Encoder.of(spaces.Box(0, 255, shape, np.uint8), images=Images.THREE_AXES)
     assert encoder.shape == encoded
     assert encoder.description.keys() == {"space", "pixels", "scaling"}
 

@@ -91,6 +91,7 @@ def test_a_rare_reward_is_scaled_by_its_size_and_steady_ones_by_their_return():
 def test_a_late_large_reward_changes_the_scale_and_no_q_value(backend, model):
     learner, agent = start(backend=backend, **model)
     actors = [Actor(network, 2) for network in (learner.online, learner.target)]
+    learner.online.noise.generator = learner.target.noise.generator = None
     pay(agent, (1, 0))
     before = actors[0].step(seen := np.float32([[0.5], [-1]]))
     pay(agent, (1000, 0))

@@ -1,4 +1,4 @@
-"""Float git, DVC and MLflow commands in throwaway projects."""
+"""Real git, DVC and MLflow commands in throwaway projects."""
 
 import json
 import os

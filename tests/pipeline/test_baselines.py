@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import qsweep
+from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.streams import PERIODIC_EPISODES, TRAINING_EPISODES, final_episodes
@@ -64,6 +65,12 @@ def wrong(observation):
 def guess(changes=None):
     own = {"env.id": f"{__name__}:Guess", "train.seeds": [0, 1, 2, 3, 4], "train.total_steps": 2400}
     own |= {"train.eval_every_steps": 0, "evaluate.baselines.rule": f"{__name__}:knows"}
+    own |= {
+        "agent.gamma": 0,
+        "agent.learning_rate": 0.02,
+        "agent.updates_per_step": 0.5,
+        "model.hidden": [32],
+    }
     return tiny("general", own | (changes or {}))
 
 
@@ -94,12 +101,15 @@ def test_a_constant_action_that_cannot_be_played_is_skipped(flaw):
 
 
 def test_choosing_the_constant_action_takes_a_twentieth_of_the_steps(monkeypatch):
-    steps, step = [], Guess.step
-    monkeypatch.setattr(
-        Guess, "step", lambda env, action: steps.append(env.np_random_seed) or step(env, action)
-    )
+    seeds, play = [], SequentialVectorEnv._play
+
+    def counted(envs, index, actions):
+        seeds.append(envs.get_state()["seeds"][index])
+        return play(envs, index, actions)
+
+    monkeypatch.setattr(SequentialVectorEnv, "_play", counted)
     score_baselines(make_task(guess()), [0])
-    assert 0 < sum(seed >= PERIODIC_EPISODES for seed in steps) <= 2400 / 20
+    assert 0 < sum(seed >= PERIODIC_EPISODES for seed in seeds) <= 2400 / 20
 
 
 def test_a_rule_gets_the_observations_of_a_built_in_task_and_a_mask():
@@ -195,7 +205,7 @@ def test_a_sweep_tunes_and_judges_on_its_condition():
         "test_seeds": [200, 201, 202, 203, 204],
         "sampler": "grid",
     }
-    search |= {"space": {"agent.learning_rate": {"choices": [0.002]}}, "condition": "turned"}
+    search |= {"space": {"agent.learning_rate": {"choices": [0.02]}}, "condition": "turned"}
     changes = {
         "sweep": search,
         "agent.learning_rate": 1e-9,

@@ -53,7 +53,7 @@ def test_a_newer_format_is_refused_by_name(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(checkpoints.VERSIONS, "resume state", 99)
         Checkpoints(FOLDER).save({})
-    with pytest.raises(UserError, match=r"checkpoint-.* has resume format version 99"):
+    with pytest.raises(UserError, match=r"checkpoint-.* has resume state format version 99"):
         Checkpoints(FOLDER).load()
 
 

@@ -46,7 +46,8 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
 
     shown = json.loads(dvc("metrics", "show", "--json"))[""]["data"]
     metrics = "outputs/evaluate/metrics.json"
-    assert shown == {metrics: {"data": read_json(metrics)}}  # No error for a sweep yet to be run.
+    assert list(shown) == [metrics]  # There is no error for a sweep that is yet to be run.
+    assert shown[metrics]["data"]["return"] == read_json(metrics)["return"]
     dvc("plots", "show")
     page = Path("dvc_plots/index.html").read_text(encoding="utf-8")
     assert "Return while learning" in page

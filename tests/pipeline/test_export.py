@@ -96,7 +96,7 @@ def test_both_take_raw_observations_and_masks_and_give_the_environments_action(c
     own = {"env.id": f"{__name__}:Sampled", "env.kwargs.case": case, "train.seeds": [0]}
     path = qsweep.train(tiny("general", own | CASES[case][3])).policies[0]
     printed = command("export", path)
-    assert {file.name for file in Path().iterdir()} == {"outputs", "policy.onnx"}
+    assert {file.name for file in Path().glob("[!.]*")} == {"outputs", "policy.onnx"}
     session, model = onnxruntime.InferenceSession("policy.onnx"), logged_model(path)
     for value in onnx.load("policy.onnx").graph.input:
         assert f"Input {value.name}: " in printed and value.doc_string

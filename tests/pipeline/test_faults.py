@@ -11,7 +11,9 @@ import safetensors.numpy
 import qsweep
 from qsweep import QsweepError, UserError
 from qsweep.pipeline.stages.environment_setup import environment_setup
+from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.streams import TRAINING_EPISODES, stream
+from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import FIXTURES, read_json, rows, tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
@@ -34,8 +36,9 @@ def test_a_diverged_seed_is_reported_counted_as_random_and_harms_no_other(caplog
     metrics = read_json("outputs/evaluate/metrics.json")
     random = metrics["random_return"]
     assert (metrics["seeds"], metrics["diverged_seeds"]) == (2, 1)
-    assert evaluation.by_seed[1]["return"] == random != evaluation.by_seed[0]["return"]
-    assert metrics["return"]["mean"] == (evaluation.by_seed[0]["return"] + random) / 2
+    on_its_episodes = float(rows("outputs/evaluate/baselines.csv")[1]["return"])
+    assert evaluation.by_seed[1]["return"] == on_its_episodes != evaluation.by_seed[0]["return"]
+    assert metrics["return"]["mean"] == (evaluation.by_seed[0]["return"] + on_its_episodes) / 2
     assert "count at the random policy's score: 1" in caplog.text
     survivor = float(rows(alone.curves)[-1]["eval_return"])
     assert survivor != random
@@ -44,7 +47,8 @@ def test_a_diverged_seed_is_reported_counted_as_random_and_harms_no_other(caplog
 
     client = client_of(Path())
     runs = runs_by_name(client, "lost")
-    assert history(client, runs["run"], "eval_return")[-1] == (200, curve_end)
+    stand_in = random_score(make_task(tiny(changes=troubled)))["return"]
+    assert history(client, runs["run"], "eval_return")[-1] == (200, (survivor + stand_in) / 2)
     assert runs["seed 0: run"].info.status == "FINISHED"
     assert runs["seed 1: run"].info.status == "FAILED"
     assert runs["seed 1: run"].data.tags["diverged_at_step"] == str(training.diverged[1])
@@ -162,7 +166,10 @@ def test_a_missing_damaged_or_newer_train_folder_is_refused():
     with pytest.raises(UserError, match="Run `qsweep train` first"):
         qsweep.evaluate(tiny())
     summary = shutil.copytree(FIXTURES / "v1", Path("outputs")) / "train/summary.json"
-    for text, message in [('{"format_version": 99}', "newer format"), ("{", "is damaged")]:
+    for text, message in [
+        ('{"format_version": 99}', "newer than this qsweep"),
+        ("{", "is damaged"),
+    ]:
         summary.write_text(text)
         with pytest.raises(UserError, match=message):
             qsweep.render(tiny())

@@ -1,4 +1,4 @@
-"""Float processes, stopped by real signals and a real limit on file size."""
+"""Real processes, stopped by real signals and a real limit on file size."""
 
 import os
 import resource

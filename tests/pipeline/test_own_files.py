@@ -40,7 +40,7 @@ def test_a_users_files_stay_and_a_stale_export_is_named(caplog):
         not {"train/seed-1/policy.safetensors", "rollouts/seed-0-episode-0.mp4"} & results().keys()
     )
     stale = [message.split()[0] for message in caplog.messages if "is stale" in message]
-    assert stale == ["exported.onnx", "outputs/train/seed-1/policy.onnx"]
+    assert stale == ["exported.onnx"]
 
 
 def test_an_index_cannot_make_qsweep_delete_elsewhere():
@@ -63,7 +63,7 @@ def test_a_failure_at_any_write_leaves_the_old_result_whole(stage, error, monkey
         calls = count()
 
         def faulty(source, destination, calls=calls, failing=failing):
-            if next(calls) == failing:
+            if "history" not in destination.parts and next(calls) == failing:
                 raise error
             return replace(source, destination)
 

@@ -82,7 +82,7 @@ def test_scores_are_those_of_the_policy_in_plain_gymnasium():
     for episode in episodes:
         policy = qsweep.load_policy(out / f"train/seed-{episode['seed']}/policy.safetensors")
         game, total, ended = gymnasium.make("CartPole-v1"), 0, False
-        observation, _ = game.reset(seed=int(episode["episode"]))
+        observation, _ = game.reset(seed=256 * int(episode["seed"]) + int(episode["episode"]))
         while not ended:
             observation, reward, terminated, truncated, _ = game.step(policy.act(observation))
             total, ended = total + reward, terminated or truncated

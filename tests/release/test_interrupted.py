@@ -30,6 +30,7 @@ def test_it_goes_on_as_the_release_would_have_but_for_rounding(kind, caplog):
     found, expected = (
         numbers(file, (3, 5)) for file in (training.curves, "outputs/finished-curves.csv")
     )
+    found = [{name: row[name] for name in old} for row, old in zip(found, expected, strict=True)]
     assert found == [pytest.approx(row, rel=1e-3, abs=1e-6) for row in expected]
     assert "cannot be restored" not in caplog.text
     assert "0.1.0" in read_json("outputs/train/summary.json")["reason"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import qsweep
+from qsweep.pipeline.artifacts import CURVE_COLUMNS
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.training.checkpoints import Checkpoints
@@ -60,7 +61,7 @@ def test_a_policy_keeps_its_encoder_and_its_first_action():
 def test_a_train_folder(stored):
     evaluation = qsweep.evaluate(qsweep.load_config(stored / "params.yaml"), stored)
     returns = {seed: metrics["return"] for seed, metrics in evaluation.by_seed.items()}
-    assert returns == {0: 12, 1: 11}
+    assert returns == {0: 12, 1: 26 / 3}  # Seed 0 alone still has the episodes that it had.
 
 
 def test_resume_state(stored):
@@ -85,7 +86,7 @@ def test_a_sweep(stored):
     assert qsweep.load_config().agent.gamma == float(trial["agent.gamma"])
     command("report", "--out", stored)
     page = (stored / "sweep/report.html").read_text()
-    assert "The starting params won" in page and "100.0 [100.0, 100.0]" in page
+    assert "The starting params won" in page and "scored 100.0; up to" in page
 
 
 def test_an_outbox(stored):
@@ -129,7 +130,7 @@ def test_the_steps_of_a_replay_are_recovered_from_its_sums(release):
     longer = {"tracking.enabled": False, "train.total_steps": 300, "train.keep_state": False}
     config = qsweep.load_config(old / "train/params.json", overrides=longer)
     unbroken, continued = (
-        qsweep.train(with_values(config, more), out).to_pandas().to_numpy(float)
+        qsweep.train(with_values(config, more), out).to_pandas()[CURVE_COLUMNS].to_numpy(float)
         for out, more in (("unbroken", {}), ("continued", {"train.continue_from": "old"}))
     )
     np.testing.assert_allclose(continued, unbroken, rtol=1e-5)

@@ -67,7 +67,7 @@ def test_asking_for_state_later_trains_again_to_get_it():
     [
         ({"train.continue_from": "nowhere"}, "nowhere holds no state for seed 0, 1"),
         ({"train.total_steps": 100}, "is at step 200 already. Raise train.total_steps"),
-        ({"agent.gamma": 0.5}, "was trained with agent.gamma: 0.997"),
+        ({"agent.optimizer": "sgd"}, "was trained with agent.optimizer: adam"),
         ({"model.hidden": [9]}, r"model.hidden: \[8\]"),
         ({"env.kwargs.max_episode_steps": 5}, "env.kwargs"),
         ({"train.warm_start": "policy"}, "leave warm_start null"),

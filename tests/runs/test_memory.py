@@ -13,14 +13,14 @@ from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import tiny
 
 VERSION_2 = {
-    "slurm/ram.max": "5000",
-    "slurm/ram.stat": "anon 1000\nfile 3900\n",
-    "slurm/job/ram.max": "max",
+    "slurm/memory.max": "5000",
+    "slurm/memory.stat": "anon 1000\nfile 3900\n",
+    "slurm/job/memory.max": "max",
 }
 VERSION_1 = {
-    "memory/slurm/ram.limit_in_bytes": "5000",
-    "memory/slurm/ram.stat": "rss 0\ntotal_rss 1000\n",
-    "memory/slurm/job/ram.limit_in_bytes": "9223372036854771712",
+    "memory/slurm/memory.limit_in_bytes": "5000",
+    "memory/slurm/memory.stat": "rss 0\ntotal_rss 1000\n",
+    "memory/slurm/job/memory.limit_in_bytes": "9223372036854771712",
 }
 
 
@@ -37,8 +37,10 @@ def test_a_limit_on_any_cgroup_above_the_process_counts(own, files, monkeypatch)
 
 
 def test_ulimit_counts():
-    program = f"import {ram.__name__} as m; print(m.machine_ram().available)"
-    command = ["sh", "-c", 'ulimit -v 500000; exec "$0" -c "$1"', sys.executable, program]
+    limit = "psutil.Process().memory_info().vms + 400_000_000"
+    program = f"import psutil, resource, {ram.__name__} as m\n"
+    program += f"resource.setrlimit(resource.RLIMIT_AS, [{limit}] * 2)\n"
+    command = [sys.executable, "-c", program + "print(m.machine_ram().available)"]
     assert 100e6 < int(subprocess.check_output(command)) < 512e6
 
 

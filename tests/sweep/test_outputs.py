@@ -3,6 +3,7 @@ import re
 import shutil
 import sqlite3
 from functools import partial
+from pathlib import Path
 
 import optuna
 import pytest
@@ -13,6 +14,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.space import Range
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.points import Points
+from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.sweep.report import _is_at_edge
 from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trials import Trial, read_records
@@ -60,6 +62,15 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
     assert parent.data.metrics["test_winner"] == result.score.value
     assert parent.data.tags["verdict"] == "better"
     assert "report.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
+    tests = [runs.pop(name) for name in sorted(runs) if "on test seeds" in name]
+    assert [run.data.metrics["final_return"] for run in tests] == [
+        result.start_score.value,
+        result.score.value,
+    ]
+    assert [len(history(client, run, "Returns/Test seeds")) for run in tests] == [8, 8]
+    winner = result.trials[result.winner]
+    assert parent.data.params["agent.gamma"] == str(winner["agent.gamma"])
+    assert parent.data.metrics["value"] == winner["value"]
     assert len(runs) == 12
     by_number = {int(run.data.tags["trial"]): run for run in runs.values()}
     for row in result.trials:
@@ -71,7 +82,12 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
         assert run.data.metrics.get("value") == row["value"]
         assert run.info.status == ("KILLED" if row["state"] == "PRUNED" else "FINISHED")
         assert run.data.tags["is_winner"] == str(row["number"] == result.winner)
-    assert len(history(client, by_number[0], "eval_return/seed 7")) == 8
+    assert len(history(client, by_number[0], "Seeds/return on seed 8")) == 8
+
+    promote(Path("outputs"), Path("params.yaml"))
+    qsweep.train(qsweep.load_config(overrides={"train.seeds": [0], "tracking.run_name": None}))
+    promoted = client.search_runs([parent.info.experiment_id], "tags.promoted_from != ''")
+    assert [f"trial {result.winner} of sweep" in run.info.run_name for run in promoted] == [True]
 
 
 def test_refused_and_diverged_trials_are_recorded_and_the_sweep_goes_on(importable):

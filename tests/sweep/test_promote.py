@@ -82,7 +82,7 @@ def test_what_cannot_be_promoted_is_explained(stored):
     RECORDS.with_name("best.yaml").unlink()
     with pytest.raises(UserError, match="no winner yet"):
         promote(OUT, PARAMS)
-    for text, message in (('{"format_version": 3}', "Upgrade"), ('{"format_v', "damaged")):
+    for text, message in (('{"format_version": 99}', "Upgrade"), ('{"format_v', "damaged")):
         RECORDS.write_text(text)
         with pytest.raises(UserError, match=message):
             promote(OUT, PARAMS, 0)

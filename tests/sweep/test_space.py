@@ -12,7 +12,7 @@ from tests.sweep.tiny import Scored, searched
 
 def with_space(space, **settings):
     return load_config(
-        preset="maze", overrides={"sweep": {"space": space, "strategy": "fixed", **settings}}
+        preset="maze", overrides={"sweep": {"space": space, "sampler": "random", **settings}}
     )
 
 

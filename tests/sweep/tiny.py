@@ -25,7 +25,7 @@ TINY = {
         "trials": 12,
         "generation_size": 4,
         "seeds": [7, 8],
-        "test_seeds": [3, 4, 5, 6],
+        "test_seeds": [1, 2, 3, 4, 5, 6],
     },
     "sweep.space.agent.learning_rate": {"low": 1e-4, "high": 0.2, "log": True},
     "agent.learning_rate": 1e-5,

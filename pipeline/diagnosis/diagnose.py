@@ -1,0 +1,116 @@
+"""From the evidence to findings, in order. Those that name no cause report a bare symptom.
+
+The limits were set on planted faults, and `benchmarks.diagnosis` tests them on other tasks.
+"""
+
+from collections.abc import Callable
+
+from qsweep.pipeline.analysis.statistics import format_score as shown
+from qsweep.pipeline.diagnosis import of_environment, of_params, symptoms
+from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.diagnosis.finding import Finding
+from qsweep.pipeline.diagnosis.remedies import (
+    is_hasty,
+    longer,
+    unusual,
+)
+
+
+def diagnose(run: Evidence) -> list[Finding]:
+    """With the likeliest cause first."""
+    if not run.played:
+        message = "Every seed diverged: its loss or its weights stopped being finite."
+        return [
+            Finding(
+                "q_diverging", message, {"agent.learning_rate": run.task.agent.learning_rate / 10}
+            )
+        ]
+    of_scoring = of_environment.same_episodes(run) or of_environment.drift(run)
+    found = [of_scoring]
+    if not symptoms.is_at_its_ceiling(run):
+        found += [check(run) for check in OF_LEARNING]
+        # These follow from most other faults, and so say something only by themselves.
+        found += [] if any(found) else [greedy_is_worse(run), overestimation(run)]
+    kinds = [finding and finding.kind for finding in found]
+    return [
+        finding
+        for place, finding in enumerate(found)
+        if finding and kinds.index(finding.kind) == place
+    ]
+
+
+def collapse(run: Evidence) -> Finding | None:
+    if not (symptom := symptoms.collapse(run)):
+        return None
+    message = f"{symptom} Later updates have undone what it had learned.{symptoms.dormancy(run)}"
+    return Finding(
+        "collapse",
+        message,
+        unusual(run) or {"agent.learning_rate": run.task.agent.learning_rate / 4},
+    )
+
+
+def still_improving(run: Evidence) -> Finding | None:
+    # Under a high learning rate, its decay alone makes the last evaluations the best.
+    if is_hasty(run) or not (symptom := symptoms.still_improving(run)):
+        return None
+    return Finding(
+        "still_improving",
+        f"{symptom} The budget ended before it had settled.",
+        unusual(run) | longer(run),
+    )
+
+
+def seeds_split(run: Evidence) -> Finding | None:
+    if not (symptom := symptoms.split(run)):
+        return None
+    message = f"{symptom} Whether a run finds the better policy is left to luck."
+    return Finding("seeds_split", message, unusual(run) or longer(run))
+
+
+def greedy_is_worse(run: Evidence) -> Finding | None:
+    ended, task = run.at_end("return", 0.1), run.task
+    is_alike = task.training_env is task.env and len(task.learned) == 1 and not task.spec.turn_based
+    if not (
+        is_alike
+        and ended - run.score > max(0.4 * abs(ended - run.floor), 4 * run.noise)
+        and ended > run.floor
+    ):
+        return None
+    message = (
+        f"Training ended at a return of {shown(ended)}, but the greedy policy scores "
+        f"{shown(run.score)}. It may get stuck in a loop that a random action breaks."
+    )
+    return Finding("training_disagrees", message, unusual(run) or longer(run))
+
+
+def trivial_policy(run: Evidence) -> Finding | None:
+    if not (symptom := symptoms.trivial(run)):
+        return None
+    message = (
+        f"{symptom} So it has learned nothing that a trivial policy lacks.{symptoms.dormancy(run)}"
+    )
+    return Finding("trivial_policy", message, unusual(run) or longer(run))
+
+
+def overestimation(run: Evidence) -> Finding | None:
+    if not (run.estimation and run.estimation.error > 1) or run.task.agent.learner != "replay":
+        return None
+    message = f"{symptoms.q_error(run)} It chooses actions by values that it never gets."
+    return Finding("q_diverging", message, unusual(run) | {"agent.double": True})
+
+
+OF_LEARNING: tuple[Callable[[Evidence], Finding | None], ...] = (
+    of_params.reward_scale,
+    of_environment.no_reward,
+    of_params.learning_rate_too_high,
+    of_params.q_diverging,
+    of_params.observation_scale,
+    of_params.short_horizon,
+    of_params.learning_rate_too_low,
+    of_params.exploration,
+    of_environment.needs_memory,
+    of_environment.shaping_misleads,
+    *(collapse, still_improving, seeds_split, trivial_policy),
+)
+"""A fault that can bring about another's symptoms comes before it."""

@@ -1,0 +1,55 @@
+"""The params that a finding advises. Most go back towards the defaults."""
+
+from typing import Any
+
+from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.diagnosis.evidence import Evidence
+
+DEFAULTS = dict(flatten(Config().to_dict()))
+TORSO_LEARNING_RATE = 2.5e-4
+
+
+def usual_learning_rate(run: Evidence) -> float:
+    return TORSO_LEARNING_RATE if "torso" in run.task.features else DEFAULTS["agent.learning_rate"]
+
+
+def is_hasty(run: Evidence) -> bool:
+    agent = run.task.agent
+    return agent.learning_rate >= 5 * usual_learning_rate(run) and agent.optimizer != "sgd"
+
+
+def defaults(run: Evidence, *keys: str) -> dict[str, Any]:
+    """Those of these keys that do not have their default, with it."""
+    params = dict(flatten(run.task.config.to_dict()))
+    return {key: DEFAULTS[key] for key in keys if params.get(key) != DEFAULTS[key]}
+
+
+def unusual(run: Evidence) -> dict[str, Any]:
+    """The defaults of the keys that are set to something known to hold learning back."""
+    agent, model, is_dense = run.task.agent, run.task.model, "torso" not in run.task.features
+    replays = agent.learner == "replay"
+    suspects = {
+        "model.hidden": min(model.hidden, default=0) < 16 and is_dense,
+        "model.layer_norm": is_dense,
+        "agent.learning_rate_decay": agent.learning_rate_decay == "none",
+        "agent.replay_steps": replays and agent.replay_steps < min(10_000, run.steps / 4),
+        "agent.batch_size": replays and agent.batch_size < 16,
+        "agent.updates_per_step": replays and agent.updates_per_step < 0.02,
+        "agent.warmup_steps": replays and agent.warmup_steps > max(run.steps / 2, 1000),
+        "agent.epsilon.end": agent.epsilon.end < 0.005 and not (model.noisy or model.heads > 1),
+        "agent.loss": is_dense,
+        "agent.optimizer": agent.optimizer == "sgd",
+    }
+    return defaults(run, *(key for key, is_suspect in suspects.items() if is_suspect))
+
+
+def longer(run: Evidence) -> dict[str, Any]:
+    if episodes := run.task.config.train.total_episodes:
+        return {"train.total_episodes": 4 * episodes}
+    steps = run.task.config.train.total_steps or run.steps
+    return {"train.total_steps": max(4 * steps, DEFAULTS["train.total_steps"] // 4)}
+
+
+def unshaped(run: Evidence) -> dict[str, Any]:
+    return {"env.wrappers": run.task.config.env.as_scored.model_dump(mode="json")["wrappers"]}

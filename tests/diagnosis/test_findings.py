@@ -1,0 +1,176 @@
+"""Each fault is named first, its advice mends it, and a healthy run is left alone."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import qsweep
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.stages.environment_setup import environment_setup
+from tests.diagnosis import sick
+from tests.pipeline.helpers import read_json, rows, run_stages
+from tests.tracking.stores import add_empty_store, client_of, runs_by_name
+
+SMALL = {"env.num_envs": 8, "train.seeds": [0, 1], "train.total_steps": 12_000}
+SMALL |= {"train.eval_every_steps": 1200, "train.log_every_steps": 1200}
+SMALL |= {"model.hidden": [32], "agent.batch_size": 32, "agent.updates_per_step": 0.25}
+SMALL |= {"render.episodes": 0, "tracking.enabled": False}
+
+
+def config_of(task, changes=None):
+    own = {"env.id": f"{sick.__name__}:{task}"}
+    return qsweep.load_config(preset="general", overrides=SMALL | own | (changes or {}))
+
+
+def evaluated(config):
+    qsweep.train(config)
+    return qsweep.evaluate(config)
+
+
+def test_a_healthy_run_gets_no_finding():
+    assert evaluated(config_of("Sign", {"env.kwargs.offset": 1000})).findings == []
+    assert read_json("outputs/evaluate/diagnosis.json") == {"findings": []}
+
+
+@pytest.mark.parametrize(
+    ("task", "changes", "kind"),
+    [
+        ("Sign", {"model.hidden": [1]}, "trivial_policy"),
+        ("Patience", {"agent.gamma": 0.1}, "short_horizon"),
+        ("Sign", {"agent.learning_rate": 1e-7}, "learning_rate_too_low"),
+        ("Sign", {"agent.learning_rate": 30, "model.layer_norm": False}, "learning_rate_too_high"),
+        ("Sign", {"agent.reward_scale": 1e-9}, "bad_scale"),
+        ("Sign", {"env.kwargs.offset": 1e4, "env.scale_observations": False}, "bad_scale"),
+        ("Sign", {"train.total_steps": 1016, "agent.learning_rate": 4e-4}, "still_improving"),
+        (
+            "Patience",
+            {"agent.epsilon": {"start": 0, "end": 0}, "train.seeds": [0, 1, 2, 3]},
+            "too_little_exploration",
+        ),
+        (
+            "Sign",
+            {"env.wrappers": [{"id": "benchmarks.faults:PaysNothing", "train_only": True}]},
+            "no_reward",
+        ),
+        ("Recall", {}, "needs_memory"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_first_finding_names_the_fault_and_its_advice_raises_the_score(task, changes, kind):
+    config = config_of(task, changes)
+    before = evaluated(config)
+    first = read_json("outputs/evaluate/diagnosis.json")["findings"][0]
+    assert first["kind"] == kind and re.search(r"\d", first["message"])
+    typed = qsweep.load_config(
+        preset="general", overrides=shlex.split(before.findings[0].options)[1::2]
+    )
+    assert typed == with_values(qsweep.load_config(preset="general"), first["try"])
+    after = evaluated(with_values(config, first["try"]))
+    assert after.iqm["return"].value > before.iqm["return"].value + 1
+
+
+@pytest.mark.parametrize(
+    ("task", "changes", "kind", "said"),
+    [
+        ("Lock", {}, "no_reward", "No reward was seen in 12,000 steps"),
+        ("Ramp", {}, "training_disagrees", r"training ended at [45]\."),
+        ("WalksThroughData", {}, "same_episodes", "All 20 scored episodes"),
+        (
+            "Costly",
+            {"model.hidden": [1], "agent.learning_rate": 1e-9},
+            "trivial_policy",
+            "the action 0 scores 0.000",
+        ),
+    ],
+)
+def test_what_went_wrong_is_printed(task, changes, kind, said, caplog):
+    findings = {finding.kind: finding for finding in evaluated(config_of(task, changes)).findings}
+    assert re.search(said, findings[kind].message) and findings[kind].message in caplog.text
+
+
+def test_the_curves_hold_what_explains_a_failure():
+    """At random, half the answers pay 1. A step's return is then 0.5 + 0.25 + ... to the end."""
+    qsweep.train(
+        config_of(
+            "Sign",
+            {
+                "agent.epsilon.schedule": "constant",
+                "agent.gamma": 0.5,
+                "train.seeds": [0],
+                "train.log_every_steps": 6000,
+                "train.eval_every_steps": 0,
+            },
+        )
+    )
+    last = {name: float(value) for name, value in rows("outputs/train/curves.csv")[-1].items()}
+    expected = sum(1 - 0.5**left for left in range(1, 11)) / 10
+    assert last["discounted_return"] == pytest.approx(expected, abs=0.03)
+    assert last["nonzero_rewards"] == pytest.approx(0.5, abs=0.03)
+    assert last["action_share_0"] + last["action_share_1"] == pytest.approx(1)
+    assert last["action_gap"] == pytest.approx(1, abs=0.15)
+    assert 0 <= last["dormant_units"] < 1 and last["grad_norm"] > 0
+
+
+def test_the_report_stands_alone_and_mlflow_links_to_it():
+    add_empty_store(Path())
+    out = run_stages(
+        config_of(
+            "Lock",
+            {
+                "render.episodes": 1,
+                "tracking.enabled": True,
+                "tracking.run_name": "run",
+                "train.total_steps": 2400,
+            },
+        )
+    )
+    page = (out / "evaluate/report.html").read_text()
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert page.count("<img") == 6 and "<video" in page and "No reward was seen" in page
+    run = runs_by_name(client_of(Path()), f"{sick.__name__}:Lock")["run"]
+    note = run.data.tags["mlflow.note.content"]
+    assert f"runs/{run.info.run_id}/artifacts/evaluate/report.html)" in note and "No reward" in note
+
+
+def test_a_sweep_whose_trials_tie_says_why_and_what_to_add():
+    space = {"agent.epsilon.end": {"low": 0.01, "high": 0.1}}
+    search = {"trials": 4, "seeds": [100], "test_seeds": [200, 201], "space": space}
+    result = qsweep.sweep(config_of("Patience", {"agent.gamma": 0.1, "sweep": search}), workers=1)
+    page = result.report.read_text()
+    assert "4 of 4 trials score exactly 40.00" in page and "leaves out agent.gamma" in page
+    assert "gamma 0.1" in result.advice[-1] and "test_seeds" not in page and "edge" not in page
+
+
+def test_a_benchmark_says_why_nothing_learned():
+    study = {"agents": {"a": {}, "b": {"agent.double": True}}, "seeds": [0]}
+    result = qsweep.benchmark(
+        config_of("Patience", {"agent.gamma": 0.1, "benchmark": study}), workers=1
+    )
+    assert re.search("No agent beat a trivial policy.*add agent.gamma to sweep.space", str(result))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"env.id": f"{sick.__name__}:TwoRewards"}, "pays 2 rewards a step.*RewardWrapper"),
+        ({"env.id": f"{sick.__name__}:needs_a_file"}, "No such file.*prices-2024.csv"),
+        ({"env.info_metrics": ["profit (%)"]}, "only letters, digits"),
+        ({"env.id": "highway-fast-v0"}, "as module:Id"),
+        ({"agent.objective": "__main__:f"}, "move the code into a file of its own"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_the_way_out(changes, message):
+    with pytest.raises(qsweep.UserError, match=message):
+        qsweep.train(config_of("Sign", changes))
+
+
+def test_a_slow_environments_steps_are_announced(caplog):
+    caplog.set_level("INFO", "qsweep")
+    environment_setup(config_of("Slow"))
+    # Each of 2 seeds trains for 12,000 steps, with 10 evaluations of 10 episodes. Checks take 700.
+    assert re.search(r"train +26,700 +0:0\d:\d\d +train.total_steps", caplog.text)
+    caplog.clear()
+    environment_setup(config_of("Sign"))
+    assert "ms a step" not in caplog.text

@@ -1,0 +1,97 @@
+"""Symptoms and measures, on curves and steps that are worked by hand."""
+
+import numpy as np
+import pytest
+import torch
+
+from qsweep.models.batches import Transition
+from qsweep.models.config import AgentConfig
+from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
+from qsweep.models.optimizer import Optimizer
+from qsweep.pipeline.diagnosis.diagnose import diagnose
+from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.training.baselines import Baseline
+from qsweep.pipeline.training.behaviour_stats import BehaviourStats
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.trace import Trajectory
+from tests.pipeline.helpers import tiny
+
+
+class Played:
+    """Two episodes of one step, each of which earns 1."""
+
+    def __init__(self, q):
+        self.q = q
+
+    def trajectories(self):
+        return [
+            Trajectory(
+                np.full((1, 4), start), np.zeros(1, int), np.array([self.q]), np.ones(1), True
+            )
+            for start in (0.0, 1.0)
+        ]
+
+
+def kinds(curves, changes=None, q=1.0, max_q=(1,) * 5, epsilon=0.05, training=0):
+    """Random play scores 0, and each seed what its curve ends at."""
+    config = tiny("general", {"model.hidden": [64], "agent.batch_size": 64} | (changes or {}))
+    rows = [
+        {"seed": seed, "step": 1000 * step, "updates": 1000 * step, "eval_return": value}
+        | {
+            "max_q": max_q[step],
+            "discounted_return": 1,
+            "epsilon": epsilon,
+            "return": training + step / 100,
+        }
+        for seed, curve in enumerate(curves)
+        for step, value in enumerate(curve)
+    ]
+    played = {
+        seed: {"return": curve[-1] + np.array([-0.1, 0.1]), "length": np.ones(2)}
+        for seed, curve in enumerate(curves)
+    }
+    by_seed = {seed: {"return": 0, "length": 1} for seed in played}
+    random = {"random": Baseline(by_seed, None, Played(0).trajectories())}
+    run = Evidence(make_task(config), rows, played, {0: Played(q)}, random, [], False)
+    return [finding.kind for finding in diagnose(run)]
+
+
+LEARNS = [0, 8, 10, 10, 10]
+
+
+def test_each_shape_of_curve_gets_its_finding():
+    assert kinds([LEARNS, LEARNS]) == []
+    assert kinds([[0, 10, 10, 6, 3]] * 2) == ["collapse"]
+    assert kinds([[0, 2, 4, 6, 9]] * 2) == ["still_improving"]
+    assert kinds([LEARNS, [0, 1, 1, 1, 1]]) == ["seeds_split"]
+    assert kinds([[0] * 5] * 2) == ["trivial_policy"]
+    assert kinds([[0] * 5] * 2, epsilon=0.9)[0] == "too_much_exploration"
+    assert (
+        kinds([LEARNS] * 2, q=5)
+        == kinds([LEARNS] * 2, max_q=[1, 5, 50, 500, 5000])
+        == ["q_diverging"]
+    )
+    assert kinds([LEARNS] * 2, training=30) == ["training_disagrees"]
+
+
+@pytest.mark.parametrize(("bootstrap", "expected"), [(0, (2 + 2) / 2), (1, (2 + 2) / (0.75 + 0.5))])
+def test_a_time_limit_does_not_lower_the_discounted_return(bootstrap, expected):
+    """Rewards of 1 and then 2 make returns of 2 and 2. A cut leaves out 1/4 and 1/2 of each."""
+    stats = BehaviourStats(AgentConfig(), rows=1, actions=3)
+    for reward, goes_on, done in ((1.0, 1, False), (2.0, bootstrap, True)):
+        step = Transition(
+            None, np.array([2]), np.array([reward]), np.int8([goes_on]), None, np.array([done])
+        )
+        stats.count_step(step, 0.5)
+    row = stats.take_row(is_one_sided=True)
+    assert (row["discounted_return"], row["action_share_2"]) == (expected, 1)
+
+
+@pytest.mark.parametrize("kind", [Optimizer, KernelOptimizer])
+def test_the_gradients_norm_is_taken_before_clipping(kind):
+    weights = torch.nn.Parameter(torch.zeros(2))
+    optimizer = kind({"weights": weights}, AgentConfig(max_grad_norm=1))
+    optimizer.norm[0] = np.nan
+    weights.backward(torch.tensor([3.0, 4.0]))
+    optimizer.step(0.1, 1)
+    assert optimizer.norm[0] == 5
