@@ -4,8 +4,8 @@
 
 Each of `faults.FAULTS` is planted in the defaults on each task, with three seeds. Scores are exact,
 with 0 for a trivial policy and 1 for the best. A planted run is sick if it scores 0.2 below the
-defaults, or if its fault lies in how it is scored. It is healthy if it scores 0.9, as the defaults
-do on three more sets of seeds. Those in between count as neither.
+defaults, or if its fault lies in how it is scored. One that is to split its seeds must split them.
+A run is healthy if it has the defaults, or scores 0.9 despite its fault. Others count as neither.
 """
 
 import argparse
@@ -27,6 +27,8 @@ from benchmarks.recipe import HELD_OUT, Task
 
 SEEDS, HEALTHY_SETS = 3, 4
 HARM, HEALTHY, GAIN = 0.2, 0.9, 0.05
+UNSEEN = ("Fishery", "HouseSale", "Dispatch", "Mine")
+"""The diagnosis was designed on other tasks than these."""
 IN_SCORING = ("training_disagrees", "same_episodes")
 """These faults make the score misleading, whatever the policy is worth."""
 
@@ -34,6 +36,8 @@ IN_SCORING = ("training_disagrees", "same_episodes")
 class Run(NamedTuple):
     score: float
     findings: list[Any]
+    is_split: bool
+    """One seed scores 0.6 or more, and another 0.5 less."""
 
 
 def run(task: Task, changes: dict[str, Any], first_seed: int, out: Path) -> Run:
@@ -50,7 +54,8 @@ def run(task: Task, changes: dict[str, Any], first_seed: int, out: Path) -> Run:
         greedy = [policy.batch_q_values(env.observations).argmax(1) for policy in policies]
         returns = list(map(env.expected_return, greedy + [None] * len(training.diverged)))
     floor, best = env.references()
-    return Run((fmean(returns) - floor) / (best - floor), evaluation.findings)
+    scores = [(earned - floor) / (best - floor) for earned in returns]
+    return Run(fmean(scores), evaluation.findings, max(scores) >= max(0.6, min(scores) + 0.5))
 
 
 def study(first_seed: int, folder: Path, task: Task) -> tuple[list[tuple], list[tuple]]:
@@ -61,7 +66,10 @@ def study(first_seed: int, folder: Path, task: Task) -> tuple[list[tuple], list[
     for name, (kind, changes) in FAULTS.items():
         found = run(task, changes, first_seed, out)
         first = found.findings[0] if found.findings else None
-        if kind in IN_SCORING or found.score <= defaults[0].score - HARM:
+        is_harmed = (
+            found.is_split if kind == "seeds_split" else found.score <= defaults[0].score - HARM
+        )
+        if kind in IN_SCORING or is_harmed:
             after = (
                 run(task, changes | first.to_try, first_seed, out)
                 if first and first.to_try
@@ -87,7 +95,7 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--out", type=Path, help="keeps the runs, for another call to reuse")
     options = parser.parse_args()
-    tasks = [task for task in HELD_OUT if task.name in options.names or not options.names]
+    tasks = [task for task in HELD_OUT if task.name in (options.names or UNSEEN)]
     print(machine())
     with (
         nullcontext(options.out) if options.out else TemporaryDirectory() as folder,

@@ -4,6 +4,8 @@ from typing import Any
 
 import gymnasium
 
+import qsweep
+
 
 class PaysNothing(gymnasium.RewardWrapper):
     def reward(self, reward):
@@ -43,6 +45,14 @@ class IgnoresSeeds(gymnasium.Wrapper):
         return self.env.reset(seed=self.episodes)
 
 
+class ResetsLate(qsweep.Plugin):
+    """Of the default 24,875 updates, too few are left to learn the task again."""
+
+    def after_update(self, learner):
+        if learner.updates == 24_500:
+            learner.reset(learner.online)
+
+
 def _wrapped(name: str, train_only: bool = False) -> dict[str, Any]:
     return {"env.wrappers": [{"id": f"benchmarks.faults:{name}", "train_only": train_only}]}
 
@@ -61,9 +71,9 @@ FAULTS: dict[str, tuple[str, dict[str, Any]]] = {
         "still_improving",
         {"train.total_steps": 3000, "train.eval_every_steps": 500, "train.log_every_steps": 500},
     ),
-    "a tiny replay and no decay": (
+    "a reset of the network near the end": (
         "collapse",
-        {"agent.replay_steps": 128, "agent.learning_rate_decay": "none", "agent.epsilon.end": 0},
+        {"agent.plugins": ["benchmarks.faults:ResetsLate"]},
     ),
     "random actions throughout": (
         "too_much_exploration",

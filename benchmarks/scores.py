@@ -54,15 +54,16 @@ def print_scores(preset: str, changes: dict[str, Any], out: Path) -> None:
     qsweep.train(config, out, workers=1)
     seconds = (time.process_time() - started) / len(seeds)
     evaluation = qsweep.evaluate(config, out)
-    figure = "length" if preset.startswith("predator-prey") else "return"
-    scores = sorted(figures[figure] for figures in evaluation.by_seed.values())
+    metric = "length" if preset.startswith("predator-prey") else "return"
+    scores = sorted(metrics[metric] for metrics in evaluation.by_seed.values())
     each = ", ".join(f"{score:.4g}" for score in scores)
+    kinds = ", ".join(finding.kind for finding in evaluation.findings)
     name = f"`{preset}` {changes or ''}"
-    print_row(name, len(seeds), figure, evaluation.iqm[figure], each, f"{seconds:.0f}")
+    print_row(name, len(seeds), metric, evaluation.iqm[metric], each, f"{seconds:.0f}", kinds)
 
 
 def main(presets: list[str]) -> None:
-    print_header("Preset", "Seeds", "Figure", "IQM [95%]", "Each seed", "CPU s a seed")
+    print_header("Preset", "Seeds", "Metric", "IQM [95%]", "Each seed", "CPU s a seed", "Findings")
     for preset in presets:
         print_scores(preset, {}, Path("outputs/scores", preset))
         if preset in BESIDE:

@@ -14,7 +14,7 @@ import qsweep
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.write import inline
 from tests.pipeline.helpers import CHECKOUT, TINY, command, read_json, write_params
-from tests.pipeline.projects import GIT_IDENTITY, copy_checkout, git, mlflow_server, shell
+from tests.pipeline.projects import GIT_IDENTITY, copy_checkout, git, mlflow_links, shell
 
 SHORT = TINY | {
     "train.seeds": [0],
@@ -66,8 +66,8 @@ class Reader:
             case ("make", "test"):
                 return shell("make", "--dry-run", "test")  # The real one is what runs this test.
             case ("qsweep", "ui"):
-                with mlflow_server(Path()) as link:
-                    return link
+                with mlflow_links(Path()) as links:
+                    return next(iter(links.values()))
             case ("qsweep", "run", *_):
                 settings = [f"--set-param={key}={inline(value)}" for key, value in SHORT.items()]
                 return command(*words[1:], *settings, "--workers=1")

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from qsweep.envs.actions import Actions
 from qsweep.envs.predator_prey.frames import CoordinateFrames, GlobalState, WindowFrames
 from qsweep.envs.predator_prey.options import FRAMES_PER_SECOND, PREDATOR, PREY, STAY, Options
 from qsweep.envs.predator_prey.rules import Boards, Rules
@@ -125,6 +126,7 @@ class PredatorPreyVectorEnv(VectorEnv):
             agents=int(self._teams[team].stop - self._teams[team].start),
             observation_space=gymnasium.spaces.Box(low, high, dtype=low.dtype.type),
             action_names=self.options.action_names,
+            actions=Actions(self.options.action_count),
             masked=team == PREDATOR,
             state_size=int(self._global_state.size),
             scripted=True,

@@ -1,5 +1,6 @@
 """Judging an agent against fixed policies that played the same episodes."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,10 +42,17 @@ def judge_against(
         name: AgainstBaseline(
             statistics.fmean(scores.values()),
             estimate(list(scores.values())),
-            judge_differences([agent[seed] - scores[seed] for seed in agent], maximize, tasks),
+            judge_differences(
+                [_lead(agent[seed], scores[seed]) for seed in agent], maximize, tasks
+            ),
         )
         for name, scores in baselines.items()
     }
+
+
+def _lead(ours: float, theirs: float) -> float:
+    """The same rewards may have been summed in another order."""
+    return 0.0 if math.isclose(ours, theirs, rel_tol=1e-9) else ours - theirs
 
 
 def baseline_table(verdicts: Mapping[str, AgainstBaseline], agent: str = "The agent") -> str:

@@ -105,7 +105,9 @@ def judge_differences(
     (scores,) = tasks = _checked([differences])
     if len(scores) < MIN_SEEDS_FOR_A_VERDICT:
         return _too_few_seeds(iqm(scores), f"{len(scores)}")
-    return _verdict(_bootstrap(tasks, aggregate_iqm, resamples, ERROR_RATE / comparisons), maximize)
+    found = _bootstrap(tasks, aggregate_iqm, resamples, ERROR_RATE / comparisons)
+    # Ties are judged by a sign test, which takes their direction as likely as the other.
+    return _verdict(found, maximize, 0.5 ** len(scores) <= 2 * ERROR_RATE / comparisons)
 
 
 def aggregate_iqm(tasks: Sequence[Scores]) -> Scores:
@@ -217,15 +219,13 @@ def _widened(by_test: float, by_bootstrap: float | None, value: float) -> float:
     return min(max(low, KEPT_SHARE * by_test) if by_test > 0 else low, value)
 
 
-def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool | None = None) -> Verdict:
-    """The one place where an interval becomes a word."""
+def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool = False) -> Verdict:
+    """The one place where an interval becomes a word. `leaves_out_zero` stands in for none."""
     if difference.low is not None and difference.high is not None:
         leaves_out_zero = difference.low > 0 or difference.high < 0
         reach = "leaves out 0" if leaves_out_zero else "reaches 0, so luck could explain it"
         reason = f"The interval of the difference {reach}."
     else:
-        if leaves_out_zero is None:
-            leaves_out_zero = difference.could_differ < 0.5
         reason = (
             f"All {difference.tied} seeds differ by {format_score(difference.value)}, which gives "
             f"no interval. Up to {difference.could_differ:.0%} of runs could turn out otherwise."

@@ -28,6 +28,7 @@ from qsweep.pipeline.sweep.inputs import files_of_any_trial
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.cautions import warn_about_environment
+from qsweep.pipeline.training.forecast import announce_steps
 from qsweep.pipeline.training.task import make_task
 
 logger = logging.getLogger("qsweep")
@@ -89,6 +90,7 @@ def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome
                 check_tuning(cell, runner)
             played = [config.env.as_scored.model_dump(mode="json"), config.evaluate.model_dump()]
             if (key := digest([played, config.agent.use_action_mask])) not in baselines:
+                announce_steps(task, "For each cell, ")
                 warn_about_environment(task)
                 baselines[key] = score_baselines(task, config.train.seeds)
         outcomes.append(Outcome(cell, baselines[key]))
@@ -98,6 +100,9 @@ def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome
 def _tune(outcome: Outcome, runner: Runner) -> None:
     try:
         outcome.cell, outcome.tuned = tune(outcome.cell, runner)
+        if any(key.startswith("env.") for key in outcome.tuned):
+            config = outcome.cell.config
+            outcome.baselines = score_baselines(make_task(config), config.train.seeds)
     except Exception as cause:
         error = as_failure(cause)
         logger.warning("The sweep of %s failed: %s", outcome.cell.name, error)

@@ -4,12 +4,14 @@ The limits were set on planted faults, and `benchmarks.diagnosis` tests them on 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from qsweep.pipeline.analysis.statistics import format_score as shown
 from qsweep.pipeline.diagnosis import of_environment, of_params, symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.remedies import (
+    defaults,
     is_hasty,
     longer,
     unusual,
@@ -40,7 +42,7 @@ def diagnose(run: Evidence) -> list[Finding]:
 
 
 def collapse(run: Evidence) -> Finding | None:
-    if not (symptom := symptoms.collapse(run)):
+    if run.updates < symptoms.FEW_UPDATES or not (symptom := symptoms.collapse(run)):
         return None
     message = f"{symptom} Later updates have undone what it had learned.{symptoms.dormancy(run)}"
     return Finding(
@@ -52,7 +54,9 @@ def collapse(run: Evidence) -> Finding | None:
 
 def still_improving(run: Evidence) -> Finding | None:
     # Under a high learning rate, its decay alone makes the last evaluations the best.
-    if is_hasty(run) or not (symptom := symptoms.still_improving(run)):
+    if (is_hasty(run) and run.updates >= symptoms.FEW_UPDATES) or not (
+        symptom := symptoms.still_improving(run)
+    ):
         return None
     return Finding(
         "still_improving",
@@ -96,8 +100,12 @@ def trivial_policy(run: Evidence) -> Finding | None:
 def overestimation(run: Evidence) -> Finding | None:
     if not (run.estimation and run.estimation.error > 1) or run.task.agent.learner != "replay":
         return None
+    agent = run.task.agent
+    steadier: dict[str, Any] = {"agent.double": True}
+    if agent.double or agent.target == "none":
+        steadier = defaults(run, "agent.target") or {"agent.learning_rate": agent.learning_rate / 4}
     message = f"{symptoms.q_error(run)} It chooses actions by values that it never gets."
-    return Finding("q_diverging", message, unusual(run) | {"agent.double": True})
+    return Finding("q_diverging", message, unusual(run) | steadier)
 
 
 OF_LEARNING: tuple[Callable[[Evidence], Finding | None], ...] = (

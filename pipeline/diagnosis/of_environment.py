@@ -13,7 +13,6 @@ from qsweep.pipeline.diagnosis.remedies import defaults, longer, unshaped
 from qsweep.pipeline.training.cautions import follows_its_seeds
 from qsweep.pipeline.training.streams import final_episodes
 
-MIN_HISTORY_GAIN = 0.1
 STARTS_TO_COMPARE = 5
 
 
@@ -23,7 +22,7 @@ def same_episodes(run: Evidence) -> Finding | None:
         for found in run.traces[min(run.traces)].trajectories()
     }
     starts = {found.observations[0].tobytes() for found in run.random_trajectories}
-    if len(played) > 1 or len(starts) > 1 or run.task.config.evaluate.episodes < 2:
+    if len(played) > 1 or len(starts) > 1 or len(run.random_trajectories) < 2:
         return None
     # Each scored episode had a new instance, so one instance now starts several.
     seen = set()
@@ -109,7 +108,7 @@ def needs_memory(run: Evidence) -> Finding | None:
     if run.has_drifted:
         return None  # Its episodes may repeat each other, which would look like a pattern.
     gain = history_gain([*run.random_trajectories, *run.trajectories])
-    if not gain or gain.share < MIN_HISTORY_GAIN:
+    if not gain:
         return None
     message = (
         f"{symptoms.trivial(run)} Steps with the same observation and action differ in "

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qsweep.models.config import EpsilonConfig
 from qsweep.pipeline.analysis.statistics import format_score as shown
 from qsweep.pipeline.diagnosis import symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
@@ -11,19 +12,20 @@ from qsweep.pipeline.diagnosis.remedies import defaults, is_hasty, usual_learnin
 
 def reward_scale(run: Evidence) -> Finding | None:
     agent, model = run.task.agent, run.task.model
-    size = max([run.reward_size, *np.abs(run.curve("discounted_return"))])
+    learned = min(run.reward_size, agent.reward_factor) if agent.clip_rewards else run.reward_size
+    size = max([learned, *np.abs(run.curve("discounted_return"))])
     ends = [abs(end) for end in (model.value_min, model.value_max) if end is not None]
-    if model.distribution == "c51" and (ends or not agent.scales_rewards):
+    if model.distribution == "c51" and (ends or not agent.scales_rewards) and size:
         reach = max(ends or [10])
         if size > 1.5 * reach or (size < 0.02 * reach and symptoms.first(run)):
             message = (
                 f"Discounted returns reach {shown(size)}, and C51's atoms {shown(reach)}. A range "
                 "that does not fit them cannot tell one action from another."
             )
+            reach = float(f"{2 * size:.2g}")
+            wider = {"model.value_min": -reach, "model.value_max": reach}
             return Finding(
-                "bad_scale",
-                message,
-                defaults(run, "model.value_min", "model.value_max", "agent.reward_scale"),
+                "bad_scale", message, defaults(run, *wider) if agent.scales_rewards else wider
             )
     symptom = symptoms.first(run)
     if (
@@ -52,7 +54,10 @@ def reward_scale(run: Evidence) -> Finding | None:
 
 def learning_rate_too_high(run: Evidence) -> Finding | None:
     rate, usual = run.task.agent.learning_rate, usual_learning_rate(run)
-    if not (is_hasty(run) and (symptom := symptoms.first(run))):
+    symptom = symptoms.divergence(run)
+    if run.updates >= symptoms.FEW_UPDATES:
+        symptom = symptoms.first(run) or (symptoms.late_start(run) if rate >= 20 * usual else "")
+    if not (is_hasty(run) and symptom):
         return None
     message = (
         f"{symptom} The learning rate, {rate:g}, is {rate / usual:.0f} times the usual one, so "
@@ -135,18 +140,18 @@ def exploration(run: Evidence) -> Finding | None:
     agent, model, late = run.task.agent, run.task.model, run.at_end("epsilon", 0.5)
     if agent.exploration:
         return None
-    keys = [f"agent.epsilon.{name}" for name in ("schedule", "start", "end", "fraction", "steps")]
-    if late > 0.3 and (symptom := symptoms.first(run)):
+    keys = [f"agent.epsilon.{name}" for name in EpsilonConfig.model_fields if name != "max_hold"]
+    if late > 0.3 and ((symptom := symptoms.first(run)) or late > 0.8):
         message = (
             f"{symptom} Even in the second half of training, {late:.0%} of the actions were "
             "random. So it rarely met the states that its own policy leads to."
         )
-        return Finding("too_much_exploration", message, defaults(run, *keys))
+        return Finding("too_much_exploration", message.strip(), defaults(run, *keys))
     share, symptom = run.at_end("epsilon", 1), symptoms.first(run) or symptoms.split(run, 0.15)
     if (
         share < 0.02
         and not (model.noisy or model.heads > 1 or agent.plugins)
-        and (symptom or len(run.played) == 1)
+        and (symptom or share < 0.005)
     ):
         message = (
             f"{symptom} Only {share:.1%} of the actions in training were random, so the agent may "

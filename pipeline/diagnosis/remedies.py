@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.keys import flatten, has_effect
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.diagnosis.evidence import Evidence
 
@@ -20,13 +20,18 @@ def is_hasty(run: Evidence) -> bool:
 
 
 def defaults(run: Evidence, *keys: str) -> dict[str, Any]:
-    """Those of these keys that do not have their default, with it."""
+    """Those of these keys that do not have their default, with it, if that would have an effect."""
     params = dict(flatten(run.task.config.to_dict()))
-    return {key: DEFAULTS[key] for key in keys if params.get(key) != DEFAULTS[key]}
+    changed = {key: DEFAULTS[key] for key in keys if params.get(key) != DEFAULTS[key]}
+    return {
+        key: value
+        for key, value in changed.items()
+        if has_effect(key, params | changed, run.task.features)
+    }
 
 
 def unusual(run: Evidence) -> dict[str, Any]:
-    """The defaults of the keys that are set to something known to hold learning back."""
+    """The defaults of the keys that are known to hold learning back, or that name a user's code."""
     agent, model, is_dense = run.task.agent, run.task.model, "torso" not in run.task.features
     replays = agent.learner == "replay"
     suspects = {
@@ -38,6 +43,8 @@ def unusual(run: Evidence) -> dict[str, Any]:
         "agent.updates_per_step": replays and agent.updates_per_step < 0.02,
         "agent.warmup_steps": replays and agent.warmup_steps > max(run.steps / 2, 1000),
         "agent.epsilon.end": agent.epsilon.end < 0.005 and not (model.noisy or model.heads > 1),
+        "agent.plugins": True,
+        "agent.objective": True,
         "agent.loss": is_dense,
         "agent.optimizer": agent.optimizer == "sgd",
     }
@@ -45,10 +52,10 @@ def unusual(run: Evidence) -> dict[str, Any]:
 
 
 def longer(run: Evidence) -> dict[str, Any]:
-    if episodes := run.task.config.train.total_episodes:
-        return {"train.total_episodes": 4 * episodes}
-    steps = run.task.config.train.total_steps or run.steps
-    return {"train.total_steps": max(4 * steps, DEFAULTS["train.total_steps"] // 4)}
+    train = run.task.config.train
+    steps = train.total_steps and max(4 * train.total_steps, DEFAULTS["train.total_steps"] // 4)
+    budgets = {"train.total_steps": steps, "train.total_episodes": 4 * (train.total_episodes or 0)}
+    return {key: budget for key, budget in budgets.items() if budget}
 
 
 def unshaped(run: Evidence) -> dict[str, Any]:

@@ -86,9 +86,16 @@ def still_improving(run: Evidence) -> str:
                 "quarter of training."
             )
     is_level = len(curve) > 2 and np.ptp(curve[-3:]) < 0.1 * run.lead
-    if run.updates < FEW_UPDATES and not is_level and (sign := trivial(run) or q_error(run)):
+    if run.updates < FEW_UPDATES and not is_level and (sign := first(run)):
         return f"Training made only {run.updates:,} updates. {sign}"
     return ""
+
+
+def late_start(run: Evidence) -> str:
+    curve = run.curve("eval_return")
+    if len(curve) < 4 or (usual := float(np.median(curve))) > run.floor + 0.6 * run.lead:
+        return ""
+    return f"Half of its evaluations were below {shown(usual)}, and it scores {shown(run.score)}."
 
 
 def q_error(run: Evidence, at_least: float = Q_ERROR) -> str:

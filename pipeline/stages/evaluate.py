@@ -241,7 +241,7 @@ def _record(
     parent, children = reopen_runs(tracker, scores.trained, link, scores.made, outputs.tag)
     parent.tags({"evaluations": link.evaluations})
     for name, found in {"": scores, **under}.items():
-        suffix, own = name and f"_{name}", outputs.under(name)
+        suffix, own = name and f" on {name}", outputs.under(name)
         finals = {f"final_{metric}{suffix}": value.value for metric, value in found.iqm.items()}
         parent.metrics(
             link.evaluations, finals | found.iqm["return"].as_metrics(f"final_return{suffix}")

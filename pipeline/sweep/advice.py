@@ -45,13 +45,21 @@ class Advice:
         """Those that go before the findings. They are for ties, and for failures to learn."""
         said, search = [], stored_config(self.records.params).sweep
         findings = [finding for found in self.records.findings.values() for finding in found]
-        if tie := self.tie:
+        winner = self.records.trials[self.records.tested[1].number]
+        if (tie := self.tie) and tie[0] != winner.value:
+            said.append(
+                f"{tie[1]} of {len(self.records.trials)} trials score exactly "
+                f"{format_score(tie[0])}, below the winner, and so probably learned nothing. "
+                "Narrow the ranges around the "
+                "winner."
+            )
+        elif tie:
             said.append(
                 f"{tie[1]} of {len(self.records.trials)} trials score exactly "
                 f"{format_score(tie[0])}, so the searched keys mostly make no difference, and "
                 "more seeds will not help."
             )
-        if tie and not findings and search.metric == "return":
+        if tie and tie[0] == winner.value and not findings and search.metric == "return":
             said.append(
                 "Nothing is wrong with the winner, so that may be the task's best score. To tell "
                 "the trials apart by how soon they learn, set sweep.metric: auc."

@@ -19,6 +19,7 @@ from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.training.baselines import check_scoring
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.forecast import announce_steps
 from qsweep.pipeline.training.task import make_task
 
 POINTS_TO_CHECK = 32
@@ -49,6 +50,7 @@ def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
 def _check_task(config: Config) -> None:
     for seeds in (config.sweep.seeds, config.sweep.test_seeds):
         check_before_training(make_task(trial_config(config, {}, seeds)))
+    announce_steps(make_task(trial_config(config, {}, config.sweep.seeds[:1])), "For each run, ")
     check_scoring(make_task(config))
     make_task(config).under(config.sweep.condition)
     if config.sweep.condition and config.tunes_area:

@@ -50,7 +50,7 @@ class SweepRecording:
         self._parent_key = f"{self._key}/{search.trials}/{search.budget}"
         self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
         self._parent = tracker.run(self._parent_key, self._parent_name, self._search_params)
-        suffix = f"_{search.condition}" if search.condition else ""
+        suffix = f" on {search.condition}" if search.condition else ""
         self._score_name = f"final_{'normalised_' * bool(search.tasks)}{search.metric}{suffix}"
 
     def _params(self, trial: Trial) -> dict[str, Any]:
@@ -144,7 +144,7 @@ class SweepRecording:
         )
         parent.metrics(self._step, {"value": value, self._score_name: result.score.value} | scores)
         for task, verdicts in result.baselines.items():
-            log_baselines(parent, self._step, verdicts, task and f"_{task}")
+            log_baselines(parent, self._step, verdicts, task and f" on {task}")
         chart = f"{self._charts}/{'normalised' if self._config.sweep.tasks else 'evaluation'}"
         for step, found in () if records.is_cut_short else winner.curve:
             parent.metrics(step, {chart: found})

@@ -16,7 +16,7 @@ from qsweep.pipeline.analysis.statistics import from_random_to_best
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.diagnosis.diagnose import diagnose
-from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
@@ -188,7 +188,9 @@ class TrialRunner:
 
     def findings(self, point: Point, name: str, baselines: Mapping[str, Baseline]) -> list[Finding]:
         """The diagnosis of a point on one task, from its runs on the test seeds."""
-        seeds, task = self._search.test_seeds, self._task(name, point)
+        seeds, task = self._search.test_seeds, make_task(trial_config(self.tasks[name], point))
+        if self._search.condition:  # The curves are of training's conditions.
+            baselines = score_baselines(task, seeds[:TRACED_SEEDS])
         results = self._runner.map([self.jobs(point, seed)[name] for seed in seeds])
         with afresh(task.config):
             return diagnose(

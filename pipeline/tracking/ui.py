@@ -45,7 +45,7 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
         for name, id_ in experiments.items()
     }
     lines = [f"MLflow is ready (Ctrl-C stops it): {next(iter(links.values()))}"]
-    lines += [aligned(list(links.items()))] * (len(links) > 1)
+    lines += [aligned(list(links.items())), ""]
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

@@ -1,6 +1,7 @@
 """Baselines: fixed policies that play the very episodes on which a seed's agent is scored."""
 
 import inspect
+import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -9,12 +10,13 @@ from itertools import count
 
 import numpy as np
 
+from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.envs.vector import VectorEnv
 from qsweep.errors import QsweepError
 from qsweep.observation import Observation
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
-from qsweep.pipeline.training.episode_caps import SHORT_CAP
+from qsweep.pipeline.training.episode_caps import MAX_EPISODE, SHORT_CAP
 from qsweep.pipeline.training.evaluation import Episodes, line_up, means, score
 from qsweep.pipeline.training.players import Draws, Player, fixed_player
 from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
@@ -58,10 +60,12 @@ def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
         by_seed = {seed: _play(task, at_random, seed, traces.get(seed)) for seed in seeds}
         random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
         baselines = {RANDOM: random}
-        for action in _best_constants(task, statistics.fmean(random.scores("length").values())):
+        length = statistics.fmean(random.scores("length").values())
+        for action in _best_constants(task, length):
             with suppress(QsweepError):
                 by_seed = {
-                    seed: _play(task, {team: ConstantPlayer(task, action)}, seed) for seed in seeds
+                    seed: _play(task, {team: ConstantPlayer(task, action, length)}, seed)
+                    for seed in seeds
                 }
                 baselines[CONSTANT] = Baseline(by_seed, task.spec.teams[team].action_names[action])
                 break
@@ -80,9 +84,13 @@ def check_scoring(task: Task) -> None:
 
 
 def _score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
-    unscaled = with_values(task.config, {"env.scale_observations": False})
+    # Only the classic control kernels keep no raw observation beside a scaled one.
+    if task.env.id in SYSTEMS:
+        task = make_task(
+            with_values(task.config, {"env.scale_observations": False}), task.env.images
+        )
     with afresh(task.config):
-        task, team = make_task(unscaled, task.env.images), task.learned[0]
+        team = task.learned[0]
         return Baseline(
             {seed: _play(task, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds}
         )
@@ -96,23 +104,22 @@ def _play(
 
 
 def _best_constants(task: Task, random_length: float) -> list[int]:
-    """Best first, without those that are masked, that make the environment fail or never end."""
+    """Best first, without those that are masked or that make the environment fail."""
     train, actions = task.config.train, len(task.spec.teams[task.learned[0]].action_names)
     candidates = np.unique(np.linspace(0, actions - 1, MAX_CONSTANTS).round().astype(int)).tolist()
     budget = SHARE_FOR_CHOOSING * (train.total_steps or (train.total_episodes or 0) * random_length)
     steps = max(int(budget / len(candidates)), 1)
-    must_end = task.step_cap > max(SHORT_CAP, random_length)
     returns = {}
     for action in candidates:
         with suppress(QsweepError):
-            if earned := list(_returns_within(task, action, steps, must_end)):
+            if earned := list(_returns_within(task, action, steps)):
                 returns[action] = earned
     # All are judged on the same episodes, which are those that the slowest had steps for.
     shared = min(map(len, returns.values()), default=0)
     return sorted(returns, key=lambda action: -statistics.fmean(returns[action][:shared]))
 
 
-def _returns_within(task: Task, action: int, steps: int, must_end: bool) -> Iterator[float]:
+def _returns_within(task: Task, action: int, steps: int) -> Iterator[float]:
     """An episode that the steps do not suffice for counts only if it is the first."""
     team = task.learned[0]
     players = line_up(task, team, ConstantPlayer(task, action))
@@ -121,8 +128,8 @@ def _returns_within(task: Task, action: int, steps: int, must_end: bool) -> Iter
             cap = min(steps, task.step_cap)
             episode = Episodes(envs, np.array([CONSTANT_EPISODES + number]), cap)
             steps -= sum(1 for _ in episode.steps(players))
-            is_whole = not episode.was_cut or (cap == task.step_cap and not must_end)
-            if is_whole or not (number or must_end):
+            is_whole = not episode.was_cut or cap == task.step_cap
+            if is_whole or not number:
                 yield episode.returns[team][0]
             if not (is_whole and steps) or number + 1 == MAX_EPISODES_FOR_CHOOSING:
                 return
@@ -146,12 +153,22 @@ class _BaselinePlayer(Player):
 
 
 class ConstantPlayer(_BaselinePlayer):
-    def __init__(self, task: Task, action: int) -> None:
+    """It gives up on an episode that has no time limit, and far outlasts those of random play."""
+
+    def __init__(self, task: Task, action: int, random_length: float = math.inf) -> None:
         super().__init__(task)
+        has_limit = task.step_cap < MAX_EPISODE
         self._action = action
+        self._patience = math.inf if has_limit else max(SHORT_CAP, 10 * random_length)
+
+    def start_episodes(self, where: np.ndarray) -> None:
+        super().start_episodes(where)
+        self._steps = 0
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
-        mask = observation.mask if self._obeys_mask else None
+        mask, self._steps = observation.mask if self._obeys_mask else None, self._steps + 1
+        if self._steps > self._patience:
+            raise QsweepError(f"The action {self._action} does not end its episodes.")
         if mask is not None and not mask[self._acting(observation), self._action].all():
             raise QsweepError(f"The action {self._action} is masked.")
         return np.full(len(observation.values), self._action)

@@ -35,13 +35,13 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
     }
 
 
-def announce_steps(task: Task) -> None:
+def announce_steps(task: Task, scope: str = "") -> None:
     """Once in a command. A quick environment's time is mostly learning, which this cannot tell."""
     spec = task.env.spec
     with session() as command:
-        if spec.seconds_per_step < SLOW_STEP_SECONDS or __name__ in command.cache:
+        if spec.seconds_per_step < SLOW_STEP_SECONDS or (__name__, task.env.id) in command.cache:
             return
-        command.cache[__name__] = True
+        command.cache[__name__, task.env.id] = True
     limits = [task.config.evaluate.max_episode_steps, spec.step_limit]
     length = min(filter(None, [spec.random_length, *limits]), default=REHEARSAL_STEPS)
     rows = [
@@ -49,7 +49,7 @@ def announce_steps(task: Task) -> None:
         for stage, (steps, keys) in steps_by_stage(task, length).items()
     ]
     logger.info(
-        "%s takes %.3g ms a step. If its episodes last about %.0f steps, as under random play:\n%s",
-        *(task.config.env.id, 1000 * spec.seconds_per_step, length),
+        "%s takes %.3g ms a step. %s episodes last %.0f steps, as under random play:\n%s",
+        *(task.config.env.id, 1000 * spec.seconds_per_step, f"{scope}if".capitalize(), length),
         aligned([["Stage", "Steps", "Time", "For fewer, lower"], *rows]),
     )

@@ -193,3 +193,8 @@ def test_intervals_from_five_seeds_usually_hold_the_truth():
     samples = np.random.default_rng(0).normal(size=(400, 5))
     found = [statistics.estimate_tasks([s], statistics.aggregate_iqm, 1000) for s in samples]
     assert np.mean([one.low <= 0 <= one.high for one in found]) > 0.9
+
+
+def test_tied_differences_are_corrected_for_many_tasks_too():
+    assert statistics.judge_differences([1] * 5).word == "better"
+    assert statistics.judge_differences([1] * 5, comparisons=8).word == "cannot tell"

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 from tests.pipeline.helpers import CHECKOUT
@@ -80,13 +81,14 @@ def edited(*paths, line=b"EDITED = True\n"):
 
 
 @contextmanager
-def mlflow_server(folder):
-    """Yield the link that `qsweep ui` prints."""
+def mlflow_links(folder):
+    """Yield the links that `qsweep ui` prints, by experiment."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "qsweep", "ui", "--port", str(port)]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield server.stdout.readline().split()[-1]
+            assert "is ready" in server.stdout.readline()
+            yield dict(line.split() for line in takewhile(str.strip, server.stdout))
         finally:
             server.terminate()

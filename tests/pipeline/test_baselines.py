@@ -177,8 +177,8 @@ def test_one_evaluation_judges_the_agent_as_trained_and_under_a_condition(caplog
 
     runs = runs_by_name(client_of(Path()), config.env.id)
     (parent,) = (run.data for name, run in runs.items() if not name.startswith("seed"))
-    assert parent.metrics["final_return_turned"] == pytest.approx(-10)
-    assert parent.metrics["over_constant_turned"] == pytest.approx(-11)
+    assert parent.metrics["final_return on turned"] == pytest.approx(-10)
+    assert parent.metrics["over_constant on turned"] == pytest.approx(-11)
     assert parent.tags["against_random"] == "better"
 
     Path("outputs/evaluate/turned/notes.txt").touch()
@@ -223,3 +223,24 @@ def test_evaluate_says_that_other_params_are_not_what_was_trained(caplog):
     assert "not what was trained" not in caplog.text
     qsweep.evaluate(tiny(changes={"agent.gamma": 0.1, "train.seeds": [7, 8]}))
     assert "not 0.1; train.seeds [0, 1], not [7, 8]" in caplog.text
+
+
+def stays(observation):
+    return 0
+
+
+def test_a_rule_plays_a_team():
+    config = tiny("predator-prey", {"evaluate.baselines.still": f"{__name__}:stays"})
+    assert score_baselines(make_task(config), [0])["still"].scores("length") == {0: 12}
+
+
+def test_a_constant_action_is_found_in_long_episodes_and_dropped_if_it_never_ends():
+    unlimited = {
+        "evaluate.max_episode_steps": None,
+        "evaluate.episodes": 1,
+        "evaluate.baselines": {},
+    }
+    brief = guess(unlimited | {"train.total_steps": 200})
+    assert "constant" in score_baselines(make_task(brief), [0])
+    cliff = tiny(changes=unlimited | {"env.id": "CliffWalking-v1"})
+    assert list(score_baselines(make_task(cliff), [0])) == ["random"]

@@ -19,7 +19,7 @@ from tests.pipeline.projects import (
     dvc,
     edited,
     git,
-    mlflow_server,
+    mlflow_links,
     shell,
     stale_stages,
 )
@@ -102,8 +102,8 @@ def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
     Path("analysis.py").write_text("print('nothing that training reads')\n")
     write_params(tiny(changes=OWN | {"evaluate.episodes": 5, "tracking.enabled": True}))
     add_empty_store(tmp_path / "server")
-    with mlflow_server(tmp_path / "server") as link:
-        address = link.partition("/#")[0]
+    with mlflow_links(tmp_path / "server") as links:
+        address = links["Default"].partition("/#")[0]
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
         ran = [line for line in dvc("repro", python=python).splitlines() if "Running stage" in line]
         assert ran == ["Running stage 'environment-setup':", "Running stage 'evaluate':"]

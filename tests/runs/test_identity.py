@@ -13,8 +13,9 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
+from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.training.trainer import Trainer
-from tests.pipeline.helpers import interrupted, read_json, tiny
+from tests.pipeline.helpers import interrupted, read_json, run_stages, tiny
 from tests.tracking.stores import add_empty_store, client_of
 
 FILES = {
@@ -358,3 +359,28 @@ class Ramp(Game):
     config = own(REMOTE | {"env.id": "game:Ramp"})
     interrupted(config, at_step=3600)
     assert train_folder(config) == from_empty_folder(config)
+
+
+def test_a_baselines_code_and_a_conditions_data_rerun_only_evaluate():
+    Path("mine.py").write_text("def rule(place): return 1")
+    Path("held-out.csv").write_text("1")
+    scoring = {
+        "baselines": {"mine": "mine:rule"},
+        "conditions": {"new": {"env.files": ["held-out.csv"]}},
+    }
+    config = own(
+        {f"evaluate.{key}": value for key, value in scoring.items()} | {"render.episodes": 0}
+    )
+
+    def stage_inputs():
+        environment_setup(config)
+        return files_in(Path("outputs/stage-inputs"))
+
+    for name, text in {"mine.py": "def rule(place): return 0", "held-out.csv": "2"}.items():
+        run_stages(config)
+        before = files_in(Path("outputs/stage-inputs"))
+        assert stage_inputs() == before
+        Path(name).write_text(text)
+        assert [file for file, now in stage_inputs().items() if now != before[file]] == [
+            "evaluate.json"
+        ]
