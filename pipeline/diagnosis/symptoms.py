@@ -30,11 +30,7 @@ def trivial(run: Evidence) -> str:
     if run.lead > max(luck, 0.02 * (run.floor - run.mean_of(RANDOM)), 1e-9 * abs(run.floor)):
         return ""
     # Where any play reaches the goal in the end, the better policy is the one that is there sooner.
-    if (
-        abs(run.lead) <= luck
-        and run.score > 0
-        and run.length < 0.8 * run.mean_of(run.trivial, "length")
-    ):
+    if not run.lead and run.score > 0 and run.length < 0.8 * run.mean_of(run.trivial, "length"):
         return ""
     action, share = run.baselines[run.trivial].action, run.at_end("top_action_share")
     other = f"always taking the action {action}" if action else "random play"
