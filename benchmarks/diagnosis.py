@@ -28,7 +28,7 @@ from benchmarks.recipe import HELD_OUT, Task
 SEEDS, HEALTHY_SETS = 3, 4
 HARM, HEALTHY, GAIN = 0.2, 0.9, 0.05
 UNSEEN = ("Fishery", "HouseSale", "Dispatch", "Mine")
-"""The diagnosis was designed on other tasks than these."""
+"""The diagnosis's limits were set on other tasks than these."""
 IN_SCORING = ("training_disagrees", "same_episodes")
 """These faults make the score misleading, whatever the policy is worth."""
 
