@@ -61,9 +61,10 @@ def drift(run: Evidence) -> Finding | None:
 
 def no_reward(run: Evidence) -> Finding | None:
     task, returns = run.task, run.curve("return")
+    has_explored = run.at_end("epsilon", 1) >= symptoms.MIN_EPSILON
     if len(shares := run.curve("nonzero_rewards")) and not shares.any():
         seen = f"No reward was seen in {run.steps:,} steps of training: every one was 0."
-    elif len(returns) > 1 and not np.ptp(returns) and symptoms.trivial(run):
+    elif len(returns) > 1 and not np.ptp(returns) and has_explored and symptoms.trivial(run):
         seen = (
             f"Every training episode earned exactly {shown(returns[0])}, so no better reward was "
             "seen."

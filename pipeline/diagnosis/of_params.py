@@ -149,7 +149,7 @@ def exploration(run: Evidence) -> Finding | None:
         return Finding("too_much_exploration", message.strip(), defaults(run, *keys))
     share, symptom = run.at_end("epsilon", 1), symptoms.first(run) or symptoms.split(run, 0.15)
     if (
-        share < 0.02
+        share < symptoms.MIN_EPSILON
         and not (model.noisy or model.heads > 1 or agent.plugins)
         and (symptom or share < 0.005)
     ):

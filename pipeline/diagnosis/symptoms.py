@@ -13,7 +13,7 @@ from qsweep.pipeline.diagnosis.evidence import Evidence
 
 Q_ERROR = 0.4
 """Of the returns' size. Healthy runs stay within a fifth."""
-FEW_UPDATES = 2000
+FEW_UPDATES, MIN_EPSILON = 2000, 0.02
 
 
 def is_at_its_ceiling(run: Evidence) -> bool:

@@ -110,13 +110,13 @@ def train(
                 recording(seeds[index], message)
 
             results = dict(zip(seeds, runner.map(jobs, observe), strict=True))
+        reuse.finish()
         before = _policy_digests(outputs)
         _write(config, outputs, inputs, results)
         remember(outputs, run_in)
         name_stale_exports(outputs, before, _policy_digests(outputs))
         recording.finish()
         reuse.end_attempt()
-        reuse.finish()
         training = _summarise(outputs, results)
         took = time.perf_counter() - started
         saving = sum(result.seconds_saving for result in results.values())

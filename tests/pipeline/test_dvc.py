@@ -61,14 +61,14 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     harmless = {"train.checkpoint_every_seconds": 5, "tracking.run_name": "other"}
     write_params(tiny(changes=harmless | {"evaluate.episodes": 4}))
     with (
-        edited("models/objectives/td.py", line=b"# A comment.\n"),
+        edited("models/objectives/losses.py", line=b"# A comment.\n"),
         edited("envs/maze/drawing.py"),
     ):
         assert would_rerun() == {"evaluate", "render-rollouts"}
     write_params(tiny(changes={"agent.gamma": 0.5}))
     assert would_rerun() == {"train"}
     write_params(tiny())
-    with edited("models/objectives/td.py"):
+    with edited("models/objectives/losses.py"):
         assert would_rerun() == {"train", "evaluate", "render-rollouts"}
     assert would_rerun() == set()
 

@@ -85,7 +85,7 @@ def test_each_kind_of_key_is_drawn_on_its_own_scale():
         "env.kwargs.size": {"low": 2, "high": 3},
         "model.hidden": {"choices": [[8], [4, 4]]},
     }
-    drawn = proposals(with_space(space, sampler="random"), 200)
+    drawn = proposals(with_space(space, trials=200), 200)
     assert 0.985 < statistics.median(point["agent.gamma"] for point in drawn) < 0.993
     assert {point["agent.n_step"] for point in drawn} == {1, 5, 9}
     assert len({point["agent.epsilon.start"] for point in drawn}) > 100
