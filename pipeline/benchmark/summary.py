@@ -296,7 +296,7 @@ class Summary:
                 yield f"{name}: {_seeds(outcome.diverged)} diverged, scoring as random play."
         for name, findings in self.findings.items():
             keys = ", ".join(findings[0].to_try)
-            way = f" To tune that instead, add {keys} to sweep.space." * bool(keys)
+            way = f" (or, to tune that, add {keys} to sweep.space)." * bool(keys)
             yield f"No agent beat a trivial policy, not even {name}. {findings[0]}{way}"
         for task in self.by_task:
             yield from self._cautions_on(task)

@@ -22,6 +22,8 @@ from qsweep.pipeline.training.task import make_task
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
 WINNER_ORANGE, START_BLUE, GREY = "#ff7f0e", "#1f77b4", "#b0b0b0"
 """As in the report."""
+DARK_ORANGE = "#a04a00"
+"""The parent's curve is the winner's, on the test seeds."""
 
 
 class SweepRecording:
@@ -159,6 +161,7 @@ class SweepRecording:
             f"{result.verdict.word}."
         )
         parent.describe([outcome, *result.advice], "report.html")
+        parent.present(colour=DARK_ORANGE)
         parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         for file in files:
             parent.artifact(file, file.name)

@@ -26,7 +26,7 @@ FLAGS = [
     "--disable-sync",
 ]
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
-PATIENCE_MILLISECONDS = 90_000
+PATIENCE_MILLISECONDS = 20_000
 SPACE = {
     "agent.gamma": {"low": 0.5, "high": 0.99},
     "agent.learning_rate": {"low": 0.01, "high": 0.1},
@@ -51,6 +51,11 @@ def page():
         page.route("**/mlflow/assistant/**", lambda route: route.abort())
         page.set_default_timeout(PATIENCE_MILLISECONDS)
         expect.set_options(timeout=PATIENCE_MILLISECONDS)
+        # MLflow's assistant would take a third of the window.
+        close = page.get_by_role("button", name="Close").last
+        page.add_locator_handler(
+            page.get_by_text("Welcome to MLflow Assistant"), lambda: close.click()
+        )
         yield page
         page.screenshot(path="last.png")
 
@@ -85,9 +90,9 @@ def chart(page, title):
 
 
 def colours(card, lines):
-    expect(card.locator(".scatterlayer .trace:has(.js-line)")).to_have_count(lines)
+    expect(card.locator(".scatterlayer .trace:has(.point)")).to_have_count(lines)
     return set(
-        card.locator(".scatterlayer .js-line").evaluate_all(
+        card.locator(".scatterlayer .trace:has(.point) .js-line").evaluate_all(
             "all => all.map(line => line.style.stroke)"
         )
     )
@@ -126,7 +131,8 @@ def test_a_sweep_compares_by_value_and_draws_its_winner_beside_its_start(page, p
     links, client = project
     runs = runs_by_name(client, "sweep")
     page.goto(links["sweep"])
-    page.locator("[id^=expand-]").first.click()
+    name = page.get_by_role("link", name=re.compile(r"sweep fixed")).bounding_box()
+    page.mouse.click(name["x"] - 32, name["y"] + name["height"] / 2)  # The + has no label.
     expect(page.locator(CHART).first.locator("h4")).to_contain_text("Returns/")
     assert len(colours(chart(page, "Returns/Test seeds"), 2)) == 2
     page.screenshot(path="sweep-opened.png")
@@ -141,7 +147,7 @@ def test_a_sweep_compares_by_value_and_draws_its_winner_beside_its_start(page, p
     axes = page.locator(".parcoords .axis-title")
     for key in SPACE:
         expect(axes.filter(has_text=key)).to_have_count(1)
-    page.get_by_role("combobox").last.fill("value")
+    page.get_by_role("combobox").nth(1).fill("value")
     page.keyboard.press("Enter")
     expect(axes.filter(has_text="value")).to_have_count(1)
     page.keyboard.press("Escape")
