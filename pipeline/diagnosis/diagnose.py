@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qsweep.pipeline.analysis.statistics import format_score as shown
+from qsweep.pipeline.config.schema import CONSTANT
 from qsweep.pipeline.diagnosis import of_environment, of_params, symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
@@ -91,9 +92,10 @@ def greedy_is_worse(run: Evidence) -> Finding | None:
 def trivial_policy(run: Evidence) -> Finding | None:
     if not (symptom := symptoms.trivial(run)):
         return None
-    message = (
-        f"{symptom} So it has learned nothing that a trivial policy lacks.{symptoms.dormancy(run)}"
-    )
+    is_level = run.trivial == CONSTANT and not run.lead
+    meaning = "So it has learned nothing that a trivial policy lacks."
+    meaning += " That is no fault if one action is really the best play." * is_level
+    message = f"{symptom} {meaning}{symptoms.dormancy(run)}"
     return Finding("trivial_policy", message, unusual(run) or longer(run))
 
 
