@@ -31,16 +31,21 @@ def add_observation(observation: Observation, scaling: Scaling) -> None:
 
 def scaled(batch: Batch[Any], scaling: Scaling) -> Batch[Any]:
     """The batch in the network's units."""
-    changes = {}
+    observations, states = scaling.observations, scaling.states
+    if not (observations or states or scaling.rewards):
+        return batch
+    observation, action, reward, discount, following, *others = batch
     if scaling.rewards:
-        changes["reward"] = batch.reward * scaling.reward_factor
-    if scale := scaling.observations:
-        changes["observation"] = _standardised_inputs(batch.observation, scale)
-        changes["next_observation"] = _standardised_inputs(batch.next_observation, scale)
-    if scale := scaling.states:
-        changes["state"] = _standardised_inputs(batch.state, scale)
-        changes["next_state"] = _standardised_inputs(batch.next_state, scale)
-    return batch._replace(**changes) if changes else batch
+        reward = reward * scaling.reward_factor
+    if observations:
+        observation = _standardised_inputs(observation, observations)
+        following = _standardised_inputs(following, observations)
+    # This runs for every update, where `_replace` would take longer than the arithmetic.
+    batch = Batch(observation, action, reward, discount, following, *others)
+    if not states:
+        return batch
+    state, next_state = (_standardised_inputs(x, states) for x in (batch.state, batch.next_state))
+    return batch._replace(state=state, next_state=next_state)
 
 
 def standardised(values: np.ndarray, scale: ObservationScale) -> np.ndarray:

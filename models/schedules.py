@@ -54,7 +54,7 @@ def n_step(config: AgentConfig, clock: Clock) -> int:
 
 
 def _value_of(key: float | Schedule, clock: Clock) -> float:
-    if not isinstance(key, Schedule):
+    if isinstance(key, int | float):  # To ask for a Schedule is slow, and this runs at every step.
         return key
     return key.end + (key.start - key.end) * remaining("linear", clock.progress / key.fraction)
 

@@ -171,11 +171,17 @@ class ReplayBuffer:
         steps = flat["reward"], flat["bootstrap"], alive, flat["continues"], self._envs
         returns, discount, last = _n_step_returns(slots, *steps, *rule)
         rows, last_rows = self._rows_of(slots), self._rows_of(last)
-        if self._frames is None:
-            observation = flat["observation"].take(rows, 0)
-            next_observation = flat["next_observation"].take(last_rows, 0)
-        else:
+        if self._frames is not None:
             observation, next_observation = self._frames.before(slots), self._frames.after(last)
+        elif (seen := flat["observation"]).ndim == 2:
+            observation, next_observation = _take_rows(
+                seen, rows, flat["next_observation"], last_rows
+            )
+        else:
+            observation, next_observation = (
+                seen.take(rows, 0),
+                flat["next_observation"].take(last_rows, 0),
+            )
         masked, has_state = "mask" in flat, "state" in flat
         batch = Batch(
             observation,
@@ -344,6 +350,19 @@ def _n_step_returns(
             returns[i * agents + agent], discounts[i * agents + agent] = total, discount
             last[i] = slot
     return returns, discounts, last
+
+
+@kernel
+def _take_rows(
+    first: np.ndarray, rows: np.ndarray, other: np.ndarray, other_rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """NumPy copies each row by a call of its own, which for a few values takes most of the time."""
+    taken = np.empty((2, len(rows), first.shape[1]), first.dtype)
+    for i in range(len(rows)):
+        source, other_source = first[rows[i]], other[other_rows[i]]
+        for j in range(len(source)):
+            taken[0, i, j], taken[1, i, j] = source[j], other_source[j]
+    return taken[0], taken[1]
 
 
 @kernel
