@@ -18,6 +18,11 @@ from qsweep.pipeline.diagnosis.remedies import (
     unusual,
 )
 
+BLAME_A_KEY = (
+    *("bad_scale", "short_horizon", "learning_rate_too_high", "learning_rate_too_low"),
+    *("too_much_exploration", "too_little_exploration"),
+)
+
 
 def diagnose(run: Evidence) -> list[Finding]:
     """With the likeliest cause first."""
@@ -34,12 +39,20 @@ def diagnose(run: Evidence) -> list[Finding]:
         found += [check(run) for check in OF_LEARNING]
         # These follow from most other faults, and so say something only by themselves.
         found += [] if any(found) else [greedy_is_worse(run), overestimation(run)]
-    kinds = [finding and finding.kind for finding in found]
-    return [
-        finding
-        for place, finding in enumerate(found)
-        if finding and kinds.index(finding.kind) == place
-    ]
+    by_kind: dict[str, Finding] = {}
+    for finding in filter(None, found):
+        by_kind.setdefault(finding.kind, finding)
+    return _mended_together(list(by_kind.values()))
+
+
+def _mended_together(findings: list[Finding]) -> list[Finding]:
+    """Wrong keys can make up for each other, so that mending only one lowers the score."""
+    blamed = [finding for finding in findings if finding.kind in BLAME_A_KEY]
+    if len(blamed) < 2 or blamed[0] is not findings[0]:
+        return findings
+    to_try = {key: value for finding in blamed for key, value in finding.to_try.items()}
+    message = f"{findings[0].message} Other keys are wrong too, so change them together."
+    return [Finding(findings[0].kind, message, to_try), *findings[1:]]
 
 
 def collapse(run: Evidence) -> Finding | None:

@@ -174,3 +174,15 @@ def test_a_slow_environments_steps_are_announced(caplog):
     caplog.clear()
     environment_setup(config_of("Sign"))
     assert "ms a step" not in caplog.text
+
+
+def test_the_tutorials_poor_run_explains_itself_and_its_first_advice_solves_it():
+    quiet = {"train.seeds": [0, 1, 2], "render.episodes": 0, "tracking.enabled": False}
+    config = qsweep.load_config(preset="cartpole-untuned", overrides=quiet)
+    findings = evaluated(config).findings
+    assert [finding.kind for finding in findings[:3]] == [
+        "short_horizon",
+        "learning_rate_too_low",
+        "too_much_exploration",
+    ]
+    assert evaluated(with_values(config, findings[0].to_try)).iqm["return"].value > 450
