@@ -56,8 +56,7 @@ class Advice:
         elif tie:
             said.append(
                 f"{tie[1]} of {len(self.records.trials)} trials score exactly "
-                f"{format_score(tie[0])}, so the searched keys mostly make no difference, and "
-                "more seeds will not help."
+                f"{format_score(tie[0])}, as the winner does, so more seeds will not part them."
             )
         if tie and tie[0] == winner.value and not findings and search.metric == "return":
             said.append(

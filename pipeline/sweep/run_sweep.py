@@ -174,6 +174,6 @@ def _announce_result(metric: str, result: SweepResult) -> None:
             "%s%s", task and f"On {task}:\n", baseline_table(verdicts, f"Trial {result.winner}")
         )
     for sentence in result.advice:
-        logger.warning("%s", sentence)
+        logger.info("%s", sentence)
     advice = " `qsweep promote` writes the winner into params.yaml." if result.winner else ""
     logger.info("See %s.%s", result.report, advice)
