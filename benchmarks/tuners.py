@@ -171,7 +171,7 @@ def main() -> None:
             )
         )
         return
-    print_header("Strategy", "TrialRunner", "Mean", "Standard error", *names)
+    print_header("Strategy", "Trainings", "Mean", "Standard error", *names)
     for strategy, own in found.items():
         for budget, scores in own.items():
             error = scores.mean(1).std(ddof=1) / np.sqrt(len(scores))
