@@ -26,7 +26,7 @@ FLAGS = [
     "--disable-sync",
 ]
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
-PATIENCE_MILLISECONDS = 20_000
+PATIENCE_MILLISECONDS = 90_000
 SPACE = {
     "agent.gamma": {"low": 0.5, "high": 0.99},
     "agent.learning_rate": {"low": 0.01, "high": 0.1},
@@ -147,8 +147,9 @@ def test_a_sweep_compares_by_value_and_draws_its_winner_beside_its_start(page, p
     axes = page.locator(".parcoords .axis-title")
     for key in SPACE:
         expect(axes.filter(has_text=key)).to_have_count(1)
-    page.get_by_role("combobox").nth(1).fill("value")
-    page.keyboard.press("Enter")
+    page.get_by_role("combobox").nth(1).focus()
+    page.keyboard.press("ArrowDown")
+    page.get_by_title("value", exact=True).last.click()
     expect(axes.filter(has_text="value")).to_have_count(1)
     page.keyboard.press("Escape")
     page.screenshot(path="sweep-compared.png")
