@@ -22,7 +22,7 @@ import qsweep
 from benchmarks import stable_baselines, workloads
 from benchmarks.harness import Result, cpu_flags, isolated, machine, print_header, print_row
 from benchmarks.workloads import CARTPOLE, MINATAR, OWN_OBJECTIVE, PONG, PYTHON_CARTPOLE, Workload
-from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
+from qsweep.pipeline.tracking.delivery import Report, SenderProcess
 
 
 def middle(results: Sequence[Result], key: str = "rate") -> float:

@@ -1,13 +1,14 @@
 """A network at play: what each row carries from step to step of its episode."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from qsweep.models.dqn import DQN
 from qsweep.models.running_statistics import standardised
+
+if TYPE_CHECKING:
+    from qsweep.models.dqn import DQN
 
 
 class Actor:
@@ -17,12 +18,12 @@ class Actor:
     and Q-values are in the task's units.
     """
 
-    def __init__(self, network: DQN, rows: int, heads: np.random.Generator | None = None) -> None:
+    def __init__(self, network: "DQN", rows: int, heads: np.random.Generator | None = None) -> None:
         self._network, self._draws = network, heads
         self.hidden_state = np.zeros((rows, network.architecture.hidden_state_size), np.float32)
         """[row, unit], before the next observation."""
         self._head = np.zeros(rows, np.int64)
-        self._is_stateless, self._device = network.gru is None and heads is None, network.device
+        self._is_stateless = network.gru is None and heads is None
         self.start_episodes(np.ones(rows, bool))
 
     def step(self, observations: np.ndarray) -> np.ndarray:
@@ -42,17 +43,8 @@ class Actor:
         network = self._network
         if self._is_stateless:
             return network.q_values(observations), self.hidden_state
-        with torch.no_grad():
-            inputs = (
-                torch.from_numpy(array).to(self._device)
-                for array in (observations, self.hidden_state)
-            )
-            distribution, hidden_state = network.step(*inputs)
-            if self._draws is None:
-                q_values = network.head.expectation(distribution).cpu().numpy()
-            else:
-                q_values = distribution.cpu().numpy()[np.arange(len(hidden_state)), :, self._head]
-        return np.ascontiguousarray(q_values), hidden_state.cpu().numpy()
+        heads = None if self._draws is None else self._head
+        return network.q_values_with_state(observations, self.hidden_state, heads)
 
     def start_episodes(self, where: np.ndarray) -> None:
         """`where` has a flag for each environment, or for each row."""

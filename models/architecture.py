@@ -1,26 +1,32 @@
-"""The shape of a DQN, which is known before any of its dense layers is allocated."""
+"""The shape of a DQN. Unless it has a torso, that is known without importing torch."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-import numpy as np
-import torch
-
-from qsweep.errors import UserError, in_users_code
+from qsweep.errors import UserError
 from qsweep.models.batches import TaskSpec
 from qsweep.models.config import ModelConfig
-from qsweep.models.layers import COSINES
-from qsweep.models.operations import TORCH
-from qsweep.models.torsos import make_torso, run_torso, torso_kind
 
+COSINES = 64
+"""IQN embeds a quantile level as this many."""
+MIN_NATURE_IMAGE = 36
 GRU_UNITS = 8
 """A GRU keeps about this many values of a step for each unit of its hidden state."""
 
 
+def torso_kind(config: ModelConfig, task: TaskSpec) -> str:
+    if config.torso != "auto":
+        return config.torso
+    fits = task.pixels and min(task.observation_shape[1:]) >= MIN_NATURE_IMAGE
+    return "nature" if fits else "none"
+
+
 def cpu_has_bf16() -> bool:
     """Any other CPU imitates bf16, several times slower than fp32."""
+    import torch
+
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
@@ -75,27 +81,17 @@ class Architecture:
         return Architecture(self.config.model_copy(update=plain), task)
 
     @cached_property
+    def _torso_sizes(self) -> tuple[int, int]:
+        if not self.has_torso:
+            return math.prod(self.task.observation_shape), 0
+        from qsweep.models.torsos import measure_torso
+
+        return measure_torso(self)
+
+    @property
     def features(self) -> int:
         """How many values the first layer after the torso reads."""
-        torso = make_torso(self.config, self.task, TORCH)
-        if torso is None:
-            return math.prod(self.task.observation_shape)
-        blank = np.zeros((2, *self.task.observation_shape), self.task.observation_dtype)
-        try:
-            features = run_torso(torso, torch.from_numpy(blank), self.in_bf16)
-        except Exception as error:
-            raise UserError(
-                f"model.torso: {self.config.torso} cannot take observations of shape "
-                f"{list(self.task.observation_shape)}: {in_users_code(error)}"
-            ) from error
-        is_own = ":" in self.config.torso
-        if len(features) != len(blank) or (is_own and not features.isfinite().all()):
-            forward = getattr(torso, "inner", torso).forward.__code__
-            raise UserError(
-                f"model.torso: {self.config.torso} ({forward.co_filename}, line "
-                f"{forward.co_firstlineno}) must give finite features for each observation."
-            )
-        return features.shape[1]
+        return self._torso_sizes[0]
 
     @property
     def embedding_widths(self) -> tuple[int, ...]:
@@ -125,10 +121,7 @@ class Architecture:
 
     @cached_property
     def parameters(self) -> int:
-        torso = make_torso(self.config, self.task, TORCH)
-        in_torso = (
-            0 if torso is None else sum(parameter.numel() for parameter in torso.parameters())
-        )
+        in_torso = self._torso_sizes[1]
         return in_torso + self.dense_parameters + (self.prior.parameters if self.prior else 0)
 
     @property

@@ -1,33 +1,46 @@
 """Building networks and learners on the kernels, on PyTorch, or on a mixture of the two."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import Streams
 from qsweep.models.config import AgentConfig
-from qsweep.models.dqn import DQN
-from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
-from qsweep.models.kernels.kernel_dqn import KernelDQN
-from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
-from qsweep.models.learner import Learner, Streams, UserCode
-from qsweep.models.objectives import WithTarget, make_objective
-from qsweep.models.optimizer import Optimizer
 
-NO_USER_CODE = UserCode()
+if TYPE_CHECKING:
+    from qsweep.models.dqn import DQN
+    from qsweep.models.learner import Learner, UserCode
 
 
 @dataclass(frozen=True)
 class Backend:
+    """Choosing one does not import torch. Building with it does."""
+
     kernel_layers: bool = True
     kernel_optimizer: bool = True
     device: str = "cpu"
 
-    def make_network(self, architecture: Architecture) -> DQN:
+    def make_network(self, architecture: Architecture) -> "DQN":
+        from qsweep.models.dqn import DQN
+        from qsweep.models.kernels.kernel_dqn import KernelDQN
+
         return KernelDQN(architecture) if self.kernel_layers else DQN(architecture).to(self.device)
 
     def make_learner(
-        self, online: DQN, config: AgentConfig, streams: Streams, user_code: UserCode = NO_USER_CODE
-    ) -> Learner:
+        self,
+        online: "DQN",
+        config: AgentConfig,
+        streams: Streams,
+        user_code: "UserCode | None" = None,
+    ) -> "Learner":
         """The fused learner where a kernel does exactly this update, and else the plain one."""
+        from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
+        from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
+        from qsweep.models.learner import Learner, UserCode
+        from qsweep.models.objectives import WithTarget, make_objective
+        from qsweep.models.optimizer import Optimizer
+
+        user_code = user_code or UserCode()
         objective, target = make_objective(online.architecture, config, online.ops), online
         has_modules = any(isinstance(option, WithTarget) for option in objective.options.values())
         # A user's code gets a target without gradients, even if it is only a copy.

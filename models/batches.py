@@ -1,13 +1,15 @@
 """What an agent is told about its task, and the data that it learns from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 Array = TypeVar("Array")
+Streams = Callable[[str], np.random.Generator]
+"""Gives the run's random stream of that name."""
 
 
 class Part(NamedTuple):
@@ -81,6 +83,28 @@ class Transition(NamedTuple):
     @property
     def terminated(self) -> np.ndarray:
         return self.bootstrap == 0
+
+
+class History(NamedTuple, Generic[Array]):
+    """Observations with what led up to them. In a batch, it stands in for the bare observations.
+
+    A track is one agent's stretch of consecutive steps, which may cross from episode to episode.
+    """
+
+    present: Array
+    """[row, ...], each row's own observation."""
+    tracks: Array
+    """[time, track, ...] observations."""
+    starts: Array
+    """[time, track] bool: an episode starts here, so the hidden state is cleared first."""
+    hidden_state: Array
+    """[track, unit], as it was when the agent acted at time 0."""
+    place: Array
+    """[row], where each row lies in the flattened [time, track], counted after the burn-in."""
+    burn_in: int = 0
+    """No gradient flows back into this many first times (Kapturowski et al. 2019)."""
+    follows: bool = False
+    """Each row's observation is the one after its `place`. An episode's last is in no track."""
 
 
 class Batch(NamedTuple, Generic[Array]):

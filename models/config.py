@@ -1,6 +1,7 @@
 """The `model` and `agent` sections of the params."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -348,6 +349,16 @@ class AgentConfig(Section):
     online: OnlineConfig = section(
         OnlineConfig, "Learning without replay.", read_when(When("agent.learner", "online"))
     )
+
+    @property
+    def named_code(self) -> list[tuple[str, str, Mapping[str, Any]]]:
+        """The params key, the import path and the kwargs of each piece of a user's code."""
+        named = [
+            ("agent.objective", self.objective, self.objective_kwargs),
+            ("agent.exploration", self.exploration, self.exploration_kwargs),
+            *(("agent.plugins", plugin.id, plugin.kwargs) for plugin in self.plugins),
+        ]
+        return [(key, name, kwargs) for key, name, kwargs in named if name]
 
     @property
     def longest_return(self) -> int:

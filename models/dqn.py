@@ -16,11 +16,12 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
+from qsweep.models.batches import History
 from qsweep.models.config import PRIOR_SCALE
 from qsweep.models.heads import CategoricalHead, dueling, make_head
 from qsweep.models.layers import MLP, LevelEmbedding, Noise, initialise
 from qsweep.models.operations import TORCH, Operations
-from qsweep.models.recurrent import GRU, History
+from qsweep.models.recurrent import GRU
 from qsweep.models.scaling import Scaling
 from qsweep.models.torsos import make_torso, run_torso
 
@@ -179,6 +180,20 @@ class DQN(nn.Module):
         """What `forward` gives, from NumPy to NumPy."""
         with torch.no_grad():
             return self(torch.from_numpy(observations).to(self.device)).cpu().numpy()
+
+    def q_values_with_state(
+        self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One `step`, from NumPy to NumPy. With `heads`, each row follows one of an ensemble's."""
+        with torch.no_grad():
+            device = self.device
+            inputs = (torch.from_numpy(array).to(device) for array in (observations, hidden_state))
+            distribution, after = self.step(*inputs)
+            if heads is None:
+                q_values = self.head.expectation(distribution).cpu().numpy()
+            else:
+                q_values = distribution.cpu().numpy()[np.arange(len(after)), :, heads]
+        return np.ascontiguousarray(q_values), after.cpu().numpy()
 
     @contextmanager
     def without_noise(self) -> Iterator[None]:

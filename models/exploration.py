@@ -1,19 +1,21 @@
 """Exploration: the behaviour policy, and choosing actions from Q-values within the action mask."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models import schedules
 from qsweep.models.actor import Actor
+from qsweep.models.batches import Streams
 from qsweep.models.config import MAX_HOLD, AgentConfig
-from qsweep.models.dqn import DQN
-from qsweep.models.learner import Streams
 from qsweep.models.running_statistics import add_observation
 from qsweep.models.schedules import Clock
 from qsweep.observation import Observation
+
+if TYPE_CHECKING:
+    from qsweep.models.dqn import DQN
 
 Rule = Callable[[np.ndarray, np.ndarray | None, np.ndarray, np.random.Generator], np.ndarray]
 """Chooses each row's action from the Q-values, the mask and epsilon."""
@@ -27,7 +29,7 @@ class Explorer:
 
     def __init__(
         self,
-        network: DQN,
+        network: "DQN",
         config: AgentConfig,
         envs: int,
         streams: Streams,

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.models.architecture import COSINES
 from qsweep.models.config import ModelConfig
 from qsweep.models.operations import Operations
 
@@ -135,9 +136,6 @@ def _like_torch(
         name: bound * (2 * generator.random(tuple(tensor.shape)) - 1)
         for name, tensor in (("weight", weight), ("bias", bias))
     }
-
-
-COSINES = 64
 
 
 class LevelEmbedding(Linear):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from qsweep.models import schedules
-from qsweep.models.batches import Batch
+from qsweep.models.batches import Batch, History, Streams
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN, Weights, load_weights, weights_of
 from qsweep.models.layers import initialise
@@ -18,11 +18,7 @@ from qsweep.models.objectives import Objective, Partial, WithTarget, with_metric
 from qsweep.models.optimizer import Optimizer, flatten
 from qsweep.models.plugin import ParameterGuard, Plugin, defines, get_plugin_state, set_plugin_state
 from qsweep.models.probes import probe
-from qsweep.models.recurrent import History
 from qsweep.models.schedules import Clock
-
-Streams = Callable[[str], np.random.Generator]
-"""Gives the run's random stream of that name."""
 
 BUILT_IN_OBJECTIVE: ContextVar[Partial] = ContextVar("built_in_objective")
 """During an update, the objective that the params describe, for a user's code to build on."""

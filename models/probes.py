@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from qsweep.models.batches import Batch
+from qsweep.models.batches import Batch, History
 from qsweep.models.dqn import DQN
-from qsweep.models.recurrent import History
 
 MAX_ROWS = 256
 DORMANT = 0.025

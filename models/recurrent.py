@@ -1,41 +1,18 @@
-"""A network's hidden state, and the stretches of episodes that a recurrent network learns from."""
+"""The GRU, which gives a network a hidden state."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qsweep.models.batches import Array
+from qsweep.models.batches import History
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Linear
 from qsweep.models.operations import Operations
 
 KEEP_BIAS = 1.0
 """The update gate starts out keeping most of the state, so that gradients reach further back."""
-
-
-class History(NamedTuple, Generic[Array]):
-    """Observations with what led up to them. In a batch, it stands in for the bare observations.
-
-    A track is one agent's stretch of consecutive steps, which may cross from episode to episode.
-    """
-
-    present: Array
-    """[row, ...], each row's own observation."""
-    tracks: Array
-    """[time, track, ...] observations."""
-    starts: Array
-    """[time, track] bool: an episode starts here, so the hidden state is cleared first."""
-    hidden_state: Array
-    """[track, unit], as it was when the agent acted at time 0."""
-    place: Array
-    """[row], where each row lies in the flattened [time, track], counted after the burn-in."""
-    burn_in: int = 0
-    """No gradient flows back into this many first times (Kapturowski et al. 2019)."""
-    follows: bool = False
-    """Each row's observation is the one after its `place`. An episode's last is in no track."""
 
 
 class _Gates(Linear):

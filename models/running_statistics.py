@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.batches import Batch
-from qsweep.models.recurrent import History
+from qsweep.models.batches import Batch, History
 from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
 from qsweep.observation import Observation
 

@@ -5,15 +5,17 @@ import math
 import pkgutil
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
+from qsweep.models.architecture import Architecture, torso_kind
 from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
-from qsweep.models.operations import Operations, centred
+from qsweep.models.operations import TORCH, Operations, centred
 
 
 def split(rows: Tensor, parts: Sequence[Part]) -> dict[str, Tensor]:
@@ -66,14 +68,6 @@ CONVOLUTIONS = {  # filters, size, stride
     "minatar": ((16, 3, 1),),  # Young and Tian 2019
 }
 IMPALA_FILTERS = (16, 32, 32)
-MIN_NATURE_IMAGE = 36
-
-
-def torso_kind(config: ModelConfig, task: TaskSpec) -> str:
-    if config.torso != "auto":
-        return config.torso
-    fits = task.pixels and min(task.observation_shape[1:]) >= MIN_NATURE_IMAGE
-    return "nature" if fits else "none"
 
 
 class PixelTorso(nn.Module):
@@ -188,3 +182,26 @@ def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:
         return torso(observations).flatten(1)
     with torch.autocast(observations.device.type, torch.bfloat16):
         return torso(observations).flatten(1).bfloat16()
+
+
+def measure_torso(architecture: Architecture) -> tuple[int, int]:
+    """How many features it gives, and how many parameters it has."""
+    config, task = architecture.config, architecture.task
+    torso = make_torso(config, task, TORCH)
+    assert torso is not None
+    blank = np.zeros((2, *task.observation_shape), task.observation_dtype)
+    try:
+        features = run_torso(torso, torch.from_numpy(blank), architecture.in_bf16)
+    except Exception as error:
+        raise UserError(
+            f"model.torso: {config.torso} cannot take observations of shape "
+            f"{list(task.observation_shape)}: {in_users_code(error)}"
+        ) from error
+    is_own = ":" in config.torso
+    if len(features) != len(blank) or (is_own and not features.isfinite().all()):
+        forward = getattr(torso, "inner", torso).forward.__code__
+        raise UserError(
+            f"model.torso: {config.torso} ({forward.co_filename}, line "
+            f"{forward.co_firstlineno}) must give finite features for each observation."
+        )
+    return features.shape[1], sum(parameter.numel() for parameter in torso.parameters())

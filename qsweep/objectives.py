@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from qsweep.models.batches import Batch
+from qsweep.models.batches import Batch, History
 from qsweep.models.dqn import DQN
 from qsweep.models.learner import BUILT_IN_OBJECTIVE
 from qsweep.models.objectives import losses, with_metrics
@@ -23,7 +23,6 @@ from qsweep.models.objectives.losses import (
     td,
 )
 from qsweep.models.objectives.q_learning import munchausen_backup
-from qsweep.models.recurrent import History
 
 __all__ = [
     "Batch",

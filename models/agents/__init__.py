@@ -3,8 +3,9 @@
 from qsweep.models.agents.base import Agent
 from qsweep.models.agents.with_replay import ReplayAgent, SequenceAgent
 from qsweep.models.agents.without_replay import OnlineAgent, RecurrentOnlineAgent
+from qsweep.models.batches import Streams
 from qsweep.models.config import AgentConfig
-from qsweep.models.learner import Learner, Streams
+from qsweep.models.learner import Learner
 
 
 def agent_for(

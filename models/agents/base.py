@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from qsweep.models import schedules
-from qsweep.models.batches import Batch, Transition
+from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
-from qsweep.models.learner import Learner, Streams
+from qsweep.models.learner import Learner
 from qsweep.models.plugin import defines
 from qsweep.models.running_statistics import add_rewards, scaled
 from qsweep.models.schedules import Clock

@@ -7,9 +7,9 @@ import numpy as np
 
 from qsweep.models import schedules
 from qsweep.models.agents.base import Agent
-from qsweep.models.batches import Batch, Transition
+from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
-from qsweep.models.learner import Learner, Streams
+from qsweep.models.learner import Learner
 from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
 from qsweep.models.replay.priorities import importance_weights
 from qsweep.models.schedules import Clock, updates_by

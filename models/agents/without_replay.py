@@ -8,11 +8,10 @@ import numpy as np
 from qsweep.models import schedules
 from qsweep.models.actor import Actor
 from qsweep.models.agents.base import Agent
-from qsweep.models.batches import Batch, Transition
+from qsweep.models.batches import Batch, History, Streams, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import greedy
-from qsweep.models.learner import Learner, Streams
-from qsweep.models.recurrent import History
+from qsweep.models.learner import Learner
 from qsweep.models.schedules import Clock
 
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.batches import Batch, TaskSpec, Transition
-from qsweep.models.recurrent import History
+from qsweep.models.batches import Batch, History, TaskSpec, Transition
 from qsweep.models.replay.frames import FrameStore, frame_bytes
 from qsweep.models.replay.priorities import Priorities
 from qsweep.models.replay.ring import Ring

@@ -25,7 +25,7 @@ from qsweep.pipeline.runs.reuse import Reuse, identify
 from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.inputs import files_of_any_trial
-from qsweep.pipeline.tracking.tracker import Tracker
+from qsweep.pipeline.tracking.tracker import Tracker, experiment_name
 from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.forecast import announce_steps
@@ -51,7 +51,7 @@ def run_study(
     runner, tunes = Runner(executor, reuse), config.benchmark.tune
     outcomes = _checked(cells, tunes, runner)
     tracking = config.tracking
-    with Tracker(tracking.experiment or "benchmark", tracking.enabled) as tracker:
+    with Tracker(experiment_name(tracking.experiment, "benchmark"), tracking.enabled) as tracker:
         for outcome in outcomes:
             if tunes and has_keys_to_tune(outcome.cell):
                 _tune(outcome, runner)

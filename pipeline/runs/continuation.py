@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qsweep.errors import UserError
 from qsweep.models.config import FIXED_VALUE_RANGE, PRIOR_SCALE
@@ -15,7 +15,9 @@ from qsweep.pipeline.formats import VERSIONS, resume_version_1
 from qsweep.pipeline.formats.resume import Returns, upgrade_state
 from qsweep.pipeline.runs.store import last_used, params_in, run_params
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from qsweep.pipeline.training.trainer import Trainer
 
 logger = logging.getLogger("qsweep")
 
@@ -87,7 +89,7 @@ def check_continuation(config: Config) -> None:
         )
 
 
-def load_continued(folder: Path, trainer: Trainer) -> dict[str, Any]:
+def load_continued(folder: Path, trainer: "Trainer") -> dict[str, Any]:
     """Restore the trainer, and return the state in the present format."""
     source = trainer.task.config.train.continue_from
     state = (checkpoints := Checkpoints(folder)).load(tidy=False)
@@ -106,7 +108,9 @@ def load_continued(folder: Path, trainer: Trainer) -> dict[str, Any]:
     return state
 
 
-def _upgraded(state: dict[str, Any], checkpoints: Checkpoints, trainer: Trainer) -> dict[str, Any]:
+def _upgraded(
+    state: dict[str, Any], checkpoints: Checkpoints, trainer: "Trainer"
+) -> dict[str, Any]:
     task, fresh, params = trainer.task, trainer.get_state(), params_in(checkpoints.folder)
     if checkpoints.version == 1:
         seeds, depth = task.config.train.seeds, task.spec.teams[task.learned[0]].encoder.shape[0]

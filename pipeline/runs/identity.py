@@ -20,8 +20,8 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.store import run_params
 from qsweep.pipeline.source_code import run_code
-from qsweep.pipeline.training.builders import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.devices import training_device, why_not_portable
 from qsweep.pipeline.training.events import Episode
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating

@@ -14,7 +14,6 @@ import psutil
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.replay.buffer import bytes_per_step
-from qsweep.pipeline.training.builders import replay_capacity
 from qsweep.pipeline.training.episode_caps import random_episode_length
 from qsweep.pipeline.training.evaluation import scoring_envs
 from qsweep.pipeline.training.task import Task
@@ -117,7 +116,7 @@ def estimate_run(task: Task) -> Counter[str]:
                 2 * held + working_bytes // agent.online.minibatches
             )
         else:
-            capacity = replay_capacity(config)
+            capacity = task.replay_capacity
             kept = architecture.hidden_state_size, architecture.config.heads
             step_bytes = bytes_per_step(spec, capacity, *kept)
             step_bytes += PRIORITY_BYTES * agent.prioritized.enabled

@@ -12,12 +12,10 @@ from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, RunResult
 from qsweep.pipeline.runs.ram import check_run_fits, machine_ram, share_of_ram
 from qsweep.pipeline.runs.reuse import Reuse
-from qsweep.pipeline.runs.training_job import scored
 from qsweep.pipeline.training.budget import check_budget
-from qsweep.pipeline.training.builders import training_device, warm_start_weights
+from qsweep.pipeline.training.devices import training_device
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
-from qsweep.pipeline.training.user_functions import named_code, resolve
 
 Observer = Callable[[int, Message], None]
 """Is given each message with the index of its job."""
@@ -28,12 +26,16 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
     check_budget(task.config)
     check_run_fits(task, beside_other_runs)
     training_device(task)
-    for named in named_code(task.config.agent):
+    for named in task.config.agent.named_code:
+        from qsweep.pipeline.training.user_functions import resolve
+
         resolve(*named)
     for team, player in task.players.items():
         if player != LEARNED:
             fixed_player(task, team, player)
         elif task.config.train.warm_start:
+            from qsweep.pipeline.training.builders import warm_start_weights
+
             for seed in task.config.train.seeds:
                 warm_start_weights(task, team, seed)
 
@@ -160,6 +162,8 @@ class Runner:
     def _reuse(self, request: PendingJob, result: RunResult) -> None:
         job = request.job
         if job.scored and result.scores is None:
+            from qsweep.pipeline.runs.training_job import scored
+
             try:
                 result = scored(job, result)
             except Exception as error:

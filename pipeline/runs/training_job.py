@@ -12,9 +12,14 @@ from qsweep.pipeline.runs.continuation import load_continued
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
 from qsweep.pipeline.training.budget import check_updated
-from qsweep.pipeline.training.builders import training_device, why_not_portable
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.devices import cuda_settings, kind_of_machine, numeric_settings
+from qsweep.pipeline.training.devices import (
+    cuda_settings,
+    kind_of_machine,
+    numeric_settings,
+    training_device,
+    why_not_portable,
+)
 from qsweep.pipeline.training.evaluation import final_metrics, means
 from qsweep.pipeline.training.events import Callback, Event, Logged
 from qsweep.pipeline.training.policy import policy_bytes

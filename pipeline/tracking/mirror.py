@@ -4,12 +4,13 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.tracking.context.default_context import DefaultRunContext
@@ -24,11 +25,11 @@ from qsweep.pipeline.tracking.backend_store import (
     tracking_uri,
     without_credentials,
 )
+from qsweep.pipeline.tracking.delivery import Report
 from qsweep.pipeline.tracking.experiments import next_colour, open_experiment
 from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
 from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbox
 from qsweep.pipeline.tracking.refusals import is_refusal, refused_among, status_of
-from qsweep.pipeline.tracking.sender_process import Report
 
 _KEY_TAG = "qsweep.key"
 _PARENT_TAG = "mlflow.parentRunId"
@@ -62,7 +63,7 @@ class Mirror:
         self._root, self._report, self._note_progress = root, report, note_progress
         self._experiment_ids: dict[str, str] = {}
         self._runs: dict[str, _StoredRun] = {}
-        self._has_set_aside = False
+        self._refused: JournalWriter | None = None
 
     def forget(self) -> None:
         """Drop what is remembered of the store, which may have changed."""
@@ -83,17 +84,17 @@ class Mirror:
                     self._set_aside(journal, event, error)
 
     def _set_aside(self, journal: Journal, event: Event, error: Exception) -> None:
-        self._refused.adopt(journal, event)
-        if not self._has_set_aside:
-            self._has_set_aside = True
+        if self._refused is None:
+            self._refused = JournalWriter(Outbox.of_current_store(self._root).refused())
             self._warn(
                 f"MLflow refused a record ({str(error).splitlines()[0][:300]}). What it refuses is "
                 "set aside, and `qsweep sync --refused` offers it again."
             )
+        self._refused.adopt(journal, event)
 
-    @cached_property
-    def _refused(self) -> JournalWriter:
-        return JournalWriter(Outbox.of_current_store(self._root).refused())
+    def close(self) -> None:
+        if self._refused:
+            self._refused.close()
 
     def _update(
         self, journal: Journal, description: dict[str, Any], events: list[Event]
@@ -253,6 +254,23 @@ class Mirror:
         message = without_credentials(message)
         if message not in self._report.warnings and len(self._report.warnings) < _MAX_WARNINGS:
             self._report.warnings.append(message)
+
+
+@contextmanager
+def closing_databases() -> Iterator[None]:
+    """MLflow would keep a SQLite file open, and go on writing to it after it has been deleted."""
+    engines: set[sqlalchemy.Engine] = set()
+
+    def note(connection: sqlalchemy.Connection) -> None:
+        engines.add(connection.engine)
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", note)
+    try:
+        yield
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", note)
+        for engine in engines:
+            engine.dispose()
 
 
 def _is_final(metric: str) -> bool:

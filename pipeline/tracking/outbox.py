@@ -36,6 +36,7 @@ from qsweep.pipeline.tracking.backend_store import store_address
 _VERSIONED_NAME = "outbox-v1"
 _REFUSED_NAME = "refused-v1"
 _SEGMENT_BYTES = 1 << 20
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
 
 
 class Event(NamedTuple):
@@ -59,7 +60,7 @@ class Outbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.delivery_lock = FileLock(folder / "delivery.lock")
-        self.progress = folder / "progress"
+        self._progress = folder / "progress"
 
     @classmethod
     def of_current_store(cls, root: Path) -> "Outbox":
@@ -71,6 +72,34 @@ class Outbox:
     @property
     def address(self) -> str:
         return (self.folder / "address").read_text(encoding="utf-8")
+
+    @property
+    def busy_until(self) -> float:
+        """When the store last answered any sender, or should have taken the present upload."""
+        with suppress(OSError):
+            return self._progress.stat().st_mtime
+        return 0
+
+    def note_answer(self, bytes_to_upload: int) -> None:
+        busy_until = time.time() + bytes_to_upload / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        os.utime(self._progress, (busy_until, busy_until))
+
+    def take_turn(self, sender: str) -> bool:
+        """Whether another has delivered since this sender last did."""
+        if self._progress.exists() and self._progress.read_text() == sender:
+            return False
+        # Taking a turn is no answer, or senders would prolong each other's waits.
+        last_answer = self.busy_until
+        self._progress.write_text(sender)
+        os.utime(self._progress, (last_answer, last_answer))
+        return True
+
+    def still_to_send(self) -> str:
+        waiting: Counter[str] = Counter()
+        with suppress(OSError):
+            waiting = sum((journal.waiting() for journal in self.journals()), waiting)
+        files = waiting["artifact"] + waiting["model"]
+        return f"Still to send: records {waiting.total() - files:,}, files {files:,}."
 
     def of_other_stores(self) -> list["Outbox"]:
         folders = sorted(path.parent for path in self.folder.parent.glob("*/address"))

@@ -1,4 +1,9 @@
-"""The process that empties the outbox into MLflow, and prints a report when it ends."""
+"""The process that empties outboxes into MLflow. It lives as long as its owner.
+
+The owner is a program or a DVC pipeline, so MLflow is imported once for all its calls or stages.
+Each `Delivery` connects and names a journal. The sender answers once when it is ready, and again
+with a report when the `Delivery` has said that the journal is complete and it has been sent.
+"""
 
 import gc
 import json
@@ -7,107 +12,144 @@ import sys
 import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import asdict
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, Listener
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
+
+import psutil
 
 from qsweep.pipeline.tracking.backend_store import local_store, without_credentials
+from qsweep.pipeline.tracking.delivery import Report, is_alive
 from qsweep.pipeline.tracking.outbox import Event, Journal, Outbox, now_milliseconds
-from qsweep.pipeline.tracking.sender_process import Report
 
 if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror
 
-_INTERVAL_SECONDS = 8
-_SERVER_PATIENCE_SECONDS, _FILE_PATIENCE_SECONDS, _SYNC_PATIENCE_SECONDS = 4, 20, 600
-"""The longest silence when a run ends, from a server and from SQLite, and then under `sync`."""
-_ENDING_SECONDS, _PROMPT_ANSWER_SECONDS = 8, 0.5
-"""A server may delay a run's end by the first, and by the second for each of its answers."""
-_ORPHAN_SECONDS = 10
-_SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
+_INTERVAL_SECONDS, _WATCH_SECONDS = 8, 0.2
 
 
 class Sender:
-    def __init__(self, root: Path, parent_id: int, own_journal: str) -> None:
-        self._root, self._store = root, local_store(root)
-        self._outbox = Outbox.of_current_store(root)
-        self._parent_id = parent_id
-        self._own_journal = own_journal
-        self._name = uuid.uuid4().hex
-        self._report = Report()
-        self._last_call = threading.Event()
-        self._exiting = threading.Lock()
-        self._round_began: float | None = None
-        self._startup_cpu_seconds: float | None = None
-        self._mirror: Mirror | None = None
-        self._seconds_allowed: float = _ENDING_SECONDS
+    def __init__(self, listener: Listener, owner: psutil.Process) -> None:
+        self._listener, self._owner = listener, owner
+        self._attending: list[threading.Thread] = []
+        self._has_mlflow, self._turn = threading.Event(), threading.Lock()
+        self._unread_warnings: list[str] = []
+        """Those of a stage that did not wait for its report, which the next one shows."""
 
-    def serve(self) -> NoReturn:
-        threading.Thread(target=self._listen, daemon=True).start()
-        threading.Thread(target=self._watch, daemon=True).start()
-        while True:
-            is_last = self._last_call.is_set()
-            try:
-                self._deliver_round(is_last)
-                failure = None
-            except Exception as error:
-                failure = _summary(error)
-            self._round_began = None
-            if is_last:
-                self._exit(failure)
-            self._last_call.wait(_INTERVAL_SECONDS)
-
-    def _connect(self) -> "Mirror":
+    def serve(self) -> None:
+        threading.Thread(target=self._accept, daemon=True).start()
         # Collecting garbage among MLflow's modules costs much and frees nothing.
         gc.disable()
-        # Imported late, so that the watch on the parent covers these seconds too.
-        from qsweep.pipeline.tracking.mirror import Mirror
+        import qsweep.pipeline.tracking.mirror  # noqa: F401
 
         gc.freeze()
         gc.enable()
-        if self._store:
-            self._store.prepare()
-        self._round_began = time.time()
-        mirror = Mirror(self._root, self._report, self._note_progress)
-        gc.freeze()
-        self._startup_cpu_seconds = time.process_time()
-        return mirror
+        self._has_mlflow.set()
+        while is_alive(self._owner):
+            time.sleep(_WATCH_SECONDS)
+        for thread in self._attending:
+            thread.join()
 
-    def _deliver_round(self, is_last: bool) -> None:
-        mirror = self._mirror = self._mirror or self._connect()
-        self._round_began = time.time()
-        with self._outbox.delivery_lock:
-            progress = self._outbox.progress
-            if not progress.exists() or progress.read_text() != self._name:
-                mirror.forget()
-                self._sign_progress()
-            # One journal that the store keeps refusing must not hold up unrelated runs.
-            held_up: set[str] = set()
-            failure = None
-            for journal in self._outbox.journals():
-                is_own = journal.folder.name == self._own_journal
-                # Its own too, or that would be marked as killed after a quick resume had finished.
-                has_ended = (is_own and is_last) or not journal.has_writer()
-                if not (is_own or has_ended):
-                    continue
-                try:
-                    if held_up and held_up & journal.runs():
-                        held_up |= journal.runs()
-                    else:
-                        self._deliver(mirror, journal, has_ended)
-                except Exception as error:
-                    failure = error
-                    held_up |= journal.runs()
+    def _accept(self) -> None:
+        while True:
+            with suppress(AuthenticationError, EOFError, ConnectionError):
+                thread = threading.Thread(target=self._attend, args=[self._listener.accept()])
+                thread.start()
+                self._attending = [*filter(threading.Thread.is_alive, self._attending), thread]
+
+    def _attend(self, connection: Connection) -> None:
+        with connection, suppress(OSError, EOFError):
+            folder, journal = json.loads(connection.recv_bytes())
+            self._has_mlflow.wait()
+            rounds = Rounds(Path(folder), journal)
+            rounds.prepare()
+            with suppress(OSError):
+                connection.send_bytes(b"ready")
+            due = time.monotonic()
+            while not self._is_last_call(connection):
+                if time.monotonic() >= due:
+                    with self._turn:
+                        rounds.deliver(is_last=False)
+                    due = time.monotonic() + _INTERVAL_SECONDS
+            with self._turn:
+                rounds.deliver(is_last=True)
+                self._unread_warnings += rounds.report.warnings
+                rounds.report.warnings = self._unread_warnings
+                connection.send_bytes(json.dumps(asdict(rounds.report)).encode())
+                self._unread_warnings = []
+
+    def _is_last_call(self, connection: Connection) -> bool:
+        with suppress(OSError, EOFError):
+            if not connection.poll(_WATCH_SECONDS):
+                # A forked child of a killed owner may keep the connection open.
+                return not is_alive(self._owner)
+            connection.recv_bytes()
+        return True
+
+
+class Rounds:
+    """Delivers one journal as it grows, and all that ended processes have left beside it."""
+
+    def __init__(self, root: Path, own_journal: str) -> None:
+        self.report = Report()
+        self._root, self._own_journal = root, own_journal
+        self._outbox = Outbox.of_current_store(root)
+        self._name = uuid.uuid4().hex
+        self._mirror: Mirror | None = None
+
+    def prepare(self) -> None:
+        """Make the store before anyone counts the seconds. If that fails, `deliver` says why."""
+        with suppress(Exception):
+            if store := local_store(self._root):
+                store.prepare()
+
+    def deliver(self, is_last: bool) -> None:
+        from qsweep.pipeline.tracking.mirror import Mirror, closing_databases
+
+        try:
+            with chdir(self._root), self._outbox.delivery_lock, closing_databases():
+                if store := local_store(self._root):
+                    store.prepare()
+                mirror = self._mirror or Mirror(self._root, self.report, self._outbox.note_answer)
+                if self._outbox.take_turn(self._name):
                     mirror.forget()
-            if failure:
-                raise failure
+                self._mirror = mirror
+                self._deliver_journals(mirror, is_last)
+            self.report.failure = None
+        except Exception as error:
+            self.report.failure = _summary(error)
+        if is_last and self._mirror:
+            self._mirror.close()
 
-    def _deliver(self, mirror: "Mirror", journal: Journal, has_ended: bool) -> None:
-        for events in journal.batches():
-            mirror.deliver(journal, events)
-        if not has_ended:
-            return
+    def _deliver_journals(self, mirror: "Mirror", is_last: bool) -> None:
+        # One journal that the store keeps refusing must not hold up unrelated runs.
+        held_up: set[str] = set()
+        failure = None
+        for journal in self._outbox.journals():
+            is_own = journal.folder.name == self._own_journal
+            # Its own too, or that would be marked as killed after a quick resume had finished.
+            has_ended = (is_own and is_last) or not journal.has_writer()
+            if not (is_own or has_ended):
+                continue
+            if held_up & journal.runs():
+                held_up |= journal.runs()
+                continue
+            try:
+                for events in journal.batches():
+                    mirror.deliver(journal, events)
+                if has_ended:
+                    self._end(mirror, journal)
+            except Exception as error:
+                failure = error
+                held_up |= journal.runs()
+                mirror.forget()
+        if failure:
+            raise failure
+
+    def _end(self, mirror: "Mirror", journal: Journal) -> None:
         abandoned = journal.open_runs()
         for other in self._outbox.journals() if abandoned else []:
             if other.folder != journal.folder and other.has_writer():
@@ -115,73 +157,6 @@ class Sender:
         now = now_milliseconds()
         mirror.deliver(journal, [Event(run, "finish", now, "KILLED") for run in abandoned])
         journal.remove()
-
-    def _sign_progress(self) -> None:
-        """Taking a turn is no progress: senders would otherwise prolong each other's waits."""
-        progress = self._outbox.progress
-        last_answer = progress.stat().st_mtime if progress.exists() else 0
-        progress.write_text(self._name)
-        os.utime(progress, (last_answer, last_answer))
-
-    def _note_progress(self, bytes_to_upload: int) -> None:
-        """Shared through a file, since senders that queue for the lock must not give up either."""
-        busy_until = time.time() + bytes_to_upload / _SLOWEST_UPLOAD_BYTES_PER_SECOND
-        os.utime(self._outbox.progress, (busy_until, busy_until))
-        if self._last_call.is_set():
-            self._seconds_allowed += busy_until - time.time() + _PROMPT_ANSWER_SECONDS
-
-    def _listen(self) -> None:
-        os.read(sys.stdin.fileno(), 1)
-        self._last_call.set()
-
-    def _watch(self) -> None:
-        """End the process if the store is silent while someone waits, or nobody is left to wait."""
-        # A forked child of a killed parent may keep the pipe open.
-        while not self._last_call.wait(1):
-            if os.getppid() != self._parent_id:
-                self._last_call.set()
-        delays_a_run = self._own_journal and not self._store
-        patience = _FILE_PATIENCE_SECONDS if self._own_journal else _SYNC_PATIENCE_SECONDS
-        patience = _SERVER_PATIENCE_SECONDS if delays_a_run else patience
-        parent_seen = began = time.monotonic()
-        while self._silent_seconds() < patience:
-            now = time.monotonic()
-            if os.getppid() == self._parent_id:
-                parent_seen = now
-            elif now - parent_seen > _ORPHAN_SECONDS:
-                break
-            if self._mirror is None:
-                began = now
-            elif delays_a_run and now - began > self._seconds_allowed:
-                self._exit("it is slow, and the run does not wait for it")
-            time.sleep(0.2)
-        self._exit(f"it is slow or hangs, and the run waits only {patience} seconds for an answer")
-
-    def _silent_seconds(self) -> float:
-        last_sign = self._round_began
-        if last_sign is None:
-            return 0
-        with suppress(OSError):
-            last_sign = max(last_sign, self._outbox.progress.stat().st_mtime)
-        return time.time() - last_sign
-
-    def _exit(self, failure: str | None) -> NoReturn:
-        """Skips Python's teardown, which is slow with MLflow loaded and waits for a hung call."""
-        with self._exiting:
-            self._report.failure = failure
-            with suppress(OSError):
-                for journal in self._outbox.journals() if failure else ():
-                    waiting = journal.waiting()
-                    self._report.files_waiting += waiting.pop("artifact", 0) + waiting.pop(
-                        "model", 0
-                    )
-                    self._report.records_waiting += waiting.total()
-            if self._startup_cpu_seconds is not None:
-                spent = time.process_time() - self._startup_cpu_seconds
-                self._report.cpu_seconds_after_startup = spent
-            with suppress(OSError):
-                print(json.dumps(asdict(self._report)), file=sys.__stdout__, flush=True)
-            os._exit(0)
 
 
 def _summary(error: BaseException) -> str:
@@ -191,7 +166,18 @@ def _summary(error: BaseException) -> str:
     return without_credentials(str(error) or type(error).__name__).splitlines()[0][:200]
 
 
+def main() -> None:
+    address, owner_id, key = sys.argv[1], int(sys.argv[2]), input()
+    try:
+        with Listener(address, authkey=key.encode()) as listener:
+            sender = Sender(listener, psutil.Process(owner_id))
+            print(os.getpid(), flush=True)
+            # Nobody reads standard output any more, whatever libraries print.
+            sys.stdout = sys.stderr
+            sender.serve()
+    finally:
+        os._exit(0)  # Python's teardown is slow with MLflow loaded.
+
+
 if __name__ == "__main__":
-    # Standard output carries the report alone, whatever libraries print.
-    sys.stdout = sys.stderr
-    Sender(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]).serve()
+    main()

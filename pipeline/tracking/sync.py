@@ -7,8 +7,8 @@ from collections.abc import Callable
 from qsweep.errors import QsweepError
 from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import local_store, store_address
+from qsweep.pipeline.tracking.delivery import Delivery
 from qsweep.pipeline.tracking.outbox import Outbox
-from qsweep.pipeline.tracking.sender_process import SenderProcess
 
 
 def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:
@@ -22,7 +22,7 @@ def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:
         if refused:
             outbox.take_over(outbox.refused())
         elsewhere = [other.address for other in outbox.of_other_stores() if other.ended_journals()]
-        report = SenderProcess(root).finish() if outbox.ended_journals() else None
+        report = Delivery(root).finish() if outbox.ended_journals() else None
     except (OSError, sqlite3.Error) as error:
         raise QsweepError(f"Could not sync with {store_address()}: {error}.") from error
     if report:
@@ -31,7 +31,7 @@ def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:
         if report.failure:
             raise QsweepError(
                 f"MLflow at {store_address()} still cannot take everything ({report.failure}). "
-                f"{report.waiting} They are kept for the next `qsweep sync`."
+                f"{outbox.still_to_send()} They are kept for the next `qsweep sync`."
             )
         say(
             f"Sent to {store_address()}: metric values {report.metrics}, files {report.files}, "

@@ -1,4 +1,4 @@
-"""What stages call to record runs. Nothing here waits for MLflow, or imports it."""
+"""What stages call to record runs. Nothing here imports MLflow."""
 
 import logging
 import math
@@ -19,10 +19,10 @@ from qsweep.pipeline.tracking.backend_store import (
     SECONDS_TAG,
     store_address,
 )
+from qsweep.pipeline.tracking.delivery import Delivery, dvc_process
 from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
-from qsweep.pipeline.tracking.sender_process import Report, SenderProcess
 
-__all__ = ["MlflowRun", "Status", "Tracker"]
+__all__ = ["MlflowRun", "Status", "Tracker", "experiment_name"]
 
 Status = Literal["FINISHED", "KILLED", "FAILED"]
 
@@ -32,15 +32,15 @@ logger = logging.getLogger("qsweep")
 class Tracker:
     """Records runs in one MLflow experiment. A failure to record is a warning, never an error.
 
-    Once the block has ended, `report` says what was delivered and at what cost in CPU time.
+    Only the end of the block waits for MLflow.
     """
 
     def __init__(self, experiment: str, enabled: bool = True) -> None:
-        self.report = Report()
         self._experiment = experiment
         self._enabled = enabled
         self._journal: JournalWriter | None = None
-        self._sender: SenderProcess | None = None
+        self._delivery: Delivery | None = None
+        self._waits = True
         self._open_runs: dict[str, MlflowRun] = {}
         self._common_tags: dict[str, str] = {}
         self._has_warned = False
@@ -49,10 +49,11 @@ class Tracker:
         if self._enabled:
             try:
                 root = project_root()
-                self._journal = JournalWriter(Outbox.of_current_store(root))
-                self._sender = SenderProcess(root, self._journal.folder)
+                self._outbox = Outbox.of_current_store(root)
+                self._journal = JournalWriter(self._outbox)
                 self._common_tags = _git_tags(root)
-            except OSError as error:
+                self._delivery = Delivery(root, self._journal.folder)
+            except (OSError, EOFError) as error:
                 self._warn_of_loss(error)
         return self
 
@@ -68,16 +69,19 @@ class Tracker:
         for run in reversed(list(self._open_runs.values())):
             run.finish(status)
         self._write(JournalWriter.close)
-        sender, self._sender, self._journal = self._sender, None, None
-        if sender is None:
+        delivery, self._delivery, self._journal = self._delivery, None, None
+        if delivery is None:
             return
-        self.report = sender.finish()
-        for warning in self.report.warnings:
+        if not (self._waits or error):
+            delivery.leave()
+            return
+        report = delivery.finish()
+        for warning in report.warnings:
             logger.warning("%s", warning)
-        if self.report.failure:
+        if report.failure:
             logger.warning(
                 "MLflow at %s did not get everything (%s). %s `qsweep sync` sends them.",
-                *(store_address(), self.report.failure, self.report.waiting),
+                *(store_address(), report.failure, self._outbox.still_to_send()),
             )
 
     def run(
@@ -101,6 +105,13 @@ class Tracker:
         self._write(JournalWriter.open_run, run._id, description)
         return run
 
+    def leave_to_next_stage(self) -> None:
+        """If DVC will go on to another stage, let that one wait for what this has logged."""
+        stage, dvc = os.environ.get("DVC_STAGE", ""), dvc_process()
+        arguments = dvc.cmdline() if dvc else []
+        is_target = any(argument.rpartition(":")[2] == stage for argument in arguments)
+        self._waits = stage != "train" or is_target or not {"repro", "run"} & set(arguments)
+
     def flush(self) -> None:
         """Put the metrics logged so far safely on the local disk."""
         self._write(JournalWriter.flush)
@@ -112,10 +123,14 @@ class Tracker:
             except OSError as error:
                 self._warn_of_loss(error)
 
-    def _warn_of_loss(self, error: OSError) -> None:
+    def _warn_of_loss(self, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
             logger.warning("MLflow's record of this run will be incomplete: %s.", error)
+
+
+def experiment_name(chosen: str | None, default: str) -> str:
+    return chosen or os.environ.get("MLFLOW_EXPERIMENT_NAME") or default
 
 
 class MlflowRun:

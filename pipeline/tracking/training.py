@@ -22,7 +22,7 @@ from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
 from qsweep.pipeline.tracking.labels import config_tag, params_read, promoted_from, run_name
 from qsweep.pipeline.tracking.run_link import RunLink
-from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
+from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker, experiment_name
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.train_folder import TrainFolder
@@ -32,7 +32,8 @@ RETURN_CURVES = {"eval_return": "Returns/evaluation", "return": "Returns/trainin
 
 
 def tracker_for(config: Config, needed: bool = True) -> Tracker:
-    return Tracker(config.tracking.experiment or config.env.id, config.tracking.enabled and needed)
+    tracking = config.tracking
+    return Tracker(experiment_name(tracking.experiment, config.env.id), tracking.enabled and needed)
 
 
 def open_runs(

@@ -22,7 +22,6 @@ from qsweep.pipeline.training.players import Draws, Player, fixed_player
 from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.trace import Trace, Trajectory
-from qsweep.pipeline.training.user_functions import UserFunction, resolve
 from qsweep.pipeline.user_code.session import afresh
 
 MAX_CONSTANTS = 16
@@ -178,6 +177,8 @@ class RulePlayer(_BaselinePlayer):
     """A user's function from the environment's own observation to its own action."""
 
     def __init__(self, task: Task, name: str, seed: int) -> None:
+        from qsweep.pipeline.training.user_functions import UserFunction, resolve
+
         super().__init__(task)
         key, path = f"evaluate.baselines.{name}", task.config.evaluate.baselines[name]
         function = resolve(key, path, {}, arguments=1)

@@ -6,31 +6,14 @@ from qsweep.errors import UserError
 from qsweep.models.agents import agent_for
 from qsweep.models.agents.base import Agent
 from qsweep.models.architecture import Architecture
-from qsweep.models.backend import Backend
 from qsweep.models.dqn import DQN, Weights
 from qsweep.models.exploration import Explorer
-from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config
 from qsweep.pipeline.config.write import inline
-from qsweep.pipeline.training import devices
-from qsweep.pipeline.training.policy import StoredPolicy, read_policy
+from qsweep.pipeline.training.devices import choose_backend, training_backend
+from qsweep.pipeline.training.policy import policy_for
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training.user_functions import exploration_of, named_code, user_code_of
-
-
-def replay_capacity(config: Config) -> int:
-    return min(config.agent.replay_steps, config.train.total_steps or config.agent.replay_steps)
-
-
-def training_backend(task: Task, team: str) -> Backend:
-    architecture, config = task.architectures[team], task.config.train
-    device = devices.choose_device(architecture, config)
-    return devices.choose_backend(architecture, config, device)
-
-
-def training_device(task: Task) -> str:
-    devices = {training_backend(task, team).device for team in task.learned}
-    return "cuda" if "cuda" in devices else "cpu"
+from qsweep.pipeline.training.user_functions import exploration_of, user_code_of
 
 
 def warm_start_weights(task: Task, team: str, seed: int) -> Weights:
@@ -73,7 +56,7 @@ def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
     user_code = user_code_of(network, config, team_streams)
     learner = backend.make_learner(network, config, team_streams, user_code)
     learner.start_from(weights, generator)
-    envs, capacity = task.config.env.num_envs, replay_capacity(task.config)
+    envs, capacity = task.config.env.num_envs, task.replay_capacity
     return agent_for(learner, config, envs, team_streams, capacity)
 
 
@@ -82,44 +65,8 @@ def make_explorer(task: Task, team: str, network: DQN, streams: Streams) -> Expl
     return Explorer(network, task.agent, task.config.env.num_envs, streams.of(team), rule)
 
 
-def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolicy:
-    """One team's part of a policy file, refused unless it is for this environment."""
-    config, about = task.config, task.spec.teams[team]
-    policy = read_policy(
-        source, task.learned[0] if task.spec.turn_based else team, config.model.torso
-    )
-    if policy.env_id not in (config.env.id, task.trained_on):
-        raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
-    same_actions = policy.architecture.task.actions == len(about.action_names)
-    if not (same_actions and policy.encoder.is_like(about.encoder)):
-        raise UserError(
-            f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
-            "check env.kwargs, env.wrappers, env.atari and env.scale_observations."
-        )
-    return policy
-
-
 def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
     """A policy's network, to act with on the CPU."""
     policy = policy_for(source, task, team)
-    backend = devices.choose_backend(policy.architecture, task.config.train)
+    backend = choose_backend(policy.architecture, task.config.train)
     return policy.load_into(backend.make_network(policy.architecture))
-
-
-def why_not_portable(task: Task) -> list[str]:
-    """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
-    reasons = list(filter(None, [task.training_env.why_not_portable]))
-    for key, name, _ in named_code(task.config.agent):
-        reasons.append(
-            f"the {key.removeprefix('agent.').removesuffix('s')} {name} is a user's code"
-        )
-    for team, player in task.players.items():
-        if player == LEARNED:
-            architecture, backend = task.architectures[team], training_backend(task, team)
-        elif player not in (RANDOM, SCRIPTED):
-            architecture = policy_for(player, task, team).architecture
-            backend = devices.choose_backend(architecture, task.config.train)
-        else:
-            continue
-        reasons += devices.why_not_portable(architecture, backend)
-    return list(dict.fromkeys(reasons))

@@ -1,4 +1,7 @@
-"""What does a run's arithmetic, and whether its bits are then the same on any CPU."""
+"""What does a run's arithmetic, and whether its bits are then the same on any CPU.
+
+torch is imported only where it is used, since a process that only plans runs does not need it.
+"""
 
 import ctypes
 import os
@@ -8,26 +11,32 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 from llvmlite import binding
 
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
-from qsweep.pipeline.config.schema import TrainConfig
+from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, TrainConfig
+from qsweep.pipeline.training.task import Task
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MIN_PARAMETERS_FOR_THREADS = 250_000
 """Kernels use one thread. On a smaller dense network, that beats PyTorch on several."""
 
 
+def _has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def choose_device(architecture: Architecture, config: TrainConfig) -> str:
-    if config.device == "cuda" and not torch.cuda.is_available():
+    if config.device == "cuda" and not _has_cuda():
         raise UserError("train.device: cuda, but torch finds no CUDA device. Use cpu or auto.")
     if config.device != "auto":
         return config.device
     gains = architecture.has_torso and config.backend != "kernels"
-    return "cuda" if gains and torch.cuda.is_available() else "cpu"
+    return "cuda" if gains and _has_cuda() else "cpu"
 
 
 def choose_backend(architecture: Architecture, config: TrainConfig, device: str = "cpu") -> Backend:
@@ -46,7 +55,39 @@ def _threads_help(architecture: Architecture, config: TrainConfig) -> bool:
     )
 
 
-def why_not_portable(architecture: Architecture, backend: Backend) -> Iterator[str]:
+def training_backend(task: Task, team: str) -> Backend:
+    architecture, config = task.architectures[team], task.config.train
+    device = choose_device(architecture, config)
+    return choose_backend(architecture, config, device)
+
+
+def training_device(task: Task) -> str:
+    devices = {training_backend(task, team).device for team in task.learned}
+    return "cuda" if "cuda" in devices else "cpu"
+
+
+def why_not_portable(task: Task) -> list[str]:
+    """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
+    reasons = list(filter(None, [task.training_env.why_not_portable]))
+    for key, name, _ in task.config.agent.named_code:
+        reasons.append(
+            f"the {key.removeprefix('agent.').removesuffix('s')} {name} is a user's code"
+        )
+    for team, player in task.players.items():
+        if player == LEARNED:
+            architecture, backend = task.architectures[team], training_backend(task, team)
+        elif player not in (RANDOM, SCRIPTED):
+            from qsweep.pipeline.training.policy import policy_for
+
+            architecture = policy_for(player, task, team).architecture
+            backend = choose_backend(architecture, task.config.train)
+        else:
+            continue
+        reasons += _unportable_arithmetic(architecture, backend)
+    return list(dict.fromkeys(reasons))
+
+
+def _unportable_arithmetic(architecture: Architecture, backend: Backend) -> Iterator[str]:
     if backend.device != "cpu":
         yield "it runs on CUDA"
     elif not backend.kernel_optimizer:
@@ -61,6 +102,8 @@ def why_not_portable(architecture: Architecture, backend: Backend) -> Iterator[s
 
 def kind_of_machine(device: str) -> str:
     """What libraries choose their code by."""
+    import torch
+
     capability = torch.backends.cpu.get_cpu_capability()
     cpu = f"{platform.system()} {platform.machine()} {binding.get_host_cpu_name()} ({capability})"
     return cpu if device == "cpu" else f"{torch.cuda.get_device_name()} with {cpu}"
@@ -77,6 +120,8 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def numeric_settings(threads: int, flush_denormals: bool = False) -> Iterator[None]:
     """Fix the process-wide settings that bits depend on, and put the caller's back afterwards."""
+    import torch
+
     _keep_freed_memory()
     threads_before = torch.get_num_threads()
     was_flushing = float(np.finfo(float).smallest_normal) / 2 == 0
@@ -101,6 +146,8 @@ def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
 
     A user's layer that has no deterministic form gets PyTorch's warning, and still runs.
     """
+    import torch
+
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs this to repeat.
     backends: Any = torch.backends
     products, cudnn = backends.cuda.matmul, backends.cudnn

@@ -10,9 +10,8 @@ import numpy as np
 from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
-from qsweep.pipeline.training.builders import load_network
 from qsweep.pipeline.training.devices import numeric_settings
-from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player
+from qsweep.pipeline.training.players import Player, fixed_player, stored_player
 from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace
@@ -147,9 +146,7 @@ def final_metrics(
     """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
     with numeric_settings(threads=1), afresh(task.config):
         players = {
-            team: GreedyPlayer(load_network(policy, task, team))
-            if policy
-            else fixed_player(task, team, RANDOM)
+            team: stored_player(policy, task, team) if policy else fixed_player(task, team, RANDOM)
             for team in task.learned
         }
         return score(

@@ -3,18 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qsweep.envs.vector import VectorEnv
 from qsweep.models.actor import Actor
-from qsweep.models.dqn import DQN
 from qsweep.models.exploration import greedy, random_actions
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import RANDOM, SCRIPTED
-from qsweep.pipeline.training.builders import load_network
 from qsweep.pipeline.training.task import Task
+
+if TYPE_CHECKING:
+    from qsweep.models.dqn import DQN
 
 Draws = Callable[[str], np.ndarray]
 """Gives a uniform draw in [0, 1) for each of a team's rows."""
@@ -42,7 +44,7 @@ class GreedyPlayer(Player):
     q_values: np.ndarray
     """Those that it last acted on."""
 
-    def __init__(self, network: DQN) -> None:
+    def __init__(self, network: "DQN") -> None:
         self._network, self._task = network, network.architecture.task
         self._actor, self._envs = Actor(network, self._task.agents), 1
 
@@ -95,4 +97,11 @@ def fixed_player(task: Task, team: str, kind: str) -> Player:
     if kind == RANDOM:
         actions = len(task.spec.teams[team].action_names)
         return RandomPlayer(team, actions, task.config.agent.use_action_mask)
-    return GreedyPlayer(load_network(kind, task, team))
+    return stored_player(kind, task, team)
+
+
+def stored_player(policy: str | Path | bytes, task: Task, team: str) -> GreedyPlayer:
+    # It imports torch, which random play does without.
+    from qsweep.pipeline.training.builders import load_network
+
+    return GreedyPlayer(load_network(policy, task, team))

@@ -226,6 +226,23 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
         raise UserError(f"{name} is damaged, or not a qsweep policy ({error}).") from error
 
 
+def policy_for(source: str | Path | bytes, task: "Task", team: str) -> StoredPolicy:
+    """One team's part of a policy file, refused unless it is for this environment."""
+    config, about = task.config, task.spec.teams[team]
+    policy = read_policy(
+        source, task.learned[0] if task.spec.turn_based else team, config.model.torso
+    )
+    if policy.env_id not in (config.env.id, task.trained_on):
+        raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
+    same_actions = policy.architecture.task.actions == len(about.action_names)
+    if not (same_actions and policy.encoder.is_like(about.encoder)):
+        raise UserError(
+            f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
+            "check env.kwargs, env.wrappers, env.atari and env.scale_observations."
+        )
+    return policy
+
+
 def is_same_policy(stored: bytes, new: bytes) -> bool:
     """An earlier version of the format describes the same weights in other words."""
 

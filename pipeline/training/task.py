@@ -58,6 +58,11 @@ class Task:
         return [team for team, player in self.players.items() if player == LEARNED]
 
     @property
+    def replay_capacity(self) -> int:
+        steps = self.config.agent.replay_steps
+        return min(steps, self.config.train.total_steps or steps)
+
+    @property
     def _declared_cap(self) -> int | None:
         limits = [self.config.evaluate.max_episode_steps, self.spec.step_limit]
         return min(filter(None, limits), default=None)

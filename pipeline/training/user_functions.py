@@ -15,26 +15,16 @@ from torch import Tensor
 from qsweep.envs.adapters.randomness import SHARED, IsolatedRandomness, source_of
 from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.from_env import resolved
-from qsweep.models.batches import Batch, Transition
+from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN
-from qsweep.models.learner import Learner, Streams, UserCode
+from qsweep.models.learner import Learner, UserCode
 from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
 from qsweep.pipeline.user_code.session import session
 
 ARGUMENTS = {"agent.objective": 3, "agent.exploration": 4, "agent.plugins": 1}
 """How many each is called with, besides its kwargs."""
-
-
-def named_code(agent: AgentConfig) -> list[tuple[str, str, Mapping[str, Any]]]:
-    """The params key, the import path and the kwargs of each piece of a user's code."""
-    named = [
-        ("agent.objective", agent.objective, agent.objective_kwargs),
-        ("agent.exploration", agent.exploration, agent.exploration_kwargs),
-        *(("agent.plugins", plugin.id, plugin.kwargs) for plugin in agent.plugins),
-    ]
-    return [(key, name, kwargs) for key, name, kwargs in named if name]
 
 
 def resolve(key: str, name: str, kwargs: Mapping[str, Any], arguments: int = 0) -> Any:

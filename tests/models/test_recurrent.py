@@ -6,10 +6,9 @@ import torch
 
 from qsweep.errors import UserError
 from qsweep.models.actor import Actor
-from qsweep.models.batches import TaskSpec, Transition
+from qsweep.models.batches import History, TaskSpec, Transition
 from qsweep.models.kernels.portable_operations import PORTABLE
 from qsweep.models.operations import TORCH as TORCH_OPERATIONS
-from qsweep.models.recurrent import History
 from qsweep.models.replay.buffer import ReturnRule
 from qsweep.models.schedules import Clock
 from tests.models.builders import KERNELS, TORCH, gradients_of, make_agent, random_network

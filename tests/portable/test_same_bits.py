@@ -18,7 +18,7 @@ import torch
 
 import qsweep
 from qsweep.pipeline.runs import training_job
-from qsweep.pipeline.training.builders import why_not_portable
+from qsweep.pipeline.training.devices import why_not_portable
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import CHECKOUT, FIXTURES, interrupted, read_json, tiny
 from tests.portable.short_runs import RUNS, hash_of

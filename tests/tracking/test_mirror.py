@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from qsweep.pipeline.tracking.backend_store import LocalStore, artifact_root
+from qsweep.pipeline.tracking.delivery import Report
 from qsweep.pipeline.tracking.mirror import Mirror
 from qsweep.pipeline.tracking.outbox import Journal, JournalWriter, Outbox
-from qsweep.pipeline.tracking.sender_process import Report
 from tests.tracking.policies import write_policy_header
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 

@@ -98,7 +98,6 @@ def test_everything_is_in_the_real_project_when_the_block_ends(tmp_path, monkeyp
     assert not Outbox.of_current_store(root).journals()
     assert b".qsweep" not in subprocess.check_output([*git, "status", "--short"])
     assert {path.name for path in tmp_path.iterdir()} == {"real project", "checkpoint"}
-    assert tracker.report.cpu_seconds_after_startup > 0
     assert not warnings_in(caplog)
 
 

@@ -1,0 +1,194 @@
+"""Asking the sender to deliver: finding or starting it, and how long to wait for its report."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Client
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from qsweep.pipeline.files import state_folder
+from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS, local_store
+from qsweep.pipeline.tracking.outbox import Outbox
+
+_DEFAULTS = {
+    **NO_OUTSIDE_CALLS,
+    # The outbox is the retry, and MLflow's own would hold one call for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_SERVER_PATIENCE_SECONDS, _FILE_PATIENCE_SECONDS, _SYNC_PATIENCE_SECONDS = 4, 20, 600
+"""The longest silence when a run ends, from a server and from SQLite, and then under `sync`."""
+_ENDING_SECONDS, _PROMPT_ANSWER_SECONDS = 8, 0.5
+"""A server may delay a run's end by the first, and by the second for each of its answers."""
+
+# Ctrl-C goes to the whole process group, and the sender must live to record it.
+if sys.platform == "win32":
+    _ADDRESSES = "\\\\.\\pipe\\"
+    _CREATION_FLAGS = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+else:
+    # TMPDIR may be longer than a socket's address can be.
+    _ADDRESSES, _CREATION_FLAGS = "/tmp/", 0
+
+
+@dataclass
+class Report:
+    """What a sender did. `failure` says why something still waits in the outbox."""
+
+    failure: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    metrics: int = 0
+    files: int = 0
+    runs_ended: int = 0
+
+
+class Delivery:
+    """Has `journal` delivered as it grows, with all that ended processes left in the outbox."""
+
+    def __init__(self, root: Path, journal: Path | None = None) -> None:
+        self._outbox, self._is_sync = Outbox.of_current_store(root), journal is None
+        self._is_to_server = local_store(root) is None
+        self._sender = _find_sender()
+        self._connection = Client(self._sender.address, authkey=self._sender.key.encode())
+        request = [str(root.resolve()), journal.name if journal else ""]
+        self._connection.send_bytes(json.dumps(request).encode())
+
+    def leave(self) -> None:
+        """Go on at once. The sender still delivers everything."""
+        self._connection.close()
+
+    def finish(self) -> Report:
+        """Wait for the last delivery, but not for a store that is silent or slow."""
+        try:
+            with self._connection as connection:
+                connection.send_bytes(b"complete")
+                connection.recv_bytes()
+                delay = self._wait()
+                report = Report(delay) if delay else Report(**json.loads(connection.recv_bytes()))
+        except (EOFError, OSError):
+            report = Report("the sending process has ended")
+        except BaseException:
+            self._sender.stop()
+            raise
+        if report.failure:
+            # It may hang, or hold credentials that the user will now replace.
+            self._sender.stop()
+        return report
+
+    def _wait(self) -> str | None:
+        """Why the report was not worth waiting for, if it has not come."""
+        is_hurried = self._is_to_server and not self._is_sync
+        patience = _SYNC_PATIENCE_SECONDS if self._is_sync else _FILE_PATIENCE_SECONDS
+        patience = _SERVER_PATIENCE_SECONDS if is_hurried else patience
+        busy_until = time.time()
+        deadline = busy_until + _ENDING_SECONDS
+        while not self._connection.poll(0.1):
+            now = time.time()
+            if (answered := self._outbox.busy_until) > busy_until:
+                deadline += max(answered - now, 0) + _PROMPT_ANSWER_SECONDS
+                busy_until = answered
+            if now > busy_until + patience:
+                return f"it is slow or hangs, and the run waits only {patience} s for an answer"
+            if is_hurried and now > deadline:
+                return "it is slow, and the run does not wait for it"
+        return None
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def dvc_process() -> psutil.Process | None:
+    """The one that runs this process as a stage, and so has not inherited `DVC_STAGE` itself."""
+    with suppress(psutil.Error):
+        for ancestor in psutil.Process().parents() if "DVC_STAGE" in os.environ else ():
+            if "DVC_STAGE" not in ancestor.environ():
+                return ancestor
+    return None
+
+
+class _Contact(NamedTuple):
+    """How a sender is reached. Only those who know its key are heard, and believed."""
+
+    address: str
+    key: str
+    process_id: int
+    owner_id: int
+
+    def process(self) -> psutil.Process | None:
+        with suppress(psutil.Error):
+            process = psutil.Process(self.process_id)
+            # The system may have given its id to another process.
+            return process if is_alive(process) and self.address in process.cmdline() else None
+        return None
+
+    def stop(self) -> None:
+        if process := self.process():
+            with suppress(psutil.Error):
+                process.kill()
+            while is_alive(process):
+                time.sleep(0.01)
+            with suppress(OSError):
+                Path(self.address).unlink()
+
+
+_senders: dict[str, _Contact] = {}
+"""The one that this process uses, under the values of MLflow's variables when it was found."""
+
+
+def _find_sender() -> _Contact:
+    names = sorted(name for name in os.environ if re.match("MLFLOW_(?!EXPERIMENT_)", name))
+    variables, dvc = repr([(name, os.environ[name]) for name in names]), dvc_process()
+    owner, sender = dvc or psutil.Process(), _senders.pop(variables, None)
+    # A pipeline's stages find their sender in a file, which DVC's temporary copies do not share.
+    shared = state_folder(Path()) / "sender.json" if dvc and not (sender or _senders) else None
+    if shared:
+        with suppress(OSError, ValueError, TypeError):
+            sender = _Contact(*json.loads(shared.read_bytes()))
+    for outdated in _senders.values():
+        if outdated.owner_id == os.getpid():
+            outdated.stop()
+    _senders.clear()
+    if not (sender and sender.owner_id == owner.pid and sender.process()):
+        sender = _start_sender(owner)
+        if shared:
+            shared.touch(0o600)
+            shared.write_text(json.dumps(sender))
+    _senders[variables] = sender
+    return sender
+
+
+def _start_sender(owner: psutil.Process) -> _Contact:
+    address, key = f"{_ADDRESSES}qsweep-{secrets.token_hex(8)}", secrets.token_hex()
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+    process = psutil.Popen(
+        [sys.executable, "-P", "-m", "qsweep.pipeline.tracking.sender", address, str(owner.pid)],
+        env={**_DEFAULTS, **os.environ, "PYTHONPATH": search_path},
+        # Windows cannot delete a folder while it is some process's current one.
+        cwd=Path.cwd().anchor,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=_CREATION_FLAGS,
+    )
+    with process.stdin, process.stdout:
+        process.stdin.write(f"{key}\n".encode())
+        process.stdin.flush()
+        # In a Windows venv, the process that was started is only a launcher of the sender.
+        process_id = process.stdout.readline()
+    if not process_id:
+        raise OSError("the sending process could not start")
+    return _Contact(address, key, int(process_id), owner.pid)
