@@ -7,20 +7,10 @@ from itertools import pairwise
 
 from qsweep.errors import UserError
 from qsweep.models.batches import TaskSpec
-from qsweep.models.config import ModelConfig
+from qsweep.models.config import COSINES, ModelConfig
 
-COSINES = 64
-"""IQN embeds a quantile level as this many."""
-MIN_NATURE_IMAGE = 36
 GRU_UNITS = 8
 """A GRU keeps about this many values of a step for each unit of its hidden state."""
-
-
-def torso_kind(config: ModelConfig, task: TaskSpec) -> str:
-    if config.torso != "auto":
-        return config.torso
-    fits = task.pixels and min(task.observation_shape[1:]) >= MIN_NATURE_IMAGE
-    return "nature" if fits else "none"
 
 
 def cpu_has_bf16() -> bool:
@@ -44,7 +34,7 @@ class Architecture:
 
     @property
     def has_torso(self) -> bool:
-        return torso_kind(self.config, self.task) != "none"
+        return self.task.torso_kind(self.config.torso) != "none"
 
     @cached_property
     def in_bf16(self) -> bool:
@@ -86,7 +76,7 @@ class Architecture:
             return math.prod(self.task.observation_shape), 0
         from qsweep.models.torsos import measure_torso
 
-        return measure_torso(self)
+        return measure_torso(self.config, self.task, self.in_bf16)
 
     @property
     def features(self) -> int:

@@ -7,6 +7,8 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+MIN_NATURE_IMAGE = 36
+
 Array = TypeVar("Array")
 Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
@@ -46,6 +48,13 @@ class TaskSpec:
     parts: tuple[Part, ...] = ()
     standardised: tuple[tuple[int, int], ...] = ()
     """The spans of a flat observation that are scaled by their running statistics."""
+
+    def torso_kind(self, named: str) -> str:
+        """What `model.torso` stands for on this task."""
+        if named != "auto":
+            return named
+        fits = self.pixels and min(self.observation_shape[1:]) >= MIN_NATURE_IMAGE
+        return "nature" if fits else "none"
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -29,6 +29,8 @@ from qsweep.models.section import (
     section,
 )
 
+COSINES = 64
+"""IQN embeds a quantile level as this many."""
 CONVOLUTIONAL_TORSOS = ("small", "nature", "impala", "minatar")
 BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
 Width = Annotated[Int, Field(ge=1, le=65536)]

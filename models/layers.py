@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qsweep.models.architecture import COSINES
-from qsweep.models.config import ModelConfig
+from qsweep.models.config import COSINES, ModelConfig
 from qsweep.models.operations import Operations
 
 

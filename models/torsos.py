@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
-from qsweep.models.architecture import Architecture, torso_kind
 from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
@@ -133,7 +132,7 @@ def make_torso(
     config: ModelConfig, task: TaskSpec, ops: Operations, seed: int = 0
 ) -> nn.Module | None:
     """`seed` gives a user's torso its first weights. The built-in ones are left uninitialised."""
-    kind = torso_kind(config, task)
+    kind = task.torso_kind(config.torso)
     if kind == "none":
         return None
     if ":" in kind:
@@ -184,14 +183,13 @@ def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:
         return torso(observations).flatten(1).bfloat16()
 
 
-def measure_torso(architecture: Architecture) -> tuple[int, int]:
+def measure_torso(config: ModelConfig, task: TaskSpec, in_bf16: bool) -> tuple[int, int]:
     """How many features it gives, and how many parameters it has."""
-    config, task = architecture.config, architecture.task
     torso = make_torso(config, task, TORCH)
     assert torso is not None
     blank = np.zeros((2, *task.observation_shape), task.observation_dtype)
     try:
-        features = run_torso(torso, torch.from_numpy(blank), architecture.in_bf16)
+        features = run_torso(torso, torch.from_numpy(blank), in_bf16)
     except Exception as error:
         raise UserError(
             f"model.torso: {config.torso} cannot take observations of shape "
