@@ -18,6 +18,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 from llvmlite import binding
 from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 from qsweep.packages import source_files
 
@@ -110,7 +111,9 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # Numba's own method would first load all of its compiler, which takes half a second.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except Exception:
             with suppress(OSError):
                 self.flush()

@@ -34,7 +34,7 @@ STAGES = {
 Team = Annotated[str | None, typer.Option(help="In a team game. Default: the first that learned.")]
 Workers = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Seeds at once. Default: 1, or on Ray all its CPUs."),
+    typer.Option(min=1, metavar="N", help="Seeds at once. Default: all cores, if that is faster."),
 ]
 
 

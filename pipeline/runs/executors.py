@@ -15,6 +15,13 @@ from qsweep.pipeline.training.events import Callback
 
 MAX_ATTEMPTS = 3
 
+
+class WorkerDiffers(UserError):
+    """A worker cannot import the code or find the data that this process has."""
+
+
+ERRORS = {"qsweep": QsweepError, "user": UserError, "worker": WorkerDiffers}
+
 logger = logging.getLogger("qsweep")
 
 
@@ -96,7 +103,7 @@ class WorkerPool(Executor, ABC):
             if isinstance(reply, RunResult | Failure):
                 self._free_worker(index)
             if isinstance(reply, Failure):
-                return index, (UserError if reply.is_user_error else QsweepError)(reply.text)
+                return index, ERRORS[reply.cause](reply.text)
             return index, reply
 
     def release(self, index: int) -> None:

@@ -99,7 +99,7 @@ class LogLine(_Json):
 class Failure(_Json):
     kind: Literal["failure"] = "failure"
     text: str
-    is_user_error: bool
+    cause: Literal["qsweep", "user", "worker"]
 
 
 Message = Progressed | CurveRow | RunResult

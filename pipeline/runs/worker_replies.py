@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 
 from qsweep.errors import UserError, as_failure
+from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
 from qsweep.pipeline.runs.training_job import run_job
@@ -37,8 +38,11 @@ def _messages(job: Job) -> Iterator[Message | Failure]:
             yield from run_job(job)
     except MemoryError:
         raise  # The worker ends, and the job is handed out again.
+    except WorkerDiffers as error:
+        yield Failure(text=str(error), cause="worker")
     except Exception as error:
-        yield Failure(text=str(as_failure(error)), is_user_error=isinstance(error, UserError))
+        is_users = isinstance(error, UserError)
+        yield Failure(text=str(as_failure(error)), cause="user" if is_users else "qsweep")
 
 
 def _check_same_code(job: Job) -> None:
@@ -46,7 +50,7 @@ def _check_same_code(job: Job) -> None:
         make_task(job.config)
         found = fingerprint(job.config, [job.seed])
     except UserError as error:
-        raise UserError(
+        raise WorkerDiffers(
             f"In a worker process: {error}\nWorkers can only import: put the environment in a "
             "module and name it as module:Id, or use one local worker."
         ) from error
@@ -55,7 +59,7 @@ def _check_same_code(job: Job) -> None:
         values = {f"value {name}": x for name, x in values_as_imported(job.config).items()}
         found |= {name: values[name] for name in unseen & values.keys()}
     if different := differences(found, job.fingerprint):
-        raise UserError(
+        raise WorkerDiffers(
             f"A worker differs from this process in: {listed(different)}. If that was edited just "
             "now, run the command again. A worker imports your code from its files, without what a "
             "script has changed in it, and needs the same packages and data. One local worker "

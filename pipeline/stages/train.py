@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from qsweep.pipeline.history import remember, run_in
 from qsweep.pipeline.ownership import train_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.runs.default_workers import default_workers
+from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.progress import Progress
@@ -72,7 +75,7 @@ def train(
 
     Args:
         workers: How many seeds train at once, each in a process of its own. It never changes a
-            result. By default, `local` trains in this process and `ray` uses all its CPUs.
+            result. By default, `local` uses all cores if that saves time, and `ray` all its CPUs.
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
         callbacks: Each is called with every `Stepped` and `Logged` event, and may raise `StopRun`.
             With any, every seed is trained in this process, even one that was finished before.
@@ -87,29 +90,39 @@ def train(
     if callbacks and (executor != "local" or (workers or 1) > 1):
         raise UserError("Callbacks run in this process, so they need one local worker.")
     task = check_training(config, outputs)
-    workers = workers or (1 if executor == "local" else None)
-    with (
-        outputs.claim(outputs.train),
-        tracker_for(config) as tracker,
-        open_executor(
-            executor, workers, config.train.threads, len(seeds), lambda: input_files(config, seeds)
-        ) as pool,
-    ):
-        pool.callbacks = callbacks
-        reuse = Reuse(RunStore(outputs, "train"), fresh)
-        runner, tracked = Runner(pool, reuse), config.tracking.enabled
+    with outputs.claim(outputs.train), tracker_for(config) as tracker:
+        reuse, tracked = Reuse(RunStore(outputs, "train"), fresh), config.tracking.enabled
         inputs = fingerprint(config, seeds)
         jobs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
         attempt = reuse.attempt(digest([job.key for job in jobs]), jobs)
-        _say_what_is_there(runner, jobs, task)
+        missing = [job for job in jobs if callbacks or not reuse.result(job)]
+        _say_what_is_there(reuse, jobs, missing, task)
         recording = TrainingRecording(tracker, task, outputs, attempt)
-        with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
 
-            def observe(index: int, message: Message) -> None:
-                progress(index, message)
-                recording(seeds[index], message)
+        def train_on(workers: int | None) -> dict[int, RunResult]:
+            files = partial(input_files, config, seeds)
+            with (
+                open_executor(executor, workers, config.train.threads, len(missing), files) as pool,
+                closing(Progress([f"seed {seed}" for seed in seeds])) as progress,
+            ):
 
-            results = dict(zip(seeds, runner.map(jobs, observe), strict=True))
+                def observe(index: int, message: Message) -> None:
+                    progress(index, message)
+                    recording(seeds[index], message)
+
+                pool.callbacks = callbacks
+                return dict(zip(seeds, Runner(pool, reuse).map(jobs, observe), strict=True))
+
+        if workers or executor == "ray":
+            results = train_on(workers)
+        else:
+            try:
+                results = train_on(1 if callbacks else default_workers(task, missing))
+            except WorkerDiffers:
+                logger.info(
+                    "Workers cannot import your code as it is here, so this process trains."
+                )
+                results = train_on(1)
         reuse.finish()
         before = _policy_digests(outputs)
         _write(config, outputs, inputs, results)
@@ -118,6 +131,8 @@ def train(
         recording.finish()
         reuse.end_attempt()
         training = _summarise(outputs, results)
+        if missing:
+            tracker.leave_to_next_stage()
         took = time.perf_counter() - started
         saving = sum(result.seconds_saving for result in results.values())
         logger.info("Wrote %s after %.1f s (checkpoints took %.1f s).", outputs.train, took, saving)
@@ -154,9 +169,10 @@ def _policy_digests(outputs: Outputs) -> dict[int, str]:
     return {}
 
 
-def _say_what_is_there(runner: Runner, jobs: Sequence[Job], task: Task) -> None:
-    reuse, outputs = runner.reuse, runner.reuse.store.outputs
-    missing = [job for job in jobs if not runner.stored(job)]
+def _say_what_is_there(
+    reuse: Reuse, jobs: Sequence[Job], missing: Sequence[Job], task: Task
+) -> None:
+    outputs = reuse.store.outputs
     if known := [str(job.seed) for job in jobs if job not in missing]:
         logger.info(
             "Already trained with these params, code and data, and reused from %s: seed %s.",

@@ -1,0 +1,44 @@
+"""How many workers `train` starts unasked. They never change a result, only how long it takes."""
+
+import sys
+from collections.abc import Sequence
+
+from qsweep.pipeline.runs.executors import cores
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
+from qsweep.pipeline.training.devices import training_device
+from qsweep.pipeline.training.task import Task
+
+STARTING_SECONDS, TORCH_SECONDS = 1.0, 1.5
+"""A worker's start costs the first, and also the second if this process has imported torch."""
+STEP_SECONDS, UPDATE_SECONDS, SECONDS_A_WEIGHT_AND_ROW = 1e-6, 2e-5, 2e-10
+"""About the least that a laptop takes, so that a doubtful case stays in one process."""
+
+
+def default_workers(task: Task, jobs: Sequence[Job]) -> int:
+    """One for each core, as far as memory allows, if that saves more than their start costs."""
+    count = min(cores() // task.config.train.threads, len(jobs))
+    if count < 2 or task.spec.one_instance or training_device(task) == "cuda":
+        return 1
+    if any("__main__" in name for name in jobs[0].fingerprint):
+        return 1
+    count = max(min(count, int(1 / share_of_ram(task, machine_ram().available))), 1)
+    turns = -(-len(jobs) // count)
+    saved = (len(jobs) - turns) * _seconds_a_seed(task)
+    if saved < STARTING_SECONDS + TORCH_SECONDS * ("torch" in sys.modules):
+        return 1
+    # Five seeds take two turns on three workers, as they do on four.
+    return -(-len(jobs) // turns)
+
+
+def _seconds_a_seed(task: Task) -> float:
+    train, agent, spec = task.config.train, task.config.agent, task.spec
+    length = spec.random_length or spec.step_limit or 1
+    steps = min(filter(None, [train.total_steps, (train.total_episodes or 0) * length]))
+    weights = sum(network.parameters for network in task.architectures.values())
+    if agent.learner == "replay":
+        updates, rows = agent.updates_per_step, agent.updates_per_step * agent.batch_size
+    else:
+        updates, rows = 0, agent.online.epochs
+    learning = updates * UPDATE_SECONDS + rows * weights * SECONDS_A_WEIGHT_AND_ROW
+    return steps * (STEP_SECONDS + spec.seconds_per_step + learning)
