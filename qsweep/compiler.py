@@ -10,20 +10,24 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
 from filelock import FileLock, Timeout
 from llvmlite import binding
-from numba.core import caching, event
+from numba.core import caching, codegen, compiler, event, registry
 from numba.core.runtime import rtsys
 
 from qsweep.packages import source_files
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+"""Python's error model checks every division for zero, which stops loops being vectorised."""
 SECONDS_OF_SILENCE = 15
 """Longer than one kernel takes to compile."""
 
@@ -148,13 +152,47 @@ if _CAN_CACHE:
 event.register("numba:compile", _Announce())
 
 
+class _Unoptimised(codegen.JITCodeLibrary):
+    """LLVM code that is only ever linked into its callers, and so never becomes machine code."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _CalleeCompiler(compiler.Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__name__)
+        return super().compile_extra(function)
+
+
+class _Kernel(registry.CPUDispatcher):
+    """Python calls this one, and other kernels call its `_callee`.
+
+    Numba would optimise a callee on its own, and then again within each kernel above it, which
+    doubles the time that compiling takes.
+    """
+
+    @cached_property
+    def _callee(self) -> Any:
+        options = {**OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _CalleeCompiler}
+        return numba.njit(self.py_func, **options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.types.Dispatcher(self._callee)
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call, or load it from the cache."""
     locators = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
     try:
-        # Python's error model checks every division for zero, which stops loops being vectorised.
-        compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True)
+        compiled = _Kernel(function, targetoptions={**OPTIONS, "nopython": True})
         if _CAN_CACHE:
             compiled._cache = _Cache(function)  # As `cache=True` does, with numba's own class.
     finally:
