@@ -80,7 +80,7 @@ def run(config: qsweep.Config) -> float:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("params.yaml").write_text(json.dumps(config.to_dict()))
         started = time.process_time()
-        assert not build_app()(["run"], standalone_mode=False)
+        assert not build_app()(["run", "--workers=1"], standalone_mode=False)
         return time.process_time() - started
 
 
