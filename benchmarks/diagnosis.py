@@ -45,7 +45,7 @@ def run(task: Task, changes: dict[str, Any], first_seed: int, out: Path) -> Run:
     own = {"env.id": task.env_id, "train.seeds": list(range(first_seed, first_seed + SEEDS))}
     quiet = {"tracking.enabled": False, "render.episodes": 0}
     config = qsweep.load_config(preset="general", overrides=own | quiet | changes)
-    training = qsweep.train(config, out)
+    training = qsweep.train(config, out, workers=1)
     evaluation, env = qsweep.evaluate(config, out), pkgutil.resolve_name(task.env_id)()
     returns = [metrics["return"] for metrics in evaluation.by_seed.values()]
     # A wrapper that is scored too makes another task, whose exact scores are not known.

@@ -36,9 +36,9 @@ TIMED = """
 import json, sys, time, qsweep
 preset, overrides = sys.argv[1], json.loads(sys.argv[2])
 brief = {"train.seeds": [99], "train.total_steps": min(overrides["train.total_steps"] // 4, 9000)}
-qsweep.train(qsweep.load_config(preset=preset, overrides=overrides | brief), "first")
+qsweep.train(qsweep.load_config(preset=preset, overrides=overrides | brief), "first", workers=1)
 config, started = qsweep.load_config(preset=preset, overrides=overrides), time.process_time()
-qsweep.train(config)
+qsweep.train(config, workers=1)
 print(time.process_time() - started)
 """
 

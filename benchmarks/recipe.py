@@ -65,7 +65,7 @@ def final_return(task: Task, overrides: list[str], seed: int) -> tuple[float, fl
     config = qsweep.load_config(preset="general", overrides=[*own, *quiet, *overrides])
     with TemporaryDirectory() as out:
         started = time.process_time()
-        training = qsweep.train(config, out)
+        training = qsweep.train(config, out, workers=1)
         seconds = time.process_time() - started
         if task.floor_and_reference:
             return qsweep.evaluate(config, out).by_seed[seed]["return"], seconds

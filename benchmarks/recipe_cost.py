@@ -21,7 +21,7 @@ def seconds(params, seeds, out):
         file.write(params)
     config = qsweep.load_config(overrides={"train.seeds": seeds, "tracking.enabled": False})
     started = time.process_time()
-    qsweep.train(config, out)
+    qsweep.train(config, out, workers=1)
     return (time.process_time() - started) / len(seeds)
 seconds(sys.argv[1], [99], "loads the kernels")
 print(seconds(sys.argv[1], [0, 1, 2], "timed"))

@@ -32,7 +32,7 @@ KEPT = Path("outputs/zoo-table")
 def ours(config: qsweep.Config) -> Result:
     train, out = qsweep.train, KEPT / digest(config.to_dict())
     started = time.process_time()
-    train(config, out)
+    train(config, out, workers=1)
     seconds = time.process_time() - started
     scores = [figures["return"] for figures in qsweep.evaluate(config, out).by_seed.values()]
     return {"scores": scores, "cpu_seconds": seconds / len(scores)}

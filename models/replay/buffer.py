@@ -358,9 +358,9 @@ def _take_rows(
     """NumPy copies each row by a call of its own, which for a few values takes most of the time."""
     taken = np.empty((2, len(rows), first.shape[1]), first.dtype)
     for i in range(len(rows)):
-        source, other_source = first[rows[i]], other[other_rows[i]]
-        for j in range(len(source)):
-            taken[0, i, j], taken[1, i, j] = source[j], other_source[j]
+        row, other_row = np.uint64(rows[i]), np.uint64(other_rows[i])
+        for j in range(first.shape[1]):
+            taken[0, i, j], taken[1, i, j] = first[row, j], other[other_row, j]
     return taken[0], taken[1]
 
 

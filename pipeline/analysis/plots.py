@@ -64,37 +64,6 @@ def learning_curves(
     return finished(figure)
 
 
-def columns(
-    rows: Rows, labels: Mapping[str, str], title: str, baselines: Mapping[str, float], is_log: bool
-) -> Figure:
-    """A narrow panel with some columns of a run's curves. Its margins are fixed, which is quick."""
-    figure = Figure(figsize=(NARROW, 3.4))
-    axes = figure.add_axes((0.16, 0.33, 0.8, 0.58))
-    lines = {
-        label: _draw_seeds(axes, *found, index)
-        for index, (column, label) in enumerate(labels.items())
-        if (found := by_step(rows, column))[1]
-    }
-    lines |= {_short(name): line for name, line in _draw_baselines(axes, baselines).items()}
-    if is_log and any(row.get(column, 0) > 0 for row in rows for column in labels):
-        axes.set_yscale("log")
-        axes.yaxis.set_minor_formatter("")
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.locator_params(axis="x", nbins=5)
-    axes.set(title=title, xlabel="environment steps")
-    figure.legend(
-        lines.values(),
-        lines,
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0.2),
-        ncols=2,
-        frameon=False,
-        fontsize="small",
-    )
-    return figure
-
-
 def bands(
     panels: Mapping[str, Mapping[str, Band]],
     label: str,

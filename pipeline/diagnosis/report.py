@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from qsweep.pipeline.analysis import plots
-from qsweep.pipeline.analysis.pages import inlined, write_page
+from qsweep.pipeline.analysis.pages import write_page
 from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.diagnosis.chart import BOTTOM, LEFT, RIGHT, TOP, chart_of
 
 PANELS = {
     "Return": (
@@ -45,13 +45,13 @@ PANELS = {
 def write_report(
     path: Path, rows: Sequence[Row], levels: Mapping[str, float], video: bytes | None, **values: Any
 ) -> None:
-    panels = {}
-    for title, (columns, advice) in PANELS.items():
-        if any(column in row for row in rows for column in columns):
-            baselines, is_log = levels if title == "Return" else {}, "loss" in columns
-            panels[title] = (
-                inlined(plots.columns(rows, columns, title, baselines, is_log), 110),
-                advice,
-            )
+    panels = {
+        title: (chart, advice)
+        for title, (columns, advice) in PANELS.items()
+        if (
+            chart := chart_of(rows, columns, levels if title == "Return" else {}, "loss" in columns)
+        )
+    }
     source = video and "data:video/mp4;base64," + base64.b64encode(video).decode()
-    write_page(path, "diagnosis/report.html", panels=panels, video=source, **values)
+    area = LEFT, RIGHT, TOP, BOTTOM
+    write_page(path, "diagnosis/report.html", panels=panels, area=area, video=source, **values)

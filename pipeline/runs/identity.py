@@ -4,12 +4,15 @@ A run's key covers what is known before it trains: its params and their `fingerp
 and its witness are known only afterwards, and are checked before anything of it is used again.
 """
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+import gymnasium
 
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
@@ -59,6 +62,10 @@ def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
         inputs["Python"] = "{}.{}".format(*sys.version_info)
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
+    if registered := gymnasium.registry.get(config.env.id):
+        # A program may have changed them, and its workers must not train on the originals.
+        kwargs = json.dumps(registered.kwargs, default=lambda _: None, skipkeys=True)
+        inputs["the environment's registered kwargs"] = digest(kwargs)
     in_bf16 = any(network.in_bf16 for network in task.architectures.values())
     inputs["the device"] = training_device(task) + " in bf16" * in_bf16
     return dict(sorted(inputs.items())) | {"qsweep's code": run_code()}

@@ -123,8 +123,9 @@ class TrainingRecording:
         config = task.config
         self._tracker, self._task, self._outputs = tracker, task, outputs
         self._attempt = attempt
+        name = run_name(config) if config.tracking.enabled else ""
         self._parent, self._children = open_runs(
-            tracker, self._attempt, run_name(config), params_read(task), config.train.seeds
+            tracker, self._attempt, name, params_read(task), config.train.seeds
         )
         if config.tracking.enabled and (trial := promoted_from(config)):
             self._parent.tags({"promoted_from": trial})

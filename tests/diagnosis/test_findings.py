@@ -128,7 +128,7 @@ def test_the_report_stands_alone_and_mlflow_links_to_it():
     )
     page = (out / "evaluate/report.html").read_text()
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
-    assert page.count("<img") == 6 and "<video" in page and "No reward was seen" in page
+    assert page.count('role="img"') == 6 and "<video" in page and "No reward was seen" in page
     run = runs_by_name(client_of(Path()), f"{sick.__name__}:Lock")["run"]
     note = run.data.tags["mlflow.note.content"]
     assert f"runs/{run.info.run_id}/artifacts/evaluate/report.html)" in note and "No reward" in note

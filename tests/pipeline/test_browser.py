@@ -176,8 +176,8 @@ def test_the_reports_fit_a_laptop_and_a_phone_and_cut_off_no_score(page):
             page.set_viewport_size(screen)
             expect(page.locator(".verdict").first).to_be_in_viewport()
             assert page.evaluate("document.documentElement.scrollWidth") <= screen["width"]
-            widths = page.locator("img").evaluate_all(
-                "all => all.map(one => one.naturalWidth && one.width)"
+            widths = page.locator("img, [role=img]").evaluate_all(
+                "all => all.map(one => one.naturalWidth !== 0 && one.clientWidth)"
             )
             assert widths and min(widths) >= 300
             # Only a sweep's list of trials may need scrolling sideways.

@@ -1,7 +1,9 @@
 """The tracker with its real sending process, on the project's own store."""
 
+import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,8 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from qsweep.pipeline.tracking.delivery import is_alive
 from qsweep.pipeline.tracking.outbox import Outbox
 from qsweep.pipeline.tracking.tracker import Tracker
+from qsweep.pipeline.tracking.training import tracker_for
+from tests.pipeline.helpers import tiny
+from tests.pipeline.projects import dvc
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 WAITING_RUNS = """
@@ -179,3 +185,74 @@ def test_an_outbox_that_cannot_be_written_is_one_warning(tmp_path, caplog):
     with Tracker("maze") as tracker:
         tracker.run("a", "a").metrics(1, {"loss": 1})
     assert len(warnings_in(caplog)) == 1
+
+
+def senders():
+    children = filter(is_alive, psutil.Process().children())
+    return {child.pid for child in children if "tracking.sender" in " ".join(child.cmdline())}
+
+
+def test_one_sender_serves_every_call_also_after_the_store_was_deleted(tmp_path):
+    started = []
+    for name in ("before", "after"):
+        (tmp_path / "mlflow.db").unlink(missing_ok=True)
+        add_empty_store(tmp_path)
+        with Tracker("maze") as tracker:
+            tracker.run(name, name).metrics(1, {"loss": 0.5})
+        started.append(senders())
+    assert statuses(tmp_path) == {"after": "FINISHED"}
+    assert len(started[0]) == 1 and started[0] == started[1]
+
+
+def test_a_call_follows_a_change_of_store_and_replaces_a_dead_sender(tmp_path, monkeypatch):
+    for name in ("first", "second"):
+        add_empty_store(tmp_path / name)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{name}/mlflow.db")
+        with Tracker("maze") as tracker:
+            tracker.run(name, name)
+    (sender,) = map(psutil.Process, senders())
+    sender.kill()
+    sender.wait()
+    with Tracker("maze") as tracker:
+        tracker.run("third", "third")
+    assert statuses(tmp_path / "first") == {"first": "FINISHED"}
+    assert statuses(tmp_path / "second") == {"second": "FINISHED", "third": "FINISHED"}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "variable", "expected"),
+    [(None, "", "CartPole-v1"), (None, "theirs", "theirs"), ("mine", "theirs", "mine")],
+)
+def test_the_params_name_the_experiment_or_else_mlflows_variable(
+    tmp_path, monkeypatch, chosen, variable, expected
+):
+    add_empty_store(tmp_path)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", variable)
+    config = tiny(changes={"tracking.enabled": True, "tracking.experiment": chosen})
+    with tracker_for(config) as tracker:
+        tracker.run("a", "a")
+    assert list(runs_by_name(client_of(tmp_path), expected)) == ["a"]
+
+
+STAGE = """
+import json, sys
+from qsweep.pipeline.tracking.tracker import Tracker
+with Tracker("maze") as tracker:
+    tracker.run(sys.argv[1], sys.argv[1]).metrics(1, {"loss": 0.5})
+    tracker.leave_to_next_stage()
+    tracker.flush()
+print("sender", json.load(open(".qsweep/sender.json"))[2])
+"""
+
+
+@pytest.mark.parametrize("target", [(), ("train",)])
+def test_a_pipeline_has_one_sender_and_ends_with_everything_delivered(tmp_path, target):
+    add_empty_store(tmp_path)
+    Path("stage.py").write_text(STAGE)
+    stages = {name: {"cmd": f"python stage.py {name}"} for name in ("train", "evaluate")}
+    Path("dvc.yaml").write_text(json.dumps({"stages": stages}))
+    dvc("init", "--no-scm")
+    printed = dvc("repro", *target)
+    assert not Outbox.of_current_store(tmp_path).journals()
+    assert statuses(tmp_path) == dict.fromkeys(target or stages, "FINISHED")
+    assert len(set(re.findall(r"sender (\d+)", printed))) == 1

@@ -1,0 +1,91 @@
+"""When `train` starts workers unasked."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import qsweep
+from benchmarks.kills import files_in
+from qsweep.pipeline.runs import default_workers as choice
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.runs.ram import WORKER_BYTES, Ram
+from qsweep.pipeline.runs.reuse import identify
+from qsweep.pipeline.training.task import make_task
+from tests.pipeline.helpers import tiny, write_params
+
+LONG = {"train.total_steps": 50_000_000, "train.log_every_steps": 10**6, "train.seeds": [*range(5)]}
+
+
+@pytest.fixture(autouse=True)
+def four_cores(monkeypatch):
+    monkeypatch.setattr(choice, "cores", lambda: 4)
+    monkeypatch.setattr(choice, "machine_ram", lambda: Ram(10**11, 10**11))
+
+
+@pytest.fixture
+def always_pays(monkeypatch):
+    monkeypatch.setattr(choice, "STEP_SECONDS", 1)
+
+
+def workers(changes):
+    config = tiny(changes=changes)
+    jobs = [identify(Job(config=config, seed=seed)) for seed in config.train.seeds]
+    return choice.default_workers(make_task(config), jobs)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, 1),
+        (LONG, 3),
+        (LONG | {"train.seeds": [*range(8)]}, 4),
+        (LONG | {"train.seeds": [0]}, 1),
+        (LONG | {"train.threads": 2}, 2),
+    ],
+)
+def test_long_runs_get_as_many_workers_as_shorten_them(changes, expected):
+    assert workers(changes) == expected
+
+
+def test_they_must_fit_in_memory(monkeypatch):
+    monkeypatch.setattr(choice, "machine_ram", lambda: Ram(10**11, int(2.9 * WORKER_BYTES)))
+    assert workers(LONG) == 2
+
+
+def test_cuda_and_code_from_main_stay_in_one_process(monkeypatch):
+    source = "import gymnasium.envs.classic_control as c\nclass Own(c.CartPoleEnv): pass"
+    namespace = {"__name__": "__main__"}
+    exec(source, namespace)
+    monkeypatch.setattr(sys.modules["__main__"], "Own", namespace["Own"], raising=False)
+    assert workers(LONG | {"env.id": "__main__:Own"}) == 1
+    monkeypatch.setattr(choice, "training_device", lambda task: "cuda")
+    assert workers(LONG) == 1
+
+
+def test_workers_give_the_files_of_one_process_but_callbacks_keep_it(always_pays, trained):
+    qsweep.train(tiny(), "there")
+    assert not trained
+    qsweep.train(tiny(), "here", callbacks=[lambda event: None])
+    assert trained == [0, 1]
+    assert files_in(Path("there/train")) == files_in(Path("here/train"))
+
+
+def test_an_id_that_the_caller_has_changed_is_trained_as_changed(always_pays, trained, monkeypatch):
+    monkeypatch.setitem(gymnasium.spec("FrozenLake-v1").kwargs, "is_slippery", False)
+    qsweep.train(tiny(changes={"env.id": "FrozenLake-v1"}))
+    assert trained == [0, 1]
+
+
+def test_setting_up_and_handing_out_runs_import_no_torch():
+    write_params(tiny())
+    script = """
+import sys, qsweep
+from qsweep.pipeline.stages.environment_setup import environment_setup
+environment_setup(qsweep.load_config())
+qsweep.train(qsweep.load_config(), workers=2)
+print(*{"torch", "matplotlib", "mlflow"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
