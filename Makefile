@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Modules are compiled when they are first imported, which saves compiling the many that never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: repro sweep setup test lint pytest test-browser docs
+.PHONY: repro sweep setup test test-all test-slow lint test-browser docs venv
 
 repro: .venv/installed
 	.venv/bin/dvc repro
@@ -14,13 +14,14 @@ sweep: .venv/installed
 
 setup: .venv/installed-for-tests
 
-# The linters run while the first tests wait for the kernels to compile.
-test: setup
-	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
-
 # Many tests wait for other processes, so three workers keep two cores busy.
-pytest: setup
-	.venv/bin/pytest -q -n 3 --dist worksteal
+test: lint
+	.venv/bin/pytest -q -n 3 --dist worksteal -m "not slow"
+
+test-all: test test-slow
+
+test-slow: setup
+	.venv/bin/pytest -q -n 3 --dist worksteal -m slow
 
 test-browser: setup
 	QSWEEP_BROWSER_TEST=1 .venv/bin/pytest -q tests/pipeline/test_browser.py --basetemp .pytest_cache/browser
@@ -35,13 +36,17 @@ docs: .venv/installed
 	.venv/bin/qsweep use general
 	.venv/bin/python -m qsweep.pipeline.config.reference docs/params.md
 
-.venv/bin/python:
-	$(PYTHON) -m venv .venv
+# A .venv that was made with too old a Python is made again.
+CHECK_PYTHON = -c 'import sys; sys.exit(sys.version_info < (3, 11) and sys.argv[1])'
+venv:
+	@.venv/bin/python $(CHECK_PYTHON) "" 2>/dev/null || { \
+		$(PYTHON) $(CHECK_PYTHON) "qsweep needs Python 3.11 or later. Name one: make PYTHON=python3.11" \
+		&& $(PYTHON) -m venv --clear .venv; }
 
-.venv/installed: pyproject.toml constraints.txt | .venv/bin/python
+.venv/installed: pyproject.toml constraints.txt | venv
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/installed-for-tests: pyproject.toml constraints.txt | .venv/bin/python
+.venv/installed-for-tests: pyproject.toml constraints.txt | venv
 	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test]'
 	touch $@ .venv/installed

@@ -28,6 +28,7 @@ from qsweep.pipeline.training.devices import training_device, why_not_portable
 from qsweep.pipeline.training.events import Episode
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating
+from qsweep.pipeline.user_code.modules import LIBRARIES
 from qsweep.pipeline.user_code.reads import Inputs
 from qsweep.pipeline.user_code.session import afresh, session
 
@@ -62,7 +63,8 @@ def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
         inputs["Python"] = "{}.{}".format(*sys.version_info)
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
-    if registered := gymnasium.registry.get(config.env.id):
+    registered = gymnasium.registry.get(config.env.id)
+    if registered and str(registered.entry_point).partition(".")[0] in LIBRARIES:
         # A program may have changed them, and its workers must not train on the originals.
         kwargs = json.dumps(registered.kwargs, default=lambda _: None, skipkeys=True)
         inputs["the environment's registered kwargs"] = digest(kwargs)

@@ -1,0 +1,178 @@
+"""How long users wait around training, beside an earlier commit, in turn on an idle machine.
+
+    python -m benchmarks.waiting [--commit REVISION] [--rounds N] [PART...]
+
+The parts are repro, tracking, compiler, workers, training and tests. Both sides run the earlier
+commit's params.yaml, each in a project that its own `qsweep init` has made.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.harness import CHECKOUT, checkout_of, machine, print_header, print_row, printed_by
+
+TRACKED_CALLS = """
+import psutil, qsweep
+def cpu_seconds():
+    me = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in [me, *me.children(recursive=True)])
+def call(seed, tracked):
+    changes = {"train.seeds": [seed], "train.total_steps": 5000, "tracking.enabled": tracked}
+    config = qsweep.load_config(preset="cartpole", overrides=changes)
+    before = cpu_seconds()
+    qsweep.train(config)
+    qsweep.evaluate(config)
+    return cpu_seconds() - before
+call(0, True)
+print(sum(call(seed, True) - call(seed + 10, False) for seed in (1, 2, 3)) / 6)
+"""
+EQUAL_WORK = """
+import os, sys
+os.environ["OMP_NUM_THREADS"] = "1"
+from benchmarks import workloads
+print(workloads.train(getattr(workloads, sys.argv[1]), 1)["rate"])
+"""
+PEAK_MB = """
+import resource, qsweep.pipeline.cli.app as cli
+cli.build_app()(["run", "--workers=1", "--fresh"], standalone_mode=False)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+@dataclass(frozen=True)
+class Project:
+    source: Path
+    folder: Path
+
+    def run(self, *arguments: str, **variables: str) -> tuple[float, str]:
+        """Run Python with these arguments, and return the wall seconds and what it printed."""
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        environment = {**os.environ, "PATH": path, "PYTHONPATH": str(self.source), **variables}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        started = time.perf_counter()
+        printed = subprocess.check_output(
+            [sys.executable, *arguments],
+            cwd=self.folder,
+            env=environment,
+            text=True,
+            stderr=subprocess.STDOUT,
+        )
+        return time.perf_counter() - started, printed
+
+    def qsweep(self, *arguments: str, **variables: str) -> float:
+        return self.run("-m", "qsweep", *arguments, **variables)[0]
+
+
+class Comparison:
+    def __init__(self, earlier: Path, rounds: int) -> None:
+        self._earlier, self._rounds = earlier, rounds
+        self._params = earlier / "params.yaml"
+
+    @contextmanager
+    def _project(self, source: Path, params: Path | None = None) -> Iterator[Project]:
+        with TemporaryDirectory() as folder:
+            project = Project(source, Path(folder))
+            project.qsweep("init")
+            shutil.copy(params or self._params, Path(folder, "params.yaml"))
+            yield project
+
+    def _in_turn(
+        self, names: Sequence[str], measure: Callable[[Path], Sequence[float]], rounds: int = 0
+    ) -> None:
+        sides = (CHECKOUT, self._earlier)
+        taken = [[measure(source) for source in sides] for _ in range(rounds or self._rounds)]
+        for index, name in enumerate(names):
+            now, then = (median(pair[side][index] for pair in taken) for side in (0, 1))
+            print_row(name, f"{now:,.2f}", f"{then:,.2f}", f"{now / then:.2f}")
+
+    def repro(self) -> None:
+        def measure(source: Path, params: Path | None = None) -> list[float]:
+            with self._project(source, params) as project:
+                whole, printed = project.run("-m", "dvc", "repro")
+                (training,) = re.findall(r"Wrote outputs.train after ([\d.]+) s", printed)
+                return [whole, whole - float(training), project.run("-m", "dvc", "repro")[0]]
+
+        for source in (CHECKOUT, self._earlier):
+            with self._project(source) as project:
+                project.qsweep("run")  # This compiles the kernels, and Python's own bytecode.
+        names = ("`dvc repro`, s", "of which outside training", "with nothing to do")
+        self._in_turn(names, measure)
+        defaults = CHECKOUT / "params.yaml"
+        with self._project(CHECKOUT, defaults) as project:
+            project.qsweep("run")
+            peak = float(project.run("-c", PEAK_MB)[1].split()[-1])
+        print_row("`dvc repro` on today's defaults, s", f"{measure(CHECKOUT, defaults)[0]:.2f}")
+        print_row("Peak MB of all their stages in one process", f"{peak:.0f}")
+
+    def tracking(self) -> None:
+        name = "What tracking adds to a Python call after the first, CPU s"
+        self._in_turn([name], lambda source: [float(printed_by(source, TRACKED_CALLS))], rounds=1)
+
+    def compiler(self) -> None:
+        def measure(source: Path) -> list[float]:
+            with self._project(source) as project, TemporaryDirectory() as cache:
+                run = ("run", "--fresh", "-S", "tracking.enabled=false")
+                cold, warm = (project.qsweep(*run, XDG_CACHE_HOME=cache) for _ in range(2))
+            return [cold - warm]
+
+        self._in_turn(["The first run's wait for the compiler, s"], measure)
+
+    def workers(self) -> None:
+        """Each is the command as a user types it, with MLflow, and it runs once."""
+        ten_seeds = ("train", "-S", f"train.seeds={list(range(10))}")
+        for name, command in {"the default sweep": ("sweep",), "ten seeds": ten_seeds}.items():
+
+            def measure(source: Path, command: Sequence[str] = command) -> list[float]:
+                seconds = []
+                for count in (1, 2):
+                    with self._project(source) as project:
+                        seconds.append(project.qsweep(*command, f"--workers={count}"))
+                return [*seconds, seconds[0] / seconds[1]]
+
+            names = (f"One worker on {name}, s", "two workers", "two against one")
+            self._in_turn(names, measure, rounds=1)
+
+    def training(self) -> None:
+        for name, work in {"Equal work": "CARTPOLE", "A user's objective": "OWN_OBJECTIVE"}.items():
+            self._in_turn(
+                [f"{name}, steps a CPU second"],
+                lambda source, work=work: [float(printed_by(source, EQUAL_WORK, work))],
+            )
+
+    def tests(self) -> None:
+        """It times the pytest command of each side's `make test`, once."""
+
+        def measure(source: Path) -> list[float]:
+            command = ("-m", "pytest", "-q", "-n", "3", "--dist", "worksteal", "-m", "not slow")
+            return [Project(source, source).run(*command)[0]]
+
+        self._in_turn(["The tests of `make test`, s"], measure, rounds=1)
+
+
+def main() -> None:
+    parts = ("repro", "tracking", "compiler", "workers", "training", "tests")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", default=parts)
+    parser.add_argument("--commit", default="c043573", help="by default, qsweep 0.4.0")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    print(machine())
+    print_header("Measure", "Now", f"At {options.commit}", "Ratio")
+    with checkout_of(options.commit) as earlier:
+        for part in options.parts:
+            getattr(Comparison(earlier, options.rounds), part)()
+
+
+if __name__ == "__main__":
+    main()
