@@ -16,7 +16,12 @@ from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import tiny, write_params
 
-LONG = {"train.total_steps": 50_000_000, "train.log_every_steps": 10**6, "train.seeds": [*range(5)]}
+LONG = {
+    "train.total_steps": 50_000_000,
+    "train.log_every_steps": 10**6,
+    "train.eval_every_steps": 0,
+    "train.seeds": [*range(5)],
+}
 
 
 @pytest.fixture(autouse=True)
