@@ -18,6 +18,8 @@ from qsweep.pipeline.files import replacing
 REPEATABLE = ["-threads", "1", "-fflags", "+bitexact", "-flags:v", "+bitexact"]
 PALETTE_FOR_EACH_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p", "-preset", "veryfast", "-crf", "23"]
+# These searches and the default filter for colours would take much time, and save a few bytes.
+H264 += ["-x264-params", "bframes=0:scenecut=0:weightp=0", "-sws_flags", "area"]
 ENCODINGS = {"mp4": [*H264, "-movflags", "+faststart"], "gif": ["-vf", PALETTE_FOR_EACH_FRAME]}
 NO_DEVICES = {
     "SDL_VIDEODRIVER": "dummy",
@@ -40,9 +42,10 @@ def without_devices() -> Iterator[None]:
 
 def write_video(path: Path, frames: Iterator[np.ndarray], frames_per_second: float) -> None:
     """Runs ffmpeg itself: imageio-ffmpeg's writer ignores its exit code, and so a full disk."""
-    first = Image.fromarray(next(frames))
+    first = next(frames)
+    height, width, _ = first.shape
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo"]
-    command += ["-s", f"{first.width}x{first.height}", "-pix_fmt", "rgb24"]
+    command += ["-s", f"{width}x{height}", "-pix_fmt", "rgb24"]
     command += ["-r", str(frames_per_second), "-i", "-", *ENCODINGS[path.suffix[1:]], *REPEATABLE]
     with replacing(path) as partial:
         with (
@@ -50,7 +53,9 @@ def write_video(path: Path, frames: Iterator[np.ndarray], frames_per_second: flo
             subprocess.Popen([*command, partial.resolve()], stdin=subprocess.PIPE) as encoder,
         ):
             assert encoder.stdin is not None
-            for frame in chain([first], map(Image.fromarray, frames)):
-                encoder.stdin.write(frame.resize(first.size).tobytes())
+            for frame in chain([first], frames):
+                if frame.shape != first.shape:
+                    frame = np.asarray(Image.fromarray(frame).resize((width, height)))
+                encoder.stdin.write(np.ascontiguousarray(frame).data)
         if encoder.returncode:
             raise QsweepError(f"ffmpeg could not write {path}. Is the disk full?")
