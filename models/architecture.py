@@ -13,6 +13,12 @@ GRU_UNITS = 8
 """A GRU keeps about this many values of a step for each unit of its hidden state."""
 
 
+def has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def cpu_has_bf16() -> bool:
     """Any other CPU imitates bf16, several times slower than fp32."""
     import torch

@@ -114,6 +114,12 @@ class Conv2d(nn.Module):
         return _like_torch(generator, self.weight, self.bias)
 
 
+def seed_torch(seed: int) -> None:
+    """Seed the CPU and any GPUs in use. `torch.manual_seed` is too slow to call at every update."""
+    for generator in (torch.default_generator, *torch.cuda.default_generators):
+        generator.manual_seed(seed)
+
+
 def initialise(module: nn.Module, generator: np.random.Generator, config: ModelConfig) -> None:
     """Draw new weights for all its layers, which may be these or those of `torch.nn`."""
     for layer in module.modules():
@@ -122,7 +128,7 @@ def initialise(module: nn.Module, generator: np.random.Generator, config: ModelC
                 layer.get_parameter(name).detach().copy_(torch.from_numpy(values))
         elif reset := getattr(layer, "reset_parameters", None):
             with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(int(generator.integers(2**62)))
+                seed_torch(int(generator.integers(2**62)))
                 reset()
 
 

@@ -165,13 +165,21 @@ def _users_torso(config: ModelConfig, task: TaskSpec, seed: int) -> nn.Module:
                 torso: nn.Module = ByKey(kind(shapes, **kwargs), task.parts)
             else:
                 torso = kind(task.observation_shape, **kwargs)
-            # In training mode, dropout and running statistics would be state that nothing restores.
-            return torso.eval()
+            return _without_training_state(torso)
         except Exception as error:
             raise UserError(
                 f"model.torso: {config.torso} could not be built from the observation shape: "
                 + in_users_code(error)
             ) from error
+
+
+def _without_training_state(torso: nn.Module) -> nn.Module:
+    """In training mode, dropout and running statistics would be state that nothing restores."""
+    for layer in torso.eval().modules():
+        if isinstance(layer, nn.RNNBase):  # cuDNN gives its gradients only in training mode.
+            layer.dropout = 0.0
+            layer.train()
+    return torso
 
 
 def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:

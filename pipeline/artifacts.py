@@ -175,7 +175,7 @@ class Outputs:
 def _outlasting_dvcs_copy(root: Path) -> Path:
     """`dvc exp run --temp` and `--queue` work in a copy of the project, which is thrown away."""
     project = os.environ.get("DVC_ROOT")
-    is_copy = project and Path.cwd().is_relative_to(Path(project, ".dvc").resolve())
+    is_copy = project and Path.cwd().resolve().is_relative_to(Path(project, ".dvc").resolve())
     return Path(str(project), root) if is_copy else root
 
 

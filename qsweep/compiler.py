@@ -43,7 +43,9 @@ CPU_FEATURES: str = (
 
 def _cache_folder() -> Path:
     """Numba's own cache would miss an edit to a callee in another file, and a copied project."""
-    sources = {name: path.read_bytes() for name, path in source_files().items()}
+    sources = {
+        name: path.read_bytes().replace(b"\r\n", b"\n") for name, path in source_files().items()
+    }
     counted = {name for name, source in sources.items() if b"import kernel\n" in source}
     # Compiled code also holds the constants that it imports, and the intrinsics that it calls.
     for source in [sources[name] for name in counted]:

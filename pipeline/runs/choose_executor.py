@@ -25,7 +25,7 @@ def open_executor(
     max_useful: int,
     inputs: Callable[[], Sequence[Path]],
 ) -> Iterator[Executor]:
-    """Without `workers`, there are as many as the cores allow.
+    """Without `workers`, there are as many as the cores allow, and runs on CUDA take turns.
 
     `inputs` lists the user's files that a cluster must be sent.
     """
@@ -33,7 +33,7 @@ def open_executor(
         with ray_workers(workers, threads, inputs()) as pool:
             yield pool
     elif (count := min(workers or cores() // threads, max_useful)) > 1:
-        with closing(LocalWorkers(count)) as local:
+        with closing(LocalWorkers(count, shares_gpu=bool(workers))) as local:
             yield local
     else:
         with closing(Executor()) as here:

@@ -34,6 +34,8 @@ class Executor:
 
     workers = 1
     is_this_machine = True
+    shares_gpu = True
+    """Whether several runs may be on CUDA at once."""
     callbacks: Sequence[Callback] = ()
     _current: tuple[int, Generator[Message, None, None]] | None = None
 

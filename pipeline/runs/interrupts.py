@@ -9,11 +9,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, BinaryIO
 
 from qsweep.errors import Interrupted
 
 HANG_UP = getattr(signal, "SIGHUP", signal.SIGTERM)
+CLOSED_OUTPUT = (errno.EPIPE, errno.EIO, errno.EINVAL)
+"""The errors of a closed pipe, a closed terminal, and a closed pipe on Windows."""
 
 
 def stopping_signals() -> set[signal.Signals]:
@@ -22,12 +24,26 @@ def stopping_signals() -> set[signal.Signals]:
     return {signal.SIGINT, signal.SIGTERM} | (set() if is_ignored else {HANG_UP})
 
 
-class _Output(io.FileIO):
+class _Output(io.RawIOBase):
+    """Writes through Python's own stream, as a Windows console does not take UTF-8 bytes."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
     def write(self, data: Any) -> int:
         try:
-            return super().write(data)
+            return self._stream.write(data)
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
+            if error.errno not in CLOSED_OUTPUT:
                 raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
             signal.raise_signal(HANG_UP)
@@ -38,8 +54,12 @@ def hang_up_when_output_closes() -> None:
     """A print into a closed pipe or terminal would otherwise raise in the middle of a step."""
     for name in ("stdout", "stderr"):
         if stream := getattr(sys, name):
-            output = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
-            text = io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)
+            # Under `python -u` there is no buffer in between.
+            output = io.BufferedWriter(_Output(getattr(stream.buffer, "raw", stream.buffer)))
+            # Windows encodes a pipe or a file in a code page, which lacks most of Unicode.
+            text = io.TextIOWrapper(
+                output, stream.encoding, "backslashreplace", line_buffering=True
+            )
             setattr(sys, name, text)
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from qsweep.pipeline.runs.executors import WorkerPool
+from qsweep.pipeline.runs.worker import STOP
 
 SECONDS_TO_CHECKPOINT = 60
 
@@ -17,8 +18,9 @@ Process = subprocess.Popen[bytes]
 class LocalWorkers(WorkerPool):
     """Not multiprocessing, whose children run the caller's script and outlive a killed parent."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, shares_gpu: bool) -> None:
         super().__init__(workers)
+        self.shares_gpu = shares_gpu
         self._replies: SimpleQueue[tuple[Process, bytes | None]] = SimpleQueue()
         self._idle = [self._start() for _ in range(workers)]
         self._busy: dict[Process, int] = {}
@@ -45,10 +47,7 @@ class LocalWorkers(WorkerPool):
     def _send(self, index: int, request: str, needs_gpu: bool) -> None:
         process = self._idle.pop() if self._idle else self._start()
         self._busy[process] = index
-        assert process.stdin
-        with suppress(OSError):  # Its listener reports the death.
-            process.stdin.write(request.encode() + b"\n")
-            process.stdin.flush()
+        _write_line(process, request)
 
     def _receive(self) -> tuple[int, str | ChildProcessError]:
         while True:
@@ -70,13 +69,20 @@ class LocalWorkers(WorkerPool):
         processes = [*self._idle, *self._busy]
         try:
             for process in self._busy:
-                process.terminate()
+                _write_line(process, STOP)
             for process in self._busy:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(SECONDS_TO_CHECKPOINT)
         finally:
             for process in processes:
                 _reap(process)
+
+
+def _write_line(process: Process, line: str) -> None:
+    assert process.stdin
+    with suppress(OSError):  # Its listener reports the death.
+        process.stdin.write(line.encode() + b"\n")
+        process.stdin.flush()
 
 
 def _reap(process: Process) -> int:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -24,11 +25,14 @@ class RayWorkers(WorkerPool):
         super().__init__(workers)
         self.is_this_machine, self._ray = is_this_machine, ray
         # Ray's own retry would skip as many replies as the dead worker had sent.
-        self._replies_to = ray.remote(num_cpus=threads, max_retries=0)(replies_to)
+        remote = partial(ray.remote, num_cpus=threads, max_retries=0)
+        self._on_gpu = remote(num_gpus=1)(replies_to)
+        # A run that was planned for the CPU must not find a GPU on its node, and take that.
+        self._on_cpu = remote(runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": ""}})(replies_to)
         self._streams: dict[int, Any] = {}
 
     def _send(self, index: int, request: str, needs_gpu: bool) -> None:
-        self._streams[index] = self._replies_to.options(num_gpus=int(needs_gpu)).remote(request)
+        self._streams[index] = (self._on_gpu if needs_gpu else self._on_cpu).remote(request)
 
     def _receive(self) -> tuple[int, str | ChildProcessError]:
         (ready,), _ = self._ray.wait(list(self._streams.values()))
@@ -64,6 +68,7 @@ def ray_workers(workers: int | None, threads: int, inputs: Sequence[Path]) -> It
         if is_local:
             cpus = (workers or max(cores() // threads, 1)) * threads
             options = {"num_cpus": cpus, "include_dashboard": False}
+            # Ray has no public setting for these two, so pyproject.toml bounds its version.
             # Ray reads this as it is imported, which the caller may have done already.
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
             # include_dashboard=False still starts this server, which asks cloud metadata addresses

@@ -140,7 +140,8 @@ class Runner:
             queue.remove(request)
 
     def _share_of_machine(self, task: Task) -> float:
-        if task.spec.one_instance:
+        takes_gpu = not self._executor.shares_gpu and training_device(task) == "cuda"
+        if task.spec.one_instance or takes_gpu:
             return math.inf
         return share_of_ram(task, self._memory) if self._executor.is_this_machine else 0
 

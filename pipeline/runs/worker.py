@@ -9,10 +9,16 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import TextIO
 
+STOP = "stop"
+"""This line stands for SIGTERM, which a Windows process can send only to itself."""
+
 
 def _listen(parent: TextIO, requests: SimpleQueue[str]) -> None:
     for line in parent:
-        requests.put(line)
+        if line.strip() == STOP:
+            signal.raise_signal(signal.SIGTERM)
+        else:
+            requests.put(line)
     # At once: the parent's lock has gone with it, and a new command may want these checkpoints.
     os._exit(0)
 
@@ -21,6 +27,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What an environment prints must not pass for a reply.
+    # On Windows, NumPy and SciPy hang as they load if a thread is waiting to read standard input.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     requests: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
     gc.disable()  # Importing torch makes a great many objects, and little garbage.

@@ -35,11 +35,17 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
         return
     _require_free(port)
     os.environ.update(NO_OUTSIDE_CALLS | dict(os.environ))
+    from mlflow.exceptions import MlflowException
+
     try:
         store.prepare()
         experiments = _experiments(store)
     except (OSError, sqlite3.Error) as error:
         raise QsweepError(f"Could not open {store.database}: {error}.") from error
+    except MlflowException as error:
+        # After an upgrade of MLflow, its message gives the command that migrates the store.
+        reason = error.message.replace("<database_uri>", store.uri)
+        raise QsweepError(f"MLflow could not open {store.database}: {reason}") from error
     links = {
         name: f"http://{_HOST}:{port}/#/experiments/{id_}/{_CURVES}"
         for name, id_ in experiments.items()
@@ -83,7 +89,9 @@ def _serve(store: LocalStore, port: int, announce: Callable[[], None]) -> None:
                 time.sleep(0.2)
             if server.poll() is None:
                 announce()
-            server.wait()
+            # On Windows, Ctrl-C interrupts a sleep but not a wait for a process.
+            while server.poll() is None:
+                time.sleep(0.2)
         finally:
             _stop(server)
         log.seek(0)
@@ -95,8 +103,9 @@ def _require_free(port: int) -> None:
     try:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise UserError(f"Cannot use port {port}: {reason}. Choose another with --port.") from error
+        raise UserError(
+            f"Cannot use port {port}: {error.strerror}. Choose another with --port."
+        ) from error
 
 
 def _answers(port: int) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import binding
 
 from qsweep.errors import UserError
-from qsweep.models.architecture import Architecture
+from qsweep.models.architecture import Architecture, has_cuda
 from qsweep.models.backend import Backend
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, TrainConfig
 from qsweep.pipeline.training.task import Task
@@ -24,19 +24,13 @@ MIN_PARAMETERS_FOR_THREADS = 250_000
 """Kernels use one thread. On a smaller dense network, that beats PyTorch on several."""
 
 
-def _has_cuda() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
-
-
 def choose_device(architecture: Architecture, config: TrainConfig) -> str:
-    if config.device == "cuda" and not _has_cuda():
+    if config.device == "cuda" and not has_cuda():
         raise UserError("train.device: cuda, but torch finds no CUDA device. Use cpu or auto.")
     if config.device != "auto":
         return config.device
     gains = architecture.has_torso and config.backend != "kernels"
-    return "cuda" if gains and _has_cuda() else "cpu"
+    return "cuda" if gains and has_cuda() else "cpu"
 
 
 def choose_backend(architecture: Architecture, config: TrainConfig, device: str = "cpu") -> Backend:
@@ -147,18 +141,24 @@ def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
     A user's layer that has no deterministic form gets PyTorch's warning, and still runs.
     """
     import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
 
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs this to repeat.
-    backends: Any = torch.backends
-    products, cudnn = backends.cuda.matmul, backends.cudnn
-    before = products.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark
+    cudnn: Any = torch.backends.cudnn
+    operations = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn
+    precisions = [operation.fp32_precision for operation in operations]
+    was_benchmarking, cudnn.benchmark = cudnn.benchmark, False
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    products.fp32_precision = cudnn.conv.fp32_precision = "tf32" if tf32 else "ieee"
-    cudnn.benchmark = False
+    for operation in operations:
+        operation.fp32_precision = "tf32" if tf32 else "ieee"
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        yield {"deterministic_algorithms": True, "tf32": tf32}
+        # Under `warn_only`, the fused kernels of attention keep gradients that do not repeat.
+        with sdpa_kernel(SDPBackend.MATH), torch.random.fork_rng(range(torch.cuda.device_count())):
+            yield {"deterministic_algorithms": True, "tf32": tf32}
     finally:
         torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
-        products.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = before
+        cudnn.benchmark = was_benchmarking
+        for operation, precision in zip(operations, precisions, strict=True):
+            operation.fp32_precision = precision

@@ -11,7 +11,7 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.envs.spaces import measured_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
-from qsweep.models.architecture import Architecture
+from qsweep.models.architecture import Architecture, has_cuda
 from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import CONVOLUTIONAL_TORSOS, AgentConfig, ModelConfig
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
@@ -96,11 +96,18 @@ class Task:
 
     @cached_property
     def model(self) -> ModelConfig:
-        """The kernels have no bf16, so with them an automatic precision is fp32."""
+        """An automatic precision is fp32 in the kernels and on CUDA, whatever the CPU can do."""
         model = self.config.model
-        if self.config.train.backend == "kernels":
+        if model.precision == "auto" and (self.config.train.backend == "kernels" or self._on_cuda):
             return model.model_copy(update={"precision": "fp32"})
         return model
+
+    @property
+    def _on_cuda(self) -> bool:
+        if self.config.train.device != "auto":
+            return self.config.train.device == "cuda"
+        torsos = {self._spaces(team).torso_kind(self.config.model.torso) for team in self.learned}
+        return torsos != {"none"} and has_cuda()
 
     @cached_property
     def agent(self) -> AgentConfig:

@@ -18,6 +18,7 @@ from qsweep.from_env import resolved
 from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN
+from qsweep.models.layers import seed_torch
 from qsweep.models.learner import Learner, UserCode
 from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
@@ -82,7 +83,7 @@ class UserFunction:
         )
         self._first_state = None
         # Seeding torch costs so little that it is done whether or not the function draws from it.
-        torch.default_generator.manual_seed(seed := int(self._stream.random() * 2**53))
+        seed_torch(seed := int(self._stream.random() * 2**53))
         with self._generators.seeded(seed) if self._generators else nullcontext():
             try:
                 return self._function(*arguments, **self._kwargs, **keywords)

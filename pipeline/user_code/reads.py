@@ -4,6 +4,7 @@ Python's audit events report what is opened. Nothing reports a look at `os.envir
 whether a path exists, so those are patched while a run is watched.
 """
 
+import genericpath
 import hashlib
 import os
 import site
@@ -31,6 +32,8 @@ CALLS_OTHERS = ("qsweep.envs.adapters.", "qsweep.envs.registry", "qsweep.models.
 THREAD_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".h5", ".hdf5")
 """Such a file is data even where libraries keep their caches and settings."""
+PATH_TESTS = {name: getattr(genericpath, name) for name in ("exists", "isdir", "isfile")}
+"""These call `os.stat`. From Python 3.12, the ones that `os.path` has on Windows do not."""
 DEVICES = ("/dev", "/proc", "/sys")
 OWN_ENTRIES = (".", "__pycache__", "outputs", "mlflow.db", "mlartifacts", "dvc.lock", "dvc_plots")
 """The starts of the names that come and go in a project's folder as qsweep and DVC work."""
@@ -132,10 +135,13 @@ class Watcher:
 
         kind.__getitem__, kind.__iter__, os.stat = watched_get, watched_iterate, watched_stat
         os.supports_follow_symlinks.add(watched_stat)  # `shutil` asks this before it calls one.
+        path_tests = {name: getattr(os.path, name) for name in PATH_TESTS}
+        vars(os.path).update(PATH_TESTS)
         _watchers.append(self)
         try:
             yield
         finally:
+            vars(os.path).update(path_tests)
             _watchers.remove(self)
             os.supports_follow_symlinks.remove(watched_stat)
             kind.__getitem__, kind.__iter__, os.stat = get, iterate, stat

@@ -91,7 +91,9 @@ class Session:
         """The present digest of an input that a `Watcher` has named."""
         kind, _, what = name.partition(" ")
         if kind == "variable":
-            return variable_digest(what, self._variables.get(what))
+            # Windows ignores the case of a name, and Python lists them all in capitals there.
+            listed = what.upper() if sys.platform == "win32" else what
+            return variable_digest(what, self._variables.get(listed))
         if kind == "code":
             file = file_of(what)
             return meaning_of(self.source(file)) if file else MISSING

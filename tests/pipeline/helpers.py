@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import signal
 from pathlib import Path
@@ -69,7 +68,7 @@ def interrupted(config, at_step, seed=None, out="outputs", **options):
     def stopping(trainer):
         for event in run(trainer):
             if trainer.step == at_step and seed in (None, trainer.seed):
-                os.kill(os.getpid(), signal.SIGTERM)
+                signal.raise_signal(signal.SIGTERM)
             yield event
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):

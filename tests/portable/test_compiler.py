@@ -98,3 +98,12 @@ def test_the_cache_follows_every_kernel_and_constant(file, counts, monkeypatch):
     Path("edited.py").write_bytes(files[file].read_bytes() + b"EDITED = True\n")
     monkeypatch.setattr(compiler, "source_files", lambda: files | {file: Path("edited.py")})
     assert (compiler._cache_folder() != before) == counts
+
+
+def test_source_with_windows_line_endings_has_the_same_cache(monkeypatch):
+    copies, before = {}, compiler._cache_folder()
+    for number, (name, path) in enumerate(source_files().items()):
+        copies[name] = Path(f"{number}.py")
+        copies[name].write_text(path.read_text("utf-8"), "utf-8", newline="\r\n")
+    monkeypatch.setattr(compiler, "source_files", lambda: copies)
+    assert compiler._cache_folder() == before

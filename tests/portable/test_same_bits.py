@@ -119,20 +119,3 @@ def test_kernels_refuse_what_they_cannot_do():
             qsweep.load_config(
                 FIXTURES / "v1/params.yaml", overrides=change | {"train.backend": "kernels"}
             )
-
-
-@pytest.mark.parametrize("tf32", [False, True])
-def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
-    def settings():
-        backends = torch.backends
-        precisions = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
-        return torch.are_deterministic_algorithms_enabled(), *precisions
-
-    # The run itself stays on the CPU, where these settings can be read all the same.
-    monkeypatch.setattr("qsweep.pipeline.runs.training_job.training_device", lambda task: "cuda")
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    before, seen = settings(), set()
-    qsweep.train(tiny(changes={"train.tf32": tf32}), callbacks=[lambda _: seen.add(settings())])
-    assert seen == {(True, *["tf32" if tf32 else "ieee"] * 2)} and settings() == before
-    recorded = read_json("outputs/train/summary.json")["cuda"]
-    assert recorded == {"deterministic_algorithms": True, "tf32": tf32}

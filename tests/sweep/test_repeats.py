@@ -1,6 +1,5 @@
 """One sweep, run in every way, must leave the same bytes."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -118,7 +117,7 @@ def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
 
     def interrupting(*arguments):
         if next(calls) == 140:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return observe(*arguments)
 
     monkeypatch.setattr(Agent, "observe", interrupting)

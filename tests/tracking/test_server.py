@@ -1,10 +1,11 @@
 """A server that is down, hangs or comes back, and the `sync` and `ui` commands."""
 
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -175,3 +176,11 @@ def test_a_run_does_not_wait_for_a_slow_server_but_sync_does(proxy, caplog):
 def test_ui_refuses_a_busy_port():
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(UserError, match="--port"):
         ui_command(busy.getsockname()[1])
+
+
+def test_ui_says_how_to_upgrade_the_store_of_an_earlier_mlflow():
+    add_empty_store(Path())
+    with closing(sqlite3.connect("mlflow.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    with pytest.raises(QsweepError, match=r"mlflow db upgrade sqlite:///\S+mlflow\.db"):
+        ui_command(0)

@@ -55,3 +55,12 @@ class Pooled(nn.Module):
 
     def forward(self, observations):
         return observations.mean(0, keepdim=True)
+
+
+class Reader(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.lstm, self.dropout = nn.LSTM(1, 3, 2, batch_first=True, dropout=0.5), nn.Dropout()
+
+    def forward(self, observations):
+        return self.dropout(self.lstm(observations[:, :, None])[0][:, -1])
