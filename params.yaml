@@ -1,6 +1,6 @@
 # The defaults: one recipe for any task with discrete actions. Choose the task with env.id.
 # Copied from the preset general. A key left out takes its default.
-format_version: 2                  # of this file
+format_version: 3                  # of this file
 
 env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
@@ -11,6 +11,8 @@ env:                               # The task.
   info_metrics: []                 # keys of info that become metrics, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all
+  action_bins: 5                   # evenly spaced values for each part of a Box action
+  max_joint_actions: null          # with more combinations, each part has Q-values of its own; null: 64, or 1 with a Box
   baseline_episodes: 20            # random episodes that environment-setup scores
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
   stand_in: random                 # plays the other learned teams while one is scored: random, scripted

@@ -30,10 +30,15 @@ class Task(NamedTuple):
     floor_and_reference: tuple[float, float] | None = None
     """A tabular task works out its own."""
     episodes: int = 100
+    preset: str = "general"
 
     @property
     def name(self) -> str:
         return self.env_id.rpartition(":")[2]
+
+    @property
+    def is_tabular(self) -> bool:
+        return ":" in self.env_id and hasattr(pkgutil.resolve_name(self.env_id), "expected_return")
 
 
 TUNING = [
@@ -62,12 +67,12 @@ def final_return(task: Task, overrides: list[str], seed: int) -> tuple[float, fl
     own = [f"env.id={task.env_id}", f"train.seeds=[{seed}]", f"evaluate.episodes={task.episodes}"]
     # Evaluations along the way change no weight, and nobody reads them here.
     quiet = ["tracking.enabled=false", "train.eval_every_steps=0"]
-    config = qsweep.load_config(preset="general", overrides=[*own, *quiet, *overrides])
+    config = qsweep.load_config(preset=task.preset, overrides=[*own, *quiet, *overrides])
     with TemporaryDirectory() as out:
         started = time.process_time()
         training = qsweep.train(config, out, workers=1)
         seconds = time.process_time() - started
-        if task.floor_and_reference:
+        if not task.is_tabular:
             return qsweep.evaluate(config, out).by_seed[seed]["return"], seconds
         env, policy = (
             pkgutil.resolve_name(task.env_id)(),

@@ -1,88 +1,304 @@
-"""An action space as the numbers from 0, which is how a Q-network's outputs count."""
+"""An action space as the outputs of a Q-network, and back.
 
+Each number in an action is a *part*, which takes one of a few values. A `Box`'s are evenly spaced
+between its bounds. The outputs lie in *branches*, and to act is to pick one output of each. A joint
+action has one branch, with an output for each combination of values, the last part fastest. A
+factored one has a branch for each part (Tavakoli et al. 2018).
+"""
+
+import functools
 import itertools
 import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from qsweep.envs.space_checks import parts_of
+from qsweep.envs.spaces import Space, describe_space, leaves, nested
 from qsweep.errors import UserError
 
-MAX_ACTIONS = 1_000_000
+MAX_OUTPUTS, MAX_JOINT = 1_000_000, 64
+WIDEST_BOUND = 1e30
+"""Environments write "unbounded" as the largest float too."""
+KINDS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+
+
+class Layout(NamedTuple):
+    """How a space becomes outputs: `env.action_bins` and `env.max_joint_actions`."""
+
+    bins: int = 5
+    max_joint: int | None = None
+
+
+class Leaf(NamedTuple):
+    """One of the spaces inside any Dicts and Tuples. Its arrays have an entry for each part."""
+
+    path: tuple[str, ...]
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    low: np.ndarray
+    high: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, path: tuple[str, ...], space: Space) -> Self:
+        if "n" in space:
+            shape, dtype = np.shape(space["n"]), "int64"
+            low, sizes = np.ravel(space["start"]), np.ravel(space["n"])
+            return cls(path, space["kind"], shape, dtype, low, low + sizes - 1, sizes)
+        shape, dtype = tuple(space["shape"]), space.get("dtype", "int8")
+        low = np.array(space.get("low", [0] * math.prod(shape)), float)
+        high = np.array(space.get("high", low + 1), float)
+        is_float = np.dtype(dtype).kind == "f"
+        distinct = np.where(low < high, np.inf, 1) if is_float else high - low + 1
+        sizes = np.minimum(distinct, space.get("bins", 2)).astype(np.int64)
+        return cls(path, space["kind"], shape, dtype, low, high, sizes)
+
+    def values(self) -> np.ndarray:
+        """Those of each part in turn. Unlike `linspace`, this hits 0 between opposite bounds."""
+        low, high, gaps = (x.repeat(self.sizes) for x in (self.low, self.high, self.sizes - 1))
+        steps = np.concatenate([np.arange(size, dtype=float) for size in self.sizes])
+        values = (low * (gaps - steps) + high * steps) / gaps.clip(1)
+        is_float = np.dtype(self.dtype).kind == "f"
+        return (values if is_float else values.round()).clip(low, high).astype(self.dtype)
+
+    def given(self, values: np.ndarray) -> Any:
+        """A value for each part, in the form that the environment takes."""
+        if self.kind == "Discrete":
+            return int(values[0])
+        return values.astype(self.dtype).reshape(self.shape)
+
+    def checked(self, given: Any) -> np.ndarray:
+        """The reverse of `given`. It raises ValueError for what is not in the space."""
+        values = np.asarray(given, float).reshape(self.sizes.shape)
+        if is_float := np.dtype(self.dtype).kind == "f":
+            values = values.astype(self.dtype)
+        if not (
+            (self.low <= values) & (values <= self.high) & (is_float | (values % 1 == 0))
+        ).all():
+            raise ValueError(given)
+        return values
+
+
+@dataclass(frozen=True)
+class Exact:
+    """An action that is played as it is, in place of outputs, since it may lie between them."""
+
+    action: Any
 
 
 @dataclass(frozen=True)
 class Actions:
-    """Of a `Discrete` space, or every combination of a `MultiDiscrete`, the last part fastest."""
+    """Its fields are JSON, from which a policy file rebuilds it."""
 
-    sizes: Any
-    first: Any = 0
-    """This and `sizes` are whole numbers, or for `MultiDiscrete` lists of them."""
+    space: Space
+    """Each Box in it also has its `low`, `high` and `bins`."""
+    is_factored: bool = False
 
     @classmethod
-    def of(cls, space: spaces.Space[Any], name: str) -> Self:
-        if isinstance(space, spaces.Discrete):
-            actions = cls(int(space.n), int(space.start))
-        elif isinstance(space, spaces.MultiDiscrete):
-            actions = cls(space.nvec.tolist(), space.start.tolist())
-        else:
-            kind = "continuous" if isinstance(space, spaces.Box) else "not a single choice"
+    def of(cls, space: spaces.Space[Any], name: str, layout: Layout) -> Self:
+        _check_space(space, name)
+        described = describe_space(space)
+        for (_, leaf), (_, box) in zip(leaves(described), parts_of(space), strict=True):
+            if isinstance(box, spaces.Box):
+                low, high = box.low.ravel().tolist(), box.high.ravel().tolist()
+                leaf.update(low=low, high=high, bins=layout.bins)
+        joint = cls(described)
+        limit = layout.max_joint or (1 if joint.has_bins else MAX_JOINT)
+        actions = cls(described, len(joint.parts) > 1 and joint.outputs > limit)
+        if actions.outputs > MAX_OUTPUTS:
             raise UserError(
-                f"DQN needs Discrete actions, or MultiDiscrete ones, but those of {name} are "
-                f"{kind}: {space}."
-            )
-        if actions.count > MAX_ACTIONS:
-            raise UserError(
-                f"{name} has {actions.count:,} actions, and the limit is {MAX_ACTIONS:,}. DQN "
-                "needs a Q-value for each, so split the choice into several steps."
+                f"{name} has {actions.outputs:,} actions, and the limit is {MAX_OUTPUTS:,}. DQN "
+                "needs a Q-value for each, so split the choice into several parts or steps."
             )
         return actions
 
-    @property
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return [Leaf.of(*leaf) for leaf in leaves(self.space)]
+
+    @cached_property
     def parts(self) -> list[int]:
-        return np.ravel(self.sizes).tolist()
+        """How many values each part has."""
+        return [size for leaf in self.leaves for size in leaf.sizes.tolist()]
+
+    @cached_property
+    def branches(self) -> tuple[int, ...]:
+        """How many outputs each branch has."""
+        return tuple(self.parts) if self.is_factored else (math.prod(self.parts),)
 
     @property
-    def count(self) -> int:
-        return math.prod(self.parts)
+    def outputs(self) -> int:
+        return sum(self.branches)
+
+    @property
+    def has_bins(self) -> bool:
+        return any(leaf.kind == "Box" for leaf in self.leaves)
+
+    @property
+    def way_to_join(self) -> str:
+        """Advice for a message about what factored actions cannot do."""
+        if (count := math.prod(self.parts)) > MAX_OUTPUTS:
+            return "the action would need fewer parts or values"
+        return f"set env.max_joint_actions: {count}, which gives each combination an output"
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each part begins, among the values of all parts in turn."""
+        return np.cumsum(self.parts) - self.parts
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Those of all parts in turn."""
+        return np.concatenate([leaf.values() for leaf in self.leaves], dtype=float)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Which parts each leaf has."""
+        stops = itertools.accumulate(leaf.sizes.size for leaf in self.leaves)
+        return list(itertools.starmap(slice, itertools.pairwise([0, *stops])))
 
     @property
     def names(self) -> tuple[str, ...]:
-        firsts = np.ravel(self.first).tolist()
-        ranges = [range(low, low + size) for low, size in zip(firsts, self.parts, strict=True)]
-        return tuple(",".join(map(str, choice)) for choice in itertools.product(*ranges))
+        """Of the outputs."""
+        texts = [f"{value:.0f}" if value % 1 == 0 else f"{value:.4g}" for value in self.values]
+        if self.is_factored:
+            return tuple(texts)
+        by_part = (texts[i : i + size] for i, size in zip(self.starts, self.parts, strict=True))
+        return tuple(map(",".join, itertools.product(*by_part)))
 
-    def __call__(self, index: int) -> Any:
-        """What the environment calls the action of this number."""
-        if isinstance(self.sizes, int):
-            return index + self.first
-        return np.reshape(np.unravel_index(index, self.parts), np.shape(self.sizes)) + self.first
+    @cached_property
+    def part_names(self) -> list[str]:
+        """Such as `action[0]`, or `valve` in a Dict."""
+        return [
+            (".".join(leaf.path) or "action") + str(list(index)) * bool(index)
+            for leaf in self.leaves
+            for index in np.ndindex(leaf.shape)
+        ]
 
-    def index(self, action: Any) -> int | None:
-        """The number of what the environment calls `action`, or None if it has no such action."""
-        with suppress(TypeError, ValueError):
-            steps = np.ravel(np.asarray(action, float)) - np.ravel(self.first)
-            if steps.size == len(self.parts) and (steps % 1 == 0).all():
-                return int(np.ravel_multi_index(tuple(steps.astype(int)), self.parts))
+    def __call__(self, outputs: Sequence[Any]) -> Any:
+        """The action that `env.step` takes, from the output that was picked in each branch."""
+        if self.space["kind"] == "Discrete":
+            return outputs[0] + self.space["start"]
+        if isinstance(outputs[0], Exact):
+            return outputs[0].action
+        return self._action(self.picked(outputs))
+
+    def picked(self, outputs: Sequence[int]) -> np.ndarray:
+        """The value that these outputs give each part."""
+        if len(outputs) == len(self.parts):
+            return self.values.take(outputs)
+        return self.values.take(self.starts + np.unravel_index(outputs[0], self.parts))
+
+    def _action(self, values: np.ndarray) -> Any:
+        pairs = zip(self.leaves, self.spans, strict=True)
+        return nested(self.space, (leaf.given(values[span]) for leaf, span in pairs))
+
+    def read(self, action: Any) -> tuple[list[int], Exact] | None:
+        """The outputs nearest to an action and the action itself, or None if it is not one."""
+        with suppress(TypeError, ValueError, LookupError):
+            entries = zip(self.leaves, _entries(action, self.space), strict=True)
+            values = np.concatenate([leaf.checked(entry) for leaf, entry in entries])
+            distances = np.abs(self.values - values.repeat(self.parts))
+            steps = [part.argmin() for part in np.split(distances, self.starts[1:])]
+            if self.is_factored:
+                return (self.starts + steps).tolist(), Exact(self._action(values))
+            return [int(np.ravel_multi_index(steps, self.parts))], Exact(self._action(values))
         return None
+
+    @cached_property
+    def maskable(self) -> np.ndarray:
+        """Which of `values` a mask by part has flags for. A Box has none: its bins may change."""
+        return np.concatenate([[leaf.kind != "Box"] * leaf.sizes.sum() for leaf in self.leaves])
+
+    @cached_property
+    def mask_size(self) -> int:
+        """That of a mask by part."""
+        return int(self.maskable.sum())
+
+    def joined(self, mask: Any) -> np.ndarray:
+        """A mask's flags in one row, if it is nested like the space."""
+        return _joined(mask, self.space)
 
     def is_by_part(self, mask: Any) -> bool:
         """Whether the mask has flags for each part in turn, and not for each combination."""
-        return not isinstance(self.sizes, int) and np.shape(_joined(mask)) == (sum(self.parts),)
+        return self.space["kind"] != "Discrete" and self.joined(mask).size == self.mask_size
 
     def flags(self, mask: Any) -> Any:
-        """A flag for each action, from either kind of mask."""
-        if isinstance(self.sizes, int) or mask is None:
+        """A flag for each output, from either kind of mask."""
+        if self.space["kind"] == "Discrete" or mask is None:
             return mask
         if not self.is_by_part(mask):
-            return np.ravel(_joined(mask))
-        by_part = np.split(np.asarray(_joined(mask)), np.cumsum(self.parts)[:-1])
-        return np.prod(np.meshgrid(*by_part, indexing="ij"), axis=0).ravel()
+            return self.joined(mask)
+        flags = np.ones(len(self.maskable))
+        flags[self.maskable] = self.joined(mask)
+        if self.is_factored:
+            return flags
+        by_part = np.split(flags, self.starts[1:])
+        return functools.reduce(np.multiply.outer, by_part).ravel()
+
+    def allowed(self, mask: Any) -> Any:
+        """The flags, but a branch in which the mask allows nothing is left open.
+
+        Last observations often allow nothing, yet a maximum over the mask must exist.
+        """
+        if (flags := self.flags(mask)) is None or not self.is_factored:
+            return flags if flags is not None and np.count_nonzero(flags) else True
+        is_shut = ~np.logical_or.reduceat(flags != 0, self.starts)
+        return (flags != 0) | is_shut.repeat(self.parts)
+
+    def first_best(self, scores: np.ndarray) -> np.ndarray:
+        """The [..., branch] outputs with the highest of the [..., output] scores."""
+        if not self.is_factored:
+            return scores.argmax(-1)[..., None]
+        by_part = np.split(scores, self.starts[1:], -1)
+        return self.starts + np.stack([part.argmax(-1) for part in by_part], -1)
 
 
-def _joined(mask: Any) -> Any:
-    is_nested = isinstance(mask, tuple) and all(np.ndim(part) for part in mask)
-    return np.concatenate(mask) if is_nested else mask
+def _check_space(space: spaces.Space[Any], name: str) -> None:
+    for place, part in parts_of(space):
+        if not isinstance(part, KINDS) or not spaces.flatdim(part):
+            raise UserError(
+                "DQN needs actions that are Discrete, MultiDiscrete, MultiBinary or a Box, or a "
+                f"Tuple or Dict of them, but action{place} of {name} is {part}."
+            )
+        if isinstance(part, spaces.Box) and not (
+            part.is_bounded() and np.abs([part.low, part.high], dtype=float).max() < WIDEST_BOUND
+        ):
+            raise UserError(
+                f"qsweep spreads env.action_bins values between the bounds of a Box, and "
+                f"action{place} of {name} is unbounded: {part}. Give it the range that is worth "
+                "trying, in its action_space or in a gymnasium.Wrapper under env.wrappers."
+            )
+    if not any(parts_of(space)):
+        raise UserError(f"{name} has no action to choose: its action space is {space}.")
+
+
+def _entries(value: Any, space: Space) -> list[Any]:
+    """What a value that is nested like the space holds for each leaf."""
+    if "parts" not in space:
+        return [value]
+    if space["kind"] == "Dict":
+        pairs = [(value[key], part) for key, part in space["parts"]]
+    else:
+        pairs = list(zip(value, space["parts"], strict=True))
+    return [entry for pair in pairs for entry in _entries(*pair)]
+
+
+def _joined(mask: Any, space: Space) -> np.ndarray:
+    """As in Gymnasium's `sample`, the entry for a Box is None."""
+    if isinstance(mask, Mapping) and space["kind"] == "Dict":
+        pairs = [(mask.get(key), part) for key, part in space["parts"]]
+    elif isinstance(mask, tuple) and not all(map(np.isscalar, mask)):
+        inner = space["parts"] if space["kind"] == "Tuple" else []
+        pairs = list(itertools.zip_longest(mask, inner, fillvalue=space))[: len(mask)]
+    else:
+        return np.ravel(mask)
+    flags = [_joined(entry, part) for entry, part in pairs if entry is not None]
+    return np.concatenate(flags) if flags else np.zeros(0, bool)

@@ -18,18 +18,18 @@ def random_steps(envs: VectorEnv) -> Iterator[tuple[dict[str, Observation], Step
 
     def choose(team: str, mask: np.ndarray | None) -> np.ndarray:
         about = envs.spec.teams[team]
-        if mask is None:
-            return (generator.random(about.agents) * len(about.action_names)).astype(np.int64)
-        return (generator.random(mask.shape) + mask).argmax(1)
+        if mask is not None:
+            return about.actions.first_best(generator.random(mask.shape) + mask)
+        sizes = np.array(about.actions.branches)
+        steps = generator.random((about.agents, len(sizes))) * sizes
+        return sizes.cumsum() - sizes + steps.astype(np.int64)
 
     for seed in count():
         envs.reset(np.array([0]), np.array([seed]))
         has_ended = False
         while not has_ended:
             seen = envs.observe()
-            result = envs.step(
-                {team: choose(team, observation.mask) for team, observation in seen.items()}
-            )
+            result = envs.step({team: choose(team, seen[team].mask).ravel() for team in seen})
             has_ended = result.done[0]
             yield seen, result
 

@@ -18,9 +18,11 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
+from qsweep.envs.actions import Layout
 from qsweep.envs.adapters import gymnasium as gymnasium_adapter
 from qsweep.envs.adapters import old_api, turn_based
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
+from qsweep.envs.adapters.mujoco import has_opengl, prepare_mujoco
 from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness, find_generators
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
@@ -64,6 +66,7 @@ class EnvFactory:
     info_metrics: Sequence[str] = ()
     images: Images = Images.BYTES
     reset_options: Mapping[str, Any] = field(default_factory=dict)
+    layout: Layout = field(default_factory=Layout)
 
     @property
     def _is_plain(self) -> bool:
@@ -81,11 +84,11 @@ class EnvFactory:
         probe, was_normalised = self._make_ready(None)
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
-                spec = gymnasium_adapter.describe(probe, self.id)
+                spec = gymnasium_adapter.describe(probe, self.id, self.layout)
             elif turn_based.is_turn_based(probe):
-                spec = turn_based.describe(probe, self.id)
+                spec = turn_based.describe(probe, self.id, self.layout)
             else:
-                spec = pettingzoo_adapter.describe(probe, self.id, self.apart)
+                spec = pettingzoo_adapter.describe(probe, self.id, self.layout, self.apart)
             spec = replace(spec, teams={n: self._encoded(team) for n, team in spec.teams.items()})
             spec = replace(spec, info_metrics=tuple(self.info_metrics))
             if was_normalised:
@@ -161,14 +164,16 @@ class EnvFactory:
             if "rgb_array" not in getattr(probe, "metadata", {}).get("render_modes", ()):
                 return False
         try:
-            self.make_single("rgb_array").close()
+            painter = self.make_single("rgb_array")
         except UserError as error:
             logger.warning(
                 "For an image of the game, %s must take render_mode and pass it on. With it, %s",
                 *(self.id, error),
             )
             return False
-        return True
+        with closing(painter):
+            is_mujoco = hasattr(layers_of(painter)[-1], "mujoco_renderer")
+            return not is_mujoco or has_opengl(painter, self.id)
 
     @property
     def _is_classic_control(self) -> bool:
@@ -252,7 +257,10 @@ class EnvFactory:
                 return partial(factory, **kwargs)
             importlib.import_module("ale_py")  # which registers its games
             name = _with_version(name)
-        if name in gymnasium.registry and "ale_py" in str(gymnasium.spec(name).entry_point):
+        entry_point = str(gymnasium.spec(name).entry_point) if name in gymnasium.registry else ""
+        if entry_point.startswith("gymnasium.envs.mujoco"):
+            prepare_mujoco(name)
+        if "ale_py" in entry_point:
             from qsweep.envs.adapters.atari import Protocol, make_atari
 
             return partial(make_atari, name, Protocol(**self.atari), kwargs)

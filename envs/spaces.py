@@ -1,6 +1,6 @@
 """Turning an observation of any fixed-size space into one array that a network can take."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ WHITE = np.array(255, np.uint8)
 MAX_EXACT_FLOAT32 = 2**24
 
 ScaleObservations = bool | Literal["auto"]
+Space = dict[str, Any]
+"""A Gymnasium space, as the JSON that `describe_space` gives."""
 
 
 class Encoder:
@@ -60,7 +62,7 @@ class Encoder:
         scaled: ScaleObservations = False,
         images: Images = Images.BYTES,
     ) -> Self:
-        described, image = _describe_space(space), describe_image(space, images)
+        described, image = describe_space(space), describe_image(space, images)
         check_size(space)
         pixels = image is not None
         scaling = _centres_and_spreads(space) if scaled is True and not pixels else None
@@ -138,7 +140,7 @@ def _centres_and_spreads(space: spaces.Space[Any]) -> list[list[float]]:
     return [((high + low) / 2).tolist(), ((high - low) / 2).tolist()]
 
 
-def _describe_space(space: spaces.Space[Any], place: str = "") -> dict[str, Any]:
+def describe_space(space: spaces.Space[Any], place: str = "") -> Space:
     match space:
         case spaces.Box():
             return {"kind": "Box", "shape": list(space.shape), "dtype": str(space.dtype)}
@@ -155,11 +157,11 @@ def _describe_space(space: spaces.Space[Any], place: str = "") -> dict[str, Any]
         case spaces.Tuple():
             return {
                 "kind": "Tuple",
-                "parts": [_describe_space(part, place) for part in space.spaces],
+                "parts": [describe_space(part, place) for part in space.spaces],
             }
         case spaces.Dict():
             parts = [
-                [key, _describe_space(part, f"{place}[{key!r}]")]
+                [key, describe_space(part, f"{place}[{key!r}]")]
                 for key, part in space.spaces.items()
             ]
             return {"kind": "Dict", "parts": parts}
@@ -169,6 +171,24 @@ def _describe_space(space: spaces.Space[Any], place: str = "") -> dict[str, Any]
         "Drop it in env.wrappers, with gymnasium.wrappers:FilterObservation and its filter_keys, "
         "or for MiniGrid with qsweep.envs.minigrid:OneHotView."
     )
+
+
+def leaves(space: Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Space]]:
+    """The spaces inside Dicts and Tuples, each with its keys, in the order of their encoding."""
+    if space["kind"] not in ("Dict", "Tuple"):
+        yield path, space
+        return
+    for key, part in space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"]):
+        yield from leaves(part, (*path, str(key)))
+
+
+def nested(space: Space, values: Iterator[Any]) -> Any:
+    """A value for each of the `leaves`, put into the space's Dicts and Tuples."""
+    if space["kind"] == "Dict":
+        return {key: nested(part, values) for key, part in space["parts"]}
+    if space["kind"] == "Tuple":
+        return tuple(nested(part, values) for part in space["parts"])
+    return next(values)
 
 
 def _build_space(described: Mapping[str, Any]) -> spaces.Space[Any]:

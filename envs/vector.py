@@ -20,7 +20,6 @@ from qsweep.envs.spaces import Encoder, ScaleObservations
 from qsweep.observation import Observation
 
 SOLO = "agent"
-FROM_ZERO = Actions(sizes=0)
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,15 @@ class TeamSpec:
     observation_space: gymnasium.Space[Any]
     """One agent's observation as the environment gives it, before it is encoded."""
     action_names: tuple[str, ...]
-    actions: Actions = FROM_ZERO
-    """What the environment calls each action. `VectorEnv.step` always counts from 0."""
+    """One for each of a network's outputs."""
+    actions: Actions
+    """What those outputs stand for. `VectorEnv.step` takes their numbers."""
     masked: bool = False
     mask_name: str = "action_mask"
     """What another's environment calls its mask."""
     mask_dtype: str = "int8"
     mask_by_part: bool = False
-    """It gives flags for each part of a MultiDiscrete action in turn."""
+    """It gives flags for each part of the action in turn."""
     agents_leave: bool = False
     state_size: int = 0
     stacked_frames: bool = False
@@ -110,7 +110,7 @@ class VectorEnv(ABC):
     def step(
         self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
     ) -> StepResult:
-        """Play each team's [row] actions.
+        """Play each team's [row] actions, which are [row, branch] if they are factored.
 
         Where `running` is false the episode has ended, and what is returned for it means nothing.
         """

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -38,6 +39,7 @@ class TaskSpec:
     observation_shape: tuple[int, ...]
     observation_dtype: str
     actions: int
+    """How many Q-values a network gives."""
     agents: int = 1
     pixels: bool = False
     """Observations are [channel, height, width] images from 0 to 255."""
@@ -48,6 +50,19 @@ class TaskSpec:
     parts: tuple[Part, ...] = ()
     standardised: tuple[tuple[int, int], ...] = ()
     """The spans of a flat observation that are scaled by their running statistics."""
+    branches: tuple[int, ...] = ()
+    """For a factored action, how many of the Q-values each part has. Such an action picks one
+    output in each branch, and its value is their mean (DecQN, Seyde et al. 2023)."""
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        """That of one row's action."""
+        return (len(self.branches),) if self.branches else ()
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Where each branch of the outputs begins, and where the last one ends."""
+        return np.cumsum([0, *(self.branches or [self.actions])])
 
     def torso_kind(self, named: str) -> str:
         """What `model.torso` stands for on this task."""
@@ -61,7 +76,8 @@ class TaskSpec:
         parts = [Part(key, tuple(shape), *rest) for key, shape, *rest in stored["parts"]]
         shapes = {"observation_shape": tuple(stored["observation_shape"]), "parts": tuple(parts)}
         spans = tuple((start, stop) for start, stop in stored["standardised"])
-        return cls(**{**stored, **shapes, "standardised": spans})
+        tuples = {"standardised": spans, "branches": tuple(stored["branches"])}
+        return cls(**{**stored, **shapes, **tuples})
 
 
 class Transition(NamedTuple):
@@ -70,6 +86,7 @@ class Transition(NamedTuple):
     observation: np.ndarray
     """[row, ...], encoded and in the task's own units."""
     action: np.ndarray
+    """[row] numbers of outputs, or [row, branch] ones for a factored action."""
     reward: np.ndarray
     bootstrap: np.ndarray
     """[row] int8: what the next value counts. It is 0 after a termination, -1 where an opponent

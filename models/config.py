@@ -378,6 +378,16 @@ class AgentConfig(Section):
         return self.reward_scale == "auto" and not self.clip_rewards
 
 
+def not_for_factored_actions(model: ModelConfig, agent: AgentConfig) -> list[str]:
+    """The switches that are on, of those that need one distribution over whole actions."""
+    switches = {
+        f"model.distribution: {model.distribution}": model.distribution != "none",
+        "agent.munchausen.enabled": agent.munchausen.enabled,
+        f"agent.algorithm: {agent.algorithm}": agent.algorithm != "q_learning",
+    }
+    return [name for name, is_on in switches.items() if is_on]
+
+
 def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
     """Refuse switches that have no defined meaning together."""
     for name, kwargs, is_own in (

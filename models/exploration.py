@@ -1,6 +1,10 @@
-"""Exploration: the behaviour policy, and choosing actions from Q-values within the action mask."""
+"""Exploration: the behaviour policy, and choosing actions from Q-values within the action mask.
+
+The kernels take `TaskSpec.edges`, and keep actions flat: each branch's output, row after row.
+"""
 
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,10 +42,11 @@ class Explorer:
         task, epsilon = network.architecture.task, config.epsilon
         self._config, self._envs, self._rule = config, envs, rule
         self._scaling, self._is_masked = network.scaling, task.masked
-        self._rows, self._generator = np.arange(envs * task.agents), streams("explore")
-        self._epsilon_greedy = EpsilonGreedy(len(self._rows), epsilon.max_hold or MAX_HOLD)
+        rows, self._edges, self._generator = envs * task.agents, task.edges, streams("explore")
+        self._shape = (rows, *task.action_shape)
+        self._epsilon_greedy = EpsilonGreedy(rows, task.edges, epsilon.max_hold or MAX_HOLD)
         has_heads = network.architecture.config.heads > 1
-        self.actor = Actor(network, len(self._rows), streams("heads") if has_heads else None)
+        self.actor = Actor(network, rows, streams("heads") if has_heads else None)
         self.explored: np.ndarray | None = None
         """Where the last action was worse than the greedy one, if returns end there."""
 
@@ -61,15 +66,24 @@ class Explorer:
         q_values = self.actor.step(observation.values)
         mask = observation.mask if self._is_masked else None
         if self._rule:
-            actions = self._rule(q_values, mask, self.epsilon, self._generator)
-            self.max_q = greedy(q_values, mask)[1]
+            actions = self._by_rule(self._rule, q_values, mask)
+            self.max_q = greedy(q_values, mask, self._edges)[1]
         else:
             actions, self.max_q = self._epsilon_greedy(
                 q_values, mask, self.epsilon, self._generator
             )
         if self._config.n_step is None:
-            self.explored = q_values[self._rows, actions] < self.max_q
-        return actions
+            self.explored = action_values(q_values, actions) < self.max_q
+        return actions.reshape(self._shape)
+
+    def _by_rule(self, rule: Rule, q_values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """The rule chooses in each branch as if that were the whole action."""
+        actions = []
+        for first, stop in pairwise(self._edges.tolist()):
+            allowed = None if mask is None else mask[:, first:stop]
+            chosen = rule(q_values[:, first:stop], allowed, self.epsilon, self._generator)
+            actions.append(first + chosen)
+        return np.stack(actions, 1).ravel()
 
     def get_state(self) -> dict[str, Any]:
         return {"actor": self.actor.get_state(), "holds": self._epsilon_greedy.holds}
@@ -84,17 +98,19 @@ class EpsilonGreedy:
 
     A hold of n steps has odds of n to the power -1.5, up to `max_hold`. Holds start at the rate
     that keeps the share of random steps at epsilon, and for the same reason outlast an episode.
+    Each branch of a factored action explores by itself.
     """
 
-    def __init__(self, rows: int, max_hold: int) -> None:
+    def __init__(self, rows: int, edges: np.ndarray, max_hold: int) -> None:
+        self._edges, branches = edges, rows * (len(edges) - 1)
         lengths = np.arange(1.0, max_hold + 1)
         odds = 1 / (lengths * np.sqrt(lengths))
         totals = odds.cumsum()
         self._cumulative_odds = totals / totals[-1]
         self._mean_hold = float((lengths * odds).cumsum()[-1] / totals[-1])
-        self.holds = np.zeros((rows, 2), np.int64)
-        """Each row's held action, and for how many more steps it is held."""
-        self._draws = (2 if max_hold == 1 else 3, rows)
+        self.holds = np.zeros((branches, 2), np.int64)
+        """Each branch's held action, and for how many more steps it is held."""
+        self._draws = (2 if max_hold == 1 else 3, branches)
 
     def __call__(
         self,
@@ -104,67 +120,87 @@ class EpsilonGreedy:
         generator: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's action, and its best allowed Q-value."""
-        uniform, odds = generator.random(self._draws), self._cumulative_odds
-        return _epsilon_greedy(q_values, mask, epsilon, uniform, odds, self._mean_hold, self.holds)
+        uniform = generator.random(self._draws)
+        holding = self._cumulative_odds, self._mean_hold, self.holds
+        return _epsilon_greedy(q_values, mask, self._edges, epsilon, uniform, *holding)
 
 
 @kernel
 def _epsilon_greedy(
     q_values: np.ndarray,
     mask: np.ndarray | None,
+    edges: np.ndarray,
     epsilon: np.ndarray,
     uniform: np.ndarray,
     cumulative_odds: np.ndarray,
     mean_hold: float,
     holds: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`uniform` holds each row's draws: whether to explore, which action, and for how long."""
-    actions, best_values = greedy(q_values, mask)
-    explored = random_actions(uniform[1], q_values.shape[1], mask)
-    for row in range(len(actions)):
-        action, steps = holds[row, 0], holds[row, 1]
+    """`uniform` holds each branch's draws: whether to explore, which action, and for how long."""
+    actions, best_values = greedy(q_values, mask, edges)
+    explored = random_actions(uniform[1], mask, edges)
+    for i in range(len(actions)):
+        row, action, steps = i // (len(edges) - 1), holds[i, 0], holds[i, 1]
         if not steps:
-            if uniform[0, row] >= epsilon[row] / (1 + (mean_hold - 1) * (1 - epsilon[row])):
+            if uniform[0, i] >= epsilon[row] / (1 + (mean_hold - 1) * (1 - epsilon[row])):
                 continue
-            action, steps = explored[row], 1
-            while uniform[-1, row] >= cumulative_odds[steps - 1]:
+            action, steps = explored[i], 1
+            while uniform[-1, i] >= cumulative_odds[steps - 1]:
                 steps += 1
         elif mask is not None and not mask[row, action]:
-            action = explored[row]
-        actions[row], holds[row, 0], holds[row, 1] = action, action, steps - 1
+            action = explored[i]
+        actions[i], holds[i, 0], holds[i, 1] = action, action, steps - 1
     return actions, best_values
 
 
 @kernel
-def greedy(q_values: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def greedy(
+    q_values: np.ndarray, mask: np.ndarray | None, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The first best allowed action, and its value. It is allowed even if no value is finite."""
-    actions, best_values = np.empty(len(q_values), np.int64), np.empty(len(q_values), np.float32)
+    branches = len(edges) - 1
+    actions = np.empty(len(q_values) * branches, np.int64)
     for row in range(len(q_values)):
-        best = -1
-        for action in range(q_values.shape[1]):
-            if mask is not None and not mask[row, action]:
-                continue
-            if best < 0 or q_values[row, action] > q_values[row, best]:
-                best = action
-        actions[row], best_values[row] = best, q_values[row, best]
-    return actions, best_values
+        for branch in range(branches):
+            best = -1
+            for action in range(edges[branch], edges[branch + 1]):
+                if mask is not None and not mask[row, action]:
+                    continue
+                if best < 0 or q_values[row, action] > q_values[row, best]:
+                    best = action
+            actions[row * branches + branch] = best
+    return actions, action_values(q_values, actions)
 
 
 @kernel
-def random_actions(uniform: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
-    """Turn draws in [0, 1) into equally likely allowed actions, of `count` in all."""
+def action_values(q_values: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Each row's Q-value of its action, which is the mean over its branches."""
+    branches, values = len(actions) // len(q_values), np.empty(len(q_values), np.float32)
+    for row in range(len(q_values)):
+        total = 0.0
+        for i in range(row * branches, (row + 1) * branches):
+            total += q_values[row, actions[i]]
+        values[row] = total / branches
+    return values
+
+
+@kernel
+def random_actions(uniform: np.ndarray, mask: np.ndarray | None, edges: np.ndarray) -> np.ndarray:
+    """Turn a draw in [0, 1) for each branch of each row into equally likely allowed actions."""
     actions = np.empty(len(uniform), np.int64)
-    for row in range(len(uniform)):
+    for i in range(len(uniform)):
+        row, branch = divmod(i, len(edges) - 1)
+        first, stop = edges[branch], edges[branch + 1]
         if mask is None:
-            actions[row] = int(uniform[row] * count)
+            actions[i] = first + int(uniform[i] * (stop - first))
         else:
             allowed = 0
-            for action in range(count):
+            for action in range(first, stop):
                 allowed += mask[row, action]
-            to_skip = int(uniform[row] * allowed)
-            for action in range(count):
+            to_skip = int(uniform[i] * allowed)
+            for action in range(first, stop):
                 if mask[row, action]:
                     if to_skip == 0:
-                        actions[row] = action
+                        actions[i] = action
                     to_skip -= 1
     return actions

@@ -30,9 +30,12 @@ def probe(network: DQN, batch: Batch[np.ndarray]) -> dict[str, float]:
     if batch.mask is not None:
         q_values = np.where(batch.mask[: len(q_values)], q_values, np.nan)
     with np.errstate(invalid="ignore"):
-        best = np.sort(-q_values.astype(np.float64))[:, :2]
-        if best.shape[1] == 2 and (gaps := (best[:, 1] - best[:, 0])[np.isfinite(best[:, 1])]).size:
-            metrics["action_gap"] = float(gaps.mean()) / network.scaling.reward_factor
+        branches = np.split(q_values.astype(np.float64), network.architecture.task.edges[1:-1], 1)
+        gaps = np.concatenate([np.diff(np.sort(-branch)[:, :2]).ravel() for branch in branches])
+        if (gaps := gaps[np.isfinite(gaps)]).size:
+            # A branch's output counts for only its share of an action's value.
+            gap = float(gaps.mean()) / len(branches)
+            metrics["action_gap"] = gap / network.scaling.reward_factor
         activities = [layer.mean(0, dtype=np.float64) for layer in layers]
         if activities:
             dormant = [activity <= DORMANT * activity.mean() for activity in activities]

@@ -110,6 +110,8 @@ class When:
 
 TASK_FEATURES = {
     "atari": "an ALE game",
+    "bins": "a Box in the action",
+    "action parts": "an action of several parts",
     "mask": "an action mask",
     "team": "a team of several agents",
     "teams": "several learned teams",

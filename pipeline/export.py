@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.envs.spaces import Space, leaves
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.models.q_function import QFunction
 from qsweep.pipeline.artifacts import EXPORT_MARK
 from qsweep.pipeline.files import digest, replacing
-from qsweep.pipeline.signature import MEMORY, NEXT_MEMORY, Space, leaves
+from qsweep.pipeline.signature import MEMORY, NEXT_MEMORY
 from qsweep.pipeline.training.policy import StoredPolicy, read_policy
 
 
@@ -39,10 +40,12 @@ class _Graph(nn.Module):
             q_values, *memory = self.q_function.step(encoded, inputs[MEMORY])
         else:
             q_values, memory = self.q_function(encoded), []
-        choices = q_values
+        branches = q_values.split(self._actions.branches, 1)
         if signature.mask:
-            choices = q_values.masked_fill(self._forbidden(inputs[signature.mask.name]), -torch.inf)
-        return q_values, self._action(choices.argmax(1)), *memory
+            flags = self._flags(inputs[signature.mask.name]).split(self._actions.branches, 1)
+            branches = list(map(_masked, branches, flags))
+        best = torch.stack([branch.argmax(1) for branch in branches], 1)
+        return q_values, *self._action(best), *memory
 
     def _image(self, values: Tensor) -> Tensor:
         if bounds := self._encoder.description.get("range"):
@@ -60,22 +63,36 @@ class _Graph(nn.Module):
             values = (values - centres) / spreads
         return values
 
-    def _forbidden(self, mask: Tensor) -> Tensor:
-        """A mask that allows nothing forbids nothing, as in training."""
-        allowed, parts = mask.reshape(mask.shape[0], -1).float() != 0, self._actions.parts
-        if self._actions.is_by_part(np.zeros(mask.shape[1:])):
-            allowed, *others = allowed.split(parts, 1)
-            for other in others:
-                allowed = (allowed[:, :, None] & other[:, None]).flatten(1)
-        return ~allowed & allowed.any(1, keepdim=True)
+    def _flags(self, mask: Tensor) -> Tensor:
+        """As `Actions.flags`, for a batch."""
+        actions, flags = self._actions, mask.reshape(mask.shape[0], -1).float() != 0
+        if not actions.is_by_part(np.zeros(mask.shape[1:])):
+            return flags
+        columns = torch.tensor((actions.maskable.cumsum() - 1).clip(0))
+        flags = flags.index_select(1, columns) | torch.tensor(~actions.maskable)
+        if actions.is_factored:
+            return flags
+        flags, *others = flags.split(actions.parts, 1)
+        for other in others:
+            flags = (flags[:, :, None] & other[:, None]).flatten(1)
+        return flags
 
-    def _action(self, index: Tensor) -> Tensor:
-        sizes, first = self._actions.sizes, torch.tensor(self._actions.first)
-        if isinstance(sizes, int):
-            return index + first
-        strides = self._actions.count // np.cumprod(sizes).reshape(np.shape(sizes))
-        index = index.view(-1, *[1] * strides.ndim)
-        return index // torch.tensor(strides) % torch.tensor(sizes) + first
+    def _action(self, best: Tensor) -> list[Tensor]:
+        """An array for each leaf of the action, from the best place in each branch."""
+        actions = self._actions
+        if not actions.is_factored:
+            strides = actions.outputs // np.cumprod(actions.parts)
+            best = best // torch.tensor(strides) % torch.tensor(actions.parts)
+        values = torch.tensor(actions.values)[best + torch.tensor(actions.starts)]
+        return [
+            values[:, span].to(getattr(torch, leaf.dtype)).reshape(-1, *leaf.shape)
+            for leaf, span in zip(actions.leaves, actions.spans, strict=True)
+        ]
+
+
+def _masked(q_values: Tensor, allowed: Tensor) -> Tensor:
+    """A mask that allows nothing forbids nothing, as in training."""
+    return q_values.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
 
 
 def _flattened(values: Tensor, space: Space) -> Tensor:
@@ -104,7 +121,7 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
     graph, signature = _Graph(stored).eval(), stored.signature
     if not find_spec("onnxscript"):
         raise UserError("Exporting needs qsweep's `onnx` extra: pip install onnx onnxscript")
-    inputs, outputs = signature.inputs, [signature.q_values, signature.actions]
+    inputs, outputs = signature.inputs, [signature.q_values, *signature.actions]
     if signature.memory:
         outputs.append(signature.memory._replace(name=NEXT_MEMORY, meaning="for the next step"))
     batch = torch.export.Dim("batch")

@@ -4,19 +4,19 @@ They are read from a policy file's description, without torch, which the MLflow 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from qsweep.envs.actions import Actions
+from qsweep.envs.spaces import Space, leaves, nested
+
 OBSERVATIONS, MEMORY, Q_VALUES, ACTIONS, NEXT_MEMORY = _OWN_NAMES = (
     *("observations", "memory"),
     *("q_values", "actions", "next_memory"),
 )
-
-Space = Mapping[str, Any]
-"""A Gymnasium space, as an `Encoder` describes it."""
 
 
 class Array(NamedTuple):
@@ -40,17 +40,18 @@ class Signature:
     """It is one of `observations`, if they hold the mask."""
     memory: Array | None
     q_values: Array
-    actions: Array
+    actions: tuple[Array, ...]
+    """Like `observations`, one for each space inside any Dicts and Tuples."""
 
     @classmethod
     def of(cls, description: Mapping[str, Any], team: str) -> Self:
         about, model = description["teams"][team], description["model"]
-        task, space, sizes = about["task"], about["encoder"]["space"], about["action_sizes"]
+        task, space, choices = about["task"], about["encoder"]["space"], Actions(**about["actions"])
         observations = tuple(_array(space, *leaf) for leaf in leaves(space))
         mask = memory = None
         if task["masked"]:
             name, by_part = about["mask_name"], about["mask_by_part"]
-            size = int(np.sum(sizes)) if by_part else task["actions"]
+            size = choices.mask_size if by_part else task["actions"]
             meaning = f"1 for each allowed action{' of each part in turn' * bool(by_part)}, else 0"
             mask = next(
                 (
@@ -63,8 +64,13 @@ class Signature:
         if model["recurrent"] != "none":
             meaning = "zeros at an episode's start, and then what the last step gave"
             memory = Array(MEMORY, "float32", (model["recurrent_width"],), meaning)
-        q_values = Array(Q_VALUES, "float32", (task["actions"],), "the value of each action")
-        actions = Array(ACTIONS, "int64", np.shape(sizes), "the best allowed one, for env.step")
+        meaning = f"the value of each action{' of each part in turn' * choices.is_factored}"
+        q_values = Array(Q_VALUES, "float32", (task["actions"],), meaning)
+        meaning = "the best allowed one, for env.step"
+        actions = tuple(
+            Array(".".join([ACTIONS, *leaf.path]), leaf.dtype, leaf.shape, meaning)
+            for leaf in choices.leaves
+        )
         return cls(space, observations, mask, memory, q_values, actions)
 
     @property
@@ -74,27 +80,12 @@ class Signature:
     def observation(self, arrays: Mapping[str, np.ndarray], row: int) -> Any:
         """One row of the inputs, as the environment gave it."""
         values = (arrays[array.name][row] for array in self.observations)
-
-        def build(space: Space) -> Any:
-            if space["kind"] == "Dict":
-                return {key: build(part) for key, part in space["parts"]}
-            return tuple(map(build, space["parts"])) if space["kind"] == "Tuple" else next(values)
-
-        return build(self.space)
-
-
-def leaves(space: Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Space]]:
-    """The spaces inside Dicts and Tuples, each with its keys, in the order of their encoding."""
-    if space["kind"] not in ("Dict", "Tuple"):
-        yield path, space
-        return
-    for key, part in space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"]):
-        yield from leaves(part, (*path, str(key)))
+        return nested(self.space, values)
 
 
 def _array(whole: Space, path: tuple[str, ...], leaf: Space) -> Array:
     name = ".".join(path)
-    if whole["kind"] != "Dict" or name in _OWN_NAMES:
+    if whole["kind"] != "Dict" or name in _OWN_NAMES or path[0] == ACTIONS:
         name = ".".join([OBSERVATIONS, *path])
     meaning = f"a {leaf['kind']}, as the environment gives it"
     if "n" in leaf:

@@ -11,6 +11,7 @@ from qsweep.models.objectives import losses, with_metrics
 from qsweep.models.objectives.losses import (
     Backup,
     Loss,
+    best_action,
     bootstrapped,
     c51,
     greedy_backup,
@@ -27,6 +28,7 @@ from qsweep.models.objectives.q_learning import munchausen_backup
 __all__ = [
     "Batch",
     "History",
+    "best_action",
     "bootstrapped",
     "built_in",
     "c51",

@@ -103,6 +103,26 @@ class Courier(TabularTask):
             )
 
 
+class Fleet(gymnasium.Env):
+    """Batteries in separate markets that report one total. The best is `size` times Battery's."""
+
+    def __init__(self, size=10):
+        self.batteries = [Battery() for _ in range(size)]
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3 * size,))
+        self.action_space = gymnasium.spaces.MultiDiscrete([3] * size)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        seeds = self.np_random.integers(2**31, size=len(self.batteries)).tolist()
+        pairs = zip(self.batteries, seeds, strict=True)
+        return np.concatenate([battery.reset(seed=seed)[0] for battery, seed in pairs]), {}
+
+    def step(self, action):
+        steps = [battery.step(part) for battery, part in zip(self.batteries, action, strict=True)]
+        observations, rewards, _, truncations, _ = zip(*steps, strict=True)
+        return np.concatenate(observations), sum(rewards), False, truncations[0], {}
+
+
 class OtherUnits(gymnasium.Wrapper):
     """The task with observations times `factors` plus `offsets`, and rewards times `reward`."""
 

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions, as a `VectorEnv`."""
+"""Any Gymnasium environment, as a `VectorEnv`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from qsweep.envs.actions import Actions
+from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
@@ -18,9 +18,9 @@ LIFE_LOST = "qsweep_life_lost"
 """An `info` key: learning stops bootstrapping here, though the episode goes on."""
 
 
-def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
+def describe(env: gymnasium.Env[Any, Any], name: str, layout: Layout) -> EnvSpec:
     """Plays a step to look for an action mask, so this instance is not one to train on."""
-    actions = Actions.of(env.action_space, name)
+    actions = Actions.of(env.action_space, name, layout)
     with EnvErrors(name), explaining_old_api(name):
         observation, info = checked_reset(env)
         mask_name = find_mask(env, observation, info, actions)
@@ -33,12 +33,12 @@ def describe(env: gymnasium.Env[Any, Any], name: str) -> EnvSpec:
             )
         mask_name = mask_name or find_mask(env, observation, info, actions)
     inner = env.unwrapped
-    meanings: list[str] = getattr(inner, "get_action_meanings", list)()
+    meanings = tuple(map(str, getattr(inner, "get_action_meanings", list)()))
     is_atari = hasattr(inner, "qsweep_protocol")
     team = TeamSpec(
         agents=1,
         observation_space=env.observation_space,
-        action_names=tuple(map(str, meanings)) if len(meanings) == actions.count else actions.names,
+        action_names=meanings if len(meanings) == actions.outputs else actions.names,
         actions=actions,
         masked=mask_name is not None,
         mask_name=mask_name or NAMES[0],
@@ -63,7 +63,7 @@ class GymnasiumVectorEnv(SequentialVectorEnv):
         self._show(SOLO, index, *self._envs[index].reset(seed=seed))
 
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
-        step = self._envs[index].step(self._actions(actions[0]))
+        step = self._envs[index].step(self._actions(actions))
         observation, reward, terminated, truncated, info = step
         self._show(SOLO, index, observation, info)
         return [

@@ -42,23 +42,35 @@ def find_mask(env: Any, observation: Any, info: Any, actions: Actions) -> str | 
         if (mask := read_mask(name, env, observation, info)) is not None:
             if not _is_flags(mask, actions):
                 raise UserError(
-                    f"The environment's {name} is {str(mask)[:80]}. It must have a 1 or a 0 for "
-                    f"each of the {actions.count} actions, with 1 for those that are allowed."
+                    f"The environment's {name} is {str(mask)[:80]}. {_wanted_form(actions)}"
                 )
             return name
     is_mask = _is_flags(read_mask(DOUBTFUL_NAME, env, observation, info), actions)
     return DOUBTFUL_NAME if is_mask else None
 
 
+def _wanted_form(actions: Actions) -> str:
+    if not actions.is_factored:
+        return (
+            f"It must have a 1 or a 0 for each of the {actions.outputs} actions, with 1 for those "
+            "that are allowed."
+        )
+    return (
+        f"It must have a 1 or a 0 for each value of each discrete part, {actions.mask_size} "
+        "in all, since each part is chosen by itself. For a mask over combinations, "
+        f"{actions.way_to_join}."
+    )
+
+
 def _is_flags(mask: Any, actions: Actions) -> bool:
-    flags = actions.flags(mask)
-    has_size = mask is not None and np.size(flags) == actions.count
-    return has_size and bool(np.isin(flags, (0, 1)).all())
+    if mask is None or not np.isin(actions.joined(mask), (0, 1)).all():
+        return False
+    return np.size(actions.flags(mask)) == actions.outputs
 
 
 def first_allowed(actions: Actions, name: str | None, env: Any, observation: Any, info: Any) -> Any:
-    mask = actions.flags(read_mask(name, env, observation, info)) if name else [True]
-    return actions(int(np.argmax(mask)))
+    allowed = actions.allowed(read_mask(name, env, observation, info) if name else None)
+    return actions(actions.first_best(np.ravel(allowed) * np.ones(actions.outputs)).tolist())
 
 
 def mask_cautions(name: str | None, env: Any, observation: Any, info: Any) -> list[str]:

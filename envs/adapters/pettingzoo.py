@@ -1,10 +1,11 @@
-"""Any PettingZoo parallel environment with discrete actions, as a `VectorEnv`."""
+"""Any PettingZoo parallel environment, as a `VectorEnv`."""
 
 import re
 from collections.abc import Callable, Collection
+from itertools import islice
 from typing import Any
 
-from qsweep.envs.actions import Actions
+from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
@@ -34,12 +35,12 @@ def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
     return teams
 
 
-def describe(env: Any, name: str, apart: Collection[str]) -> EnvSpec:
+def describe(env: Any, name: str, layout: Layout, apart: Collection[str]) -> EnvSpec:
     teams, cautions, moves = {}, [], {}
     with EnvErrors(name), explaining_old_api(name):
         observations, infos = checked_reset(env)
         for team, agents in teams_of(env, apart).items():
-            actions = Actions.of(env.action_space(agents[0]), name)
+            actions = Actions.of(env.action_space(agents[0]), name, layout)
             mask_name = None
             for agent in agents:
                 seen = (env, observations.get(agent), (infos or {}).get(agent))
@@ -98,11 +99,12 @@ class PettingZooVectorEnv(SequentialVectorEnv):
 
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
         env = self._envs[index]
-        moves = {
-            agent: self.spec.teams[team].actions(action)
-            for (agent, (team, _)), action in zip(self._seats.items(), actions, strict=True)
-            if agent in env.agents
-        }
+        outputs, moves = iter(actions), {}
+        for agent, (team, _) in self._seats.items():
+            choices = self.spec.teams[team].actions
+            picked = list(islice(outputs, len(choices.branches)))
+            if agent in env.agents:
+                moves[agent] = choices(picked)
         observations, rewards, terminations, truncations, infos = env.step(moves)
         were_done = self._lingering[index]
         acted = moves.keys() - were_done

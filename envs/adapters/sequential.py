@@ -46,7 +46,7 @@ class EnvErrors:
 class _Episode:
     seed: int = 0
     actions: list[int] = field(default_factory=list)
-    """Every agent's, step after step."""
+    """Every branch's of every agent, step after step."""
 
 
 def _make_all(make: Callable[[], Any], count: int) -> list[Any]:
@@ -84,7 +84,7 @@ class SequentialVectorEnv(VectorEnv):
         self._seen: dict[str, Observation] = {}
         self._raw = {team: [None] * count * about.agents for team, about in spec.teams.items()}
         self._columns: dict[str, slice] = {}
-        self._agents = 0
+        self._agents = self._branches = 0
         for team, about in spec.teams.items():
             rows = len(envs) * about.agents
             self._seen[team] = Observation(
@@ -94,6 +94,7 @@ class SequentialVectorEnv(VectorEnv):
             )
             self._columns[team] = slice(self._agents, self._agents + about.agents)
             self._agents += about.agents
+            self._branches += about.agents * len(about.actions.branches)
 
     @abstractmethod
     def _reset_one(self, index: int, seed: int) -> None: ...
@@ -113,11 +114,11 @@ class SequentialVectorEnv(VectorEnv):
         else:
             mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
             if mask is not None and team not in self.mask_forms:
-                dtype, by_part = np.asarray(mask[0]).dtype.name, about.actions.is_by_part(mask)
-                self.mask_forms[team] = {"mask_dtype": dtype, "mask_by_part": by_part}
-            mask = about.actions.flags(mask)
-            # Last observations often allow nothing, yet a maximum over the mask must exist.
-            seen.mask[row] = mask if mask is not None and np.count_nonzero(mask) else True
+                self.mask_forms[team] = {
+                    "mask_dtype": about.actions.joined(mask).dtype.name,
+                    "mask_by_part": about.actions.is_by_part(mask),
+                }
+            seen.mask[row] = about.actions.allowed(mask)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         with self._errors:
@@ -211,7 +212,7 @@ class SequentialVectorEnv(VectorEnv):
             np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
         ):
             self._episodes[index].actions = played.tolist()
-            if not self._replay(index, played.reshape(-1, self._agents).tolist()) or not all(
+            if not self._replay(index, played.reshape(-1, self._branches).tolist()) or not all(
                 np.array_equal(values[index], state["observations"][team][index])
                 for team, values in self._values_by_env().items()
             ):

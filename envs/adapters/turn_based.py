@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.envs.actions import Actions
+from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import EnvSpec, TeamSpec
@@ -23,14 +23,14 @@ def is_turn_based(env: Any) -> bool:
     return hasattr(env, "agent_iter")
 
 
-def describe(env: Any, name: str) -> EnvSpec:
+def describe(env: Any, name: str, layout: Layout) -> EnvSpec:
     agents = env.possible_agents
     spaces = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
     if len(agents) != 2 or spaces[0] != spaces[1]:
         raise UserError(
             f"{name} is turn-based (AEC), but has not two players with equal spaces. {WAY_OUT}"
         )
-    actions = Actions.of(spaces[0][1], name)
+    actions = Actions.of(spaces[0][1], name, layout)
     with EnvErrors(name):
         env.reset(seed=0)
         seen = (env, env.observe(env.agent_selection), env.infos[env.agent_selection])
@@ -69,7 +69,8 @@ class TurnBasedVectorEnv(SequentialVectorEnv):
         env = self._envs[index]
         mover = env.agent_selection
         seat = mover if self.self_play else env.possible_agents[self._seats[index]]
-        env.step(self._actions(actions[0 if mover == seat else 1]))
+        half = len(actions) // 2
+        env.step(self._actions(actions[:half] if mover == seat else actions[half:]))
         rewards = env.rewards
         if abs(sum(rewards.values())) > 1e-6:
             raise UserError(

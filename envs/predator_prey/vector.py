@@ -12,6 +12,7 @@ from qsweep.envs.predator_prey.frames import CoordinateFrames, GlobalState, Wind
 from qsweep.envs.predator_prey.options import FRAMES_PER_SECOND, PREDATOR, PREY, STAY, Options
 from qsweep.envs.predator_prey.rules import Boards, Rules
 from qsweep.envs.predator_prey.scripts import chase, flee
+from qsweep.envs.spaces import describe_space
 from qsweep.envs.vector import EnvSpec, StepResult, TeamSpec, VectorEnv
 from qsweep.errors import UserError
 from qsweep.observation import Observation
@@ -126,7 +127,7 @@ class PredatorPreyVectorEnv(VectorEnv):
             agents=int(self._teams[team].stop - self._teams[team].start),
             observation_space=gymnasium.spaces.Box(low, high, dtype=low.dtype.type),
             action_names=self.options.action_names,
-            actions=Actions(self.options.action_count),
+            actions=Actions(describe_space(gymnasium.spaces.Discrete(self.options.action_count))),
             masked=team == PREDATOR,
             state_size=int(self._global_state.size),
             scripted=True,

@@ -44,7 +44,7 @@ class OnlineAgent(Agent):
         shape = (self._online.rollout_steps, envs * task.agents)
         self._rollout = {
             "observation": np.zeros((*shape, *task.observation_shape), task.observation_dtype),
-            "action": np.zeros(shape, np.int64),
+            "action": np.zeros((*shape, *task.action_shape), np.int64),
             **{name: np.zeros(shape, np.float32) for name in ("reward", "discount", "next_value")},
             **{name: np.zeros(shape, bool) for name in ("done", "alive")},
         }
@@ -60,7 +60,7 @@ class OnlineAgent(Agent):
         task, next_alive = self._task, transition.next_alive
         done = transition.done.repeat(task.agents)
         next_mask = transition.next_mask if task.masked else None
-        _, next_value = greedy(self._next_q_values(transition), next_mask)
+        _, next_value = greedy(self._next_q_values(transition), next_mask, task.edges)
         values = {
             "observation": transition.observation,
             "action": transition.action,
@@ -115,7 +115,7 @@ class OnlineAgent(Agent):
         )
         return Batch(
             self._inputs(held),
-            held["action"].ravel(),
+            held["action"].reshape(-1, *self._task.action_shape),
             returns.ravel(),
             alive=held["alive"].ravel() if self._task.agents_leave else None,
         )

@@ -20,8 +20,8 @@ F32 = np.float32
 _NO_FLOATS, _NO_MATRIX = np.zeros(0, F32), np.zeros((0, 0), F32)
 _NO_FLAGS, _NO_MASK = np.zeros(0, bool), np.zeros((0, 0), bool)
 
-Rule = tuple[bool, bool, np.ndarray]
-"""Whether the loss is Huber's, whether it is Double, and C51's support."""
+Rule = tuple[bool, bool, np.ndarray, np.ndarray]
+"""Whether the loss is Huber's, whether it is Double, C51's support, and the branches' edges."""
 Steps = tuple[np.ndarray, ...]
 """The action, reward, discount, next mask, alive flags, weights, noise, and errors to fill in."""
 
@@ -40,7 +40,7 @@ def kernel_for(network: DQN, objective: Partial) -> Rule | None:
     if isinstance(network, KernelDQN) and network.kernels.is_whole:
         for listed, flags in objectives_with_kernels():
             if listed == objective:
-                return *flags, network.kernels.support
+                return *flags, network.kernels.support, network.architecture.task.edges
     return None
 
 
@@ -64,7 +64,7 @@ class FusedLearner(Learner):
         kernels, bootstraps = self._kernels, batch.next_observation is not None
         errors = np.empty(len(batch.action) // self.rows_per_loss, F32)
         steps = (
-            batch.action,
+            batch.action.reshape(len(batch.action), -1),
             batch.reward,
             batch.discount if bootstraps else _NO_FLOATS,
             _NO_MASK if batch.next_mask is None else batch.next_mask,
@@ -154,7 +154,7 @@ def _add_gradient(
     network. Returns the loss and, if it is needed, the gradient of the features.
     """
     layers, (online, gradient) = network[0], optimizer[:2]
-    is_huber, double, support = rule
+    is_huber, double, support, edges = rule
     features, for_target, for_online = inputs
     action, reward, discount, next_mask, alive, weight, noise, errors = steps
     rows, weights, terms = len(action) // count, len(weight) // count, len(errors) // count
@@ -166,7 +166,7 @@ def _add_gradient(
         if double:
             outputs, _ = forward(network, _noisy(layers, online, own_noise[1:2]), for_online)
             _, q_values = distributions(outputs, support)
-        future = take_greedy(values, q_values, next_mask[share])
+        future = take_greedy(values, q_values, next_mask[share], edges)
 
     parameters = _noisy(layers, online, own_noise[-1:])
     outputs, activations = forward(network, parameters, features)

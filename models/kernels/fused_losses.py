@@ -1,8 +1,8 @@
 """The losses of the fused objectives, with their gradients in the network's outputs.
 
 Each fills `errors` and `grad_outputs`, and returns the mean loss. Their tests hold them to autograd
-on `models/objectives`. An empty array stands for None, here and in the fused learner, because
-numba would compile one more copy of a kernel for each combination of Nones.
+on `models/objectives`. Actions are [row, branch]. An empty array stands for None, here and in the
+fused learner, because numba would compile one more copy of a kernel for each combination of Nones.
 """
 
 import numpy as np
@@ -30,19 +30,26 @@ def distributions(outputs: np.ndarray, support: np.ndarray) -> tuple[np.ndarray,
 
 
 @kernel
-def take_greedy(values: np.ndarray, q_values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def take_greedy(
+    values: np.ndarray, q_values: np.ndarray, mask: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
     """The [row, atom] values of the allowed action that `q_values` ranks first."""
-    rows, actions = q_values.shape
-    atoms = values.shape[1] // actions
-    taken = np.empty((rows, atoms), F32)
-    for row in range(rows):
-        best, highest = 0, F32(-np.inf)
-        for action in range(actions):
-            value = q_values[row, action] if len(mask) == 0 or mask[row, action] else F32(-np.inf)
-            best = action if value > highest else best
-            highest = value if value > highest else highest
-        for atom in range(atoms):
-            taken[row, atom] = values[row, best * atoms + atom]
+    (rows, actions), branches = q_values.shape, len(edges) - 1
+    atoms, lowest = values.shape[1] // actions, F32(-np.inf)
+    taken = np.zeros((rows, atoms), F32)
+    for branch in range(branches):
+        first, stop = edges[branch], edges[branch + 1]
+        for row in range(rows):
+            best, highest = first, lowest
+            for action in range(first, stop):
+                value = q_values[row, action] if len(mask) == 0 or mask[row, action] else lowest
+                best = action if value > highest else best
+                highest = value if value > highest else highest
+            for atom in range(atoms):
+                taken[row, atom] += values[row, best * atoms + atom]
+    if branches > 1:
+        for i in range(taken.size):
+            taken.flat[i] /= F32(branches)
     return taken
 
 
@@ -57,11 +64,13 @@ def td(
 ) -> float:
     """Also `regression`, if there is no `future`, and VDN, if several rows share each error."""
     action, reward, discount, alive, weight = steps
-    team, total = len(action) // len(errors), np.float64(0)
+    team, branches, total = len(action) // len(errors), action.shape[1], np.float64(0)
     for index in range(len(errors)):
         value, team_reward, team_future, team_discount = F32(0), F32(0), F32(0), F32(0)
         for row in range(index * team, (index + 1) * team):
-            value += q_values[row, action[row]] * F32(len(alive) == 0 or alive[row])
+            share = F32(len(alive) == 0 or alive[row]) / F32(branches)
+            for branch in range(branches):
+                value += q_values[row, action[row, branch]] * share
             team_reward += reward[row]
             if len(future):
                 team_future += future[row, 0] * F32(discount[row] != 0)
@@ -75,7 +84,9 @@ def td(
             slope *= weight[index * len(weight) // len(errors)]
         errors[index], slope = error, slope / F32(len(errors))
         for row in range(index * team, (index + 1) * team):
-            grad_outputs[row, action[row]] = slope * F32(len(alive) == 0 or alive[row])
+            share = F32(len(alive) == 0 or alive[row]) / F32(branches)
+            for branch in range(branches):
+                grad_outputs[row, action[row, branch]] = slope * share
     return total / len(errors)
 
 
@@ -95,7 +106,7 @@ def c51(
     per_value = last / (support[atoms - 1] - support[0])
     for row in range(rows):
         for atom in range(atoms):
-            logits[row, atom] = outputs[row, action[row] * atoms + atom]
+            logits[row, atom] = outputs[row, action[row, 0] * atoms + atom]
         for atom in range(atoms):
             position = (reward[row] + discount[row] * support[atom] - support[0]) * per_value
             positions[atom] = min(position, last) if position > 0 else F32(0)
@@ -112,7 +123,7 @@ def c51(
         total += errors[row]
         if len(weight):
             scale *= weight[row * len(weight) // rows]
-        grad_logits = grad_outputs[row, action[row] * atoms :]
+        grad_logits = grad_outputs[row, action[row, 0] * atoms :]
         for atom in range(atoms):
             grad_logits[atom] = (probabilities[row, atom] - wanted[row, atom]) * (scale / F32(rows))
     return total / rows

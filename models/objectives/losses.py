@@ -1,6 +1,7 @@
 """The value losses. Each is plain PyTorch, and gives one loss for each row of a batch."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -38,10 +39,29 @@ def masked(q_values: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def take_action(values: Tensor, action: Tensor) -> Tensor:
-    """Each row's entry for its action, from [row, action] or [row, action, atom] values."""
+    """Each row's entry for its action, from [row, action] or [row, action, atom] values.
+
+    For a factored action, which is [row, branch], that is the mean of its branches' entries.
+    """
     atoms = values.shape[2:]
-    index = action.view(-1, 1, *[1] * len(atoms)).expand(-1, 1, *atoms)
-    return values.gather(1, index).squeeze(1)
+    index = action.view(len(action), -1, *[1] * len(atoms)).expand(-1, -1, *atoms)
+    return _mean_of_branches(values.gather(1, index))
+
+
+def _mean_of_branches(values: Tensor) -> Tensor:
+    """They are added one by one, which gives the same bits on every CPU."""
+    if values.shape[1] == 1:
+        return values.squeeze(1)
+    return reduce(torch.add, values.unbind(1)) / values.shape[1]
+
+
+def best_action(network: DQN, q_values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Each row's best allowed action. A factored one takes the best output of each branch."""
+    task, q_values = network.architecture.task, masked(q_values, mask)
+    if not task.branches:
+        return q_values.argmax(1)
+    branches = zip(q_values.split(task.branches, 1), task.edges.tolist(), strict=False)
+    return torch.stack([branch.argmax(1) + first for branch, first in branches], 1)
 
 
 def next_values(
@@ -63,7 +83,7 @@ def greedy_backup(
 ) -> tuple[Tensor, Tensor]:
     """Q-learning's backup, which bootstraps from the best allowed action of the next state."""
     distributions, q_values = next_values(online, target, batch, double)
-    return batch.reward, take_action(distributions, masked(q_values, batch.next_mask).argmax(1))
+    return batch.reward, take_action(distributions, best_action(online, q_values, batch.next_mask))
 
 
 def td(
@@ -123,7 +143,8 @@ def bootstrapped(
         future = target.distribution(batch.next_observation)
         chooser = online.distribution(batch.next_observation) if double else future
         allowed = None if batch.next_mask is None else batch.next_mask[..., None]
-        best = future.gather(1, masked(chooser, allowed).argmax(1, keepdim=True)).squeeze(1)
+        picked = best_action(online, chooser, allowed).view(len(future), -1, future.shape[2])
+        best = _mean_of_branches(future.gather(1, picked))
         td_target = batch.reward[:, None] + batch.discount[:, None] * best
     errors = take_action(online.distribution(batch.observation), batch.action) - td_target
     errors, mean = errors * batch.head_mask, online.ops.mean

@@ -45,7 +45,7 @@ def _columns(
         **kept,
         **{f"next_{name}": column for name, column in seen.items()},
         **({"alive": (agents, "bool")} if task.agents_leave else {}),
-        "action": (agents, "int64"),
+        "action": ((*agents, *task.action_shape), "int64"),
         "reward": (agents, "float64"),
         "bootstrap": (agents, "int8"),
         "continues": ((1,), "bool"),  # A return may run on into its environment's next step.
@@ -184,7 +184,7 @@ class ReplayBuffer:
         masked, has_state = "mask" in flat, "state" in flat
         batch = Batch(
             observation,
-            flat["action"].take(rows),
+            flat["action"].take(rows, 0),
             returns,
             discount,
             next_observation,

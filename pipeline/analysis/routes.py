@@ -29,7 +29,9 @@ def greedy_routes(task: Task, network: DQN) -> list[dict[str, Any]]:
                 break  # The policy would go round this loop for ever.
             situations.add(situation)
             mask = maze.doors[[room]] if network.architecture.task.masked else None
-            choice = int(greedy(actor.step(rooms[[room]]), mask)[0][0])
+            choice = int(
+                greedy(actor.step(rooms[[room]]), mask, network.architecture.task.edges)[0][0]
+            )
             route.append(choice if maze.doors[room, choice] else room)
         arrives = route[-1] == maze.goal
         rows.append(

@@ -114,6 +114,16 @@ class EnvConfig(Section):
         "auto",
         "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",
     )
+    action_bins: Int = key(
+        5, "evenly spaced values for each part of a Box action", Traits(needs="bins"), ge=2, le=1024
+    )
+    max_joint_actions: Int | None = key(
+        None,
+        "with more combinations, each part has Q-values of its own; null: 64, or 1 with a Box",
+        Traits(needs="action parts", acts_when_null=True),
+        ge=1,
+        le=1_000_000,
+    )
     baseline_episodes: EpisodeCount = key(
         20, "random episodes that environment-setup scores", MAY_CHANGE, ge=1
     )

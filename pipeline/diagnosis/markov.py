@@ -34,6 +34,7 @@ def history_gain(trajectories: Sequence[Trajectory]) -> Gain | None:
     present, past, actions, outcomes = (
         np.concatenate(column)[:MAX_STEPS] for column in zip(*map(_rows, usable), strict=True)
     )
+    actions = np.unique(actions, axis=0, return_inverse=True)[1]  # A factored one has a row.
     present, past, outcomes = map(_standardised, (present, past, outcomes))
     first, other = _pairs(present, actions)
     if len(first) < MIN_PAIRS:

@@ -6,8 +6,8 @@ Each migration takes and gives plain data. The rest of the code knows only today
 from qsweep.errors import UserError
 
 VERSIONS = {
-    "params": 2,
-    "policy": 4,
+    "params": 3,
+    "policy": 5,
     "train folder": 3,
     "resume state": 5,
     "provenance": 2,

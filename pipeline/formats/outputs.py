@@ -25,14 +25,23 @@ def upgrade_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
     """Fill in what an earlier version could not describe, with the value that it implied."""
-    team = {"action_sizes": 0, "mask_name": "action_mask", "mask_dtype": "int8"}
-    task: dict[str, Any] = {"parts": [], "standardised": []}
+    team = {"mask_name": "action_mask", "mask_dtype": "int8", "mask_by_part": False}
+    task: dict[str, Any] = {"parts": [], "standardised": [], "branches": []}
     teams = {
-        name: {**team, "mask_by_part": False, **about, "task": task | about["task"]}
+        name: {**team, **about, "actions": _actions(about), "task": task | about["task"]}
         for name, about in description["teams"].items()
     }
     model = {"recurrent": "none", **description["model"]}
     return {"scales_rewards": False, **description, "model": model, "teams": teams}
+
+
+def _actions(team: Mapping[str, Any]) -> Any:
+    """Before version 5, the space was a Discrete or a joint MultiDiscrete."""
+    if "actions" in team:
+        return team["actions"]
+    sizes = team.get("action_sizes") or team["task"]["actions"]
+    kind = "MultiDiscrete" if isinstance(sizes, list) else "Discrete"
+    return {"space": {"kind": kind, "n": sizes, "start": team["first_action"]}}
 
 
 def upgrade_train_folder(
@@ -47,7 +56,7 @@ def upgrade_train_folder(
         # Version 1 knew neither stacks of images nor many channels that come last.
         "images": "THREE_AXES" if version == 1 else None,
     }
-    return implied | summary, params if version > 2 else upgrade_params(params)
+    return implied | summary, upgrade_params(params)
 
 
 def upgrade_sweep_records(version: int, records: dict[str, Any], result: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Migrating version 1 of the params."""
+"""Migrating earlier versions of the params."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,9 +13,14 @@ EPSILON_KEYS = {
 
 def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     """Those of a file or a record, in any version."""
-    if not _is_version_1(params):
+    if (version := _version(params)) not in (1, 2):
         return params
     upgraded = params | {"format_version": VERSIONS["params"]}
+    # Before version 3, every combination of an action's parts had an output.
+    if (env := _section(params, "env")) is not None:
+        upgraded["env"] = {"max_joint_actions": 1_000_000, **env}
+    if version == 2:
+        return upgraded
     # Version 1 held no random action, and had no key for that.
     if (epsilon := _section(params, "agent", "epsilon")) is not None:
         upgraded["agent"] = {**(params.get("agent") or {}), "epsilon": {"max_hold": 1, **epsilon}}
@@ -30,12 +35,15 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     return upgraded
 
 
-def _is_version_1(params: Mapping[str, Any]) -> bool:
+def _version(params: Mapping[str, Any]) -> int | None:
     """A run's `params.json` names no version, but it lists every key that its version had."""
     if "format_version" in params:
-        return params["format_version"] in (1, "1")
-    has_those = (_section(params, "agent", "epsilon") or {}).keys() == EPSILON_KEYS
-    return has_those and params["agent"].keys() >= {"prioritized", "munchausen", "online"}
+        return {"1": 1, "2": 2}.get(str(params["format_version"]))
+    agent, env = (_section(params, name) or {} for name in ("agent", "env"))
+    epsilon = (_section(agent, "epsilon") or {}).keys()
+    if not (agent.keys() >= {"prioritized", "munchausen", "online"} and epsilon >= EPSILON_KEYS):
+        return None
+    return 1 if epsilon == EPSILON_KEYS else None if "action_bins" in env else 2
 
 
 def _section(params: Any, *path: str) -> Mapping[str, Any] | None:

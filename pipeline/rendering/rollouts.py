@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Generator
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 
+from qsweep.envs.vector import TeamSpec
 from qsweep.models.dqn import DQN
 from qsweep.observation import Observation
 from qsweep.pipeline.rendering.q_panel import Choice, compose
@@ -17,12 +19,18 @@ from qsweep.pipeline.training.task import Task
 logger = logging.getLogger("qsweep")
 
 
+def _title(about: TeamSpec, team: str, agent: int, branch: int) -> str:
+    owners = [about.actions.part_names[branch]] if about.actions.is_factored else []
+    owners += [f"{team} {agent}"] if about.agents > 1 else []
+    return " of ".join(["Q-values", *owners])
+
+
 def episode_frames(
     task: Task, team: str, network: DQN, episode: int, seed: int = 0
 ) -> Generator[np.ndarray, None, None]:
     """That one of the seed's episodes in `evaluate`, down to the image after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
-    player = GreedyPlayer(network)
+    player, edges = GreedyPlayer(network), network.architecture.task.edges
     players = line_up(task, team, player)
     cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:
@@ -31,21 +39,24 @@ def episode_frames(
         def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = player.q_values
             mask = seen.mask if network.architecture.task.masked else None
+            allowed = np.ones(q_values.shape, bool) if mask is None else mask
+            taken = None if actions is None else actions.reshape(about.agents, -1) - edges[:-1]
             choices = [
                 Choice(
-                    f"Q-values of {team} {agent}" if about.agents > 1 else "Q-values",
-                    about.action_names,
-                    q_values[agent],
-                    np.ones(q_values.shape[1], bool) if mask is None else mask[agent],
-                    None if actions is None else int(actions[agent]),
+                    _title(about, team, agent, branch),
+                    about.action_names[first:stop],
+                    q_values[agent, first:stop],
+                    allowed[agent, first:stop],
+                    None if taken is None else int(taken[agent, branch]),
                 )
                 for agent in range(about.agents)
+                for branch, (first, stop) in enumerate(pairwise(edges))
             ]
             image = envs.render(0)
             if image is None and step == 0:
                 logger.warning("%s gave no rgb_array image, so only Q-values are shown.", name)
             heading = [name, f"step {step}, return {episodes.returns[team][0]:.4g}"]
-            return compose(image, heading, choices)
+            return compose(image, heading, choices, may_widen=about.actions.is_factored)
 
         for step, (seen, actions) in enumerate(episodes.steps(players)):
             yield frame(step, seen[team], actions[team])

@@ -15,6 +15,7 @@ from qsweep.pipeline.formats import VERSIONS, resume_version_1
 from qsweep.pipeline.formats.resume import Returns, upgrade_state
 from qsweep.pipeline.runs.store import last_used, params_in, run_params
 from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.task import make_task
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.trainer import Trainer
@@ -64,6 +65,8 @@ def _why_not(config: Config, params: Mapping[str, Any] | None, step: int) -> str
         return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
     # Read as a config, an earlier release's params gain the keys that were added since.
     then, now = _in_effect(stored_config(params) if params else config), _in_effect(config)
+    if "action parts" not in make_task(config).features:
+        del then["env.max_joint_actions"], now["env.max_joint_actions"]
     for key in then | now:
         if traits_of(key).fixed_when_continued and then.get(key) != now.get(key):
             return (

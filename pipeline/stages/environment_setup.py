@@ -25,7 +25,12 @@ from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.session import session
 
 FORMAT_VERSION = 1
-HARMLESS_FINDINGS = ("infinity", "not having a spec", "different from the unwrapped")
+HARMLESS_FINDINGS = (
+    "infinity",
+    "not having a spec",
+    "different from the unwrapped",
+    "symmetric and normalized",
+)
 ABOUT_SEEDS = ("deterministic", "seed", "random number generator")
 
 logger = logging.getLogger("qsweep")
@@ -82,7 +87,9 @@ def _describe(task: Task) -> dict[str, Any]:
                 "played_by": task.players[team],
                 "observation_space": about.encoder.description["space"],
                 "encoded_shape": about.encoder.shape,
+                "action_space": about.actions.space,
                 "actions": about.action_names,
+                "action_branches": about.actions.branches,
                 "action_mask": about.masked,
             }
             for team, about in spec.teams.items()

@@ -81,7 +81,7 @@ def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
         signature.inputs, is_named=len(signature.inputs) > 1 or signature.space["kind"] == "Dict"
     )
     outputs = _schema(
-        [signature.actions, signature.q_values, *filter(None, [signature.memory])], is_named=True
+        [*signature.actions, signature.q_values, *filter(None, [signature.memory])], is_named=True
     )
     return ModelSignature(inputs, outputs), ":" in description["model"]["torso"]
 

@@ -29,6 +29,9 @@ SHARE_FOR_CHOOSING = 0.05
 """Of one seed's training steps. The constant actions are compared within it."""
 MAX_EPISODES_FOR_CHOOSING = 50
 
+Outputs = tuple[int, ...]
+"""An action, as the output that it picks in each branch."""
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -66,7 +69,8 @@ def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
                     seed: _play(task, {team: ConstantPlayer(task, action, length)}, seed)
                     for seed in seeds
                 }
-                baselines[CONSTANT] = Baseline(by_seed, task.spec.teams[team].action_names[action])
+                names = task.spec.teams[team].action_names
+                baselines[CONSTANT] = Baseline(by_seed, ",".join(names[i] for i in action))
                 break
     return baselines | {
         name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines
@@ -102,10 +106,14 @@ def _play(
     return means(score(task, players, episodes, trace=trace))
 
 
-def _best_constants(task: Task, random_length: float) -> list[int]:
-    """Best first, without those that are masked or that make the environment fail."""
-    train, actions = task.config.train, len(task.spec.teams[task.learned[0]].action_names)
-    candidates = np.unique(np.linspace(0, actions - 1, MAX_CONSTANTS).round().astype(int)).tolist()
+def _best_constants(task: Task, random_length: float) -> list[Outputs]:
+    """Best first, without those that are masked or that make the environment fail.
+
+    The candidates for a factored action have all its parts equally far along their ranges.
+    """
+    train, sizes = task.config.train, np.array(task.spec.teams[task.learned[0]].actions.branches)
+    steps_along = np.linspace(0, sizes - 1, MAX_CONSTANTS).round().astype(int)
+    candidates = sorted(set(map(tuple, (sizes.cumsum() - sizes + steps_along).tolist())))
     budget = SHARE_FOR_CHOOSING * (train.total_steps or (train.total_episodes or 0) * random_length)
     steps = max(int(budget / len(candidates)), 1)
     returns = {}
@@ -118,7 +126,7 @@ def _best_constants(task: Task, random_length: float) -> list[int]:
     return sorted(returns, key=lambda action: -statistics.fmean(returns[action][:shared]))
 
 
-def _returns_within(task: Task, action: int, steps: int) -> Iterator[float]:
+def _returns_within(task: Task, action: Outputs, steps: int) -> Iterator[float]:
     """An episode that the steps do not suffice for counts only if it is the first."""
     team = task.learned[0]
     players = line_up(task, team, ConstantPlayer(task, action))
@@ -154,7 +162,7 @@ class _BaselinePlayer(Player):
 class ConstantPlayer(_BaselinePlayer):
     """It gives up on an episode that has no time limit, and far outlasts those of random play."""
 
-    def __init__(self, task: Task, action: int, random_length: float = math.inf) -> None:
+    def __init__(self, task: Task, action: Outputs, random_length: float = math.inf) -> None:
         super().__init__(task)
         has_limit = task.step_cap < MAX_EPISODE
         self._action = action
@@ -168,9 +176,9 @@ class ConstantPlayer(_BaselinePlayer):
         mask, self._steps = observation.mask if self._obeys_mask else None, self._steps + 1
         if self._steps > self._patience:
             raise QsweepError(f"The action {self._action} does not end its episodes.")
-        if mask is not None and not mask[self._acting(observation), self._action].all():
+        if mask is not None and not mask[self._acting(observation)][:, self._action].all():
             raise QsweepError(f"The action {self._action} is masked.")
-        return np.full(len(observation.values), self._action)
+        return np.tile(self._action, len(observation.values))
 
 
 class RulePlayer(_BaselinePlayer):
@@ -187,19 +195,23 @@ class RulePlayer(_BaselinePlayer):
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         about, mask = self._about, observation.mask
-        actions, raw = (
-            np.zeros(len(observation.values), np.int64),
-            envs.raw_observations(self._team),
-        )
+        raw, is_continuous = envs.raw_observations(self._team), about.actions.has_bins
+        # A continuous rule is scored as it is, and not as the bins would round it.
+        actions = np.tile(about.actions.first_best(np.zeros(about.actions.outputs)), (len(raw), 1))
+        actions = actions.astype(object if is_continuous else np.int64)
         for row in np.flatnonzero(self._acting(observation)).tolist():
             allowed = np.ones(len(about.action_names), bool) if mask is None else mask[row]
             action = self._rule(raw[row], **({"mask": allowed.copy()} if self._takes_mask else {}))
-            if (index := about.actions.index(action)) is None:
-                raise self._rule.refusal(f"returns {action!r}, which is no action of the task")
-            if self._obeys_mask and not allowed[index]:
+            if (found := about.actions.read(action)) is None:
+                hint = ", or outside its bounds" * is_continuous
+                raise self._rule.refusal(
+                    f"returns {action!r}, which is no action of the task{hint}"
+                )
+            outputs, exact = found
+            if self._obeys_mask and not allowed[outputs].all():
                 raise self._rule.refusal(
                     f"returns {action!r}, which is masked. With a parameter `mask=None`, it is "
                     "given a flag for each action"
                 )
-            actions[row] = index
-        return actions
+            actions[row] = exact if is_continuous else outputs
+        return actions.ravel()

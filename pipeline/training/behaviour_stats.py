@@ -1,6 +1,6 @@
 """Counts that explain a failure: the actions taken, the rewards seen and the returns they made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,23 +17,26 @@ STEPS, REWARDED, RETURNS, WEIGHT = range(4)
 class BehaviourStats:
     """Those of one learned team, since the last row of the curves."""
 
-    def __init__(self, config: AgentConfig, rows: int, actions: int) -> None:
+    def __init__(self, config: AgentConfig, rows: int, branches: Sequence[int]) -> None:
+        self._starts = np.cumsum([0, *branches[:-1]])
         self._limit, self._factor = 1.0 if config.clip_rewards else np.inf, config.reward_factor
         self._episodes = np.zeros((rows, 3))
         """Of each row's episode: its steps, and its sums of discounts and of discounted returns."""
-        self._sums, self._actions = np.zeros(4), np.zeros(actions, np.int64)
+        self._sums, self._actions = np.zeros(4), np.zeros(sum(branches), np.int64)
         self._no_flags = np.ones(rows, bool)
 
     def count_step(self, step: Transition, gamma: float) -> None:
         alive = self._no_flags if step.alive is None else step.alive
-        seen = step.action, step.reward, step.bootstrap, step.done, alive
+        seen = step.action.ravel(), step.reward, step.bootstrap, step.done, alive
         _count_step(*seen, float(gamma), self._limit, self._episodes, self._sums, self._actions)
 
     def take_row(self, is_one_sided: bool) -> Row:
         """Where two sides share the steps, as in self-play, their rewards make no one return."""
         steps, rewarded, returns, weight = self._sums.tolist()
         shares = (self._actions / max(steps, 1)).tolist()
-        row = {"nonzero_rewards": rewarded / max(steps, 1), "top_action_share": max(shares)}
+        # No factored action can have been more common than any one of its parts.
+        top_share = np.maximum.reduceat(shares, self._starts).min().item()
+        row = {"nonzero_rewards": rewarded / max(steps, 1), "top_action_share": top_share}
         if weight > 0 and is_one_sided:
             row["discounted_return"] = self._factor * returns / weight
         if len(shares) <= MAX_ACTION_COLUMNS:
@@ -70,11 +73,12 @@ def _count_step(
     A time limit cuts those returns short. So such a step counts only by the share of its discounts
     that were paid, which makes the mean comparable to a Q-value.
     """
-    agents = len(action) // len(done)
-    for row in range(len(action)):
+    agents, branches = len(reward) // len(done), len(action) // len(reward)
+    for row in range(len(reward)):
         if not alive[row]:
             continue
-        actions[action[row]] += 1
+        for i in range(row * branches, (row + 1) * branches):
+            actions[action[i]] += 1
         sums[STEPS] += 1
         sums[REWARDED] += reward[row] != 0
         steps, discounts = episodes[row, 0] + 1, 1 + gamma * episodes[row, 1]

@@ -15,13 +15,13 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
 from qsweep.pipeline.training.task import Task
 
-GAME_STEPS = 500
+GAME_STEPS, MANY_COMBINATIONS = 500, 1000
 
 logger = logging.getLogger("qsweep")
 
 
 def warn_about_environment(task: Task) -> None:
-    cautions = [*task.spec.cautions, *_flattened_images(task)]
+    cautions = [*task.spec.cautions, *_flattened_images(task), *_many_combinations(task)]
     if task.env.why_not_portable:
         cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
     for caution in cautions:
@@ -41,6 +41,15 @@ def _flattened_images(task: Task) -> Iterator[str]:
                 f"has an image of shape {shape} and type {part.dtype} as observation{place}, "
                 f"which is flattened for dense layers. For convolutions, {way_out}. "
                 "model.torso: none keeps it flat without this warning."
+            )
+
+
+def _many_combinations(task: Task) -> Iterator[str]:
+    for actions in (task.spec.teams[team].actions for team in task.learned):
+        if len(actions.parts) > len(actions.branches) and actions.outputs > MANY_COMBINATIONS:
+            yield (
+                f"has {actions.outputs:,} combinations of its action's parts, each with a Q-value "
+                "to learn. With env.max_joint_actions: null, each part has its own instead."
             )
 
 

@@ -32,7 +32,7 @@ class Collector:
         self._num_envs, self._scored_team = task.config.env.num_envs, task.learned[0]
         self.stats = {team: EpisodeStats(self._num_envs) for team in explorers}
         self.behaviour = {
-            team: BehaviourStats(task.agent, self._num_envs * about.agents, len(about.action_names))
+            team: BehaviourStats(task.agent, self._num_envs * about.agents, about.actions.branches)
             for team, about in task.spec.teams.items()
             if team in explorers
         }
@@ -96,8 +96,9 @@ class Collector:
             self.episodes += stats.episode_rows(done, self.steps, epsilon)
 
     def _opponent_draws(self, team: str) -> np.ndarray:
-        rows = self._num_envs * self._task.spec.teams[team].agents
-        return self._streams(f"{team}/opponent").random(rows)
+        about = self._task.spec.teams[team]
+        count = self._num_envs * about.agents * len(about.actions.branches)
+        return self._streams(f"{team}/opponent").random(count)
 
     def _start_episodes(self, where: np.ndarray) -> None:
         for explorer in self.explorers.values():

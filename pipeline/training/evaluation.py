@@ -51,8 +51,9 @@ class Episodes:
         }
 
     def _draws(self, team: str) -> np.ndarray:
-        agents = self._envs.spec.teams[team].agents
-        return np.concatenate([episode.random(agents) for episode in self._streams])
+        about = self._envs.spec.teams[team]
+        count = about.agents * len(about.actions.branches)
+        return np.concatenate([episode.random(count) for episode in self._streams])
 
     def steps(
         self, players: Mapping[str, Player], traces: Mapping[str, Trace] = {}

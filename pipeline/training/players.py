@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from qsweep.models.dqn import DQN
 
 Draws = Callable[[str], np.ndarray]
-"""Gives a uniform draw in [0, 1) for each of a team's rows."""
+"""Gives a uniform draw in [0, 1) for each branch of each of a team's rows."""
 
 
 class Player(ABC):
@@ -55,7 +55,9 @@ class GreedyPlayer(Player):
         values = observation.values.astype(self._task.observation_dtype, copy=False)
         with self._network.without_noise():
             self.q_values = self._actor.step(values)
-        return greedy(self.q_values, observation.mask if self._task.masked else None)[0]
+        mask = observation.mask if self._task.masked else None
+        actions, _ = greedy(self.q_values, mask, self._task.edges)
+        return actions.reshape(-1, *self._task.action_shape)
 
     def start_episodes(self, where: np.ndarray) -> None:
         if len(where) != self._envs:
@@ -83,20 +85,21 @@ class ScriptedPlayer(Player):
 @dataclass(frozen=True)
 class RandomPlayer(Player):
     team: str
-    actions: int
+    branches: tuple[int, ...]
     obeys_mask: bool
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         mask = observation.mask if self.obeys_mask else None
-        return random_actions(draws(self.team), self.actions, mask)
+        actions = random_actions(draws(self.team), mask, np.cumsum([0, *self.branches]))
+        return actions.reshape(-1, len(self.branches)) if len(self.branches) > 1 else actions
 
 
 def fixed_player(task: Task, team: str, kind: str) -> Player:
     if kind == SCRIPTED:
         return ScriptedPlayer(team)
     if kind == RANDOM:
-        actions = len(task.spec.teams[team].action_names)
-        return RandomPlayer(team, actions, task.config.agent.use_action_mask)
+        branches = task.spec.teams[team].actions.branches
+        return RandomPlayer(team, branches, task.config.agent.use_action_mask)
     return stored_player(kind, task, team)
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ import torch
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
 from qsweep.envs.space_checks import MAX_VALUES
-from qsweep.envs.spaces import Encoder
+from qsweep.envs.spaces import Encoder, Space, leaves
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.batches import TaskSpec
@@ -26,7 +26,7 @@ from qsweep.models.dqn import DQN, Weights
 from qsweep.models.q_function import QFunction
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_policy, upgrade_weights
-from qsweep.pipeline.signature import ACTIONS, MEMORY, Q_VALUES, Signature, leaves
+from qsweep.pipeline.signature import MEMORY, Q_VALUES, Signature
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.task import Task
@@ -36,6 +36,8 @@ METADATA_KEY = "qsweep"
 
 MAX_VALUES_A_WEIGHT = 1024
 """No built-in network reads more observed values than this for each of its weights."""
+
+LOWEST = np.finfo(np.float32).min
 
 TeamWeights = Mapping[str, Weights]
 """One seed's weights, by team."""
@@ -54,8 +56,7 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
             team: {
                 "task": asdict(task.architectures[team].task),
                 "encoder": teams[team].encoder.description,
-                "first_action": teams[team].actions.first,
-                "action_sizes": teams[team].actions.sizes,
+                "actions": asdict(teams[team].actions),
                 "mask_name": teams[team].mask_name,
                 "mask_dtype": teams[team].mask_dtype,
                 "mask_by_part": teams[team].mask_by_part,
@@ -116,7 +117,8 @@ class Policy:
     def q_values(self, observation: Any) -> np.ndarray:
         """The value of each action, for one observation as the environment gives it.
 
-        These are the values that `act` would choose by. Asking for them changes no memory.
+        These are the values that `act` would choose by. Asking for them changes no memory. A
+        factored action has those of each part in turn.
         """
         return self._look(observation)[0]
 
@@ -130,21 +132,22 @@ class Policy:
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UserError(f"That is not an observation of {self.env_id}: {error}") from error
 
-    def act(self, observation: Any, mask: Sequence[int] | np.ndarray | None = None) -> Any:
-        """The greedy action, among those whose entry in `mask` is not 0.
-
-        It is an int, or an array for a MultiDiscrete space.
-        """
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The greedy action for `env.step`, among those whose entry in `mask` is not 0."""
         q_values, memory = self._look(observation)
-        action, self._memory = self._greedy(q_values, mask), memory
+        action, self._memory = self._actions(self._greedy(q_values, mask)), memory
         return action
 
-    def _greedy(self, q_values: np.ndarray, mask: Any) -> Any:
-        mask = np.ones(q_values.shape) if mask is None else self._actions.flags(mask)
-        mask = np.asarray(mask, bool)
-        if mask.shape != q_values.shape or not mask.any():
-            raise UserError(f"The mask must have {len(q_values)} entries, and allow an action.")
-        return self._actions(int(np.flatnonzero(mask)[q_values[mask].argmax()]))
+    def _greedy(self, q_values: np.ndarray, mask: Any) -> list[int]:
+        """The best allowed output of each branch."""
+        actions = self._actions
+        flags = np.asarray(np.ones(q_values.shape) if mask is None else actions.flags(mask), bool)
+        if flags.shape == q_values.shape:
+            outputs = actions.first_best(np.where(flags, q_values.clip(LOWEST), -np.inf))
+            if flags[outputs].all():
+                return outputs.tolist()
+        entries = actions.mask_size if actions.is_factored else len(q_values)
+        raise UserError(f"The mask must have {entries} entries, and allow an action.")
 
     def predict(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The `actions` and `q_values` for a batch of the environment's own observations.
@@ -160,8 +163,13 @@ class Policy:
         encoded = np.array([self._encoded(signature.observation(arrays, row)) for row in rows])
         q_values, memory = self.batch_step(encoded, arrays[MEMORY] if signature.memory else None)
         masks = arrays[signature.mask.name] if signature.mask else [None] * len(rows)
-        actions = np.array(list(map(self._greedy, q_values, masks)), np.int64)
-        outputs = {ACTIONS: actions, Q_VALUES: q_values}
+        values = np.array(
+            [self._actions.picked(best) for best in map(self._greedy, q_values, masks)]
+        )
+        outputs = {
+            array.name: values[:, span].astype(array.dtype).reshape(-1, *array.shape)
+            for array, span in zip(signature.actions, self._actions.spans, strict=True)
+        } | {Q_VALUES: q_values}
         return outputs | {MEMORY: memory} if signature.memory else outputs
 
     def batch_q_values(self, observations: np.ndarray) -> np.ndarray:
@@ -234,11 +242,11 @@ def policy_for(source: str | Path | bytes, task: "Task", team: str) -> StoredPol
     )
     if policy.env_id not in (config.env.id, task.trained_on):
         raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
-    same_actions = policy.architecture.task.actions == len(about.action_names)
-    if not (same_actions and policy.encoder.is_like(about.encoder)):
+    if not (policy.actions == about.actions and policy.encoder.is_like(about.encoder)):
         raise UserError(
             f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
-            "check env.kwargs, env.wrappers, env.atari and env.scale_observations."
+            "check env.kwargs, env.wrappers, env.atari, env.scale_observations, env.action_bins "
+            "and env.max_joint_actions."
         )
     return policy
 
@@ -293,7 +301,7 @@ def _one_team(
         architecture,
         weights,
         Encoder(about["encoder"]),
-        Actions(about["action_sizes"], about["first_action"]),
+        Actions(**about["actions"]),
         Signature.of(description, team),
     )
 
@@ -301,15 +309,20 @@ def _one_team(
 def _check_size(architecture: Architecture, about: Mapping[str, Any], stored: int) -> None:
     """A few bytes of description must not make qsweep allocate far more than the file holds."""
     task, is_own = architecture.task, ":" in architecture.config.torso
-    spaces = (space for _, space in leaves(about["encoder"]["space"]))
-    values = sum(
-        math.prod(space["shape"]) if "shape" in space else np.sum(space["n"]) for space in spaces
-    )
+    values, actions = _flat_size(about["encoder"]["space"]), Actions(**about["actions"])
     max_values = MAX_VALUES if is_own else MAX_VALUES_A_WEIGHT * stored
     if (
         max(values, math.prod(task.observation_shape)) > max_values
         or task.state_size * (1 + task.agents) > MAX_VALUES_A_WEIGHT * stored
-        or np.prod(about["action_sizes"] or task.actions, dtype=float) != task.actions
+        or _flat_size(actions.space) > stored
+        or (actions.outputs, actions.branches) != (task.actions, task.branches or (task.actions,))
         or architecture.dense_parameters > stored
     ):
         raise ValueError(f"it describes a network that does not fit its {stored:,} weights")
+
+
+def _flat_size(space: Space) -> int:
+    return sum(
+        math.prod(leaf["shape"]) if "shape" in leaf else np.sum(leaf["n"])
+        for _, leaf in leaves(space)
+    )

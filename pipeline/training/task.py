@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gymnasium import spaces
 
+from qsweep.envs.actions import Layout
 from qsweep.envs.images import Images, describe_image, has_colours_last, is_large_image
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.spaces import measured_spans
@@ -13,7 +14,12 @@ from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture, has_cuda
 from qsweep.models.batches import Part, TaskSpec
-from qsweep.models.config import CONVOLUTIONAL_TORSOS, AgentConfig, ModelConfig
+from qsweep.models.config import (
+    CONVOLUTIONAL_TORSOS,
+    AgentConfig,
+    ModelConfig,
+    not_for_factored_actions,
+)
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.training import episode_caps
@@ -134,6 +140,8 @@ class Task:
         has_torso = any(network.has_torso for network in self.architectures.values())
         features = {
             "atari": "atari" in self.spec.notes,
+            "bins": any(team.actions.has_bins for team in self.spec.teams.values()),
+            "action parts": any(len(team.actions.parts) > 1 for team in self.spec.teams.values()),
             "mask": any(team.masked for team in self.spec.teams.values()),
             "team": any(team.agents > 1 for team in teams) or self.agent.mixer != "independent",
             "teams": len(teams) > 1,
@@ -150,7 +158,7 @@ class Task:
         return TaskSpec(
             about.encoder.shape,
             about.encoder.dtype,
-            len(about.action_names),
+            about.actions.outputs,
             about.agents,
             about.encoder.pixels,
             about.stacked_frames,
@@ -159,6 +167,7 @@ class Task:
             about.state_size if agent.mixer == "qmix" else 0,
             parts,
             measured_spans(about.observation_space, images) if is_standardised else (),
+            about.actions.branches if about.actions.is_factored else (),
         )
 
 
@@ -194,7 +203,10 @@ def _has_same_spaces(first: EnvSpec, other: EnvSpec) -> bool:
 def _factory(env: EnvConfig, images: Images) -> EnvFactory:
     wrappers = [(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers]
     settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams), wrappers
-    factory = EnvFactory(env.id, env.kwargs, *settings, env.info_metrics, images, env.reset_options)
+    layout = Layout(env.action_bins, env.max_joint_actions)
+    factory = EnvFactory(
+        env.id, env.kwargs, *settings, env.info_metrics, images, env.reset_options, layout
+    )
     with session() as command:
         # There is one factory for equal params, since finding its spec builds an instance.
         return command.cache.setdefault(repr(factory), factory)
@@ -245,4 +257,14 @@ def make_task(config: Config, images: Images | None = None) -> Task:
             raise UserError(f"env.teams: {env.id} has no script to play {team!r}.")
         if player == LEARNED and config.agent.mixer == "qmix" and not teams[team].state_size:
             raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
+        actions, clashing = (
+            teams[team].actions,
+            not_for_factored_actions(config.model, config.agent),
+        )
+        if player == LEARNED and actions.is_factored and clashing:
+            raise UserError(
+                f"The {len(actions.parts)} parts of {env.id}'s action have Q-values of their own, "
+                f"which is not defined together with {' or '.join(clashing)}. For that, "
+                f"{actions.way_to_join}."
+            )
     return task

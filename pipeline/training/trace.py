@@ -42,12 +42,15 @@ class Trace:
             return
         rows = np.arange(0, len(actions), len(actions) // len(running))
         values = seen.values.reshape(len(actions), -1)
+        picked = actions[rows].reshape(len(rows), -1)
         self._steps.append(
             (
                 running if seen.alive is None else running & seen.alive[rows],
                 values[rows] if values.shape[1] <= MAX_VALUES else values[rows, :0],
                 actions[rows],
-                np.zeros(len(rows)) if q_values is None else q_values[rows, actions[rows]],
+                np.zeros(len(rows))
+                if q_values is None
+                else q_values[rows[:, None], picked].mean(1),
                 result.rewards[team][rows],
                 result.terminated[team][rows] & result.done,
             )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from qsweep.envs.images import Images
 from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
-from qsweep.pipeline.config.keys import flatten, training_params
+from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
@@ -53,6 +53,7 @@ def warn_of_other_params(config: Config, trained: TrainFolder) -> None:
         f"{key} {label(used.get(key))}, not {label(asked.get(key))}"
         for key in asked | used
         if asked.get(key) != used.get(key)
+        and traits_of(key).needs in (None, *trained.task.features)
     ]
     if differing:
         logger.warning(
@@ -82,6 +83,7 @@ def read_train_folder(config: Config, outputs: Outputs) -> TrainFolder:
     if all(run["status"] != "finished" for run in record.seeds.values()):
         raise UserError(f"{folder} holds no policy: every seed diverged.")
     values = {section: record.params[section] for section in ("model", "agent", "train")}
-    values |= {f"env.{name}": env.get(name) for name in ("num_envs", "scale_observations")}
+    as_trained = ("num_envs", "scale_observations", "action_bins", "max_joint_actions")
+    values |= {f"env.{name}": env[name] for name in as_trained if name in env}
     images = Images[record.images] if record.images else None
     return TrainFolder(outputs, record, make_task(with_values(config, values), images))

@@ -62,7 +62,7 @@ class Witness:
             return
         for team, team_actions in actions.items():
             playing["actions"].setdefault(team, []).extend(
-                team_actions[: len(team_actions) // self._envs].tolist()
+                team_actions[: len(team_actions) // self._envs].ravel().tolist()
             )
         playing["checksum"] = _checksum(playing["checksum"], seen, result, self._envs)
         playing["steps"] += 1

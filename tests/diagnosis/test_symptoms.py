@@ -77,7 +77,7 @@ def test_each_shape_of_curve_gets_its_finding():
 @pytest.mark.parametrize(("bootstrap", "expected"), [(0, (2 + 2) / 2), (1, (2 + 2) / (0.75 + 0.5))])
 def test_a_time_limit_does_not_lower_the_discounted_return(bootstrap, expected):
     """Rewards of 1 and then 2 make returns of 2 and 2. A cut leaves out 1/4 and 1/2 of each."""
-    stats = BehaviourStats(AgentConfig(), rows=1, actions=3)
+    stats = BehaviourStats(AgentConfig(), rows=1, branches=[3])
     for reward, goes_on, done in ((1.0, 1, False), (2.0, bootstrap, True)):
         step = Transition(
             None, np.array([2]), np.array([reward]), np.int8([goes_on]), None, np.array([done])

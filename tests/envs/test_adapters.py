@@ -97,7 +97,6 @@ def test_an_environment_without_render_mode_gives_no_image(name):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("Pendulum-v1", "needs Discrete actions.*continuous"),
         ("CartPol-v1", "could not be made.*CartPole"),
         ("builtins:dict", "neither a Gymnasium environment nor"),
     ],

@@ -161,7 +161,8 @@ def test_random_and_greedy_actions_obey_the_mask(mask, shares, best):
 
 @pytest.mark.parametrize("value", [-np.inf, np.nan])
 def test_a_diverged_run_makes_no_illegal_move_that_the_environment_would_be_blamed_for(value):
-    action, best = greedy(np.full((1, 3), value, np.float32), np.array([[0, 1, 0]], bool))
+    q_values, mask = np.full((1, 3), value, np.float32), np.array([[0, 1, 0]], bool)
+    action, best = greedy(q_values, mask, np.array([0, 3]))
     assert action.item() == 1
     assert not np.isfinite(best.item())
 

@@ -10,7 +10,8 @@ ACTIONS = 1000
 
 
 def explore(epsilon, max_hold, masks, rows=100):
-    explorer, generator = EpsilonGreedy(rows, max_hold), np.random.default_rng(0)
+    explorer = EpsilonGreedy(rows, np.array([0, ACTIONS]), max_hold)
+    generator = np.random.default_rng(0)
     q_values, epsilons = np.zeros((rows, ACTIONS), np.float32), np.full(rows, float(epsilon))
     return np.array([explorer(q_values, mask, epsilons, generator)[0] for mask in masks])
 

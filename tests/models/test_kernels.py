@@ -12,7 +12,12 @@ from scipy.stats import kstest
 from qsweep import portable
 from qsweep.models.backend import Backend
 from qsweep.models.batches import Batch, TaskSpec
-from qsweep.models.config import AgentConfig, ModelConfig, check_combination
+from qsweep.models.config import (
+    AgentConfig,
+    ModelConfig,
+    check_combination,
+    not_for_factored_actions,
+)
 from qsweep.models.kernels import matrices, rowwise
 from qsweep.models.kernels.background import find_foreground
 from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
@@ -154,6 +159,10 @@ def random_switches(case):
         return model, AgentConfig(**agent)
 
 
+def allows_factored_actions(model, agent):
+    return not not_for_factored_actions(ModelConfig(**model), agent)
+
+
 def random_batch(task, steps, generator, bootstraps, uneven):
     rows = steps * task.agents
 
@@ -164,10 +173,10 @@ def random_batch(task, steps, generator, bootstraps, uneven):
         shape = (rows, *task.observation_shape)
         return generator.integers(256, size=shape, dtype="u1") if task.pixels else floats(*shape)
 
-    action = generator.integers(task.actions, size=rows)
+    action = generator.integers(task.edges[:-1], task.edges[1:], (rows, len(task.edges) - 1))
     masks = generator.random((2, rows, task.actions)) < 0.5
-    masks[:, np.arange(rows), action] = True
-    batch = Batch(observations(), action, floats(rows))
+    masks[:, np.arange(rows)[:, None], action] = True
+    batch = Batch(observations(), action.reshape(rows, *task.action_shape), floats(rows))
     if uneven:
         batch = batch._replace(alive=generator.random(rows) < 0.7)
     if bootstraps:
@@ -201,6 +210,16 @@ def test_kernels_learn_as_the_module_does_under_random_switches(case):
     model, config = random_switches(case)
     agents = 3 if case % 3 == 0 or config.mixer != "independent" else 1
     task = TaskSpec((200 if case % 5 == 0 else 5,), "float32", 4, agents, state_size=7)
+    assert_learn_alike(task, model, config, uneven=case % 2 == 0)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in range(120) if allows_factored_actions(*random_switches(case))]
+)
+def test_kernels_learn_factored_actions_as_the_module_does(case):
+    model, config = random_switches(case)
+    agents = 3 if case % 3 == 0 or config.mixer != "independent" else 1
+    task = TaskSpec((5,), "float32", 9, agents, state_size=7, branches=(3, 2, 4))
     assert_learn_alike(task, model, config, uneven=case % 2 == 0)
 
 

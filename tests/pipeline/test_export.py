@@ -23,6 +23,7 @@ NESTED = Dict(
     arm=Tuple([MultiDiscrete([[2, 3]], start=[[-1, 4]]), Box(1.7e9, 1.7e9 + 9, (2, 2), float)]),
 )
 GRID = MultiDiscrete([2, 3], start=[1, -1])
+CONTROLS = Dict(gears=GRID, lights=Tuple([MultiBinary(1), Discrete(2)]), pedal=Box(0, 0.3, (2, 1)))
 # The observations, the actions, the form of any mask in `info`, and the params.
 CASES = {
     "box": (Box(1e4, 2e4, (3,)), Discrete(4), None, {"model.distribution": "iqn"}),
@@ -42,6 +43,14 @@ CASES = {
         {"model.torso": "small"},
     ),
     "float image": (Box(-1, 1, (5, 5, 6)), Discrete(3), None, {"model.torso": "minatar"}),
+    "continuous": (Discrete(5), Box(-1e7, 3, (2,), np.float64), None, {}),
+    "factored": (Box(0, 1, (3,)), CONTROLS, "parts", {}),
+    "mixed": (
+        Box(0, 1, (3,)),
+        Tuple([Box(0, 9, (), np.int16), GRID]),
+        "parts",
+        {"env.max_joint_actions": 30},
+    ),
 }
 
 
@@ -59,7 +68,8 @@ class Sampled(gymnasium.Env):
         if self.observation_space is NESTED:
             observation["action_mask"] = self.flags(3)
         elif self.mask_form == "parts":
-            info["action_mask"] = np.concatenate([self.flags(2), self.flags(3)])
+            sizes = [2, 3, 2, 2] if self.action_space is CONTROLS else [2, 3]
+            info["action_mask"] = np.concatenate(list(map(self.flags, sizes)))
         elif self.mask_form:
             info["action_mask"] = self.flags(6 if self.action_space is GRID else 3) != 0
         return observation, info
@@ -111,13 +121,17 @@ def test_both_take_raw_observations_and_masks_and_give_the_environments_action(c
         q_values, actions = [], []
         for policy, (observation, _), row in zip(policies, shown, rows, strict=True):
             q_values.append(policy.q_values(observation))
-            actions.append(policy.act(observation, row.get("action_mask")))
+            action = policy.act(observation, row.get("action_mask"))
+            assert env.action_space.contains(action)
+            actions.append(by_name(action, "actions"))
 
         names = [output.name.removeprefix("next_") for output in session.get_outputs()]
         exported = dict(zip(names, session.run(None, inputs), strict=True))
         served = model.predict(inputs["observations"] if len(inputs) == 1 else inputs)
         for found in (exported, served):
-            np.testing.assert_array_equal(found["actions"], actions, strict=True)
+            for name in actions[0]:
+                expected = [action[name] for action in actions]
+                np.testing.assert_array_equal(found[name], expected, strict=True)
             np.testing.assert_allclose(found["q_values"], q_values, rtol=1e-3, atol=0.1)
         if memory:
             np.testing.assert_allclose(served["memory"], exported["memory"], atol=1e-5)

@@ -76,7 +76,7 @@ def test_a_failing_environment_is_named_as_the_cause(trouble, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"env.id": "Pendulum-v1"}, "needs Discrete actions.*continuous"),
+        ({"env.id": "Pendulum-v1", "env.wrappers": ["gymnasium.wrappers:ClipAction"]}, "unbounded"),
         ({"env.id": "CartPol-v1"}, "Did you mean.*CartPole"),
         ({"env.id": "nowhere:Game-v0"}, "No module named 'nowhere'"),
         ({"env.kwargs.gravty": 1}, "gravty"),

@@ -9,7 +9,7 @@ import sys
 
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.training_job import run_job
-from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, weights_of
+from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, TANKS, short_config, weights_of
 
 EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}
 ATARI = {
@@ -46,7 +46,9 @@ def hash_of(name):
     """Of the weights, the curves, the training episodes and the final scores."""
     config = short_config(EVERY_RUN | RUNS[name])
     *_, result = run_job(Job(config=config, seed=1, scored=True))
-    assert (result.status, result.not_portable) == ("finished", [])
+    # qsweep cannot know that this toy's arithmetic is exactly rounded.
+    reasons = [reason for reason in result.not_portable if TANKS["env.id"] not in reason]
+    assert (result.status, reasons) == ("finished", [])
     assert result.curve[-1]["updates"] > 1
     bits = hashlib.sha256(json.dumps([result.curve, result.episodes, result.scores]).encode())
     for _, array in sorted(weights_of(result).items()):

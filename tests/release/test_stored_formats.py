@@ -11,8 +11,9 @@ from qsweep.pipeline.artifacts import CURVE_COLUMNS
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.policy import is_same_policy
 from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import FIXTURES, command, read_json, rows, with_earlier_defaults
+from tests.pipeline.helpers import FIXTURES, command, read_json, rows, tiny, with_earlier_defaults
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 from tests.training.toys import toy
 
@@ -134,6 +135,24 @@ def test_the_steps_of_a_replay_are_recovered_from_its_sums(release):
         for out, more in (("unbroken", {}), ("continued", {"train.continue_from": "old"}))
     )
     np.testing.assert_allclose(continued, unbroken, rtol=1e-5)
+
+
+def test_a_joint_action_of_many_combinations_stays_joint(caplog):
+    """This has version 2 of the params and 4 of policies, in which no action was factored."""
+    old = shutil.copytree(FIXTURES / "joint-actions", Path("old"))
+    shutil.move(old / "resume", old / ".qsweep/resume")
+    policy = qsweep.load_policy(old / "train/seed-0/policy.safetensors")
+    assert policy.q_values([2, 4, 1]).shape == (75,)
+    assert policy.act([2, 4, 1]).tolist() == [4, 1, 1]
+    unversioned = tiny("general", {"env.id": toy("Lock")})
+    assert qsweep.evaluate(unversioned, old).by_seed[0]["return"] == pytest.approx(4 / 3)
+    config = qsweep.load_config(old / "params.yaml")
+    again = qsweep.train(config).policies[0].read_bytes()
+    assert is_same_policy((old / "train/seed-0/policy.safetensors").read_bytes(), again)
+    caplog.set_level("INFO")
+    longer = {"train.total_steps": 300, "train.continue_from": "old"}
+    qsweep.train(with_values(config, longer), "continued")
+    assert "goes on from step 200" in caplog.text
 
 
 def test_scores_with_the_first_version_of_provenance():

@@ -61,6 +61,7 @@ GRU = {
     "agent.burn_in": 2,
 }
 SARSA = {"agent.algorithm": "expected_sarsa", "agent.sarsa_epsilon": 0.2, "agent.n_step": 1}
+TANKS = {"env.id": toy("Tanks")}
 SWITCHES = {
     "defaults": {},
     "plain": {
@@ -103,6 +104,10 @@ SWITCHES = {
     "expected sarsa with iqn": SARSA | GRU | {"model.distribution": "iqn"},
     "expected sarsa for a team": SARSA | HUNT | {"agent.mixer": "vdn"},
     "agents that leave": {"env.id": toy("Relay"), "agent.n_step": 3},
+    "factored": TANKS,
+    "factored with double": TANKS | RAINBOW | {"model.distribution": "none"},
+    "factored with heads": TANKS | GRU | {"model.heads": 3},
+    "factored without replay": TANKS | PQN,
 }
 
 

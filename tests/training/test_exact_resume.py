@@ -8,6 +8,11 @@ from qsweep.pipeline.training.policy import policy_bytes
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, train, trainer_of
 from tests.training.toys import toy
 
+CONTINUOUS_TAG = {
+    "env.id": "mpe2.simple_tag_v4:parallel_env",
+    "env.kwargs": {"max_cycles": 9, "continuous_actions": True},
+}
+
 
 def unbroken_and_resumed(folder, values, saves=(24, 52)):
     """Both trainers at their end. Earlier saves leave blocks for the last one to reuse."""
@@ -49,6 +54,8 @@ def test_with_each_switch(tmp_path, switch, backend):
         ("gymnasium", {"env.id": toy("Composite"), "env.scale_observations": True}),
         ("Box2D", {"env.id": "LunarLander-v3", "env.kwargs": {"max_episode_steps": 9}}),
         ("mpe2", {"env.id": "mpe2.simple_spread_v4:parallel_env", "agent.mixer": "qmix"}),
+        ("gymnasium", {"env.id": "Pendulum-v1"}),
+        ("mpe2", CONTINUOUS_TAG | {"agent.mixer": "qmix"}),
         ("mpe2", {"env.id": "mpe2.simple_tag_v4:parallel_env", "env.kwargs": {"max_cycles": 9}}),
     ],
     ids=lambda value: value["env.id"] if isinstance(value, dict) else "",

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 import qsweep
 from qsweep import UserError
-from qsweep.envs.actions import Actions
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 from tests.envs.others import other
@@ -53,15 +51,6 @@ def test_a_key_of_info_that_is_missing_or_no_number_is_named(caplog):
     assert "never gave info['success'] under random play, only ['is_success', 'who']" in caplog.text
     with pytest.raises(UserError, match=r"info\['who'\] is 'me'"):
         qsweep.train(tiny(changes={"env.id": other("Dials"), "env.info_metrics": ["who"]}))
-
-
-@pytest.mark.parametrize(
-    "mask", [[0, 1, 1, 0, 1], ([0, 1], [1, 0, 1]), [0, 0, 0, 1, 0, 1], [[0, 0, 0], [1, 0, 1]]]
-)
-def test_a_mask_may_be_by_part_or_by_combination(mask):
-    actions = Actions.of(spaces.MultiDiscrete([2, 3]), "dials")
-    allowed = [actions(index).tolist() for index in np.flatnonzero(actions.flags(mask))]
-    assert allowed == [[1, 0], [1, 2]]
 
 
 @pytest.mark.parametrize("backend", ["kernels", "torch"])

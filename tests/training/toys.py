@@ -193,3 +193,48 @@ class Cue(gymnasium.Env):
         seen = np.float32([0, 0, self.prompt and self.time == self.delay])
         over = self.time > self.delay
         return seen, over * (1.0 if action == self.cue else -1.0), over, False, {}
+
+
+class Tanks(gymnasium.Env):
+    """Two valves keep two levels near 0. The pump that was just used is masked, and lamps cost.
+
+    Its arithmetic is exactly rounded, so it plays alike on every CPU.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Dict(
+        lamps=spaces.MultiBinary(2),
+        pump=spaces.Discrete(3, start=1),
+        valves=spaces.Box(-1, 1, (2,)),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.levels, self.pump, self.steps = self.np_random.random(2) - 0.5, 1, 0
+        return self._see()
+
+    def _see(self):
+        mask = {"lamps": np.int8([1, 1, 1, 1]), "pump": np.int8(np.arange(1, 4) != self.pump)}
+        return np.float32(self.levels), {"action_mask": mask}
+
+    def step(self, action):
+        assert self.action_space.contains(action) and action["pump"] != self.pump
+        self.levels = self.levels + action["valves"] / 4
+        self.pump, self.steps = action["pump"], self.steps + 1
+        reward = -abs(self.levels[0]) - abs(self.levels[1]) - int(action["lamps"].sum()) / 8
+        observation, info = self._see()
+        return observation, reward, False, self.steps == 7, info
+
+
+class Lock(gymnasium.Env):
+    """Shows the number that each of three dials should have, and pays for each that has it."""
+
+    observation_space = action_space = spaces.MultiDiscrete([5, 5, 3], start=[1, 0, 0])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.code = self.np_random.integers([5, 5, 3]) + self.action_space.start
+        return self.code, {}
+
+    def step(self, action):
+        return self.code, float((action == self.code).sum()), True, False, {}
