@@ -65,8 +65,8 @@ def final_return(task: Task, overrides: list[str], seed: int) -> tuple[float, fl
     """That of one seed's final policy, and the CPU seconds that it took to train."""
     logging.disable(logging.WARNING)
     own = [f"env.id={task.env_id}", f"train.seeds=[{seed}]", f"evaluate.episodes={task.episodes}"]
-    # Evaluations along the way change no weight, and nobody reads them here.
-    quiet = ["tracking.enabled=false", "train.eval_every_steps=0"]
+    # Evaluations along the way and videos change no weight, and nobody looks at them here.
+    quiet = ["tracking.enabled=false", "train.eval_every_steps=0", "render.episodes=0"]
     config = qsweep.load_config(preset=task.preset, overrides=[*own, *quiet, *overrides])
     with TemporaryDirectory() as out:
         started = time.process_time()
