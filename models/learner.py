@@ -162,7 +162,7 @@ class Learner:
 
     def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
         """What `_descend` takes: each update's batch and loss weights, and errors to fill in."""
-        losses, device = len(batch.action) // self.rows_per_loss, self.online.device
+        losses, device = len(batch.action) // self.rows_per_loss, self.optimizer.flat_params.device
         weights = np.full(losses, np.float32(1) / np.float32(losses // count))
         if batch.weight is not None:
             weights *= batch.weight.repeat(losses // len(batch.weight))
@@ -185,7 +185,8 @@ class Learner:
             # NumPy sums in the same order on every CPU, which PyTorch does not.
             losses = loss.numpy(force=True)
             self.loss_sum += float(np.add.reduce(losses, dtype=np.float64)) / len(losses)
-            errors.reshape(-1, len(losses))[index] = error.numpy(force=True)
+            share = slice(index * len(losses), (index + 1) * len(losses))
+            errors[share] = losses if error is loss else error.numpy(force=True)
 
     def _losses(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the error that prioritised replay ranks it by."""
@@ -278,5 +279,5 @@ def _split(
                 for part in column
             )
         ]
-    tensor = torch.from_numpy(column).to(device)
-    return tensor.chunk(count) if count > 1 else [tensor]
+    shares = list(map(torch.from_numpy, column.reshape(count, -1, *column.shape[1:])))
+    return shares if device.type == "cpu" else [share.to(device) for share in shares]
