@@ -8,19 +8,20 @@ commit's params.yaml, each in a project that its own `qsweep init` has made.
 
 import argparse
 import os
-import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import CHECKOUT, checkout_of, machine, print_header, print_row, printed_by
+from qsweep.pipeline.runs.executors import cores
 
 TRACKED_CALLS = """
 import psutil, qsweep
@@ -73,6 +74,12 @@ class Project:
     def qsweep(self, *arguments: str, **variables: str) -> float:
         return self.run("-m", "qsweep", *arguments, **variables)[0]
 
+    def seeds_seconds(self) -> float:
+        """What all seeds together spent on training, which MLflow shows as their row's duration."""
+        query = "SELECT max(CAST(value AS REAL)) FROM tags WHERE key = 'qsweep.training_seconds'"
+        with closing(sqlite3.connect(self.folder / "mlflow.db")) as store:
+            return store.execute(query).fetchone()[0]
+
 
 class Comparison:
     def __init__(self, earlier: Path, rounds: int) -> None:
@@ -83,7 +90,7 @@ class Comparison:
     def _project(self, source: Path, params: Path | None = None) -> Iterator[Project]:
         with TemporaryDirectory() as folder:
             project = Project(source, Path(folder))
-            project.qsweep("init")
+            project.qsweep("init", ".")
             shutil.copy(params or self._params, Path(folder, "params.yaml"))
             yield project
 
@@ -99,9 +106,10 @@ class Comparison:
     def repro(self) -> None:
         def measure(source: Path, params: Path | None = None) -> list[float]:
             with self._project(source, params) as project:
-                whole, printed = project.run("-m", "dvc", "repro")
-                (training,) = re.findall(r"Wrote outputs.train after ([\d.]+) s", printed)
-                return [whole, whole - float(training), project.run("-m", "dvc", "repro")[0]]
+                whole = project.run("-m", "dvc", "repro")[0]
+                # Today's seeds share the cores. Their workers' start counts as outside training.
+                training = project.seeds_seconds() / (cores() if source == CHECKOUT else 1)
+                return [whole, whole - training, project.run("-m", "dvc", "repro")[0]]
 
         for source in (CHECKOUT, self._earlier):
             with self._project(source) as project:
