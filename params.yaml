@@ -142,7 +142,7 @@ render:                            # Videos.
 
 tracking:                          # MLflow.
   enabled: true                    # mirror runs into MLflow
-  experiment: null                 # null: the environment's id
+  experiment: null                 # null: MLFLOW_EXPERIMENT_NAME, or else the environment's id
   run_name: null                   # null: made from the params
 
 sweep:                             # Read by `qsweep sweep`.

@@ -277,7 +277,9 @@ class RenderConfig(Section):
 
 class TrackingConfig(Section):
     enabled: bool = key(True, "mirror runs into MLflow")
-    experiment: str | None = key(None, "null: the environment's id", min_length=1)
+    experiment: str | None = key(
+        None, "null: MLFLOW_EXPERIMENT_NAME, or else the environment's id", min_length=1
+    )
     run_name: str | None = key(None, "null: made from the params", min_length=1)
 
 
