@@ -4,6 +4,10 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Modules are compiled when they are first imported, which saves compiling the many that never are.
 unexport PYTHONDONTWRITEBYTECODE
 
+CHECK_PYTHON = -c 'import sys; sys.exit(sys.version_info < (3, 11) and "qsweep needs Python 3.11 or later. Name one, as in: make PYTHON=python3.11")'
+# A .venv is made again if its Python is too old, or is gone.
+NEW_VENV := $(shell .venv/bin/python $(CHECK_PYTHON) 2>/dev/null || echo venv)
+
 .PHONY: repro sweep setup test test-all test-slow lint test-browser docs venv
 
 repro: .venv/installed
@@ -36,17 +40,14 @@ docs: .venv/installed
 	.venv/bin/qsweep use general
 	.venv/bin/python -m qsweep.pipeline.config.reference docs/params.md
 
-# A .venv that was made with too old a Python is made again.
-CHECK_PYTHON = -c 'import sys; sys.exit(sys.version_info < (3, 11) and sys.argv[1])'
 venv:
-	@.venv/bin/python $(CHECK_PYTHON) "" 2>/dev/null || { \
-		$(PYTHON) $(CHECK_PYTHON) "qsweep needs Python 3.11 or later. Name one: make PYTHON=python3.11" \
-		&& $(PYTHON) -m venv --clear .venv; }
+	@$(PYTHON) $(CHECK_PYTHON)
+	$(PYTHON) -m venv $(if $(wildcard .venv/bin),--clear) .venv
 
-.venv/installed: pyproject.toml constraints.txt | venv
+.venv/installed: pyproject.toml constraints.txt $(NEW_VENV)
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/installed-for-tests: pyproject.toml constraints.txt | venv
+.venv/installed-for-tests: pyproject.toml constraints.txt $(NEW_VENV)
 	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test]'
 	touch $@ .venv/installed

@@ -44,6 +44,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 from benchmarks import workloads
 print(workloads.train(getattr(workloads, sys.argv[1]), 1)["rate"])
 """
+BRIEFLY = ("-Strain.total_steps=5000", "-Ssweep.trials=2", "-Stracking.enabled=false")
 PEAK_MB = """
 import resource, qsweep.pipeline.cli.app as cli
 cli.build_app()(["run", "--workers=1", "--fresh"], standalone_mode=False)
@@ -57,13 +58,16 @@ class Project:
     folder: Path
 
     def run(self, *arguments: str, **variables: str) -> tuple[float, str]:
-        """Run Python with these arguments, and return the wall seconds and what it printed."""
+        return self.command([sys.executable, *arguments], **variables)
+
+    def command(self, words: Sequence[str], **variables: str) -> tuple[float, str]:
+        """The wall seconds that it takes, and what it prints."""
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         environment = {**os.environ, "PATH": path, "PYTHONPATH": str(self.source), **variables}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         started = time.perf_counter()
         printed = subprocess.check_output(
-            [sys.executable, *arguments],
+            words,
             cwd=self.folder,
             env=environment,
             text=True,
@@ -143,6 +147,8 @@ class Comparison:
 
             def measure(source: Path, command: Sequence[str] = command) -> list[float]:
                 seconds = []
+                with self._project(source) as project:
+                    project.qsweep(*command, *BRIEFLY)  # This compiles the kernels.
                 for count in (1, 2):
                     with self._project(source) as project:
                         seconds.append(project.qsweep(*command, f"--workers={count}"))
@@ -159,13 +165,19 @@ class Comparison:
             )
 
     def tests(self) -> None:
-        """It times the pytest command of each side's `make test`, once."""
+        """It runs once. Only if each side's tests have run before are its kernels compiled."""
 
         def measure(source: Path) -> list[float]:
-            command = ("-m", "pytest", "-q", "-n", "3", "--dist", "worksteal", "-m", "not slow")
-            return [Project(source, source).run(*command)[0]]
+            project, venv = Project(source, source), source / ".venv"
+            if not venv.exists():
+                venv.symlink_to(sys.prefix)
+            # Make must not install this side into the environment that both share.
+            make = ["make", "--old-file=.venv/installed-for-tests"]
+            project.run("-m", "compileall", "-q", "envs", "models", "pipeline", "tests")
+            project.command([*make, "lint"])
+            return [project.command([*make, "test"])[0]]
 
-        self._in_turn(["The tests of `make test`, s"], measure, rounds=1)
+        self._in_turn(["`make test`, s"], measure, rounds=1)
 
 
 def main() -> None:

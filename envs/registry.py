@@ -184,7 +184,7 @@ class EnvFactory:
         """Why episodes may differ from one kind of CPU to another, unless they cannot."""
         if self.id == PREDATOR_PREY or self._is_classic_control:
             return None
-        modules = {kind.__module__ for kind in self._classes}
+        modules = {kind.__module__ for kind in self.classes}
         if any(module.startswith("gymnasium.envs.box2d") for module in modules):
             return f"{self.id} is simulated by Box2D"
         if (
@@ -196,8 +196,10 @@ class EnvFactory:
         return None
 
     @cached_property
-    def _classes(self) -> list[type]:
+    def classes(self) -> list[type]:
         """The class of the environment itself, and those of its wrappers."""
+        if self.id == PREDATOR_PREY:
+            return []
         with closing(self.make_single()) as probe:
             return list(map(type, layers_of(probe)))
 
@@ -205,9 +207,7 @@ class EnvFactory:
     def packages(self) -> set[str]:
         """The top-level modules that define it and its wrappers, or that their modules import."""
         used = set()
-        for module in (
-            () if self.id == PREDATOR_PREY else {kind.__module__ for kind in self._classes}
-        ):
+        for module in {kind.__module__ for kind in self.classes}:
             imported = map(_module_of, getattr(sys.modules.get(module), "__dict__", {}).values())
             used |= {name.partition(".")[0] for name in (module, *imported) if module != "__main__"}
         return used - {""}

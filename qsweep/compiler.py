@@ -191,6 +191,8 @@ class _Kernel(registry.CPUDispatcher):
 
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call, or load it from the cache."""
+    if numba.config.DISABLE_JIT:
+        return function
     locators = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
     try:

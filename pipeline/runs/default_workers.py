@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.pipeline.runs.executors import cores
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
@@ -11,7 +12,8 @@ from qsweep.pipeline.training.task import Task
 
 STARTING_SECONDS, TORCH_SECONDS = 1.0, 1.5
 """A worker's start costs the first, and also the second if this process has imported torch."""
-STEP_SECONDS, UPDATE_SECONDS, SECONDS_A_WEIGHT_AND_ROW = 1e-6, 2e-5, 2e-10
+KERNEL_STEP_SECONDS, PYTHON_STEP_SECONDS = 1e-6, 1e-5
+UPDATE_SECONDS, SECONDS_A_WEIGHT_AND_ROW = 2e-5, 2e-10
 """About the least that a laptop takes, so that a doubtful case stays in one process."""
 
 
@@ -41,4 +43,5 @@ def _seconds_a_seed(task: Task) -> float:
     else:
         updates, rows = 0, agent.online.epochs
     learning = updates * UPDATE_SECONDS + rows * weights * SECONDS_A_WEIGHT_AND_ROW
-    return steps * (STEP_SECONDS + spec.seconds_per_step + learning)
+    least = KERNEL_STEP_SECONDS if task.env.id in SYSTEMS else PYTHON_STEP_SECONDS
+    return steps * (least + spec.seconds_per_step + learning)

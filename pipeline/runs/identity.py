@@ -4,15 +4,12 @@ A run's key covers what is known before it trains: its params and their `fingerp
 and its witness are known only afterwards, and are checked before anything of it is used again.
 """
 
-import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-import gymnasium
 
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
@@ -28,7 +25,7 @@ from qsweep.pipeline.training.devices import training_device, why_not_portable
 from qsweep.pipeline.training.events import Episode
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating
-from qsweep.pipeline.user_code.modules import LIBRARIES
+from qsweep.pipeline.user_code.patches import settings_digest
 from qsweep.pipeline.user_code.reads import Inputs
 from qsweep.pipeline.user_code.session import afresh, session
 
@@ -63,11 +60,9 @@ def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
         inputs["Python"] = "{}.{}".format(*sys.version_info)
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
-    registered = gymnasium.registry.get(config.env.id)
-    if registered and str(registered.entry_point).partition(".")[0] in LIBRARIES:
-        # A program may have changed them, and its workers must not train on the originals.
-        kwargs = json.dumps(registered.kwargs, default=lambda _: None, skipkeys=True)
-        inputs["the environment's registered kwargs"] = digest(kwargs)
+    inputs["the environment's installed settings"] = settings_digest(
+        config.env.id, task.training_env.classes
+    )
     in_bf16 = any(network.in_bf16 for network in task.architectures.values())
     inputs["the device"] = training_device(task) + " in bf16" * in_bf16
     return dict(sorted(inputs.items())) | {"qsweep's code": run_code()}

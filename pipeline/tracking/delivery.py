@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Client
@@ -56,7 +57,7 @@ class Delivery:
     """Has `journal` delivered as it grows, with all that ended processes left in the outbox."""
 
     def __init__(self, root: Path, journal: Path | None = None) -> None:
-        self._outbox, self._is_sync = Outbox.of_current_store(root), journal is None
+        self.outbox, self._is_sync = Outbox.of_current_store(root), journal is None
         self._is_to_server = local_store(root) is None
         self._sender = _find_sender()
         self._connection = Client(self._sender.address, authkey=self._sender.key.encode())
@@ -72,7 +73,7 @@ class Delivery:
         try:
             with self._connection as connection:
                 connection.send_bytes(b"complete")
-                connection.recv_bytes()
+                connection.recv_bytes()  # It is ready, which after a start takes some seconds.
                 delay = self._wait()
                 report = Report(delay) if delay else Report(**json.loads(connection.recv_bytes()))
         except (EOFError, OSError):
@@ -88,13 +89,15 @@ class Delivery:
     def _wait(self) -> str | None:
         """Why the report was not worth waiting for, if it has not come."""
         is_hurried = self._is_to_server and not self._is_sync
-        patience = _SYNC_PATIENCE_SECONDS if self._is_sync else _FILE_PATIENCE_SECONDS
-        patience = _SERVER_PATIENCE_SECONDS if is_hurried else patience
+        if self._is_sync:
+            patience = _SYNC_PATIENCE_SECONDS
+        else:
+            patience = _SERVER_PATIENCE_SECONDS if is_hurried else _FILE_PATIENCE_SECONDS
         busy_until = time.time()
         deadline = busy_until + _ENDING_SECONDS
         while not self._connection.poll(0.1):
             now = time.time()
-            if (answered := self._outbox.busy_until) > busy_until:
+            if (answered := self.outbox.busy_until) > busy_until:
                 deadline += max(answered - now, 0) + _PROMPT_ANSWER_SECONDS
                 busy_until = answered
             if now > busy_until + patience:
@@ -119,6 +122,20 @@ def dvc_process() -> psutil.Process | None:
     return None
 
 
+def dvc_evaluates_next() -> bool:
+    """Whether this is the `train` stage of a whole pipeline, whose `evaluate` will wait for it."""
+    dvc, stages = dvc_process(), Path("dvc.yaml")
+    if not (dvc and os.environ["DVC_STAGE"] == "train" and sys.argv[1:2] == ["train"]):
+        return False
+    with suppress(OSError, psutil.Error):
+        arguments, text = dvc.cmdline(), stages.read_bytes()
+        is_whole = {"repro", "run"} & set(arguments) and not any(
+            argument.rpartition(":")[2] == "train" for argument in arguments
+        )
+        return bool(is_whole) and b"qsweep evaluate" in text and b"frozen" not in text
+    return False
+
+
 class _Contact(NamedTuple):
     """How a sender is reached. Only those who know its key are heard, and believed."""
 
@@ -134,6 +151,12 @@ class _Contact(NamedTuple):
             return process if is_alive(process) and self.address in process.cmdline() else None
         return None
 
+    def suits(self, owner_id: int) -> bool:
+        with suppress(psutil.Error):
+            if self.owner_id == owner_id and (process := self.process()):
+                return _settings(process.environ()) == _settings({**_DEFAULTS, **os.environ})
+        return False
+
     def stop(self) -> None:
         if process := self.process():
             with suppress(psutil.Error):
@@ -144,37 +167,47 @@ class _Contact(NamedTuple):
                 Path(self.address).unlink()
 
 
-_senders: dict[str, _Contact] = {}
-"""The one that this process uses, under the values of MLflow's variables when it was found."""
+_own_sender: _Contact | None = None
 
 
 def _find_sender() -> _Contact:
-    names = sorted(name for name in os.environ if re.match("MLFLOW_(?!EXPERIMENT_)", name))
-    variables, dvc = repr([(name, os.environ[name]) for name in names]), dvc_process()
-    owner, sender = dvc or psutil.Process(), _senders.pop(variables, None)
-    # A pipeline's stages find their sender in a file, which DVC's temporary copies do not share.
-    shared = state_folder(Path()) / "sender.json" if dvc and not (sender or _senders) else None
-    if shared:
-        with suppress(OSError, ValueError, TypeError):
-            sender = _Contact(*json.loads(shared.read_bytes()))
-    for outdated in _senders.values():
-        if outdated.owner_id == os.getpid():
-            outdated.stop()
-    _senders.clear()
-    if not (sender and sender.owner_id == owner.pid and sender.process()):
-        sender = _start_sender(owner)
-        if shared:
-            shared.touch(0o600)
-            shared.write_text(json.dumps(sender))
-    _senders[variables] = sender
+    dvc = dvc_process()
+    return _sender_of_pipeline(dvc) if dvc else _sender_of_this_process()
+
+
+def _sender_of_this_process() -> _Contact:
+    global _own_sender
+    if not (_own_sender and _own_sender.suits(os.getpid())):
+        # After a fork, it is the parent's.
+        if _own_sender and _own_sender.owner_id == os.getpid():
+            _own_sender.stop()
+        _own_sender = _start_sender(os.getpid())
+    return _own_sender
+
+
+def _sender_of_pipeline(dvc: psutil.Process) -> _Contact:
+    """Stages find it in a file in the current folder, which DVC's temporary copies do not share."""
+    file = state_folder(Path()) / "sender.json"
+    with suppress(OSError, ValueError, TypeError):
+        if (sender := _Contact(*json.loads(file.read_bytes()))).suits(dvc.pid):
+            return sender
+    sender = _start_sender(dvc.pid)
+    file.touch(0o600)
+    file.write_text(json.dumps(sender))
     return sender
 
 
-def _start_sender(owner: psutil.Process) -> _Contact:
+def _settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """MLflow's own, which a sender reads only as it starts. Each run names its experiment."""
+    names = filter(re.compile("MLFLOW_(?!EXPERIMENT_)").match, variables)
+    return {name: variables[name] for name in names}
+
+
+def _start_sender(owner_id: int) -> _Contact:
     address, key = f"{_ADDRESSES}qsweep-{secrets.token_hex(8)}", secrets.token_hex()
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     process = psutil.Popen(
-        [sys.executable, "-P", "-m", "qsweep.pipeline.tracking.sender", address, str(owner.pid)],
+        [sys.executable, "-P", "-m", "qsweep.pipeline.tracking.sender", address, str(owner_id)],
         env={**_DEFAULTS, **os.environ, "PYTHONPATH": search_path},
         # Windows cannot delete a folder while it is some process's current one.
         cwd=Path.cwd().anchor,
@@ -191,4 +224,4 @@ def _start_sender(owner: psutil.Process) -> _Contact:
         process_id = process.stdout.readline()
     if not process_id:
         raise OSError("the sending process could not start")
-    return _Contact(address, key, int(process_id), owner.pid)
+    return _Contact(address, key, int(process_id), owner_id)

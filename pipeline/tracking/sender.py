@@ -6,6 +6,7 @@ with a report when the `Delivery` has said that the journal is complete and it h
 """
 
 import gc
+import importlib
 import json
 import os
 import sys
@@ -28,7 +29,7 @@ from qsweep.pipeline.tracking.outbox import Event, Journal, Outbox, now_millisec
 if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror
 
-_INTERVAL_SECONDS, _WATCH_SECONDS = 8, 0.2
+_INTERVAL_SECONDS, _WATCH_SECONDS, _ORPHAN_SECONDS = 8, 0.2, 20
 
 
 class Sender:
@@ -43,15 +44,17 @@ class Sender:
         threading.Thread(target=self._accept, daemon=True).start()
         # Collecting garbage among MLflow's modules costs much and frees nothing.
         gc.disable()
-        import qsweep.pipeline.tracking.mirror  # noqa: F401
-
+        with suppress(Exception):  # Each delivery will meet the error again, and report it.
+            importlib.import_module("qsweep.pipeline.tracking.mirror")
         gc.freeze()
         gc.enable()
         self._has_mlflow.set()
         while is_alive(self._owner):
             time.sleep(_WATCH_SECONDS)
+        # What a hung store has not taken by then stays in the outbox.
+        deadline = time.monotonic() + _ORPHAN_SECONDS
         for thread in self._attending:
-            thread.join()
+            thread.join(max(deadline - time.monotonic(), 0))
 
     def _accept(self) -> None:
         while True:
@@ -107,9 +110,9 @@ class Rounds:
                 store.prepare()
 
     def deliver(self, is_last: bool) -> None:
-        from qsweep.pipeline.tracking.mirror import Mirror, closing_databases
-
         try:
+            from qsweep.pipeline.tracking.mirror import Mirror, closing_databases
+
             with chdir(self._root), self._outbox.delivery_lock, closing_databases():
                 if store := local_store(self._root):
                     store.prepare()

@@ -17,9 +17,10 @@ from qsweep.pipeline.tracking.backend_store import (
     NOTE_TAG,
     OWN_ARTIFACTS,
     SECONDS_TAG,
+    local_store,
     store_address,
 )
-from qsweep.pipeline.tracking.delivery import Delivery, dvc_process
+from qsweep.pipeline.tracking.delivery import Delivery, dvc_evaluates_next
 from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
 
 __all__ = ["MlflowRun", "Status", "Tracker", "experiment_name"]
@@ -49,8 +50,7 @@ class Tracker:
         if self._enabled:
             try:
                 root = project_root()
-                self._outbox = Outbox.of_current_store(root)
-                self._journal = JournalWriter(self._outbox)
+                self._journal = JournalWriter(Outbox.of_current_store(root))
                 self._common_tags = _git_tags(root)
                 self._delivery = Delivery(root, self._journal.folder)
             except (OSError, EOFError) as error:
@@ -81,7 +81,7 @@ class Tracker:
         if report.failure:
             logger.warning(
                 "MLflow at %s did not get everything (%s). %s `qsweep sync` sends them.",
-                *(store_address(), report.failure, self._outbox.still_to_send()),
+                *(store_address(), report.failure, delivery.outbox.still_to_send()),
             )
 
     def run(
@@ -106,11 +106,9 @@ class Tracker:
         return run
 
     def leave_to_next_stage(self) -> None:
-        """If DVC will go on to another stage, let that one wait for what this has logged."""
-        stage, dvc = os.environ.get("DVC_STAGE", ""), dvc_process()
-        arguments = dvc.cmdline() if dvc else []
-        is_target = any(argument.rpartition(":")[2] == stage for argument in arguments)
-        self._waits = stage != "train" or is_target or not {"repro", "run"} & set(arguments)
+        """A server is always waited for, since nobody might be left to hear that it failed."""
+        if self._delivery and local_store(project_root()) and dvc_evaluates_next():
+            self._waits = False
 
     def flush(self) -> None:
         """Put the metrics logged so far safely on the local disk."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from gymnasium.envs.toy_text import frozen_lake
 
 import qsweep
 from benchmarks.kills import files_in
@@ -32,7 +33,7 @@ def four_cores(monkeypatch):
 
 @pytest.fixture
 def always_pays(monkeypatch):
-    monkeypatch.setattr(choice, "STEP_SECONDS", 1)
+    monkeypatch.setattr(choice, "UPDATE_SECONDS", 1)
 
 
 def workers(changes):
@@ -78,10 +79,25 @@ def test_workers_give_the_files_of_one_process_but_callbacks_keep_it(always_pays
     assert files_in(Path("there/train")) == files_in(Path("here/train"))
 
 
-def test_an_id_that_the_caller_has_changed_is_trained_as_changed(always_pays, trained, monkeypatch):
-    monkeypatch.setitem(gymnasium.spec("FrozenLake-v1").kwargs, "is_slippery", False)
-    qsweep.train(tiny(changes={"env.id": "FrozenLake-v1"}))
+def costly_step(self, action):
+    return 0, -1.0, True, False, {}
+
+
+def test_a_library_that_the_caller_has_patched_trains_as_patched(always_pays, trained, monkeypatch):
+    monkeypatch.setattr(frozen_lake.FrozenLakeEnv, "step", costly_step)
+    curves = qsweep.train(tiny(changes={"env.id": "FrozenLake-v1"})).to_pandas()
     assert trained == [0, 1]
+    assert set(curves["return"]) == {-1}
+
+
+def test_changed_kwargs_and_constants_of_a_library_give_other_runs(monkeypatch):
+    config = tiny(changes={"env.id": "FrozenLake-v1"})
+    keys = [identify(Job(config=config, seed=0)).key for _ in range(2)]
+    monkeypatch.setitem(gymnasium.spec("FrozenLake-v1").kwargs, "is_slippery", False)
+    keys.append(identify(Job(config=config, seed=0)).key)
+    monkeypatch.setitem(frozen_lake.MAPS, "4x4", ["SFFF", "FFFF", "FFFF", "FFFG"])
+    keys.append(identify(Job(config=config, seed=0)).key)
+    assert keys[0] == keys[1] and len(set(keys)) == 3
 
 
 def test_setting_up_and_handing_out_runs_import_no_torch():

@@ -236,23 +236,50 @@ def test_the_params_name_the_experiment_or_else_mlflows_variable(
 
 STAGE = """
 import json, sys
+from pathlib import Path
 from qsweep.pipeline.tracking.tracker import Tracker
 with Tracker("maze") as tracker:
     tracker.run(sys.argv[1], sys.argv[1]).metrics(1, {"loss": 0.5})
     tracker.leave_to_next_stage()
-    tracker.flush()
-print("sender", json.load(open(".qsweep/sender.json"))[2])
+left = list(Path(".qsweep").glob("outbox-v1/*/*/*.jsonl"))
+print("sender", json.loads(Path(".qsweep/sender.json").read_text())[2], bool(left))
 """
 
 
-@pytest.mark.parametrize("target", [(), ("train",)])
-def test_a_pipeline_has_one_sender_and_ends_with_everything_delivered(tmp_path, target):
-    add_empty_store(tmp_path)
-    Path("stage.py").write_text(STAGE)
-    stages = {name: {"cmd": f"python stage.py {name}"} for name in ("train", "evaluate")}
+def reproduce(commands, *target):
+    """For each stage, its sender and whether it left something in the outbox."""
+    Path("stage-of-qsweep").write_text(STAGE)
+    stages = {name: {"cmd": command} for name, command in commands.items()}
     Path("dvc.yaml").write_text(json.dumps({"stages": stages}))
     dvc("init", "--no-scm")
-    printed = dvc("repro", *target)
-    assert not Outbox.of_current_store(tmp_path).journals()
-    assert statuses(tmp_path) == dict.fromkeys(target or stages, "FINISHED")
-    assert len(set(re.findall(r"sender (\d+)", printed))) == 1
+    return re.findall(r"sender (\d+) (\w+)", dvc("repro", *target))
+
+
+BOTH = {name: f"python stage-of-qsweep {name}" for name in ("train", "evaluate")}
+
+
+@pytest.mark.slow
+def test_a_pipeline_has_one_sender_for_which_only_its_last_stage_waits(tmp_path):
+    add_empty_store(tmp_path)
+    (first, train_left), (second, evaluate_left) = reproduce(BOTH)
+    assert first == second and (train_left, evaluate_left) == ("True", "False")
+    assert statuses(tmp_path) == dict.fromkeys(BOTH, "FINISHED")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("commands", "target"), [(BOTH, ["train"]), ({"train": BOTH["train"]}, [])]
+)
+def test_train_waits_if_no_stage_follows(tmp_path, commands, target):
+    add_empty_store(tmp_path)
+    assert [left for _, left in reproduce(commands, *target)] == ["False"]
+    assert statuses(tmp_path) == {"train": "FINISHED"}
+
+
+@pytest.mark.slow
+def test_a_stage_with_a_store_of_its_own_gets_a_sender_of_its_own(tmp_path):
+    for folder in (tmp_path, tmp_path / "team"):
+        add_empty_store(folder)
+    elsewhere = f"env MLFLOW_TRACKING_URI=sqlite:///team/mlflow.db {BOTH['evaluate']}"
+    reproduce(BOTH | {"evaluate": elsewhere})
+    assert statuses(tmp_path / "team") == {"evaluate": "FINISHED"}
