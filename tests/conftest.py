@@ -25,5 +25,5 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
-    """A long test that started last would leave the other worker idle."""
-    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+    """A slow test that started last would leave the other worker idle."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)

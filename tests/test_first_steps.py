@@ -85,7 +85,7 @@ def clone(tmp_path, monkeypatch):
     git("init")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_tutorial(clone, tmp_path, monkeypatch):
     printed = Reader("docs/tutorial.md", monkeypatch).printed
     assert list(tmp_path.glob("qsweep-venv/lib/*/site-packages/qsweep/pipeline/presets"))
@@ -97,7 +97,7 @@ def test_the_tutorial(clone, tmp_path, monkeypatch):
     assert list(tmp_path.glob("maze/rollouts/*.mp4"))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_readme(clone, monkeypatch):
     Path(".venv").mkdir()
     for name in ("bin", "lib", "pyvenv.cfg"):

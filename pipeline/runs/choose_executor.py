@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from qsweep.errors import UserError
+from qsweep.errors import Interrupted, UserError
 from qsweep.pipeline.runs.executors import Executor, cores
 from qsweep.pipeline.runs.local_workers import LocalWorkers
 from qsweep.pipeline.runs.ray_workers import ray_workers
+
+SAVED = "Each run is saved as far as it came: run the same command to carry on."
 
 
 def check_executor(kind: str, workers: int | None) -> None:
@@ -33,8 +35,13 @@ def open_executor(
         with ray_workers(workers, threads, inputs()) as pool:
             yield pool
     elif (count := min(workers or cores() // threads, max_useful)) > 1:
-        with closing(LocalWorkers(count, shares_gpu=bool(workers))) as local:
-            yield local
+        try:
+            with closing(LocalWorkers(count, shares_gpu=bool(workers))) as local:
+                yield local
+        except Interrupted as interruption:
+            if isinstance(interruption.__context__, KeyboardInterrupt):
+                raise  # A second Ctrl-C has not let the workers save.
+            raise Interrupted(interruption.args[0], SAVED) from None
     else:
         with closing(Executor()) as here:
             yield here

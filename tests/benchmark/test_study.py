@@ -119,6 +119,7 @@ def test_scales():
     assert from_random_to_best(10, [10])(10) == 0
 
 
+@pytest.mark.slow
 def test_a_kill_and_two_workers_change_no_file(unbroken, tmp_path):
     write_params(study())
     sweep_through(1, ["benchmark"], tmp_path, workers=[1, 2])
@@ -212,7 +213,10 @@ def test_every_agent_gets_the_same_sweep_on_other_seeds_and_keeps_its_own_keys(t
     [
         ({"agents": {}, "tasks": {}}, "There is no study"),
         ({"agents": {"a": {}, "b": {"agent.dubble": True}}}, "b on pole: .*mean agent.double"),
-        ({"tasks": {"a": {}, "b": {"env.id": "Pendulum-v1"}}}, "dqn on b: DQN needs Discrete"),
+        (
+            {"tasks": {"a": {}, "b": {"env.id": "tests.envs.others:Unbounded"}}},
+            "dqn on b: .*unbounded",
+        ),
         ({"tasks": {"a": {"preset": "mase"}}}, "Did you mean maze"),
         ({"tasks": {"a": {"train.seeds": [1]}}}, "train.seeds cannot be set"),
         ({"agents": {"a": {"env.id": "Acrobot-v1"}}}, "env.id belongs to a task"),

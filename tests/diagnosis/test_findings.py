@@ -34,6 +34,7 @@ def test_a_healthy_run_gets_no_finding():
     assert read_json("outputs/evaluate/diagnosis.json") == {"findings": []}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "changes", "kind"),
     [
@@ -176,6 +177,7 @@ def test_a_slow_environments_steps_are_announced(caplog):
     assert "ms a step" not in caplog.text
 
 
+@pytest.mark.slow
 def test_the_tutorials_poor_run_explains_itself_and_its_first_advice_solves_it():
     quiet = {"train.seeds": [0, 1, 2], "render.episodes": 0, "tracking.enabled": False}
     config = qsweep.load_config(preset="cartpole-untuned", overrides=quiet)

@@ -43,6 +43,10 @@ def limited_inside(limit):
     return wrappers.RecordEpisodeStatistics(wrappers.TimeLimit(Sides(None), limit))
 
 
+class Unbounded(Sides):
+    action_space = spaces.Box(0, np.inf, (1,))
+
+
 class Masked(Sides):
     """The mask allows only the side that is shown."""
 

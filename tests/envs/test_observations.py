@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from qsweep.envs.actions import Actions
+from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.images import Images, as_rgb
 from qsweep.envs.space_checks import OutsideSpace
 from qsweep.envs.spaces import Encoder
@@ -78,7 +78,7 @@ def test_what_encoding_keeps_is_taken():
 
 def test_huge_spaces_are_refused_by_their_size():
     with pytest.raises(UserError, match="100,000,000 actions"):
-        Actions.of(spaces.Discrete(10**8), "game")
+        Actions.of(spaces.Discrete(10**8), "game", Layout())
     with pytest.raises(UserError, match="1,000,000,000 values"):
         Encoder.of(spaces.Discrete(10**9))
 

@@ -34,7 +34,7 @@ class Paid(gymnasium.Env):
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(tmp_path):
     copy_checkout(tmp_path)
     write_params(tiny())
@@ -85,7 +85,7 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     assert git("status", "--porcelain") == ""
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_data_file_that_dvc_tracks_retrains_exactly_when_it_changes():
     """The file is opened only in training, so nothing knows of it beforehand."""
     Path("wages.py").write_text(READS_IN_TRAINING)

@@ -181,13 +181,14 @@ def test_a_missing_damaged_or_newer_train_folder_is_refused():
         ('"hidden": [8]', '"hidden": [65536, 65536]'),
         ('"observation_shape": [4]', '"observation_shape": [4000000000]'),
         ('"shape": [4]', '"shape": [40000, 100000]'),
-        ('"action_sizes": 2', '"action_sizes": [99999, 99999]'),
+        ('"Discrete", "n": 2', '"MultiDiscrete", "n": [99999, 99999]'),
     ],
 )
 def test_a_small_policy_file_that_describes_a_huge_network_is_refused(old, new):
     path = qsweep.train(tiny(changes={"train.seeds": [0]})).policies[0]
     with safetensors.safe_open(path, "np") as file:
         description = file.metadata()["qsweep"].replace(old, new)
+    assert new in description
     safetensors.numpy.save_file(safetensors.numpy.load_file(path), "huge", {"qsweep": description})
     with pytest.raises(qsweep.UserError, match="does not fit its 58 weights"):
         qsweep.load_policy("huge")

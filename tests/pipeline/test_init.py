@@ -59,6 +59,6 @@ def test_a_project_for_a_task_in_this_folder_takes_its_modules_along(tmp_path, m
 
 
 def test_a_task_that_cannot_be_served_makes_no_project():
-    for env_id in ("Taksi-v4", "Pendulum-v1"):
+    for env_id in ("Taksi-v4", "tests.envs.others:Unbounded"):
         command("init", "rl", "--env", env_id, code=2)
     assert not Path("rl").exists()

@@ -45,6 +45,7 @@ def stop_at(step, number=signal.SIGTERM):
     return partial(strike, Blow(step, signal=number))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
     ["defaults", "rainbow", "gru-pqn", "actor-learner", "gru-teams", "lunar-lander", "breakout"],
@@ -76,6 +77,7 @@ def test_ctrl_c_and_sigterm_save_the_very_step(start, unbroken):
     assert files_in(TRAINED) == unbroken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "fallback"),
     [("checkpoint-*", "checkpoint at step 400"), ("block-*", "checkpoint at step 400"), ("*", "")],
@@ -94,6 +96,7 @@ def test_damaged_resume_state_costs_time_only(pattern, fallback, start, unbroken
     assert files_in(TRAINED) == unbroken
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(start, unbroken):
     start(train_arguments("dqn", SHORT), stop_at(400)).finish()
     kept = files_in(RESUME)
@@ -115,6 +118,7 @@ def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(start, unbroken)
     assert not files_in(Path("outputs/rollouts"))
 
 
+@pytest.mark.slow
 def test_a_quick_trial_starts_afresh_and_leaves_the_interrupted_run_to_resume(start, unbroken):
     start(train_arguments("dqn", SHORT), stop_at(400)).finish()
     code, output = start(train_arguments("dqn", SHORT | {"train.total_steps": 100})).finish()
@@ -125,6 +129,7 @@ def test_a_quick_trial_starts_afresh_and_leaves_the_interrupted_run_to_resume(st
     assert not files_in(RESUME)
 
 
+@pytest.mark.slow
 def test_a_second_run_at_the_same_folder_is_refused(start, unbroken):
     first = start(train_arguments("dqn", SHORT), stop_at(400, signal.SIGSTOP))
     while psutil.Process(first.process.pid).status() != psutil.STATUS_STOPPED:
@@ -139,6 +144,7 @@ def test_a_second_run_at_the_same_folder_is_refused(start, unbroken):
     assert files_in(TRAINED) == unbroken
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_restored_goes_on_and_says_so(start):
     troubled = {"env.id": "tests.pipeline.troubles:Troubled", "env.kwargs.trouble": "unseeded"}
     arguments = train_arguments("dqn", SHORT | troubled)
@@ -157,6 +163,7 @@ def histories(client, experiment):
     }
 
 
+@pytest.mark.slow
 def test_mlflow_ends_with_the_same_runs_and_history(start, unbroken, monkeypatch):
     add_empty_store(HERE)
     client = client_of(HERE)

@@ -67,7 +67,7 @@ def installed(tmp_path):
     return packages / "qsweep", python
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_own_code_plugs_in_and_a_second_clone_evaluates_without_training(
     installed, tmp_path, monkeypatch
 ):

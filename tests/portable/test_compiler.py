@@ -46,6 +46,7 @@ def result_of(process):
     return float(output), log.count("Compiling kernels")
 
 
+@pytest.mark.slow
 def test_kernels_compile_once_for_any_copy_of_the_source_until_a_callee_is_edited(tmp_path):
     first, copy = copy_source(tmp_path / "first"), copy_source(tmp_path / "copy")
     racing = [start(first), start(copy)]
@@ -57,11 +58,13 @@ def test_kernels_compile_once_for_any_copy_of_the_source_until_a_callee_is_edite
     assert not list(tmp_path.glob("*/qsweep/**/__pycache__/*.nbi"))
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_costs_time_only(tmp_path):
     Path("a file").touch()
     assert result_of(start(copy_source(tmp_path), cache="a file")) == (0.25, 1)
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):
     source = copy_source(tmp_path)
     result_of(start(source))
@@ -72,6 +75,7 @@ def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):
     assert result_of(start(source)) == (0.25, 0)
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_time_only_and_a_wait_is_explained(tmp_path):
     full = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
     full += "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"

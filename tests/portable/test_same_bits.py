@@ -33,7 +33,7 @@ def test_on_this_cpu(name):
     assert hash_of(name) == HASHES[name]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_with_every_library_held_to_its_oldest_instructions():
     simd = np.show_config("dicts")["SIMD Extensions"]
     forced = {

@@ -97,6 +97,7 @@ def test_dvc_keeps_a_sweep_that_it_did_not_run(unbroken, tmp_path, stages):
     assert table() == table(unbroken[0])
 
 
+@pytest.mark.slow
 def test_dvc_extends_a_sweep_and_reproduces_a_promoted_trial(unbroken, tmp_path, monkeypatch):
     def run(*command):
         done = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)

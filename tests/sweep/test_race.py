@@ -100,6 +100,7 @@ def test_presets_and_the_default_race_and_a_small_budget_is_refused():
         tiny(sweep__budget=23)
 
 
+@pytest.mark.slow
 def test_kills_workers_and_a_time_limit_change_no_file_and_a_trial_replays(tmp_path):
     config = tiny(**RACE)
     result = qsweep.sweep(config, "whole", workers=1)

@@ -66,6 +66,7 @@ def run(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=400)
 
 
+@pytest.mark.slow
 def test_the_tiny_sweep_reaches_tpe_and_pruning(unbroken):
     rows = table(unbroken[0])
     assert sum(row["state"] != "FAIL" for row in rows[1:8]) >= STARTUP_TRIALS
@@ -73,6 +74,7 @@ def test_the_tiny_sweep_reaches_tpe_and_pruning(unbroken):
     assert len({row["agent.gamma"] for row in rows}) == len(rows) == 12
 
 
+@pytest.mark.slow
 def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, tmp_path, traps):
     make_project(tmp_path, tiny())
     Path("script.py").write_text(UNGUARDED_SCRIPT)
@@ -90,7 +92,7 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
     assert outputs() == outputs(unbroken[0])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ray_with_a_dead_worker_changes_nothing_and_calls_no_other_host(
     unbroken, tmp_path, traps, monkeypatch
 ):
@@ -110,6 +112,7 @@ def test_ray_with_a_dead_worker_changes_nothing_and_calls_no_other_host(
     assert not (traps / "refused").exists(), (traps / "refused").read_text()
 
 
+@pytest.mark.slow
 def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
     unbroken, importable, monkeypatch, caplog
 ):

@@ -46,6 +46,7 @@ def serving(folder, port):
     assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.slow
 def test_a_hanging_server_costs_seconds_and_sync_sends_what_it_missed(
     tmp_path, monkeypatch, caplog, capsys
 ):
@@ -115,6 +116,7 @@ def proxy(server_port, monkeypatch):
         yield running
 
 
+@pytest.mark.slow
 def test_refused_records_are_set_aside_with_one_warning_and_the_rest_arrive(proxy, caplog):
     proxy.refusal = 413
     with Tracker("refusals") as tracker:
@@ -139,6 +141,7 @@ def test_refused_records_are_set_aside_with_one_warning_and_the_rest_arrive(prox
     assert (runs["poison"].info.status, runs["poison"].data.metrics) == ("FINISHED", {"loss": 0.25})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "is_retried"), [(401, True), (429, True), (503, True), (413, False)]
 )
@@ -150,6 +153,7 @@ def test_a_gateways_json_answer_is_judged_by_its_status(proxy, status, is_retrie
     assert is_refusal(answer.value) != is_retried
 
 
+@pytest.mark.slow
 def test_a_run_that_a_gateway_turned_away_is_sent_by_the_next_sync(proxy):
     proxy.refusal, proxy.body = 401, b'{"message": "The token has expired"}'
     with Tracker("gateway") as tracker:
@@ -159,6 +163,7 @@ def test_a_run_that_a_gateway_turned_away_is_sent_by_the_next_sync(proxy):
     assert runs_by_name(MlflowClient(proxy.uri), "gateway")["poison"].data.metrics == {"loss": 0.25}
 
 
+@pytest.mark.slow
 def test_a_run_does_not_wait_for_a_slow_server_but_sync_does(proxy, caplog):
     proxy.delays = [2] * 30
     with Tracker("slow") as tracker:

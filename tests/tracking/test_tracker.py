@@ -158,6 +158,7 @@ def test_the_next_tracker_tidies_up_after_the_dead_but_not_the_living(tmp_path):
     assert history(client, runs["resumed"], "loss") == [(1, 0.5), (2, 0.25)]
 
 
+@pytest.mark.slow
 def test_eight_processes_start_where_a_kill_left_half_a_store(tmp_path):
     (tmp_path / ".qsweep").mkdir()
     (tmp_path / ".qsweep/new-store.db").write_bytes(b"SQLite format 3\0 and no more")

@@ -65,6 +65,8 @@ def test_a_batch_needs_its_memory(trained):
 
 def test_a_video_shows_the_q_values_that_were_acted_on(trained, monkeypatch):
     (task, path), (team,) = trained, trained[0].learned
-    monkeypatch.setattr(rollouts, "compose", lambda image, heading, choices: choices[0].q_values)
+    monkeypatch.setattr(
+        rollouts, "compose", lambda image, heading, choices, **_: choices[0].q_values
+    )
     shown = list(rollouts.episode_frames(task, team, load_network(path, task, team), 0))
     np.testing.assert_allclose(shown[:7], play(qsweep.load_policy(path), 0)[0], atol=1e-5)
