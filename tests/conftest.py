@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,16 @@ for outside in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "DVC_ROOT"):
 
 # Torch, numba and MLflow keep millions of objects alive, and so collecting is slow.
 gc.set_threshold(50_000)
+
+ON_WINDOWS = ("analysis", "config", "platforms", "portable/test_same_bits.py")
+"""Many of the other tests fork, or send signals that Windows does not have."""
+
+
+def pytest_ignore_collect(collection_path):
+    if sys.platform == "win32" and collection_path.match("test_*.py"):
+        name = collection_path.relative_to(Path(__file__).parent).as_posix()
+        return None if name.startswith(ON_WINDOWS) else True
+    return None
 
 
 @pytest.fixture(autouse=True)

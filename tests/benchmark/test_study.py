@@ -20,6 +20,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.trainer import Trainer
 from tests.pipeline.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
+from tests.runs.on_ray import on_ray
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 AWKWARD = r"[Q(λ)] <b>_$x^$ & 5% | #1 \input{x}"
@@ -123,6 +124,13 @@ def test_scales():
 def test_a_kill_and_two_workers_change_no_file(unbroken, tmp_path):
     write_params(study())
     sweep_through(1, ["benchmark"], tmp_path, workers=[1, 2])
+    assert files_in(Path("outputs/benchmark")) == files_in(unbroken[0] / "benchmark")
+
+
+@pytest.mark.slow
+def test_ray_changes_no_file(unbroken):
+    write_params(study())
+    on_ray("benchmark")
     assert files_in(Path("outputs/benchmark")) == files_in(unbroken[0] / "benchmark")
 
 

@@ -107,3 +107,24 @@ def test_a_data_file_that_dvc_tracks_retrains_exactly_when_it_changes():
     assert last_return("exp", "run") == (True, 2)
     Path("wage.txt").write_text("1")
     assert last_return("repro") == (False, 1)  # From DVC's cache of runs.
+
+
+@pytest.mark.slow
+def test_a_temporary_experiment_leaves_the_workspace_alone_and_its_results_outlast_it():
+    shell("qsweep", "init")
+    write_params(tiny(changes={"train.seeds": [0], "tracking.enabled": True}))
+    commit_all()
+    add_empty_store(Path())
+    dvc("exp", "run", "--temp", "--name", "short", "-S", "agent.gamma=0.6")
+    assert git("status", "--porcelain") == "" and not Path("outputs/train").exists()
+
+    client = client_of(Path())
+    runs = runs_by_name(client, "CartPole-v1").values()
+    assert [(run.info.status, run.data.params["agent.gamma"]) for run in runs] == [
+        ("FINISHED", "0.6")
+    ] * 2
+    assert all(client.list_artifacts(run.info.run_id) for run in runs)
+    dvc("exp", "apply", "short")
+    assert read_json("outputs/train/params.json")["agent"]["gamma"] == 0.6
+    score = read_json("outputs/evaluate/metrics.json")["return"]["iqm"]
+    assert {run.data.metrics["final_return"] for run in runs} == {score}

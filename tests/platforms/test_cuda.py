@@ -7,7 +7,8 @@ from torch import nn
 import qsweep
 from qsweep.models.operations import TORCH
 from qsweep.models.torsos import make_torso
-from qsweep.pipeline.runs.choose_executor import open_executor
+from qsweep.pipeline.runs import choose_executor
+from qsweep.pipeline.runs.local_workers import LocalWorkers
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import read_json, tiny
@@ -63,7 +64,9 @@ def test_an_automatic_precision_asks_the_cpu_only_if_that_trains(device, in_bf16
 @pytest.mark.parametrize(("workers", "at_once"), [(None, False), (2, True)])
 def test_runs_share_a_gpu_only_if_workers_were_asked_for(workers, at_once, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("qsweep.pipeline.runs.choose_executor.cores", lambda: 2)
+    monkeypatch.setattr(choose_executor, "cores", lambda: 2)
+    # No process need start for this.
+    monkeypatch.setattr(choose_executor, "LocalWorkers", lambda _, **kw: LocalWorkers(0, **kw))
     task = make_task(tiny(changes={"train.device": "cuda"}))
-    with open_executor("local", workers, threads=1, max_useful=2, inputs=list) as pool:
+    with choose_executor.open_executor("local", workers, 1, max_useful=2, inputs=list) as pool:
         assert (Runner(pool, reuse=None)._share_of_machine(task) < 0.5) == at_once

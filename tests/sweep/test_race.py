@@ -16,6 +16,7 @@ from qsweep.pipeline.config.load import preset_summaries
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.trial_runner import area_under
 from tests.pipeline.helpers import command
+from tests.runs.on_ray import on_ray
 from tests.sweep.tiny import Scored, make_project, outputs, searched, table, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
@@ -125,6 +126,15 @@ def test_kills_workers_and_a_time_limit_change_no_file_and_a_trial_replays(tmp_p
         assert qsweep.evaluate(qsweep.load_config(), "replay").iqm["return"].value == float(
             row["value"]
         )
+
+
+@pytest.mark.slow
+def test_a_race_on_ray_changes_no_file(tmp_path):
+    config = tiny(**RACE, sweep__test_seeds=[1])
+    qsweep.sweep(config, "here", workers=1)
+    make_project(tmp_path, config)
+    on_ray("sweep")
+    assert outputs() == outputs("here")
 
 
 def test_a_small_sweep_says_that_it_is_fixed_and_can_tune_the_area(caplog):
