@@ -134,8 +134,8 @@ class Comparison:
     def compiler(self) -> None:
         def measure(source: Path) -> list[float]:
             with self._project(source) as project, TemporaryDirectory() as cache:
-                run = ("run", "--fresh", "-S", "tracking.enabled=false")
-                cold, warm = (project.qsweep(*run, XDG_CACHE_HOME=cache) for _ in range(2))
+                run = ("run", "-S", "tracking.enabled=false", "--out")
+                cold, warm = (project.qsweep(*run, out, XDG_CACHE_HOME=cache) for out in "ab")
             return [cold - warm]
 
         self._in_turn(["The first run's wait for the compiler, s"], measure)
