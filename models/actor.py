@@ -1,14 +1,29 @@
 """A network at play: what each row carries from step to step of its episode."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import numpy as np
 
+from qsweep.models.architecture import Architecture
 from qsweep.models.running_statistics import standardised
+from qsweep.models.scaling import Scaling
 
-if TYPE_CHECKING:
-    from qsweep.models.dqn import DQN
+
+class Network(Protocol):
+    """What it takes to act, which a `DQN` has, from NumPy to NumPy and in its own units."""
+
+    architecture: Architecture
+    scaling: Scaling
+
+    def q_values(self, observations: np.ndarray) -> np.ndarray: ...
+
+    def q_values_with_state(
+        self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def without_noise(self) -> AbstractContextManager[None]: ...
 
 
 class Actor:
@@ -18,12 +33,14 @@ class Actor:
     and Q-values are in the task's units.
     """
 
-    def __init__(self, network: "DQN", rows: int, heads: np.random.Generator | None = None) -> None:
+    def __init__(
+        self, network: Network, rows: int, heads: np.random.Generator | None = None
+    ) -> None:
         self._network, self._draws = network, heads
         self.hidden_state = np.zeros((rows, network.architecture.hidden_state_size), np.float32)
         """[row, unit], before the next observation."""
         self._head = np.zeros(rows, np.int64)
-        self._is_stateless = network.gru is None and heads is None
+        self._is_stateless = not network.architecture.hidden_state_size and heads is None
         self.start_episodes(np.ones(rows, bool))
 
     def step(self, observations: np.ndarray) -> np.ndarray:

@@ -66,6 +66,12 @@ class Architecture:
         """Whether dense layers alone lead from the features to the outputs."""
         return not (self.hidden_state_size or self.prior or self.config.distribution == "iqn")
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether dense layers alone lead from a flat float32 observation to its Q-values."""
+        is_flat = self.task.observation_dtype == "float32" and len(self.task.observation_shape) == 1
+        return is_flat and self.is_dense and self.atoms == 1 and not self.has_torso
+
     @cached_property
     def prior(self) -> "Architecture | None":
         """That of an ensemble's fixed, random network, which sees only the present observation."""

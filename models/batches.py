@@ -11,6 +11,8 @@ import numpy as np
 MIN_NATURE_IMAGE = 36
 
 Array = TypeVar("Array")
+Weights = dict[str, np.ndarray]
+"""A network's tensors by name."""
 Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
 

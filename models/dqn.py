@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
-from qsweep.models.batches import History
+from qsweep.models.batches import History, Weights
 from qsweep.models.config import PRIOR_SCALE
 from qsweep.models.heads import CategoricalHead, dueling, make_head
 from qsweep.models.layers import MLP, LevelEmbedding, Noise, initialise
@@ -25,8 +25,6 @@ from qsweep.models.recurrent import GRU
 from qsweep.models.scaling import Scaling
 from qsweep.models.torsos import make_torso, run_torso
 
-Weights = dict[str, np.ndarray]
-"""A network's tensors by name."""
 Inputs = Tensor | History[Tensor]
 """Encoded observations. A recurrent network needs their history."""
 

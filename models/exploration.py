@@ -5,21 +5,18 @@ The kernels take `TaskSpec.edges`, and keep actions flat: each branch's output, 
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models import schedules
-from qsweep.models.actor import Actor
+from qsweep.models.actor import Actor, Network
 from qsweep.models.batches import Streams
 from qsweep.models.config import MAX_HOLD, AgentConfig
 from qsweep.models.running_statistics import add_observation
 from qsweep.models.schedules import Clock
 from qsweep.observation import Observation
-
-if TYPE_CHECKING:
-    from qsweep.models.dqn import DQN
 
 Rule = Callable[[np.ndarray, np.ndarray | None, np.ndarray, np.random.Generator], np.ndarray]
 """Chooses each row's action from the Q-values, the mask and epsilon."""
@@ -33,7 +30,7 @@ class Explorer:
 
     def __init__(
         self,
-        network: "DQN",
+        network: Network,
         config: AgentConfig,
         envs: int,
         streams: Streams,

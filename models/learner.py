@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from qsweep.models import schedules
-from qsweep.models.batches import Batch, History, Streams
+from qsweep.models.batches import Batch, History, Streams, Weights
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
-from qsweep.models.dqn import DQN, Weights, load_weights, weights_of
+from qsweep.models.dqn import DQN, load_weights, weights_of
 from qsweep.models.layers import initialise
 from qsweep.models.objectives import Objective, Partial, WithTarget, with_metrics
 from qsweep.models.optimizer import Optimizer, flatten

@@ -17,7 +17,7 @@ from qsweep.models.q_function import QFunction
 from qsweep.pipeline.artifacts import EXPORT_MARK
 from qsweep.pipeline.files import digest, replacing
 from qsweep.pipeline.signature import MEMORY, NEXT_MEMORY
-from qsweep.pipeline.training.policy import StoredPolicy, read_policy
+from qsweep.pipeline.training.policy_file import StoredPolicy, read_policy
 
 
 class _Graph(nn.Module):

@@ -24,7 +24,7 @@ from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.runs.runner import check_before_training
 from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.devices import kind_of_machine
-from qsweep.pipeline.training.policy import is_same_policy
+from qsweep.pipeline.training.policy_file import is_same_policy
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.modules import file_of
 from qsweep.pipeline.user_code.session import session

@@ -13,11 +13,11 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.dqn import DQN, Inputs
 from qsweep.models.heads import MeanHead
 from qsweep.models.kernels import dense
+from qsweep.models.kernels.dense_network import describe
 from qsweep.models.kernels.fused_losses import distributions
 from qsweep.models.kernels.portable_operations import PORTABLE, as_matrix
 from qsweep.models.kernels.torso import KernelTorso
-from qsweep.models.layers import MLP
-from qsweep.models.optimizer import aligned, flatten
+from qsweep.models.optimizer import flatten
 from qsweep.models.torsos import ConvTorso
 
 Saved = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]
@@ -96,7 +96,10 @@ class Kernels:
     def __init__(self, module: DQN, flat_params: Tensor) -> None:
         architecture, task = module.architecture, module.architecture.task
         self._flat, self._noise, self._task = flat_params, module.noise, task
-        self.network, self.flat_params = _describe(module), flat_params.numpy()
+        self.network = describe(
+            architecture, lambda name: module.get_parameter(name).storage_offset()
+        )
+        self.flat_params = flat_params.numpy()
         self.layers = self.network[0]
         self.convolutions = None
         if isinstance(module.torso, ConvTorso):
@@ -109,8 +112,7 @@ class Kernels:
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if architecture.config.noisy else 0
         self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
-        is_single = architecture.is_dense and architecture.atoms == 1
-        self.is_plain = module.torso is None and self._is_encoded and is_single
+        self.is_plain = architecture.is_plain
         self._anchor = next(module.dense_layers[-1].parameters())
         """Any one parameter tells whether the dense layers need a gradient."""
         self.leaves: list[tuple[Tensor, Saved]] | None = None
@@ -189,37 +191,3 @@ class _DenseLayers(torch.autograd.Function):
         needs_features = ctx.needs_input_grad[0]
         grad_features = ctx.kernels.dense_backward(ctx.saved, grad_outputs, needs_features)
         return torch.from_numpy(grad_features) if needs_features else None, None
-
-
-def _describe(module: DQN) -> dense.Network:
-    records: list[tuple[Any, ...]] = []
-    width = 0
-
-    def reserve(floats: int) -> int:
-        nonlocal width
-        start, width = width, width + aligned(floats)
-        return start
-
-    def add(stack: MLP, source: int) -> int:
-        """Describe a stack that reads the layer `source`, and return its last layer."""
-        for index, layer in enumerate(stack.children()):
-            offsets = {
-                name: parameter.storage_offset() for name, parameter in layer.named_parameters()
-            }
-            outputs, inputs = layer.get_parameter("weight").shape
-            relu = index < stack.hidden_layers
-            layer_norm = relu and stack.layer_norm
-            to_sigma = offsets.get("weight_sigma", offsets["weight"]) - offsets["weight"]
-            shape = (inputs, outputs, source, relu, layer_norm)
-            activations = (reserve(outputs), reserve(outputs * layer_norm), reserve(layer_norm))
-            records.append((*shape, offsets["weight"], offsets["bias"], to_sigma, *activations))
-            source = len(records) - 1
-        return source
-
-    shared = add(module.dense, dense.FEATURES)
-    value_layer = shared if module.architecture.config.dueling else -1
-    if module.has_streams:
-        value_layer = add(module.value, shared)
-        add(module.advantage, shared)
-    layers, architecture = np.array(records, dense.LAYER), module.architecture
-    return layers, width, architecture.task.actions, architecture.dense_atoms, value_layer

@@ -7,15 +7,14 @@ import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from qsweep.envs.vector import SOLO
-from qsweep.models.actor import Actor
-from qsweep.models.dqn import DQN
+from qsweep.models.actor import Actor, Network
 from qsweep.models.exploration import greedy
 from qsweep.pipeline.training.task import Task
 
 ROUTE_COLUMNS = ("seed", "room", "route", "reaches_goal", "shortest")
 
 
-def greedy_routes(task: Task, network: DQN) -> list[dict[str, Any]]:
+def greedy_routes(task: Task, network: Network) -> list[dict[str, Any]]:
     with closing(task.env.make_single()) as environment:
         maze = environment.unwrapped
     encoder = task.spec.teams[SOLO].encoder

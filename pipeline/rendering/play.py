@@ -10,8 +10,8 @@ from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.rendering.rollouts import episode_frames
-from qsweep.pipeline.training.builders import load_network
-from qsweep.pipeline.training.devices import numeric_settings
+from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.players import load_network
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.train_folder import read_train_folder
 
@@ -29,7 +29,7 @@ def play(
         raise UserError(f"{config.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
     network = load_network(policy, task, team)
     window = Window(f"qsweep: {config.env.id}", task.spec.frames_per_second)
-    with closing(window), numeric_settings(1):
+    with closing(window), scoring_settings(task):
         for episode in count() if episodes is None else range(episodes):
             for frame in episode_frames(
                 task, team, network, episode, trained.finished[0] if trained else 0

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from qsweep.envs.vector import TeamSpec
-from qsweep.models.dqn import DQN
+from qsweep.models.actor import Network
 from qsweep.observation import Observation
 from qsweep.pipeline.rendering.q_panel import Choice, compose
 from qsweep.pipeline.training.evaluation import Episodes, line_up
@@ -26,7 +26,7 @@ def _title(about: TeamSpec, team: str, agent: int, branch: int) -> str:
 
 
 def episode_frames(
-    task: Task, team: str, network: DQN, episode: int, seed: int = 0
+    task: Task, team: str, network: Network, episode: int, seed: int = 0
 ) -> Generator[np.ndarray, None, None]:
     """That one of the seed's episodes in `evaluate`, down to the image after its last step."""
     about, name = task.spec.teams[team], task.config.env.id

@@ -10,7 +10,7 @@ from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
 from qsweep.pipeline.training.devices import training_device
 from qsweep.pipeline.training.task import Task
 
-STARTING_SECONDS, TORCH_SECONDS = 1.0, 1.5
+STARTING_SECONDS, TORCH_SECONDS = 2.0, 1.5
 """A worker's start costs the first, and also the second if this process has imported torch."""
 KERNEL_STEP_SECONDS, PYTHON_STEP_SECONDS = 1e-6, 1e-5
 UPDATE_SECONDS, SECONDS_A_WEIGHT_AND_ROW = 2e-5, 2e-10

@@ -22,7 +22,7 @@ from qsweep.pipeline.training.devices import (
 )
 from qsweep.pipeline.training.evaluation import final_metrics, means
 from qsweep.pipeline.training.events import Callback, Event, Logged
-from qsweep.pipeline.training.policy import policy_bytes
+from qsweep.pipeline.training.policy_file import policy_bytes
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.trainer import Trainer
 from qsweep.pipeline.training.witness import repeating

@@ -32,7 +32,7 @@ from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import log_baselines, reopen_runs, tracker_for
-from qsweep.pipeline.training.devices import numeric_settings
+from qsweep.pipeline.training.devices import scoring_settings
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
@@ -167,7 +167,7 @@ def _film(trained: TrainFolder) -> bytes | None:
     frames = episode_frames(task, team, network, 0, seed)
     # An environment that cannot draw still gets its scores, and `render-rollouts` says why.
     with suppress(QsweepError), TemporaryDirectory() as folder, closing(frames):
-        with afresh(task.config), numeric_settings(1), without_devices():
+        with afresh(task.config), scoring_settings(task), without_devices():
             video = Path(folder, "episode.mp4")
             write_video(video, islice(frames, VIDEO_STEPS), task.spec.frames_per_second)
         return video.read_bytes()

@@ -14,7 +14,7 @@ from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
-from qsweep.pipeline.training.devices import numeric_settings
+from qsweep.pipeline.training.devices import scoring_settings
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
@@ -65,8 +65,9 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
 
 def _write_videos(trained: TrainFolder, seed: int, outputs: Outputs) -> list[Path]:
     task, config, videos = trained.task, trained.task.config.render, []
-    with numeric_settings(1), without_devices():
-        for team, network in trained.networks(seed).items():
+    networks = trained.networks(seed)
+    with scoring_settings(task), without_devices():
+        for team, network in networks.items():
             for episode in range(config.episodes):
                 whose = team if len(task.learned) > 1 else None
                 videos.append(outputs.video(seed, whose, episode, config.format))

@@ -1,16 +1,15 @@
 """Building a run's networks and agents from its config."""
 
-from pathlib import Path
-
 from qsweep.errors import UserError
 from qsweep.models.agents import agent_for
 from qsweep.models.agents.base import Agent
 from qsweep.models.architecture import Architecture
-from qsweep.models.dqn import DQN, Weights
+from qsweep.models.batches import Weights
+from qsweep.models.dqn import DQN
 from qsweep.models.exploration import Explorer
 from qsweep.pipeline.config.write import inline
-from qsweep.pipeline.training.devices import choose_backend, training_backend
-from qsweep.pipeline.training.policy import policy_for
+from qsweep.pipeline.training.devices import training_backend
+from qsweep.pipeline.training.policy_file import policy_for
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.user_functions import exploration_of, user_code_of
@@ -63,10 +62,3 @@ def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
 def make_explorer(task: Task, team: str, network: DQN, streams: Streams) -> Explorer:
     rule = exploration_of(task.agent, streams.of(team))
     return Explorer(network, task.agent, task.config.env.num_envs, streams.of(team), rule)
-
-
-def load_network(source: str | Path | bytes, task: Task, team: str) -> DQN:
-    """A policy's network, to act with on the CPU."""
-    policy = policy_for(source, task, team)
-    backend = choose_backend(policy.architecture, task.config.train)
-    return policy.load_into(backend.make_network(policy.architecture))

@@ -6,8 +6,9 @@ torch is imported only where it is used, since a process that only plans runs do
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture, has_cuda
 from qsweep.models.backend import Backend
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, TrainConfig
+from qsweep.pipeline.training.policy_file import policy_for
 from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.user_code.session import session
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MIN_PARAMETERS_FOR_THREADS = 250_000
@@ -71,8 +74,6 @@ def why_not_portable(task: Task) -> list[str]:
         if player == LEARNED:
             architecture, backend = task.architectures[team], training_backend(task, team)
         elif player not in (RANDOM, SCRIPTED):
-            from qsweep.pipeline.training.policy import policy_for
-
             architecture = policy_for(player, task, team).architecture
             backend = choose_backend(architecture, task.config.train)
         else:
@@ -111,6 +112,20 @@ def _keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
 
 
+def _is_flushing() -> bool:
+    return float(np.finfo(float).smallest_normal) / 2 == 0
+
+
+def scoring_settings(task: Task) -> AbstractContextManager[object]:
+    """`numeric_settings` for play. Load the networks first, as most of them need no torch."""
+    with session() as command:
+        is_imported = "torch" in sys.modules or "torch" in command.code(task.config).libraries
+    has_opponents = bool(set(task.players.values()) - {LEARNED, RANDOM, SCRIPTED})
+    if is_imported or has_opponents or _is_flushing():
+        return numeric_settings(threads=1)
+    return np.errstate(over="ignore", invalid="ignore")
+
+
 @contextmanager
 def numeric_settings(threads: int, flush_denormals: bool = False) -> Iterator[None]:
     """Fix the process-wide settings that bits depend on, and put the caller's back afterwards."""
@@ -118,7 +133,7 @@ def numeric_settings(threads: int, flush_denormals: bool = False) -> Iterator[No
 
     _keep_freed_memory()
     threads_before = torch.get_num_threads()
-    was_flushing = float(np.finfo(float).smallest_normal) / 2 == 0
+    was_flushing = _is_flushing()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(flush_denormals)
     try:

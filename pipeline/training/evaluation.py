@@ -10,8 +10,8 @@ import numpy as np
 from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
-from qsweep.pipeline.training.devices import numeric_settings
-from qsweep.pipeline.training.players import Player, fixed_player, stored_player
+from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player, load_network
 from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace
@@ -145,14 +145,16 @@ def final_metrics(
     task: Task, policy: Path | bytes | None, seed: int = 0, trace: Trace | None = None
 ) -> Metrics:
     """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
-    with numeric_settings(threads=1), afresh(task.config):
+    with afresh(task.config):
         players = {
-            team: stored_player(policy, task, team) if policy else fixed_player(task, team, RANDOM)
+            team: GreedyPlayer(load_network(policy, task, team))
+            if policy
+            else fixed_player(task, team, RANDOM)
             for team in task.learned
         }
-        return score(
-            task, players, final_episodes(seed, task.config.evaluate.episodes), trace=trace
-        )
+        with scoring_settings(task):
+            episodes = final_episodes(seed, task.config.evaluate.episodes)
+            return score(task, players, episodes, trace=trace)
 
 
 def random_score(task: Task) -> dict[str, float]:

@@ -4,19 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from qsweep.envs.vector import VectorEnv
-from qsweep.models.actor import Actor
+from qsweep.models.actor import Actor, Network
 from qsweep.models.exploration import greedy, random_actions
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import RANDOM, SCRIPTED
+from qsweep.pipeline.training.devices import choose_backend
+from qsweep.pipeline.training.policy_file import policy_for
 from qsweep.pipeline.training.task import Task
-
-if TYPE_CHECKING:
-    from qsweep.models.dqn import DQN
 
 Draws = Callable[[str], np.ndarray]
 """Gives a uniform draw in [0, 1) for each branch of each of a team's rows."""
@@ -44,7 +43,7 @@ class GreedyPlayer(Player):
     q_values: np.ndarray
     """Those that it last acted on."""
 
-    def __init__(self, network: "DQN") -> None:
+    def __init__(self, network: Network) -> None:
         self._network, self._task = network, network.architecture.task
         self._actor, self._envs = Actor(network, self._task.agents), 1
 
@@ -100,11 +99,10 @@ def fixed_player(task: Task, team: str, kind: str) -> Player:
     if kind == RANDOM:
         branches = task.spec.teams[team].actions.branches
         return RandomPlayer(team, branches, task.config.agent.use_action_mask)
-    return stored_player(kind, task, team)
+    return GreedyPlayer(load_network(kind, task, team))
 
 
-def stored_player(policy: str | Path | bytes, task: Task, team: str) -> GreedyPlayer:
-    # It imports torch, which random play does without.
-    from qsweep.pipeline.training.builders import load_network
-
-    return GreedyPlayer(load_network(policy, task, team))
+def load_network(source: str | Path | bytes, task: Task, team: str) -> Network:
+    """A policy's network, to act with on the CPU."""
+    policy = policy_for(source, task, team)
+    return policy.network(choose_backend(policy.architecture, task.config.train))

@@ -16,7 +16,7 @@ from qsweep.pipeline.training.collector import Collector
 from qsweep.pipeline.training.evaluation import means, score
 from qsweep.pipeline.training.events import Event, Logged, Stepped
 from qsweep.pipeline.training.players import GreedyPlayer
-from qsweep.pipeline.training.policy import TeamWeights
+from qsweep.pipeline.training.policy_file import TeamWeights
 from qsweep.pipeline.training.streams import PERIODIC_EPISODES, Streams
 from qsweep.pipeline.training.task import Task
 

@@ -14,7 +14,7 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
 from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.policy import policy_bytes
+from qsweep.pipeline.training.policy_file import policy_bytes
 from tests.training.runs import trainer_of
 
 NOOP, FIRE, RIGHT = ale_py.Action.NOOP, ale_py.Action.FIRE, ale_py.Action.RIGHT

@@ -11,7 +11,7 @@ from qsweep.pipeline.artifacts import CURVE_COLUMNS
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.policy import is_same_policy
+from qsweep.pipeline.training.policy_file import is_same_policy
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import FIXTURES, command, read_json, rows, tiny, with_earlier_defaults
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name

@@ -100,13 +100,16 @@ def test_changed_kwargs_and_constants_of_a_library_give_other_runs(monkeypatch):
     assert keys[0] == keys[1] and len(set(keys)) == 3
 
 
-def test_setting_up_and_handing_out_runs_import_no_torch():
+def test_only_training_itself_imports_torch():
     write_params(tiny())
     script = """
 import sys, qsweep
 from qsweep.pipeline.stages.environment_setup import environment_setup
 environment_setup(qsweep.load_config())
 qsweep.train(qsweep.load_config(), workers=2)
-print(*{"torch", "matplotlib", "mlflow"} & set(sys.modules))
+print(*{"matplotlib"} & set(sys.modules))
+qsweep.evaluate(qsweep.load_config())
+qsweep.render(qsweep.load_config())
+print(*{"torch", "mlflow"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -4,7 +4,7 @@ import pytest
 
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import numeric_settings
-from qsweep.pipeline.training.policy import policy_bytes
+from qsweep.pipeline.training.policy_file import policy_bytes
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, train, trainer_of
 from tests.training.toys import toy
 

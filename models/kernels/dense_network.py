@@ -1,0 +1,87 @@
+"""A DQN's dense layers as the kernels see them, and a network that is no more than those."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from qsweep.models.architecture import Architecture
+from qsweep.models.kernels import dense
+from qsweep.models.kernels.matrices import CACHE_LINE_FLOATS
+from qsweep.models.scaling import Scaling
+
+
+class DenseNetwork:
+    """Acts exactly as a `KernelDQN` does, without torch, whose import takes longer than scoring."""
+
+    def __init__(self, architecture: Architecture, weights: Mapping[str, np.ndarray]) -> None:
+        self.architecture, self.scaling = architecture, Scaling(architecture)
+        for name, array in self.scaling.arrays().items():
+            array[...] = weights[name]
+        parts = {name: weights[name].T.ravel() for name, _ in _shapes(architecture)}
+        offsets = dict(zip(parts, np.cumsum([0, *map(len, parts.values())]).tolist(), strict=False))
+        self._network = describe(architecture, offsets.__getitem__)
+        self._parameters = np.concatenate(list(parts.values()), dtype=np.float32)
+
+    @staticmethod
+    def can_hold(architecture: Architecture, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+        """Any further layer or noise has weights of its own, and so fails the comparison."""
+        if not architecture.is_plain:
+            return False
+        scales = {name: array.shape for name, array in Scaling(architecture).arrays().items()}
+        return shapes == dict(_shapes(architecture)) | scales
+
+    def q_values(self, observations: np.ndarray) -> np.ndarray:
+        return dense.forward(self._network, self._parameters, observations)[0]
+
+    def q_values_with_state(
+        self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self.q_values(observations), hidden_state
+
+    def without_noise(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+def _shapes(architecture: Architecture) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for stack, widths in architecture.widths.items():
+        for index, (inputs, outputs) in enumerate(pairwise(widths)):
+            yield f"{stack}.{index}.weight", (outputs, inputs)
+            yield f"{stack}.{index}.bias", (outputs,)
+
+
+def describe(architecture: Architecture, offset_of: Callable[[str], int]) -> dense.Network:
+    """`offset_of` says where the parameter of a name lies among the flat ones."""
+    config, stacks = architecture.config, architecture.widths
+    has_streams = "value" in stacks
+    records: list[tuple[Any, ...]] = []
+    width = 0
+
+    def reserve(floats: int) -> int:
+        nonlocal width
+        start, width = width, width - (-floats // CACHE_LINE_FLOATS) * CACHE_LINE_FLOATS
+        return start
+
+    def add(stack: str, source: int) -> int:
+        """Describe a stack that reads the layer `source`, and return its last layer."""
+        for index, (inputs, outputs) in enumerate(pairwise(stacks[stack])):
+            name = f"{stack}.{index}"
+            weight, bias = offset_of(f"{name}.weight"), offset_of(f"{name}.bias")
+            to_sigma = offset_of(f"{name}.weight_sigma") - weight if config.noisy else 0
+            relu = index < len(stacks[stack]) - 2 or (has_streams and stack == "dense")
+            layer_norm = relu and config.layer_norm
+            shape = (inputs, outputs, source, relu, layer_norm)
+            activations = (reserve(outputs), reserve(outputs * layer_norm), reserve(layer_norm))
+            records.append((*shape, weight, bias, to_sigma, *activations))
+            source = len(records) - 1
+        return source
+
+    shared = add("dense", dense.FEATURES)
+    value_layer = shared if config.dueling else -1
+    if has_streams:
+        value_layer = add("value", shared)
+        add("advantage", shared)
+    layers = np.array(records, dense.LAYER)
+    return layers, width, architecture.task.actions, architecture.dense_atoms, value_layer
