@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from qsweep.models.architecture import Architecture
-from qsweep.models.batches import Streams
+from qsweep.models.batches import Streams, Weights
 from qsweep.models.config import AgentConfig
+from qsweep.models.kernels.dense_network import DenseNetwork
 
 if TYPE_CHECKING:
     from qsweep.models.dqn import DQN
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Backend:
-    """Choosing one does not import torch. Building with it does."""
+    """Choosing one does not import torch. Building a `DQN` with it does."""
 
     kernel_layers: bool = True
     kernel_optimizer: bool = True
@@ -25,6 +26,13 @@ class Backend:
         from qsweep.models.kernels.kernel_dqn import KernelDQN
 
         return KernelDQN(architecture) if self.kernel_layers else DQN(architecture).to(self.device)
+
+    def dense_network(self, architecture: Architecture, weights: Weights) -> DenseNetwork | None:
+        """The same network without torch, where there can be one."""
+        shapes = {name: array.shape for name, array in weights.items()}
+        if self.kernel_layers and DenseNetwork.can_hold(architecture, shapes):
+            return DenseNetwork(architecture, weights)
+        return None
 
     def make_learner(
         self,

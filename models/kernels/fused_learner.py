@@ -20,8 +20,8 @@ F32 = np.float32
 _NO_FLOATS, _NO_MATRIX = np.zeros(0, F32), np.zeros((0, 0), F32)
 _NO_FLAGS, _NO_MASK = np.zeros(0, bool), np.zeros((0, 0), bool)
 
-Rule = tuple[bool, bool, np.ndarray, np.ndarray]
-"""Whether the loss is Huber's, whether it is Double, C51's support, and the branches' edges."""
+Rule = tuple[bool, bool, np.ndarray]
+"""Whether the loss is Huber's, whether it is Double, and the branches' edges."""
 Steps = tuple[np.ndarray, ...]
 """The action, reward, discount, next mask, alive flags, weights, noise, and errors to fill in."""
 
@@ -40,7 +40,7 @@ def kernel_for(network: DQN, objective: Partial) -> Rule | None:
     if isinstance(network, KernelDQN) and network.kernels.is_whole:
         for listed, flags in objectives_with_kernels():
             if listed == objective:
-                return *flags, network.kernels.support, network.architecture.task.edges
+                return *flags, network.architecture.task.edges
     return None
 
 
@@ -58,7 +58,9 @@ class FusedLearner(Learner):
         assert rule
         self._kernels, self._is_double = self.online.kernels, rule[1]
         target = self.target.kernels.flat_params
-        self._constants = (self._kernels.network, target, self.optimizer.state, rule)
+        # Given None, numba leaves out C51's kernels, which are a sixth of all that it compiles.
+        support = self._kernels.support if len(self._kernels.support) else None
+        self._constants = (self._kernels.network, target, self.optimizer.state, rule, support)
 
     def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
         kernels, bootstraps = self._kernels, batch.next_observation is not None
@@ -116,6 +118,7 @@ def _update(
     target: np.ndarray,
     optimizer: OptimizerState,
     rule: Rule,
+    support: np.ndarray | None,
     features: np.ndarray,
     next_features: np.ndarray,
     steps: Steps,
@@ -130,7 +133,9 @@ def _update(
     for update in range(first, stop):
         rows = slice(update * size, (update + 1) * size)
         inputs = (features[rows], next_features[rows], next_features[rows])
-        loss, _ = _add_gradient(network, target, optimizer, rule, inputs, steps, update, count, no)
+        loss, _ = _add_gradient(
+            network, target, optimizer, rule, support, inputs, steps, update, count, no
+        )
         optimizer_step(optimizer, learning_rate, updates_before + update - first + 1)
         loss_sum += loss
     return loss_sum
@@ -142,6 +147,7 @@ def _add_gradient(
     target: np.ndarray,
     optimizer: OptimizerState,
     rule: Rule,
+    support: np.ndarray | None,
     inputs: tuple[np.ndarray, np.ndarray, np.ndarray],
     steps: Steps,
     update: int,
@@ -154,7 +160,7 @@ def _add_gradient(
     network. Returns the loss and, if it is needed, the gradient of the features.
     """
     layers, (online, gradient) = network[0], optimizer[:2]
-    is_huber, double, support, edges = rule
+    is_huber, double, edges = rule
     features, for_target, for_online = inputs
     action, reward, discount, next_mask, alive, weight, noise, errors = steps
     rows, weights, terms = len(action) // count, len(weight) // count, len(errors) // count
@@ -174,7 +180,7 @@ def _add_gradient(
     own_steps = (action[share], reward[share], discount[share], alive[share], own_weight)
     own_errors = errors[update * terms : (update + 1) * terms]
     grad_outputs = np.zeros(outputs.shape, F32)
-    if len(support):
+    if support is not None:
         loss = c51(outputs, future, own_steps, support, own_errors, grad_outputs)
     else:
         loss = td(outputs, future, own_steps, is_huber, own_errors, grad_outputs)

@@ -1,8 +1,9 @@
 """The losses of the fused objectives, with their gradients in the network's outputs.
 
 Each fills `errors` and `grad_outputs`, and returns the mean loss. Their tests hold them to autograd
-on `models/objectives`. Actions are [row, branch]. An empty array stands for None, here and in the
-fused learner, because numba would compile one more copy of a kernel for each combination of Nones.
+on `models/objectives`. Actions are [row, branch]. Elsewhere than for C51's support, an empty
+array stands for None, here and in the fused learner, because numba would compile one more copy of a
+kernel for each combination of Nones.
 """
 
 import numpy as np
@@ -15,11 +16,11 @@ F32 = np.float32
 
 
 @kernel
-def distributions(outputs: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distributions(outputs: np.ndarray, support: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The [row, action * atom] distributions, and [row, action] Q-values. C51 has a `support`."""
-    (rows, width), atoms = outputs.shape, len(support)
-    if not atoms:
+    if support is None:
         return outputs, outputs
+    (rows, width), atoms = outputs.shape, len(support)
     probabilities = softmax(matrix_at(outputs, 0, outputs.size // atoms, atoms))
     terms = np.empty(probabilities.shape, F32)
     for row in range(len(terms)):

@@ -97,7 +97,7 @@ class Kernels:
         architecture, task = module.architecture, module.architecture.task
         self._flat, self._noise, self._task = flat_params, module.noise, task
         self.network = describe(
-            architecture, lambda name: module.get_parameter(name).storage_offset()
+            architecture, lambda name: int(module.get_parameter(name).storage_offset())
         )
         self.flat_params = flat_params.numpy()
         self.layers = self.network[0]

@@ -33,7 +33,9 @@ def save(figure: Figure, path: Path) -> None:
     figure.set_dpi(120)
     with replacing(path) as partial:
         # `savefig` would draw it twice.
-        FigureCanvasAgg(figure).print_png(partial, metadata={"Software": None})
+        FigureCanvasAgg(figure).print_png(
+            partial, metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+        )
 
 
 def save_pdf(figure: Figure, path: Path) -> None:

@@ -22,7 +22,6 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.backend import Backend
 from qsweep.models.batches import TaskSpec, Weights
 from qsweep.models.config import ModelConfig
-from qsweep.models.kernels.dense_network import DenseNetwork
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_policy, upgrade_weights
 from qsweep.pipeline.signature import Signature
@@ -80,17 +79,16 @@ class StoredPolicy:
     signature: Signature
 
     @property
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
+    def _own_weights(self) -> Weights:
         """A mixer's weights are kept beside the network's only for a warm start."""
-        return {n: array.shape for n, array in self.weights.items() if not n.startswith("mixer.")}
+        return {n: array for n, array in self.weights.items() if not n.startswith("mixer.")}
 
     def fits(self, network: "DQN") -> bool:
-        return self._shapes == network.shapes()
+        return {name: array.shape for name, array in self._own_weights.items()} == network.shapes()
 
     def network(self, backend: Backend) -> Network:
-        if backend.kernel_layers and DenseNetwork.can_hold(self.architecture, self._shapes):
-            return DenseNetwork(self.architecture, self.weights)
-        return self.load_into(backend.make_network(self.architecture))
+        dense = backend.dense_network(self.architecture, self._own_weights)
+        return dense or self.load_into(backend.make_network(self.architecture))
 
     def load_into(self, network: "DQN") -> "DQN":
         if not self.fits(network):
