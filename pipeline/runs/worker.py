@@ -38,6 +38,7 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
+    gc.set_threshold(50_000)  # So does compiling.
     hang_up_when_output_closes()
     # The parent takes an end for want of memory as a death, and hands the job out again.
     with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError), session():
