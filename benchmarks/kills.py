@@ -46,6 +46,11 @@ SCENARIOS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "heads": ("deep-sea", 2000, REPLAY),
     "iqn": ("iqn-acrobot", 2000, REPLAY | {"evaluate.max_episode_steps": 50}),
     "lunar-lander": ("cartpole", 2000, REPLAY | {"env.id": "LunarLander-v3"}),
+    "half-cheetah": (
+        "half-cheetah",
+        2000,
+        REPLAY | {"agent.prioritized.enabled": True, "env.kwargs.max_episode_steps": 70},
+    ),
     "breakout": ("breakout", 400, REPLAY | ATARI | {"agent.n_step": 3}),
     "pong-pqn": ("pqn-atari", 400, ONLINE | ATARI),
 }

@@ -6,10 +6,9 @@ action has one branch, with an output for each combination of values, the last p
 factored one has a branch for each part (Tavakoli et al. 2018).
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,9 +78,8 @@ class Leaf(NamedTuple):
         values = np.asarray(given, float).reshape(self.sizes.shape)
         if is_float := np.dtype(self.dtype).kind == "f":
             values = values.astype(self.dtype)
-        if not (
-            (self.low <= values) & (values <= self.high) & (is_float | (values % 1 == 0))
-        ).all():
+        is_inside = (self.low <= values) & (values <= self.high)
+        if not (is_inside & (is_float | (values % 1 == 0))).all():
             raise ValueError(given)
         return values
 
@@ -222,37 +220,6 @@ class Actions:
         """That of a mask by part."""
         return int(self.maskable.sum())
 
-    def joined(self, mask: Any) -> np.ndarray:
-        """A mask's flags in one row, if it is nested like the space."""
-        return _joined(mask, self.space)
-
-    def is_by_part(self, mask: Any) -> bool:
-        """Whether the mask has flags for each part in turn, and not for each combination."""
-        return self.space["kind"] != "Discrete" and self.joined(mask).size == self.mask_size
-
-    def flags(self, mask: Any) -> Any:
-        """A flag for each output, from either kind of mask."""
-        if self.space["kind"] == "Discrete" or mask is None:
-            return mask
-        if not self.is_by_part(mask):
-            return self.joined(mask)
-        flags = np.ones(len(self.maskable))
-        flags[self.maskable] = self.joined(mask)
-        if self.is_factored:
-            return flags
-        by_part = np.split(flags, self.starts[1:])
-        return functools.reduce(np.multiply.outer, by_part).ravel()
-
-    def allowed(self, mask: Any) -> Any:
-        """The flags, but a branch in which the mask allows nothing is left open.
-
-        Last observations often allow nothing, yet a maximum over the mask must exist.
-        """
-        if (flags := self.flags(mask)) is None or not self.is_factored:
-            return flags if flags is not None and np.count_nonzero(flags) else True
-        is_shut = ~np.logical_or.reduceat(flags != 0, self.starts)
-        return (flags != 0) | is_shut.repeat(self.parts)
-
     def first_best(self, scores: np.ndarray) -> np.ndarray:
         """The [..., branch] outputs with the highest of the [..., output] scores."""
         if not self.is_factored:
@@ -272,7 +239,7 @@ def _check_space(space: spaces.Space[Any], name: str) -> None:
             part.is_bounded() and np.abs([part.low, part.high], dtype=float).max() < WIDEST_BOUND
         ):
             raise UserError(
-                f"qsweep spreads env.action_bins values between the bounds of a Box, and "
+                "qsweep spreads env.action_bins values between the bounds of a Box, and "
                 f"action{place} of {name} is unbounded: {part}. Give it the range that is worth "
                 "trying, in its action_space or in a gymnasium.Wrapper under env.wrappers."
             )
@@ -289,16 +256,3 @@ def _entries(value: Any, space: Space) -> list[Any]:
     else:
         pairs = list(zip(value, space["parts"], strict=True))
     return [entry for pair in pairs for entry in _entries(*pair)]
-
-
-def _joined(mask: Any, space: Space) -> np.ndarray:
-    """As in Gymnasium's `sample`, the entry for a Box is None."""
-    if isinstance(mask, Mapping) and space["kind"] == "Dict":
-        pairs = [(mask.get(key), part) for key, part in space["parts"]]
-    elif isinstance(mask, tuple) and not all(map(np.isscalar, mask)):
-        inner = space["parts"] if space["kind"] == "Tuple" else []
-        pairs = list(itertools.zip_longest(mask, inner, fillvalue=space))[: len(mask)]
-    else:
-        return np.ravel(mask)
-    flags = [_joined(entry, part) for entry, part in pairs if entry is not None]
-    return np.concatenate(flags) if flags else np.zeros(0, bool)

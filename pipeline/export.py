@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.envs.action_masks import is_by_part
 from qsweep.envs.spaces import Space, leaves
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
@@ -64,9 +65,9 @@ class _Graph(nn.Module):
         return values
 
     def _flags(self, mask: Tensor) -> Tensor:
-        """As `Actions.flags`, for a batch."""
+        """As `output_flags`, for a batch."""
         actions, flags = self._actions, mask.reshape(mask.shape[0], -1).float() != 0
-        if not actions.is_by_part(np.zeros(mask.shape[1:])):
+        if not is_by_part(np.zeros(mask.shape[1:]), actions):
             return flags
         columns = torch.tensor((actions.maskable.cumsum() - 1).clip(0))
         flags = flags.index_select(1, columns) | torch.tensor(~actions.maskable)

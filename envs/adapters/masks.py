@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from qsweep.envs.action_masks import allowed_outputs, joined, output_flags
 from qsweep.envs.actions import Actions
 from qsweep.errors import UserError
 
@@ -63,13 +64,13 @@ def _wanted_form(actions: Actions) -> str:
 
 
 def _is_flags(mask: Any, actions: Actions) -> bool:
-    if mask is None or not np.isin(actions.joined(mask), (0, 1)).all():
+    if mask is None or not np.isin(joined(mask, actions.space), (0, 1)).all():
         return False
-    return np.size(actions.flags(mask)) == actions.outputs
+    return np.size(output_flags(mask, actions)) == actions.outputs
 
 
 def first_allowed(actions: Actions, name: str | None, env: Any, observation: Any, info: Any) -> Any:
-    allowed = actions.allowed(read_mask(name, env, observation, info) if name else None)
+    allowed = allowed_outputs(read_mask(name, env, observation, info) if name else None, actions)
     return actions(actions.first_best(np.ravel(allowed) * np.ones(actions.outputs)).tolist())
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.envs.action_masks import allowed_outputs, is_by_part, joined
 from qsweep.envs.adapters.masks import read_mask
 from qsweep.envs.adapters.randomness import IsolatedRandomness
 from qsweep.envs.images import as_rgb
@@ -115,10 +116,10 @@ class SequentialVectorEnv(VectorEnv):
             mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
             if mask is not None and team not in self.mask_forms:
                 self.mask_forms[team] = {
-                    "mask_dtype": about.actions.joined(mask).dtype.name,
-                    "mask_by_part": about.actions.is_by_part(mask),
+                    "mask_dtype": joined(mask, about.actions.space).dtype.name,
+                    "mask_by_part": is_by_part(mask, about.actions),
                 }
-            seen.mask[row] = about.actions.allowed(mask)
+            seen.mask[row] = allowed_outputs(mask, about.actions)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         with self._errors:

@@ -136,7 +136,9 @@ def _records(task: Task) -> Counter[str]:
     if train.log_episodes:
         rows += train.total_episodes or steps // (random_episode_length(task.training_env) or steps)
     if not task.spec.step_limit:
-        actions = steps * sum(team.agents for team in task.spec.teams.values())
+        actions = steps * sum(
+            team.agents * len(team.actions.branches) for team in task.spec.teams.values()
+        )
         if actions * ACTION_BYTES > WORKER_BYTES and random_episode_length(task.training_env):
             actions = 0
     return Counter({"train.total_steps": seeds * rows * ROW_BYTES + actions * ACTION_BYTES})

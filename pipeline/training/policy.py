@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from qsweep.envs.action_masks import output_flags
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.models.q_function import QFunction
@@ -66,7 +67,8 @@ class Policy:
     def _greedy(self, q_values: np.ndarray, mask: Any) -> list[int]:
         """The best allowed output of each branch."""
         actions = self._actions
-        flags = np.asarray(np.ones(q_values.shape) if mask is None else actions.flags(mask), bool)
+        flags = np.ones(q_values.shape) if mask is None else output_flags(mask, actions)
+        flags = np.asarray(flags, bool)
         if flags.shape == q_values.shape:
             outputs = actions.first_best(np.where(flags, q_values.clip(LOWEST), -np.inf))
             if flags[outputs].all():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
+from qsweep.envs.action_masks import allowed_outputs, output_flags
 from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.masks import find_mask
 from qsweep.errors import UserError
@@ -90,18 +91,19 @@ def test_what_has_no_few_values_is_refused(space, message):
 )
 def test_a_mask_may_be_by_part_or_by_combination(mask):
     actions = Actions.of(MultiDiscrete([2, 3]), "dials", JOINT)
-    allowed = [actions([output]).tolist() for output in np.flatnonzero(actions.flags(mask))]
+    allowed = [actions([output]).tolist() for output in np.flatnonzero(output_flags(mask, actions))]
     assert allowed == [[1, 0], [1, 2]]
 
 
 @pytest.mark.parametrize("mask", [[0, 1, 1, 0], {"pedals": (None, [1, 0]), "gear": [0, 1]}])
 def test_a_mask_by_part_has_no_flags_for_a_box(mask):
-    assert Actions.of(MIXED, "car", FACTORED).flags(mask).tolist() == [0, 1, 1, 1, 1, 1, 0]
-    assert np.flatnonzero(Actions.of(MIXED, "car", JOINT).flags(mask)).tolist() == [6, 8, 10]
+    factored, joint = (Actions.of(MIXED, "car", layout) for layout in (FACTORED, JOINT))
+    assert output_flags(mask, factored).tolist() == [0, 1, 1, 1, 1, 1, 0]
+    assert np.flatnonzero(output_flags(mask, joint)).tolist() == [6, 8, 10]
 
 
 def test_a_part_in_which_nothing_is_allowed_is_left_open():
-    allowed = Actions.of(MultiDiscrete([2, 3]), "dials", FACTORED).allowed([0, 0, 0, 1, 0])
+    allowed = allowed_outputs([0, 0, 0, 1, 0], Actions.of(MultiDiscrete([2, 3]), "dials", FACTORED))
     assert allowed.tolist() == [True, True, False, True, False]
 
 
