@@ -2,8 +2,8 @@
 
     python -m benchmarks.actions [--seeds N] [--peer-seeds N] [-S KEY=VALUE] [TASK...]
 
-A peer trains for as long as qsweep's median seed took, or on HalfCheetah for ten minutes, unless
-RL Zoo's number of steps comes first. Runs go one at a time, on one thread.
+A peer trains for as long as qsweep's median seed took, unless RL Zoo's number of steps comes
+first. Runs go one at a time, on one thread.
 """
 
 import argparse
@@ -22,7 +22,6 @@ TASKS = [
     Task("benchmarks.tasks.tuning:Fleet"),
     Task("HalfCheetah-v5", episodes=20, preset="half-cheetah"),
 ]
-PEER_SECONDS = {"HalfCheetah-v5": 600.0}
 
 
 def train(task: Task, overrides: list[str], seed: int) -> Result:
@@ -54,7 +53,7 @@ def main() -> None:
     print_header("Task", "Agent", "IQM return", "Each seed", "CPU s a seed")
     for task in (task for task in TASKS if not options.names or task.name in options.names):
         ours = [isolated(train, task, options.overrides, seed) for seed in seeds]
-        seconds = PEER_SECONDS.get(task.env_id, report(task, "qsweep", ours))
+        seconds = report(task, "qsweep", ours)
         for peer, settings in actions_peers.ZOO.items():
             if options.peer_seeds and task.env_id in settings:
                 work = (actions_peers.train, peer, task.env_id, seconds, task.episodes)

@@ -1,5 +1,9 @@
-"""Stable-Baselines3's SAC and PPO with RL Zoo's settings, stopped after a given CPU time."""
+"""Stable-Baselines3's SAC and PPO with RL Zoo's settings, stopped after a given CPU time.
 
+    python -m benchmarks.actions_peers SAC HalfCheetah-v5 SECONDS
+"""
+
+import argparse
 import time
 from typing import Any
 
@@ -7,7 +11,7 @@ import gymnasium
 import numpy as np
 from torch import nn
 
-from benchmarks.harness import Result
+from benchmarks.harness import Result, isolated
 
 # These are from hyperparams/sac.yml and ppo.yml of RL Baselines3 Zoo, at commit 00128b5.
 SAC = {
@@ -91,4 +95,19 @@ def train(algorithm: str, env_id: str, seconds: float, episodes: int, seed: int)
     started = time.process_time()
     model.learn(steps, callback=lambda *_: time.process_time() - started < seconds)
     used, first = time.process_time() - started, FIRST_EPISODE + seed * episodes
-    return {"score": greedy_return(model, env_id, range(first, first + episodes)), "seconds": used}
+    score = greedy_return(model, env_id, range(first, first + episodes))
+    return {"score": score, "seconds": used, "steps": model.num_timesteps}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("algorithm", choices=ZOO)
+    parser.add_argument("env_id", choices=SAC)
+    parser.add_argument("seconds", type=float)
+    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    print(isolated(train, *vars(parser.parse_args()).values()))
+
+
+if __name__ == "__main__":
+    main()
