@@ -1,6 +1,6 @@
 """Stable-Baselines3's SAC and PPO with RL Zoo's settings, stopped after a given CPU time.
 
-    python -m benchmarks.actions_peers SAC HalfCheetah-v5 SECONDS
+To run one by itself: `python -m benchmarks.actions_peers SAC HalfCheetah-v5 SECONDS`.
 """
 
 import argparse
