@@ -2,27 +2,19 @@
 
     python -m benchmarks.speed [--rounds N] [PART...]
 
-The parts are cartpole, minatar, pong, overheads, sweeps and workers. They take about half an hour.
+The parts are cartpole, minatar, pong, overheads and sweeps. They take about half an hour.
 """
 
 import argparse
-import contextlib
-import logging
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
-import qsweep
 from benchmarks import stable_baselines, workloads
 from benchmarks.harness import Result, cpu_flags, isolated, machine, print_header, print_row
 from benchmarks.workloads import CARTPOLE, MINATAR, OWN_OBJECTIVE, PONG, PYTHON_CARTPOLE, Workload
-from qsweep.pipeline.tracking.delivery import Report, SenderProcess
 
 
 def middle(results: Sequence[Result], key: str = "rate") -> float:
@@ -77,36 +69,11 @@ def seconds_of(*arguments: str) -> float:
     return time.perf_counter() - started
 
 
-def default_run(times: int) -> Result:
-    """`qsweep run` on the shipped params, with `times` the steps."""
-    logging.disable(logging.INFO)
-    overrides = {"train.total_steps": 200_000 * times}
-    reports, finish = [], SenderProcess.finish
-
-    def finish_and_keep(sender: SenderProcess) -> Report:
-        reports.append(finish(sender))
-        return reports[-1]
-
-    with patch.object(SenderProcess, "finish", finish_and_keep):
-        seconds = workloads.run(qsweep.load_config(preset="cartpole", overrides=overrides))
-    return {"seconds": seconds, "mlflow": sum(one.cpu_seconds_after_startup for one in reports)}
-
-
 def overheads(rounds: int) -> None:
     print_header("Overhead", "Median")
     refused = ("train", "--preset", "cartpole", "-S", "agent.gamma=9.9")
     for name, arguments in (("`qsweep --help`", ("--help",)), ("Refusing bad params", refused)):
         print_row(name, f"{median(seconds_of(*arguments) for _ in range(3 * rounds)):.2f} s")
-    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, XDG_CACHE_HOME=cache):
-        runs = {
-            "The first default run, which compiles": isolated(default_run, 1),
-            "The default run": isolated(default_run, 1),
-            "Eight times its steps": isolated(default_run, 8),
-        }
-    for name, run in runs.items():
-        print_row(name, f"{run['seconds']:.1f} CPU s, and {run['peak_mb']:.0f} MB at the peak")
-    share = run["mlflow"] / (run["mlflow"] + run["seconds"])
-    print_row("MLflow's share of that last run's CPU time, after start-up", f"{share:.1%}")
 
 
 def sweeps(rounds: int) -> None:
@@ -124,19 +91,8 @@ def sweeps(rounds: int) -> None:
         print_row(name, f"{1 / rate:.1f}", f"{middle(two) / rate:.2f}")
 
 
-def workers(rounds: int) -> None:
-    """The command as a user types it, with pruning, MLflow and the re-test. It runs once each."""
-    print_header("Workers on the default sweep", "Seconds", "Against one")
-    seconds = {}
-    for count in (1, 2):
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            seconds[count] = seconds_of("sweep", "--preset", "cartpole", f"--workers={count}")
-            assert Path("outputs/sweep/result.json").exists(), "the sweep failed"
-        print_row(count, f"{seconds[count]:.0f}", f"{seconds[1] / seconds[count]:.2f}")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (cartpole, minatar, pong, overheads, sweeps, workers)}
+    parts = {part.__name__: part for part in (cartpole, minatar, pong, overheads, sweeps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", type=parts.__getitem__)
     parser.add_argument("--rounds", type=int, default=3)

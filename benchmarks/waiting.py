@@ -105,7 +105,7 @@ class Comparison:
         taken = [[measure(source) for source in sides] for _ in range(rounds or self._rounds)]
         for index, name in enumerate(names):
             now, then = (median(pair[side][index] for pair in taken) for side in (0, 1))
-            print_row(name, f"{now:,.2f}", f"{then:,.2f}", f"{now / then:.2f}")
+            print_row(name, *(f"{x:,.{2 * (x < 1000)}f}" for x in (now, then)), f"{now / then:.2f}")
 
     def repro(self) -> None:
         def measure(source: Path, params: Path | None = None) -> list[float]:
@@ -138,7 +138,7 @@ class Comparison:
                 cold, warm = (project.qsweep(*run, out, XDG_CACHE_HOME=cache) for out in "ab")
             return [cold - warm]
 
-        self._in_turn(["The first run's wait for the compiler, s"], measure)
+        self._in_turn(["The first run's wait for the compiler, s"], measure, rounds=2)
 
     def workers(self) -> None:
         """Each is the command as a user types it, with MLflow, and it runs once."""
@@ -162,6 +162,7 @@ class Comparison:
             self._in_turn(
                 [f"{name}, steps a CPU second"],
                 lambda source, work=work: [float(printed_by(source, EQUAL_WORK, work))],
+                rounds=2 * self._rounds - 1,
             )
 
     def tests(self) -> None:
