@@ -29,6 +29,7 @@ def test_the_params_reference_is_current():
     assert page == refreshed(page), "run `make docs`"
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(capsys):
     names = {}
     for example in blocks("python-api.md", "python"):

@@ -14,6 +14,7 @@ SMALL_SWEEP = {"sweep.trials": 2, "sweep.seeds": [5], "sweep.test_seeds": [6]}
 OFTEN = {"resets": {"agent.plugins.0.kwargs.every": 4}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("params", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
 def test_an_example(params, tmp_path, monkeypatch):
     for file in EXAMPLES.glob(f"{params.stem}.*"):

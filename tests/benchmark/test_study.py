@@ -161,6 +161,7 @@ def test_only_what_is_new_is_trained_and_mlflow_groups_the_runs(unbroken, traine
     assert [step for step, _ in history(client, cell, "Returns/pole")] == [80, 160, 200]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_cell_that_fails_or_diverges_costs_no_other_its_result(unbroken, workers):
     broken = TROUBLED | {"env.kwargs.trouble": "raises"}

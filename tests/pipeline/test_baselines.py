@@ -234,6 +234,7 @@ def test_a_rule_plays_a_team():
     assert score_baselines(make_task(config), [0])["still"].scores("length") == {0: 12}
 
 
+@pytest.mark.slow
 def test_a_constant_action_is_found_in_long_episodes_and_dropped_if_it_never_ends():
     unlimited = {
         "evaluate.max_episode_steps": None,

@@ -101,6 +101,7 @@ def logged_model(policy):
     return mlflow.pyfunc.load_model(model.artifact_location)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_both_take_raw_observations_and_masks_and_give_the_environments_action(case):
     own = {"env.id": f"{__name__}:Sampled", "env.kwargs.case": case, "train.seeds": [0]}

@@ -22,6 +22,7 @@ class Chatty(Sides):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["SIGHUP", "closed pipe"])
 def test_the_step_is_saved(how):
     Path("chatty.py").write_text(CHATTY)

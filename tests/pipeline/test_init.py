@@ -14,6 +14,7 @@ from tests.pipeline.projects import dvc, git, shell
 from tests.training.toys import toy
 
 
+@pytest.mark.slow
 def test_a_project_inside_a_repository_uses_it_and_runs_params_of_three_lines(monkeypatch):
     git("init")
     shell("qsweep", "init", "rl")

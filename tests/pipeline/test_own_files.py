@@ -50,6 +50,7 @@ def test_an_index_cannot_make_qsweep_delete_elsewhere():
     assert (out / "train/curves.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
 @pytest.mark.parametrize("stage", [qsweep.train, qsweep.evaluate, qsweep.render])
 def test_a_failure_at_any_write_leaves_the_old_result_whole(stage, error, monkeypatch):

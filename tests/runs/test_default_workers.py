@@ -83,6 +83,7 @@ def costly_step(self, action):
     return 0, -1.0, True, False, {}
 
 
+@pytest.mark.slow
 def test_a_library_that_the_caller_has_patched_trains_as_patched(always_pays, trained, monkeypatch):
     monkeypatch.setattr(frozen_lake.FrozenLakeEnv, "step", costly_step)
     curves = qsweep.train(tiny(changes={"env.id": "FrozenLake-v1"})).to_pandas()

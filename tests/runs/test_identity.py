@@ -122,6 +122,7 @@ def test_an_edit_trains_again_and_is_named_and_nothing_else_does(edited, trained
     assert after == from_empty_folder(own()) and after["curves.csv"] != before["curves.csv"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_edits_between_commands_always_give_what_an_empty_folder_gives(seed):
     luck, params = random.Random(seed), {}
@@ -248,6 +249,7 @@ def during_the_second_run(monkeypatch, edit):
     monkeypatch.setattr(Trainer, "run", editing)
 
 
+@pytest.mark.slow
 def test_code_that_is_edited_during_a_sweep_reaches_only_the_next_one(monkeypatch):
     def records(out):
         qsweep.sweep(own(SWEEP), out, workers=1)

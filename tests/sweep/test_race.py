@@ -151,6 +151,7 @@ def test_a_small_sweep_says_that_it_is_fixed_and_can_tune_the_area(caplog):
         qsweep.sweep(tiny(sweep__metric="auc_length", train__eval_every_steps=0), workers=1)
 
 
+@pytest.mark.slow
 def test_one_setting_for_two_tasks_whose_scores_differ_in_size():
     tasks = {"short": {}, "long": {"env.kwargs.rounds": 20, "agent.gamma": 0}}
     result = qsweep.sweep(tiny(**RACE, sweep__tasks=tasks), workers=1)

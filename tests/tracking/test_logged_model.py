@@ -27,6 +27,7 @@ print(model.predict(numpy.array(eval(sys.argv[2]), "float32"))["actions"].tolist
 """
 
 
+@pytest.mark.slow
 def test_it_brings_its_torso_and_counts_actions_as_the_environment_does(tmp_path, monkeypatch):
     Path("nets").mkdir()
     for name, text in {"__init__": "", "torso": TORSO, "sizes": "WIDTH = 5"}.items():

@@ -205,6 +205,7 @@ def test_one_sender_serves_every_call_also_after_the_store_was_deleted(tmp_path)
     assert len(started[0]) == 1 and started[0] == started[1]
 
 
+@pytest.mark.slow
 def test_a_call_follows_a_change_of_store_and_replaces_a_dead_sender(tmp_path, monkeypatch):
     for name in ("first", "second"):
         add_empty_store(tmp_path / name)
