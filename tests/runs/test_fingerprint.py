@@ -88,7 +88,7 @@ def scale(x: int) -> int:
 def test_only_what_can_change_a_portable_run_counts_for_it(monkeypatch):
     portable, other = tiny(), tiny(changes={"train.backend": "torch"})
     before = fingerprint(portable, [0]), fingerprint(other, [0])
-    assert before[0]["package torch"] == torch.__version__.partition("+")[0]
+    assert before[0]["package torch"].split()[0] == torch.__version__.partition("+")[0]
     monkeypatch.setattr(sys, "version_info", (3, 99, 0))
     assert fingerprint(portable, [0]) == before[0] and fingerprint(other, [0]) != before[1]
 
