@@ -41,6 +41,8 @@ def output_flags(mask: Any, actions: Actions) -> Any:
         return given
     flags = np.ones(len(actions.maskable))
     flags[actions.maskable] = given
+    if given.any():  # A part that allows nothing is left open, and the others keep their flags.
+        flags += ~np.logical_or.reduceat(flags != 0, actions.starts).repeat(actions.parts)
     if actions.is_factored:
         return flags
     return functools.reduce(np.multiply.outer, np.split(flags, actions.starts[1:])).ravel()

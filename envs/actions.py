@@ -22,8 +22,8 @@ from qsweep.envs.spaces import Space, describe_space, leaves, nested
 from qsweep.errors import UserError
 
 MAX_OUTPUTS, MAX_JOINT = 1_000_000, 64
-WIDEST_BOUND = 1e30
-"""Environments write "unbounded" as the largest float too."""
+WIDEST_BOUND, WIDEST_INTEGER = 1e30, 2**53
+"""Environments write "unbounded" as the largest number of the type too."""
 KINDS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 
 
@@ -48,7 +48,7 @@ class Leaf(NamedTuple):
     @classmethod
     def of(cls, path: tuple[str, ...], space: Space) -> Self:
         if "n" in space:
-            shape, dtype = np.shape(space["n"]), "int64"
+            shape, dtype = np.shape(space["n"]), space.get("dtype", "int64")
             low, sizes = np.ravel(space["start"]), np.ravel(space["n"])
             return cls(path, space["kind"], shape, dtype, low, low + sizes - 1, sizes)
         shape, dtype = tuple(space["shape"]), space.get("dtype", "int8")
@@ -107,8 +107,13 @@ class Actions:
             if isinstance(box, spaces.Box):
                 low, high = box.low.ravel().tolist(), box.high.ravel().tolist()
                 leaf.update(low=low, high=high, bins=layout.bins)
-        joint = cls(described)
-        limit = layout.max_joint or (1 if joint.has_bins else MAX_JOINT)
+            elif isinstance(box, spaces.MultiDiscrete) and box.dtype != np.int64:
+                leaf.update(dtype=str(box.dtype))
+        joint, asked = cls(described), layout.max_joint
+        # Older params are read with this value, and their release ran no other space with parts.
+        if asked == MAX_OUTPUTS and not isinstance(space, spaces.MultiDiscrete):
+            asked = None
+        limit = asked or (1 if joint.has_bins else MAX_JOINT)
         actions = cls(described, len(joint.parts) > 1 and joint.outputs > limit)
         if actions.outputs > MAX_OUTPUTS:
             raise UserError(
@@ -116,6 +121,15 @@ class Actions:
                 "needs a Q-value for each, so split the choice into several parts or steps."
             )
         return actions
+
+    def is_like(self, other: Self) -> bool:
+        """Whether each output stands for the same action, in whatever type of number."""
+
+        def meaning(actions: "Actions") -> list[Any]:
+            forms = [(leaf.path, leaf.kind, leaf.shape) for leaf in actions.leaves]
+            return [actions.is_factored, actions.parts, forms]
+
+        return meaning(self) == meaning(other) and np.array_equal(self.values, other.values)
 
     @cached_property
     def leaves(self) -> list[Leaf]:
@@ -235,9 +249,7 @@ def _check_space(space: spaces.Space[Any], name: str) -> None:
                 "DQN needs actions that are Discrete, MultiDiscrete, MultiBinary or a Box, or a "
                 f"Tuple or Dict of them, but action{place} of {name} is {part}."
             )
-        if isinstance(part, spaces.Box) and not (
-            part.is_bounded() and np.abs([part.low, part.high], dtype=float).max() < WIDEST_BOUND
-        ):
+        if isinstance(part, spaces.Box) and not _is_bounded(part):
             raise UserError(
                 "qsweep spreads env.action_bins values between the bounds of a Box, and "
                 f"action{place} of {name} is unbounded: {part}. Give it the range that is worth "
@@ -245,6 +257,11 @@ def _check_space(space: spaces.Space[Any], name: str) -> None:
             )
     if not any(parts_of(space)):
         raise UserError(f"{name} has no action to choose: its action space is {space}.")
+
+
+def _is_bounded(box: spaces.Box) -> bool:
+    widest = WIDEST_BOUND if np.dtype(box.dtype).kind == "f" else WIDEST_INTEGER
+    return box.is_bounded() and np.abs([box.low, box.high], dtype=float).max() < widest
 
 
 def _entries(value: Any, space: Space) -> list[Any]:

@@ -73,7 +73,8 @@ class _Graph(nn.Module):
         flags = flags.index_select(1, columns) | torch.tensor(~actions.maskable)
         if actions.is_factored:
             return flags
-        flags, *others = flags.split(actions.parts, 1)
+        parts = flags.split(actions.parts, 1)
+        flags, *others = (part | ~part.any(1, keepdim=True) for part in parts)
         for other in others:
             flags = (flags[:, :, None] & other[:, None]).flatten(1)
         return flags

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.batches import Batch
 from qsweep.models.config import MUNCHAUSEN_FLOOR, MUNCHAUSEN_TEMPERATURE, AgentConfig
@@ -53,6 +54,8 @@ def munchausen_backup(
     double: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Munchausen (Vieillard et al. 2020): a soft bootstrap, and a bonus for likely actions."""
+    if online.architecture.task.branches:
+        raise UserError("munchausen_backup needs a joint action. Raise env.max_joint_actions.")
     ops = online.ops
     temperature = online.scaling.scaled(temperature, MUNCHAUSEN_TEMPERATURE)
     floor = online.scaling.scaled(floor, MUNCHAUSEN_FLOOR)

@@ -122,7 +122,7 @@ def policy_for(source: str | Path | bytes, task: "Task", team: str) -> StoredPol
     )
     if policy.env_id not in (config.env.id, task.trained_on):
         raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
-    if not (policy.actions == about.actions and policy.encoder.is_like(about.encoder)):
+    if not (policy.actions.is_like(about.actions) and policy.encoder.is_like(about.encoder)):
         raise UserError(
             f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
             "check env.kwargs, env.wrappers, env.atari, env.scale_observations, env.action_bins "

@@ -116,3 +116,30 @@ def test_a_mask_over_combinations_needs_a_joint_action():
 @pytest.mark.parametrize("action", [[1.5], [np.nan], [0, 0], "up", None, {"gear": 0}])
 def test_what_is_outside_the_space_is_not_read(action):
     assert Actions.of(Box(-1, 1, (1,)), "task", JOINT).read(action) is None
+
+
+@pytest.mark.parametrize("max_joint", [1, 9])
+def test_a_part_that_allows_nothing_is_open_and_the_others_keep_their_flags(max_joint):
+    actions = Actions.of(MultiDiscrete([3, 3]), "task", Layout(max_joint=max_joint))
+    allowed = np.flatnonzero(output_flags([0, 1, 0, 0, 0, 0], actions)).tolist()
+    assert allowed == ([1, 3, 4, 5] if actions.is_factored else [3, 4, 5])
+    assert not output_flags([0] * 6, actions).any()
+
+
+def test_an_action_has_its_spaces_type_and_an_older_policy_still_fits():
+    narrow, wide = (MultiDiscrete([2, 3], dtype=dtype) for dtype in (np.int8, np.int64))
+    actions = Actions.of(narrow, "task", Layout())
+    assert narrow.contains(actions([5]))
+    assert actions.is_like(Actions.of(wide, "task", Layout()))
+    assert not actions.is_like(Actions.of(MultiDiscrete([3, 2]), "task", Layout()))
+
+
+def test_older_params_keep_only_a_multi_discrete_joint():
+    older = Layout(max_joint=1_000_000)
+    assert Actions.of(MultiDiscrete([9, 9, 9]), "task", older).outputs == 729
+    assert Actions.of(Box(-1, 1, (3,)), "task", older).outputs == 15
+
+
+def test_the_widest_integers_are_no_bounds():
+    with pytest.raises(UserError, match="unbounded"):
+        Actions.of(Box(0, 2**63 - 1, (1,), np.int64), "task", Layout())
