@@ -13,7 +13,7 @@ from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.masks import find_mask
 from qsweep.errors import UserError
 
-JOINT, FACTORED = Layout(3, 10**6), Layout(3, 1)
+JOINT, FACTORED = Layout(3, 1000), Layout(3, 1)
 MIXED = Dict(gear=Discrete(2, start=-1), pedals=Tuple([Box(0, 1, (1,)), MultiBinary(1)]))
 
 
