@@ -176,7 +176,10 @@ class Comparison:
             make = ["make", "--old-file=.venv/installed-for-tests"]
             project.run("-m", "compileall", "-q", "envs", "models", "pipeline", "tests")
             project.command([*make, "lint"])
-            return [project.command([*make, "test"])[0]]
+            # A few of the earlier side's tests fail, as they expect to be the installed one.
+            seconds, printed = project.command([*make, "--ignore-errors", "test"])
+            print(*(line for line in printed.splitlines() if " passed" in line), file=sys.stderr)
+            return [seconds]
 
         self._in_turn(["`make test`, s"], measure, rounds=1)
 
