@@ -21,10 +21,10 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import CHECKOUT, checkout_of, machine, print_header, print_row, printed_by
-from qsweep.pipeline.runs.executors import cores
 
 TRACKED_CALLS = """
-import psutil, qsweep
+import logging, psutil, qsweep
+logging.disable(logging.WARNING)
 def cpu_seconds():
     me = psutil.Process()
     return sum(sum(process.cpu_times()[:4]) for process in [me, *me.children(recursive=True)])
@@ -43,6 +43,15 @@ import os, sys
 os.environ["OMP_NUM_THREADS"] = "1"
 from benchmarks import workloads
 print(workloads.train(getattr(workloads, sys.argv[1]), 1)["rate"])
+"""
+WORKERS = """
+import qsweep
+from qsweep.pipeline.runs.default_workers import default_workers
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.training.task import make_task
+config = qsweep.load_config()
+jobs = [Job(config=config, seed=seed) for seed in config.train.seeds]
+print(default_workers(make_task(config), jobs))
 """
 BRIEFLY = ("-Strain.total_steps=5000", "-Ssweep.trials=2", "-Stracking.enabled=false")
 PEAK_MB = """
@@ -111,8 +120,9 @@ class Comparison:
         def measure(source: Path, params: Path | None = None) -> list[float]:
             with self._project(source, params) as project:
                 whole = project.run("-m", "dvc", "repro")[0]
-                # Today's seeds share the cores. Their workers' start counts as outside training.
-                training = project.seeds_seconds() / (cores() if source == CHECKOUT else 1)
+                # The start of any workers counts as outside training.
+                workers = int(project.run("-c", WORKERS)[1]) if source == CHECKOUT else 1
+                training = project.seeds_seconds() / workers
                 return [whole, whole - training, project.run("-m", "dvc", "repro")[0]]
 
         for source in (CHECKOUT, self._earlier):
