@@ -113,6 +113,23 @@ class Transition(NamedTuple):
         return self.bootstrap == 0
 
 
+class Log(NamedTuple):
+    """One agent's past episodes, one after another, with a row for each observation."""
+
+    observation: np.ndarray
+    """[row, ...], encoded and in the task's own units."""
+    action: np.ndarray
+    """As in a `Transition`. This, `reward` and `terminated` are 0 in a row without an action."""
+    reward: np.ndarray
+    terminated: np.ndarray
+    has_action: np.ndarray
+    """[row] bool. Only an episode's last row may hold an observation alone."""
+    is_last: np.ndarray
+    """[row] bool: the last row of its episode."""
+    mask: np.ndarray | None = None
+    """[row, output] bool, with at least one allowed output in each branch."""
+
+
 class History(NamedTuple, Generic[Array]):
     """Observations with what led up to them. In a batch, it stands in for the bare observations.
 
