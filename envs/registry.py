@@ -5,14 +5,12 @@ import inspect
 import logging
 import pkgutil
 import sys
-import time
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
-from statistics import fmean
 from typing import Any
 
 import gymnasium
@@ -23,12 +21,12 @@ from qsweep.envs.adapters import gymnasium as gymnasium_adapter
 from qsweep.envs.adapters import old_api, turn_based
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
 from qsweep.envs.adapters.mujoco import has_opengl, prepare_mujoco
-from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness, find_generators
-from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
+from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness
+from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
 from qsweep.envs.images import Images
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
-from qsweep.envs.random_play import random_steps
+from qsweep.envs.rehearsal import REHEARSAL_STEPS, Rehearsal, Rehearsals
 from qsweep.envs.spaces import ScaleObservations
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
@@ -42,11 +40,6 @@ NOT_NORMALISED = (
     "is wrapped in NormalizeReward, which is left out so that scores are in the task's own units. "
     "agent.reward_scale scales the rewards that are learned from."
 )
-NO_SUCH_INFO = (
-    "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."
-)
-REHEARSAL_STEPS = 300
-SLOW_STEP_SECONDS, SILENT_SECONDS = 0.001, 2
 
 logger = logging.getLogger("qsweep")
 
@@ -67,6 +60,8 @@ class EnvFactory:
     images: Images = Images.BYTES
     reset_options: Mapping[str, Any] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
+    rehearsal_steps: int = REHEARSAL_STEPS
+    rehearsals: Rehearsals = field(default_factory=Rehearsals, repr=False)
 
     @property
     def _is_plain(self) -> bool:
@@ -106,48 +101,13 @@ class EnvFactory:
         return replace(team, state_size=team.agents * team.encoder.shape[0])
 
     def _rehearsed(self, probe: Any, spec: EnvSpec) -> EnvSpec:
-        """The spec with what only playing shows. Observations are checked along the way."""
-        envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
-        info_keys: set[str] = set()
-
-        seconds, ends = list[float](), list[int]()
-
-        def play() -> None:
-            steps = random_steps(envs)
-            for step in range(1, REHEARSAL_STEPS + 1):
-                started = time.perf_counter()
-                ends.extend([step] * int(next(steps)[1].done[0]))
-                seconds.append(time.perf_counter() - started)
-                info_keys.update(envs.info_keys())
-                if step == 5 and min(seconds) * REHEARSAL_STEPS > SILENT_SECONDS:
-                    wait = min(seconds) * REHEARSAL_STEPS
-                    logger.info(
-                        "Checking %s for %d steps, or %.0f s.", self.id, REHEARSAL_STEPS, wait
-                    )
-
-        with EnvErrors(self.id):
-            generators = find_generators(probe, play)
-        unseen = [key for key in spec.info_metrics if key not in info_keys]
-        cautions = (
-            *spec.cautions,
-            *(NO_SUCH_INFO.format(key, sorted(info_keys)) for key in unseen),
-        )
-        teams = {
-            name: replace(
-                team,
-                masked=team.masked or name in envs.late_masks,
-                **envs.mask_forms.get(name, {}),
+        played = self.rehearsals.played
+        if (key := repr(self)) not in played:
+            envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
+            played[key] = Rehearsal.play(
+                self.id, probe, envs, self.rehearsal_steps, self.make_single
             )
-            for name, team in spec.teams.items()
-        }
-        try:
-            self.make_single().close()
-        except UserError:
-            spec = replace(spec, one_instance=True)
-        # The slowest step is left out, since a first one may load or compile something.
-        spec = replace(spec, seconds_per_step=fmean(sorted(seconds)[:-1]))
-        spec = replace(spec, random_length=ends[-1] / len(ends) if ends else None)
-        return replace(spec, teams=teams, generators=generators, cautions=cautions)
+        return played[key].added_to(spec)
 
     def make_vector(self, count: int, render: bool = False) -> VectorEnv:
         if self.id == PREDATOR_PREY:

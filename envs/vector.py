@@ -71,8 +71,10 @@ class EnvSpec:
     """Two players take turns, and in training the first team plays both."""
     info_metrics: tuple[str, ...] = ()
     """The keys of `info` that are metrics."""
+    rehearsed_steps: int = 0
+    """Those of the random play by which qsweep got to know another's environment."""
     seconds_per_step: float = field(default=0, compare=False)
-    """As timed in some random play, for an environment that qsweep does not know."""
+    """As timed in that play."""
     random_length: float | None = None
     """The mean length of the episodes that ended in that play."""
 

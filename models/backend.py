@@ -40,6 +40,7 @@ class Backend:
         config: AgentConfig,
         streams: Streams,
         user_code: "UserCode | None" = None,
+        has_offline_updates: bool = False,
     ) -> "Learner":
         """The fused learner where a kernel does exactly this update, and else the plain one."""
         from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
@@ -57,6 +58,7 @@ class Backend:
             target.requires_grad_(False).scaling = online.scaling
         online.noise.generator = target.noise.generator = streams("noise")
         optimizer = KernelOptimizer if self.kernel_optimizer else Optimizer
-        is_fused = kernel_for(online, objective) and not user_code.changes_gradients
+        is_penalised = has_offline_updates and config.conservative_weight > 0
+        is_fused = kernel_for(online, objective, is_penalised) and not user_code.changes_gradients
         kind = FusedLearner if is_fused else Learner
         return kind(online, target, objective, optimizer, config, streams, user_code)

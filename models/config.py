@@ -60,6 +60,8 @@ _TOGETHER = read_when(When("agent.online.apply", "together"))
 _C51 = Traits(read_when=(When("model.distribution", "c51"),), acts_when_null=True)
 _PIXELS = Traits(needs="built-in torso")
 _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
+TAKES_STEPS = When("train.total_steps", 0, equals=False)
+_STEPS_INTO_REPLAY = read_when(_REPLAY, TAKES_STEPS)
 _HARD_TARGET = When("agent.target", "hard")
 _PRIORITIZED = When("agent.prioritized.enabled")
 _RMSPROP = read_when(When("agent.optimizer", "rmsprop"))
@@ -259,13 +261,13 @@ class AgentConfig(Section):
     learning_rate_decay: Literal["none", "linear", "cosine"] = key(
         "linear", "falls to 0 over the budget"
     )
-    epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.")
+    epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.", read_when(TAKES_STEPS))
     batch_size: Int = key(128, "replayed steps in an update", read_when(_REPLAY), ge=1, le=2**20)
     updates_per_step: Float = key(
-        0.125, "gradient updates per environment step", read_when(_REPLAY), gt=0, le=1000
+        0.125, "gradient updates per environment step", _STEPS_INTO_REPLAY, gt=0, le=1000
     )
-    warmup_steps: Int = key(1000, "steps before the first update", read_when(_REPLAY), ge=0)
-    replay_steps: Int = key(200_000, "capacity of one seed's replay", read_when(_REPLAY), ge=1)
+    warmup_steps: Int = key(1000, "steps before the first update", _STEPS_INTO_REPLAY, ge=0)
+    replay_steps: Int = key(200_000, "capacity of one seed's replay", _STEPS_INTO_REPLAY, ge=1)
     target: Literal["hard", "soft", "none"] = key("hard", "kind of target network", FIXED)
     target_every_updates: Int = key(
         50,
@@ -304,6 +306,12 @@ class AgentConfig(Section):
     double: bool = key(False, "the online network picks the bootstrap action", read_when(_REPLAY))
     loss: Literal["huber", "mse"] = key(
         "mse", "mse learns means", read_when(When("model.distribution", "none"))
+    )
+    conservative_weight: Float = key(
+        0.01,
+        "of the penalty on actions that a log lacks, in offline updates",
+        read_when(When("train.offline_updates", 0, equals=False)),
+        ge=0,
     )
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop"] = key(
         "adam", "as in torch.optim, or the centred RMSprop of the Nature paper", FIXED
@@ -344,7 +352,7 @@ class AgentConfig(Section):
     plugins: tuple[Component, ...] = key(
         (), "each module:Class or {id, kwargs}", Traits(names="code", fixed_when_continued=True)
     )
-    prioritized: PriorityConfig = section(PriorityConfig, "Prioritised replay.", read_when(_REPLAY))
+    prioritized: PriorityConfig = section(PriorityConfig, "Prioritised replay.", _STEPS_INTO_REPLAY)
     munchausen: MunchausenConfig = section(
         MunchausenConfig, "Munchausen targets.", read_when(_REPLAY)
     )

@@ -15,6 +15,7 @@ from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN, load_weights, weights_of
 from qsweep.models.layers import initialise
 from qsweep.models.objectives import Objective, Partial, WithTarget, with_metrics
+from qsweep.models.objectives.losses import conservative_penalty
 from qsweep.models.optimizer import Optimizer, flatten
 from qsweep.models.plugin import ParameterGuard, Plugin, defines, get_plugin_state, set_plugin_state
 from qsweep.models.probes import probe
@@ -57,6 +58,8 @@ class Learner:
         """How many environment steps it has been told of, and how many updates it has made."""
         self.loss_sum = 0.0
         """The sum of all updates' mean losses. It stops being finite when one of them does."""
+        self.conservative_weight = 0.0
+        """That of CQL's penalty, which is added to the objective in offline updates."""
         self._metric_sums: dict[str, tuple[float, int]] = {}
 
         pairs = {name: x for name, x in objective.options.items() if isinstance(x, WithTarget)}
@@ -195,6 +198,8 @@ class Learner:
                 batch = plugin.batch(batch)
         loss, metrics = with_metrics(self._objective(self.online, self.target, batch))
         error = metrics.get("td_error", loss)
+        if self.conservative_weight:
+            loss = loss + self.conservative_weight * conservative_penalty(self.online, batch)
         for plugin in self.plugins:
             if defines(plugin, "loss"):
                 term, more = with_metrics(plugin.loss(self.online, self.target, batch))

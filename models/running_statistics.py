@@ -18,6 +18,7 @@ SCALED_RETURN = 3.0
 """The root mean square of the discounted return, or the largest reward if that is more."""
 SCALE_TOLERANCE = 1.25
 """The rewards' factor changes only once it is wrong by this ratio."""
+LOG_BLOCK = 256
 
 
 def add_observation(observation: Observation, scaling: Scaling) -> None:
@@ -26,6 +27,22 @@ def add_observation(observation: Observation, scaling: Scaling) -> None:
         _add_values(values if alive is None else values[alive], *scale)
     if scale := scaling.states:
         _add_values(observation.state, *scale)  # type: ignore[arg-type]
+
+
+def add_log(
+    observations: np.ndarray,
+    reward: np.ndarray,
+    bootstrap: np.ndarray,
+    gamma: float,
+    scaling: Scaling,
+) -> None:
+    """Take in logged steps as if one environment had played them."""
+    if scale := scaling.observations:
+        # A glitch is bounded by the deviation of the blocks before its own.
+        for first in range(0, len(observations), LOG_BLOCK):
+            _add_values(observations[first : first + LOG_BLOCK], *scale)
+    if scaling.rewards:
+        _add_rewards_in_turn(reward, bootstrap, np.float32(gamma), *scaling.rewards)
 
 
 def scaled(batch: Batch[Any], scaling: Scaling) -> Batch[Any]:
@@ -154,3 +171,12 @@ def add_rewards(
         return 1.0 if has_widened else 0.0
     factor[0] = wanted
     return ratio
+
+
+@kernel
+def _add_rewards_in_turn(
+    reward: np.ndarray, bootstrap: np.ndarray, gamma: np.float32, *scale: np.ndarray
+) -> None:
+    returns = np.zeros((1, 3))
+    for row in range(len(reward)):
+        add_rewards(reward[row : row + 1], bootstrap[row : row + 1], gamma, returns, *scale)

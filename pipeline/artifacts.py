@@ -200,6 +200,7 @@ def write_training(
     params: Mapping[str, Any],
     identity: Mapping[str, Any],
     by_seed: Mapping[int, SeedRecord],
+    **more_summary: Any,
 ) -> None:
     seeds = []
     for seed, record in by_seed.items():
@@ -232,6 +233,7 @@ def write_training(
         "portable": not reasons,
         **({"reason": "; ".join(reasons), "machine": "; ".join(machines)} if reasons else {}),
         **({"cuda": cuda} if cuda else {}),
+        **more_summary,
         "seeds": seeds,
     }
     write_json(outputs.summary, summary)
@@ -262,6 +264,10 @@ class TrainingRecord:
     """Whether the scores of its version record which policies earned them."""
     images: str | None
     """The rule by which its version recognised images, if that is not today's."""
+    env_steps: dict[str, int] | None
+    """By what they were taken for, and their `total`, if its version counted them."""
+    logs: dict[str, float] | None
+    """The `steps`, `episodes`, `return` and `length` of `train.logs`."""
 
 
 def read_training(outputs: Outputs) -> TrainingRecord:
@@ -294,7 +300,7 @@ def read_training(outputs: Outputs) -> TrainingRecord:
     return TrainingRecord(
         *(params, digest(stored), seeds, policies, summary["qsweep_version"]),
         *(summary.get("machine"), "cuda" if "cuda" in summary else "cpu", identity),
-        *(summary["has_provenance"], summary["images"]),
+        *(summary["has_provenance"], summary["images"], summary["env_steps"], summary["logs"]),
     )
 
 

@@ -11,7 +11,9 @@ from typing import Any
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.config.load import GENERAL_PRESET, load_config, preset_path, preset_summaries
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import params_text
+from qsweep.pipeline.dvc_stages import with_logs
 from qsweep.pipeline.files import write_bytes, write_text
 
 TEMPLATES = Path(__file__).resolve().parent / "templates"
@@ -62,7 +64,7 @@ def _has_own_edits(path: Path) -> bool:
 
 def _starting_files(
     folder: Path, preset: str | None, overrides: Mapping[str, Any]
-) -> dict[str, bytes]:
+) -> tuple[Config, dict[str, bytes]]:
     """The params, and any module of the task that lies in the current folder but not in the new."""
     if "env.id" in overrides:
         # What a preset says of its own task does not fit another.
@@ -89,7 +91,9 @@ def _starting_files(
         sys.path.remove(str(folder.resolve()))
     if files:
         logger.info("The project gets its own copy of %s.", ", ".join(files))
-    return files | {"params.yaml": preset_text(preset or GENERAL_PRESET, overrides).encode()}
+    preset = preset or GENERAL_PRESET
+    files["params.yaml"] = preset_text(preset, overrides).encode()
+    return load_config(preset=preset, overrides=overrides), files
 
 
 def _is_left_behind(file: Path, here: Path, project: Path) -> bool:
@@ -105,7 +109,8 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
     if taken := [path for path in (*PROJECT_FILES, "params.yaml") if (folder / path).exists()]:
         raise UserError(f"{folder} already has {' and '.join(taken)}, so nothing was changed.")
     files = {path: (TEMPLATES / name).read_bytes() for path, name in PROJECT_FILES.items()}
-    files |= _starting_files(folder, preset, overrides)
+    config, own_files = _starting_files(folder, preset, overrides)
+    files |= own_files | {"dvc.yaml": with_logs(files["dvc.yaml"], config)}
     folder.mkdir(parents=True, exist_ok=True)
     is_root = (folder / ".git").exists()
     is_new_repository = not (is_root or _is_inside_repository(folder))

@@ -17,18 +17,19 @@ from qsweep.pipeline.files import digest, write_json
 
 RUN = (
     *("compiler.py", "from_env.py", "objectives.py", "observation.py", "portable.py"),
-    *("envs/*", "models/*", "pipeline/training/*"),
+    *("envs/*", "models/*", "pipeline/logs/*", "pipeline/training/*"),
     *(f"pipeline/runs/{name}.py" for name in ("continuation", "training_job")),
     "pipeline/formats/*",
 )
-"""The code that a run's bits depend on, but for the next three."""
+"""The code that a run's bits depend on, but for the next four."""
 DRAWING = ("envs/canvas.py", "envs/*/drawing.py")
 CHECKS = tuple(f"pipeline/training/{name}.py" for name in ("budget", "cautions", "forecast"))
 BASELINES = "pipeline/training/baselines.py"
+STEP_COUNTS = "pipeline/training/step_counts.py"
 BESIDES_RUN = {
-    TRAIN: ("pipeline/artifacts.py",),
+    TRAIN: ("pipeline/artifacts.py", STEP_COUNTS),
     EVALUATE: (
-        *(BASELINES, *DRAWING, "pipeline/diagnosis/*", "pipeline/rendering/*"),
+        *(BASELINES, STEP_COUNTS, *DRAWING, "pipeline/diagnosis/*", "pipeline/rendering/*"),
         *(f"pipeline/analysis/{name}.py" for name in ("baselines", "curves", "plots")),
         *(
             "pipeline/analysis/routes.py",
@@ -38,7 +39,7 @@ BESIDES_RUN = {
         *("pipeline/provenance.py", "pipeline/stages/evaluate.py", "pipeline/stages/conditions.py"),
     ),
     RENDER: (
-        *(*DRAWING, "pipeline/rendering/*"),
+        *(*DRAWING, STEP_COUNTS, "pipeline/rendering/*"),
         *("pipeline/provenance.py", "pipeline/stages/render.py", "pipeline/stages/conditions.py"),
     ),
 }
@@ -50,7 +51,7 @@ SOURCES = {name: path.read_bytes() for name, path in source_files().items()}
 
 
 def run_code() -> str:
-    return own_code(RUN, (*DRAWING, *CHECKS, BASELINES))
+    return own_code(RUN, (*DRAWING, *CHECKS, BASELINES, STEP_COUNTS))
 
 
 def stage_code(stage: str) -> str:

@@ -148,3 +148,13 @@ def cartpole_in_large_units():
 
 def cartpole_in_small_units():
     return OtherUnits(gymnasium.make("CartPole-v1"), [0.001, 0.001, 0.16, 0.16], reward=0.001)
+
+
+def battery_rule(observation):
+    """A rule of thumb: buy when the price is low, and sell when it is high."""
+    return 2 if observation[2] < 70 else 0 if observation[2] > 110 else 1
+
+
+def warehouse_rule(observation):
+    """A rule of thumb: order 1,500 whenever less than 1,200 is in stock or on its way."""
+    return 3 if observation[0] + observation[1] < 1200 else 0

@@ -32,25 +32,39 @@ class ReplayAgent(Agent):
         self._sampling = streams("replay")
 
     def _store(self, transition: Transition, clock: Clock) -> None:
-        head_mask = None
-        if self._heads > 1:
-            draws = self._streams("bootstrap").random((len(transition.action), self._heads))
-            head_mask = draws < self._config.bootstrap_probability
-        self.replay.add(transition, head_mask)
+        self.replay.add(transition, self._draw_head_mask(len(transition.action)))
+
+    def _draw_head_mask(self, rows: int) -> np.ndarray | None:
+        if self._heads == 1:
+            return None
+        draws = self._streams("bootstrap").random((rows, self._heads))
+        return draws < self._config.bootstrap_probability
 
     def _update(self, clock: Clock) -> None:
         config = self._config
         due = updates_by(config, clock.step) - updates_by(config, clock.step - self._envs)
         while due:
-            until_copy = self.learner.updates_until_copy() or config.target_every_updates
-            count = int(min(due, self.MAX_UPDATES_A_DRAW, until_copy))
-            gamma, n_step = schedules.gamma(config, clock), schedules.n_step(config, clock)
-            slots, batch = self._draw(count, ReturnRule(gamma, n_step, config.reward_factor), clock)
+            count, rule = self._updates_to_draw(due), self._return_rule(clock)
+            slots, batch = self._draw(count, rule, clock)
             errors = self._learn_from(batch, count, clock)
             if self.replay.priorities is not None:
-                errors = np.abs(errors).reshape(len(slots), -1).mean(1)
-                self.replay.set_errors(slots, errors, n_step)
+                errors = np.abs(self._errors_of(slots, errors, count))
+                self.replay.set_errors(slots, errors.reshape(len(slots), -1).mean(1), rule.n_step)
             due -= count
+
+    def _updates_to_draw(self, due: float) -> int:
+        """How many of those that are due are made from one draw."""
+        until_copy = self.learner.updates_until_copy() or self._config.target_every_updates
+        return int(min(due, self.MAX_UPDATES_A_DRAW, until_copy))
+
+    def _return_rule(self, clock: Clock) -> ReturnRule:
+        config = self._config
+        gamma, n_step = schedules.gamma(config, clock), schedules.n_step(config, clock)
+        return ReturnRule(gamma, n_step, config.reward_factor)
+
+    def _errors_of(self, slots: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
+        """Of the errors of `count` batches, those that belong to these slots."""
+        return errors
 
     def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
         """`count` batches, one after another, and the slots of their steps."""

@@ -10,7 +10,13 @@ from qsweep.compiler import kernel
 from qsweep.models.batches import Batch
 from qsweep.models.dqn import DQN
 from qsweep.models.kernels.dense import Network, add_noise, backward, forward
-from qsweep.models.kernels.fused_losses import c51, distributions, take_greedy, td
+from qsweep.models.kernels.fused_losses import (
+    c51,
+    conservative_penalty,
+    distributions,
+    take_greedy,
+    td,
+)
 from qsweep.models.kernels.kernel_dqn import KernelDQN
 from qsweep.models.kernels.kernel_optimizer import KernelOptimizer, OptimizerState, optimizer_step
 from qsweep.models.learner import Learner
@@ -24,6 +30,8 @@ Rule = tuple[bool, bool, np.ndarray]
 """Whether the loss is Huber's, whether it is Double, and the branches' edges."""
 Steps = tuple[np.ndarray, ...]
 """The action, reward, discount, next mask, alive flags, weights, noise, and errors to fill in."""
+Penalty = tuple[np.ndarray, np.float32] | None
+"""The mask and the weight of the conservative penalty. Given None, numba leaves out its kernel."""
 
 
 def objectives_with_kernels() -> Iterator[tuple[Partial, tuple[bool, bool]]]:
@@ -36,7 +44,10 @@ def objectives_with_kernels() -> Iterator[tuple[Partial, tuple[bool, bool]]]:
         yield Partial(losses.regression, loss=loss), (is_huber, False)
 
 
-def kernel_for(network: DQN, objective: Partial) -> Rule | None:
+def kernel_for(network: DQN, objective: Partial, is_penalised: bool = False) -> Rule | None:
+    """The conservative penalty has a kernel only where the outputs are the Q-values."""
+    if is_penalised and objective.function is not losses.td:
+        return None
     if isinstance(network, KernelDQN) and network.kernels.is_whole:
         for listed, flags in objectives_with_kernels():
             if listed == objective:
@@ -75,11 +86,14 @@ class FusedLearner(Learner):
             kernels.draw_noise(passes=count * (2 + self._is_double)),
             errors,
         )
+        penalty = None
+        if self.conservative_weight:
+            penalty = _NO_MASK if batch.mask is None else batch.mask, F32(self.conservative_weight)
         if kernels.convolutions:
-            return (batch, steps, count), errors
+            return (batch, steps, penalty, count), errors
         features = kernels.dense_features(batch.observation)
         next_features = kernels.dense_features(batch.next_observation) if bootstraps else _NO_MATRIX
-        return (features, next_features, steps, count), errors
+        return (features, next_features, steps, penalty, count), errors
 
     def _descend(
         self, minibatches: Any, first: int, stop: int, learning_rate: float, errors: np.ndarray
@@ -93,7 +107,13 @@ class FusedLearner(Learner):
         self.updates += stop - first
 
     def _update_with_torso(
-        self, update: int, learning_rate: float, batch: Batch[np.ndarray], steps: Steps, count: int
+        self,
+        update: int,
+        learning_rate: float,
+        batch: Batch[np.ndarray],
+        steps: Steps,
+        penalty: Penalty,
+        count: int,
     ) -> None:
         convolutions, size = self._kernels.convolutions, len(batch.action) // count
         assert convolutions
@@ -105,7 +125,7 @@ class FusedLearner(Learner):
         features, activations = convolutions.forward(batch.observation[rows])
         inputs = (features, for_target, for_online)
         loss, grad_features = _add_gradient(
-            *self._constants, inputs, steps, update, count, np.True_
+            *self._constants, inputs, steps, penalty, update, count, np.True_
         )
         convolutions.backward(activations, grad_features, self.optimizer.gradient.numpy())
         self.loss_sum, self.updates = self.loss_sum + loss, self.updates + 1
@@ -122,6 +142,7 @@ def _update(
     features: np.ndarray,
     next_features: np.ndarray,
     steps: Steps,
+    penalty: Penalty,
     count: int,
     first: int,
     stop: int,
@@ -134,7 +155,7 @@ def _update(
         rows = slice(update * size, (update + 1) * size)
         inputs = (features[rows], next_features[rows], next_features[rows])
         loss, _ = _add_gradient(
-            network, target, optimizer, rule, support, inputs, steps, update, count, no
+            network, target, optimizer, rule, support, inputs, steps, penalty, update, count, no
         )
         optimizer_step(optimizer, learning_rate, updates_before + update - first + 1)
         loss_sum += loss
@@ -150,6 +171,7 @@ def _add_gradient(
     support: np.ndarray | None,
     inputs: tuple[np.ndarray, np.ndarray, np.ndarray],
     steps: Steps,
+    penalty: Penalty,
     update: int,
     count: int,
     needs_features: np.bool_,
@@ -184,6 +206,11 @@ def _add_gradient(
         loss = c51(outputs, future, own_steps, support, own_errors, grad_outputs)
     else:
         loss = td(outputs, future, own_steps, is_huber, own_errors, grad_outputs)
+    if penalty is not None:
+        mask, factor = penalty
+        loss += conservative_penalty(
+            outputs, action[share], mask[share], edges, factor, grad_outputs
+        )
 
     grad_parameters = np.zeros(len(online), F32) if len(noise) else gradient
     grad_features = backward(

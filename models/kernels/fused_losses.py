@@ -92,6 +92,35 @@ def td(
 
 
 @kernel
+def conservative_penalty(
+    q_values: np.ndarray,
+    action: np.ndarray,
+    mask: np.ndarray,
+    edges: np.ndarray,
+    weight: np.float32,
+    grad_outputs: np.ndarray,
+) -> float:
+    """It adds to the `grad_outputs` of another loss."""
+    (rows, branches), total = action.shape, 0.0
+    scale = weight / F32(action.size)
+    for branch in range(branches):
+        first, size = edges[branch], edges[branch + 1] - edges[branch]
+        logits = np.empty((rows, size), F32)
+        for row in range(rows):
+            for i in range(size):
+                is_allowed = len(mask) == 0 or mask[row, first + i]
+                logits[row, i] = q_values[row, first + i] if is_allowed else F32(-np.inf)
+        log_policy = log_softmax(logits)
+        policy = exp(log_policy)
+        for row in range(rows):
+            total -= log_policy[row, action[row, branch] - first]
+            for i in range(size):
+                is_taken = F32(first + i == action[row, branch])
+                grad_outputs[row, first + i] += scale * (policy[row, i] - is_taken)
+    return total * float(scale)
+
+
+@kernel
 def c51(
     outputs: np.ndarray,
     future: np.ndarray,

@@ -151,6 +151,18 @@ def bootstrapped(
     return mean(loss(errors)), {"td_error": mean(errors.detach().abs())}
 
 
+def conservative_penalty(online: DQN, batch: Batch[Tensor]) -> Tensor:
+    """CQL (Kumar et al. 2020): how far the log-sum-exp of the allowed Q-values is above Q(s, a).
+
+    It lowers the values of the actions that were not taken. A factored action has the mean of its
+    branches' penalties.
+    """
+    task, q_values = online.architecture.task, masked(online(batch.observation), batch.mask)
+    branches = q_values.split(task.branches or task.actions, 1)
+    log_policy = torch.cat([online.ops.log_softmax(branch) for branch in branches], 1)
+    return -take_action(log_policy, batch.action)
+
+
 def project(atoms: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
     """Share each atom's probability between its two neighbours in the evenly spaced `support`."""
     last = len(support) - 1

@@ -168,7 +168,7 @@ class ReplayBuffer:
         # An agent that was truncated before its team still bootstraps from its last observation.
         alive = None if self._team_returns else flat.get("alive")
         steps = flat["reward"], flat["bootstrap"], alive, flat["continues"], self._envs
-        returns, discount, last = _n_step_returns(slots, *steps, *rule)
+        returns, discount, last = n_step_returns(slots, *steps, *rule)
         rows, last_rows = self._rows_of(slots), self._rows_of(last)
         if self._frames is not None:
             observation, next_observation = self._frames.before(slots), self._frames.after(last)
@@ -319,7 +319,7 @@ def _link(
 
 
 @kernel
-def _n_step_returns(
+def n_step_returns(
     slots: np.ndarray,
     reward: np.ndarray,
     bootstrap: np.ndarray,

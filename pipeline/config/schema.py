@@ -13,7 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from qsweep.models.config import BUILT_IN_METRICS, AgentConfig, ModelConfig, check_combination
+from qsweep.models.config import (
+    BUILT_IN_METRICS,
+    FIXED,
+    TAKES_STEPS,
+    AgentConfig,
+    ModelConfig,
+    check_combination,
+)
 from qsweep.models.section import (
     Component,
     Float,
@@ -173,13 +180,23 @@ class TrainConfig(Section):
         "one policy is trained for each",
         Traits(not_swept="every trial trains on sweep.seeds"),
     )
-    total_steps: Int | None = key(200_000, "per seed, summed over its environments", ge=1)
+    total_steps: Int | None = key(
+        200_000, "per seed, summed over its environments; 0: learn from logs alone", ge=0
+    )
     total_episodes: Int | None = key(None, "per seed; the first budget used up ends it", ge=1)
-    eval_every_steps: Int = key(20_000, "evaluate and log a checkpoint; 0: never", ge=0)
+    logs: tuple[Annotated[str, Field(min_length=1)], ...] = key(
+        (),
+        "CSV or Parquet files, or Minari datasets, that fill replay before the first step",
+        FIXED,
+    )
+    offline_updates: Int = key(0, "made on the logs alone, before the first step", FIXED, ge=0)
+    eval_every_steps: Int = key(
+        20_000, "evaluate and log a checkpoint; 0: never", read_when(TAKES_STEPS), ge=0
+    )
     eval_episodes: EpisodeCount = key(
         10,
         "episodes in each such evaluation",
-        read_when(When("train.eval_every_steps", 0, equals=False)),
+        read_when(TAKES_STEPS, When("train.eval_every_steps", 0, equals=False)),
         ge=1,
     )
     log_every_steps: Int = key(5000, "add a row to the learning curves", ge=1)
@@ -215,17 +232,41 @@ class TrainConfig(Section):
             return {"total_steps": None, **data}
         return data
 
+    @field_validator("logs", mode="before")
+    @classmethod
+    def _let_one_log_stand_alone(cls, logs: Any) -> Any:
+        return [logs] if isinstance(logs, str) else logs
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether it learns from logs alone, and takes no step."""
+        return self.total_steps == 0
+
+    def budget(self, episode_length: float) -> float:
+        """One seed's steps, if its episodes have this length."""
+        in_episodes = self.total_episodes and self.total_episodes * episode_length
+        return min(steps for steps in (self.total_steps, in_episodes) if steps is not None)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.total_steps is None and self.total_episodes is None:
             raise ValueError("total_steps and total_episodes cannot both be null")
+        if self.offline_updates and not self.logs:
+            raise ValueError("offline_updates are made on logs, so name one in train.logs")
+        if self.is_offline and not self.offline_updates:
+            raise ValueError("total_steps can be 0 only with train.logs and train.offline_updates")
+        if len(set(self.logs)) < len(self.logs):
+            raise ValueError("logs names one log twice")
         if self.continue_from and self.warm_start:
             raise ValueError("continue_from brings its own weights, so leave warm_start null")
         if self.backend == "kernels" and self.device == "cuda":
             raise ValueError("backend: kernels runs on the CPU, not with device: cuda")
         for name in ("log_every_steps", "eval_every_steps"):
             period = getattr(self, name)
-            if period and (self.total_steps or 0) > period * MAX_CURVE_ROWS:
+            if (
+                period
+                and max(self.total_steps or 0, self.offline_updates) > period * MAX_CURVE_ROWS
+            ):
                 raise ValueError(
                     f"raise {name}: {period} gives over {MAX_CURVE_ROWS:,} rows a seed"
                 )
@@ -328,12 +369,23 @@ class Config(Section):
             raise ValueError(f"agent.online.minibatches exceeds a rollout's {rollout} steps")
         if self.model.recurrent != "none":
             self._check_sequences()
+        if self.train.logs:
+            self._check_logs()
         if agent.learner == "replay" and agent.batch_size > agent.replay_steps:
             raise ValueError(
                 f"agent.batch_size {agent.batch_size} exceeds "
                 f"agent.replay_steps {agent.replay_steps}"
             )
         return self
+
+    def _check_logs(self) -> None:
+        switches = {
+            "agent.learner: online": self.agent.learner == "online",
+            "model.recurrent": self.model.recurrent != "none",
+            "agent.mixer": self.agent.mixer != "independent",
+        }
+        if clashing := [name for name, is_on in switches.items() if is_on]:
+            raise ValueError(f"train.logs is not defined together with {' or '.join(clashing)}")
 
     def _check_sequences(self) -> None:
         agent, envs = self.agent, self.env.num_envs

@@ -3,6 +3,7 @@
 The limits were set on planted faults, and `benchmarks.diagnosis` tests them on other tasks.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from qsweep.pipeline.diagnosis import of_environment, of_params, symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.remedies import (
+    DEFAULTS,
     defaults,
     is_hasty,
     longer,
@@ -66,6 +68,25 @@ def collapse(run: Evidence) -> Finding | None:
     )
 
 
+def below_the_log(run: Evidence) -> Finding | None:
+    if not (run.logs and run.task.config.train.is_offline):
+        return None
+    logged, luck = run.logs["return"], 3 * run.noise / len(run.played) ** 0.5
+    # Where only a time limit ends an episode, a return grows with that limit.
+    is_timed = all(metrics["capped"].all() for metrics in run.played.values())
+    if is_timed and not math.isclose(run.logs["length"], run.length, rel_tol=0.1):
+        return None
+    if logged - run.score <= max(luck, 0.1 * abs(logged - run.floor)):
+        return None
+    message = (
+        f"The agent scores {shown(run.score)}, and the log's own episodes earned {shown(logged)}. "
+        "It may overrate actions that the log lacks, which a higher penalty holds it back from. "
+        "Or the log comes from a system that differs from this environment."
+    )
+    weight = max(10 * run.task.agent.conservative_weight, DEFAULTS["agent.conservative_weight"])
+    return Finding("below_the_log", message, {"agent.conservative_weight": float(f"{weight:.2g}")})
+
+
 def still_improving(run: Evidence) -> Finding | None:
     # Under a high learning rate, its decay alone makes the last evaluations the best.
     if (is_hasty(run) and run.updates >= symptoms.FEW_UPDATES) or not (
@@ -88,7 +109,7 @@ def seeds_split(run: Evidence) -> Finding | None:
 
 def greedy_is_worse(run: Evidence) -> Finding | None:
     ended, task = run.at_end("return", 0.1), run.task
-    is_alike = task.training_env is task.env and len(task.learned) == 1 and not task.spec.turn_based
+    is_alike = not task.is_shaped and len(task.learned) == 1 and not task.spec.turn_based
     if not (
         is_alike
         and ended - run.score > max(0.4 * abs(ended - run.floor), 4 * run.noise)
@@ -132,6 +153,7 @@ OF_LEARNING: tuple[Callable[[Evidence], Finding | None], ...] = (
     of_params.short_horizon,
     of_params.learning_rate_too_low,
     of_params.exploration,
+    below_the_log,
     of_environment.needs_memory,
     of_environment.shaping_misleads,
     *(collapse, still_improving, seeds_split, trivial_policy),

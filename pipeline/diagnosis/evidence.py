@@ -45,6 +45,8 @@ class Evidence:
     baselines: Mapping[str, Baseline]
     diverged: Sequence[int]
     has_drifted: bool
+    logs: Mapping[str, float] | None = None
+    """The summary of `train.logs`."""
 
     @classmethod
     def of_runs(
@@ -153,8 +155,9 @@ class Evidence:
     def estimation(self) -> Estimation | None:
         """None where Q is not meant to be the return of the scored rewards."""
         task, agent = self.task, self.task.agent
-        is_shaped = agent.plugins or agent.objective or task.training_env is not task.env
+        is_shaped = agent.plugins or agent.objective or task.is_shaped
         is_other = agent.munchausen.enabled or agent.mixer != "independent" or task.spec.turn_based
+        is_other |= task.config.train.is_offline and agent.conservative_weight > 0
         if is_shaped or is_other or agent.algorithm != "q_learning":
             return None
         q_values, returns, weights = map(

@@ -44,7 +44,7 @@ def same_episodes(run: Evidence) -> Finding | None:
 
 def drift(run: Evidence) -> Finding | None:
     task, ended = run.task, run.at_end("return")
-    is_curriculum = task.training_env is not task.env
+    is_curriculum = task.is_shaped
     if is_curriculum or not run.has_drifted or not abs(ended - run.score) > 0.05 * abs(run.lead):
         return None
     if not follows_its_seeds(task.env):
@@ -71,7 +71,7 @@ def no_reward(run: Evidence) -> Finding | None:
         )
     else:
         return None
-    if task.training_env is not task.env and run.reward_size:
+    if task.is_shaped and run.reward_size:
         return Finding(
             "no_reward",
             f"{seen} Scored episodes do pay, so a train_only wrapper drops the reward.",
@@ -121,11 +121,7 @@ def needs_memory(run: Evidence) -> Finding | None:
 
 
 def shaping_misleads(run: Evidence) -> Finding | None:
-    if (
-        run.task.training_env is run.task.env
-        or no_reward(run)
-        or not (symptom := symptoms.trivial(run))
-    ):
+    if not run.task.is_shaped or no_reward(run) or not (symptom := symptoms.trivial(run)):
         return None
     message = (
         f"{symptom} Training ended at a return of {shown(run.at_end('return'))} under the "

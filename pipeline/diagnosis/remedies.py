@@ -53,6 +53,8 @@ def unusual(run: Evidence) -> dict[str, Any]:
 
 def longer(run: Evidence) -> dict[str, Any]:
     train = run.task.config.train
+    if train.is_offline:
+        return {"train.offline_updates": 4 * train.offline_updates}
     steps = train.total_steps and max(4 * train.total_steps, DEFAULTS["train.total_steps"] // 4)
     budgets = {"train.total_steps": steps, "train.total_episodes": 4 * (train.total_episodes or 0)}
     return {key: budget for key, budget in budgets.items() if budget}

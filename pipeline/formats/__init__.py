@@ -8,7 +8,7 @@ from qsweep.errors import UserError
 VERSIONS = {
     "params": 3,
     "policy": 5,
-    "train folder": 3,
+    "train folder": 4,
     "resume state": 5,
     "provenance": 2,
     "sweep records": 3,

@@ -36,12 +36,11 @@ def default_workers(task: Task, jobs: Sequence[Job]) -> int:
 def _seconds_a_seed(task: Task) -> float:
     train, agent, spec = task.config.train, task.config.agent, task.spec
     length = spec.random_length or spec.step_limit or 1
-    steps = min(filter(None, [train.total_steps, (train.total_episodes or 0) * length]))
+    steps = train.budget(length)
     weights = sum(network.parameters for network in task.architectures.values())
-    if agent.learner == "replay":
-        updates, rows = agent.updates_per_step, agent.updates_per_step * agent.batch_size
-    else:
-        updates, rows = 0, agent.online.epochs
-    learning = updates * UPDATE_SECONDS + rows * weights * SECONDS_A_WEIGHT_AND_ROW
     least = KERNEL_STEP_SECONDS if task.env.id in SYSTEMS else PYTHON_STEP_SECONDS
-    return steps * (least + spec.seconds_per_step + learning)
+    an_update = UPDATE_SECONDS + agent.batch_size * weights * SECONDS_A_WEIGHT_AND_ROW
+    learning = agent.updates_per_step * an_update
+    if agent.learner == "online":
+        learning = agent.online.epochs * weights * SECONDS_A_WEIGHT_AND_ROW
+    return steps * (least + spec.seconds_per_step + learning) + train.offline_updates * an_update

@@ -23,6 +23,7 @@ from qsweep.pipeline.source_code import run_code
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import training_device, why_not_portable
 from qsweep.pipeline.training.events import Episode
+from qsweep.pipeline.training.logged_episodes import files_of_logs
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating
 from qsweep.pipeline.user_code.patches import settings_digest
@@ -100,14 +101,15 @@ def user_modules(config: Config) -> list[Path]:
 
 
 def _named_files(config: Config, seeds: Sequence[int]) -> list[Path]:
-    """Those of `env.files`, any opponents' policies, and each seed's warm start."""
+    """Those of `env.files` and `train.logs`, opponents' policies, and each seed's warm start."""
     policies = [
         Path(name.replace("{seed}", str(seed)))
         for _, name in values_naming("file", training_params(config))
         if name not in BUILT_IN_PLAYERS
         for seed in seeds
     ]
-    return list(dict.fromkeys([*data_files(config), *filter(Path.is_file, policies)]))
+    data = [*data_files(config), *files_of_logs(config)]
+    return list(dict.fromkeys([*data, *filter(Path.is_file, policies)]))
 
 
 def data_files(config: Config) -> Iterator[Path]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from qsweep.envs.rehearsal import Rehearsals
 from qsweep.models.section import Component
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.training.events import Episode
@@ -37,6 +38,7 @@ class Job(_Json):
     """The folder of checkpoints that `train.continue_from` leads to."""
     fingerprint: dict[str, str] = {}
     """As the process that asks found it, for a worker to compare with its own."""
+    rehearsals: Rehearsals = Field(default_factory=Rehearsals)
 
 
 class Progressed(_Json):
@@ -81,6 +83,8 @@ class RunResult(_Json):
     """The files, variables and modules that other people's code read in training, with digests."""
     scoring_reads: dict[str, str] = {}
     witness: list[Episode] = []
+    steps_replayed: int = 0
+    """To see which episodes of the witness repeat."""
     has_drifted: bool = False
     """A new instance played some episodes of the witness otherwise than training had."""
 

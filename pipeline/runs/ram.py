@@ -14,8 +14,9 @@ import psutil
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.replay.buffer import bytes_per_step
-from qsweep.pipeline.training.episode_caps import random_episode_length
+from qsweep.pipeline.training.episode_caps import random_episode_length, steps_to_find_length
 from qsweep.pipeline.training.evaluation import scoring_envs
+from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.task import Task
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -68,6 +69,8 @@ OBSERVATION_COPIES = 4
 """The environments' own, those before and after a step, and the network's input."""
 FLOAT_BYTES, PRIORITY_BYTES, ACTION_BYTES, ROW_BYTES = 4, 32, 12, 600
 WORKER_BYTES = 350_000_000
+LOG_COPIES = 3
+"""Each worker reads the logs for itself, which takes this many times their size for a while."""
 SECONDS_TO_WAIT = (1, 3, 6)
 """Between looks at a machine that has the memory, but has lent it to others."""
 
@@ -133,8 +136,8 @@ def _records(task: Task) -> Counter[str]:
     train = task.config.train
     steps, seeds = train.total_steps or 0, len(train.seeds)
     rows, actions = steps // train.log_every_steps, 0
-    if train.log_episodes:
-        rows += train.total_episodes or steps // (random_episode_length(task.training_env) or steps)
+    if train.log_episodes and not train.is_offline:
+        rows += train.total_episodes or steps // steps_to_find_length(task.training_env)
     if not task.spec.step_limit:
         actions = steps * sum(
             team.agents * len(team.actions.branches) for team in task.spec.teams.values()
@@ -179,4 +182,6 @@ def check_run_fits(task: Task, beside_other_runs: bool) -> None:
 
 def share_of_ram(task: Task, available: int) -> float:
     """What one run and its worker take of the memory that workers may use."""
-    return (estimate_run(task).total() + WORKER_BYTES) / (0.9 * available)
+    log = logged_episodes(task) or ()
+    logged = LOG_COPIES * sum(column.nbytes for column in log if column is not None)
+    return (estimate_run(task).total() + logged + WORKER_BYTES) / (0.9 * available)

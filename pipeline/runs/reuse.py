@@ -27,7 +27,7 @@ from qsweep.pipeline.runs.store import RunStore, open_checkpoints, remove, run_p
 from qsweep.pipeline.training.cautions import follows_its_seeds
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.events import Episode
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import make_task, rehearsals
 from qsweep.pipeline.user_code.reads import CHANGING, Inputs
 from qsweep.pipeline.user_code.session import session
 
@@ -38,7 +38,8 @@ def identify(job: Job) -> Job:
     """The job with its run's key, and with the inputs that the key stands for."""
     inputs, source = fingerprint(job.config, [job.seed]), find_state(job.config, job.seed)
     key = run_key(job.config, job.seed, inputs)
-    return job.model_copy(update={"key": key, "fingerprint": inputs, "continues": source})
+    found = {"key": key, "fingerprint": inputs, "continues": source, "rehearsals": rehearsals()}
+    return job.model_copy(update=found)
 
 
 class Reuse:

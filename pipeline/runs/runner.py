@@ -14,6 +14,7 @@ from qsweep.pipeline.runs.ram import check_run_fits, machine_ram, share_of_ram
 from qsweep.pipeline.runs.reuse import Reuse
 from qsweep.pipeline.training.budget import check_budget
 from qsweep.pipeline.training.devices import training_device
+from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
 
@@ -22,8 +23,9 @@ Observer = Callable[[int, Message], None]
 
 
 def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
-    """Refuse at once what would fail later: too little memory, no GPU, a wrong policy file."""
+    """Refuse at once what would fail later: too little memory, no GPU, a bad log or policy."""
     check_budget(task.config)
+    logged_episodes(task)
     check_run_fits(task, beside_other_runs)
     training_device(task)
     for named in task.config.agent.named_code:

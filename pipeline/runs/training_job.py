@@ -22,6 +22,7 @@ from qsweep.pipeline.training.devices import (
 )
 from qsweep.pipeline.training.evaluation import final_metrics, means
 from qsweep.pipeline.training.events import Callback, Event, Logged
+from qsweep.pipeline.training.logged_episodes import files_of_logs
 from qsweep.pipeline.training.policy_file import policy_bytes
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.trainer import Trainer
@@ -45,6 +46,9 @@ def run_job(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, 
         not_portable = why_not_portable(task)
         with afresh(job.config) as watcher, settings, on_cuda as cuda:
             variables = run_variables(job.config)
+            # A log may have changed since the job got its key.
+            for file in files_of_logs(job.config):
+                watcher.note(f"file {file.as_posix()}")
             with closing(Trainer(task, job.seed)) as trainer:
                 run = _CheckpointedRun(job, trainer, not_portable, watcher, variables)
                 yield from run.train(signals, callbacks)
@@ -54,6 +58,7 @@ def run_job(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, 
             with afresh(job.config):
                 # An episode that depends on earlier ones, or on more than its seed, shows nothing.
                 repeated = repeating(task.training_env, result.witness)
+            result.steps_replayed = sum(episode.steps for episode in result.witness)
             result.witness, result.has_drifted = repeated, repeated != result.witness
         yield scored(job, result) if job.scored else result
     if signals:
@@ -159,7 +164,7 @@ class _CheckpointedRun:
                 for callback in callbacks:
                     callback(event)
             except StopRun:
-                self._was_stopped = self._trainer.clock().progress < 1
+                self._was_stopped = self._trainer.progress < 1
                 yield from filter(None, [self._trainer.stop()])
                 return
 
@@ -187,7 +192,7 @@ class _CheckpointedRun:
 
     def result(self, cuda: dict[str, bool] | None) -> RunResult:
         trainer = self._trainer
-        has_finished = (trainer.clock().progress >= 1 or self._was_stopped) and not trainer.diverged
+        has_finished = (trainer.progress >= 1 or self._was_stopped) and not trainer.diverged
         return RunResult(
             status="finished" if has_finished else "diverged" if trainer.diverged else "paused",
             step=trainer.step,

@@ -9,7 +9,7 @@ from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
 from qsweep.pipeline.runs.training_job import run_job
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import make_task, rehearsals
 from qsweep.pipeline.user_code.session import session, values_as_imported
 
 logger = logging.getLogger("qsweep")
@@ -34,6 +34,7 @@ def replies_to(request: str) -> Iterator[str]:
 def _messages(job: Job) -> Iterator[Message | Failure]:
     try:
         with session():
+            rehearsals().update(job.rehearsals)
             _check_same_code(job)
             yield from run_job(job)
     except MemoryError:

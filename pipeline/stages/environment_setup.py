@@ -12,15 +12,18 @@ from gymnasium.utils.env_checker import check_env
 from qsweep.envs.registry import PREDATOR_PREY
 from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.dvc_stages import warn_of_unlisted_logs
 from qsweep.pipeline.files import write_json
 from qsweep.pipeline.ownership import environment_files
 from qsweep.pipeline.runs.identity import environment_packages
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
 from qsweep.pipeline.training.baselines import check_scoring
-from qsweep.pipeline.training.cautions import warn_about_environment
+from qsweep.pipeline.training.cautions import steps_to_warn, warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.forecast import announce_steps
+from qsweep.pipeline.training.logged_episodes import files_of_logs
+from qsweep.pipeline.training.step_counts import step_counter
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.session import session
 
@@ -41,12 +44,17 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
     task, outputs = make_task(config), Outputs(out)
     with outputs.claim(outputs.environment):
         check_scoring_fits(task)
+        files_of_logs(config)
+        warn_of_unlisted_logs(config)
         announce_steps(task)
+        steps_taken = step_counter(task)
         check_scoring(task)
         warn_about_environment(task)
-        for finding in _checker_findings(task):
+        findings, checked_steps = _run_checker(task)
+        for finding in findings:
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
         record = _describe(task)
+        record["env_steps"] = steps_taken() + steps_to_warn(task) + checked_steps
         with outputs.renewing(outputs.environment_record, environment_files(outputs)) as staged:
             write_json(staged.environment_record, record)
             write_stage_inputs(config, outputs)
@@ -54,26 +62,35 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
     logger.info("%s is ready. A random policy's return is %.4g.", config.env.id, score)
 
 
-def _checker_findings(task: Task) -> list[str]:
+def _run_checker(task: Task) -> tuple[list[str], int]:
+    """What Gymnasium's checker finds, and how many steps it takes."""
     if task.config.env.id == PREDATOR_PREY or task.spec.notes:
-        return []  # These are qsweep's own, which its tests check.
+        return [], 0  # These are qsweep's own, which its tests check.
     if task.config.env.reset_options:
-        return []  # The checker would reset it without them.
+        return [], 0  # The checker would reset it without them.
     with closing(task.env.make_single()) as environment:
         if not isinstance(environment, gymnasium.Env):
-            return []
+            return [], 0
+        inner: Any = environment.unwrapped
+        step, actions = inner.step, list[Any]()
+
+        def counted_step(action: Any) -> Any:
+            actions.append(action)
+            return step(action)
+
+        inner.step = counted_step
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             failures = []
             try:
-                check_env(environment.unwrapped, skip_render_check=True, skip_close_check=True)
+                check_env(inner, skip_render_check=True, skip_close_check=True)
             except Exception as error:
                 failures.append(str(error) or repr(error))
     findings = [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught]
     # qsweep seeds the generators that the checker misses, and has its own test of repeating.
-    harmless = HARMLESS_FINDINGS + (ABOUT_SEEDS if task.spec.generators else ())
+    harmless = HARMLESS_FINDINGS + (ABOUT_SEEDS if task.env.spec.generators else ())
     found = dict.fromkeys(findings + failures)
-    return [text for text in found if not any(word in text for word in harmless)]
+    return [text for text in found if not any(word in text for word in harmless)], len(actions)
 
 
 def _describe(task: Task) -> dict[str, Any]:

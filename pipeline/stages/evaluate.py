@@ -33,6 +33,7 @@ from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import log_baselines, reopen_runs, tracker_for
 from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.step_counts import step_counter
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
@@ -96,6 +97,7 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         others = {
             name: replace(trained, task=task.under(name)) for name in config.evaluate.conditions
         }
+        steps_taken = step_counter(task, *(other.task for other in others.values()))
         scores = Scores.play(trained)
         logger.info("%s", scores)
         under = {name: Scores.play(other) for name, other in others.items()}
@@ -109,8 +111,8 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         with afresh(task.config):
             findings = diagnose(scores.evidence())
         with outputs.renewing(outputs.evaluate / FILE_NAME, evaluate_files(outputs)) as staged:
-            _write(staged, scores, under)
             _write_diagnosis(staged, scores, under, findings)
+            _write(staged, scores, under, steps_taken())
         _announce(findings, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.made.all_reads)
         if outputs.tag:
@@ -129,8 +131,8 @@ def _result(scores: Scores, outputs: Outputs) -> Evaluation:
     )
 
 
-def _write(outputs: Outputs, scores: Scores, under: Mapping[str, Scores]) -> None:
-    trained, more_metrics = scores.trained, dict[str, Any]()
+def _write(outputs: Outputs, scores: Scores, under: Mapping[str, Scores], steps: int) -> None:
+    trained, more_metrics = scores.trained, dict[str, Any](env_steps=steps)
     for name, found in under.items():
         found.write(outputs.under(name))
         summary = {key: found.metrics[key] for key in ("return", "baselines")}
@@ -218,6 +220,9 @@ def _draw_curves(scores: Scores, outputs: Outputs) -> None:
         kind: returns(rows, column, trained.diverged, random_return)
         for kind, column in kinds.items()
     }
+    if trained.task.config.train.is_offline:
+        final = [{"seed": seed, "step": 0, "return": x} for seed, x in scores.returns.items()]
+        curves = {"after the offline updates": final}
     title = trained.task.config.env.id
     figure = plots.learning_curves(curves, "return", title=title, baselines=scores.levels)
     plots.save(figure, outputs.learning_curve_plot)
@@ -240,6 +245,8 @@ def _record(
     link.save(outputs)
     parent, children = reopen_runs(tracker, scores.trained, link, scores.made, outputs.tag)
     parent.tags({"evaluations": link.evaluations})
+    if scores.logs:
+        parent.metrics(link.evaluations, {"log_return": scores.logs["return"]})
     for name, found in {"": scores, **under}.items():
         suffix, own = name and f" on {name}", outputs.under(name)
         finals = {f"final_{metric}{suffix}": value.value for metric, value in found.iqm.items()}

@@ -15,6 +15,7 @@ from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.step_counts import step_counter
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
@@ -46,9 +47,10 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
         outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
         with outputs.renewing(outputs.video_index, rollout_files(outputs)) as staged:
             with afresh(trained.task.config) as watcher:
+                steps_taken = step_counter(trained.task)
                 names = [video.name for video in _write_videos(trained, seed, staged)]
             made.reads = watcher.reads if names else {}
-            write_json(staged.video_index, {"videos": names})
+            write_json(staged.video_index, {"videos": names, "env_steps": steps_taken()})
             if names:
                 made.write(staged.rollouts)
         note_what_was_used(outputs, RENDER, reads=made.reads)

@@ -10,7 +10,7 @@ from qsweep.pipeline.analysis.baselines import (
     baseline_table,
     judge_against,
 )
-from qsweep.pipeline.analysis.statistics import Estimate, estimate
+from qsweep.pipeline.analysis.statistics import Estimate, estimate, format_score
 from qsweep.pipeline.artifacts import Outputs, read_curves
 from qsweep.pipeline.config.schema import RANDOM
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
@@ -75,15 +75,30 @@ class Scores:
         return {self.baselines[name].label(name): found for name, found in self.verdicts.items()}
 
     @property
+    def logs(self) -> dict[str, float] | None:
+        """What the episodes of `train.logs` earned, which says nothing under another condition."""
+        return None if self.trained.task.trained_on else self.trained.record.logs
+
+    @property
+    def about_logs(self) -> str:
+        if not (logs := self.logs):
+            return ""
+        return (
+            f"The log's own return is {format_score(logs['return'])}, over {logs['episodes']:,} "
+            f"episodes with a mean length of {format_score(logs['length'])}."
+        )
+
+    @property
     def levels(self) -> dict[str, float]:
-        """The baselines' scores, to draw beside a learning curve."""
-        return {name: found.iqm.value for name, found in self.labelled_verdicts.items()}
+        """The baselines' scores and the log's, to draw beside a learning curve."""
+        levels = {name: found.iqm.value for name, found in self.labelled_verdicts.items()}
+        return levels | ({"the log": self.logs["return"]} if self.logs else {})
 
     def evidence(self) -> Evidence:
         trained = self.trained
         has_drifted = any(run["has_drifted"] for run in trained.record.seeds.values())
         seen = read_curves(trained.outputs.curves), self.played, self.traces, self.baselines
-        return Evidence(trained.task, *seen, trained.diverged, has_drifted)
+        return Evidence(trained.task, *seen, trained.diverged, has_drifted, self.logs)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -100,6 +115,7 @@ class Scores:
         }
         return metrics | {
             "baselines": baselines,
+            **({"logs": self.logs} if self.logs else {}),
             "random_return": self.verdicts[RANDOM].mean,
             "seeds": len(trained.seeds),
             "diverged_seeds": len(trained.diverged),
@@ -144,4 +160,5 @@ class Scores:
                     self.metrics
                 )
             ]
-        return "\n".join([*lines, baseline_table(self.labelled_verdicts)])
+        lines += [baseline_table(self.labelled_verdicts), self.about_logs]
+        return "\n".join(filter(None, lines))

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs, read_training, write_training
@@ -31,6 +31,8 @@ from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.events import Callback
 from qsweep.pipeline.training.forecast import announce_steps
+from qsweep.pipeline.training.logged_episodes import log_summary, logged_episodes
+from qsweep.pipeline.training.step_counts import steps_before_training, steps_of_evaluations
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.reads import Inputs, merged
 from qsweep.pipeline.user_code.session import session
@@ -96,6 +98,8 @@ def train(
         jobs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
         attempt = reuse.attempt(digest([job.key for job in jobs]), jobs)
         missing = [job for job in jobs if callbacks or not reuse.result(job)]
+        # Workers are told what these steps show, so they are taken before any starts.
+        checks = steps_before_training(task)
         _say_what_is_there(reuse, jobs, missing, task)
         recording = TrainingRecording(tracker, task, outputs, attempt)
 
@@ -125,7 +129,7 @@ def train(
                 results = train_on(1)
         reuse.finish()
         before = _policy_digests(outputs)
-        _write(config, outputs, inputs, results)
+        _write(task, outputs, inputs, results, checks)
         remember(outputs, run_in)
         name_stale_exports(outputs, before, _policy_digests(outputs))
         recording.finish()
@@ -154,12 +158,22 @@ def check_training(config: Config, outputs: Outputs) -> Task:
     return task
 
 
-def _write(config: Config, outputs: Outputs, inputs: Inputs, results: dict[int, RunResult]) -> None:
+def _write(
+    task: Task, outputs: Outputs, inputs: Inputs, results: dict[int, RunResult], checks: int
+) -> None:
     reads = merged(result.reads for result in results.values())
     witness = [asdict(episode) for result in results.values() for episode in result.witness]
     identity = {"fingerprint": inputs, "reads": reads, "witness": witness}
+    steps = {
+        "training": sum(max(result.step, 0) for result in results.values()),
+        "evaluations": sum(steps_of_evaluations(task, result.curve) for result in results.values()),
+        "checks": checks + sum(result.steps_replayed for result in results.values()),
+    }
+    summary: dict[str, Any] = {"env_steps": steps | {"total": sum(steps.values())}}
+    if log := logged_episodes(task):
+        summary["logs"] = log_summary(log)
     with outputs.renewing(outputs.summary, train_files(outputs)) as staged:
-        write_training(staged, training_params(config), identity, results)
+        write_training(staged, training_params(task.config), identity, results, **summary)
     note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=reads)
 
 
@@ -180,8 +194,9 @@ def _say_what_is_there(
         )
     if not missing:
         return
-    announce_steps(task)
-    warn_about_environment(task)
+    if not task.config.train.is_offline:  # These take steps.
+        announce_steps(task)
+        warn_about_environment(task)
     others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, jobs))
     if others and task.config.train.continue_from is None:
         logger.info(

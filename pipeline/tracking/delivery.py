@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 import psutil
 
+from qsweep.pipeline.config.schema import EVALUATE
+from qsweep.pipeline.dvc_stages import read_stages
 from qsweep.pipeline.files import state_folder
 from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS, local_store
 from qsweep.pipeline.tracking.outbox import Outbox
@@ -124,15 +126,16 @@ def dvc_process() -> psutil.Process | None:
 
 def dvc_evaluates_next() -> bool:
     """Whether this is the `train` stage of a whole pipeline, whose `evaluate` will wait for it."""
-    dvc, stages = dvc_process(), Path("dvc.yaml")
+    dvc = dvc_process()
     if not (dvc and os.environ["DVC_STAGE"] == "train" and sys.argv[1:2] == ["train"]):
         return False
     with suppress(OSError, psutil.Error):
-        arguments, text = dvc.cmdline(), stages.read_bytes()
+        arguments, stage = dvc.cmdline(), read_stages().get(EVALUATE, {})
         is_whole = {"repro", "run"} & set(arguments) and not any(
             argument.rpartition(":")[2] == "train" for argument in arguments
         )
-        return bool(is_whole) and b"qsweep evaluate" in text and b"frozen" not in text
+        evaluates = "qsweep evaluate" in str(stage.get("cmd")) and not stage.get("frozen")
+        return bool(is_whole) and evaluates
     return False
 
 

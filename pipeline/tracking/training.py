@@ -129,7 +129,7 @@ class TrainingRecording:
         )
         if config.tracking.enabled and (trial := promoted_from(config)):
             self._parent.tags({"promoted_from": trial})
-        self._reached = dict.fromkeys(config.train.seeds, 0)
+        self._reached = dict.fromkeys(config.train.seeds, -config.train.offline_updates)
         """The step of each seed's latest row."""
         self._reached_at: dict[int, float] = {}
         self._random: Row = {}

@@ -106,16 +106,23 @@ def _play(
     return means(score(task, players, episodes, trace=trace))
 
 
+def steps_for_choosing(task: Task, random_length: float) -> float:
+    """After a run on logs alone, they are as many as one seed's score takes."""
+    train = task.config.train
+    if train.is_offline:
+        return task.config.evaluate.episodes * random_length
+    return SHARE_FOR_CHOOSING * (train.total_steps or train.budget(random_length))
+
+
 def _best_constants(task: Task, random_length: float) -> list[Outputs]:
     """Best first, without those that are masked or that make the environment fail.
 
     The candidates for a factored action have all its parts equally far along their ranges.
     """
-    train, sizes = task.config.train, np.array(task.spec.teams[task.learned[0]].actions.branches)
+    sizes = np.array(task.spec.teams[task.learned[0]].actions.branches)
     steps_along = np.linspace(0, sizes - 1, MAX_CONSTANTS).round().astype(int)
     candidates = sorted(set(map(tuple, (sizes.cumsum() - sizes + steps_along).tolist())))
-    budget = SHARE_FOR_CHOOSING * (train.total_steps or (train.total_episodes or 0) * random_length)
-    steps = max(int(budget / len(candidates)), 1)
+    steps = max(int(steps_for_choosing(task, random_length) / len(candidates)), 1)
     returns = {}
     for action in candidates:
         with suppress(QsweepError):

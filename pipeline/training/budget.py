@@ -8,7 +8,11 @@ from qsweep.pipeline.config.schema import Config
 def check_budget(config: Config) -> None:
     """A budget of episodes can be judged only when it has been used up."""
     budget, envs = config.train.total_steps, config.env.num_envs
-    if budget and (reason := _why_no_update(config, -(-budget // envs) * envs)):
+    if (
+        budget
+        and not config.train.offline_updates
+        and (reason := _why_no_update(config, -(-budget // envs) * envs))
+    ):
         _refuse(config, f"train.total_steps: {budget:,} ends before the first update", reason)
 
 

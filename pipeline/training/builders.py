@@ -9,6 +9,7 @@ from qsweep.models.dqn import DQN
 from qsweep.models.exploration import Explorer
 from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.training.devices import training_backend
+from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.policy_file import policy_for
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
@@ -53,10 +54,11 @@ def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
     weights, generator = warm_start_weights(task, team, seed), stream(seed, f"{team}/init")
     network = network.load_weights(weights) if weights else network.initialise(generator)
     user_code = user_code_of(network, config, team_streams)
-    learner = backend.make_learner(network, config, team_streams, user_code)
+    has_offline_updates = task.config.train.offline_updates > 0
+    learner = backend.make_learner(network, config, team_streams, user_code, has_offline_updates)
     learner.start_from(weights, generator)
     envs, capacity = task.config.env.num_envs, task.replay_capacity
-    return agent_for(learner, config, envs, team_streams, capacity)
+    return agent_for(learner, config, envs, team_streams, capacity, logged_episodes(task))
 
 
 def make_explorer(task: Task, team: str, network: DQN, streams: Streams) -> Explorer:

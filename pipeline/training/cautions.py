@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from qsweep.envs.adapters.pettingzoo import PettingZooVectorEnv
 from qsweep.envs.images import is_large_image
-from qsweep.envs.random_play import random_steps, trace
+from qsweep.envs.random_play import TRACED_STEPS, random_steps, trace
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
 from qsweep.pipeline.training.task import Task
@@ -21,11 +21,20 @@ logger = logging.getLogger("qsweep")
 
 
 def warn_about_environment(task: Task) -> None:
-    cautions = [*task.spec.cautions, *_flattened_images(task), *_many_combinations(task)]
+    cautions = [
+        *dict.fromkeys(task.spec.cautions + task.env.spec.cautions),
+        *_flattened_images(task),
+        *_many_combinations(task),
+    ]
     if task.env.why_not_portable:
         cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
     for caution in cautions:
         logger.warning("%s %s", task.config.env.id, caution)
+
+
+def steps_to_warn(task: Task) -> int:
+    """How many `warn_about_environment` takes."""
+    return (3 * TRACED_STEPS + GAME_STEPS * bool(_teams(task))) * bool(task.env.why_not_portable)
 
 
 def _flattened_images(task: Task) -> Iterator[str]:
@@ -61,24 +70,28 @@ def follows_its_seeds(env: EnvFactory) -> bool:
 
 
 def _unrepeatable(env: EnvFactory) -> Iterator[str]:
-    if not follows_its_seeds(env):
+    with closing(env.make_vector(1)) as envs:
+        first, again = trace(envs), trace(envs)
+    with closing(env.make_vector(1)) as envs:
+        anew = trace(envs)
+    if first != anew:
         yield (
             "plays other episodes from the same seed, so seeds will not repeat. Draw all its "
             "randomness from self.np_random."
         )
-        return
-    with closing(env.make_vector(1)) as envs:
-        first, again = trace(envs), trace(envs)
-    if first != again:
+    elif first != again:
         yield (
             "carries state from one episode to the next, such as running statistics or a counter. "
             "Evaluation starts without it, and an interrupted run starts again. Clear it in reset."
         )
 
 
+def _teams(task: Task) -> list[str]:
+    return [team for team in task.learned if task.spec.teams[team].agents > 1]
+
+
 def _cancelling_rewards(task: Task) -> Iterator[str]:
-    teams = [team for team in task.learned if task.spec.teams[team].agents > 1]
-    if not teams:
+    if not (teams := _teams(task)):
         return
     with closing(task.env.make_vector(1)) as envs:
         results = [result for _, result in islice(random_steps(envs), GAME_STEPS)]

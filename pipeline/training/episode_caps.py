@@ -1,7 +1,6 @@
 """How long a scored episode may run, in an environment that declares no time limit."""
 
 from contextlib import closing
-from functools import lru_cache
 from itertools import islice
 
 from qsweep.envs.random_play import random_steps
@@ -12,12 +11,18 @@ SHORT_CAP = 1000
 """For an environment that never ends, whose every episode takes the whole cap."""
 
 
-@lru_cache(maxsize=32)
 def random_episode_length(env: EnvFactory) -> int | None:
     """The length of one episode of random play, or None if it outlasts `MAX_EPISODE`."""
-    with closing(env.make_vector(1)) as envs:
-        steps = enumerate(islice(random_steps(envs), MAX_EPISODE), start=1)
-        return next((length for length, (_, result) in steps if result.done[0]), None)
+    lengths = env.rehearsals.episode_lengths
+    if (key := repr(env)) not in lengths:
+        with closing(env.make_vector(1)) as envs:
+            steps = enumerate(islice(random_steps(envs), MAX_EPISODE), start=1)
+            lengths[key] = next((length for length, (_, result) in steps if result.done[0]), None)
+    return lengths[key]
+
+
+def steps_to_find_length(env: EnvFactory) -> int:
+    return random_episode_length(env) or MAX_EPISODE
 
 
 def final_cap(env: EnvFactory) -> int:

@@ -74,8 +74,9 @@ class EpisodeStats:
             row |= {name: total / new["episodes"] for name, total in self._metric_sums.items()}
         if new["updates"]:
             row["loss"] = new["loss"] / new["updates"]
-        row["max_q"] = sums[MAX_Q] / new["step"]
-        row["epsilon"] = round(float(explorer.epsilon.mean()), 12)
+        if new["step"]:
+            row["max_q"] = sums[MAX_Q] / new["step"]
+            row["epsilon"] = round(float(explorer.epsilon.mean()), 12)
         self._at_row, self._since_row[:], self._metric_sums = now, 0, {}
         metrics = learner.take_metrics()
         return row | {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -1,5 +1,6 @@
 """Scoring policies on numbered episodes, with environments and streams apart from training's."""
 
+import math
 import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -37,6 +38,9 @@ def line_up(task: Task, team: str, player: Player) -> dict[str, Player]:
 class Episodes:
     """One episode in each environment, played to its end, so that short ones are not favoured."""
 
+    steps_taken = 0
+    """In all the episodes that this process has played so."""
+
     def __init__(self, envs: VectorEnv, seeds: np.ndarray, step_cap: int) -> None:
         self._envs, self._step_cap = envs, step_cap
         self._streams = [stream(seed, "evaluation") for seed in seeds.tolist()]
@@ -69,6 +73,7 @@ class Episodes:
             }
             yield seen, actions
             result = envs.step(actions, self.running)
+            Episodes.steps_taken += int(self.running.sum())
             for team, trace in traces.items():
                 q_values = getattr(players[team], "q_values", None)
                 trace.add(team, self.running, seen[team], actions[team], q_values, result)
@@ -101,31 +106,30 @@ def score(
     trace: Trace | None = None,
 ) -> Metrics:
     """The first team's metrics, then each other one's from episodes of its own."""
-    episodes = len(episode_seeds)
-    rounds = -(-episodes // scoring_envs(task, episodes))
-    seeds = np.resize(episode_seeds, (rounds, -(-episodes // rounds)))
     (first, *others), cap = players, cap or task.step_cap
-    metrics = _score_team(task, first, players[first], seeds, cap, trace)
+    metrics = _score_team(task, first, players[first], episode_seeds, cap, trace)
     for team in others:
-        team_metrics = _score_team(task, team, players[team], seeds, cap)
+        team_metrics = _score_team(task, team, players[team], episode_seeds, cap)
         metrics |= {f"{team}_scored_{name}": team_metrics[name] for name in ("return", "length")}
-    return {name: values[:episodes] for name, values in metrics.items()}
+    return metrics
 
 
 def _score_team(
     task: Task,
     team: str,
     player: Player,
-    seeds_by_round: np.ndarray,
+    episode_seeds: np.ndarray,
     cap: int,
     trace: Trace | None = None,
 ) -> Metrics:
-    players = line_up(task, team, player)
+    players, count = line_up(task, team, player), len(episode_seeds)
+    size = math.ceil(count / math.ceil(count / scoring_envs(task, count)))
     rounds: list[Metrics] = []
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
-    with closing(task.env.make_vector(seeds_by_round.shape[1])) as envs:
-        for seeds in seeds_by_round:
-            episodes = Episodes(envs, seeds, cap)
+    with closing(task.env.make_vector(size)) as envs:
+        for first in range(0, count, size):
+            episodes = Episodes(envs, np.resize(episode_seeds[first:], size), cap)
+            episodes.running[count - first :] = False
             for _ in episodes.steps(players, {team: trace} if trace and not rounds else {}):
                 pass
             task.check_masks(envs)
@@ -134,7 +138,7 @@ def _score_team(
             by_team = {f"return_{name}": values for name, values in episodes.returns.items()}
             metrics = {"return": episodes.returns[team], **episodes.metrics}
             rounds.append(metrics | by_team if len(by_team) > 1 else metrics)
-    return {name: np.concatenate([played[name] for played in rounds]) for name in rounds[0]}
+    return {name: np.concatenate([played[name] for played in rounds])[:count] for name in rounds[0]}
 
 
 def means(metrics: Metrics) -> dict[str, float]:

@@ -18,7 +18,10 @@ class Logged:
 
 @dataclass(slots=True)
 class Stepped:
-    """Every environment has taken a step. The trainer's state may be saved now."""
+    """Every environment has taken a step, or offline updates were made, at a `step` of 0 or less.
+
+    The trainer's state may be saved now.
+    """
 
     seed: int
     step: int

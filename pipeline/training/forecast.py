@@ -3,15 +3,13 @@
 import logging
 from datetime import timedelta
 
-from qsweep.envs.random_play import TRACED_STEPS
-from qsweep.envs.registry import REHEARSAL_STEPS, SLOW_STEP_SECONDS
+from qsweep.envs.rehearsal import REHEARSAL_STEPS, SLOW_STEP_SECONDS
 from qsweep.pipeline.config.schema import EVALUATE, RENDER, SETUP, TRAIN
 from qsweep.pipeline.config.write import aligned
-from qsweep.pipeline.training.baselines import SHARE_FOR_CHOOSING
+from qsweep.pipeline.training.baselines import steps_for_choosing
+from qsweep.pipeline.training.cautions import steps_to_warn
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.user_code.session import session
-
-CHECKING_STEPS = REHEARSAL_STEPS + 4 * TRACED_STEPS
 
 logger = logging.getLogger("qsweep")
 
@@ -20,14 +18,15 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
     """If episodes have this length. With each count, the keys that lower it."""
     config, train = task.config, task.config.train
     scoring, seeds = config.evaluate, len(train.seeds)
-    budget = min(filter(None, [train.total_steps, (train.total_episodes or 0) * length]))
+    budget, checking = train.budget(length), task.env.spec.rehearsed_steps + steps_to_warn(task)
     evaluations = -(-budget // train.eval_every_steps) if train.eval_every_steps else 0
     players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
-    scored = seeds * scoring.episodes * players * length + SHARE_FOR_CHOOSING * budget
+    scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)
     return {
-        SETUP: (CHECKING_STEPS + config.env.baseline_episodes * length, "env.baseline_episodes"),
+        SETUP: (checking + config.env.baseline_episodes * length, "env.baseline_episodes"),
         TRAIN: (
-            CHECKING_STEPS + seeds * (budget + evaluations * train.eval_episodes * length),
+            checking * (not train.is_offline)
+            + seeds * (budget + evaluations * train.eval_episodes * length),
             "train.total_steps, train.seeds, train.eval_episodes",
         ),
         EVALUATE: (scored * (1 + len(scoring.conditions)), "evaluate.episodes"),

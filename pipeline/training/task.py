@@ -9,6 +9,7 @@ from gymnasium import spaces
 from qsweep.envs.actions import Layout
 from qsweep.envs.images import Images, describe_image, has_colours_last, is_large_image
 from qsweep.envs.registry import EnvFactory
+from qsweep.envs.rehearsal import REHEARSAL_STEPS, Rehearsals
 from qsweep.envs.spaces import measured_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
@@ -34,7 +35,7 @@ class Task:
     env: EnvFactory
     """As it is scored and shown."""
     training_env: EnvFactory
-    """With the `train_only` wrappers too."""
+    """With the `train_only` wrappers too. For a run on logs alone, it is never stepped."""
     players: dict[str, str]
     """By team: learned, random, scripted, or the path of a policy file."""
     trained_on: str = ""
@@ -43,7 +44,14 @@ class Task:
 
     @cached_property
     def spec(self) -> EnvSpec:
+        if not self.is_shaped:
+            return self.training_env.spec
         return replace(self.training_env.spec, step_limit=self.env.spec.step_limit)
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether it is trained with wrappers that it is scored without."""
+        return self.training_env.wrappers != self.env.wrappers
 
     def under(self, condition: str | None) -> "Task":
         """The task under one of `evaluate.conditions`, refused unless the same policies fit it."""
@@ -65,27 +73,30 @@ class Task:
 
     @property
     def replay_capacity(self) -> int:
-        steps = self.config.agent.replay_steps
-        return min(steps, self.config.train.total_steps or steps)
+        steps, budget = self.config.agent.replay_steps, self.config.train.total_steps
+        return steps if budget is None else min(steps, budget)
 
     @property
-    def _declared_cap(self) -> int | None:
+    def declared_cap(self) -> int | None:
         limits = [self.config.evaluate.max_episode_steps, self.spec.step_limit]
         return min(filter(None, limits), default=None)
 
     @property
     def step_cap(self) -> int:
         """The most steps of an episode that gives a final score."""
-        return self._declared_cap or episode_caps.final_cap(self.env)
+        return self.declared_cap or episode_caps.final_cap(self.env)
 
     def passing_cap(self, steps_trained: int = 0) -> int:
         """The most steps of an episode for a curve or a video."""
-        return self._declared_cap or episode_caps.passing_cap(self.env, steps_trained)
+        return self.declared_cap or episode_caps.passing_cap(self.env, steps_trained)
 
     def check_masks(self, envs: VectorEnv) -> None:
-        if envs.late_masks and self.config.agent.use_action_mask:
+        is_late = any(
+            envs.spec.teams[team].masked > self.spec.teams[team].masked for team in self.learned
+        )
+        if (is_late or envs.late_masks) and self.config.agent.use_action_mask:
             raise UserError(
-                f"{self.config.env.id} gave an action_mask only after many steps without one, too "
+                f"{self.config.env.id} gave an action_mask only after a start without one, too "
                 "late to be obeyed. Return one from every reset and step, or set "
                 "agent.use_action_mask: false."
             )
@@ -200,12 +211,26 @@ def _has_same_spaces(first: EnvSpec, other: EnvSpec) -> bool:
     )
 
 
-def _factory(env: EnvConfig, images: Images) -> EnvFactory:
+def rehearsals() -> Rehearsals:
+    """Those of the command under way."""
+    with session() as command:
+        return command.cache.setdefault(Rehearsals, Rehearsals())
+
+
+def _factory(env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS) -> EnvFactory:
     wrappers = [(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers]
     settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams), wrappers
     layout = Layout(env.action_bins, env.max_joint_actions)
     factory = EnvFactory(
-        env.id, env.kwargs, *settings, env.info_metrics, images, env.reset_options, layout
+        env.id,
+        env.kwargs,
+        *settings,
+        env.info_metrics,
+        images,
+        env.reset_options,
+        layout,
+        steps,
+        rehearsals(),
     )
     with session() as command:
         # There is one factory for equal params, since finding its spec builds an instance.
@@ -217,14 +242,15 @@ def make_task(config: Config, images: Images | None = None) -> Task:
     with session() as command:
         command.code(config)
         factory, training_factory = _factory(env.as_scored, images), _factory(env, images)
-        teams = factory.spec.teams
-        if training_factory is not factory and not _has_same_spaces(
-            factory.spec, training_factory.spec
-        ):
+        if config.train.is_offline:
+            training_factory = _factory(env.as_scored, images, steps=0)
+        spec = (training_factory if config.train.is_offline else factory).spec
+        if not _has_same_spaces(spec, training_factory.spec):
             raise UserError(
                 "env.wrappers: one that is train_only must keep the observations, actions and "
                 "masks in their form, since the policy is scored without it."
             )
+    teams = spec.teams
     for team in env.teams.keys() - teams.keys():
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
     players = {team: env.teams.get(team, RANDOM) for team in teams}
@@ -233,19 +259,19 @@ def make_task(config: Config, images: Images | None = None) -> Task:
         if not unassigned:
             raise UserError("env.teams: at least one team must be learned.")
         players[unassigned[0]] = LEARNED
-    if factory.spec.turn_based and players["opponent"] == LEARNED:
+    if spec.turn_based and players["opponent"] == LEARNED:
         raise UserError(
             "env.teams: in a turn-based game, player learns by playing both sides. opponent only "
             "scores it, and is random or a policy file."
         )
-    if factory.spec.turn_based and config.model.recurrent != "none":
+    if spec.turn_based and config.model.recurrent != "none":
         raise UserError(
             f"model.recurrent is not defined for a turn-based game such as {env.id}: one network "
             "plays both sides, so each would remember what the other saw."
         )
-    if factory.spec.turn_based and config.agent.mixer != "independent":
+    if spec.turn_based and config.agent.mixer != "independent":
         raise UserError(f"agent.mixer is for a team, and {env.id} is a game of two opponents.")
-    if factory.spec.one_instance and env.num_envs > 1:
+    if spec.one_instance and env.num_envs > 1:
         raise UserError(
             f"A second instance of {env.id} cannot be made while the first is open, and "
             f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."

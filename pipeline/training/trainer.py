@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.models import schedules
+from qsweep.models.agents.with_logs import LogAgent
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
 from qsweep.pipeline.artifacts import Row
@@ -39,24 +40,42 @@ class Trainer:
 
     def run(self) -> Iterator[Event]:
         """Train until the budget is used up, or until the run has `diverged`."""
+        config = self._config
+        while left := self._offline_updates_left:
+            self._update_offline(left % config.log_every_steps or config.log_every_steps)
+            evaluates = self.step == 0 and self._may_evaluate
+            logs = self.step % config.log_every_steps == 0
+            if self._has_diverged(logs):
+                return
+            if logs:
+                yield self._log(evaluates)
+            yield Stepped(self.seed, self.step, self.progress)
         clock = self.clock()
         while clock.progress < 1:
             self._step(clock)
             clock = self.clock()
-            is_last = clock.progress >= 1
-            period = self._config.eval_every_steps
+            is_last, period = clock.progress >= 1, config.eval_every_steps
             evaluates = period > 0 and (is_last or self._is_due(period))
-            logs = is_last or evaluates or self._is_due(self._config.log_every_steps)
-            if self.diverged or (logs and not self._has_finite_weights()):
-                self.diverged = True
+            logs = is_last or evaluates or self._is_due(config.log_every_steps)
+            if self._has_diverged(logs):
                 return
             if logs:
                 yield self._log(evaluates)
-            yield Stepped(self.seed, clock.step, clock.progress)
+            yield Stepped(self.seed, clock.step, self._with_offline_updates(clock.progress))
+
+    @property
+    def _log_agent(self) -> LogAgent:
+        agent = self.agents[self._scored_team]
+        assert isinstance(agent, LogAgent)
+        return agent
+
+    def _update_offline(self, limit: int) -> None:
+        self._log_agent.update_offline(self._config.offline_updates, limit)
+        self.diverged |= not math.isfinite(self._log_agent.learner.loss_sum)
 
     def _step(self, clock: Clock) -> None:
         transitions = self.collector.step(clock)
-        clock = Clock(self.step, clock.progress, clock.total_steps)
+        clock = Clock(self.collector.steps, clock.progress, clock.total_steps)
         for team, agent in self.agents.items():
             agent.observe(transitions[team], clock)
             agent.update(clock)
@@ -65,58 +84,98 @@ class Trainer:
 
     @property
     def step(self) -> int:
-        return self.collector.steps
+        """The steps taken. Offline updates come before them, and count up to step 0 from below."""
+        return self.collector.steps - self._offline_updates_left
+
+    @property
+    def _offline_updates_left(self) -> int:
+        return max(self._config.offline_updates - self.updates, 0)
 
     @property
     def updates(self) -> int:
         return self.agents[self._scored_team].learner.updates
 
     def clock(self) -> Clock:
-        step, steps, episodes = self.step, self._config.total_steps, self._config.total_episodes
-        progress = step / steps if steps else 0.0
+        """That of the steps taken, on which the schedules start again after offline updates."""
+        config, step = self._config, self.collector.steps
+        steps, episodes = config.total_steps, config.total_episodes
+        progress = step / steps if steps else float(config.is_offline)
         if episodes:
             progress = max(progress, self.collector.stats[self._scored_team].episodes / episodes)
         return Clock(step, min(progress, 1.0), steps)
 
-    def _is_due(self, period: int) -> bool:
-        return self.step % period < self._num_envs
+    @property
+    def progress(self) -> float:
+        """The share of all the work that is done."""
+        return self._with_offline_updates(self.clock().progress)
 
-    def _has_finite_weights(self) -> bool:
-        learners = (agent.learner for agent in self.agents.values())
-        return all(learner.optimizer.flat_params.isfinite().all() for learner in learners)
+    def _with_offline_updates(self, progress: float) -> float:
+        if not (offline := self._config.offline_updates):
+            return progress
+        online = self._config.budget(1) * self.task.agent.updates_per_step
+        return 1 - (self._offline_updates_left + (1 - progress) * online) / (offline + online)
+
+    @property
+    def _may_evaluate(self) -> bool:
+        return self._config.eval_every_steps > 0 and not self._config.is_offline
+
+    def _is_due(self, period: int) -> bool:
+        return self.collector.steps % period < self._num_envs
+
+    def _has_diverged(self, checks_weights: bool) -> bool:
+        for agent in self.agents.values() if checks_weights else ():
+            self.diverged |= not agent.learner.optimizer.flat_params.isfinite().all()
+        return self.diverged
 
     def stop(self) -> Logged | None:
         """End before the budget, with a last row of the curves unless this step has one."""
         if self.curve and self.curve[-1]["step"] == self.step:
             return None
-        return self._log(self._config.eval_every_steps > 0)
+        return self._log(self._may_evaluate)
 
     def _log(self, evaluates: bool) -> Logged:
         self.task.check_masks(self.collector.envs)
-        self.curve.append(self._row() | (self._evaluate() if evaluates else {}))
+        row = self._row() if self.collector.steps else self._offline_row()
+        self.curve.append(row | (self._evaluate() if evaluates else {}))
         return Logged(self.seed, self.curve[-1], evaluates)
 
     def _row(self) -> Row:
-        collector, config, clock = self.collector, self.task.config.agent, self.clock()
+        collector = self.collector
         rows = {
             team: stats.take_row(self.step, self.agents[team].learner, collector.explorers[team])
             | collector.behaviour[team].take_row(not self.task.spec.turn_based)
             for team, stats in collector.stats.items()
         }
         row = {"seed": self.seed, "step": self.step, **rows.pop(self._scored_team)}
-        row["learning_rate"] = schedules.learning_rate(config, clock)
-        for name, schedule in (("gamma", schedules.gamma), ("n_step", schedules.n_step)):
-            if isinstance(getattr(config, name), Schedule):
-                row[name] = schedule(config, clock)
+        row |= self._scheduled(self.clock())
         for team, team_row in rows.items():
             names = team_row.keys() - {"episodes", "updates", "length", "epsilon"}
             row |= {f"{name}_{team}": value for name, value in team_row.items() if name in names}
         return row
 
+    def _offline_row(self) -> Row:
+        agent, team = self._log_agent, self._scored_team
+        row = self.collector.stats[team].take_row(0, agent.learner, self.collector.explorers[team])
+        clock = Clock(0, self.updates / self._config.offline_updates, None)
+        return {
+            "seed": self.seed,
+            "step": self.step,
+            **row,
+            "max_q": agent.max_q(),
+        } | self._scheduled(clock)
+
+    def _scheduled(self, clock: Clock) -> Row:
+        config = self.task.config.agent
+        row = {"learning_rate": schedules.learning_rate(config, clock)}
+        for name, schedule in (("gamma", schedules.gamma), ("n_step", schedules.n_step)):
+            if isinstance(getattr(config, name), Schedule):
+                row[name] = schedule(config, clock)
+        return row
+
     def _evaluate(self) -> Row:
         players = {team: GreedyPlayer(agent.network) for team, agent in self.agents.items()}
         with self.collector.closed() if self.task.spec.one_instance else nullcontext() as state:
-            cap = self.task.passing_cap(self.step // self._num_envs)
+            cap = self.task.passing_cap(self.collector.steps // self._num_envs)
             episodes = PERIODIC_EPISODES + np.arange(self._config.eval_episodes)
             metrics = score(self.task, players, episodes, cap)
         if state is not None:

@@ -1,0 +1,101 @@
+"""A short spell of random play, which shows what another's environment does not declare."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+
+from qsweep.envs.adapters.randomness import Route, find_generators
+from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
+from qsweep.envs.random_play import random_steps
+from qsweep.envs.vector import EnvSpec
+from qsweep.errors import UserError
+
+REHEARSAL_STEPS = 300
+SLOW_STEP_SECONDS, SILENT_SECONDS = 0.001, 2
+NO_SUCH_INFO = (
+    "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."
+)
+
+logger = logging.getLogger("qsweep")
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What that play showed. Its fields are JSON, and mostly those of `EnvSpec`."""
+
+    steps: int
+    teams: dict[str, dict[str, Any]]
+    """The fields of each team's spec that are about its mask."""
+    generators: tuple[Route, ...]
+    info_keys: list[str]
+    one_instance: bool
+    seconds_per_step: float
+    random_length: float | None
+
+    @classmethod
+    def play(
+        cls, name: str, probe: Any, envs: SequentialVectorEnv, count: int, make: Callable[[], Any]
+    ) -> Self:
+        """Take `count` steps in `envs`, which holds `probe`. That also checks the observations."""
+        seconds, ends, info_keys = list[float](), list[int](), set[str]()
+
+        def take_steps() -> None:
+            if not count:
+                envs.reset(np.array([0]), np.array([0]))
+            steps = random_steps(envs)
+            for step in range(1, count + 1):
+                started = time.perf_counter()
+                ends.extend([step] * int(next(steps)[1].done[0]))
+                seconds.append(time.perf_counter() - started)
+                info_keys.update(envs.info_keys())
+                if step == 5 and (wait := min(seconds) * count) > SILENT_SECONDS:
+                    logger.info("Checking %s for %d steps, or %.0f s.", name, count, wait)
+
+        with EnvErrors(name):
+            generators = find_generators(probe, take_steps)
+        teams = {
+            team: {"masked": about.masked or team in envs.late_masks}
+            | envs.mask_forms.get(team, {})
+            for team, about in envs.spec.teams.items()
+        }
+        # The slowest step is left out, since a first one may load or compile something.
+        timing = fmean(sorted(seconds)[:-1] or [0]), ends[-1] / len(ends) if ends else None
+        return cls(count, teams, generators, sorted(info_keys), not _can_make(make), *timing)
+
+    def added_to(self, spec: EnvSpec) -> EnvSpec:
+        unseen = [key for key in spec.info_metrics if self.steps and key not in self.info_keys]
+        return replace(
+            spec,
+            teams={name: replace(team, **self.teams[name]) for name, team in spec.teams.items()},
+            cautions=(*spec.cautions, *(NO_SUCH_INFO.format(k, self.info_keys) for k in unseen)),
+            generators=self.generators,
+            one_instance=self.one_instance or spec.one_instance,
+            rehearsed_steps=self.steps,
+            seconds_per_step=self.seconds_per_step,
+            random_length=self.random_length,
+        )
+
+
+def _can_make(make: Callable[[], Any]) -> bool:
+    try:
+        make().close()
+    except UserError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Rehearsals:
+    """What random play has shown a command, by environment. Its workers need not play again."""
+
+    played: dict[str, Rehearsal] = field(default_factory=dict)
+    episode_lengths: dict[str, int | None] = field(default_factory=dict)
+
+    def update(self, other: "Rehearsals") -> None:
+        self.played.update(other.played)
+        self.episode_lengths.update(other.episode_lengths)

@@ -1,0 +1,43 @@
+"""Replay of logged episodes, which never changes and so is in no checkpoint."""
+
+import numpy as np
+
+from qsweep.models.batches import Batch, Log
+from qsweep.models.config import AgentConfig
+from qsweep.models.replay.buffer import ReturnRule, n_step_returns
+
+
+class LogReplay:
+    """Samples a log's steps where they lie. A step's next observation is that of the next row."""
+
+    def __init__(self, log: Log, config: AgentConfig, head_mask: np.ndarray | None = None) -> None:
+        self._log, self._head_mask = log, head_mask
+        self.reward = log.reward.clip(-1, 1) if config.clip_rewards else log.reward
+        self.bootstrap = (~log.terminated).view(np.int8)
+        is_usable = log.terminated | ~log.is_last
+        self._usable_rows = np.flatnonzero(is_usable)
+        self._continues = np.zeros(len(is_usable), bool)
+        # A null `n_step` follows only greedy actions, and a log does not say which those are.
+        if config.n_step is not None:
+            self._continues[:-1] = ~log.is_last[:-1] & is_usable[1:]
+
+    def __len__(self) -> int:
+        return len(self._usable_rows)
+
+    def sample(self, uniform: np.ndarray, rule: ReturnRule) -> Batch[np.ndarray]:
+        """Equally likely steps, for draws in [0, 1)."""
+        log, rows = self._log, self._usable_rows.take((uniform * len(self)).astype(np.int64))
+        steps = self.reward, self.bootstrap, None, self._continues
+        returns, discount, last = n_step_returns(rows, *steps, 1, *rule)
+        # After a termination the next row may be another episode's, or missing, and counts for 0.
+        following = last + self.bootstrap.take(last)
+        return Batch(
+            log.observation.take(rows, 0),
+            log.action.take(rows, 0),
+            returns,
+            discount,
+            log.observation.take(following, 0),
+            None if log.mask is None else log.mask.take(rows, 0),
+            None if log.mask is None else log.mask.take(following, 0),
+            head_mask=None if self._head_mask is None else self._head_mask.take(rows, 0),
+        )

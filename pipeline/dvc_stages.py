@@ -1,0 +1,50 @@
+"""Reading a project's dvc.yaml, and naming its logs there."""
+
+import io
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from qsweep.pipeline.config.schema import TRAIN, Config
+
+logger = logging.getLogger("qsweep")
+
+
+def read_stages() -> dict[str, Any]:
+    """Those of the dvc.yaml in the current folder, if there is one that DVC would take."""
+    with suppress(OSError, YAMLError, LookupError, TypeError, ValueError):
+        return dict(YAML(typ="safe").load(Path("dvc.yaml"))["stages"])
+    return {}
+
+
+def _as_dependency(index: int) -> str:
+    """DVC fills this in from params.yaml, so it follows a change of the log's name."""
+    return f"${{train.logs[{index}]}}"
+
+
+def with_logs(pipeline: bytes, config: Config) -> bytes:
+    """A dvc.yaml whose `train` depends on the logs. One without a suffix may be Minari's id."""
+    indices = [index for index, name in enumerate(config.train.logs) if Path(name).suffix]
+    if not indices:
+        return pipeline
+    yaml, text = YAML(), io.BytesIO()
+    yaml.indent(sequence=4, offset=2)
+    content = yaml.load(pipeline)
+    content["stages"][TRAIN]["deps"].extend(map(_as_dependency, indices))
+    yaml.dump(content, text)
+    return text.getvalue()
+
+
+def warn_of_unlisted_logs(config: Config) -> None:
+    """An edit to such a log does train again, but DVC would not store the edited log."""
+    for index, name in enumerate(config.train.logs):
+        stage = Path(f"{name}.dvc").exists() and read_stages().get(TRAIN)
+        if stage and not {name, _as_dependency(index)} & set(stage.get("deps") or ()):
+            logger.warning(
+                "DVC tracks %s, but does not know that train reads it. Add `- %s` to that stage's "
+                "deps in dvc.yaml, so that `dvc repro` stores each version with its results.",
+                *(name, _as_dependency(index)),
+            )

@@ -1,0 +1,13 @@
+# Learn from a log alone, without a step. Choose the task with env.id, and the log with train.logs.
+env: {num_envs: 1, baseline_episodes: 2}
+train:
+  logs: [log.csv]
+  offline_updates: 50000
+  total_steps: 0
+  log_every_steps: 2500
+sweep:
+  trials: 16
+  space:
+    agent.conservative_weight: {low: 0.0001, high: 10, log: true}
+    agent.gamma: {low: 0.9, high: 0.999}
+    agent.learning_rate: {low: 0.0001, high: 0.01, log: true}
