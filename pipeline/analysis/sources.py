@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.analysis.tables import MissingColumns, Row, read_table
+from qsweep.pipeline.analysis.tables import Row, read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.formats.params import upgrade_params
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
+from qsweep.pipeline.spreadsheets import MissingColumns
 
 MAX_SCORES = 20_000
 OTHER_COLUMN_NAMES = {
