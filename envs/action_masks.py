@@ -6,7 +6,7 @@ discrete part in turn. Those may be nested like the space.
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,5 +55,34 @@ def allowed_outputs(mask: Any, actions: Actions) -> Any:
     """
     if (flags := output_flags(mask, actions)) is None or not actions.is_factored:
         return flags if flags is not None and np.count_nonzero(flags) else True
-    is_shut = ~np.logical_or.reduceat(flags != 0, actions.starts)
-    return (flags != 0) | is_shut.repeat(actions.parts)
+    return _opened(flags != 0, actions.parts)
+
+
+def allowed_rows(masks: np.ndarray, actions: Actions) -> np.ndarray:
+    """`allowed_outputs` for many masks at once, from [row, flag] to [row, output] bool."""
+    if masks.shape[1] != actions.mask_size:
+        return _opened(masks, actions.branches)
+    flags = np.ones((len(masks), len(actions.maskable)), bool)
+    flags[:, actions.maskable] = masks
+    flags = _opened(flags, actions.parts)
+    return flags if actions.is_factored else np.all(flags[:, _values_of_outputs(actions)], axis=1)
+
+
+def flags_by_part(allowed: np.ndarray, actions: Actions) -> np.ndarray:
+    """The mask by part that gives these flags of the outputs."""
+    if actions.is_factored:
+        return allowed[actions.maskable]
+    flags = np.zeros(len(actions.maskable), bool)
+    flags[_values_of_outputs(actions)[:, allowed]] = True
+    return flags[actions.maskable]
+
+
+def _opened(flags: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """Of the groups of columns with these sizes, one that allows nothing allows everything."""
+    is_shut = ~np.logical_or.reduceat(flags, np.cumsum(sizes) - sizes, axis=-1)
+    return flags | is_shut.repeat(sizes, axis=-1)
+
+
+def _values_of_outputs(actions: Actions) -> np.ndarray:
+    """[part, output]: which of `actions.values` each output of a joint action stands for."""
+    return actions.starts[:, None] + np.indices(actions.parts).reshape(len(actions.parts), -1)

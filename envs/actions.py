@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium import spaces
 
 from qsweep.envs.space_checks import parts_of
-from qsweep.envs.spaces import Space, describe_space, leaves, nested
+from qsweep.envs.spaces import Space, describe_space, leaf_values, leaves, nested
 from qsweep.errors import UserError
 
 MAX_OUTPUTS, MAX_JOINT = 1_000_000, 64
@@ -64,8 +64,7 @@ class Leaf(NamedTuple):
         low, high, gaps = (x.repeat(self.sizes) for x in (self.low, self.high, self.sizes - 1))
         steps = np.concatenate([np.arange(size, dtype=float) for size in self.sizes])
         values = (low * (gaps - steps) + high * steps) / gaps.clip(1)
-        is_float = np.dtype(self.dtype).kind == "f"
-        return (values if is_float else values.round()).clip(low, high).astype(self.dtype)
+        return (values if self.is_float else values.round()).clip(low, high).astype(self.dtype)
 
     def given(self, values: np.ndarray) -> Any:
         """A value for each part, in the form that the environment takes."""
@@ -75,13 +74,22 @@ class Leaf(NamedTuple):
 
     def checked(self, given: Any) -> np.ndarray:
         """The reverse of `given`. It raises ValueError for what is not in the space."""
-        values = np.asarray(given, float).reshape(self.sizes.shape)
-        if is_float := np.dtype(self.dtype).kind == "f":
-            values = values.astype(self.dtype)
-        is_inside = (self.low <= values) & (values <= self.high)
-        if not (is_inside & (is_float | (values % 1 == 0))).all():
+        values = self.rounded(np.asarray(given, float).reshape(self.sizes.shape))
+        if not self.contains(values).all():
             raise ValueError(given)
         return values
+
+    @property
+    def is_float(self) -> bool:
+        return np.dtype(self.dtype).kind == "f"
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """To its precision, in which a bound such as 0.1 is a slightly different number."""
+        return values.astype(self.dtype) if self.is_float else values
+
+    def contains(self, values: np.ndarray) -> np.ndarray:
+        """A flag for each of the `rounded` [..., part] values."""
+        return (self.low <= values) & (values <= self.high) & (self.is_float | (values % 1 == 0))
 
 
 @dataclass(frozen=True)
@@ -215,14 +223,22 @@ class Actions:
     def read(self, action: Any) -> tuple[list[int], Exact] | None:
         """The outputs nearest to an action and the action itself, or None if it is not one."""
         with suppress(TypeError, ValueError, LookupError):
-            entries = zip(self.leaves, _entries(action, self.space), strict=True)
+            entries = zip(self.leaves, leaf_values(action, self.space), strict=True)
             values = np.concatenate([leaf.checked(entry) for leaf, entry in entries])
-            distances = np.abs(self.values - values.repeat(self.parts))
-            steps = [part.argmin() for part in np.split(distances, self.starts[1:])]
-            if self.is_factored:
-                return (self.starts + steps).tolist(), Exact(self._action(values))
-            return [int(np.ravel_multi_index(steps, self.parts))], Exact(self._action(values))
+            return self.nearest(values).tolist(), Exact(self._action(values))
         return None
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        """The [..., branch] outputs nearest to [..., part] values. A tie goes to the lower one."""
+        steps = [edges.searchsorted(values[..., part]) for part, edges in enumerate(self._edges)]
+        if self.is_factored:
+            return self.starts + np.stack(steps, -1)
+        return np.asarray(np.ravel_multi_index(steps, self.parts), np.int64)[..., None]
+
+    @cached_property
+    def _edges(self) -> list[np.ndarray]:
+        """For each part, the points half way between its values."""
+        return [part[:-1] + np.diff(part) / 2 for part in np.split(self.values, self.starts[1:])]
 
     @cached_property
     def maskable(self) -> np.ndarray:
@@ -262,14 +278,3 @@ def _check_space(space: spaces.Space[Any], name: str) -> None:
 def _is_bounded(box: spaces.Box) -> bool:
     widest = WIDEST_BOUND if np.dtype(box.dtype).kind == "f" else WIDEST_INTEGER
     return box.is_bounded() and np.abs([box.low, box.high], dtype=float).max() < widest
-
-
-def _entries(value: Any, space: Space) -> list[Any]:
-    """What a value that is nested like the space holds for each leaf."""
-    if "parts" not in space:
-        return [value]
-    if space["kind"] == "Dict":
-        pairs = [(value[key], part) for key, part in space["parts"]]
-    else:
-        pairs = list(zip(value, space["parts"], strict=True))
-    return [entry for pair in pairs for entry in _entries(*pair)]

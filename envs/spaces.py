@@ -1,5 +1,6 @@
 """Turning an observation of any fixed-size space into one array that a network can take."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, Self
 
@@ -92,11 +93,39 @@ class Encoder:
         check_observation(self._space, image, is_image=True)
         if "range" not in self.description:
             return np.asarray(image, np.uint8)
-        low, high = self.description["range"]
-        levels = np.rint((np.asarray(image, np.float64) - low) * (255 / (high - low)))
+        levels = self._levels(image)
         if not (np.abs(levels - 127.5) <= 127.5).all():
+            low, high = self.description["range"]
             raise OutsideSpace(f"an image with values outside its bounds, {low:g} to {high:g}")
         return levels.astype(np.uint8)
+
+    def _levels(self, image: Any) -> np.ndarray:
+        low, high = self.description["range"]
+        return np.rint((np.asarray(image, np.float64) - low) * (255 / (high - low)))
+
+    def encode_rows(self, raw: np.ndarray) -> np.ndarray:
+        """Encode many observations at once. They are not checked.
+
+        A row of `raw` has each leaf's values in turn, with a discrete one as its number.
+        """
+        if self.pixels:
+            images = (self._levels(raw) if "range" in self.description else raw).astype(np.uint8)
+            images = images.reshape(-1, *self.description["space"]["shape"])
+            return as_channels(images, self.channels_last).reshape(-1, *self.shape)
+        if self._is_box:
+            return self.scale(raw.astype(self.dtype, order="C"))
+        encoded, column, start = np.zeros((len(raw), *self.shape), self.dtype), 0, 0
+        for _, leaf in parts_of(self._space):
+            values = raw[:, column : column + math.prod(leaf.shape or ())]
+            part = encoded[:, start : start + spaces.flatdim(leaf)]
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                sizes = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
+                counted = values.astype(np.int64) - np.ravel(leaf.start)
+                np.put_along_axis(part, counted + (sizes.cumsum() - sizes).astype(np.int64), 1, 1)
+            else:
+                part[:] = values.astype(leaf.dtype)
+            column, start = column + values.shape[1], start + part.shape[1]
+        return self.scale(encoded)
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
@@ -189,6 +218,17 @@ def nested(space: Space, values: Iterator[Any]) -> Any:
     if space["kind"] == "Tuple":
         return tuple(nested(part, values) for part in space["parts"])
     return next(values)
+
+
+def leaf_values(value: Any, space: Space) -> list[Any]:
+    """The reverse of `nested`: what a value that is nested like the space holds for each leaf."""
+    if "parts" not in space:
+        return [value]
+    if space["kind"] == "Dict":
+        pairs = [(value[key], part) for key, part in space["parts"]]
+    else:
+        pairs = list(zip(value, space["parts"], strict=True))
+    return [entry for pair in pairs for entry in leaf_values(*pair)]
 
 
 def _build_space(described: Mapping[str, Any]) -> spaces.Space[Any]:

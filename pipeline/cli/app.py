@@ -101,6 +101,7 @@ def build_app() -> typer.Typer:
         commands.use_command,
         commands.init_command,
         commands.play_command,
+        commands.record_command,
         commands.export_command,
         ui_command,
         sync_command,

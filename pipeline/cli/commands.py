@@ -163,6 +163,25 @@ def play_command(
     play(config, out, policy, team, episodes)
 
 
+def record_command(
+    policy: Annotated[str, typer.Argument(help="A policy.safetensors, or module:function.")],
+    file: Annotated[Path, typer.Argument(help="A new .csv or .parquet file.")],
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How many steps to take.")],
+    epsilon: Annotated[
+        float, typer.Option(min=0, max=1, metavar="E", help="The share of random actions.")
+    ] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="S", help="It fixes the whole log.")] = 0,
+    params: Params = None,
+    preset: Preset = None,
+    overrides: Overrides = None,
+) -> None:
+    """Play a policy or a rule, and write its steps as a log to learn from."""
+    config = read_config(params, preset, overrides)
+    from qsweep.pipeline.record import record
+
+    typer.echo(f"Wrote {file}: {record(config, policy, file, steps, epsilon, seed)}.")
+
+
 def export_command(
     policy: Annotated[Path, typer.Argument(help="A policy.safetensors.")],
     destination: Annotated[Path | None, typer.Argument(help="Default: policy.onnx.")] = None,

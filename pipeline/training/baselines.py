@@ -184,11 +184,12 @@ class ConstantPlayer(_BaselinePlayer):
 class RulePlayer(_BaselinePlayer):
     """A user's function from the environment's own observation to its own action."""
 
-    def __init__(self, task: Task, name: str, seed: int) -> None:
+    def __init__(self, task: Task, name: str, seed: int, key: str = "") -> None:
+        """`key` is what messages call the rule, if not by its place in the params."""
         from qsweep.pipeline.training.user_functions import UserFunction, resolve
 
         super().__init__(task)
-        key, path = f"evaluate.baselines.{name}", task.config.evaluate.baselines[name]
+        key, path = key or f"evaluate.baselines.{name}", task.config.evaluate.baselines[name]
         function = resolve(key, path, {}, arguments=1)
         self._takes_mask = "mask" in inspect.signature(function).parameters
         self._rule = UserFunction(f"{key}: {path}", function, stream(seed, "baseline"))

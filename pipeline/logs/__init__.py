@@ -1,0 +1,1 @@
+"""Logs of past episodes, as CSV, Parquet or a Minari dataset."""

@@ -1,0 +1,144 @@
+"""Checking each cell of a log against the task's spaces, and encoding its rows for replay."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from qsweep.envs.action_masks import allowed_rows
+from qsweep.envs.space_checks import parts_of
+from qsweep.envs.spaces import Encoder
+from qsweep.envs.vector import TeamSpec
+from qsweep.errors import UserError
+from qsweep.pipeline.logs.columns import Chunk
+
+
+class RowEncoder:
+    """It gives the arrays of a `Log` but `is_last`, and any `step` and `truncated`."""
+
+    def __init__(self, team: TeamSpec) -> None:
+        self._encoder, self._actions = team.encoder, team.actions
+        leaves = [leaf for _, leaf in parts_of(team.observation_space)]
+        self._observation_limits = np.hstack([_limits(leaf, team.encoder) for leaf in leaves])
+
+    def __call__(self, chunk: Chunk) -> dict[str, np.ndarray]:
+        if (row := chunk.episode.index("").as_py()) >= 0:
+            raise UserError(
+                f"{chunk.place(row)}: episode is empty. Fill it in, or delete the row if it is a "
+                "note or a total."
+            )
+        has_action = ~np.isnan(chunk.values["action"]).all(1)
+        chunk = _filled(chunk, has_action)
+        arrays = {
+            "observation": self._observations(chunk),
+            "action": self._outputs(chunk, has_action),
+            "has_action": has_action,
+        }
+        for field in chunk.values.keys() & {"reward", "step"}:
+            arrays[field] = chunk.values[field][:, 0].astype(np.float64)
+        for field in chunk.values.keys() & {"terminated", "truncated"}:
+            arrays[field] = _flags(chunk, field)[:, 0]
+        if "mask" in chunk.values:
+            arrays["mask"] = allowed_rows(_flags(chunk, "mask"), self._actions)
+            is_allowed = np.take_along_axis(arrays["mask"], arrays["action"], 1)
+            _refuse(chunk, "action", ~is_allowed & has_action[:, None], "the row's mask forbids")
+        if not self._actions.is_factored:
+            arrays["action"] = arrays["action"][:, 0]
+        return arrays
+
+    def _observations(self, chunk: Chunk) -> np.ndarray:
+        raw, (low, high, is_whole) = chunk.values["observation"], self._observation_limits
+        is_outside = (raw < low) | (raw > high)
+        if is_whole.any() and raw.dtype.kind == "f":
+            is_outside |= (raw != np.rint(raw)) & (is_whole != 0)
+        _refuse_outside(chunk, "observation", is_outside, low, high, is_whole)
+        return self._encoder.encode_rows(raw)
+
+    def _outputs(self, chunk: Chunk, has_action: np.ndarray) -> np.ndarray:
+        """[row, branch]."""
+        leaves, given = self._actions.leaves, chunk.values["action"]
+        with np.errstate(over="ignore", invalid="ignore"):
+            by_leaf = [
+                leaf.rounded(given[:, span])
+                for leaf, span in zip(leaves, self._actions.spans, strict=True)
+            ]
+            is_inside = np.hstack(
+                [leaf.contains(values) for leaf, values in zip(leaves, by_leaf, strict=True)]
+            )
+        limits = np.hstack([np.broadcast_arrays(x.low, x.high, not x.is_float) for x in leaves])
+        _refuse_outside(chunk, "action", ~is_inside & has_action[:, None], *limits)
+        return self._actions.nearest(np.hstack(by_leaf)) * has_action[:, None]
+
+
+def _limits(leaf: spaces.Space[Any], encoder: Encoder) -> np.ndarray:
+    """[3, column]: the lowest and highest value that encoding keeps, and whether it must be whole.
+
+    A Box's own bounds do not count, since environments overstep them and it does no harm.
+    """
+    dtype = np.dtype(leaf.dtype)
+    low: Any
+    high: Any
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+        low, high = np.ravel(leaf.start), np.ravel(leaf.start + (sizes - 1))
+    elif "range" in encoder.description:
+        low, high = encoder.description["range"]
+        slack = (high - low) / 512  # This much still rounds to the first or last of 256 levels.
+        low, high = low - slack, high + slack
+    elif isinstance(leaf, spaces.MultiBinary) or dtype.kind == "b":
+        low, high = 0, 1
+    elif dtype.kind == "f":
+        high = min(float(np.finfo(dtype).max), float(np.finfo(encoder.dtype).max))
+        low = -high
+    else:
+        low, high = float(np.iinfo(dtype.name).min), float(np.iinfo(dtype.name).max)
+    keeps_fractions = encoder.description["space"]["kind"] == "Box" and encoder.dtype != "uint8"
+    is_whole = dtype.kind != "f" and not keeps_fractions
+    size = math.prod(leaf.shape or ())
+    return np.array([np.broadcast_to(limit, size) for limit in (low, high, is_whole)], float)
+
+
+def _filled(chunk: Chunk, has_action: np.ndarray) -> Chunk:
+    """With 0 in the cells that a row without an action leaves empty, and no other gap."""
+    values, is_alone = dict(chunk.values), ~has_action[:, None]
+    for field in values.keys() & {"action", "reward", "terminated", "truncated"}:
+        values[field] = np.where(is_alone & np.isnan(values[field]), 0, values[field])
+    chunk = chunk._replace(values=values)
+    for field, table in values.items():
+        is_bad = ~np.isfinite(table) & (~is_alone if field == "step" else True)
+        _refuse(chunk, field, is_bad, "is not a finite number")
+    for field in ("reward", "terminated"):
+        _refuse(chunk, field, is_alone & (values[field] != 0), "needs an action, and that is empty")
+    return chunk
+
+
+def _flags(chunk: Chunk, field: str) -> np.ndarray:
+    values = chunk.values[field]
+    _refuse(chunk, field, (values != 0) & (values != 1), "is not 0, 1, true or false")
+    return values != 0
+
+
+def _refuse_outside(
+    chunk: Chunk, field: str, cells: np.ndarray, low: Any, high: Any, is_whole: Any
+) -> None:
+    if cells.any():
+        column = cells.argmax() % cells.shape[1]
+        kind, digits = ("whole numbers", 16) if is_whole[column] else ("numbers", 7)
+        span = f"{low[column]:.{digits}g} to {high[column]:.{digits}g}"
+        _refuse(chunk, field, cells, f"is outside its space of {kind} from {span}")
+
+
+def _refuse(chunk: Chunk, field: str, cells: np.ndarray, flaw: str) -> None:
+    """Name the first of the flagged [row, column] cells, if there is any."""
+    if not cells.any():
+        return
+    row, column = divmod(int(cells.argmax()), cells.shape[1])
+    headings, values = chunk.columns[field], chunk.values[field][row].astype(float)
+    if cells.shape[1] < len(headings):  # The flag is for all parts of a joint action.
+        heading, value = field, str(values.tolist())
+    else:
+        heading, value = headings[column], repr(values[column].item()).removesuffix(".0")
+    if value == "nan":
+        raise UserError(f"{chunk.place(row)}: {heading} is empty or NaN.")
+    raise UserError(f"{chunk.place(row)}: {heading} is {value}, which {flaw}.")
