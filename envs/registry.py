@@ -79,7 +79,9 @@ class EnvFactory:
         probe, was_normalised = self._make_ready(None)
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
-                spec = gymnasium_adapter.describe(probe, self.id, self.layout)
+                spec = gymnasium_adapter.describe(
+                    probe, self.id, self.layout, self.rehearsal_steps > 0
+                )
             elif turn_based.is_turn_based(probe):
                 spec = turn_based.describe(probe, self.id, self.layout)
             else:

@@ -75,7 +75,7 @@ class Rehearsal:
             cautions=(*spec.cautions, *(NO_SUCH_INFO.format(k, self.info_keys) for k in unseen)),
             generators=self.generators,
             one_instance=self.one_instance or spec.one_instance,
-            rehearsed_steps=self.steps,
+            rehearsed_steps=spec.rehearsed_steps + self.steps,
             seconds_per_step=self.seconds_per_step,
             random_length=self.random_length,
         )

@@ -72,9 +72,9 @@ class EnvSpec:
     info_metrics: tuple[str, ...] = ()
     """The keys of `info` that are metrics."""
     rehearsed_steps: int = 0
-    """Those of the random play by which qsweep got to know another's environment."""
+    """Those that were taken to find all this out."""
     seconds_per_step: float = field(default=0, compare=False)
-    """As timed in that play."""
+    """As timed in some random play, for an environment that qsweep does not know."""
     random_length: float | None = None
     """The mean length of the episodes that ended in that play."""
 

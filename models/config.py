@@ -308,7 +308,7 @@ class AgentConfig(Section):
         "mse", "mse learns means", read_when(When("model.distribution", "none"))
     )
     conservative_weight: Float = key(
-        0.01,
+        0.003,
         "of the penalty on actions that a log lacks, in offline updates",
         read_when(When("train.offline_updates", 0, equals=False)),
         ge=0,

@@ -17,7 +17,7 @@ from qsweep.pipeline.files import digest, write_json
 
 RUN = (
     *("compiler.py", "from_env.py", "objectives.py", "observation.py", "portable.py"),
-    *("envs/*", "models/*", "pipeline/logs/*", "pipeline/training/*"),
+    *("envs/*", "models/*", "pipeline/logs/*", "pipeline/spreadsheets.py", "pipeline/training/*"),
     *(f"pipeline/runs/{name}.py" for name in ("continuation", "training_job")),
     "pipeline/formats/*",
 )

@@ -18,20 +18,23 @@ LIFE_LOST = "qsweep_life_lost"
 """An `info` key: learning stops bootstrapping here, though the episode goes on."""
 
 
-def describe(env: gymnasium.Env[Any, Any], name: str, layout: Layout) -> EnvSpec:
+def describe(
+    env: gymnasium.Env[Any, Any], name: str, layout: Layout, may_step: bool = True
+) -> EnvSpec:
     """Plays a step to look for an action mask, so this instance is not one to train on."""
     actions = Actions.of(env.action_space, name, layout)
     with EnvErrors(name), explaining_old_api(name):
         observation, info = checked_reset(env)
         mask_name = find_mask(env, observation, info, actions)
-        action = first_allowed(actions, mask_name, env, observation, info)
-        observation, reward, _, _, info = env.step(action)
-        if (rewards := np.asarray(reward).size) != 1:
-            raise UserError(
-                f"{name} pays {rewards} rewards a step, and DQN maximises one. Weigh them "
-                "into one number with a gymnasium.RewardWrapper in env.wrappers."
-            )
-        mask_name = mask_name or find_mask(env, observation, info, actions)
+        if may_step:
+            action = first_allowed(actions, mask_name, env, observation, info)
+            observation, reward, _, _, info = env.step(action)
+            if (rewards := np.asarray(reward).size) != 1:
+                raise UserError(
+                    f"{name} pays {rewards} rewards a step, and DQN maximises one. Weigh them "
+                    "into one number with a gymnasium.RewardWrapper in env.wrappers."
+                )
+            mask_name = mask_name or find_mask(env, observation, info, actions)
     inner = env.unwrapped
     meanings = tuple(map(str, getattr(inner, "get_action_meanings", list)()))
     is_atari = hasattr(inner, "qsweep_protocol")
@@ -51,6 +54,7 @@ def describe(env: gymnasium.Env[Any, Any], name: str, layout: Layout) -> EnvSpec
         getattr(inner, "qsweep_protocol", {}),
         env.metadata.get("render_fps") or 30,
         tuple(mask_cautions(mask_name, env, observation, info)),
+        rehearsed_steps=int(may_step),
     )
 
 

@@ -60,7 +60,7 @@ def describe(env: Any, name: str, layout: Layout, apart: Collection[str]) -> Env
         _, _, _, _, _ = env.step({agent: moves[agent] for agent in env.agents})
     limit = getattr(env.unwrapped, "max_cycles", None)
     speed = getattr(env, "metadata", {}).get("render_fps")
-    return EnvSpec(teams, limit, {}, speed or 10, tuple(dict.fromkeys(cautions)))
+    return EnvSpec(teams, limit, {}, speed or 10, tuple(dict.fromkeys(cautions)), rehearsed_steps=1)
 
 
 class PettingZooVectorEnv(SequentialVectorEnv):

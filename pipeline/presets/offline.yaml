@@ -1,10 +1,11 @@
 # Learn from a log alone, without a step. Choose the task with env.id, and the log with train.logs.
 env: {num_envs: 1, baseline_episodes: 2}
+agent: {learning_rate: 0.004}
 train:
   logs: [log.csv]
-  offline_updates: 50000
+  offline_updates: 20000
   total_steps: 0
-  log_every_steps: 2500
+  log_every_steps: 1000
 sweep:
   trials: 16
   space:

@@ -1,0 +1,73 @@
+"""What each stage says that it took, against an environment that keeps its own tally."""
+
+from pathlib import Path
+
+import pytest
+
+import qsweep
+from qsweep.pipeline.stages.environment_setup import environment_setup
+from tests.pipeline.helpers import read_json, tiny
+
+TALLIED = """
+import gymnasium
+
+class Tallied(gymnasium.Wrapper):
+    def __init__(self, env=None, render_mode=None):
+        super().__init__(env or gymnasium.make("CartPole-v1").unwrapped)
+        step = self.unwrapped.step
+
+        def tallied(action):
+            with open("tally", "a") as file:
+                file.write(".")
+            return step(action)
+
+        self.unwrapped.step = tallied
+"""
+LOG = "episode,action,reward,terminated," + ",".join(f"observation_{i}" for i in range(4))
+OFFLINE = {"train.logs": ["log.csv"], "train.offline_updates": 20, "train.total_steps": 0}
+SHAPED = {"env.wrappers": [{"id": "gymnasium:Wrapper", "train_only": True}]}
+CASES = {
+    "capped": {},
+    "without a time limit": {"evaluate.max_episode_steps": None, "train.log_episodes": True},
+    "in uneven rounds": {"train.eval_episodes": 33, "evaluate.episodes": 35},
+    "shaped, and under a condition": SHAPED
+    | {"evaluate.conditions": {"short": {"evaluate.max_episode_steps": 5}}},
+    "offline": OFFLINE | {"evaluate.max_episode_steps": None},
+}
+
+
+@pytest.fixture(autouse=True)
+def tallied(tmp_path, monkeypatch):
+    Path("tallied.py").write_text(TALLIED)
+    Path("log.csv").write_text(f"{LOG}\n0,0,1,0,0,0,0,0\n0,1,1,1,0,1,0,1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def steps_of(stage, config, **options):
+    Path("tally").write_text("")
+    stage(config, **options)
+    return len(Path("tally").read_text())
+
+
+def config_with(changes):
+    return tiny(changes={"env.id": "tallied:Tallied", "train.total_steps": 600} | changes)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_stage_counts_every_step(case):
+    config = config_with(CASES[case])
+    stages = (environment_setup, qsweep.train, qsweep.evaluate, qsweep.render)
+    taken = [steps_of(stage, config) for stage in stages]
+    files = ("environment/environment", "train/summary", "evaluate/metrics", "rollouts/index")
+    setup, training, *others = (read_json(f"outputs/{file}.json")["env_steps"] for file in files)
+    assert [setup, training["total"], *others] == taken
+    assert training["training"] == 2 * config.train.total_steps
+    assert (training["total"] == 0) == (case == "offline")
+
+
+@pytest.mark.slow
+def test_workers_take_no_more_steps():
+    config = config_with(CASES["without a time limit"])
+    taken = steps_of(qsweep.train, config, workers=2)
+    assert taken == read_json("outputs/train/summary.json")["env_steps"]["total"]
+    assert taken == steps_of(qsweep.train, config, workers=1, fresh=True)
