@@ -82,6 +82,7 @@ agent:                             # How it learns.
   bootstrap_probability: 0.5       # chance that a head learns from a step
   double: false                    # the online network picks the bootstrap action
   loss: mse                        # mse learns means: huber, mse
+  conservative_weight: 0.003       # of the penalty on actions that a log lacks, in offline updates
   optimizer: adam                  # as in torch.optim, or the centred RMSprop of the Nature paper: adam, adamw, sgd, rmsprop
   adam_epsilon: 1e-08              # added to Adam's denominator
   weight_decay: 0.01               # AdamW shrinks weights by this times the learning rate
@@ -115,8 +116,10 @@ agent:                             # How it learns.
 
 train:                             # The training run.
   seeds: [0, 1, 2, 3, 4]           # one policy is trained for each
-  total_steps: 200000              # per seed, summed over its environments
+  total_steps: 200000              # per seed, summed over its environments; 0: learn from logs alone
   total_episodes: null             # per seed; the first budget used up ends it
+  logs: []                         # CSV or Parquet files, or Minari datasets, that fill replay before the first step
+  offline_updates: 0               # made on the logs alone, before the first step
   eval_every_steps: 20000          # evaluate and log a checkpoint; 0: never
   eval_episodes: 10                # episodes in each such evaluation
   log_every_steps: 5000            # add a row to the learning curves
