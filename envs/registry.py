@@ -77,15 +77,16 @@ class EnvFactory:
                 )
             return self.make_vector(1).spec
         probe, was_normalised = self._make_ready(None)
+        may_step = self.rehearsal_steps > 0 and repr(self) not in self.rehearsals.played
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
-                spec = gymnasium_adapter.describe(
-                    probe, self.id, self.layout, self.rehearsal_steps > 0
-                )
+                spec = gymnasium_adapter.describe(probe, self.id, self.layout, may_step)
             elif turn_based.is_turn_based(probe):
                 spec = turn_based.describe(probe, self.id, self.layout)
             else:
-                spec = pettingzoo_adapter.describe(probe, self.id, self.layout, self.apart)
+                spec = pettingzoo_adapter.describe(
+                    probe, self.id, self.layout, self.apart, may_step
+                )
             spec = replace(spec, teams={n: self._encoded(team) for n, team in spec.teams.items()})
             spec = replace(spec, info_metrics=tuple(self.info_metrics))
             if was_normalised:

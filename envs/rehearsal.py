@@ -59,7 +59,7 @@ class Rehearsal:
         with EnvErrors(name):
             generators = find_generators(probe, take_steps)
         teams = {
-            team: {"masked": about.masked or team in envs.late_masks}
+            team: {"masked": about.masked or team in envs.late_masks, "mask_name": about.mask_name}
             | envs.mask_forms.get(team, {})
             for team, about in envs.spec.teams.items()
         }

@@ -35,7 +35,9 @@ def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
     return teams
 
 
-def describe(env: Any, name: str, layout: Layout, apart: Collection[str]) -> EnvSpec:
+def describe(
+    env: Any, name: str, layout: Layout, apart: Collection[str], may_step: bool = True
+) -> EnvSpec:
     teams, cautions, moves = {}, [], {}
     with EnvErrors(name), explaining_old_api(name):
         observations, infos = checked_reset(env)
@@ -57,10 +59,13 @@ def describe(env: Any, name: str, layout: Layout, apart: Collection[str]) -> Env
                 mask_name=mask_name or NAMES[0],
                 agents_leave=True,
             )
-        _, _, _, _, _ = env.step({agent: moves[agent] for agent in env.agents})
+        if may_step:
+            _, _, _, _, _ = env.step({agent: moves[agent] for agent in env.agents})
     limit = getattr(env.unwrapped, "max_cycles", None)
     speed = getattr(env, "metadata", {}).get("render_fps")
-    return EnvSpec(teams, limit, {}, speed or 10, tuple(dict.fromkeys(cautions)), rehearsed_steps=1)
+    return EnvSpec(
+        teams, limit, {}, speed or 10, tuple(dict.fromkeys(cautions)), rehearsed_steps=int(may_step)
+    )
 
 
 class PettingZooVectorEnv(SequentialVectorEnv):
