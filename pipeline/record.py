@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
@@ -93,11 +93,13 @@ def _write(recorder: "Recorder", file: Path, steps: int) -> Summary:
         closing(LogWriter(partial, recorder.team)) as writer,
     ):
         try:
-            for _ in recorder.play(writer, steps):
-                if signals:
-                    raise Interrupted(signals[0])
+            with closing(recorder.play(writer, steps)) as pauses:
+                for _ in pauses:
+                    if signals:
+                        raise Interrupted(signals[0])
         except (Exception, KeyboardInterrupt) as error:
-            if not recorder.summary.steps:
+            # A user's code raises QsweepError, so an OSError means that the file is not whole.
+            if isinstance(error, OSError) or not recorder.summary.steps:
                 raise
             failure = error
     kept = f"{file} keeps what was recorded: {recorder.summary}."
@@ -124,7 +126,7 @@ class Recorder:
         # Only the classic control kernels keep no raw observation beside a scaled one.
         self._scales_itself = task.env.id in SYSTEMS and self.team.scaled is True
 
-    def play(self, writer: LogWriter, steps: int) -> Iterator[None]:
+    def play(self, writer: LogWriter, steps: int) -> Generator[None, None, None]:
         """Yield between two steps, where it is safe to stop."""
         task = self._task
         if self._scales_itself:

@@ -65,7 +65,8 @@ class CsvFile:
         self._headings = all_headings(self._columns)
         self._positions = {heading: position for position, heading in enumerate(self._header)}
         for line, title in enumerate(lines[: self._header_line - 1], start=1):
-            if sum(is_number(tidied(cell)) for cell in title.split(self._delimiter)) > 3:
+            numbers = sum(is_number(tidied(cell)) for cell in title.split(self._delimiter))
+            if numbers >= len(self._headings) - 1:  # In a row, `terminated` may be a word.
                 raise UserError(
                     f"{path}, line {line}: this looks like a row, but the header is on line "
                     f"{self._header_line}. Move the header to the top."

@@ -2,9 +2,8 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from qsweep.envs.vector import TeamSpec
 from qsweep.errors import UserError
 from qsweep.models.batches import Log
 from qsweep.pipeline.logs.columns import CSV_SUFFIXES, PARQUET_SUFFIX, Chunk
+from qsweep.pipeline.logs.order import check_order, last_rows
 from qsweep.pipeline.logs.rows import RowEncoder
 
 
@@ -41,8 +41,8 @@ def read_log(name: str, team: TeamSpec, masked: bool) -> Log:
 
     arrays = {field: np.concatenate(pieces.pop(field)) for field in list(pieces)}
     step, truncated = arrays.pop("step", None), arrays.pop("truncated", None)
-    log = Log(**arrays, is_last=_last_rows(labels, place))
-    _check_order(log, step, truncated, place)
+    log = Log(**arrays, is_last=last_rows(labels, place))
+    check_order(log, step, truncated, place)
     if not (log.terminated | ~log.is_last).any():
         raise UserError(
             f"{name} has no step to learn from: none is terminated, and none is followed by "
@@ -82,47 +82,3 @@ def _read_chunks(path: Path, team: TeamSpec, masked: bool) -> Iterator[Chunk]:
         return minari_dataset.read_chunks(path, team, masked)
     reader = parquet_file if path.suffix.lower() == PARQUET_SUFFIX else csv_file
     return reader.read_chunks(path, team, masked)
-
-
-def _last_rows(labels: list[Any], place: Callable[[int], str]) -> np.ndarray:
-    """A flag for the last row of each episode, from each chunk's dictionary-encoded labels."""
-    import pyarrow as pa
-
-    # Labels are numbered as they first appear, so a number falls only if an episode comes back.
-    episodes = pa.chunked_array(labels).combine_chunks()
-    numbers = episodes.indices.to_numpy()
-    changes = np.diff(numbers)
-    for row in np.flatnonzero(changes < 0)[:1] + 1:
-        raise UserError(
-            f"{place(row)}: episode {episodes[row].as_py()!r} comes back after episode "
-            f"{episodes[row - 1].as_py()!r}. Sort the rows by episode and then by time, and give "
-            "each episode a label of its own."
-        )
-    return np.append(changes != 0, True)
-
-
-def _check_order(
-    log: Log, step: np.ndarray | None, truncated: np.ndarray | None, place: Callable[[int], str]
-) -> None:
-    def refuse(rows: np.ndarray, flaw: str) -> None:
-        if rows.any():
-            raise UserError(f"{place(int(rows.argmax()))}: {flaw}")
-
-    def follows(rows: np.ndarray) -> np.ndarray:
-        return np.append(False, (rows & ~log.is_last)[:-1])
-
-    advice = "Sort the rows by episode and then by time, and give each episode a label of its own."
-    if step is not None:
-        refuse(
-            follows(np.roll(step, -1) <= step), f"step does not rise within the episode. {advice}"
-        )
-    refuse(
-        ~log.has_action & ~log.is_last,
-        "action is empty, but the episode goes on. Only its last row may be without one.",
-    )
-    for word, ended in {"terminated": log.terminated, "truncated": truncated}.items():
-        if ended is not None:
-            refuse(
-                follows(ended) & log.has_action,
-                f"this step follows one that {word} its episode. {advice}",
-            )

@@ -135,10 +135,10 @@ def _refuse(chunk: Chunk, field: str, cells: np.ndarray, flaw: str) -> None:
         return
     row, column = divmod(int(cells.argmax()), cells.shape[1])
     headings, values = chunk.columns[field], chunk.values[field][row].astype(float)
+    texts = [repr(value).removesuffix(".0") for value in values.tolist()]
+    heading, value = headings[column], texts[column]
     if cells.shape[1] < len(headings):  # The flag is for all parts of a joint action.
-        heading, value = field, str(values.tolist())
-    else:
-        heading, value = headings[column], repr(values[column].item()).removesuffix(".0")
+        heading, value = field, f"[{', '.join(texts)}]"
     if value == "nan":
         raise UserError(f"{chunk.place(row)}: {heading} is empty or NaN.")
     raise UserError(f"{chunk.place(row)}: {heading} is {value}, which {flaw}.")
