@@ -31,7 +31,7 @@ from qsweep.models.section import (
 
 COSINES = 64
 """IQN embeds a quantile level as this many."""
-CONVOLUTIONAL_TORSOS = ("small", "nature", "impala", "minatar")
+CONVOLUTIONAL_TORSOS = ("small", "nature", "der", "impala", "minatar")
 BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
 Width = Annotated[Int, Field(ge=1, le=65536)]
 Share = Annotated[Float, Field(ge=0, le=1)]
@@ -110,12 +110,12 @@ class ModelConfig(Section):
     )
     torso: Torso = key(
         "auto",
-        "auto (nature for images), none, small, nature, impala, minatar or module:Class",
+        "auto (nature for images), none, small, nature, der, impala, minatar or module:Class",
         Traits(names="code", needs="torso"),
     )
     torso_kwargs: dict[str, JsonValue] = key({}, "passed to your own torso")
     torso_norm: bool = key(
-        False, "LayerNorm after each convolution of small, nature and minatar", _PIXELS
+        False, "LayerNorm after each convolution of a built-in torso but impala", _PIXELS
     )
     pixel_mean: Int = key(0, "a built-in torso sees (pixel - mean) / scale", _PIXELS, ge=0, le=255)
     pixel_scale: Float = key(255.0, "see pixel_mean", _PIXELS, gt=0)
@@ -303,6 +303,13 @@ class AgentConfig(Section):
     bootstrap_probability: Float = key(
         0.5, "chance that a head learns from a step", _ENSEMBLE, gt=0, le=1
     )
+    random_shift: Int = key(
+        0,
+        "move each image that is learned from by up to this many pixels (DrQ)",
+        Traits(needs="image"),
+        ge=0,
+        le=256,
+    )
     double: bool = key(False, "the online network picks the bootstrap action", read_when(_REPLAY))
     loss: Literal["huber", "mse"] = key(
         "mse", "mse learns means", read_when(When("model.distribution", "none"))
@@ -442,6 +449,11 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
             beyond_plain_values | has_heads,
         ),
         (f"model.heads: {model.heads}", model.heads > 1, beyond_plain_values),
+        (
+            "agent.random_shift",
+            agent.random_shift > 0,
+            {"model.recurrent": model.recurrent != "none"},
+        ),
         ("agent.target: none", agent.target == "none", {"agent.double": agent.double}),
     ]
     for choice, chosen, switches in rules:

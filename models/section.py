@@ -112,6 +112,7 @@ TASK_FEATURES = {
     "atari": "an ALE game",
     "bins": "a Box in the action",
     "action parts": "an action of several parts",
+    "image": "an observation that is one image",
     "mask": "an action mask",
     "team": "a team of several agents",
     "teams": "several learned teams",

@@ -64,6 +64,7 @@ class MixedTorso(nn.Module):
 CONVOLUTIONS = {  # filters, size, stride
     "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. 2013
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
+    "der": ((32, 5, 5), (64, 5, 5)),  # Data-efficient Rainbow, van Hasselt et al. 2019
     "minatar": ((16, 3, 1),),  # Young and Tian 2019
 }
 IMPALA_FILTERS = (16, 32, 32)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.models import schedules
+from qsweep.models.augmentation import shifted
 from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner
@@ -59,6 +60,8 @@ class Agent(ABC):
         """End these environments' episodes, so that no return runs on into their next ones."""
 
     def _learn_from(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
+        if pixels := self._config.random_shift:
+            batch = shifted(batch, pixels, self._streams("shifts"))
         return self.learner.update(scaled(batch, self.network.scaling), count, clock)
 
     def get_state(self) -> dict[str, Any]:

@@ -275,7 +275,13 @@ class TrainConfig(Section):
 
 CONDITION_KEYS = (
     *("env.id", "env.kwargs", "env.reset_options", "env.wrappers", "env.files", "env.teams"),
-    *("env.stand_in", "env.atari", "evaluate.episodes", "evaluate.max_episode_steps"),
+    *(
+        "env.stand_in",
+        "env.atari",
+        "evaluate.episodes",
+        "evaluate.epsilon",
+        "evaluate.max_episode_steps",
+    ),
 )
 
 
@@ -296,7 +302,14 @@ def _free_baseline_names(baselines: dict[str, str]) -> dict[str, str]:
 
 
 class EvaluateConfig(Section):
-    episodes: EpisodeCount = key(20, "greedy episodes for each seed", ge=1)
+    episodes: EpisodeCount = key(20, "episodes for each seed", ge=1)
+    epsilon: Float = key(
+        0.0,
+        "chance of a random action when a final policy is scored or filmed",
+        Traits(stages=(EVALUATE, RENDER)),
+        ge=0,
+        le=1,
+    )
     max_episode_steps: Int | None = key(
         None,
         "caps every scored or rendered episode; null: episodes play to their end, if they have one",

@@ -1,1 +1,1 @@
-# The defaults: one recipe for any task with discrete actions. Choose the task with env.id.
+# The defaults: one recipe for any task. Choose the task with env.id.

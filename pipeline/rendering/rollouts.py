@@ -1,4 +1,4 @@
-"""The frames of a greedy episode, one at a time."""
+"""The frames of a scored episode, one at a time."""
 
 import logging
 from collections.abc import Generator
@@ -12,7 +12,7 @@ from qsweep.models.actor import Network
 from qsweep.observation import Observation
 from qsweep.pipeline.rendering.q_panel import Choice, compose
 from qsweep.pipeline.training.evaluation import Episodes, line_up
-from qsweep.pipeline.training.players import GreedyPlayer
+from qsweep.pipeline.training.players import FinalPlayer
 from qsweep.pipeline.training.streams import final_episodes
 from qsweep.pipeline.training.task import Task
 
@@ -30,7 +30,7 @@ def episode_frames(
 ) -> Generator[np.ndarray, None, None]:
     """That one of the seed's episodes in `evaluate`, down to the image after its last step."""
     about, name = task.spec.teams[team], task.config.env.id
-    player, edges = GreedyPlayer(network), network.architecture.task.edges
+    player, edges = FinalPlayer(network, task, team), network.architecture.task.edges
     players = line_up(task, team, player)
     cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:

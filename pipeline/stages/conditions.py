@@ -45,6 +45,8 @@ def named_inputs(config: Config) -> dict[str, str]:
 def provenance_of(trained: TrainFolder) -> Provenance:
     task, config = trained.task, trained.task.config
     conditions = _asked_for(config, trained) | {"step_cap": task.step_cap}
+    if config.evaluate.epsilon:
+        conditions["evaluate.epsilon"] = config.evaluate.epsilon
     for team, player in task.players.items():
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())

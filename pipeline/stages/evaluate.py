@@ -78,7 +78,7 @@ class Evaluation:
 
 @session()
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
-    """Play `evaluate.episodes` greedy episodes with each policy in `out/train`.
+    """Play `evaluate.episodes` episodes with each policy in `out/train`.
 
     Each seed has episodes of its own, which training never saw and which the baselines play too.
     Writes `out/evaluate`, with a folder in it for each of `evaluate.conditions`. Scores with other

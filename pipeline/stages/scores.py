@@ -121,6 +121,7 @@ class Scores:
             "diverged_seeds": len(trained.diverged),
             "episodes": len(self.played) * task.config.evaluate.episodes,
             "capped_episodes": sum(int(played["capped"].sum()) for played in self.played.values()),
+            **({"epsilon": epsilon} if (epsilon := task.config.evaluate.epsilon) else {}),
             "step_cap": task.step_cap,
             **({"protocol": task.spec.notes} if task.spec.notes else {}),
         }

@@ -12,7 +12,7 @@ from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
 from qsweep.pipeline.training.devices import scoring_settings
-from qsweep.pipeline.training.players import GreedyPlayer, Player, fixed_player, load_network
+from qsweep.pipeline.training.players import FinalPlayer, Player, fixed_player, load_network
 from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace
@@ -151,7 +151,7 @@ def final_metrics(
     """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
     with afresh(task.config):
         players = {
-            team: GreedyPlayer(load_network(policy, task, team))
+            team: FinalPlayer(load_network(policy, task, team), task, team)
             if policy
             else fixed_player(task, team, RANDOM)
             for team in task.learned

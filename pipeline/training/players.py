@@ -73,6 +73,24 @@ class GreedyPlayer(Player):
         self._actor.set_state(state)
 
 
+class FinalPlayer(GreedyPlayer):
+    """A policy as it is scored: greedy, but for a chance of `evaluate.epsilon` in each branch."""
+
+    def __init__(self, network: Network, task: Task, team: str) -> None:
+        super().__init__(network)
+        self._team, self._epsilon = team, task.config.evaluate.epsilon
+        self._random_player = fixed_player(task, team, RANDOM)
+
+    def act(
+        self, envs: VectorEnv, observation: Observation, draws: Draws | None = None
+    ) -> np.ndarray:
+        actions = super().act(envs, observation)
+        if not (self._epsilon and draws):
+            return actions
+        is_random = draws(self._team).reshape(actions.shape) < self._epsilon
+        return np.where(is_random, self._random_player.act(envs, observation, draws), actions)
+
+
 @dataclass(frozen=True)
 class ScriptedPlayer(Player):
     team: str

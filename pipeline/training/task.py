@@ -153,6 +153,7 @@ class Task:
             "atari": "atari" in self.spec.notes,
             "bins": any(team.actions.has_bins for team in self.spec.teams.values()),
             "action parts": any(len(team.actions.parts) > 1 for team in self.spec.teams.values()),
+            "image": all(team.encoder.pixels for team in teams),
             "mask": any(team.masked for team in self.spec.teams.values()),
             "team": any(team.agents > 1 for team in teams) or self.agent.mixer != "independent",
             "teams": len(teams) > 1,
@@ -277,6 +278,10 @@ def make_task(config: Config, images: Images | None = None) -> Task:
             f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
         )
     task = Task(config, factory, training_factory, players)
+    if config.agent.random_shift and not all(teams[team].encoder.pixels for team in task.learned):
+        raise UserError(
+            f"agent.random_shift needs an observation that is one image, unlike {env.id}'s."
+        )
     stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
     for team, player in players.items():
         if (player == SCRIPTED or (stands_in and player == LEARNED)) and not teams[team].scripted:
