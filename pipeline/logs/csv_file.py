@@ -118,7 +118,8 @@ class CsvFile:
         misfits: list[Any] = []
 
         def on_misfit(row: Any) -> str:
-            if row.text.strip(f'{self._delimiter} \t"\x1a'):
+            """Arrow asks what to do with a row that has too few or too many cells."""
+            if row.text.strip(f'{self._delimiter} \t"'):
                 misfits.append(row)
                 return "error"
             blank.append(row.number - self._header_line - 1)
@@ -149,7 +150,7 @@ class CsvFile:
         except pa.ArrowInvalid as error:
             if misfits:
                 raise self._refusal_of(misfits[0]) from error
-            # Reading it all again finds text that is not UTF-8, or a quote that is never closed.
+            # Reading it again names bad UTF-8 or an open quote, or shows that there is no row.
             if sum(1 for _ in self._first_lines()):
                 raise UserError(f"{self._path} could not be read as CSV: {error}") from error
 
@@ -197,6 +198,7 @@ class CsvFile:
 
 
 def _compact(records: np.ndarray) -> Any:
+    """Every chunk's numbers are kept for messages, and without gaps they need no memory."""
     first, last = records[[0, -1]]
     return range(first, last + 1) if last - first + 1 == len(records) else records
 

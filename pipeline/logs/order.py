@@ -17,8 +17,9 @@ def last_rows(labels: list[Any], place: Callable[[int], str]) -> np.ndarray:
     import pyarrow.compute as pc
 
     written = pa.chunked_array(labels).combine_chunks()
-    episodes = pc.replace_substring_regex(written.dictionary, r"^(\d+)[.,]0$", r"\1")
-    episodes = episodes.dictionary_encode()
+    # A label is the same however its accents are encoded, and 7.0 is 7.
+    spellings = pc.utf8_normalize(written.dictionary, "NFD")
+    episodes = pc.replace_substring_regex(spellings, r"^(\d+)[.,]0$", r"\1").dictionary_encode()
     names, numbers = episodes.dictionary, episodes.indices.to_numpy()[written.indices.to_numpy()]
 
     def name(row: int) -> str:

@@ -86,6 +86,7 @@ SAVED = {
     "order": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
     "words": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",True\n"),
     "1.0": changed(6, episode="7.0", action="1.0", terminated="0.0", mask_0="1.00"),
+    "accents": CLEAN.replace("north", "e\u0301", 1).replace("north", "\xe9"),
     "thousands": changed(2, observation_1='"1,250.25"', reward=" +1.5 "),
     "repeated header": CLEAN.replace("7,0", f"{HEADER}\n7,0"),
     "notes": CLEAN.replace("\n", ',"a\nb"\n').replace('"a\nb"', "note", 1),
