@@ -1,4 +1,4 @@
-# The defaults: one recipe for any task with discrete actions. Choose the task with env.id.
+# The defaults: one recipe for any task. Choose the task with env.id.
 # Copied from the preset general. A key left out takes its default.
 format_version: 3                  # of this file
 
@@ -42,9 +42,9 @@ model:                             # The Q-network.
   recurrent_width: 64              # size of the memory
   heads: 1                         # more than one gives Bootstrapped DQN
   prior_scale: null                # of each head's random prior; null: 3 in scaled reward
-  torso: auto                      # auto (nature for images), none, small, nature, impala, minatar or module:Class
+  torso: auto                      # auto (nature for images), none, small, nature, der, impala, minatar or module:Class
   torso_kwargs: {}                 # passed to your own torso
-  torso_norm: false                # LayerNorm after each convolution of small, nature and minatar
+  torso_norm: false                # LayerNorm after each convolution of a built-in torso but impala
   pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
   pixel_scale: 255.0               # see pixel_mean
   precision: fp32                  # of the torso and the layer after it; auto is bf16 on a CPU that has it: fp32, bf16, auto
@@ -80,6 +80,7 @@ agent:                             # How it learns.
   sequence_length: 16              # a recurrent network's batch is made of runs of this many steps
   burn_in: 8                       # steps before each sequence that only refresh the memory
   bootstrap_probability: 0.5       # chance that a head learns from a step
+  random_shift: 0                  # move each image that is learned from by up to this many pixels (DrQ)
   double: false                    # the online network picks the bootstrap action
   loss: mse                        # mse learns means: huber, mse
   conservative_weight: 0.003       # of the penalty on actions that a log lacks, in offline updates
@@ -134,7 +135,8 @@ train:                             # The training run.
   threads: 1                       # that torch may use in one run; kernels use one
 
 evaluate:                          # Scoring the final policies.
-  episodes: 20                     # greedy episodes for each seed
+  episodes: 20                     # episodes for each seed
+  epsilon: 0.0                     # chance of a random action when a final policy is scored or filmed
   max_episode_steps: null          # caps every scored or rendered episode; null: episodes play to their end, if they have one
   baselines: {}                    # name: module:function, from an observation to an action
   conditions: {}                   # name: {env keys}; each is scored too, into evaluate/NAME

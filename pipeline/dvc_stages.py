@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from qsweep.pipeline.config.schema import TRAIN, Config
+from qsweep.pipeline.config.schema import SETUP, TRAIN, Config
 
 logger = logging.getLogger("qsweep")
 
@@ -33,7 +33,9 @@ def with_logs(pipeline: bytes, config: Config) -> bytes:
     yaml, text = YAML(), io.BytesIO()
     yaml.indent(sequence=4, offset=2)
     content = yaml.load(pipeline)
-    content["stages"][TRAIN]["deps"].extend(map(_as_dependency, indices))
+    # The first stage takes the logs' digests, so DVC must have fetched them by then.
+    for stage in (SETUP, TRAIN):
+        content["stages"][stage].setdefault("deps", []).extend(map(_as_dependency, indices))
     yaml.dump(content, text)
     return text.getvalue()
 
@@ -44,7 +46,8 @@ def warn_of_unlisted_logs(config: Config) -> None:
         stage = Path(f"{name}.dvc").exists() and read_stages().get(TRAIN)
         if stage and not {name, _as_dependency(index)} & set(stage.get("deps") or ()):
             logger.warning(
-                "DVC tracks %s, but does not know that train reads it. Add `- %s` to that stage's "
-                "deps in dvc.yaml, so that `dvc repro` stores each version with its results.",
+                "DVC tracks %s, but does not know that train reads it. In dvc.yaml, add `- %s` to "
+                "the deps of environment-setup and train, so that `dvc repro` stores each version "
+                "with its results.",
                 *(name, _as_dependency(index)),
             )

@@ -241,6 +241,7 @@ def test_those_switches_reach_the_fused_kernel_and_autograd_alike():
         ((2, 6, 6), {}),
         ((3, 37, 42), {"torso": "nature", "pixel_mean": 87, "noisy": True}),
         ((4, 28, 28), {"torso": "small", "torso_norm": True, "dueling": True, "dueling_hidden": 9}),
+        ((2, 27, 52), {"torso": "der", "torso_norm": True}),
         ((2, 13, 16), {"torso": "impala"}),
         ((7, 10, 10), {"torso": "minatar", "torso_norm": True, "distribution": "c51"}),
     ],

@@ -17,11 +17,13 @@ import qsweep
 from benchmarks.kills import files_in
 from qsweep.envs.canvas import Window
 from qsweep.pipeline.cli.app import build_app
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.rendering.play import play
 from qsweep.pipeline.rendering.q_panel import PANEL_WIDTH
 from tests.pipeline.helpers import FIXTURES, frames_of, read_json, rows, run_stages, tiny
 from tests.pipeline.projects import git
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+from tests.training.toys import Chain, toy
 
 TRACKED = {"tracking.enabled": True, "tracking.run_name": "run"}
 
@@ -223,3 +225,20 @@ def test_mlflow_mirrors_every_stage_and_its_model_loads_by_alias():
     assert run.data.tags["mlflow.runColor"] != parent.data.tags["mlflow.runColor"]
     assert run.data.metrics["final_return"] == cached.iqm["return"].value
     assert (run.info.status, run.data.params["train.total_steps"]) == ("FINISHED", "200")
+
+
+def test_evaluate_epsilon_is_the_chance_of_a_random_allowed_action():
+    """In Chain's last state, going on pays 0.5 and jumping 1.5. Its mask is asserted."""
+    chain = {"env.id": toy("Chain"), "train.seeds": [0], "train.total_steps": 4000}
+    config = tiny("general", chain | {"evaluate.episodes": 2000, "evaluate.max_episode_steps": 1})
+    qsweep.train(config)
+    policy = qsweep.load_policy("outputs/train/seed-0/policy.safetensors")
+    best = [policy.act(np.eye(3)[state], Chain.ALLOWED[state]) for state in range(3)]
+    greedy = Chain.REWARDS[range(3), best].mean()
+    at_random = Chain.REWARDS.mean(1, where=Chain.ALLOWED).mean()
+    assert greedy - at_random > 0.2
+    for epsilon in (0, 0.5, 1):
+        found = qsweep.evaluate(with_values(config, {"evaluate.epsilon": epsilon}))
+        expected = greedy + epsilon * (at_random - greedy)
+        assert found.by_seed[0]["return"] == pytest.approx(expected, abs=0.04)
+    assert read_json("outputs/evaluate/provenance.json")["conditions"]["evaluate.epsilon"] == 1

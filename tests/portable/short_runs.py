@@ -38,6 +38,7 @@ RUNS = {
     "background": ATARI | {"model.torso": "small", "agent.batch_size": 9},
     "minatar": PQN | {"env.id": "MinAtar/Seaquest-v0", "model.torso": "minatar"},
     "gru with stacked frames": ATARI | GRU | {"model.torso": "small"},
+    "der with shifts": ATARI | {"model.torso": "der", "agent.random_shift": 4},
     "impala": ATARI | {"model.torso": "impala", "env.atari.screen_size": 13},
 }
 
