@@ -266,7 +266,9 @@ class AgentConfig(Section):
     updates_per_step: Float = key(
         0.125, "gradient updates per environment step", _STEPS_INTO_REPLAY, gt=0, le=1000
     )
-    warmup_steps: Int = key(1000, "steps before the first update", _STEPS_INTO_REPLAY, ge=0)
+    warmup_steps: Int = key(
+        1000, "steps before the first update", read_when(_REPLAY, When("train.logs", [])), ge=0
+    )
     replay_steps: Int = key(200_000, "capacity of one seed's replay", _STEPS_INTO_REPLAY, ge=1)
     target: Literal["hard", "soft", "none"] = key("hard", "kind of target network", FIXED)
     target_every_updates: Int = key(

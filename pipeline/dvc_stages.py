@@ -20,34 +20,29 @@ def read_stages() -> dict[str, Any]:
     return {}
 
 
-def _as_dependency(index: int) -> str:
-    """DVC fills this in from params.yaml, so it follows a change of the log's name."""
-    return f"${{train.logs[{index}]}}"
-
-
 def with_logs(pipeline: bytes, config: Config) -> bytes:
     """A dvc.yaml whose `train` depends on the logs. One without a suffix may be Minari's id."""
-    indices = [index for index, name in enumerate(config.train.logs) if Path(name).suffix]
-    if not indices:
+    files = [name for name in config.train.logs if Path(name).suffix]
+    if not files:
         return pipeline
     yaml, text = YAML(), io.BytesIO()
     yaml.indent(sequence=4, offset=2)
     content = yaml.load(pipeline)
     # The first stage takes the logs' digests, so DVC must have fetched them by then.
     for stage in (SETUP, TRAIN):
-        content["stages"][stage].setdefault("deps", []).extend(map(_as_dependency, indices))
+        content["stages"][stage].setdefault("deps", []).extend(files)
     yaml.dump(content, text)
     return text.getvalue()
 
 
 def warn_of_unlisted_logs(config: Config) -> None:
     """An edit to such a log does train again, but DVC would not store the edited log."""
-    for index, name in enumerate(config.train.logs):
+    for name in config.train.logs:
         stage = Path(f"{name}.dvc").exists() and read_stages().get(TRAIN)
-        if stage and not {name, _as_dependency(index)} & set(stage.get("deps") or ()):
+        if stage and name not in (stage.get("deps") or ()):
             logger.warning(
-                "DVC tracks %s, but does not know that train reads it. In dvc.yaml, add `- %s` to "
+                "DVC tracks %s, but does not know that train reads it. In dvc.yaml, add it to "
                 "the deps of environment-setup and train, so that `dvc repro` stores each version "
                 "with its results.",
-                *(name, _as_dependency(index)),
+                name,
             )

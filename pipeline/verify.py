@@ -159,4 +159,8 @@ def _note(record: TrainingRecord, task: Task) -> str:
     then, now = record.identity.get("fingerprint", {}), fingerprint(task.config, list(record.seeds))
     changed = [name for name in now if then.get(name, now[name]) != now[name]]
     changed += changes(task.config, record.identity.get("reads", {}), ())
-    return f"What has changed since it was trained: {listed(changed)}." if changed else ""
+    return (
+        f"What has changed since it was trained: {listed([*dict.fromkeys(changed)])}."
+        if changed
+        else ""
+    )

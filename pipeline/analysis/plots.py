@@ -62,6 +62,7 @@ def learning_curves(
     axes.set(title=title, xlabel="environment steps per seed")
     axes.set_ylabel(f"{column}\n(IQM over seeds; band: lowest to highest)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     _add_legend(figure, legend)
     return finished(figure)
 

@@ -146,7 +146,7 @@ class Summary:
         self.random = {
             task: outcomes[self.agents[0]].random_return for task, outcomes in self.by_task.items()
         }
-        evaluates = all(outcome.cell.config.train.eval_every_steps for outcome in outcomes)
+        evaluates = all(outcome.cell.config.train.evaluates for outcome in outcomes)
         self.curve_column = "eval_return" if evaluates else "return"
         self.curves = {
             task: {agent: outcome.curve(self.curve_column) for agent, outcome in outcomes.items()}

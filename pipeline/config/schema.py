@@ -242,6 +242,11 @@ class TrainConfig(Section):
         """Whether it learns from logs alone, and takes no step."""
         return self.total_steps == 0
 
+    @property
+    def evaluates(self) -> bool:
+        """Whether it makes periodic evaluations, which take steps."""
+        return self.eval_every_steps > 0 and not self.is_offline
+
     def budget(self, episode_length: float) -> float:
         """One seed's steps, if its episodes have this length."""
         in_episodes = self.total_episodes and self.total_episodes * episode_length
@@ -255,6 +260,11 @@ class TrainConfig(Section):
             raise ValueError("offline_updates are made on logs, so name one in train.logs")
         if self.is_offline and not self.offline_updates:
             raise ValueError("total_steps can be 0 only with train.logs and train.offline_updates")
+        if self.is_offline and self.continue_from:
+            raise ValueError(
+                "continue_from needs total_steps above 0. To make further offline updates, start "
+                "from the policy with warm_start"
+            )
         if len(set(self.logs)) < len(self.logs):
             raise ValueError("logs names one log twice")
         if self.continue_from and self.warm_start:

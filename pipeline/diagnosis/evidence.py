@@ -15,6 +15,7 @@ from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.runs.job import RunResult
 from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.evaluation import Metrics, final_metrics
+from qsweep.pipeline.training.logged_episodes import log_summary
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace, Trajectory
 
@@ -60,7 +61,8 @@ class Evidence:
         }
         curves = [row for run in runs.values() for row in run.curve]
         has_drifted = any(run.has_drifted for run in runs.values())
-        return cls(task, curves, played, traces, baselines, list(runs.keys() - played), has_drifted)
+        diverged, logs = list(runs.keys() - played), None if task.trained_on else log_summary(task)
+        return cls(task, curves, played, traces, baselines, diverged, has_drifted, logs)
 
     @cached_property
     def scores(self) -> np.ndarray:

@@ -114,10 +114,12 @@ def needs_memory(run: Evidence) -> Finding | None:
     message = (
         f"{symptoms.trivial(run)} Steps with the same observation and action differ in "
         f"{gain.outcome}, and earlier observations predict {gain.share:.0%} of that difference. "
-        "So the observation "
-        "lacks some of the state. Add what is missing, or give the network memory."
+        "So the observation lacks some of the state."
     )
-    return Finding("needs_memory", message.strip(), {"model.recurrent": "gru"})
+    if task.config.train.logs:  # A recurrent network cannot learn from them.
+        return Finding("needs_memory", f"{message} Add what is missing.".strip())
+    advice = "Add what is missing, or give the network memory."
+    return Finding("needs_memory", f"{message} {advice}".strip(), {"model.recurrent": "gru"})
 
 
 def shaping_misleads(run: Evidence) -> Finding | None:

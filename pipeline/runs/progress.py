@@ -12,6 +12,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as ProgressBar
 
 from qsweep.pipeline.runs.job import CurveRow, Message, Progressed
+from qsweep.pipeline.training.events import describe_step
 
 SECONDS_BETWEEN_LINES = 5.0
 SECONDS_BETWEEN_DRAWS = 0.2
@@ -59,12 +60,15 @@ class Progress:
             self._trained.add(index)
         elif message.status == "diverged":
             logger.warning(
-                "%s diverged at step %s: its loss or weights are not finite.",
-                *(name[0].upper() + name[1:], f"{message.step:,}"),
+                "%s diverged at %s: its loss or weights are not finite.",
+                *(name[0].upper() + name[1:], describe_step(message.step)),
             )
         is_last = not isinstance(message, Progressed) and min(self._shares) >= 1
         if now - self._shown_at >= self._period or is_last:
-            self._shown_at, text = now, f"{self._time_left(now)}{name}, step {message.step:,}"
+            self._shown_at, text = (
+                now,
+                f"{self._time_left(now)}{name}, {describe_step(message.step)}",
+            )
             if index in self._returns:
                 text += f", training return {self._returns[index]:.4g}"
             self._show(statistics.fmean(self._shares), text)

@@ -91,7 +91,7 @@ def estimate_scoring(task: Task) -> Counter[str]:
     episodes = {
         "evaluate.episodes": config.evaluate.episodes,
         "env.baseline_episodes": config.env.baseline_episodes,
-        "train.eval_episodes": config.train.eval_episodes * bool(config.train.eval_every_steps),
+        "train.eval_episodes": config.train.eval_episodes * config.train.evaluates,
     }
     key = max(episodes, key=episodes.__getitem__)
     shares[key] = scoring_envs(task, episodes[key]) * sum(

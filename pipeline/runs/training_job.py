@@ -21,7 +21,7 @@ from qsweep.pipeline.training.devices import (
     why_not_portable,
 )
 from qsweep.pipeline.training.evaluation import final_metrics, means
-from qsweep.pipeline.training.events import Callback, Event, Logged
+from qsweep.pipeline.training.events import Callback, Event, Logged, describe_step
 from qsweep.pipeline.training.logged_episodes import files_of_logs
 from qsweep.pipeline.training.policy_file import policy_bytes
 from qsweep.pipeline.training.task import make_task
@@ -75,7 +75,8 @@ def scored(job: Job, result: RunResult) -> RunResult:
 
 
 def _saved(job: Job, step: int) -> str:
-    advice = f"Step {step:,} of seed {job.seed} is saved: run the same command to carry on."
+    place = f"Step {step:,}" if step >= 0 else "The last offline update"
+    advice = f"{place} of seed {job.seed} is saved: run the same command to carry on."
     return advice if job.checkpoints else ""
 
 
@@ -109,7 +110,7 @@ class _CheckpointedRun:
             self._variables.set_state(state["variables"])
             self._began -= state["seconds"]
             logger.info(
-                "Resuming seed %d from the checkpoint at step %s.", job.seed, f"{trainer.step:,}"
+                "Resuming seed %d from the checkpoint at %s.", job.seed, describe_step(trainer.step)
             )
         elif job.continues:
             state = load_continued(job.continues, trainer)

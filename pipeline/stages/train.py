@@ -29,9 +29,9 @@ from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
-from qsweep.pipeline.training.events import Callback
+from qsweep.pipeline.training.events import Callback, describe_step
 from qsweep.pipeline.training.forecast import announce_steps
-from qsweep.pipeline.training.logged_episodes import log_summary, logged_episodes
+from qsweep.pipeline.training.logged_episodes import log_summary
 from qsweep.pipeline.training.step_counts import steps_before_training, steps_of_evaluations
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.reads import Inputs, merged
@@ -170,8 +170,8 @@ def _write(
         "checks": checks + sum(result.steps_replayed for result in results.values()),
     }
     summary: dict[str, Any] = {"env_steps": steps | {"total": sum(steps.values())}}
-    if log := logged_episodes(task):
-        summary["logs"] = log_summary(log)
+    if logs := log_summary(task):
+        summary["logs"] = logs
     with outputs.renewing(outputs.summary, train_files(outputs)) as staged:
         write_training(staged, training_params(task.config), identity, results, **summary)
     note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=reads)
@@ -186,7 +186,7 @@ def _policy_digests(outputs: Outputs) -> dict[int, str]:
 def _say_what_is_there(
     reuse: Reuse, jobs: Sequence[Job], missing: Sequence[Job], task: Task
 ) -> None:
-    outputs = reuse.store.outputs
+    outputs, train = reuse.store.outputs, task.config.train
     if known := [str(job.seed) for job in jobs if job not in missing]:
         logger.info(
             "Already trained with these params, code and data, and reused from %s: seed %s.",
@@ -194,11 +194,11 @@ def _say_what_is_there(
         )
     if not missing:
         return
-    if not task.config.train.is_offline:  # These take steps.
+    if not train.is_offline:  # These take steps.
         announce_steps(task)
         warn_about_environment(task)
     others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, jobs))
-    if others and task.config.train.continue_from is None:
+    if others and not (train.continue_from or train.is_offline):
         logger.info(
             "%s also holds the state of runs with other params, code or data. To go on from that, "
             "add `-S train.continue_from=%s`. `qsweep clean` frees its space.",
@@ -209,7 +209,7 @@ def _say_what_is_there(
 def _summarise(outputs: Outputs, results: dict[int, RunResult]) -> Training:
     policies = {seed: outputs.policy(seed) for seed, result in results.items() if result.policy}
     diverged = {seed: result.step for seed, result in results.items() if not result.policy}
-    lost = ", ".join(f"seed {seed} at step {step:,}" for seed, step in diverged.items())
+    lost = ", ".join(f"seed {seed} at {describe_step(step)}" for seed, step in diverged.items())
     if not policies:
         raise QsweepError(f"Every seed diverged ({lost}). Try a lower agent.learning_rate.")
     if lost:

@@ -43,7 +43,8 @@ class Advice:
 
     def sentences(self) -> list[str]:
         """Those that go before the findings. They are for ties, and for failures to learn."""
-        said, search = [], stored_config(self.records.params).sweep
+        said, config = [], stored_config(self.records.params)
+        search, has_area = config.sweep, not config.train.is_offline
         findings = [finding for found in self.records.findings.values() for finding in found]
         winner = self.records.trials[self.records.tested[1].number]
         if (tie := self.tie) and tie[0] != winner.value:
@@ -58,7 +59,13 @@ class Advice:
                 f"{tie[1]} of {len(self.records.trials)} trials score exactly "
                 f"{format_score(tie[0])}, as the winner does, so more seeds will not part them."
             )
-        if tie and tie[0] == winner.value and not findings and search.metric == "return":
+        if (
+            tie
+            and tie[0] == winner.value
+            and not findings
+            and has_area
+            and search.metric == "return"
+        ):
             said.append(
                 "Nothing is wrong with the winner, so that may be the task's best score. To tell "
                 "the trials apart by how soon they learn, set sweep.metric: auc."

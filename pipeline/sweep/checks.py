@@ -64,10 +64,10 @@ def _check_task(config: Config) -> None:
             f"sweep.metric: {config.env.id} has no metric {config.tuned_metric!r}. "
             f"It has: {', '.join(metrics)}."
         )
-    if config.tunes_area and not config.train.eval_every_steps:
+    if config.tunes_area and not config.train.evaluates:
         raise UserError(
             f"sweep.metric: {config.sweep.metric} is the area under the evaluations' curve, so "
-            "train.eval_every_steps must be above 0."
+            "train.eval_every_steps and train.total_steps must be above 0."
         )
     warn_about_environment(make_task(config))
 

@@ -148,7 +148,7 @@ class TrainingRecording:
             self._parent.trained_for(sum(result.seconds for result in self._results.values()))
             if message.status == "diverged":
                 # It is played now, between runs, where it cannot touch the state of one.
-                scores = random_score(self._task)
+                scores = {} if self._task.config.train.is_offline else random_score(self._task)
                 self._random = scores | {f"eval_{name}": score for name, score in scores.items()}
                 self._children[seed].tags({"diverged_at_step": message.step})
                 self._children[seed].finish("FAILED")

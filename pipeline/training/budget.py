@@ -10,7 +10,7 @@ def check_budget(config: Config) -> None:
     budget, envs = config.train.total_steps, config.env.num_envs
     if (
         budget
-        and not config.train.offline_updates
+        and not config.train.logs
         and (reason := _why_no_update(config, -(-budget // envs) * envs))
     ):
         _refuse(config, f"train.total_steps: {budget:,} ends before the first update", reason)

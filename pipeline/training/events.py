@@ -39,5 +39,9 @@ class Episode:
     checksum: int
 
 
+def describe_step(step: int) -> str:
+    return f"step {step:,}" if step >= 0 else f"{-step:,} offline updates before step 0"
+
+
 Event = Logged | Stepped
 Callback = Callable[[Event], object]

@@ -21,9 +21,16 @@ def files_of_logs(config: Config) -> list[Path]:
 
 def logged_episodes(task: Task) -> Log | None:
     """Those of all the logs in turn, if there is any."""
-    if not (names := task.config.train.logs):
-        return None
-    team = task.spec.teams[task.learned[0]]
+    return _read(task)[0] if task.config.train.logs else None
+
+
+def log_summary(task: Task) -> dict[str, float] | None:
+    """The logs' `steps`, how many whole `episodes` they have, and those ones' means."""
+    return _read(task)[1] if task.config.train.logs else None
+
+
+def _read(task: Task) -> tuple[Log, dict[str, float]]:
+    names, team = task.config.train.logs, task.spec.teams[task.learned[0]]
     if len(task.spec.teams) > 1 or team.agents_leave or team.agents > 1:
         raise UserError(
             f"train.logs holds one agent's steps, and {task.env.id} has several agents."
@@ -39,7 +46,7 @@ def logged_episodes(task: Task) -> Log | None:
             command.cache.pop(__name__, None)
             with naming("train.logs"):
                 logs = [read_log(name, team, masked) for name in names]
-            command.cache[__name__] = key, _joined(logs)
+            command.cache[__name__] = key, (_joined(logs), _summary(logs))
         return command.cache[__name__][1]
 
 
@@ -50,19 +57,21 @@ def _joined(logs: list[Log]) -> Log:
     return Log._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
 
 
-def log_summary(log: Log) -> dict[str, float]:
-    """Its steps and episodes, and the mean `return` and `length` of those that are whole.
+def _summary(logs: list[Log]) -> dict[str, float]:
+    returns, lengths = np.concatenate(list(map(_whole_episodes, logs)), axis=1).tolist()
+    steps = sum(int(log.has_action.sum()) for log in logs)
+    return {
+        "steps": steps,
+        "episodes": len(returns),
+        "return": fmean(returns),
+        "length": fmean(lengths),
+    }
 
-    Logging may stop at any time, so a short last episode is whole only if it terminated.
-    """
+
+def _whole_episodes(log: Log) -> np.ndarray:
+    """Their returns and lengths. Logging may have stopped in the middle of a short last one."""
     starts = np.flatnonzero(np.r_[True, log.is_last[:-1]])
     lengths = np.add.reduceat(log.has_action, starts, dtype=np.int64)
-    returns = np.add.reduceat(log.reward, starts)
     is_whole = lengths > 0
     is_whole[-1] &= log.terminated[starts[-1] :].any() or lengths[-1] == lengths.max()
-    return {
-        "steps": int(lengths.sum()),
-        "episodes": int((lengths > 0).sum()),
-        "return": fmean(returns[is_whole].tolist()),
-        "length": fmean(lengths[is_whole].tolist()),
-    }
+    return np.array([np.add.reduceat(log.reward, starts), lengths])[:, is_whole]

@@ -128,8 +128,13 @@ class Task:
 
     @cached_property
     def agent(self) -> AgentConfig:
-        """Unless asked to, it holds no action over a game's turns, or over a network's noise."""
+        """Unless asked to, it holds no action over a game's turns, or over a network's noise.
+
+        Where logs fill replay, it needs no warm-up.
+        """
         agent = self.config.agent
+        if self.config.train.logs:
+            agent = agent.model_copy(update={"warmup_steps": 0})
         if agent.epsilon.max_hold is None and (self.spec.turn_based or self.model.noisy):
             epsilon = agent.epsilon.model_copy(update={"max_hold": 1})
             return agent.model_copy(update={"epsilon": epsilon})

@@ -43,7 +43,7 @@ class Trainer:
         config = self._config
         while left := self._offline_updates_left:
             self._update_offline(left % config.log_every_steps or config.log_every_steps)
-            evaluates = self.step == 0 and self._may_evaluate
+            evaluates = self.step == 0 and config.evaluates
             logs = self.step % config.log_every_steps == 0
             if self._has_diverged(logs):
                 return
@@ -115,10 +115,6 @@ class Trainer:
         online = self._config.budget(1) * self.task.agent.updates_per_step
         return 1 - (self._offline_updates_left + (1 - progress) * online) / (offline + online)
 
-    @property
-    def _may_evaluate(self) -> bool:
-        return self._config.eval_every_steps > 0 and not self._config.is_offline
-
     def _is_due(self, period: int) -> bool:
         return self.collector.steps % period < self._num_envs
 
@@ -131,7 +127,7 @@ class Trainer:
         """End before the budget, with a last row of the curves unless this step has one."""
         if self.curve and self.curve[-1]["step"] == self.step:
             return None
-        return self._log(self._may_evaluate)
+        return self._log(self._config.evaluates)
 
     def _log(self, evaluates: bool) -> Logged:
         self.task.check_masks(self.collector.envs)

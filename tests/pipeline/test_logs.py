@@ -90,9 +90,10 @@ def test_a_last_episode_that_was_cut_short_does_not_count_in_the_logs_return():
         "episode,action,reward,terminated,observation_0,observation_1\n"
         "a,0,1,0,0,0\na,0,2,0,0,1\nb,1,5,1,0,0\nc,0,100,0,0,0\nc,,,,0,1\n"
     )
-    qsweep.train(offline({"env.id": toy("Counter")}))
+    shutil.copy("log.csv", "again.csv")
+    qsweep.train(offline({"env.id": toy("Counter"), "train.logs": ["log.csv", "again.csv"]}))
     summary = read_json("outputs/train/summary.json")["logs"]
-    assert summary == {"steps": 4, "episodes": 3, "return": 4, "length": 1.5}
+    assert summary == {"steps": 8, "episodes": 4, "return": 4, "length": 1.5}
 
 
 @pytest.mark.parametrize("at_step", [-80, 0, 40])
@@ -106,6 +107,12 @@ def test_a_run_resumes_exactly_before_and_after_its_first_step(at_step, switches
     assert resumed.curves.read_bytes() == unbroken.curves.read_bytes()
     evaluated = [row["step"] for row in rows(resumed.curves) if row["eval_return"]]
     assert evaluated == ["0", "80", "120"]
+
+
+def test_logs_take_the_place_of_the_warm_up():
+    write_chain_log()
+    online = {"train.total_steps": 80, "train.offline_updates": 0, "agent.warmup_steps": 1000}
+    assert rows(qsweep.train(offline(online)).curves)[-1]["updates"] == "10"
 
 
 def test_a_checkpoint_does_not_grow_with_the_log():
@@ -167,6 +174,7 @@ def test_an_agent_that_is_below_its_log_is_told_so():
         ({"train.offline_updates": 0}, "can be 0 only with"),
         ({"train.logs": ["log.csv"] * 2}, "twice"),
         ({"train.logs": "other.csv"}, "train.logs.*other.csv"),
+        ({"train.continue_from": "before"}, "continue_from needs total_steps above 0"),
         ({"model.recurrent": "gru"}, "not defined together with model.recurrent"),
         ({"env.id": "qsweep/PredatorPrey-v0"}, "several agents"),
         ({"env.id": "CartPole-v1"}, r"train.logs.*log.csv, line 1"),
@@ -177,6 +185,12 @@ def test_refusals(changes, message):
     with pytest.raises(qsweep.UserError, match=message):
         qsweep.train(offline(changes))
     assert not Path("outputs").exists()
+
+
+def test_a_sweep_has_no_curve_to_take_the_area_of():
+    write_chain_log()
+    with pytest.raises(qsweep.UserError, match=r"train\.total_steps must be above 0"):
+        qsweep.sweep(offline({"sweep.metric": "auc"}))
 
 
 def test_a_sweep_tunes_the_penalty():

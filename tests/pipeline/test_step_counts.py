@@ -7,6 +7,7 @@ import pytest
 import qsweep
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from tests.pipeline.helpers import read_json, tiny
+from tests.tracking.stores import add_empty_store
 
 TALLIED = """
 import gymnasium
@@ -63,6 +64,14 @@ def test_each_stage_counts_every_step(case):
     assert [setup, training["total"], *others] == taken
     assert training["training"] == 2 * config.train.total_steps
     assert (training["total"] == 0) == (case == "offline")
+
+
+def test_an_offline_seed_that_diverges_takes_no_step_either():
+    add_empty_store(Path())
+    wild = {"agent.learning_rate": 1e30, "agent.optimizer": "sgd", "tracking.enabled": True}
+    with pytest.raises(qsweep.QsweepError, match="offline updates before step 0"):
+        steps_of(qsweep.train, config_with(OFFLINE | wild))
+    assert Path("tally").read_text() == ""
 
 
 @pytest.mark.slow
