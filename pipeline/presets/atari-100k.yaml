@@ -1,22 +1,21 @@
 # Atari in 100,000 steps, by the published protocol. Choose the game with env.id.
 env:
   id: ALE/Seaquest-v5
-  num_envs: 4
+  num_envs: 8
   baseline_episodes: 4
-  atari: {sticky_actions: 0.0, press_fire: false, life_loss_ends_return: true}
+  atari: {screen_size: 75, sticky_actions: 0.0, press_fire: false, life_loss_ends_return: true}
 model: {torso: der, torso_norm: true, hidden: [], dueling_hidden: 256, pixel_mean: 87, pixel_scale: 64}
 agent:
   gamma: 0.99
-  learning_rate: 3.0e-4
+  learning_rate: 5.0e-4
   epsilon: {end: 0.01, steps: 5000, delay_steps: 1600, max_hold: 1}
   batch_size: 32
-  updates_per_step: 1
+  updates_per_step: 0.625
   warmup_steps: 1600
   replay_steps: 100000
-  target_every_updates: 100
+  target_every_updates: 20
   n_step: 10
   random_shift: 4
-  loss: huber
   adam_epsilon: 1.5e-4
   clip_rewards: true
 train: {seeds: [0], total_steps: 100000, eval_every_steps: 0, log_every_steps: 10000}

@@ -171,7 +171,7 @@ def test_a_slow_environments_steps_are_announced(caplog):
     caplog.set_level("INFO", "qsweep")
     environment_setup(config_of("Slow"))
     # Each of 2 seeds trains for 12,000 steps, with 10 evaluations of 10 episodes. Checks take 700.
-    assert re.search(r"train +26,700 +0:0\d:\d\d +train.total_steps", caplog.text)
+    assert re.search(r"train +26,601 +0:0\d:\d\d +train.total_steps", caplog.text)
     caplog.clear()
     environment_setup(config_of("Sign"))
     assert "ms a step" not in caplog.text

@@ -228,15 +228,19 @@ def test_mlflow_mirrors_every_stage_and_its_model_loads_by_alias():
 
 
 def test_evaluate_epsilon_is_the_chance_of_a_random_allowed_action():
-    """In Chain's last state, going on pays 0.5 and jumping 1.5. Its mask is asserted."""
-    chain = {"env.id": toy("Chain"), "train.seeds": [0], "train.total_steps": 4000}
+    chain = {
+        "env.id": toy("Chain"),
+        "train.seeds": [0],
+        "train.total_steps": 4000,
+        "agent.gamma": 0,
+    }
     config = tiny("general", chain | {"evaluate.episodes": 2000, "evaluate.max_episode_steps": 1})
     qsweep.train(config)
     policy = qsweep.load_policy("outputs/train/seed-0/policy.safetensors")
     best = [policy.act(np.eye(3)[state], Chain.ALLOWED[state]) for state in range(3)]
     greedy = Chain.REWARDS[range(3), best].mean()
     at_random = Chain.REWARDS.mean(1, where=Chain.ALLOWED).mean()
-    assert greedy - at_random > 0.2
+    assert greedy - at_random > 0.25
     for epsilon in (0, 0.5, 1):
         found = qsweep.evaluate(with_values(config, {"evaluate.epsilon": epsilon}))
         expected = greedy + epsilon * (at_random - greedy)

@@ -71,7 +71,7 @@ def test_the_default_space_suits_every_preset(preset):
     assert trial_config(config, points.start()) == config
     for point in proposals(config, 8):
         epsilon = trial_config(config, point).agent.epsilon
-        decays = epsilon.schedule != "constant"
+        decays = epsilon.schedule != "constant" and not config.train.is_offline
         assert ("agent.epsilon.fraction" in point) == decays
         assert ("agent.epsilon.end" in point) == (decays and not epsilon.actor_ends)
         assert epsilon.steps is None or not decays
