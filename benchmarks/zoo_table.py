@@ -69,6 +69,10 @@ def kept(name: str, work: Callable[..., Result], *arguments: Any) -> Result:
     return json.loads(path.read_text())
 
 
+def kept_zoo(env_id: str, seed: int) -> Result:
+    return kept(f"zoo-{env_id}-{seed}", zoo, env_id, seed)
+
+
 def main(presets: list[str]) -> None:
     print(f"{machine()}; one thread; final policies on the same {EPISODES} episodes.")
     print_header(
@@ -83,7 +87,7 @@ def main(presets: list[str]) -> None:
             "tracking.enabled": False,
         }
         config = qsweep.load_config(preset=preset, overrides=overrides)
-        theirs = [kept(f"zoo-{preset}-{seed}", zoo, config.env.id, seed) for seed in ZOO_SEEDS]
+        theirs = [kept_zoo(config.env.id, seed) for seed in ZOO_SEEDS]
         own = kept(f"{preset}-{digest(config.to_dict())}", ours, config)
         their_seconds = fmean(run["cpu_seconds"] for run in theirs)
         print_row(
