@@ -57,7 +57,9 @@ MUNCHAUSEN_TEMPERATURE, MUNCHAUSEN_FLOOR = 0.03, -1.0
 FIXED = Traits(fixed_when_continued=True)
 _REPLAY = When("agent.learner", "replay")
 _TOGETHER = read_when(When("agent.online.apply", "together"))
-_C51 = Traits(read_when=(When("model.distribution", "c51"),), acts_when_null=True)
+_C51 = Traits(
+    read_when=(When("model.distribution", frozenset({"c51", "auto"})),), acts_when_null=True
+)
 _PIXELS = Traits(needs="built-in torso")
 _DECAYS = When("agent.epsilon.schedule", "constant", equals=False)
 TAKES_STEPS = When("train.total_steps", 0, equals=False)
@@ -86,8 +88,8 @@ class ModelConfig(Section):
     noisy_sigma: Float = key(
         0.5, "starting noise, times 1/sqrt(inputs)", read_when(When("model.noisy")), gt=0
     )
-    distribution: Literal["none", "c51", "quantile", "iqn"] = key(
-        "none", "learn the distribution of returns"
+    distribution: Literal["none", "c51", "quantile", "iqn", "auto"] = key(
+        "none", "learn the distribution of returns; auto is c51 unless the action is factored"
     )
     atoms: Int = key(
         51,
@@ -314,7 +316,9 @@ class AgentConfig(Section):
     )
     double: bool = key(False, "the online network picks the bootstrap action", read_when(_REPLAY))
     loss: Literal["huber", "mse"] = key(
-        "mse", "mse learns means", read_when(When("model.distribution", "none"))
+        "mse",
+        "mse learns means",
+        read_when(When("model.distribution", frozenset({"none", "auto"}))),
     )
     conservative_weight: Float = key(
         0.003,

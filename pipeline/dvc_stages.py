@@ -28,9 +28,9 @@ def with_logs(pipeline: bytes, config: Config) -> bytes:
     yaml, text = YAML(), io.BytesIO()
     yaml.indent(sequence=4, offset=2)
     content = yaml.load(pipeline)
+    content["stages"][TRAIN]["deps"].extend(files)
     # The first stage takes the logs' digests, so DVC must have fetched them by then.
-    for stage in (SETUP, TRAIN):
-        content["stages"][stage].setdefault("deps", []).extend(files)
+    content["stages"][SETUP].insert(1, "deps", files)
     yaml.dump(content, text)
     return text.getvalue()
 

@@ -1,10 +1,11 @@
 # For any task with vector observations whose steps are dear: more compute for each step.
-env: {num_envs: 8}
-model: {hidden: [128, 128], distribution: c51}
+env: {num_envs: 8, baseline_episodes: 2}
+model: {hidden: [128, 128], distribution: auto}
 agent:
   epsilon: {max_hold: 32}
   batch_size: 64
   updates_per_step: 0.25
   optimizer: adamw
   weight_decay: 0.1
-train: {total_steps: 30000, log_every_steps: 1000}
+train: {total_steps: 30000, log_every_steps: 1000, eval_every_steps: 0}
+evaluate: {episodes: 10}

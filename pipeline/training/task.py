@@ -113,8 +113,11 @@ class Task:
 
     @cached_property
     def model(self) -> ModelConfig:
-        """An automatic precision is fp32 in the kernels and on CUDA, whatever the CPU can do."""
+        """`auto` is a distribution that suits the action, and fp32 in the kernels and on CUDA."""
         model = self.config.model
+        if model.distribution == "auto":
+            is_factored = any(self.spec.teams[team].actions.is_factored for team in self.learned)
+            model = model.model_copy(update={"distribution": "none" if is_factored else "c51"})
         if model.precision == "auto" and (self.config.train.backend == "kernels" or self._on_cuda):
             return model.model_copy(update={"precision": "fp32"})
         return model
@@ -295,7 +298,7 @@ def make_task(config: Config, images: Images | None = None) -> Task:
             raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
         actions, clashing = (
             teams[team].actions,
-            not_for_factored_actions(config.model, config.agent),
+            not_for_factored_actions(task.model, config.agent),
         )
         if player == LEARNED and actions.is_factored and clashing:
             raise UserError(

@@ -13,7 +13,7 @@ from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.task import make_task
 from tests.envs.others import Pile
 from tests.pipeline.helpers import CHECKOUT, frames_of, read_json, run_stages, tiny
-from tests.training.runs import PQN, TANKS, short_config, train, weights_of
+from tests.training.runs import PQN, TANKS, bits, short_config, train, weights_of
 from tests.training.toys import toy
 
 LEARNS = {"train.total_steps": 4000, "train.seeds": [0], "model.hidden": [32]}
@@ -159,3 +159,12 @@ def test_the_panel_marks_a_value_of_each_of_many_parts():
         :, PANEL_WIDTH // 2 :: PANEL_WIDTH
     ]
     assert (is_marked[1:] & ~is_marked[:-1]).sum() == 17
+
+
+@pytest.mark.parametrize(("values", "distribution"), [({}, "c51"), (TANKS, "none")])
+def test_an_automatic_distribution_is_c51_unless_the_action_is_factored(values, distribution):
+    automatic, named = (
+        train(short_config(values | {"model.distribution": name}))
+        for name in ("auto", distribution)
+    )
+    assert bits(automatic) == bits(named)
