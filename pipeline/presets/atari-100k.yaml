@@ -10,7 +10,7 @@ agent:
   learning_rate: 5.0e-4
   epsilon: {end: 0.01, steps: 5000, delay_steps: 1600, max_hold: 1}
   batch_size: 32
-  updates_per_step: 0.625
+  updates_per_step: 0.875
   warmup_steps: 1600
   replay_steps: 100000
   target_every_updates: 20
