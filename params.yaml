@@ -34,7 +34,7 @@ model:                             # The Q-network.
   dueling_hidden: null             # width of the value stream and of the advantage stream; null: they share one layer
   noisy: false                     # explore with learned noise on the dense layers
   noisy_sigma: 0.5                 # starting noise, times 1/sqrt(inputs)
-  distribution: none               # learn the distribution of returns: none, c51, quantile, iqn
+  distribution: none               # learn the distribution of returns; auto is c51 unless the action is factored: none, c51, quantile, iqn, auto
   atoms: 51                        # atoms for c51, or quantiles for quantile and iqn
   value_min: null                  # lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale
   value_max: null                  # highest c51 atom; null: likewise, or 10
