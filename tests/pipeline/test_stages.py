@@ -231,7 +231,7 @@ def test_evaluate_epsilon_is_the_chance_of_a_random_allowed_action():
     chain = {
         "env.id": toy("Chain"),
         "train.seeds": [0],
-        "train.total_steps": 4000,
+        "train.total_steps": 20_000,
         "agent.gamma": 0,
     }
     config = tiny("general", chain | {"evaluate.episodes": 2000, "evaluate.max_episode_steps": 1})
