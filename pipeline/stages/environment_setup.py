@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.utils.env_checker import check_env
 
+from qsweep.envs.adapters.randomness import IsolatedRandomness
 from qsweep.envs.registry import PREDATOR_PREY
 from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
@@ -68,6 +69,8 @@ def _run_checker(task: Task) -> tuple[list[str], int]:
         return [], 0  # These are qsweep's own, which its tests check.
     if task.config.env.reset_options:
         return [], 0  # The checker would reset it without them.
+    if task.config.agent.use_action_mask and any(team.masked for team in task.spec.teams.values()):
+        return [], 0  # The checker would take actions that the mask forbids.
     with closing(task.env.make_single()) as environment:
         if not isinstance(environment, gymnasium.Env):
             return [], 0
@@ -79,7 +82,10 @@ def _run_checker(task: Task) -> tuple[list[str], int]:
             return step(action)
 
         inner.step = counted_step
-        with warnings.catch_warnings(record=True) as caught:
+        # How many steps the checker takes depends on luck, and the count must repeat.
+        inner.action_space.seed(0)
+        randomness = IsolatedRandomness(environment, task.env.spec.generators)
+        with randomness.seeded(0), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             failures = []
             try:

@@ -80,3 +80,40 @@ def test_workers_take_no_more_steps():
     taken = steps_of(qsweep.train, config, workers=2)
     assert taken == read_json("outputs/train/summary.json")["env_steps"]["total"]
     assert taken == steps_of(qsweep.train, config, workers=1, fresh=True)
+
+
+FICKLE = """
+import gymnasium
+import numpy as np
+
+class Fickle(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, masked=False):
+        self.masked = masked
+
+    def info(self):
+        return {"action_mask": np.array([0, 1], np.int8)} if self.masked else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, self.info()
+
+    def step(self, action):
+        if self.masked and not action:
+            open("forbidden", "w").close()
+        return 0, 0.0, bool(np.random.rand() < 0.5), False, self.info()
+"""
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_count_of_set_up_owes_nothing_to_luck(masked):
+    """DVC would otherwise run `train` again, since it depends on this file."""
+    Path("fickle.py").write_text(FICKLE)
+    config = tiny(changes={"env.id": "fickle:Fickle", "env.kwargs": {"masked": masked}})
+    counts = set()
+    for _ in range(8):
+        environment_setup(config)
+        counts.add(read_json("outputs/environment/environment.json")["env_steps"])
+    assert len(counts) == 1
+    assert not Path("forbidden").exists()
