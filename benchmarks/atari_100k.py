@@ -2,7 +2,7 @@
 
     python -m benchmarks.atari_100k [--seed N] [-S KEY=VALUE] [GAME...]
 
-A game takes up to ten minutes of one core.
+A game takes about ten minutes of one core to train, and a few more to score.
 """
 
 import argparse

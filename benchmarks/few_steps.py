@@ -2,7 +2,7 @@
 
     python -m benchmarks.few_steps
 
-It takes about half an hour on one core. Most of that is Zoo's, whose measurements are kept in
+It takes about 45 minutes on one core. Half of that is Zoo's, whose measurements are kept in
 outputs/zoo-table and are not made again.
 """
 
