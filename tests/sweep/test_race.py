@@ -147,7 +147,8 @@ def test_a_small_sweep_says_that_it_is_fixed_and_can_tune_the_area(caplog):
     command("promote", "--trial", 1)
     curve = qsweep.train(qsweep.load_config()).to_pandas()["eval_return"].dropna()
     assert result.trials[1]["value"] == pytest.approx(curve.mean()) and len(curve) == 8
-    with pytest.raises(qsweep.UserError, match=r"eval_every_steps and .* must be above 0"):
+    refusal = r"eval_every_steps and train\.total_steps must be above 0"
+    with pytest.raises(qsweep.UserError, match=refusal):
         qsweep.sweep(tiny(sweep__metric="auc_length", train__eval_every_steps=0), workers=1)
 
 
