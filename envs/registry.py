@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 from gymnasium.envs import registration
@@ -21,7 +21,7 @@ from qsweep.envs.adapters import gymnasium as gymnasium_adapter
 from qsweep.envs.adapters import old_api, turn_based
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
 from qsweep.envs.adapters.mujoco import has_opengl, prepare_mujoco
-from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness
+from qsweep.envs.adapters.randomness import IsolatedRandomness, shared_generators
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
 from qsweep.envs.images import Images
@@ -41,7 +41,32 @@ NOT_NORMALISED = (
     "agent.reward_scale scales the rewards that are learned from."
 )
 
+CONSTRUCTION_SEED = 0
+"""What an environment draws as it is built must be the same in every instance."""
+
+Result = TypeVar("Result")
+
 logger = logging.getLogger("qsweep")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a first instance of an environment has shown. It holds none of that one's code."""
+
+    spec: EnvSpec
+    rehearsals: Rehearsals
+    layer_modules: Collection[str] = ()
+    """The modules that define the environment itself and its wrappers."""
+    base_modules: Collection[str] = ()
+    """Those, and the modules that define their base classes."""
+    packages: frozenset[str] = frozenset()
+    """The top-level modules that define it and its wrappers, or that their modules import."""
+    is_as_installed: bool = True
+    """Whether a kernel that was written from the installed code may stand in for it."""
+
+
+def call_here(function: Callable[["EnvFactory"], Any], factory: "EnvFactory") -> Any:
+    return function(factory)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,21 +87,42 @@ class EnvFactory:
     layout: Layout = field(default_factory=Layout)
     rehearsal_steps: int = REHEARSAL_STEPS
     rehearsals: Rehearsals = field(default_factory=Rehearsals, repr=False)
+    call: Callable[[Callable[["EnvFactory"], Any], "EnvFactory"], Any] = field(
+        default=call_here, repr=False
+    )
+    """Calls a function of this factory wherever the environment's code may run."""
 
     @property
     def _is_plain(self) -> bool:
         return not (self.wrappers or self.info_metrics or self.reset_options)
 
     @cached_property
+    def probe(self) -> Probe:
+        probe: Probe = self.call(EnvFactory.make_probe, self)
+        self.rehearsals.update(probe.rehearsals)
+        return probe
+
+    @property
     def spec(self) -> EnvSpec:
+        return self.probe.spec
+
+    def run(self, function: Callable[["EnvFactory"], Result]) -> Result:
+        """Call a function that makes instances, with no probe before it in the same process."""
+        self.probe  # noqa: B018
+        return self.call(function, self)
+
+    def make_probe(self) -> Probe:
         if self.id == PREDATOR_PREY:
             if not self._is_plain:
                 raise UserError(
                     "For env.wrappers, env.reset_options or env.info_metrics, name the game as "
                     "env.id: qsweep.envs.predator_prey:parallel_env."
                 )
-            return self.make_vector(1).spec
-        probe, was_normalised = self._make_ready(None)
+            return Probe(self.make_vector(1).spec, Rehearsals())
+        generators = shared_generators()
+        probe, was_normalised = self._make_ready(None, generators)
+        classes = list(map(type, layers_of(probe)))
+        modules = {kind.__module__ for kind in classes}
         may_step = self.rehearsal_steps > 0 and repr(self) not in self.rehearsals.played
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
@@ -91,10 +137,20 @@ class EnvFactory:
             spec = replace(spec, info_metrics=tuple(self.info_metrics))
             if was_normalised:
                 spec = replace(spec, cautions=(*spec.cautions, NOT_NORMALISED))
-            is_known = ":" not in self.id and all(
-                is_library_class(type(x)) for x in layers_of(probe)
-            )
-            return spec if is_known and self._is_plain else self._rehearsed(probe, spec)
+            is_known = ":" not in self.id and all(map(is_library_class, classes))
+            if not (is_known and self._is_plain):
+                spec = self._rehearsed(probe, spec)
+        if not all(map(is_library_class, classes)):
+            untouched = shared_generators()
+            untouched.seed(CONSTRUCTION_SEED)
+            spec = replace(spec, draws_when_made=generators.states() != untouched.states())
+        return Probe(
+            spec,
+            self.rehearsals,
+            layer_modules=modules,
+            base_modules={base.__module__ for kind in classes for base in kind.__mro__},
+            packages=_packages_of(modules),
+        )
 
     def _encoded(self, team: TeamSpec) -> TeamSpec:
         team = replace(team, scaled=self.scale_observations, images=self.images)
@@ -140,58 +196,46 @@ class EnvFactory:
 
     @property
     def _is_classic_control(self) -> bool:
-        return self._is_plain and self.id in SYSTEMS and self.kwargs.keys() <= {"max_episode_steps"}
+        if not (self._is_plain and self.id in SYSTEMS):
+            return False
+        return self.kwargs.keys() <= {"max_episode_steps"} and self.probe.is_as_installed
 
     @cached_property
     def why_not_portable(self) -> str | None:
         """Why episodes may differ from one kind of CPU to another, unless they cannot."""
         if self.id == PREDATOR_PREY or self._is_classic_control:
             return None
-        modules = {kind.__module__ for kind in self.classes}
+        modules = self.probe.layer_modules
         if any(module.startswith("gymnasium.envs.box2d") for module in modules):
             return f"{self.id} is simulated by Box2D"
         if (
             ":" in self.id
             or self.wrappers
+            or not self.probe.is_as_installed
             or not all(module.startswith(EXACT_MODULES) for module in modules)
         ):
             return f"the environment {self.id} is not qsweep's own code"
         return None
 
-    @cached_property
-    def classes(self) -> list[type]:
-        """The class of the environment itself, and those of its wrappers."""
-        if self.id == PREDATOR_PREY:
-            return []
-        with closing(self.make_single()) as probe:
-            return list(map(type, layers_of(probe)))
-
-    @cached_property
-    def packages(self) -> set[str]:
-        """The top-level modules that define it and its wrappers, or that their modules import."""
-        used = set()
-        for module in {kind.__module__ for kind in self.classes}:
-            imported = map(_module_of, getattr(sys.modules.get(module), "__dict__", {}).values())
-            used |= {name.partition(".")[0] for name in (module, *imported) if module != "__main__"}
-        return used - {""}
-
     def make_single(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment, or a PettingZoo one."""
-        return self._make_ready(render_mode)[0]
+        return self._make_ready(render_mode, shared_generators())[0]
 
-    def _make_ready(self, render_mode: str | None) -> tuple[Any, bool]:
+    def _make_ready(
+        self, render_mode: str | None, generators: IsolatedRandomness
+    ) -> tuple[Any, bool]:
         """With its reset options, and without NormalizeReward. Also says whether it had that."""
-        env, was_normalised = without_running_statistics(self._make(render_mode), self.id)
-        if self.reset_options:
+        made = self._make(render_mode, generators)
+        env, was_normalised = without_running_statistics(made, self.id)
+        if options := self.reset_options:
             # A wrapper class would be needed for each of Gymnasium's and PettingZoo's three APIs.
             reset = env.reset
-            env.reset = lambda *, seed: reset(seed=seed, options=resolved(self.reset_options))
+            env.reset = lambda *, seed: reset(seed=seed, options=resolved(options))
         return env, was_normalised
 
-    def _make(self, render_mode: str | None) -> Any:
+    def _make(self, render_mode: str | None, generators: IsolatedRandomness) -> Any:
         try:
-            # What an environment draws as it is built must be the same in every instance.
-            with warnings.catch_warnings(), IsolatedRandomness(None, SHARED_ROUTES).seeded(0):
+            with warnings.catch_warnings(), generators.seeded(CONSTRUCTION_SEED):
                 # Notes on newer versions of an id would repeat for every environment.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 made = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
@@ -228,6 +272,14 @@ class EnvFactory:
 
             return partial(make_atari, name, Protocol(**self.atari), kwargs)
         return partial(gymnasium.make, name, **{"disable_env_checker": True, **kwargs})
+
+
+def _packages_of(modules: Collection[str]) -> frozenset[str]:
+    used = set()
+    for module in modules:
+        imported = map(_module_of, list(getattr(sys.modules.get(module), "__dict__", {}).values()))
+        used |= {name.partition(".")[0] for name in (module, *imported) if module != "__main__"}
+    return frozenset(used - {""})
 
 
 def _module_of(value: object) -> str:

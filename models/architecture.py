@@ -1,7 +1,7 @@
 """The shape of a DQN. Unless it has a torso, that is known without importing torch."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -33,6 +33,8 @@ class Architecture:
     task: TaskSpec
     scales_rewards: bool = False
     """Its outputs are in rewards that are scaled by their running statistics."""
+    torso_sizes: tuple[int, int] | None = field(default=None, compare=False, repr=False)
+    """What `measure_torso` gives, if that is known already."""
 
     def __post_init__(self) -> None:
         if self.config.precision == "bf16" and not self.has_torso:
@@ -80,10 +82,16 @@ class Architecture:
         plain = {"prior_scale": 0.0, "recurrent": "none", "noisy": False}
         # It reads observations that the ensemble's own statistics have standardised.
         task = replace(self.task, standardised=())
-        return Architecture(self.config.model_copy(update=plain), task)
+        return Architecture(
+            self.config.model_copy(update=plain), task, torso_sizes=self.torso_sizes
+        )
 
     @cached_property
     def _torso_sizes(self) -> tuple[int, int]:
+        return self.torso_sizes or self.measure_torso()
+
+    def measure_torso(self) -> tuple[int, int]:
+        """How many features the torso gives, and how many parameters it has."""
         if not self.has_torso:
             return math.prod(self.task.observation_shape), 0
         from qsweep.models.torsos import measure_torso

@@ -1,11 +1,16 @@
-"""Reading a project's dvc.yaml, and naming its logs there."""
+"""The DVC pipeline around a stage: its dvc.yaml, the logs that it names, and its process."""
 
 import io
 import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from ruamel.yaml import YAML, YAMLError
 
 from qsweep.pipeline.config.schema import SETUP, TRAIN, Config
@@ -18,6 +23,30 @@ def read_stages() -> dict[str, Any]:
     with suppress(OSError, YAMLError, LookupError, TypeError, ValueError):
         return dict(YAML(typ="safe").load(Path("dvc.yaml"))["stages"])
     return {}
+
+
+def dvc_process() -> psutil.Process | None:
+    """The DVC that runs this process as a stage, and so has not inherited `DVC_STAGE` itself."""
+    with suppress(psutil.Error):
+        for ancestor in psutil.Process().parents() if "DVC_STAGE" in os.environ else ():
+            if "DVC_STAGE" not in ancestor.environ():
+                return ancestor
+    return None
+
+
+def pull_outputs(stages: Iterable[str]) -> bool:
+    """Under `dvc repro --pull`, fetch these stages' locked outputs now, and say if that was tried.
+
+    DVC would fetch them only once it knew that they still hold, and only they can show that.
+    """
+    with suppress(psutil.Error):
+        dvc = dvc_process()
+        if dvc and "--pull" in dvc.cmdline() and Path("dvc.lock").exists():
+            command = [sys.executable, "-P", "-m", "dvc", "pull", "--allow-missing", *stages]
+            # Whatever cannot be fetched is made again.
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+            return True
+    return False
 
 
 def with_logs(pipeline: bytes, config: Config) -> bytes:

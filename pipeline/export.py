@@ -108,17 +108,15 @@ def _flattened(values: Tensor, space: Space) -> Tensor:
     return values.index_select(1, columns) == torch.tensor(np.concatenate(choices))
 
 
-def default_destination() -> Path:
-    path = Path("policy.onnx")
-    if path.is_file() and EXPORT_MARK.encode() not in path.read_bytes():
-        raise UserError(f"{path} is no export of qsweep's. Give the name of the file to write.")
-    return path
-
-
 def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> str:
     """Write the graph, and return a line for each of its inputs and outputs."""
     if destination.suffix != ".onnx":
         raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
+    if destination.is_file() and EXPORT_MARK.encode() not in destination.read_bytes():
+        raise UserError(
+            f"{destination} is no export of qsweep's, so it is left alone. Move it away, or name "
+            "another file."
+        )
     stored = read_policy(policy, team, torso)
     graph, signature = _Graph(stored).eval(), stored.signature
     if not find_spec("onnxscript"):

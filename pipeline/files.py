@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,12 @@ def digest(value: Any) -> str:
     """Of bytes, or of anything that JSON can hold."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:20]
+
+
+@cache
+def slow_digest(name: str, text: str) -> str:
+    """A digest that is slow to work out, so that a secret cannot be found by trying many."""
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(text), os.fsencode(name), 200_000).hex()[:20]
 
 
 def project_root() -> Path:

@@ -25,7 +25,9 @@ from qsweep.pipeline.training.devices import scoring_settings
 from qsweep.pipeline.training.players import GreedyPlayer, Player, RandomPlayer, load_network
 from qsweep.pipeline.training.streams import TRAINING_EPISODES, stream
 from qsweep.pipeline.training.task import Task, make_task
-from qsweep.pipeline.user_code.session import afresh, session
+from qsweep.pipeline.user_code.code import names_in
+from qsweep.pipeline.user_code.isolation import Call
+from qsweep.pipeline.user_code.session import session
 
 RULE = "recorded"
 """The name under which a rule joins `evaluate.baselines`, whose contract it has."""
@@ -67,13 +69,34 @@ def record(
     config = with_values(config, {"evaluate.baselines": {RULE: policy}}) if is_rule else config
     with session():
         task = _single_agent_task(config)
-        with afresh(config):
-            if is_rule:
-                player: Player = RulePlayer(task, RULE, seed, key="POLICY")
-            else:
-                player = GreedyPlayer(load_network(policy, task, task.learned[0]))
-            with scoring_settings(task):
-                return _write(Recorder(task, player, epsilon, seed), file, steps)
+        names = (*names_in(config), policy) if is_rule else names_in(config)
+        raw = task
+        # Only the classic control kernels keep no raw observation beside a scaled one.
+        if task.env.id in SYSTEMS and task.spec.teams[task.learned[0]].scaled is True:
+            raw = make_task(with_values(config, {"env.scale_observations": False}))
+        with held_signals() as signals:
+            player = None if is_rule else policy
+            arguments = task, raw, player, file, steps, epsilon, seed, signals
+            return Call(names, _record, arguments, seed, signals=signals).result()
+
+
+def _record(
+    task: Task,
+    raw: Task,
+    policy: str | None,
+    file: Path,
+    steps: int,
+    epsilon: float,
+    seed: int,
+    signals: list[int],
+) -> Summary:
+    if policy is None:
+        player: Player = RulePlayer(task, RULE, seed, key="POLICY")
+    else:
+        player = GreedyPlayer(load_network(policy, task, task.learned[0]))
+    with session() as command, scoring_settings(task):
+        recorder = Recorder(task, raw, player, epsilon, seed)
+        return _write(recorder, command.path(file), steps, signals)
 
 
 def _single_agent_task(config: Config) -> Task:
@@ -85,10 +108,10 @@ def _single_agent_task(config: Config) -> Task:
     return task
 
 
-def _write(recorder: "Recorder", file: Path, steps: int) -> Summary:
+def _write(recorder: "Recorder", file: Path, steps: int, signals: list[int]) -> Summary:
     failure: BaseException | None = None
     with (
-        held_signals() as signals,
+        held_signals(signals),
         replacing(file) as partial,
         closing(LogWriter(partial, recorder.team)) as writer,
     ):
@@ -116,22 +139,20 @@ def _write(recorder: "Recorder", file: Path, steps: int) -> Summary:
 class Recorder:
     """It plays episode after episode in one environment."""
 
-    def __init__(self, task: Task, player: Player, epsilon: float, seed: int) -> None:
+    def __init__(self, task: Task, raw: Task, player: Player, epsilon: float, seed: int) -> None:
+        """`raw` is the task that is played, which may differ in not scaling observations."""
+        self._raw = raw
         self._task, self._player, self._epsilon = task, player, epsilon
         self._name = task.learned[0]
         self.team, self.summary = task.spec.teams[self._name], Summary()
         self._random_player = RandomPlayer(self._name, self.team.actions.branches, obeys_mask=True)
         self._seeds, self._draws = stream(seed, "record/episodes"), stream(seed, "record/actions")
         self._labels = count()
-        # Only the classic control kernels keep no raw observation beside a scaled one.
-        self._scales_itself = task.env.id in SYSTEMS and self.team.scaled is True
+        self._scales_itself = raw is not task
 
     def play(self, writer: LogWriter, steps: int) -> Generator[None, None, None]:
         """Yield between two steps, where it is safe to stop."""
-        task = self._task
-        if self._scales_itself:
-            task = make_task(with_values(task.config, {"env.scale_observations": False}))
-        with closing(task.env.make_vector(1)) as envs:
+        with closing(self._raw.env.make_vector(1)) as envs:
             while self.summary.steps < steps:
                 yield from self._play_episode(envs, writer, steps - self.summary.steps)
 

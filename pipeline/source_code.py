@@ -1,9 +1,7 @@
 """Digests of source code that comments and layout do not change, and which code a stage runs."""
 
 import ast
-import fnmatch
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -15,34 +13,23 @@ from qsweep.packages import source_files
 from qsweep.pipeline.config.schema import EVALUATE, RENDER, TRAIN
 from qsweep.pipeline.files import digest, write_json
 
-RUN = (
-    *("compiler.py", "from_env.py", "objectives.py", "observation.py", "portable.py"),
-    *("envs/*", "models/*", "pipeline/logs/*", "pipeline/spreadsheets.py", "pipeline/training/*"),
-    *(f"pipeline/runs/{name}.py" for name in ("continuation", "training_job")),
-    "pipeline/formats/*",
-)
-"""The code that a run's bits depend on, but for the next four."""
-DRAWING = ("envs/canvas.py", "envs/*/drawing.py")
-CHECKS = tuple(f"pipeline/training/{name}.py" for name in ("budget", "cautions", "forecast"))
-BASELINES = "pipeline/training/baselines.py"
-STEP_COUNTS = "pipeline/training/step_counts.py"
 BESIDES_RUN = {
-    TRAIN: ("pipeline/artifacts.py", STEP_COUNTS),
+    TRAIN: ("pipeline/stages/",),
     EVALUATE: (
-        *(BASELINES, STEP_COUNTS, *DRAWING, "pipeline/diagnosis/*", "pipeline/rendering/*"),
-        *(f"pipeline/analysis/{name}.py" for name in ("baselines", "curves", "plots")),
-        *(
-            "pipeline/analysis/routes.py",
-            "pipeline/analysis/statistics.py",
-            "pipeline/stages/scores.py",
-        ),
-        *("pipeline/provenance.py", "pipeline/stages/evaluate.py", "pipeline/stages/conditions.py"),
+        "pipeline/stages/",
+        "pipeline/analysis/",
+        "pipeline/diagnosis/",
+        "pipeline/rendering/",
     ),
-    RENDER: (
-        *(*DRAWING, STEP_COUNTS, "pipeline/rendering/*"),
-        *("pipeline/provenance.py", "pipeline/stages/render.py", "pipeline/stages/conditions.py"),
-    ),
+    RENDER: ("pipeline/stages/", "pipeline/rendering/"),
 }
+"""The folders whose code each stage runs, besides that of a run."""
+SWEEP = ("pipeline/sweep/", "pipeline/analysis/")
+NOT_IN_A_RUN = (
+    *(*BESIDES_RUN[EVALUATE], *SWEEP),
+    *("pipeline/benchmark/", "pipeline/cli/", "pipeline/tracking/"),
+)
+"""All other code counts for a run, so a new folder does too."""
 WORDING = {"annotation", "returns", "kind", "type_comment"}
 """The fields of a syntax tree that only a reader or a checker uses."""
 
@@ -51,20 +38,17 @@ SOURCES = {name: path.read_bytes() for name, path in source_files().items()}
 
 
 def run_code() -> str:
-    return own_code(RUN, (*DRAWING, *CHECKS, BASELINES, STEP_COUNTS))
+    return own_code(("",), NOT_IN_A_RUN)
 
 
 def stage_code(stage: str) -> str:
     return own_code(BESIDES_RUN[stage])
 
 
-def matching(patterns: Iterable[str]) -> set[str]:
-    return {name for pattern in patterns for name in fnmatch.filter(SOURCES, pattern)}
-
-
 @cache
-def own_code(patterns: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
-    names = sorted(matching(patterns) - matching(left_out))
+def own_code(folders: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
+    """The digest of qsweep's own code in these folders."""
+    names = [name for name in SOURCES if name.startswith(folders) and not name.startswith(left_out)]
     # To parse them all takes most of a second, which every stage and worker would spend again.
     as_written = digest(b"\0".join(SOURCES[name] for name in ("pipeline/source_code.py", *names)))
     known = platformdirs.user_cache_path("qsweep") / "code" / as_written

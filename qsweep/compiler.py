@@ -5,6 +5,7 @@ multiplication with an addition. That is what makes their results the same on ev
 """
 
 import hashlib
+import importlib
 import logging
 import os
 import re
@@ -189,6 +190,9 @@ class _Kernel(registry.CPUDispatcher):
         return numba.types.Dispatcher(self._callee)
 
 
+_KERNELS: dict[tuple[str, str], _Kernel] = {}
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call, or load it from the cache."""
     if numba.config.DISABLE_JIT:
@@ -201,4 +205,16 @@ def kernel(function: Function) -> Function:
             compiled._cache = _Cache(function)  # As `cache=True` does, with numba's own class.
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = locators
+    _KERNELS[function.__module__, function.__qualname__] = compiled
     return cast(Function, compiled)
+
+
+def loaded_kernels() -> set[tuple[str, str, Any]]:
+    """The module, name and signature of each kernel that this process has called."""
+    return {(*name, types) for name, kernel in _KERNELS.items() for types in kernel.signatures}
+
+
+def load_kernel(module: str, name: str, signature: Any) -> None:
+    """Load one of another process's `loaded_kernels`, so that its first call does not wait."""
+    importlib.import_module(module)
+    _KERNELS[module, name].compile(signature)

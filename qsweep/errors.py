@@ -65,8 +65,8 @@ def in_users_code(error: BaseException) -> str:
         return f"{type(error).__name__}: {error}{place}, looking from {Path.cwd()}"
     if isinstance(error, AttributeError) and str(error).startswith("module '__main__' has no"):
         return (
-            f"{error}. Under a qsweep command or on a worker, __main__ is not your script: move "
-            "the code into a file of its own, and name it as file:name"
+            f"{error}. Under a qsweep command, __main__ is not your script: move the code into a "
+            "file of its own, and name it as file:name"
         )
     return f"{error!r}{place}"
 

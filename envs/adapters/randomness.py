@@ -4,12 +4,11 @@ Some, such as `np.random`, are shared by every instance. So each instance keeps 
 for each generator, which is put in place for as long as the instance is being called.
 """
 
-import inspect
 import random
-import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -24,13 +23,50 @@ Route = tuple[Any, ...]
 """The way to a generator: one of `ROOTS`, which of its items, and then attribute names."""
 DEEPEST_ATTRIBUTE = 3
 GENERATOR_KINDS = (np.random.Generator, np.random.RandomState, random.Random)
-SHARED = {
-    "numpy.random": r"\b(np|numpy)\.random\.(?!default_rng|Generator|RandomState)",
-    "random": r"(?m)^\s*(import|from) random\b",
-    "torch.random": r"\btorch\.(rand|normal|bernoulli|multinomial|distributions)",
-}
-"""The modules that have a global generator, each with what its use looks like in source code."""
-SHARED_ROUTES = [("module", name) for name in SHARED]
+
+
+class _Entropy:
+    """Stands in for the system's entropy, from which a generator without a seed gets one."""
+
+    bits: np.random.PCG64 | None = None
+
+    def draw(self, count: int) -> int:
+        assert self.bits
+        words = self.bits.random_raw(-(-count // 64)).astype("<u8")
+        return int.from_bytes(words.tobytes(), "little") % 2**count
+
+
+ENTROPY = _Entropy()
+SHARED_ROUTES: list[Route] = [
+    ("module", "numpy.random"),
+    ("module", "random"),
+    ("module", "torch.random"),
+    ("module", __name__, "ENTROPY"),
+]
+"""The generators that all code in a process shares."""
+
+
+@contextmanager
+def seeded_entropy() -> Iterator[None]:
+    """Have `default_rng()`, `random.Random()` and their like take their seeds from `ENTROPY`.
+
+    `secrets`, `uuid` and `os.urandom` stay as they are, for what must differ between processes.
+    """
+    numpys: Any = np.random.bit_generator
+    pythons: Any = random.Random
+    randbits, seed, global_seed = numpys.randbits, pythons.seed, random.seed
+
+    def seed_from_entropy(self: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(self, ENTROPY.draw(128) if a is None and ENTROPY.bits else a, version)
+
+    tempfile.mktemp()  # This makes the generator of temporary names, which must not repeat.
+    numpys.randbits = lambda count: ENTROPY.draw(count) if ENTROPY.bits else randbits(count)
+    pythons.seed = seed_from_entropy
+    vars(random)["seed"] = vars(random)["random"].__self__.seed
+    try:
+        yield
+    finally:
+        numpys.randbits, pythons.seed, random.seed = randbits, seed, global_seed
 
 
 def _spaces_of(env: Any) -> list[Any]:
@@ -70,6 +106,9 @@ class _Handle(NamedTuple):
 
 
 def _handle(generator: Any) -> _Handle:
+    if generator is ENTROPY:
+        put = partial(setattr, ENTROPY, "bits")
+        return _Handle(lambda: ENTROPY.bits, put, lambda seed: put(np.random.PCG64(seed)))
     if generator is np.random:
         # To exchange the object behind `np.random` is far quicker than to copy its state.
         put = generator.set_bit_generator
@@ -121,23 +160,54 @@ class IsolatedRandomness:
                 handle.seed(handle_seed)
             yield
 
+    def seed(self, seed: int) -> None:
+        """Begin afresh, for the next time that the context is entered."""
+        with self.seeded(seed):
+            pass
+
+    def states(self) -> list[str]:
+        """Where the instance's own streams are, in a form that can be compared."""
+        return list(map(_comparable, self._own))
+
+
+def shared_generators() -> IsolatedRandomness:
+    """A context with streams of its own in all the generators that a process shares."""
+    return IsolatedRandomness(None, SHARED_ROUTES)
+
+
+def get_shared_state() -> dict[str, Any]:
+    """The state of the shared generators, in arrays and JSON."""
+    version, words, gaussian = random.getstate()
+    return {
+        "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
+        "python": [version, np.array(words, np.uint32), gaussian],
+        "torch": sys.modules["torch"].get_rng_state().numpy(),
+        "entropy": ENTROPY.bits and ENTROPY.bits.state,
+    }
+
+
+def set_shared_state(state: Mapping[str, Any]) -> None:
+    np.random.set_state(state["numpy"])  # noqa: NPY002
+    version, words, gaussian = state["python"]
+    random.setstate((version, tuple(words.tolist()), gaussian))
+    torch = sys.modules["torch"]
+    torch.set_rng_state(torch.from_numpy(state["torch"]))
+    if ENTROPY.bits and state["entropy"]:
+        ENTROPY.bits.state = state["entropy"]
+
 
 def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
-    """Those that the environment holds, that `play` draws from, or that its source names."""
+    """The generators that the environment holds, or that `play` draws from."""
     layers = layers_of(env)
     modules = dict.fromkeys(
         type(layer).__module__ for layer in layers if not is_library_class(type(layer))
     )
-    source = "\n".join(map(source_of, modules))
-    suspects = {("module", name): bool(re.search(use, source)) for name, use in SHARED.items()}
-    samples = "space.sample(" in source
-    routes: dict[Route, bool] = {
-        **suspects,
-        **{("space", index, "np_random"): samples for index in range(len(_spaces_of(env)))},
-    }
-    before = {route: _comparable_state(env, route) for route in routes}
+    of_spaces = [("space", index, "np_random") for index in range(len(_spaces_of(env)))]
+    # A space makes its generator at this first look, which must not pass for a draw of the play.
+    before = {route: _state_at(env, route) for route in [*of_spaces, *SHARED_ROUTES]}
     play()
-    found = [r for r, named in routes.items() if named or before[r] != _comparable_state(env, r)]
+    routes = [*SHARED_ROUTES, *of_spaces]
+    found = [route for route in routes if before[route] != _state_at(env, route)]
     for name in modules:
         found += _held_by(sys.modules.get(name), ("module", name), depth=1)
     for index, layer in enumerate(layers):
@@ -149,16 +219,13 @@ def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
     return tuple(found)
 
 
-def _comparable_state(env: Any, route: Route) -> str:
-    state = _handle(_follow(env, route)).get_state()
+def _state_at(env: Any, route: Route) -> str:
+    return _comparable(_handle(_follow(env, route)).get_state())
+
+
+def _comparable(state: Any) -> str:
     with np.printoptions(threshold=sys.maxsize):
         return repr(state.tolist() if hasattr(state, "tolist") else getattr(state, "state", state))
-
-
-def source_of(module: str) -> str:
-    with suppress(OSError, TypeError, KeyError):
-        return inspect.getsource(sys.modules[module])
-    return ""
 
 
 def _held_by(owner: Any, route: Route, depth: int) -> Iterator[Route]:

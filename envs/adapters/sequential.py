@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.envs.action_masks import allowed_outputs, is_by_part, joined
+from qsweep.envs.adapters.action_history import ActionHistory, Kind, Role
 from qsweep.envs.adapters.masks import read_mask
 from qsweep.envs.adapters.randomness import IsolatedRandomness
 from qsweep.envs.images import as_rgb
@@ -86,6 +87,8 @@ class SequentialVectorEnv(VectorEnv):
         self._raw = {team: [None] * count * about.agents for team, about in spec.teams.items()}
         self._columns: dict[str, slice] = {}
         self._agents = self._branches = 0
+        self._history: ActionHistory | None = None
+        self._role = Role.TRAINING
         for team, about in spec.teams.items():
             rows = len(envs) * about.agents
             self._seen[team] = Observation(
@@ -103,6 +106,21 @@ class SequentialVectorEnv(VectorEnv):
     @abstractmethod
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
         """Every agent's reward, every agent's termination, then `done` and `truncated`."""
+
+    def record_into(self, history: ActionHistory, role: Role) -> None:
+        """Add every call from now on to this history."""
+        self._history = history
+        self._role = role
+        self._record(Kind.OPEN, np.array([len(self._envs)]))
+
+    def _record(self, kind: Kind, numbers: np.ndarray, *answer: np.ndarray) -> None:
+        if self._history is not None:
+            shown = [part for seen in self._seen.values() for part in seen[:2] if part is not None]
+            self._history.add(kind, self._role, numbers, [*shown, *answer])
+
+    def hidden_state(self) -> list[Any]:
+        """The instances and their random streams, which `get_state` does not look into."""
+        return [self._envs, [randomness.states() for randomness in self._randomness]]
 
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
         seen, about = self._seen[team], self.spec.teams[team]
@@ -122,6 +140,11 @@ class SequentialVectorEnv(VectorEnv):
             seen.mask[row] = allowed_outputs(mask, about.actions)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self._reset(indices, seeds)
+        if self._history is not None:
+            self._record(Kind.RESET, np.concatenate([indices, seeds]))
+
+    def _reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         with self._errors:
             for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
                 self._episodes[index] = _Episode(seed)
@@ -148,17 +171,32 @@ class SequentialVectorEnv(VectorEnv):
     def step(
         self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
     ) -> StepResult:
-        count, agents = len(self._envs), self._agents
         # In self-play, one team's actions stand for both.
         given = [actions.get(team, next(iter(actions.values()))) for team in self._seen]
-        by_env = [team_actions.reshape(count, -1) for team_actions in given]
-        joint = np.concatenate(by_env, axis=1).tolist()
+        by_env = [team_actions.reshape(len(self._envs), -1) for team_actions in given]
+        return self._step(np.concatenate(by_env, axis=1), running)
+
+    def replay_step(self, numbers: np.ndarray, has_flags: bool) -> None:
+        """Take a step as an `ActionHistory` has recorded it."""
+        by_env = numbers.reshape(len(self._envs), -1)
+        if has_flags:
+            self._step(by_env[:, :-1], by_env[:, -1] != 0)
+        else:
+            self._step(by_env, None)
+
+    def _step(self, by_env: np.ndarray, running: np.ndarray | None) -> StepResult:
+        count, agents = len(self._envs), self._agents
+        joint = by_env.tolist()
         results = [[0.0] * (2 * agents + 2)] * count
         with self._errors:
             for index in range(count) if running is None else np.flatnonzero(running).tolist():
                 self._episodes[index].actions += joint[index]
                 results[index] = self._play(index, joint[index])
         table = np.array(results, np.float64)
+        if running is None:
+            self._record(Kind.STEP, by_env, table)
+        elif self._history is not None:
+            self._record(Kind.STEP_SOME, np.column_stack([by_env, running]), table)
         self._check_finite(table, "a reward")
         flags = table[:, agents:] != 0
         return StepResult(
@@ -207,7 +245,7 @@ class SequentialVectorEnv(VectorEnv):
         }
 
     def set_state(self, state: Mapping[str, Any]) -> list[int]:
-        self.reset(np.arange(len(self._episodes)), np.array(state["seeds"]))
+        self._reset(np.arange(len(self._episodes)), np.array(state["seeds"]))
         lost = []
         for index, played in enumerate(
             np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
@@ -218,6 +256,7 @@ class SequentialVectorEnv(VectorEnv):
                 for team, values in self._values_by_env().items()
             ):
                 lost.append(index)
+        self._record(Kind.RESTORE, np.array([]))
         return lost
 
     def _replay(self, index: int, steps: list[list[int]]) -> bool:
@@ -237,5 +276,7 @@ class SequentialVectorEnv(VectorEnv):
             return None if frame is None else as_rgb(frame)
 
     def close(self) -> None:
+        if self._envs:
+            self._record(Kind.CLOSE, np.array([]))
         while self._envs:
             self._envs.pop().close()

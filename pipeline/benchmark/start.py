@@ -8,7 +8,7 @@ from qsweep.pipeline.benchmark.cells import cells_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.ownership import benchmark_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import names_users_code, session
 
 if TYPE_CHECKING:
     from qsweep.pipeline.benchmark.summary import BenchmarkResult
@@ -48,9 +48,10 @@ def benchmark(
 
         return files_of_any_run(cells, study.tune)
 
+    isolates = names_users_code(cell.config for cell in cells)
     with (
         outputs.claim(outputs.benchmark),
-        open_executor(executor, workers, threads, max_useful, inputs) as pool,
+        open_executor(executor, workers, threads, max_useful, inputs, isolates) as pool,
     ):
         from qsweep.pipeline.benchmark.run_study import run_study
 

@@ -35,7 +35,6 @@ from qsweep.pipeline.runs.job import RunResult
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.user_code.session import afresh
 
 if TYPE_CHECKING:
     import pandas
@@ -181,11 +180,10 @@ class Summary:
             }
             best = outcomes[max(leads, key=leads.__getitem__)]
             if max(leads.values()) <= 0 and best.first_runs:
-                with afresh(best.cell.config):
-                    evidence = Evidence.of_runs(
-                        make_task(best.cell.config), best.first_runs, best.baselines
-                    )
-                    found[best.cell.name] = diagnose(evidence)
+                evidence = Evidence.of_runs(
+                    make_task(best.cell.config), best.first_runs, best.baselines
+                )
+                found[best.cell.name] = diagnose(evidence)
         return {name: findings for name, findings in found.items() if findings}
 
     def _against_baselines(self, task: str, agent: str) -> dict[str, AgainstBaseline]:

@@ -31,6 +31,7 @@ STAGES = {
     ),
     "render-rollouts": ("render:render", "Write videos, with Q-values beside the game."),
 }
+DEFAULT_EXPORT = Path("policy.onnx")
 Team = Annotated[str | None, typer.Option(help="In a team game. Default: the first that learned.")]
 Workers = Annotated[
     int | None,
@@ -184,13 +185,12 @@ def record_command(
 
 def export_command(
     policy: Annotated[Path, typer.Argument(help="A policy.safetensors.")],
-    destination: Annotated[Path | None, typer.Argument(help="Default: policy.onnx.")] = None,
+    destination: Annotated[Path, typer.Argument(help="The file to write.")] = DEFAULT_EXPORT,
     team: Team = None,
     torso: Annotated[str | None, typer.Option(help="module:Class of your own torso.")] = None,
 ) -> None:
     """Write a policy as ONNX, from the environment's own observation to its action."""
-    from qsweep.pipeline.export import default_destination, export_onnx
+    from qsweep.pipeline.export import export_onnx
 
-    destination = destination or default_destination()
     signature = export_onnx(policy, destination, team, torso)
     typer.echo(f"Wrote {destination}.\n{signature}")

@@ -14,7 +14,7 @@ from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.runs.job import RunResult
 from qsweep.pipeline.training.baselines import Baseline
-from qsweep.pipeline.training.evaluation import Metrics, final_metrics
+from qsweep.pipeline.training.evaluation import Metrics, traced_metrics
 from qsweep.pipeline.training.logged_episodes import log_summary
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace, Trajectory
@@ -55,10 +55,11 @@ class Evidence:
     ) -> "Evidence":
         """For a sweep's or a benchmark's runs, whose episodes it plays again."""
         runs = dict(list(runs.items())[:TRACED_SEEDS])
-        traces = {seed: Trace() for seed, run in runs.items() if run.policy}
-        played = {
-            seed: final_metrics(task, runs[seed].policy, seed, traces[seed]) for seed in traces
-        }
+        played: dict[int, Metrics] = {}
+        traces = {}
+        for seed, run in runs.items():
+            if run.policy:
+                played[seed], traces[seed] = traced_metrics(task, run.policy, seed)
         curves = [row for run in runs.values() for row in run.curve]
         has_drifted = any(run.has_drifted for run in runs.values())
         diverged, logs = list(runs.keys() - played), None if task.trained_on else log_summary(task)

@@ -1,9 +1,11 @@
 """Findings whose cause lies in the environment, or in a wrapper around it."""
 
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
+from qsweep.envs.registry import EnvFactory
 from qsweep.pipeline.analysis.statistics import format_score as shown
 from qsweep.pipeline.diagnosis import symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
@@ -25,11 +27,7 @@ def same_episodes(run: Evidence) -> Finding | None:
     if len(played) > 1 or len(starts) > 1 or len(run.random_trajectories) < 2:
         return None
     # Each scored episode had a new instance, so one instance now starts several.
-    seen = set()
-    with closing(run.task.env.make_vector(1)) as envs:
-        for seed in final_episodes(0, STARTS_TO_COMPARE):
-            envs.reset(np.array([0]), np.array([seed]))
-            seen.add(envs.observe()[run.task.learned[0]].values.tobytes())
+    seen = run.task.env.run(partial(_starts_of_one_instance, run.task.learned[0]))
     if len(seen) == 1 and not (run.has_drifted and follows_its_seeds(run.task.env)):
         return None
     return Finding(
@@ -40,6 +38,15 @@ def same_episodes(run: Evidence) -> Finding | None:
         "The environment seems to ignore the seed of reset: draw all that varies from "
         "self.np_random, after super().reset(seed=seed).",
     )
+
+
+def _starts_of_one_instance(team: str, env: EnvFactory) -> set[bytes]:
+    seen = set()
+    with closing(env.make_vector(1)) as envs:
+        for seed in final_episodes(0, STARTS_TO_COMPARE):
+            envs.reset(np.array([0]), np.array([seed]))
+            seen.add(envs.observe()[team].values.tobytes())
+    return seen
 
 
 def drift(run: Evidence) -> Finding | None:

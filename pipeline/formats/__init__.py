@@ -9,7 +9,7 @@ VERSIONS = {
     "params": 3,
     "policy": 5,
     "train folder": 4,
-    "resume state": 5,
+    "resume state": 6,
     "provenance": 2,
     "sweep records": 3,
     "benchmark": 2,

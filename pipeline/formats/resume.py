@@ -86,3 +86,9 @@ def _replay(old: State, returns: Returns) -> State:
         reward[now] = sums[now] - bootstrap[now] * later
     raw = {"reward": reward / returns.reward_scale, "bootstrap": bootstrap, "continues": reach > 0}
     return old | {"columns": columns | {name: Ring(x, written, 1) for name, x in raw.items()}}
+
+
+def upgrade_from_version_5(state: State) -> State:
+    """It held the user's variables, and nothing by which to restore or to check the user's code."""
+    kept = {name: value for name, value in state.items() if name != "variables"}
+    return kept | {"user_code": None}

@@ -11,11 +11,14 @@ from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.rendering.rollouts import episode_frames
 from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import load_network
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.train_folder import read_train_folder
+from qsweep.pipeline.user_code.session import session
 
 
+@session()
 def play(
     config: Config, out: Path, policy: Path | None, team: str | None, episodes: int | None
 ) -> None:
@@ -27,13 +30,16 @@ def play(
     team = team or task.learned[0]
     if team not in task.players:
         raise UserError(f"{config.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
+    seed = trained.finished[0] if trained else 0
+    play_isolated(_show, task, policy, team, seed, episodes, seed=seed)
+
+
+def _show(task: Task, policy: Path, team: str, seed: int, episodes: int | None) -> None:
     network = load_network(policy, task, team)
-    window = Window(f"qsweep: {config.env.id}", task.spec.frames_per_second)
+    window = Window(f"qsweep: {task.config.env.id}", task.spec.frames_per_second)
     with closing(window), scoring_settings(task):
         for episode in count() if episodes is None else range(episodes):
-            for frame in episode_frames(
-                task, team, network, episode, trained.finished[0] if trained else 0
-            ):
+            for frame in episode_frames(task, team, network, episode, seed):
                 window.show(frame)
                 if window.closed:
                     return

@@ -26,17 +26,19 @@ def open_executor(
     threads: int,
     max_useful: int,
     inputs: Callable[[], Sequence[Path]],
+    isolates: bool,
 ) -> Iterator[Executor]:
     """Without `workers`, there are as many as the cores allow, and runs on CUDA take turns.
 
-    `inputs` lists the user's files that a cluster must be sent.
+    `inputs` lists the user's files that a cluster must be sent. `isolates` says whether any run may
+    have code of a user's.
     """
     if kind == "ray":
         with ray_workers(workers, threads, inputs()) as pool:
             yield pool
     elif (count := min(workers or cores() // threads, max_useful)) > 1:
         try:
-            with closing(LocalWorkers(count, shares_gpu=bool(workers))) as local:
+            with closing(_local(count, bool(workers), isolates)) as local:
                 yield local
         except Interrupted as interruption:
             if isinstance(interruption.__context__, KeyboardInterrupt):
@@ -45,3 +47,11 @@ def open_executor(
     else:
         with closing(Executor()) as here:
             yield here
+
+
+def _local(count: int, shares_gpu: bool, isolates: bool) -> Executor:
+    if not isolates:
+        return LocalWorkers(count, shares_gpu=shares_gpu)
+    from qsweep.pipeline.runs.isolated_runs import IsolatedRuns
+
+    return IsolatedRuns(count, shares_gpu)

@@ -12,7 +12,7 @@ from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.formats import VERSIONS, resume_version_1
-from qsweep.pipeline.formats.resume import Returns, upgrade_state
+from qsweep.pipeline.formats.resume import Returns, upgrade_from_version_5, upgrade_state
 from qsweep.pipeline.runs.store import last_used, params_in, run_params
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.task import make_task
@@ -93,7 +93,7 @@ def check_continuation(config: Config) -> None:
 
 
 def load_continued(folder: Path, trainer: "Trainer") -> dict[str, Any]:
-    """Restore the trainer, and return the state in the present format."""
+    """Restore the trainer but for its environments, and return the state in the present format."""
     source = trainer.task.config.train.continue_from
     state = (checkpoints := Checkpoints(folder)).load(tidy=False)
     if state is None:
@@ -107,18 +107,18 @@ def load_continued(folder: Path, trainer: "Trainer") -> dict[str, Any]:
             f"train.continue_from: the state in {source} does not fit these params ({error}). "
             "Give the env, model and agent that it was trained with."
         ) from error
-    logger.info("Seed %d goes on from step %s in %s.", trainer.seed, f"{trainer.step:,}", source)
     return state
 
 
 def _upgraded(
     state: dict[str, Any], checkpoints: Checkpoints, trainer: "Trainer"
 ) -> dict[str, Any]:
+    if checkpoints.version == 5:
+        return upgrade_from_version_5(state)
     task, fresh, params = trainer.task, trainer.get_state(), params_in(checkpoints.folder)
     if checkpoints.version == 1:
         seeds, depth = task.config.train.seeds, task.spec.teams[task.learned[0]].encoder.shape[0]
         state = resume_version_1.upgrade_seed(state, seeds, trainer.seed, fresh, depth)
     agent = (stored_config(params) if params else task.config).agent
-    return upgrade_state(
-        state, fresh, Returns(agent.gamma, agent.reward_factor, task.spec.turn_based)
-    )
+    returns = Returns(agent.gamma, agent.reward_factor, task.spec.turn_based)
+    return upgrade_from_version_5(upgrade_state(state, fresh, returns))

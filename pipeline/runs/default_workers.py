@@ -9,6 +9,7 @@ from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
 from qsweep.pipeline.training.devices import training_device
 from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.user_code.session import session
 
 STARTING_SECONDS, TORCH_SECONDS = 2.0, 1.5
 """A worker's start costs the first, and also the second if this process has imported torch."""
@@ -22,12 +23,15 @@ def default_workers(task: Task, jobs: Sequence[Job]) -> int:
     count = min(cores() // task.config.train.threads, len(jobs))
     if count < 2 or task.spec.one_instance or training_device(task) == "cuda":
         return 1
-    if any("__main__" in name for name in jobs[0].fingerprint):
+    with session() as command:
+        code = command.code(task.config)
+    if code.obstacle:
         return 1
     count = max(min(count, int(1 / share_of_ram(task, machine_ram().available))), 1)
     turns = -(-len(jobs) // count)
     saved = (len(jobs) - turns) * _seconds_a_seed(task)
-    if saved < STARTING_SECONDS + TORCH_SECONDS * ("torch" in sys.modules):
+    # A user's code gets a new process for each run anyway.
+    if not code.is_any and saved < STARTING_SECONDS + TORCH_SECONDS * ("torch" in sys.modules):
         return 1
     # Five seeds take two turns on three workers, as they do on four.
     return -(-len(jobs) // turns)

@@ -5,15 +5,16 @@ This module imports little, so that workers can load torch while this process st
 
 import logging
 import os
+import pickle
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Sequence
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message, Reply, RunResult
+from qsweep.pipeline.config.variants import under_condition
+from qsweep.pipeline.runs.job import MAX_ATTEMPTS, Failure, Job, LogLine, Message, Reply, RunResult
 from qsweep.pipeline.training.events import Callback
-
-MAX_ATTEMPTS = 3
+from qsweep.pipeline.user_code.session import session
 
 
 class WorkerDiffers(UserError):
@@ -39,7 +40,8 @@ class Executor:
     callbacks: Sequence[Callback] = ()
     _current: tuple[int, Generator[Message, None, None]] | None = None
 
-    def submit(self, index: int, job: Job, needs_gpu: bool) -> None:
+    def submit(self, index: int, job: Job, needs_gpu: bool, stays_here: bool) -> None:
+        """Begin a job. One that `stays_here` is done in this process, with no other beside it."""
         from qsweep.pipeline.runs.training_job import run_job
 
         self._current = index, run_job(job, self.callbacks)
@@ -56,7 +58,9 @@ class Executor:
     def release(self, index: int) -> None:
         """The job's last message has been dealt with, so a signal that it held back may act."""
         assert self._current
-        next(self._current[1], None)
+        _, messages = self._current
+        self._current = None
+        next(messages, None)
 
     def close(self) -> None:
         if self._current:
@@ -81,11 +85,16 @@ class WorkerPool(Executor, ABC):
     @abstractmethod
     def _free_worker(self, index: int) -> None: ...
 
-    def submit(self, index: int, job: Job, needs_gpu: bool) -> None:
-        self._requests[index] = job.model_dump_json(), needs_gpu
+    def submit(self, index: int, job: Job, needs_gpu: bool, stays_here: bool) -> None:
+        if stays_here:
+            super().submit(index, job, needs_gpu, stays_here)
+            return
+        self._requests[index] = _request_for(job), needs_gpu
         self._send(index, *self._requests[index])
 
     def receive(self) -> tuple[int, Message | Exception]:
+        if self._current:
+            return super().receive()
         while True:
             index, text = self._receive()
             if isinstance(text, ChildProcessError):
@@ -109,4 +118,16 @@ class WorkerPool(Executor, ABC):
             return index, reply
 
     def release(self, index: int) -> None:
-        del self._requests[index]
+        if self._current:
+            super().release(index)
+        else:
+            del self._requests[index]
+
+
+def _request_for(job: Job) -> str:
+    """The job as JSON, with all that it needs of the calling program."""
+    configs = [job.config, under_condition(job.config, job.condition) if job.condition else None]
+    with session() as command:
+        items = {item for one in filter(None, configs) for item in command.code(one).items}
+        parcel = pickle.dumps(command.program.pack(sorted(items)))
+    return job.model_copy(update={"parcel": parcel}).model_dump_json()

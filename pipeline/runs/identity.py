@@ -4,6 +4,7 @@ A run's key covers what is known before it trains: its params and their `fingerp
 and its witness are known only afterwards, and are checked before anything of it is used again.
 """
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -11,12 +12,16 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
 from qsweep.from_env import variables_in
 from qsweep.pipeline.config.keys import training_params, values_naming
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
+from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
+from qsweep.pipeline.logs.read import log_files
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.store import run_params
 from qsweep.pipeline.source_code import run_code
@@ -24,11 +29,14 @@ from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import training_device, why_not_portable
 from qsweep.pipeline.training.events import Episode
 from qsweep.pipeline.training.logged_episodes import files_of_logs
+from qsweep.pipeline.training.probing import names_of
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating
-from qsweep.pipeline.user_code.patches import settings_digest
-from qsweep.pipeline.user_code.reads import Inputs
-from qsweep.pipeline.user_code.session import afresh, session
+from qsweep.pipeline.user_code import patches
+from qsweep.pipeline.user_code.code import strings_among
+from qsweep.pipeline.user_code.inputs import Inputs
+from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS
+from qsweep.pipeline.user_code.session import session
 
 CORE_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
 DISTRIBUTIONS = {"ale_py": ["ale-py"], "pettingzoo": ["pettingzoo"], "pygame": [], "qsweep": []}
@@ -51,8 +59,14 @@ def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
         names = [f"code {module}" for module in code.files]
         names += [f"file {path.as_posix()}" for path in _named_files(config, seeds)]
         names += [f"variable {name}" for name in variables_in(training_params(config))]
-        inputs = {name: command.current(name) for name in names}
-    inputs |= {f"value {name}": found for name, found in code.snapshot.digests.items()}
+        if not code.is_any:
+            # Nothing watches a library's environment, which may be given a file such as a model.
+            paths = command.inputs.names.existing(strings_among(config.env.kwargs), ())
+            names += [f"file {name}" for name, path in paths.items() if path.is_file()]
+        inputs = {name: command.current(name) for name in names} | log_inputs(config)
+    inputs |= {f"value {item}": found for item, found in code.digests.items()}
+    if code.obstacle:
+        inputs[IN_CALLING_PROCESS] = "unwatched"
     inputs |= _packages({*CORE_PACKAGES, *code.libraries}) | environment_packages(task.training_env)
     for seed in seeds:
         if source := find_state(config, seed):
@@ -61,23 +75,43 @@ def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
         inputs["Python"] = "{}.{}".format(*sys.version_info)
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
-    inputs["the environment's installed settings"] = settings_digest(
-        config.env.id, task.training_env.classes
-    )
+    inputs["the environment's installed settings"] = _installed_settings(task.training_env)
     in_bf16 = any(network.in_bf16 for network in task.architectures.values())
     inputs["the device"] = training_device(task) + " in bf16" * in_bf16
     return dict(sorted(inputs.items())) | {"qsweep's code": run_code()}
+
+
+def _installed_settings(env: EnvFactory) -> str:
+    """What a program may have set in a library's environment, which trains in that program."""
+    with session() as command:
+        if command.code_named(names_of(env)).is_any:
+            return ""  # It is part of what is sent to a new process, or keeps the run from one.
+        if (__name__, env) not in command.cache:
+            spec = gymnasium.registry.get(env.id)
+            settings = [spec and spec.kwargs, patches.constants(env.probe.base_modules)]
+            text = json.dumps(settings, default=patches.plain, skipkeys=True)
+            command.cache[__name__, env] = digest(text)
+        return command.cache[__name__, env]
+
+
+def log_inputs(config: Config) -> Inputs:
+    """The digests of `train.logs`. A Minari dataset counts by its id, wherever it is kept."""
+    inputs = {}
+    with session() as command, naming("train.logs"):
+        for log in config.train.logs:
+            files = [command.current(f"file {file.as_posix()}") for file in log_files(log)]
+            inputs[f"file {Path(log).as_posix()}"] = files[0] if len(files) == 1 else digest(files)
+    return inputs
 
 
 def changes(config: Config, reads: Inputs, witness: Sequence[Episode]) -> list[str]:
     """What is no longer as a run of these params found it."""
     task = make_task(config)
     with session() as command:
-        if changed := command.changes(reads):
+        if changed := command.changes(config, reads):
             return changed
         if witness and (key := (task.training_env, *map(repr, witness))) not in command.cache:
-            with afresh(config):
-                command.cache[key] = len(repeating(task.training_env, witness)) == len(witness)
+            command.cache[key] = len(repeating(task.training_env, witness)) == len(witness)
         return [EPISODES] if witness and not command.cache[key] else []
 
 
@@ -92,7 +126,7 @@ def listed(names: Sequence[str]) -> str:
 
 def input_files(config: Config, seeds: Sequence[int]) -> list[Path]:
     """The user's modules, and the files that the params name."""
-    return [*user_modules(config), *_named_files(config, seeds)]
+    return [*user_modules(config), *_named_files(config, seeds), *files_of_logs(config)]
 
 
 def user_modules(config: Config) -> list[Path]:
@@ -101,15 +135,14 @@ def user_modules(config: Config) -> list[Path]:
 
 
 def _named_files(config: Config, seeds: Sequence[int]) -> list[Path]:
-    """Those of `env.files` and `train.logs`, opponents' policies, and each seed's warm start."""
+    """The files of `env.files`, opponents' policies, and each seed's warm start."""
     policies = [
         Path(name.replace("{seed}", str(seed)))
         for _, name in values_naming("file", training_params(config))
         if name not in BUILT_IN_PLAYERS
         for seed in seeds
     ]
-    data = [*data_files(config), *files_of_logs(config)]
-    return list(dict.fromkeys([*data, *filter(Path.is_file, policies)]))
+    return list(dict.fromkeys([*data_files(config), *filter(Path.is_file, policies)]))
 
 
 def data_files(config: Config) -> Iterator[Path]:
@@ -121,7 +154,7 @@ def data_files(config: Config) -> Iterator[Path]:
 
 def environment_packages(env: EnvFactory) -> Inputs:
     """Those that define the environment and its wrappers, or that their modules import."""
-    return _packages(env.packages - {"torch", "numpy"})
+    return _packages(env.probe.packages - {"torch", "numpy"})
 
 
 def _packages(modules: Iterable[str]) -> Inputs:

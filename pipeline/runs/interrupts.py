@@ -64,9 +64,9 @@ def hang_up_when_output_closes() -> None:
 
 
 @contextmanager
-def held_signals() -> Iterator[list[int]]:
+def held_signals(into: list[int] | None = None) -> Iterator[list[int]]:
     """Yield a list that a signal is put in. Ctrl-C after that interrupts at once."""
-    received: list[int] = []
+    received = [] if into is None else into
 
     def hold(number: int, frame: FrameType | None) -> None:
         if received and number == signal.SIGINT:

@@ -10,6 +10,9 @@ from qsweep.models.section import Component
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.training.events import Episode
 
+MAX_ATTEMPTS = 3
+"""How often a job is begun, if the process that does it keeps dying."""
+
 Row = dict[str, int | float]
 
 
@@ -39,6 +42,8 @@ class Job(_Json):
     fingerprint: dict[str, str] = {}
     """As the process that asks found it, for a worker to compare with its own."""
     rehearsals: Rehearsals = Field(default_factory=Rehearsals)
+    parcel: bytes = b""
+    """For a worker, what the run needs of the calling program. It is never stored."""
 
 
 class Progressed(_Json):
@@ -72,6 +77,7 @@ class RunResult(_Json):
     """The settings under which it ran on CUDA, if it did."""
     gradients_by: str = ""
     """`kernel` or `autograd`."""
+    had_callbacks: bool = Field(default=False, exclude=True)
     was_stopped: bool = False
     """A callback has ended it before its budget."""
     seconds: float = 0.0

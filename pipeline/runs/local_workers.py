@@ -66,6 +66,7 @@ class LocalWorkers(WorkerPool):
 
     def close(self) -> None:
         """A busy worker is given time to save a checkpoint."""
+        super().close()
         processes = [*self._idle, *self._busy]
         try:
             for process in self._busy:

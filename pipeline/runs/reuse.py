@@ -2,15 +2,15 @@
 
 import json
 import logging
-import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.config.keys import training_params, values_naming
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.files import digest, write_json
 from qsweep.pipeline.runs.continuation import find_state
@@ -28,7 +28,8 @@ from qsweep.pipeline.training.cautions import follows_its_seeds
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.events import Episode
 from qsweep.pipeline.training.task import make_task, rehearsals
-from qsweep.pipeline.user_code.reads import CHANGING, Inputs
+from qsweep.pipeline.user_code.inputs import CHANGING, POSSIBLE, Inputs
+from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS
 from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
@@ -54,6 +55,9 @@ class Reuse:
         self._folders: dict[str, Path] = {}
         self._changed: set[str] = set()
         self._tasks: set[str] = set()
+        self._trained: set[str] = set()
+        """The keys of the runs that this command has trained itself."""
+        self._warned: set[str] = set()
         self._attempt: tuple[Path, str] | None = None
 
     def meet(self, job: Job) -> None:
@@ -69,6 +73,13 @@ class Reuse:
         task = digest([*values_naming("code", training_params(job.config))])
         if task not in self._tasks:
             self._tasks.add(task)
+            with session() as command:
+                if obstacle := command.code(job.config).obstacle:
+                    logger.warning(
+                        "Your code cannot be sent to a new process, because %s. So it trains in "
+                        "this one, and the result will not be reused.",
+                        obstacle,
+                    )
             file = self.store.outputs.records / f"inputs-{task}.json"
             before = _read(file)
             self._announce(
@@ -81,8 +92,9 @@ class Reuse:
             write_json(file, job.fingerprint)
 
     def _announce(self, changed: Sequence[str]) -> None:
-        if new := [name for name in changed if name not in self._changed]:
-            self._changed.update(new)
+        new = [name for name in changed if name not in self._changed]
+        self._changed.update(new)
+        if new := [name for name in new if name != IN_CALLING_PROCESS]:
             logger.info("Runs from before a change are not used. What changed: %s.", listed(new))
 
     def result(self, job: Job) -> RunResult | None:
@@ -91,32 +103,38 @@ class Reuse:
         result = store.load(job.key, _scoring(job)) or store.load(_paused(job), _scoring(job))
         if result is None:
             return None
-        if changed := changes(job.config, result.reads, result.witness):
+        is_own = job.key in self._trained
+        if not is_own and (changed := changes(job.config, result.reads, result.witness)):
             self._announce(changed)
             return None
         if job.config.train.keep_state and result.policy and not self.checkpoints(job):
             return None
-        return result.without_scores() if changes(job.config, result.scoring_reads, ()) else result
+        if not is_own and changes(_scored_config(job), result.scoring_reads, ()):
+            return result.without_scores()
+        return result
 
     def checkpoints(self, job: Job) -> Path | None:
         """The folder of a state that this very run has saved."""
         self.meet(job)
         for folder in self.store.checkpoint_folders(job.key):
-            saved, config = Checkpoints(folder).outline() or {}, job.config
-            witness = [Episode(**episode) for episode in saved.get("witness", ())]
-            changed = changes(config, saved.get("reads", {}), witness)
-            # An environment that ignores its seeds differs anyway, and going on is as good a draw.
-            if changed == [EPISODES] and not follows_its_seeds(make_task(config).training_env):
-                changed = []
-            unsaved = saved.get("variables", {}).get("unsaved", ())
-            if saved.get("trainer", {}).get("step", 0) < (config.train.total_steps or math.inf):
-                changed += [
-                    f"{name} during training, which no checkpoint can hold" for name in unsaved
-                ]
+            saved = Checkpoints(folder).outline() or {}
+            changed = self._changes_since(job.config, saved)
             if not changed:
                 return folder
             self._announce(changed)
         return None
+
+    def _changes_since(self, config: Config, saved: Mapping[str, Any]) -> list[str]:
+        """What keeps a checkpoint from being resumed, as far as can be told without trying."""
+        reads = saved.get("reads", {})
+        reads = {name: found for name, found in reads.items() if name != IN_CALLING_PROCESS}
+        env = make_task(config).training_env
+        witness = [Episode(**episode) for episode in saved.get("witness", ())]
+        if (saved.get("user_code") or {}).get("history"):
+            witness = []  # To restore such an environment is to check it.
+        changed = changes(config, reads, witness)
+        # An environment that ignores its seeds differs anyway, and going on is as good a draw.
+        return [] if changed == [EPISODES] and not follows_its_seeds(env) else changed
 
     def open_checkpoints(self, job: Job, from_start: bool) -> Path:
         folder = self._folders[job.key] = self.checkpoints(job) or self.store.free_folder(job.key)
@@ -126,7 +144,8 @@ class Reuse:
         return folder.resolve()
 
     def save(self, job: Job, result: RunResult) -> None:
-        if not result.was_stopped:  # A callback is no part of the key.
+        if not result.had_callbacks:  # They are no part of the key, and may have changed anything.
+            self._trained.add(job.key)
             key = _paused(job) if result.status == "paused" else job.key
             self.store.save(key, _scoring(job), result)
         is_kept = result.status == "paused" or (job.config.train.keep_state and result.policy)
@@ -142,11 +161,7 @@ class Reuse:
         """Note a result that the command builds on, and refuse one of other data than the rest."""
         for name, found in (result.reads | result.scoring_reads).items():
             if found == CHANGING:
-                logger.warning(
-                    "The %s changed while seed %d read it, so that run will not be used again.",
-                    name,
-                    job.seed,
-                )
+                self._warn_of_change(name, job.seed)
             elif self.reads.setdefault(name, found) != found and name.startswith("file "):
                 raise QsweepError(
                     f"The {name} has changed since this command began, so its runs would not "
@@ -159,6 +174,16 @@ class Reuse:
             self._needed.add(kept)
         self._save_attempt()
 
+    def _warn_of_change(self, name: str, seed: int) -> None:
+        if name == IN_CALLING_PROCESS or name in self._warned:
+            return
+        self._warned.add(name)
+        advice = " If it is no input, list it in .dvcignore." if name.startswith(POSSIBLE) else ""
+        logger.warning(
+            "The %s changed while seed %d could read it, so that run will not be used again.%s",
+            *(name, seed, advice),
+        )
+
     def attempt(self, name: str, first_jobs: Sequence[Job]) -> str:
         """A key for MLflow, which a later command gets too if it can build on this one's runs."""
         file = self.store.outputs.records / f"{self.store.command}-{name}.json"
@@ -170,7 +195,8 @@ class Reuse:
             if not self.result(job):
                 self.checkpoints(job)
         with session() as command:
-            self._announce(command.changes(earlier.get("reads", {})))
+            reads = earlier.get("reads", {})
+            self._announce(command.changes(first_jobs[0].config, reads) if first_jobs else ())
         if earlier and not (self._fresh or self._changed):
             self._keys |= dict.fromkeys(earlier["runs"])
             self.reads |= earlier["reads"]
@@ -198,9 +224,13 @@ class Reuse:
         write_json(outputs.needed / f"{self.store.command}.json", sorted(needed))
 
 
+def _scored_config(job: Job) -> Config:
+    return under_condition(job.config, job.condition) if job.condition else job.config
+
+
 def _scoring(job: Job) -> str:
     """What a run's final scores depend on, besides its key."""
-    config = under_condition(job.config, job.condition) if job.condition else job.config
+    config = _scored_config(job)
     settings = config.evaluate.model_dump(exclude={"baselines", "conditions"})
     return digest([settings, job.condition and [config.to_dict()["env"], fingerprint(config, ())]])
 

@@ -7,16 +7,21 @@ from functools import partial
 from itertools import count
 
 from qsweep.errors import QsweepError, UserError, as_failure
-from qsweep.pipeline.config.schema import LEARNED
+from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, LEARNED, Config
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.job import CurveRow, Job, Message, RunResult
 from qsweep.pipeline.runs.ram import check_run_fits, machine_ram, share_of_ram
 from qsweep.pipeline.runs.reuse import Reuse
+from qsweep.pipeline.runs.training_job import scored
 from qsweep.pipeline.training.budget import check_budget
+from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import training_device
 from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.user_code.code import names_in
+from qsweep.pipeline.user_code.isolation import Call
+from qsweep.pipeline.user_code.session import session
 
 Observer = Callable[[int, Message], None]
 """Is given each message with the index of its job."""
@@ -28,6 +33,21 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
     logged_episodes(task)
     check_run_fits(task, beside_other_runs)
     training_device(task)
+    if task.config.agent.named_code or _loads_policies(task):
+        names = names_in(task.config)
+        key = names, repr(task.config.agent.named_code)
+        with session() as command:
+            # A sweep checks each of its points, and most of them differ only in numbers.
+            if _loads_policies(task) or key not in command.cache:
+                Call(names, _check_code_and_policies, (task,), is_watched=False).result()
+                command.cache[key] = True
+
+
+def _loads_policies(task: Task) -> bool:
+    return bool(task.config.train.warm_start or set(task.players.values()) - set(BUILT_IN_PLAYERS))
+
+
+def _check_code_and_policies(task: Task) -> None:
     for named in task.config.agent.named_code:
         from qsweep.pipeline.training.user_functions import resolve
 
@@ -40,6 +60,12 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
 
             for seed in task.config.train.seeds:
                 warm_start_weights(task, team, seed)
+
+
+def _stays_here(config: Config) -> bool:
+    """Whether the run's code cannot be sent to any other process."""
+    with session() as command:
+        return command.code(config).obstacle is not None
 
 
 @dataclass(eq=False)
@@ -137,13 +163,14 @@ class Runner:
                 if running and share + sum(taken for _, taken in running) > 1:
                     return
                 index, needs_gpu = next(self._numbers), training_device(task) == "cuda"
-                self._executor.submit(index, self._with_checkpoints(job), needs_gpu)
+                ready = self._with_checkpoints(job)
+                self._executor.submit(index, ready, needs_gpu, _stays_here(job.config))
                 self._running[index] = request, share
             queue.remove(request)
 
     def _share_of_machine(self, task: Task) -> float:
         takes_gpu = not self._executor.shares_gpu and training_device(task) == "cuda"
-        if task.spec.one_instance or takes_gpu:
+        if task.spec.one_instance or takes_gpu or _stays_here(task.config):
             return math.inf
         return share_of_ram(task, self._memory) if self._executor.is_this_machine else 0
 
@@ -165,8 +192,6 @@ class Runner:
     def _reuse(self, request: PendingJob, result: RunResult) -> None:
         job = request.job
         if job.scored and result.scores is None:
-            from qsweep.pipeline.runs.training_job import scored
-
             try:
                 result = scored(job, result)
             except Exception as error:
@@ -179,10 +204,14 @@ class Runner:
         request.observe(result)
         request.end(result)
 
+    def _is_at_its_end(self, job: Job) -> bool:
+        folder = self.reuse.checkpoints(job)
+        return bool(folder and Checkpoints(folder).outline().get("has_ended"))
+
     def _with_checkpoints(self, job: Job) -> Job:
         if self._executor.is_this_machine:
             # Callbacks would see nothing of a run that went on from the state kept at its end.
-            from_start = bool(self._executor.callbacks and self.reuse.result(job))
+            from_start = bool(self._executor.callbacks) and self._is_at_its_end(job)
             return job.model_copy(
                 update={"checkpoints": self.reuse.open_checkpoints(job, from_start)}
             )

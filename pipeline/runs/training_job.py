@@ -1,212 +1,186 @@
-"""Doing one job: restore the run, train it with checkpoints, and report how it ended."""
+"""Doing one job: training the run or the rest of it, checking its witness, and scoring it.
+
+Each of the three gets a new process if the task has code of a user's.
+"""
 
 import logging
-import pkgutil
-import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, nullcontext
-from dataclasses import asdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from qsweep.errors import SECRETS, Interrupted, StopRun
-from qsweep.pipeline.runs.continuation import load_continued
-from qsweep.pipeline.runs.interrupts import held_signals
-from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed, RunResult
-from qsweep.pipeline.training.budget import check_updated
-from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.devices import (
-    cuda_settings,
-    kind_of_machine,
-    numeric_settings,
-    training_device,
-    why_not_portable,
+from qsweep.errors import Interrupted
+from qsweep.pipeline.runs.attempt import (
+    AgentNotRestored,
+    Attempt,
+    EnvsNotRestored,
+    Way,
+    agent_code,
+    what_is_saved,
 )
+from qsweep.pipeline.runs.identity import log_inputs
+from qsweep.pipeline.runs.interrupts import held_signals
+from qsweep.pipeline.runs.job import MAX_ATTEMPTS, Job, Message, RunResult
+from qsweep.pipeline.training.cautions import follows_its_seeds
+from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.training.devices import why_not_portable
 from qsweep.pipeline.training.evaluation import final_metrics, means
-from qsweep.pipeline.training.events import Callback, Event, Logged, describe_step
-from qsweep.pipeline.training.logged_episodes import files_of_logs
-from qsweep.pipeline.training.policy_file import policy_bytes
+from qsweep.pipeline.training.events import Callback, Episode
+from qsweep.pipeline.training.isolated import resolve_for_play
+from qsweep.pipeline.training.logged_episodes import logged_episodes
+from qsweep.pipeline.training.probing import names_of
 from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.training.trainer import Trainer
 from qsweep.pipeline.training.witness import repeating
-from qsweep.pipeline.user_code.reads import Watcher
-from qsweep.pipeline.user_code.session import afresh, run_variables, session
-from qsweep.pipeline.user_code.variables import RunVariables
+from qsweep.pipeline.user_code.inputs import CHANGING
+from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS, Call, ProcessDied
+from qsweep.pipeline.user_code.session import session, watching
 
-SECONDS_BETWEEN_REPORTS = 0.2
+TRAINING_CODE = "qsweep.pipeline.runs.checkpointed_run"
+"""It imports torch, which only a process that trains should wait for."""
 
 logger = logging.getLogger("qsweep")
 
 
-def run_job(job: Job, callbacks: Sequence[Callback] = ()) -> Generator[Message, None, None]:
-    """Yield the run's progress and rows, and last its result."""
-    with session(), held_signals() as signals:
-        task, config = make_task(job.config), job.config.train
-        # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
-        settings = numeric_settings(config.threads, flush_denormals=config.backend == "torch")
-        on_cuda = cuda_settings(config.tf32) if training_device(task) == "cuda" else nullcontext()
-        not_portable = why_not_portable(task)
-        with afresh(job.config) as watcher, settings, on_cuda as cuda:
-            variables = run_variables(job.config)
-            # A log may have changed since the job got its key.
-            for file in files_of_logs(job.config):
-                watcher.note(f"file {file.as_posix()}")
-            with closing(Trainer(task, job.seed)) as trainer:
-                run = _CheckpointedRun(job, trainer, not_portable, watcher, variables)
-                yield from run.train(signals, callbacks)
-                result = run.result(cuda)
-        del run, trainer  # Their replay is freed before the evaluation's environments are made.
+def run_job(
+    job: Job, callbacks: Sequence[Callback] = (), signals: list[int] | None = None
+) -> Generator[Message, None, None]:
+    """Yield the run's progress and rows, and last its result.
+
+    Args:
+        signals: A list into which another thread may put a signal, to stop the run.
+    """
+    with session(), held_signals(signals) as signals:
+        attempt = _first_attempt(job, callbacks, signals)
+        result = yield from _despite_deaths(attempt)
+        for name, found in log_inputs(job.config).items():
+            if job.fingerprint.get(name, found) != found:
+                result.reads[name] = CHANGING  # It was edited after the job got its key.
         if result.witness:
-            with afresh(job.config):
-                # An episode that depends on earlier ones, or on more than its seed, shows nothing.
-                repeated = repeating(task.training_env, result.witness)
+            # An episode that depends on earlier ones, or on more than its seed, shows nothing.
+            repeated = repeating(attempt.task.training_env, result.witness)
             result.steps_replayed = sum(episode.steps for episode in result.witness)
-            result.witness, result.has_drifted = repeated, repeated != result.witness
+            result.has_drifted = repeated != result.witness
+            result.witness = repeated
         yield scored(job, result) if job.scored else result
     if signals:
-        raise Interrupted(signals[0], _saved(job, result.step))
+        raise Interrupted(signals[0], what_is_saved(job, result.step))
 
 
 def scored(job: Job, result: RunResult) -> RunResult:
     if result.status == "paused":
         return result
     task = make_task(job.config).under(job.condition)
-    with afresh(task.config) as watcher:
+    with watching(task.config) as reads:
         scores = means(final_metrics(task, result.policy, job.seed))
-    return result.model_copy(update={"scores": scores, "scoring_reads": watcher.reads})
+    return result.model_copy(update={"scores": scores, "scoring_reads": reads.result()})
 
 
-def _saved(job: Job, step: int) -> str:
-    place = f"Step {step:,}" if step >= 0 else "The last offline update"
-    advice = f"{place} of seed {job.seed} is saved: run the same command to carry on."
-    return advice if job.checkpoints else ""
+def _first_attempt(job: Job, callbacks: Sequence[Callback], signals: list[int]) -> Attempt:
+    task = make_task(job.config)
+    if job.config.train.evaluates:
+        resolve_for_play(task)
+    with session() as command:
+        has_user_code = command.code(job.config).is_any
+        is_users_env = command.code_named(names_of(task.training_env)).is_any
+    return Attempt(
+        job,
+        task,
+        log=logged_episodes(task),
+        not_portable=why_not_portable(task),
+        has_user_code=has_user_code,
+        keeps_history=is_users_env and bool(job.checkpoints or job.continues),
+        signals=signals,
+        callbacks=callbacks,
+    )
 
 
-class _CheckpointedRun:
-    """A trainer, with its checkpoints and the record of where it has run."""
+def _despite_deaths(attempt: Attempt) -> Generator[Message, None, RunResult]:
+    for _ in range(MAX_ATTEMPTS - 1):
+        try:
+            return (yield from _from_checkpoint(attempt))
+        except ProcessDied as death:
+            logger.warning("%s Seed %d is taken up again.", death, attempt.job.seed)
+    return (yield from _from_checkpoint(attempt))
 
-    def __init__(
-        self,
-        job: Job,
-        trainer: Trainer,
-        not_portable: list[str],
-        watcher: Watcher,
-        variables: RunVariables,
-    ) -> None:
-        self._job, self._trainer, self._watcher = job, trainer, watcher
-        self._variables = variables
-        self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
-        self._seconds_saving, self._was_stopped = 0.0, False
-        self._began = time.perf_counter()
-        """When it would have begun, had it never been interrupted."""
-        self._not_portable = not_portable
-        device = training_device(trainer.task)
-        self._machines = [kind_of_machine(device)] if self._not_portable else []
-        self._restore()
 
-    def _restore(self) -> None:
-        job, trainer = self._job, self._trainer
-        if state := self._checkpoints and self._checkpoints.load():
-            trainer.set_state(state["trainer"])
-            self._watcher.take_over(state["reads"])
-            self._variables.set_state(state["variables"])
-            self._began -= state["seconds"]
-            logger.info(
-                "Resuming seed %d from the checkpoint at %s.", job.seed, describe_step(trainer.step)
-            )
-        elif job.continues:
-            state = load_continued(job.continues, trainer)
-        else:
-            return
-        if state["machines"] and self._machines and state["machines"][-1:] != self._machines:
-            logger.warning(
-                "Seed %d began on another kind of machine: %s, and this is %s. It is not portable "
-                "(%s), so it will not end with the bits of an unbroken run.",
-                *(job.seed, state["machines"][-1], self._machines[0], self._not_portable[0]),
-            )
-        self._not_portable = list(dict.fromkeys(state["not_portable"] + self._not_portable))
-        earlier = [machine for machine in state["machines"] if machine not in self._machines]
-        self._machines = earlier + self._machines
+def _from_checkpoint(attempt: Attempt) -> Generator[Message, None, RunResult]:
+    """Go on from the run's own checkpoint if that can be restored exactly, or else start again."""
+    job = attempt.job
+    checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
+    if checkpoints and (saved := checkpoints.outline()):
+        try:
+            return (yield from _resume(attempt, saved))
+        except (EnvsNotRestored, AgentNotRestored) as failure:
+            logger.warning("Seed %d starts again, because %s.", job.seed, failure)
+            checkpoints.clear()
+    continued = job.continues and Checkpoints(job.continues).outline()
+    for way in _exact_ways(attempt, continued) if continued else ():
+        try:
+            return (yield from _train(replace(attempt, way=way)))
+        except EnvsNotRestored:
+            continue  # The user may have changed the environment on purpose.
+    return (yield from _train(attempt))
 
-    def train(self, signals: list[int], callbacks: Sequence[Callback]) -> Iterator[Message]:
-        job, trainer, config = self._job, self._trainer, self._job.config.train
-        yield from (CurveRow(row=row) for row in trainer.curve)
-        if is_paused := self._should_pause():
-            return
-        reported_at = saved_at = time.monotonic()
-        is_settled, updates_before = False, trainer.updates
-        for event in self._events(callbacks) if callbacks else trainer.run():
-            if isinstance(event, Logged):
-                policy = self._policy() if event.evaluated and job.sends_policies else None
-                yield CurveRow(row=event.row, is_new=True, policy=policy)
-                is_paused = event.evaluated and self._should_pause()
-                continue
-            if not is_settled and (is_settled := trainer.updates > updates_before):
-                self._variables.settle()
-            now = time.monotonic()
-            if signals or is_paused or now - saved_at >= config.checkpoint_every_seconds:
-                is_interrupted = bool(signals)
-                self._save()
-                saved_at = time.monotonic()
-                if is_interrupted:
-                    raise Interrupted(signals[0], _saved(job, trainer.step))
-                if is_paused:
-                    return
-            if now - reported_at >= SECONDS_BETWEEN_REPORTS:
-                reported_at = now
-                yield Progressed(step=event.step, progress=event.progress)
-        if not (self._was_stopped or trainer.diverged or job.continues):
-            check_updated(job.config, trainer.step, trainer.updates)
-        if config.keep_state and not trainer.diverged:
-            self._save()
 
-    def _events(self, callbacks: Sequence[Callback]) -> Iterator[Event]:
-        for event in self._trainer.run():
-            yield event
-            try:
-                for callback in callbacks:
-                    callback(event)
-            except StopRun:
-                self._was_stopped = self._trainer.progress < 1
-                yield from filter(None, [self._trainer.stop()])
-                return
+def _resume(attempt: Attempt, saved: Mapping[str, Any]) -> Generator[Message, None, RunResult]:
+    reads = {name: found for name, found in saved["reads"].items() if name != IN_CALLING_PROCESS}
+    names = agent_code(attempt.job.config)
+    if IN_CALLING_PROCESS in saved["reads"] and names and not _stays_here(attempt):
+        raise AgentNotRestored(f"nothing has watched what {names[0]} read in the calling process")
+    ways = list(_exact_ways(attempt, saved))
+    for way in ways:
+        try:
+            return (yield from _train(replace(attempt, way=way), reads))
+        except EnvsNotRestored:
+            continue
+    # An environment that ignores its seeds differs anyway, and going on is as good a draw.
+    if ways and (_stays_here(attempt) or follows_its_seeds(attempt.task.training_env)):
+        name = attempt.job.config.env.id
+        raise EnvsNotRestored(f"{name} answers its earlier actions otherwise than it did")
+    return (yield from _train(attempt, reads))
 
-    def _should_pause(self) -> bool:
-        rule = self._job.pause_when
-        return bool(rule and pkgutil.resolve_name(rule.id)(**rule.kwargs)(self._trainer.curve))
 
-    def _policy(self) -> bytes:
-        return policy_bytes(self._trainer.task, self._trainer.weights())
+def _stays_here(attempt: Attempt) -> bool:
+    with session() as command:
+        return bool(attempt.callbacks or command.code(attempt.job.config).obstacle)
 
-    def _save(self) -> None:
-        if self._checkpoints:
-            started = time.perf_counter()
-            origin = {"not_portable": self._not_portable, "machines": self._machines}
-            progress = {"trainer": self._trainer.get_state(), "seconds": started - self._began}
-            witness = list(
-                map(asdict, self._trainer.collector.witness.episodes(self._trainer.step))
-            )
-            inputs = {"reads": self._watcher.reads, "witness": witness}
-            state = progress | origin | inputs | {"variables": self._variables.get_state()}
-            # A plugin or a module may have kept a token that it was given, or has looked up.
-            read = [name.partition("variable ")[2] for name in self._watcher.reads]
-            self._checkpoints.save(state, [*SECRETS.values(), *read])
-            self._seconds_saving += time.perf_counter() - started
 
-    def result(self, cuda: dict[str, bool] | None) -> RunResult:
-        trainer = self._trainer
-        has_finished = (trainer.progress >= 1 or self._was_stopped) and not trainer.diverged
-        return RunResult(
-            status="finished" if has_finished else "diverged" if trainer.diverged else "paused",
-            step=trainer.step,
-            policy=self._policy() if has_finished else None,
-            curve=trainer.curve,
-            episodes=trainer.collector.episodes,
-            not_portable=self._not_portable,
-            machines=self._machines,
-            cuda=cuda,
-            gradients_by=trainer.agents[trainer.task.learned[0]].learner.gradients_by,
-            was_stopped=self._was_stopped,
-            seconds=time.perf_counter() - self._began,
-            seconds_saving=self._seconds_saving,
-            reads=self._watcher.reads,
-            witness=trainer.collector.witness.episodes(trainer.step),
-        )
+def _exact_ways(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[Way]:
+    """The ways that show whether they have restored a user's environments, quickest first."""
+    user_code = saved.get("user_code") or {}
+    if not (attempt.keeps_history and user_code.get("history")):
+        return
+    # A failure in the calling process would leave its traces for the next way.
+    if user_code["envs"] and not _stays_here(attempt):
+        witness = [Episode(**episode) for episode in saved["witness"]]
+        if repeating(attempt.task.training_env, witness) == witness:
+            yield Way.CHECKED_EPISODES
+    yield Way.HISTORY
+
+
+def _train(
+    attempt: Attempt, earlier_reads: Mapping[str, str] = {}
+) -> Generator[Message, None, RunResult]:
+    job = attempt.job
+    with session() as command:
+        code = command.code(job.config)
+        reads = command.new_reads(job.config)
+    reads.add(earlier_reads)
+    call = Call(
+        code.names,
+        _import_and_train,
+        (attempt,),
+        seed=job.seed,
+        reads=reads,
+        signals=attempt.signals,
+        stays_here=bool(attempt.callbacks),
+        needs=(TRAINING_CODE,),
+    )
+    result: RunResult = yield from call.stream()
+    result.reads = reads.result()
+    return result
+
+
+def _import_and_train(attempt: Attempt) -> Generator[Message, None, RunResult]:
+    from qsweep.pipeline.runs.checkpointed_run import train
+
+    return train(attempt)

@@ -1,6 +1,7 @@
 """What a worker in another process does with a request: JSON in, and lines of JSON out."""
 
 import logging
+import pickle
 from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 
@@ -10,7 +11,8 @@ from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
 from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.task import make_task, rehearsals
-from qsweep.pipeline.user_code.session import session, values_as_imported
+from qsweep.pipeline.user_code.program import RemoteProgram
+from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
@@ -33,7 +35,8 @@ def replies_to(request: str) -> Iterator[str]:
 
 def _messages(job: Job) -> Iterator[Message | Failure]:
     try:
-        with session():
+        with session() as command:
+            command.adopt(RemoteProgram(pickle.loads(job.parcel)))
             rehearsals().update(job.rehearsals)
             _check_same_code(job)
             yield from run_job(job)
@@ -51,18 +54,10 @@ def _check_same_code(job: Job) -> None:
         make_task(job.config)
         found = fingerprint(job.config, [job.seed])
     except UserError as error:
-        raise WorkerDiffers(
-            f"In a worker process: {error}\nWorkers can only import: put the environment in a "
-            "module and name it as module:Id, or use one local worker."
-        ) from error
-    if unseen := job.fingerprint.keys() - found.keys():
-        # The caller had imported the code itself, and so knows it by its values.
-        values = {f"value {name}": x for name, x in values_as_imported(job.config).items()}
-        found |= {name: values[name] for name in unseen & values.keys()}
+        raise WorkerDiffers(f"In a worker process: {error}") from error
     if different := differences(found, job.fingerprint):
         raise WorkerDiffers(
             f"A worker differs from this process in: {listed(different)}. If that was edited just "
-            "now, run the command again. A worker imports your code from its files, without what a "
-            "script has changed in it, and needs the same packages and data. One local worker "
-            "trains in this process."
+            "now, run the command again. A worker needs the same packages and data, and does not "
+            "see what a script has changed in a library. Use one local worker for that."
         )

@@ -15,10 +15,11 @@ from qsweep.pipeline.provenance import (
     read_provenance,
     replaced_policies,
 )
-from qsweep.pipeline.runs.identity import data_files, environment_packages, user_modules
+from qsweep.pipeline.runs.identity import data_files, environment_packages, listed, user_modules
 from qsweep.pipeline.source_code import meaning_of
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.train_folder import TrainFolder
+from qsweep.pipeline.user_code.inputs import CHANGING
 from qsweep.pipeline.user_code.session import session
 from qsweep.version import VERSION
 
@@ -54,10 +55,10 @@ def provenance_of(trained: TrainFolder) -> Provenance:
     with session() as command:
         if files := user_modules(of_environment):
             conditions["environment_code"] = digest(
-                [meaning_of(command.source(file)) for file in files]
+                [meaning_of(command.sources(file)) for file in files]
             )
         conditions |= named_inputs(of_environment)
-        values = command.code(of_environment).snapshot.digests
+        values = command.code(of_environment).digests
     conditions |= {f"value {name}": found for name, found in values.items()}
     conditions |= {
         name.replace(" ", "."): version for name, version in environment_packages(task.env).items()
@@ -83,6 +84,13 @@ def other_conditions(trained: TrainFolder, made: Provenance, main: Path) -> str 
     tag = digest(made.conditions)[:8]
     if _asked_for(then, trained) != _asked_for(now, trained):
         return tag
+    if edits := _edits_since_training(trained):
+        logger.warning(
+            "The policies in %s were trained with other code or data. What changed: %s. To train "
+            "with those, run `qsweep train` or `qsweep run`.",
+            *(trained.outputs.train, listed(list(edits))),
+        )
+        return digest([made.conditions, edits])[:8]
     cap = params.get("evaluate", {}).get("max_episode_steps")
     if (
         make_task(with_values(now, {"evaluate.max_episode_steps": cap})).step_cap
@@ -93,3 +101,25 @@ def other_conditions(trained: TrainFolder, made: Provenance, main: Path) -> str 
     if held is None:
         return tag if any(main.glob("*.json")) else None
     return tag if held.is_of(trained.outputs) and held.conditions != made.conditions else None
+
+
+def _edits_since_training(trained: TrainFolder) -> dict[str, str]:
+    """The present digests of the environment's code and data, where training had others."""
+    config = trained.task.config
+    identity = trained.record.identity
+    of_environment = with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
+    then = identity.get("fingerprint", {})
+    reads = {name: was for name, was in identity.get("reads", {}).items() if was != CHANGING}
+    with session() as command:
+        code = command.code(of_environment)
+        now = {f"code {module}": command.current(f"code {module}") for module in code.files}
+        now |= {f"value {item}": found for item, found in code.digests.items()}
+        now |= named_inputs(of_environment)
+        edits = {name: found for name, found in now.items() if then.get(name, found) != found}
+        # Only what the environment reads can change a score, and the agent's code is no part of it.
+        if code.is_any:
+            for name in command.changes(config, reads):
+                is_agents = name.startswith("code ") and name in then
+                if name in reads and not is_agents:
+                    edits[name] = command.current(name)
+    return edits

@@ -23,6 +23,7 @@ from qsweep.pipeline.training.baselines import check_scoring
 from qsweep.pipeline.training.cautions import steps_to_warn, warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.forecast import announce_steps
+from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.logged_episodes import files_of_logs
 from qsweep.pipeline.training.step_counts import step_counter
 from qsweep.pipeline.training.task import Task, make_task
@@ -51,7 +52,7 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
         steps_taken = step_counter(task)
         check_scoring(task)
         warn_about_environment(task)
-        findings, checked_steps = _run_checker(task)
+        findings, checked_steps = play_isolated(_run_checker, task)
         for finding in findings:
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
         record = _describe(task)

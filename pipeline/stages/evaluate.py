@@ -33,13 +33,16 @@ from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.tracking.training import log_baselines, reopen_runs, tracker_for
 from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.isolated import play_isolated
+from qsweep.pipeline.training.players import load_network
 from qsweep.pipeline.training.step_counts import step_counter
+from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
     warn_of_other_params,
 )
-from qsweep.pipeline.user_code.session import afresh, session
+from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
     import pandas
@@ -108,8 +111,7 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
                 found.trained.task.config
             )
         _mention_cautions(trained)
-        with afresh(task.config):
-            findings = diagnose(scores.evidence())
+        findings = diagnose(scores.evidence())
         with outputs.renewing(outputs.evaluate / FILE_NAME, evaluate_files(outputs)) as staged:
             _write_diagnosis(staged, scores, under, findings)
             _write(staged, scores, under, steps_taken())
@@ -159,21 +161,25 @@ def _write_diagnosis(
 
 def _film(trained: TrainFolder) -> bytes | None:
     """The report holds a video of its own, since `render-rollouts` may be of other policies."""
-    task, seed = trained.task, trained.finished[0]
-    if not task.config.render.episodes:
-        return None
+    seed = trained.finished[0]
+    # An environment that cannot draw still gets its scores, and `render-rollouts` says why.
+    with suppress(QsweepError):
+        if trained.task.config.render.episodes:
+            policy = trained.outputs.policy(seed)
+            return play_isolated(_start_of_episode, trained.task, policy, seed, seed=seed)
+    return None
+
+
+def _start_of_episode(task: Task, policy: Path, seed: int) -> bytes:
     from qsweep.pipeline.rendering.rollouts import episode_frames
     from qsweep.pipeline.rendering.video import without_devices, write_video
 
-    team, network = next(iter(trained.networks(seed).items()))
-    frames = episode_frames(task, team, network, 0, seed)
-    # An environment that cannot draw still gets its scores, and `render-rollouts` says why.
-    with suppress(QsweepError), TemporaryDirectory() as folder, closing(frames):
-        with afresh(task.config), scoring_settings(task), without_devices():
-            video = Path(folder, "episode.mp4")
-            write_video(video, islice(frames, VIDEO_STEPS), task.spec.frames_per_second)
+    team = task.learned[0]
+    frames = episode_frames(task, team, load_network(policy, task, team), 0, seed)
+    with TemporaryDirectory() as folder, closing(frames), scoring_settings(task), without_devices():
+        video = Path(folder, "episode.mp4")
+        write_video(video, islice(frames, VIDEO_STEPS), task.spec.frames_per_second)
         return video.read_bytes()
-    return None
 
 
 def _announce(findings: list[Finding], outputs: Outputs) -> None:
@@ -195,10 +201,14 @@ def _mention_cautions(trained: TrainFolder) -> None:
         )
 
 
+def _routes(task: Task, policy: Path) -> list[dict[str, Any]]:
+    return greedy_routes(task, load_network(policy, task, task.learned[0]))
+
+
 def _report_routes(trained: TrainFolder, outputs: Outputs) -> int:
     """Write each seed's routes, and count the seeds whose routes are all shortest."""
     routes = {
-        seed: greedy_routes(trained.task, *trained.networks(seed).values())
+        seed: play_isolated(_routes, trained.task, trained.outputs.policy(seed))
         for seed in trained.finished
     }
     rows = [{"seed": seed, **row} for seed, rows in routes.items() for row in rows]

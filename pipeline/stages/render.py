@@ -15,13 +15,16 @@ from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
 from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.isolated import play_isolated
+from qsweep.pipeline.training.players import load_network
 from qsweep.pipeline.training.step_counts import step_counter
+from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.train_folder import (
     TrainFolder,
     read_train_folder,
     warn_of_other_params,
 )
-from qsweep.pipeline.user_code.session import afresh, session
+from qsweep.pipeline.user_code.session import session, watching
 
 logger = logging.getLogger("qsweep")
 
@@ -46,10 +49,10 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
         made.policies = {seed: made.policies[seed]}
         outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
         with outputs.renewing(outputs.video_index, rollout_files(outputs)) as staged:
-            with afresh(trained.task.config) as watcher:
+            with watching(trained.task.config) as reads:
                 steps_taken = step_counter(trained.task)
                 names = [video.name for video in _write_videos(trained, seed, staged)]
-            made.reads = watcher.reads if names else {}
+            made.reads = reads.result() if names else {}
             write_json(staged.video_index, {"videos": names, "env_steps": steps_taken()})
             if names:
                 made.write(staged.rollouts)
@@ -66,13 +69,24 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
 
 
 def _write_videos(trained: TrainFolder, seed: int, outputs: Outputs) -> list[Path]:
-    task, config, videos = trained.task, trained.task.config.render, []
-    networks = trained.networks(seed)
-    with scoring_settings(task), without_devices():
-        for team, network in networks.items():
-            for episode in range(config.episodes):
-                whose = team if len(task.learned) > 1 else None
-                videos.append(outputs.video(seed, whose, episode, config.format))
-                frames = episode_frames(task, team, network, episode, seed)
-                write_video(videos[-1], frames, task.spec.frames_per_second)
+    task = trained.task
+    config = task.config.render
+    policy = trained.outputs.policy(seed)
+    videos = []
+    for team in task.learned:
+        whose = team if len(task.learned) > 1 else None
+        paths = [outputs.video(seed, whose, n, config.format) for n in range(config.episodes)]
+        if paths:
+            # The user's code may change the current folder.
+            absolute = [path.absolute() for path in paths]
+            play_isolated(_film, task, policy, team, seed, absolute, seed=seed)
+        videos += paths
     return videos
+
+
+def _film(task: Task, policy: Path, team: str, seed: int, videos: list[Path]) -> None:
+    network = load_network(policy, task, team)
+    with scoring_settings(task), without_devices():
+        for episode, video in enumerate(videos):
+            frames = episode_frames(task, team, network, episode, seed)
+            write_video(video, frames, task.spec.frames_per_second)

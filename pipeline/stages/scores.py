@@ -18,10 +18,10 @@ from qsweep.pipeline.files import write_csv, write_json
 from qsweep.pipeline.provenance import Provenance
 from qsweep.pipeline.stages.conditions import provenance_of
 from qsweep.pipeline.training.baselines import Baseline, score_baselines
-from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means
+from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means, traced_metrics
 from qsweep.pipeline.training.trace import Trace
 from qsweep.pipeline.training.train_folder import TrainFolder
-from qsweep.pipeline.user_code.session import afresh
+from qsweep.pipeline.user_code.session import watching
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,18 @@ class Scores:
     @classmethod
     def play(cls, trained: TrainFolder) -> "Scores":
         task, made = trained.task, provenance_of(trained)
-        with afresh(task.config) as watcher:
-            traces = {seed: Trace() for seed in trained.finished[:TRACED_SEEDS]}
-            played = {
-                seed: final_metrics(task, trained.outputs.policy(seed), seed, traces.get(seed))
-                for seed in trained.finished
-            }
+        played = {}
+        traces: dict[int, Trace] = {}
+        with watching(task.config) as reads:
+            for seed in trained.finished:
+                policy = trained.outputs.policy(seed)
+                if len(traces) < TRACED_SEEDS:
+                    played[seed], traces[seed] = traced_metrics(task, policy, seed)
+                else:
+                    played[seed] = final_metrics(task, policy, seed)
             scores = cls(trained, made, played, traces, score_baselines(task, trained.seeds))
-        made.reads, made.returns = watcher.reads, scores.returns
+        made.reads = reads.result()
+        made.returns = scores.returns
         return scores
 
     @cached_property

@@ -1,8 +1,8 @@
 """The file that DVC watches for each stage, which lists all that the stage's results depend on.
 
 What a stage reads is known only once it has run. So the stage adds that to its file as it ends,
-before DVC takes the file's hash. `environment-setup` later writes the same names with their present
-digests, and the file then differs exactly if one of them has changed.
+before DVC takes the file's hash. `environment-setup` writes the same again only if it has checked
+that very run. So DVC skips or restores a stage only where qsweep would reuse the result.
 """
 
 import json
@@ -13,13 +13,16 @@ from qsweep.errors import UserError
 from qsweep.pipeline.artifacts import Outputs, read_training
 from qsweep.pipeline.config.keys import params_of, training_params
 from qsweep.pipeline.config.schema import EVALUATE, RENDER, TRAIN, Config
-from qsweep.pipeline.files import write_json
+from qsweep.pipeline.dvc_stages import pull_outputs
+from qsweep.pipeline.files import digest, write_json
 from qsweep.pipeline.ownership import stage_input_files
 from qsweep.pipeline.provenance import read_provenance
-from qsweep.pipeline.runs.identity import EPISODES, changes, fingerprint, installed_version
+from qsweep.pipeline.runs.identity import changes, fingerprint, installed_version
 from qsweep.pipeline.source_code import stage_code
+from qsweep.pipeline.training.devices import why_not_portable
 from qsweep.pipeline.training.events import Episode
-from qsweep.pipeline.user_code.reads import Inputs
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.inputs import Inputs
 from qsweep.pipeline.user_code.session import session
 
 STAGE_LIBRARIES = {
@@ -34,6 +37,7 @@ def write_stage_inputs(config: Config, outputs: Outputs) -> None:
         map(outputs.stage_input, STAGE_LIBRARIES), stage_input_files(outputs)
     )
     inputs = fingerprint(config, config.train.seeds)
+    used = _what_was_used(config, outputs, inputs)
     for stage, libraries in STAGE_LIBRARIES.items():
         versions = {
             "code": stage_code(stage),
@@ -45,25 +49,73 @@ def write_stage_inputs(config: Config, outputs: Outputs) -> None:
             "fingerprint": inputs,
         }
         content |= {"has_video": config.render.episodes > 0} if stage == EVALUATE else {}
-        reads: Inputs = {}
-        with suppress(UserError):  # The stage has not run yet, or what it wrote is damaged.
-            reads = _present_reads(config, outputs, stage)
-        write_json(outputs.stage_input(stage), content | {"reads": reads})
+        write_json(outputs.stage_input(stage), content | used[stage])
 
 
-def _present_reads(config: Config, outputs: Outputs, stage: str) -> Inputs:
-    witness: list[Episode] = []
-    if stage == TRAIN:
-        record = read_training(outputs)
-        names = record.identity.get("reads", {})
-        if record.params == training_params(config):
-            witness = [Episode(**episode) for episode in record.identity.get("witness", ())]
-    else:
-        made = read_provenance(outputs.evaluate if stage == EVALUATE else outputs.rollouts)
-        names = made.all_reads if made else {}
+def _what_was_used(config: Config, outputs: Outputs, inputs: Inputs) -> dict[str, dict[str, Any]]:
+    """By stage, what it has added to its file, as far as that still holds."""
+    training = _checked_training(config, outputs, inputs)
+    if training is None and pull_outputs(STAGE_LIBRARIES):
+        training = _checked_training(config, outputs, inputs)
+    used = {TRAIN: training or {"reads": {}, "runs": "to be trained"}}
+    for stage, folder in ((EVALUATE, outputs.evaluate), (RENDER, outputs.rollouts)):
+        used[stage] = {"reads": {}}
+        # The stage has not run yet, or what it wrote is damaged.
+        with suppress(UserError), session() as command:
+            if made := read_provenance(folder):
+                used[stage] = {"reads": command.present(config, made.all_reads)}
+    return used
+
+
+def _checked_training(config: Config, outputs: Outputs, inputs: Inputs) -> dict[str, Any] | None:
+    """The reads and the digest of an earlier training that would be reused, if there is one."""
+    if _follows_from_its_key(config):
+        return {"reads": {}}
+    records = [_record_of(outputs, config, inputs)]
+    for file in sorted(outputs.records.glob(f"{_record_name(config, inputs)}-*.json")):
+        with suppress(OSError, ValueError):
+            records.append(json.loads(file.read_bytes()))
+    for record in filter(None, records):
+        witness = [Episode(**episode) for episode in record["witness"]]
+        if not changes(config, record["reads"], witness):
+            return {"reads": record["reads"], "runs": record["runs"]}
+    return None
+
+
+def _follows_from_its_key(config: Config) -> bool:
+    """Whether the params and the fingerprint fix a run's result, on any machine."""
     with session() as command:
-        reads = {name: command.current(name) for name in names}
-    return reads | dict.fromkeys({EPISODES} & {*changes(config, names, witness)}, "changed")
+        return not (command.code(config).is_any or why_not_portable(make_task(config)))
+
+
+def _record_of(outputs: Outputs, config: Config, inputs: Inputs) -> dict[str, Any] | None:
+    """How to check the training that the train folder holds, if that is of these params."""
+    with suppress(UserError):
+        record = read_training(outputs)
+        identity = record.identity
+        if record.params == training_params(config) and identity.get("fingerprint") == inputs:
+            runs = digest([record.policies, identity["witness"]])
+            return {"reads": identity["reads"], "witness": identity["witness"], "runs": runs}
+    return None
+
+
+def _record_name(config: Config, inputs: Inputs) -> str:
+    return f"training-{digest([training_params(config), inputs])}"
+
+
+def note_training(config: Config, outputs: Outputs, inputs: Inputs, fresh: bool) -> None:
+    """Add what `train` has just used to its file, and keep how to check that for later."""
+    record = _record_of(outputs, config, inputs)
+    if record is None or _follows_from_its_key(config):
+        note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=record and record["reads"])
+        return
+    name = _record_name(config, inputs)
+    for file in outputs.records.glob(f"{name}-*.json") if fresh else ():
+        file.unlink()
+    if outputs.stage_input(TRAIN).exists():
+        write_json(outputs.records / f"{name}-{digest(record['reads'])}.json", record)
+    used = {"fingerprint": inputs, "reads": record["reads"], "runs": record["runs"]}
+    note_what_was_used(outputs, TRAIN, **used)
 
 
 def note_what_was_used(outputs: Outputs, stage: str, **inputs: Any) -> None:

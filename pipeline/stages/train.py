@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs, read_training, write_training
 from qsweep.pipeline.config.keys import training_params
-from qsweep.pipeline.config.schema import TRAIN, Config
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.history import remember, run_in
 from qsweep.pipeline.ownership import train_files
@@ -26,7 +26,7 @@ from qsweep.pipeline.runs.progress import Progress
 from qsweep.pipeline.runs.reuse import Reuse, identify
 from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
-from qsweep.pipeline.stages.stage_inputs import note_what_was_used
+from qsweep.pipeline.stages.stage_inputs import note_training
 from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.events import Callback, describe_step
@@ -34,8 +34,8 @@ from qsweep.pipeline.training.forecast import announce_steps
 from qsweep.pipeline.training.logged_episodes import log_summary
 from qsweep.pipeline.training.step_counts import steps_before_training, steps_of_evaluations
 from qsweep.pipeline.training.task import Task, make_task
-from qsweep.pipeline.user_code.reads import Inputs, merged
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.inputs import Inputs, merged
+from qsweep.pipeline.user_code.session import names_users_code, session
 
 if TYPE_CHECKING:
     import pandas
@@ -80,8 +80,8 @@ def train(
             result. By default, `local` uses all cores if that saves time, and `ray` all its CPUs.
         executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
         callbacks: Each is called with every `Stepped` and `Logged` event, and may raise `StopRun`.
-            With any, every seed is trained in this process, even one that was finished before.
-        fresh: Use no job that an earlier command stored.
+            With any, every seed is trained in this process, and no result is reused.
+        fresh: Use no run that an earlier command stored.
 
     Raises:
         UserError: The environment cannot be served, or the job would not fit in memory.
@@ -100,13 +100,17 @@ def train(
         missing = [job for job in jobs if callbacks or not reuse.result(job)]
         # Workers are told what these steps show, so they are taken before any starts.
         checks = steps_before_training(task)
+        if callbacks:
+            logger.info("With callbacks, seeds train in this process and will not be reused.")
         _say_what_is_there(reuse, jobs, missing, task)
         recording = TrainingRecording(tracker, task, outputs, attempt)
 
         def train_on(workers: int | None) -> dict[int, RunResult]:
             files = partial(input_files, config, seeds)
+            threads = config.train.threads
+            isolates = names_users_code([config])
             with (
-                open_executor(executor, workers, config.train.threads, len(missing), files) as pool,
+                open_executor(executor, workers, threads, len(missing), files, isolates) as pool,
                 closing(Progress([f"seed {seed}" for seed in seeds])) as progress,
             ):
 
@@ -124,12 +128,13 @@ def train(
                 results = train_on(1 if callbacks else default_workers(task, missing))
             except WorkerDiffers:
                 logger.info(
-                    "Workers cannot import your code as it is here, so this process trains."
+                    "Workers would not see what your program has set, so this process trains."
                 )
                 results = train_on(1)
         reuse.finish()
         before = _policy_digests(outputs)
         _write(task, outputs, inputs, results, checks)
+        note_training(config, outputs, inputs, fresh)
         remember(outputs, run_in)
         name_stale_exports(outputs, before, _policy_digests(outputs))
         recording.finish()
@@ -174,7 +179,6 @@ def _write(
         summary["logs"] = logs
     with outputs.renewing(outputs.summary, train_files(outputs)) as staged:
         write_training(staged, training_params(task.config), identity, results, **summary)
-    note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=reads)
 
 
 def _policy_digests(outputs: Outputs) -> dict[int, str]:

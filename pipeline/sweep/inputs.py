@@ -1,23 +1,19 @@
 """What a sweep's trials depend on."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 from qsweep.errors import UserError
-from qsweep.pipeline.config.keys import training_params, traits_of
+from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.space import Choices, read_space
-from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.identity import fingerprint, input_files
-from qsweep.pipeline.source_code import own_code
-from qsweep.pipeline.sweep.points import Points, task_configs, trial_config
+from qsweep.pipeline.source_code import SWEEP, own_code
+from qsweep.pipeline.sweep.points import Points, task_configs, trial_config, variants
 from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.user_code.session import session
 
-CODE = ("pipeline/sweep/*", "pipeline/analysis/statistics.py")
 MAY_GROW = {"trials", "budget", "max_minutes"}
 """A later call with more of these goes on with the same sweep."""
 
@@ -25,22 +21,10 @@ MAY_GROW = {"trials", "budget", "max_minutes"}
 def files_of_any_trial(config: Config, seeds: tuple[int, ...]) -> list[Path]:
     """The user's modules and policy files that any trial may read."""
     files = []
-    for variant in _variants(config, seeds):
+    for variant in variants(config, seeds):
         with suppress(UserError):  # A trial that takes such a choice is recorded as failed.
             files += input_files(variant, seeds)
     return list(dict.fromkeys(files))
-
-
-def _variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
-    for task in task_configs(config).values():
-        yield trial_config(task, {}, seeds)
-        if config.sweep.condition:
-            yield under_condition(trial_config(task, {}, seeds), config.sweep.condition)
-        for key, dimension in sorted(read_space(config.sweep.space).items()):
-            if traits_of(key).names and isinstance(dimension, Choices):
-                for choice in dimension.values:
-                    with suppress(UserError):
-                        yield trial_config(task, {key: choice}, seeds)
 
 
 @session()
@@ -50,7 +34,7 @@ def identity(config: Config) -> str:
     starts = [trial_config(task, {}, seeds) for task in task_configs(config).values()]
     fingerprints = []
     unscored = {"baselines"} if config.sweep.condition else {"baselines", "conditions"}
-    for variant in _variants(config, seeds):
+    for variant in variants(config, seeds):
         with suppress(UserError):
             fingerprints.append(fingerprint(variant, seeds))
     return digest(
@@ -64,6 +48,6 @@ def identity(config: Config) -> str:
             config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),
             strategy_of(config).name,
             metadata.version("optuna"),
-            own_code(CODE),
+            own_code(SWEEP),
         ]
     )

@@ -1,6 +1,7 @@
 """Points of the search space: the keys that one uses, and its params on each of the tasks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -12,7 +13,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import Choices, Range, Space, read_space
 from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
-from qsweep.pipeline.config.variants import dotted, is_under, naming, variant
+from qsweep.pipeline.config.variants import dotted, is_under, naming, under_condition, variant
 from qsweep.pipeline.config.write import label
 
 Point = dict[str, Any]
@@ -165,3 +166,16 @@ def task_configs(config: Config) -> dict[str, Config]:
 
 def place_of(task: str) -> str:
     return task and f"sweep.tasks.{task}"
+
+
+def variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
+    """Params that between them name all the code and files that any trial may use."""
+    for task in task_configs(config).values():
+        yield trial_config(task, {}, seeds)
+        if config.sweep.condition:
+            yield under_condition(trial_config(task, {}, seeds), config.sweep.condition)
+        for key, dimension in sorted(read_space(config.sweep.space).items()):
+            if traits_of(key).names and isinstance(dimension, Choices):
+                for choice in dimension.values:
+                    with suppress(UserError):
+                        yield trial_config(task, {key: choice}, seeds)

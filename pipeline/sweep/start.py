@@ -7,9 +7,9 @@ from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.ownership import sweep_files
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
-from qsweep.pipeline.sweep.points import Points, task_configs
+from qsweep.pipeline.sweep.points import Points, task_configs, variants
 from qsweep.pipeline.sweep.trials import SweepResult
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import names_users_code, session
 
 
 @session()
@@ -56,9 +56,12 @@ def sweep(
 
         return files_of_any_trial(config, search.seeds + search.test_seeds)
 
+    isolates = names_users_code(variants(config, search.seeds))
     with (
         outputs.claim(outputs.sweep),
-        open_executor(executor, workers, config.train.threads, max_useful, inputs) as pool,
+        open_executor(
+            executor, workers, config.train.threads, max_useful, inputs, isolates
+        ) as pool,
     ):
         from qsweep.pipeline.sweep.run_sweep import run_sweep
 

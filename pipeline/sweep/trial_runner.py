@@ -28,7 +28,6 @@ from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
 from qsweep.pipeline.training.baselines import Baseline, score_baselines
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task, make_task
-from qsweep.pipeline.user_code.session import afresh
 
 PERCENTS = range(10, 101, 10)
 
@@ -192,10 +191,7 @@ class TrialRunner:
         if self._search.condition:  # The curves are of training's conditions.
             baselines = score_baselines(task, seeds[:TRACED_SEEDS])
         results = self._runner.map([self.jobs(point, seed)[name] for seed in seeds])
-        with afresh(task.config):
-            return diagnose(
-                Evidence.of_runs(task, dict(zip(seeds, results, strict=True)), baselines)
-            )
+        return diagnose(Evidence.of_runs(task, dict(zip(seeds, results, strict=True)), baselines))
 
     def _task(self, name: str, point: Point) -> Task:
         return make_task(trial_config(self.tasks[name], point)).under(self._search.condition)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import psutil
 
 from qsweep.pipeline.config.schema import EVALUATE
-from qsweep.pipeline.dvc_stages import read_stages
+from qsweep.pipeline.dvc_stages import dvc_process, read_stages
 from qsweep.pipeline.files import state_folder
 from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS, local_store
 from qsweep.pipeline.tracking.outbox import Outbox
@@ -113,15 +113,6 @@ def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def dvc_process() -> psutil.Process | None:
-    """The one that runs this process as a stage, and so has not inherited `DVC_STAGE` itself."""
-    with suppress(psutil.Error):
-        for ancestor in psutil.Process().parents() if "DVC_STAGE" in os.environ else ():
-            if "DVC_STAGE" not in ancestor.environ():
-                return ancestor
-    return None
 
 
 def dvc_evaluates_next() -> bool:

@@ -10,6 +10,7 @@ from itertools import count
 
 import numpy as np
 
+from qsweep.envs.adapters.randomness import shared_generators
 from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.envs.vector import VectorEnv
 from qsweep.errors import QsweepError
@@ -18,11 +19,11 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.training.episode_caps import MAX_EPISODE, SHORT_CAP
 from qsweep.pipeline.training.evaluation import Episodes, line_up, means, score
+from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import Draws, Player, fixed_player
 from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.trace import Trace, Trajectory
-from qsweep.pipeline.user_code.session import afresh
 
 MAX_CONSTANTS = 16
 SHARE_FOR_CHOOSING = 0.05
@@ -55,26 +56,29 @@ class Baseline:
 
 def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     """Random play, the best constant action if any can be played, and `evaluate.baselines`."""
-    team, traces = task.learned[0], {seeds[0]: Trace()}
+    # A process for each seed and action would repeat any slow loading of the user's.
+    trivial = play_isolated(_score_trivial, task, seeds)
+    rules = {name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines}
+    return trivial | rules
+
+
+def _score_trivial(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
+    team = task.learned[0]
+    traces = {seeds[0]: Trace()}
     at_random = {name: fixed_player(task, name, RANDOM) for name in task.learned}
-    # To import a user's modules again for each seed and action would repeat any slow loading.
-    with afresh(task.config):
-        by_seed = {seed: _play(task, at_random, seed, traces.get(seed)) for seed in seeds}
-        random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
-        baselines = {RANDOM: random}
-        length = statistics.fmean(random.scores("length").values())
-        for action in _best_constants(task, length):
-            with suppress(QsweepError):
-                by_seed = {
-                    seed: _play(task, {team: ConstantPlayer(task, action, length)}, seed)
-                    for seed in seeds
-                }
-                names = task.spec.teams[team].action_names
-                baselines[CONSTANT] = Baseline(by_seed, ",".join(names[i] for i in action))
-                break
-    return baselines | {
-        name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines
-    }
+    by_seed = {seed: _play(task, at_random, seed, traces.get(seed)) for seed in seeds}
+    random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
+    length = statistics.fmean(random.scores("length").values())
+    for action in _best_constants(task, length):
+        with suppress(QsweepError):
+            by_seed = {
+                seed: _play(task, {team: ConstantPlayer(task, action, length)}, seed)
+                for seed in seeds
+            }
+            names = task.spec.teams[team].action_names
+            constant = Baseline(by_seed, ",".join(names[output] for output in action))
+            return {RANDOM: random, CONSTANT: constant}
+    return {RANDOM: random}
 
 
 def check_scoring(task: Task) -> None:
@@ -92,18 +96,24 @@ def _score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
         task = make_task(
             with_values(task.config, {"env.scale_observations": False}), task.env.images
         )
-    with afresh(task.config):
-        team = task.learned[0]
-        return Baseline(
-            {seed: _play(task, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds}
-        )
+    rule = task.config.evaluate.baselines[name]
+    return play_isolated(_play_rule, task, name, seeds, rules=(rule,))
+
+
+def _play_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
+    team = task.learned[0]
+    return Baseline(
+        {seed: _play(task, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds}
+    )
 
 
 def _play(
     task: Task, players: Mapping[str, Player], seed: int, trace: Trace | None = None
 ) -> dict[str, float]:
     episodes = final_episodes(seed, task.config.evaluate.episodes)
-    return means(score(task, players, episodes, trace=trace))
+    # A seed's score must not depend on what was drawn for the seeds before it.
+    with shared_generators().seeded(seed):
+        return means(score(task, players, episodes, trace=trace))
 
 
 def steps_for_choosing(task: Task, random_length: float) -> float:

@@ -4,12 +4,11 @@ from qsweep.errors import UserError
 from qsweep.models.agents import agent_for
 from qsweep.models.agents.base import Agent
 from qsweep.models.architecture import Architecture
-from qsweep.models.batches import Weights
+from qsweep.models.batches import Log, Weights
 from qsweep.models.dqn import DQN
 from qsweep.models.exploration import Explorer
 from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.training.devices import training_backend
-from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.policy_file import policy_for
 from qsweep.pipeline.training.streams import Streams, stream
 from qsweep.pipeline.training.task import Task
@@ -48,7 +47,7 @@ def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
     }
 
 
-def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
+def make_agent(task: Task, team: str, seed: int, streams: Streams, log: Log | None) -> Agent:
     backend, config, team_streams = training_backend(task, team), task.agent, streams.of(team)
     network = backend.make_network(task.architectures[team])
     weights, generator = warm_start_weights(task, team, seed), stream(seed, f"{team}/init")
@@ -58,7 +57,7 @@ def make_agent(task: Task, team: str, seed: int, streams: Streams) -> Agent:
     learner = backend.make_learner(network, config, team_streams, user_code, has_offline_updates)
     learner.start_from(weights, generator)
     envs, capacity = task.config.env.num_envs, task.replay_capacity
-    return agent_for(learner, config, envs, team_streams, capacity, logged_episodes(task))
+    return agent_for(learner, config, envs, team_streams, capacity, log)
 
 
 def make_explorer(task: Task, team: str, network: DQN, streams: Streams) -> Explorer:

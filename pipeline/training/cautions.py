@@ -1,7 +1,7 @@
 """What a user should hear about an environment before training on it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 
@@ -13,6 +13,7 @@ from qsweep.envs.images import is_large_image
 from qsweep.envs.random_play import TRACED_STEPS, random_steps, trace
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
+from qsweep.envs.vector import StepResult
 from qsweep.pipeline.training.task import Task
 
 GAME_STEPS, MANY_COMBINATIONS = 500, 1000
@@ -30,11 +31,19 @@ def warn_about_environment(task: Task) -> None:
         cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
     for caution in cautions:
         logger.warning("%s %s", task.config.env.id, caution)
+    if task.env.spec.draws_when_made:
+        logger.info(
+            "%s uses a random generator in its constructor. What it draws there is the same for "
+            "all seeds and instances. To vary it, draw it in reset.",
+            task.config.env.id,
+        )
 
 
 def steps_to_warn(task: Task) -> int:
     """How many `warn_about_environment` takes."""
-    return (3 * TRACED_STEPS + GAME_STEPS * bool(_teams(task))) * bool(task.env.why_not_portable)
+    if not task.env.why_not_portable:
+        return 0
+    return 3 * TRACED_STEPS + GAME_STEPS * bool(_teams(task))
 
 
 def _flattened_images(task: Task) -> Iterator[str]:
@@ -63,18 +72,22 @@ def _many_combinations(task: Task) -> Iterator[str]:
 
 
 def follows_its_seeds(env: EnvFactory) -> bool:
+    return env.run(_trace) == env.run(_trace)
+
+
+def _trace(env: EnvFactory) -> str:
     with closing(env.make_vector(1)) as envs:
-        first = trace(envs)
+        return trace(envs)
+
+
+def _trace_twice(env: EnvFactory) -> tuple[str, str]:
     with closing(env.make_vector(1)) as envs:
-        return trace(envs) == first
+        return trace(envs), trace(envs)
 
 
 def _unrepeatable(env: EnvFactory) -> Iterator[str]:
-    with closing(env.make_vector(1)) as envs:
-        first, again = trace(envs), trace(envs)
-    with closing(env.make_vector(1)) as envs:
-        anew = trace(envs)
-    if first != anew:
+    first, again = env.run(_trace_twice)
+    if first != env.run(_trace):
         yield (
             "plays other episodes from the same seed, so seeds will not repeat. Draw all its "
             "randomness from self.np_random."
@@ -82,7 +95,7 @@ def _unrepeatable(env: EnvFactory) -> Iterator[str]:
     elif first != again:
         yield (
             "carries state from one episode to the next, such as running statistics or a counter. "
-            "Evaluation starts without it, and an interrupted run starts again. Clear it in reset."
+            "Evaluation starts without it. Unless that is meant, clear it in reset."
         )
 
 
@@ -90,13 +103,18 @@ def _teams(task: Task) -> list[str]:
     return [team for team in task.learned if task.spec.teams[team].agents > 1]
 
 
+def _random_game(env: EnvFactory) -> tuple[list[StepResult], dict[str, Sequence[str]]]:
+    """What some random steps have paid, and the names of each team's agents."""
+    with closing(env.make_vector(1)) as envs:
+        results = [result for _, result in islice(random_steps(envs), GAME_STEPS)]
+        assert isinstance(envs, PettingZooVectorEnv)
+        return results, {team: envs.agent_names(team) for team in env.spec.teams}
+
+
 def _cancelling_rewards(task: Task) -> Iterator[str]:
     if not (teams := _teams(task)):
         return
-    with closing(task.env.make_vector(1)) as envs:
-        results = [result for _, result in islice(random_steps(envs), GAME_STEPS)]
-        assert isinstance(envs, PettingZooVectorEnv)
-        names = {team: envs.agent_names(team) for team in teams}
+    results, names = task.env.run(_random_game)
     for team in teams:
         rewards = np.array([result.rewards[team] for result in results])
         if rewards.any() and np.allclose(rewards.sum(1), 0):

@@ -106,6 +106,11 @@ class Checkpoints:
             partial.write_bytes(data)
         return {"file": name, "checksum": zlib.crc32(data)}
 
+    def clear(self) -> None:
+        """Delete every checkpoint, so that the run starts again."""
+        for path in [*self._files(), *self.folder.glob("block-*")]:
+            path.unlink()
+
     def newest_name(self) -> str:
         """It holds a checksum, so it stands for the state."""
         return self._files()[0].name
@@ -115,7 +120,8 @@ class Checkpoints:
         for file in self._files():
             try:
                 with safetensors.safe_open(file, "np") as opened:
-                    tree, version = json.loads(opened.get_tensor(TREE).tobytes()), _version(file)
+                    tree = json.loads(_revealed(opened.get_tensor(TREE).tobytes().decode()))
+                version = _version(file)
             except DAMAGE:
                 continue
             check_version("resume state", version, file)

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.envs.adapters.action_history import ActionHistory, Role
+from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.vector import VectorEnv
+from qsweep.errors import QsweepError
 from qsweep.models.batches import Transition
 from qsweep.models.exploration import Explorer
 from qsweep.models.schedules import Clock, gamma
@@ -27,7 +30,15 @@ logger = logging.getLogger("qsweep")
 class Collector:
     """Plays each learned team by its explorer, against fixed opponents. It learns nothing."""
 
-    def __init__(self, task: Task, explorers: Mapping[str, Explorer], streams: Streams) -> None:
+    def __init__(
+        self,
+        task: Task,
+        explorers: Mapping[str, Explorer],
+        streams: Streams,
+        history: ActionHistory | None = None,
+    ) -> None:
+        self.history = history
+        """Every call of the run's environments, if a resume may need those."""
         self._task, self.explorers, self._streams = task, explorers, streams
         self._num_envs, self._scored_team = task.config.env.num_envs, task.learned[0]
         self.stats = {team: EpisodeStats(self._num_envs) for team in explorers}
@@ -47,13 +58,19 @@ class Collector:
         # The episodes of qsweep's own environments follow from its code alone.
         is_foreign = task.training_env.why_not_portable is not None
         self.witness = Witness(self._num_envs, task.config.train.total_steps if is_foreign else 0)
-        self.envs = self._make_envs()
+        self.envs = self.open_envs(Role.TRAINING, self._num_envs)
         self._observations: dict[str, Observation] = {}
         self._reset(np.ones(self._num_envs, bool))
 
-    def _make_envs(self) -> VectorEnv:
-        envs = self._task.training_env.make_vector(self._num_envs)
-        envs.self_play = True
+    def open_envs(self, role: Role, count: int) -> VectorEnv:
+        """Open the environments to train in, or those of a periodic evaluation."""
+        if role == Role.TRAINING:
+            envs = self.envs = self._task.training_env.make_vector(count)
+            envs.self_play = True
+        else:
+            envs = self._task.env.make_vector(count)
+        if self.history is not None and isinstance(envs, SequentialVectorEnv):
+            envs.record_into(self.history, role)
         return envs
 
     def step(self, clock: Clock) -> dict[str, Transition]:
@@ -122,7 +139,7 @@ class Collector:
         state = self.envs.get_state()
         self.envs.close()
         yield state
-        self.envs = self._make_envs()
+        self.open_envs(Role.TRAINING, self._num_envs)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -147,10 +164,25 @@ class Collector:
             self._opponents[team].set_state(saved)
         self.witness.set_state(state["witness"])
 
+    def replay(self, calls: bytes) -> bool:
+        """Restore the environments from their whole history, and say whether that has worked."""
+        assert self.history is not None and isinstance(self.envs, SequentialVectorEnv)
+        try:
+            is_restored = self.history.replay(calls, self.envs, self.open_envs)
+        except QsweepError:
+            return False  # In an episode that runs differently, a recorded move may be illegal.
+        self._observations = self.envs.observe()
+        return is_restored
+
+    def replay_episodes(self, state: Mapping[str, Any]) -> list[int]:
+        """Play each environment's present episode again, and return those that went otherwise."""
+        lost = self.envs.set_state(state)
+        self._observations = self.envs.observe()
+        return lost
+
     def restore_envs(self, state: Mapping[str, Any]) -> np.ndarray:
         """Return a flag for each environment whose episode had to be abandoned for a new one."""
-        abandoned = np.isin(np.arange(self._num_envs), self.envs.set_state(state))
-        self._observations = self.envs.observe()
+        abandoned = np.isin(np.arange(self._num_envs), self.replay_episodes(state))
         if abandoned.any():
             logger.warning(
                 "%s did not repeat its episodes from their seeds, so it cannot be restored "

@@ -20,7 +20,6 @@ from qsweep.models.backend import Backend
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, TrainConfig
 from qsweep.pipeline.training.policy_file import policy_for
 from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.user_code.session import session
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MIN_PARAMETERS_FOR_THREADS = 250_000
@@ -118,8 +117,7 @@ def _is_flushing() -> bool:
 
 def scoring_settings(task: Task) -> AbstractContextManager[object]:
     """`numeric_settings` for play. Load the networks first, as most of them need no torch."""
-    with session() as command:
-        is_imported = "torch" in sys.modules or "torch" in command.code(task.config).libraries
+    is_imported = "torch" in sys.modules
     has_opponents = bool(set(task.players.values()) - {LEARNED, RANDOM, SCRIPTED})
     if is_imported or has_opponents or _is_flushing():
         return numeric_settings(threads=1)

@@ -15,10 +15,14 @@ def random_episode_length(env: EnvFactory) -> int | None:
     """The length of one episode of random play, or None if it outlasts `MAX_EPISODE`."""
     lengths = env.rehearsals.episode_lengths
     if (key := repr(env)) not in lengths:
-        with closing(env.make_vector(1)) as envs:
-            steps = enumerate(islice(random_steps(envs), MAX_EPISODE), start=1)
-            lengths[key] = next((length for length, (_, result) in steps if result.done[0]), None)
+        lengths[key] = env.run(_play_episode)
     return lengths[key]
+
+
+def _play_episode(env: EnvFactory) -> int | None:
+    with closing(env.make_vector(1)) as envs:
+        steps = enumerate(islice(random_steps(envs), MAX_EPISODE), start=1)
+        return next((length for length, (_, result) in steps if result.done[0]), None)
 
 
 def steps_to_find_length(env: EnvFactory) -> int:

@@ -2,9 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
 from qsweep.pipeline.training.devices import scoring_settings
+from qsweep.pipeline.training.isolated import StepsPlayed, play_isolated
 from qsweep.pipeline.training.players import FinalPlayer, Player, fixed_player, load_network
 from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace
-from qsweep.pipeline.user_code.session import afresh
 
 MAX_ENVS = 32
 
@@ -37,9 +38,6 @@ def line_up(task: Task, team: str, player: Player) -> dict[str, Player]:
 
 class Episodes:
     """One episode in each environment, played to its end, so that short ones are not favoured."""
-
-    steps_taken = 0
-    """In all the episodes that this process has played so."""
 
     def __init__(self, envs: VectorEnv, seeds: np.ndarray, step_cap: int) -> None:
         self._envs, self._step_cap = envs, step_cap
@@ -73,7 +71,7 @@ class Episodes:
             }
             yield seen, actions
             result = envs.step(actions, self.running)
-            Episodes.steps_taken += int(self.running.sum())
+            StepsPlayed.count += int(self.running.sum())
             for team, trace in traces.items():
                 q_values = getattr(players[team], "q_values", None)
                 trace.add(team, self.running, seen[team], actions[team], q_values, result)
@@ -104,12 +102,14 @@ def score(
     episode_seeds: np.ndarray,
     cap: int | None = None,
     trace: Trace | None = None,
+    open_envs: Callable[[int], VectorEnv] | None = None,
 ) -> Metrics:
     """The first team's metrics, then each other one's from episodes of its own."""
+    open_envs = open_envs or task.env.make_vector
     (first, *others), cap = players, cap or task.step_cap
-    metrics = _score_team(task, first, players[first], episode_seeds, cap, trace)
+    metrics = _score_team(task, first, players[first], episode_seeds, cap, open_envs, trace)
     for team in others:
-        team_metrics = _score_team(task, team, players[team], episode_seeds, cap)
+        team_metrics = _score_team(task, team, players[team], episode_seeds, cap, open_envs)
         metrics |= {f"{team}_scored_{name}": team_metrics[name] for name in ("return", "length")}
     return metrics
 
@@ -120,13 +120,14 @@ def _score_team(
     player: Player,
     episode_seeds: np.ndarray,
     cap: int,
+    open_envs: Callable[[int], VectorEnv],
     trace: Trace | None = None,
 ) -> Metrics:
     players, count = line_up(task, team, player), len(episode_seeds)
     size = math.ceil(count / math.ceil(count / scoring_envs(task, count)))
     rounds: list[Metrics] = []
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
-    with closing(task.env.make_vector(size)) as envs:
+    with closing(open_envs(size)) as envs:
         for first in range(0, count, size):
             episodes = Episodes(envs, np.resize(episode_seeds[first:], size), cap)
             episodes.running[count - first :] = False
@@ -145,24 +146,35 @@ def means(metrics: Metrics) -> dict[str, float]:
     return {name: statistics.fmean(values.tolist()) for name, values in metrics.items()}
 
 
-def final_metrics(
-    task: Task, policy: Path | bytes | None, seed: int = 0, trace: Trace | None = None
-) -> Metrics:
+def final_metrics(task: Task, policy: Path | bytes | None, seed: int = 0) -> Metrics:
     """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
-    with afresh(task.config):
-        players = {
-            team: FinalPlayer(load_network(policy, task, team), task, team)
-            if policy
-            else fixed_player(task, team, RANDOM)
-            for team in task.learned
-        }
-        with scoring_settings(task):
-            episodes = final_episodes(seed, task.config.evaluate.episodes)
-            return score(task, players, episodes, trace=trace)
+    return play_isolated(_final_metrics, task, policy, seed, None, seed=seed)[0]
+
+
+def traced_metrics(task: Task, policy: Path | bytes | None, seed: int) -> tuple[Metrics, Trace]:
+    """The `final_metrics`, with what the policy saw and did."""
+    return play_isolated(_final_metrics, task, policy, seed, Trace(), seed=seed)
+
+
+def _final_metrics(
+    task: Task, policy: Path | bytes | None, seed: int, trace: Any
+) -> tuple[Metrics, Any]:
+    players = {
+        team: FinalPlayer(load_network(policy, task, team), task, team)
+        if policy
+        else fixed_player(task, team, RANDOM)
+        for team in task.learned
+    }
+    with scoring_settings(task):
+        episodes = final_episodes(seed, task.config.evaluate.episodes)
+        return score(task, players, episodes, trace=trace), trace
 
 
 def random_score(task: Task) -> dict[str, float]:
     """Mean metrics with every learned team played at random, for no training seed in particular."""
+    return play_isolated(_random_score, task)
+
+
+def _random_score(task: Task) -> dict[str, float]:
     players = {team: fixed_player(task, team, RANDOM) for team in task.learned}
-    with afresh(task.config):
-        return means(score(task, players, final_episodes(0, task.config.env.baseline_episodes)))
+    return means(score(task, players, final_episodes(0, task.config.env.baseline_episodes)))

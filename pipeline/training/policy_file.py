@@ -25,6 +25,7 @@ from qsweep.models.config import ModelConfig
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_policy, upgrade_weights
 from qsweep.pipeline.signature import Signature
+from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
     from qsweep.models.dqn import DQN
@@ -117,6 +118,9 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
 def policy_for(source: str | Path | bytes, task: "Task", team: str) -> StoredPolicy:
     """One team's part of a policy file, refused unless it is for this environment."""
     config, about = task.config, task.spec.teams[team]
+    if not isinstance(source, bytes):
+        with session() as command:
+            source = command.path(source)
     policy = read_policy(
         source, task.learned[0] if task.spec.turn_based else team, config.model.torso
     )

@@ -10,7 +10,7 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.training.cautions import steps_to_warn
 from qsweep.pipeline.training.episode_caps import steps_to_find_length
-from qsweep.pipeline.training.evaluation import Episodes
+from qsweep.pipeline.training.isolated import StepsPlayed
 from qsweep.pipeline.training.task import Task
 
 
@@ -22,8 +22,8 @@ def step_counter(*tasks: Task) -> Callable[[], int]:
     """It gives the steps of the episodes that a stage plays from now on, and of its checks."""
     checks = _rehearsed(env for task in tasks for env in (task.env, task.training_env))
     checks += sum(map(steps_to_find_length, {task.env for task in tasks if not task.declared_cap}))
-    before = Episodes.steps_taken
-    return lambda: checks + Episodes.steps_taken - before
+    before = StepsPlayed.count
+    return lambda: checks + StepsPlayed.count - before
 
 
 def steps_before_training(task: Task) -> int:

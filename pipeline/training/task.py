@@ -24,6 +24,7 @@ from qsweep.models.config import (
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.training import episode_caps
+from qsweep.pipeline.training.probing import call_isolated, with_measured_torso
 from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
@@ -148,7 +149,9 @@ class Task:
         """The network of each learned team."""
         agent = self.config.agent
         return {
-            team: Architecture(self.model, self._spaces(team), agent.scales_rewards)
+            team: with_measured_torso(
+                Architecture(self.model, self._spaces(team), agent.scales_rewards)
+            )
             for team in self.learned
         }
 
@@ -240,6 +243,7 @@ def _factory(env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS) -> En
         layout,
         steps,
         rehearsals(),
+        call_isolated,
     )
     with session() as command:
         # There is one factory for equal params, since finding its spec builds an instance.
@@ -248,8 +252,7 @@ def _factory(env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS) -> En
 
 def make_task(config: Config, images: Images | None = None) -> Task:
     env, images = config.env, images or _image_rule(config.model.torso)
-    with session() as command:
-        command.code(config)
+    with session():
         factory, training_factory = _factory(env.as_scored, images), _factory(env, images)
         if config.train.is_offline:
             training_factory = _factory(env.as_scored, images, steps=0)

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 from qsweep.envs.images import Images
 from qsweep.errors import UserError
-from qsweep.models.actor import Network
 from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
 from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.training.players import load_network
 from qsweep.pipeline.training.task import Task, make_task
 
 MAX_NAMED = 5
@@ -37,10 +35,6 @@ class TrainFolder:
     @property
     def diverged(self) -> list[int]:
         return [seed for seed in self.seeds if seed not in self.finished]
-
-    def networks(self, seed: int) -> dict[str, Network]:
-        path = self.outputs.policy(seed)
-        return {team: load_network(path, self.task, team) for team in self.task.learned}
 
 
 def warn_of_other_params(config: Config, trained: TrainFolder) -> None:

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from qsweep.envs.adapters.action_history import ActionHistory, Role
 from qsweep.models import schedules
 from qsweep.models.agents.with_logs import LogAgent
+from qsweep.models.batches import Log
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
 from qsweep.pipeline.artifacts import Row
@@ -25,16 +28,19 @@ from qsweep.pipeline.training.task import Task
 class Trainer:
     """Trains one seed of one config, with an agent for each learned team."""
 
-    def __init__(self, task: Task, seed: int) -> None:
+    def __init__(
+        self, task: Task, seed: int, log: Log | None = None, history: ActionHistory | None = None
+    ) -> None:
+        """`log` holds the episodes of `train.logs`. `history` records what a resume may need."""
         self.task, self.seed = task, seed
         self._config, self._num_envs = task.config.train, task.config.env.num_envs
         self._streams = streams = Streams(seed)
-        self.agents = {team: make_agent(task, team, seed, streams) for team in task.learned}
+        self.agents = {team: make_agent(task, team, seed, streams, log) for team in task.learned}
         explorers = {
             team: make_explorer(task, team, agent.network, streams)
             for team, agent in self.agents.items()
         }
-        self.collector = Collector(task, explorers, streams)
+        self.collector = Collector(task, explorers, streams, history)
         self._scored_team, self.diverged = task.learned[0], False
         self.curve: list[Row] = []
 
@@ -173,9 +179,10 @@ class Trainer:
         with self.collector.closed() if self.task.spec.one_instance else nullcontext() as state:
             cap = self.task.passing_cap(self.collector.steps // self._num_envs)
             episodes = PERIODIC_EPISODES + np.arange(self._config.eval_episodes)
-            metrics = score(self.task, players, episodes, cap)
+            open_envs = partial(self.collector.open_envs, Role.EVALUATION)
+            metrics = score(self.task, players, episodes, cap, open_envs=open_envs)
         if state is not None:
-            self._restore_envs(state)
+            self.restore_envs(state)
         return {f"eval_{name}": value for name, value in means(metrics).items()}
 
     def weights(self) -> TeamWeights:
@@ -194,14 +201,14 @@ class Trainer:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore all but the environments, which `restore_envs` or the collector restores."""
         self.curve = state["curve"]
         self._streams.set_state(state["streams"])
         for team, agent in self.agents.items():
             agent.set_state(state["agents"][team])
         self.collector.set_state(state)
-        self._restore_envs(state["envs"])
 
-    def _restore_envs(self, state: Mapping[str, Any]) -> None:
+    def restore_envs(self, state: Mapping[str, Any]) -> None:
         if (abandoned := self.collector.restore_envs(state)).any():
             for agent in self.agents.values():
                 agent.forget_episodes(abandoned)

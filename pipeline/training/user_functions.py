@@ -4,7 +4,6 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qsweep.envs.adapters.randomness import SHARED, IsolatedRandomness, source_of
 from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.from_env import resolved
 from qsweep.models.batches import Batch, Streams, Transition
@@ -22,7 +20,6 @@ from qsweep.models.layers import seed_torch
 from qsweep.models.learner import Learner, UserCode
 from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
-from qsweep.pipeline.user_code.session import session
 
 ARGUMENTS = {"agent.objective": 3, "agent.exploration": 4, "agent.plugins": 1}
 """How many each is called with, besides its kwargs."""
@@ -66,14 +63,6 @@ class UserFunction:
     ) -> None:
         self._label, self._function, self._stream = label, function, stream
         self._kwargs = resolved(kwargs or {})
-        with session() as command:
-            source = source_of(getattr(function, "__module__", "")) + command.all_source()
-        used = [
-            module for module in ("numpy.random", "random") if re.search(SHARED[module], source)
-        ]
-        self._generators = used and IsolatedRandomness(
-            None, [("module", module) for module in used]
-        )
         self._first_state: Any = stream.bit_generator.state
         """Until the first call, the stream's first state, which a resumed run has left behind."""
 
@@ -82,15 +71,14 @@ class UserFunction:
             self._first_state and self._first_state == self._stream.bit_generator.state
         )
         self._first_state = None
-        # Seeding torch costs so little that it is done whether or not the function draws from it.
-        seed_torch(seed := int(self._stream.random() * 2**53))
-        with self._generators.seeded(seed) if self._generators else nullcontext():
-            try:
-                return self._function(*arguments, **self._kwargs, **keywords)
-            except (QsweepError, MemoryError):
-                raise
-            except Exception as error:
-                raise UserError(f"{self._label} failed: {in_users_code(error)}") from error
+        # A GPU's generator is in no checkpoint, so torch's are seeded anew for each call.
+        seed_torch(int(self._stream.random() * 2**53))
+        try:
+            return self._function(*arguments, **self._kwargs, **keywords)
+        except (QsweepError, MemoryError):
+            raise
+        except Exception as error:
+            raise UserError(f"{self._label} failed: {in_users_code(error)}") from error
 
     def refusal(self, flaw: str) -> UserError:
         return UserError(f"{self._label}{_place(self._function)} {flaw}.")

@@ -1,6 +1,6 @@
 """Episodes that a run played, kept so that playing them again shows whether the task has changed.
 
-They catch what no list of inputs can, such as a file that a C library reads.
+They catch what no list of inputs can, such as the answer of a remote service.
 """
 
 import math
@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,9 +110,11 @@ def _steps(episodes: Sequence[Episode]) -> int:
 
 
 def repeating(env: EnvFactory, episodes: Sequence[Episode]) -> list[Episode]:
-    """Those that a new instance plays as they were played."""
-    if not episodes:
-        return []
+    """Those that a new instance, in a new process, plays as they were played."""
+    return env.run(partial(_repeating, episodes)) if episodes else []
+
+
+def _repeating(episodes: Sequence[Episode], env: EnvFactory) -> list[Episode]:
     with closing(env.make_vector(1)) as envs:
         envs.self_play = True
         return [episode for episode in episodes if _replayed(envs, episode) == episode.checksum]

@@ -1,1 +1,1 @@
-"""The code that a user's params name: loading it, keeping runs apart, and seeing what it reads."""
+"""The code that a user's params name: running it in new processes, and knowing what it reads."""

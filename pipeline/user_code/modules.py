@@ -1,41 +1,73 @@
-"""Which modules are a user's own, and importing them anew from the source as it was first read."""
+"""Which modules are a user's own, what their source imports and names, and how they are loaded."""
 
 import ast
+import re
 import sys
 import sysconfig
+import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, resolve_name
 from itertools import accumulate
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
 LIBRARIES = {
-    *("qsweep", "torch", "numpy", "numba", "gymnasium", "pettingzoo", "ale_py"),
+    *("qsweep", "torch", "numpy", "numba", "gymnasium", "pettingzoo", "ale_py", "minatar"),
     *("matplotlib", "mlflow", "optuna", "pandas", "ray", "scipy"),
 }
 """qsweep runs these itself, so they are never a user's, wherever they are installed."""
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 
 
+def package_of(module: str) -> str:
+    """The top-level package that a module belongs to."""
+    return module.partition(".")[0]
+
+
+@cache
 def is_users(module: str, file: str | None) -> bool:
     """Whether a module is neither Python's nor an installed package's. It may be editable."""
     if module == "__main__" or file is None:
         return module == "__main__"
     path = Path(file)
-    if module.partition(".")[0] in LIBRARIES or path.is_relative_to(STANDARD_LIBRARY):
+    if package_of(module) in LIBRARIES or path.is_relative_to(STANDARD_LIBRARY):
         return False
-    root = path.parents[min(module.count(".") + (path.stem == "__init__"), len(path.parents) - 1)]
+    if package_of(module) in sys.stdlib_module_names and path.is_relative_to(sys.base_prefix):
+        return False  # Windows keeps Python's compiled modules in a folder of their own.
+    if "site-packages" in path.parts:
+        return False
+    depth = module.count(".") + (path.stem == "__init__")
+    root = path.parents[min(depth, len(path.parents) - 1)]
     return root == Path.cwd() or not _holds_packages(root)
 
 
 @cache
 def _holds_packages(folder: Path) -> bool:
     return any(folder.glob("*.dist-info"))
+
+
+def is_users_namespace(names: dict[str, Any]) -> bool:
+    """Whether these are the globals of one of the user's modules."""
+    module = names.get("__name__")
+    file = names.get("__file__")
+    return isinstance(module, str) and is_users(module, file if isinstance(file, str) else None)
+
+
+def loaded_users_modules() -> dict[str, ModuleType]:
+    """The user's modules that this process has imported, by name."""
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and vars(module).get("__name__") == name
+        and is_users_namespace(vars(module))
+    }
 
 
 def file_of(module: str) -> Path | None:
@@ -50,53 +82,27 @@ def _spec_of(module: str) -> ModuleSpec | None:
         if module in sys.modules or not package:
             return find_spec(module)
         if (outer := _spec_of(package)) and outer.submodule_search_locations:
-            return PathFinder.find_spec(module, list(outer.submodule_search_locations))
+            # Python's finder would ask the package of a folder without `__init__.py` for its path.
+            own_name = module.rpartition(".")[2]
+            return PathFinder.find_spec(own_name, list(outer.submodule_search_locations))
     return None
 
 
 def with_packages(module: str) -> Iterator[str]:
-    """Importing `a.b` runs `a` too."""
+    """A module and the packages around it, since importing `a.b` runs `a` too."""
     return accumulate(module.split("."), "{}.{}".format)
 
 
-class Importer(MetaPathFinder):
-    """Imports a user's modules while it is on `sys.meta_path`, and can forget them again.
+class Sources:
+    """The source files of one command. Each is read once, so an edit reaches only the next one."""
 
-    Each file is read once, so an edit during a command reaches neither its runs nor their keys.
-    Python's own cache of bytecode is passed over, as it misses an edit within the same second.
-    """
+    def __init__(self) -> None:
+        self._contents: dict[Path, bytes] = {}
 
-    def __init__(self, on_import: Callable[[str], None]) -> None:
-        self.imported: set[str] = set()
-        self._sources: dict[Path, bytes] = {}
-        self._on_import = on_import
-
-    def source(self, file: Path) -> bytes:
-        if file not in self._sources:
-            self._sources[file] = file.read_bytes()
-        return self._sources[file]
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and type(spec.loader) is SourceFileLoader and is_users(name, spec.origin):
-            spec.loader = _Loader(name, str(spec.origin), self)
-        return spec
-
-    def compile(self, name: str, file: str) -> CodeType:
-        self.imported.add(name)
-        self._on_import(name)
-        return compile(self.source(Path(file)), file, "exec", dont_inherit=True)
-
-    def forget(self) -> None:
-        """The next import of each module runs it again."""
-        for name in sorted(self.imported):
-            package, _, own_name = name.rpartition(".")
-            if (module := sys.modules.pop(name, None)) and package in sys.modules:
-                vars(sys.modules[package]).pop(own_name, module)
-        self.imported.clear()
+    def __call__(self, file: Path) -> bytes:
+        if file not in self._contents:
+            self._contents[file] = file.read_bytes()
+        return self._contents[file]
 
     def follow_imports(self, named: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
         """These modules and the user's that they import, and the libraries that those import.
@@ -104,47 +110,91 @@ class Importer(MetaPathFinder):
         It reads the source, so what else this process has imported makes no difference. An
         installed package is followed only if it is named itself.
         """
-        pending, files, libraries = list(named), {}, set()
-        own_packages = {name.partition(".")[0] for name in pending} - LIBRARIES
+        pending = list(named)
+        named_packages = set(map(package_of, pending)) - LIBRARIES
+        files: dict[str, Path] = {}
+        libraries = set()
         while pending:
             name = pending.pop()
             if name in files or name == "__main__" or not (file := file_of(name)):
                 continue
-            package = name.partition(".")[0]
-            if not (is_own := is_users(name, str(file))):
-                libraries.add(package)
-            if is_own or package in own_packages:
-                files[name] = file
-                inside = name if file.stem == "__init__" else name.rpartition(".")[0]
-                for imported in _imported_names(self.source(file), inside):
-                    pending += with_packages(imported)
+            is_own = is_users(name, str(file))
+            if not is_own:
+                libraries.add(package_of(name))
+            if not (is_own or package_of(name) in named_packages):
+                continue
+            files[name] = file
+            package = name if file.stem == "__init__" else name.rpartition(".")[0]
+            for imported in imported_names(self(file), package):
+                pending += with_packages(imported)
+            # Gymnasium imports an entry point when its environment is first made.
+            for text in strings_in(self(file)) if is_own else ():
+                if entry_point := ENTRY_POINT.fullmatch(text):
+                    pending += with_packages(entry_point[1])
         return dict(sorted(files.items())), libraries - sys.stdlib_module_names - {"qsweep"}
 
 
-class _Loader(SourceFileLoader):
-    def __init__(self, name: str, file: str, importer: Importer) -> None:
-        super().__init__(name, file)
-        self._importer = importer
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self._importer.compile(fullname, self.path)
-
-    def exec_module(self, module: ModuleType) -> None:
-        """What a module draws as it is imported must be the same in every run and worker."""
-        from qsweep.envs.adapters.randomness import SHARED_ROUTES, IsolatedRandomness
-
-        with IsolatedRandomness(None, SHARED_ROUTES).seeded(zlib.crc32(self.name.encode())):
-            super().exec_module(module)
+def _nodes(source: bytes) -> Iterator[ast.AST]:
+    # A compiled extension has no syntax, and nor may a draft that is never imported.
+    with suppress(SyntaxError, ValueError):
+        yield from ast.walk(ast.parse(source))
 
 
-def _imported_names(source: bytes, package: str) -> Iterator[str]:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return  # It is a compiled extension, or a draft that is never imported.
-    for node in ast.walk(tree):
+@cache
+def imported_names(source: bytes, package: str) -> list[str]:
+    """What the import statements of a module in this package may import."""
+    names = []
+    depth = len(package.split(".")) if package else 0
+    for node in _nodes(source):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.level <= depth:
             parent = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
+            names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+    return names
+
+
+@cache
+def strings_in(source: bytes) -> set[str]:
+    """The string literals of a module."""
+    constants = (node.value for node in _nodes(source) if isinstance(node, ast.Constant))
+    return {value for value in constants if isinstance(value, str)}
+
+
+@contextmanager
+def importing_from(source_of: Callable[[str, Path], bytes], any_thread: bool) -> Iterator[None]:
+    """Have Python take the source of the user's modules from `source_of(module, file)`.
+
+    That passes over its cache of bytecode, which misses an edit within the same second.
+    """
+    loader: Any = SourceFileLoader
+    get_code = loader.get_code
+    exec_module = loader.exec_module
+    thread = threading.current_thread()
+
+    def applies(self: SourceFileLoader) -> bool:
+        is_heard = any_thread or threading.current_thread() is thread
+        return is_heard and is_users(self.name, str(self.path))
+
+    def get_users_code(self: SourceFileLoader, name: str) -> CodeType | None:
+        if not applies(self):
+            return get_code(self, name)
+        source = source_of(name, Path(self.path).absolute())
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+    def exec_users_module(self: SourceFileLoader, module: ModuleType) -> None:
+        if not applies(self):
+            return exec_module(self, module)
+        from qsweep.envs.adapters.randomness import shared_generators
+
+        # What a module draws as it is imported must be the same in every process.
+        with shared_generators().seeded(zlib.crc32(self.name.encode())):
+            return exec_module(self, module)
+
+    loader.get_code = get_users_code
+    loader.exec_module = exec_users_module
+    try:
+        yield
+    finally:
+        loader.get_code = get_code
+        loader.exec_module = exec_module

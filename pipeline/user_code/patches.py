@@ -1,60 +1,122 @@
-"""What a program may have changed in an installed environment, which its workers would not see."""
+"""What a program has changed in installed code, which no other process would see."""
 
+import importlib
+import inspect
 import json
+import runpy
 import sys
-from collections.abc import Iterable
-from types import FunctionType
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.user_code.modules import LIBRARIES, is_users
+from qsweep.pipeline.user_code.modules import is_users_namespace, package_of
+from qsweep.pipeline.user_code.program import CannotCarry
+
+HOOKS_OF_THE_PROGRAM = {"builtins", "qsweep", "signal", "sys", "threading", "warnings"}
+"""What a program puts into these modules changes no result."""
+REACHED_BY_ATTRIBUTE = ("numpy.random", "torch.nn", "torch.nn.functional", "gymnasium.spaces")
 
 
-def settings_digest(env_id: str, classes: Iterable[type]) -> str:
-    """Of the id's registered kwargs, and of the installed classes and their modules.
-
-    Only the known libraries' constants count, since another package's may differ at each import.
-    """
-    found: dict[str, Any] = {}
-    registered = gymnasium.registry.get(env_id)
-    if registered and str(registered.entry_point).partition(".")[0] in LIBRARIES:
-        found["kwargs"] = registered.kwargs
-    for kind in {base for layer in classes for base in layer.__mro__}:
-        module = sys.modules.get(kind.__module__)
-        if module is None or is_users(kind.__module__, getattr(module, "__file__", None)):
-            continue
-        is_known = kind.__module__.partition(".")[0] in LIBRARIES
-        for owner in (kind, module):
-            for name, value in vars(owner).items():
-                if _is_users_function(value):
-                    found[f"{owner.__name__}.{name}"] = (
-                        value.__code__.co_code.hex(),
-                        _constants(value),
-                    )
-                elif is_known and _is_constant(name, value):
-                    found[f"{owner.__name__}.{name}"] = value
-    return digest(json.dumps(sorted(found.items()), default=_plain, skipkeys=True))
+def _entries(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The variables of a module and of its package's classes in it, by their dotted names."""
+    module = namespace["__name__"]
+    package = package_of(module)
+    for name, value in list(namespace.items()):
+        yield f"{module}.{name}", value
+        if issubclass(type(value), type) and package_of(str(value.__module__)) == package:
+            for attribute, held in list(vars(value).items()):
+                yield f"{module}.{name}.{attribute}", held
 
 
-def _is_users_function(value: Any) -> bool:
-    # `functools.wraps` would lend it the library's module name, but not the library's globals.
-    names = value.__globals__ if isinstance(value, FunctionType) else {}
-    return is_users(names.get("__name__", ""), names.get("__file__"))
+def _is_users(value: Any) -> bool:
+    kind = type(value)
+    if kind in (staticmethod, classmethod, MethodType):
+        return _is_users(value.__func__)
+    if kind is property:
+        return _is_users(value.fget)
+    if kind is partial:
+        return _is_users(value.func)
+    if kind is FunctionType:
+        # `functools.wraps` would lend it the library's module name, but not the library's globals.
+        return is_users_namespace(value.__globals__)
+    module = str((value if issubclass(kind, type) else kind).__module__)
+    return module == "unittest.mock" or is_users_namespace(
+        getattr(sys.modules.get(module), "__dict__", {})
+    )
 
 
-def _constants(function: FunctionType) -> list[Any]:
-    return [value for value in function.__code__.co_consts if isinstance(value, int | float | str)]
+def _installed(modules: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """The globals of those that this process has loaded, and that are not the user's own."""
+    for name in sorted(modules):
+        namespace = getattr(sys.modules.get(name), "__dict__", None)
+        is_exempt = package_of(name) in HOOKS_OF_THE_PROGRAM or name.startswith("unittest")
+        if namespace and not (is_exempt or is_users_namespace(namespace)):
+            yield namespace
+
+
+def refuse_patches(modules: Collection[str]) -> None:
+    """Raise `CannotCarry` if these installed modules or their classes now hold the user's code."""
+    reached = [name for name in REACHED_BY_ATTRIBUTE if package_of(name) in modules]
+    for namespace in _installed([*modules, *reached]):
+        for name, value in _entries(namespace):
+            if _is_users(value):
+                raise CannotCarry(f"your program has patched {name}")
+
+
+def loaded_libraries(modules: Iterable[str], but: tuple[str, ...]) -> list[str]:
+    """Those of these modules that are installed packages', and that this process has loaded."""
+    names = (namespace["__name__"] for namespace in _installed(modules))
+    return [
+        name
+        for name in names
+        if package_of(name) not in sys.stdlib_module_names and not name.startswith(but)
+    ]
+
+
+def constants(modules: Iterable[str]) -> dict[str, str]:
+    """Digests of the public constants of these installed modules and their classes, by name."""
+    found: dict[str, str] = {}
+    for namespace in _installed(modules):
+        found |= _constants_in(namespace)
+    return found
+
+
+def constants_when_imported(modules: Iterable[str]) -> dict[str, str]:
+    """The `constants` of modules that a new process imports."""
+    for module in modules:
+        with suppress(ImportError):
+            importlib.import_module(module)
+    return constants(modules)
+
+
+def has_other_constants(module: str) -> bool:
+    """Whether a module that does nothing at its top now has other constants than its file gives."""
+    if module not in sys.modules:
+        return False
+    installed = runpy.run_path(inspect.getfile(sys.modules[module]), run_name=f"{module}_anew")
+    return list(_constants_in(installed).values()) != list(constants([module]).values())
+
+
+def _constants_in(namespace: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: digest(json.dumps(value, default=plain, skipkeys=True))
+        for name, value in _entries(namespace)
+        if _is_constant(name.rpartition(".")[2], value)
+    }
 
 
 def _is_constant(name: str, value: Any) -> bool:
     if name.startswith("_"):
         return False
-    kinds = (int, float, list, tuple, dict, np.ndarray) if name.isupper() else float
-    return isinstance(value, kinds)
+    is_table = name.isupper() and type(value) in (list, tuple, dict, np.ndarray)
+    return is_table or type(value) in (bool, int, float, str)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """What JSON holds of an array, or of any other object."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else None

@@ -1,145 +1,156 @@
-"""One command's view of a user's code, in which every run starts from the same state."""
+"""One command's view of a user's code and its inputs, which holds from its start to its end."""
 
 import importlib
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from qsweep.pipeline.config.keys import values_naming
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.source_code import meaning_of
-from qsweep.pipeline.user_code.modules import LIBRARIES, Importer, file_of, with_packages
-from qsweep.pipeline.user_code.reads import (
-    CHANGING,
-    MISSING,
-    FileDigests,
-    Inputs,
-    Watcher,
-    folder_digest,
-    variable_digest,
-)
-from qsweep.pipeline.user_code.snapshot import Snapshot, Variable
-from qsweep.pipeline.user_code.variables import RunVariables
+from qsweep.pipeline.user_code.file_digests import MISSING
+from qsweep.pipeline.user_code.inputs import Inputs, InputStates, Mentions
+from qsweep.pipeline.user_code.modules import Sources, importing_from
+from qsweep.pipeline.user_code.reads import Reads
 
+if TYPE_CHECKING:
+    from qsweep.pipeline.user_code.code import Names, UserCode
+    from qsweep.pipeline.user_code.program import Program, RemoteProgram
 
-@dataclass(frozen=True)
-class UserCode:
-    """What some params name, as it was loaded."""
-
-    files: dict[str, Path]
-    """By module."""
-    libraries: set[str]
-    """The installed packages that those import."""
-    snapshot: Snapshot
-    is_any: bool
-    """Whether any code runs but that of qsweep and its own libraries."""
+current_reads: ContextVar[Any] = ContextVar("current_reads", default=None)
+"""Where the reads of the user's code go for now, if anyone wants them."""
 
 
 class Session:
-    """`session()` makes one."""
+    """What a command knows of the user's code. `session()` gives that of the command under way."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_isolated: bool = False) -> None:
+        self.is_isolated = is_isolated
+        """Whether this is a new process, which was started to run the user's code."""
+        self.folder = Path.cwd()
         self.cache: dict[Any, Any] = {}
         """For what follows from the user's code, which the next command may find changed."""
-        self._importer = Importer(self._on_import)
-        self._loaded: dict[tuple[str, ...], UserCode] = {}
-        self._variables, self._files = dict(os.environ), FileDigests()
-        self._watcher: Watcher | None = None
-        self._registered = dict(_registry())
+        self.sources = Sources()
+        self.inputs = InputStates(self.folder, self.sources)
+        self.obstacles: dict[str, str] = {}
+        """By name, what has turned out to keep that code in the calling process."""
+        self.packages: set[str] = set()
+        """Those that the user's code has been seen to import."""
+        self._imported_before = set(sys.modules)
+        self._imported_here: set[str] = set()
+        self._code: dict[Names, UserCode] = {}
 
-    def code(self, config: Config) -> UserCode:
-        """Ask for it before any of the code is called. What cannot be imported is left out."""
-        names = _names_in(config)
-        if names not in self._loaded:
-            if self._watcher is None:
-                self._restore_state()
-            modules, variables = _resolve(names)
-            snapshot = Snapshot(variables, self._importer.imported)
-            files, libraries = self._importer.follow_imports(modules)
-            is_any = bool(snapshot.digests or files or libraries - LIBRARIES)
-            self._loaded[names] = UserCode(files, libraries, snapshot, is_any)
-        return self._loaded[names]
+    @cached_property
+    def program(self) -> "Program":
+        from qsweep.pipeline.user_code.program import Program
 
-    def source(self, file: Path) -> bytes:
-        return self._importer.source(file)
+        return Program(self._imported_before)
 
-    def all_source(self) -> str:
-        """That of every module of the user's that this command has loaded."""
-        files = {file for code in self._loaded.values() for file in code.files.values()}
-        return b"\n".join(map(self.source, files)).decode(errors="replace")
+    def adopt(self, program: "RemoteProgram") -> None:
+        """Work for a program in another process, whose own environments are registered here."""
+        self.program = program
+        self._code.clear()
+        program.register_library_envs()
 
-    @contextmanager
-    def watching(self, config: Config) -> Iterator[Watcher]:
-        """Inside another such context, this one is a part of that."""
-        code = self.code(config)
-        if self._watcher:
-            yield self._watcher
-            return
-        watcher = self._watcher = Watcher(self.current, {name.split(".")[0] for name in code.files})
-        try:
-            is_any = code.is_any or config.evaluate.baselines or config.evaluate.conditions
-            with watcher.watching() if is_any else nullcontext():
-                yield watcher
-        finally:
-            self._watcher = None
+    def code(self, config: Config) -> "UserCode":
+        """The code that training with these params runs."""
+        from qsweep.pipeline.user_code.code import names_in
+
+        return self.code_named(names_in(config))
+
+    def code_named(self, names: "Names") -> "UserCode":
+        from qsweep.pipeline.user_code.code import find_code
+
+        if names not in self._code:
+            self._code[names] = find_code(names, self.program, self.sources)
+        code = self._code[names]
+        for name in names:
+            if name in self.obstacles:
+                return replace(code, is_any=True, digests={}, obstacle=self.obstacles[name])
+        return code
+
+    def mentions(self, config: Config) -> Mentions:
+        from qsweep.pipeline.user_code.code import mentions_of
+
+        return mentions_of(config, self.code(config))
+
+    def new_reads(self, config: Config) -> Reads:
+        return Reads(self.inputs, self.mentions(config))
 
     def current(self, name: str) -> str:
-        """The present digest of an input that a `Watcher` has named."""
-        kind, _, what = name.partition(" ")
-        if kind == "variable":
-            # Windows ignores the case of a name, and Python lists them all in capitals there.
-            listed = what.upper() if sys.platform == "win32" else what
-            return variable_digest(what, self._variables.get(listed))
-        if kind == "code":
-            file = file_of(what)
-            return meaning_of(self.source(file)) if file else MISSING
-        if kind == "path":
-            return "present" if Path(what).exists() else MISSING
-        return folder_digest(what) if kind == "folder" else self._files(what)
+        """The present digest of an input."""
+        if not name.startswith("value "):
+            return self.inputs.current(name)
+        from qsweep.pipeline.user_code.program import CannotCarry
 
-    def changes(self, reads: Inputs) -> list[str]:
-        """The names of those that are no longer as they were."""
-        return [name for name, was in reads.items() if was == CHANGING or was != self.current(name)]
+        item = name.removeprefix("value ")
+        try:
+            return self.program.pack([item]).digests[item]
+        except CannotCarry:
+            return MISSING
 
-    def _on_import(self, module: str) -> None:
-        if self._watcher:
-            self._watcher.note(f"code {module}")
+    def present(self, config: Config, reads: Inputs) -> Inputs:
+        """What a run of these params would record now, where it recorded these reads."""
+        values = {name: self.current(name) for name in reads if name.startswith("value ")}
+        return self.inputs.present(reads, self.mentions(config)) | values
 
-    def _restore_state(self) -> None:
-        for code in self._loaded.values():
-            code.snapshot.restore()
+    def changes(self, config: Config, reads: Inputs) -> list[str]:
+        """The names of the reads that are no longer as a run of these params found them."""
+        changed = self.inputs.changes(reads, self.mentions(config)) if reads else []
+        return [
+            name
+            for name in changed
+            if not name.startswith("value ") or reads[name] != self.current(name)
+        ]
 
-    def start_again(self) -> None:
-        self._restore_state()
-        # A module that is imported again also registers its environments again.
-        for env_id, spec in list(_registry().items()):
-            if spec is not self._registered.get(env_id) and self._is_imported_anew(spec):
-                del _registry()[env_id]
-        self._importer.forget()
+    def path(self, name: str | Path) -> Path:
+        """A path that the params give, also after the user's code has changed the folder."""
+        return Path(name) if os.getcwd() == str(self.folder) else self.folder / name  # noqa: PTH109
 
-    def _is_imported_anew(self, spec: Any) -> bool:
-        entry = spec.entry_point
-        module = (
-            entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
-        )
-        return module in self._importer.imported
+    def _import_here(self, module: str, file: Path) -> bytes:
+        self._imported_here.add(module)
+        return self.sources(file)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         importlib.invalidate_caches()
-        sys.meta_path.insert(0, self._importer)
         try:
-            yield
+            with importing_from(self._import_here, any_thread=False):
+                yield
         finally:
-            sys.meta_path.remove(self._importer)
-            self.start_again()
+            self.inputs.close()
+            self._forget_imports()
+
+    def _forget_imports(self) -> None:
+        """A module that had to run in this process must not pass for one that the program has."""
+        imported = self._imported_here - self._imported_before
+        for name in imported:
+            package, _, own_name = name.rpartition(".")
+            if (module := sys.modules.pop(name, None)) and package in sys.modules:
+                vars(sys.modules[package]).pop(own_name, module)
+        registry = getattr(sys.modules.get("gymnasium"), "registry", {}) if imported else {}
+        for env_id, spec in list(registry.items()):
+            entry = spec.entry_point
+            origin = entry if isinstance(entry, str) else getattr(entry, "__module__", "")
+            if origin.partition(":")[0] in imported:
+                del registry[env_id]
 
 
 _sessions: list[Session] = []
+
+
+@contextmanager
+def using(command: Session) -> Iterator[Session]:
+    """Make this the session of the command under way."""
+    _sessions.append(command)
+    try:
+        yield command
+    finally:
+        _sessions.clear()
 
 
 @contextmanager
@@ -148,61 +159,23 @@ def session() -> Iterator[Session]:
     if _sessions:
         yield _sessions[0]
         return
-    _sessions.append(new := Session())
-    try:
-        with new.active():
-            yield new
-    finally:
-        _sessions.clear()
+    with using(Session()) as command, command.active():
+        yield command
 
 
 @contextmanager
-def afresh(config: Config) -> Iterator[Watcher]:
-    """Train or score inside this, with none of the state that earlier runs have left behind."""
-    with session() as command, command.watching(config) as watcher:
-        command.start_again()
-        yield watcher
+def watching(config: Config) -> Iterator[Reads]:
+    """Collect what the user's code reads in all the calls that are made inside this context."""
+    with session() as command:
+        reads = command.new_reads(config)
+        before = current_reads.set(reads)
+        try:
+            yield reads
+        finally:
+            current_reads.reset(before)
 
 
-def _registry() -> dict[str, Any]:
-    """Gymnasium's, which this does not wait to import."""
-    return getattr(sys.modules.get("gymnasium"), "registry", {})
-
-
-def run_variables(config: Config) -> RunVariables:
-    """Call it inside `afresh`, before any of the code is called."""
-    _, variables = _resolve(_names_in(config))
-    return RunVariables(lambda: Snapshot(variables))
-
-
-def values_as_imported(config: Config) -> dict[str, str]:
-    """The digests that a script would find of the user's values, had it changed none of them."""
-    with afresh(config):
-        return Snapshot(_resolve(_names_in(config))[1]).digests
-
-
-def _names_in(config: Config) -> tuple[str, ...]:
-    params = config.model_dump(mode="json", include={"env", "model", "agent"})
-    return tuple(name for _, name in values_naming("code", params))
-
-
-def _resolve(names: tuple[str, ...]) -> tuple[list[str], list[Variable]]:
-    """The modules that these import paths and ids lead to, and the variables that they name."""
-    modules: list[str] = []
-    variables: list[Variable] = []
-    pending = list(names)
-    for name in pending:
-        module, _, inside = name.rpartition(":")
-        with suppress(Exception):
-            if module:
-                modules += with_packages(module)
-                namespace = vars(importlib.import_module(module))
-                if module.partition(".")[0] not in LIBRARIES:
-                    variables.append((namespace, inside.partition(".")[0]))
-            if spec := _registry().get(inside):
-                is_path = isinstance(spec.entry_point, str)
-                if is_path and spec.entry_point.partition(".")[0] in LIBRARIES and not module:
-                    continue
-                pending += [spec.entry_point] * (is_path and spec.entry_point not in pending)
-                variables.append(({"__name__": module or "registry", inside: spec}, inside))
-    return modules, variables
+def names_users_code(configs: Iterable[Config]) -> bool:
+    """Whether any of these params run code but that of qsweep and its own libraries."""
+    with session() as command:
+        return any(command.code(config).is_any for config in configs)

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -16,6 +17,7 @@ import qsweep
 from qsweep.pipeline.cli.app import build_app
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.write import params_text
+from qsweep.pipeline.runs import checkpointed_run, training_job
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.training.trainer import Trainer
 
@@ -61,19 +63,41 @@ def run_stages(config, out="outputs"):
     return Path(out)
 
 
+@contextmanager
+def while_training(watch):
+    """Have `watch(trainer)` called at each event, in whichever process trains.
+
+    It travels to that process by value, so it must be defined inside a function.
+    """
+
+    def watched_train(attempt):
+        run = Trainer.run
+
+        def watched_run(trainer):
+            for event in run(trainer):
+                watch(trainer)
+                yield event
+
+        Trainer.run = watched_run
+        try:
+            return (yield from checkpointed_run.train(attempt))
+        finally:
+            Trainer.run = run
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training_job, "_import_and_train", watched_train)
+        yield
+
+
 def interrupted(config, at_step, seed=None, out="outputs", **options):
     """Train until SIGTERM stops this seed, or else the first, at that step."""
-    run = Trainer.run
 
-    def stopping(trainer):
-        for event in run(trainer):
-            if trainer.step == at_step and seed in (None, trainer.seed):
-                signal.raise_signal(signal.SIGTERM)
-            yield event
+    def stop(trainer):
+        if trainer.step == at_step and seed in (None, trainer.seed):
+            signal.raise_signal(signal.SIGTERM)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "run", stopping)
-        qsweep.train(config, out, **options)
+    with while_training(stop), pytest.raises(KeyboardInterrupt):
+        qsweep.train(config, out, **{"workers": 1} | options)
 
 
 def command(*arguments, code=0):

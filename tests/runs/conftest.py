@@ -1,11 +1,17 @@
 import pytest
 
-from qsweep.pipeline.training.trainer import Trainer
+from qsweep.pipeline.runs import training_job
 
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The seeds that have been trained, in order."""
-    seeds, run = [], Trainer.run
-    monkeypatch.setattr(Trainer, "run", lambda self: seeds.append(self.seed) or run(self))
+    """The seeds that this process has trained or had trained, in order, but for its workers'."""
+    seeds = []
+    first_attempt = training_job._first_attempt
+
+    def noting(job, *others):
+        seeds.append(job.seed)
+        return first_attempt(job, *others)
+
+    monkeypatch.setattr(training_job, "_first_attempt", noting)
     return seeds

@@ -10,7 +10,7 @@ import torch
 
 import qsweep
 from qsweep.pipeline.runs.identity import fingerprint, installed_version, user_modules
-from qsweep.pipeline.source_code import BESIDES_RUN, CHECKS, DRAWING, RUN, behaviour_of, matching
+from qsweep.pipeline.source_code import BESIDES_RUN, NOT_IN_A_RUN, SOURCES, behaviour_of
 from tests.pipeline.helpers import tiny
 from tests.training.toys import toy
 
@@ -64,9 +64,9 @@ def test_a_users_code_counts_but_not_its_comments(key, project):
     assert fingerprint(config, [0]) != before
 
 
-def test_every_pattern_of_a_stages_code_matches_a_file():
-    for pattern in (*RUN, *DRAWING, *CHECKS, *chain(*BESIDES_RUN.values())):
-        assert matching([pattern]), pattern
+def test_every_folder_of_a_stages_code_has_files():
+    for folder in (*NOT_IN_A_RUN, *chain(*BESIDES_RUN.values())):
+        assert any(name.startswith(folder) for name in SOURCES), folder
 
 
 def test_qsweeps_wording_does_not_count_but_its_arithmetic_does():

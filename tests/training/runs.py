@@ -8,6 +8,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.trainer import Trainer
 from tests.training.toys import toy
@@ -116,7 +117,8 @@ def short_config(values=None):
 
 
 def trainer_of(values, seed=0):
-    return closing(Trainer(make_task(short_config(values)), seed))
+    task = make_task(short_config(values))
+    return closing(Trainer(task, seed, logged_episodes(task)))
 
 
 def train(config, seed=0):

@@ -22,7 +22,8 @@ def unbroken_and_resumed(folder, values, saves=(24, 52)):
         for step in saves:
             next(event for event in events if getattr(event, "step", 0) >= step)
             checkpoints.save(first.get_state())
-        second.set_state(Checkpoints(folder).load())
+        second.set_state(state := Checkpoints(folder).load())
+        second.restore_envs(state["envs"])
         list(events), list(second.run())
         return first, second
 

@@ -1,0 +1,85 @@
+"""Everything that a run has asked of its environments, by which a new process restores them.
+
+An environment may keep state from one episode to the next, in itself or in its module. Making the
+same calls again brings that state back, without qsweep ever looking at it.
+"""
+
+import struct
+import zlib
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+HEADER = struct.Struct("<BBII")
+"""A call's kind, its role, how many numbers follow, and a checksum of the answer."""
+
+
+class Role(IntEnum):
+    TRAINING = 0
+    EVALUATION = 1
+
+
+class Kind(IntEnum):
+    OPEN = 0
+    RESET = 1
+    STEP = 2
+    STEP_SOME = 3
+    """Its numbers end with a flag for each environment, which says whether that one is running."""
+    RESTORE = 4
+    """The training environments go back to where they were when they were closed."""
+    CLOSE = 5
+
+
+class ActionHistory:
+    """The calls in order, each with a checksum of what the environments answered."""
+
+    def __init__(self) -> None:
+        self.calls = bytearray()
+
+    def add(
+        self, kind: Kind, role: Role, numbers: np.ndarray, answer: Iterable[np.ndarray] = ()
+    ) -> None:
+        checksum = 0
+        for part in answer:
+            checksum = zlib.crc32(part.data, checksum)
+        self.calls += HEADER.pack(kind, role, numbers.size, checksum)
+        self.calls += numbers.astype("<i4").tobytes()
+
+    def replay(
+        self,
+        calls: bytes,
+        training_envs: Any,
+        open_envs: Callable[[Role, int], Any],
+    ) -> bool:
+        """Make the calls that follow those made so far, and say whether all were answered alike.
+
+        Args:
+            open_envs: Opens this many environments, which record into this history.
+        """
+        opened = {Role.TRAINING: training_envs}
+        closed_at: dict[str, Any] = {}
+        checked = 0
+        try:
+            while self.calls[checked:] == calls[checked : len(self.calls)]:
+                checked = len(self.calls)
+                if checked == len(calls):
+                    return True
+                kind, role, size, _ = HEADER.unpack_from(calls, checked)
+                numbers = np.frombuffer(calls, "<i4", size, checked + HEADER.size).astype(np.int64)
+                if kind == Kind.OPEN:
+                    opened[role] = open_envs(Role(role), int(numbers[0]))
+                elif kind == Kind.RESET:
+                    opened[role].reset(*numbers.reshape(2, -1))
+                elif kind == Kind.RESTORE:
+                    opened[role].set_state(closed_at)
+                elif kind == Kind.CLOSE:
+                    closed_at = opened[role].get_state() if role == Role.TRAINING else closed_at
+                    opened[role].close()
+                else:
+                    opened[role].replay_step(numbers, has_flags=kind == Kind.STEP_SOME)
+            return False
+        finally:
+            if Role.EVALUATION in opened:
+                opened[Role.EVALUATION].close()

@@ -1,0 +1,234 @@
+"""The present state of whatever a user's code may read, for comparing with what a run has read."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from qsweep.pipeline.files import digest, slow_digest
+from qsweep.pipeline.source_code import meaning_of
+from qsweep.pipeline.user_code.file_digests import MISSING, FileDigests, last_change
+from qsweep.pipeline.user_code.file_names import FileNames
+from qsweep.pipeline.user_code.modules import Sources, file_of
+from qsweep.pipeline.user_code.own_writes import OwnWrites, redirected_output
+from qsweep.pipeline.user_code.project_files import TooManyFiles, files_under, folded, is_of_tools
+
+Inputs = dict[str, str]
+"""A digest or a version by kind and name, such as `file prices.csv` or `package scipy`."""
+
+CHANGING = "changed during the run"
+ALL_VARIABLES = "the environment variables"
+UNSEEN = "unseen reads"
+"""This entry of a run's inputs names the means by which its code could read unseen."""
+POSSIBLE = "possible input "
+"""The kind of a file that such code may have read."""
+OF_THE_SHELL = (
+    *("_", "PWD", "OLDPWD", "SHLVL", "PS1", "HOME", "USERPROFILE", "DISPLAY", "WINDOWID", "STY"),
+    *("COLUMNS", "LINES", "COLORTERM", "LS_COLORS", "GPG_TTY", "MAKEFLAGS", "MAKELEVEL", "MFLAGS"),
+)
+OF_SESSIONS = (
+    *("DVC_", "MLFLOW_", "QSWEEP_", "RAY_", "SLURM_", "SSH_", "TERM", "TMUX", "XDG_", "DBUS_"),
+    *("VSCODE_", "JPY_", "ITERM_", "GNOME_", "WT_", "SDL_", "PYGAME_", "KMP_"),
+)
+
+
+def describes_session(variable: str) -> bool:
+    """Whether a variable differs from one terminal, job or DVC stage to the next."""
+    return variable in OF_THE_SHELL or variable.startswith(OF_SESSIONS)
+
+
+def merged(reads: Iterable[Inputs]) -> Inputs:
+    """The reads of several runs. What they found in different states counts as `CHANGING`."""
+    whole: Inputs = {}
+    for run_reads in reads:
+        for name, found in run_reads.items():
+            is_alike = whole.get(name, found) == found or name == UNSEEN
+            whole[name] = found if is_alike else CHANGING
+    return dict(sorted(whole.items()))
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """The strings of some params and their code, any of which may name a path."""
+
+    strings: frozenset[str] = frozenset()
+    folders: frozenset[Path] = frozenset()
+    """Those of the user's modules, from which a path may start."""
+    of_conditions: frozenset[str] = frozenset()
+
+
+class InputStates:
+    """One command's view of the files, variables and modules that runs read."""
+
+    def __init__(self, project: Path, sources: Sources) -> None:
+        self.project = project
+        self._sources = sources
+        self._variables = dict(os.environ)
+        self.names = FileNames(project, self._variables)
+        self._digests = FileDigests(project)
+        self._listings: dict[tuple[Mentions, tuple[str, ...]], Inputs] = {}
+        self._lock = threading.Lock()
+
+    @cached_property
+    def own_writes(self) -> OwnWrites:
+        """Ask for it before any of the user's code runs, so that it sees the user's own edits."""
+        return OwnWrites(self.project, self._digests)
+
+    def close(self) -> None:
+        self._digests.save()
+        if "own_writes" in vars(self):
+            self.own_writes.finish()
+
+    def current(self, name: str) -> str:
+        """The present digest of an input."""
+        if name == ALL_VARIABLES:
+            kept = [entry for entry in self._variables.items() if not describes_session(entry[0])]
+            return slow_digest(name, digest(sorted(kept)))
+        kind, _, what = name.partition(" ")
+        if kind == "variable":
+            # Windows ignores the case of a name, and Python lists them all in capitals there.
+            value = self._variables.get(what.upper() if sys.platform == "win32" else what)
+            return MISSING if value is None else slow_digest(what, value)
+        with suppress(OSError, ValueError):
+            if kind == "code":
+                file = file_of(what)
+                return meaning_of(self._sources(file)) if file else MISSING
+            path = self.names.path_of(name.removeprefix(POSSIBLE).removeprefix(f"{kind} "))
+            if kind == "source":
+                return meaning_of(self._sources(path))
+            if kind == "link":
+                return digest(self.names.relative(path.resolve()))
+            if kind == "path":
+                return "folder" if path.is_dir() else f"{path.stat().st_size} bytes"
+            if kind == "folder":
+                return digest(sorted(one.name for one in path.iterdir() if self._is_listed(one)))
+            if name.startswith(POSSIBLE) and name.endswith("/"):
+                return self._folded(name.removeprefix(POSSIBLE), path).get(name, MISSING)
+            if path.name.endswith("-wal") and not path.stat().st_size:
+                return MISSING  # Whoever reads an SQLite database makes an empty one.
+            return self._digests(str(path))
+        return MISSING
+
+    def _is_listed(self, entry: Path) -> bool:
+        is_written = self.own_writes.digests.get(str(entry)) == MISSING
+        return not (is_written or is_of_tools(entry, self.project))
+
+    def present(self, reads: Mapping[str, str], mentions: Mentions) -> Inputs:
+        """The same inputs as they are now, and any possible input that has been added since."""
+        listing = self.possible_inputs(mentions, reads) if UNSEEN in reads else {}
+        present = {
+            name: found if name == UNSEEN else listing.get(name) or self.current(name)
+            for name, found in reads.items()
+        }
+        return dict(sorted((present | listing).items()))
+
+    def changes(self, reads: Mapping[str, str], mentions: Mentions) -> list[str]:
+        """The names of the inputs that are no longer as a run found them."""
+        listing = self.possible_inputs(mentions, reads) if UNSEEN in reads else {}
+        changed = []
+        for name, now in self.present(reads, mentions).items():
+            # A file that is still there has been exempted since, as by `.dvcignore`.
+            is_exempt = name.startswith(POSSIBLE) and name not in listing and now != MISSING
+            if not is_exempt and (reads.get(name) != now or now == CHANGING):
+                changed.append(name)
+        return changed
+
+    def possible_inputs(
+        self, mentions: Mentions, reads: Iterable[str], since: int | None = None
+    ) -> Inputs:
+        """The project's files, and those at any path that is mentioned or that a variable holds.
+
+        Args:
+            reads: The names of what the code was seen to read.
+            since: Look again, and count a file that was written after this time as `CHANGING`.
+        """
+        variables = tuple(sorted(variables_among(reads)))
+        with self._lock:
+            if since is None and (mentions, variables) in self._listings:
+                return self._listings[mentions, variables]
+            try:
+                files = self._possible_files(mentions, variables)
+            except TooManyFiles:
+                return {f"{POSSIBLE}./": CHANGING}
+            digests = {name: self._as_input(*file) for name, file in files.items()}
+            listing = self._listings[mentions, variables] = _as_inputs(digests)
+        now = time.time_ns()
+        newer = [
+            name
+            for name, (path, found) in files.items()
+            if since and since < last_change(found) <= now and path not in self.own_writes.digests
+        ]
+        return listing | {_entry_of(name, listing): CHANGING for name in newer}
+
+    def note_writes_since(self, time_ns: int) -> None:
+        """Take all that has changed in the project since then to be written by the user's code."""
+        with suppress(TooManyFiles):
+            for path, found in files_under(self.project, self.project).items():
+                if time_ns < last_change(found) <= time.time_ns():
+                    self.own_writes.add(path)
+
+    def _possible_files(
+        self, mentions: Mentions, variables: Iterable[str]
+    ) -> dict[str, tuple[str, os.stat_result]]:
+        """By name, each file's absolute path and status."""
+        of_conditions = self.names.existing(mentions.of_conditions, ()).values()
+        left_out = set(map(str, of_conditions))
+        named = self.names.existing(mentions.strings, mentions.folders)
+        for variable in variables:
+            for path in self.names.existing([self._variables.get(variable, "")], ()).values():
+                if path == self.names.path_of(f"${variable}"):
+                    named[f"${variable}"] = path
+        files = _by_name("", self.project, files_under(self.project, self.project, left_out))
+        listed = {path for path, _ in files.values()}
+        for name, top in sorted(named.items()):
+            # The walk above has been through the rest of the project.
+            is_inside = top.is_relative_to(self.project) and name == self.names.relative(top)
+            if is_inside and (str(top) in listed or is_of_tools(top, self.project)):
+                continue
+            if not (is_inside and top.is_dir() and not left_out):
+                files |= _by_name(name, top, files_under(top, self.project))
+        printed_into = redirected_output()
+        for file, found in files.values():
+            if (found.st_dev, found.st_ino) in printed_into:
+                self.own_writes.add(file)
+        return files
+
+    def _as_input(self, path: str, found: os.stat_result) -> str:
+        return self.own_writes.digests.get(path) or self._digests(path, found)
+
+    def _folded(self, name: str, folder: Path) -> Inputs:
+        files = _by_name(name.rstrip("/"), folder, files_under(folder, self.project))
+        return _as_inputs({name: self._as_input(*file) for name, file in files.items()})
+
+
+def variables_among(names: Iterable[str]) -> list[str]:
+    """The environment variables among the names of some inputs."""
+    return [name.removeprefix("variable ") for name in names if name.startswith("variable ")]
+
+
+def _by_name(
+    name: str, top: Path, files: Mapping[str, os.stat_result]
+) -> dict[str, tuple[str, os.stat_result]]:
+    """The files under `top`, by their names if it has this one."""
+    start = len(str(top).rstrip(os.sep))
+    named = {}
+    for path, found in files.items():
+        rest = path[start:].replace(os.sep, "/")
+        named[name + rest if name else rest[1:]] = path, found
+    return named
+
+
+def _as_inputs(digests: Mapping[str, str]) -> Inputs:
+    present = {name: found for name, found in digests.items() if found != MISSING}
+    return {POSSIBLE + name: found for name, found in folded(present).items()}
+
+
+def _entry_of(name: str, listing: Inputs) -> str:
+    """The entry that stands for a file, which may be that of a folder around it."""
+    entry = POSSIBLE + name
+    return next((one for one in listing if one.endswith("/") and entry.startswith(one)), entry)

@@ -1,0 +1,313 @@
+"""Calling a function that runs a user's code, each time in a new process.
+
+So no run sees what another has left in a module, and nothing of the calling program is changed.
+Only code that cannot be sent runs in the calling process.
+"""
+
+import importlib
+import inspect
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import chdir, closing, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import cloudpickle
+import psutil
+
+from qsweep.envs.adapters.randomness import seeded_entropy, shared_generators
+from qsweep.errors import Interrupted, QsweepError
+from qsweep.pipeline.user_code import processes
+from qsweep.pipeline.user_code.child import Farewell, Request
+from qsweep.pipeline.user_code.code import Names, UserCode
+from qsweep.pipeline.user_code.inputs import CHANGING
+from qsweep.pipeline.user_code.program import CannotCarry
+from qsweep.pipeline.user_code.reads import Reads
+from qsweep.pipeline.user_code.session import Session, current_reads, session
+
+IN_CALLING_PROCESS = "the calling process"
+"""This input stands for all that code may have read there. It is never as it was."""
+SECONDS_TO_SAVE = 60
+SECONDS_BETWEEN_LOOKS = 0.05
+
+isolates_everything: ContextVar[bool] = ContextVar("isolates_everything", default=False)
+"""A thread sets this, since work in this process would share its settings and one core."""
+
+logger = logging.getLogger("qsweep")
+
+
+class ProcessDied(QsweepError):
+    """A new process has ended without a word, as after a crash in compiled code."""
+
+
+class RemoteTraceback(Exception):
+    """Shows where in another process an error was raised."""
+
+
+class _Lacks(Exception):
+    """The process needs another item of the calling program."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a function that runs the code behind these names."""
+
+    names: Names
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    seed: int = 0
+    """Of Python's, NumPy's and torch's global generators."""
+    reads: Reads | None = None
+    """By default, those of the `watching` context around the call."""
+    is_watched: bool = True
+    """If not, no reads are recorded, as for a check whose answer a command remembers."""
+    signals: Sequence[int] = ()
+    """The process is told to stop once this holds a signal, and is killed at a second Ctrl-C."""
+    stays_here: bool = False
+    """It must run in the calling process, as for callbacks."""
+    needs: tuple[str, ...] = ()
+    """Modules of qsweep's to import before the user's code is, since they are slow to import."""
+    is_probe: bool = False
+    """It is a short first use of an environment, which shows what files that writes."""
+
+    def result(self) -> Any:
+        """What the function returns."""
+        try:
+            with closing(self.stream()) as items:
+                while True:
+                    next(items)
+        except StopIteration as end:
+            return end.value
+
+    def stream(self) -> Generator[Any, None, Any]:
+        """What a generator function yields and returns."""
+        with session() as command:
+            reads = (self.reads or current_reads.get()) if self.is_watched else None
+            if command.is_isolated:
+                return (yield from _as_generator(self))
+            code = command.code_named(self.names)
+            if not (code.is_any or isolates_everything.get()):
+                return (yield from _with_reads(_as_generator(self), reads))
+            extras = command.cache.setdefault((Call, self.names, _name_of(self.function)), [])
+            while not (self.stays_here or command.code_named(self.names).obstacle):
+                try:
+                    return (yield from _NewProcess(command, code, self, reads, extras).run())
+                except _Lacks as lack:
+                    extras.append(lack.args[0])
+                except CannotCarry as error:
+                    own = [name for name in self.names if command.code_named((name,)).is_any]
+                    command.obstacles |= dict.fromkeys(own, str(error))
+            if reads:
+                reads.add({IN_CALLING_PROCESS: CHANGING})
+            return (yield from _with_reads(_in_this_process(self), reads))
+
+
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "func", function).__qualname__)
+
+
+def _as_generator(call: Call) -> Generator[Any, None, Any]:
+    result = call.function(*call.arguments)
+    return (yield from result) if inspect.isgenerator(result) else result
+
+
+def _with_reads(items: Generator[Any, None, Any], reads: Reads | None) -> Generator[Any, None, Any]:
+    """Have `current_reads` give these while the generator runs, but not while it is suspended."""
+    with closing(items):
+        while True:
+            before = current_reads.set(reads)
+            try:
+                item = next(items)
+            except StopIteration as end:
+                return end.value
+            finally:
+                current_reads.reset(before)
+            yield item
+
+
+def _in_this_process(call: Call) -> Generator[Any, None, Any]:
+    """The call has global generators and a current folder of its own, for as long as it runs."""
+    for module in call.needs:
+        importlib.import_module(module)
+    generators = shared_generators()
+    generators.seed(call.seed)
+    folder = Path.cwd()
+    with closing(_as_generator(call)) as items:
+        while True:
+            with seeded_entropy(), generators, chdir(folder):
+                try:
+                    item = next(items)
+                except StopIteration as end:
+                    return end.value
+                folder = Path.cwd()
+            yield item
+
+
+class _NewProcess:
+    """One attempt at a call, from the start of its process to that one's last message."""
+
+    def __init__(
+        self, command: Session, code: UserCode, call: Call, reads: Reads | None, extras: list[str]
+    ) -> None:
+        self._command = command
+        self._code = code
+        self._call = call
+        self._reads = reads
+        self._extras = extras
+        self._messages: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self._process_id: int | None = None
+        self._is_unseen = False
+        self._was_told_to_stop = False
+        self._has_ended = False
+
+    def _request(self) -> Request:
+        call, command = self._call, self._command
+        parcel = command.program.pack([*self._code.items, *self._extras])
+        if self._reads:
+            self._reads.add({f"value {item}": parcel.digests[item] for item in self._extras})
+        streams = {name: getattr(sys, name) for name in ("stdout", "stderr")}
+        return Request(
+            call=cloudpickle.dumps((call.function, call.arguments)),
+            seed=call.seed,
+            modules=self._code.modules,
+            needs=call.needs,
+            libraries=self._code.libraries | command.packages,
+            parcel=parcel,
+            folder=command.folder,
+            search_path=list(map(os.path.abspath, sys.path)),
+            arguments=sys.argv,
+            variables={**os.environ, **processes.FIXED_VARIABLES},
+            terminals={name: bool(one and one.isatty()) for name, one in streams.items()},
+        )
+
+    def run(self) -> Generator[Any, None, Any]:
+        request = pickle.dumps(self._request(), pickle.HIGHEST_PROTOCOL)
+        self._own_writes = self._command.inputs.own_writes
+        processes.preload(self._call.needs)
+        self._channel = processes.start_process()
+        threading.Thread(target=self._listen, daemon=True).start()
+        try:
+            while True:
+                kind, *content = self._next_message()
+                if kind == "started":
+                    self._process_id = content[0]
+                    self._began = time.time_ns()
+                    self._channel.send("request", request)
+                elif kind == "yield":
+                    yield pickle.loads(content[0])
+                else:
+                    return self._end(kind, *content)
+        except GeneratorExit:
+            self._let_it_save()
+            raise
+        finally:
+            self._channel.close()
+            if self._process_id and not self._has_ended:
+                with suppress(psutil.Error):
+                    process = psutil.Process(self._process_id)
+                    process.kill()
+                    process.wait(SECONDS_TO_SAVE)
+
+    def _listen(self) -> None:
+        try:
+            while message := self._channel.receive():
+                self._messages.put(message)
+        finally:
+            self._messages.put(None)
+
+    def _next_message(self, deadline: float = float("inf")) -> tuple[Any, ...]:
+        """Wait for the next step of the call, and meanwhile serve what the process wants."""
+        while time.monotonic() < deadline:
+            if signal.SIGINT in self._call.signals[1:]:
+                raise Interrupted(signal.SIGINT)
+            if self._call.signals and self._process_id:
+                self._tell_to_stop()
+            try:
+                # On Windows, a wait without an end would not hear Ctrl-C.
+                message = self._messages.get(timeout=SECONDS_BETWEEN_LOOKS)
+            except Empty:
+                continue
+            match message:
+                case None:
+                    self._has_ended = True
+                    return ("died",)
+                case ("ask", *question):
+                    self._channel.send("answer", self._answer(*question))
+                case ("log", level, text):
+                    self._log(level, text)
+                case ("print", name, text):
+                    if stream := getattr(sys, name):
+                        stream.write(text)
+                        stream.flush()
+                case _:
+                    self._has_ended = message[0] not in ("started", "yield")
+                    return message
+        return ("late",)
+
+    def _tell_to_stop(self) -> None:
+        if not self._was_told_to_stop:
+            self._was_told_to_stop = True
+            self._channel.send("stop")
+
+    def _let_it_save(self) -> None:
+        self._tell_to_stop()
+        deadline = time.monotonic() + SECONDS_TO_SAVE
+        while self._next_message(deadline)[0] == "yield":
+            pass
+
+    def _log(self, level: int, text: str) -> None:
+        said = self._command.cache.setdefault(_NewProcess, set())
+        # Each process of a command may come upon the same thing.
+        if level < logging.WARNING or text not in said:
+            logger.log(level, "%s", text)
+        said.add(text)
+
+    def _answer(self, method: str, *arguments: Any) -> Any:
+        reads = self._reads
+        if method == "source":
+            module, file = arguments
+            try:
+                source = self._command.sources(file)
+            except OSError as error:
+                return error
+            if reads:
+                reads.note_module(module, file)
+            return source
+        if method == "note_write":
+            self._own_writes.add(str(arguments[0]))
+        self._is_unseen |= method == "note_unseen"
+        return getattr(reads, method)(*arguments) if reads else None
+
+    def _end(self, kind: str, *content: Any) -> Any:
+        if self._call.is_probe and self._is_unseen:
+            self._command.inputs.note_writes_since(self._began)
+        if kind == "return":
+            farewell: Farewell = content[1]
+            self._command.packages |= farewell.imported
+            processes.preload(farewell.modules, farewell.kernels)
+            return pickle.loads(content[0])
+        if kind == "lacks":
+            raise _Lacks(content[0])
+        if kind == "cannot load":
+            raise CannotCarry(f"{', '.join(self._code.items)} cannot be unpickled ({content[0]})")
+        signals = self._call.signals
+        if kind == "died" and signals:
+            raise Interrupted(signals[0])
+        if kind == "died":
+            raise ProcessDied(
+                f"The process that ran {', '.join(self._call.names)} died. Its compiled code may "
+                "have crashed, or memory may have run out."
+            )
+        error = pickle.loads(content[0])
+        if isinstance(error, Interrupted) and signals:
+            raise Interrupted(signals[0], error.args[1])
+        raise error from RemoteTraceback(vars(error).pop("remote_traceback"))

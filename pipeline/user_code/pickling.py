@@ -1,0 +1,300 @@
+"""Pickling a user's code by value, to send it to another process or to take its digest.
+
+The bytes only ever go to a process that qsweep has started. They are never stored.
+"""
+
+import dis
+import functools
+import gc
+import hashlib
+import importlib
+import io
+import marshal
+import os
+import pickle
+import pkgutil
+import random
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from gymnasium.utils import EzPickle
+from numba.core.dispatcher import Dispatcher
+
+MAX_BYTES = 2**28
+"""Each new process gets a copy, so more than this would cost more than it saves."""
+LOOKS_UP_GLOBALS = {"globals", "eval", "exec"}
+OF_THE_PROCESS = {
+    *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
+    *("__warningregistry__", "__slotnames__", "__firstlineno__", "_cloudpickle_submodules"),
+}
+"""Entries of a module, class or function that Python keeps for itself, and that differ by place."""
+CACHED_FUNCTION = type(functools.cache(len))
+SHARED_OBJECTS = {
+    "os:environ": os.environ,
+    "random:random.__self__": vars(random)["random"].__self__,
+    "numpy.random:rand.__self__": vars(np.random)["rand"].__self__,
+}
+"""Each process has its own of these, which a copy must not stand in for."""
+IMMUTABLE = (type(None), int, float, complex, bytes, tuple, CodeType, np.dtype, np.generic)
+
+
+@dataclass(frozen=True)
+class _Globals:
+    """Stands for the globals of a module's functions, so that they stay the module's own."""
+
+    module: str
+
+
+def _globals_of(module: str) -> dict[str, Any]:
+    return vars(importlib.import_module(module))
+
+
+def _fill(module: ModuleType, variables: dict[str, Any]) -> None:
+    vars(module).update(variables)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+class _LimitedWriter:
+    def __init__(self, write: Any, limit: int) -> None:
+        self._write = write
+        self._limit = limit
+        self._written = 0
+
+    def check(self, size: int) -> None:
+        if self._written + size > self._limit:
+            raise pickle.PicklingError(f"it is larger than {self._limit // 2**20} MB")
+
+    def write(self, data: Any) -> None:
+        size = memoryview(data).nbytes
+        self.check(size)
+        self._written += size
+        self._write(data)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Pickles what these modules define by value, and all else as `pickle` does."""
+
+    def __init__(self, writer: _LimitedWriter, modules: Mapping[str, ModuleType]) -> None:
+        super().__init__(writer)
+        self._writer = writer
+        self._modules = modules
+        self._whole: list[ModuleType] = []
+        for name, module in modules.items():
+            self.globals_ref[id(vars(module))] = _Globals(name)
+
+    def dump_all(self, value: Any) -> None:
+        """Dump the value, and then each module whose variables its code may look up by name."""
+        registered = cloudpickle.list_registry_pickle_by_value()
+        added = [
+            module
+            for name, module in self._modules.items()
+            if name not in registered and name in sys.modules
+        ]
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            self.dump(value)
+            while self._whole:
+                self.dump(self._whole.pop(0))
+        finally:
+            for module in added:
+                cloudpickle.unregister_pickle_by_value(module)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        for name, shared in SHARED_OBJECTS.items():
+            if value is shared:
+                return pkgutil.resolve_name, (name,)
+        if kind is _Globals:
+            return _globals_of, (value.module,)
+        if kind is ModuleType and value in self._modules.values():
+            variables = self._variables_of(value)
+            return importlib.import_module, (value.__name__,), variables, None, None, _fill
+        if kind is FunctionType and isinstance(self._globals_ref_of(value), _Globals):
+            self._note_lookups(value)
+        if kind is CodeType:
+            # cloudpickle would drop the file's name, which a message about a failure gives.
+            return marshal.loads, (marshal.dumps(value),)
+        if kind is CACHED_FUNCTION and value.__module__ in self._modules:
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind is functools.cached_property:
+            return kind, (value.func,), {"attrname": value.attrname}
+        if issubclass(kind, np.ndarray):
+            self._writer.check(value.nbytes)  # A file that is mapped into memory must not be read.
+        if kind is np.random.Generator and self._is_unseeded(value):
+            return np.random.Generator, (type(value.bit_generator)(len(self.unseeded)),)
+        return super().reducer_override(value)
+
+    @functools.cached_property
+    def unseeded(self) -> list[np.random.Generator]:
+        """The generators that got a seed of their own here, in order."""
+        return []
+
+    def _is_unseeded(self, generator: np.random.Generator) -> bool:
+        """NumPy takes 128 bits from the system for a generator that is given no seed."""
+        entropy = getattr(generator.bit_generator.seed_seq, "entropy", None)
+        if not (isinstance(entropy, int) and entropy >= 2**96):
+            return False
+        self.unseeded.append(generator)
+        return True
+
+    def _globals_ref_of(self, function: FunctionType) -> Any:
+        return self.globals_ref.get(id(function.__globals__))
+
+    def _variables_of(self, module: ModuleType) -> dict[str, Any]:
+        """A package's submodules travel only if some code uses them."""
+        return {
+            name: value
+            for name, value in list(vars(module).items())
+            if name not in OF_THE_PROCESS and f"{module.__name__}.{name}" not in self._modules
+        }
+
+    def _note_lookups(self, function: FunctionType) -> None:
+        for step in _instructions(function.__code__):
+            if step.opname == "IMPORT_NAME" and step.argval in self._modules:
+                self._whole.append(self._modules[step.argval])
+            elif step.opname == "LOAD_GLOBAL" and step.argval in LOOKS_UP_GLOBALS:
+                self._whole.append(self._modules[self._globals_ref_of(function).module])
+
+
+class _Digester(_Pickler):
+    """Writes the same bytes for equal values in every process. They cannot be loaded."""
+
+    def __init__(self, writer: _LimitedWriter, modules: Mapping[str, ModuleType]) -> None:
+        super().__init__(writer, modules)
+        # Pickle's own memo would record which equal strings and tuples happen to be one object.
+        self.fast = True
+        self._numbers: dict[int, tuple[int, Any]] = {}
+        self.strings: set[str] = set()
+        self.packages: set[str] = set()
+
+    def persistent_id(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str:
+            self.strings.add(value)
+            return None
+        if issubclass(kind, IMMUTABLE):
+            return None
+        if kind is frozenset:
+            return sorted(value, key=repr)
+        if id(value) in self._numbers:
+            return self._numbers[id(value)][0]
+        self._numbers[id(value)] = len(self._numbers), value
+        if kind is set:
+            return sorted(value, key=repr)
+        if kind is dict and not OF_THE_PROCESS.isdisjoint(value):
+            return [entry for entry in value.items() if entry[0] not in OF_THE_PROCESS]
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, ModuleType):
+            self.packages.add(value.__name__)
+        elif issubclass(kind, type) or callable(value):
+            self.packages.add(str(getattr(value, "__module__", "")))
+        if kind is CodeType:
+            # Without its file and lines, neither comments nor a notebook's cell numbers count.
+            arguments = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
+            steps = value.co_code, value.co_exceptiontable
+            return list, ([steps, value.co_consts, value.co_names, arguments, value.co_flags],)
+        if issubclass(kind, Dispatcher):
+            return list, ([value.py_func, value.targetoptions],)
+        torch = sys.modules.get("torch")
+        if torch and issubclass(kind, torch.Tensor):
+            # A tensor's own pickle holds the address of its data.
+            dense = value.detach().to_dense().cpu().contiguous()
+            data = dense.reshape(-1).view(torch.uint8).numpy()
+            return list, ([str(value.dtype), tuple(value.shape), data],)
+        reduced = super().reducer_override(value)
+        if issubclass(kind, type) and reduced is not NotImplemented:
+            # cloudpickle gives each class a random id.
+            skeleton = [part for part in reduced[1] if not _is_random_id(part)]
+            return list, ([skeleton, reduced[2:3]],)
+        return reduced
+
+
+def _is_random_id(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[0-9a-f]{32}", value))
+
+
+class _StateDigester(_Digester):
+    """Also takes in the state that a copy would leave behind."""
+
+    def _is_unseeded(self, generator: np.random.Generator) -> bool:
+        return False
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, Dispatcher) and "random" in value.py_func.__code__.co_names:
+            raise pickle.PicklingError("numba keeps its random state to itself")
+        if kind is CACHED_FUNCTION and value.__module__ in self._modules:
+            return list, (gc.get_referents(value),)
+        if issubclass(kind, io.IOBase) and not value.closed and not value.readable():
+            return list, ([],)  # Nothing can come back out of a log.
+        may_hide_state = issubclass(kind, EzPickle) or kind.__module__ in self._modules
+        if may_hide_state and kind.__getstate__ is not object.__getstate__:
+            return list, ([kind, object.__getstate__(value)],)
+        return super().reducer_override(value)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a value holds, all that its code leads to included."""
+
+    digest: str
+    strings: set[str]
+    modules: set[str]
+    """Those that define its functions and classes, or that they use."""
+
+
+def dumps(value: Any, modules: Mapping[str, ModuleType]) -> bytes:
+    """Pickle a value, with what it needs of these modules."""
+    file = io.BytesIO()
+    _Pickler(_LimitedWriter(file.write, MAX_BYTES), modules).dump_all(value)
+    return file.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    """The value that `dumps` was given. The modules that came with it are filled in."""
+    file = io.BytesIO(data)
+    unpickler = pickle.Unpickler(file)
+    value = unpickler.load()
+    while file.tell() < len(data):
+        unpickler.load()
+    return value
+
+
+def contents_of(value: Any, modules: Mapping[str, ModuleType]) -> Contents:
+    """Look through what `dumps` would pickle."""
+    digest = hashlib.sha256()
+    digester = _Digester(_LimitedWriter(digest.update, MAX_BYTES), modules)
+    digester.dump_all(value)
+    return Contents(digest.hexdigest(), digester.strings, digester.packages)
+
+
+def state_digest(
+    values: Iterable[Any], modules: Mapping[str, ModuleType], limit: int = MAX_BYTES
+) -> str | None:
+    """A digest of all the state that these values lead to, or None if some cannot be seen."""
+    digest = hashlib.sha256()
+    with suppress(Exception):
+        _StateDigester(_LimitedWriter(digest.update, limit), modules).dump_all(list(values))
+        return digest.hexdigest()
+    return None

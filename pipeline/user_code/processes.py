@@ -1,0 +1,117 @@
+"""Starting new processes quickly: from a fork server on Linux, and elsewhere ahead of time.
+
+It is not multiprocessing, whose children run the caller's script and outlive a killed parent.
+"""
+
+import atexit
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qsweep.pipeline.user_code.channel import Channel
+
+CAN_FORK = sys.platform == "linux"
+"""macOS has `fork` too, but its system libraries do not survive one."""
+SPARE_PROCESSES = 2
+FIXED_VARIABLES = {"PYTHONHASHSEED": "0"}
+"""The order in which a set of strings is walked must not differ from run to run."""
+
+
+def _python(function: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+    variables = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **FIXED_VARIABLES}
+    program = f"from qsweep.pipeline.user_code.fork_server import {function}; {function}()"
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", program, *arguments],
+        env=variables | {"PYTHONPATH": search_path},
+        # Windows cannot delete a folder while it is some process's current one.
+        cwd=Path.cwd().anchor,
+        **options,
+    )
+
+
+class _Starter:
+    """Starts this program's new processes, with what earlier ones have needed already loaded."""
+
+    def __init__(self) -> None:
+        self.owner = os.getpid()
+        self.modules: dict[str, None] = {}
+        self.kernels: dict[bytes, None] = {}
+        self._lock = threading.Lock()
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._control: socket.socket | None = None
+        self._spares: list[Channel] = []
+        atexit.register(self._close)
+
+    def start(self) -> Channel:
+        with self._lock:
+            self._started = [process for process in self._started if process.poll() is None]
+            if CAN_FORK:
+                return self._forked()
+            while len(self._spares) <= SPARE_PROCESSES:
+                self._spares.append(self._spawned())
+            return self._spares.pop(0)
+
+    def _forked(self) -> Channel:
+        if not (self._control and self._started):
+            self._control, theirs = socket.socketpair()
+            with theirs:
+                descriptor = theirs.fileno()
+                self._started = [_python("serve_forks", str(descriptor), pass_fds=[descriptor])]
+        reader, their_writer = os.pipe()
+        their_reader, writer = os.pipe()
+        with suppress(OSError):  # If the server has just died, so has the process that it owes.
+            socket.send_fds(self._control, [b"."], [their_reader, their_writer])
+        os.close(their_reader)
+        os.close(their_writer)
+        channel = Channel(os.fdopen(reader, "rb"), os.fdopen(writer, "wb"))
+        channel.send(list(self.modules), list(self.kernels))
+        self.kernels = {}
+        return channel
+
+    def _spawned(self) -> Channel:
+        process = _python(
+            "serve_once", *self.modules, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert process.stdin and process.stdout
+        self._started.append(process)
+        return Channel(process.stdout, process.stdin)
+
+    def _close(self) -> None:
+        if os.getpid() == self.owner:
+            for spare in self._spares:
+                spare.close()
+            for process in self._started:
+                process.kill()
+                process.wait()
+
+
+_starter: _Starter | None = None
+_starter_lock = threading.Lock()
+
+
+def _own_starter() -> _Starter:
+    global _starter
+    with _starter_lock:
+        # After a fork, it is the parent's.
+        if _starter is None or _starter.owner != os.getpid():
+            _starter = _Starter()
+        return _starter
+
+
+def preload(modules: Iterable[str], kernels: Iterable[bytes] = ()) -> None:
+    """Have later processes begin with these modules and kernels loaded."""
+    starter = _own_starter()
+    starter.modules |= dict.fromkeys(modules)
+    starter.kernels |= dict.fromkeys(kernels)
+
+
+def start_process() -> Channel:
+    """Start a process that waits for one request on this channel, and ends when that closes."""
+    return _own_starter().start()
