@@ -33,7 +33,7 @@ class Provenance(BaseModel):
 
     @property
     def all_reads(self) -> dict[str, str]:
-        return self.reads | self.condition_reads
+        return dict(sorted((self.reads | self.condition_reads).items()))
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE_NAME, self.model_dump(mode="json"))

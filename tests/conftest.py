@@ -39,3 +39,14 @@ def in_empty_folder(tmp_path, monkeypatch):
 def pytest_collection_modifyitems(items):
     """A slow test that started last would leave the other worker idle."""
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
+@pytest.fixture
+def unisolated(monkeypatch):
+    """Run a user's code in this process, for a test that watches qsweep's insides as it runs."""
+    from qsweep.pipeline.user_code import isolation
+
+    def run_here(process):
+        return isolation._with_reads(isolation._in_this_process(process._call), process._reads)
+
+    monkeypatch.setattr(isolation._NewProcess, "run", run_here)

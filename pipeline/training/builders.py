@@ -47,7 +47,7 @@ def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
     }
 
 
-def make_agent(task: Task, team: str, seed: int, streams: Streams, log: Log | None) -> Agent:
+def make_agent(task: Task, team: str, seed: int, streams: Streams, log: Log | None = None) -> Agent:
     backend, config, team_streams = training_backend(task, team), task.agent, streams.of(team)
     network = backend.make_network(task.architectures[team])
     weights, generator = warm_start_weights(task, team, seed), stream(seed, f"{team}/init")

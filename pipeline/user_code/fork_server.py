@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from types import FrameType
 
 from qsweep.pipeline.user_code.channel import Channel
 
@@ -37,14 +38,22 @@ def _load(modules: Iterable[str], kernels: Iterable[bytes] = ()) -> None:
 def serve_forks() -> None:
     """Fork a process for each pair of pipes that arrives, until the calling program has gone."""
     # The command decides what a signal means, and may go on to start more processes.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     control = socket.socket(fileno=int(sys.argv[1]))
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         _serve_fork(control, *descriptors)
     os._exit(0)
+
+
+def _reap(number: int, frame: FrameType | None) -> None:
+    """A process that is waited for adds its CPU time to this one's, where `time` finds it."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _serve_fork(control: socket.socket, reading: int, writing: int) -> None:

@@ -72,6 +72,7 @@ class InputStates:
         self.names = FileNames(project, self._variables)
         self._digests = FileDigests(project)
         self._listings: dict[tuple[Mentions, tuple[str, ...]], Inputs] = {}
+        self._after_probe: dict[str, str] = {}
         self._lock = threading.Lock()
 
     @cached_property
@@ -157,20 +158,23 @@ class InputStates:
                 return {f"{POSSIBLE}./": CHANGING}
             digests = {name: self._as_input(*file) for name, file in files.items()}
             listing = self._listings[mentions, variables] = _as_inputs(digests)
-        now = time.time_ns()
-        newer = [
-            name
-            for name, (path, found) in files.items()
-            if since and since < last_change(found) <= now and path not in self.own_writes.digests
-        ]
+        newer = [name for name, file in files.items() if since and self._is_newer(*file, since)]
         return listing | {_entry_of(name, listing): CHANGING for name in newer}
 
-    def note_writes_since(self, time_ns: int) -> None:
-        """Take all that has changed in the project since then to be written by the user's code."""
+    def _is_newer(self, path: str, found: os.stat_result, since: int) -> bool:
+        if path in self.own_writes.digests or not since < last_change(found) <= time.time_ns():
+            return False
+        # A file that was only touched is as good as it was.
+        return self._after_probe.get(path) != self._digests(path, found)
+
+    def note_probe(self, began: int) -> None:
+        """Take all that has been written in the project since then to be the environment's own."""
         with suppress(TooManyFiles):
             for path, found in files_under(self.project, self.project).items():
-                if time_ns < last_change(found) <= time.time_ns():
+                if began < found.st_mtime_ns <= time.time_ns():
                     self.own_writes.add(path)
+                elif path not in self.own_writes.digests:
+                    self._after_probe.setdefault(path, self._digests(path, found))
 
     def _possible_files(
         self, mentions: Mentions, variables: Iterable[str]

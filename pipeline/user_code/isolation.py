@@ -289,7 +289,7 @@ class _NewProcess:
 
     def _end(self, kind: str, *content: Any) -> Any:
         if self._call.is_probe and self._is_unseen:
-            self._command.inputs.note_writes_since(self._began)
+            self._command.inputs.note_probe(self._began)
         if kind == "return":
             farewell: Farewell = content[1]
             self._command.packages |= farewell.imported

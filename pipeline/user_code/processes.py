@@ -47,7 +47,7 @@ class _Starter:
         self._started: list[subprocess.Popen[bytes]] = []
         self._control: socket.socket | None = None
         self._spares: list[Channel] = []
-        atexit.register(self._close)
+        atexit.register(self.close)
 
     def start(self) -> Channel:
         with self._lock:
@@ -83,7 +83,7 @@ class _Starter:
         self._started.append(process)
         return Channel(process.stdout, process.stdin)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if os.getpid() == self.owner:
             for spare in self._spares:
                 spare.close()

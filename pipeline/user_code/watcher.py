@@ -27,7 +27,12 @@ READ_THROUGH_PYTHON = {"qsweep", "numpy", "torch", "numba", "llvmlite", "cloudpi
 """These compiled packages have Python open or test each file that they read."""
 CALLS_OTHERS = ("qsweep.envs.adapters.", "qsweep.envs.registry", "qsweep.models.torsos")
 """What a library opens below these modules, it opens for an environment or a torso."""
-IMPORTS = ("importlib._bootstrap", "_frozen_importlib", "zipimport")
+IMPORTS = (
+    "importlib._bootstrap",
+    "_frozen_importlib",
+    "zipimport",
+    "qsweep.pipeline.user_code.modules",
+)
 LOOK_AT_CODE = (
     *("linecache", "inspect", "importlib.metadata", "importlib_metadata", "pkg_resources"),
     *("platform", "ctypes.util", "uuid", "tempfile", "numba.core"),
@@ -71,6 +76,7 @@ class Watcher:
         self._busy = threading.local()
         self.imported: set[str] = set()
         """The packages that the user's code, or a package on its behalf, has imported."""
+        self._compiled: set[str] = set()
 
     def _report(self, *call: Any) -> None:
         if call not in self._reported and os.getpid() == self._process:
@@ -80,14 +86,17 @@ class Watcher:
     def report_compiled_code(self) -> None:
         """Report any package in use that could open a file without Python seeing it."""
         packages = self.imported - READ_THROUGH_PYTHON - sys.stdlib_module_names
-        compiled = set(self.imported.intersection(UNSEEN_MODULES))
+        # What the fork server has loaded raised no event here.
         for name, module in list(sys.modules.items()):
             if package_of(name) in packages:
-                file = getattr(module, "__dict__", {}).get("__file__")
-                if isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES)):
-                    compiled.add(package_of(name))
+                self._note_file(name, getattr(module, "__dict__", {}).get("__file__"))
+        compiled = packages & self._compiled | self.imported.intersection(UNSEEN_MODULES)
         if compiled:
             self._report("note_unseen", min(compiled))
+
+    def _note_file(self, module: str, file: Any) -> None:
+        if isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES)):
+            self._compiled.add(package_of(module))
 
     def start(self) -> None:
         """Watch for as long as this process lives."""
@@ -138,6 +147,9 @@ class Watcher:
     def _on_open(self, caller: FrameType, event: str, path: Any, mode: Any, flags: int) -> None:
         self._on_path(caller, "write" if flags & WRITING else "file", path)
 
+    def _on_load(self, caller: FrameType, event: str, module: str, file: Any, *_: Any) -> None:
+        self._note_file(module, file)
+
     def _on_rename(self, caller: FrameType, event: str, source: Any, path: Any, *_: Any) -> None:
         self._on_path(caller, "write", path)
 
@@ -179,6 +191,7 @@ class Watcher:
 
     _EVENTS: dict[str, Callable[..., None]] = {  # noqa: RUF012
         "open": _on_open,
+        "import": _on_load,
         "os.rename": _on_rename,
         "os.listdir": _on_listing,
         "os.scandir": _on_listing,

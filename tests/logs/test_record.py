@@ -91,6 +91,7 @@ def test_a_lost_life_starts_an_episode_in_the_log_but_not_in_the_score():
 
 @pytest.mark.parametrize("file", ["a.csv", "a.parquet"])
 @pytest.mark.parametrize("trouble", [QsweepError, Interrupted])
+@pytest.mark.usefixtures("unisolated")
 def test_the_steps_before_a_failure_or_a_signal_are_kept(file, trouble, monkeypatch):
     add_step, steps = write.LogWriter.add_step, []
 
@@ -206,6 +207,7 @@ RULES.Box = lambda observation: np.float32([-1.234567])
 
 
 @pytest.mark.parametrize("seed", range(len(OBSERVATIONS) * len(ACTION_SPACES)))
+@pytest.mark.usefixtures("unisolated")
 def test_a_log_reads_back_as_the_environment_played(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     observations, actions = list(itertools.product(OBSERVATIONS, ACTION_SPACES))[seed]

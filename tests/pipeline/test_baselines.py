@@ -100,6 +100,7 @@ def test_a_constant_action_that_cannot_be_played_is_skipped(flaw):
     assert (constant.action, constant.scores()) == ("2", pytest.approx({0: 0.5}))
 
 
+@pytest.mark.usefixtures("unisolated")
 def test_choosing_the_constant_action_takes_a_twentieth_of_the_steps(monkeypatch):
     seeds, play = [], SequentialVectorEnv._play
 

@@ -17,6 +17,8 @@ from tests.pipeline.projects import (
     stale_stages,
 )
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
+from tests.user_code.helpers import config_of, serving, write_game
+from tests.user_code.readers import READERS, write_parquet
 
 READS_IN_TRAINING = """
 import gymnasium, pathlib
@@ -62,7 +64,7 @@ def test_repro_reruns_only_what_changed_and_experiments_log_to_the_real_project(
     write_params(tiny(changes=harmless | {"evaluate.episodes": 4}))
     with (
         edited("models/objectives/losses.py", line=b"# A comment.\n"),
-        edited("envs/maze/drawing.py"),
+        edited("pipeline/rendering/q_panel.py"),
     ):
         assert would_rerun() == {"evaluate", "render-rollouts"}
     write_params(tiny(changes={"agent.gamma": 0.5}))
@@ -128,3 +130,79 @@ def test_a_temporary_experiment_leaves_the_workspace_alone_and_its_results_outla
     assert read_json("outputs/train/params.json")["agent"]["gamma"] == 0.6
     score = read_json("outputs/evaluate/metrics.json")["return"]["iqm"]
     assert {run.data.metrics["final_return"] for run in runs} == {score}
+
+
+ASKS_A_SERVICE = """
+import os, socket
+
+def ask():
+    with socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))) as service:
+        return service.recv(9)
+
+PRICE = ask()
+"""
+
+
+def start_project(top, changes=None):
+    write_game("PRICE", top)
+    shell("qsweep", "init", "--env", "game:Game")
+    write_params(config_of(changes))
+
+
+def repro(*arguments):
+    """Whether `train` ran, and what training was last paid."""
+    ran = "Running stage 'train'" in dvc(*(arguments or ["repro", "train"]))
+    return ran, float(rows("outputs/train/curves.csv")[-1]["return"])
+
+
+@pytest.fixture
+def price(tmp_path_factory, monkeypatch):
+    """The file from which a service takes its answer."""
+    file = tmp_path_factory.mktemp("service") / "price"
+    file.write_text("1")
+    with serving(file) as port:
+        monkeypatch.setenv("PORT", str(port))
+        yield file
+
+
+@pytest.mark.slow
+def test_dvc_does_not_put_back_what_fresh_has_replaced(price):
+    start_project(ASKS_A_SERVICE)
+    assert repro() == (True, 1)
+    price.write_text("2")
+    shell("qsweep", "train", "--fresh")
+    assert repro() == (True, 2)
+
+
+@pytest.mark.slow
+def test_dvcs_run_cache_restores_nothing_whose_witness_fails(price):
+    with_witness = {"train.total_steps": 400}
+    start_project(ASKS_A_SERVICE, with_witness)
+    assert repro() == (True, 1)
+    write_params(config_of(with_witness | {"agent.gamma": 0.5}))
+    assert repro() == (True, 1)
+    price.write_text("2")
+    write_params(config_of(with_witness))
+    assert repro("exp", "run", "train") == (True, 2)
+
+
+@pytest.mark.slow
+def test_a_fresh_clone_pulls_the_result_of_an_environment_with_pandas_until_its_data_changes(
+    tmp_path_factory, monkeypatch
+):
+    write_parquet(1)
+    start_project(READERS["pandas"][0], {"train.total_steps": 400})
+    dvc("remote", "add", "--default", "team", str(tmp_path_factory.mktemp("remote")))
+    assert dvc("repro").count("Running stage") == 4
+    Path("notes.md").write_text("It works.")
+    assert dvc("repro").count("Running stage") == 1
+    commit_all()
+    dvc("push")
+    clone = tmp_path_factory.mktemp("clone")
+    git("clone", ".", str(clone))
+    monkeypatch.chdir(clone)
+    assert dvc("repro", "--pull").count("Running stage") == 1
+    assert git("status", "--porcelain") == ""
+    write_parquet(2)
+    assert repro("repro", "--pull") == (True, 2)
+    assert read_json("outputs/evaluate/metrics.json")["return"]["iqm"] == 2

@@ -25,7 +25,9 @@ def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
         return torch.are_deterministic_algorithms_enabled(), fuses_attention, *precisions
 
     # The run itself stays on the CPU, where these settings can be read all the same.
-    monkeypatch.setattr("qsweep.pipeline.runs.training_job.training_device", lambda task: "cuda")
+    monkeypatch.setattr(
+        "qsweep.pipeline.runs.checkpointed_run.training_device", lambda task: "cuda"
+    )
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before, seen = settings(), set()
     qsweep.train(tiny(changes={"train.tf32": tf32}), callbacks=[lambda _: seen.add(settings())])
@@ -34,6 +36,7 @@ def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
     assert recorded == {"deterministic_algorithms": True, "tf32": tf32}
 
 
+@pytest.mark.usefixtures("unisolated")
 def test_a_users_objective_finds_the_gpus_generator_seeded(monkeypatch):
     config = tiny(changes={"agent.objective": idea("plain_dqn"), "train.seeds": [0]})
     generator, seeds = torch.Generator(), []
@@ -68,5 +71,5 @@ def test_runs_share_a_gpu_only_if_workers_were_asked_for(workers, at_once, monke
     # No process need start for this.
     monkeypatch.setattr(choose_executor, "LocalWorkers", lambda _, **kw: LocalWorkers(0, **kw))
     task = make_task(tiny(changes={"train.device": "cuda"}))
-    with choose_executor.open_executor("local", workers, 1, max_useful=2, inputs=list) as pool:
+    with choose_executor.open_executor("local", workers, 1, 2, list, isolates=False) as pool:
         assert (Runner(pool, reuse=None)._share_of_machine(task) < 0.5) == at_once

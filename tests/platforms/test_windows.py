@@ -9,7 +9,9 @@ import pytest
 
 import qsweep
 from qsweep.pipeline.runs.executors import WorkerPool
+from qsweep.pipeline.runs.isolated_runs import IsolatedRuns
 from qsweep.pipeline.runs.job import Progressed
+from qsweep.pipeline.user_code import processes
 from tests.pipeline.helpers import rows, tiny
 
 GAMES = """
@@ -62,8 +64,22 @@ def games(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "games", raising=False)
 
 
-def test_workers_keep_off_standard_input_and_save_without_a_signal_from_outside(monkeypatch):
-    receive, training = WorkerPool.receive, set()
+@pytest.fixture
+def without_fork(monkeypatch):
+    monkeypatch.setattr(processes, "CAN_FORK", False)
+    monkeypatch.setattr(processes, "_starter", None)
+    yield
+    if processes._starter:
+        processes._starter.close()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_fork")
+@pytest.mark.parametrize(("env", "kind"), [("games:Paid", IsolatedRuns), ("Taxi-v4", WorkerPool)])
+def test_workers_keep_off_standard_input_and_save_without_a_signal_from_outside(
+    env, kind, monkeypatch
+):
+    receive, training = kind.receive, set()
 
     def until_both_train(pool):
         index, message = receive(pool)
@@ -73,12 +89,12 @@ def test_workers_keep_off_standard_input_and_save_without_a_signal_from_outside(
             raise KeyboardInterrupt
         return index, message
 
-    monkeypatch.setattr(WorkerPool, "receive", until_both_train)
+    monkeypatch.setattr(kind, "receive", until_both_train)
     monkeypatch.setattr(subprocess.Popen, "terminate", subprocess.Popen.kill)
     endless = {"train.total_steps": 10**9, "train.log_every_steps": 10**6}
     endless |= {"train.eval_every_steps": 0, "train.checkpoint_every_seconds": 10**6}
     with pytest.raises(KeyboardInterrupt):
-        qsweep.train(tiny(changes={"env.id": "games:Paid"} | endless), workers=2)
+        qsweep.train(tiny(changes={"env.id": env} | endless), workers=2)
     assert len(list(Path("outputs/.qsweep/resume/train").glob("*/checkpoint-*"))) == 2
 
 
@@ -88,7 +104,9 @@ def earned(out="outputs"):
 
 
 def test_a_look_at_a_path_is_seen_where_python_makes_it_without_stat(monkeypatch):
-    monkeypatch.setattr(os.path, "exists", lambda path: os.access(path, os.F_OK))
+    Path("games.py").write_text(
+        GAMES.replace('os.path.exists("holiday")', 'os.access("holiday", 0)')
+    )
     assert earned() == 0
     Path("holiday").touch()
     assert earned() > 0

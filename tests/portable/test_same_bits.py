@@ -17,7 +17,7 @@ import pytest
 import torch
 
 import qsweep
-from qsweep.pipeline.runs import training_job
+from qsweep.pipeline.runs import checkpointed_run
 from qsweep.pipeline.training.devices import why_not_portable
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import CHECKOUT, FIXTURES, interrupted, read_json, tiny
@@ -54,7 +54,7 @@ def test_a_flush_to_zero_flag_that_a_library_left_on_changes_nothing():
     for flag in (False, True):
         torch.set_flush_denormal(flag)
         try:
-            *_, result = training_job.run_job(training_job.Job(config=tiny_rewards, seed=0))
+            *_, result = checkpointed_run.run_job(checkpointed_run.Job(config=tiny_rewards, seed=0))
             stored.append((result.policy, hash_of("rainbow")))
             assert (sys.float_info.min / 2 == 0) == flag
         finally:
@@ -103,9 +103,9 @@ def test_only_a_run_that_is_not_portable_warns_when_it_resumes_elsewhere(
     backend, monkeypatch, caplog
 ):
     config = tiny(changes={"train.backend": backend, "train.seeds": [0]})
-    monkeypatch.setattr(training_job, "kind_of_machine", lambda device: "a laptop")
+    monkeypatch.setattr(checkpointed_run, "kind_of_machine", lambda device: "a laptop")
     interrupted(config, at_step=100)
-    monkeypatch.setattr(training_job, "kind_of_machine", lambda device: "a server")
+    monkeypatch.setattr(checkpointed_run, "kind_of_machine", lambda device: "a server")
     qsweep.train(config)
     is_portable = backend == "kernels"
     assert ("a laptop, and this is a server" in caplog.text) != is_portable

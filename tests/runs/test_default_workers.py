@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium
@@ -61,11 +62,13 @@ def test_they_must_fit_in_memory(monkeypatch):
     assert workers(LONG) == 2
 
 
-def test_cuda_and_code_from_main_stay_in_one_process(monkeypatch):
+def test_code_from_main_gets_workers_but_cuda_and_what_cannot_be_sent_do_not(monkeypatch):
     source = "import gymnasium.envs.classic_control as c\nclass Own(c.CartPoleEnv): pass"
     namespace = {"__name__": "__main__"}
     exec(source, namespace)
     monkeypatch.setattr(sys.modules["__main__"], "Own", namespace["Own"], raising=False)
+    assert workers(LONG | {"env.id": "__main__:Own"}) == 3
+    namespace["Own"].lock = threading.Lock()
     assert workers(LONG | {"env.id": "__main__:Own"}) == 1
     monkeypatch.setattr(choice, "training_device", lambda task: "cuda")
     assert workers(LONG) == 1

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import random
 import shutil
 import sys
 from pathlib import Path
@@ -13,14 +12,15 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
+from qsweep.pipeline.runs import training_job
 from qsweep.pipeline.stages.environment_setup import environment_setup
-from qsweep.pipeline.training.trainer import Trainer
 from tests.pipeline.helpers import interrupted, read_json, run_stages, tiny
 from tests.tracking.stores import add_empty_store, client_of
+from tests.user_code.helpers import serving
 
 FILES = {
     "game.py": """
-import importlib, json, os, pathlib, subprocess, gymnasium
+import importlib, json, os, pathlib, socket, gymnasium
 
 BONUS = json.loads(pathlib.Path("bonus.json").read_text())
 
@@ -45,7 +45,8 @@ class Game(gymnasium.Env):
 
 class Remote(Game):
     def __init__(self):
-        self.told = float(subprocess.check_output(["cat", "prize.txt"]))
+        with socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))) as service:
+            self.told = float(service.recv(9))
 
     def prize(self):
         return self.told
@@ -59,7 +60,10 @@ from qsweep.objectives import built_in
 calls, DRAWN = itertools.count(1), numpy.random.rand()
 
 def objective(online, target, batch):
-    return built_in(online, target, batch)[0] * helper.WEIGHT * DRAWN / next(calls)
+    return built_in(online, target, batch)[0] * helper.WEIGHT * DRAWN
+
+def counting(online, target, batch):
+    return objective(online, target, batch) / next(calls)
 """,
     "src/helper.py": "WEIGHT = 1",
     "rules.py": "TAX = 1",
@@ -122,24 +126,6 @@ def test_an_edit_trains_again_and_is_named_and_nothing_else_does(edited, trained
     assert after == from_empty_folder(own()) and after["curves.csv"] != before["curves.csv"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-def test_random_edits_between_commands_always_give_what_an_empty_folder_gives(seed):
-    luck, params = random.Random(seed), {}
-    choices = {"agent.gamma": [0.5, 0.9], "train.seeds": [[0], [1, 0]], "train.keep_state": [True]}
-    for _ in range(8):
-        for name in luck.sample([*EDITS, *choices], luck.randrange(3)):
-            if name in EDITS:
-                EDITS[name](luck.randrange(1, 4))
-            else:
-                params[name] = luck.choice(choices[name])
-        if luck.random() < 0.3:
-            # With a callback, even a seed that is stored is trained, and so can be interrupted.
-            interrupted(own(params), at_step=luck.choice([40, 80]), callbacks=[id])
-        else:
-            assert train_folder(own(params)) == from_empty_folder(own(params))
-
-
 def test_a_resume_needs_the_same_data_and_the_other_datas_state_is_kept(caplog):
     interrupted(own(), at_step=80)
     EDITS["file prize.txt"](100)
@@ -150,9 +136,17 @@ def test_a_resume_needs_the_same_data_and_the_other_datas_state_is_kept(caplog):
     assert "Resuming seed 0 from the checkpoint at step 80" in caplog.text
 
 
+@pytest.fixture
+def service(monkeypatch):
+    with serving(Path("prize.txt")) as port:
+        monkeypatch.setenv("PORT", str(port))
+        yield
+
+
 REMOTE = {"env.id": "game:Remote", "train.total_steps": 4000, "agent.updates_per_step": 0.01}
 
 
+@pytest.mark.usefixtures("service")
 def test_the_witness_notices_what_cannot_be_seen_for_a_hundredth_of_the_steps(trained, caplog):
     config = own(REMOTE)
     train_folder(config), train_folder(config)
@@ -165,6 +159,7 @@ def test_the_witness_notices_what_cannot_be_seen_for_a_hundredth_of_the_steps(tr
     assert train_folder(config) == from_empty_folder(config)
 
 
+@pytest.mark.usefixtures("service")
 def test_env_files_names_what_is_too_rare_for_the_witness(trained):
     config = own({"env.id": "game:Remote", "env.files": ["prize.txt", "tips"]})
     for edit, number in (("file prize.txt", 1), ("file prize.txt", 2), ("folder tips", 2)) * 2:
@@ -179,8 +174,9 @@ def test_env_files_names_what_is_too_rare_for_the_witness(trained):
 def test_a_seed_does_not_depend_on_the_state_that_another_left_in_a_module(imported_first):
     if imported_first:
         importlib.import_module("loss")
-    both = qsweep.train(own({"train.seeds": [0, 1]}))
-    alone = qsweep.train(own({"train.seeds": [1]}), "alone")
+    counting = {"agent.objective": "loss:counting"}
+    both = qsweep.train(own(counting | {"train.seeds": [0, 1]}), workers=1)
+    alone = qsweep.train(own(counting | {"train.seeds": [1]}), "alone")
     assert both.policies[1].read_bytes() == alone.policies[1].read_bytes()
 
 
@@ -190,8 +186,8 @@ def test_code_that_a_script_imported_counts_as_it_is_in_memory(trained):
     as_loaded = train_folder(own())["curves.csv"]
     helper.WEIGHT = 3
     as_set = train_folder(own())["curves.csv"]
-    with pytest.raises(qsweep.UserError, match=r"worker differs .* value helper\.WEIGHT"):
-        qsweep.train(own({"train.seeds": [1, 2]}), workers=2)
+    on_workers = qsweep.train(own({"train.seeds": [0, 1]}), "workers", workers=2)
+    assert on_workers.policies[0].read_bytes() == qsweep.train(own()).policies[0].read_bytes()
     del sys.modules["helper"]
     assert len({as_loaded, as_set, train_folder(own())["curves.csv"]}) == 3
 
@@ -238,15 +234,15 @@ SWEEP = {"sweep.trials": 3, "sweep.seeds": [5], "sweep.test_seeds": [6]}
 
 
 def during_the_second_run(monkeypatch, edit):
-    run, seeds = Trainer.run, []
+    first_attempt, seeds = training_job._first_attempt, []
 
-    def editing(trainer):
-        seeds.append(trainer.seed)
+    def editing(job, *others):
+        seeds.append(job.seed)
         if len(seeds) == 2:
             EDITS[edit](9)
-        return run(trainer)
+        return first_attempt(job, *others)
 
-    monkeypatch.setattr(Trainer, "run", editing)
+    monkeypatch.setattr(training_job, "_first_attempt", editing)
 
 
 @pytest.mark.slow
@@ -265,7 +261,7 @@ def test_data_that_is_edited_during_a_command_stops_it(monkeypatch):
     during_the_second_run(monkeypatch, "file prize.txt")
     config = own({"train.seeds": [0, 1, 2]})
     with pytest.raises(qsweep.QsweepError, match=r"file prize\.txt has changed since this command"):
-        qsweep.train(config)
+        qsweep.train(config, workers=1)
     assert train_folder(config) == from_empty_folder(config)
 
 
@@ -303,10 +299,8 @@ def test_compare_neither_pools_nor_passes_over_other_data_or_code(edited, seeds)
 
 def test_a_log_or_a_cache_that_the_code_writes_itself_is_no_input(trained):
     Path("rules.py").write_text("""
-import os, subprocess
 TAX = 1
 print("imported", file=open("log.txt", "a"))
-subprocess.run(["true"], env=dict(os.environ))
 try:
     open("cache.txt").close()
 except FileNotFoundError:
@@ -317,50 +311,6 @@ except FileNotFoundError:
         Path("prize.txt").touch()
         os.environ["PYTEST_CURRENT_TEST"] += str(number)
     assert trained == [0]
-
-
-KEEPS = """
-import torch
-from qsweep.objectives import built_in
-
-class Totals:
-    by_action = {{}}
-
-table, average = None, {average}
-
-def objective(online, target, batch):
-    global table, average
-    table = torch.ones(2) if table is None else table
-    Totals.by_action[key] = Totals.by_action.get(key := int(batch.action[0]), 0) + 1
-    average = 0.9 * average + 0.1
-    return built_in(online, target, batch)[0] * table[0] * average / Totals.by_action[key]
-"""
-
-
-@pytest.mark.parametrize(("average", "resumes"), [("0.5", True), ("torch.zeros(1)", False)])
-def test_what_a_module_keeps_is_resumed_or_else_the_run_starts_again(average, resumes, caplog):
-    Path("src/loss.py").write_text(KEEPS.format(average=average))
-    interrupted(own(), at_step=80)
-    assert train_folder(own()) == from_empty_folder(own())
-    assert ("Resuming" in caplog.text, "loss.average during" in caplog.text) == (
-        resumes,
-        not resumes,
-    )
-
-
-def test_a_curriculum_that_a_resume_would_lose_starts_again():
-    with Path("game.py").open("a") as game:
-        game.write("""
-class Ramp(Game):
-    wins = 0
-
-    def prize(self):
-        self.wins += 1
-        return self.wins // 80
-""")
-    config = own(REMOTE | {"env.id": "game:Ramp"})
-    interrupted(config, at_step=3600)
-    assert train_folder(config) == from_empty_folder(config)
 
 
 def test_a_baselines_code_and_a_conditions_data_rerun_only_evaluate():

@@ -69,6 +69,7 @@ def test_evaluation_plays_each_numbered_episode_out_and_reports_the_cap(episodes
     np.testing.assert_array_equal(metrics["capped"], (lengths > 12) | (lengths % 2 == 1))
 
 
+@pytest.mark.usefixtures("unisolated")
 @session()
 def test_training_never_sees_an_evaluated_episode(monkeypatch):
     config = short_config({"env.id": toy("Counter"), "train.eval_every_steps": 1000})
