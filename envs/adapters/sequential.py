@@ -111,12 +111,13 @@ class SequentialVectorEnv(VectorEnv):
         """Add every call from now on to this history."""
         self._history = history
         self._role = role
+        parts = (part for seen in self._seen.values() for part in (seen.values, seen.mask))
+        self._shown = tuple(part for part in parts if part is not None)
         self._record(Kind.OPEN, np.array([len(self._envs)]))
 
     def _record(self, kind: Kind, numbers: np.ndarray, *answer: np.ndarray) -> None:
         if self._history is not None:
-            shown = [part for seen in self._seen.values() for part in seen[:2] if part is not None]
-            self._history.add(kind, self._role, numbers, [*shown, *answer])
+            self._history.add(kind, self._role, numbers, self._shown + answer)
 
     def hidden_state(self) -> list[Any]:
         """The instances and their random streams, which `get_state` does not look into."""
