@@ -7,7 +7,7 @@ env:                               # The task.
   kwargs: {}                       # passed to the environment
   reset_options: {}                # passed to every reset, as its options
   wrappers: []                     # each module:Class or {id, kwargs, train_only}, applied in order
-  files: []                        # data files or folders whose change must retrain, if Python does not open them itself
+  files: []                        # data files or folders that count as read, such as those outside the project
   info_metrics: []                 # keys of info that become metrics, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all

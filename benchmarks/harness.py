@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 import tarfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -47,6 +48,13 @@ def printed_by(source: Path, script: str, *arguments: str) -> bytes:
     with TemporaryDirectory() as folder:
         command = [sys.executable, "-c", script, *arguments]
         return subprocess.check_output(command, cwd=folder, env=environment)
+
+
+def cpu_seconds() -> float:
+    """Those of this process and of all that it has started, in which a user's code runs."""
+    time.sleep(0.1)  # A process that has just ended is counted once it has been waited for.
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
 def cpu_flags() -> str:

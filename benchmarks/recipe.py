@@ -11,7 +11,6 @@ import argparse
 import logging
 import pkgutil
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -21,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 import qsweep
-from benchmarks.harness import machine, print_header, print_row
+from benchmarks.harness import cpu_seconds, machine, print_header, print_row
 from qsweep.pipeline.analysis.statistics import iqm
 
 
@@ -69,9 +68,9 @@ def final_return(task: Task, overrides: list[str], seed: int) -> tuple[float, fl
     quiet = ["tracking.enabled=false", "train.eval_every_steps=0", "render.episodes=0"]
     config = qsweep.load_config(preset=task.preset, overrides=[*own, *quiet, *overrides])
     with TemporaryDirectory() as out:
-        started = time.process_time()
+        started = cpu_seconds()
         training = qsweep.train(config, out, workers=1)
-        seconds = time.process_time() - started
+        seconds = cpu_seconds() - started
         if not task.is_tabular:
             return qsweep.evaluate(config, out).by_seed[seed]["return"], seconds
         env, policy = (

@@ -6,12 +6,11 @@ It trains into outputs/scores, so a second call reuses the runs that the first o
 """
 
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import qsweep
-from benchmarks.harness import print_header, print_row
+from benchmarks.harness import cpu_seconds, print_header, print_row
 
 FIRST_SEED = 1000
 SEEDS = {
@@ -50,9 +49,9 @@ def print_scores(preset: str, changes: dict[str, Any], out: Path) -> None:
     seeds = list(range(FIRST_SEED, FIRST_SEED + SEEDS[preset]))
     overrides = changes | {"train.seeds": seeds, "tracking.enabled": False}
     config = qsweep.load_config(preset=preset, overrides=overrides)
-    started = time.process_time()
+    started = cpu_seconds()
     qsweep.train(config, out, workers=1)
-    seconds = (time.process_time() - started) / len(seeds)
+    seconds = (cpu_seconds() - started) / len(seeds)
     evaluation = qsweep.evaluate(config, out)
     metric = "length" if preset.startswith("predator-prey") else "return"
     scores = sorted(metrics[metric] for metrics in evaluation.by_seed.values())

@@ -2,8 +2,8 @@
 
     python -m benchmarks.waiting [--commit REVISION] [--rounds N] [PART...]
 
-The parts are repro, tracking, compiler, workers, training and tests. Both sides run the earlier
-commit's params.yaml, each in a project that its own `qsweep init` has made.
+The parts are repro, tracking, compiler, workers, training, own_code, data and tests. Both sides run
+the earlier commit's params.yaml, each in a project that its own `qsweep init` has made.
 """
 
 import argparse
@@ -53,6 +53,7 @@ config = qsweep.load_config()
 jobs = [Job(config=config, seed=seed) for seed in config.train.seeds]
 print(default_workers(make_task(config), jobs))
 """
+DATA_FILES, DATA_BYTES = 10_000, 10**10
 BRIEFLY = ("-Strain.total_steps=5000", "-Ssweep.trials=2", "-Stracking.enabled=false")
 PEAK_MB = """
 import resource, qsweep.pipeline.cli.app as cli
@@ -175,6 +176,34 @@ class Comparison:
                 rounds=2 * self._rounds - 1,
             )
 
+    def own_code(self) -> None:
+        """The default sweep of a CartPole that is the user's own Python."""
+        own = ("sweep", "-Senv.id=python_cartpole:OwnCartPole-v0")
+
+        def measure(source: Path) -> list[float]:
+            with self._project(source) as project:
+                shutil.copy(CHECKOUT / "benchmarks/python_cartpole.py", project.folder)
+                project.qsweep("train", *own[1:], *BRIEFLY, "--out=warm")  # This compiles kernels.
+                return [project.qsweep(*own)]
+
+        self._in_turn(["The default sweep of a user's CartPole, s"], measure)
+
+    def data(self) -> None:
+        """What data that has not changed adds to a rerun, where every file counts as read."""
+        with self._project(CHECKOUT) as project:
+            source = (CHECKOUT / "benchmarks/python_cartpole.py").read_text()
+            (project.folder / "own.py").write_text(f"{source}\nimport pandas\n")
+            (project.folder / "params.yaml").write_text("env: {id: 'own:OwnCartPole-v0'}")
+            for files in (0, DATA_FILES):
+                (project.folder / "data").mkdir(exist_ok=True)
+                for number in range(files):
+                    with (project.folder / f"data/{number}.parquet").open("wb") as file:
+                        file.truncate(DATA_BYTES // files)
+                project.run("-m", "dvc", "repro")
+                reruns = [project.run("-m", "dvc", "repro")[0] for _ in range(5)]
+                name = f"`dvc repro` with nothing to do, beside {files:,} files of data, s"
+                print_row(name, f"{median(reruns):.2f}")
+
     def tests(self) -> None:
         """It runs once. Only if each side's tests have run before are its kernels compiled."""
 
@@ -195,7 +224,7 @@ class Comparison:
 
 
 def main() -> None:
-    parts = ("repro", "tracking", "compiler", "workers", "training", "tests")
+    parts = ("repro", "tracking", "compiler", "workers", "training", "own_code", "data", "tests")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", default=parts)
     parser.add_argument("--commit", default="c043573", help="by default, qsweep 0.4.0")

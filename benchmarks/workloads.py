@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import qsweep
-from benchmarks.harness import Result
+from benchmarks.harness import Result, cpu_seconds
 from qsweep.pipeline.cli.app import build_app
 
 
@@ -76,12 +76,12 @@ def config_of(work: Workload, **more: Any) -> qsweep.Config:
 
 
 def run(config: qsweep.Config) -> float:
-    """The CPU seconds that `qsweep run` takes in this process, with all four stages."""
+    """The CPU seconds that `qsweep run` takes from this process, with all four stages."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("params.yaml").write_text(json.dumps(config.to_dict()))
-        started = time.process_time()
+        started = cpu_seconds()
         assert not build_app()(["run", "--workers=1"], standalone_mode=False)
-        return time.process_time() - started
+        return cpu_seconds() - started
 
 
 def train(work: Workload, seeds: int, precision: str = "fp32") -> Result:
@@ -98,7 +98,7 @@ def train(work: Workload, seeds: int, precision: str = "fp32") -> Result:
         "render.episodes": 0,
     }
     run(config_of(replace(work, steps=2 * work.warmup_steps), **least, **{"train.seeds": [0]}))
-    start_up = time.process_time()
+    start_up = cpu_seconds()
     seconds = run(config_of(work, **least, **{"train.seeds": list(range(seeds))}))
     return {"rate": seeds * work.steps / seconds, "start_up": start_up}
 

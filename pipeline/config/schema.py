@@ -110,7 +110,7 @@ class EnvConfig(Section):
     )
     files: tuple[str, ...] = key(
         (),
-        "data files or folders whose change must retrain, if Python does not open them itself",
+        "data files or folders that count as read, such as those outside the project",
         Traits(not_swept=NOT_LEARNED, fixed_when_continued=False),
     )
     info_metrics: tuple[InfoKey, ...] = key(

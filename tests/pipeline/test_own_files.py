@@ -134,3 +134,11 @@ def test_files_in_the_way_of_later_commands_are_refused_too():
     command("compare", "outputs", code=2)
     command("export", "outputs/train/seed-0/policy.safetensors", code=2)
     assert {Path(name).read_text() for name in theirs} == {"mine"}
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "policy.onnx"])
+def test_an_export_replaces_no_file_but_an_earlier_export(name):
+    policy = qsweep.train(tiny()).policies[0]
+    Path(name).write_text("mine")
+    command("export", policy, *({name} - {"policy.onnx"}), code=2)
+    assert Path(name).read_text() == "mine"

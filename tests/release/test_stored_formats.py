@@ -155,6 +155,25 @@ def test_a_joint_action_of_many_combinations_stays_joint(caplog):
     assert "goes on from step 200" in caplog.text
 
 
+def test_a_run_of_a_users_environment_whose_checkpoint_held_its_variables(monkeypatch, caplog):
+    """This has version 5 of resume state, and the identity that went with it."""
+    old = shutil.copytree(FIXTURES / "own-environment", Path("old"))
+    shutil.move(old / "resume", old / ".qsweep/resume")
+    shutil.move(old / "tally.py", "tally.py")
+    monkeypatch.syspath_prepend(Path.cwd())
+    config = qsweep.load_config(old / "train/params.json", overrides={"tracking.enabled": False})
+    assert qsweep.compare(old).agents and qsweep.verify(old)
+    assert qsweep.evaluate(config, old).folder == old / "evaluate"
+    caplog.set_level("INFO")
+    longer = {"train.total_steps": 300, "train.keep_state": False}
+    policies = [
+        qsweep.train(with_values(config, longer | more), out).policies[0].read_bytes()
+        for out, more in (("unbroken", {}), ("continued", {"train.continue_from": "old"}))
+    ]
+    assert policies[0] == policies[1]
+    assert "goes on from step 200" in caplog.text
+
+
 def test_scores_with_the_first_version_of_provenance():
     (agent,) = (comparison := qsweep.compare(FIXTURES / "0.2.0")).to_dict()["agents"].values()
     assert (
