@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -35,6 +35,11 @@ OF_THE_PROCESS = {
     *("__warningregistry__", "__slotnames__", "__firstlineno__", "_cloudpickle_submodules"),
 }
 """Entries of a module, class or function that Python keeps for itself, and that differ by place."""
+OF_PYDANTIC = {
+    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    "__pydantic_parent_namespace__",
+}
+"""A model derives these from its fields, and they hold its address."""
 CACHED_FUNCTION = type(functools.cache(len))
 SHARED_OBJECTS = {
     "os:environ": os.environ,
@@ -199,8 +204,8 @@ class _Digester(_Pickler):
         self._numbers[id(value)] = len(self._numbers), value
         if kind is set:
             return sorted(value, key=repr)
-        if kind is dict and not OF_THE_PROCESS.isdisjoint(value):
-            return [entry for entry in value.items() if entry[0] not in OF_THE_PROCESS]
+        if kind is dict and (left_out := _entries_of_the_process(value)):
+            return [entry for entry in value.items() if entry[0] not in left_out]
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -214,6 +219,8 @@ class _Digester(_Pickler):
             arguments = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
             steps = value.co_code, value.co_exceptiontable
             return list, ([steps, value.co_consts, value.co_names, arguments, value.co_flags],)
+        if kind is TypeVar:
+            return str, (value.__name__,)
         if issubclass(kind, Dispatcher):
             return list, ([value.py_func, value.targetoptions],)
         torch = sys.modules.get("torch")
@@ -228,6 +235,12 @@ class _Digester(_Pickler):
             skeleton = [part for part in reduced[1] if not _is_random_id(part)]
             return list, ([skeleton, reduced[2:3]],)
         return reduced
+
+
+def _entries_of_the_process(entries: dict[Any, Any]) -> set[str]:
+    # A dataclass's docstring is made from the text of its defaults, which may hold an address.
+    derived = {"__doc__"} if "__dataclass_fields__" in entries else set()
+    return derived | {name for name in (*OF_THE_PROCESS, *OF_PYDANTIC) if name in entries}
 
 
 def _is_random_id(value: Any) -> bool:

@@ -89,6 +89,7 @@ def test_an_id_that_a_cell_gives_a_librarys_environment_reaches_the_workers():
 SCRIPT = """
 import dataclasses, enum, logging, os, random, signal, sys, typing
 import numpy as np
+import pydantic
 import qsweep
 from functools import cached_property
 from numpy.random import rand
@@ -102,20 +103,24 @@ class Pair(typing.NamedTuple):
     low: int
     high: int
 
+class Tax(pydantic.BaseModel):
+    rate: int = 1
+
 @dataclasses.dataclass
-class Shop:
+class Shop(typing.Generic[typing.TypeVar("Good")]):
+    steps: int = 0
     kinds: frozenset = frozenset(Kind)
     goods: set = dataclasses.field(default_factory=lambda: {"salt", "tea", "rice"})
 
     @cached_property
     def price(self):
-        return len(PASSWORD) + len(self.goods) + sum(Pair(1, 2))
+        return len(PASSWORD) + len(self.goods) + sum(Pair(1, Tax().rate))
 
 SHOP = Shop()
 
 def pay(env):
-    env.count = getattr(env, "count", 0) + 1
-    if env.seed > 1000 and env.count == 50 and "stop" in sys.argv:
+    SHOP.steps += 1
+    if SHOP.steps == 2000 and "stop" in sys.argv:
         os.killpg(0, signal.SIGINT)
     return SHOP.price + rand() + random.random() + RNG.random()
 
