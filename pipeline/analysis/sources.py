@@ -80,7 +80,8 @@ def _refuse_unfinished(rows: Mapping[str, Mapping[str, str]]) -> None:
 
 MAX_AGENTS = 40
 USERS_INPUTS = (
-    *("code ", "source ", "value ", "file ", "folder ", "path ", "link ", "possible input "),
+    *("code ", "source ", "value ", "file ", "folder ", "path ", "link ", "log "),
+    *("possible input ", "the program's arguments"),
     *("variable ", "the environment variables", "unseen reads", "the calling process"),
 )
 """Which of these a run has depends on its episodes, so only those that both have are compared."""

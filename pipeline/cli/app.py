@@ -122,7 +122,10 @@ def main() -> None:
     hang_up_when_output_closes()
     # Importing torch makes a great many objects and little garbage, and so collecting is slow.
     gc.set_threshold(50_000)
+    # A user's module that parses arguments at its top must not find qsweep's.
+    arguments = sys.argv[1:]
+    del sys.argv[1:]
     try:
-        build_app()(prog_name="qsweep")
+        build_app()(arguments, prog_name="qsweep")
     finally:
         gc.freeze()

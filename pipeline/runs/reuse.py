@@ -13,6 +13,7 @@ from qsweep.pipeline.config.keys import training_params, values_naming
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.files import digest, write_json
+from qsweep.pipeline.runs.attempt import agent_code
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.identity import (
     EPISODES,
@@ -130,9 +131,13 @@ class Reuse:
         reads = {name: found for name, found in reads.items() if name != IN_CALLING_PROCESS}
         env = make_task(config).training_env
         witness = [Episode(**episode) for episode in saved.get("witness", ())]
-        if (saved.get("user_code") or {}).get("history"):
+        if has_history := (saved.get("user_code") or {}).get("history"):
             witness = []  # To restore such an environment is to check it.
         changed = changes(config, reads, witness)
+        if has_history and not agent_code(config):
+            # After a kill, nothing shows who wrote to such a file last. The replay will show it.
+            with session() as command:
+                changed = [name for name in changed if not command.inputs.is_own_write(name)]
         # An environment that ignores its seeds differs anyway, and going on is as good a draw.
         return [] if changed == [EPISODES] and not follows_its_seeds(env) else changed
 

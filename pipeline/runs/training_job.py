@@ -30,7 +30,7 @@ from qsweep.pipeline.training.logged_episodes import logged_episodes
 from qsweep.pipeline.training.probing import names_of
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.witness import repeating
-from qsweep.pipeline.user_code.inputs import CHANGING
+from qsweep.pipeline.user_code.inputs import CHANGING, POSSIBLE
 from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS, Call, ProcessDied
 from qsweep.pipeline.user_code.session import session, watching
 
@@ -122,7 +122,12 @@ def _from_checkpoint(attempt: Attempt) -> Generator[Message, None, RunResult]:
 
 
 def _resume(attempt: Attempt, saved: Mapping[str, Any]) -> Generator[Message, None, RunResult]:
-    reads = {name: found for name, found in saved["reads"].items() if name != IN_CALLING_PROCESS}
+    # The possible inputs are listed anew, and nothing was seen of a run in the calling process.
+    reads = {
+        name: found
+        for name, found in saved["reads"].items()
+        if name != IN_CALLING_PROCESS and not name.startswith(POSSIBLE)
+    }
     names = agent_code(attempt.job.config)
     if IN_CALLING_PROCESS in saved["reads"] and names and not _stays_here(attempt):
         raise AgentNotRestored(f"nothing has watched what {names[0]} read in the calling process")
@@ -132,11 +137,11 @@ def _resume(attempt: Attempt, saved: Mapping[str, Any]) -> Generator[Message, No
             return (yield from _train(replace(attempt, way=way), reads))
         except EnvsNotRestored:
             continue
-    # An environment that ignores its seeds differs anyway, and going on is as good a draw.
     if ways and (_stays_here(attempt) or follows_its_seeds(attempt.task.training_env)):
         name = attempt.job.config.env.id
         raise EnvsNotRestored(f"{name} answers its earlier actions otherwise than it did")
-    return (yield from _train(attempt, reads))
+    # A library's environment needs no more, and one that ignores its seeds can have no more.
+    return (yield from _train(replace(attempt, way=Way.EPISODES), reads))
 
 
 def _stays_here(attempt: Attempt) -> bool:

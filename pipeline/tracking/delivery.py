@@ -118,7 +118,7 @@ def is_alive(process: psutil.Process) -> bool:
 def dvc_evaluates_next() -> bool:
     """Whether this is the `train` stage of a whole pipeline, whose `evaluate` will wait for it."""
     dvc = dvc_process()
-    if not (dvc and os.environ["DVC_STAGE"] == "train" and sys.argv[1:2] == ["train"]):
+    if not (dvc and os.environ["DVC_STAGE"] == "train" and "train" in sys.orig_argv):
         return False
     with suppress(OSError, psutil.Error):
         arguments, stage = dvc.cmdline(), read_stages().get(EVALUATE, {})

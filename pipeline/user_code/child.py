@@ -7,6 +7,7 @@ import importlib
 import inspect
 import io
 import logging
+import multiprocessing
 import os
 import pickle
 import signal
@@ -19,7 +20,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import gymnasium
 import numpy as np
@@ -29,7 +30,6 @@ from qsweep.envs.adapters.randomness import seeded_entropy, shared_generators
 from qsweep.errors import Interrupted, QsweepError, as_failure, without_secrets
 from qsweep.pipeline.user_code.channel import Channel
 from qsweep.pipeline.user_code.modules import LIBRARIES, importing_from, package_of
-from qsweep.pipeline.user_code.processes import CAN_FORK
 from qsweep.pipeline.user_code.program import Parcel, unpack
 from qsweep.pipeline.user_code.session import Session, current_reads, using
 from qsweep.pipeline.user_code.watcher import Watcher
@@ -41,7 +41,13 @@ WORTH_PRELOADING = (
 """These are slow to import, and do nothing as they load that depends on the task."""
 IN_A_SPACE = (type(None), int, float, str, tuple, dict, np.ndarray, np.generic, np.dtype)
 
-logger = logging.getLogger("qsweep")
+
+class LoggerSetting(NamedTuple):
+    """How one of the calling program's loggers is set up."""
+
+    level: int
+    propagates: bool
+    has_handlers: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class Request:
     variables: dict[str, str]
     terminals: dict[str, bool]
     """Whether `stdout` and `stderr` are terminals."""
+    loggers: dict[str, LoggerSetting]
+    recursion_limit: int
 
 
 @dataclass(frozen=True)
@@ -79,10 +87,17 @@ class _Caller:
 
     def __init__(self, channel: Channel) -> None:
         self.send = channel.send
+        self._process = os.getpid()
         self._channel = channel
         self._answers: SimpleQueue[Any] = SimpleQueue()
         self._lock = threading.RLock()
+        self.watcher: Watcher
         threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def is_in_fork(self) -> bool:
+        """Whether this is a fork of the user's making, which the caller cannot hear."""
+        return os.getpid() != self._process
 
     def _listen(self) -> None:
         while message := self._channel.receive():
@@ -107,8 +122,6 @@ class _Caller:
         self.watcher.report_compiled_code()
         return self.ask("result")
 
-    watcher: Watcher
-
 
 class _Printed(io.RawIOBase):
     """Hands what is printed to the caller, whose own streams may be those of a notebook."""
@@ -117,7 +130,6 @@ class _Printed(io.RawIOBase):
         self._caller = caller
         self._name = name
         self._is_terminal = is_terminal
-        self._process = os.getpid()
 
     def writable(self) -> bool:
         return True
@@ -129,19 +141,24 @@ class _Printed(io.RawIOBase):
         return 1 if self._name == "stdout" else 2
 
     def write(self, data: Any) -> int:
-        if os.getpid() != self._process:
+        if self._caller.is_in_fork:
             return os.write(self.fileno(), data)
         self._caller.send("print", self._name, bytes(data).decode(errors="replace"))
         return len(data)
 
 
 class _Logged(logging.Handler):
-    def __init__(self, caller: _Caller) -> None:
+    """Hands each record to the handlers that one logger has in the calling program."""
+
+    def __init__(self, caller: _Caller, logger_name: str) -> None:
         super().__init__()
         self._caller = caller
+        self._logger_name = logger_name
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._caller.send("log", record.levelno, record.getMessage())
+        fields = vars(record).items()
+        plain = {name: value for name, value in fields if type(value) in (str, int, float, bool)}
+        self._caller.send("log", self._logger_name, plain | {"msg": self.format(record)})
 
 
 class _ResultPickler(pickle.Pickler):
@@ -201,9 +218,13 @@ def _adopt_setting(request: Request, caller: _Caller) -> None:
     for name, is_terminal in request.terminals.items():
         raw = io.BufferedWriter(_Printed(caller, name, is_terminal))
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True))
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    logger.addHandler(_Logged(caller))
+    sys.setrecursionlimit(request.recursion_limit)
+    for name, setting in request.loggers.items():
+        logger = logging.getLogger(name)
+        logger.setLevel(setting.level)
+        logger.propagate = setting.propagates
+        if setting.has_handlers:
+            logger.handlers = [_Logged(caller, name)]
 
 
 @contextmanager
@@ -211,11 +232,14 @@ def _users_code(request: Request, caller: _Caller) -> Iterator[None]:
     """Load the user's code, and watch it. What it draws as it loads is the same for every seed."""
 
     def ask_for(item: str) -> None:
-        if item not in request.parcel.digests:
-            _leave(caller, "lacks", item)
+        if item in request.parcel.digests:
+            return
+        if caller.is_in_fork:
+            raise QsweepError(f"Only a forked process uses {item}. Import it at your module's top.")
+        _leave(caller, "lacks", item)
 
     def source_of(module: str, file: Path) -> bytes:
-        return caller.ask("source", module, file)
+        return file.read_bytes() if caller.is_in_fork else caller.ask("source", module, file)
 
     for module in request.needs:
         importlib.import_module(module)
@@ -260,6 +284,9 @@ def _make_call(request: Request, caller: _Caller) -> bytes:
 def _leave(caller: _Caller, *message: Any) -> NoReturn:
     """End as Python would, but without its slow teardown of every module."""
     with suppress(Exception):
+        # Python would first tell the workers of any pool to end, and then wait for them.
+        for process in multiprocessing.active_children():
+            process.terminate()
         atexit._run_exitfuncs()
         for stream in gc.get_objects():
             if issubclass(type(stream), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
@@ -286,7 +313,6 @@ def serve(channel: Channel) -> NoReturn:
     request: Request = pickle.loads(message[1])
     with suppress(Exception):
         faulthandler.enable()
-    atexit._clear()  # Those that are registered by now belong to libraries that are unchanged.
     modules = set(sys.modules)
     kernels = loaded_kernels()
     _close_in_forks(channel)
@@ -302,7 +328,7 @@ def serve(channel: Channel) -> NoReturn:
         name for name in new if name.startswith(WORTH_PRELOADING) and package_of(name) in LIBRARIES
     ]
     farewell = Farewell(
-        modules=wanted if CAN_FORK else [name for name in wanted if name in WORTH_PRELOADING],
+        modules=wanted,
         kernels=[pickle.dumps(kernel) for kernel in loaded_kernels() - kernels],
         imported=caller.watcher.imported,
     )

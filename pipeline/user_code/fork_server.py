@@ -39,7 +39,8 @@ def serve_forks() -> None:
     """Fork a process for each pair of pipes that arrives, until the calling program has gone."""
     # The command decides what a signal means, and may go on to start more processes.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _do_nothing)
     signal.signal(signal.SIGCHLD, _reap)
     control = socket.socket(fileno=int(sys.argv[1]))
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
@@ -47,6 +48,10 @@ def serve_forks() -> None:
             os.set_inheritable(descriptor, False)
         _serve_fork(control, *descriptors)
     os._exit(0)
+
+
+def _do_nothing(number: int, frame: FrameType | None) -> None:
+    """Unlike `SIG_IGN`, this is not passed on to a program that the user's code starts."""
 
 
 def _reap(number: int, frame: FrameType | None) -> None:
@@ -75,7 +80,7 @@ def _serve_fork(control: socket.socket, reading: int, writing: int) -> None:
 
 def serve_once() -> None:
     """Load the modules that the arguments name, and then serve one request on standard input."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, _do_nothing)
     channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # What compiled code prints must not pass for a message.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

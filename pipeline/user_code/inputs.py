@@ -23,6 +23,7 @@ Inputs = dict[str, str]
 
 CHANGING = "changed during the run"
 ALL_VARIABLES = "the environment variables"
+ARGUMENTS = "the program's arguments"
 UNSEEN = "unseen reads"
 """This entry of a run's inputs names the means by which its code could read unseen."""
 POSSIBLE = "possible input "
@@ -83,13 +84,15 @@ class InputStates:
     def close(self) -> None:
         self._digests.save()
         if "own_writes" in vars(self):
-            self.own_writes.finish()
+            self.own_writes.close()
 
     def current(self, name: str) -> str:
         """The present digest of an input."""
         if name == ALL_VARIABLES:
             kept = [entry for entry in self._variables.items() if not describes_session(entry[0])]
             return slow_digest(name, digest(sorted(kept)))
+        if name == ARGUMENTS:
+            return slow_digest(name, digest(sys.argv[1:]))
         kind, _, what = name.partition(" ")
         if kind == "variable":
             # Windows ignores the case of a name, and Python lists them all in capitals there.
@@ -102,6 +105,8 @@ class InputStates:
             path = self.names.path_of(name.removeprefix(POSSIBLE).removeprefix(f"{kind} "))
             if kind == "source":
                 return meaning_of(self._sources(path))
+            if kind == "log":
+                return self.own_writes.digests.get(str(path)) or self._digests(str(path))
             if kind == "link":
                 return digest(self.names.relative(path.resolve()))
             if kind == "path":
@@ -114,6 +119,11 @@ class InputStates:
                 return MISSING  # Whoever reads an SQLite database makes an empty one.
             return self._digests(str(path))
         return MISSING
+
+    def is_own_write(self, name: str) -> bool:
+        """Whether an input is a possible one that the user's code writes itself."""
+        path = self.names.path_of(name.removeprefix(POSSIBLE))
+        return name.startswith(POSSIBLE) and str(path) in self.own_writes.digests
 
     def _is_listed(self, entry: Path) -> bool:
         is_written = self.own_writes.digests.get(str(entry)) == MISSING
@@ -190,11 +200,10 @@ class InputStates:
         files = _by_name("", self.project, files_under(self.project, self.project, left_out))
         listed = {path for path, _ in files.values()}
         for name, top in sorted(named.items()):
-            # The walk above has been through the rest of the project.
             is_inside = top.is_relative_to(self.project) and name == self.names.relative(top)
-            if is_inside and (str(top) in listed or is_of_tools(top, self.project)):
-                continue
-            if not (is_inside and top.is_dir() and not left_out):
+            # The walk above has been through it, unless that left out a condition's files.
+            is_walked = str(top) in listed or (top.is_dir() and not left_out)
+            if not (is_inside and (is_walked or is_of_tools(top, self.project))):
                 files |= _by_name(name, top, files_under(top, self.project))
         printed_into = redirected_output()
         for file, found in files.values():

@@ -27,9 +27,10 @@ import psutil
 from qsweep.envs.adapters.randomness import seeded_entropy, shared_generators
 from qsweep.errors import Interrupted, QsweepError
 from qsweep.pipeline.user_code import processes
-from qsweep.pipeline.user_code.child import Farewell, Request
+from qsweep.pipeline.user_code.child import Farewell, LoggerSetting, Request
 from qsweep.pipeline.user_code.code import Names, UserCode
 from qsweep.pipeline.user_code.inputs import CHANGING
+from qsweep.pipeline.user_code.modules import LIBRARIES, package_of
 from qsweep.pipeline.user_code.program import CannotCarry
 from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session, current_reads, session
@@ -152,6 +153,18 @@ def _in_this_process(call: Call) -> Generator[Any, None, Any]:
             yield item
 
 
+def _logger_settings() -> dict[str, LoggerSetting]:
+    """The loggers that the program has set up. All that qsweep logs comes back to its own."""
+    settings = {}
+    for one in [logging.root, *list(logging.root.manager.loggerDict.values())]:
+        if not isinstance(one, logging.Logger) or package_of(one.name) in LIBRARIES:
+            continue
+        has_handlers = not all(isinstance(each, logging.NullHandler) for each in one.handlers)
+        if one.level or has_handlers or not one.propagate:
+            settings[one.name] = LoggerSetting(one.level, one.propagate, has_handlers)
+    return settings | {logger.name: LoggerSetting(logging.INFO, False, True)}
+
+
 class _NewProcess:
     """One attempt at a call, from the start of its process to that one's last message."""
 
@@ -165,6 +178,9 @@ class _NewProcess:
         self._extras = extras
         self._messages: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
         self._process_id: int | None = None
+        self._own_writes = command.inputs.own_writes
+        self._written: list[str] = []
+        self._began = time.time_ns()
         self._is_unseen = False
         self._was_told_to_stop = False
         self._has_ended = False
@@ -187,13 +203,13 @@ class _NewProcess:
             arguments=sys.argv,
             variables={**os.environ, **processes.FIXED_VARIABLES},
             terminals={name: bool(one and one.isatty()) for name, one in streams.items()},
+            loggers=_logger_settings(),
+            recursion_limit=sys.getrecursionlimit(),
         )
 
     def run(self) -> Generator[Any, None, Any]:
         request = pickle.dumps(self._request(), pickle.HIGHEST_PROTOCOL)
-        self._own_writes = self._command.inputs.own_writes
-        processes.preload(self._call.needs)
-        self._channel = processes.start_process()
+        self._channel = processes.start_process(self._call.needs)
         threading.Thread(target=self._listen, daemon=True).start()
         try:
             while True:
@@ -216,6 +232,7 @@ class _NewProcess:
                     process = psutil.Process(self._process_id)
                     process.kill()
                     process.wait(SECONDS_TO_SAVE)
+            self._own_writes.close(self._written)
 
     def _listen(self) -> None:
         try:
@@ -242,8 +259,8 @@ class _NewProcess:
                     return ("died",)
                 case ("ask", *question):
                     self._channel.send("answer", self._answer(*question))
-                case ("log", level, text):
-                    self._log(level, text)
+                case ("log", name, fields):
+                    self._log(name, logging.makeLogRecord(fields))
                 case ("print", name, text):
                     if stream := getattr(sys, name):
                         stream.write(text)
@@ -264,12 +281,17 @@ class _NewProcess:
         while self._next_message(deadline)[0] == "yield":
             pass
 
-    def _log(self, level: int, text: str) -> None:
+    def _log(self, name: str, record: logging.LogRecord) -> None:
+        if name != logger.name:
+            for handler in logging.getLogger(name).handlers:
+                if record.levelno >= handler.level:
+                    handler.handle(record)
+            return
         said = self._command.cache.setdefault(_NewProcess, set())
         # Each process of a command may come upon the same thing.
-        if level < logging.WARNING or text not in said:
-            logger.log(level, "%s", text)
-        said.add(text)
+        if record.levelno < logging.WARNING or record.msg not in said:
+            logger.log(record.levelno, "%s", record.msg)
+        said.add(record.msg)
 
     def _answer(self, method: str, *arguments: Any) -> Any:
         reads = self._reads
@@ -283,7 +305,8 @@ class _NewProcess:
                 reads.note_module(module, file)
             return source
         if method == "note_write":
-            self._own_writes.add(str(arguments[0]))
+            self._written.append(str(arguments[0]))
+            self._own_writes.open(self._written[-1])
         self._is_unseen |= method == "note_unseen"
         return getattr(reads, method)(*arguments) if reads else None
 

@@ -2,6 +2,9 @@
 
 import os
 import stat
+import threading
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,29 +27,44 @@ class OwnWrites:
 
     def __init__(self, project: Path, digests: FileDigests) -> None:
         self._cache = cache_file("written", project)
+        self._digest_of = digests
         self.digests: dict[str, str] = {}
         """By absolute path. A file that only runs have written counts as `MISSING`."""
+        self._open: Counter[str] = Counter()
+        self._lock = threading.Lock()
         for path, (left_as, before) in read_cache(self._cache).items():
-            # A command that was killed could not note the state in which it left the file.
+            # A log that was open when its command was killed has no last state.
             is_as_left = left_as is None or left_as == _state(path)
             if Path(path).exists():
                 self.digests[path] = before if is_as_left else digests(path)
-        self._save(is_last=False)
 
     def add(self, path: str) -> None:
-        if path not in self.digests:
-            self.digests[path] = MISSING
-            # Code that writes thousands of files must not rewrite this record for each.
-            if len(self.digests) < 100 or len(self.digests) % 100 == 0:
-                self._save(is_last=False)
+        """The file has been written by something that was not watched."""
+        self.digests.setdefault(path, MISSING)
 
-    def finish(self) -> None:
-        self._save(is_last=True)
+    def open(self, path: str) -> None:
+        """A process is about to write to the file, and may do so until `close` is called."""
+        with self._lock:
+            if path not in self.digests:
+                self.digests[path] = self._digest_of(path)
+            self._open[path] += 1
+            # Code that writes thousands of files must not have this record rewritten for each.
+            if len(self._open) < 100 or len(self._open) % 100 == 0:
+                self._save()
 
-    def _save(self, is_last: bool) -> None:
-        if entries := list(self.digests.items()):
-            states = {path: [_state(path) if is_last else None, was] for path, was in entries}
-            write_cache(self._cache, states)
+    def close(self, paths: Iterable[str] = ()) -> None:
+        """A process has ended, so note the state in which it has left its files."""
+        with self._lock:
+            self._open -= Counter(paths)
+            self._save()
+
+    def _save(self) -> None:
+        entries = {
+            path: [None if path in self._open else _state(path), before]
+            for path, before in list(self.digests.items())
+        }
+        if entries:
+            write_cache(self._cache, entries)
 
 
 def _state(path: str) -> list[int]:

@@ -19,6 +19,7 @@ from qsweep.pipeline.user_code.program import CannotCarry
 
 HOOKS_OF_THE_PROGRAM = {"builtins", "qsweep", "signal", "sys", "threading", "warnings"}
 """What a program puts into these modules changes no result."""
+DECIMALS = 28, "ROUND_HALF_EVEN"
 REACHED_BY_ATTRIBUTE = ("numpy.random", "torch.nn", "torch.nn.functional", "gymnasium.spaces")
 
 
@@ -60,12 +61,19 @@ def _installed(modules: Iterable[str]) -> Iterator[dict[str, Any]]:
 
 
 def refuse_patches(modules: Collection[str]) -> None:
-    """Raise `CannotCarry` if these installed modules or their classes now hold the user's code."""
+    """Raise `CannotCarry` if the program has put its own code or settings into these modules."""
     reached = [name for name in REACHED_BY_ATTRIBUTE if package_of(name) in modules]
     for namespace in _installed([*modules, *reached]):
         for name, value in _entries(namespace):
             if _is_users(value):
                 raise CannotCarry(f"your program has patched {name}")
+    packages = set(map(package_of, modules))
+    decimal = sys.modules.get("decimal") if "decimal" in packages else None
+    if decimal and (decimal.getcontext().prec, decimal.getcontext().rounding) != DECIMALS:
+        raise CannotCarry("your program has changed the context of decimal")
+    torch = sys.modules.get("torch") if "torch" in packages else None
+    if torch and torch.get_default_dtype() != torch.float32:
+        raise CannotCarry("your program has changed torch's default dtype")
 
 
 def loaded_libraries(modules: Iterable[str], but: tuple[str, ...]) -> list[str]:

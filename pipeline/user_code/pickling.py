@@ -29,6 +29,8 @@ from numba.core.dispatcher import Dispatcher
 
 MAX_BYTES = 2**28
 """Each new process gets a copy, so more than this would cost more than it saves."""
+MAX_VIEWED_BYTES = 2**24
+"""A larger array is a data set, all of which must not travel for the sake of a slice."""
 LOOKS_UP_GLOBALS = {"globals", "eval", "exec"}
 OF_THE_PROCESS = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
@@ -69,6 +71,17 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _as_view(array: np.ndarray) -> tuple[Any, ...] | None:
+    """How to build a view on a copy of its base, so that a write to one still reaches the other."""
+    base = array.base
+    if type(base) is not np.ndarray or base.nbytes > MAX_VIEWED_BYTES or base.dtype.hasobject:
+        return None
+    if not (array.size and array.flags.writeable and base.flags.c_contiguous):
+        return None
+    offset = array.ctypes.data - base.ctypes.data
+    return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
+
+
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
@@ -95,6 +108,8 @@ class _LimitedWriter:
 
 class _Pickler(cloudpickle.Pickler):
     """Pickles what these modules define by value, and all else as `pickle` does."""
+
+    is_for_copying = True
 
     def __init__(self, writer: _LimitedWriter, modules: Mapping[str, ModuleType]) -> None:
         super().__init__(writer)
@@ -143,22 +158,18 @@ class _Pickler(cloudpickle.Pickler):
             return kind, (value.func,), {"attrname": value.attrname}
         if issubclass(kind, np.ndarray):
             self._writer.check(value.nbytes)  # A file that is mapped into memory must not be read.
-        if kind is np.random.Generator and self._is_unseeded(value):
-            return np.random.Generator, (type(value.bit_generator)(len(self.unseeded)),)
+        if kind is np.ndarray and self.is_for_copying and (view := _as_view(value)):
+            return view
+        if issubclass(kind, type) and value.__module__ in self._modules:
+            self._refuse_hooks(value)
         return super().reducer_override(value)
 
-    @functools.cached_property
-    def unseeded(self) -> list[np.random.Generator]:
-        """The generators that got a seed of their own here, in order."""
-        return []
-
-    def _is_unseeded(self, generator: np.random.Generator) -> bool:
-        """NumPy takes 128 bits from the system for a generator that is given no seed."""
-        entropy = getattr(generator.bit_generator.seed_seq, "entropy", None)
-        if not (isinstance(entropy, int) and entropy >= 2**96):
-            return False
-        self.unseeded.append(generator)
-        return True
+    def _refuse_hooks(self, kind: type) -> None:
+        """To build a copy of the class would run these again, as if it had been defined twice."""
+        hooks = [base for base in kind.__mro__[1:] if "__init_subclass__" in vars(base)]
+        for owner in (*hooks, type(kind)):
+            if self.is_for_copying and owner.__module__ in self._modules:
+                raise pickle.PicklingError(f"{owner.__name__} runs code for each new class")
 
     def _globals_ref_of(self, function: FunctionType) -> Any:
         return self.globals_ref.get(id(function.__globals__))
@@ -172,15 +183,21 @@ class _Pickler(cloudpickle.Pickler):
         }
 
     def _note_lookups(self, function: FunctionType) -> None:
-        for step in _instructions(function.__code__):
-            if step.opname == "IMPORT_NAME" and step.argval in self._modules:
-                self._whole.append(self._modules[step.argval])
-            elif step.opname == "LOAD_GLOBAL" and step.argval in LOOKS_UP_GLOBALS:
-                self._whole.append(self._modules[self._globals_ref_of(function).module])
+        steps = list(_instructions(function.__code__))
+        names = {step.argval for step in steps if isinstance(step.argval, str)}
+        if self.is_for_copying and "__subclasses__" in names:
+            raise pickle.PicklingError(f"{function.__name__} asks for classes that nothing names")
+        imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+        self._whole += [self._modules[name] for name in imports if name in self._modules]
+        called = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        if called & LOOKS_UP_GLOBALS or ("modules" in names and names & {"vars", "__dict__"}):
+            self._whole.append(self._modules[self._globals_ref_of(function).module])
 
 
 class _Digester(_Pickler):
     """Writes the same bytes for equal values in every process. They cannot be loaded."""
+
+    is_for_copying = False
 
     def __init__(self, writer: _LimitedWriter, modules: Mapping[str, ModuleType]) -> None:
         super().__init__(writer, modules)
@@ -249,9 +266,6 @@ def _is_random_id(value: Any) -> bool:
 
 class _StateDigester(_Digester):
     """Also takes in the state that a copy would leave behind."""
-
-    def _is_unseeded(self, generator: np.random.Generator) -> bool:
-        return False
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

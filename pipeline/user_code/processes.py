@@ -18,7 +18,6 @@ from qsweep.pipeline.user_code.channel import Channel
 
 CAN_FORK = sys.platform == "linux"
 """macOS has `fork` too, but its system libraries do not survive one."""
-SPARE_PROCESSES = 2
 FIXED_VARIABLES = {"PYTHONHASHSEED": "0"}
 """The order in which a set of strings is walked must not differ from run to run."""
 
@@ -46,17 +45,19 @@ class _Starter:
         self._lock = threading.Lock()
         self._started: list[subprocess.Popen[bytes]] = []
         self._control: socket.socket | None = None
-        self._spares: list[Channel] = []
+        self._spares: dict[tuple[str, ...], Channel] = {}
+        """Without a fork server, the next process for each list of modules to load."""
         atexit.register(self.close)
 
-    def start(self) -> Channel:
+    def start(self, needs: tuple[str, ...]) -> Channel:
         with self._lock:
             self._started = [process for process in self._started if process.poll() is None]
             if CAN_FORK:
+                self.modules |= dict.fromkeys(needs)
                 return self._forked()
-            while len(self._spares) <= SPARE_PROCESSES:
-                self._spares.append(self._spawned())
-            return self._spares.pop(0)
+            channel = self._spares.pop(needs, None) or self._spawned(needs)
+            self._spares[needs] = self._spawned(needs)
+            return channel
 
     def _forked(self) -> Channel:
         if not (self._control and self._started):
@@ -75,17 +76,15 @@ class _Starter:
         self.kernels = {}
         return channel
 
-    def _spawned(self) -> Channel:
-        process = _python(
-            "serve_once", *self.modules, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+    def _spawned(self, needs: tuple[str, ...]) -> Channel:
+        process = _python("serve_once", *needs, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert process.stdin and process.stdout
         self._started.append(process)
         return Channel(process.stdout, process.stdin)
 
     def close(self) -> None:
         if os.getpid() == self.owner:
-            for spare in self._spares:
+            for spare in self._spares.values():
                 spare.close()
             for process in self._started:
                 process.kill()
@@ -106,12 +105,12 @@ def _own_starter() -> _Starter:
 
 
 def preload(modules: Iterable[str], kernels: Iterable[bytes] = ()) -> None:
-    """Have later processes begin with these modules and kernels loaded."""
+    """Have the fork server load these modules and kernels for later processes."""
     starter = _own_starter()
     starter.modules |= dict.fromkeys(modules)
     starter.kernels |= dict.fromkeys(kernels)
 
 
-def start_process() -> Channel:
-    """Start a process that waits for one request on this channel, and ends when that closes."""
-    return _own_starter().start()
+def start_process(needs: tuple[str, ...]) -> Channel:
+    """Start a process that has these modules loaded, and serves one request on this channel."""
+    return _own_starter().start(needs)

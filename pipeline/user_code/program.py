@@ -171,6 +171,11 @@ class _StandIns(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = partial(_lacking, module.__name__)
+        vars(module)["__dir__"] = partial(_listing, module.__name__)
+
+    def listing(self, module: str) -> list[str]:
+        self._ask_for(module)
+        return list(vars(sys.modules[module]))
 
     def lacking(self, module: str, name: str) -> Any:
         if f"{module}.{name}" in self._modules:
@@ -183,10 +188,18 @@ class _StandIns(MetaPathFinder, Loader):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
+def _stand_ins() -> _StandIns:
+    return next(finder for finder in sys.meta_path if isinstance(finder, _StandIns))
+
+
 def _lacking(module: str, name: str) -> Any:
     """A stand-in's `__getattr__`. It holds no state, so the module's digest is not disturbed."""
-    stand_ins = next(finder for finder in sys.meta_path if isinstance(finder, _StandIns))
-    return stand_ins.lacking(module, name)
+    return _stand_ins().lacking(module, name)
+
+
+def _listing(module: str) -> list[str]:
+    """A stand-in's `__dir__`."""
+    return _stand_ins().listing(module)
 
 
 def unpack(parcel: Parcel, ask_for: Callable[[str], None]) -> dict[str, Any]:
@@ -199,7 +212,8 @@ def unpack(parcel: Parcel, ask_for: Callable[[str], None]) -> dict[str, Any]:
     sys.meta_path.insert(0, _StandIns(parcel.outline.modules, ask_for))
     if "__main__" in parcel.outline.modules:
         del sys.modules["__main__"]
-        importlib.import_module("__main__")
+        # Without a spec, multiprocessing's own new processes run the script from its file.
+        importlib.import_module("__main__").__spec__ = None
     # A module that this process imports may register an id which the program has too.
     warnings.filterwarnings("ignore", ".*Overriding environment")
     for env_id in parcel.outline.env_ids.keys() - gymnasium.registry.keys():

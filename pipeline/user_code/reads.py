@@ -18,6 +18,8 @@ from qsweep.pipeline.user_code.inputs import (
 )
 from qsweep.pipeline.user_code.modules import file_of, imported_names, with_packages
 
+MAX_SCRIPT_BYTES = 2**16
+
 
 class Reads:
     """The inputs of one run or scoring, each with the digest that it had when it was first read."""
@@ -76,8 +78,11 @@ class Reads:
             self.note_path("source", file, is_relative=False)
 
     def note_path(self, kind: str, path: Path, is_relative: bool) -> None:
-        """The code has read a `file`, listed a `folder`, tested a `path` or followed a `link`."""
-        if path in self._written:
+        """The code has read a `file`, listed a `folder`, tested a `path` or followed a `link`.
+
+        A `log` is a file that it has opened both to read and to append to.
+        """
+        if path in self._written and kind != "log":
             return
         is_new = False
         with suppress(OSError):
@@ -95,22 +100,26 @@ class Reads:
                 del self._found[f"file {name}"]  # The run is filling a cache of its own.
 
     def note_command(self, words: Iterable[str]) -> None:
-        """The code has started a program. If that is Python, the modules that it runs count."""
+        """The code has started a program. Any Python that this or its scripts may run counts."""
         project = self._states.project
-        pending = []
-        for word in re.findall(r"[\w./\\:-]+", " ".join(words)):
-            pending += [project / word, *_module_files(word, project)]
+        pending = _files_named_in(" ".join(words), project)
         seen = set()
         while pending:
             file = pending.pop()
             with suppress(OSError, ValueError):
-                if file not in seen and file.suffix == ".py" and file.is_file():
-                    seen.add(file)
+                if file in seen or not file.is_file():
+                    continue
+                seen.add(file)
+                if file.suffix == ".py":
                     self.note_path("source", file, is_relative=False)
-                    for module in imported_names(file.read_bytes(), "package"):
-                        module = module.removeprefix("package.")
+                    for name in imported_names(file.read_bytes(), "package"):
+                        module = name.removeprefix("package.")
                         pending += _module_files(module, file.parent)
                         pending += _module_files(module, project)
+                elif file.is_relative_to(project) and file.stat().st_size < MAX_SCRIPT_BYTES:
+                    script = file.read_text(errors="replace")
+                    pending += _files_named_in(script, project)
+                    pending += _files_named_in(script, file.parent)
 
     @cached_property
     def _written_out(self) -> list[Path]:
@@ -121,6 +130,12 @@ class Reads:
         if is_relative:
             return [names.relative(path)]
         return names.names_of(path, variables_among(self._found), self._written_out)
+
+
+def _files_named_in(command: str, folder: Path) -> list[Path]:
+    """The files that the words of a command may name, as paths or as modules."""
+    words = set(re.findall(r"[\w./\\:-]*[A-Za-z][\w./\\:-]*", command))
+    return [file for word in words for file in (folder / word, *_module_files(word, folder))]
 
 
 def _module_files(module: str, root: Path) -> list[Path]:

@@ -20,8 +20,13 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from qsweep.pipeline.user_code.inputs import ALL_VARIABLES, describes_session
-from qsweep.pipeline.user_code.modules import LIBRARIES, is_users_namespace, package_of
+from qsweep.pipeline.user_code.inputs import ALL_VARIABLES, ARGUMENTS, describes_session
+from qsweep.pipeline.user_code.modules import (
+    LIBRARIES,
+    is_users_namespace,
+    package_of,
+    with_packages,
+)
 
 READ_THROUGH_PYTHON = {"qsweep", "numpy", "torch", "numba", "llvmlite", "cloudpickle"}
 """These compiled packages have Python open or test each file that they read."""
@@ -33,18 +38,13 @@ IMPORTS = (
     "zipimport",
     "qsweep.pipeline.user_code.modules",
 )
-LOOK_AT_CODE = (
-    *("linecache", "inspect", "importlib.metadata", "importlib_metadata", "pkg_resources"),
+LOOK_AT_CODE = {
+    *("inspect", "importlib.metadata", "importlib_metadata"),
     *("platform", "ctypes.util", "uuid", "tempfile", "numba.core"),
-)
+}
 """What these open or start tells them about the program and the machine, not about the task."""
 STARTS_A_PROGRAM = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.exec": 1}
 """By audit event, the place of the command among its arguments."""
-UNSEEN_EVENTS = {
-    "ctypes.dlopen": "ctypes",
-    "os.fork": "a subprocess",
-    "_winapi.CreateProcess": "a subprocess",
-}
 UNSEEN_MODULES = ("multiprocessing", "dbm", "shelve", "tkinter")
 WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 DEVICES = ("/dev", "/proc", "/sys")
@@ -104,6 +104,9 @@ class Watcher:
         environ: Any = type(os.environ)
         environ.__getitem__ = self._watched(environ.__getitem__, self._on_variable)
         environ.__iter__ = self._watched(environ.__iter__, self._on_all_variables)
+        looks = ("__getitem__", "__iter__", "__len__", "__contains__")
+        methods = {name: self._watched(getattr(list, name), self._on_arguments) for name in looks}
+        sys.argv = type("list", (list,), methods)(sys.argv)
         for name in ("stat", "lstat", "access", "readlink"):
             original = getattr(os, name)
             watched = self._watched(
@@ -145,7 +148,12 @@ class Watcher:
             self._observe(self._EVENTS[event], self, sys._getframe(1), event, *arguments)
 
     def _on_open(self, caller: FrameType, event: str, path: Any, mode: Any, flags: int) -> None:
-        self._on_path(caller, "write" if flags & WRITING else "file", path)
+        if flags & WRITING:
+            self._on_path(caller, "write", path)
+        if flags & os.O_RDWR and flags & os.O_APPEND:
+            self._on_path(caller, "log", path)
+        elif not flags & WRITING:
+            self._on_path(caller, "file", path)
 
     def _on_load(self, caller: FrameType, event: str, module: str, file: Any, *_: Any) -> None:
         self._note_file(module, file)
@@ -176,9 +184,21 @@ class Watcher:
             self._on_path(caller, "file", name)
             self._on_path(caller, "file", f"{name}-wal")
 
-    def _on_unseen(self, caller: FrameType, event: str, *arguments: Any) -> None:
-        if self._reader(caller) in (Reader.USER, Reader.PACKAGE, Reader.IMPORT):
-            self._report("note_unseen", UNSEEN_EVENTS[event])
+    def _on_fork(self, caller: FrameType, event: str, *_: Any) -> None:
+        if self._reader(caller) not in (None, Reader.LIBRARY):
+            self._report("note_unseen", "a subprocess")
+
+    def _on_shared_library(self, caller: FrameType, event: str, name: Any) -> None:
+        reader = self._reader(caller)
+        is_installed = "site-packages" in str(name) or not os.path.dirname(str(name))  # noqa: PTH120
+        if reader and not (reader is Reader.LIBRARY and is_installed):
+            self._report("note_unseen", "ctypes")
+        if reader is Reader.USER or (reader and not is_installed):
+            self._report("note", ALL_VARIABLES)  # It may ask the C library for any of them.
+
+    def _on_arguments(self, caller: FrameType, arguments: Any, *_: Any) -> None:
+        if self._reader(caller) in (Reader.USER, Reader.PACKAGE):
+            self._report("note", ARGUMENTS)
 
     def _on_program(self, caller: FrameType, event: str, *arguments: Any) -> None:
         if self._reader(caller) not in (Reader.USER, Reader.PACKAGE):
@@ -196,7 +216,9 @@ class Watcher:
         "os.listdir": _on_listing,
         "os.scandir": _on_listing,
         "sqlite3.connect": _on_database,
-        **dict.fromkeys(UNSEEN_EVENTS, _on_unseen),
+        "ctypes.dlopen": _on_shared_library,
+        "os.fork": _on_fork,
+        "_winapi.CreateProcess": _on_fork,
         **dict.fromkeys(STARTS_A_PROGRAM, _on_program),
     }
 
@@ -208,6 +230,9 @@ class Watcher:
         given = os.fsdecode(target)
         path = Path(os.path.abspath(given))  # noqa: PTH100 (DVC's links must not be followed.)
         if "\0" in given or not self._may_be_data(path, reader):
+            return
+        # A traceback or a warning quotes its line of code.
+        if (path.suffix == ".py" or "<" in given) and _passes_through(caller, ["linecache"]):
             return
         is_relative = not Path(given).is_absolute() and Path.cwd() == self._project
         if kind == "write":
@@ -264,35 +289,33 @@ class Watcher:
     def _reader(self, caller: FrameType) -> Reader | None:
         """On whose behalf the caller reads, or None if that is no concern of the task's."""
         packages: set[str] = set()
-        reader = None
+        is_importing = False
         for frame in _outwards(caller):
             module = _module_of(frame)
             package = package_of(module)
-            if module.startswith(LOOK_AT_CODE) and package in _STANDARD_OR_TOOLS:
+            if is_users_namespace(frame.f_globals) or package in self._named_packages:
+                break
+            if not LOOK_AT_CODE.isdisjoint(with_packages(module)):
                 return None
-            if module.startswith(IMPORTS):
-                # Without a package inside, Python is loading code. A library may be loaded already.
-                if not packages or packages & LIBRARIES:
-                    return None
-                reader = Reader.IMPORT
-            elif is_users_namespace(frame.f_globals) or package in self._named_packages:
-                return reader or _reader_through(packages)
+            # `pkgutil.get_data` reads a data file through a module's loader.
+            if module.startswith(IMPORTS) and frame.f_code.co_name != "get_data":
+                if not packages:
+                    return None  # Python is loading code.
+                if packages & LIBRARIES:
+                    return None  # The fork server may have loaded that library unwatched.
+                is_importing = True
             elif package == "qsweep":
-                is_for_task = packages and module.startswith(CALLS_OTHERS)
-                return reader or _reader_through(packages) if is_for_task else None
+                if packages and module.startswith(CALLS_OTHERS):
+                    break
+                return None
             elif package not in sys.stdlib_module_names:
                 packages.add(package)
-        # A library's thread may be working for the user's code.
-        return reader or _reader_through(packages) if packages else None
-
-
-_STANDARD_OR_TOOLS = sys.stdlib_module_names | {"importlib_metadata", "pkg_resources", "numba"}
-
-
-def _reader_through(packages: set[str]) -> Reader:
-    if not packages:
-        return Reader.USER
-    return Reader.LIBRARY if packages & LIBRARIES else Reader.PACKAGE
+        # Without a frame of the user's or of qsweep's, this is a thread that works for the user.
+        if is_importing:
+            return Reader.IMPORT
+        if not packages:
+            return Reader.USER
+        return Reader.LIBRARY if packages & LIBRARIES else Reader.PACKAGE
 
 
 def _python_folders() -> list[str]:

@@ -11,10 +11,11 @@ import pytest
 
 import qsweep
 from qsweep.pipeline.user_code import file_digests
+from qsweep.pipeline.user_code.own_writes import OwnWrites
 from qsweep.pipeline.user_code.project_files import folded
-from tests.pipeline.helpers import read_json, while_training, write_params
+from tests.pipeline.helpers import interrupted, read_json, while_training, write_params
 from tests.user_code.helpers import config_of, is_reused, paid, write_game
-from tests.user_code.readers import READERS, write_database, write_parquet
+from tests.user_code.readers import READERS, write_database, write_parquet, write_text
 
 
 def write(name, text):
@@ -79,6 +80,23 @@ with sqlite3.connect("price.db") as database:
     assert paid() == 1 and is_reused(caplog) and is_reused(caplog)
     write_database(2)
     assert paid() == 2 and is_reused(caplog)
+
+
+def test_after_a_kill_an_edit_to_a_written_file_counts_and_the_run_still_resumes(caplog):
+    visit = "with sqlite3.connect('price.db') as db: db.execute('INSERT INTO prices VALUES (0)')"
+    write_game("PRICE", f"{READERS['SQLite'][0]}\n{visit}")
+    write_database(1)
+    assert paid() == 1
+    longer = {"train.total_steps": 200}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OwnWrites, "close", lambda *_: None)  # A kill leaves no time for this.
+        interrupted(config_of(longer), at_step=100)
+    assert paid(longer) == 1 and "Resuming" in caplog.text
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OwnWrites, "close", lambda *_: None)
+        assert paid() == 1
+    write_database(2)
+    assert paid() == 2
 
 
 def test_data_that_is_edited_during_training_is_not_taken_for_the_runs_own(caplog):
@@ -174,6 +192,33 @@ SOURCES = {
         "import subprocess, sys\nPRICE = subprocess.check_output([sys.executable, '-B', 'sim.py'])",
         lambda price: write("tax.py", f"print({price})"),
     ),
+    "a module that a shell script runs": (
+        "import subprocess\nPRICE = subprocess.check_output(['sh', 'run.sh'])",
+        lambda price: write("tax.py", f"print({price})"),
+    ),
+    "a package's data": (
+        "import pkgutil\nPRICE = pkgutil.get_data(__name__, 'price.txt')",
+        write_text,
+    ),
+    "a cache of lines": ("import linecache\nPRICE = linecache.getline('price.txt', 1)", write_text),
+    "a file to append to": (
+        "(log := open('price.txt', 'a+')).seek(0)\nPRICE = log.read()",
+        write_text,
+    ),
+    "a thread": (
+        "import concurrent.futures as c, pathlib\n"
+        "PRICE = c.ThreadPoolExecutor().submit(pathlib.Path('price.txt').read_text).result()",
+        write_text,
+    ),
+    "an argument": (
+        "import sys\nPRICE = sys.argv[-1]",
+        lambda price: sys.argv.append(str(price)),
+    ),
+    "a variable through ctypes": (
+        "import ctypes\nPRICE = ctypes.string_at(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)"
+        "(('getenv', ctypes.CDLL(None)))(b'PRICE'))",
+        lambda price: os.environ.update(PRICE=str(price)),
+    ),
     "a copy of the variables": (
         "import os\nPRICE = os.environ.copy()['PRICE']",
         lambda price: os.environ.update(PRICE=str(price)),
@@ -208,7 +253,9 @@ def test_an_input_counts_wherever_it_comes_from(source, project, monkeypatch, ca
     monkeypatch.setenv("PRICE", "0")
     install("gadget", "PRICE = open('price.txt').read()")
     monkeypatch.syspath_prepend(project.with_name("site"))
+    monkeypatch.setattr(sys, "argv", ["script.py"])
     write("sim.py", "import tax")
+    write("run.sh", f"{sys.executable} -B sim.py")
     write_game("PRICE", top)
     set_price(1)
     assert paid() == 1

@@ -1,5 +1,6 @@
 """Code of a notebook or a script travels by value, and nothing of the program is changed."""
 
+import decimal
 import hashlib
 import importlib
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv
 
@@ -36,6 +38,14 @@ VALUES = {
     "a tensor": ("import torch\nheld = torch.tensor({}, dtype=torch.bfloat16)", "held"),
     "a cached function": ("import functools\nheld = functools.cache(lambda: {})", "held()"),
     "a variable by its name": ("held = {}", "sys.modules['__main__'].held"),
+    "a generator with a long seed": (
+        "import numpy\nheld = numpy.random.default_rng(2**120 + {})",
+        "held.bit_generator.seed_seq.entropy % 8",
+    ),
+    "a view": (
+        "import numpy\nwhole, price = numpy.zeros(4), {}\npart = whole[1::2]",
+        "whole.fill(price) or part[0]",
+    ),
     "another environment": (
         "import gymnasium\ngymnasium.registry.pop('Inner-v0', None)\n"
         "gymnasium.register('Inner-v0', 'gymnasium.envs.classic_control:CartPoleEnv', "
@@ -87,14 +97,14 @@ def test_an_id_that_a_cell_gives_a_librarys_environment_reaches_the_workers():
 
 
 SCRIPT = """
-import dataclasses, enum, logging, os, random, signal, sys, typing
+import dataclasses, enum, logging, os, posix, random, signal, sys, typing
 import numpy as np
 import pydantic
 import qsweep
 from functools import cached_property
 from numpy.random import rand
 
-PASSWORD, RNG = "hunter2", np.random.default_rng()
+PASSWORD, RNG = "hunter2", np.random.default_rng(0)
 
 class Kind(enum.Enum):
     LOW, HIGH = 1, 2
@@ -120,7 +130,7 @@ SHOP = Shop()
 
 def pay(env):
     SHOP.steps += 1
-    if SHOP.steps == 2000 and "stop" in sys.argv:
+    if SHOP.steps == 2000 and posix.access("stop", 0):
         os.killpg(0, signal.SIGINT)
     return SHOP.price + rand() + random.random() + RNG.random()
 
@@ -135,14 +145,16 @@ qsweep.train(qsweep.load_config(preset="general", overrides=changes), sys.argv[1
 
 @pytest.mark.slow
 def test_a_script_that_is_run_again_is_resumed_and_reused_and_its_password_is_nowhere():
-    def run(out, *stop):
-        command = [sys.executable, "script.py", out, *stop]
+    def run(out):
+        command = [sys.executable, "script.py", out]
         return subprocess.run(
             command, capture_output=True, text=True, start_new_session=True
         ).stderr
 
     Path("script.py").write_text(SCRIPT.replace("{game}", game("pay(self)", length=3)))
-    assert "is saved: run the same command" in run("outputs", "stop")
+    Path("stop").touch()  # The script looks for it in a way that is not watched.
+    assert "is saved: run the same command" in run("outputs")
+    Path("stop").unlink()
     written = b"".join(path.read_bytes() for path in Path("outputs").rglob("*") if path.is_file())
     assert "Resuming seed 0" in run("outputs")
     assert "Already trained" in run("outputs")
@@ -196,6 +208,20 @@ def test_a_librarys_changed_constant_is_trained_with(env, monkeypatch):
     assert qsweep.train(config_of({"env.id": env})).policies[0].read_bytes() != before
 
 
+REGISTERS = """
+held = []
+class Rule:
+    def __init_subclass__(kind): held.append(kind)
+class Tax(Rule): pass
+"""
+FINDS_SUBCLASSES = """
+class Rules:
+    def __len__(self): return len(Rules.__subclasses__())
+class Tax(Rules): pass
+held = Rules()
+"""
+
+
 @pytest.mark.parametrize(
     ("top", "reason"),
     [
@@ -203,6 +229,8 @@ def test_a_librarys_changed_constant_is_trained_with(env, monkeypatch):
         ("import numpy\nheld = [numpy.zeros(2**29, 'u1')]", "larger than 256 MB"),
         ("held = None\nfor _ in range(3000): held = [held]", "recursion"),
         ("class Odd:\n    def __reduce__(self): return int, ('x',)\nheld = [Odd()]", "unpickled"),
+        (REGISTERS, "runs code for each new class"),
+        (FINDS_SUBCLASSES, "asks for classes that nothing names"),
     ],
 )
 def test_what_cannot_be_sent_trains_here_and_is_never_reused(top, reason, notebook, caplog):
@@ -294,3 +322,51 @@ def test_equal_values_have_one_digest_however_they_were_made():
     assert digest({8, 0}) == digest({0, 8}) != digest({0, 9})
     shared = [1]
     assert digest([shared, shared]) != digest([[1], [1]])
+
+
+@pytest.mark.parametrize("names", ["dir", "vars"])
+def test_a_module_that_looks_through_itself_finds_all_that_it_has(names):
+    top = "import sys\nrule_a, rule_b = 1, 2"
+    write_game(f"sum(name[:5] == 'rule_' for name in {names}(sys.modules[__name__]))", top)
+    importlib.import_module("game")
+    assert paid() == 2
+
+
+def test_a_context_of_decimals_that_the_program_has_set_holds(notebook):
+    with decimal.localcontext(prec=2):
+        notebook.cell(game("decimal.Decimal(1) / 3", "import decimal"))
+        assert paid(CELL) == pytest.approx(0.33)
+
+
+def test_what_the_code_logs_reaches_the_programs_handlers(caplog):
+    caplog.set_level("DEBUG", "game")
+    write_game("logging.getLogger('game').debug('step %d', 7) or 1", "import logging")
+    paid()
+    assert ("game", 10, "step 7") in caplog.record_tuples
+
+
+HELPERS = """
+import multiprocessing, os, signal, subprocess, tempfile, time
+
+FOLDER = tempfile.TemporaryDirectory(dir="..")
+(daemon := multiprocessing.Process(target=time.sleep, args=[60], daemon=True)).start()
+print(daemon.pid, file=open("daemons", "a"))
+(simulator := subprocess.Popen(["sleep", "60"])).send_signal(signal.SIGINT)
+simulator.wait(5)
+
+def work(_):
+    import helper
+    return helper.PRICE
+
+def price():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map(work, [0])[0]
+"""
+
+
+def test_the_codes_own_processes_work_and_end_with_it(project):
+    Path("helper.py").write_text("PRICE = 3")
+    write_game("KEPT.get(0) or KEPT.setdefault(0, price())", f"{HELPERS}\nKEPT = {{}}")
+    assert paid() == 3
+    assert list(project.parent.iterdir()) == [project]
+    assert not any(psutil.pid_exists(int(pid)) for pid in Path("daemons").read_text().split())
