@@ -109,7 +109,9 @@ class Call:
                     command.obstacles |= dict.fromkeys(own, str(error))
             if reads:
                 reads.add({IN_CALLING_PROCESS: CHANGING})
-            return (yield from _with_reads(_in_this_process(self), reads))
+            # Threads that have found an obstacle in mid-run must take turns in this process.
+            with command.in_use:
+                return (yield from _with_reads(_in_this_process(self), reads))
 
 
 def _name_of(function: Any) -> str:
@@ -208,6 +210,8 @@ class _NewProcess:
         )
 
     def run(self) -> Generator[Any, None, Any]:
+        if self._call.signals:
+            raise Interrupted(self._call.signals[0])
         request = pickle.dumps(self._request(), pickle.HIGHEST_PROTOCOL)
         self._channel = processes.start_process(self._call.needs)
         threading.Thread(target=self._listen, daemon=True).start()

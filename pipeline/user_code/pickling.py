@@ -18,6 +18,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -50,6 +51,9 @@ SHARED_OBJECTS = {
 }
 """Each process has its own of these, which a copy must not stand in for."""
 IMMUTABLE = (type(None), int, float, complex, bytes, tuple, CodeType, np.dtype, np.generic)
+
+is_pickling: ContextVar[bool] = ContextVar("is_pickling", default=False)
+"""cloudpickle looks each class up in its module, which shows no need of the user's code."""
 
 
 @dataclass(frozen=True)
@@ -129,11 +133,13 @@ class _Pickler(cloudpickle.Pickler):
         ]
         for module in added:
             cloudpickle.register_pickle_by_value(module)
+        before = is_pickling.set(True)
         try:
             self.dump(value)
             while self._whole:
                 self.dump(self._whole.pop(0))
         finally:
+            is_pickling.reset(before)
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
 

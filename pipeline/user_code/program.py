@@ -183,7 +183,8 @@ class _StandIns(MetaPathFinder, Loader):
         is_pythons = name in pickling.OF_THE_PROCESS or name == "__annotations__"
         # `from module import *` looks for `__all__`, and else takes whatever is there.
         is_star = name == "__all__" and module != "__main__"
-        if is_star or (name in self._modules[module].variables and not is_pythons):
+        is_there = is_star or (name in self._modules[module].variables and not is_pythons)
+        if is_there and not pickling.is_pickling.get():
             self._ask_for(f"{module}:{name}" if module == "__main__" else module)
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -40,6 +41,8 @@ class Session:
         """By name, what has turned out to keep that code in the calling process."""
         self.packages: set[str] = set()
         """Those that the user's code has been seen to import."""
+        self.in_use = threading.RLock()
+        """Held while the user's code runs in this process."""
         self._imported_before = set(sys.modules)
         self._imported_here: set[str] = set()
         self._code: dict[Names, UserCode] = {}

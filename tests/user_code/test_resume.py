@@ -175,3 +175,12 @@ def test_a_process_that_dies_is_started_again_and_at_last_reported(caplog):
     with pytest.raises(qsweep.QsweepError, match="The process that ran game:Game died"):
         qsweep.train(config_of())
     assert caplog.text.count("is taken up again") == 2
+
+
+def test_a_cells_subclass_of_an_imported_class_resumes(notebook, caplog):
+    write_game("self.np_random.random()", length=3)
+    notebook.cell("from game import Game\nclass Mine(Game): pass")
+    assert "Resuming seed 0 from the checkpoint at step 220" in resumed(
+        caplog, {"env.id": "__main__:Mine"}
+    )
+    assert "value game" not in Path("outputs/train/identity.json").read_text()
