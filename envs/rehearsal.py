@@ -52,7 +52,7 @@ class Rehearsal:
                 started = time.perf_counter()
                 ends.extend([step] * int(next(steps)[1].done[0]))
                 seconds.append(time.perf_counter() - started)
-                info_keys.update(envs.info_keys())
+                info_keys.update(map(format, envs.info_keys()))
                 if step == 5 and (wait := min(seconds) * count) > SILENT_SECONDS:
                     logger.info("Checking %s for %d steps, or %.0f s.", name, count, wait)
 

@@ -66,7 +66,7 @@ class EnvSpec:
     generators: tuple[tuple[Any, ...], ...] = ()
     """The routes to random generators that qsweep seeds on the environment's behalf."""
     draws_when_made: bool = False
-    """Its constructor draws from a generator that no episode's seed reaches."""
+    """Whether its constructor draws from a generator that no episode's seed reaches."""
     one_instance: bool = False
     """A second instance cannot be made while the first is open."""
     turn_based: bool = False

@@ -26,7 +26,7 @@ class Kind(IntEnum):
     RESET = 1
     STEP = 2
     STEP_SOME = 3
-    """Its numbers end with a flag for each environment, which says whether that one is running."""
+    """A step in which each environment's actions end with a flag, which says whether it runs."""
     RESTORE = 4
     """The training environments go back to where they were when they were closed."""
     CLOSE = 5

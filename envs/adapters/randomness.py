@@ -54,7 +54,9 @@ def seeded_entropy() -> Iterator[None]:
     """
     numpys: Any = np.random.bit_generator
     pythons: Any = random.Random
-    randbits, seed, global_seed = numpys.randbits, pythons.seed, random.seed
+    randbits = numpys.randbits
+    seed = pythons.seed
+    global_seed = random.seed
 
     def seed_from_entropy(self: random.Random, a: Any = None, version: int = 2) -> None:
         seed(self, ENTROPY.draw(128) if a is None and ENTROPY.bits else a, version)
@@ -66,7 +68,9 @@ def seeded_entropy() -> Iterator[None]:
     try:
         yield
     finally:
-        numpys.randbits, pythons.seed, random.seed = randbits, seed, global_seed
+        numpys.randbits = randbits
+        pythons.seed = seed
+        random.seed = global_seed
 
 
 def _spaces_of(env: Any) -> list[Any]:

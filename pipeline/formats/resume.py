@@ -89,6 +89,6 @@ def _replay(old: State, returns: Returns) -> State:
 
 
 def upgrade_from_version_5(state: State) -> State:
-    """It held the user's variables, and nothing by which to restore or to check the user's code."""
+    """Drop the user's variables. That version had nothing by which to check the user's code."""
     kept = {name: value for name, value in state.items() if name != "variables"}
     return kept | {"user_code": None}

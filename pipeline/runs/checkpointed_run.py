@@ -36,7 +36,8 @@ logger = logging.getLogger("qsweep")
 
 def train(attempt: Attempt) -> Generator[Message, None, RunResult]:
     """Yield the run's progress and rows, and return its result."""
-    task, job = attempt.task, attempt.job
+    task = attempt.task
+    job = attempt.job
     config = job.config.train
     # PyTorch's Adam lets moments decay into denormal numbers, which are very slow.
     settings = numeric_settings(config.threads, flush_denormals=config.backend == "torch")
@@ -103,12 +104,14 @@ class _CheckpointedRun:
 
     def train(self) -> Iterator[Message]:
         job, trainer, config = self._job, self._trainer, self._job.config.train
-        signals, callbacks = self._attempt.signals, self._attempt.callbacks
+        signals = self._attempt.signals
+        callbacks = self._attempt.callbacks
         yield from (CurveRow(row=row) for row in trainer.curve)
         if is_paused := self._should_pause():
             return
         reported_at = saved_at = time.monotonic()
-        has_updated, updates_before = False, trainer.updates
+        has_updated = False
+        updates_before = trainer.updates
         for event in self._events(callbacks) if callbacks else trainer.run():
             if not has_updated and (has_updated := trainer.updates > updates_before):
                 self._user_code.note_first_update()

@@ -35,6 +35,8 @@ class Executor:
 
     workers = 1
     is_this_machine = True
+    has_all_files = True
+    """Whether its runs work in the project's own folder, and not among copies of some files."""
     shares_gpu = True
     """Whether several runs may be on CUDA at once."""
     callbacks: Sequence[Callback] = ()

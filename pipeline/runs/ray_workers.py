@@ -19,6 +19,8 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENAB
 
 
 class RayWorkers(WorkerPool):
+    has_all_files = False
+
     def __init__(self, ray: Any, workers: int, threads: int, is_this_machine: bool) -> None:
         from qsweep.pipeline.runs.worker_replies import replies_to
 
@@ -93,7 +95,8 @@ def ray_workers(workers: int | None, threads: int, inputs: Sequence[Path]) -> It
 def _copy_inputs(inputs: Sequence[Path], destination: Path) -> None:
     """What lies outside the current folder must be on the cluster already, which workers check."""
     here = Path.cwd().resolve()
-    (destination / "qsweep-inputs").touch()  # Ray refuses an empty folder.
+    # Ray refuses an empty folder, and Markdown counts as no input.
+    (destination / "qsweep-inputs.md").touch()
     for path in inputs:
         source = Path(os.path.normpath(here / path))
         if source.is_relative_to(here):

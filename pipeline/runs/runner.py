@@ -68,6 +68,15 @@ def _stays_here(config: Config) -> bool:
         return command.code(config).obstacle is not None
 
 
+def _add_unsent_files(job: Job, result: RunResult) -> None:
+    """A possible input that a cluster never had would otherwise look new to the next command."""
+    with session() as command:
+        result.reads = command.present(job.config, result.reads) | result.reads
+        result.scoring_reads = (
+            command.present(job.config, result.scoring_reads) | result.scoring_reads
+        )
+
+
 @dataclass(eq=False)
 class PendingJob:
     """A run that a `Runner` has been asked for."""
@@ -178,6 +187,8 @@ class Runner:
         index, message = self._executor.receive()
         request, _ = self._running[index]
         if isinstance(message, RunResult):
+            if not self._executor.has_all_files:
+                _add_unsent_files(request.job, message)
             self.reuse.save(request.job, message)
             self.reuse.use(request.job, message)
         if not isinstance(message, Exception):

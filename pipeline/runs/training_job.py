@@ -35,7 +35,7 @@ from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS, Call, Proces
 from qsweep.pipeline.user_code.session import session, watching
 
 TRAINING_CODE = "qsweep.pipeline.runs.checkpointed_run"
-"""It imports torch, which only a process that trains should wait for."""
+"""The module that trains. It imports torch, which no other process should wait for."""
 
 logger = logging.getLogger("qsweep")
 

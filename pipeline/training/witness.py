@@ -110,7 +110,7 @@ def _steps(episodes: Sequence[Episode]) -> int:
 
 
 def repeating(env: EnvFactory, episodes: Sequence[Episode]) -> list[Episode]:
-    """Those that a new instance, in a new process, plays as they were played."""
+    """The episodes that a new instance, in a new process, plays as they were played."""
     return env.run(partial(_repeating, episodes)) if episodes else []
 
 

@@ -12,25 +12,24 @@ import os
 import pickle
 import signal
 import sys
-import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import gymnasium
-import numpy as np
 
 from qsweep.compiler import loaded_kernels
 from qsweep.envs.adapters.randomness import seeded_entropy, shared_generators
-from qsweep.errors import Interrupted, QsweepError, as_failure, without_secrets
+from qsweep.errors import Interrupted, QsweepError
+from qsweep.pipeline.user_code.caller import Caller, Logged, Printed
 from qsweep.pipeline.user_code.channel import Channel
 from qsweep.pipeline.user_code.modules import LIBRARIES, importing_from, package_of
 from qsweep.pipeline.user_code.program import Parcel, unpack
+from qsweep.pipeline.user_code.results import pickled, sendable
 from qsweep.pipeline.user_code.session import Session, current_reads, using
 from qsweep.pipeline.user_code.watcher import Watcher
 
@@ -38,8 +37,7 @@ WORTH_PRELOADING = (
     *("torch", "numpy", "numba", "scipy", "pandas"),
     *("qsweep.models", "qsweep.pipeline.training"),
 )
-"""These are slow to import, and do nothing as they load that depends on the task."""
-IN_A_SPACE = (type(None), int, float, str, tuple, dict, np.ndarray, np.generic, np.dtype)
+"""The packages that are slow to import, and do nothing as they load that depends on the task."""
 
 
 class LoggerSetting(NamedTuple):
@@ -82,133 +80,7 @@ class Farewell:
     """The packages that the user's code has imported."""
 
 
-class _Caller:
-    """The process that has asked for the call. It answers questions, and may say stop."""
-
-    def __init__(self, channel: Channel) -> None:
-        self.send = channel.send
-        self._process = os.getpid()
-        self._channel = channel
-        self._answers: SimpleQueue[Any] = SimpleQueue()
-        self._lock = threading.RLock()
-        self.watcher: Watcher
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    @property
-    def is_in_fork(self) -> bool:
-        """Whether this is a fork of the user's making, which the caller cannot hear."""
-        return os.getpid() != self._process
-
-    def _listen(self) -> None:
-        while message := self._channel.receive():
-            if message[0] == "stop":
-                # A Windows process can send a signal only to itself.
-                signal.raise_signal(signal.SIGTERM)
-            else:
-                self._answers.put(message[1])
-        # At once: the caller's lock has gone with it, and a new command may want the checkpoints.
-        os._exit(0)
-
-    def ask(self, *question: Any) -> Any:
-        with self._lock:
-            self.send("ask", *question)
-            answer = self._answers.get()
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    def result(self) -> dict[str, str]:
-        """The reads so far, as `Reads.result` gives them."""
-        self.watcher.report_compiled_code()
-        return self.ask("result")
-
-
-class _Printed(io.RawIOBase):
-    """Hands what is printed to the caller, whose own streams may be those of a notebook."""
-
-    def __init__(self, caller: _Caller, name: str, is_terminal: bool) -> None:
-        self._caller = caller
-        self._name = name
-        self._is_terminal = is_terminal
-
-    def writable(self) -> bool:
-        return True
-
-    def isatty(self) -> bool:
-        return self._is_terminal
-
-    def fileno(self) -> int:
-        return 1 if self._name == "stdout" else 2
-
-    def write(self, data: Any) -> int:
-        if self._caller.is_in_fork:
-            return os.write(self.fileno(), data)
-        self._caller.send("print", self._name, bytes(data).decode(errors="replace"))
-        return len(data)
-
-
-class _Logged(logging.Handler):
-    """Hands each record to the handlers that one logger has in the calling program."""
-
-    def __init__(self, caller: _Caller, logger_name: str) -> None:
-        super().__init__()
-        self._caller = caller
-        self._logger_name = logger_name
-
-    def emit(self, record: logging.LogRecord) -> None:
-        fields = vars(record).items()
-        plain = {name: value for name, value in fields if type(value) in (str, int, float, bool)}
-        self._caller.send("log", self._logger_name, plain | {"msg": self.format(record)})
-
-
-class _ResultPickler(pickle.Pickler):
-    """Sends a space of someone else's class as one of Gymnasium's, so the caller imports nothing.
-
-    Nothing else that a call returns can hold the user's code.
-    """
-
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, gymnasium.Space) or _is_gymnasiums(type(value)):
-            return NotImplemented
-        base = next(filter(_is_gymnasiums, type(value).__mro__))
-        state = {name: held for name, held in vars(value).items() if isinstance(held, IN_A_SPACE)}
-        return _blank, (base,), state
-
-
-def _is_gymnasiums(kind: type) -> bool:
-    return package_of(kind.__module__) == "gymnasium"
-
-
-def _blank(kind: type) -> Any:
-    return object.__new__(kind)
-
-
-def _pickled(value: Any) -> bytes:
-    file = io.BytesIO()
-    _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-    return file.getvalue()
-
-
-def _sendable(error: BaseException) -> BaseException:
-    """The error as the caller will raise it, with this process's traceback as a note."""
-    trace = without_secrets("".join(traceback.format_exception(error)))
-    if isinstance(error, MemoryError):
-        error = MemoryError(str(error))
-    elif isinstance(error, SystemExit):
-        error = QsweepError(f"The code that the params name called sys.exit({error.code!r}).")
-    elif isinstance(error, KeyboardInterrupt) and not isinstance(error, Interrupted):
-        error = Interrupted(signal.SIGINT)
-    elif isinstance(error, Exception) and not (_is_ours(error) or type(error) is OSError):
-        error = as_failure(error)
-    vars(error)["remote_traceback"] = trace
-    return error
-
-
-def _is_ours(error: Exception) -> bool:
-    return package_of(type(error).__module__) == "qsweep"
-
-
-def _adopt_setting(request: Request, caller: _Caller) -> None:
+def _adopt_setting(request: Request, caller: Caller) -> None:
     os.chdir(request.folder)
     os.environ.clear()
     os.environ.update(request.variables)
@@ -216,7 +88,7 @@ def _adopt_setting(request: Request, caller: _Caller) -> None:
     sys.argv[:] = request.arguments
     importlib.invalidate_caches()
     for name, is_terminal in request.terminals.items():
-        raw = io.BufferedWriter(_Printed(caller, name, is_terminal))
+        raw = io.BufferedWriter(Printed(caller, name, is_terminal))
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True))
     sys.setrecursionlimit(request.recursion_limit)
     for name, setting in request.loggers.items():
@@ -224,11 +96,11 @@ def _adopt_setting(request: Request, caller: _Caller) -> None:
         logger.setLevel(setting.level)
         logger.propagate = setting.propagates
         if setting.has_handlers:
-            logger.handlers = [_Logged(caller, name)]
+            logger.handlers = [Logged(caller, name)]
 
 
 @contextmanager
-def _users_code(request: Request, caller: _Caller) -> Iterator[None]:
+def _users_code(request: Request, caller: Caller) -> Iterator[None]:
     """Load the user's code, and watch it. What it draws as it loads is the same for every seed."""
 
     def ask_for(item: str) -> None:
@@ -268,21 +140,23 @@ def _users_code(request: Request, caller: _Caller) -> Iterator[None]:
             yield
 
 
-def _make_call(request: Request, caller: _Caller) -> bytes:
+def _make_call(request: Request, caller: Caller) -> bytes:
     function, arguments = pickle.loads(request.call)
     current_reads.set(caller)
     with using(Session(is_isolated=True)), _users_code(request, caller):
         result = function(*arguments)
         while inspect.isgenerator(result):
             try:
-                caller.send("yield", _pickled(next(result)))
+                caller.send("yield", pickled(next(result)))
             except StopIteration as end:
                 result = end.value
-        return _pickled(result)
+        return pickled(result)
 
 
-def _leave(caller: _Caller, *message: Any) -> NoReturn:
+def _leave(caller: Caller, *message: Any) -> NoReturn:
     """End as Python would, but without its slow teardown of every module."""
+    with suppress(ValueError):  # Only the main thread may set this.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(Exception):
         # Python would first tell the workers of any pool to end, and then wait for them.
         for process in multiprocessing.active_children():
@@ -304,6 +178,11 @@ def _close_in_forks(channel: Channel) -> None:
             os.register_at_fork(after_in_child=partial(os.dup2, nothing, descriptor))
 
 
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    """Unwind the call, so that it closes its environments."""
+    raise Interrupted(number)
+
+
 def serve(channel: Channel) -> NoReturn:
     """Answer the one request that arrives on the channel."""
     channel.send("started", os.getpid())
@@ -316,13 +195,14 @@ def serve(channel: Channel) -> NoReturn:
     modules = set(sys.modules)
     kernels = loaded_kernels()
     _close_in_forks(channel)
-    caller = _Caller(channel)
+    caller = Caller(channel)
     try:
+        signal.signal(signal.SIGTERM, _stop)
         _adopt_setting(request, caller)
         ending = "return", _make_call(request, caller)
         caller.watcher.report_compiled_code()
     except BaseException as error:
-        _leave(caller, "raise", _pickled(_sendable(error)))
+        _leave(caller, "raise", pickled(sendable(error)))
     new = [name for name in sys.modules if name not in modules]
     wanted = [
         name for name in new if name.startswith(WORTH_PRELOADING) and package_of(name) in LIBRARIES

@@ -59,7 +59,7 @@ class Mentions:
 
     strings: frozenset[str] = frozenset()
     folders: frozenset[Path] = frozenset()
-    """Those of the user's modules, from which a path may start."""
+    """The folders of the user's modules, from which a path may start."""
     of_conditions: frozenset[str] = frozenset()
 
 

@@ -38,6 +38,7 @@ from qsweep.pipeline.user_code.session import Session, current_reads, session
 IN_CALLING_PROCESS = "the calling process"
 """This input stands for all that code may have read there. It is never as it was."""
 SECONDS_TO_SAVE = 60
+SECONDS_TO_CLOSE = 3
 SECONDS_BETWEEN_LOOKS = 0.05
 
 isolates_everything: ContextVar[bool] = ContextVar("isolates_everything", default=False)
@@ -66,19 +67,19 @@ class Call:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     seed: int = 0
-    """Of Python's, NumPy's and torch's global generators."""
+    """The seed of Python's, NumPy's and torch's global generators."""
     reads: Reads | None = None
-    """By default, those of the `watching` context around the call."""
+    """The record of what the code reads. By default, that of the `watching` context around it."""
     is_watched: bool = True
     """If not, no reads are recorded, as for a check whose answer a command remembers."""
     signals: Sequence[int] = ()
     """The process is told to stop once this holds a signal, and is killed at a second Ctrl-C."""
     stays_here: bool = False
-    """It must run in the calling process, as for callbacks."""
+    """Whether it must run in the calling process, as for callbacks."""
     needs: tuple[str, ...] = ()
     """Modules of qsweep's to import before the user's code is, since they are slow to import."""
     is_probe: bool = False
-    """It is a short first use of an environment, which shows what files that writes."""
+    """Whether it is a short first use of an environment, which shows what files that writes."""
 
     def result(self) -> Any:
         """What the function returns."""
@@ -227,7 +228,12 @@ class _NewProcess:
                 else:
                     return self._end(kind, *content)
         except GeneratorExit:
-            self._let_it_save()
+            self._let_it_end(SECONDS_TO_SAVE)
+            raise
+        except KeyboardInterrupt:
+            # With signals held, this is the second Ctrl-C, which must not be kept waiting.
+            if self._process_id and not (self._has_ended or self._call.signals):
+                self._let_it_end(SECONDS_TO_CLOSE)
             raise
         finally:
             self._channel.close()
@@ -279,9 +285,9 @@ class _NewProcess:
             self._was_told_to_stop = True
             self._channel.send("stop")
 
-    def _let_it_save(self) -> None:
+    def _let_it_end(self, seconds: float) -> None:
         self._tell_to_stop()
-        deadline = time.monotonic() + SECONDS_TO_SAVE
+        deadline = time.monotonic() + seconds
         while self._next_message(deadline)[0] == "yield":
             pass
 

@@ -104,11 +104,14 @@ class Session:
     def changes(self, config: Config, reads: Inputs) -> list[str]:
         """The names of the reads that are no longer as a run of these params found them."""
         changed = self.inputs.changes(reads, self.mentions(config)) if reads else []
-        return [
+        changed = [
             name
             for name in changed
             if not name.startswith("value ") or reads[name] != self.current(name)
         ]
+        # A module that a run took from its file would now come from the program, which has it.
+        loaded = [f"code {module}" for module in self.program.outline.modules] if reads else []
+        return changed + [name for name in loaded if name in reads and name not in changed]
 
     def path(self, name: str | Path) -> Path:
         """A path that the params give, also after the user's code has changed the folder."""

@@ -17,7 +17,10 @@ from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv
 
 import qsweep
 from benchmarks.kills import files_in
+from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.user_code import pickling
+from qsweep.pipeline.user_code.session import session
 from tests.pipeline.helpers import interrupted, run_stages
 from tests.user_code.helpers import config_of, game, is_reused, paid, write_game
 
@@ -72,6 +75,7 @@ def test_a_module_that_the_program_has_changed_is_one_object_to_all_its_users(ca
         "rules.price()",
         "import importlib\nrules = importlib.import_module('ru' + 'les')\nrules.PRICE += 10",
     )
+    assert paid() == 11
     rules = importlib.import_module("rules")
     for rules.PRICE in (2, 3):
         assert paid() == rules.PRICE + 10 and is_reused(caplog)
@@ -370,3 +374,33 @@ def test_the_codes_own_processes_work_and_end_with_it(project):
     assert paid() == 3
     assert list(project.parent.iterdir()) == [project]
     assert not any(psutil.pid_exists(int(pid)) for pid in Path("daemons").read_text().split())
+
+
+def test_ctrl_c_during_scoring_closes_the_environments():
+    closes = "\n    def close(self):\n        open('../closed', 'w').close()\n"
+    stop = f"os.path.exists('stop') and (os.kill({os.getpid()}, 2) or time.sleep(9))"
+    Path("game.py").write_text(game(f"self.seed == 2 and {stop}", "import os, time") + closes)
+    task = make_task(config_of({"env.baseline_episodes": 3, "env.id": "game:Game"}))
+    Path("../closed").unlink()
+    Path("stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        random_score(task)
+    assert Path("../closed").exists()
+
+
+def test_names_of_the_users_own_classes_do_not_bring_its_module_here():
+    top = """
+    import enum
+    Key = enum.StrEnum("Key", "SEEN")
+    Note = enum.Enum("Note", "WON")
+    class Named(gymnasium.ObservationWrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.observation_space = gymnasium.spaces.Dict({Key.SEEN: env.observation_space})
+        def observation(self, seen):
+            return {Key.SEEN: seen}
+    """
+    Path("game.py").write_text(game("1", top).replace("False, {}", "False, {Note.WON: 1}"))
+    with session():
+        make_task(config_of({"env.wrappers": ["game:Named"]}))
+        assert "game" not in sys.modules

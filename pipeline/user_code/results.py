@@ -1,0 +1,61 @@
+"""What a new process returns or raises, in a form for which the caller imports no user's code."""
+
+import io
+import pickle
+import signal
+import traceback
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from qsweep.errors import Interrupted, QsweepError, as_failure, without_secrets
+from qsweep.pipeline.user_code.modules import package_of
+
+IN_A_SPACE = (type(None), int, float, str, tuple, dict, np.ndarray, np.generic, np.dtype)
+
+
+class _ResultPickler(pickle.Pickler):
+    """Sends a space or a name of someone else's class as one of the class that it extends."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, str | int) and package_of(type(value).__module__) != "qsweep":
+            return (str, ("".join(value),)) if isinstance(value, str) else (int, (int(value),))
+        if not isinstance(value, gymnasium.Space) or _is_gymnasiums(type(value)):
+            return NotImplemented
+        base = next(filter(_is_gymnasiums, type(value).__mro__))
+        state = {name: held for name, held in vars(value).items() if isinstance(held, IN_A_SPACE)}
+        return _blank, (base,), state
+
+
+def _is_gymnasiums(kind: type) -> bool:
+    return package_of(kind.__module__) == "gymnasium"
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def pickled(value: Any) -> bytes:
+    file = io.BytesIO()
+    _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+def sendable(error: BaseException) -> BaseException:
+    """The error as the caller will raise it, with the text of this process's traceback."""
+    trace = without_secrets("".join(traceback.format_exception(error)))
+    if isinstance(error, MemoryError):
+        error = MemoryError(str(error))
+    elif isinstance(error, SystemExit):
+        error = QsweepError(f"The code that the params name called sys.exit({error.code!r}).")
+    elif isinstance(error, KeyboardInterrupt) and not isinstance(error, Interrupted):
+        error = Interrupted(signal.SIGINT)
+    elif isinstance(error, Exception) and not (_is_ours(error) or type(error) is OSError):
+        error = as_failure(error)
+    vars(error)["remote_traceback"] = trace
+    return error
+
+
+def _is_ours(error: Exception) -> bool:
+    return package_of(type(error).__module__) == "qsweep"
