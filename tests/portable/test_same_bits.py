@@ -17,7 +17,8 @@ import pytest
 import torch
 
 import qsweep
-from qsweep.pipeline.runs import checkpointed_run
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.devices import why_not_portable
 from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import CHECKOUT, FIXTURES, interrupted, read_json, tiny
@@ -54,7 +55,7 @@ def test_a_flush_to_zero_flag_that_a_library_left_on_changes_nothing():
     for flag in (False, True):
         torch.set_flush_denormal(flag)
         try:
-            *_, result = checkpointed_run.run_job(checkpointed_run.Job(config=tiny_rewards, seed=0))
+            *_, result = run_job(Job(config=tiny_rewards, seed=0))
             stored.append((result.policy, hash_of("rainbow")))
             assert (sys.float_info.min / 2 == 0) == flag
         finally:
