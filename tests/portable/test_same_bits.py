@@ -17,6 +17,7 @@ import pytest
 import torch
 
 import qsweep
+from qsweep.pipeline.runs import checkpointed_run
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.devices import why_not_portable
