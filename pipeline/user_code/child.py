@@ -15,7 +15,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
@@ -170,12 +169,23 @@ def _leave(caller: Caller, *message: Any) -> NoReturn:
     os._exit(0)
 
 
-def _close_in_forks(channel: Channel) -> None:
-    """A process that the user's code forks must not keep this one's death from being seen."""
-    if hasattr(os, "register_at_fork"):
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for descriptor in channel.descriptors():
-            os.register_at_fork(after_in_child=partial(os.dup2, nothing, descriptor))
+def _prepare_for_forks(channel: Channel) -> None:
+    """Let a process that the user's code forks start as it would under plain Python."""
+    if not hasattr(os, "register_at_fork"):
+        return
+    nothing = os.open(os.devnull, os.O_RDWR)
+    descriptors = list(channel.descriptors())
+
+    def after_fork() -> None:
+        # An open channel would keep this process's death from being seen.
+        for descriptor in descriptors:
+            os.dup2(nothing, descriptor)
+        # A pool ends its workers with this signal, and one that waits for a lock can miss a
+        # handler that is written in Python.
+        if signal.getsignal(signal.SIGTERM) is _stop:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    os.register_at_fork(after_in_child=after_fork)
 
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
@@ -194,7 +204,7 @@ def serve(channel: Channel) -> NoReturn:
         faulthandler.enable()
     modules = set(sys.modules)
     kernels = loaded_kernels()
-    _close_in_forks(channel)
+    _prepare_for_forks(channel)
     caller = Caller(channel)
     try:
         signal.signal(signal.SIGTERM, _stop)

@@ -360,6 +360,7 @@ simulator.wait(5)
 
 def work(_):
     import helper
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     return helper.PRICE
 
 def price():
