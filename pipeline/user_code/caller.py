@@ -12,6 +12,15 @@ from qsweep.pipeline.user_code.channel import Channel
 from qsweep.pipeline.user_code.watcher import Watcher
 
 
+def _signal_main_thread() -> None:
+    """Send SIGTERM to the main thread, so that it ends a sleep there. Windows has no such call."""
+    main_thread = threading.main_thread().ident
+    if main_thread and hasattr(signal, "pthread_kill"):
+        signal.pthread_kill(main_thread, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)
+
+
 class Caller:
     """The process that has asked for the call. It answers questions, and may say stop."""
 
@@ -32,8 +41,7 @@ class Caller:
     def _listen(self) -> None:
         while message := self._channel.receive():
             if message[0] == "stop":
-                # A Windows process can send a signal only to itself.
-                signal.raise_signal(signal.SIGTERM)
+                _signal_main_thread()
             else:
                 self._answers.put(message[1])
         # At once: the caller's lock has gone with it, and a new command may want the checkpoints.

@@ -182,7 +182,8 @@ def _prepare_for_forks(channel: Channel) -> None:
             os.dup2(nothing, descriptor)
         # A pool ends its workers with this signal, and one that waits for a lock can miss a
         # handler that is written in Python.
-        if signal.getsignal(signal.SIGTERM) is _stop:
+        handler = signal.getsignal(signal.SIGTERM)
+        if package_of(getattr(handler, "__module__", "")) == "qsweep":
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     os.register_at_fork(after_in_child=after_fork)
