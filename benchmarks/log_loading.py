@@ -19,6 +19,7 @@ from gymnasium import spaces
 from benchmarks.harness import isolated, print_header, print_row
 from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.vector import TeamSpec
+from qsweep.pipeline.logs.chunks import LogSchema
 from qsweep.pipeline.logs.read import read_log
 
 OBSERVATION_SIZE, EPISODE_LENGTH, ROWS_AT_ONCE = 4, 200, 100_000
@@ -65,7 +66,7 @@ def load(path: Path) -> dict[str, float]:
     actions = Actions.of(spaces.Discrete(2), "the task", Layout())
     team = TeamSpec(1, spaces.Box(-np.inf, np.inf, (OBSERVATION_SIZE,)), actions.names, actions)
     start, cpu_start = time.perf_counter(), time.process_time()
-    log = read_log(str(path), team, masked=False)
+    log = read_log(str(path), LogSchema(team, masked=False)).log
     return {
         "seconds": time.perf_counter() - start,
         "cpu_seconds": time.process_time() - cpu_start,

@@ -103,6 +103,12 @@ class Replay:
     def is_out_of_time(self) -> bool:
         return self._config.sweep.strategy == "fixed" and self._left < FIXED_SEEDS
 
+    def conditions(self, point: Point) -> dict[str, Any]:
+        return {}
+
+    def why_no_verdict(self, point: Point) -> str:
+        return ""
+
     def refusal(self, point: Point) -> str:
         return ""
 

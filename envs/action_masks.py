@@ -1,25 +1,78 @@
 """An environment's action mask as a flag for each of a network's outputs.
 
-A mask has a flag for each action, or else it is *by part*, with flags for the values of each
-discrete part in turn. Those may be nested like the space.
+For an action of several parts, a mask is written in one of the `LAYOUTS`. Its shape says which.
+An environment's first mask settles that for the later ones, and for the policy.
 """
 
-import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.spaces import Space
+from qsweep.errors import UserError
+
+JOINT, PARTS, SWITCHES, GYMNASIUM = "joint", "parts", "switches", "gymnasium"
+LAYOUTS = {
+    JOINT: "1 for each allowed action, else 0",
+    PARTS: "1 for each allowed value of each part in turn, else 0",
+    SWITCHES: "for each part in turn, 1 for each allowed value or for a switch that may be on",
+    GYMNASIUM: "as in Gymnasium's sample: a switch must be off at 0, on at 1, and is free at 2",
+}
+"""What each layout's entries mean. The last two have one entry for a switch of a MultiBinary."""
+NEVER = -1
+"""No entry of a mask has this value."""
+
+
+class PartEntries(NamedTuple):
+    """How a mask by part is read. Each array has an item for each of `Actions.values`."""
+
+    index: np.ndarray
+    """The mask's entry that decides on this value."""
+    forbidding: np.ndarray
+    """The value is forbidden if that entry equals this."""
+
+
+def part_entries(actions: Actions, layout: str) -> PartEntries:
+    index: list[int] = []
+    forbidding: list[int] = []
+    entries = itertools.count()
+    for leaf in actions.leaves:
+        for size in leaf.sizes.tolist():
+            if leaf.kind == "Box":  # It has no entries, since its bins may change.
+                index += [0] * size
+                forbidding += [NEVER] * size
+            elif leaf.kind == "MultiBinary" and layout != PARTS:
+                index += [next(entries)] * 2
+                forbidding += [1 if layout == GYMNASIUM else NEVER, 0]
+            else:
+                index += itertools.islice(entries, size)
+                forbidding += [0] * size
+    return PartEntries(np.array(index), np.array(forbidding))
+
+
+def mask_size(actions: Actions, layout: str) -> int:
+    """How many entries a mask in this layout has."""
+    if layout == JOINT:
+        return math.prod(actions.parts)
+    switches = sum(leaf.sizes.size for leaf in actions.leaves if leaf.kind == "MultiBinary")
+    discrete = sum(int(leaf.sizes.sum()) for leaf in actions.leaves if leaf.kind != "Box")
+    return discrete if layout == PARTS else discrete - switches
+
+
+def usual_layout(actions: Actions) -> str:
+    """The layout whose entries stand for the outputs, for a task that has shown no other."""
+    return PARTS if actions.is_factored else JOINT
 
 
 def joined(mask: Any, space: Space) -> np.ndarray:
-    """Its flags in one row. As in Gymnasium's `sample`, the entry for a Box is None."""
+    """Its entries in one row. As in Gymnasium's `sample`, the entry for a Box is None."""
     if isinstance(mask, Mapping) and space["kind"] == "Dict":
         pairs = [(mask.get(key), part) for key, part in space["parts"]]
-    elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+    elif _is_nested(mask):
         inner = space["parts"] if space["kind"] == "Tuple" else []
         pairs = list(zip(mask, itertools.chain(inner, itertools.repeat(space)), strict=False))
     else:
@@ -28,61 +81,114 @@ def joined(mask: Any, space: Space) -> np.ndarray:
     return np.concatenate(rows) if rows else np.zeros(0, bool)
 
 
-def is_by_part(mask: Any, actions: Actions) -> bool:
-    space = actions.space
-    return space["kind"] != "Discrete" and joined(mask, space).size == actions.mask_size
+def _is_nested(mask: Any) -> bool:
+    return isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
 
 
-def output_flags(mask: Any, actions: Actions) -> Any:
-    """From either kind of mask. The result is as long as it should be only if the mask was."""
-    if actions.space["kind"] == "Discrete" or mask is None:
-        return mask
-    if not is_by_part(given := joined(mask, actions.space), actions):
-        return given
-    flags = np.ones(len(actions.maskable))
-    flags[actions.maskable] = given
-    if given.any():  # A part that allows nothing is left open, and the others keep their flags.
-        flags += ~np.logical_or.reduceat(flags != 0, actions.starts).repeat(actions.parts)
+def readings(mask: Any, actions: Actions) -> list[str]:
+    """The layouts that the mask's shape and values fit."""
+    entries = joined(mask, actions.space)
+    layouts = [JOINT, PARTS]
+    if mask_size(actions, SWITCHES) != mask_size(actions, PARTS):
+        is_whole = entries.dtype.kind in "iu"
+        layouts += [GYMNASIUM] if (entries == 2).any() else [SWITCHES, *[GYMNASIUM] * is_whole]
+    layouts = [layout for layout in layouts if mask_size(actions, layout) == entries.size]
+    if len(layouts) < 2 or JOINT not in layouts:
+        return layouts
+    if len(actions.parts) == 1:
+        return [JOINT]  # Both readings say the same.
+    is_by_part = isinstance(mask, Mapping) or (isinstance(mask, tuple) and _is_nested(mask))
+    if is_by_part or (_is_nested(mask) and len(set(map(np.size, mask))) > 1):
+        return layouts[1:]
+    shape, table = np.shape(mask), tuple(actions.parts)
+    has_a_row_for_each_part = len(shape) == 2 and [shape[1]] * shape[0] == actions.parts
+    if shape == (*table, 1) or (shape == table and not has_a_row_for_each_part):
+        return [JOINT]
+    return layouts
+
+
+def layout_of(mask: Any, actions: Actions, known: str | None = None) -> str:
+    """The mask's layout. `known` is that of the environment's earlier masks."""
+    fitting = readings(mask, actions)
+    if known is not None and known in fitting:
+        return known
+    if fitting == [SWITCHES, GYMNASIUM] and joined(mask, actions.space).dtype != np.int8:
+        fitting = [SWITCHES]  # Gymnasium takes only int8.
+    if len(fitting) == 1 and not (fitting == [JOINT] and actions.is_factored):
+        if (known, fitting) != (SWITCHES, [GYMNASIUM]):
+            return fitting[0]
+        fitting = [SWITCHES, GYMNASIUM]
+    shown = " ".join(str(mask).split())[:80]
+    raise UserError(f"The action mask is {shown}. {_advice(actions, fitting)}")
+
+
+def _advice(actions: Actions, fitting: list[str]) -> str:
+    if fitting == [SWITCHES, GYMNASIUM]:
+        return (
+            "A 1 could mean that a switch may be on or, as in Gymnasium's `sample`, that it must "
+            "be. For the first, return bools, as `mask.astype(bool)` does. For the second, return "
+            "int8 with a 2 in the first mask, or a tuple of the flags (off, on) for each switch."
+        )
+    if len(fitting) > 1:
+        shape = (*actions.parts, *[1] * (actions.parts == [2, 2]))
+        return (
+            "It could have a flag for each combination, or for each value of each part. For "
+            f"combinations, return an array of shape {shape}. For parts, return a tuple with an "
+            "array for each part, as in `tuple(np.split(mask, "
+            f"{actions.starts[1:].tolist()}))`."
+        )
     if actions.is_factored:
-        return flags
-    return functools.reduce(np.multiply.outer, np.split(flags, actions.starts[1:])).ravel()
+        return (
+            "It must have a 1 or a 0 for each value of each discrete part, "
+            f"{mask_size(actions, PARTS)} in all, since each part is chosen by itself. For a mask "
+            f"over combinations, {actions.way_to_join}."
+        )
+    return (
+        f"It must have a 1 or a 0 for each of the {actions.outputs} actions, with 1 for those "
+        "that are allowed."
+    )
 
 
-def allowed_outputs(mask: Any, actions: Actions) -> Any:
-    """The flags, but a branch in which the mask allows nothing is left open.
+def output_flags(mask: Any, actions: Actions, known: str | None = None) -> np.ndarray:
+    """Whether each output is allowed. A part that allows nothing is open, unless all are shut."""
+    layout, entries = layout_of(mask, actions, known), joined(mask, actions.space)
+    flags = allowed_rows(entries[None], actions, layout)[0]
+    return flags if entries.any() or layout in (SWITCHES, GYMNASIUM) else ~flags
+
+
+def allowed_outputs(mask: Any, actions: Actions, known: str | None = None) -> Any:
+    """The flags, or True if there is no mask or it allows nothing.
 
     Last observations often allow nothing, yet a maximum over the mask must exist.
     """
-    if (flags := output_flags(mask, actions)) is None or not actions.is_factored:
-        return flags if flags is not None and np.count_nonzero(flags) else True
-    return _opened(flags != 0, actions.parts)
+    if mask is not None and actions.space["kind"] != "Discrete":
+        mask = output_flags(mask, actions, known)
+    return mask if mask is not None and np.count_nonzero(mask) else True
 
 
-def allowed_rows(masks: np.ndarray, actions: Actions) -> np.ndarray:
-    """`allowed_outputs` for many masks at once, from [row, flag] to [row, output] bool."""
-    if masks.shape[1] != actions.mask_size:
-        return _opened(masks, actions.branches)
-    flags = np.ones((len(masks), len(actions.maskable)), bool)
-    flags[:, actions.maskable] = masks
-    flags = _opened(flags, actions.parts)
-    return flags if actions.is_factored else np.all(flags[:, _values_of_outputs(actions)], axis=1)
+def allowed_rows(masks: np.ndarray, actions: Actions, layout: str) -> np.ndarray:
+    """`allowed_outputs` for many masks at once, from [row, entry] to [row, output] bool."""
+    if layout == JOINT:
+        return _opened(masks != 0, actions.branches)
+    index, forbidding = part_entries(actions, layout)
+    flags = _opened(masks[:, index] != forbidding, actions.parts)
+    if actions.is_factored:
+        return flags
+    allowed, *others = np.split(flags, actions.starts[1:], axis=1)
+    for other in others:
+        allowed = (allowed[:, :, None] & other[:, None]).reshape(len(masks), -1)
+    return allowed
 
 
 def flags_by_part(allowed: np.ndarray, actions: Actions) -> np.ndarray:
-    """The mask by part that gives these flags of the outputs."""
-    if actions.is_factored:
-        return allowed[actions.maskable]
-    flags = np.zeros(len(actions.maskable), bool)
-    flags[_values_of_outputs(actions)[:, allowed]] = True
-    return flags[actions.maskable]
+    """The mask in the layout `PARTS` that gives these flags of the outputs."""
+    if not actions.is_factored:
+        table, axes = allowed.reshape(actions.parts), set(range(len(actions.parts)))
+        allowed = np.concatenate([table.any(tuple(axes - {axis})) for axis in sorted(axes)])
+    return allowed[part_entries(actions, PARTS).forbidding != NEVER]
 
 
 def _opened(flags: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """Of the groups of columns with these sizes, one that allows nothing allows everything."""
     is_shut = ~np.logical_or.reduceat(flags, np.cumsum(sizes) - sizes, axis=-1)
     return flags | is_shut.repeat(sizes, axis=-1)
-
-
-def _values_of_outputs(actions: Actions) -> np.ndarray:
-    """[part, output]: which of `actions.values` each output of a joint action stands for."""
-    return actions.starts[:, None] + np.indices(actions.parts).reshape(len(actions.parts), -1)

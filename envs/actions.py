@@ -240,16 +240,6 @@ class Actions:
         """For each part, the points half way between its values."""
         return [part[:-1] + np.diff(part) / 2 for part in np.split(self.values, self.starts[1:])]
 
-    @cached_property
-    def maskable(self) -> np.ndarray:
-        """Which of `values` a mask by part has flags for. A Box has none: its bins may change."""
-        return np.concatenate([[leaf.kind != "Box"] * leaf.sizes.sum() for leaf in self.leaves])
-
-    @cached_property
-    def mask_size(self) -> int:
-        """That of a mask by part."""
-        return int(self.maskable.sum())
-
     def first_best(self, scores: np.ndarray) -> np.ndarray:
         """The [..., branch] outputs with the highest of the [..., output] scores."""
         if not self.is_factored:

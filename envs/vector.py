@@ -37,8 +37,8 @@ class TeamSpec:
     mask_name: str = "action_mask"
     """What another's environment calls its mask."""
     mask_dtype: str = "int8"
-    mask_by_part: bool = False
-    """It gives flags for each part of the action in turn."""
+    mask_layout: str | None = None
+    """One of `action_masks.LAYOUTS`, once another's environment has shown a mask."""
     agents_leave: bool = False
     state_size: int = 0
     stacked_frames: bool = False

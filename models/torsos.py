@@ -180,7 +180,12 @@ def _without_training_state(torso: nn.Module) -> nn.Module:
         if isinstance(layer, nn.RNNBase):  # cuDNN gives its gradients only in training mode.
             layer.dropout = 0.0
             layer.train()
+            vars(layer)["flatten_parameters"] = _leave_weights_in_place
     return torso
+
+
+def _leave_weights_in_place() -> None:
+    """On CUDA, `flatten_parameters` would move them out of the flat tensor that is trained."""
 
 
 def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:

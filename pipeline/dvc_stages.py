@@ -50,8 +50,11 @@ def pull_outputs(stages: Iterable[str]) -> bool:
 
 
 def with_logs(pipeline: bytes, config: Config) -> bytes:
-    """A dvc.yaml whose `train` depends on the logs. One without a suffix may be Minari's id."""
-    files = [name for name in config.train.logs if Path(name).suffix]
+    """A dvc.yaml whose `train` depends on the logs that DVC can find.
+
+    A name without a suffix may be Minari's id, and DVC does not expand `~`.
+    """
+    files = [name for name in config.train.logs if Path(name).suffix and name[0] != "~"]
     if not files:
         return pipeline
     yaml, text = YAML(), io.BytesIO()

@@ -2,23 +2,28 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qsweep.envs.action_masks import is_by_part
+from qsweep.envs.action_masks import JOINT, part_entries
 from qsweep.envs.spaces import Space, leaves
-from qsweep.errors import UserError
+from qsweep.errors import QsweepError, UserError
 from qsweep.models.dqn import DQN
 from qsweep.models.q_function import QFunction
 from qsweep.pipeline.artifacts import EXPORT_MARK
 from qsweep.pipeline.files import digest, replacing
-from qsweep.pipeline.signature import MEMORY, NEXT_MEMORY
+from qsweep.pipeline.signature import MEMORY, NEXT_MEMORY, Array
 from qsweep.pipeline.training.policy_file import StoredPolicy, read_policy
+
+PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+INNER_PREFIX = "qsweep/"
 
 
 class _Graph(nn.Module):
@@ -65,12 +70,13 @@ class _Graph(nn.Module):
         return values
 
     def _flags(self, mask: Tensor) -> Tensor:
-        """As `output_flags`, for a batch."""
-        actions, flags = self._actions, mask.reshape(mask.shape[0], -1).float() != 0
-        if not is_by_part(np.zeros(mask.shape[1:]), actions):
-            return flags
-        columns = torch.tensor((actions.maskable.cumsum() - 1).clip(0))
-        flags = flags.index_select(1, columns) | torch.tensor(~actions.maskable)
+        """As `allowed_rows`, but a branch that allows nothing is left to `_masked`."""
+        actions, layout = self._actions, self._signature.mask_layout or JOINT
+        entries = mask.reshape(mask.shape[0], -1).float()
+        if layout == JOINT:
+            return entries != 0
+        index, forbidding = map(torch.tensor, part_entries(actions, layout))
+        flags = entries.index_select(1, index) != forbidding.float()
         if actions.is_factored:
             return flags
         parts = flags.split(actions.parts, 1)
@@ -119,31 +125,75 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
         )
     stored = read_policy(policy, team, torso)
     graph, signature = _Graph(stored).eval(), stored.signature
-    if not find_spec("onnxscript"):
-        raise UserError("Exporting needs qsweep's `onnx` extra: pip install onnx onnxscript")
+    if not all(map(find_spec, PACKAGES)):
+        raise UserError(f"Exporting needs qsweep's `onnx` extra: pip install {' '.join(PACKAGES)}")
     inputs, outputs = signature.inputs, [signature.q_values, *signature.actions]
     if signature.memory:
         outputs.append(signature.memory._replace(name=NEXT_MEMORY, meaning="for the next step"))
+    model = _converted(graph, inputs, outputs)
+    model.doc_string = EXPORT_MARK + digest(policy.read_bytes())
+    model.metadata_props.add(key="env_id", value=stored.env_id)
+    content = model.SerializeToString()
+    _try_out(content, graph, inputs)
+    with replacing(destination) as partial:
+        partial.write_bytes(content)
+    return "\n".join([*map("  Input {}".format, inputs), *map("  Output {}".format, outputs)])
+
+
+def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
+    """The ONNX model, whose inputs and outputs have these names."""
+    import onnx
+
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with replacing(destination) as partial, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", ".*The axis name: batch will not be used")
-        program = torch.onnx.export(
-            graph,
-            tuple(torch.from_numpy(np.zeros((2, *spec.shape), spec.dtype)) for spec in inputs),
-            input_names=[spec.name for spec in inputs],
-            output_names=[spec.name for spec in outputs],
-            dynamic_shapes=(({0: batch},) * len(inputs),),
-            verbose=False,
-        )
-        assert program is not None
-        model = program.model
-        model.doc_string = EXPORT_MARK + digest(policy.read_bytes())
-        model.metadata_props["env_id"] = stored.env_id
-        for value, array in zip(
-            [*model.graph.inputs, *model.graph.outputs], inputs + outputs, strict=True
-        ):
-            value.doc_string = array.meaning
-        program.save(partial, external_data=False)
-    return "\n".join([*map("  Input {}".format, inputs), *map("  Output {}".format, outputs)])
+        try:
+            program = torch.onnx.export(
+                graph,
+                tuple(torch.from_numpy(np.zeros((2, *one.shape), one.dtype)) for one in inputs),
+                dynamic_shapes=(({0: batch},) * len(inputs),),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise QsweepError(f"PyTorch cannot export this network: {error.__cause__}") from error
+    assert program is not None
+    # PyTorch's own names, such as `linear`, may be the keys of an observation too.
+    model = onnx.compose.add_prefix(program.model_proto, INNER_PREFIX)
+    inner = model.graph
+    for value, array in zip(inner.input, inputs, strict=True):
+        inner.node.insert(0, onnx.helper.make_node("Identity", [array.name], [value.name]))
+        value.name, value.doc_string = array.name, array.meaning
+    for value, array in zip(inner.output, outputs, strict=True):
+        inner.node.append(onnx.helper.make_node("Identity", [value.name], [array.name]))
+        value.name, value.doc_string = array.name, array.meaning
+    _clear_notes(model)
+    return model
+
+
+def _clear_notes(message: Any) -> None:
+    """Delete PyTorch's notes, which hold stack traces with the paths of this machine."""
+    for field, value in message.ListFields():
+        if field.name == "metadata_props":
+            message.ClearField(field.name)
+        elif field.message_type:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                _clear_notes(inner)
+
+
+def _try_out(content: bytes, graph: _Graph, inputs: list[Array]) -> None:
+    """Refuse a model that ONNX Runtime cannot load, or whose Q-values are not PyTorch's."""
+    import onnxruntime
+
+    random = np.random.default_rng(0)
+    arrays = {one.name: random.integers(2, size=(3, *one.shape)).astype(one.dtype) for one in inputs}
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        q_values = session.run(None, arrays)[0]
+    except Exception as error:  # ONNX Runtime's errors have no common base.
+        raise QsweepError(f"ONNX Runtime cannot run the export, so it is not written: {error}") from error
+    with torch.no_grad():
+        expected = graph(*map(torch.from_numpy, arrays.values()))[0].numpy()
+    if not np.allclose(q_values, expected, atol=1e-3 * np.abs(expected).max(), equal_nan=True):
+        raise QsweepError("The export gives other Q-values than the policy, so it is not written.")

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import CannotWrite, QsweepError, UserError
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -57,7 +57,7 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise QsweepError(f"Could not write {path}: {error.strerror or error}.") from error
+        raise CannotWrite(f"Could not write {path}: {error.strerror or error}.") from error
 
 
 def remove_partial_files(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Setting up a project: `qsweep use` and `qsweep init`."""
 
 import logging
+import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from qsweep.pipeline.config.load import GENERAL_PRESET, load_config, preset_path
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.dvc_stages import with_logs
-from qsweep.pipeline.files import write_bytes, write_text
+from qsweep.pipeline.files import replacing, write_bytes, write_text
 
 TEMPLATES = Path(__file__).resolve().parent / "templates"
 # No template is named dvc.yaml, or DVC would take it for a pipeline of this repository.
@@ -64,13 +65,17 @@ def _has_own_edits(path: Path) -> bool:
 
 def _starting_files(
     folder: Path, preset: str | None, overrides: Mapping[str, Any]
-) -> tuple[Config, dict[str, bytes]]:
-    """The params, and any module of the task that lies in the current folder but not in the new."""
+) -> tuple[Config, dict[str, bytes], list[Path]]:
+    """The params, the files to write and commit, and the data to copy.
+
+    The task's modules and data come along if they lie in the current folder but not in the new.
+    """
     if "env.id" in overrides:
         # What a preset says of its own task does not fit another.
         overrides = {"env.kwargs": {}, "env.wrappers": [], "env.teams": {}, **overrides}
     files, config = {}, load_config(preset=preset or GENERAL_PRESET, overrides=overrides)
     module, here = config.env.id.rpartition(":")[0].partition(".")[0], Path.cwd().resolve()
+    data: list[Path] = []
     sys.path.insert(0, str(folder.resolve()))
     try:
         if module and not find_spec(module):
@@ -80,20 +85,23 @@ def _starting_files(
         elif "env.id" in overrides:
             # These load torch, which a project for a preset's own task does not wait for.
             from qsweep.pipeline.runs.identity import user_modules
-            from qsweep.pipeline.starting_params import preset_for
+            from qsweep.pipeline.starting_params import data_of, preset_for
 
             suited = preset_for(config)
             preset = preset or suited
             for file in user_modules(config):
                 if _is_left_behind(file, here, folder.resolve()):
                     files[file.relative_to(here).as_posix()] = file.read_bytes()
+            for file in data_of(config) if files else ():
+                if _is_left_behind(file, here, folder.resolve()):
+                    data.append(file.relative_to(here))
     finally:
         sys.path.remove(str(folder.resolve()))
     if files:
         logger.info("The project gets its own copy of %s.", ", ".join(files))
     preset = preset or GENERAL_PRESET
     files["params.yaml"] = preset_text(preset, overrides).encode()
-    return load_config(preset=preset, overrides=overrides), files
+    return load_config(preset=preset, overrides=overrides), files, data
 
 
 def _is_left_behind(file: Path, here: Path, project: Path) -> bool:
@@ -109,7 +117,7 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
     if taken := [path for path in (*PROJECT_FILES, "params.yaml") if (folder / path).exists()]:
         raise UserError(f"{folder} already has {' and '.join(taken)}, so nothing was changed.")
     files = {path: (TEMPLATES / name).read_bytes() for path, name in PROJECT_FILES.items()}
-    config, own_files = _starting_files(folder, preset, overrides)
+    config, own_files, data = _starting_files(folder, preset, overrides)
     files |= own_files | {"dvc.yaml": with_logs(files["dvc.yaml"], config)}
     folder.mkdir(parents=True, exist_ok=True)
     is_root = (folder / ".git").exists()
@@ -121,6 +129,7 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
         _run(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet", *subdir)
     for path, content in files.items():
         write_bytes(folder / path, content)
+    _copy_data([file for file in data if file.as_posix() not in files], folder)
     for name, patterns in IGNORED.items():
         held = (folder / name).read_bytes().splitlines() if (folder / name).exists() else []
         missing = [pattern.encode() for pattern in patterns if pattern.encode() not in held]
@@ -130,6 +139,19 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
     elif not is_root:
         logger.info("It belongs to the git repository around it. Commit it there.")
     logger.info("Made a project in %s. There, run `dvc repro`.", folder)
+
+
+def _copy_data(files: list[Path], folder: Path) -> None:
+    """They are not committed, since one may be large or hold a secret."""
+    for file in files:
+        with replacing(folder / file) as partial:
+            shutil.copy(file, partial)
+    if files:
+        logger.info(
+            "The project also gets a copy of the data that the environment reads, which git does "
+            "not track yet: %s. `dvc add` keeps each version of a file.",
+            ", ".join(dict.fromkeys(file.parts[0] for file in files)),
+        )
 
 
 def _is_inside_repository(folder: Path) -> bool:

@@ -17,7 +17,7 @@ from qsweep.observation import Observation
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import replacing
-from qsweep.pipeline.logs.columns import CSV_SUFFIXES, PARQUET_SUFFIX
+from qsweep.pipeline.logs.chunks import CSV_SUFFIXES, PARQUET_SUFFIX
 from qsweep.pipeline.logs.write import LogWriter
 from qsweep.pipeline.runs.interrupts import held_signals
 from qsweep.pipeline.training.baselines import RulePlayer

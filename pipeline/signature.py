@@ -4,12 +4,13 @@ They are read from a policy file's description, without torch, which the MLflow 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from qsweep.envs.action_masks import LAYOUTS, mask_size
 from qsweep.envs.actions import Actions
 from qsweep.envs.spaces import Space, leaves, nested
 
@@ -38,6 +39,9 @@ class Signature:
     """One for each space inside any Dicts and Tuples, in the order of `leaves`."""
     mask: Array | None
     """It is one of `observations`, if they hold the mask."""
+    mask_name: str
+    """What the environment calls its mask."""
+    mask_layout: str | None
     memory: Array | None
     q_values: Array
     actions: tuple[Array, ...]
@@ -47,31 +51,25 @@ class Signature:
     def of(cls, description: Mapping[str, Any], team: str) -> Self:
         about, model = description["teams"][team], description["model"]
         task, space, choices = about["task"], about["encoder"]["space"], Actions(**about["actions"])
-        observations = tuple(_array(space, *leaf) for leaf in leaves(space))
-        mask = memory = None
+        observations = _named_apart([_array(space, *leaf) for leaf in leaves(space)])
+        name, mask, layout, memory = about["mask_name"], None, None, None
         if task["masked"]:
-            name, by_part = about["mask_name"], about["mask_by_part"]
-            size = choices.mask_size if by_part else task["actions"]
-            meaning = f"1 for each allowed action{' of each part in turn' * bool(by_part)}, else 0"
-            mask = next(
-                (
-                    array
-                    for array in observations
-                    if (array.name, math.prod(array.shape)) == (name, size)
-                ),
-                Array(name, about["mask_dtype"], (size,), meaning),
-            )
+            layout = about["mask_layout"]
+            size = mask_size(choices, layout)
+            held = [one for one in observations if (one.name, math.prod(one.shape)) == (name, size)]
+            apart = Array(name, about["mask_dtype"], (size,), LAYOUTS[layout])
+            mask = held[0] if held else _named_apart([*observations, apart])[-1]
         if model["recurrent"] != "none":
             meaning = "zeros at an episode's start, and then what the last step gave"
             memory = Array(MEMORY, "float32", (model["recurrent_width"],), meaning)
         meaning = f"the value of each action{' of each part in turn' * choices.is_factored}"
         q_values = Array(Q_VALUES, "float32", (task["actions"],), meaning)
         meaning = "the best allowed one, for env.step"
-        actions = tuple(
+        actions = _named_apart(
             Array(".".join([ACTIONS, *leaf.path]), leaf.dtype, leaf.shape, meaning)
             for leaf in choices.leaves
         )
-        return cls(space, observations, mask, memory, q_values, actions)
+        return cls(space, observations, mask, name, layout, memory, q_values, actions)
 
     @property
     def inputs(self) -> list[Array]:
@@ -83,9 +81,20 @@ class Signature:
         return nested(self.space, values)
 
 
+def _named_apart(arrays: Iterable[Array]) -> tuple[Array, ...]:
+    """A name that is taken gets a `_`, since the key `a.b` is named as the nested key `b` is."""
+    by_name: dict[str, Array] = {}
+    for array in arrays:
+        name = array.name
+        while name in by_name:
+            name += "_"
+        by_name[name] = array._replace(name=name)
+    return tuple(by_name.values())
+
+
 def _array(whole: Space, path: tuple[str, ...], leaf: Space) -> Array:
     name = ".".join(path)
-    if whole["kind"] != "Dict" or name in _OWN_NAMES or path[0] == ACTIONS:
+    if whole["kind"] != "Dict" or name in ("", *_OWN_NAMES) or name.startswith(f"{ACTIONS}."):
         name = ".".join([OBSERVATIONS, *path])
     meaning = f"a {leaf['kind']}, as the environment gives it"
     if "n" in leaf:

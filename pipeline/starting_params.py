@@ -1,10 +1,16 @@
-"""Which preset `qsweep init --env` starts from."""
+"""What `qsweep init --env` finds out by making the environment: its preset and its data."""
+
+from pathlib import Path
 
 from qsweep.envs.images import is_image
 from qsweep.envs.space_checks import parts_of
-from qsweep.pipeline.config.load import GENERAL_PRESET
+from qsweep.pipeline.config.load import GENERAL_PRESET, with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.runs.identity import data_files, user_modules
+from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.inputs import POSSIBLE
+from qsweep.pipeline.user_code.session import watching
 
 
 def preset_for(config: Config) -> str:
@@ -18,3 +24,20 @@ def preset_for(config: Config) -> str:
     if any(is_image(part) for _, part in parts_of(team.observation_space)):
         return "images"
     return "teams" if team.agents > 1 else GENERAL_PRESET
+
+
+def data_of(config: Config) -> list[Path]:
+    """The files that the environment reads in an episode, or that its code or params name."""
+    briefly = with_values(config, {"env.baseline_episodes": 1})
+    with watching(config) as reads:
+        random_score(make_task(briefly))
+    # What a compiled package reads cannot be seen, and the whole folder is too much to copy.
+    texts = [file.read_text("utf-8", "replace") for file in user_modules(config)]
+    texts.append(config.env.model_dump_json())
+    files = list(data_files(config))
+    for name in reads.result():
+        path = Path(name.removeprefix(POSSIBLE).removeprefix("file "))
+        is_named = name.startswith(POSSIBLE) and any(path.name in text for text in texts)
+        if name.startswith("file ") or is_named:
+            files += filter(Path.is_file, [path, *path.rglob("*")])
+    return list(dict.fromkeys(file.resolve() for file in files))

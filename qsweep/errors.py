@@ -35,6 +35,10 @@ class UserError(QsweepError, ValueError):
     exit_code = 2
 
 
+class CannotWrite(QsweepError):
+    """A file of qsweep's own could not be written, as on a full disk."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, SIGTERM or a closed terminal."""
 

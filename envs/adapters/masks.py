@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from qsweep.envs.action_masks import allowed_outputs, joined, output_flags
+from qsweep.envs.action_masks import GYMNASIUM, JOINT, PARTS, allowed_outputs, joined, layout_of, readings
 from qsweep.envs.actions import Actions
 from qsweep.errors import UserError
 
@@ -41,32 +41,23 @@ def find_mask(env: Any, observation: Any, info: Any, actions: Actions) -> str | 
     """The name under which `read_mask` finds a mask."""
     for name in NAMES:
         if (mask := read_mask(name, env, observation, info)) is not None:
-            if not _is_flags(mask, actions):
+            if not _holds_flags(mask, actions, layout_of(mask, actions)):
                 raise UserError(
-                    f"The environment's {name} is {str(mask)[:80]}. {_wanted_form(actions)}"
+                    f"The environment's {name} is {str(mask)[:80]}. It must have a 1 or a 0 for "
+                    f"each of the {actions.outputs} actions, with 1 for those that are allowed."
                 )
             return name
-    is_mask = _is_flags(read_mask(DOUBTFUL_NAME, env, observation, info), actions)
-    return DOUBTFUL_NAME if is_mask else None
+    mask = read_mask(DOUBTFUL_NAME, env, observation, info)
+    layouts = [] if mask is None else readings(mask, actions)
+    usual = [PARTS] if actions.is_factored else [JOINT, PARTS]
+    if any(_holds_flags(mask, actions, layout) for layout in layouts if layout in usual):
+        return DOUBTFUL_NAME
+    return None
 
 
-def _wanted_form(actions: Actions) -> str:
-    if not actions.is_factored:
-        return (
-            f"It must have a 1 or a 0 for each of the {actions.outputs} actions, with 1 for those "
-            "that are allowed."
-        )
-    return (
-        f"It must have a 1 or a 0 for each value of each discrete part, {actions.mask_size} "
-        "in all, since each part is chosen by itself. For a mask over combinations, "
-        f"{actions.way_to_join}."
-    )
-
-
-def _is_flags(mask: Any, actions: Actions) -> bool:
-    if mask is None or not np.isin(joined(mask, actions.space), (0, 1)).all():
-        return False
-    return np.size(output_flags(mask, actions)) == actions.outputs
+def _holds_flags(mask: Any, actions: Actions, layout: str) -> bool:
+    values = (0, 1, 2) if layout == GYMNASIUM else (0, 1)
+    return bool(np.isin(joined(mask, actions.space), values).all())
 
 
 def first_allowed(actions: Actions, name: str | None, env: Any, observation: Any, info: Any) -> Any:

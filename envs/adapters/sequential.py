@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.envs.action_masks import allowed_outputs, is_by_part, joined
+from qsweep.envs.action_masks import allowed_outputs, joined, layout_of
 from qsweep.envs.adapters.action_history import ActionHistory, Kind, Role
 from qsweep.envs.adapters.masks import read_mask
 from qsweep.envs.adapters.randomness import IsolatedRandomness
@@ -136,9 +136,10 @@ class SequentialVectorEnv(VectorEnv):
             if mask is not None and team not in self.mask_forms:
                 self.mask_forms[team] = {
                     "mask_dtype": joined(mask, about.actions.space).dtype.name,
-                    "mask_by_part": is_by_part(mask, about.actions),
+                    "mask_layout": layout_of(mask, about.actions, about.mask_layout),
                 }
-            seen.mask[row] = allowed_outputs(mask, about.actions)
+            layout = None if mask is None else self.mask_forms[team]["mask_layout"]
+            seen.mask[row] = allowed_outputs(mask, about.actions, layout)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._reset(indices, seeds)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from qsweep.pipeline.analysis.statistics import Estimate, Verdict, estimate, judge_differences
+from qsweep.pipeline.analysis.statistics import Estimate, Verdict, estimate, judge, judge_differences
+from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.config.write import aligned
 
 BySeed = Mapping[Any, float]
@@ -48,6 +49,25 @@ def judge_against(
         )
         for name, scores in baselines.items()
     }
+
+
+def have_moved(ours: Mapping[str, BySeed], theirs: Mapping[str, BySeed]) -> bool:
+    """Whether a trivial policy scores otherwise in one environment than in another.
+
+    Each side has the baselines' scores by name and seed. Without any, the answer is yes.
+    """
+    names = [name for name in (RANDOM, CONSTANT) if name in ours and name in theirs]
+    for name in names:
+        first, other = ours[name], theirs[name]
+        if first.keys() == other.keys():
+            verdict = judge_differences([_lead(first[seed], other[seed]) for seed in first])
+        else:
+            verdict = judge(list(first.values()), list(other.values()))
+        # Without an interval, nothing shows that a difference is luck.
+        is_unexplained = verdict.difference.low is None and verdict.difference.value != 0
+        if verdict.word != "cannot tell" or is_unexplained:
+            return True
+    return not names
 
 
 def _lead(ours: float, theirs: float) -> float:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from qsweep.errors import UserError
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
-from qsweep.pipeline.analysis.baselines import judge_against
+from qsweep.pipeline.analysis.baselines import have_moved, judge_against
 from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
 from qsweep.pipeline.analysis.sources import (
     Agent,
@@ -28,6 +29,7 @@ from qsweep.pipeline.analysis.statistics import Scores
 from qsweep.pipeline.artifacts import read_curves
 from qsweep.pipeline.files import refuse_to_overwrite, write_json
 from qsweep.pipeline.ownership import comparison_files
+from qsweep.shell import command_line
 
 _MIN_RESAMPLES = 2_000
 _MAX_DRAWS = 20_000_000
@@ -79,9 +81,10 @@ def compare(
         for name, agent in agents.items()
     }
     unlike = {
-        name: f"{name} and {baseline} were scored in different environments: {'; '.join(keys)}."
+        name: f"{name} and {baseline} were scored in different environments: "
+        f"{'; '.join(dict.fromkeys(chain(*ways.values())))}."
         for name, agent in agents.items()
-        if (keys := differing_conditions(agent, agents[baseline]))
+        if (ways := differing_conditions(agent, agents[baseline]))
     }
     warnings += [
         f"{name} and {baseline} were trained with different versions of: {', '.join(inputs)}."
@@ -98,7 +101,7 @@ def compare(
         comparison,
         metric=metric if any(agent.folders for agent in agents.values()) else "score",
         matchups={
-            name: replace(matchup, warning=unlike.get(name, ""))
+            name: replace(_on_one_task(matchup, agents[name], agents[baseline], metric), warning=unlike.get(name, ""))
             for name, matchup in comparison.matchups.items()
         },
         differing_params=_differing_params(agents),
@@ -109,7 +112,7 @@ def compare(
                 if (by_name := agent.complete_baselines(task))
             }
             for name, agent in agents.items()
-            if agent.baselines
+            if agent.baselines and metric in ("return", "length")
         },
         warnings=[*unlike.values(), *warnings, *comparison.warnings],
     )
@@ -122,6 +125,34 @@ def compare(
         stale.unlink()
     write_json(record, comparison.to_dict())
     return comparison
+
+
+def _on_one_task(matchup: Matchup, agent: Agent, baseline: Agent, metric: str) -> Matchup:
+    """The matchup without its verdict, if the two environments may reward the same play otherwise.
+
+    Policies with the same spaces can be scored in one environment. For others, and for a metric
+    that is not the return, it is enough that trivial policies score alike in both.
+    """
+    for task, ways in differing_conditions(agent, baseline).items():
+        spaces = agent.spaces.get(task), baseline.spaces.get(task)
+        fit_each_other = None in spaces or spaces[0] == spaces[1]
+        only_packages_differ = all(way.startswith("package.") for way in ways)
+        must_be_rescored = fit_each_other and metric == "return" and not only_packages_differ
+        trivial = agent.complete_baselines(task), baseline.complete_baselines(task)
+        if not (must_be_rescored or have_moved(*trivial)):
+            continue
+        reason = "Trivial policies score otherwise too, so the two are not on one scale."
+        if fit_each_other:
+            folders = [path for one in (baseline, agent) for on, path in one.folders if on == task]
+            roots = dict.fromkeys(outputs_of(folder).root for folder in folders)
+            commands = (f"`{command_line('qsweep', 'evaluate', '--out', root)}`" for root in roots)
+            reason = (
+                f"To score them alike, run {' and '.join(commands)} with the same params, and "
+                "compare the folders of scores that those name."
+            )
+        verdict = matchup.verdict.withheld(f"They did not play the same task. {reason}")
+        return replace(matchup, verdict=verdict)
+    return matchup
 
 
 def compare_scores(

@@ -4,17 +4,22 @@ import json
 import os
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.tables import Row, read_table
 from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.shell import command_line
+from qsweep.pipeline.formats.outputs import upgrade_policy
 from qsweep.pipeline.formats.params import upgrade_params
 from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
-from qsweep.pipeline.spreadsheets import MissingColumns
+from qsweep.pipeline.spreadsheets.header import MissingColumns
 
 MAX_SCORES = 20_000
 OTHER_COLUMN_NAMES = {
@@ -45,7 +50,7 @@ def score_rows(path: Path, metric: str = "return") -> list[Row]:
             _refuse_unfinished,
         )
     except MissingColumns as error:
-        if list(error.headings[:3]) == ["r", "l", "t"]:
+        if list(error.nearest.headings[:3]) == ["r", "l", "t"]:
             raise UserError(
                 f"{path} is a Stable-Baselines3 monitor file, which holds one run's training "
                 "episodes (r,l,t). `compare` needs a final score for each seed. Evaluate each "
@@ -99,6 +104,8 @@ class Agent:
     """By task, what its folders were scored under."""
     inputs: dict[str, dict[str, str]] = field(default_factory=dict)
     """By task, the digests of the user's code and data that it was trained with."""
+    spaces: dict[str, Any] = field(default_factory=dict)
+    """By task, its policies' observation and action spaces, if a policy file is there."""
     baselines: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     """By task, baseline and seed, the scores of fixed policies on its episodes."""
 
@@ -216,11 +223,21 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
     agent = Agent(
         {task: scores}, params, [(task, folder)], {task: conditions}, {task: _trained_on(outputs)}
     )
-    if outputs.baseline_scores.is_file() and metric in ("return", "length"):
+    agent.spaces[task] = _spaces_of(outputs, by_seed)
+    if outputs.baseline_scores.is_file():
         for row in read_table(outputs.baseline_scores, ["baseline", "seed"], [metric], MAX_SCORES):
             of_baseline = agent.baselines.setdefault(task, {}).setdefault(row.text["baseline"], {})
             of_baseline[_seed_label(row.text["seed"])] = row.numbers[metric]
     return agent
+
+
+def _spaces_of(outputs: Outputs, seeds: Iterable[str]) -> Any:
+    for seed in seeds:
+        with suppress(OSError, ValueError, LookupError, TypeError, SafetensorError):
+            with safe_open(outputs.policy(int(seed)), framework="numpy") as file:
+                teams = upgrade_policy(json.loads(file.metadata()["qsweep"]))["teams"]
+            return {name: [t["encoder"]["space"], t["actions"]] for name, t in teams.items()}
+    return None
 
 
 def _trained_on(outputs: Outputs) -> dict[str, str]:
@@ -244,7 +261,8 @@ def _vouched_conditions(
     outputs: Outputs, returns: Mapping[str, float], warnings: list[str]
 ) -> dict[str, Any] | None:
     """Refuse scores that are not those of the folder's policies."""
-    made, renew = read_provenance(outputs.evaluate), f"`qsweep evaluate --out {outputs.root}`"
+    made = read_provenance(outputs.evaluate)
+    renew = f"`{command_line('qsweep', 'evaluate', '--out', outputs.root)}`"
     if made is None and not (outputs.summary.exists() and read_training(outputs).has_provenance):
         warnings.append(
             f"{outputs.evaluate} does not record which policies earned its scores, as qsweep 0.1.0 "
@@ -279,6 +297,7 @@ def _pool(new: Agent, agents: list[Agent]) -> None:
         if is_alike and seeds.keys().isdisjoint(agent.scores.get(task, {})):
             agent.conditions |= new.conditions
             agent.inputs |= new.inputs
+            agent.spaces |= new.spaces
             agent.scores.setdefault(task, {}).update(seeds)
             agent.folders += new.folders
             for name, scores in new.baselines.get(task, {}).items():
@@ -293,9 +312,9 @@ def differing_inputs(first: Agent, other: Agent) -> list[str]:
     return sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
 
 
-def differing_conditions(first: Agent, other: Agent) -> list[str]:
-    """Each key in which the two were scored otherwise on one task, with both its values."""
-    found = []
+def differing_conditions(first: Agent, other: Agent) -> dict[str, list[str]]:
+    """By task, each way in which the two were scored otherwise, in words."""
+    found: dict[str, list[str]] = {}
     for task in sorted(first.conditions.keys() & other.conditions.keys()):
         ours, theirs = first.conditions[task], other.conditions[task]
         # Scores without a record know only what the params say, which has no cap or package.
@@ -305,11 +324,18 @@ def differing_conditions(first: Agent, other: Agent) -> list[str]:
             if key.startswith(USERS_INPUTS):
                 is_known = key in ours and key in theirs
             if is_known and ours.get(key) != theirs.get(key):
-                values = (
-                    json.dumps(side[key]) if key in side else "unset" for side in (ours, theirs)
-                )
-                found.append(f"{key} {' against '.join(values)}")
+                found.setdefault(task, []).append(_in_words(key, ours, theirs))
     return found
+
+
+def _in_words(key: str, *sides: Mapping[str, Any]) -> str:
+    """A digest would tell a reader nothing, so only what it stands for is named."""
+    if key == "environment_code":
+        return "another version of the environment's code"
+    if key.startswith((*USERS_INPUTS, "opponent.")):
+        return f"another version of {key}"
+    values = (json.dumps(side[key]) if key in side else "unset" for side in sides)
+    return f"{key} {' against '.join(values)}"
 
 
 def _folder_names(agents: Sequence[Agent]) -> list[str]:

@@ -6,13 +6,13 @@ per task, and give each task the same weight however many seeds it has.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qsweep.pipeline.analysis.permutation_test import Scores, plausible_shifts
+from qsweep.pipeline.analysis.permutation_test import MIN_PAIRS, Scores, plausible_shifts
 
 CONFIDENCE = 0.95
 ERROR_RATE = 0.025
@@ -74,6 +74,10 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Any]:
         return {"verdict": self.word, "difference": asdict(self.difference), "reason": self.reason}
+
+    def withheld(self, reason: str) -> "Verdict":
+        """No verdict, for scores that were not earned on the same task."""
+        return Verdict("cannot tell", Estimate(self.difference.value, None, None), reason)
 
 
 def format_score(score: float) -> str:
@@ -210,7 +214,14 @@ def judge_tasks(
         return _verdict(found, maximize, leaves_out_zero=low > 0 or high < 0)
     low = _widened(low, found.low, found.value)
     high = -_widened(-high, found.high and -found.high, -found.value)
-    return _verdict(Estimate(found.value, low, high + 0.0), maximize)
+    verdict = _verdict(Estimate(found.value, low, high + 0.0), maximize)
+    if paired and verdict.word == "cannot tell" and sum(map(len, ours)) < MIN_PAIRS:
+        advice = (
+            f"With {MIN_PAIRS} seeds or more, each is compared with its twin on the same "
+            "episodes, which can narrow the interval a lot."
+        )
+        return replace(verdict, reason=f"{verdict.reason} {advice}")
+    return verdict
 
 
 def _widened(by_test: float, by_bootstrap: float | None, value: float) -> float:

@@ -1,26 +1,15 @@
-"""Reads a CSV as a spreadsheet saves it, and names the line of anything unclear."""
+"""A table of scores or references: the named columns of a small CSV."""
 
-import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
 from qsweep.errors import UserError
-from qsweep.pipeline.spreadsheets import (
-    ENCODING,
-    SWALLOWED_ROWS,
-    Cell,
-    decimal_mark,
-    explaining_read_errors,
-    find_header,
-    folded,
-    is_number,
-    number,
-    swallows_rows,
-    tidied,
-)
+from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
+from qsweep.pipeline.spreadsheets.cells import Cell, decimal_mark, folded, is_number, number
 
 MAX_BYTES, MAX_COLUMNS = 5_000_000, 2000
 
@@ -51,40 +40,40 @@ def read_table(
     A column that is missing under its own name may have one of its `other_names`. `check` is given
     the cells of the other columns by place, before any of the named ones is refused.
     """
-    lines = _read_text(path).split("\n")
+    # It imports Arrow, for which a benchmark that reads no table need not wait.
+    from qsweep.pipeline.spreadsheets.csv_reader import CsvReader
+
     names = {
         name: [*folded([name]), *(other_names or {}).get(name, ())] for name in (*text, *numbers)
     }
     for spellings in names.values():
         spellings += [prefix + spelling for prefix in MLFLOW_PREFIXES for spelling in spellings]
     required = {column: spellings for column, spellings in names.items() if column not in optional}
-    delimiter, header_line, header = find_header(path, lines, required)
-    columns = _headings(f"{path}, line {header_line}", header, names)
+    with explaining_read_errors(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit.")
+        reader = CsvReader(path, required)
+        header = reader.headings
+        if len(header) > MAX_COLUMNS:
+            raise UserError(f"{path} has {len(header):,} columns, which is too many. Delete some.")
+        records = list(islice(reader.rows(), max_rows + 1))
+    if len(records) > max_rows:
+        raise UserError(f"{path} has more than {max_rows:,} rows, which is the limit.")
+    columns = _headings(f"{path}, line {reader.header_line}", header, names)
+
+    def named(cells: Sequence[str]) -> dict[str, str]:
+        by_heading = dict(zip(header, cells, strict=False))
+        return {column: by_heading.get(heading, "") for column, heading in columns.items()}
+
+    def is_row(cells: Sequence[str]) -> bool:
+        row = named(cells)
+        return all(row.values()) and all(is_number(row[name]) for name in numbers)
+
+    reader.check_titles(is_row)
     text = [column for column in text if column in columns]
-    found: list[tuple[str, dict[str, str]]] = []
-    others, unused = [], [heading for heading in header if heading not in columns.values()]
-    for line, written in _records(path, lines, delimiter):
-        place, cells = f"{path}, line {line}", list(map(tidied, written))
-        if any(swallows_rows(cell, delimiter, len(columns)) for cell in written):
-            raise UserError(f"{place}: {SWALLOWED_ROWS}")
-        named = dict(zip(header, cells, strict=False))
-        row = {column: named.get(heading, "") for column, heading in columns.items()}
-        if line < header_line and all(row.values()) and all(is_number(row[n]) for n in numbers):
-            raise UserError(
-                f"{place}: this looks like a row, but the header is on line {header_line}. "
-                "Move the header to the top."
-            )
-        if line <= header_line or not any(cells) or folded(cells[: len(header)]) == header:
-            continue
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"{place}: there are more cells than the {len(header)} headings. "
-                f"Put quotes around a name or number that holds {delimiter!r}."
-            )
-        found.append((place, row))
-        others.append({heading: named.get(heading, "") for heading in unused})
-        if len(found) > max_rows:
-            raise UserError(f"{path} has more than {max_rows:,} rows, which is the limit.")
+    found = [(place, named(cells)) for place, cells in records]
+    unused = {name: index for index, name in enumerate(header) if name not in columns.values()}
+    others = [{name: cells[index] for name, index in unused.items()} for _, cells in records]
     if not found:
         raise UserError(f"{path} has a header but no rows.")
     check({place: rest for (place, _), rest in zip(found, others, strict=True)})
@@ -97,46 +86,12 @@ def read_table(
     cells_with_numbers = [
         Cell(place, columns[name], row[name]) for place, row in found for name in numbers
     ]
-    decimal = decimal_mark(cells_with_numbers, delimiter)
+    decimal = decimal_mark(cells_with_numbers, reader.delimiter)
     values = (cast(float, number(cell.text, decimal)) for cell in cells_with_numbers)
     return [
         Row(place, {n: _unguarded(row[n]) for n in text}, {n: next(values) for n in numbers}, rest)
         for (place, row), rest in zip(found, others, strict=True)
     ]
-
-
-def _read_text(path: Path) -> str:
-    with explaining_read_errors(path):
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit.")
-        return path.read_text(ENCODING)
-
-
-def _records(path: Path, lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line and its cells."""
-    import pandas  # A benchmark compares without reading a table, and need not wait for this.
-
-    width = 1 + max(line.count(delimiter) for line in lines)
-    if width > MAX_COLUMNS or width * len(lines) > 2 * MAX_BYTES:
-        raise UserError(f"{path} has {width:,} columns, which is too many. Delete some.")
-    try:
-        table = pandas.read_csv(
-            io.StringIO("\n".join(lines).replace("\0", " ")),
-            sep=delimiter,
-            names=range(width),
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except pandas.errors.ParserError as error:
-        if row := re.search(r"EOF inside string starting at row (\d+)", str(error)):
-            raise UserError(f"{path}, line {int(row[1]) + 1}: a quote is never closed.") from error
-        raise UserError(f"{path} could not be read as CSV: {error}") from error
-    line = 1
-    for cells in table.to_numpy().tolist():
-        yield line, cells
-        line += 1 + "".join(cells).count("\n")
 
 
 def _unguarded(cell: str) -> str:

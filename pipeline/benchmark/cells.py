@@ -12,7 +12,7 @@ from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.study_schema import plain_numbers
-from qsweep.pipeline.config.variants import dotted, is_under, naming, variant
+from qsweep.pipeline.config.variants import dotted, is_under, naming, under_condition, variant
 
 MAX_RUNS = 20_000
 OWN_AGENT = "agent"
@@ -31,10 +31,26 @@ class Cell:
     agent_keys: tuple[str, ...]
     """Those that make the agent what it is, which tuning therefore leaves alone."""
     reference: Scale | None
+    task_config: Config
+    """The params of the task alone, in whose environment every agent is scored."""
+    has_own_task: bool
+    """Whether the task is one of `benchmark.tasks`."""
+    condition: str | None = None
+    """The one of its conditions that undoes the agent's changes to that environment."""
 
     @property
     def name(self) -> str:
         return f"{self.agent} on {self.task}"
+
+    @property
+    def scored_config(self) -> Config:
+        return under_condition(self.config, self.condition) if self.condition else self.config
+
+    def place_of(self, key: str) -> str | None:
+        """Where in the params a key must be set to reach this cell, if not at their top."""
+        if is_under(key, self.agent_keys):
+            return f"benchmark.agents.{self.agent}"
+        return f"benchmark.tasks.{self.task}" if self.has_own_task else None
 
 
 def with_tasks(config: Config, names: Collection[str]) -> Config:
@@ -83,7 +99,11 @@ def _cell(
         if config_of_cell.train.continue_from is not None:
             raise UserError("a study trains its own seeds from step 0: unset train.continue_from.")
         reference = _reference(of_task["reference"]) if "reference" in of_task else None
-    return Cell(agent, task, config_of_cell, tuple(dotted(of_agent)), reference)
+        # The task's other keys may be valid only together with the agent's.
+        of_env = {key: value for key, value in dotted(keys).items() if is_under(key, ("env", "preset"))}
+        task_config = variant(config, of_env, {})
+    agent_keys, has_own_task = tuple(dotted(of_agent)), bool(config.benchmark.tasks)
+    return Cell(agent, task, config_of_cell, agent_keys, reference, task_config, has_own_task)
 
 
 def _reference(given: Any) -> Scale:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from qsweep.pipeline.benchmark.report import write_files
 from qsweep.pipeline.benchmark.summary import BenchmarkResult, Outcome, Summary
 from qsweep.pipeline.benchmark.tuning import check_tuning, has_keys_to_tune, sweep_config, tune
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.config.variants import naming, with_condition
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.history import cells_in, remember
 from qsweep.pipeline.runs.executors import Executor
@@ -25,10 +26,11 @@ from qsweep.pipeline.runs.reuse import Reuse, identify
 from qsweep.pipeline.runs.runner import Runner, check_before_training
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.inputs import files_of_any_trial
-from qsweep.pipeline.tracking.tracker import Tracker, experiment_name
+from qsweep.pipeline.tracking.tracker import tracker_in
 from qsweep.pipeline.training.baselines import score_baselines
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.forecast import announce_steps
+from qsweep.pipeline.training.same_task import undoing_keys
 from qsweep.pipeline.training.task import make_task
 
 logger = logging.getLogger("qsweep")
@@ -51,7 +53,7 @@ def run_study(
     runner, tunes = Runner(executor, reuse), config.benchmark.tune
     outcomes = _checked(cells, tunes, runner)
     tracking = config.tracking
-    with Tracker(experiment_name(tracking.experiment, "benchmark"), tracking.enabled) as tracker:
+    with tracker_in(tracking.experiment, "benchmark", tracking.enabled) as tracker:
         for outcome in outcomes:
             if tunes and has_keys_to_tune(outcome.cell):
                 _tune(outcome, runner)
@@ -59,7 +61,7 @@ def run_study(
         seeds = config.benchmark.seeds
         wanted = [(outcome, seed) for seed in seeds for outcome in outcomes if not outcome.failures]
         jobs = [
-            identify(Job(config=outcome.cell.config, seed=seed, scored=True))
+            identify(Job(config=outcome.cell.config, seed=seed, scored=True, condition=outcome.cell.condition))
             for outcome, seed in wanted
         ]
         scorings = [outcome.cell.config.evaluate.model_dump() for outcome in outcomes]
@@ -82,27 +84,35 @@ def run_study(
 def _checked(cells: Sequence[Cell], tunes: bool, runner: Runner) -> list[Outcome]:
     outcomes, baselines = [], {}
     for cell in cells:
-        config = cell.config
         with naming(f"benchmark: {cell.name}"):
-            task = make_task(config)
-            check_before_training(task)
+            check_before_training(make_task(cell.config))
+            scored = _scored_on_its_task(cell)
             if tunes and has_keys_to_tune(cell):
-                check_tuning(cell, runner)
+                check_tuning(scored, runner)
+            task = make_task(scored.config).under(scored.condition)
+            config = scored.scored_config
             played = [config.env.as_scored.model_dump(mode="json"), config.evaluate.model_dump()]
             if (key := digest([played, config.agent.use_action_mask])) not in baselines:
-                announce_steps(task, "For each cell, ")
+                announce_steps(make_task(cell.config), "For each cell, ")
                 warn_about_environment(task)
                 baselines[key] = score_baselines(task, config.train.seeds)
-        outcomes.append(Outcome(cell, baselines[key]))
+        outcomes.append(Outcome(scored, baselines[key]))
     return outcomes
+
+
+def _scored_on_its_task(cell: Cell) -> Cell:
+    """An agent that changes the environment trains with its change, and is scored without it."""
+    config, condition = with_condition(cell.config, undoing_keys(cell.task_config, cell.config))
+    return replace(cell, config=config, condition=condition)
 
 
 def _tune(outcome: Outcome, runner: Runner) -> None:
     try:
         outcome.cell, outcome.tuned = tune(outcome.cell, runner)
         if any(key.startswith("env.") for key in outcome.tuned):
-            config = outcome.cell.config
-            outcome.baselines = score_baselines(make_task(config), config.train.seeds)
+            cell = outcome.cell = _scored_on_its_task(outcome.cell)
+            task = make_task(cell.config).under(cell.condition)
+            outcome.baselines = score_baselines(task, cell.config.train.seeds)
     except Exception as cause:
         error = as_failure(cause)
         logger.warning("The sweep of %s failed: %s", outcome.cell.name, error)

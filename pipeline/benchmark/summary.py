@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qsweep.pipeline.analysis.baselines import AgainstBaseline, baseline_table, judge_against
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, baseline_table, have_moved, judge_against
 from qsweep.pipeline.analysis.compare import compare_scores
-from qsweep.pipeline.analysis.comparison import Comparison
+from qsweep.pipeline.analysis.comparison import Comparison, Matchup
 from qsweep.pipeline.analysis.curves import Band, band, returns
 from qsweep.pipeline.analysis.statistics import (
     Estimate,
@@ -33,7 +33,8 @@ from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.runs.job import RunResult
 from qsweep.pipeline.sweep.points import Point
-from qsweep.pipeline.training.baselines import Baseline
+from qsweep.pipeline.training.baselines import Baseline, score_baselines
+from qsweep.pipeline.training.same_task import scored_env
 from qsweep.pipeline.training.task import make_task
 
 if TYPE_CHECKING:
@@ -105,6 +106,10 @@ class Outcome:
             self.first_runs[seed] = result
 
     @property
+    def baseline_scores(self) -> dict[str, dict[int, float]]:
+        return {name: found.scores() for name, found in self.baselines.items()}
+
+    @property
     def random_return(self) -> float:
         return statistics.fmean(self.baselines[RANDOM].scores().values())
 
@@ -121,6 +126,15 @@ class Outcome:
     @cached_property
     def iqm(self) -> Estimate | None:
         return estimate(list(self.counted.values())) if self.scores else None
+
+    def diagnosis(self) -> list[Finding]:
+        """Its findings, whose keys to try are in the places where they reach this cell."""
+        cell, task, baselines = self.cell, make_task(self.cell.config), self.baselines
+        if cell.condition:  # The curves are of training's conditions.
+            baselines = score_baselines(task, list(self.first_runs))
+        found = diagnose(Evidence.of_runs(task, self.first_runs, baselines))
+        places = {key: at for one in found for key in one.to_try if (at := cell.place_of(key))}
+        return [finding.set_in(places) for finding in found]
 
     def curve(self, column: str) -> Band:
         return band(returns(self.rows, column, self.diverged, self.random_return), "return")
@@ -161,9 +175,31 @@ class Summary:
             agent: {task: self._against_baselines(task, agent) for task in tasks}
             for agent in self.agents
         }
-        self.comparison = replace(
-            compare_scores(self.normalised, tasks, self.agents), against_baselines=against
+        comparison = compare_scores(self.normalised, tasks, self.agents)
+        matchups = {
+            agent: self._on_one_scale(agent, matchup)
+            for agent, matchup in comparison.matchups.items()
+        }
+        self.comparison = replace(comparison, matchups=matchups, against_baselines=against)
+
+    def _on_one_scale(self, agent: str, matchup: Matchup) -> Matchup:
+        if not (tasks := self._tasks_on_other_scales(agent)):
+            return matchup
+        reason = (
+            f"On {', '.join(tasks)}, the two have other observations or actions, and trivial "
+            "policies score otherwise too, so their scores are not on one scale."
         )
+        return replace(matchup, verdict=matchup.verdict.withheld(reason))
+
+    def _tasks_on_other_scales(self, agent: str) -> list[str]:
+        """Those on which it could not play the baseline's environment, and that shows."""
+        pairs = {task: (one[agent], one[self.agents[0]]) for task, one in self.by_task.items()}
+        return [
+            task
+            for task, (ours, theirs) in pairs.items()
+            if scored_env(ours.cell.scored_config) != scored_env(theirs.cell.scored_config)
+            and have_moved(ours.baseline_scores, theirs.baseline_scores)
+        ]
 
     @cached_property
     def findings(self) -> dict[str, list[Finding]]:
@@ -180,16 +216,12 @@ class Summary:
             }
             best = outcomes[max(leads, key=leads.__getitem__)]
             if max(leads.values()) <= 0 and best.first_runs:
-                evidence = Evidence.of_runs(
-                    make_task(best.cell.config), best.first_runs, best.baselines
-                )
-                found[best.cell.name] = diagnose(evidence)
+                found[best.cell.name] = best.diagnosis()
         return {name: findings for name, findings in found.items() if findings}
 
     def _against_baselines(self, task: str, agent: str) -> dict[str, AgainstBaseline]:
         outcome = self.by_task[task][agent]
-        baselines = {name: found.scores() for name, found in outcome.baselines.items()}
-        return judge_against(outcome.counted, baselines, tasks=len(self.by_task))
+        return judge_against(outcome.counted, outcome.baseline_scores, tasks=len(self.by_task))
 
     @property
     def baseline_levels(self) -> dict[str, dict[str, float]]:
@@ -266,6 +298,7 @@ class Summary:
                 comparisons=len(self.by_task),
             )
             for task, outcomes in self.by_task.items()
+            if task not in self._tasks_on_other_scales(agent)
         }
         parts = [
             f"{verdict.word} on {task}, by {verdict.difference}"
@@ -293,9 +326,7 @@ class Summary:
             if outcome.diverged:
                 yield f"{name}: {_seeds(outcome.diverged)} diverged, scoring as random play."
         for name, findings in self.findings.items():
-            keys = ", ".join(findings[0].to_try)
-            way = f" (or, to tune that, add {keys} to sweep.space)." * bool(keys)
-            yield f"No agent beat a trivial policy, not even {name}. {findings[0]}{way}"
+            yield f"No agent beat a trivial policy, not even {name}. {findings[0]}"
         for task in self.by_task:
             yield from self._cautions_on(task)
         if len(self.comparison.matchups) > 1:
@@ -312,11 +343,17 @@ class Summary:
                 f"No run beat the random policy on {task}. Its normalised scores therefore go "
                 "from -1, for the worst run, to 0, for the random policy."
             )
-        configs = [outcome.cell.config for outcome in outcomes]
+        if others := [outcome.cell.agent for outcome in outcomes if outcome.cell.condition]:
+            yield (
+                f"On {task}, {', '.join(others)} trained in a changed environment. The final "
+                "scores are of the task's own, and the curves are not."
+            )
+        configs = [outcome.cell.scored_config for outcome in outcomes]
         params = [
             dict(flatten(c.to_dict() | {"env": c.env.as_scored.model_dump()})) for c in configs
         ]
         keys = sorted({key for values in params for key in values if is_under(key, CONDITIONS)})
+        keys = [key for key in keys if not is_under(key, ("evaluate.conditions",))]
         differing = [key for key in keys if len({repr(values.get(key)) for values in params}) > 1]
         # An empty section is a key of its own, beside those of one that has entries.
         if named := [key for key in differing if all(values.get(key) != {} for values in params)]:

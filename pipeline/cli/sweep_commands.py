@@ -22,6 +22,12 @@ Workers = Annotated[
 ]
 
 
+def _keys_of(overrides: list[str] | None) -> list[str]:
+    from qsweep.pipeline.config.load import parse_override
+
+    return [parse_override(override)[0] for override in overrides or ()]
+
+
 def sweep_command(
     params: Params = None,
     preset: Preset = None,
@@ -33,8 +39,12 @@ def sweep_command(
 ) -> None:
     """Search sweep.space, then judge the winner on fresh seeds."""
     config = read_config(params, preset, overrides)
+    from qsweep.pipeline.config.variants import warn_of_idle_overrides
+    from qsweep.pipeline.sweep.points import task_configs
     from qsweep.pipeline.sweep.start import sweep
 
+    if config.sweep.tasks:
+        warn_of_idle_overrides(config, _keys_of(overrides), task_configs(config), "sweep.tasks")
     sweep(config, out, workers=workers, executor=executor.value, fresh=fresh)
 
 
@@ -80,7 +90,8 @@ def benchmark_command(
     """Train every agent on every task and seed, and write a report, tables and figures."""
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.artifacts import Outputs
-    from qsweep.pipeline.benchmark.cells import with_tasks
+    from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
+    from qsweep.pipeline.config.variants import warn_of_idle_overrides
     from qsweep.pipeline.benchmark.start import benchmark
 
     if allow_empty and not (config.benchmark.agents or config.benchmark.tasks):
@@ -88,6 +99,10 @@ def benchmark_command(
         typer.echo("The params list no benchmark.agents or benchmark.tasks.")
         return
     config = with_tasks(config, tasks) if tasks else config
+    if overrides:
+        cells = {cell.name: cell.config for cell in cells_of(config)}
+        place = "benchmark.tasks" if config.benchmark.tasks else "benchmark.agents"
+        warn_of_idle_overrides(config, _keys_of(overrides), cells, place)
     result = benchmark(config, out, workers=workers, executor=executor.value, fresh=fresh)
     typer.echo(result)
     if result.failures:

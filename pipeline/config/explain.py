@@ -2,11 +2,13 @@
 
 import difflib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from qsweep.errors import UserError
 from qsweep.models.section import When, choices_of
 from qsweep.pipeline.config.keys import all_fields, fields_by_key
 
@@ -43,6 +45,17 @@ OTHER_NAMES = {
 }
 """Our keys, by what RL Zoo, Stable-Baselines3 and CleanRL call them."""
 
+WAYS_OUT = {
+    ("sweep.metric", "string_type"): (
+        "must be one metric's name. To weigh several, put their weighted sum into the "
+        "environment's info, and name it in env.info_metrics and in sweep.metric."
+    ),
+    ("sweep.test_seeds", "too_short"): (
+        "must list a seed, since the winner's score is measured on them. For the shortest test, "
+        "which gives no verdict, set sweep.test_seeds: [200]."
+    ),
+}
+"""By key and kind of problem, the messages for those whose remedy is not plain."""
 
 MAX_PROBLEMS_SHOWN = 10
 BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
@@ -82,6 +95,21 @@ def suggestion(key: str) -> str:
     return f" The keys there are {', '.join(beside)}." if beside else ""
 
 
+def refuse_other_tools_file(params: Mapping[str, Any], name: str) -> None:
+    """Such a file would get a message for each of its keys, and none that helps."""
+    if params.keys() >= {"method", "parameters"}:
+        raise UserError(
+            f"{name} is a W&B sweep file. In qsweep's params, its parameters go under sweep.space, "
+            "its metric is sweep.metric and its method sweep.sampler. See docs/sweeps.md."
+        )
+    if any(isinstance(entry, dict) and "n_timesteps" in entry for entry in params.values()):
+        if params.keys().isdisjoint(fields_by_key()):
+            raise UserError(
+                f"{name} holds RL Zoo's hyperparameters, by environment. qsweep's params are for "
+                "one, which env.id names. docs/rl-zoo.md has qsweep's key for each of RL Zoo's."
+            )
+
+
 def explain(error: ValidationError) -> str:
     # pydantic also calls a list too short when all its items are bad, which would mislead.
     problems = [p for p in error.errors() if p["type"] != "too_short" or not p["input"]]
@@ -94,10 +122,14 @@ def _explain_one(problem: Any) -> str:
         return f"{key}: in a file, nest the key under its section. Dotted keys are for -S."
     if problem["type"] in ("extra_forbidden", "invalid_key"):
         return f"{key} is not a params key.{suggestion(key)}"
+    if way_out := WAYS_OUT.get((key, problem["type"])):
+        return f"{key}: {repr(problem['input'])[:80]} {way_out}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     field = fields_by_key().get(key)
     if problem["type"] == "model_type":
         message = "must be a section of keys"
+    elif problem["type"] == "string_type" and isinstance(problem["input"], list | dict):
+        message = "must be one name, and not several"
     elif problem["type"] == "string_type":
         message = "must be text: put it in quotes"
     elif problem["type"] == "tuple_type":

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from qsweep.errors import UserError
 from qsweep.models.section import Section, as_choice
 from qsweep.pipeline.config import yaml_text
-from qsweep.pipeline.config.explain import explain
+from qsweep.pipeline.config.explain import explain, refuse_other_tools_file
 from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
@@ -23,6 +23,7 @@ from qsweep.pipeline.formats.params import upgrade_params
 PRESETS = Path(__file__).resolve().parent.parent / "presets"
 DEFAULT_PARAMS = Path("params.yaml")
 GENERAL_PRESET = "general"
+VARIANTS = ("benchmark.agents.", "benchmark.tasks.", "sweep.tasks.")
 
 
 def preset_summaries() -> dict[str, str]:
@@ -75,6 +76,7 @@ def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None
     if not isinstance(params, dict | None):
         raise UserError(f"{name} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
     params = params or {}
+    refuse_other_tools_file(params, name)
     refuse_secrets(params)
     refuse_secrets(overrides or {})
     if overrides and "sweep.strategy" in overrides:
@@ -152,6 +154,10 @@ def _assign(params: dict[str, Any], key: str, value: Any) -> None:
             flaw = "has no such entry" if name.isdigit() else "is a value and not a section"
             raise UserError(f"{key} cannot be set, because {path[depth - 1]} {flaw}.")
         if depth == len(path) - 1:
+            # In a file, an agent or a task without keys reads as null too, and must stay.
+            if value is None and key.startswith(VARIANTS) and depth == 2 and place in section:
+                del section[place]
+                return
             section[place] = value
         elif isinstance(section, dict) and section.get(place) is None:
             section[place] = {}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -62,7 +63,17 @@ SETUP, TRAIN, EVALUATE, RENDER = STAGES = (
 )
 NOT_LEARNED = "it does not change what is learned"
 NO_EFFECT = Traits(stages=(), not_swept=NOT_LEARNED)
+OF_LOGS = Traits(fixed_when_continued=True, not_swept="a log has one right reading")
+LOG_FIELDS = (
+    *("episode", "step", "time", "observation", "action", "reward", "next_observation"),
+    *("terminated", "truncated", "mask", "next_mask", "ignored"),
+)
 MAY_CHANGE = Traits(fixed_when_continued=False)
+
+
+def _as_texts(values: Iterable[Any]) -> list[Any]:
+    """YAML reads a heading or a word such as `0` or `true` as no text."""
+    return [str(value) if isinstance(value, int | float) else value for value in values]
 
 
 class AtariConfig(Section):
@@ -189,6 +200,10 @@ class TrainConfig(Section):
         "CSV or Parquet files, or Minari datasets, that fill replay before the first step",
         FIXED,
     )
+    log_columns: dict[str, tuple[str, ...]] = key(
+        {}, "a log's own headings, as in {observation: [price, charge], action: decision}", OF_LOGS
+    )
+    log_actions: tuple[str, ...] = key((), "a log's words for the actions, in their order", OF_LOGS)
     offline_updates: Int = key(0, "made on the logs alone, before the first step", FIXED, ge=0)
     eval_every_steps: Int = key(
         20_000, "evaluate and log a checkpoint; 0: never", read_when(TAKES_STEPS), ge=0
@@ -236,6 +251,30 @@ class TrainConfig(Section):
     @classmethod
     def _let_one_log_stand_alone(cls, logs: Any) -> Any:
         return [logs] if isinstance(logs, str) else logs
+
+    @field_validator("log_columns", mode="before")
+    @classmethod
+    def _read_headings(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return {} if columns is None else columns
+        headings = {}
+        for name, given in columns.items():
+            field = as_choice(name, LOG_FIELDS)
+            if field not in LOG_FIELDS:
+                raise ValueError(f"{name} is none of {', '.join(LOG_FIELDS)}")
+            if given not in (None, []):
+                headings[field] = _as_texts(given if isinstance(given, list | tuple) else [given])
+        return headings
+
+    @field_validator("log_actions", mode="before")
+    @classmethod
+    def _read_words(cls, words: Any) -> Any:
+        if not isinstance(words, list | tuple):
+            return () if words is None else words
+        texts = _as_texts(words)
+        if len({str(text).strip().casefold() for text in texts}) < len(texts):
+            raise ValueError("has one word twice")
+        return texts
 
     @property
     def is_offline(self) -> bool:
@@ -333,6 +372,13 @@ class EvaluateConfig(Section):
         {}, "name: {env keys}; each is scored too, into evaluate/NAME", max_length=100
     )
 
+    @field_validator("conditions", "baselines", mode="before")
+    @classmethod
+    def _let_null_remove(cls, named: Any) -> Any:
+        if not isinstance(named, dict):
+            return named
+        return {name: entry for name, entry in named.items() if entry is not None}
+
 
 class RenderConfig(Section):
     episodes: Int = key(1, "videos of the first seed; 0 renders nothing", ge=0, le=100)
@@ -342,7 +388,7 @@ class RenderConfig(Section):
 class TrackingConfig(Section):
     enabled: bool = key(True, "mirror runs into MLflow")
     experiment: str | None = key(
-        None, "null: MLFLOW_EXPERIMENT_NAME, or else the environment's id", min_length=1
+        None, "null: MLFLOW_EXPERIMENT_ID or _NAME, or else the environment's id", min_length=1
     )
     run_name: str | None = key(None, "null: made from the params", min_length=1)
 

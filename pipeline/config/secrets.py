@@ -6,16 +6,25 @@ from typing import Any
 
 from qsweep.errors import UserError
 
-PASSWORD_KEY = re.compile(r"(password|passwd|passphrase)$", re.IGNORECASE)
-TOKEN_KEY = re.compile(
-    r"(token|secret|credentials?|auth|authorization|(api|access|secret|private|licen[cs]e)[_-]?key)$",
+_ACCOUNTS = "db|database|sql|pg|redis|user|admin|root|login|auth|api|smtp|mail|ftp|proxy|broker"
+PASSWORD_KEY = re.compile(
+    rf"(password|passwd|passphrase|pwd|({_ACCOUNTS})[_-]?(pass|pw))$", re.IGNORECASE
+)
+CREDENTIAL_KEY = re.compile(
+    r"(secret|credentials?|auth|authorization|(api|access|secret|private|account|licen[cs]e)[_-]?key"
+    r"|(api|access|auth|bearer|refresh|session|hf|github)[_-]?token|\.token)$",
     re.IGNORECASE,
 )
+TOKEN_KEY = re.compile(r"(token|pass)$", re.IGNORECASE)
+"""Such a key may as well hold a word of a vocabulary or a move, as `start_token` does."""
 MIN_TOKEN_LENGTH = 12
-"""A shorter text under such a key is more likely a piece in a game, or a word of a vocabulary."""
+"""A shorter text under either kind of key is more likely a piece in a game."""
 SECRET_TEXT = re.compile(
-    r"://[^/\s:@]*:[^/\s@]+@|[?&](token|api_?key|secret|password)=|-----BEGIN [A-Z ]*PRIVATE KEY"
+    r"://[^/\s:@]*:[^/\s@]+@|-----BEGIN [A-Z ]*PRIVATE KEY"
     r"|^(Bearer |sk-|gh[pousr]_|github_pat_|hf_|xox[abp]-|AKIA)[\w.-]{16,}$"
+    # These are the settings of a connection string, and the parameters of a URL.
+    r"|(?i:(password|passwd|pwd|secret|(api|access|account)_?key|(access|auth|api)_?token)\s*=\s*[^\s;&])"
+    r"|(?i:[?&;]([\w-]*(token|signature|credential)=[^&]|sig=[^&]|(key|auth|code)=[^&]{16}))"
 )
 
 
@@ -24,13 +33,26 @@ def refuse_secrets(params: Mapping[str, Any]) -> None:
         name = path.removesuffix(".choices")
         if not re.search("kwargs|reset_options", name) or name.endswith(".from_env"):
             continue
-        is_token = TOKEN_KEY.search(name) and len(text) >= MIN_TOKEN_LENGTH and not _is_file(text)
-        if is_token or (text and PASSWORD_KEY.search(name)) or SECRET_TEXT.search(text):
+        if _is_secret(name, text):
             variable = re.sub(r"\W", "_", name.rpartition(".")[2]).upper()
             raise UserError(
                 f"{name} looks like a secret, and params are copied into output files and MLflow. "
                 f"Put it in an environment variable, and write {{from_env: {variable}}} instead."
             )
+
+
+def _is_secret(name: str, text: str) -> bool:
+    if SECRET_TEXT.search(text) or (text and PASSWORD_KEY.search(name)):
+        return True
+    if len(text) < MIN_TOKEN_LENGTH or _is_file(text):
+        return False
+    return bool(CREDENTIAL_KEY.search(name) or (TOKEN_KEY.search(name) and not _is_words(text)))
+
+
+def _is_words(text: str) -> bool:
+    """Whether it reads as words, as `<start_of_text>` does and a random token does not."""
+    words = re.split(r"[\W_]+", text)
+    return all(re.fullmatch(r"[A-Z]?[a-z]{0,14}|[A-Z]{1,14}|\d{1,3}", word) for word in words)
 
 
 def _is_file(text: str) -> bool:

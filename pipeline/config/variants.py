@@ -1,18 +1,21 @@
 """The params that a condition, or a task or an agent of a benchmark or a sweep, stands for."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.config.keys import fields_by_key, subsection
+from qsweep.pipeline.config.keys import fields_by_key, flatten, subsection
 from qsweep.pipeline.config.load import load_config, with_values
 from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
 from qsweep.pipeline.config.space import OPEN_SECTIONS
 
 SET_FOR_ALL = ("benchmark", "tracking", "render", "train.seeds", "train.continue_from")
 """These sections and keys mean nothing for a single task or agent."""
+ADDED_CONDITION = "start"
+"""The name of the condition that undoes a change to the environment."""
 
 logger = logging.getLogger("qsweep")
 
@@ -75,6 +78,38 @@ def under_condition(config: Config, name: str) -> Config:
                 f"{key} cannot be set. A condition may set {', '.join(CONDITION_KEYS)}."
             )
         return with_values(config, keys | {"evaluate.conditions": {}})
+
+
+def with_condition(config: Config, keys: Mapping[str, Any]) -> tuple[Config, str | None]:
+    """The params with these keys as one more of `evaluate.conditions`, and its name."""
+    if not keys:
+        return config, None
+    conditions = config.evaluate.conditions
+    taken = {name.casefold() for name, theirs in conditions.items() if theirs != keys}
+    names = (ADDED_CONDITION + f"-{number}" * (number > 1) for number in count(1))
+    name = next(name for name in names if name not in taken)
+    return with_values(config, {"evaluate.conditions": conditions | {name: keys}}), name
+
+
+def warn_of_idle_overrides(
+    config: Config, keys: Iterable[str], variants: Mapping[str, Config], place: str
+) -> None:
+    """Say which `-S` does not reach a task or an agent, since that has a value of its own."""
+    given = dict(flatten(config.to_dict()))
+    values = {name: dict(flatten(variant.to_dict())) for name, variant in variants.items()}
+    for key in keys:
+        if not is_under(key, ("env", "model", "agent", "train", "evaluate")):
+            continue
+        inner = [name for name in given if is_under(name, (key,))]
+        missed = [
+            name for name, own in values.items() if any(own.get(k) != given[k] for k in inner)
+        ]
+        if missed:
+            logger.warning(
+                "-S %s has no effect on %s, which has a preset or a value of its own. Set it "
+                "there, as in -S %s.NAME.%s.",
+                *(key, ", ".join(missed), place, key),
+            )
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """A finding, which is what the diagnosis says about one likely fault."""
 
-import shlex
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qsweep.pipeline.config.write import inline
+from qsweep.shell import command_line
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,15 @@ class Finding:
     def options(self) -> str:
         """`to_try`, as it is typed on a command line."""
         settings = (f"{key}={inline(value)}" for key, value in self.to_try.items())
-        return " ".join(f"-S {shlex.quote(setting)}" for setting in settings)
+        return " ".join(command_line("-S", setting) for setting in settings)
+
+    def set_in(self, places: Mapping[str, str]) -> "Finding":
+        """The finding with some keys to try inside their places, such as `benchmark.tasks.maze`."""
+        to_try = {
+            f"{places[key]}.{key}" if key in places else key: value
+            for key, value in self.to_try.items()
+        }
+        return replace(self, to_try=to_try)
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": self.kind, "message": self.message, "try": self.to_try}

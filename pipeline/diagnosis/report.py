@@ -43,15 +43,19 @@ PANELS = {
 
 
 def write_report(
-    path: Path, rows: Sequence[Row], levels: Mapping[str, float], video: bytes | None, **values: Any
+    path: Path,
+    rows: Sequence[Row],
+    returns: Sequence[Row],
+    levels: Mapping[str, float],
+    video: bytes | None,
+    **values: Any,
 ) -> None:
-    panels = {
-        title: (chart, advice)
-        for title, (columns, advice) in PANELS.items()
-        if (
-            chart := chart_of(rows, columns, levels if title == "Return" else {}, "loss" in columns)
-        )
-    }
+    """`returns` are the rows of the first panel, in which diverged seeds count too."""
+    panels = {}
+    for title, (columns, advice) in PANELS.items():
+        shown, lines = (returns, levels) if title == "Return" else (rows, {})
+        if chart := chart_of(shown, columns, lines, is_log="loss" in columns):
+            panels[title] = chart, advice
     source = video and "data:video/mp4;base64," + base64.b64encode(video).decode()
     area = LEFT, RIGHT, TOP, BOTTOM
     write_page(path, "diagnosis/report.html", panels=panels, area=area, video=source, **values)

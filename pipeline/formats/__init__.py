@@ -6,12 +6,12 @@ Each migration takes and gives plain data. The rest of the code knows only today
 from qsweep.errors import UserError
 
 VERSIONS = {
-    "params": 3,
-    "policy": 5,
+    "params": 4,
+    "policy": 6,
     "train folder": 4,
     "resume state": 6,
     "provenance": 2,
-    "sweep records": 3,
+    "sweep records": 4,
     "benchmark": 2,
     "history": 1,
 }

@@ -1,6 +1,7 @@
 """Migrating what an output folder holds: policies, the train folder and a sweep's records."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,14 +26,24 @@ def upgrade_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
     """Fill in what an earlier version could not describe, with the value that it implied."""
-    team = {"mask_name": "action_mask", "mask_dtype": "int8", "mask_by_part": False}
+    team = {"mask_name": "action_mask", "mask_dtype": "int8"}
     task: dict[str, Any] = {"parts": [], "standardised": [], "branches": []}
     teams = {
         name: {**team, **about, "actions": _actions(about), "task": task | about["task"]}
+        | {"mask_layout": _mask_layout(about)}
         for name, about in description["teams"].items()
     }
     model = {"recurrent": "none", **description["model"]}
     return {"scales_rewards": False, **description, "model": model, "teams": teams}
+
+
+def _mask_layout(team: Mapping[str, Any]) -> str:
+    """Before version 6, a mask that fitted both layouts was read by part."""
+    if "mask_layout" in team:
+        return team["mask_layout"]
+    sizes = team.get("action_sizes") or []
+    fits_both = len(sizes) > 1 and sum(sizes) == math.prod(sizes)
+    return "parts" if team.get("mask_by_part") or fits_both else "joint"
 
 
 def _actions(team: Mapping[str, Any]) -> Any:

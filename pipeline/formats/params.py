@@ -13,9 +13,11 @@ EPSILON_KEYS = {
 
 def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     """Those of a file or a record, in any version."""
-    if (version := _version(params)) not in (1, 2):
+    if (version := _version(params)) not in (1, 2, 3):
         return params
     upgraded = params | {"format_version": VERSIONS["params"]}
+    if version == 3:  # Version 4 only adds keys.
+        return upgraded
     # Before version 3, every combination of an action's parts had an output.
     if (env := _section(params, "env")) is not None:
         upgraded["env"] = {"max_joint_actions": 1_000_000, **env}
@@ -38,7 +40,7 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
 def _version(params: Mapping[str, Any]) -> int | None:
     """A run's `params.json` names no version, but it lists every key that its version had."""
     if "format_version" in params:
-        return {"1": 1, "2": 2}.get(str(params["format_version"]))
+        return {"1": 1, "2": 2, "3": 3}.get(str(params["format_version"]))
     agent, env = (_section(params, name) or {} for name in ("agent", "env"))
     epsilon = (_section(agent, "epsilon") or {}).keys()
     if not (agent.keys() >= {"prioritized", "munchausen", "online"} and epsilon >= EPSILON_KEYS):

@@ -7,26 +7,31 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from gymnasium import spaces
 
+from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import Space, describe_space, leaf_values, leaves
 from qsweep.envs.vector import TeamSpec
 from qsweep.errors import UserError
-from qsweep.pipeline.logs.columns import Chunk, numbered
+from qsweep.pipeline.logs.chunks import Chunk, LogSchema, mask_layouts, numbered
+
+OPEN_BOUND = 1e30
+"""Environments write the largest float for a value that has no bound."""
+
+Range = tuple[tuple[int, ...], np.ndarray, np.ndarray]
+"""A space's shape, and the lowest and highest of each of its values."""
 
 
-def read_chunks(folder: Path, team: TeamSpec, masked: bool) -> Iterator[Chunk]:
+def read_chunks(folder: Path, schema: LogSchema) -> Iterator[Chunk]:
     """`folder` is the dataset's `data`."""
-    name = str(folder.parent)
+    name, team = str(folder.parent), schema.team
     try:
         import minari
 
         dataset = minari.MinariDataset(folder)
-        _check_space(
-            name, "observation", dataset.observation_space, team.encoder.description["space"]
-        )
-        _check_space(name, "action", dataset.action_space, team.actions.space)
+        _check_spaces(name, dataset, team)
         for episode in dataset.iterate_episodes():
-            yield _chunk(f"{name}, episode {episode.id}", episode, team, masked)
+            yield _chunk(f"{name}, episode {episode.id}", episode, team, schema.masked)
     except ImportError as error:
         raise UserError(
             f"{name} is a Minari dataset. To read it: pip install 'qsweep[minari]' ({error})"
@@ -37,24 +42,53 @@ def read_chunks(folder: Path, team: TeamSpec, masked: bool) -> Iterator[Chunk]:
         raise UserError(f"{name} could not be read as a Minari dataset: {error!r}") from error
 
 
-def _check_space(name: str, field: str, logged: Any, wanted: Space) -> None:
-    """Bounds and types may differ, since each value is checked."""
+def _check_spaces(name: str, dataset: Any, team: TeamSpec) -> None:
+    """Refuse a dataset of another task. Types may differ, since each value is checked."""
+    observations = {path: _range(part) for path, part in _parts(team.observation_space).items()}
+    actions = {
+        leaf.path: (leaf.shape, np.ravel(leaf.low), np.ravel(leaf.high))
+        for leaf in team.actions.leaves
+    }
+    for field, logged, wanted in [
+        ("observation", dataset.observation_space, observations),
+        ("action", dataset.action_space, actions),
+    ]:
+        try:
+            parts = _parts(logged)
+        except UserError:  # It holds a space that no task has, such as text.
+            parts = {}
+        if parts.keys() != wanted.keys() or not all(
+            _is_same_range(_range(parts[path]), wanted[path]) for path in wanted
+        ):
+            raise UserError(
+                f"{name}: its {field} space is {logged}, whose keys, shapes or bounds are not the "
+                "task's. Check env.id, env.kwargs and env.wrappers."
+            )
 
-    def form(space: Space) -> dict[tuple[str, ...], Any]:
-        return {
-            path: tuple(leaf.get("shape", np.shape(leaf.get("n", 0))))
-            for path, leaf in leaves(space)
-        }
 
-    try:
-        fits = form(describe_space(logged)) == form(wanted)
-    except UserError:  # It holds a space that no task has, such as text.
-        fits = False
-    if not fits:
-        raise UserError(
-            f"{name}: its {field} space is {logged}, whose keys or shapes are not the task's. "
-            "Check env.id, env.kwargs and env.wrappers."
-        )
+def _parts(space: spaces.Space[Any]) -> dict[tuple[str, ...], Any]:
+    paths = [path for path, _ in leaves(describe_space(space))]
+    return dict(zip(paths, (part for _, part in parts_of(space)), strict=True))
+
+
+def _range(space: Any) -> Range:
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    else:
+        low = space.start
+        high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+    return tuple(space.shape), np.ravel(low), np.ravel(high)
+
+
+def _is_same_range(logged: Range, wanted: Range) -> bool:
+    """A bound that either side leaves open says nothing against the other's."""
+    if logged[0] != tuple(wanted[0]):
+        return False
+    ours, theirs = (np.concatenate(one[1:], dtype=float) for one in (wanted, logged))
+    are_finite = (np.abs(ours) < OPEN_BOUND) & (np.abs(theirs) < OPEN_BOUND)
+    return bool(np.allclose(ours[are_finite], theirs[are_finite]))
 
 
 def _chunk(place: str, episode: Any, team: TeamSpec, masked: bool) -> Chunk:
@@ -85,7 +119,7 @@ def _flat(values: Any, space: Space) -> np.ndarray:
 
 
 def _masks(place: str, episode: Any, team: TeamSpec) -> np.ndarray:
-    sizes = team.actions.outputs, team.actions.mask_size
+    sizes = mask_layouts(team)
     for holder in (episode.infos, episode.observations):
         if isinstance(holder, Mapping) and team.mask_name in holder:
             masks = holder[team.mask_name]

@@ -1,55 +1,61 @@
 """A log's rows from a Parquet file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from qsweep.envs.vector import TeamSpec
 from qsweep.errors import UserError
-from qsweep.pipeline.logs.columns import CELLS_AT_ONCE, Chunk, all_headings, by_field, find_columns
-from qsweep.pipeline.logs.csv_file import parse_numbers
-from qsweep.pipeline.spreadsheets import explaining_read_errors, folded
+from qsweep.pipeline.logs.cells import CellReader, is_text
+from qsweep.pipeline.logs.chunks import Chunk, LogSchema, all_headings
+from qsweep.pipeline.logs.columns import VECTOR_FIELDS, find_columns
+from qsweep.pipeline.spreadsheets.cells import folded
+from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
+
+CELLS_AT_ONCE = 2**19
+"""A file is read in chunks of about this size, which bounds the memory that it takes."""
 
 
-def read_chunks(path: Path, team: TeamSpec, masked: bool) -> Iterator[Chunk]:
+def read_chunks(path: Path, schema: LogSchema) -> Iterator[Chunk]:
     try:
         with explaining_read_errors(path), pq.ParquetFile(path, pre_buffer=False) as file:
-            names = file.schema_arrow.names
-            columns = find_columns(str(path), folded(names), team, masked)
-            headings, name_of = all_headings(columns), dict(zip(folded(names), names, strict=True))
-            wanted = [name_of[heading] for heading in ["episode", *headings]]
-            start, rows = 0, max(CELLS_AT_ONCE // len(wanted), 256)
-            for batch in file.iter_batches(rows, columns=wanted, use_threads=False):
-                place = partial(_place, path, start)
-                episode, *others = batch.select(wanted).columns
-                table = np.array(list(map(partial(_numbers, place), headings, others))).T
-                labels = episode.cast(pa.string()).fill_null("")
-                yield Chunk(labels, by_field(table, columns), columns, place)
+            names = _flattened(file.schema_arrow.empty_table()).column_names
+            header = folded(names)
+            columns = find_columns(str(path), header, schema)
+            name_of = dict(zip(header, names, strict=True))
+            wanted = {heading: name_of[heading] for heading in all_headings(columns)}
+            width = sum(schema.sizes(key)[0] if key in VECTOR_FIELDS else 1 for key in columns)
+            rows = max(CELLS_AT_ONCE // width, 256)
+            cells = CellReader(columns, schema)
+            start = 0
+            for batch in file.iter_batches(rows, columns=list(wanted.values()), use_threads=False):
+                table = _flattened(pa.Table.from_batches([batch]))
+                arrays = {heading: _plain(table[name].chunk(0)) for heading, name in wanted.items()}
+                yield cells.chunk(arrays, partial(_place, path, start))
                 start += len(batch)
     except pa.ArrowException as error:
         raise UserError(f"{path} could not be read as Parquet: {error}") from error
 
 
-def _place(path: Path, start: int, row: int) -> str:
-    return f"{path}, row {start + row + 1}"
+def _flattened(table: Any) -> Any:
+    """A column of records, as pandas stores dicts, becomes columns such as `obs.price`."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
 
 
-def _numbers(place: Callable[[int], str], heading: str, column: Any) -> np.ndarray:
-    """A null gives NaN. Text is read too, since one stray word makes pandas store text."""
+def _plain(column: Any) -> Any:
+    """Text is read as a CSV's is, since one stray word makes pandas store a column as text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        values = parse_numbers(pc.utf8_trim_whitespace(column.fill_null("")), ".")
-        for row in np.flatnonzero(np.isinf(values))[:1]:
-            text = column[row].as_py()
-            raise UserError(f"{place(row)}: {heading} is {text!r}, which is not a finite number.")
-        return values
-    if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
-        raise UserError(f"{place(0)}: {heading} is a {column.type}, and not one number.")
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if is_text(column):
+        return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+    return column
+
+
+def _place(path: Path, start: int, row: int) -> str:
+    return f"{path}, row {start + row + 1}"

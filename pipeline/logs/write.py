@@ -9,12 +9,12 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from gymnasium import spaces
 
-from qsweep.envs.action_masks import flags_by_part
+from qsweep.envs.action_masks import JOINT, PARTS, flags_by_part, mask_size, usual_layout
 from qsweep.envs.actions import Exact
 from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import Space, leaf_values
 from qsweep.envs.vector import TeamSpec
-from qsweep.pipeline.logs.columns import PARQUET_SUFFIX, all_headings, numbered
+from qsweep.pipeline.logs.chunks import PARQUET_SUFFIX, all_headings, numbered
 
 BUFFER_BYTES = 2**25
 
@@ -24,9 +24,9 @@ class LogWriter:
 
     def __init__(self, path: Path, team: TeamSpec) -> None:
         self._team, actions = team, team.actions
-        # A mask of this size is read as one by part, so it must be written as one.
-        self._is_by_part = team.mask_by_part or actions.mask_size == actions.outputs
-        flags = (actions.mask_size if self._is_by_part else actions.outputs) * team.masked
+        layout = JOINT if (team.mask_layout or usual_layout(actions)) == JOINT else PARTS
+        self._is_by_part = layout == PARTS
+        flags = mask_size(actions, layout) * team.masked
         leaves = [leaf for _, leaf in parts_of(team.observation_space)]
         types = {
             "observation": [_type(leaf) for leaf in leaves for _ in np.ndindex(leaf.shape or ())],

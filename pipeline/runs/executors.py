@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Sequence
 
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import CannotWrite, QsweepError, UserError
 from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.runs.job import MAX_ATTEMPTS, Failure, Job, LogLine, Message, Reply, RunResult
 from qsweep.pipeline.training.events import Callback
@@ -21,7 +21,7 @@ class WorkerDiffers(UserError):
     """A worker cannot import the code or find the data that this process has."""
 
 
-ERRORS = {"qsweep": QsweepError, "user": UserError, "worker": WorkerDiffers}
+ERRORS = {"qsweep": QsweepError, "user": UserError, "worker": WorkerDiffers, "disk": CannotWrite}
 
 logger = logging.getLogger("qsweep")
 

@@ -109,7 +109,7 @@ class LogLine(_Json):
 class Failure(_Json):
     kind: Literal["failure"] = "failure"
     text: str
-    cause: Literal["qsweep", "user", "worker"]
+    cause: Literal["qsweep", "user", "worker", "disk"]
 
 
 Message = Progressed | CurveRow | RunResult

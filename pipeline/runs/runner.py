@@ -16,7 +16,7 @@ from qsweep.pipeline.runs.training_job import scored
 from qsweep.pipeline.training.budget import check_budget
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import training_device
-from qsweep.pipeline.training.logged_episodes import logged_episodes
+from qsweep.pipeline.training.logged_episodes import check_logs
 from qsweep.pipeline.training.players import fixed_player
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.code import names_in
@@ -30,7 +30,7 @@ Observer = Callable[[int, Message], None]
 def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
     """Refuse at once what would fail later: too little memory, no GPU, a bad log or policy."""
     check_budget(task.config)
-    logged_episodes(task)
+    check_logs(task)
     check_run_fits(task, beside_other_runs)
     training_device(task)
     if task.config.agent.named_code or _loads_policies(task):

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 
-from qsweep.errors import UserError, as_failure
+from qsweep.errors import CannotWrite, UserError, as_failure
 from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.runs.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
@@ -44,6 +44,8 @@ def _messages(job: Job) -> Iterator[Message | Failure]:
         raise  # The worker ends, and the job is handed out again.
     except WorkerDiffers as error:
         yield Failure(text=str(error), cause="worker")
+    except CannotWrite as error:
+        yield Failure(text=str(error), cause="disk")
     except Exception as error:
         is_users = isinstance(error, UserError)
         yield Failure(text=str(as_failure(error)), cause="user" if is_users else "qsweep")

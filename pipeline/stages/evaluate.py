@@ -156,7 +156,12 @@ def _write_diagnosis(
     write_json(outputs.diagnosis, {"findings": [finding.to_dict() for finding in findings]})
     rows, video = read_curves(scores.trained.outputs.curves), _film(scores.trained)
     shown = {"scores": scores, "under": under, "findings": findings, "video_steps": VIDEO_STEPS}
-    write_report(outputs.report, rows, scores.levels, video, **shown)
+    counted = [
+        {"seed": row["seed"], "step": row["step"], column: row["return"]}
+        for column in ("eval_return", "return")
+        for row in returns(rows, column, scores.trained.diverged, scores.metrics["random_return"])
+    ]
+    write_report(outputs.report, rows, counted, scores.levels, video, **shown)
 
 
 def _film(trained: TrainFolder) -> bytes | None:

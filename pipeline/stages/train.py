@@ -15,7 +15,9 @@ from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
 from qsweep.pipeline.history import remember, run_in
-from qsweep.pipeline.ownership import train_files
+from qsweep.pipeline.ownership import evaluate_files, rollout_files, train_files
+from qsweep.pipeline.provenance import read_provenance
+from qsweep.shell import command_line
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.runs.continuation import check_continuation
 from qsweep.pipeline.runs.default_workers import default_workers
@@ -134,6 +136,7 @@ def train(
         reuse.finish()
         before = _policy_digests(outputs)
         _write(task, outputs, inputs, results, checks)
+        _remove_stale_results(outputs)
         note_training(config, outputs, inputs, fresh)
         remember(outputs, run_in)
         name_stale_exports(outputs, before, _policy_digests(outputs))
@@ -181,6 +184,18 @@ def _write(
         write_training(staged, training_params(task.config), identity, results, **summary)
 
 
+def _remove_stale_results(outputs: Outputs) -> None:
+    """Delete the scores and videos of earlier policies, which would pass for this run's."""
+    folders = [*outputs.root.glob("evaluate-*"), *outputs.root.glob("rollouts-*")]
+    for tag in dict.fromkeys([None, *(folder.name.partition("-")[2] for folder in folders)]):
+        tagged = Outputs(outputs.root, tag)
+        for folder, ours in [(tagged.evaluate, evaluate_files), (tagged.rollouts, rollout_files)]:
+            with suppress(UserError):
+                if (made := read_provenance(folder)) and not made.is_of(outputs):
+                    for file in ours(tagged):
+                        file.unlink(missing_ok=True)
+
+
 def _policy_digests(outputs: Outputs) -> dict[int, str]:
     with suppress(UserError):
         return read_training(outputs).policies
@@ -205,8 +220,8 @@ def _say_what_is_there(
     if others and not (train.continue_from or train.is_offline):
         logger.info(
             "%s also holds the state of runs with other params, code or data. To go on from that, "
-            "add `-S train.continue_from=%s`. `qsweep clean` frees its space.",
-            *(reuse.store.resume, outputs.root),
+            "add `%s`. `qsweep clean` frees its space.",
+            *(reuse.store.resume, command_line("-S", f"train.continue_from={outputs.root}")),
         )
 
 

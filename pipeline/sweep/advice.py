@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
+from qsweep.pipeline.sweep.points import has_curves_of_the_score, place_of
 from qsweep.pipeline.sweep.trials import Records
 
 MIN_TRIALS_FOR_A_TIE = 4
@@ -44,7 +45,8 @@ class Advice:
     def sentences(self) -> list[str]:
         """Those that go before the findings. They are for ties, and for failures to learn."""
         said, config = [], stored_config(self.records.params)
-        search, has_area = config.sweep, not config.train.is_offline
+        search = config.sweep
+        has_area = not config.train.is_offline and has_curves_of_the_score(config)
         findings = [finding for found in self.records.findings.values() for finding in found]
         winner = self.records.trials[self.records.tested[1].number]
         if (tie := self.tie) and tie[0] != winner.value:
@@ -70,7 +72,12 @@ class Advice:
                 "Nothing is wrong with the winner, so that may be the task's best score. To tell "
                 "the trials apart by how soon they learn, set sweep.metric: auc."
             )
-        keys = dict.fromkeys(key for finding in findings for key in finding.to_try)
+        keys = dict.fromkeys(
+            key.removeprefix(f"{place_of(task)}.")
+            for task, found in self.records.findings.items()
+            for finding in found
+            for key in finding.to_try
+        )
         if missing := [key for key in keys if key not in search.space]:
             said.append(
                 f"The search leaves out {', '.join(missing)}. Add that to sweep.space, or set it "

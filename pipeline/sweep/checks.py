@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-from qsweep.errors import UserError
+from qsweep.errors import QsweepError, UserError
 from qsweep.models.section import TASK_FEATURES
 from qsweep.pipeline.config.keys import flatten, has_effect, training_params, traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.sweep.points import Point, Points, describe, place_of, trial_config
+from qsweep.pipeline.sweep.points import Point, Points, describe, keys_of_the_environment, place_of, trial_config
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.study import random_points
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
@@ -78,10 +78,16 @@ def _check_space(config: Config, trial_runner: TrialRunner) -> None:
     samples = random_points(points, POINTS_TO_CHECK, config.sweep.sampler_seed)
     samples += islice(points.grid(), POINTS_TO_CHECK) if points.is_finite else ()
     samples = [point for point in samples if point != points.start()]
-    if samples and all(map(trial_runner.refusal, samples)):
+    if samples and all(_refusal(trial_runner, point) for point in samples):
         raise UserError(
             f"sweep.space: no point that was tried can be trained. With {describe(samples[0])}: "
             f"{trial_runner.refusal(samples[0])}"
+        )
+    if config.tunes_area and any(_is_rescored(trial_runner, point) for point in samples):
+        raise UserError(
+            f"sweep.metric: {config.sweep.metric} needs a learning curve, and a trial that changes "
+            f"{', '.join(keys_of_the_environment(config))} has its curve in another environment. "
+            "Tune another metric, or make that change in a wrapper that is train_only."
         )
     for key in points.searched():
         if (need := traits_of(key).needs) and not _is_ever_read(key, samples, trial_runner):
@@ -91,10 +97,23 @@ def _check_space(config: Config, trial_runner: TrialRunner) -> None:
             )
 
 
+def _refusal(trial_runner: TrialRunner, point: Point) -> str:
+    """A point on which the environment fails is not refused, but becomes a failed trial."""
+    with suppress(QsweepError):
+        return trial_runner.refusal(point)
+    return ""
+
+
+def _is_rescored(trial_runner: TrialRunner, point: Point) -> bool:
+    with suppress(QsweepError):
+        return bool(trial_runner.conditions(point))
+    return False
+
+
 def _is_ever_read(key: str, points: Sequence[Point], trial_runner: TrialRunner) -> bool:
     for point in points:
         for task in trial_runner.tasks.values():
-            with suppress(UserError):
+            with suppress(QsweepError):
                 config = trial_config(task, point)
                 if has_effect(
                     key, dict(flatten(training_params(config))), make_task(config).features

@@ -10,7 +10,7 @@ from qsweep.models.section import When
 from qsweep.pipeline.config.explain import in_words
 from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
 from qsweep.pipeline.config.space import Choices, Range, Space, read_space
 from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.variants import dotted, is_under, naming, under_condition, variant
@@ -179,3 +179,15 @@ def variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
                 for choice in dimension.values:
                     with suppress(UserError):
                         yield trial_config(task, {key: choice}, seeds)
+
+
+def keys_of_the_environment(config: Config) -> list[str]:
+    """The searched keys that may change the task, as those of a `train_only` wrapper cannot."""
+    space, wrappers = read_space(config.sweep.space), config.env.wrappers
+    shaping = [f"env.wrappers.{index}.kwargs" for index, one in enumerate(wrappers) if one.train_only]
+    return [key for key in space if is_under(key, CONDITION_KEYS) and not is_under(key, tuple(shaping))]
+
+
+def has_curves_of_the_score(config: Config) -> bool:
+    """Whether each trial's periodic evaluations play the task that it is scored on."""
+    return not (config.sweep.condition or keys_of_the_environment(config))

@@ -15,9 +15,10 @@ from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.load import config_from, load_config, stored_config, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
+from qsweep.pipeline.config.variants import with_condition
 from qsweep.pipeline.config.write import edited_text, inline, params_text
 from qsweep.pipeline.files import write_bytes, write_text
-from qsweep.pipeline.sweep.points import task_configs, trial_config
+from qsweep.pipeline.sweep.points import OWN_TASK, task_configs, trial_config
 from qsweep.pipeline.sweep.trials import ranked, read_records
 
 SECTIONS = ("env", "model", "agent", "train", "evaluate")
@@ -47,7 +48,9 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
     if task is not None and task not in start.sweep.tasks:
         raise UserError(f"The sweep has no task {task!r}. Its sweep.tasks are: {tasks or 'none'}.")
     base = start if task is None else task_configs(start)[task]
-    chosen = trial_config(base, trial.point, seeds).to_dict()
+    undoing = trial.conditions.get(task or OWN_TASK, {})
+    config, condition = with_condition(trial_config(base, trial.point, seeds), undoing)
+    chosen = config.to_dict()
     refuse_secrets(chosen)
     wanted = with_values(in_file, {section: chosen[section] for section in SECTIONS})
     if params.exists():
@@ -61,6 +64,12 @@ def promote(out: Path, params: Path, number: int | None = None, task: str | None
             "%s now describes the task %s, and tasks without a preset build on it. Undo this edit "
             "before the next sweep or benchmark.",
             *(params, task),
+        )
+    if condition:
+        logger.info(
+            "The trial changes the environment, and was scored without that change, as the "
+            "condition %s now is. To tune for that task again, set sweep.condition: %s.",
+            *(condition, condition),
         )
     logger.info("%s now holds trial %d.", params, trial.number)
 

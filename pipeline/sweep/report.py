@@ -46,12 +46,13 @@ def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
 def write_report(path: Path, records: Records, drawn: SearchCharts | None = None) -> None:
     config, trials = stored_config(records.params), records.trials
     space, (start, winner) = Points(config).searched(), records.tested
-    tested, drawn = Tested(start, winner, config.sweep.sign), drawn or draw_search(config, trials)
+    tested = Tested(start, winner, config.sweep.sign, records.no_verdict)
+    drawn = drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = any(seed.curve for seed in winner.seeds)
     baselines, advice = records.against_baselines(config.sweep.sign), Advice(records)
     # The curves are of training's conditions, and with several tasks they are normalised.
-    alike = {} if config.sweep.condition else baselines.get(OWN_TASK, {})
+    alike = {} if config.sweep.condition or winner.conditions else baselines.get(OWN_TASK, {})
     levels = {name: found.iqm.value for name, found in alike.items()}
     on_test_seeds = (
         [inlined(Charts(config, trials).test_curves(tested, levels))] if has_curves else []

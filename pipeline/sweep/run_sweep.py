@@ -22,7 +22,7 @@ from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.inputs import identity
-from qsweep.pipeline.sweep.points import Point, Points, trial_config
+from qsweep.pipeline.sweep.points import OWN_TASK, Point, Points, trial_config
 from qsweep.pipeline.sweep.recording import SweepRecording
 from qsweep.pipeline.sweep.report import SearchCharts, draw_search, write_report
 from qsweep.pipeline.sweep.search import Retest, Search, Tested
@@ -31,6 +31,7 @@ from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, places, write_records
 from qsweep.pipeline.tracking.training import tracker_for
+from qsweep.pipeline.config.variants import with_condition
 
 logger = logging.getLogger("qsweep")
 
@@ -54,23 +55,23 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
                 scaled = list(map(trial_runner.scales(trials), trials))
                 _write_tables(outputs, config, Records(config.to_dict(), scaled, name=key[:4]))
 
-        trials, winner, is_cut_short = found = Search(config, trial_runner).run(observe)
-        recording.standings(trials)
-        logger.info(
-            "Trial %d won. Testing it and the starting params on %d fresh seeds.",
-            *(winner.number, len(config.sweep.test_seeds)),
-        )
+        found = Search(config, trial_runner).run(observe)
+        recording.standings(found.trials)
         with ThreadPoolExecutor(1) as spare:
             # While workers train, this process would only wait for them.
-            ahead = spare.submit(_of_search, config, trials) if executor.workers > 1 else None
-            tested = retest.finish(found)
+            ahead = spare.submit(_of_search, config, found.trials) if executor.workers > 1 else None
+            trials, tested = retest.finish(found)
+        if trials != found.trials:  # A winner has failed on the test seeds.
+            recording.standings(trials)
+            ahead = None
         drawn, study = ahead.result() if ahead else _of_search(config, trials)
-        sides = [tested.start, tested.winner]
-        records = Records(config.to_dict(), trials, sides, is_cut_short, key[:4])
-        records = _judged(records, trial_runner, winner.point)
+        winner, sides = tested.winner, [tested.start, tested.winner]
+        records = Records(config.to_dict(), trials, sides, found.is_cut_short, key[:4])
+        records = _judged(replace(records, no_verdict=tested.no_verdict), trial_runner, winner.point)
+        undoing = winner.conditions.get(OWN_TASK, {})
         result = SweepResult(
             winner.number,
-            trial_config(config, winner.point),
+            with_condition(trial_config(config, winner.point), undoing)[0],
             estimate(tested.winner.scores),
             estimate(tested.start.scores),
             tested.verdict,

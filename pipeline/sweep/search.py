@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from optuna.trial import TrialState
 
-from qsweep.errors import QsweepError, UserError, in_users_code
+from qsweep.errors import CannotWrite, QsweepError, UserError, in_users_code
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, format_score, judge
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.sweep.points import Points, describe, trial_config
 from qsweep.pipeline.sweep.pruning import pruner_for
 from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
-from qsweep.pipeline.sweep.study import new_study, quietly, with_values
+from qsweep.pipeline.sweep.study import Studies, quietly
 from qsweep.pipeline.sweep.trial_runner import PendingTrial, TrialRunner
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
@@ -63,7 +64,8 @@ class Search:
     @quietly()
     def run(self, observe: Observer = lambda *_: None) -> SearchResult:
         search, strategy, self._observe = self._config.sweep, self._strategy, observe
-        self._study = new_study(strategy.sampler, search.direction)
+        self._studies = Studies(strategy.sampler, search.direction)
+        self._study = self._studies.new()
         is_used_up = False
         while True:
             if is_out_of_time := self._trial_runner.is_out_of_time:
@@ -79,7 +81,11 @@ class Search:
     def _ask(self) -> bool:
         """Start to train the sampler's next point, or return False if it has none left."""
         seeds, strategy = self._config.sweep.seeds, self._strategy
-        spent = [self._trials[n] for n, given in self._seeds_given.items() if given == len(seeds)]
+        spent = [
+            trial
+            for trial in self._trials
+            if trial.failure or self._seeds_given.get(trial.number) == len(seeds)
+        ]
         try:
             proposal = strategy.ask(self._study, [trial.point for trial in spent + self._refused])
         except Exception as error:
@@ -89,11 +95,16 @@ class Search:
         asked, point = proposal
         trial = next((trial for trial in self._trials if trial.point == point), None)
         if trial is None:
-            trial = Trial(len(self._trials), point, refusal=self._trial_runner.refusal(point))
+            trial = self._new_trial(point)
             if trial.refusal:
                 self._refuse(asked, trial)
                 return True
             self._trials.append(trial)
+            if trial.failure:
+                self._end(asked, TrialState.PRUNED)
+                self._proposals, self._results = self._proposals + 1, self._results + 1
+                self._report(trial)
+                return True
         given, pruner = self._seeds_given.get(trial.number, 0), None
         if strategy.prunes:
             pruner = pruner_for(trial_config(self._config, point), self._trials)
@@ -102,6 +113,15 @@ class Search:
         self._under_way.append(_UnderWay(asked, trial.number, training))
         self._proposals += 1
         return True
+
+    def _new_trial(self, point: Point) -> Trial:
+        trial = Trial(len(self._trials), point)
+        try:
+            if refusal := self._trial_runner.refusal(point):
+                return replace(trial, refusal=refusal)
+            return replace(trial, conditions=self._trial_runner.conditions(point))
+        except QsweepError as error:
+            return _failed(trial, error)
 
     def _refuse(self, asked: int | None, trial: Trial) -> None:
         # Samplers ignore a failed trial, but keep away from a pruned one.
@@ -117,15 +137,20 @@ class Search:
         """Wait for the oldest training under way."""
         asked, number, training = self._under_way.popleft()
         trial = self._trials[number]
-        self._trials[number] = trial = replace(trial, seeds=trial.seeds + training.result())
-        if trial.state == "PRUNED" or (trial.state == "FAIL" and self._strategy.counts_refusals):
+        try:
+            seeds = training.result()
+            trial = trial if trial.failure else replace(trial, seeds=trial.seeds + seeds)
+        except QsweepError as error:
+            trial = trial if trial.failure else _failed(trial, error)
+        self._trials[number] = trial
+        if trial.failure or trial.state == "PRUNED" or (trial.state == "FAIL" and self._strategy.counts_refusals):
             self._end(asked, TrialState.PRUNED)
         elif asked is not None:
             scale, self._told[asked] = self._trial_runner.scales(self._trials), trial
             self._study.tell(asked, self._strategy.value(scale(trial)))
             if self._config.sweep.tasks:  # Each task's scale follows its best run so far.
                 values = {n: self._strategy.value(scale(told)) for n, told in self._told.items()}
-                self._study = with_values(self._study, values)
+                self._study = self._studies.with_values(self._study, values)
         self._results += 1
         self._report(trial)
 
@@ -140,7 +165,7 @@ class Search:
 
     def _report(self, trial: Trial) -> None:
         note = f" ({trial.note})" if trial.note else ""
-        (logger.warning if trial.refusal else logger.info)(
+        (logger.warning if trial.refusal or trial.failure else logger.info)(
             "%d/%d  Trial %d: %s%s with %s",
             *(self._results, self._strategy.length, trial.number),
             *(_outcome(trial), note, describe(trial.point)),
@@ -148,7 +173,7 @@ class Search:
         self._observe(trial, self._ended())
 
     def _ended(self) -> list[Trial]:
-        return [trial for trial in self._trials if trial.seeds or trial.refusal]
+        return [trial for trial in self._trials if trial.seeds or trial.refusal or trial.failure]
 
     def _result(self, is_used_up: bool) -> SearchResult:
         trials = list(map(self._trial_runner.scales(self._trials), self._ended()))
@@ -173,6 +198,16 @@ class Search:
         return SearchResult(trials, ranked(trials, self._config.sweep.sign)[0], is_cut_short)
 
 
+def _failed(trial: Trial, error: QsweepError) -> Trial:
+    """The trial as a failure of its own setting. Any other error ends the sweep."""
+    if isinstance(error, WorkerDiffers | CannotWrite):
+        raise error
+    if trial.number == 0:
+        kind = UserError if isinstance(error, UserError) else QsweepError
+        raise kind(f"The starting params failed, so no trial can be judged. {error}") from error
+    return replace(trial, seeds=[], estimate=None, failure=str(error))
+
+
 def _outcome(trial: Trial) -> str:
     if trial.state != "COMPLETE":
         return trial.state.lower()
@@ -190,13 +225,16 @@ class Tested:
     start: Trial
     winner: Trial
     sign: int
+    no_verdict: str = ""
+    """Why their scores cannot be compared, if they cannot."""
 
     @property
     def verdict(self) -> Verdict:
         if self.winner.number == self.start.number:
             reason = "No trial beat the starting params on the tuning seeds."
             return Verdict("cannot tell", Estimate(0.0, None, None), reason)
-        return judge(self.winner.scores, self.start.scores, self.sign > 0, paired=True)
+        verdict = judge(self.winner.scores, self.start.scores, self.sign > 0, paired=True)
+        return verdict.withheld(self.no_verdict) if self.no_verdict else verdict
 
 
 class Retest:
@@ -206,13 +244,31 @@ class Retest:
         self._search, self._trial_runner, point = config.sweep, trial_runner, Points(config).start()
         self._of_start = trial_runner.start(point, config.sweep.test_seeds, when_idle=True)
 
-    def finish(self, found: SearchResult) -> Tested:
-        of_winner = self._of_start
-        if found.winner.number:
-            of_winner = self._trial_runner.start(found.winner.point, self._search.test_seeds)
-        scale = self._trial_runner.scales(found.trials)
-        winner, start = (
-            scale(replace(trial, seeds=training.result(), estimate=None))
-            for trial, training in ((found.winner, of_winner), (found.trials[0], self._of_start))
+    def finish(self, found: SearchResult) -> tuple[list[Trial], Tested]:
+        """The trials and the test. A winner that fails on a test seed gives way to the next."""
+        trials = found.trials
+        winner = self._as_winner(found.winner)
+        while winner.failure:
+            setting = describe(winner.point)
+            logger.warning("Trial %d failed with %s: %s", winner.number, setting, winner.failure)
+            trials = [winner if trial.number == winner.number else trial for trial in trials]
+            winner = self._as_winner(ranked(trials, self._search.sign)[0])
+        start, scale = self._on_test_seeds(trials[0]), self._trial_runner.scales(trials)
+        no_verdict = self._trial_runner.why_no_verdict(winner.point)
+        return trials, Tested(scale(start), scale(winner), self._search.sign, no_verdict)
+
+    def _as_winner(self, trial: Trial) -> Trial:
+        logger.info(
+            "Trial %d won. Testing it and the starting params on %d fresh seeds.",
+            *(trial.number, len(self._search.test_seeds)),
         )
-        return Tested(start, winner, self._search.sign)
+        return self._on_test_seeds(trial)
+
+    def _on_test_seeds(self, trial: Trial) -> Trial:
+        training = self._of_start
+        if trial.number:
+            training = self._trial_runner.start(trial.point, self._search.test_seeds)
+        try:
+            return replace(trial, seeds=training.result(), estimate=None)
+        except QsweepError as error:
+            return _failed(trial, error)

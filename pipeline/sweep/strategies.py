@@ -19,7 +19,7 @@ from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.study_schema import MAX_BUDGET, MIN_BUDGET, SweepConfig
-from qsweep.pipeline.sweep.points import Point, Points
+from qsweep.pipeline.sweep.points import Point, Points, has_curves_of_the_score
 from qsweep.pipeline.sweep.race import CANDIDATE, RaceSampler
 from qsweep.pipeline.sweep.study import as_searched, random_points, suggest
 from qsweep.pipeline.sweep.trials import Trial
@@ -67,6 +67,7 @@ class Race(Strategy):
 
     def __init__(self, config: Config, candidates: Sequence[Point] | None = None) -> None:
         self._config, self.length = config, _race_length(config.sweep)
+        self._curves_compare = has_curves_of_the_score(config)
         self._candidates = candidates or _candidates(Points(config), config.sweep.sampler_seed)
         self.sampler = RaceSampler(Points(config).space, self._candidates, len(config.sweep.seeds))
 
@@ -82,7 +83,7 @@ class Race(Strategy):
         """One final score is noisy, so the curve counts too, and its later points count more."""
         seed = trial.seeds[-1]
         assert seed.score is not None
-        is_score_alone = self._config.tunes_area or self._config.sweep.condition
+        is_score_alone = self._config.tunes_area or not self._curves_compare
         if is_score_alone or seed.status == "diverged" or not seed.curve:
             return seed.score
         points = [*seed.curve[:-1], (seed.curve[-1][0], seed.score)]
@@ -102,7 +103,7 @@ class Fixed(Strategy):
         search, self._points = config.sweep, Points(config)
         self.sampler, self._is_grid = _sampler(search), search.sampler == "grid"
         self.length, self.seeds_a_proposal = search.trials, len(search.seeds)
-        self.prunes = search.prune is not False and not (search.tasks or search.condition)
+        self.prunes = search.prune is not False and not search.tasks and has_curves_of_the_score(config)
 
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
         points = self._points

@@ -100,23 +100,33 @@ def random_points(points: Points, count: int, seed: int) -> list[Point]:
     return [points.draw(partial(suggest, study.ask(), points.space)) for _ in range(count)]
 
 
-def new_study(
-    sampler: BaseSampler, direction: Literal["minimize", "maximize"] | StudyDirection
-) -> optuna.Study:
-    study: Any = optuna.create_study(sampler=sampler, direction=direction)
-    # A sampler that has used up its space calls this, which Optuna allows only inside `optimize`.
-    study.stop = lambda: None
-    return study
+class Studies:
+    """Makes the study that a search asks, and copies of it in which trials have other values."""
 
+    def __init__(self, sampler: BaseSampler, direction: Literal["minimize", "maximize"]) -> None:
+        self._sampler, self._direction = sampler, direction
+        self._storage = optuna.storages.InMemoryStorage()
 
-def with_values(study: optuna.Study, values: Mapping[int, float]) -> optuna.Study:
-    """A copy in which these trials have other values. Optuna lets no finished trial change."""
-    trials = study.trials
-    for number, value in values.items():
-        trials[number].value = value
-    copy = new_study(study.sampler, study.direction)
-    copy.add_trials(trials)
-    return copy
+    def new(self) -> optuna.Study:
+        study: Any = optuna.create_study(
+            storage=self._storage, sampler=self._sampler, direction=self._direction
+        )
+        # A sampler that has used up its space calls this, which Optuna allows only in `optimize`.
+        study.stop = lambda: None
+        return study
+
+    def with_values(self, study: optuna.Study, values: Mapping[int, float]) -> optuna.Study:
+        """A copy that takes the study's place. Optuna lets no finished trial change."""
+        storage, trials, copy = self._storage, study.trials, self.new()
+        for number, value in values.items():
+            trials[number].value = value
+        copy.add_trials(trials)
+        old, new = (storage.get_study_id_from_name(one.study_name) for one in (study, copy))
+        # A sampler keeps its place here, as QMCSampler does in its sequence.
+        for key, kept in storage.get_study_system_attrs(old).items():
+            storage.set_study_system_attr(new, key, kept)
+        storage.delete_study(old)
+        return copy
 
 
 @quietly()

@@ -12,9 +12,10 @@ from itertools import pairwise
 import numpy as np
 
 from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.analysis.baselines import have_moved
 from qsweep.pipeline.analysis.statistics import from_random_to_best
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.config.variants import naming, with_condition
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
@@ -22,11 +23,12 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.runs.runner import PendingJob, Runner, check_before_training
-from qsweep.pipeline.sweep.points import OWN_TASK, Point, place_of, task_configs, trial_config
+from qsweep.pipeline.sweep.points import OWN_TASK, Point, Points, place_of, task_configs, trial_config
 from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
-from qsweep.pipeline.training.baselines import Baseline, score_baselines
+from qsweep.pipeline.training.baselines import Baseline, score_baselines, trivial_scores
 from qsweep.pipeline.training.evaluation import random_score
+from qsweep.pipeline.training.same_task import Keys, scored_env, undoing_keys
 from qsweep.pipeline.training.task import Task, make_task
 
 PERCENTS = range(10, 101, 10)
@@ -76,6 +78,16 @@ class PendingTrial:
         return self.runner.withdraw([r for by_task in self.requests for r in by_task.values()])
 
     def result(self) -> list[SeedResult]:
+        """Each seed's result. After a run's error, those that have not started are given up."""
+        try:
+            return self._results()
+        except QsweepError:
+            for by_task in self.requests:
+                for request in by_task.values():
+                    self.runner.withdraw([request])
+            raise
+
+    def _results(self) -> list[SeedResult]:
         pruned_at, results = self._prune(self.pruner) if self.pruner else None, []
         for requests in self.requests:
             by_task = {
@@ -105,7 +117,7 @@ class PendingTrial:
                 self.runner.reuse.remove_checkpoints(job.key)
             else:
                 whole = job.model_copy(update={"pause_when": None})
-                self.requests[index][OWN_TASK] = self.runner.submit(whole, observe)
+                self.requests[index][OWN_TASK] = self.runner.submit(whole, observe, may_fail=True)
         return pruned_at
 
 
@@ -118,6 +130,8 @@ class TrialRunner:
         self._trained_before = runner.trained
         self._seconds: dict[str, dict[str, float]] = defaultdict(dict)
         """Those of the tuning seeds, by point and then by run."""
+        self._start = Points(config).start()
+        self._conditions: dict[str, dict[str, Keys]] = {}
 
     @property
     def is_out_of_time(self) -> bool:
@@ -125,7 +139,7 @@ class TrialRunner:
         return self._runner.trained > self._trained_before and time.monotonic() > self._deadline
 
     def refusal(self, point: Point) -> str:
-        """Why this point cannot be trained, or nothing."""
+        """Why this point's params are refused, or nothing. An environment's failure is raised."""
         try:
             for task, config in self.tasks.items():
                 with naming(place_of(task)):
@@ -137,20 +151,49 @@ class TrialRunner:
 
     def jobs(self, point: Point, seed: int, pruner: Pruner | None = None) -> dict[str, Job]:
         """By task."""
-        configs = {task: trial_config(config, point, [seed]) for task, config in self.tasks.items()}
-        pause_when = pruner.for_workers() if pruner else None
-        return {
-            task: identify(
-                Job(
-                    config=config,
-                    seed=seed,
-                    scored=True,
-                    condition=self._search.condition,
-                    pause_when=pause_when,
-                )
+        pause_when, jobs = pruner.for_workers() if pruner else None, {}
+        for task in self.tasks:
+            config, condition = self._scored_config(task, point, [seed])
+            job = Job(
+                config=config, seed=seed, scored=True, condition=condition, pause_when=pause_when
             )
-            for task, config in configs.items()
-        }
+            jobs[task] = identify(job)
+        return jobs
+
+    def conditions(self, point: Point) -> dict[str, Keys]:
+        """By task, the condition that takes this point back to the starting params' environment."""
+        if (key := digest(point)) not in self._conditions:
+            found = {
+                task: undoing_keys(
+                    trial_config(config, self._start), trial_config(config, point), self._search.condition
+                )
+                for task, config in self.tasks.items()
+            }
+            self._conditions[key] = {task: keys for task, keys in found.items() if keys}
+        return self._conditions[key]
+
+    def _scored_config(
+        self, task: str, point: Point, seeds: Sequence[int] | None = None
+    ) -> tuple[Config, str | None]:
+        """A point's params on a task, and which of their conditions it is scored under."""
+        config = trial_config(self.tasks[task], point, seeds)
+        config, name = with_condition(config, self.conditions(point).get(task, {}))
+        return config, name or self._search.condition
+
+    def why_no_verdict(self, point: Point) -> str:
+        """Why a point's scores say nothing beside those of the starting params, or nothing."""
+        for name, start in self.tasks.items():
+            tasks = self._task(name, point), self._task(name, self._start)
+            if scored_env(tasks[0].config) == scored_env(tasks[1].config):
+                continue
+            metric, seeds = start.tuned_metric, self._search.test_seeds
+            if have_moved(*(trivial_scores(task, seeds, metric) for task in tasks)):
+                return (
+                    "The winner has other observations or actions, and so could not play the "
+                    f"starting params' environment. Trivial policies' {metric} differs between the "
+                    "two as well, so their scores are not on one scale."
+                )
+        return ""
 
     def start(
         self,
@@ -159,9 +202,11 @@ class TrialRunner:
         pruner: Pruner | None = None,
         when_idle: bool = False,
     ) -> PendingTrial:
+        """Ask for the runs. If one fails, that is raised only by the trial's `result`."""
+
         def submit(job: Job) -> PendingJob:
             observe = partial(self._note_seconds, point, job)
-            return self._runner.submit(job, observe, when_idle=when_idle)
+            return self._runner.submit(job, observe, may_fail=True, when_idle=when_idle)
 
         jobs = [self.jobs(point, seed, pruner) for seed in seeds]
         requests = [{task: submit(job) for task, job in by_task.items()} for by_task in jobs]
@@ -188,13 +233,20 @@ class TrialRunner:
     def findings(self, point: Point, name: str, baselines: Mapping[str, Baseline]) -> list[Finding]:
         """The diagnosis of a point on one task, from its runs on the test seeds."""
         seeds, task = self._search.test_seeds, make_task(trial_config(self.tasks[name], point))
-        if self._search.condition:  # The curves are of training's conditions.
+        if self._scored_config(name, point)[1]:  # The curves are of training's conditions.
             baselines = score_baselines(task, seeds[:TRACED_SEEDS])
         results = self._runner.map([self.jobs(point, seed)[name] for seed in seeds])
-        return diagnose(Evidence.of_runs(task, dict(zip(seeds, results, strict=True)), baselines))
+        found = diagnose(Evidence.of_runs(task, dict(zip(seeds, results, strict=True)), baselines))
+        if name == OWN_TASK:
+            return found
+        # A task may have a preset or keys of its own, which the params' keys would not reach.
+        searched = self._search.space
+        places = {key: place_of(name) for one in found for key in one.to_try if key not in searched}
+        return [finding.set_in(places) for finding in found]
 
     def _task(self, name: str, point: Point) -> Task:
-        return make_task(trial_config(self.tasks[name], point)).under(self._search.condition)
+        config, condition = self._scored_config(name, point)
+        return make_task(config).under(condition)
 
     @cached_property
     def _random_scores(self) -> dict[str, float]:

@@ -47,6 +47,10 @@ class Trial:
     """Why it was not trained, if it was not."""
     estimate: float | None = None
     """How good a race's model of all runs takes it to be. Higher is better, and 0 is average."""
+    failure: str = ""
+    """The error that ended one of its runs, if any did. It then has no seeds."""
+    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By task, the condition that it was scored under, if it changes the environment."""
 
     @property
     def state(self) -> str:
@@ -76,7 +80,7 @@ class Trial:
         if self.state == "PRUNED":
             return f"stopped at step {self.curve[-1][0]:,}"
         lost = sum(seed.status == "diverged" for seed in self.seeds)
-        return f"{lost} of {len(self.seeds)} seeds diverged" if lost else self.refusal
+        return f"{lost} of {len(self.seeds)} seeds diverged" if lost else self.refusal or self.failure
 
 
 def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
@@ -84,9 +88,11 @@ def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
 
     A race goes by its estimates, since the value of a single seed may be luck.
     """
+    # A trial's curve is of the environment that it was trained in.
+    curves_compare = not any(trial.conditions for trial in trials)
 
     def standing(trial: Trial) -> tuple[float, ...]:
-        along_the_way = statistics.fmean([value for _, value in trial.curve] or [0])
+        along_the_way = statistics.fmean([value for _, value in trial.curve if curves_compare] or [0])
         state = ("COMPLETE", "PRUNED", "FAIL").index(trial.state)
         scores = (trial.estimate or 0, sign * (trial.value or 0), sign * along_the_way)
         return state, *(-score for score in scores), trial.number
@@ -114,6 +120,8 @@ class Records:
     """By task, name and test seed, the scores of the baselines."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     """By task, the winner's diagnosis, if most trials tied or it learned nothing."""
+    no_verdict: str = ""
+    """Why the winner and the starting params cannot be compared, if they cannot."""
 
     def against_baselines(self, sign: int) -> dict[str, dict[str, AgainstBaseline]]:
         """By task and name, the verdict on the winner."""

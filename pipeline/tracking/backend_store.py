@@ -1,9 +1,10 @@
 """Where runs are recorded: a SQLite file in the project, or what MLFLOW_TRACKING_URI names."""
 
+import configparser
 import os
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +36,34 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
 
 
+def client_uri(root: Path) -> str:
+    """What an `MlflowClient` is given, in whichever folder it runs."""
+    store = local_store(root)
+    return store.uri if store else tracking_uri()
+
+
+def is_server() -> bool:
+    return tracking_uri().startswith(("http", "databricks"))
+
+
 def store_address() -> str:
-    """The store's name in messages and in the outbox."""
-    return without_credentials(tracking_uri()).partition("?")[0].rstrip("/")
+    """The store's name in messages and in the outbox, with all else that says where runs go."""
+    address = without_credentials(tracking_uri()).partition("?")[0].rstrip("/")
+    details = _databricks_hosts(address) if address.startswith("databricks") else []
+    if workspace := os.environ.get("MLFLOW_WORKSPACE"):
+        details.append(f"workspace {workspace}")
+    return f"{address} ({', '.join(details)})" if details else address
+
+
+def _databricks_hosts(uri: str) -> list[str]:
+    """The URI names no host. That comes from a variable, or from a profile in a file."""
+    variables = os.environ
+    profile = uri.partition("://")[2] or variables.get("DATABRICKS_CONFIG_PROFILE") or "DEFAULT"
+    profiles = configparser.ConfigParser(interpolation=None)
+    with suppress(configparser.Error, UnicodeDecodeError):
+        profiles.read(variables.get("DATABRICKS_CONFIG_FILE") or Path.home() / ".databrickscfg")
+    hosts = variables.get("DATABRICKS_HOST"), profiles.get(profile, "host", fallback=None)
+    return [without_credentials(host).rstrip("/") for host in hosts if host]
 
 
 def without_credentials(text: str) -> str:

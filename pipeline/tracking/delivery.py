@@ -19,7 +19,7 @@ import psutil
 from qsweep.pipeline.config.schema import EVALUATE
 from qsweep.pipeline.dvc_stages import dvc_process, read_stages
 from qsweep.pipeline.files import state_folder
-from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS, local_store
+from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS, local_store, without_credentials
 from qsweep.pipeline.tracking.outbox import Outbox
 
 _DEFAULTS = {
@@ -30,6 +30,7 @@ _DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "OPENBLAS_NUM_THREADS": "1",
 }
+_MAX_WARNINGS = 5
 _SERVER_PATIENCE_SECONDS, _FILE_PATIENCE_SECONDS, _SYNC_PATIENCE_SECONDS = 4, 20, 600
 """The longest silence when a run ends, from a server and from SQLite, and then under `sync`."""
 _ENDING_SECONDS, _PROMPT_ANSWER_SECONDS = 8, 0.5
@@ -53,6 +54,11 @@ class Report:
     metrics: int = 0
     files: int = 0
     runs_ended: int = 0
+
+    def warn(self, message: str) -> None:
+        message = without_credentials(message)
+        if message not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.append(message)
 
 
 class Delivery:
@@ -193,7 +199,7 @@ def _sender_of_pipeline(dvc: psutil.Process) -> _Contact:
 
 def _settings(variables: Mapping[str, str]) -> dict[str, str]:
     """MLflow's own, which a sender reads only as it starts. Each run names its experiment."""
-    names = filter(re.compile("MLFLOW_(?!EXPERIMENT_)").match, variables)
+    names = filter(re.compile("MLFLOW_(?!EXPERIMENT_)|DATABRICKS_").match, variables)
     return {name: variables[name] for name in names}
 
 

@@ -19,6 +19,15 @@ def open_experiment(client: MlflowClient, name: str, artifact_root: str | None) 
     return found.experiment_id if found else _create(client, free_name, artifact_root), free_name
 
 
+def is_active(client: MlflowClient, experiment_id: str) -> bool:
+    try:
+        return client.get_experiment(experiment_id).lifecycle_stage == "active"
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        return False
+
+
 def _create(client: MlflowClient, name: str, artifact_root: str | None) -> str:
     # The kind makes the UI open on runs and charts instead of traces.
     tags, location = {"mlflow.experimentKind": "custom_model_development"}, None

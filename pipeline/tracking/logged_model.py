@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -28,25 +29,36 @@ class UnreadablePolicy(Exception):
     pass
 
 
-def log_policy(
+def create_model(
     client: MlflowClient, experiment_id: str, run_id: str, policy: Path, may_exist: bool
 ) -> str:
-    """Log the run's policy once, with the run's params, and return the model's id.
+    """Enter the run's policy once as a model, with the run's params, and return the model's id.
 
-    It has its file's name. An earlier attempt is finished.
+    It has its file's name. It can be given scores at once, and is pending until `upload_model`.
     """
-    signature, has_own_torso = _read_header(policy)
+    _read_header(policy)
     with policy.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     same_policy = f"source_run_id = '{run_id}' AND tags.`{_DIGEST_TAG}` = '{digest}'"
     earlier = client.search_logged_models([experiment_id], same_policy) if may_exist else []
-    if earlier and earlier[0].status == "READY":
-        return earlier[0].model_id
     if earlier:
         model = earlier[0]
     else:
         tags, params = {_DIGEST_TAG: digest}, client.get_run(run_id).data.params
         model = client.create_logged_model(experiment_id, policy.stem, run_id, tags, params)
+    linked = client.get_run(run_id).outputs.model_outputs if earlier else []
+    if all(output.model_id != model.model_id for output in linked):
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+    return model.model_id
+
+
+def upload_model(client: MlflowClient, run_id: str, model_id: str, policy: Path) -> None:
+    """Send the model's files, unless it already has them."""
+    if client.get_logged_model(model_id).status == "READY":
+        return
+    signature, has_own_torso = _read_header(policy)
+    # MLflow would copy in a uv project's pyproject.toml and uv.lock, with any token in them.
+    os.environ["MLFLOW_UV_AUTO_DETECT"] = "false"
     with TemporaryDirectory(dir=policy.parent) as folder:
         code, saved = [], Path(folder, "model")
         if has_own_torso and client.list_artifacts(run_id, CODE_FOLDER):
@@ -58,14 +70,10 @@ def log_policy(
             code_paths=list(map(str, code)) or None,
             pip_requirements=[_pinned(package) for package in ("mlflow", "qsweep", "torch")],
             signature=signature,
-            mlflow_model=Model(run_id=run_id, model_id=model.model_id),
+            mlflow_model=Model(run_id=run_id, model_id=model_id),
         )
-        client.log_model_artifacts(model.model_id, str(saved))
-    linked = client.get_run(run_id).outputs.model_outputs if earlier else []
-    if all(output.model_id != model.model_id for output in linked):
-        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
-    client.finalize_logged_model(model.model_id, "READY")
-    return model.model_id
+        client.log_model_artifacts(model_id, str(saved))
+    client.finalize_logged_model(model_id, "READY")
 
 
 def _read_header(policy: Path) -> tuple[ModelSignature, bool]:

@@ -21,22 +21,20 @@ from qsweep.pipeline.tracking.backend_store import (
     OWN_ARTIFACTS,
     SECONDS_TAG,
     artifact_root,
-    local_store,
-    tracking_uri,
-    without_credentials,
+    client_uri,
+    store_address,
 )
 from qsweep.pipeline.tracking.delivery import Report
-from qsweep.pipeline.tracking.experiments import next_colour, open_experiment
-from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, log_policy
-from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbox
-from qsweep.pipeline.tracking.refusals import is_refusal, refused_among, status_of
+from qsweep.pipeline.tracking.experiments import is_active, next_colour, open_experiment
+from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, create_model
+from qsweep.pipeline.tracking.outbox import Event, Journal, Outbox, Upload
+from qsweep.pipeline.tracking.refusals import RefusedEvents, is_refusal, refused_among, status_of
 
 _KEY_TAG = "qsweep.key"
 _PARENT_TAG = "mlflow.parentRunId"
 _USER_TAG = "mlflow.user"
 _METRICS_PER_CALL = 1000
 _MAX_PARAM_LENGTH = 6000
-_MAX_WARNINGS = 5
 
 Refused = Iterator[tuple[Event, Exception]]
 
@@ -55,19 +53,20 @@ class _StoredRun:
 
 
 class Mirror:
-    """`note_progress` is called after the store has answered, with the size of the next upload."""
+    """It sends all but the content of files. `note_progress` is called after each answer."""
 
     def __init__(self, root: Path, report: Report, note_progress: Callable[[int], None]) -> None:
-        store = local_store(root)
-        self._client = MlflowClient(store.uri if store else tracking_uri())
+        self._client = MlflowClient(client_uri(root))
         self._root, self._report, self._note_progress = root, report, note_progress
         self._experiment_ids: dict[str, str] = {}
+        self._active_ids: set[str] = set()
         self._runs: dict[str, _StoredRun] = {}
-        self._refused: JournalWriter | None = None
+        self._refused = RefusedEvents(Outbox.of_current_store(root), report)
 
     def forget(self) -> None:
         """Drop what is remembered of the store, which may have changed."""
         self._experiment_ids.clear()
+        self._active_ids.clear()
         self._runs.clear()
 
     def deliver(self, journal: Journal, events: Iterable[Event]) -> None:
@@ -81,20 +80,10 @@ class Mirror:
                 # A first refusal may only mean that someone has deleted the run meanwhile.
                 self.forget()
                 for event, error in self._update(journal, description, its_events):
-                    self._set_aside(journal, event, error)
-
-    def _set_aside(self, journal: Journal, event: Event, error: Exception) -> None:
-        if self._refused is None:
-            self._refused = JournalWriter(Outbox.of_current_store(self._root).refused())
-            self._warn(
-                f"MLflow refused a record ({str(error).splitlines()[0][:300]}). What it refuses is "
-                "set aside, and `qsweep sync --refused` offers it again."
-            )
-        self._refused.adopt(journal, event)
+                    self._refused.add(journal, event, error)
 
     def close(self) -> None:
-        if self._refused:
-            self._refused.close()
+        self._refused.close()
 
     def _update(
         self, journal: Journal, description: dict[str, Any], events: list[Event]
@@ -106,7 +95,7 @@ class Mirror:
         except Exception as error:
             # These two say that the address or the credentials are wrong, and not the record.
             is_shut_out = status_of(error) in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
-            if not is_refusal(error) or (is_shut_out and not self._experiment_ids):
+            if not is_refusal(error) or (is_shut_out and not (self._experiment_ids or self._active_ids)):
                 raise
             yield from [(event, error) for event in events]
             return
@@ -125,7 +114,7 @@ class Mirror:
         finals = [event for event in metrics if any(map(_is_final, event.content[1]))]
         yield from self._log_metrics(run, [event for event in metrics if event not in finals])
         for event in (event for event in events if event.kind in ("artifact", "model")):
-            yield from refused_among([event], lambda files: self._log_file(run, journal, *files))
+            yield from refused_among([event], lambda files: self._leave_to_upload(run, journal, *files))
         yield from self._log_metrics(run, finals)
         if ending:
             yield from refused_among([ending], lambda files: self._end(run, *files))
@@ -135,7 +124,7 @@ class Mirror:
     ) -> _StoredRun:
         if key in self._runs:
             return self._runs[key]
-        experiment_id = self._experiment_id(description["experiment"])
+        experiment_id = self._chosen_id(description) or self._experiment_id(description["experiment"])
         query = f"tags.`{_KEY_TAG}` = '{key}'"
         found = self._client.search_runs([experiment_id], query, max_results=1)
         tags = {_KEY_TAG: key, _USER_TAG: DefaultRunContext().tags()[_USER_TAG]}
@@ -167,11 +156,24 @@ class Mirror:
         self._note_progress(0)
         return self._runs[key]
 
+    def _chosen_id(self, description: dict[str, Any]) -> str | None:
+        """The id that MLFLOW_EXPERIMENT_ID gave, if this store has that experiment."""
+        chosen = description.get("experiment_ids", {}).get(store_address())
+        if chosen and chosen not in self._active_ids:
+            if not is_active(self._client, chosen):
+                self._report.warn(
+                    f"MLflow has no active experiment {chosen}, which MLFLOW_EXPERIMENT_ID names, "
+                    f"so runs go to {description['experiment']}."
+                )
+                return None
+            self._active_ids.add(chosen)
+        return chosen
+
     def _experiment_id(self, name: str) -> str:
         if name not in self._experiment_ids:
             found, free_name = open_experiment(self._client, name, artifact_root(self._root))
             if free_name != name:
-                self._warn(f"The MLflow experiment {name} was deleted, so runs go to {free_name}.")
+                self._report.warn(f"The MLflow experiment {name} was deleted, so runs go to {free_name}.")
             self._experiment_ids[name] = found
             self._note_progress(0)
         return self._experiment_ids[name]
@@ -223,23 +225,22 @@ class Mirror:
                 content = [point.step, {point.key: point.value}]
                 yield Event(events[0].run, "metrics", point.timestamp, content), error
 
-    def _log_file(self, run: _StoredRun, journal: Journal, event: Event) -> None:
+    def _leave_to_upload(self, run: _StoredRun, journal: Journal, event: Event) -> None:
         file = journal.folder / event.content["file"]
         if not file.exists():
             return
-        self._note_progress(file.stat().st_size)
-        try:
-            if event.kind == "model":
-                run.model_id = log_policy(
+        model_id = None
+        if event.kind == "model":
+            try:
+                model_id = run.model_id = create_model(
                     self._client, run.experiment_id, run.id, file, run.may_have_model
                 )
-                run.may_have_model = True
-            else:
-                self._client.log_artifact(run.id, str(file), event.content["folder"] or None)
-            self._report.files += 1
-        except UnreadablePolicy as error:
-            self._warn(f"A policy could not be logged as an MLflow model: {error}")
-        self._note_progress(0)
+            except UnreadablePolicy as error:
+                self._report.warn(f"A policy could not be logged as an MLflow model: {error}")
+                return
+            run.may_have_model = True
+            self._note_progress(0)
+        journal.add_upload(Upload(event, run.id, model_id))
 
     def _end(self, run: _StoredRun, event: Event) -> None:
         ended = event.milliseconds
@@ -249,11 +250,6 @@ class Mirror:
         self._runs.pop(event.run)
         self._report.runs_ended += 1
         self._note_progress(0)
-
-    def _warn(self, message: str) -> None:
-        message = without_credentials(message)
-        if message not in self._report.warnings and len(self._report.warnings) < _MAX_WARNINGS:
-            self._report.warnings.append(message)
 
 
 @contextmanager

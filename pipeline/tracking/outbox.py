@@ -3,6 +3,7 @@
 .qsweep/outbox-v1/<store>/
     address               the store, without credentials
     delivery.lock         held while delivering, so that nothing is sent twice or out of order
+    upload.lock           held while files are uploaded
     progress              names the last sender; its time says when the store last answered
     <journal>.lock        held for as long as the journal's writer lives
     <journal>/
@@ -11,6 +12,7 @@
         <run>.json        what is needed to create the run
         <run>.open        there until the run is finished
         files/<n>/<name>  copies of artifacts
+        files/<n>.json    there once the file's run is in the store, until the file is too
 
 .qsweep/refused-v1/<store>/ has the same form, and holds the events that the store has refused.
 """
@@ -30,7 +32,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from qsweep.pipeline.files import state_folder
+from qsweep.pipeline.files import state_folder, write_text
 from qsweep.pipeline.tracking.backend_store import store_address
 
 _VERSIONED_NAME = "outbox-v1"
@@ -44,6 +46,19 @@ class Event(NamedTuple):
     kind: str
     milliseconds: int
     content: Any
+
+
+class Upload(NamedTuple):
+    """A file that waits, with the store's ids for where it belongs."""
+
+    event: Event
+    run_id: str
+    model_id: str | None
+
+    @property
+    def destination(self) -> str:
+        content = self.event.content
+        return f"{content['folder']}/{Path(content['file']).name}".lstrip("/")
 
 
 def digest(text: str) -> str:
@@ -60,6 +75,7 @@ class Outbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.delivery_lock = FileLock(folder / "delivery.lock")
+        self.upload_lock = FileLock(folder / "upload.lock")
         self._progress = folder / "progress"
 
     @classmethod
@@ -118,7 +134,7 @@ class Outbox:
         return [journal for journal in self.journals() if not journal.has_writer()]
 
     def take_over(self, other: "Outbox") -> None:
-        with other.delivery_lock:
+        with other.delivery_lock, other.upload_lock:
             for journal in other.ended_journals():
                 journal.folder.rename(self.folder / journal.folder.name)
                 journal.lock_path.unlink(missing_ok=True)
@@ -165,24 +181,51 @@ class Journal:
                 end = start + len(whole_lines) + 1
                 (self.folder / "cursor").write_text(json.dumps({segment.name: end}))
                 for event in events:
-                    if event.kind in ("artifact", "model"):
-                        copy = self.folder / event.content["file"]
-                        shutil.rmtree(copy.parent, ignore_errors=True)
+                    if event.kind in ("artifact", "model") and not self._note_of(event).exists():
+                        shutil.rmtree(self._note_of(event).with_suffix(""), ignore_errors=True)
             if segment != segments[-1]:
                 segment.unlink()
+
+    def add_upload(self, upload: Upload) -> None:
+        """Keep an event's file until it is uploaded, however far the events have been delivered."""
+        write_text(self._note_of(upload.event), json.dumps(upload))
+
+    def uploads(self) -> list[Upload]:
+        """Oldest first."""
+        found = {}
+        for note in self.folder.glob("files/[0-9]*.json"):
+            with suppress(FileNotFoundError):  # It has just been uploaded.
+                event, *ids = json.loads(note.read_bytes())
+                found[int(note.stem)] = Upload(Event(*event), *ids)
+        return [found[number] for number in sorted(found)]
+
+    def finish_upload(self, upload: Upload) -> None:
+        note = self._note_of(upload.event)
+        shutil.rmtree(note.with_suffix(""), ignore_errors=True)
+        note.unlink(missing_ok=True)
+
+    def _note_of(self, event: Event) -> Path:
+        return (self.folder / event.content["file"]).parent.with_suffix(".json")
 
     def waiting(self) -> Counter[str]:
         """How many events of each kind are still to be delivered."""
         segments = self.folder.glob("*.jsonl")
         rests = (segment.read_bytes()[self._delivered_bytes(segment) :] for segment in segments)
-        return Counter(event.kind for rest in rests for event in _parse(rest))
+        events = [event for rest in rests for event in _parse(rest)]
+        events += [upload.event for upload in self.uploads() if upload.event not in events]
+        return Counter(event.kind for event in events)
 
-    def remove(self) -> None:
+    def discard_events(self) -> None:
+        """Delete the events of a journal that has ended and been delivered. Its uploads stay."""
         # In this order, whatever a kill leaves behind has no effect on the store.
         for path in [*self.folder.glob("*.jsonl"), *self.folder.glob("*.open")]:
             path.unlink()
-        shutil.rmtree(self.folder)
-        self.lock_path.unlink(missing_ok=True)
+
+    def remove_if_sent(self) -> None:
+        is_open = any(self.folder.glob("*.jsonl")) or self.open_runs() or self.has_writer()
+        if not (is_open or self.uploads()):
+            shutil.rmtree(self.folder)
+            self.lock_path.unlink(missing_ok=True)
 
     def _delivered_bytes(self, segment: Path) -> int:
         """A lost cursor costs time only, as delivering twice is harmless."""

@@ -8,6 +8,9 @@ from typing import TypeVar
 
 from mlflow.exceptions import MlflowException, RestException
 
+from qsweep.pipeline.tracking.delivery import Report
+from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbox
+
 Item = TypeVar("Item")
 
 PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
@@ -49,3 +52,24 @@ def refused_among(
         else:
             yield from refused_among(items[: len(items) // 2], send)
             yield from refused_among(items[len(items) // 2 :], send)
+
+
+class RefusedEvents:
+    """The events that the store has refused, which are kept for `qsweep sync --refused`."""
+
+    def __init__(self, outbox: Outbox, report: Report) -> None:
+        self._outbox, self._report = outbox, report
+        self._writer: JournalWriter | None = None
+
+    def add(self, journal: Journal, event: Event, error: Exception) -> None:
+        if self._writer is None:
+            self._writer = JournalWriter(self._outbox.refused())
+            self._report.warn(
+                f"MLflow refused a record ({str(error).splitlines()[0][:300]}). What it refuses is "
+                "set aside, and `qsweep sync --refused` offers it again."
+            )
+        self._writer.adopt(journal, event)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

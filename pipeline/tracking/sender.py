@@ -22,12 +22,13 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from qsweep.pipeline.tracking.backend_store import local_store, without_credentials
+from qsweep.pipeline.tracking.backend_store import is_server, local_store, without_credentials
 from qsweep.pipeline.tracking.delivery import Report, is_alive
 from qsweep.pipeline.tracking.outbox import Event, Journal, Outbox, now_milliseconds
 
 if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror
+    from qsweep.pipeline.tracking.uploads import Uploader
 
 _INTERVAL_SECONDS, _WATCH_SECONDS, _ORPHAN_SECONDS = 8, 0.2, 20
 
@@ -102,6 +103,8 @@ class Rounds:
         self._outbox = Outbox.of_current_store(root)
         self._name = uuid.uuid4().hex
         self._mirror: Mirror | None = None
+        self._uploader: Uploader | None = None
+        self._uploading: threading.Thread | None = None
 
     def prepare(self) -> None:
         """Make the store before anyone counts the seconds. If that fails, `deliver` says why."""
@@ -110,22 +113,52 @@ class Rounds:
                 store.prepare()
 
     def deliver(self, is_last: bool) -> None:
+        """Send the events of all journals, and only then their files."""
         try:
-            from qsweep.pipeline.tracking.mirror import Mirror, closing_databases
+            from qsweep.pipeline.tracking.mirror import closing_databases
 
-            with chdir(self._root), self._outbox.delivery_lock, closing_databases():
-                if store := local_store(self._root):
-                    store.prepare()
-                mirror = self._mirror or Mirror(self._root, self.report, self._outbox.note_answer)
-                if self._outbox.take_turn(self._name):
-                    mirror.forget()
-                self._mirror = mirror
-                self._deliver_journals(mirror, is_last)
+            with chdir(self._root), closing_databases():
+                try:
+                    self._deliver_events(is_last)
+                finally:
+                    self._upload(is_last)
             self.report.failure = None
         except Exception as error:
             self.report.failure = _summary(error)
-        if is_last and self._mirror:
-            self._mirror.close()
+        for part in filter(None, [self._mirror, self._uploader]) if is_last else ():
+            part.close()
+
+    def _deliver_events(self, is_last: bool) -> None:
+        from qsweep.pipeline.tracking.mirror import Mirror
+
+        with self._outbox.delivery_lock:
+            if store := local_store(self._root):
+                store.prepare()
+            mirror = self._mirror or Mirror(self._root, self.report, self._outbox.note_answer)
+            if self._outbox.take_turn(self._name):
+                mirror.forget()
+            self._mirror = mirror
+            self._deliver_journals(mirror, is_last)
+
+    def _upload(self, is_last: bool) -> None:
+        """Until the last round, a server gets files in the background, since one may hang."""
+        from qsweep.pipeline.tracking.uploads import Uploader
+
+        if self._mirror is None:
+            return
+        uploader = self._uploader or Uploader(self._root, self.report, self._outbox.note_answer)
+        self._uploader = uploader
+        if is_server() and not is_last:
+            if not (self._uploading and self._uploading.is_alive()):
+                self._uploading = threading.Thread(target=_try, args=[uploader], daemon=True)
+                self._uploading.start()
+            return
+        try:
+            uploader.upload_all()
+        finally:
+            with self._outbox.delivery_lock, self._outbox.upload_lock:
+                for journal in self._outbox.journals():
+                    journal.remove_if_sent()
 
     def _deliver_journals(self, mirror: "Mirror", is_last: bool) -> None:
         # One journal that the store keeps refusing must not hold up unrelated runs.
@@ -159,7 +192,12 @@ class Rounds:
                 abandoned -= other.open_runs()
         now = now_milliseconds()
         mirror.deliver(journal, [Event(run, "finish", now, "KILLED") for run in abandoned])
-        journal.remove()
+        journal.discard_events()
+
+
+def _try(uploader: "Uploader") -> None:
+    with suppress(Exception):  # The last round tries again, and reports it.
+        uploader.upload_all()
 
 
 def _summary(error: BaseException) -> str:

@@ -39,7 +39,7 @@ def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:
         )
     if elsewhere:
         raise QsweepError(
-            f"Records still wait for {' and '.join(elsewhere)}. Set MLFLOW_TRACKING_URI to that, "
+            f"Records still wait for {' and '.join(elsewhere)}. Point MLflow's variables at that, "
             f"or send them to {store_address()} with `qsweep sync --redirect`."
         )
     if not report:

@@ -23,7 +23,7 @@ from qsweep.pipeline.tracking.backend_store import (
 from qsweep.pipeline.tracking.delivery import Delivery, dvc_evaluates_next
 from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
 
-__all__ = ["MlflowRun", "Status", "Tracker", "experiment_name"]
+__all__ = ["MlflowRun", "Status", "Tracker", "tracker_in"]
 
 Status = Literal["FINISHED", "KILLED", "FAILED"]
 
@@ -36,8 +36,10 @@ class Tracker:
     Only the end of the block waits for MLflow.
     """
 
-    def __init__(self, experiment: str, enabled: bool = True) -> None:
+    def __init__(self, experiment: str, enabled: bool = True, experiment_id: str = "") -> None:
+        """The experiment's name is used unless the store has one with the `experiment_id`."""
         self._experiment = experiment
+        self._experiment_ids = {store_address(): experiment_id} if experiment_id else {}
         self._enabled = enabled
         self._journal: JournalWriter | None = None
         self._delivery: Delivery | None = None
@@ -93,9 +95,11 @@ class Tracker:
         parent: "MlflowRun | None" = None,
     ) -> "MlflowRun":
         """Start the experiment's run for `key`, or reopen it if any process has made it before."""
-        run = MlflowRun(self, digest(f"{self._experiment}\n{key}"))
+        place = "\n".join([*self._experiment_ids.values(), self._experiment])
+        run = MlflowRun(self, digest(f"{place}\n{key}"))
         description = {
             "experiment": self._experiment,
+            "experiment_ids": self._experiment_ids,
             "name": name,
             "params": _as_text(params or {}),
             "tags": self._common_tags | _as_text(tags or {}),
@@ -127,8 +131,15 @@ class Tracker:
             logger.warning("MLflow's record of this run will be incomplete: %s.", error)
 
 
-def experiment_name(chosen: str | None, default: str) -> str:
-    return chosen or os.environ.get("MLFLOW_EXPERIMENT_NAME") or default
+def tracker_in(chosen: str | None, default: str, enabled: bool) -> Tracker:
+    """A tracker for the experiment that the params have `chosen`, or else MLflow's variables.
+
+    `mlflow.set_experiment` sets MLFLOW_EXPERIMENT_ID, which therefore comes before the name.
+    """
+    if chosen:
+        return Tracker(chosen, enabled)
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default
+    return Tracker(name, enabled, os.environ.get("MLFLOW_EXPERIMENT_ID", ""))
 
 
 class MlflowRun:

@@ -22,7 +22,7 @@ from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
 from qsweep.pipeline.tracking.labels import config_tag, params_read, promoted_from, run_name
 from qsweep.pipeline.tracking.run_link import RunLink
-from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker, experiment_name
+from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker, tracker_in
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.train_folder import TrainFolder
@@ -33,7 +33,7 @@ RETURN_CURVES = {"eval_return": "Returns/evaluation", "return": "Returns/trainin
 
 def tracker_for(config: Config, needed: bool = True) -> Tracker:
     tracking = config.tracking
-    return Tracker(experiment_name(tracking.experiment, config.env.id), tracking.enabled and needed)
+    return tracker_in(tracking.experiment, config.env.id, tracking.enabled and needed)
 
 
 def open_runs(

@@ -62,6 +62,12 @@ def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     return trivial | rules
 
 
+def trivial_scores(task: Task, seeds: Sequence[int], metric: str) -> dict[str, dict[int, float]]:
+    """By name and seed, what random play and the best constant action score."""
+    trivial = play_isolated(_score_trivial, task, seeds)
+    return {name: found.scores(metric) for name, found in trivial.items() if found.has(metric)}
+
+
 def _score_trivial(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     team = task.learned[0]
     traces = {seeds[0]: Trace()}

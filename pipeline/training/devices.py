@@ -163,6 +163,8 @@ def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
     was_benchmarking, cudnn.benchmark = cudnn.benchmark, False
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    # PyTorch refuses to tell a user's code these older flags unless they agree with the newer.
+    torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = tf32
     for operation in operations:
         operation.fp32_precision = "tf32" if tf32 else "ieee"
     torch.use_deterministic_algorithms(True, warn_only=True)
@@ -173,5 +175,7 @@ def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
     finally:
         torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
         cudnn.benchmark = was_benchmarking
+        torch.backends.cuda.matmul.allow_tf32 = precisions[0] == "tf32"
+        cudnn.allow_tf32 = precisions[1] == "tf32"
         for operation, precision in zip(operations, precisions, strict=True):
             operation.fp32_precision = precision

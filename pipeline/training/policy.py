@@ -59,22 +59,38 @@ class Policy:
             raise UserError(f"That is not an observation of {self.env_id}: {error}") from error
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """The greedy action for `env.step`, among those whose entry in `mask` is not 0."""
+        """The greedy action for `env.step`, among those that the action mask allows.
+
+        Args:
+            observation: As the environment gives it.
+            mask: As the environment gives it. A policy that was trained with masks needs one,
+                unless the observation holds it.
+        """
         q_values, memory = self._look(observation)
+        if mask is None and self._signature.mask:
+            mask = self._mask_in(observation)
         action, self._memory = self._actions(self._greedy(q_values, mask)), memory
         return action
+
+    def _mask_in(self, observation: Any) -> Any:
+        name = self._signature.mask_name
+        if isinstance(observation, Mapping) and name in observation:
+            return observation[name]
+        raise UserError(
+            f"This policy was trained with the action masks of {self.env_id}, and has not learned "
+            f"what forbidden actions are worth. Pass the environment's {name}, as in "
+            f"policy.act(observation, info[{name!r}])."
+        )
 
     def _greedy(self, q_values: np.ndarray, mask: Any) -> list[int]:
         """The best allowed output of each branch."""
         actions = self._actions
-        flags = np.ones(q_values.shape) if mask is None else output_flags(mask, actions)
-        flags = np.asarray(flags, bool)
-        if flags.shape == q_values.shape:
-            outputs = actions.first_best(np.where(flags, q_values.clip(LOWEST), -np.inf))
-            if flags[outputs].all():
-                return outputs.tolist()
-        entries = actions.mask_size if actions.is_factored else len(q_values)
-        raise UserError(f"The mask must have {entries} entries, and allow an action.")
+        if mask is None:
+            return actions.first_best(q_values).tolist()
+        flags = output_flags(mask, actions, self._signature.mask_layout)
+        if not flags.any():
+            raise UserError("The mask must allow an action.")
+        return actions.first_best(np.where(flags, q_values.clip(LOWEST), -np.inf)).tolist()
 
     def predict(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The `actions` and `q_values` for a batch of the environment's own observations.

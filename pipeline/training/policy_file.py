@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
+from qsweep.envs.action_masks import usual_layout
 from qsweep.envs.actions import Actions
 from qsweep.envs.adapters.pettingzoo import team_name
 from qsweep.envs.space_checks import MAX_VALUES
@@ -57,7 +58,7 @@ def policy_bytes(task: "Task", weights: TeamWeights) -> bytes:
                 "actions": asdict(teams[team].actions),
                 "mask_name": teams[team].mask_name,
                 "mask_dtype": teams[team].mask_dtype,
-                "mask_by_part": teams[team].mask_by_part,
+                "mask_layout": teams[team].mask_layout or usual_layout(teams[team].actions),
             }
             for team in weights
         },

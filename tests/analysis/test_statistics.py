@@ -198,3 +198,11 @@ def test_intervals_from_five_seeds_usually_hold_the_truth():
 def test_tied_differences_are_corrected_for_many_tasks_too():
     assert statistics.judge_differences([1] * 5).word == "better"
     assert statistics.judge_differences([1] * 5, comparisons=8).word == "cannot tell"
+
+
+def test_too_few_seeds_to_pair_are_told_how_many_would_be():
+    theirs = np.array([100.0, 400, 250, 30, 330, 170, 280, 60])
+    ours = theirs + np.array([87, 74, 60, 120, 13, 50, 90, 70])
+    few, enough = (judge(ours[:count], theirs[:count], paired=True) for count in (5, 8))
+    assert few.word == "cannot tell" and "With 8 seeds or more" in few.reason
+    assert enough.word == "better"

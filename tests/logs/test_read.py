@@ -12,17 +12,17 @@ from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.images import Images
 from qsweep.envs.vector import TeamSpec
 from qsweep.errors import UserError
-from qsweep.pipeline.logs import csv_file
-from qsweep.pipeline.logs.read import log_files, read_log
+from qsweep.pipeline.logs.read import log_files
+from qsweep.pipeline.spreadsheets import csv_reader
+from tests.logs.helpers import PLANE, THREE, as_lists, load, team_of
 
-PLANE, THREE = spaces.Box(-4, 4, (2,)), spaces.Discrete(3, start=1)
 CLEAN = """\
 episode,step,observation_0,observation_1,mask_0,mask_1,mask_2,action,reward,terminated
 north,0,0.5,1250.25,1,1,1,1,1.5,0
 north,1,-0.25,2,0,0,1,3,-2,1
 north,2,0.75,3,0,0,0,,,
 7,0,1.5,4,0,1,1,2,0.1,0
-7,5,2.5,5,1,1,0,1,1e-3,0
+7,1,2.5,5,1,1,0,1,1e-3,0
 """
 HEADER, *ROWS = CLEAN.splitlines()
 EXPECTED = {
@@ -36,9 +36,8 @@ EXPECTED = {
 }
 
 
-def team_of(observations=PLANE, actions=THREE, max_joint=None, **more):
-    actions = Actions.of(actions, "the task", Layout(5, max_joint))
-    return TeamSpec(1, observations, actions.names, actions, **more)
+def read_log(name, team, masked):
+    return load(name, team, masked).log
 
 
 def read(text, team=None, masked=True):
@@ -52,10 +51,6 @@ def read_step(team, masked=False, **cells):
     for field, values in ({"observation": [0, 0], "action": [1]} | cells).items():
         row |= {f"{field}_{number}": value for number, value in enumerate(values)}
     return read(pandas.DataFrame([row]).to_csv(index=False), team, masked)
-
-
-def as_lists(log):
-    return {field: array.tolist() for field, array in log._asdict().items()}
 
 
 def changed(line, **cells):
@@ -163,16 +158,16 @@ def test_a_step_after_a_truncation_is_refused():
 
 @pytest.mark.parametrize("flaw", ["9,0,1,1,1,1,1,1,x,0,", "9,0", "0,0,1,1,1,1,1,1,1,0,"])
 def test_lines_are_counted_through_titles_blanks_notes_and_chunks(flaw, monkeypatch):
-    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 300)
-    monkeypatch.setattr(csv_file, "BLOCK_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(csv_reader, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(csv_reader, "BLOCK_BYTES_PER_COLUMN", 0)
     rows = "".join(f'{i // 7},{i},1,1,1,1,1,1,1,0,"a\r\nb"\r\n\r\n ,\r\n' for i in range(50))
     with pytest.raises(UserError, match="line 204: "):
         read(f"Title\r\n\r\n{HEADER},note\r\n{rows}{flaw}\r\n")
 
 
 def test_a_late_cell_settles_the_decimal_mark_and_without_one_it_is_refused(monkeypatch):
-    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 100)
-    monkeypatch.setattr(csv_file, "BLOCK_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(csv_reader, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(csv_reader, "BLOCK_BYTES_PER_COLUMN", 0)
     text = "episode;observation;action;reward;terminated\n" + "0;1;1;1.250;0\n" * 30
     team = team_of(spaces.Box(0, 1, (1,)))
     assert read(text + "0;0,5;1;1;0", team, False).reward[0] == 1250

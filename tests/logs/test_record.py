@@ -16,6 +16,7 @@ from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.gymnasium import LIFE_LOST, GymnasiumVectorEnv
 from qsweep.errors import Interrupted, QsweepError, UserError
 from qsweep.pipeline.logs import write
+from qsweep.pipeline.logs.chunks import LogSchema
 from qsweep.pipeline.logs.read import read_log
 from qsweep.pipeline.record import record
 from qsweep.pipeline.training.streams import TRAINING_EPISODES
@@ -57,7 +58,7 @@ def config_of(env, preset="general", **changes):
 
 def read_back(config, file):
     (team,) = make_task(config).spec.teams.values()
-    return team, read_log(file, team, team.masked)
+    return team, read_log(file, LogSchema(team, team.masked)).log
 
 
 COUNTED = """\

@@ -11,7 +11,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import qsweep
-from qsweep.pipeline.tracking.logged_model import log_policy
+from qsweep.pipeline.tracking.logged_model import create_model, upload_model
 from tests.pipeline.helpers import FIXTURES, command, tiny
 from tests.tracking.stores import add_empty_store, client_of
 
@@ -22,6 +22,7 @@ NESTED = Dict(
     memory=Box(-9, 9, (), np.int64),
     arm=Tuple([MultiDiscrete([[2, 3]], start=[[-1, 4]]), Box(1.7e9, 1.7e9 + 9, (2, 2), float)]),
 )
+KEYS = Dict(dict.fromkeys(["linear", "val_0", "arrays_0", "cat", "é /"], Box(0, 1, (1,))))
 GRID = MultiDiscrete([2, 3], start=[1, -1])
 CONTROLS = Dict(gears=GRID, lights=Tuple([MultiBinary(1), Discrete(2)]), pedal=Box(0, 0.3, (2, 1)))
 # The observations, the actions, the form of any mask in `info`, and the params.
@@ -43,6 +44,10 @@ CASES = {
         {"model.torso": "small"},
     ),
     "float image": (Box(-1, 1, (5, 5, 6)), Discrete(3), None, {"model.torso": "minatar"}),
+    "keys": (KEYS, Discrete(2), None, {}),
+    "table": (Discrete(2), MultiDiscrete([1, 2, 3]), "table", {}),
+    "switches": (Discrete(2), MultiBinary(3), "switches", {}),
+    "gymnasium": (Discrete(2), MultiBinary(3), "gymnasium", {"env.max_joint_actions": 1}),
     "continuous": (Discrete(5), Box(-1e7, 3, (2,), np.float64), None, {}),
     "factored": (Box(0, 1, (3,)), CONTROLS, "parts", {}),
     "mixed": (
@@ -70,6 +75,10 @@ class Sampled(gymnasium.Env):
         elif self.mask_form == "parts":
             sizes = [2, 3, 2, 2] if self.action_space is CONTROLS else [2, 3]
             info["action_mask"] = np.concatenate(list(map(self.flags, sizes)))
+        elif self.mask_form == "table":
+            info["action_mask"] = self.flags(6).reshape(1, 2, 3)
+        elif self.mask_form == "gymnasium":
+            info["action_mask"] = np.int8(self.np_random.permutation(3))
         elif self.mask_form:
             info["action_mask"] = self.flags(6 if self.action_space is GRID else 3) != 0
         return observation, info
@@ -96,7 +105,8 @@ def logged_model(policy):
     add_empty_store(Path())
     client = client_of(Path())
     experiment = client.create_experiment("exports", Path("artifacts").resolve().as_uri())
-    log_policy(client, experiment, client.create_run(experiment).info.run_id, policy, False)
+    run = client.create_run(experiment).info.run_id
+    upload_model(client, run, create_model(client, experiment, run, policy, False), policy)
     (model,) = client.search_logged_models([experiment])
     return mlflow.pyfunc.load_model(model.artifact_location)
 
@@ -108,6 +118,7 @@ def test_both_take_raw_observations_and_masks_and_give_the_environments_action(c
     path = qsweep.train(tiny("general", own | CASES[case][3])).policies[0]
     printed = command("export", path)
     assert {file.name for file in Path().glob("[!.]*")} == {"outputs", "policy.onnx"}
+    assert b".py" not in Path("policy.onnx").read_bytes()
     session, model = onnxruntime.InferenceSession("policy.onnx"), logged_model(path)
     for value in onnx.load("policy.onnx").graph.input:
         assert f"Input {value.name}: " in printed and value.doc_string
@@ -119,6 +130,8 @@ def test_both_take_raw_observations_and_masks_and_give_the_environments_action(c
         shown = [env.show() for _ in policies]
         rows = [by_name(observation) | info for observation, info in shown]
         inputs = {name: np.array([row[name] for row in rows]) for name in rows[0]} | memory
+        if case == "table":
+            inputs["action_mask"] = inputs["action_mask"].reshape(5, -1)
         q_values, actions = [], []
         for policy, (observation, _), row in zip(policies, shown, rows, strict=True):
             q_values.append(policy.q_values(observation))
@@ -147,6 +160,6 @@ def test_a_policy_of_the_first_release_ships_with_its_scaling_and_mask():
     q_values, actions = onnxruntime.InferenceSession("policy.onnx").run(None, inputs)
     policy = qsweep.load_policy(path)
     np.testing.assert_allclose(q_values[0], policy.q_values(observation), atol=1e-5)
-    assert actions.tolist() == [0] != [policy.act(observation)]
+    assert actions.tolist() == [0] == [policy.act(observation)] != [q_values.argmax()]
     with pytest.raises(qsweep.UserError, match="each of: where, speed, action_mask"):
         policy.predict({"speed": inputs["speed"]})

@@ -26,6 +26,12 @@ class Service(Counter):
         "env.kwargs.db={PASSWORD: hunter2}",
         f"env.kwargs.url=postgresql://me:{SECRET}@localhost/prices",
         f"env.wrappers=[{{id: 'a:B', kwargs: {{api_key: {SECRET}}}}}]",
+        "env.kwargs.dsn=host=db password=hunter2",
+        "env.kwargs.odbc=Server=db;Pwd=hunter2;",
+        "env.kwargs.url=https://example.invalid/prices?access_token=hunter2",
+        "env.kwargs.url=https://example.invalid/prices?sv=1&sig=hunter2",
+        "env.kwargs.db_pass=hunter2",
+        f"env.kwargs.broker_token={SECRET}",
         f"agent.objective_kwargs.note=ghp_{SECRET}",
         f"sweep.space.env.kwargs.token.choices=[{SECRET}]",
         f"benchmark.tasks.live={{env.kwargs.token: {SECRET}}}",
@@ -39,6 +45,7 @@ def test_a_literal_secret_is_refused_with_the_way_to_pass_it(setting):
 
 def test_what_only_sounds_like_one_is_not():
     kwargs = {"token": "X", "max_tokens": 10**12, "credentials": "keys/service-account.json"}
+    kwargs |= {"start_token": "<beginning_of_sequence>", "first_pass": 3, "url": "a?key=price"}
     assert tiny(changes={"env.kwargs": kwargs}).env.kwargs == kwargs
 
 

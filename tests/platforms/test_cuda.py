@@ -22,6 +22,7 @@ def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
         cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
         precisions = [part.fp32_precision for part in (cuda.matmul, cudnn.conv, cudnn.rnn)]
         fuses_attention = cuda.flash_sdp_enabled() or cuda.mem_efficient_sdp_enabled()
+        precisions += ["tf32" if part.allow_tf32 else "ieee" for part in (cuda.matmul, cudnn)]
         return torch.are_deterministic_algorithms_enabled(), fuses_attention, *precisions
 
     # The run itself stays on the CPU, where these settings can be read all the same.
@@ -31,7 +32,7 @@ def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before, seen = settings(), set()
     qsweep.train(tiny(changes={"train.tf32": tf32}), callbacks=[lambda _: seen.add(settings())])
-    assert seen == {(True, False, *["tf32" if tf32 else "ieee"] * 3)} and settings() == before
+    assert seen == {(True, False, *["tf32" if tf32 else "ieee"] * 5)} and settings() == before
     recorded = read_json("outputs/train/summary.json")["cuda"]
     assert recorded == {"deterministic_algorithms": True, "tf32": tf32}
 
@@ -53,6 +54,20 @@ def test_a_torsos_lstm_stays_in_training_mode_without_its_dropout():
     torso, observations = make_torso(network.config, network.task, TORCH), torch.rand(5, 4)
     assert [type(layer) for layer in torso.modules() if layer.training] == [nn.LSTM]
     assert torch.equal(torso(observations), torso(observations))
+
+
+def test_a_torsos_lstm_keeps_its_weights_where_they_are_trained(monkeypatch):
+    def move_as_on_cuda(layer):
+        for parameter in layer.parameters():
+            parameter.data = parameter.data.clone()
+
+    network = make_task(tiny(changes={"model.torso": idea("Reader")})).architectures["agent"]
+    torso = make_torso(network.config, network.task, TORCH)
+    (lstm,) = [layer for layer in torso.modules() if isinstance(layer, nn.LSTM)]
+    monkeypatch.setattr(nn.RNNBase, "flatten_parameters", move_as_on_cuda)
+    weights = lstm.weight_ih_l0.data
+    lstm.flatten_parameters()
+    assert lstm.weight_ih_l0.data_ptr() == weights.data_ptr()
 
 
 @pytest.mark.parametrize(("device", "in_bf16"), [("auto", False), ("cuda", False), ("cpu", True)])

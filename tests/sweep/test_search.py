@@ -2,6 +2,10 @@
 
 import math
 
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from qsweep.errors import QsweepError
 import numpy as np
 import optuna
 import pytest
@@ -41,7 +45,7 @@ def test_pure_noise_is_called_better_no_more_often_than_stated():
     for _ in range(sweeps):
         found = searched(config, trainings)
         gained_in_tuning += found.winner.value > found.trials[0].value
-        called_better += Retest(config, trainings).finish(found).verdict.word == "better"
+        called_better += Retest(config, trainings).finish(found)[1].verdict.word == "better"
     assert gained_in_tuning > 0.7 * sweeps
     assert called_better <= binom.ppf(0.99, sweeps, ERROR_RATE)
 
@@ -52,7 +56,25 @@ def test_tpe_closes_in_on_the_best_value(direction):
     trainings = Scored(config, lambda one, _: -config.sweep.sign * abs(one["agent.gamma"] - 0.2))
     found = searched(config, trainings)
     assert np.median([abs(trial.value) for trial in found.trials[16:]]) < 0.15
-    assert Retest(config, trainings).finish(found).verdict.word == "better"
+    assert Retest(config, trainings).finish(found)[1].verdict.word == "better"
+
+
+def test_a_winner_that_fails_on_a_test_seed_gives_way_to_the_next():
+    space = {"agent.gamma": {"choices": [0.1, 0.2]}}
+    config = tiny(sweep__sampler="grid", sweep__space=space)
+    trainings = Scored(config, lambda point, _: -point["agent.gamma"])
+    found, start = searched(config, trainings), trainings.start
+    fails = SimpleNamespace(result=Mock(side_effect=QsweepError("it blew up")))
+    trainings.start = lambda point, *a, **k: fails if point == found.winner.point else start(point, *a)
+    trials, tested = Retest(config, trainings).finish(found)
+    assert tested.winner.point == {"agent.gamma": 0.2}
+    assert (trials[1].state, trials[1].note) == ("FAIL", "it blew up")
+
+
+def test_a_sampler_keeps_its_place_when_tasks_rescale_the_trials():
+    changes = {"sweep__sampler": "optuna.samplers:QMCSampler", "sweep__tasks": {"a": {}, "b": {}}}
+    config = tiny(sweep__trials=32, sweep__space=GAMMA_ONLY, **changes)
+    assert len(searched(config, Scored(config, lambda *_: 0.0)).trials) == 32
 
 
 def test_ties_go_to_the_sooner_learner_and_then_the_lower_number():

@@ -65,6 +65,12 @@ class Scored:
     def __init__(self, config, score):
         self.seeds, self.score, self.started = config.sweep.seeds, score, []
 
+    def conditions(self, point):
+        return {}
+
+    def why_no_verdict(self, point):
+        return ""
+
     def refusal(self, point):
         return ""
 

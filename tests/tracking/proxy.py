@@ -12,7 +12,11 @@ class _Forward(BaseHTTPRequestHandler):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         time.sleep(proxy.delays.pop() if proxy.delays else 0)
         status, answer = proxy.refusal, proxy.body
-        if not (proxy.refusal and b"poison" in body + self.path.encode()):
+        is_poison = proxy.poison in body + self.path.encode()
+        if is_poison and proxy.hang:
+            proxy.hang.wait(60)
+            return
+        if not (proxy.refusal and is_poison):
             with closing(HTTPConnection("127.0.0.1", proxy.target)) as server:
                 server.request(self.command, self.path, body, dict(self.headers))
                 response = server.getresponse()
@@ -30,9 +34,13 @@ class _Forward(BaseHTTPRequestHandler):
 
 @contextmanager
 def proxy_before(port):
-    """Set its `refusal` to the status for requests with poison, and `delays` to their seconds."""
+    """Requests with its `poison` get the status `refusal`, or no answer until `hang` is set.
+
+    `delays` are the seconds that the next requests take.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Forward) as proxy:
         proxy.target, proxy.refusal, proxy.delays = port, None, []
+        proxy.poison, proxy.hang = b"poison", None
         proxy.body = b"<html>Not here</html>"
         proxy.uri = f"http://127.0.0.1:{proxy.server_port}"
         threading.Thread(target=proxy.serve_forever, daemon=True).start()

@@ -4,6 +4,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from mlflow.exceptions import MlflowException
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.cli.result_commands import sync_command, ui_command
+from qsweep.pipeline.tracking.outbox import Outbox
 from qsweep.pipeline.tracking.refusals import is_refusal
 from qsweep.pipeline.tracking.tracker import Tracker
 from tests.tracking.policies import write_policy_header
@@ -189,3 +191,44 @@ def test_ui_says_how_to_upgrade_the_store_of_an_earlier_mlflow():
         connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
     with pytest.raises(QsweepError, match=r"mlflow db upgrade sqlite:///\S+mlflow\.db"):
         ui_command(0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trouble", ["fails", "hangs"])
+def test_uploads_that_fail_hold_up_no_score_and_wait_for_sync(proxy, trouble, caplog):
+    proxy.poison, client = b"/mlflow-artifacts/artifacts/", MlflowClient(proxy.uri)
+    proxy.refusal, proxy.hang = 500, threading.Event() if trouble == "hangs" else None
+    for name in ("first", "second"):
+        with Tracker(trouble) as tracker:
+            run = tracker.run(name, name)
+            run.artifact(b"old", "note.txt")
+            run.model(write_policy_header(Path("policy")))
+            time.sleep(2)  # An upload is under way when the score comes.
+            run.metrics(1, {"final_return": 3})
+            run.artifact(b"new", "note.txt")
+    assert "records 0, files 6" in caplog.messages[-1]
+    runs = runs_by_name(client, trouble).values()
+    assert [(r.info.status, r.data.metrics) for r in runs] == [("FINISHED", {"final_return": 3})] * 2
+
+    if proxy.hang:
+        proxy.hang.set()
+    proxy.refusal = proxy.hang = None
+    sync_command()
+    for run in runs:
+        assert Path(client.download_artifacts(run.info.run_id, "note.txt", ".")).read_text() == "new"
+    models = client.search_logged_models([run.info.experiment_id])
+    assert [(model.status, model.metrics[0].value) for model in models] == [("READY", 3)] * 2
+    assert not Outbox.of_current_store(Path()).journals()
+
+
+@pytest.mark.slow
+def test_one_file_that_fails_holds_up_no_other(proxy):
+    proxy.refusal, client = 500, MlflowClient(proxy.uri)
+    with Tracker("one file") as tracker:
+        run = tracker.run("a", "a")
+        run.artifact(b"frames", "poison.mp4")
+        run.artifact(b"frames", "one.mp4")
+    (run,) = runs_by_name(client, "one file").values()
+    assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["one.mp4"]
+    with pytest.raises(QsweepError, match="records 0, files 1"):
+        sync_command()

@@ -1,4 +1,4 @@
-"""What any reader needs for a CSV that a spreadsheet saved: its header, and its numbers."""
+"""The text and the numbers in a spreadsheet's cells, however its country writes them."""
 
 import math
 import re
@@ -10,38 +10,16 @@ from typing import NamedTuple
 
 from qsweep.errors import UserError
 
-MAX_TITLE_LINES = 200
-ENCODING = "utf-8-sig"
-SWALLOWED_ROWS = (
-    "a quote opens here and takes in the lines below it, which look like rows. Remove the quote, "
-    "or save the file from a spreadsheet."
-)
-_DELIMITERS = ",;\t|"
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 _GROUP_MARKS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 
 
 class Cell(NamedTuple):
+    """A cell's text, with where it is for a message."""
+
     place: str
     column: str
     text: str
-
-
-@contextmanager
-def explaining_read_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Could not read {path}: {error.strerror or error}.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-
-
-class MissingColumns(UserError):
-    def __init__(self, message: str, headings: Sequence[str]) -> None:
-        super().__init__(message)
-        self.headings = headings
-        """Those of the line that is most like a header."""
 
 
 def tidied(cell: str) -> str:
@@ -50,43 +28,8 @@ def tidied(cell: str) -> str:
 
 
 def folded(cells: Sequence[str]) -> list[str]:
+    """Headings as they are compared: in lower case, and with `_` between their words."""
     return [tidied(cell).casefold().replace(" ", "_").replace("-", "_") for cell in cells]
-
-
-def find_header(
-    path: Path, lines: Sequence[str], names: Mapping[str, Sequence[str]]
-) -> tuple[str, int, list[str]]:
-    """The first line that some delimiter splits into all the wanted headings, with that one."""
-    nearest: tuple[int, list[str], list[str]] | None = None
-    for line, content in enumerate(lines[:MAX_TITLE_LINES], start=1):
-        for delimiter in _DELIMITERS:
-            cells = re.findall(rf'(?:^|[{delimiter}]) *(?:"([^"]*)"|([^{delimiter}]*))', content)
-            header = folded(list(map("".join, cells)))
-            lacking = [
-                column for column, spellings in names.items() if set(spellings).isdisjoint(header)
-            ]
-            if not lacking:
-                return delimiter, line, header
-            is_words = len(header) > 1 and all(re.fullmatch(r"[^\W\d][\w ./-]*", h) for h in header)
-            if len(lacking) < (len(nearest[1]) if nearest else len(names) + is_words):
-                nearest = line, lacking, header
-    needs = f"It needs the columns {', '.join(names)}."
-    if nearest is None:
-        raise UserError(f"{path} has no header. {needs}")
-    line, lacking, header = nearest
-    found = ", ".join(filter(None, header))[:200]
-    raise MissingColumns(
-        f"{path}, line {line}: no column {', '.join(sorted(lacking))}. {needs} It has: {found}.",
-        header,
-    )
-
-
-def swallows_rows(cell: str, delimiter: str, columns: int) -> bool:
-    """Two ditto marks make one quoted cell of all that is between them."""
-    lines = cell.split("\n")
-    if len(lines) == 1 or cell.count(delimiter) < columns - 1:
-        return False
-    return any(is_number(piece.strip()) for line in lines for piece in line.split(delimiter))
 
 
 def is_number(cell: str) -> bool:

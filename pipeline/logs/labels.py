@@ -1,0 +1,50 @@
+"""The labels of a log's episodes, as numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qsweep.errors import UserError
+
+SORT_ADVICE = (
+    "Sort the rows by episode and then by time, and give each episode a label of its own."
+)
+
+
+class Labels:
+    """Each row's episode, numbered in the order in which the episodes first appear."""
+
+    def __init__(self, chunks: list[Any]) -> None:
+        """`chunks` are dictionary-encoded Arrow arrays of text."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        written = pa.chunked_array(chunks).combine_chunks()
+        # A label is the same however its accents are encoded, and 7.0 is 7.
+        spellings = pc.utf8_normalize(written.dictionary, "NFD")
+        episodes = pc.replace_substring_regex(spellings, r"^(\d+)[.,]0$", r"\1").dictionary_encode()
+        self._names = episodes.dictionary
+        self.numbers: np.ndarray = episodes.indices.to_numpy()[written.indices.to_numpy()]
+
+    def check_order(self, place: Callable[[int], str]) -> None:
+        """Refuse an episode whose rows do not lie together under one label."""
+        import pyarrow.compute as pc
+
+        def name(row: int) -> str:
+            return repr(self._names[self.numbers[row]].as_py())
+
+        for row in np.flatnonzero(self.numbers[1:] < self.numbers[:-1])[:1] + 1:
+            raise UserError(
+                f"{place(row)}: episode {name(row)} comes back after episode {name(row - 1)}. "
+                + SORT_ADVICE
+            )
+        # A slip in one label would silently cut an episode in two.
+        looks = pc.utf8_lower(pc.utf8_normalize(self._names, "NFKD"))
+        looks = pc.replace_substring_regex(looks, r"\s|\.$", "")
+        alike = np.flatnonzero(pc.equal(looks[1:], looks[:-1]))[:1] + 1
+        for row in self.numbers.searchsorted(alike):
+            raise UserError(
+                f"{place(row)}: episode {name(row)} looks like episode {name(row - 1)} above it. "
+                "Spell them alike if they are one episode, and else make them differ more."
+            )
