@@ -30,7 +30,7 @@ NEVER = -1
 class PartEntries(NamedTuple):
     """How a mask by part is read. Each array has an item for each of `Actions.values`."""
 
-    index: np.ndarray
+    entry: np.ndarray
     """The mask's entry that decides on this value."""
     forbidding: np.ndarray
     """The value is forbidden if that entry equals this."""

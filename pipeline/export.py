@@ -187,12 +187,16 @@ def _try_out(content: bytes, graph: _Graph, inputs: list[Array]) -> None:
     import onnxruntime
 
     random = np.random.default_rng(0)
-    arrays = {one.name: random.integers(2, size=(3, *one.shape)).astype(one.dtype) for one in inputs}
+    arrays = {
+        one.name: random.integers(2, size=(3, *one.shape)).astype(one.dtype) for one in inputs
+    }
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         q_values = session.run(None, arrays)[0]
     except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise QsweepError(f"ONNX Runtime cannot run the export, so it is not written: {error}") from error
+        raise QsweepError(
+            f"ONNX Runtime cannot run the export, so it is not written: {error}"
+        ) from error
     with torch.no_grad():
         expected = graph(*map(torch.from_numpy, arrays.values()))[0].numpy()
     if not np.allclose(q_values, expected, atol=1e-3 * np.abs(expected).max(), equal_nan=True):

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from qsweep.errors import CannotWrite, QsweepError, UserError
+from qsweep.errors import CannotWrite, UserError
 
 PARTIAL_PREFIX = ".partial-"
 

@@ -7,7 +7,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from qsweep.envs.action_masks import GYMNASIUM, JOINT, PARTS, allowed_outputs, joined, layout_of, readings
+from qsweep.envs.action_masks import (
+    GYMNASIUM,
+    JOINT,
+    PARTS,
+    allowed_outputs,
+    joined,
+    layout_of,
+    readings,
+)
 from qsweep.envs.actions import Actions
 from qsweep.errors import UserError
 

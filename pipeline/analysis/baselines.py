@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from qsweep.pipeline.analysis.statistics import Estimate, Verdict, estimate, judge, judge_differences
+from qsweep.pipeline.analysis.statistics import (
+    Estimate,
+    Verdict,
+    estimate,
+    judge,
+    judge_differences,
+)
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.config.write import aligned
 

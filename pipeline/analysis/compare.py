@@ -101,7 +101,10 @@ def compare(
         comparison,
         metric=metric if any(agent.folders for agent in agents.values()) else "score",
         matchups={
-            name: replace(_on_one_task(matchup, agents[name], agents[baseline], metric), warning=unlike.get(name, ""))
+            name: replace(
+                _on_one_task(matchup, agents[name], agents[baseline], metric),
+                warning=unlike.get(name, ""),
+            )
             for name, matchup in comparison.matchups.items()
         },
         differing_params=_differing_params(agents),

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import cast
 
 from qsweep.errors import UserError
-from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
 from qsweep.pipeline.spreadsheets.cells import Cell, decimal_mark, folded, is_number, number
+from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
 
 MAX_BYTES, MAX_COLUMNS = 5_000_000, 2000
 

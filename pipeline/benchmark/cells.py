@@ -100,7 +100,9 @@ def _cell(
             raise UserError("a study trains its own seeds from step 0: unset train.continue_from.")
         reference = _reference(of_task["reference"]) if "reference" in of_task else None
         # The task's other keys may be valid only together with the agent's.
-        of_env = {key: value for key, value in dotted(keys).items() if is_under(key, ("env", "preset"))}
+        of_env = {
+            key: value for key, value in dotted(keys).items() if is_under(key, ("env", "preset"))
+        }
         task_config = variant(config, of_env, {})
     agent_keys, has_own_task = tuple(dotted(of_agent)), bool(config.benchmark.tasks)
     return Cell(agent, task, config_of_cell, agent_keys, reference, task_config, has_own_task)

@@ -61,7 +61,14 @@ def run_study(
         seeds = config.benchmark.seeds
         wanted = [(outcome, seed) for seed in seeds for outcome in outcomes if not outcome.failures]
         jobs = [
-            identify(Job(config=outcome.cell.config, seed=seed, scored=True, condition=outcome.cell.condition))
+            identify(
+                Job(
+                    config=outcome.cell.config,
+                    seed=seed,
+                    scored=True,
+                    condition=outcome.cell.condition,
+                )
+            )
             for outcome, seed in wanted
         ]
         scorings = [outcome.cell.config.evaluate.model_dump() for outcome in outcomes]

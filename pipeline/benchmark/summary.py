@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qsweep.pipeline.analysis.baselines import AgainstBaseline, baseline_table, have_moved, judge_against
+from qsweep.pipeline.analysis.baselines import (
+    AgainstBaseline,
+    baseline_table,
+    have_moved,
+    judge_against,
+)
 from qsweep.pipeline.analysis.compare import compare_scores
 from qsweep.pipeline.analysis.comparison import Comparison, Matchup
 from qsweep.pipeline.analysis.curves import Band, band, returns

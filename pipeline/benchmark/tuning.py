@@ -35,7 +35,11 @@ def has_keys_to_tune(cell: Cell) -> bool:
 def sweep_config(cell: Cell) -> Config:
     """It has no time limit, which would favour the faster agent, and the study is its re-test."""
     free = {key: entry for key, entry in cell.config.sweep.space.items() if _is_free(key, cell)}
-    changes: dict[str, Any] = {"space": free, "max_minutes": None, "test_seeds": cell.config.train.seeds}
+    changes: dict[str, Any] = {
+        "space": free,
+        "max_minutes": None,
+        "test_seeds": cell.config.train.seeds,
+    }
     changes["condition"] = cell.config.sweep.condition or cell.condition
     return with_values(cell.config, {f"sweep.{key}": value for key, value in changes.items()})
 

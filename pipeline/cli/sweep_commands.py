@@ -91,8 +91,8 @@ def benchmark_command(
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.artifacts import Outputs
     from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
-    from qsweep.pipeline.config.variants import warn_of_idle_overrides
     from qsweep.pipeline.benchmark.start import benchmark
+    from qsweep.pipeline.config.variants import warn_of_idle_overrides
 
     if allow_empty and not (config.benchmark.agents or config.benchmark.tasks):
         Outputs(out).benchmark.mkdir(parents=True, exist_ok=True)  # DVC needs a stage's outputs.

@@ -102,12 +102,12 @@ def refuse_other_tools_file(params: Mapping[str, Any], name: str) -> None:
             f"{name} is a W&B sweep file. In qsweep's params, its parameters go under sweep.space, "
             "its metric is sweep.metric and its method sweep.sampler. See docs/sweeps.md."
         )
-    if any(isinstance(entry, dict) and "n_timesteps" in entry for entry in params.values()):
-        if params.keys().isdisjoint(fields_by_key()):
-            raise UserError(
-                f"{name} holds RL Zoo's hyperparameters, by environment. qsweep's params are for "
-                "one, which env.id names. docs/rl-zoo.md has qsweep's key for each of RL Zoo's."
-            )
+    has_timesteps = any(isinstance(one, dict) and "n_timesteps" in one for one in params.values())
+    if has_timesteps and params.keys().isdisjoint(fields_by_key()):
+        raise UserError(
+            f"{name} holds RL Zoo's hyperparameters, by environment. qsweep's params are for "
+            "one, which env.id names. docs/rl-zoo.md has qsweep's key for each of RL Zoo's."
+        )
 
 
 def explain(error: ValidationError) -> str:

@@ -7,9 +7,7 @@ import numpy as np
 
 from qsweep.errors import UserError
 
-SORT_ADVICE = (
-    "Sort the rows by episode and then by time, and give each episode a label of its own."
-)
+SORT_ADVICE = "Sort the rows by episode and then by time, and give each episode a label of its own."
 
 
 class Labels:

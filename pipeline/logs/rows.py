@@ -172,7 +172,8 @@ def _ends(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
     """Whether each row is terminated, and whether it is truncated. `done` stands for either."""
     never = np.zeros(len(chunk.values["reward"]), bool)
     terminated, truncated, done = (
-        _flags(chunk, field).any(1) if field in chunk.values else never for field in FLAGS
+        np.logical_or.reduce(_flags(chunk, field), axis=1) if field in chunk.values else never
+        for field in FLAGS
     )
     if "terminated" not in chunk.values:
         terminated = done & ~truncated

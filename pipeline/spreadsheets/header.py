@@ -35,7 +35,9 @@ def cells_of_line(line: str, delimiter: str) -> list[str]:
     return ["".join(cell) for cell in cells]
 
 
-def find_header(path: Path, lines: Sequence[str], required: Mapping[str, Sequence[str]], least_headings: int) -> Header:
+def find_header(
+    path: Path, lines: Sequence[str], required: Mapping[str, Sequence[str]], least_headings: int
+) -> Header:
     """The first line that some delimiter splits into a spelling of each required column."""
 
     def lacking(header: Header) -> list[str]:

@@ -17,7 +17,6 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.history import remember, run_in
 from qsweep.pipeline.ownership import evaluate_files, rollout_files, train_files
 from qsweep.pipeline.provenance import read_provenance
-from qsweep.shell import command_line
 from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
 from qsweep.pipeline.runs.continuation import check_continuation
 from qsweep.pipeline.runs.default_workers import default_workers
@@ -38,6 +37,7 @@ from qsweep.pipeline.training.step_counts import steps_before_training, steps_of
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.inputs import Inputs, merged
 from qsweep.pipeline.user_code.session import names_users_code, session
+from qsweep.shell import command_line
 
 if TYPE_CHECKING:
     import pandas

@@ -12,7 +12,14 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.sweep.points import Point, Points, describe, keys_of_the_environment, place_of, trial_config
+from qsweep.pipeline.sweep.points import (
+    Point,
+    Points,
+    describe,
+    keys_of_the_environment,
+    place_of,
+    trial_config,
+)
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.study import random_points
 from qsweep.pipeline.sweep.trial_runner import TrialRunner

@@ -184,8 +184,12 @@ def variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
 def keys_of_the_environment(config: Config) -> list[str]:
     """The searched keys that may change the task, as those of a `train_only` wrapper cannot."""
     space, wrappers = read_space(config.sweep.space), config.env.wrappers
-    shaping = [f"env.wrappers.{index}.kwargs" for index, one in enumerate(wrappers) if one.train_only]
-    return [key for key in space if is_under(key, CONDITION_KEYS) and not is_under(key, tuple(shaping))]
+    shaping = [
+        f"env.wrappers.{index}.kwargs" for index, one in enumerate(wrappers) if one.train_only
+    ]
+    return [
+        key for key in space if is_under(key, CONDITION_KEYS) and not is_under(key, tuple(shaping))
+    ]
 
 
 def has_curves_of_the_score(config: Config) -> bool:

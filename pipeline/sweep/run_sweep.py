@@ -11,6 +11,7 @@ from qsweep.pipeline.analysis.baselines import baseline_table
 from qsweep.pipeline.analysis.statistics import estimate
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.variants import with_condition
 from qsweep.pipeline.config.write import label, params_text
 from qsweep.pipeline.files import write_bytes, write_csv, write_json, write_text
 from qsweep.pipeline.history import remember, trials_in
@@ -31,7 +32,6 @@ from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, places, write_records
 from qsweep.pipeline.tracking.training import tracker_for
-from qsweep.pipeline.config.variants import with_condition
 
 logger = logging.getLogger("qsweep")
 
@@ -67,7 +67,9 @@ def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool)
         drawn, study = ahead.result() if ahead else _of_search(config, trials)
         winner, sides = tested.winner, [tested.start, tested.winner]
         records = Records(config.to_dict(), trials, sides, found.is_cut_short, key[:4])
-        records = _judged(replace(records, no_verdict=tested.no_verdict), trial_runner, winner.point)
+        records = _judged(
+            replace(records, no_verdict=tested.no_verdict), trial_runner, winner.point
+        )
         undoing = winner.conditions.get(OWN_TASK, {})
         result = SweepResult(
             winner.number,

@@ -17,7 +17,7 @@ from qsweep.errors import CannotWrite, QsweepError, UserError, in_users_code
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, format_score, judge
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.executors import WorkerDiffers
-from qsweep.pipeline.sweep.points import Points, describe, trial_config
+from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.pruning import pruner_for
 from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
 from qsweep.pipeline.sweep.study import Studies, quietly
@@ -143,7 +143,11 @@ class Search:
         except QsweepError as error:
             trial = trial if trial.failure else _failed(trial, error)
         self._trials[number] = trial
-        if trial.failure or trial.state == "PRUNED" or (trial.state == "FAIL" and self._strategy.counts_refusals):
+        if (
+            trial.failure
+            or trial.state == "PRUNED"
+            or (trial.state == "FAIL" and self._strategy.counts_refusals)
+        ):
             self._end(asked, TrialState.PRUNED)
         elif asked is not None:
             scale, self._told[asked] = self._trial_runner.scales(self._trials), trial

@@ -103,7 +103,9 @@ class Fixed(Strategy):
         search, self._points = config.sweep, Points(config)
         self.sampler, self._is_grid = _sampler(search), search.sampler == "grid"
         self.length, self.seeds_a_proposal = search.trials, len(search.seeds)
-        self.prunes = search.prune is not False and not search.tasks and has_curves_of_the_score(config)
+        self.prunes = (
+            search.prune is not False and not search.tasks and has_curves_of_the_score(config)
+        )
 
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
         points = self._points

@@ -20,7 +20,6 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.samplers import BaseSampler
-from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space

@@ -23,7 +23,14 @@ from qsweep.pipeline.files import digest
 from qsweep.pipeline.runs.job import Job, Message, RunResult
 from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.runs.runner import PendingJob, Runner, check_before_training
-from qsweep.pipeline.sweep.points import OWN_TASK, Point, Points, place_of, task_configs, trial_config
+from qsweep.pipeline.sweep.points import (
+    OWN_TASK,
+    Point,
+    Points,
+    place_of,
+    task_configs,
+    trial_config,
+)
 from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
 from qsweep.pipeline.training.baselines import Baseline, score_baselines, trivial_scores
@@ -165,7 +172,9 @@ class TrialRunner:
         if (key := digest(point)) not in self._conditions:
             found = {
                 task: undoing_keys(
-                    trial_config(config, self._start), trial_config(config, point), self._search.condition
+                    trial_config(config, self._start),
+                    trial_config(config, point),
+                    self._search.condition,
                 )
                 for task, config in self.tasks.items()
             }

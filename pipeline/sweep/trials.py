@@ -80,7 +80,9 @@ class Trial:
         if self.state == "PRUNED":
             return f"stopped at step {self.curve[-1][0]:,}"
         lost = sum(seed.status == "diverged" for seed in self.seeds)
-        return f"{lost} of {len(self.seeds)} seeds diverged" if lost else self.refusal or self.failure
+        return (
+            f"{lost} of {len(self.seeds)} seeds diverged" if lost else self.refusal or self.failure
+        )
 
 
 def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
@@ -92,7 +94,9 @@ def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
     curves_compare = not any(trial.conditions for trial in trials)
 
     def standing(trial: Trial) -> tuple[float, ...]:
-        along_the_way = statistics.fmean([value for _, value in trial.curve if curves_compare] or [0])
+        along_the_way = statistics.fmean(
+            [value for _, value in trial.curve if curves_compare] or [0]
+        )
         state = ("COMPLETE", "PRUNED", "FAIL").index(trial.state)
         scores = (trial.estimate or 0, sign * (trial.value or 0), sign * along_the_way)
         return state, *(-score for score in scores), trial.number

@@ -19,7 +19,11 @@ import psutil
 from qsweep.pipeline.config.schema import EVALUATE
 from qsweep.pipeline.dvc_stages import dvc_process, read_stages
 from qsweep.pipeline.files import state_folder
-from qsweep.pipeline.tracking.backend_store import NO_OUTSIDE_CALLS, local_store, without_credentials
+from qsweep.pipeline.tracking.backend_store import (
+    NO_OUTSIDE_CALLS,
+    local_store,
+    without_credentials,
+)
 from qsweep.pipeline.tracking.outbox import Outbox
 
 _DEFAULTS = {

@@ -95,7 +95,9 @@ class Mirror:
         except Exception as error:
             # These two say that the address or the credentials are wrong, and not the record.
             is_shut_out = status_of(error) in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
-            if not is_refusal(error) or (is_shut_out and not (self._experiment_ids or self._active_ids)):
+            if not is_refusal(error) or (
+                is_shut_out and not (self._experiment_ids or self._active_ids)
+            ):
                 raise
             yield from [(event, error) for event in events]
             return
@@ -114,7 +116,9 @@ class Mirror:
         finals = [event for event in metrics if any(map(_is_final, event.content[1]))]
         yield from self._log_metrics(run, [event for event in metrics if event not in finals])
         for event in (event for event in events if event.kind in ("artifact", "model")):
-            yield from refused_among([event], lambda files: self._leave_to_upload(run, journal, *files))
+            yield from refused_among(
+                [event], lambda files: self._leave_to_upload(run, journal, *files)
+            )
         yield from self._log_metrics(run, finals)
         if ending:
             yield from refused_among([ending], lambda files: self._end(run, *files))
@@ -124,7 +128,9 @@ class Mirror:
     ) -> _StoredRun:
         if key in self._runs:
             return self._runs[key]
-        experiment_id = self._chosen_id(description) or self._experiment_id(description["experiment"])
+        experiment_id = self._chosen_id(description) or self._experiment_id(
+            description["experiment"]
+        )
         query = f"tags.`{_KEY_TAG}` = '{key}'"
         found = self._client.search_runs([experiment_id], query, max_results=1)
         tags = {_KEY_TAG: key, _USER_TAG: DefaultRunContext().tags()[_USER_TAG]}
@@ -173,7 +179,9 @@ class Mirror:
         if name not in self._experiment_ids:
             found, free_name = open_experiment(self._client, name, artifact_root(self._root))
             if free_name != name:
-                self._report.warn(f"The MLflow experiment {name} was deleted, so runs go to {free_name}.")
+                self._report.warn(
+                    f"The MLflow experiment {name} was deleted, so runs go to {free_name}."
+                )
             self._experiment_ids[name] = found
             self._note_progress(0)
         return self._experiment_ids[name]

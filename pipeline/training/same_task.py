@@ -6,11 +6,9 @@ itself. So it is scored under a condition that undoes the change, as far as its 
 
 import copy
 from collections.abc import Iterator, Mapping
-from itertools import count
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
 from qsweep.pipeline.config.variants import dotted, under_condition, with_condition
 from qsweep.pipeline.training.task import make_task

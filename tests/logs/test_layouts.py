@@ -38,7 +38,13 @@ def play(seed=0, episodes=12):
 
 def true_steps(table, with_truncated=True):
     return sorted(
-        (row.x, row.y, row.action, row.reward, *([] if row.terminated else [row.next_x, row.next_y]))
+        (
+            row.x,
+            row.y,
+            row.action,
+            row.reward,
+            *([] if row.terminated else [row.next_x, row.next_y]),
+        )
         for row in table.itertuples()
         if with_truncated or not row.truncated
     )
@@ -215,7 +221,10 @@ def with_the_lines_that_the_refusal_gives(text):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Step,Sign,Action,Reward\n0,1,0,2\n1,2,1,3\n0,5,1,4\n1,6,0,0", [(1, 0, 2, 2), (5, 1, 4, 6)]),
+        (
+            "Step,Sign,Action,Reward\n0,1,0,2\n1,2,1,3\n0,5,1,4\n1,6,0,0",
+            [(1, 0, 2, 2), (5, 1, 4, 6)],
+        ),
         ("obs,action,reward,done\n1,0,2,no\n2,1,3,yes", [(1, 0, 2, 2), (2, 1, 3)]),
         ("obs,action,reward,Game Over\n1,0,2,FALSCH\n2,1,3,WAHR", [(1, 0, 2, 2), (2, 1, 3)]),
         ("obs,action,reward,terminal,next\n1,0,2,0,7", [(1, 0, 2, 7)]),
@@ -231,7 +240,10 @@ def test_a_refusal_gives_lines_with_which_the_log_is_read(text, expected):
 
 def test_words_for_actions():
     text = "obs,action,reward,terminal\n1,{},0,1\n1,{},0,1".format
-    assert written(text(" hold", "Sell"), action_words=["sell", "hold"]).log.action.tolist() == [1, 0]
+    assert written(text(" hold", "Sell"), action_words=["sell", "hold"]).log.action.tolist() == [
+        1,
+        0,
+    ]
     assert written(text("1.0", -1), action_words=["-1", "1"]).log.action.tolist() == [1, 0]
     assert written(text(1, 0), action_words=["sell", "hold"]).log.action.tolist() == [1, 0]
     for cells, words, message in [
@@ -280,7 +292,9 @@ def test_a_second_header_in_another_order_is_refused():
 
 def test_a_log_that_would_lose_its_paying_steps_is_refused():
     table = play(episodes=30).assign(reward=lambda rows: rows.truncated * 1.0)
-    with pytest.raises(UserError, match=r"would lose 20 of .* 100% of its reward.*next_observation"):
+    with pytest.raises(
+        UserError, match=r"would lose 20 of .* 100% of its reward.*next_observation"
+    ):
         saved(in_sequence(table))
 
 
@@ -296,8 +310,9 @@ def test_a_next_observation_needs_its_mask():
     text += '1,"[1, 1]",0,2,0,7,"[0, 1]"\n3,"[1, 0]",0,2,1,,\n'
     assert written(text, masked=True).log.mask.tolist() == [[1, 1], [0, 1], [1, 0]]
     loaded = written(text, masked=True, headings={"ignored": ["next_mask"]})
-    assert "1 of the 2 steps of log.csv. The others are not terminated, and no row has the mask" in (
-        loaded.note
+    assert (
+        "1 of the 2 steps of log.csv. The others are not terminated, and no row has the mask"
+        in (loaded.note)
     )
 
 

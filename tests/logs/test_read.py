@@ -8,9 +8,7 @@ import pandas
 import pytest
 from gymnasium import spaces
 
-from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.images import Images
-from qsweep.envs.vector import TeamSpec
 from qsweep.errors import UserError
 from qsweep.pipeline.logs.read import log_files
 from qsweep.pipeline.spreadsheets import csv_reader

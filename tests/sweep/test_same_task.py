@@ -6,13 +6,13 @@ import pytest
 
 import qsweep
 from qsweep.errors import QsweepError, UserError
+from qsweep.pipeline.benchmark.cells import cells_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.variants import under_condition, with_condition
+from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.training.same_task import undoing_keys
 from tests.pipeline.helpers import command, write_params
-from qsweep.pipeline.benchmark.cells import cells_of
-from qsweep.pipeline.diagnosis.finding import Finding
 
 COIN = {
     "env.id": "tests.sweep.coins:Coin",
@@ -56,7 +56,9 @@ def test_every_change_is_undone_but_those_of_the_spaces(start, trained, scored):
 
 
 def test_the_users_condition_holds_as_well():
-    start = coin({"evaluate.conditions.val": {"env.kwargs.paid_for_width": 3, "evaluate.episodes": 7}})
+    start = coin(
+        {"evaluate.conditions.val": {"env.kwargs.paid_for_width": 3, "evaluate.episodes": 7}}
+    )
     trained = with_values(start, {"env.kwargs.alive": 2})
     scored = under_condition(*with_condition(trained, undoing_keys(start, trained, "val")))
     assert (scored.env.kwargs, scored.evaluate.episodes) == ({"paid_for_width": 3}, 7)

@@ -1,17 +1,16 @@
 """The search and its verdict, on objectives that need no training."""
 
 import math
-
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-from qsweep.errors import QsweepError
 import numpy as np
 import optuna
 import pytest
 from optuna.samplers import RandomSampler
 from scipy.stats import binom
 
+from qsweep.errors import QsweepError
 from qsweep.pipeline.analysis.statistics import ERROR_RATE
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.runs.executors import Executor
@@ -65,7 +64,9 @@ def test_a_winner_that_fails_on_a_test_seed_gives_way_to_the_next():
     trainings = Scored(config, lambda point, _: -point["agent.gamma"])
     found, start = searched(config, trainings), trainings.start
     fails = SimpleNamespace(result=Mock(side_effect=QsweepError("it blew up")))
-    trainings.start = lambda point, *a, **k: fails if point == found.winner.point else start(point, *a)
+    trainings.start = lambda point, *a, **k: (
+        fails if point == found.winner.point else start(point, *a)
+    )
     trials, tested = Retest(config, trainings).finish(found)
     assert tested.winner.point == {"agent.gamma": 0.2}
     assert (trials[1].state, trials[1].note) == ("FAIL", "it blew up")

@@ -208,14 +208,18 @@ def test_uploads_that_fail_hold_up_no_score_and_wait_for_sync(proxy, trouble, ca
             run.artifact(b"new", "note.txt")
     assert "records 0, files 6" in caplog.messages[-1]
     runs = runs_by_name(client, trouble).values()
-    assert [(r.info.status, r.data.metrics) for r in runs] == [("FINISHED", {"final_return": 3})] * 2
+    assert [(r.info.status, r.data.metrics) for r in runs] == [
+        ("FINISHED", {"final_return": 3})
+    ] * 2
 
     if proxy.hang:
         proxy.hang.set()
     proxy.refusal = proxy.hang = None
     sync_command()
     for run in runs:
-        assert Path(client.download_artifacts(run.info.run_id, "note.txt", ".")).read_text() == "new"
+        assert (
+            Path(client.download_artifacts(run.info.run_id, "note.txt", ".")).read_text() == "new"
+        )
     models = client.search_logged_models([run.info.experiment_id])
     assert [(model.status, model.metrics[0].value) for model in models] == [("READY", 3)] * 2
     assert not Outbox.of_current_store(Path()).journals()
