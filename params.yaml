@@ -1,6 +1,6 @@
 # The defaults: one recipe for any task. Choose the task with env.id.
 # Copied from the preset general. A key left out takes its default.
-format_version: 3                  # of this file
+format_version: 4                  # of this file
 
 env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
@@ -120,6 +120,8 @@ train:                             # The training run.
   total_steps: 200000              # per seed, summed over its environments; 0: learn from logs alone
   total_episodes: null             # per seed; the first budget used up ends it
   logs: []                         # CSV or Parquet files, or Minari datasets, that fill replay before the first step
+  log_columns: {}                  # a log's own headings, as in {observation: [price, charge], action: decision}
+  log_actions: []                  # a log's words for the actions, in their order
   offline_updates: 0               # made on the logs alone, before the first step
   eval_every_steps: 20000          # evaluate and log a checkpoint; 0: never
   eval_episodes: 10                # episodes in each such evaluation
@@ -147,7 +149,7 @@ render:                            # Videos.
 
 tracking:                          # MLflow.
   enabled: true                    # mirror runs into MLflow
-  experiment: null                 # null: MLFLOW_EXPERIMENT_NAME, or else the environment's id
+  experiment: null                 # null: MLFLOW_EXPERIMENT_ID or _NAME, or else the environment's id
   run_name: null                   # null: made from the params
 
 sweep:                             # Read by `qsweep sweep`.

@@ -154,7 +154,9 @@ def from_transitions(rows: Rows, labels: Labels | None) -> Episodes:
     is_broken = np.logical_or.reduceat(~leads_on & ~is_end, starts)
     is_whole = _is_whole(rows, starts, lengths) & ~is_broken
     are_numbered_rows = lengths.max() == 1 and not (rows.terminated | rows.truncated).all()
-    if are_numbered_rows or is_broken.mean() > (0.5 if labels else 0):
+    # Where nothing but the file gives the order, one break may mean that all rows are shuffled.
+    is_sorted = bool(labels) and (rows.step is not None or rows.time is not None)
+    if are_numbered_rows or is_broken.mean() > (0.5 if is_sorted else 0):
         is_whole[:] = False
 
     needs_row = rows.has_next & rows.has_action & ~leads_on & ~rows.terminated

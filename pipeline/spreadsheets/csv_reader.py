@@ -203,7 +203,7 @@ class CsvReader:
 
     def _swallows_rows(self, cell: str, cells_in_a_row: int) -> bool:
         """Whether a quoted cell holds rows, as two ditto marks make of all between them."""
-        if "\n" not in cell.strip() or cell.count(self.delimiter) < cells_in_a_row - 1:
+        if "\n" not in cell or cell.count(self.delimiter) < cells_in_a_row - 1:
             return False
         return any(is_number(piece.strip()) for piece in re.split(rf"[{self.delimiter}\n]", cell))
 

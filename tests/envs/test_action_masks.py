@@ -91,7 +91,7 @@ class Panel(gymnasium.Env):
 
     def step(self, action):
         if self.form == "inside":
-            assert action != 1 - self.side if self.side else action != 0
+            assert action != self.side
         elif self.form == "table":
             assert (action[0] == action[1]) == self.side
         else:

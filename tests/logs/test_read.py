@@ -95,9 +95,9 @@ REFUSED = [
     (changed(1, reward="pay"), "line 1: no column reward"),
     (changed(1, observation_1="x"), "line 1: no column observation_1"),
     (changed(1, step="observation_2"), "line 1: observation_2 is a column too many"),
-    (changed(1, step="action_1"), "line 1: no column action_0"),
+    (changed(1, step="action_1"), "line 1: action or action_1 could each be the action"),
     (changed(1, step="Reward"), "line 1: two columns are named reward"),
-    (CLEAN.replace("mask_", "m"), "line 1: no column mask_0.*use_action_mask"),
+    (CLEAN.replace("mask_", "m"), "line 1: no column mask.*mask_0 to mask_2.*use_action_mask"),
     (changed(5, action="4"), "line 5: action is 4, .* whole numbers from 1 to 3"),
     (changed(5, action="1.5"), "line 5: action is 1.5, which is outside"),
     (changed(5, action="1"), "line 5: action is 1, which the row's mask forbids"),
@@ -117,7 +117,7 @@ REFUSED = [
     (changed(5, terminated="1"), "line 6: a step follows a terminated one"),
     (changed(5, action="", reward=""), "line 5: action is empty, but the episode goes on"),
     (changed(6, step="0"), "line 6: step does not rise"),
-    (changed(5, terminated="0,0"), "line 5: there are 10 headings, and this row has 11"),
+    (changed(5, terminated="0,0"), "line 5: there are more cells than the 10 headings"),
     (CLEAN[:-8], "line 6: there are 10 headings, and this row has 8"),
     (changed(5, reward='"0,1"'), "line 5: '0,1' has a decimal comma, but '0.5'"),
     (changed(3, episode='"north'), "line 3: a quote opens here"),
@@ -149,9 +149,9 @@ def test_a_file_that_is_no_log(text, message):
         read(text)
 
 
-def test_a_step_after_a_truncation_is_refused():
-    with pytest.raises(UserError, match="line 3: a step follows a truncated one"):
-        read(f"{HEADER},truncated\n{ROWS[0]},1\n{ROWS[1]},0")
+def test_a_step_after_a_truncation_starts_an_episode_though_its_label_is_the_same():
+    log = read(f"{HEADER},truncated\n{ROWS[0]},0\n{changed(2, step='1').split()[1]},1\n{ROWS[1]},0")
+    assert log.is_last.tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize("flaw", ["9,0,1,1,1,1,1,1,x,0,", "9,0", "0,0,1,1,1,1,1,1,1,0,"])
@@ -180,7 +180,7 @@ def test_floats_keep_every_bit(style):
     values = values[np.isfinite(values)]
     columns = {"episode": 0, "observation_0": values, "action": 1, "reward": values}
     text = pandas.DataFrame(columns | {"terminated": 0}).to_csv(**style)
-    log = read(text, team_of(spaces.Box(0, 1, (1,), np.float64), scaled="auto"), False)
+    log = read(text, team_of(spaces.Box(-np.inf, np.inf, (1,), np.float64), scaled="auto"), False)
     assert log.reward.tobytes() == log.observation.tobytes() == values.tobytes()
 
 

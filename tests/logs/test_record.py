@@ -185,7 +185,8 @@ class Noise(gymnasium.Env):
     def _show(self):
         self.observation_space.seed(int(self.np_random.integers(2**31)))
         sizes = getattr(self.action_space, "nvec", [getattr(self.action_space, "n", 3)])
-        flags = np.concatenate([self.np_random.permutation(size) != 0 for size in sizes])
+        flags = tuple(self.np_random.permutation(size) != 0 for size in sizes)
+        flags = flags if len(sizes) == 2 else np.concatenate(flags)
         return self.observation_space.sample(), {"action_mask": flags} if self.masked else {}
 
     def reset(self, *, seed=None, options=None):
