@@ -78,7 +78,8 @@ def test_links_and_params_keys_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     keys = dict(all_fields())
     for key in re.findall(r"`((?:model|agent|train|evaluate|render)\.[a-z_.]+)[`:]", text):
-        assert key in keys or key.endswith((".predict", ".py", "gamma.end")), key
+        is_entry = key.endswith(("gamma.end", "log_columns.ignored"))
+        assert key in keys or is_entry or key.endswith((".predict", ".py")), key
 
 
 def test_every_name_and_flag_that_the_manual_shows_exists():

@@ -149,7 +149,7 @@ def test_a_benchmark_says_why_nothing_learned():
     result = qsweep.benchmark(
         config_of("Patience", {"agent.gamma": 0.1, "benchmark": study}), workers=1
     )
-    assert re.search("No agent beat a trivial policy.*add agent.gamma to sweep.space", str(result))
+    assert re.search("No agent beat a trivial policy.*Try: -S agent.gamma=0.9", str(result))
 
 
 @pytest.mark.parametrize(

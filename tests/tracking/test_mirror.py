@@ -10,6 +10,7 @@ from qsweep.pipeline.tracking.backend_store import LocalStore, artifact_root
 from qsweep.pipeline.tracking.delivery import Report
 from qsweep.pipeline.tracking.mirror import Mirror
 from qsweep.pipeline.tracking.outbox import Journal, JournalWriter, Outbox
+from qsweep.pipeline.tracking.uploads import Uploader
 from tests.tracking.policies import write_policy_header
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
@@ -26,6 +27,7 @@ class Project:
 
     def restart_sender(self, note_progress=lambda _: None):
         self.mirror = Mirror(self.folder, self.report, note_progress)
+        self.uploader = Uploader(self.folder, self.report, note_progress)
 
     def open(self, key, parent=None, **params):
         description = {"name": key, "params": params, "tags": {}, "parent": parent}
@@ -38,6 +40,7 @@ class Project:
     def deliver(self, experiment="maze"):
         for events in self.journal.batches():
             self.mirror.deliver(self.journal, events)
+        self.uploader.upload_all()
         return runs_by_name(self.client, experiment)
 
 
