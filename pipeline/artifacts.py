@@ -292,7 +292,9 @@ def read_training(outputs: Outputs) -> TrainingRecord:
             dict(json.loads(outputs.identity.read_bytes())) if summary["has_identity"] else {}
         )
     except (FileNotFoundError, NotADirectoryError):
-        raise UserError(f"{folder} holds no finished training. Run `qsweep train` first.") from None
+        raise UserError(
+            f"{folder} holds no finished training. First run `qsweep train`, with the same --out."
+        ) from None
     except UserError:
         raise
     except (ValueError, LookupError, TypeError) as error:

@@ -125,9 +125,8 @@ def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchCharts, b
 def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:
     write_records(outputs.sweep_records, records)
     rows = [{name: label(v) for name, v in row.items()} for row in _rows(config, records.trials)]
-    write_csv(
-        outputs.trials, ["number", "state", "value", *Points(config).space, "seeds", "rank"], rows
-    )
+    columns = ["number", "state", "value", *Points(config).space, "seeds", "rank", "note"]
+    write_csv(outputs.trials, columns, rows)
 
 
 def _rows(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
@@ -136,6 +135,7 @@ def _rows(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
         {"number": trial.number, "state": trial.state}
         | ({} if trial.value is None else {"value": trial.value})
         | {**trial.point, "seeds": len(trial.seeds), "rank": ranks[trial.number]}
+        | ({"note": trial.note} if trial.note else {})
         for trial in trials
     ]
 

@@ -175,7 +175,7 @@ class SweepResult:
     verdict: Verdict
     """Its `word` is better, worse or cannot tell."""
     trials: list[dict[str, Any]]
-    """Each trial's number, state, value, swept keys, count of seeds and rank."""
+    """Each trial's number, state, value, swept keys, count of seeds, rank and any note."""
     report: Path
     baselines: dict[str, dict[str, AgainstBaseline]] = field(default_factory=dict)
     """By task and name, the verdict on the winner. A sweep's only task has an empty name."""

@@ -334,6 +334,9 @@ def test_a_minari_dataset_is_refused_with_the_cause(make_dataset, monkeypatch):
         (team_of(DIAL), "episode 1, step 1: action is 1, which the row's mask forbids"),
         (team_of(DIAL, mask_name="mask"), "episode 0: neither its infos nor its observations"),
         (team_of(), "its observation space is Dict"),
+        (team_of(spaces.Dict({**DIAL, "mode": spaces.Discrete(500)})), "its observation space"),
+        (team_of(spaces.Dict({**DIAL, "level": spaces.Box(-1, 1, (1,))})), "its observation space"),
+        (team_of(DIAL, spaces.Discrete(6, start=1)), "its action space is Discrete"),
     ]:
         with pytest.raises(UserError, match=message):
             read_log("plant/dial-v0", team, True)
@@ -343,3 +346,10 @@ def test_a_minari_dataset_is_refused_with_the_cause(make_dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(UserError, match=r"pip install 'qsweep\[minari\]'"):
         read_log("plant/dial-v0", team_of(DIAL), False)
+
+
+def test_a_log_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    header = "episode,observation_0,observation_1,action,reward,terminated"
+    Path(tmp_path, "log.csv").write_text(f"{header}\na,0,1,2,5,1\n")
+    assert read_log("~/log.csv", team_of(), False).reward[0] == 5

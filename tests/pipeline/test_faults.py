@@ -1,6 +1,7 @@
 """Divergence, failing environments, too little memory and wrong policy files."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -44,6 +45,14 @@ def test_a_diverged_seed_is_reported_counted_as_random_and_harms_no_other(caplog
     assert survivor != random
     curve_end = (survivor + random) / 2
     assert float(rows("outputs/evaluate/learning-curve.csv")[-1]["return"]) == curve_end
+    points = rows("outputs/evaluate/learning-curve.csv")
+    drawn = re.search(
+        r'<polyline[^>]* points="([^"]+)"', (evaluation.folder / "report.html").read_text()
+    )[1]
+    heights = [float(point.split(",")[1]) for point in drawn.split()[1:]]
+    tabled = [float(point["return"]) for point in points]
+    assert len(heights) == len(tabled) == 3
+    assert np.corrcoef(heights, tabled)[0, 1] == pytest.approx(-1, abs=1e-3)
 
     client = client_of(Path())
     runs = runs_by_name(client, "lost")
@@ -54,13 +63,15 @@ def test_a_diverged_seed_is_reported_counted_as_random_and_harms_no_other(caplog
     assert runs["seed 1: run"].data.tags["diverged_at_step"] == str(training.diverged[1])
 
 
-def test_when_every_seed_diverges_it_is_an_error_and_old_policies_go():
+def test_when_every_seed_diverges_it_is_an_error_and_old_policies_and_scores_go():
     qsweep.train(tiny())
+    qsweep.evaluate(tiny())
     config = tiny(changes={"agent.learning_rate": 1e30, "agent.optimizer": "sgd"})
     with pytest.raises(QsweepError, match=r"Every seed diverged \(seed 0 at step .*seed 1") as end:
         qsweep.train(config)
     assert end.value.exit_code == 1
     assert not list(Path("outputs").rglob("*.safetensors"))
+    assert not list(Path("outputs").rglob("*.html"))
     with pytest.raises(UserError, match="every seed diverged"):
         qsweep.evaluate(config)
 
@@ -163,7 +174,7 @@ def test_stored_files_never_choose_what_is_imported(monkeypatch, tmp_path):
 
 
 def test_a_missing_damaged_or_newer_train_folder_is_refused():
-    with pytest.raises(UserError, match="Run `qsweep train` first"):
+    with pytest.raises(UserError, match="First run `qsweep train`"):
         qsweep.evaluate(tiny())
     summary = shutil.copytree(FIXTURES / "v1", Path("outputs")) / "train/summary.json"
     for text, message in [

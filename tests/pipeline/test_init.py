@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from qsweep import load_config
+from qsweep.pipeline.dvc_stages import with_logs
 from qsweep.pipeline.runs.runner import check_before_training
 from qsweep.pipeline.starting_params import preset_for
 from qsweep.pipeline.training.task import make_task
@@ -57,6 +58,29 @@ def test_a_project_for_a_task_in_this_folder_takes_its_modules_along(tmp_path, m
     own = {"env.id": "shop:Shop", "env.kwargs.pay": 3}
     assert load_config("rl/params.yaml") == load_config(preset="general", overrides=own)
     assert {file.name for file in Path("rl").glob("*.py")} == {"shop.py", "shop_rules.py"}
+
+
+@pytest.mark.parametrize("reading", ["open('prices.csv').read()", "pyarrow.csv.read_csv(PATH)"])
+def test_a_project_takes_the_data_that_its_task_reads_and_no_other(reading, tmp_path, monkeypatch):
+    Path("prices.csv").write_text("price\n3\n")
+    Path("diary.csv").write_text("private")
+    source = [
+        "import pyarrow.csv",
+        "from tests.training.units import Sign as Stall",
+        "PATH = 'prices.csv'",
+        f"PRICES = {reading}",
+    ]
+    Path("stall.py").write_text("\n".join(source))
+    monkeypatch.syspath_prepend(tmp_path)
+    command("init", "rl", "--env", "stall:Stall")
+    assert {file.name for file in Path("rl").glob("*.csv")} == {"prices.csv"}
+
+
+def test_only_logs_that_dvc_can_find_become_its_dependencies():
+    logs = ["data/log.csv", "~/log.csv", "plant/dial-v0"]
+    config = load_config(preset="offline", overrides={"train.logs": logs})
+    pipeline = with_logs((CHECKOUT / "pipeline/templates/stages.yaml").read_bytes(), config)
+    assert [log for log in logs if f"- {log}".encode() in pipeline] == ["data/log.csv"]
 
 
 def test_a_task_that_cannot_be_served_makes_no_project():

@@ -201,3 +201,20 @@ def test_the_changelogs_keys_give_a_short_file_the_defaults_of_0_4_0():
     now = params_read(make_task(with_earlier_defaults("params.yaml", {})))
     then = qsweep.load_config(FIXTURES / "0.4.0/defaults.json")
     assert now == params_read(make_task(then))
+
+
+def test_a_sweep_of_0_5_0():
+    """This has version 3 of a sweep's records and of the params."""
+    old = shutil.copytree(FIXTURES / "0.5.0", Path("old"))
+    command("promote", "--out", old)
+    assert qsweep.load_config() == qsweep.load_config(old / "sweep/best.yaml")
+    command("report", "--out", old)
+    winner = read_json(old / "sweep/result.json")["winner"]
+    assert f"rial {winner}" in (old / "sweep/report.html").read_text()
+
+
+def test_a_policy_of_0_5_0_still_reads_four_flags_by_part():
+    """This has version 5 of policies. Its action has two parts of two values."""
+    policy = qsweep.load_policy(FIXTURES / "0.5.0/mask-by-part.safetensors")
+    assert policy.act(0, mask=[1, 0, 0, 1]).tolist() == [0, 1]
+    assert policy.act(0, mask=[0, 1, 1, 0]).tolist() == [1, 0]

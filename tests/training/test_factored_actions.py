@@ -74,7 +74,7 @@ def test_each_part_learns_its_share_of_one_reward(learner):
 def test_self_play_learns_a_factored_move():
     own = {"env.id": f"{__name__}:PileWithTaunts", "agent.epsilon.end": 0.5}
     policy = qsweep.load_policy(qsweep.train(tiny("general", LEARNS | own)).policies[0])
-    assert [policy.act(left)[0] for left in (2, 4, 5)] == [1, 0, 1]
+    assert [policy.act(left, ([1, 1], [1] * 40))[0] for left in (2, 4, 5)] == [1, 0, 1]
 
 
 def test_a_users_objective_can_rebuild_the_built_in_one():
