@@ -42,8 +42,7 @@ def _mask_layout(team: Mapping[str, Any]) -> str:
     if "mask_layout" in team:
         return team["mask_layout"]
     sizes = team.get("action_sizes")
-    has_parts = isinstance(sizes, list) and len(sizes) > 1
-    fits_both = has_parts and sum(sizes) == math.prod(sizes)
+    fits_both = isinstance(sizes, list) and len(sizes) > 1 and sum(sizes) == math.prod(sizes)
     return "parts" if team.get("mask_by_part") or fits_both else "joint"
 
 

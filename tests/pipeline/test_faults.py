@@ -45,14 +45,11 @@ def test_a_diverged_seed_is_reported_counted_as_random_and_harms_no_other(caplog
     assert survivor != random
     curve_end = (survivor + random) / 2
     assert float(rows("outputs/evaluate/learning-curve.csv")[-1]["return"]) == curve_end
-    points = rows("outputs/evaluate/learning-curve.csv")
-    drawn = re.search(
-        r'<polyline[^>]* points="([^"]+)"', (evaluation.folder / "report.html").read_text()
-    )[1]
-    heights = [float(point.split(",")[1]) for point in drawn.split()[1:]]
-    tabled = [float(point["return"]) for point in points]
-    assert len(heights) == len(tabled) == 3
-    assert np.corrcoef(heights, tabled)[0, 1] == pytest.approx(-1, abs=1e-3)
+    page = (evaluation.folder / "report.html").read_text().partition("<polyline")
+    ticks = re.findall(r'd="M\d+ ([\d.]+)H\d+"/><text[^>]*>([\d.]+)<', page[0])
+    value_at = np.poly1d(np.polyfit(*np.array(ticks, float).T, deg=1))
+    last_height = float(re.search(r',([\d.]+)"', page[2])[1])
+    assert value_at(last_height) == pytest.approx(curve_end, abs=0.05)
 
     client = client_of(Path())
     runs = runs_by_name(client, "lost")
