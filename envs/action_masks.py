@@ -70,15 +70,21 @@ def usual_layout(actions: Actions) -> str:
 
 def joined(mask: Any, space: Space) -> np.ndarray:
     """Its entries in one row. As in Gymnasium's `sample`, the entry for a Box is None."""
+    if not (isinstance(mask, Mapping) or _is_nested(mask)):
+        return np.ravel(mask)
+    return np.concatenate(_arrays(mask, space) or [np.zeros(0, bool)])
+
+
+def _arrays(mask: Any, space: Space) -> list[np.ndarray]:
+    """The innermost arrays of a mask, flattened and in the space's order."""
     if isinstance(mask, Mapping) and space["kind"] == "Dict":
         pairs = [(mask.get(key), part) for key, part in space["parts"]]
     elif _is_nested(mask):
         inner = space["parts"] if space["kind"] == "Tuple" else []
         pairs = list(zip(mask, itertools.chain(inner, itertools.repeat(space)), strict=False))
     else:
-        return np.ravel(mask)
-    rows = [joined(entry, part) for entry, part in pairs if entry is not None]
-    return np.concatenate(rows) if rows else np.zeros(0, bool)
+        return [np.ravel(mask)]
+    return [array for entry, part in pairs if entry is not None for array in _arrays(entry, part)]
 
 
 def _is_nested(mask: Any) -> bool:
@@ -92,7 +98,11 @@ def readings(mask: Any, actions: Actions) -> list[str]:
     if mask_size(actions, SWITCHES) != mask_size(actions, PARTS):
         is_whole = entries.dtype.kind in "iu"
         layouts += [GYMNASIUM] if (entries == 2).any() else [SWITCHES, *[GYMNASIUM] * is_whole]
-    layouts = [layout for layout in layouts if mask_size(actions, layout) == entries.size]
+    layouts = [
+        layout
+        for layout in layouts
+        if mask_size(actions, layout) == entries.size and _has_shape(mask, actions, layout)
+    ]
     if len(layouts) < 2 or JOINT not in layouts:
         return layouts
     if len(actions.parts) == 1:
@@ -105,6 +115,25 @@ def readings(mask: Any, actions: Actions) -> list[str]:
     if shape == (*table, 1) or (shape == table and not has_a_row_for_each_part):
         return [JOINT]
     return layouts
+
+
+def _has_shape(mask: Any, actions: Actions, layout: str) -> bool:
+    """Whether a mask with the layout's number of entries also has them in the right arrays."""
+    if len(actions.parts) == 1 or not (isinstance(mask, Mapping) or _is_nested(mask)):
+        return layout != JOINT or _is_table(np.shape(mask), actions)
+    lengths = [array.size for array in _arrays(mask, actions.space)]
+    if layout == JOINT:
+        is_regular = not isinstance(mask, Mapping) and len(set(lengths)) == 1
+        return is_regular and _is_table(np.shape(mask), actions)
+    ends_of_parts = part_entries(actions, layout).entry[np.cumsum(actions.parts) - 1] + 1
+    return set(itertools.accumulate(lengths)) <= set(ends_of_parts.tolist())
+
+
+def _is_table(shape: tuple[int, ...], actions: Actions) -> bool:
+    """Whether an array of this shape is flat, or has an axis for each part."""
+    axes = [size for size in shape if size > 1]
+    parts = [size for size in actions.parts if size > 1]
+    return len(axes) <= 1 or len(parts) <= 1 or axes == parts
 
 
 def layout_of(mask: Any, actions: Actions, known: str | None = None) -> str:
@@ -143,9 +172,15 @@ def _advice(actions: Actions, fitting: list[str]) -> str:
             f"{mask_size(actions, PARTS)} in all, since each part is chosen by itself. For a mask "
             f"over combinations, {actions.way_to_join}."
         )
-    return (
+    advice = (
         f"It must have a 1 or a 0 for each of the {actions.outputs} actions, with 1 for those "
         "that are allowed."
+    )
+    if len(actions.parts) == 1:
+        return advice
+    return (
+        f"{advice} Give that as an array of shape {tuple(actions.parts)}, or give an array for "
+        "each part, nested like the space. Gymnasium sorts a Dict's keys."
     )
 
 

@@ -1,5 +1,6 @@
 """The failures that qsweep explains in one message, without a traceback."""
 
+import re
 import signal
 import site
 import sysconfig
@@ -17,6 +18,14 @@ def without_secrets(text: str) -> str:
     for value in sorted(SECRETS, key=len, reverse=True):
         for form in (value, repr(value)[1:-1]) if len(value) >= MIN_SECRET_LENGTH else ():
             text = text.replace(form, f"${SECRETS[value]}")
+    return text
+
+
+def without_local_paths(text: str) -> str:
+    """A message that is fit to be stored, with paths from the current folder or from `~`."""
+    for folder, name in ((Path.cwd(), "."), (Path.home(), "~")):
+        if folder.name:
+            text = re.sub(rf"{re.escape(str(folder))}(?![\w-])", name, text)
     return text
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from qsweep.errors import QsweepError, as_failure
+from qsweep.errors import QsweepError, as_failure, without_local_paths
 from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.benchmark.recording import StudyRecording
@@ -121,7 +121,7 @@ def _tune(outcome: Outcome, runner: Runner) -> None:
             task = make_task(cell.config).under(cell.condition)
             outcome.baselines = score_baselines(task, cell.config.train.seeds)
     except Exception as cause:
-        error = as_failure(cause)
+        error = without_local_paths(str(as_failure(cause)))
         logger.warning("The sweep of %s failed: %s", outcome.cell.name, error)
         outcome.failures = dict.fromkeys(outcome.cell.config.train.seeds, f"Tuning failed: {error}")
         runner.drop_all()
@@ -150,7 +150,7 @@ def _train(
         for index, (outcome, seed) in enumerate(wanted):
             if isinstance(ended := runner.outcome(requests[index]), QsweepError):
                 logger.warning("Seed %d of %s failed: %s", seed, outcome.cell.name, ended)
-                outcome.failures[seed] = str(ended)
+                outcome.failures[seed] = without_local_paths(str(ended))
                 progress.give_up(index)
                 recording.fail(outcome, seed)
             else:

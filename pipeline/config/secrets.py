@@ -8,19 +8,23 @@ from qsweep.errors import UserError
 
 _ACCOUNTS = "db|database|sql|pg|redis|user|admin|root|login|auth|api|smtp|mail|ftp|proxy|broker"
 PASSWORD_KEY = re.compile(
-    rf"(password|passwd|passphrase|pwd|({_ACCOUNTS})[_-]?(pass|pw))$", re.IGNORECASE
+    rf"(password|passwd|passphrase|pwd|({_ACCOUNTS})[_-]?(pass|pw))s?[_-]?\d*$", re.IGNORECASE
 )
 CREDENTIAL_KEY = re.compile(
     r"(secret|credentials?|auth|authorization|(api|access|secret|private|account|licen[cs]e)[_-]?key"
-    r"|(api|access|auth|bearer|refresh|session|hf|github)[_-]?token|\.token)$",
+    r"|(api|access|auth|bearer|refresh|session|hf|github)[_-]?token|\.token)s?[_-]?\d*$",
     re.IGNORECASE,
 )
-TOKEN_KEY = re.compile(r"(token|pass)$", re.IGNORECASE)
+TOKEN_KEY = re.compile(r"(tokens?|pass|[_-]key)[_-]?\d*$", re.IGNORECASE)
 """Such a key may as well hold a word of a vocabulary or a move, as `start_token` does."""
 MIN_TOKEN_LENGTH = 12
-"""A shorter text under either kind of key is more likely a piece in a game."""
+"""A shorter text under such a key is more likely a piece in a game."""
+MIN_CREDENTIAL_LENGTH = 6
 SECRET_TEXT = re.compile(
-    r"://[^/\s:@]*:[^/\s@]+@|-----BEGIN [A-Z ]*PRIVATE KEY"
+    # These are a password before a host, and a token in the place of a user's name.
+    r"://[^/\s:]*:(?!\d+/)[^\s@]+@|^[\w.-]+:[^\s@/]+@[\w.-]+[(:/]|://[\w-]{20,}@"
+    r"|(?i:[\"'](password|passwd|pwd|secret|api_?key|(access|auth|api)_?token)[\"']\s*:\s*[\"'][^\"'])"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY"
     r"|^(Bearer |sk-|gh[pousr]_|github_pat_|hf_|xox[abp]-|AKIA)[\w.-]{16,}$"
     # These are the settings of a connection string, and the parameters of a URL.
     r"|(?i:(password|passwd|pwd|secret|(api|access|account)_?key|(access|auth|api)_?token)\s*=\s*[^\s;&])"
@@ -44,9 +48,13 @@ def refuse_secrets(params: Mapping[str, Any]) -> None:
 def _is_secret(name: str, text: str) -> bool:
     if SECRET_TEXT.search(text) or (text and PASSWORD_KEY.search(name)):
         return True
-    if len(text) < MIN_TOKEN_LENGTH or _is_file(text):
+    if _is_file(text):
         return False
-    return bool(CREDENTIAL_KEY.search(name) or (TOKEN_KEY.search(name) and not _is_words(text)))
+    is_long = len(text) >= MIN_TOKEN_LENGTH
+    if CREDENTIAL_KEY.search(name):
+        is_scrambled = not (_is_words(text) or text.isdigit())
+        return is_long or (len(text) >= MIN_CREDENTIAL_LENGTH and is_scrambled)
+    return bool(TOKEN_KEY.search(name)) and is_long and not (_is_words(text) or text.isdigit())
 
 
 def _is_words(text: str) -> bool:

@@ -57,7 +57,8 @@ class CellReader:
                 labels = [column.cast(pa.string()).fill_null("") for column in cells]
                 episode = pc.binary_join_element_wise(*labels, " ") if labels[1:] else labels[0]
             elif field == "time":
-                values[field], names[field] = self._times(cells[0]), headings[:1] * 2
+                values[field] = np.sum([self._times(column) for column in cells], axis=0)
+                names[field] = headings[:1] * 2
             else:
                 values[field], names[field] = self._table(field, headings, cells, place)
         return Chunk(episode, values, names, place)

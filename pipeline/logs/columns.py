@@ -14,7 +14,7 @@ _OBSERVATIONS = ("observation", "observations", "obs", "state", "states")
 _MASKS = ("mask", "masks", "action_mask", "action_masks")
 USUAL_NAMES = {
     "episode": ("episode", "episode_id", "episode_index", "eps_id", "trajectory", "trajectory_id"),
-    "step": ("step", "t", "timestep", "time_step"),
+    "step": ("step", "t", "timestep", "time_step", "step_index", "step_id"),
     "time": ("timestamp", "datetime", "time", "date"),
     "observation": _OBSERVATIONS,
     "action": ("action", "actions"),
@@ -33,13 +33,15 @@ USUAL_NAMES = {
 VECTOR_FIELDS = ("observation", "action", "next_observation", "mask", "next_mask")
 
 _LOOKS_LIKE_NEXT = re.compile(
-    r"^next(?!_?(action|reward))|(?<![a-z])next$|_next_|_(prime|tp1|t\+1)(_|$)|'(_?\d+)?$"
+    r"^next(?!_?(action|reward))|next$|_next_|_(prime|tp1|t\+1)(_|$)|'(_?\d+)?$"
     r"|^(obs|observation|state|s)2(_|$)|^(new|after)_?(obs|state)|(obs\w*|state)_(new|after)"
 )
 _LOOKS_LIKE_END = re.compile(
     r"termin|truncat|time_?out|time_?limit|(?<![a-z])dones?(?![a-z])|^(is_?|has_|episode_?|game_?)?"
     r"(ends?|ended|finished|over|last|first|starts?|reset|absorbing)$"
 )
+_LOOKS_LIKE_INSTANCE = re.compile(r"(env|agent|actor|worker|instance|player)_?(id|index|idx)$")
+_LOOKS_LIKE_EPISODE = re.compile(r"(episode|eps|traj|trajectory)_?(id|index|idx|number)$")
 _IS_AN_ASIDE = re.compile(r"|index|unnamed:_\d+|__index_level_\d+__|infos?([_./].*)?")
 
 
@@ -81,6 +83,8 @@ class _Finder:
         """A field's headings, if it has any. `found` has those of the fields before it."""
         given = self._given.get(field, [])
         if given and self._header.issuperset(given):
+            if field == "next_observation" and (paired := _paired(given, found)):
+                return paired
             return self._in_order_of_keys(field, given) if field in VECTOR_FIELDS else given
         # Of several logs, only some may have headings of their own.
         if field in VECTOR_FIELDS:
@@ -88,6 +92,8 @@ class _Finder:
             headings = self._vector(field, stems) or self._twins(field, found)
         else:
             headings = [name for name in USUAL_NAMES[field] if name in self.free][:1]
+        if headings == ["time"] and "date" in self.free:
+            headings = ["date", "time"]  # A spreadsheet often has the time of day beside the date.
         if given and not headings:
             absent = next(heading for heading in given if heading not in self._header)
             raise UserError(
@@ -177,6 +183,18 @@ class _Finder:
         return headings
 
 
+def _paired(nexts: Sequence[str], found: Columns) -> list[str]:
+    """These headings in the observation's order, if each is one of its headings, marked alike."""
+    observation = found.get("observation", [""])
+    for heading in nexts:
+        for match in re.finditer(re.escape(observation[0]), heading):
+            prefix, suffix = heading[: match.start()], heading[match.end() :]
+            twins = [prefix + name + suffix for name in observation]
+            if sorted(twins) == sorted(nexts):
+                return twins
+    return []
+
+
 def _key_in(heading: str, keys: Sequence[str]) -> str:
     """The longest key whose words are in the heading, or else nothing."""
 
@@ -197,6 +215,8 @@ class _Questions:
         self._unused = [heading for heading in unused if not _IS_AN_ASIDE.fullmatch(heading)]
         self._ends = list(filter(_LOOKS_LIKE_END.search, unused))
         self._nexts = list(filter(_LOOKS_LIKE_NEXT.search, unused))
+        self._instances = list(filter(_LOOKS_LIKE_INSTANCE.search, unused))
+        self._episodes = list(filter(_LOOKS_LIKE_EPISODE.search, unused))
         self._schema = schema
 
     def ask_for_missing(self, columns: Columns) -> None:
@@ -222,7 +242,10 @@ class _Questions:
             )
         if self._nexts:
             field = "next_mask" if "mask" in self._nexts[0] else "next_observation"
-            guess = {} if field in columns else {field: inline(self._nexts)}
+            size = len(self._nexts)
+            paired = self._nexts if size == 1 else _paired(self._nexts, columns)
+            headings = inline(paired) if paired else _placeholder(size)
+            guess = {} if field in columns else {field: headings}
             raise self._use_or_ignore(self._nexts, "what was seen after the step", guess)
         if self._ends:
             is_limit = re.search("truncat|time", self._ends[0])
@@ -230,6 +253,10 @@ class _Questions:
             marks_start = re.search("first|start", self._ends[0])
             guess = {} if marks_start else {field: inline(columns.get(field, []) + self._ends[:1])}
             raise self._use_or_ignore(self._ends[:1], "where an episode ends", guess)
+        labels = self._instances + ([] if "episode" in columns else self._episodes)
+        if labels and "next_observation" not in columns:
+            guess = {"episode": inline(columns.get("episode", []) + labels)}
+            raise self._use_or_ignore(labels, "which episode a row belongs to", guess)
         # Without these fields, any other column might be the one that tells episodes apart.
         lacking = [] if "terminated" in columns else ["terminated"]
         lacking += [] if columns.keys() & {"episode", "next_observation"} else ["episode"]

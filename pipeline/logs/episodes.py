@@ -89,10 +89,17 @@ def from_sequence(
     is_cut = np.zeros_like(is_end)
     if rows.step is not None:
         # A row that holds an observation alone may have no step, and NaN compares as false.
-        strides = np.where(is_end[:-1] | is_alone[1:], np.nan, np.diff(rows.step))
+        strides = np.where(is_end[:-1], np.nan, np.diff(rows.step))
+        strides[is_alone[1:] & (strides <= 0)] = np.nan
         refuse(np.append(False, strides <= 0), _falls(columns["step"][0]))
         is_cut[:-1] = strides > 1.5 * np.nanmin(strides, initial=np.inf)
     elif rows.time is not None:
+        heading = columns["time"][0]
+        refuse(
+            np.isnan(rows.time).all(1) & rows.has_action,
+            f"{heading} is no number, and no date such as 2024-01-31 12:00, so the order of the "
+            f"rows cannot be checked. If it is right, add {heading} to train.log_columns.ignored.",
+        )
         strides = _durations(rows.time, is_end)
         refuse(np.append(False, strides < 0), _falls(columns["time"][0]))
         is_cut[:-1] = _missed_beats(strides)

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,10 @@ def read_log(name: str, schema: LogSchema) -> LoadedLog:
         episodes = from_sequence(rows, labels, columns, schema.step_limit, place)
     else:
         episodes = from_transitions(rows, labels)
-    sentences = [_about_steps(name, episodes, columns, place), _about_parts(columns, schema)]
+    sentences = [_about_steps(name, episodes, columns, place)]
+    for field in ("observation", "action", "next_observation"):
+        if field in columns:
+            sentences.append(_about_parts(columns[field], schema.parts(field)))
     if not columns.keys() & {"terminated", "done"}:
         sentences.append("It has no column terminated, so each end counts as a time limit.")
     note = " ".join(filter(None, sentences))
@@ -109,11 +112,13 @@ def _about_steps(
     return f"Learning from {steps - lost:,} of the {steps:,} steps of {name}. The others {cause}."
 
 
-def _about_parts(columns: Columns, schema: LogSchema) -> str:
+def _about_parts(headings: list[str], parts: Mapping[tuple[str, ...], int]) -> str:
     """Say which column is which part of a Dict, whose keys Gymnasium may have sorted."""
-    parts, position, readings = schema.parts("observation"), 0, []
+    position = 0
+    readings = []
     for path, size in parts.items():
-        first, last = (columns["observation"][position + index] for index in (0, size - 1))
+        first = headings[position]
+        last = headings[position + size - 1]
         key = ".".join(path)
         if key.casefold() not in first and not key.isdigit():
             readings.append(f"{first if size == 1 else f'{first} to {last}'} as {key}")

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _DATE_AND_TIME = (
-    r"^(?P<first>\d{1,4})[./-] ?(?P<second>\d{1,2})[./-] ?(?P<third>\d{1,4})\.?"
-    r"(?:[T, ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))?"
-    r"\s*(?P<half>[AP]M)?)?$"
+    r"^(?:(?P<first>\d{1,4})[./-] ?(?P<second>\d{1,2})[./-] ?(?P<third>\d{1,4})\.?)?"
+    r"(?:(?:^|[T, ]+)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:[.,]\d+)?))?"
+    r"\s*(?P<half>[AP]M)?)?(?: ?UTC| ?GMT|Z)?$"
 )
 
 
@@ -37,7 +37,9 @@ def seconds(column: Any) -> np.ndarray:
 
 def _local_seconds(column: Any) -> np.ndarray:
     found = pc.extract_regex(pc.ascii_upper(column), _DATE_AND_TIME)
-    *digits, half = (part.fill_null("") for part in found.flatten())
+    parts = [pc.replace_substring(part.fill_null(""), ",", ".") for part in found.flatten()]
+    *digits, half = parts
+    is_time_of_day = np.asarray(pc.and_(pc.equal(digits[0], ""), pc.not_equal(digits[3], "")))
     first, second, third, hour, minute, rest = (
         np.asarray(pc.if_else(pc.equal(part, ""), "0", part).cast(pa.float64())) for part in digits
     )
@@ -53,4 +55,4 @@ def _local_seconds(column: Any) -> np.ndarray:
         months = ((year - 1970) * 12 + month - 1).astype(int).astype("datetime64[M]")
         days = months.astype("datetime64[D]").astype(int) + day - 1
         readings.append(np.where((month >= 1) & (month <= 12), days * 86400 + of_day, np.nan))
-    return np.column_stack(readings)
+    return np.where(is_time_of_day[:, None], of_day[:, None], np.column_stack(readings))

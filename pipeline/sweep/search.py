@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from optuna.trial import TrialState
 
-from qsweep.errors import CannotWrite, QsweepError, UserError, in_users_code
+from qsweep.errors import CannotWrite, QsweepError, UserError, in_users_code, without_local_paths
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, format_score, judge
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.executors import WorkerDiffers
@@ -118,7 +118,7 @@ class Search:
         trial = Trial(len(self._trials), point)
         try:
             if refusal := self._trial_runner.refusal(point):
-                return replace(trial, refusal=refusal)
+                return replace(trial, refusal=without_local_paths(refusal))
             return replace(trial, conditions=self._trial_runner.conditions(point))
         except QsweepError as error:
             return _failed(trial, error)
@@ -209,7 +209,7 @@ def _failed(trial: Trial, error: QsweepError) -> Trial:
     if trial.number == 0:
         kind = UserError if isinstance(error, UserError) else QsweepError
         raise kind(f"The starting params failed, so no trial can be judged. {error}") from error
-    return replace(trial, seeds=[], estimate=None, failure=str(error))
+    return replace(trial, seeds=[], estimate=None, failure=without_local_paths(str(error)))
 
 
 def _outcome(trial: Trial) -> str:

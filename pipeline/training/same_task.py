@@ -55,6 +55,9 @@ def undoing_keys(start: Config, trained: Config, condition: str | None = None) -
         for path in _differences(as_is, wanted):
             nearer = _with_entry_of(wanted, reached, path)
             reached = nearer if fits(nearer) else reached
+        for wrapper in as_is["wrappers"] + wanted["wrappers"]:
+            nearer = _with_wrapper_as_in(wanted, reached, wrapper)
+            reached = nearer if nearer != reached and fits(nearer) else reached
     return {} if reached == as_is else keys_for(reached)
 
 
@@ -96,3 +99,15 @@ def _with_entry_of(source: Any, env: dict[str, Any], path: tuple[Any, ...]) -> d
     else:
         inner[last] = source[last]
     return changed
+
+
+def _with_wrapper_as_in(
+    source: Mapping[str, Any], env: dict[str, Any], wrapper: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A copy of `env` that has this wrapper if `source` has it, and that lacks it otherwise."""
+    wrappers = list(env["wrappers"])
+    if wrapper not in source["wrappers"]:
+        wrappers = [other for other in wrappers if other != wrapper]
+    elif wrapper not in wrappers:
+        wrappers.insert(source["wrappers"].index(wrapper), wrapper)
+    return env | {"wrappers": wrappers}

@@ -115,3 +115,17 @@ def test_training_acting_and_logs_obey_a_mask_alike(form):
     command("record", path, "log.csv", "--steps=20", "--epsilon=1", "--preset=general", *own)
     log = read_log("log.csv", LogSchema(make_task(config).spec.teams["agent"], True)).log
     assert set(log.mask.sum(1)) == ({2, 4} if form == "switches" else {2})
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "advice"),
+    [
+        (MultiDiscrete([2, 3]), np.ones((3, 2)), r"array of shape \(2, 3\)"),
+        (MultiDiscrete([2, 3]), (np.ones(3), np.ones(2)), "an array for each part"),
+        (Dict(move=Discrete(3), fire=Discrete(2)), (np.ones(3), np.ones(2)), "sorts a Dict's"),
+    ],
+)
+def test_a_mask_with_the_right_size_and_another_shape_is_refused(space, mask, advice):
+    space = Dict(dict(sorted(space.items()))) if isinstance(space, Dict) else space
+    with pytest.raises(UserError, match=advice):
+        allowed(space, mask)

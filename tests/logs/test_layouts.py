@@ -332,3 +332,54 @@ def test_a_damaged_archive_is_named():
 def test_bad_params(key, value, message):
     with pytest.raises(UserError, match=message):
         qsweep.load_config(preset="general", overrides={f"train.{key}": value})
+
+
+@pytest.mark.parametrize("nexts", ["nextPrice,nextCharge", "priceNext,chargeNext"])
+def test_the_next_observations_columns_are_paired_with_the_observations(nexts):
+    part = spaces.Box(0, 9, (1,))
+    team = team_of(spaces.Dict({"price": part, "charge": part}), TWO)
+    Path("log.csv").write_text(f"price,charge,action,reward,{nexts},terminated\n3,1,1,0,4,2,0")
+    with pytest.raises(UserError) as refusal:
+        load("log.csv", team)
+    advised = yaml.safe_load(str(refusal.value).partition("\n")[2])["train"]["log_columns"]
+    for headings in (advised, {"next_observation": nexts.split(",")}):
+        log = load("log.csv", team, headings=headings).log
+        assert log.observation.tolist() == [[1, 3], [2, 4]]
+
+
+def test_the_note_says_which_column_is_which_part_of_an_action():
+    team = team_of(spaces.Box(0, 9, (1,)), spaces.Dict({"move": TWO, "fire": TWO}))
+    Path("log.csv").write_text("obs,action_0,action_1,reward,terminated\n1,1,0,0,1")
+    assert "It reads action_0 as fire, action_1 as move." in load("log.csv", team).note
+
+
+@pytest.mark.parametrize("clock", ["%H:%M:%S", "%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%d %H:%M:%S,123"])
+def test_more_ways_to_write_a_time_show_that_it_falls(clock):
+    times = pandas.date_range("2024-01-01 10:00", periods=3, freq="min").strftime(clock)
+    assert written(timed("time", times)).log.is_last.sum() == 1
+    with pytest.raises(UserError, match="does not rise"):
+        written(timed("time", times[::-1]))
+
+
+def test_a_time_that_is_not_understood_is_asked_about():
+    with pytest.raises(UserError, match=r"line 2: time is no number.*log_columns.ignored"):
+        written(timed("time", ["morning", "noon"]))
+
+
+def test_a_date_is_read_beside_the_time_of_day():
+    moments = np.delete(pandas.date_range("2024-01-20", periods=40, freq="12h"), range(20, 30))
+    rows = [f"a,{moment:%Y-%m-%d},{moment:%H:%M},1,1,1,0" for moment in moments]
+    loaded = written("\n".join(["episode,date,time,obs,action,reward,terminated", *rows]))
+    assert np.flatnonzero(loaded.log.is_last).tolist() == [19, 29]
+
+
+@pytest.mark.parametrize("headings", ["episode,env_id", "note,info.episode_id"])
+def test_a_column_that_may_tell_episodes_apart_is_asked_about(headings):
+    with pytest.raises(UserError, match="which episode a row belongs to"):
+        written(f"{headings},obs,action,reward,terminated\na,0,1,1,1,0\na,1,2,1,1,1")
+
+
+def test_a_last_observation_is_not_joined_across_a_gap():
+    text = "episode,step,obs,action,reward,terminated\na,0,0,1,1,0\na,1,1,1,1,0\na,57,3,,,"
+    loaded = written(text)
+    assert "1 of the 2 steps" in loaded.note and not len(loaded.returns)

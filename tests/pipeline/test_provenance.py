@@ -29,9 +29,16 @@ def test_scores_and_videos_name_what_made_them():
         assert record["conditions"].keys() == {"env.id", "step_cap", "package.gymnasium"}
 
 
+def train_beside_old_scores(changes):
+    """Training deletes them, but `dvc checkout` may put them back."""
+    shutil.copytree("a/evaluate", "kept")
+    qsweep.train(tiny(changes=changes), "a")
+    shutil.copytree("kept", "a/evaluate", dirs_exist_ok=True)
+
+
 STALE = {
-    "trained again": lambda: qsweep.train(tiny(changes={"agent.learning_rate": 1e-7}), "a"),
-    "another seed": lambda: qsweep.train(tiny(changes={"train.seeds": [0, 1, 2]}), "a"),
+    "trained again": lambda: train_beside_old_scores({"agent.learning_rate": 1e-7}),
+    "another seed": lambda: train_beside_old_scores({"train.seeds": [0, 1, 2]}),
     "policy replaced": lambda: shutil.copy("b/train/seed-0/policy.safetensors", "a/train/seed-0"),
     "folder copied": lambda: shutil.copytree("b/evaluate", "a/evaluate", dirs_exist_ok=True),
     "table edited": lambda: Path("a/evaluate/seeds.csv").write_text(

@@ -31,6 +31,16 @@ class Service(Counter):
         "env.kwargs.url=https://example.invalid/prices?access_token=hunter2",
         "env.kwargs.url=https://example.invalid/prices?sv=1&sig=hunter2",
         "env.kwargs.db_pass=hunter2",
+        "env.kwargs.url=postgresql://me@example.invalid:hunter2@db/prices",
+        "env.kwargs.url=postgresql://me:hun/hunter2@db/prices",
+        "env.kwargs.dsn=me:hunter2@tcp(db:3306)/prices",
+        f"env.kwargs.url=https://{SECRET}@example.invalid/prices",
+        "env.kwargs.auth=[me, hunter2]",
+        "env.kwargs.client_secret=hunter2",
+        "env.kwargs.password_1=hunter2",
+        """env.kwargs.settings='{"password": "hunter2"}'""",
+        f"env.kwargs.service_key={SECRET}",
+        f"env.kwargs.api_keys=[{SECRET}]",
         f"env.kwargs.broker_token={SECRET}",
         f"agent.objective_kwargs.note=ghp_{SECRET}",
         f"sweep.space.env.kwargs.token.choices=[{SECRET}]",
@@ -46,6 +56,8 @@ def test_a_literal_secret_is_refused_with_the_way_to_pass_it(setting):
 def test_what_only_sounds_like_one_is_not():
     kwargs = {"token": "X", "max_tokens": 10**12, "credentials": "keys/service-account.json"}
     kwargs |= {"start_token": "<beginning_of_sequence>", "first_pass": 3, "url": "a?key=price"}
+    kwargs |= {"sort_key": "closing_price_in_euros", "secret": "treasure", "secret_2": 123456}
+    kwargs |= {"repository": "ssh://git@example.invalid:22/prices", "feed": "http://db:80/a@b"}
     assert tiny(changes={"env.kwargs": kwargs}).env.kwargs == kwargs
 
 

@@ -38,6 +38,7 @@ def test_optuna_opens_the_study(unbroken):
     assert study.best_trial.number == result.winner
     for trial, row in zip(study.trials, result.trials, strict=True):
         own = {"number": trial.number, "state": trial.state.name, "value": trial.value}
+        own |= {"note": row["note"]} if "note" in row else {}
         assert own | trial.params | {"seeds": 2, "rank": trial.user_attrs["rank"]} == row | {
             key: label(row[key]) for key in trial.params
         }

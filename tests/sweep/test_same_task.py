@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import qsweep
-from qsweep.errors import QsweepError, UserError
+from qsweep.errors import QsweepError, UserError, without_local_paths
 from qsweep.pipeline.benchmark.cells import cells_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.variants import under_condition, with_condition
@@ -53,6 +53,21 @@ def test_every_change_is_undone_but_those_of_the_spaces(start, trained, scored):
     start, trained = coin({"env.kwargs": start}), coin({"env.kwargs": trained})
     config, name = with_condition(trained, undoing_keys(start, trained))
     assert (under_condition(config, name) if name else config).env.kwargs == scored
+
+
+def test_a_wrapper_that_pays_is_undone_beside_one_that_changes_the_spaces():
+    clip = {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.5}}
+    lift = {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"min_reward": 0.5}}
+    stack = {"id": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 2}}
+    start, trained = coin({"env.wrappers": [clip]}), coin({"env.wrappers": [lift, stack]})
+    config, name = with_condition(trained, undoing_keys(start, trained))
+    scored = under_condition(config, name).env.wrappers
+    assert [wrapper.kwargs for wrapper in scored] == [clip["kwargs"], stack["kwargs"]]
+
+
+def test_a_stored_failure_names_no_folder_of_this_machine():
+    message = f"failed ({Path.cwd() / 'game.py'}, line 3), looking from {Path.cwd()}"
+    assert without_local_paths(message) == "failed (./game.py, line 3), looking from ."
 
 
 def test_the_users_condition_holds_as_well():
