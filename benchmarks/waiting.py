@@ -47,11 +47,9 @@ print(workloads.train(getattr(workloads, sys.argv[1]), 1)["rate"])
 WORKERS = """
 import qsweep
 from qsweep.pipeline.runs.default_workers import default_workers
-from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.training.task import make_task
 config = qsweep.load_config()
-jobs = [Job(config=config, seed=seed) for seed in config.train.seeds]
-print(default_workers(make_task(config), jobs))
+print(default_workers(make_task(config), len(config.train.seeds)))
 """
 DATA_FILES, DATA_BYTES = 10_000, 10**10
 BRIEFLY = ("-Strain.total_steps=5000", "-Ssweep.trials=2", "-Stracking.enabled=false")

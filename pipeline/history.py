@@ -12,17 +12,18 @@ from typing import Any, Literal
 from pydantic import BaseModel, TypeAdapter
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import params_in_force, traits_of
 from qsweep.pipeline.config.load import stored_config, with_values
 from qsweep.pipeline.files import digest, project_root, state_folder, write_json
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.provenance import read_provenance
+from qsweep.pipeline.training_files import read_training
 
 DAMAGE = (OSError, ValueError, LookupError, TypeError)
 
 
-class Attempt(BaseModel):
+class HistoryEntry(BaseModel):
     """A run, a sweep's trial or a benchmark's cell."""
 
     kind: Literal["run", "trial", "cell"]
@@ -41,12 +42,14 @@ class Attempt(BaseModel):
     """It stands for all that the run, the sweep or the benchmark depends on."""
 
 
-Reader = Callable[[Outputs], Iterator[Attempt]]
+Reader = Callable[[Outputs], Iterator[HistoryEntry]]
 
 
-def _attempt(outputs: Outputs, record: Path, params: Mapping[str, Any], **fields: Any) -> Attempt:
+def _attempt(
+    outputs: Outputs, record: Path, params: Mapping[str, Any], **fields: Any
+) -> HistoryEntry:
     folder, here = outputs.root.absolute(), Path.cwd()
-    return Attempt(
+    return HistoryEntry(
         params={key: value for key, value in params.items() if key != "train.seeds"},
         date=datetime.fromtimestamp(record.stat().st_mtime).astimezone().isoformat(),
         folder=(folder.relative_to(here) if folder.is_relative_to(here) else folder).as_posix(),
@@ -54,7 +57,7 @@ def _attempt(outputs: Outputs, record: Path, params: Mapping[str, Any], **fields
     )
 
 
-def run_in(outputs: Outputs) -> Iterator[Attempt]:
+def run_in(outputs: Outputs) -> Iterator[HistoryEntry]:
     record, made = read_training(outputs), read_provenance(outputs.evaluate)
     is_scored = (
         made.is_of(outputs) if made else outputs.metrics.exists() and not record.has_provenance
@@ -69,7 +72,7 @@ def run_in(outputs: Outputs) -> Iterator[Attempt]:
     )
 
 
-def trials_in(outputs: Outputs) -> Iterator[Attempt]:
+def trials_in(outputs: Outputs) -> Iterator[HistoryEntry]:
     records = json.loads(outputs.sweep_records.read_bytes())["content"]
     start, sweep = stored_config(records["params"]), records.get("name", "")
     tasks = {"env.id": ", ".join(start.sweep.tasks)} if start.sweep.tasks else {}
@@ -88,7 +91,7 @@ def trials_in(outputs: Outputs) -> Iterator[Attempt]:
         )
 
 
-def cells_in(outputs: Outputs) -> Iterator[Attempt]:
+def cells_in(outputs: Outputs) -> Iterator[HistoryEntry]:
     for cell in (cells := json.loads(outputs.study_record.read_bytes())["cells"]):
         yield _attempt(
             *(outputs, outputs.study_record, params_in_force(stored_config(cell["params"]))),
@@ -100,17 +103,20 @@ def cells_in(outputs: Outputs) -> Iterator[Attempt]:
         )
 
 
-def held_in(outputs: Outputs) -> Iterator[Attempt]:
+def held_in(outputs: Outputs) -> Iterator[HistoryEntry]:
     """What the folder holds now, whichever version wrote it."""
     for read in (run_in, trials_in, cells_in):
         with suppress(*DAMAGE):
             yield from read(outputs)
 
 
-def remember(outputs: Outputs, read: Reader) -> None:
-    """A project that cannot be written to only lacks the record."""
+READERS: dict[str, Reader] = {"train": run_in, "sweep": trials_in, "benchmark": cells_in}
+
+
+def remember(outputs: Outputs, command: str) -> None:
+    """Add what a command has written to the history. A read-only project only lacks that entry."""
     with suppress(QsweepError, OSError):
-        attempts = list(read(outputs))
+        attempts = list(READERS[command](outputs))
         for attempt in attempts:
             attempt.experiment = os.environ.get("DVC_EXP_NAME")
         name = digest([attempts[0].key, attempts[0].folder, attempts[0].experiment])
@@ -121,12 +127,12 @@ def remember(outputs: Outputs, read: Reader) -> None:
         )
 
 
-def remembered() -> Iterator[Attempt]:
+def remembered() -> Iterator[HistoryEntry]:
     for file in sorted(project_root().glob(".qsweep/history/[!.]*.json")):
         with suppress(*DAMAGE):
             stored = json.loads(file.read_bytes())
             check_version("history", stored["format_version"], file)
-            yield from TypeAdapter(list[Attempt]).validate_python(stored["attempts"])
+            yield from TypeAdapter(list[HistoryEntry]).validate_python(stored["attempts"])
 
 
 def differing_keys(params: list[dict[str, Any]]) -> list[str]:

@@ -86,15 +86,18 @@ def _starting_files(
             # These load torch, which a project for a preset's own task does not wait for.
             from qsweep.pipeline.runs.identity import user_modules
             from qsweep.pipeline.starting_params import data_of, preset_for
+            from qsweep.pipeline.training.task import make_task
+            from qsweep.pipeline.user_code.session import Session
 
-            suited = preset_for(config)
-            preset = preset or suited
-            for file in user_modules(config):
-                if _is_left_behind(file, here, folder.resolve()):
-                    files[file.relative_to(here).as_posix()] = file.read_bytes()
-            for file in data_of(config) if files else ():
-                if _is_left_behind(file, here, folder.resolve()):
-                    data.append(file.relative_to(here))
+            with Session.open() as session:
+                suited = preset_for(config, session)
+                preset = preset or suited
+                for file in user_modules(config, session):
+                    if _is_left_behind(file, here, folder.resolve()):
+                        files[file.relative_to(here).as_posix()] = file.read_bytes()
+                for file in data_of(make_task(config, session)) if files else ():
+                    if _is_left_behind(file, here, folder.resolve()):
+                        data.append(file.relative_to(here))
     finally:
         sys.path.remove(str(folder.resolve()))
     if files:

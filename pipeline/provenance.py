@@ -9,9 +9,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.files import digest, write_json
 from qsweep.pipeline.formats import VERSIONS, check_version
+from qsweep.pipeline.training_files import read_training
 
 FILE_NAME = "provenance.json"
 

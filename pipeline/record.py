@@ -27,7 +27,7 @@ from qsweep.pipeline.training.streams import TRAINING_EPISODES, stream
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.code import names_in
 from qsweep.pipeline.user_code.isolation import Call
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 
 RULE = "recorded"
 """The name under which a rule joins `evaluate.baselines`, whose contract it has."""
@@ -67,17 +67,18 @@ def record(
         raise UserError(f"{policy} is neither a policy file nor module:function.")
     config = config.model_copy(update={"env": config.env.as_scored})
     config = with_values(config, {"evaluate.baselines": {RULE: policy}}) if is_rule else config
-    with session():
-        task = _single_agent_task(config)
+    with Session.open() as session:
+        task = make_task(config, session)
+        _check_single_agent(task)
         names = (*names_in(config), policy) if is_rule else names_in(config)
         raw = task
         # Only the classic control kernels keep no raw observation beside a scaled one.
         if task.env.id in SYSTEMS and task.spec.teams[task.learned[0]].scaled is True:
-            raw = make_task(with_values(config, {"env.scale_observations": False}))
+            raw = task.with_values({"env.scale_observations": False})
         with held_signals() as signals:
             player = None if is_rule else policy
             arguments = task, raw, player, file, steps, epsilon, seed, signals
-            return Call(names, _record, arguments, seed, signals=signals).result()
+            return Call(session, names, _record, arguments, seed, signals=signals).result()
 
 
 def _record(
@@ -94,38 +95,36 @@ def _record(
         player: Player = RulePlayer(task, RULE, seed, key="POLICY")
     else:
         player = GreedyPlayer(load_network(policy, task, task.learned[0]))
-    with session() as command, scoring_settings(task):
-        recorder = Recorder(task, raw, player, epsilon, seed)
-        return _write(recorder, command.path(file), steps, signals)
+    with scoring_settings(task):
+        demonstrator = _Demonstrator(task, raw, player, epsilon, seed)
+        return _write(demonstrator, task.session.path(file), steps, signals)
 
 
-def _single_agent_task(config: Config) -> Task:
-    task = make_task(config)
+def _check_single_agent(task: Task) -> None:
     teams = task.spec.teams.values()
     if task.spec.turn_based or sum(team.agents for team in teams) > 1:
         kind = "is a turn-based game" if task.spec.turn_based else "has several agents"
-        raise UserError(f"A log holds the steps of a single agent, and {config.env.id} {kind}.")
-    return task
+        raise UserError(f"A log holds the steps of a single agent, and {task.env.id} {kind}.")
 
 
-def _write(recorder: "Recorder", file: Path, steps: int, signals: list[int]) -> Summary:
+def _write(demonstrator: "_Demonstrator", file: Path, steps: int, signals: list[int]) -> Summary:
     failure: BaseException | None = None
     with (
         held_signals(signals),
         replacing(file) as partial,
-        closing(LogWriter(partial, recorder.team)) as writer,
+        closing(LogWriter(partial, demonstrator.team)) as writer,
     ):
         try:
-            with closing(recorder.play(writer, steps)) as pauses:
+            with closing(demonstrator.play(writer, steps)) as pauses:
                 for _ in pauses:
                     if signals:
                         raise Interrupted(signals[0])
         except (Exception, KeyboardInterrupt) as error:
             # A user's code raises QsweepError, so an OSError means that the file is not whole.
-            if isinstance(error, OSError) or not recorder.summary.steps:
+            if isinstance(error, OSError) or not demonstrator.summary.steps:
                 raise
             failure = error
-    kept = f"{file} keeps what was recorded: {recorder.summary}."
+    kept = f"{file} keeps what was recorded: {demonstrator.summary}."
     if isinstance(failure, Interrupted):
         raise Interrupted(failure.args[0], kept)
     if isinstance(failure, QsweepError):
@@ -133,10 +132,10 @@ def _write(recorder: "Recorder", file: Path, steps: int, signals: list[int]) -> 
     if failure:
         failure.add_note(kept)
         raise failure
-    return recorder.summary
+    return demonstrator.summary
 
 
-class Recorder:
+class _Demonstrator:
     """It plays episode after episode in one environment."""
 
     def __init__(self, task: Task, raw: Task, player: Player, epsilon: float, seed: int) -> None:

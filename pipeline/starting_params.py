@@ -4,20 +4,20 @@ from pathlib import Path
 
 from qsweep.envs.images import is_image
 from qsweep.envs.space_checks import parts_of
-from qsweep.pipeline.config.load import GENERAL_PRESET, with_values
+from qsweep.pipeline.config.load import GENERAL_PRESET
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.identity import data_files, user_modules
 from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.user_code.inputs import POSSIBLE
-from qsweep.pipeline.user_code.session import watching
+from qsweep.pipeline.user_code.session import Session
 
 
-def preset_for(config: Config) -> str:
+def preset_for(config: Config, session: Session) -> str:
     """The one that suits the environment of these params, which is made to find out."""
     if config.env.id.startswith("MinAtar/"):
         return "minatar"
-    task = make_task(config)
+    task = make_task(config, session)
     team = task.spec.teams[task.learned[0]]
     if "atari" in task.spec.notes:
         return "atari-cpu"
@@ -26,13 +26,13 @@ def preset_for(config: Config) -> str:
     return "teams" if team.agents > 1 else GENERAL_PRESET
 
 
-def data_of(config: Config) -> list[Path]:
+def data_of(task: Task) -> list[Path]:
     """The files that the environment reads in an episode, or that its code or params name."""
-    briefly = with_values(config, {"env.baseline_episodes": 1})
-    with watching(config) as reads:
-        random_score(make_task(briefly))
+    config = task.config
+    briefly, reads = task.with_values({"env.baseline_episodes": 1}).watched()
+    random_score(briefly)
     # What a compiled package reads cannot be seen, and the whole folder is too much to copy.
-    texts = [file.read_text("utf-8", "replace") for file in user_modules(config)]
+    texts = [file.read_text("utf-8", "replace") for file in user_modules(config, task.session)]
     texts.append(config.env.model_dump_json())
     files = list(data_files(config))
     for name in reads.result():

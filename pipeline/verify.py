@@ -1,33 +1,26 @@
 """`qsweep verify`: train a folder's seeds again from its own record, and compare the bits."""
 
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import (
-    CURVE_COLUMNS,
-    Folder,
-    Outputs,
-    Row,
-    TrainingRecord,
-    read_curves,
-    read_training,
-)
+from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.keys import values_naming
 from qsweep.pipeline.config.load import stored_config, with_values
-from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.run_record import Row, RunRecord
+from qsweep.pipeline.runs.choose_executor import Execution, Workload
+from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.runs.identity import changes, fingerprint, listed
-from qsweep.pipeline.runs.job import CurveRow, Job, RunResult
-from qsweep.pipeline.runs.progress import Progress
+from qsweep.pipeline.runs.job import CurveRow, Job, Message
 from qsweep.pipeline.runs.reuse import identify
-from qsweep.pipeline.runs.runner import check_before_training
-from qsweep.pipeline.runs.training_job import run_job
 from qsweep.pipeline.training.devices import kind_of_machine
 from qsweep.pipeline.training.policy_file import is_same_policy
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training_files import CURVE_COLUMNS, TrainingSummary, read_runs, read_training
 from qsweep.pipeline.user_code.modules import file_of
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 from qsweep.version import VERSION
 
 
@@ -60,7 +53,6 @@ class Verification:
         return "\n".join(lines if self or not self.note else [*lines, self.note])
 
 
-@session()
 def verify(
     out: Folder = "outputs", seed: int | None = None, *, trust_code: bool = False
 ) -> Verification:
@@ -83,30 +75,43 @@ def verify(
         _check_imports(record, outputs)
     # The bits are those of the device that trained them, whichever `auto` would take here.
     config = with_values(stored_config(record.params), {"train.device": record.device})
-    task = make_task(config)
-    check_before_training(task)
-    check_continuation(config)
-    seeds, rows = list(record.seeds) if seed is None else [seed], read_curves(outputs.curves)
-    differences = {}
-    with closing(Progress([f"seed {seed}" for seed in seeds])) as progress:
-        for index, trained_seed in enumerate(seeds):
-            curve = iter([row for row in rows if row.get("seed") == float(trained_seed)])
-            with closing(run_job(identify(Job(config=config, seed=trained_seed)))) as messages:
-                for message in messages:
-                    progress(index, message)
-                    if isinstance(message, CurveRow):
-                        differences[trained_seed] = _compare_rows(next(curve, None), message.row)
-                    elif isinstance(message, RunResult):
-                        left_over = next(curve, None)
-                        differences[trained_seed] = _compare_ends(
-                            outputs, record, trained_seed, message, left_over
-                        )
-                    if differences.get(trained_seed):
-                        break
-    return Verification(differences, _note(record, task))
+    with Session.open() as session:
+        experiment = Experiment("verify", config, outputs, session, Execution(workers=1))
+        task = experiment.check(config)
+        differences = {
+            stored.seed: _first_difference(experiment, task, stored)
+            for stored in read_runs(outputs)
+            if seed in (None, stored.seed)
+        }
+        return Verification(differences, _note(record, task))
 
 
-def _check_imports(record: TrainingRecord, outputs: Outputs) -> None:
+class _Differs(Exception):
+    """Ends a run at the first row of its curves that differs, which is the argument."""
+
+
+def _first_difference(experiment: Experiment, task: Task, stored: RunRecord) -> Difference | None:
+    """Train a seed again, until it differs from its stored record."""
+    job = identify(Job(task, stored.seed))
+    rows = iter(stored.curve)
+    workload = Workload(task.config.train.threads, 1, has_user_code=False, input_files=list)
+    try:
+        with experiment.open():
+            experiment.start_workers(workload)
+            again = experiment.run([job], partial(_stop_at_other_row, rows))[job]
+    except _Differs as differs:
+        return differs.args[0]
+    return _compare_ends(stored, again, experiment.outputs.policy(stored.seed))
+
+
+def _stop_at_other_row(stored: Iterator[Row], job: Job, message: Message) -> None:
+    if isinstance(message, CurveRow):
+        difference = _compare_rows(next(stored, None), message.row)
+        if difference:
+            raise _Differs(difference)
+
+
+def _check_imports(record: TrainingSummary, outputs: Outputs) -> None:
     for key, value in values_naming("code", record.params):
         package = value.rpartition(":")[0].partition(".")[0]
         if package and not _is_the_projects(package, outputs.root.resolve()):
@@ -138,27 +143,25 @@ def _compare_rows(stored: Row | None, found: Row) -> Difference | None:
     return None
 
 
-def _compare_ends(
-    outputs: Outputs, record: TrainingRecord, seed: int, result: RunResult, left_over: Row | None
-) -> Difference | None:
-    stored, path = record.seeds[seed], outputs.policy(seed)
-    if left_over or (stored["status"], stored["step"]) != (result.status, result.step):
-        ending = f"it {stored['status']} at step {stored['step']:,}, and has now {result.status}"
-        return Difference(min(stored["step"], result.step), ending)
-    if result.policy and not (path.is_file() and is_same_policy(path.read_bytes(), result.policy)):
-        return Difference(result.step, f"{path} is not the policy that training gives")
+def _compare_ends(stored: RunRecord, again: RunRecord, path: Path) -> Difference | None:
+    has_rows_left = len(stored.curve) > len(again.curve)
+    if has_rows_left or (stored.status, stored.step) != (again.status, again.step):
+        ending = f"it {stored.status} at step {stored.step:,}, and has now {again.status}"
+        return Difference(min(stored.step, again.step), ending)
+    if again.policy and not (stored.policy and is_same_policy(stored.policy, again.policy)):
+        return Difference(again.step, f"{path} is not the policy that training gives")
     return None
 
 
-def _note(record: TrainingRecord, task: Task) -> str:
+def _note(record: TrainingSummary, task: Task) -> str:
     machine = kind_of_machine(record.device)
     if record.qsweep_version != VERSION:
         return f"It was trained by qsweep {record.qsweep_version}, and this is {VERSION}."
     if record.machine and record.machine != machine:
         return f"It is not portable. It was trained on {record.machine}, and this is {machine}."
-    then, now = record.identity.get("fingerprint", {}), fingerprint(task.config, list(record.seeds))
+    then, now = record.identity.get("fingerprint", {}), fingerprint(task, list(record.seeds))
     changed = [name for name in now if then.get(name, now[name]) != now[name]]
-    changed += changes(task.config, record.identity.get("reads", {}), ())
+    changed += changes(task, record.identity.get("reads", {}), ())
     return (
         f"What has changed since it was trained: {listed([*dict.fromkeys(changed)])}."
         if changed

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from qsweep.pipeline.analysis.compare import compare
     from qsweep.pipeline.analysis.comparison import Comparison
     from qsweep.pipeline.analysis.statistics import Estimate
-    from qsweep.pipeline.benchmark.start import benchmark
+    from qsweep.pipeline.benchmark.run_study import benchmark
     from qsweep.pipeline.benchmark.summary import BenchmarkResult
     from qsweep.pipeline.config.load import load_config
     from qsweep.pipeline.config.schema import Config
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
     from qsweep.pipeline.stages.render import render
     from qsweep.pipeline.stages.train import Training, train
-    from qsweep.pipeline.sweep.start import sweep
+    from qsweep.pipeline.sweep.run_sweep import sweep
     from qsweep.pipeline.sweep.trials import SweepResult
     from qsweep.pipeline.training.events import Logged, Stepped
     from qsweep.pipeline.training.policy import Policy, load_policy
@@ -65,7 +65,7 @@ _HOMES = {
     "pipeline.analysis.comparison": ["Comparison"],
     "pipeline.analysis.statistics": ["Estimate"],
     "pipeline.benchmark.summary": ["BenchmarkResult"],
-    "pipeline.benchmark.start": ["benchmark"],
+    "pipeline.benchmark.run_study": ["benchmark"],
     "pipeline.config.load": ["load_config"],
     "pipeline.config.schema": ["Config"],
     "pipeline.run_table": ["Runs", "runs"],
@@ -73,7 +73,7 @@ _HOMES = {
     "pipeline.stages.render": ["render"],
     "pipeline.stages.train": ["Training", "train"],
     "pipeline.sweep.trials": ["SweepResult"],
-    "pipeline.sweep.start": ["sweep"],
+    "pipeline.sweep.run_sweep": ["sweep"],
     "pipeline.training.events": ["Logged", "Stepped"],
     "pipeline.training.policy": ["Policy", "load_policy"],
     "pipeline.verify": ["Verification", "verify"],

@@ -47,6 +47,6 @@ def unisolated(monkeypatch):
     from qsweep.pipeline.user_code import isolation
 
     def run_here(process):
-        return isolation._with_reads(isolation._in_this_process(process._call), process._reads)
+        return isolation._in_this_process(process._call)
 
     monkeypatch.setattr(isolation._NewProcess, "run", run_here)

@@ -42,9 +42,12 @@ class Agent(ABC):
                 self.learner.rescale(ratio)
         self._store(transition, clock)
 
+    @abstractmethod
     def update(self, clock: Clock) -> None:
         """Make the updates that have fallen due with the step that `observe` was last given."""
-        self._update(clock)
+
+    def update_target_if_due(self, clock: Clock) -> None:
+        """Copy the weights into the target network, if `agent.target_every_steps` asks for it."""
         period = self._config.target_every_steps
         if period and self._config.target == "hard" and clock.step % period < self._envs:
             self.learner.update_target()
@@ -53,16 +56,14 @@ class Agent(ABC):
     def _store(self, transition: Transition, clock: Clock) -> None: ...
 
     @abstractmethod
-    def _update(self, clock: Clock) -> None: ...
-
-    @abstractmethod
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         """End these environments' episodes, so that no return runs on into their next ones."""
 
-    def _learn_from(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
+    def _preprocessed(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
+        """The batch as the learner takes it: augmented, and in the network's units."""
         if pixels := self._config.random_shift:
             batch = shifted(batch, pixels, self._streams("shifts"))
-        return self.learner.update(scaled(batch, self.network.scaling), count, clock)
+        return scaled(batch, self.network.scaling)
 
     def get_state(self) -> dict[str, Any]:
         return {"learner": self.learner.get_state(), "returns": self._returns}

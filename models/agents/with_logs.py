@@ -50,7 +50,8 @@ class LogAgent(ReplayAgent):
         count = self._updates_to_draw(min(limit, period - learner.updates % period))
         uniform = self._sampling.random(count * config.batch_size)
         learner.conservative_weight = config.conservative_weight
-        self._learn_from(self.logged.sample(uniform, self._return_rule(clock)), count, clock)
+        batch = self.logged.sample(uniform, self._return_rule(clock))
+        self.learner.update(self._preprocessed(batch), count, clock)
         learner.conservative_weight = 0.0
         if learner.updates % period == 0:
             learner.update_target()

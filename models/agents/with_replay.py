@@ -40,13 +40,13 @@ class ReplayAgent(Agent):
         draws = self._streams("bootstrap").random((rows, self._heads))
         return draws < self._config.bootstrap_probability
 
-    def _update(self, clock: Clock) -> None:
+    def update(self, clock: Clock) -> None:
         config = self._config
         due = updates_by(config, clock.step) - updates_by(config, clock.step - self._envs)
         while due:
             count, rule = self._updates_to_draw(due), self._return_rule(clock)
             slots, batch = self._draw(count, rule, clock)
-            errors = self._learn_from(batch, count, clock)
+            errors = self.learner.update(self._preprocessed(batch), count, clock)
             if self.replay.priorities is not None:
                 errors = np.abs(self._errors_of(slots, errors, count))
                 self.replay.set_errors(slots, errors.reshape(len(slots), -1).mean(1), rule.n_step)
@@ -107,9 +107,9 @@ class SequenceAgent(ReplayAgent):
         super().__init__(learner, config, envs, streams, capacity)
         self._steps_of_sequences = (config.burn_in + config.sequence_length) * envs
 
-    def _update(self, clock: Clock) -> None:
+    def update(self, clock: Clock) -> None:
         if len(self.replay) >= self._steps_of_sequences:
-            super()._update(clock)
+            super().update(clock)
 
     def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
         """A sequence is as likely as its last step, whose error its earlier steps may explain."""

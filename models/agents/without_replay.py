@@ -79,18 +79,19 @@ class OnlineAgent(Agent):
     def _next_q_values(self, transition: Transition) -> np.ndarray:
         return self._target.look(transition.next_observation)[0]
 
-    def _update(self, clock: Clock) -> None:
+    def update(self, clock: Clock) -> None:
         online, agents = self._online, self._task.agents
         if online.apply == "per_actor":
             for actor in np.flatnonzero(self._done | (self._held == online.rollout_steps)):
                 rows = slice(actor * agents, (actor + 1) * agents)
-                self._learn_from(self._batch(self._held[actor], rows), 1, clock)
+                batch = self._batch(self._held[actor], rows)
+                self.learner.update(self._preprocessed(batch), 1, clock)
                 self._held[actor] = 0
         elif self._held[0] == online.rollout_steps:
             rollout = self._batch(online.rollout_steps, slice(None))
             for _ in range(online.epochs):
                 for minibatch in self._minibatches(rollout):
-                    self._learn_from(minibatch, 1, clock)
+                    self.learner.update(self._preprocessed(minibatch), 1, clock)
             self._held[:] = 0
 
     def _minibatches(self, rollout: Batch[np.ndarray]) -> Iterator[Batch[np.ndarray]]:

@@ -1,5 +1,6 @@
 """Compares agents across training seeds and tasks."""
 
+import json
 import math
 import os
 import re
@@ -26,9 +27,8 @@ from qsweep.pipeline.analysis.sources import (
     read_reference,
 )
 from qsweep.pipeline.analysis.statistics import Scores
-from qsweep.pipeline.artifacts import read_curves
 from qsweep.pipeline.files import refuse_to_overwrite, write_json
-from qsweep.pipeline.ownership import comparison_files
+from qsweep.pipeline.training_files import read_curves
 from qsweep.shell import command_line
 
 _MIN_RESAMPLES = 2_000
@@ -122,12 +122,24 @@ def compare(
     if out is None:
         return comparison
     record = Path(out) / "comparison.json"
-    earlier = comparison_files(record)
+    earlier = _earlier_files(record)
     comparison = replace(comparison, pictures=_draw(comparison, agents, scores, record, earlier))
     for stale in set(earlier) - {record, *comparison.pictures}:
         stale.unlink()
     write_json(record, comparison.to_dict())
     return comparison
+
+
+def _earlier_files(record: Path) -> list[Path]:
+    """The record of an earlier comparison in this place, with the pictures that it lists."""
+    try:
+        content = json.loads(record.read_bytes())
+        pictures = list(content["pictures"]) if "agents" in content else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+    if pictures is None:
+        return []
+    return [record, *(path for path in record.parent.glob("*.png") if path.name in pictures)]
 
 
 def _on_one_task(matchup: Matchup, agent: Agent, baseline: Agent, metric: str) -> Matchup:

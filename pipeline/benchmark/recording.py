@@ -1,6 +1,5 @@
-"""Mirroring a study into MLflow: one run for the whole, and one for each cell and its seeds."""
+"""How a benchmark is laid out in MLflow: one run for the whole, and one for each cell."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,87 +9,70 @@ from qsweep.pipeline.benchmark.summary import Outcome, Summary
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.job import CurveRow, Message, RunResult
 from qsweep.pipeline.tracking.labels import params_read
-from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
-from qsweep.pipeline.tracking.training import log_baselines, log_model, measures
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.tracking.recorder import Recorder
+from qsweep.pipeline.tracking.tracker import Tracker
 
 
-class StudyRecording:
-    """A resumed study reopens its runs. A study with any other cell or seed gets new ones."""
+class BenchmarkLayout:
+    """The names, params and colours of a benchmark's runs in MLflow, and what is logged to each.
+
+    A resumed benchmark reopens its runs. One with any other cell or seed gets new ones.
+    """
 
     def __init__(
         self, tracker: Tracker, config: Config, outcomes: Sequence[Outcome], key: str
     ) -> None:
-        study, self._tracker, self._key = config.benchmark, tracker, key
-        name = config.tracking.run_name or f"{self._key[:4]} benchmark"
-        params = dict(flatten(study.model_dump(mode="json"), "benchmark."))
-        self._study = tracker.run(self._key, name, params)
-        self._runs: dict[tuple[str, str, int | None], MlflowRun] = {}
-        self._seconds: dict[str, float] = defaultdict(float)
+        self._tracker = tracker
+        self._key = key
+        name = config.tracking.run_name or f"{key[:4]} benchmark"
+        params = dict(flatten(config.benchmark.model_dump(mode="json"), "benchmark."))
+        self._whole = Recorder(tracker, key, name, params)
+        self._cells: dict[tuple[str, str], Recorder] = {}
         self._agents = list(dict.fromkeys(outcome.cell.agent for outcome in outcomes))
 
-    def _run(self, outcome: Outcome, seed: int | None = None) -> MlflowRun:
-        """A seed's run or, without a seed, its cell's. It starts when it is first needed."""
+    def recorder(self, outcome: Outcome) -> Recorder:
+        """The recorder of a cell, whose run starts when it is first needed."""
         cell = outcome.cell
-        if (place := (cell.agent, cell.task, seed)) not in self._runs:
+        place = cell.agent, cell.task
+        if place not in self._cells:
             tags = {"agent": cell.agent, "task": cell.task, "study": self._key[:4]}
             # MLflow draws no run that is folded away, so a cell has no parent.
-            name, params, parent = cell.name, tags | params_read(make_task(cell.config)), None
-            if seed is not None:
-                name, params, parent = (
-                    f"seed {seed}: {name}",
-                    params | {"seed": seed},
-                    self._run(outcome),
-                )
-            self._runs[place] = self._tracker.run(
-                digest([self._key, place]), name, params, tags, parent
+            self._cells[place] = Recorder(
+                self._tracker,
+                key=digest([self._key, place]),
+                name=cell.name,
+                params=tags | params_read(outcome.task),
+                tags=tags,
+                # As in the report, each agent has one colour on all tasks.
+                colour=to_hex(f"C{self._agents.index(cell.agent)}"),
+                charts={"eval_return": f"Returns/{cell.task}"},
             )
-            # As in the report, each agent has one colour on all tasks.
-            self._runs[place].present(colour=to_hex(f"C{self._agents.index(cell.agent)}"))
-        return self._runs[place]
-
-    def __call__(self, outcome: Outcome, seed: int, message: Message) -> None:
-        run = self._run(outcome, seed)
-        if isinstance(message, CurveRow):
-            values, column = measures(message.row), "eval_return"
-            curve = {f"Returns/{outcome.cell.task}": values[column]} if column in values else {}
-            run.metrics(int(message.row["step"]), values | curve)
-        elif isinstance(message, RunResult):
-            if message.policy:
-                log_model(run, message.policy, outcome.cell.config, seed)
-            run.metrics(
-                0, {f"final_{name}": score for name, score in (message.scores or {}).items()}
-            )
-            self._seconds[outcome.cell.name] += message.seconds
-            run.trained_for(message.seconds)
-            run.finish("FINISHED" if message.policy else "FAILED")
-
-    def fail(self, outcome: Outcome, seed: int) -> None:
-        self._run(outcome, seed).tags({"error": outcome.failures[seed][:1000]})
-        self._run(outcome, seed).finish("FAILED")
+        return self._cells[place]
 
     def finish(self, summary: Summary, files: Sequence[Path]) -> None:
+        """Log each cell's score and curve, and then the comparison and its files."""
         # MLflow shows the value at the highest step, and a later call may have fewer failures.
         step = sum(len(outcome.scores) for outcome in summary.outcomes)
         for outcome in summary.outcomes:
-            run = self._run(outcome)
-            run.metrics(step, outcome.iqm.as_metrics("final_return") if outcome.iqm else {})
-            for at, found in summary.curves[outcome.cell.task][outcome.cell.agent]:
-                run.metrics(int(at), {f"Returns/{outcome.cell.task}": found.value})
-            log_baselines(
-                run,
-                step,
-                summary.comparison.against_baselines[outcome.cell.agent][outcome.cell.task],
-            )
-            run.trained_for(self._seconds[outcome.cell.name])
-            run.finish("FAILED" if outcome.failures else "FINISHED")
+            self._finish_cell(outcome, summary, step)
+        run = self._whole.run
         for agent, totals in summary.comparison.agents.items():
-            self._study.metrics(step, {f"normalised_iqm {agent}": totals.estimates["iqm"].value})
-        self._study.tags({"verdict": " ".join(claim for _, claim, _ in summary.verdicts())})
-        self._study.describe([claim for _, claim, _ in summary.verdicts()], "report.html")
-        for file in files:
-            self._study.artifact(file, file.name)
-        self._study.trained_for(sum(self._seconds.values()))
-        self._study.finish("FAILED" if summary.failures else "FINISHED")
+            run.metrics(step, {f"normalised_iqm {agent}": totals.estimates["iqm"].value})
+        claims = [claim for _, claim, _ in summary.verdicts()]
+        run.tags({"verdict": " ".join(claims)})
+        run.describe(claims, "report.html")
+        self._whole.log_files(files)
+        run.trained_for(sum(recorder.seconds for recorder in self._cells.values()))
+        run.finish("FAILED" if summary.failures else "FINISHED")
+
+    def _finish_cell(self, outcome: Outcome, summary: Summary, step: int) -> None:
+        cell = outcome.cell
+        recorder = self.recorder(outcome)
+        if outcome.iqm:
+            recorder.run.metrics(step, outcome.iqm.as_metrics("final_return"))
+        band = summary.curves[cell.task][cell.agent]
+        recorder.log_curve(f"Returns/{cell.task}", [(at, iqm.value) for at, iqm in band])
+        recorder.log_baselines(step, summary.comparison.against_baselines[cell.agent][cell.task])
+        recorder.run.trained_for(recorder.seconds)
+        recorder.run.finish("FAILED" if outcome.failures else "FINISHED")

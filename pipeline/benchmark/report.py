@@ -1,7 +1,6 @@
 """The files of a study: its scores, tables, figures and report."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -13,55 +12,51 @@ from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.summary import Outcome, Summary
 from qsweep.pipeline.benchmark.task_table import latex, markdown, table_of
 from qsweep.pipeline.config.keys import params_in_force, training_params
-from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import write_csv, write_json, write_text
 from qsweep.pipeline.formats import VERSIONS
-from qsweep.pipeline.ownership import benchmark_files
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task
 from qsweep.version import VERSION
 
 
-def write_files(outputs: Outputs, summary: Summary) -> list[Path]:
+def write_files(outputs: Outputs, summary: Summary) -> None:
     curves, evaluates = summary.curves, summary.curve_column == "eval_return"
     label = "return" if evaluates else "training return"
     aggregates, table = _aggregate_figures(summary), table_of(summary)
     figures = {"learning-curves": plots.bands(curves, label, summary.baseline_levels), **aggregates}
-    with outputs.renewing(outputs.study_record, benchmark_files(outputs)) as staged:
-        write_csv(staged.study_scores, list(summary.scores[0]), summary.scores)
-        rows = [
-            {"agent": outcome.cell.agent, "task": outcome.cell.task, **row}
-            for outcome in summary.outcomes
-            for row in outcome.rows
-        ]
-        write_csv(staged.study_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
-        write_text(staged.markdown_table, markdown(table))
-        write_text(staged.latex_table, latex(table))
-        for name, figure in figures.items():
-            plots.save_pdf(figure, staged.figure(name))
-        write_page(
-            staged.benchmark_report,
-            "benchmark/report.html",
-            summary=summary,
-            table=table,
-            titles=TITLES,
-            evaluates=evaluates,
-            # A panel for each task, so that they can stand in one column on a phone.
-            curves={
-                t: plots.bands({t: bands}, label, summary.baseline_levels)
-                for t, bands in curves.items()
-            },
-            figures=aggregates,
-            first_params={
-                t: _main_params(by_agent[summary.agents[0]].cell.config)
-                for t, by_agent in summary.by_task.items()
-            },
-        )
-        write_json(staged.study_record, _record(summary))
-        return [outputs.benchmark / file.name for file in sorted(staged.benchmark.iterdir())]
+    write_csv(outputs.study_scores, list(summary.scores[0]), summary.scores)
+    rows = [
+        {"agent": outcome.cell.agent, "task": outcome.cell.task, **row}
+        for outcome in summary.outcomes
+        for row in outcome.rows
+    ]
+    write_csv(outputs.study_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
+    write_text(outputs.markdown_table, markdown(table))
+    write_text(outputs.latex_table, latex(table))
+    for name, figure in figures.items():
+        plots.save_pdf(figure, outputs.figure(name))
+    write_page(
+        outputs.benchmark_report,
+        "benchmark/report.html",
+        summary=summary,
+        table=table,
+        titles=TITLES,
+        evaluates=evaluates,
+        # A panel for each task, so that they can stand in one column on a phone.
+        curves={
+            t: plots.bands({t: bands}, label, summary.baseline_levels)
+            for t, bands in curves.items()
+        },
+        figures=aggregates,
+        first_params={
+            t: _main_params(by_agent[summary.agents[0]].task)
+            for t, by_agent in summary.by_task.items()
+        },
+    )
+    write_json(outputs.study_record, _record(summary))
 
 
-def _main_params(config: Config) -> dict[str, Any]:
-    in_force = params_in_force(config, make_task(config).features)
+def _main_params(task: Task) -> dict[str, Any]:
+    in_force = params_in_force(task.config, task.features)
     return {key: value for key, value in in_force.items() if key.startswith(("model.", "agent."))}
 
 

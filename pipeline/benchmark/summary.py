@@ -26,7 +26,6 @@ from qsweep.pipeline.analysis.statistics import (
     from_random_to_best,
     judge,
 )
-from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
@@ -36,11 +35,11 @@ from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.runs.job import RunResult
+from qsweep.pipeline.run_record import Row, RunRecord
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.training.baselines import Baseline, score_baselines
 from qsweep.pipeline.training.same_task import scored_env
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task
 
 if TYPE_CHECKING:
     import pandas
@@ -89,26 +88,33 @@ class BenchmarkResult:
 
 @dataclass
 class Outcome:
+    """What came of one cell."""
+
     cell: Cell
+    task: Task
     baselines: dict[str, Baseline]
     tuned: Point = field(default_factory=dict)
-    scores: dict[int, float] = field(default_factory=dict)
-    """Of each seed that did not fail. One that diverged has random play's score."""
-    diverged: list[int] = field(default_factory=list)
+    records: list[RunRecord] = field(default_factory=list)
+    """The record of each seed that did not fail."""
     failures: dict[int, str] = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)
-    """Every seed's learning curves."""
-    not_portable: list[str] = field(default_factory=list)
-    first_runs: dict[int, RunResult] = field(default_factory=dict)
-    """Those that a diagnosis needs."""
 
-    def add(self, seed: int, result: RunResult) -> None:
-        assert result.scores
-        self.scores[seed], self.not_portable = result.scores["return"], result.not_portable
-        self.diverged += [seed] * (result.status == "diverged")
-        self.rows += result.curve
-        if len(self.first_runs) < TRACED_SEEDS:
-            self.first_runs[seed] = result
+    @property
+    def scores(self) -> dict[int, float]:
+        """The score of each seed that did not fail. One that diverged has random play's."""
+        return {record.seed: record.scores["return"] for record in self.records if record.scores}
+
+    @property
+    def diverged(self) -> list[int]:
+        return [record.seed for record in self.records if record.status == "diverged"]
+
+    @property
+    def rows(self) -> list[Row]:
+        """Every seed's learning curves."""
+        return [row for record in self.records for row in record.curve]
+
+    @property
+    def not_portable(self) -> list[str]:
+        return self.records[-1].not_portable if self.records else []
 
     @property
     def baseline_scores(self) -> dict[str, dict[int, float]]:
@@ -121,11 +127,11 @@ class Outcome:
     @property
     def counted(self) -> dict[int, float]:
         """A failed run may have been the worst, so it counts as that, or as random if lower."""
-        lowest = min(self.scores.values(), default=math.inf)
+        scores = self.scores
+        lowest = min(scores.values(), default=math.inf)
         random = self.baselines[RANDOM].scores()
         return {
-            seed: self.scores.get(seed, min(lowest, score))
-            for seed, score in sorted(random.items())
+            seed: scores.get(seed, min(lowest, score)) for seed, score in sorted(random.items())
         }
 
     @cached_property
@@ -134,10 +140,12 @@ class Outcome:
 
     def diagnosis(self) -> list[Finding]:
         """Its findings, whose keys to try are in the places where they reach this cell."""
-        cell, task, baselines = self.cell, make_task(self.cell.config), self.baselines
+        cell = self.cell
+        baselines = self.baselines
         if cell.condition:  # The curves are of training's conditions.
-            baselines = score_baselines(task, list(self.first_runs))
-        found = diagnose(Evidence.of_runs(task, self.first_runs, baselines))
+            seeds = [record.seed for record in self.records[:TRACED_SEEDS]]
+            baselines = score_baselines(self.task, seeds)
+        found = diagnose(Evidence.of_runs(self.task, self.records, baselines))
         places = {key: at for one in found for key in one.to_try if (at := cell.place_of(key))}
         return [finding.set_in(places) for finding in found]
 
@@ -220,7 +228,7 @@ class Summary:
                 for agent, verdicts in self.comparison.against_baselines.items()
             }
             best = outcomes[max(leads, key=leads.__getitem__)]
-            if max(leads.values()) <= 0 and best.first_runs:
+            if max(leads.values()) <= 0 and best.records:
                 found[best.cell.name] = best.diagnosis()
         return {name: findings for name, findings in found.items() if findings}
 

@@ -10,7 +10,7 @@ from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import is_under
-from qsweep.pipeline.runs.runner import Runner
+from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.checks import check_sweep
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.search import Search
@@ -44,7 +44,7 @@ def sweep_config(cell: Cell) -> Config:
     return with_values(cell.config, {f"sweep.{key}": value for key, value in changes.items()})
 
 
-def check_tuning(cell: Cell, runner: Runner) -> None:
+def check_tuning(cell: Cell, experiment: Experiment) -> None:
     config = sweep_config(cell)
     if shared := sorted(set(config.sweep.seeds) & set(config.train.seeds)):
         raise UserError(
@@ -52,12 +52,12 @@ def check_tuning(cell: Cell, runner: Runner) -> None:
             "that it was not tuned on."
         )
     Points(config).check(config.sweep.sampler)
-    check_sweep(config, TrialRunner(config, runner))
+    check_sweep(config, TrialRunner(config, experiment))
 
 
-def tune(cell: Cell, runner: Runner) -> tuple[Cell, Point]:
+def tune(cell: Cell, experiment: Experiment) -> tuple[Cell, Point]:
     config = sweep_config(cell)
     logger.info("Tuning %s.", cell.name)
-    point = Search(config, TrialRunner(config, runner)).run().winner.point
+    point = Search(config, TrialRunner(config, experiment)).run().winner.point
     logger.info("%s goes on with %s.", cell.name, describe(point))
     return replace(cell, config=trial_config(cell.config, point)), point

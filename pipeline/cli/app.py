@@ -16,7 +16,7 @@ import typer
 
 import qsweep
 from qsweep.errors import Interrupted, QsweepError
-from qsweep.pipeline.cli import commands, sweep_commands
+from qsweep.pipeline.cli import commands, stage_commands, sweep_commands
 from qsweep.pipeline.cli.result_commands import (
     compare_command,
     runs_command,
@@ -84,11 +84,12 @@ def build_app() -> typer.Typer:
     ) -> None:
         """DQN experiments that repeat exactly."""
 
-    for name, (_, summary) in commands.STAGES.items():
-        app.command(name, help=summary)(_explaining(commands.stages_command(name)))
-    all_stages = _explaining(commands.stages_command(*commands.STAGES))
-    app.command("run", help="The four stages in order, without DVC.")(all_stages)
-    others: list[Callable[..., None]] = [
+    functions: list[Callable[..., None]] = [
+        stage_commands.environment_setup_command,
+        stage_commands.train_command,
+        stage_commands.evaluate_command,
+        stage_commands.render_rollouts_command,
+        stage_commands.run_command,
         sweep_commands.sweep_command,
         sweep_commands.promote_command,
         sweep_commands.report_command,
@@ -106,8 +107,9 @@ def build_app() -> typer.Typer:
         ui_command,
         sync_command,
     ]
-    for command in others:
-        app.command(command.__name__.removesuffix("_command"))(_explaining(command))
+    for function in functions:
+        name = function.__name__.removesuffix("_command").replace("_", "-")
+        app.command(name)(_explaining(function))
     return app
 
 

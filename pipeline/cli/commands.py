@@ -1,17 +1,12 @@
-"""The commands that run stages, set up projects and use policies."""
+"""The commands that check results, set up projects and use policies."""
 
-import pkgutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from qsweep.pipeline.cli.options import (
     DEFAULT_OUT,
-    Executor,
-    ExecutorKind,
-    Fresh,
     Out,
     Overrides,
     Params,
@@ -19,73 +14,8 @@ from qsweep.pipeline.cli.options import (
     read_config,
 )
 
-STAGES = {
-    "environment-setup": (
-        "environment_setup:environment_setup",
-        "Build and check the environment, and score a random policy.",
-    ),
-    "train": ("train:train", "Train every seed, or carry on from the last checkpoint."),
-    "evaluate": (
-        "evaluate:evaluate",
-        "Score the final policies on episodes with seeds of their own.",
-    ),
-    "render-rollouts": ("render:render", "Write videos, with Q-values beside the game."),
-}
 DEFAULT_EXPORT = Path("policy.onnx")
 Team = Annotated[str | None, typer.Option(help="In a team game. Default: the first that learned.")]
-Workers = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Seeds at once. Default: all cores, if that is faster."),
-]
-
-
-def stages_command(*names: str) -> Callable[..., None]:
-    def run_stages(config: Any, out: Path, **for_training: Any) -> None:
-        from qsweep.pipeline.artifacts import Outputs
-        from qsweep.pipeline.ownership import evaluate_files, rollout_files
-        from qsweep.pipeline.user_code.session import session
-
-        outputs = Outputs(out)
-        with session():
-            if len(names) > 1:
-                from qsweep.pipeline.stages.train import check_training
-
-                # A refusal must come before any stage has written.
-                check_training(config, outputs)
-                later = [
-                    outputs.metrics,
-                    outputs.seed_scores,
-                    outputs.episode_scores,
-                    outputs.report,
-                    outputs.video_index,
-                ]
-                outputs.refuse_to_overwrite(later, evaluate_files(outputs) + rollout_files(outputs))
-            with outputs.claim(outputs.environment):
-                for name in names:
-                    stage = pkgutil.resolve_name(f"qsweep.pipeline.stages.{STAGES[name][0]}")
-                    stage(config, out, **(for_training if name == "train" else {}))
-
-    def command(
-        params: Params = None,
-        preset: Preset = None,
-        overrides: Overrides = None,
-        out: Out = DEFAULT_OUT,
-    ) -> None:
-        run_stages(read_config(params, preset, overrides), out)
-
-    def command_that_trains(
-        params: Params = None,
-        preset: Preset = None,
-        overrides: Overrides = None,
-        out: Out = DEFAULT_OUT,
-        workers: Workers = None,
-        executor: Executor = ExecutorKind.LOCAL,
-        fresh: Fresh = False,
-    ) -> None:
-        config = read_config(params, preset, overrides)
-        run_stages(config, out, workers=workers, executor=executor.value, fresh=fresh)
-
-    return command_that_trains if "train" in names else command
 
 
 def verify_command(

@@ -41,7 +41,7 @@ def sweep_command(
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.config.variants import warn_of_idle_overrides
     from qsweep.pipeline.sweep.points import task_configs
-    from qsweep.pipeline.sweep.start import sweep
+    from qsweep.pipeline.sweep.run_sweep import sweep
 
     if config.sweep.tasks:
         warn_of_idle_overrides(config, _keys_of(overrides), task_configs(config), "sweep.tasks")
@@ -91,7 +91,7 @@ def benchmark_command(
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.artifacts import Outputs
     from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
-    from qsweep.pipeline.benchmark.start import benchmark
+    from qsweep.pipeline.benchmark.run_study import benchmark
     from qsweep.pipeline.config.variants import warn_of_idle_overrides
 
     if allow_empty and not (config.benchmark.agents or config.benchmark.tasks):

@@ -10,9 +10,8 @@ import numpy as np
 
 from qsweep.models.config import Schedule
 from qsweep.pipeline.analysis.curves import by_step
-from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
-from qsweep.pipeline.runs.job import RunResult
+from qsweep.pipeline.run_record import Row, RunRecord
 from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.evaluation import Metrics, traced_metrics
 from qsweep.pipeline.training.logged_episodes import log_summary
@@ -39,31 +38,40 @@ class Estimation(NamedTuple):
 @dataclass(frozen=True)
 class Evidence:
     task: Task
-    curves: Sequence[Row]
+    records: Sequence[RunRecord]
     played: Mapping[int, Metrics]
     """The scored episodes of each seed that finished."""
     traces: Mapping[int, Trace]
     baselines: Mapping[str, Baseline]
-    diverged: Sequence[int]
-    has_drifted: bool
     logs: Mapping[str, float] | None = None
     """The summary of `train.logs`."""
 
     @classmethod
     def of_runs(
-        cls, task: Task, runs: Mapping[int, RunResult], baselines: Mapping[str, Baseline]
+        cls, task: Task, records: Sequence[RunRecord], baselines: Mapping[str, Baseline]
     ) -> "Evidence":
-        """For a sweep's or a benchmark's runs, whose episodes it plays again."""
-        runs = dict(list(runs.items())[:TRACED_SEEDS])
+        """The evidence of a sweep's or a benchmark's runs, whose episodes are played again."""
+        records = records[:TRACED_SEEDS]
         played: dict[int, Metrics] = {}
         traces = {}
-        for seed, run in runs.items():
-            if run.policy:
-                played[seed], traces[seed] = traced_metrics(task, run.policy, seed)
-        curves = [row for run in runs.values() for row in run.curve]
-        has_drifted = any(run.has_drifted for run in runs.values())
-        diverged, logs = list(runs.keys() - played), None if task.trained_on else log_summary(task)
-        return cls(task, curves, played, traces, baselines, diverged, has_drifted, logs)
+        for record in records:
+            if record.policy:
+                seed = record.seed
+                played[seed], traces[seed] = traced_metrics(task, record.policy, seed)
+        logs = None if task.trained_on else log_summary(task)
+        return cls(task, records, played, traces, baselines, logs)
+
+    @cached_property
+    def curves(self) -> list[Row]:
+        return [row for record in self.records for row in record.curve]
+
+    @property
+    def diverged(self) -> list[int]:
+        return [record.seed for record in self.records if record.status == "diverged"]
+
+    @property
+    def has_drifted(self) -> bool:
+        return any(record.has_drifted for record in self.records)
 
     @cached_property
     def scores(self) -> np.ndarray:

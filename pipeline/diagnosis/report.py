@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.pipeline.analysis.pages import write_page
-from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.diagnosis.chart import BOTTOM, LEFT, RIGHT, TOP, chart_of
+from qsweep.pipeline.run_record import Row
 
 PANELS = {
     "Return": (

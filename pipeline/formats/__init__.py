@@ -14,6 +14,7 @@ VERSIONS = {
     "sweep records": 4,
     "benchmark": 2,
     "history": 1,
+    "manifest": 1,
 }
 
 

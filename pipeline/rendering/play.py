@@ -15,22 +15,25 @@ from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import load_network
 from qsweep.pipeline.training.task import Task, make_task
 from qsweep.pipeline.training.train_folder import read_train_folder
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 
 
-@session()
 def play(
     config: Config, out: Path, policy: Path | None, team: str | None, episodes: int | None
 ) -> None:
-    trained = None
-    if policy is None:
-        trained = read_train_folder(config, Outputs(out))
-        policy = trained.outputs.policy(trained.finished[0])
-    task = trained.task if trained else make_task(config)
+    with Session.open() as session:
+        if policy is None:
+            trained = read_train_folder(config, Outputs(out), session)
+            seed = trained.finished[0]
+            _play(trained.task, trained.outputs.policy(seed), team, seed, episodes)
+        else:
+            _play(make_task(config, session), policy, team, 0, episodes)
+
+
+def _play(task: Task, policy: Path, team: str | None, seed: int, episodes: int | None) -> None:
     team = team or task.learned[0]
     if team not in task.players:
-        raise UserError(f"{config.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
-    seed = trained.finished[0] if trained else 0
+        raise UserError(f"{task.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
     play_isolated(_show, task, policy, team, seed, episodes, seed=seed)
 
 

@@ -34,7 +34,7 @@ def episode_frames(
     players = line_up(task, team, player)
     cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:
-        episodes = Episodes(envs, final_episodes(seed, episode + 1)[-1:], cap)
+        episodes = Episodes(task, envs, final_episodes(seed, episode + 1)[-1:], cap)
 
         def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = player.q_values

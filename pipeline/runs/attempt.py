@@ -1,7 +1,7 @@
 """One attempt to train a run, as it is handed to the process that trains, and how it may fail."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from qsweep.errors import QsweepError
@@ -9,7 +9,6 @@ from qsweep.models.batches import Log
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.training.events import Callback
-from qsweep.pipeline.training.task import Task
 
 
 class Way(Enum):
@@ -34,7 +33,6 @@ class AgentNotRestored(QsweepError):
 @dataclass(frozen=True)
 class Attempt:
     job: Job
-    task: Task
     log: Log | None
     """The episodes of `train.logs`, which a command reads once for all its runs."""
     not_portable: list[str]
@@ -45,6 +43,8 @@ class Attempt:
     """Training saves its state and stops once this holds a signal."""
     callbacks: Sequence[Callback]
     way: Way = Way.EPISODES
+    earlier_reads: Mapping[str, str] = field(default_factory=dict)
+    """What the user's code had read by the checkpoint that this attempt goes on from."""
 
 
 def agent_code(config: Config) -> tuple[str, ...]:

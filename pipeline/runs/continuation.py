@@ -15,7 +15,7 @@ from qsweep.pipeline.formats import VERSIONS, resume_version_1
 from qsweep.pipeline.formats.resume import Returns, upgrade_from_version_5, upgrade_state
 from qsweep.pipeline.runs.store import last_used, params_in, run_params
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task
 
 if TYPE_CHECKING:
     from qsweep.pipeline.training.trainer import Trainer
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("qsweep")
 
 
-def find_state(config: Config, seed: int) -> Path | None:
+def find_state(task: Task, seed: int) -> Path | None:
     """The folder of this seed's checkpoints that was used last, if there is one that fits."""
+    config = task.config
     if config.train.continue_from is None:
         return None
     wanted, steps, refusal = run_params(config, seed), {}, None
@@ -39,7 +40,7 @@ def find_state(config: Config, seed: int) -> Path | None:
             step = outline["trainer"]["step"] if params["train"]["seeds"] == [seed] else None
         if step is None:
             continue
-        if problem := _why_not(config, params, step):
+        if problem := _why_not(task, params, step):
             refusal = problem
         else:
             steps[folder] = last_used(folder), step
@@ -59,13 +60,14 @@ def _in_effect(config: Config) -> dict[str, Any]:
     return params | {key: number for key, number in numbers.items() if params[key] is None}
 
 
-def _why_not(config: Config, params: Mapping[str, Any] | None, step: int) -> str | None:
+def _why_not(task: Task, params: Mapping[str, Any] | None, step: int) -> str | None:
+    config = task.config
     budget = config.train.total_steps
     if budget and step >= budget + config.env.num_envs:
         return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
     # Read as a config, an earlier release's params gain the keys that were added since.
     then, now = _in_effect(stored_config(params) if params else config), _in_effect(config)
-    if "action parts" not in make_task(config).features:
+    if "action parts" not in task.features:
         del then["env.max_joint_actions"], now["env.max_joint_actions"]
     for key in then | now:
         if traits_of(key).fixed_when_continued and then.get(key) != now.get(key):
@@ -76,11 +78,12 @@ def _why_not(config: Config, params: Mapping[str, Any] | None, step: int) -> str
     return None
 
 
-def check_continuation(config: Config) -> None:
+def check_continuation(task: Task) -> None:
+    config = task.config
     folder = config.train.continue_from
     if folder is None:
         return
-    missing = [str(seed) for seed in config.train.seeds if find_state(config, seed) is None]
+    missing = [str(seed) for seed in config.train.seeds if find_state(task, seed) is None]
     if len(missing) == len(config.train.seeds):
         raise UserError(
             f"train.continue_from: {folder} holds no state for seed {', '.join(missing)}. It must "

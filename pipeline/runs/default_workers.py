@@ -1,15 +1,12 @@
 """How many workers `train` starts unasked. They never change a result, only how long it takes."""
 
 import sys
-from collections.abc import Sequence
 
 from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.pipeline.runs.executors import cores
-from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
 from qsweep.pipeline.training.devices import training_device
 from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.user_code.session import session
 
 STARTING_SECONDS, TORCH_SECONDS = 2.0, 1.5
 """A worker's start costs the first, and also the second if this process has imported torch."""
@@ -18,23 +15,22 @@ UPDATE_SECONDS, SECONDS_A_WEIGHT_AND_ROW = 2e-5, 2e-10
 """About the least that a laptop takes, so that a doubtful case stays in one process."""
 
 
-def default_workers(task: Task, jobs: Sequence[Job]) -> int:
+def default_workers(task: Task, runs: int) -> int:
     """One for each core, as far as memory allows, if that saves more than their start costs."""
-    count = min(cores() // task.config.train.threads, len(jobs))
+    count = min(cores() // task.config.train.threads, runs)
     if count < 2 or task.spec.one_instance or training_device(task) == "cuda":
         return 1
-    with session() as command:
-        code = command.code(task.config)
+    code = task.session.code(task.config)
     if code.obstacle:
         return 1
     count = max(min(count, int(1 / share_of_ram(task, machine_ram().available))), 1)
-    turns = -(-len(jobs) // count)
-    saved = (len(jobs) - turns) * _seconds_a_seed(task)
+    turns = -(-runs // count)
+    saved = (runs - turns) * _seconds_a_seed(task)
     # A user's code gets a new process for each run anyway.
     if not code.is_any and saved < STARTING_SECONDS + TORCH_SECONDS * ("torch" in sys.modules):
         return 1
     # Five seeds take two turns on three workers, as they do on four.
-    return -(-len(jobs) // turns)
+    return -(-runs // turns)
 
 
 def _seconds_a_seed(task: Task) -> float:

@@ -1,20 +1,17 @@
-"""Executors, which do jobs in this process, in local workers or on Ray.
-
-This module imports little, so that workers can load torch while this process still does.
-"""
+"""Executors, which do jobs in this process, in local workers or on Ray."""
 
 import logging
 import os
-import pickle
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Sequence
 
 from qsweep.errors import CannotWrite, QsweepError, UserError
-from qsweep.pipeline.config.variants import under_condition
-from qsweep.pipeline.runs.job import MAX_ATTEMPTS, Failure, Job, LogLine, Message, Reply, RunResult
+from qsweep.pipeline.run_record import RunRecord
+from qsweep.pipeline.runs.job import MAX_ATTEMPTS, Job, Message
+from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine, Reply
 from qsweep.pipeline.training.events import Callback
-from qsweep.pipeline.user_code.session import session
 
 
 class WorkerDiffers(UserError):
@@ -44,8 +41,6 @@ class Executor:
 
     def submit(self, index: int, job: Job, needs_gpu: bool, stays_here: bool) -> None:
         """Begin a job. One that `stays_here` is done in this process, with no other beside it."""
-        from qsweep.pipeline.runs.training_job import run_job
-
         self._current = index, run_job(job, self.callbacks)
 
     def receive(self) -> tuple[int, Message | Exception]:
@@ -91,7 +86,7 @@ class WorkerPool(Executor, ABC):
         if stays_here:
             super().submit(index, job, needs_gpu, stays_here)
             return
-        self._requests[index] = _request_for(job), needs_gpu
+        self._requests[index] = JobRequest.of(job).model_dump_json(), needs_gpu
         self._send(index, *self._requests[index])
 
     def receive(self) -> tuple[int, Message | Exception]:
@@ -113,7 +108,7 @@ class WorkerPool(Executor, ABC):
             if isinstance(reply, LogLine):
                 logger.log(reply.level, "%s", reply.text)
                 continue
-            if isinstance(reply, RunResult | Failure):
+            if isinstance(reply, RunRecord | Failure):
                 self._free_worker(index)
             if isinstance(reply, Failure):
                 return index, ERRORS[reply.cause](reply.text)
@@ -124,12 +119,3 @@ class WorkerPool(Executor, ABC):
             super().release(index)
         else:
             del self._requests[index]
-
-
-def _request_for(job: Job) -> str:
-    """The job as JSON, with all that it needs of the calling program."""
-    configs = [job.config, under_condition(job.config, job.condition) if job.condition else None]
-    with session() as command:
-        items = {item for one in filter(None, configs) for item in command.code(one).items}
-        parcel = pickle.dumps(command.program.pack(sorted(items)))
-    return job.model_copy(update={"parcel": parcel}).model_dump_json()

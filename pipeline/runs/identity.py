@@ -19,24 +19,22 @@ from qsweep.errors import UserError
 from qsweep.from_env import variables_in
 from qsweep.pipeline.config.keys import training_params, values_naming
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
-from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.logs.read import log_files
+from qsweep.pipeline.run_record import Episode
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.store import run_params
 from qsweep.pipeline.source_code import run_code
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.devices import training_device, why_not_portable
-from qsweep.pipeline.training.events import Episode
-from qsweep.pipeline.training.logged_episodes import files_of_logs
+from qsweep.pipeline.training.logged_episodes import files_of_logs, log_inputs
 from qsweep.pipeline.training.probing import names_of
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.witness import repeating
 from qsweep.pipeline.user_code import patches
 from qsweep.pipeline.user_code.code import strings_among
 from qsweep.pipeline.user_code.inputs import Inputs
 from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 
 CORE_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
 DISTRIBUTIONS = {"ale_py": ["ale-py"], "pettingzoo": ["pettingzoo"], "pygame": [], "qsweep": []}
@@ -51,68 +49,56 @@ def run_key(config: Config, seed: int, inputs: Inputs) -> str:
     return digest([params, inputs])
 
 
-def fingerprint(config: Config, seeds: Sequence[int]) -> Inputs:
+def fingerprint(task: Task, seeds: Sequence[int]) -> Inputs:
     """All that these seeds' bits are known to depend on, besides the params."""
-    task = make_task(config)
-    with session() as command:
-        code = command.code(config)
-        names = [f"code {module}" for module in code.files]
-        names += [f"file {path.as_posix()}" for path in _named_files(config, seeds)]
-        names += [f"variable {name}" for name in variables_in(training_params(config))]
-        if not code.is_any:
-            # Nothing watches a library's environment, which may be given a file such as a model.
-            paths = command.inputs.names.existing(strings_among(config.env.kwargs), ())
-            names += [f"file {name}" for name, path in paths.items() if path.is_file()]
-        inputs = {name: command.current(name) for name in names} | log_inputs(config)
+    config = task.config
+    session = task.session
+    code = session.code(config)
+    names = [f"code {module}" for module in code.files]
+    names += [f"file {path.as_posix()}" for path in _named_files(config, seeds)]
+    names += [f"variable {name}" for name in variables_in(training_params(config))]
+    if not code.is_any:
+        # Nothing watches a library's environment, which may be given a file such as a model.
+        paths = session.inputs.names.existing(strings_among(config.env.kwargs), ())
+        names += [f"file {name}" for name, path in paths.items() if path.is_file()]
+    inputs = {name: session.current(name) for name in names} | log_inputs(task)
     inputs |= {f"value {item}": found for item, found in code.digests.items()}
     if code.obstacle:
         inputs[IN_CALLING_PROCESS] = "unwatched"
     inputs |= _packages({*CORE_PACKAGES, *code.libraries}) | environment_packages(task.training_env)
     for seed in seeds:
-        if source := find_state(config, seed):
+        if source := find_state(task, seed):
             inputs[f"state of seed {seed}"] = Checkpoints(source).newest_name()
     if why_not_portable(task):
         inputs["Python"] = "{}.{}".format(*sys.version_info)
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
-    inputs["the environment's installed settings"] = _installed_settings(task.training_env)
+    inputs["the environment's installed settings"] = _installed_settings(task.training_env, session)
     in_bf16 = any(network.in_bf16 for network in task.architectures.values())
     inputs["the device"] = training_device(task) + " in bf16" * in_bf16
     return dict(sorted(inputs.items())) | {"qsweep's code": run_code()}
 
 
-def _installed_settings(env: EnvFactory) -> str:
+def _installed_settings(env: EnvFactory, session: Session) -> str:
     """What a program may have set in a library's environment, which trains in that program."""
-    with session() as command:
-        if command.code_named(names_of(env)).is_any:
-            return ""  # It is part of what is sent to a new process, or keeps the run from one.
-        if (__name__, env) not in command.cache:
-            spec = gymnasium.registry.get(env.id)
-            settings = [spec and spec.kwargs, patches.constants(env.probe.base_modules)]
-            text = json.dumps(settings, default=patches.plain, skipkeys=True)
-            command.cache[__name__, env] = digest(text)
-        return command.cache[__name__, env]
+    if session.code_named(names_of(env)).is_any:
+        return ""  # It is part of what is sent to a new process, or keeps the run from one.
+    if (__name__, env) not in session.cache:
+        spec = gymnasium.registry.get(env.id)
+        settings = [spec and spec.kwargs, patches.constants(env.probe.base_modules)]
+        text = json.dumps(settings, default=patches.plain, skipkeys=True)
+        session.cache[__name__, env] = digest(text)
+    return session.cache[__name__, env]
 
 
-def log_inputs(config: Config) -> Inputs:
-    """The digests of `train.logs`. A Minari dataset counts by its id, wherever it is kept."""
-    inputs = {}
-    with session() as command, naming("train.logs"):
-        for log in config.train.logs:
-            files = [command.current(f"file {file.as_posix()}") for file in log_files(log)]
-            inputs[f"file {Path(log).as_posix()}"] = files[0] if len(files) == 1 else digest(files)
-    return inputs
-
-
-def changes(config: Config, reads: Inputs, witness: Sequence[Episode]) -> list[str]:
+def changes(task: Task, reads: Inputs, witness: Sequence[Episode]) -> list[str]:
     """What is no longer as a run of these params found it."""
-    task = make_task(config)
-    with session() as command:
-        if changed := command.changes(config, reads):
-            return changed
-        if witness and (key := (task.training_env, *map(repr, witness))) not in command.cache:
-            command.cache[key] = len(repeating(task.training_env, witness)) == len(witness)
-        return [EPISODES] if witness and not command.cache[key] else []
+    session = task.session
+    if changed := session.changes(task.config, reads):
+        return changed
+    if witness and (key := (task.training_env, *map(repr, witness))) not in session.cache:
+        session.cache[key] = len(repeating(task.training_env, witness)) == len(witness)
+    return [EPISODES] if witness and not session.cache[key] else []
 
 
 def differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
@@ -124,14 +110,13 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMED]) + f" and {others} more" * (others > 0)
 
 
-def input_files(config: Config, seeds: Sequence[int]) -> list[Path]:
+def input_files(config: Config, seeds: Sequence[int], session: Session) -> list[Path]:
     """The user's modules, and the files that the params name."""
-    return [*user_modules(config), *_named_files(config, seeds), *files_of_logs(config)]
+    return [*user_modules(config, session), *_named_files(config, seeds), *files_of_logs(config)]
 
 
-def user_modules(config: Config) -> list[Path]:
-    with session() as command:
-        return sorted(file.resolve() for file in command.code(config).files.values())
+def user_modules(config: Config, session: Session) -> list[Path]:
+    return sorted(file.resolve() for file in session.code(config).files.values())
 
 
 def _named_files(config: Config, seeds: Sequence[int]) -> list[Path]:

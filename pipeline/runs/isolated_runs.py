@@ -12,7 +12,6 @@ from qsweep.pipeline.user_code import processes
 from qsweep.pipeline.user_code.isolation import (
     SECONDS_BETWEEN_LOOKS,
     SECONDS_TO_SAVE,
-    isolates_everything,
 )
 
 
@@ -35,7 +34,6 @@ class IsolatedRuns(Executor):
         self._threads[index].start()
 
     def _do(self, index: int, job: Job) -> None:
-        isolates_everything.set(True)
         try:
             for message in run_job(job, signals=self._signals):
                 self._messages.put((index, message))

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as ProgressBar
 
-from qsweep.pipeline.runs.job import CurveRow, Message, Progressed
+from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed
 from qsweep.pipeline.training.events import describe_step
 
 SECONDS_BETWEEN_LINES = 5.0
@@ -23,12 +23,12 @@ logger = logging.getLogger("qsweep")
 
 
 class Progress:
-    """An observer of runs, which have names such as `seed 3`."""
+    """An observer of some jobs, which shows how far they have come together."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names, self._shares = names, [0.0] * len(names)
-        self._returns: dict[int, float] = {}
-        self._trained: set[int] = set()
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._shares = dict.fromkeys(jobs, 0.0)
+        self._returns: dict[Job, float] = {}
+        self._trained: set[Job] = set()
         """The runs that were not simply reused, which alone tell how fast the work goes."""
         self._started_at = self._shown_at = time.monotonic()
         is_watched = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
@@ -46,40 +46,40 @@ class Progress:
         if is_watched:
             self._bar.start()
 
-    def __call__(self, index: int, message: Message) -> None:
+    def __call__(self, job: Job, message: Message) -> None:
         if isinstance(message, CurveRow):
             if message.is_new:
-                self._trained.add(index)
+                self._trained.add(job)
             if "return" in message.row:
-                self._returns[index] = message.row["return"]
+                self._returns[job] = message.row["return"]
             return
-        name, now = self._names[index], time.monotonic()
-        self._shares[index] = 1
+        name, now = job.name, time.monotonic()
+        self._shares[job] = 1
         if isinstance(message, Progressed):
-            self._shares[index] = message.progress
-            self._trained.add(index)
+            self._shares[job] = message.progress
+            self._trained.add(job)
         elif message.status == "diverged":
             logger.warning(
                 "%s diverged at %s: its loss or weights are not finite.",
                 *(name[0].upper() + name[1:], describe_step(message.step)),
             )
-        is_last = not isinstance(message, Progressed) and min(self._shares) >= 1
+        is_last = not isinstance(message, Progressed) and min(self._shares.values()) >= 1
         if now - self._shown_at >= self._period or is_last:
             self._shown_at, text = (
                 now,
                 f"{self._time_left(now)}{name}, {describe_step(message.step)}",
             )
-            if index in self._returns:
-                text += f", training return {self._returns[index]:.4g}"
-            self._show(statistics.fmean(self._shares), text)
+            if job in self._returns:
+                text += f", training return {self._returns[job]:.4g}"
+            self._show(statistics.fmean(self._shares.values()), text)
 
-    def give_up(self, index: int) -> None:
-        self._shares[index] = 1
-        self._trained.discard(index)
+    def give_up(self, job: Job) -> None:
+        self._shares[job] = 1
+        self._trained.discard(job)
 
     def _time_left(self, now: float) -> str:
-        done = sum(self._shares[index] for index in self._trained)
-        left = len(self._shares) - sum(self._shares)
+        done = sum(self._shares[job] for job in self._trained)
+        left = len(self._shares) - sum(self._shares.values())
         if not left or done < min(1, SHARE_FOR_A_FORECAST * len(self._shares)):
             return ""
         return f"{timedelta(seconds=round((now - self._started_at) * left / done))} left, "

@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.pipeline.runs.executors import WorkerPool, cores
+from qsweep.pipeline.runs.worker_replies import replies_in_new_session
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
@@ -22,15 +23,15 @@ class RayWorkers(WorkerPool):
     has_all_files = False
 
     def __init__(self, ray: Any, workers: int, threads: int, is_this_machine: bool) -> None:
-        from qsweep.pipeline.runs.worker_replies import replies_to
-
         super().__init__(workers)
         self.is_this_machine, self._ray = is_this_machine, ray
         # Ray's own retry would skip as many replies as the dead worker had sent.
         remote = partial(ray.remote, num_cpus=threads, max_retries=0)
-        self._on_gpu = remote(num_gpus=1)(replies_to)
+        self._on_gpu = remote(num_gpus=1)(replies_in_new_session)
         # A run that was planned for the CPU must not find a GPU on its node, and take that.
-        self._on_cpu = remote(runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": ""}})(replies_to)
+        self._on_cpu = remote(runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": ""}})(
+            replies_in_new_session
+        )
         self._streams: dict[int, Any] = {}
 
     def _send(self, index: int, request: str, needs_gpu: bool) -> None:

@@ -5,14 +5,15 @@ import logging
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.config.keys import training_params, values_naming
-from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.files import digest, write_json
+from qsweep.pipeline.run_record import Episode, RunRecord
 from qsweep.pipeline.runs.attempt import agent_code
 from qsweep.pipeline.runs.continuation import find_state
 from qsweep.pipeline.runs.identity import (
@@ -23,28 +24,54 @@ from qsweep.pipeline.runs.identity import (
     listed,
     run_key,
 )
-from qsweep.pipeline.runs.job import Job, RunResult
+from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.store import RunStore, open_checkpoints, remove, run_params
 from qsweep.pipeline.training.cautions import follows_its_seeds
 from qsweep.pipeline.training.checkpoints import Checkpoints
-from qsweep.pipeline.training.events import Episode
-from qsweep.pipeline.training.task import make_task, rehearsals
+from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.user_code.inputs import CHANGING, POSSIBLE, Inputs
 from qsweep.pipeline.user_code.isolation import IN_CALLING_PROCESS
-from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
 
 def identify(job: Job) -> Job:
     """The job with its run's key, and with the inputs that the key stands for."""
-    inputs, source = fingerprint(job.config, [job.seed]), find_state(job.config, job.seed)
-    key = run_key(job.config, job.seed, inputs)
-    found = {"key": key, "fingerprint": inputs, "continues": source, "rehearsals": rehearsals()}
-    return job.model_copy(update=found)
+    inputs = fingerprint(job.task, [job.seed])
+    return replace(
+        job,
+        key=run_key(job.config, job.seed, inputs),
+        fingerprint=inputs,
+        continues=find_state(job.task, job.seed),
+    )
 
 
-class Reuse:
+class NoCache:
+    """The cache of a command that reuses nothing and keeps nothing. `RunCache` extends it."""
+
+    def register(self, job: Job) -> None:
+        """Take note that the command needs this run."""
+
+    def result(self, job: Job) -> RunRecord | None:
+        """The record of a stored run that still holds, if there is one."""
+        return None
+
+    def checkpoints(self, job: Job) -> Path | None:
+        """The folder of a state that this very run has saved, if there is one."""
+        return None
+
+    def open_checkpoints(self, job: Job, from_start: bool) -> Path | None:
+        """The folder in which the run is to save its state, if it is to save any."""
+        return None
+
+    def save(self, job: Job, result: RunRecord) -> None:
+        """Store a run that has been trained or scored."""
+
+    def use(self, job: Job, result: RunRecord) -> None:
+        """Take note of a record that the command builds on."""
+
+
+class RunCache(NoCache):
     """One command's use of a store. With `fresh`, it takes only what that command has trained."""
 
     def __init__(self, store: RunStore, fresh: bool = False) -> None:
@@ -61,8 +88,7 @@ class Reuse:
         self._warned: set[str] = set()
         self._attempt: tuple[Path, str] | None = None
 
-    def meet(self, job: Job) -> None:
-        """It must be told of each run before it is asked about it."""
+    def register(self, job: Job) -> None:
         if job.key not in self._keys:
             self._keys[job.key] = None
             if self._fresh:
@@ -74,13 +100,12 @@ class Reuse:
         task = digest([*values_naming("code", training_params(job.config))])
         if task not in self._tasks:
             self._tasks.add(task)
-            with session() as command:
-                if obstacle := command.code(job.config).obstacle:
-                    logger.warning(
-                        "Your code cannot be sent to a new process, because %s. So it trains in "
-                        "this one, and the result will not be reused.",
-                        obstacle,
-                    )
+            if obstacle := job.task.session.code(job.config).obstacle:
+                logger.warning(
+                    "Your code cannot be sent to a new process, because %s. So it trains in "
+                    "this one, and the result will not be reused.",
+                    obstacle,
+                )
             file = self.store.outputs.records / f"inputs-{task}.json"
             before = _read(file)
             self._announce(
@@ -98,46 +123,44 @@ class Reuse:
         if new := [name for name in new if name != IN_CALLING_PROCESS]:
             logger.info("Runs from before a change are not used. What changed: %s.", listed(new))
 
-    def result(self, job: Job) -> RunResult | None:
-        self.meet(job)
+    def result(self, job: Job) -> RunRecord | None:
+        self.register(job)
         store = self.store
         result = store.load(job.key, _scoring(job)) or store.load(_paused(job), _scoring(job))
         if result is None:
             return None
         is_own = job.key in self._trained
-        if not is_own and (changed := changes(job.config, result.reads, result.witness)):
+        if not is_own and (changed := changes(job.task, result.reads, result.witness)):
             self._announce(changed)
             return None
         if job.config.train.keep_state and result.policy and not self.checkpoints(job):
             return None
-        if not is_own and changes(_scored_config(job), result.scoring_reads, ()):
+        if not is_own and changes(_scored_task(job), result.scoring_reads, ()):
             return result.without_scores()
         return result
 
     def checkpoints(self, job: Job) -> Path | None:
-        """The folder of a state that this very run has saved."""
-        self.meet(job)
+        self.register(job)
         for folder in self.store.checkpoint_folders(job.key):
             saved = Checkpoints(folder).outline() or {}
-            changed = self._changes_since(job.config, saved)
+            changed = self._changes_since(job.task, saved)
             if not changed:
                 return folder
             self._announce(changed)
         return None
 
-    def _changes_since(self, config: Config, saved: Mapping[str, Any]) -> list[str]:
+    def _changes_since(self, task: Task, saved: Mapping[str, Any]) -> list[str]:
         """What keeps a checkpoint from being resumed, as far as can be told without trying."""
         reads = saved.get("reads", {})
         reads = {name: found for name, found in reads.items() if name != IN_CALLING_PROCESS}
-        env = make_task(config).training_env
+        env = task.training_env
         witness = [Episode(**episode) for episode in saved.get("witness", ())]
         if has_history := (saved.get("user_code") or {}).get("history"):
             witness = []  # To restore such an environment is to check it.
-        changed = changes(config, reads, witness)
-        if has_history and not agent_code(config):
+        changed = changes(task, reads, witness)
+        if has_history and not agent_code(task.config):
             # After a kill, nothing shows who wrote to such a file last. The replay will show it.
-            with session() as command:
-                changed = [name for name in changed if not command.inputs.is_own_write(name)]
+            changed = [name for name in changed if not task.session.inputs.is_own_write(name)]
         # An environment that ignores its seeds differs anyway, and going on is as good a draw.
         return [] if changed == [EPISODES] and not follows_its_seeds(env) else changed
 
@@ -148,7 +171,7 @@ class Reuse:
         open_checkpoints(folder, run_params(job.config, job.seed))
         return folder.resolve()
 
-    def save(self, job: Job, result: RunResult) -> None:
+    def save(self, job: Job, result: RunRecord) -> None:
         if not result.had_callbacks:  # They are no part of the key, and may have changed anything.
             self._trained.add(job.key)
             key = _paused(job) if result.status == "paused" else job.key
@@ -162,7 +185,7 @@ class Reuse:
         if folder := self._folders.pop(key, None):
             remove(folder)
 
-    def use(self, job: Job, result: RunResult) -> None:
+    def use(self, job: Job, result: RunRecord) -> None:
         """Note a result that the command builds on, and refuse one of other data than the rest."""
         for name, found in (result.reads | result.scoring_reads).items():
             if found == CHANGING:
@@ -199,9 +222,8 @@ class Reuse:
         for job in first_jobs:
             if not self.result(job):
                 self.checkpoints(job)
-        with session() as command:
-            reads = earlier.get("reads", {})
-            self._announce(command.changes(first_jobs[0].config, reads) if first_jobs else ())
+        for job in first_jobs[:1]:
+            self._announce(job.task.session.changes(job.config, earlier.get("reads", {})))
         if earlier and not (self._fresh or self._changed):
             self._keys |= dict.fromkeys(earlier["runs"])
             self.reads |= earlier["reads"]
@@ -229,15 +251,18 @@ class Reuse:
         write_json(outputs.needed / f"{self.store.command}.json", sorted(needed))
 
 
-def _scored_config(job: Job) -> Config:
-    return under_condition(job.config, job.condition) if job.condition else job.config
+def _scored_task(job: Job) -> Task:
+    if not job.condition:
+        return job.task
+    return job.task.with_config(under_condition(job.config, job.condition))
 
 
 def _scoring(job: Job) -> str:
-    """What a run's final scores depend on, besides its key."""
-    config = _scored_config(job)
-    settings = config.evaluate.model_dump(exclude={"baselines", "conditions"})
-    return digest([settings, job.condition and [config.to_dict()["env"], fingerprint(config, ())]])
+    """The digest of what a run's final scores depend on, besides its key."""
+    task = _scored_task(job)
+    settings = task.config.evaluate.model_dump(exclude={"baselines", "conditions"})
+    condition = job.condition and [task.config.to_dict()["env"], fingerprint(task, ())]
+    return digest([settings, condition])
 
 
 def _paused(job: Job) -> str:

@@ -14,7 +14,7 @@ from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest, remove_partial_files, write_json, write_text
-from qsweep.pipeline.runs.job import RunResult
+from qsweep.pipeline.run_record import JsonModel, RunRecord
 
 RUN_FILE = "run.json"
 """In a folder of checkpoints, it holds the `run_params` of the run that they belong to."""
@@ -29,9 +29,12 @@ def run_params(config: Config, seed: int) -> dict[str, Any]:
     return params
 
 
-class _StoredResult(RunResult):
+class _Entry(JsonModel):
+    """The content of a run's file in the store."""
+
+    record: RunRecord
     scoring: str
-    """Stands for the params under which the `scores` were earned."""
+    """The digest of the params under which the record's `scores` were earned."""
     checksum: str = ""
 
     def expected_checksum(self) -> str:
@@ -48,18 +51,17 @@ class RunStore:
     def result_file(self, key: str) -> Path:
         return self.outputs.results / f"{key}.json"
 
-    def load(self, key: str, scoring: str) -> RunResult | None:
+    def load(self, key: str, scoring: str) -> RunRecord | None:
         try:
-            stored = _StoredResult.model_validate_json(self.result_file(key).read_bytes())
+            stored = _Entry.model_validate_json(self.result_file(key).read_bytes())
         except (OSError, ValidationError):
             return None
         if stored.checksum != stored.expected_checksum():
             return None
-        return stored if stored.scoring == scoring else stored.without_scores()
+        return stored.record if stored.scoring == scoring else stored.record.without_scores()
 
-    def save(self, key: str, scoring: str, result: RunResult) -> None:
-        fields = result.model_dump(include=RunResult.model_fields.keys() - {"seconds_saving"})
-        stored = _StoredResult(**fields, scoring=scoring)
+    def save(self, key: str, scoring: str, result: RunRecord) -> None:
+        stored = _Entry(record=result.model_copy(update={"seconds_saving": 0.0}), scoring=scoring)
         stored.checksum = stored.expected_checksum()
         write_text(self.result_file(key), stored.model_dump_json())
 

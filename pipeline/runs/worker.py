@@ -35,16 +35,16 @@ def main() -> None:
     import qsweep.pipeline.runs.checkpointed_run  # noqa: F401
     from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
     from qsweep.pipeline.runs.worker_replies import replies_to
-    from qsweep.pipeline.user_code.session import session
+    from qsweep.pipeline.user_code.session import Session
 
     gc.freeze()
     gc.enable()
     gc.set_threshold(50_000)  # So does compiling.
     hang_up_when_output_closes()
     # The parent takes an end for want of memory as a death, and hands the job out again.
-    with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError), session():
+    with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError), Session.open() as session:
         while True:
-            for reply in replies_to(requests.get()):
+            for reply in replies_to(requests.get(), session):
                 sys.stdout.flush()
                 replies.write(reply.encode() + b"\n")
                 replies.flush()

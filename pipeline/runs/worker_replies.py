@@ -8,23 +8,30 @@ from logging.handlers import BufferingHandler
 from qsweep.errors import CannotWrite, UserError, as_failure
 from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.runs.identity import differences, fingerprint, listed
-from qsweep.pipeline.runs.job import Failure, Job, LogLine, Message
+from qsweep.pipeline.runs.job import Job, Message
 from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine
 from qsweep.pipeline.training.task import make_task, rehearsals
 from qsweep.pipeline.user_code.program import RemoteProgram
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")
 
 
-def replies_to(request: str) -> Iterator[str]:
+def replies_in_new_session(request: str) -> Iterator[str]:
+    """`replies_to` for a worker that gets its jobs one call at a time, as on Ray."""
+    with Session.open() as session:
+        yield from replies_to(request, session)
+
+
+def replies_to(request: str, session: Session) -> Iterator[str]:
     """Yield a `Reply` for each of the job's messages, and for each line that it logs."""
     logged = BufferingHandler(capacity=1000)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logger.addHandler(logged)
     try:
-        for message in _messages(Job.model_validate_json(request)):
+        for message in _messages(JobRequest.model_validate_json(request), session):
             for record in logged.buffer:
                 yield LogLine(level=record.levelno, text=record.getMessage()).model_dump_json()
             logged.flush()
@@ -33,13 +40,11 @@ def replies_to(request: str) -> Iterator[str]:
         logger.removeHandler(logged)
 
 
-def _messages(job: Job) -> Iterator[Message | Failure]:
+def _messages(request: JobRequest, session: Session) -> Iterator[Message | Failure]:
     try:
-        with session() as command:
-            command.adopt(RemoteProgram(pickle.loads(job.parcel)))
-            rehearsals().update(job.rehearsals)
-            _check_same_code(job)
-            yield from run_job(job)
+        session.adopt(RemoteProgram(pickle.loads(request.parcel)))
+        rehearsals(session).update(request.rehearsals)
+        yield from run_job(_checked_job(request, session))
     except MemoryError:
         raise  # The worker ends, and the job is handed out again.
     except WorkerDiffers as error:
@@ -51,10 +56,11 @@ def _messages(job: Job) -> Iterator[Message | Failure]:
         yield Failure(text=str(as_failure(error)), cause="user" if is_users else "qsweep")
 
 
-def _check_same_code(job: Job) -> None:
+def _checked_job(request: JobRequest, session: Session) -> Job:
+    """The job, unless this worker has other code or data than the process that asks."""
     try:
-        make_task(job.config)
-        found = fingerprint(job.config, [job.seed])
+        job = request.job(make_task(request.config, session))
+        found = fingerprint(job.task, [job.seed])
     except UserError as error:
         raise WorkerDiffers(f"In a worker process: {error}") from error
     if different := differences(found, job.fingerprint):
@@ -63,3 +69,4 @@ def _check_same_code(job: Job) -> None:
             "now, run the command again. A worker needs the same packages and data, and does not "
             "see what a script has changed in a library. Use one local worker for that."
         )
+    return job

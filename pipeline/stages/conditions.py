@@ -17,10 +17,9 @@ from qsweep.pipeline.provenance import (
 )
 from qsweep.pipeline.runs.identity import data_files, environment_packages, listed, user_modules
 from qsweep.pipeline.source_code import meaning_of
-from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.training.train_folder import TrainFolder
 from qsweep.pipeline.user_code.inputs import CHANGING
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 from qsweep.version import VERSION
 
 logger = logging.getLogger("qsweep")
@@ -35,12 +34,11 @@ def _asked_for(config: Config, trained: TrainFolder) -> dict[str, Any]:
     return dict(flatten({name: env[name] for name in names if env[name]}, "env."))
 
 
-def named_inputs(config: Config) -> dict[str, str]:
+def named_inputs(config: Config, session: Session) -> dict[str, str]:
     """The digests of the files and variables that the `env` params name."""
     named = [f"file {path.as_posix()}" for path in data_files(config)]
     named += [f"variable {name}" for name in variables_in(config.to_dict()["env"])]
-    with session() as command:
-        return {name: command.current(name) for name in named}
+    return {name: session.current(name) for name in named}
 
 
 def provenance_of(trained: TrainFolder) -> Provenance:
@@ -51,14 +49,14 @@ def provenance_of(trained: TrainFolder) -> Provenance:
     for team, player in task.players.items():
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())
+    session = trained.task.session
     of_environment = with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
-    with session() as command:
-        if files := user_modules(of_environment):
-            conditions["environment_code"] = digest(
-                [meaning_of(command.sources(file)) for file in files]
-            )
-        conditions |= named_inputs(of_environment)
-        values = command.code(of_environment).digests
+    if files := user_modules(of_environment, session):
+        conditions["environment_code"] = digest(
+            [meaning_of(session.sources(file)) for file in files]
+        )
+    conditions |= named_inputs(of_environment, session)
+    values = session.code(of_environment).digests
     conditions |= {f"value {name}": found for name, found in values.items()}
     conditions |= {
         name.replace(" ", "."): version for name, version in environment_packages(task.env).items()
@@ -93,7 +91,7 @@ def other_conditions(trained: TrainFolder, made: Provenance, main: Path) -> str 
         return digest([made.conditions, edits])[:8]
     cap = params.get("evaluate", {}).get("max_episode_steps")
     if (
-        make_task(with_values(now, {"evaluate.max_episode_steps": cap})).step_cap
+        trained.task.with_values({"evaluate.max_episode_steps": cap}).step_cap
         == trained.task.step_cap
     ):
         return None
@@ -107,19 +105,19 @@ def _edits_since_training(trained: TrainFolder) -> dict[str, str]:
     """The present digests of the environment's code and data, where training had others."""
     config = trained.task.config
     identity = trained.record.identity
+    session = trained.task.session
     of_environment = with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
     then = identity.get("fingerprint", {})
     reads = {name: was for name, was in identity.get("reads", {}).items() if was != CHANGING}
-    with session() as command:
-        code = command.code(of_environment)
-        now = {f"code {module}": command.current(f"code {module}") for module in code.files}
-        now |= {f"value {item}": found for item, found in code.digests.items()}
-        now |= named_inputs(of_environment)
-        edits = {name: found for name, found in now.items() if then.get(name, found) != found}
-        # Only what the environment reads can change a score, and the agent's code is no part of it.
-        if code.is_any:
-            for name in command.changes(config, reads):
-                is_agents = name.startswith("code ") and name in then
-                if name in reads and not is_agents:
-                    edits[name] = command.current(name)
+    code = session.code(of_environment)
+    now = {f"code {module}": session.current(f"code {module}") for module in code.files}
+    now |= {f"value {item}": found for item, found in code.digests.items()}
+    now |= named_inputs(of_environment, session)
+    edits = {name: found for name, found in now.items() if then.get(name, found) != found}
+    # Only what the environment reads can change a score, and the agent's code is no part of it.
+    if code.is_any:
+        for name in session.changes(config, reads):
+            is_agents = name.startswith("code ") and name in then
+            if name in reads and not is_agents:
+                edits[name] = session.current(name)
     return edits

@@ -15,7 +15,6 @@ from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.dvc_stages import warn_of_unlisted_logs
 from qsweep.pipeline.files import write_json
-from qsweep.pipeline.ownership import environment_files
 from qsweep.pipeline.runs.identity import environment_packages
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
@@ -27,7 +26,7 @@ from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.logged_episodes import files_of_logs
 from qsweep.pipeline.training.step_counts import step_counter
 from qsweep.pipeline.training.task import Task, make_task
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 
 FORMAT_VERSION = 1
 HARMLESS_FINDINGS = (
@@ -41,9 +40,15 @@ ABOUT_SEEDS = ("deterministic", "seed", "random number generator")
 logger = logging.getLogger("qsweep")
 
 
-@session()
 def environment_setup(config: Config, out: Folder = "outputs") -> None:
-    task, outputs = make_task(config), Outputs(out)
+    """Check the environment that the params name, and write `out/environment`."""
+    with Session.open() as session:
+        setup_stage(make_task(config, session), Outputs(out))
+
+
+def setup_stage(task: Task, outputs: Outputs) -> None:
+    """Do the work of `environment_setup`, within a command that may run other stages too."""
+    config = task.config
     with outputs.claim(outputs.environment):
         check_scoring_fits(task)
         files_of_logs(config)
@@ -57,9 +62,9 @@ def environment_setup(config: Config, out: Folder = "outputs") -> None:
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
         record = _describe(task)
         record["env_steps"] = steps_taken() + steps_to_warn(task) + checked_steps
-        with outputs.renewing(outputs.environment_record, environment_files(outputs)) as staged:
+        with outputs.renewing(outputs.environment) as staged:
             write_json(staged.environment_record, record)
-            write_stage_inputs(config, outputs)
+            write_stage_inputs(task, outputs)
     score = record["random_policy"]["return"]
     logger.info("%s is ready. A random policy's return is %.4g.", config.env.id, score)
 

@@ -16,22 +16,19 @@ from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import returns
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, iqm
-from qsweep.pipeline.artifacts import Folder, Outputs, read_curves
+from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import EVALUATE, Config
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.report import write_report
 from qsweep.pipeline.files import write_csv, write_json
-from qsweep.pipeline.history import remember, run_in
-from qsweep.pipeline.ownership import evaluate_files
-from qsweep.pipeline.provenance import FILE_NAME
+from qsweep.pipeline.history import remember
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
 from qsweep.pipeline.stages.scores import Scores
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
-from qsweep.pipeline.tracking.run_link import RunLink
-from qsweep.pipeline.tracking.tracker import Tracker
-from qsweep.pipeline.tracking.training import log_baselines, reopen_runs, tracker_for
+from qsweep.pipeline.tracking.run_link import RunLink, reopened
+from qsweep.pipeline.tracking.tracker import Tracker, tracker_for
 from qsweep.pipeline.training.devices import scoring_settings
 from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import load_network
@@ -42,7 +39,8 @@ from qsweep.pipeline.training.train_folder import (
     read_train_folder,
     warn_of_other_params,
 )
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.training_files import read_curves
+from qsweep.pipeline.user_code.session import Session
 
 if TYPE_CHECKING:
     import pandas
@@ -79,7 +77,6 @@ class Evaluation:
         return pandas.read_csv(self.folder / "seeds.csv")
 
 
-@session()
 def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     """Play `evaluate.episodes` episodes with each policy in `out/train`.
 
@@ -90,10 +87,15 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     Raises:
         UserError: There are no policies, or they are for another environment.
     """
-    main = Outputs(out)
-    read_train_folder(config, main)  # A refusal must not leave an output folder behind.
+    with Session.open() as session:
+        return evaluate_stage(config, Outputs(out), session)
+
+
+def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluation:
+    """Do the work of `evaluate`, within a command that may run other stages too."""
+    read_train_folder(config, main, session)  # A refusal must not leave an output folder behind.
     with main.claim(main.evaluate), tracker_for(config) as tracker:
-        trained = read_train_folder(config, main)
+        trained = read_train_folder(config, main, session)
         warn_of_other_params(config, trained)
         task = trained.task
         check_scoring_fits(task)
@@ -104,15 +106,15 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         scores = Scores.play(trained)
         logger.info("%s", scores)
         under = {name: Scores.play(other) for name, other in others.items()}
-        outputs = Outputs(out, other_conditions(trained, scores.made, main.evaluate))
+        outputs = Outputs(main.root, other_conditions(trained, scores.made, main.evaluate))
         for name, found in under.items():
             logger.info("Under the condition %s:\n%s", name, found)
             scores.made.condition_reads |= found.made.reads | named_inputs(
-                found.trained.task.config
+                found.trained.task.config, session
             )
         _mention_cautions(trained)
         findings = diagnose(scores.evidence())
-        with outputs.renewing(outputs.evaluate / FILE_NAME, evaluate_files(outputs)) as staged:
+        with outputs.renewing(outputs.evaluate) as staged:
             _write_diagnosis(staged, scores, under, findings)
             _write(staged, scores, under, steps_taken())
         _announce(findings, outputs)
@@ -120,7 +122,7 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
         if outputs.tag:
             logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
         else:
-            remember(outputs, run_in)
+            remember(outputs, "train")
         if config.tracking.enabled:
             _record(tracker, outputs, scores, under, findings)
     conditions = {name: _result(found, outputs.under(name)) for name, found in under.items()}
@@ -258,7 +260,8 @@ def _record(
     link = RunLink.of(outputs)
     link.evaluations += 1
     link.save(outputs)
-    parent, children = reopen_runs(tracker, scores.trained, link, scores.made, outputs.tag)
+    recorder = reopened(tracker, scores.trained, link, scores.made, outputs.tag)
+    parent = recorder.run
     parent.tags({"evaluations": link.evaluations})
     if scores.logs:
         parent.metrics(link.evaluations, {"log_return": scores.logs["return"]})
@@ -268,15 +271,16 @@ def _record(
         parent.metrics(
             link.evaluations, finals | found.iqm["return"].as_metrics(f"final_return{suffix}")
         )
-        log_baselines(parent, link.evaluations, found.verdicts, suffix)
-        for seed, run in children.items():
+        recorder.log_baselines(link.evaluations, found.verdicts, suffix)
+        for seed in scores.trained.finished:
+            run = recorder.seed_run(seed)
             metrics = found.by_seed[seed].items()
             run.metrics(link.evaluations, {f"final_{key}{suffix}": value for key, value in metrics})
         for file in (
             own.metrics,
             own.episode_scores,
             own.baseline_scores,
-            own.evaluate / FILE_NAME,
+            own.provenance,
         ):
             place = file.relative_to(outputs.evaluate).as_posix()
             parent.artifact(file, f"evaluate/{place}")
@@ -284,10 +288,5 @@ def _record(
     parent.describe(
         list(map(str, findings)) or ["The diagnosis found nothing wrong."], "evaluate/report.html"
     )
-    for file in (
-        outputs.learning_curve_plot,
-        outputs.baseline_plot,
-        outputs.diagnosis,
-        outputs.report,
-    ):
-        parent.artifact(file, f"evaluate/{file.name}")
+    shown = [outputs.learning_curve_plot, outputs.baseline_plot, outputs.diagnosis, outputs.report]
+    recorder.log_files(shown, "evaluate")

@@ -6,30 +6,27 @@ from pathlib import Path
 from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import RENDER, Config
 from qsweep.pipeline.files import write_json
-from qsweep.pipeline.ownership import rollout_files
 from qsweep.pipeline.provenance import FILE_NAME
 from qsweep.pipeline.rendering.rollouts import episode_frames
 from qsweep.pipeline.rendering.video import without_devices, write_video
 from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
-from qsweep.pipeline.tracking.run_link import RunLink
-from qsweep.pipeline.tracking.training import reopen_runs, tracker_for
+from qsweep.pipeline.tracking.run_link import RunLink, reopened
+from qsweep.pipeline.tracking.tracker import tracker_for
 from qsweep.pipeline.training.devices import scoring_settings
 from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import load_network
 from qsweep.pipeline.training.step_counts import step_counter
 from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.train_folder import (
-    TrainFolder,
     read_train_folder,
     warn_of_other_params,
 )
-from qsweep.pipeline.user_code.session import session, watching
+from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")
 
 
-@session()
 def render(config: Config, out: Folder = "outputs") -> list[Path]:
     """Write `render.episodes` videos into `out/rollouts`, and return their paths.
 
@@ -39,19 +36,24 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
     Raises:
         UserError: There are no policies, or they are for another environment.
     """
-    main = Outputs(out)
-    read_train_folder(config, main)  # A refusal must not leave an output folder behind.
+    with Session.open() as session:
+        return render_stage(config, Outputs(out), session)
+
+
+def render_stage(config: Config, main: Outputs, session: Session) -> list[Path]:
+    """Do the work of `render`, within a command that may run other stages too."""
+    read_train_folder(config, main, session)  # A refusal must not leave an output folder behind.
     tracked = config.tracking.enabled and config.render.episodes > 0
     with main.claim(main.rollouts), tracker_for(config, tracked) as tracker:
-        trained = read_train_folder(config, main)
+        trained = read_train_folder(config, main, session)
         warn_of_other_params(config, trained)
         made, seed = provenance_of(trained), trained.finished[0]
         made.policies = {seed: made.policies[seed]}
-        outputs = Outputs(out, other_conditions(trained, made, main.rollouts))
-        with outputs.renewing(outputs.video_index, rollout_files(outputs)) as staged:
-            with watching(trained.task.config) as reads:
-                steps_taken = step_counter(trained.task)
-                names = [video.name for video in _write_videos(trained, seed, staged)]
+        outputs = Outputs(main.root, other_conditions(trained, made, main.rollouts))
+        with outputs.renewing(outputs.rollouts) as staged:
+            task, reads = trained.task.watched()
+            steps_taken = step_counter(task)
+            names = [video.name for video in _write_videos(task, main.policy(seed), seed, staged)]
             made.reads = reads.result() if names else {}
             write_json(staged.video_index, {"videos": names, "env_steps": steps_taken()})
             if names:
@@ -61,17 +63,16 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
         for video in videos:
             logger.info("Wrote %s.", video)
         if tracked:
-            parent, children = reopen_runs(tracker, trained, RunLink.of(outputs), made, outputs.tag)
-            for file in (*videos, outputs.rollouts / FILE_NAME):
-                for run in (parent, children[seed]):
-                    run.artifact(file, f"rollouts/{file.name}")
+            recorder = reopened(tracker, trained, RunLink.of(outputs), made, outputs.tag)
+            files = [*videos, outputs.rollouts / FILE_NAME]
+            recorder.log_files(files, "rollouts")
+            for file in files:
+                recorder.seed_run(seed).artifact(file, f"rollouts/{file.name}")
     return videos
 
 
-def _write_videos(trained: TrainFolder, seed: int, outputs: Outputs) -> list[Path]:
-    task = trained.task
+def _write_videos(task: Task, policy: Path, seed: int, outputs: Outputs) -> list[Path]:
     config = task.config.render
-    policy = trained.outputs.policy(seed)
     videos = []
     for team in task.learned:
         whose = team if len(task.learned) > 1 else None

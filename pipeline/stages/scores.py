@@ -11,7 +11,7 @@ from qsweep.pipeline.analysis.baselines import (
     judge_against,
 )
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, format_score
-from qsweep.pipeline.artifacts import Outputs, read_curves
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import RANDOM
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.files import write_csv, write_json
@@ -21,7 +21,7 @@ from qsweep.pipeline.training.baselines import Baseline, score_baselines
 from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means, traced_metrics
 from qsweep.pipeline.training.trace import Trace
 from qsweep.pipeline.training.train_folder import TrainFolder
-from qsweep.pipeline.user_code.session import watching
+from qsweep.pipeline.training_files import read_runs
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,17 @@ class Scores:
 
     @classmethod
     def play(cls, trained: TrainFolder) -> "Scores":
-        task, made = trained.task, provenance_of(trained)
+        made = provenance_of(trained)
+        task, reads = trained.task.watched()
         played = {}
         traces: dict[int, Trace] = {}
-        with watching(task.config) as reads:
-            for seed in trained.finished:
-                policy = trained.outputs.policy(seed)
-                if len(traces) < TRACED_SEEDS:
-                    played[seed], traces[seed] = traced_metrics(task, policy, seed)
-                else:
-                    played[seed] = final_metrics(task, policy, seed)
-            scores = cls(trained, made, played, traces, score_baselines(task, trained.seeds))
+        for seed in trained.finished:
+            policy = trained.outputs.policy(seed)
+            if len(traces) < TRACED_SEEDS:
+                played[seed], traces[seed] = traced_metrics(task, policy, seed)
+            else:
+                played[seed] = final_metrics(task, policy, seed)
+        scores = cls(trained, made, played, traces, score_baselines(task, trained.seeds))
         made.reads = reads.result()
         made.returns = scores.returns
         return scores
@@ -99,10 +99,10 @@ class Scores:
         return levels | ({"the log": self.logs["return"]} if self.logs else {})
 
     def evidence(self) -> Evidence:
-        trained = self.trained
-        has_drifted = any(run["has_drifted"] for run in trained.record.seeds.values())
-        seen = read_curves(trained.outputs.curves), self.played, self.traces, self.baselines
-        return Evidence(trained.task, *seen, trained.diverged, has_drifted, self.logs)
+        records = read_runs(self.trained.outputs)
+        return Evidence(
+            self.trained.task, records, self.played, self.traces, self.baselines, self.logs
+        )
 
     @cached_property
     def metrics(self) -> dict[str, Any]:

@@ -10,20 +10,19 @@ from contextlib import suppress
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs, read_training
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import params_of, training_params
 from qsweep.pipeline.config.schema import EVALUATE, RENDER, TRAIN, Config
 from qsweep.pipeline.dvc_stages import pull_outputs
 from qsweep.pipeline.files import digest, write_json
-from qsweep.pipeline.ownership import stage_input_files
 from qsweep.pipeline.provenance import read_provenance
+from qsweep.pipeline.run_record import Episode
 from qsweep.pipeline.runs.identity import changes, fingerprint, installed_version
 from qsweep.pipeline.source_code import stage_code
 from qsweep.pipeline.training.devices import why_not_portable
-from qsweep.pipeline.training.events import Episode
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training_files import read_training
 from qsweep.pipeline.user_code.inputs import Inputs
-from qsweep.pipeline.user_code.session import session
 
 STAGE_LIBRARIES = {
     TRAIN: (),
@@ -32,12 +31,11 @@ STAGE_LIBRARIES = {
 }
 
 
-def write_stage_inputs(config: Config, outputs: Outputs) -> None:
-    outputs.refuse_to_overwrite(
-        map(outputs.stage_input, STAGE_LIBRARIES), stage_input_files(outputs)
-    )
-    inputs = fingerprint(config, config.train.seeds)
-    used = _what_was_used(config, outputs, inputs)
+def write_stage_inputs(task: Task, outputs: Outputs) -> None:
+    config = task.config
+    outputs.reserve(outputs.stage_inputs, list(map(outputs.stage_input, STAGE_LIBRARIES)))
+    inputs = fingerprint(task, config.train.seeds)
+    used = _what_was_used(task, outputs, inputs)
     for stage, libraries in STAGE_LIBRARIES.items():
         versions = {
             "code": stage_code(stage),
@@ -52,40 +50,40 @@ def write_stage_inputs(config: Config, outputs: Outputs) -> None:
         write_json(outputs.stage_input(stage), content | used[stage])
 
 
-def _what_was_used(config: Config, outputs: Outputs, inputs: Inputs) -> dict[str, dict[str, Any]]:
+def _what_was_used(task: Task, outputs: Outputs, inputs: Inputs) -> dict[str, dict[str, Any]]:
     """By stage, what it has added to its file, as far as that still holds."""
-    training = _checked_training(config, outputs, inputs)
+    training = _checked_training(task, outputs, inputs)
     if training is None and pull_outputs(STAGE_LIBRARIES):
-        training = _checked_training(config, outputs, inputs)
+        training = _checked_training(task, outputs, inputs)
     used = {TRAIN: training or {"reads": {}, "runs": "to be trained"}}
     for stage, folder in ((EVALUATE, outputs.evaluate), (RENDER, outputs.rollouts)):
         used[stage] = {"reads": {}}
         # The stage has not run yet, or what it wrote is damaged.
-        with suppress(UserError), session() as command:
+        with suppress(UserError):
             if made := read_provenance(folder):
-                used[stage] = {"reads": command.present(config, made.all_reads)}
+                used[stage] = {"reads": task.session.present(task.config, made.all_reads)}
     return used
 
 
-def _checked_training(config: Config, outputs: Outputs, inputs: Inputs) -> dict[str, Any] | None:
+def _checked_training(task: Task, outputs: Outputs, inputs: Inputs) -> dict[str, Any] | None:
     """The reads and the digest of an earlier training that would be reused, if there is one."""
-    if _follows_from_its_key(config):
+    if _follows_from_its_key(task):
         return {"reads": {}}
+    config = task.config
     records = [_record_of(outputs, config, inputs)]
     for file in sorted(outputs.records.glob(f"{_record_name(config, inputs)}-*.json")):
         with suppress(OSError, ValueError):
             records.append(json.loads(file.read_bytes()))
     for record in filter(None, records):
         witness = [Episode(**episode) for episode in record["witness"]]
-        if not changes(config, record["reads"], witness):
+        if not changes(task, record["reads"], witness):
             return {"reads": record["reads"], "runs": record["runs"]}
     return None
 
 
-def _follows_from_its_key(config: Config) -> bool:
+def _follows_from_its_key(task: Task) -> bool:
     """Whether the params and the fingerprint fix a run's result, on any machine."""
-    with session() as command:
-        return not (command.code(config).is_any or why_not_portable(make_task(config)))
+    return not (task.session.code(task.config).is_any or why_not_portable(task))
 
 
 def _record_of(outputs: Outputs, config: Config, inputs: Inputs) -> dict[str, Any] | None:
@@ -103,10 +101,11 @@ def _record_name(config: Config, inputs: Inputs) -> str:
     return f"training-{digest([training_params(config), inputs])}"
 
 
-def note_training(config: Config, outputs: Outputs, inputs: Inputs, fresh: bool) -> None:
+def note_training(task: Task, outputs: Outputs, inputs: Inputs, fresh: bool) -> None:
     """Add what `train` has just used to its file, and keep how to check that for later."""
+    config = task.config
     record = _record_of(outputs, config, inputs)
-    if record is None or _follows_from_its_key(config):
+    if record is None or _follows_from_its_key(task):
         note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=record and record["reads"])
         return
     name = _record_name(config, inputs)
@@ -120,7 +119,7 @@ def note_training(config: Config, outputs: Outputs, inputs: Inputs, fresh: bool)
 
 def note_what_was_used(outputs: Outputs, stage: str, **inputs: Any) -> None:
     file = outputs.stage_input(stage)
-    if file in stage_input_files(outputs) and not outputs.tag:
+    if file in outputs.own_files(outputs.stage_inputs) and not outputs.tag:
         content = json.loads(file.read_bytes())
         if content | inputs != content:
             write_json(file, content | inputs)

@@ -3,40 +3,40 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs, read_training, write_training
+from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.history import remember, run_in
-from qsweep.pipeline.ownership import evaluate_files, rollout_files, train_files
 from qsweep.pipeline.provenance import read_provenance
-from qsweep.pipeline.runs.choose_executor import check_executor, open_executor
-from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.run_record import RunRecord
+from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.default_workers import default_workers
-from qsweep.pipeline.runs.executors import WorkerDiffers
+from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.runs.identity import fingerprint, input_files
-from qsweep.pipeline.runs.job import Job, Message, RunResult
-from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.reuse import Reuse, identify
-from qsweep.pipeline.runs.runner import Runner, check_before_training
-from qsweep.pipeline.runs.store import RunStore
+from qsweep.pipeline.runs.job import Job
+from qsweep.pipeline.runs.reuse import RunCache, identify
 from qsweep.pipeline.stages.stage_inputs import note_training
-from qsweep.pipeline.tracking.training import TrainingRecording, tracker_for
+from qsweep.pipeline.tracking.iqm_curves import IqmCurves
+from qsweep.pipeline.tracking.labels import params_read, promoted_from, run_name
+from qsweep.pipeline.tracking.recorder import Recorder
+from qsweep.pipeline.tracking.run_link import RunLink
+from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.events import Callback, describe_step
 from qsweep.pipeline.training.forecast import announce_steps
 from qsweep.pipeline.training.logged_episodes import log_summary
 from qsweep.pipeline.training.step_counts import steps_before_training, steps_of_evaluations
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training_files import read_training, write_training
 from qsweep.pipeline.user_code.inputs import Inputs, merged
-from qsweep.pipeline.user_code.session import names_users_code, session
+from qsweep.pipeline.user_code.session import Session
 from qsweep.shell import command_line
 
 if TYPE_CHECKING:
@@ -63,7 +63,6 @@ class Training:
         return pandas.read_csv(self.curves)
 
 
-@session()
 def train(
     config: Config,
     out: Folder = "outputs",
@@ -89,111 +88,118 @@ def train(
         UserError: The environment cannot be served, or the job would not fit in memory.
         QsweepError: Every seed diverged, the environment failed, or a file could not be written.
     """
-    started, outputs, seeds = time.perf_counter(), Outputs(out), config.train.seeds
-    check_executor(executor, workers)
-    if callbacks and (executor != "local" or (workers or 1) > 1):
-        raise UserError("Callbacks run in this process, so they need one local worker.")
-    task = check_training(config, outputs)
-    with outputs.claim(outputs.train), tracker_for(config) as tracker:
-        reuse, tracked = Reuse(RunStore(outputs, "train"), fresh), config.tracking.enabled
-        inputs = fingerprint(config, seeds)
-        jobs = [identify(Job(config=config, seed=seed, sends_policies=tracked)) for seed in seeds]
-        attempt = reuse.attempt(digest([job.key for job in jobs]), jobs)
-        missing = [job for job in jobs if callbacks or not reuse.result(job)]
+    execution = Execution(workers, executor, fresh, callbacks)
+    with Session.open() as session:
+        return train_stage(Experiment("train", config, Outputs(out), session, execution))
+
+
+def train_stage(experiment: Experiment) -> Training:
+    """Do the work of `train`, within a command that may run other stages too."""
+    started = time.perf_counter()
+    config = experiment.config
+    outputs = experiment.outputs
+    task = check_training(experiment)
+    with experiment.open():
+        inputs = fingerprint(task, config.train.seeds)
+        jobs = [
+            identify(Job(task, seed, sends_policies=config.tracking.enabled))
+            for seed in config.train.seeds
+        ]
+        tracker, key = experiment.track(digest([job.key for job in jobs]), jobs)
+        missing = experiment.missing(jobs)
         # Workers are told what these steps show, so they are taken before any starts.
         checks = steps_before_training(task)
-        if callbacks:
+        if experiment.execution.callbacks:
             logger.info("With callbacks, seeds train in this process and will not be reused.")
-        _say_what_is_there(reuse, jobs, missing, task)
-        recording = TrainingRecording(tracker, task, outputs, attempt)
+        _say_what_is_there(experiment.cache, jobs, missing, task)
+        recorder = _recorder(tracker, key, task)
+        experiment.start_workers(_workload(task, len(missing), experiment.execution))
+        records = list(experiment.run(jobs, recorder.observe).values())
 
-        def train_on(workers: int | None) -> dict[int, RunResult]:
-            files = partial(input_files, config, seeds)
-            threads = config.train.threads
-            isolates = names_users_code([config])
-            with (
-                open_executor(executor, workers, threads, len(missing), files, isolates) as pool,
-                closing(Progress([f"seed {seed}" for seed in seeds])) as progress,
-            ):
-
-                def observe(index: int, message: Message) -> None:
-                    progress(index, message)
-                    recording(seeds[index], message)
-
-                pool.callbacks = callbacks
-                return dict(zip(seeds, Runner(pool, reuse).map(jobs, observe), strict=True))
-
-        if workers or executor == "ray":
-            results = train_on(workers)
-        else:
-            try:
-                results = train_on(1 if callbacks else default_workers(task, missing))
-            except WorkerDiffers:
-                logger.info(
-                    "Workers would not see what your program has set, so this process trains."
-                )
-                results = train_on(1)
-        reuse.finish()
-        before = _policy_digests(outputs)
-        _write(task, outputs, inputs, results, checks)
+        old_policies = _policy_digests(outputs)
+        with experiment.writing() as staged:
+            _write(task, staged, inputs, records, checks)
         _remove_stale_results(outputs)
-        note_training(config, outputs, inputs, fresh)
-        remember(outputs, run_in)
-        name_stale_exports(outputs, before, _policy_digests(outputs))
-        recording.finish()
-        reuse.end_attempt()
-        training = _summarise(outputs, results)
+        note_training(task, outputs, inputs, experiment.execution.fresh)
+        name_stale_exports(outputs, old_policies, _policy_digests(outputs))
+        if config.tracking.enabled:
+            RunLink(key).save(outputs)
+            recorder.log_files([outputs.curves])
+            tracker.flush()
+        experiment.cache.end_attempt()
+        training = _summarise(outputs, records)
         if missing:
             tracker.leave_to_next_stage()
         took = time.perf_counter() - started
-        saving = sum(result.seconds_saving for result in results.values())
+        saving = sum(record.seconds_saving for record in records)
         logger.info("Wrote %s after %.1f s (checkpoints took %.1f s).", outputs.train, took, saving)
     return training
 
 
-def check_training(config: Config, outputs: Outputs) -> Task:
-    task = make_task(config)
-    check_before_training(task)
-    check_continuation(config)
+def check_training(experiment: Experiment) -> Task:
+    """The task to train, which is refused if it cannot be trained or its files not be written."""
+    config = experiment.config
+    outputs = experiment.outputs
+    task = experiment.check(config)
     for folder in (outputs.train, *(outputs.policy(seed).parent for seed in config.train.seeds)):
         if folder.is_file():
             raise UserError(f"{folder} is a file, where training needs a folder. Move it.")
     files = [outputs.summary, outputs.params, outputs.identity, outputs.curves]
-    files += [outputs.training_episodes] * config.train.log_episodes
-    outputs.refuse_to_overwrite(
-        [*files, *map(outputs.policy, config.train.seeds)], train_files(outputs)
-    )
+    files += map(outputs.policy, config.train.seeds)
+    if config.train.log_episodes:
+        files.append(outputs.training_episodes)
+    outputs.refuse_to_overwrite(outputs.train, files)
     return task
 
 
+def _workload(task: Task, runs: int, execution: Execution) -> Workload:
+    config = task.config
+    is_chosen = execution.workers or execution.executor == "ray" or execution.callbacks
+    return Workload(
+        threads=config.train.threads,
+        max_workers=runs if is_chosen else default_workers(task, runs),
+        has_user_code=task.session.code(config).is_any,
+        input_files=partial(input_files, config, config.train.seeds, task.session),
+    )
+
+
+def _recorder(tracker: Tracker, key: str, task: Task) -> Recorder:
+    config = task.config
+    name = run_name(config) if tracker.is_enabled else ""
+    recorder = Recorder(tracker, key, name, params_read(task), iqm_curves=IqmCurves(task))
+    if tracker.is_enabled and (trial := promoted_from(config)):
+        recorder.run.tags({"promoted_from": trial})
+    for seed in config.train.seeds:
+        recorder.seed_run(seed)  # MLflow then lists them in order, whichever starts first.
+    return recorder
+
+
 def _write(
-    task: Task, outputs: Outputs, inputs: Inputs, results: dict[int, RunResult], checks: int
+    task: Task, outputs: Outputs, inputs: Inputs, records: Sequence[RunRecord], checks: int
 ) -> None:
-    reads = merged(result.reads for result in results.values())
-    witness = [asdict(episode) for result in results.values() for episode in result.witness]
+    reads = merged(record.reads for record in records)
+    witness = [asdict(episode) for record in records for episode in record.witness]
     identity = {"fingerprint": inputs, "reads": reads, "witness": witness}
     steps = {
-        "training": sum(max(result.step, 0) for result in results.values()),
-        "evaluations": sum(steps_of_evaluations(task, result.curve) for result in results.values()),
-        "checks": checks + sum(result.steps_replayed for result in results.values()),
+        "training": sum(max(record.step, 0) for record in records),
+        "evaluations": sum(steps_of_evaluations(task, record.curve) for record in records),
+        "checks": checks + sum(record.steps_replayed for record in records),
     }
     summary: dict[str, Any] = {"env_steps": steps | {"total": sum(steps.values())}}
     if logs := log_summary(task):
         summary["logs"] = logs
-    with outputs.renewing(outputs.summary, train_files(outputs)) as staged:
-        write_training(staged, training_params(task.config), identity, results, **summary)
+    write_training(outputs, training_params(task.config), identity, records, **summary)
 
 
 def _remove_stale_results(outputs: Outputs) -> None:
     """Delete the scores and videos of earlier policies, which would pass for this run's."""
-    folders = [*outputs.root.glob("evaluate-*"), *outputs.root.glob("rollouts-*")]
-    for tag in dict.fromkeys([None, *(folder.name.partition("-")[2] for folder in folders)]):
-        tagged = Outputs(outputs.root, tag)
-        for folder, ours in [(tagged.evaluate, evaluate_files), (tagged.rollouts, rollout_files)]:
-            with suppress(UserError):
-                if (made := read_provenance(folder)) and not made.is_of(outputs):
-                    for file in ours(tagged):
-                        file.unlink(missing_ok=True)
+    tagged = [*outputs.root.glob("evaluate-*"), *outputs.root.glob("rollouts-*")]
+    for folder in [outputs.evaluate, outputs.rollouts, *tagged]:
+        with suppress(UserError):
+            provenance = read_provenance(folder)
+            if provenance and not provenance.is_of(outputs):
+                for file in outputs.own_files(folder):
+                    file.unlink(missing_ok=True)
 
 
 def _policy_digests(outputs: Outputs) -> dict[int, str]:
@@ -203,9 +209,9 @@ def _policy_digests(outputs: Outputs) -> dict[int, str]:
 
 
 def _say_what_is_there(
-    reuse: Reuse, jobs: Sequence[Job], missing: Sequence[Job], task: Task
+    cache: RunCache, jobs: Sequence[Job], missing: Sequence[Job], task: Task
 ) -> None:
-    outputs, train = reuse.store.outputs, task.config.train
+    outputs, train = cache.store.outputs, task.config.train
     if known := [str(job.seed) for job in jobs if job not in missing]:
         logger.info(
             "Already trained with these params, code and data, and reused from %s: seed %s.",
@@ -216,24 +222,24 @@ def _say_what_is_there(
     if not train.is_offline:  # These take steps.
         announce_steps(task)
         warn_about_environment(task)
-    others = set(reuse.store.checkpoint_folders()) - set(map(reuse.checkpoints, jobs))
+    others = set(cache.store.checkpoint_folders()) - set(map(cache.checkpoints, jobs))
     if others and not (train.continue_from or train.is_offline):
         logger.info(
             "%s also holds the state of runs with other params, code or data. To go on from that, "
             "add `%s`. `qsweep clean` frees its space.",
-            *(reuse.store.resume, command_line("-S", f"train.continue_from={outputs.root}")),
+            *(cache.store.resume, command_line("-S", f"train.continue_from={outputs.root}")),
         )
 
 
-def _summarise(outputs: Outputs, results: dict[int, RunResult]) -> Training:
-    policies = {seed: outputs.policy(seed) for seed, result in results.items() if result.policy}
-    diverged = {seed: result.step for seed, result in results.items() if not result.policy}
+def _summarise(outputs: Outputs, records: Sequence[RunRecord]) -> Training:
+    policies = {record.seed: outputs.policy(record.seed) for record in records if record.policy}
+    diverged = {record.seed: record.step for record in records if not record.policy}
     lost = ", ".join(f"seed {seed} at {describe_step(step)}" for seed, step in diverged.items())
     if not policies:
         raise QsweepError(f"Every seed diverged ({lost}). Try a lower agent.learning_rate.")
     if lost:
         logger.warning("Diverged: %s. Scores will count each at the random policy's.", lost)
-    if reasons := next(iter(results.values())).not_portable:
+    if reasons := records[0].not_portable:
         logger.info("Another kind of CPU may give other bits, because %s.", " and ".join(reasons))
     return Training(policies, diverged, outputs.curves)
 

@@ -8,10 +8,9 @@ from itertools import islice
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.section import TASK_FEATURES
 from qsweep.pipeline.config.keys import flatten, has_effect, training_params, traits_of
-from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
-from qsweep.pipeline.runs.runner import check_before_training
+from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.points import (
     Point,
     Points,
@@ -27,18 +26,33 @@ from qsweep.pipeline.training.baselines import check_scoring
 from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.forecast import announce_steps
-from qsweep.pipeline.training.task import make_task
 
 POINTS_TO_CHECK = 32
 
 logger = logging.getLogger("qsweep")
 
 
+def check_params(config: Config) -> None:
+    """Refuse what the params alone show to be wrong."""
+    search = config.sweep
+    if shared := sorted(set(search.seeds) & set(search.test_seeds)):
+        raise UserError(
+            f"sweep.seeds and sweep.test_seeds share {shared}. The winner must be judged on seeds "
+            "that it was not tuned on."
+        )
+    if config.train.continue_from is not None:
+        raise UserError(
+            "A sweep trains its own seeds from step 0: set train.continue_from to null."
+        )
+    Points(config).check(search.sampler)
+
+
 def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
+    """Refuse a task or a space that cannot be trained, and say what is ignored."""
     search, points = config.sweep, Points(config)
     for name, task in trial_runner.tasks.items():
         with naming(place_of(name)):
-            _check_task(trial_config(task, points.start()))
+            _check_task(trial_config(task, points.start()), trial_runner.experiment)
     if search.sampler_kwargs and ":" not in (search.sampler or ""):
         raise UserError("sweep.sampler_kwargs has no effect unless sweep.sampler names a class.")
     if reason := why_no_race(config):
@@ -54,18 +68,19 @@ def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
     _check_space(config, trial_runner)
 
 
-def _check_task(config: Config) -> None:
+def _check_task(config: Config, experiment: Experiment) -> None:
     for seeds in (config.sweep.seeds, config.sweep.test_seeds):
-        check_before_training(make_task(trial_config(config, {}, seeds)))
-    announce_steps(make_task(trial_config(config, {}, config.sweep.seeds[:1])), "For each run, ")
-    check_scoring(make_task(config))
-    make_task(config).under(config.sweep.condition)
+        experiment.check(trial_config(config, {}, seeds))
+    task = experiment.task(config)
+    announce_steps(task.with_values({"train.seeds": config.sweep.seeds[:1]}), "For each run, ")
+    check_scoring(task)
+    task.under(config.sweep.condition)
     if config.sweep.condition and config.tunes_area:
         raise UserError(
             f"sweep.metric: {config.sweep.metric} needs a learning curve, and a condition has only "
             "a final score. Leave sweep.condition out, or tune another metric."
         )
-    metrics = random_score(make_task(with_values(config, {"env.baseline_episodes": 1})))
+    metrics = random_score(task.with_values({"env.baseline_episodes": 1}))
     if config.tuned_metric not in metrics:
         raise UserError(
             f"sweep.metric: {config.env.id} has no metric {config.tuned_metric!r}. "
@@ -76,7 +91,7 @@ def _check_task(config: Config) -> None:
             f"sweep.metric: {config.sweep.metric} is the area under the evaluations' curve, so "
             "train.eval_every_steps and train.total_steps must be above 0."
         )
-    warn_about_environment(make_task(config))
+    warn_about_environment(task)
 
 
 def _check_space(config: Config, trial_runner: TrialRunner) -> None:
@@ -122,8 +137,7 @@ def _is_ever_read(key: str, points: Sequence[Point], trial_runner: TrialRunner) 
         for task in trial_runner.tasks.values():
             with suppress(QsweepError):
                 config = trial_config(task, point)
-                if has_effect(
-                    key, dict(flatten(training_params(config))), make_task(config).features
-                ):
+                features = trial_runner.experiment.task(config).features
+                if has_effect(key, dict(flatten(training_params(config))), features):
                     return True
     return False

@@ -12,23 +12,23 @@ from qsweep.pipeline.runs.identity import fingerprint, input_files
 from qsweep.pipeline.source_code import SWEEP, own_code
 from qsweep.pipeline.sweep.points import Points, task_configs, trial_config, variants
 from qsweep.pipeline.sweep.strategies import strategy_of
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import Session
 
 MAY_GROW = {"trials", "budget", "max_minutes"}
 """A later call with more of these goes on with the same sweep."""
 
 
-def files_of_any_trial(config: Config, seeds: tuple[int, ...]) -> list[Path]:
+def files_of_any_trial(config: Config, seeds: tuple[int, ...], session: Session) -> list[Path]:
     """The user's modules and policy files that any trial may read."""
     files = []
     for variant in variants(config, seeds):
         with suppress(UserError):  # A trial that takes such a choice is recorded as failed.
-            files += input_files(variant, seeds)
+            files += input_files(variant, seeds, session)
     return list(dict.fromkeys(files))
 
 
-@session()
-def identity(config: Config) -> str:
+def identity(config: Config, session: Session) -> str:
     """Equal for sweeps that share their trials, however many each runs."""
     seeds = config.sweep.seeds
     starts = [trial_config(task, {}, seeds) for task in task_configs(config).values()]
@@ -36,7 +36,7 @@ def identity(config: Config) -> str:
     unscored = {"baselines"} if config.sweep.condition else {"baselines", "conditions"}
     for variant in variants(config, seeds):
         with suppress(UserError):
-            fingerprints.append(fingerprint(variant, seeds))
+            fingerprints.append(fingerprint(make_task(variant, session), seeds))
     return digest(
         [
             [

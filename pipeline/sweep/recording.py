@@ -1,4 +1,4 @@
-"""Mirroring a sweep into MLflow: a parent run, with a child for each trial."""
+"""How a sweep is laid out in MLflow: a parent run, with a child for each trial."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +15,8 @@ from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Curve, Records, SweepResult, Trial, places
 from qsweep.pipeline.tracking.labels import params_read
-from qsweep.pipeline.tracking.tracker import MlflowRun, Status, Tracker
-from qsweep.pipeline.tracking.training import log_baselines
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.tracking.recorder import Recorder
+from qsweep.pipeline.tracking.tracker import Status, Tracker
 
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
 WINNER_ORANGE, START_BLUE, GREY = "#ff7f0e", "#1f77b4", "#b0b0b0"
@@ -26,8 +25,10 @@ DARK_ORANGE = "#a04a00"
 """The parent's curve is the winner's, on the test seeds."""
 
 
-class SweepRecording:
-    """A resumed or extended sweep reopens its trials' runs, and sending one again adds nothing.
+class SweepLayout:
+    """The names, params and colours of a sweep's runs in MLflow, and what is logged to each.
+
+    A resumed or extended sweep reopens its trials' runs, and sending one again adds nothing.
 
     MLflow shows a metric's value at its highest step. So what an extension may change is logged
     at the number of seeds that the sweep has trained. The parent's params are the winner's, and
@@ -45,13 +46,12 @@ class SweepRecording:
         self._search_params = dict(
             flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
         )
-        start = (
-            {} if search.tasks else params_read(make_task(trial_config(config, {}, search.seeds)))
-        )
+        start_config = trial_config(config, {}, search.seeds)
+        start = {} if search.tasks else params_read(trial_runner.experiment.task(start_config))
         self._fixed_params = {key: value for key, value in start.items() if key not in search.space}
         self._parent_key = f"{self._key}/{search.trials}/{search.budget}"
         self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
-        self._parent = tracker.run(self._parent_key, self._parent_name, self._search_params)
+        self._parent = Recorder(tracker, self._parent_key, self._parent_name, self._search_params)
         suffix = f" on {search.condition}" if search.condition else ""
         self._score_name = f"final_{'normalised_' * bool(search.tasks)}{search.metric}{suffix}"
 
@@ -60,25 +60,26 @@ class SweepRecording:
         return self._search_params | self._fixed_params | trial.point
 
     @contextmanager
-    def _run_of(self, trial: Trial) -> Iterator[MlflowRun]:
-        run = self._tracker.run(
-            # A refused trial may be tried again, and a run cannot change its params.
-            f"{self._key}/{trial.number}/{digest([trial.point, bool(trial.refusal)])}",
-            f"trial {trial.number}, sweep {self._tag}",
-            self._params(trial),
-            {"trial": trial.number, "state": trial.state, "note": trial.note},
-            self._parent,
+    def _recording(self, trial: Trial) -> Iterator[Recorder]:
+        # A refused trial may be tried again, and a run cannot change its params.
+        setting = digest([trial.point, bool(trial.refusal)])
+        recorder = Recorder(
+            self._tracker,
+            key=f"{self._key}/{trial.number}/{setting}",
+            name=f"trial {trial.number}, sweep {self._tag}",
+            params=self._params(trial),
+            tags={"trial": trial.number, "state": trial.state, "note": trial.note},
+            parent=self._parent,
         )
-        yield run
+        yield recorder
         if seconds := self._trial_runner.seconds(trial.point):
-            run.trained_for(seconds)
-        run.finish(STATUS[trial.state])
+            recorder.run.trained_for(seconds)
+        recorder.run.finish(STATUS[trial.state])
 
     def trial(self, trial: Trial) -> None:
-        with self._run_of(trial) as run:
+        with self._recording(trial) as recorder:
             for name, curve in self._curves(trial).items():
-                for step, value in curve:
-                    run.metrics(step, {name: value})
+                recorder.log_curve(name, curve)
         self._tracker.flush()
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
@@ -106,7 +107,8 @@ class SweepRecording:
     def standings(self, trials: Sequence[Trial]) -> None:
         ranks, self._step = places(trials, self._sign), sum(len(trial.seeds) for trial in trials)
         for trial in trials:
-            with self._run_of(trial) as run:
+            with self._recording(trial) as recorder:
+                run = recorder.run
                 is_winner = ranks[trial.number] == 1
                 run.tags({"is_winner": is_winner})
                 colour = WINNER_ORANGE if is_winner else GREY if trial.number else START_BLUE
@@ -140,21 +142,20 @@ class SweepRecording:
         value = records.trials[winner.number].value or 0
         # A search that the time limit has ended may yet get another winner.
         params = self._search_params if records.is_cut_short else self._params(winner)
-        parent = self._tracker.run(self._parent_key, self._parent_name, params)
+        recorder = Recorder(self._tracker, self._parent_key, self._parent_name, params)
+        parent = recorder.run
         scores = result.score.as_metrics("test_winner") | result.start_score.as_metrics(
             "test_start"
         )
         parent.metrics(self._step, {"value": value, self._score_name: result.score.value} | scores)
         for task, verdicts in result.baselines.items():
-            log_baselines(parent, self._step, verdicts, task and f" on {task}")
+            recorder.log_baselines(self._step, verdicts, task and f" on {task}")
         chart = f"{self._charts}/{'normalised' if self._config.sweep.tasks else 'evaluation'}"
-        for step, found in () if records.is_cut_short else winner.curve:
-            parent.metrics(step, {chart: found})
-        for trial, side, colour in (
-            (start, "start", START_BLUE),
-            (winner, "winner", WINNER_ORANGE),
-        )[: 1 + bool(winner.number)]:
-            self._log_test(trial, records.trials[trial.number].value, side, colour)
+        if not records.is_cut_short:
+            recorder.log_curve(chart, winner.curve)
+        self._log_test(start, records.trials[start.number].value, "start", START_BLUE)
+        if winner.number != start.number:
+            self._log_test(winner, records.trials[winner.number].value, "winner", WINNER_ORANGE)
         outcome = (
             f"Trial {result.winner} won, with {describe(winner.point)}. On the test seeds it "
             f"scores {result.score}, and the starting params {result.start_score}. Verdict: "
@@ -163,23 +164,22 @@ class SweepRecording:
         parent.describe([outcome, *result.advice], "report.html")
         parent.present(colour=DARK_ORANGE)
         parent.tags({"winner": result.winner, "verdict": result.verdict.word})
-        for file in files:
-            parent.artifact(file, file.name)
+        recorder.log_files(files)
 
     def _log_test(self, trial: Trial, value: float | None, side: str, colour: str) -> None:
         """MLflow draws one line for each of the latest runs, so each side gets a new run."""
-        run = self._tracker.run(
-            f"{self._parent_key}/test/{trial.number}",
-            f"{side} on test seeds, sweep {self._tag}",
-            self._params(trial),
-            {"tests_trial": trial.number},
-            self._parent,
+        recorder = Recorder(
+            self._tracker,
+            key=f"{self._parent_key}/test/{trial.number}",
+            name=f"{side} on test seeds, sweep {self._tag}",
+            params=self._params(trial),
+            tags={"tests_trial": trial.number},
+            parent=self._parent,
+            colour=colour,
         )
-        run.present(colour=colour)
-        for step, found in trial.curve:
-            run.metrics(step, {f"{self._charts}/Test seeds": found})
-        run.metrics(
-            self._step,
-            {self._score_name: iqm(trial.scores)} | ({} if value is None else {"value": value}),
-        )
-        run.finish()
+        recorder.log_curve(f"{self._charts}/Test seeds", trial.curve)
+        scores = {self._score_name: iqm(trial.scores)}
+        if value is not None:
+            scores["value"] = value
+        recorder.run.metrics(self._step, scores)
+        recorder.run.finish()

@@ -2,105 +2,174 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 from qsweep.pipeline.analysis.baselines import baseline_table
 from qsweep.pipeline.analysis.statistics import estimate
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import with_condition
 from qsweep.pipeline.config.write import label, params_text
 from qsweep.pipeline.files import write_bytes, write_csv, write_json, write_text
-from qsweep.pipeline.history import remember, trials_in
-from qsweep.pipeline.ownership import sweep_files
-from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.reuse import Reuse
-from qsweep.pipeline.runs.runner import Runner
-from qsweep.pipeline.runs.store import RunStore
+from qsweep.pipeline.runs.choose_executor import Execution, Workload
+from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.advice import Advice
-from qsweep.pipeline.sweep.checks import check_sweep
-from qsweep.pipeline.sweep.inputs import identity
-from qsweep.pipeline.sweep.points import OWN_TASK, Point, Points, trial_config
-from qsweep.pipeline.sweep.recording import SweepRecording
-from qsweep.pipeline.sweep.report import SearchCharts, draw_search, write_report
+from qsweep.pipeline.sweep.checks import check_params, check_sweep
+from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
+from qsweep.pipeline.sweep.points import (
+    OWN_TASK,
+    Point,
+    Points,
+    task_configs,
+    trial_config,
+    variants,
+)
+from qsweep.pipeline.sweep.recording import SweepLayout
+from qsweep.pipeline.sweep.report import draw_search, write_report
 from qsweep.pipeline.sweep.search import Retest, Search, Tested
 from qsweep.pipeline.sweep.strategies import strategy_of
 from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, places, write_records
-from qsweep.pipeline.tracking.training import tracker_for
+from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")
 
 
-def run_sweep(config: Config, outputs: Outputs, executor: Executor, fresh: bool) -> SweepResult:
-    runner = Runner(executor, Reuse(RunStore(outputs, "sweep"), fresh))
-    trial_runner = TrialRunner(config, runner)
-    check_sweep(config, trial_runner)
-    key = identity(config)
-    first_jobs = trial_runner.jobs(Points(config).start(), config.sweep.seeds[0])
-    attempt = runner.reuse.attempt(key, list(first_jobs.values()))
-    shows_progress = not outputs.sweep_result.exists()  # A finished sweep's files must stay.
-    with tracker_for(config) as tracker:
-        recording = SweepRecording(tracker, config, key[:4] + attempt, trial_runner)
-        retest, changes = Retest(config, trial_runner), count(1)
+def sweep(
+    config: Config,
+    out: Folder = "outputs",
+    *,
+    workers: int | None = None,
+    executor: str = "local",
+    fresh: bool = False,
+) -> SweepResult:
+    """Search `sweep.space`, then judge the winner against `config` on `sweep.test_seeds`.
 
-        def observe(changed: Trial, trials: list[Trial]) -> None:
-            recording.trial(changed)
-            is_due = next(changes) % config.sweep.generation_size == 0 or changed.state == "FAIL"
-            if shows_progress and is_due:
-                scaled = list(map(trial_runner.scales(trials), trials))
-                _write_tables(outputs, config, Records(config.to_dict(), scaled, name=key[:4]))
+    Writes `out/sweep`. Called again, also with more `sweep.trials` or `sweep.budget`, it trains
+    only what is missing.
 
-        found = Search(config, trial_runner).run(observe)
-        recording.standings(found.trials)
-        with ThreadPoolExecutor(1) as spare:
-            # While workers train, this process would only wait for them.
-            ahead = spare.submit(_of_search, config, found.trials) if executor.workers > 1 else None
-            trials, tested = retest.finish(found)
-        if trials != found.trials:  # A winner has failed on the test seeds.
-            recording.standings(trials)
-            ahead = None
-        drawn, study = ahead.result() if ahead else _of_search(config, trials)
-        winner, sides = tested.winner, [tested.start, tested.winner]
-        records = Records(config.to_dict(), trials, sides, found.is_cut_short, key[:4])
-        records = _judged(
-            replace(records, no_verdict=tested.no_verdict), trial_runner, winner.point
-        )
-        undoing = winner.conditions.get(OWN_TASK, {})
-        result = SweepResult(
-            winner.number,
-            with_condition(trial_config(config, winner.point), undoing)[0],
-            estimate(tested.winner.scores),
-            estimate(tested.start.scores),
-            tested.verdict,
-            [{"value": None, **row} for row in _rows(config, trials)],
-            outputs.sweep_report,
-            records.against_baselines(config.sweep.sign),
-            [
-                *Advice(records).sentences(),
-                *(
-                    f"On {task}: {found[0]}" if task else str(found[0])
-                    for task, found in records.findings.items()
-                    if found
-                ),
-            ],
-        )
-        with outputs.renewing(outputs.sweep_result, sweep_files(outputs)) as staged:
-            _write_tables(staged, config, records)
-            write_bytes(staged.study, study)
-            heading = f"Trial {winner.number} of a sweep."
-            write_text(staged.best_params, params_text(result.config, heading))
-            write_report(staged.sweep_report, records, drawn)
-            write_json(staged.sweep_result, _summary(config, trials, tested, result))
-        runner.reuse.finish()
-        remember(outputs, trials_in)
-        recording.finish(result, records, outputs.sweep_files)
-        _announce_result(config.sweep.scored_as, result)
+    Args:
+        workers: Processes to train in; by default the cores. It never changes a result.
+        executor: `local`, or `ray` for a local Ray instance or the cluster at `RAY_ADDRESS`.
+        fresh: Use no run that an earlier command stored.
+
+    Raises:
+        UserError: The space, the seeds or the metric cannot be used.
+        QsweepError: No trial finished, or workers kept dying.
+    """
+    execution = Execution(workers, executor, fresh)
+    outputs = Outputs(out)
+    check_params(config)
+    outputs.refuse_to_overwrite(outputs.sweep, outputs.sweep_files)
+    with Session.open() as session:
+        experiment = Experiment("sweep", config, outputs, session, execution)
+        with experiment.open():
+            # The workers load torch while this process checks the space.
+            experiment.start_workers(_workload(config, session))
+            trial_runner = TrialRunner(config, experiment)
+            check_sweep(config, trial_runner)
+            sweep_id = identity(config, session)
+            name = sweep_id[:4]
+            first_jobs = trial_runner.jobs(Points(config).start(), config.sweep.seeds[0])
+            tracker, key = experiment.track(sweep_id, list(first_jobs.values()))
+            layout = SweepLayout(tracker, config, name + key, trial_runner)
+
+            retest = Retest(config, trial_runner)
+            observer = _TrialObserver(experiment, trial_runner, layout, name)
+            searched = Search(config, trial_runner).run(observer)
+            layout.standings(searched.trials)
+            trials, tested = retest.finish(searched)
+            if trials != searched.trials:  # A winner has failed on the test seeds.
+                layout.standings(trials)
+
+            records = Records(
+                params=config.to_dict(),
+                trials=trials,
+                tested=[tested.start, tested.winner],
+                is_cut_short=searched.is_cut_short,
+                name=name,
+                no_verdict=tested.no_verdict,
+            )
+            records = _judged(records, trial_runner, tested.winner.point)
+            result = _result(config, outputs, records, tested)
+            with experiment.writing() as staged:
+                _write(staged, config, records, tested, result)
+            layout.finish(result, records, outputs.sweep_files)
+            _announce_result(config.sweep.scored_as, result)
     return result
+
+
+def _workload(config: Config, session: Session) -> Workload:
+    search = config.sweep
+    runs_at_once = max(search.generation_size * len(search.seeds), 2 * len(search.test_seeds))
+    return Workload(
+        threads=config.train.threads,
+        max_workers=runs_at_once * len(task_configs(config)),
+        has_user_code=any(session.code(one).is_any for one in variants(config, search.seeds)),
+        input_files=partial(files_of_any_trial, config, search.seeds + search.test_seeds, session),
+    )
+
+
+class _TrialObserver:
+    """An observer of the search, which shows its trials in MLflow and in the sweep's tables."""
+
+    def __init__(
+        self, experiment: Experiment, trial_runner: TrialRunner, layout: SweepLayout, name: str
+    ) -> None:
+        self._config = experiment.config
+        self._outputs = experiment.outputs
+        self._trial_runner = trial_runner
+        self._layout = layout
+        self._name = name
+        self._changes = count(1)
+
+    def __call__(self, changed: Trial, trials: list[Trial]) -> None:
+        config = self._config
+        outputs = self._outputs
+        self._layout.trial(changed)
+        is_due = next(self._changes) % config.sweep.generation_size == 0 or changed.state == "FAIL"
+        # A finished sweep's files must stay until this one is complete.
+        if is_due and not outputs.sweep_result.exists():
+            scaled = list(map(self._trial_runner.scales(trials), trials))
+            outputs.reserve(outputs.sweep, [outputs.sweep_records, outputs.trials])
+            _write_tables(outputs, config, Records(config.to_dict(), scaled, name=self._name))
+
+
+def _result(config: Config, outputs: Outputs, records: Records, tested: Tested) -> SweepResult:
+    winner = tested.winner
+    undoing = winner.conditions.get(OWN_TASK, {})
+    winning_config, _ = with_condition(trial_config(config, winner.point), undoing)
+    advice = list(Advice(records).sentences())
+    for task, findings in records.findings.items():
+        if findings:
+            advice.append(f"On {task}: {findings[0]}" if task else str(findings[0]))
+    return SweepResult(
+        winner=winner.number,
+        config=winning_config,
+        score=estimate(winner.scores),
+        start_score=estimate(tested.start.scores),
+        verdict=tested.verdict,
+        trials=[{"value": None, **row} for row in _rows(config, records.trials)],
+        report=outputs.sweep_report,
+        baselines=records.against_baselines(config.sweep.sign),
+        advice=advice,
+    )
+
+
+def _write(
+    outputs: Outputs, config: Config, records: Records, tested: Tested, result: SweepResult
+) -> None:
+    trials = records.trials
+    _write_tables(outputs, config, records)
+    write_bytes(outputs.study, study_file(Points(config).space, config.sweep, trials))
+    heading = f"Trial {result.winner} of a sweep."
+    write_text(outputs.best_params, params_text(result.config, heading))
+    write_report(outputs.sweep_report, records, draw_search(config, trials))
+    write_json(outputs.sweep_result, _summary(config, trials, tested, result))
 
 
 def _judged(records: Records, trial_runner: TrialRunner, winner: Point) -> Records:
@@ -116,10 +185,6 @@ def _judged(records: Records, trial_runner: TrialRunner, winner: Point) -> Recor
         return records
     findings = {task: trial_runner.findings(winner, task, baselines[task]) for task in baselines}
     return replace(records, findings=findings)
-
-
-def _of_search(config: Config, trials: Sequence[Trial]) -> tuple[SearchCharts, bytes]:
-    return draw_search(config, trials), study_file(Points(config).space, config.sweep, trials)
 
 
 def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:

@@ -61,22 +61,24 @@ class Search:
         self._under_way: deque[_UnderWay] = deque()
         self._proposals = self._results = 0
 
-    @quietly()
     def run(self, observe: Observer = lambda *_: None) -> SearchResult:
-        search, strategy, self._observe = self._config.sweep, self._strategy, observe
-        self._studies = Studies(strategy.sampler, search.direction)
-        self._study = self._studies.new()
+        """Propose and train points until the budget, the time or the space is used up."""
+        search = self._config.sweep
+        self._observe = observe
         is_used_up = False
-        while True:
-            if is_out_of_time := self._trial_runner.is_out_of_time:
-                self._withdraw_unstarted()
-            is_over = is_out_of_time or is_used_up or self._proposals == strategy.length
-            if not is_over and len(self._under_way) < search.generation_size:
-                is_used_up = not self._ask()
-            elif self._under_way:
-                self._tell()
-            else:
-                return self._result(is_used_up)
+        with quietly():
+            self._studies = Studies(self._strategy.sampler, search.direction)
+            self._study = self._studies.new()
+            while True:
+                if is_out_of_time := self._trial_runner.is_out_of_time:
+                    self._withdraw_unstarted()
+                is_over = is_out_of_time or is_used_up or self._proposals == self._strategy.length
+                if not is_over and len(self._under_way) < search.generation_size:
+                    is_used_up = not self._ask()
+                elif self._under_way:
+                    self._tell()
+                else:
+                    return self._result(is_used_up)
 
     def _ask(self) -> bool:
         """Start to train the sampler's next point, or return False if it has none left."""

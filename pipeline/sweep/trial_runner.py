@@ -20,9 +20,11 @@ from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.job import Job, Message, RunResult
+from qsweep.pipeline.run_record import RunRecord
+from qsweep.pipeline.runs.experiment import Experiment
+from qsweep.pipeline.runs.job import Job, Message
 from qsweep.pipeline.runs.reuse import identify
-from qsweep.pipeline.runs.runner import PendingJob, Runner, check_before_training
+from qsweep.pipeline.runs.runner import PendingJob
 from qsweep.pipeline.sweep.points import (
     OWN_TASK,
     Point,
@@ -36,7 +38,7 @@ from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
 from qsweep.pipeline.training.baselines import Baseline, score_baselines, trivial_scores
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.same_task import Keys, scored_env, undoing_keys
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.task import Task
 
 PERCENTS = range(10, 101, 10)
 
@@ -76,35 +78,32 @@ class TaskScales:
 class PendingTrial:
     """One point whose runs have been asked for."""
 
-    runner: Runner
+    experiment: Experiment
     requests: Sequence[dict[str, PendingJob]]
     """For each seed, by task."""
     pruner: Pruner | None
 
     def withdraw(self) -> bool:
-        return self.runner.withdraw([r for by_task in self.requests for r in by_task.values()])
+        return self.experiment.runner.withdraw(
+            [r for by_task in self.requests for r in by_task.values()]
+        )
 
     def result(self) -> list[SeedResult]:
         """Each seed's result. After a run's error, those that have not started are given up."""
+        runner = self.experiment.runner
+        results = []
         try:
-            return self._results()
+            pruned_at = self._prune(self.pruner) if self.pruner else None
+            for requests in self.requests:
+                by_task = {}
+                for task, request in requests.items():
+                    by_task[task] = _seed_result(request.job, runner.wait(request), pruned_at)
+                results.append(_over_tasks(by_task))
         except QsweepError:
-            for by_task in self.requests:
-                for request in by_task.values():
-                    self.runner.withdraw([request])
+            for requests in self.requests:
+                for request in requests.values():
+                    runner.withdraw([request])
             raise
-
-    def _results(self) -> list[SeedResult]:
-        pruned_at, results = self._prune(self.pruner) if self.pruner else None, []
-        for requests in self.requests:
-            by_task = {
-                task: _seed_result(request.job, self.runner.wait(request), pruned_at)
-                for task, request in requests.items()
-            }
-            has_finished = any(result.status == "finished" for result in by_task.values())
-            seed = next(iter(by_task.values())).seed
-            whole = SeedResult(seed, "finished" if has_finished else "diverged", None, [], by_task)
-            results.append(by_task.get(OWN_TASK, whole))
         return results
 
     def _prune(self, pruner: Pruner) -> int | None:
@@ -114,27 +113,31 @@ class PendingTrial:
         seeds do, and otherwise the paused runs are trained to their end.
         """
         requests = [by_task[OWN_TASK] for by_task in self.requests]
-        results = list(map(self.runner.wait, requests))
+        results = list(map(self.experiment.runner.wait, requests))
         paused = {i: result.step for i, result in enumerate(results) if result.status == "paused"}
         curves = [curve_of(pruner.metric, result.curve) for result in results]
         pruned_at = pruner.hopeless_at(curves, min(paused.values(), default=math.inf))
         for index in paused:
             job, observe = requests[index].job, requests[index].observe
             if pruned_at:
-                self.runner.reuse.remove_checkpoints(job.key)
+                self.experiment.cache.remove_checkpoints(job.key)
             else:
-                whole = job.model_copy(update={"pause_when": None})
-                self.requests[index][OWN_TASK] = self.runner.submit(whole, observe, may_fail=True)
+                whole = replace(job, pause_when=None)
+                self.requests[index][OWN_TASK] = self.experiment.runner.submit(
+                    whole, observe, may_fail=True
+                )
         return pruned_at
 
 
 class TrialRunner:
     """All that a search needs from the outside. Recorded runs can stand in for it."""
 
-    def __init__(self, config: Config, runner: Runner) -> None:
-        self._search, self._runner, self.tasks = config.sweep, runner, task_configs(config)
+    def __init__(self, config: Config, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.tasks = task_configs(config)
+        self._search = config.sweep
         self._deadline = time.monotonic() + 60 * (config.sweep.max_minutes or math.inf)
-        self._trained_before = runner.trained
+        self._trained_before = experiment.runner.trained
         self._seconds: dict[str, dict[str, float]] = defaultdict(dict)
         """Those of the tuning seeds, by point and then by run."""
         self._start = Points(config).start()
@@ -143,7 +146,10 @@ class TrialRunner:
     @property
     def is_out_of_time(self) -> bool:
         """Never before something new has been trained, so that every call makes progress."""
-        return self._runner.trained > self._trained_before and time.monotonic() > self._deadline
+        return (
+            self.experiment.runner.trained > self._trained_before
+            and time.monotonic() > self._deadline
+        )
 
     def refusal(self, point: Point) -> str:
         """Why this point's params are refused, or nothing. An environment's failure is raised."""
@@ -151,7 +157,7 @@ class TrialRunner:
             for task, config in self.tasks.items():
                 with naming(place_of(task)):
                     trial_params = trial_config(config, point, self._search.seeds)
-                    check_before_training(make_task(trial_params), beside_other_runs=True)
+                    self.experiment.check(trial_params, beside_other_runs=True)
         except UserError as error:
             return str(error)
         return ""
@@ -162,7 +168,11 @@ class TrialRunner:
         for task in self.tasks:
             config, condition = self._scored_config(task, point, [seed])
             job = Job(
-                config=config, seed=seed, scored=True, condition=condition, pause_when=pause_when
+                self.experiment.task(config),
+                seed,
+                scored=True,
+                condition=condition,
+                pause_when=pause_when,
             )
             jobs[task] = identify(job)
         return jobs
@@ -173,7 +183,7 @@ class TrialRunner:
             found = {
                 task: undoing_keys(
                     trial_config(config, self._start),
-                    trial_config(config, point),
+                    self.experiment.task(trial_config(config, point)),
                     self._search.condition,
                 )
                 for task, config in self.tasks.items()
@@ -215,14 +225,14 @@ class TrialRunner:
 
         def submit(job: Job) -> PendingJob:
             observe = partial(self._note_seconds, point, job)
-            return self._runner.submit(job, observe, may_fail=True, when_idle=when_idle)
+            return self.experiment.runner.submit(job, observe, may_fail=True, when_idle=when_idle)
 
         jobs = [self.jobs(point, seed, pruner) for seed in seeds]
         requests = [{task: submit(job) for task, job in by_task.items()} for by_task in jobs]
-        return PendingTrial(self._runner, requests, pruner)
+        return PendingTrial(self.experiment, requests, pruner)
 
     def _note_seconds(self, point: Point, job: Job, message: Message) -> None:
-        if isinstance(message, RunResult) and job.seed in self._search.seeds:
+        if isinstance(message, RunRecord) and job.seed in self._search.seeds:
             self._seconds[digest(point)][job.key] = message.seconds
 
     def seconds(self, point: Point) -> float:
@@ -241,11 +251,15 @@ class TrialRunner:
 
     def findings(self, point: Point, name: str, baselines: Mapping[str, Baseline]) -> list[Finding]:
         """The diagnosis of a point on one task, from its runs on the test seeds."""
-        seeds, task = self._search.test_seeds, make_task(trial_config(self.tasks[name], point))
+        seeds, task = (
+            self._search.test_seeds,
+            self.experiment.task(trial_config(self.tasks[name], point)),
+        )
         if self._scored_config(name, point)[1]:  # The curves are of training's conditions.
             baselines = score_baselines(task, seeds[:TRACED_SEEDS])
-        results = self._runner.map([self.jobs(point, seed)[name] for seed in seeds])
-        found = diagnose(Evidence.of_runs(task, dict(zip(seeds, results, strict=True)), baselines))
+        runner = self.experiment.runner
+        requests = [runner.submit(self.jobs(point, seed)[name]) for seed in seeds]
+        found = diagnose(Evidence.of_runs(task, list(map(runner.wait, requests)), baselines))
         if name == OWN_TASK:
             return found
         # A task may have a preset or keys of its own, which the params' keys would not reach.
@@ -255,18 +269,29 @@ class TrialRunner:
 
     def _task(self, name: str, point: Point) -> Task:
         config, condition = self._scored_config(name, point)
-        return make_task(config).under(condition)
+        return self.experiment.task(config).under(condition)
 
     @cached_property
     def _random_scores(self) -> dict[str, float]:
         return {
-            task: random_score(make_task(config).under(self._search.condition))[config.tuned_metric]
+            task: random_score(self.experiment.task(config).under(self._search.condition))[
+                config.tuned_metric
+            ]
             for task, config in self.tasks.items()
             if task != OWN_TASK
         }
 
 
-def _seed_result(job: Job, result: RunResult, pruned_at: int | None) -> SeedResult:
+def _over_tasks(by_task: dict[str, SeedResult]) -> SeedResult:
+    """A seed's result on all the sweep's tasks, whose score `TaskScales` fills in later."""
+    if OWN_TASK in by_task:
+        return by_task[OWN_TASK]
+    has_finished = any(result.status == "finished" for result in by_task.values())
+    seed = next(iter(by_task.values())).seed
+    return SeedResult(seed, "finished" if has_finished else "diverged", None, [], by_task)
+
+
+def _seed_result(job: Job, result: RunRecord, pruned_at: int | None) -> SeedResult:
     config, curve = job.config, curve_of(job.config.tuned_metric, result.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.

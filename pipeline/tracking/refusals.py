@@ -13,6 +13,7 @@ from qsweep.pipeline.tracking.outbox import Event, Journal, JournalWriter, Outbo
 
 Item = TypeVar("Item")
 
+REFUSED = "MLflow refused a record"
 PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
@@ -64,8 +65,10 @@ class RefusedEvents:
     def add(self, journal: Journal, event: Event, error: Exception) -> None:
         if self._writer is None:
             self._writer = JournalWriter(self._outbox.refused())
+        # Records and files are sent apart, and one warning is enough for both.
+        if not any(warning.startswith(REFUSED) for warning in self._report.warnings):
             self._report.warn(
-                f"MLflow refused a record ({str(error).splitlines()[0][:300]}). What it refuses is "
+                f"{REFUSED} ({str(error).splitlines()[0][:300]}). What it refuses is "
                 "set aside, and `qsweep sync --refused` offers it again."
             )
         self._writer.adopt(journal, event)

@@ -2,14 +2,20 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.config.keys import flatten
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.files import digest, project_root, state_folder, write_json
-from qsweep.pipeline.provenance import policy_digests, replaced_policies
+from qsweep.pipeline.provenance import Provenance, policy_digests, replaced_policies
+from qsweep.pipeline.tracking.labels import params_read, run_name
+from qsweep.pipeline.tracking.recorder import Recorder
+from qsweep.pipeline.tracking.tracker import Tracker
+from qsweep.pipeline.training.train_folder import TrainFolder
 
 logger = logging.getLogger("qsweep")
 
@@ -34,6 +40,29 @@ class RunLink:
             write_json(_path(outputs), asdict(self))
         except (OSError, QsweepError) as error:
             logger.warning("Later stages will log to an MLflow run of their own: %s", error)
+
+
+def reopened(
+    tracker: Tracker, trained: TrainFolder, link: RunLink, provenance: Provenance, tag: str | None
+) -> Recorder:
+    """The recorder of the training, for a later stage to add to.
+
+    Args:
+        tag: The name of conditions other than training's, which get MLflow runs of their own.
+    """
+    as_trained = with_values(trained.task.config, {"env": trained.record.params["env"]})
+    name = run_name(as_trained)
+    params = params_read(replace(trained.task, config=as_trained))
+    if tag:
+        name = f"{name}, under {tag}"
+        params |= dict(flatten(provenance.conditions, "scored_under."))
+    recorder = Recorder(tracker, link.key, name, params)
+    recorder.run.tags({f"conditions.{key}": value for key, value in provenance.conditions.items()})
+    for seed in trained.finished:
+        run = recorder.seed_run(seed)
+        if seed in provenance.policies:
+            run.tags({"policy_digest": provenance.policies[seed]})
+    return recorder
 
 
 def _identity(outputs: Outputs) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
@@ -22,8 +23,6 @@ from qsweep.pipeline.tracking.backend_store import (
 )
 from qsweep.pipeline.tracking.delivery import Delivery, dvc_evaluates_next
 from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
-
-__all__ = ["MlflowRun", "Status", "Tracker", "tracker_in"]
 
 Status = Literal["FINISHED", "KILLED", "FAILED"]
 
@@ -40,7 +39,7 @@ class Tracker:
         """The experiment's name is used unless the store has one with the `experiment_id`."""
         self._experiment = experiment
         self._experiment_ids = {store_address(): experiment_id} if experiment_id else {}
-        self._enabled = enabled
+        self.is_enabled = enabled
         self._journal: JournalWriter | None = None
         self._delivery: Delivery | None = None
         self._waits = True
@@ -49,7 +48,7 @@ class Tracker:
         self._has_warned = False
 
     def __enter__(self) -> Self:
-        if self._enabled:
+        if self.is_enabled:
             try:
                 root = project_root()
                 self._journal = JournalWriter(Outbox.of_current_store(root))
@@ -140,6 +139,12 @@ def tracker_in(chosen: str | None, default: str, enabled: bool) -> Tracker:
         return Tracker(chosen, enabled)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default
     return Tracker(name, enabled, os.environ.get("MLFLOW_EXPERIMENT_ID", ""))
+
+
+def tracker_for(config: Config, needed: bool = True) -> Tracker:
+    """The tracker of a stage that trains nothing. It records nothing unless it is `needed`."""
+    tracking = config.tracking
+    return tracker_in(tracking.experiment, config.env.id, tracking.enabled and needed)
 
 
 class MlflowRun:

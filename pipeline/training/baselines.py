@@ -15,14 +15,13 @@ from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.envs.vector import VectorEnv
 from qsweep.errors import QsweepError
 from qsweep.observation import Observation
-from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.training.episode_caps import MAX_EPISODE, SHORT_CAP
 from qsweep.pipeline.training.evaluation import Episodes, line_up, means, score
 from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import Draws, Player, fixed_player
 from qsweep.pipeline.training.streams import CONSTANT_EPISODES, final_episodes, stream
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.trace import Trace, Trajectory
 
 MAX_CONSTANTS = 16
@@ -91,7 +90,7 @@ def check_scoring(task: Task) -> None:
     """Refuse a wrong condition or baseline before any training, by trying each rule once."""
     for condition in task.config.evaluate.conditions:
         task.under(condition)
-    briefly = make_task(with_values(task.config, {"evaluate.episodes": 1}), task.env.images)
+    briefly = task.with_values({"evaluate.episodes": 1})
     for name in task.config.evaluate.baselines:
         _score_rule(briefly, name, [0])
 
@@ -99,9 +98,7 @@ def check_scoring(task: Task) -> None:
 def _score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
     # Only the classic control kernels keep no raw observation beside a scaled one.
     if task.env.id in SYSTEMS:
-        task = make_task(
-            with_values(task.config, {"env.scale_observations": False}), task.env.images
-        )
+        task = task.with_values({"env.scale_observations": False})
     rule = task.config.evaluate.baselines[name]
     return play_isolated(_play_rule, task, name, seeds, rules=(rule,))
 
@@ -156,7 +153,7 @@ def _returns_within(task: Task, action: Outputs, steps: int) -> Iterator[float]:
     with closing(task.env.make_vector(1)) as envs:
         for number in count():
             cap = min(steps, task.step_cap)
-            episode = Episodes(envs, np.array([CONSTANT_EPISODES + number]), cap)
+            episode = Episodes(task, envs, np.array([CONSTANT_EPISODES + number]), cap)
             steps -= sum(1 for _ in episode.steps(players))
             is_whole = not episode.was_cut or cap == task.step_cap
             if is_whole or not number:

@@ -15,8 +15,8 @@ from qsweep.models.batches import Transition
 from qsweep.models.exploration import Explorer
 from qsweep.models.schedules import Clock, gamma
 from qsweep.observation import Observation
-from qsweep.pipeline.artifacts import Row
 from qsweep.pipeline.config.schema import LEARNED
+from qsweep.pipeline.run_record import Row
 from qsweep.pipeline.training.behaviour_stats import BehaviourStats
 from qsweep.pipeline.training.episode_stats import EpisodeStats
 from qsweep.pipeline.training.players import fixed_player

@@ -13,7 +13,7 @@ from qsweep.envs.vector import VectorEnv
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
 from qsweep.pipeline.training.devices import scoring_settings
-from qsweep.pipeline.training.isolated import StepsPlayed, play_isolated
+from qsweep.pipeline.training.isolated import play_isolated
 from qsweep.pipeline.training.players import FinalPlayer, Player, fixed_player, load_network
 from qsweep.pipeline.training.streams import final_episodes, stream
 from qsweep.pipeline.training.task import Task
@@ -39,7 +39,8 @@ def line_up(task: Task, team: str, player: Player) -> dict[str, Player]:
 class Episodes:
     """One episode in each environment, played to its end, so that short ones are not favoured."""
 
-    def __init__(self, envs: VectorEnv, seeds: np.ndarray, step_cap: int) -> None:
+    def __init__(self, task: Task, envs: VectorEnv, seeds: np.ndarray, step_cap: int) -> None:
+        self._session = task.session
         self._envs, self._step_cap = envs, step_cap
         self._streams = [stream(seed, "evaluation") for seed in seeds.tolist()]
         envs.reset(np.arange(len(seeds)), seeds)
@@ -71,7 +72,7 @@ class Episodes:
             }
             yield seen, actions
             result = envs.step(actions, self.running)
-            StepsPlayed.count += int(self.running.sum())
+            self._session.steps_played += int(self.running.sum())
             for team, trace in traces.items():
                 q_values = getattr(players[team], "q_values", None)
                 trace.add(team, self.running, seen[team], actions[team], q_values, result)
@@ -129,7 +130,7 @@ def _score_team(
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
     with closing(open_envs(size)) as envs:
         for first in range(0, count, size):
-            episodes = Episodes(envs, np.resize(episode_seeds[first:], size), cap)
+            episodes = Episodes(task, envs, np.resize(episode_seeds[first:], size), cap)
             episodes.running[count - first :] = False
             for _ in episodes.steps(players, {team: trace} if trace and not rounds else {}):
                 pass

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.run_record import Row
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,6 @@ class Stepped:
     seed: int
     step: int
     progress: float
-
-
-@dataclass(frozen=True)
-class Episode:
-    """A whole one or, if that is too long, its start."""
-
-    seed: int
-    steps: int
-    actions: dict[str, str]
-    """By team, each agent's action at each step, with spaces between them."""
-    checksum: int
 
 
 def describe_step(step: int) -> str:

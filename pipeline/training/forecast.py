@@ -9,7 +9,6 @@ from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.training.baselines import steps_for_choosing
 from qsweep.pipeline.training.cautions import steps_to_warn
 from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
@@ -37,10 +36,9 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
 def announce_steps(task: Task, scope: str = "") -> None:
     """Once in a command. A quick environment's time is mostly learning, which this cannot tell."""
     spec = task.env.spec
-    with session() as command:
-        if spec.seconds_per_step < SLOW_STEP_SECONDS or (__name__, task.env.id) in command.cache:
-            return
-        command.cache[__name__, task.env.id] = True
+    if spec.seconds_per_step < SLOW_STEP_SECONDS or (__name__, task.env.id) in task.session.cache:
+        return
+    task.session.cache[__name__, task.env.id] = True
     limits = [task.config.evaluate.max_episode_steps, spec.step_limit]
     length = min(filter(None, [spec.random_length, *limits]), default=REHEARSAL_STEPS)
     rows = [

@@ -10,12 +10,6 @@ from qsweep.pipeline.user_code.isolation import Call
 Result = TypeVar("Result")
 
 
-class StepsPlayed:
-    """The steps of all the episodes that this process has scored, or has had scored."""
-
-    count = 0
-
-
 def resolve_for_play(task: Task) -> None:
     """Find out now what a new process would have to find by playing, which would leave traces."""
     task.env.probe  # noqa: B018
@@ -34,14 +28,17 @@ def play_isolated(
     """
     resolve_for_play(task)
     names = (*names_in(task.config), *rules)
-    result, steps = Call(names, _counting, (function, task, *arguments), seed).result()
-    StepsPlayed.count += steps
+    call = Call(task.session, names, _counting, (function, task, *arguments), seed, task.reads)
+    result, steps = call.result()
+    task.session.steps_played += steps
     return result
 
 
-def _counting(function: Callable[..., Result], *arguments: Any) -> tuple[Result, int]:
-    before = StepsPlayed.count
+def _counting(function: Callable[..., Result], task: Task, *arguments: Any) -> tuple[Result, int]:
+    """The function's result and its steps, which count the same in whichever process it runs."""
+    session = task.session
+    before = session.steps_played
     try:
-        return function(*arguments), StepsPlayed.count - before
+        return function(task, *arguments), session.steps_played - before
     finally:
-        StepsPlayed.count = before
+        session.steps_played = before

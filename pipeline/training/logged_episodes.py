@@ -10,10 +10,10 @@ from qsweep.errors import UserError
 from qsweep.models.batches import Log
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.files import digest
 from qsweep.pipeline.logs.chunks import LogSchema
 from qsweep.pipeline.logs.read import LoadedLog, log_files, read_log
 from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.user_code.session import session
 
 logger = logging.getLogger("qsweep")
 
@@ -21,6 +21,16 @@ logger = logging.getLogger("qsweep")
 def files_of_logs(config: Config) -> list[Path]:
     with naming("train.logs"):
         return [file for name in config.train.logs for file in log_files(name)]
+
+
+def log_inputs(task: Task) -> dict[str, str]:
+    """The digests of `train.logs`. A Minari dataset counts by its id, wherever it is kept."""
+    inputs = {}
+    with naming("train.logs"):
+        for log in task.config.train.logs:
+            files = [task.session.current(f"file {file.as_posix()}") for file in log_files(log)]
+            inputs[f"file {Path(log).as_posix()}"] = files[0] if len(files) == 1 else digest(files)
+    return inputs
 
 
 def logged_episodes(task: Task) -> Log | None:
@@ -48,11 +58,10 @@ def check_logs(task: Task) -> None:
     """Read the logs, and say once in a command how much of them is learned from."""
     if not task.config.train.logs:
         return
-    with session() as command:
-        note, said = _read(task).note, command.cache.setdefault(check_logs, set())
-        if note not in said:
-            logger.info("%s", note)
-        said.add(note)
+    note, said = _read(task).note, task.session.cache.setdefault(check_logs, set())
+    if note not in said:
+        logger.info("%s", note)
+    said.add(note)
 
 
 def _read(task: Task) -> LoadedLog:
@@ -63,18 +72,17 @@ def _read(task: Task) -> LoadedLog:
         )
     masked = task.architectures[task.learned[0]].task.masked
     schema = LogSchema(team, masked, task.spec.step_limit, train.log_columns, train.log_actions)
-    with session() as command:
-        digests = [
-            command.current(f"file {file.as_posix()}") for file in files_of_logs(task.config)
-        ]
-        key = train.logs, digests, schema, team.encoder.description
-        # Only the latest is kept, since a sweep may read one log in many ways.
-        if command.cache.get(__name__, [None])[0] != key:
-            command.cache.pop(__name__, None)
-            with naming("train.logs"):
-                logs = [read_log(name, schema) for name in train.logs]
-            command.cache[__name__] = key, _joined(logs)
-        return command.cache[__name__][1]
+    digests = [
+        task.session.current(f"file {file.as_posix()}") for file in files_of_logs(task.config)
+    ]
+    key = train.logs, digests, schema, team.encoder.description
+    # Only the latest is kept, since a sweep may read one log in many ways.
+    if task.session.cache.get(__name__, [None])[0] != key:
+        task.session.cache.pop(__name__, None)
+        with naming("train.logs"):
+            logs = [read_log(name, schema) for name in train.logs]
+        task.session.cache[__name__] = key, _joined(logs)
+    return task.session.cache[__name__][1]
 
 
 def _joined(loaded: list[LoadedLog]) -> LoadedLog:

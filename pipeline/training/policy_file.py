@@ -26,7 +26,6 @@ from qsweep.models.config import ModelConfig
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_policy, upgrade_weights
 from qsweep.pipeline.signature import Signature
-from qsweep.pipeline.user_code.session import session
 
 if TYPE_CHECKING:
     from qsweep.models.dqn import DQN
@@ -120,8 +119,7 @@ def policy_for(source: str | Path | bytes, task: "Task", team: str) -> StoredPol
     """One team's part of a policy file, refused unless it is for this environment."""
     config, about = task.config, task.spec.teams[team]
     if not isinstance(source, bytes):
-        with session() as command:
-            source = command.path(source)
+        source = task.session.path(source)
     policy = read_policy(
         source, task.learned[0] if task.spec.turn_based else team, config.model.torso
     )

@@ -14,7 +14,7 @@ from qsweep.pipeline.user_code import patches
 from qsweep.pipeline.user_code.code import Names
 from qsweep.pipeline.user_code.isolation import Call
 from qsweep.pipeline.user_code.program import CannotCarry
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 
 IN_EVERY_ENVIRONMENT = ("gymnasium.core", "gymnasium.utils", "gymnasium.wrappers.common")
 
@@ -23,65 +23,61 @@ def names_of(factory: EnvFactory) -> Names:
     return factory.id, *(name for name, _ in factory.wrappers)
 
 
-def call_isolated(function: Callable[[EnvFactory], Any], factory: EnvFactory) -> Any:
+def call_isolated(
+    session: Session, function: Callable[[EnvFactory], Any], factory: EnvFactory
+) -> Any:
     """An `EnvFactory`'s way to call a function that makes an instance."""
     is_probe = function is EnvFactory.make_probe
-    call = Call(names_of(factory), function, (factory,), is_probe=is_probe, is_watched=False)
+    call = Call(session, names_of(factory), function, (factory,), is_probe=is_probe)
     return _probe(call, factory) if is_probe else call.result()
 
 
 def _probe(call: Call, factory: EnvFactory) -> Probe:
-    with session() as command:
-        code = command.code_named(call.names)
-        try:
-            probe: Probe = call.result()
-            _refuse_patches(call.names, probe)
-        except CannotCarry as error:
-            command.obstacles[factory.id] = str(error)
-            probe = call.result() if code.is_any else probe
-        except QsweepError as error:
-            if not code.digests:
-                raise
-            # The program may have prepared a library for it, in a way that does not travel.
-            probe = replace(call, stays_here=True).result()
-            command.obstacles[factory.id] = f"it fails in a new process ({error})"
-        is_own = command.code_named(call.names).is_any
+    session = call.session
+    code = session.code_named(call.names)
+    try:
+        probe: Probe = call.result()
+        _refuse_patches(session, call.names, probe)
+    except CannotCarry as error:
+        session.obstacles[factory.id] = str(error)
+        probe = call.result() if code.is_any else probe
+    except QsweepError as error:
+        if not code.digests:
+            raise
+        # The program may have prepared a library for it, in a way that does not travel.
+        probe = replace(call, stays_here=True).result()
+        session.obstacles[factory.id] = f"it fails in a new process ({error})"
+    is_own = session.code_named(call.names).is_any
     spec = gymnasium.registry.get(factory.id)
     has_settings = factory.id in SYSTEMS and spec and (spec.kwargs or spec.additional_wrappers)
     return replace(probe, is_as_installed=not (is_own or has_settings))
 
 
-def _refuse_patches(names: Names, probe: Probe) -> None:
+def _refuse_patches(session: Session, names: Names, probe: Probe) -> None:
     """A new process or a kernel would run the installed code, and not what the program has."""
     patches.refuse_patches(probe.base_modules)
     modules = patches.loaded_libraries(probe.base_modules, but=IN_EVERY_ENVIRONMENT)
     changed = []
-    with session() as command:
-        code = command.code_named(names)
+    code = session.code_named(names)
     if not code.is_any and names[0] in SYSTEMS:
         changed = list(filter(patches.has_other_constants, modules))
     elif code.is_any and modules and not code.obstacle:
-        installed = Call(
-            names, patches.constants_when_imported, (modules,), is_watched=False
-        ).result()
+        installed = Call(session, names, patches.constants_when_imported, (modules,)).result()
         here = patches.constants(modules)
         changed = [name for name in here if installed.get(name) != here[name]]
     if changed:
         raise CannotCarry(f"your program has changed {changed[0]}")
 
 
-def with_measured_torso(architecture: Architecture) -> Architecture:
+def with_measured_torso(session: Session, architecture: Architecture) -> Architecture:
     """The architecture with the sizes of a user's torso, which has to be built to find them."""
     config = architecture.config
     if ":" not in config.torso:
         return architecture
     key = repr((config.torso, config.torso_kwargs, architecture.task, architecture.in_bf16))
-    with session() as command:
-        if key not in command.cache:
-            command.cache[key] = Call(
-                (config.torso,), _torso_sizes, (architecture,), is_watched=False
-            ).result()
-        return replace(architecture, torso_sizes=command.cache[key])
+    if key not in session.cache:
+        session.cache[key] = Call(session, (config.torso,), _torso_sizes, (architecture,)).result()
+    return replace(architecture, torso_sizes=session.cache[key])
 
 
 def _torso_sizes(architecture: Architecture) -> tuple[int, int]:

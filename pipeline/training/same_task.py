@@ -11,7 +11,7 @@ from typing import Any
 from qsweep.errors import UserError
 from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
 from qsweep.pipeline.config.variants import dotted, under_condition, with_condition
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training.task import Task
 
 ENV_KEYS = tuple(key.removeprefix("env.") for key in CONDITION_KEYS if key.startswith("env."))
 
@@ -25,12 +25,13 @@ def scored_env(config: Config) -> dict[str, Any]:
     return {key: env[key] for key in ENV_KEYS}
 
 
-def undoing_keys(start: Config, trained: Config, condition: str | None = None) -> Keys:
-    """The condition that takes the policies of `trained` back to the environment of `start`.
+def undoing_keys(start: Config, task: Task, condition: str | None = None) -> Keys:
+    """The condition that takes the policies of `task` back to the environment of `start`.
 
     It is empty if there is nothing to undo, or if each change alters the spaces. It includes the
     keys of the named `condition`.
     """
+    trained = task.config
     own = dotted(start.evaluate.conditions[condition]) if condition else {}
     wanted, as_is = (
         scored_env(under_condition(config, condition) if condition else config)
@@ -44,7 +45,7 @@ def undoing_keys(start: Config, trained: Config, condition: str | None = None) -
     def fits(env: Mapping[str, Any]) -> bool:
         try:
             config, name = with_condition(trained, keys_for(env))
-            make_task(config).under(name)
+            task.with_config(config).under(name)
         except UserError:
             return False
         return True

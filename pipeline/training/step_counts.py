@@ -7,10 +7,9 @@ outputs. Within one command, the stages share their checks and take fewer.
 from collections.abc import Callable, Collection, Iterable
 
 from qsweep.envs.registry import EnvFactory
-from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.run_record import Row
 from qsweep.pipeline.training.cautions import steps_to_warn
 from qsweep.pipeline.training.episode_caps import steps_to_find_length
-from qsweep.pipeline.training.isolated import StepsPlayed
 from qsweep.pipeline.training.task import Task
 
 
@@ -22,8 +21,9 @@ def step_counter(*tasks: Task) -> Callable[[], int]:
     """It gives the steps of the episodes that a stage plays from now on, and of its checks."""
     checks = _rehearsed(env for task in tasks for env in (task.env, task.training_env))
     checks += sum(map(steps_to_find_length, {task.env for task in tasks if not task.declared_cap}))
-    before = StepsPlayed.count
-    return lambda: checks + StepsPlayed.count - before
+    session = tasks[0].session
+    before = session.steps_played
+    return lambda: checks + session.steps_played - before
 
 
 def steps_before_training(task: Task) -> int:

@@ -1,8 +1,10 @@
 """What a config says about its environment: its factory, each team's player, and their networks."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 from gymnasium import spaces
 
@@ -21,18 +23,23 @@ from qsweep.models.config import (
     ModelConfig,
     not_for_factored_actions,
 )
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.training import episode_caps
 from qsweep.pipeline.training.probing import call_isolated, with_measured_torso
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.reads import Reads
+from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")
 
 
 @dataclass(frozen=True)
 class Task:
+    """Params with their environment resolved. A command makes one, and derives any others."""
+
     config: Config
+    session: Session = field(compare=False, repr=False)
     env: EnvFactory
     """As it is scored and shown."""
     training_env: EnvFactory
@@ -41,7 +48,23 @@ class Task:
     """By team: learned, random, scripted, or the path of a policy file."""
     trained_on: str = ""
     """Under a condition, the `env.id` of the policies."""
+    reads: Reads | None = field(default=None, compare=False, repr=False)
+    """The record of what the user's code reads while this task is played, if one is kept."""
     _cuts: set[int] = field(default_factory=set, compare=False)
+
+    def with_config(self, config: Config) -> "Task":
+        """The task of other params in the same command. It probes no environment twice."""
+        return make_task(config, self.session)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Task":
+        """This task with some keys changed, for the same policies."""
+        task = make_task(with_values(self.config, values), self.session, self.env.images)
+        return replace(task, reads=self.reads)
+
+    def watched(self) -> tuple["Task", Reads]:
+        """A copy of this task, and the record of all that the user's code reads in that copy."""
+        reads = self.session.new_reads(self.config)
+        return replace(self, reads=reads), reads
 
     @cached_property
     def spec(self) -> EnvSpec:
@@ -60,9 +83,8 @@ class Task:
             return self
         config = under_condition(self.config, condition)
         with naming(f"evaluate.conditions.{condition}"):
-            task = make_task(
-                config.model_copy(update={"env": config.env.as_scored}), self.env.images
-            )
+            scored = config.model_copy(update={"env": config.env.as_scored})
+            task = make_task(scored, self.session, self.env.images)
             if task.learned != self.learned or not _has_same_spaces(task.spec, self.spec):
                 raise UserError("it has other observations, actions or teams than training.")
         return replace(task, trained_on=self.config.env.id)
@@ -150,7 +172,7 @@ class Task:
         agent = self.config.agent
         return {
             team: with_measured_torso(
-                Architecture(self.model, self._spaces(team), agent.scales_rewards)
+                self.session, Architecture(self.model, self._spaces(team), agent.scales_rewards)
             )
             for team in self.learned
         }
@@ -223,45 +245,55 @@ def _has_same_spaces(first: EnvSpec, other: EnvSpec) -> bool:
     )
 
 
-def rehearsals() -> Rehearsals:
-    """Those of the command under way."""
-    with session() as command:
-        return command.cache.setdefault(Rehearsals, Rehearsals())
+def rehearsals(session: Session) -> Rehearsals:
+    """What random play has shown this command so far."""
+    return session.cache.setdefault(Rehearsals, Rehearsals())
 
 
-def _factory(env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS) -> EnvFactory:
-    wrappers = [(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers]
-    settings = env.scale_observations, env.atari.model_dump(), tuple(env.teams), wrappers
-    layout = Layout(env.action_bins, env.max_joint_actions)
+def _factory(
+    session: Session, env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS
+) -> EnvFactory:
     factory = EnvFactory(
-        env.id,
-        env.kwargs,
-        *settings,
-        env.info_metrics,
-        images,
-        env.reset_options,
-        layout,
-        steps,
-        rehearsals(),
-        call_isolated,
+        id=env.id,
+        kwargs=env.kwargs,
+        scale_observations=env.scale_observations,
+        atari=env.atari.model_dump(),
+        apart=tuple(env.teams),
+        wrappers=[(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers],
+        info_metrics=env.info_metrics,
+        images=images,
+        reset_options=env.reset_options,
+        layout=Layout(env.action_bins, env.max_joint_actions),
+        rehearsal_steps=steps,
+        rehearsals=rehearsals(session),
+        call=partial(call_isolated, session),
     )
-    with session() as command:
-        # There is one factory for equal params, since finding its spec builds an instance.
-        return command.cache.setdefault(repr(factory), factory)
+    # There is one factory for equal params, since finding its spec builds an instance.
+    return session.cache.setdefault(repr(factory), factory)
 
 
-def make_task(config: Config, images: Images | None = None) -> Task:
-    env, images = config.env, images or _image_rule(config.model.torso)
-    with session():
-        factory, training_factory = _factory(env.as_scored, images), _factory(env, images)
-        if config.train.is_offline:
-            training_factory = _factory(env.as_scored, images, steps=0)
-        spec = (training_factory if config.train.is_offline else factory).spec
-        if not _has_same_spaces(spec, training_factory.spec):
-            raise UserError(
-                "env.wrappers: one that is train_only must keep the observations, actions and "
-                "masks in their form, since the policy is scored without it."
-            )
+def make_task(config: Config, session: Session | None = None, images: Images | None = None) -> Task:
+    """Resolve the environment that the params name, and refuse params that do not fit it.
+
+    Args:
+        session: The session of the command. By default, the task has one of its own.
+        images: The rule by which images are recognised. By default, that of `model.torso`.
+    """
+    env = config.env
+    session = session or Session()
+    images = images or _image_rule(config.model.torso)
+    factory = _factory(session, env.as_scored, images)
+    if config.train.is_offline:
+        training_factory = _factory(session, env.as_scored, images, steps=0)
+        spec = training_factory.spec
+    else:
+        training_factory = _factory(session, env, images)
+        spec = factory.spec
+    if not _has_same_spaces(spec, training_factory.spec):
+        raise UserError(
+            "env.wrappers: one that is train_only must keep the observations, actions and "
+            "masks in their form, since the policy is scored without it."
+        )
     teams = spec.teams
     for team in env.teams.keys() - teams.keys():
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
@@ -288,7 +320,7 @@ def make_task(config: Config, images: Images | None = None) -> Task:
             f"A second instance of {env.id} cannot be made while the first is open, and "
             f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
         )
-    task = Task(config, factory, training_factory, players)
+    task = Task(config, session, factory, training_factory, players)
     if config.agent.random_shift and not all(teams[team].encoder.pixels for team in task.learned):
         raise UserError(
             f"agent.random_shift needs an observation that is one image, unlike {env.id}'s."

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from qsweep.envs.images import Images
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs, TrainingRecord, read_training
+from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.keys import flatten, training_params, traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training_files import TrainingSummary, read_training
+from qsweep.pipeline.user_code.session import Session
 
 MAX_NAMED = 5
 
@@ -20,7 +22,7 @@ logger = logging.getLogger("qsweep")
 @dataclass(frozen=True)
 class TrainFolder:
     outputs: Outputs
-    record: TrainingRecord
+    record: TrainingSummary
     task: Task
     """The environment and evaluation that are asked for now, with the agent that was trained."""
 
@@ -30,7 +32,7 @@ class TrainFolder:
 
     @property
     def finished(self) -> list[int]:
-        return [seed for seed, run in self.record.seeds.items() if run["status"] == "finished"]
+        return list(self.record.policies)
 
     @property
     def diverged(self) -> list[int]:
@@ -57,7 +59,7 @@ def warn_of_other_params(config: Config, trained: TrainFolder) -> None:
         )
 
 
-def read_train_folder(config: Config, outputs: Outputs) -> TrainFolder:
+def read_train_folder(config: Config, outputs: Outputs, session: Session) -> TrainFolder:
     record, folder = read_training(outputs), outputs.train
     env, torso = record.params["env"], record.params["model"].get("torso", "")
     if env.get("id") != config.env.id:
@@ -70,10 +72,10 @@ def read_train_folder(config: Config, outputs: Outputs) -> TrainFolder:
         raise UserError(
             f"The policies in {folder} need model.torso: {torso}. Set it if you trust it."
         )
-    if all(run["status"] != "finished" for run in record.seeds.values()):
+    if not record.policies:
         raise UserError(f"{folder} holds no policy: every seed diverged.")
     values = {section: record.params[section] for section in ("model", "agent", "train")}
     as_trained = ("num_envs", "scale_observations", "action_bins", "max_joint_actions")
     values |= {f"env.{name}": env[name] for name in as_trained if name in env}
     images = Images[record.images] if record.images else None
-    return TrainFolder(outputs, record, make_task(with_values(config, values), images))
+    return TrainFolder(outputs, record, make_task(with_values(config, values), session, images))

@@ -14,7 +14,7 @@ from qsweep.models.agents.with_logs import LogAgent
 from qsweep.models.batches import Log
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
-from qsweep.pipeline.artifacts import Row
+from qsweep.pipeline.run_record import Row
 from qsweep.pipeline.training.builders import make_agent, make_explorer
 from qsweep.pipeline.training.collector import Collector
 from qsweep.pipeline.training.evaluation import means, score
@@ -85,6 +85,7 @@ class Trainer:
         for team, agent in self.agents.items():
             agent.observe(transitions[team], clock)
             agent.update(clock)
+            agent.update_target_if_due(clock)
             max_q_sum = self.collector.stats[team].max_q_sum
             self.diverged |= not math.isfinite(agent.learner.loss_sum + max_q_sum)
 

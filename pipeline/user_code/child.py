@@ -29,7 +29,7 @@ from qsweep.pipeline.user_code.channel import Channel
 from qsweep.pipeline.user_code.modules import LIBRARIES, importing_from, package_of
 from qsweep.pipeline.user_code.program import Parcel, unpack
 from qsweep.pipeline.user_code.results import pickled, sendable
-from qsweep.pipeline.user_code.session import Session, current_reads, using
+from qsweep.pipeline.user_code.session import Session
 from qsweep.pipeline.user_code.watcher import Watcher
 
 WORTH_PRELOADING = (
@@ -37,6 +37,9 @@ WORTH_PRELOADING = (
     *("qsweep.models", "qsweep.pipeline.training"),
 )
 """The packages that are slow to import, and do nothing as they load that depends on the task."""
+SESSION = "session"
+READS = "reads"
+"""These two stand in a pickled call for objects that stay in the calling process."""
 
 
 class LoggerSetting(NamedTuple):
@@ -139,10 +142,20 @@ def _users_code(request: Request, caller: Caller) -> Iterator[None]:
             yield
 
 
+class _CallUnpickler(pickle.Unpickler):
+    """An unpickler that gives a call this process's session, and the caller's record of reads."""
+
+    def __init__(self, call: bytes, caller: Caller) -> None:
+        super().__init__(io.BytesIO(call))
+        self._counterparts = {SESSION: Session(is_isolated=True), READS: caller}
+
+    def persistent_load(self, name: Any) -> Any:
+        return self._counterparts[name]
+
+
 def _make_call(request: Request, caller: Caller) -> bytes:
-    function, arguments = pickle.loads(request.call)
-    current_reads.set(caller)
-    with using(Session(is_isolated=True)), _users_code(request, caller):
+    function, arguments = _CallUnpickler(request.call, caller).load()
+    with _users_code(request, caller):
         result = function(*arguments)
         while inspect.isgenerator(result):
             try:

@@ -6,6 +6,7 @@ Only code that cannot be sent runs in the calling process.
 
 import importlib
 import inspect
+import io
 import logging
 import os
 import pickle
@@ -15,7 +16,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import chdir, closing, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -27,22 +27,19 @@ import psutil
 from qsweep.envs.adapters.randomness import seeded_entropy, shared_generators
 from qsweep.errors import Interrupted, QsweepError
 from qsweep.pipeline.user_code import processes
-from qsweep.pipeline.user_code.child import Farewell, LoggerSetting, Request
+from qsweep.pipeline.user_code.child import READS, SESSION, Farewell, LoggerSetting, Request
 from qsweep.pipeline.user_code.code import Names, UserCode
 from qsweep.pipeline.user_code.inputs import CHANGING
 from qsweep.pipeline.user_code.modules import LIBRARIES, package_of
 from qsweep.pipeline.user_code.program import CannotCarry
 from qsweep.pipeline.user_code.reads import Reads
-from qsweep.pipeline.user_code.session import Session, current_reads, session
+from qsweep.pipeline.user_code.session import Session
 
 IN_CALLING_PROCESS = "the calling process"
 """This input stands for all that code may have read there. It is never as it was."""
 SECONDS_TO_SAVE = 60
 SECONDS_TO_CLOSE = 3
 SECONDS_BETWEEN_LOOKS = 0.05
-
-isolates_everything: ContextVar[bool] = ContextVar("isolates_everything", default=False)
-"""A thread sets this, since work in this process would share its settings and one core."""
 
 logger = logging.getLogger("qsweep")
 
@@ -63,15 +60,14 @@ class _Lacks(Exception):
 class Call:
     """A call of a function that runs the code behind these names."""
 
+    session: Session
     names: Names
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     seed: int = 0
     """The seed of Python's, NumPy's and torch's global generators."""
     reads: Reads | None = None
-    """The record of what the code reads. By default, that of the `watching` context around it."""
-    is_watched: bool = True
-    """If not, no reads are recorded, as for a check whose answer a command remembers."""
+    """The record of what the code reads, if any is kept."""
     signals: Sequence[int] = ()
     """The process is told to stop once this holds a signal, and is killed at a second Ctrl-C."""
     stays_here: bool = False
@@ -82,37 +78,63 @@ class Call:
     """Whether it is a short first use of an environment, which shows what files that writes."""
 
     def result(self) -> Any:
-        """What the function returns."""
+        """Make the call, and return what the function returns."""
+        if self._needs_no_isolation:
+            return self.function(*self.arguments)
         try:
-            with closing(self.stream()) as items:
+            with closing(self._isolated()) as items:
                 while True:
                     next(items)
         except StopIteration as end:
             return end.value
 
     def stream(self) -> Generator[Any, None, Any]:
-        """What a generator function yields and returns."""
-        with session() as command:
-            reads = (self.reads or current_reads.get()) if self.is_watched else None
-            if command.is_isolated:
-                return (yield from _as_generator(self))
-            code = command.code_named(self.names)
-            if not (code.is_any or isolates_everything.get()):
-                return (yield from _with_reads(_as_generator(self), reads))
-            extras = command.cache.setdefault((Call, self.names, _name_of(self.function)), [])
-            while not (self.stays_here or command.code_named(self.names).obstacle):
-                try:
-                    return (yield from _NewProcess(command, code, self, reads, extras).run())
-                except _Lacks as lack:
-                    extras.append(lack.args[0])
-                except CannotCarry as error:
-                    own = [name for name in self.names if command.code_named((name,)).is_any]
-                    command.obstacles |= dict.fromkeys(own, str(error))
-            if reads:
-                reads.add({IN_CALLING_PROCESS: CHANGING})
-            # Threads that have found an obstacle in mid-run must take turns in this process.
-            with command.in_use:
-                return (yield from _with_reads(_in_this_process(self), reads))
+        """Call a generator function, and give what it yields and returns."""
+        if self._needs_no_isolation:
+            return self.function(*self.arguments)
+        return self._isolated()
+
+    @property
+    def _needs_no_isolation(self) -> bool:
+        session = self.session
+        if session.is_isolated:
+            return True
+        # Work in another thread would share this process's settings and one core.
+        is_in_own_thread = threading.current_thread() is session.thread
+        return is_in_own_thread and not session.code_named(self.names).is_any
+
+    def _isolated(self) -> Generator[Any, None, Any]:
+        session = self.session
+        code = session.code_named(self.names)
+        extras = session.cache.setdefault((Call, self.names, _name_of(self.function)), [])
+        while not (self.stays_here or session.code_named(self.names).obstacle):
+            try:
+                return (yield from _NewProcess(self, code, extras).run())
+            except _Lacks as lack:
+                extras.append(lack.args[0])
+            except CannotCarry as error:
+                own = [name for name in self.names if session.code_named((name,)).is_any]
+                session.obstacles |= dict.fromkeys(own, str(error))
+        if self.reads:
+            self.reads.add({IN_CALLING_PROCESS: CHANGING})
+        # Threads that have found an obstacle in mid-run must take turns in this process.
+        with session.in_use:
+            return (yield from _in_this_process(self))
+
+
+class _CallPickler(cloudpickle.Pickler):
+    """A pickler that leaves out what the new process has a counterpart of."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, Session):
+            return SESSION
+        return READS if isinstance(value, Reads) else None
+
+
+def _pickled(call: Call) -> bytes:
+    buffer = io.BytesIO()
+    _CallPickler(buffer).dump((call.function, call.arguments))
+    return buffer.getvalue()
 
 
 def _name_of(function: Any) -> str:
@@ -122,20 +144,6 @@ def _name_of(function: Any) -> str:
 def _as_generator(call: Call) -> Generator[Any, None, Any]:
     result = call.function(*call.arguments)
     return (yield from result) if inspect.isgenerator(result) else result
-
-
-def _with_reads(items: Generator[Any, None, Any], reads: Reads | None) -> Generator[Any, None, Any]:
-    """Have `current_reads` give these while the generator runs, but not while it is suspended."""
-    with closing(items):
-        while True:
-            before = current_reads.set(reads)
-            try:
-                item = next(items)
-            except StopIteration as end:
-                return end.value
-            finally:
-                current_reads.reset(before)
-            yield item
 
 
 def _in_this_process(call: Call) -> Generator[Any, None, Any]:
@@ -171,17 +179,15 @@ def _logger_settings() -> dict[str, LoggerSetting]:
 class _NewProcess:
     """One attempt at a call, from the start of its process to that one's last message."""
 
-    def __init__(
-        self, command: Session, code: UserCode, call: Call, reads: Reads | None, extras: list[str]
-    ) -> None:
-        self._command = command
+    def __init__(self, call: Call, code: UserCode, extras: list[str]) -> None:
+        self._session = call.session
         self._code = code
         self._call = call
-        self._reads = reads
+        self._reads = call.reads
         self._extras = extras
         self._messages: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
         self._process_id: int | None = None
-        self._own_writes = command.inputs.own_writes
+        self._own_writes = call.session.inputs.own_writes
         self._written: list[str] = []
         self._began = time.time_ns()
         self._is_unseen = False
@@ -189,19 +195,20 @@ class _NewProcess:
         self._has_ended = False
 
     def _request(self) -> Request:
-        call, command = self._call, self._command
-        parcel = command.program.pack([*self._code.items, *self._extras])
+        call = self._call
+        session = self._session
+        parcel = session.program.pack([*self._code.items, *self._extras])
         if self._reads:
             self._reads.add({f"value {item}": parcel.digests[item] for item in self._extras})
         streams = {name: getattr(sys, name) for name in ("stdout", "stderr")}
         return Request(
-            call=cloudpickle.dumps((call.function, call.arguments)),
+            call=_pickled(call),
             seed=call.seed,
             modules=self._code.modules,
             needs=call.needs,
-            libraries=self._code.libraries | command.packages,
+            libraries=self._code.libraries | session.packages,
             parcel=parcel,
-            folder=command.folder,
+            folder=session.folder,
             search_path=list(map(os.path.abspath, sys.path)),
             arguments=sys.argv,
             variables={**os.environ, **processes.FIXED_VARIABLES},
@@ -297,7 +304,7 @@ class _NewProcess:
                 if record.levelno >= handler.level:
                     handler.handle(record)
             return
-        said = self._command.cache.setdefault(_NewProcess, set())
+        said = self._session.cache.setdefault(_NewProcess, set())
         # Each process of a command may come upon the same thing.
         if record.levelno < logging.WARNING or record.msg not in said:
             logger.log(record.levelno, "%s", record.msg)
@@ -308,7 +315,7 @@ class _NewProcess:
         if method == "source":
             module, file = arguments
             try:
-                source = self._command.sources(file)
+                source = self._session.sources(file)
             except OSError as error:
                 return error
             if reads:
@@ -322,10 +329,10 @@ class _NewProcess:
 
     def _end(self, kind: str, *content: Any) -> Any:
         if self._call.is_probe and self._is_unseen:
-            self._command.inputs.note_probe(self._began)
+            self._session.inputs.note_probe(self._began)
         if kind == "return":
             farewell: Farewell = content[1]
-            self._command.packages |= farewell.imported
+            self._session.packages |= farewell.imported
             processes.preload(farewell.modules, farewell.kernels)
             return pickle.loads(content[0])
         if kind == "lacks":

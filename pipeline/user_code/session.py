@@ -4,9 +4,8 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -22,16 +21,16 @@ if TYPE_CHECKING:
     from qsweep.pipeline.user_code.code import Names, UserCode
     from qsweep.pipeline.user_code.program import Program, RemoteProgram
 
-current_reads: ContextVar[Any] = ContextVar("current_reads", default=None)
-"""Where the reads of the user's code go for now, if anyone wants them."""
-
 
 class Session:
-    """What a command knows of the user's code. `session()` gives that of the command under way."""
+    """What one command knows of the user's code. It is passed on inside each `Task`."""
 
     def __init__(self, is_isolated: bool = False) -> None:
         self.is_isolated = is_isolated
         """Whether this is a new process, which was started to run the user's code."""
+        self.thread = threading.current_thread()
+        self.steps_played = 0
+        """The steps of all the episodes that have been scored or filmed so far."""
         self.folder = Path.cwd()
         self.cache: dict[Any, Any] = {}
         """For what follows from the user's code, which the next command may find changed."""
@@ -121,15 +120,18 @@ class Session:
         self._imported_here.add(module)
         return self.sources(file)
 
+    @classmethod
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def open(cls) -> Iterator["Session"]:
+        """Start a command's session, and leave the program's modules as they were at its end."""
+        session = cls()
         importlib.invalidate_caches()
         try:
-            with importing_from(self._import_here, any_thread=False):
-                yield
+            with importing_from(session._import_here, any_thread=False):
+                yield session
         finally:
-            self.inputs.close()
-            self._forget_imports()
+            session.inputs.close()
+            session._forget_imports()
 
     def _forget_imports(self) -> None:
         """A module that had to run in this process must not pass for one that the program has."""
@@ -144,44 +146,3 @@ class Session:
             origin = entry if isinstance(entry, str) else getattr(entry, "__module__", "")
             if origin.partition(":")[0] in imported:
                 del registry[env_id]
-
-
-_sessions: list[Session] = []
-
-
-@contextmanager
-def using(command: Session) -> Iterator[Session]:
-    """Make this the session of the command under way."""
-    _sessions.append(command)
-    try:
-        yield command
-    finally:
-        _sessions.clear()
-
-
-@contextmanager
-def session() -> Iterator[Session]:
-    """The session of the command under way, or a new one that lasts as long as this context."""
-    if _sessions:
-        yield _sessions[0]
-        return
-    with using(Session()) as command, command.active():
-        yield command
-
-
-@contextmanager
-def watching(config: Config) -> Iterator[Reads]:
-    """Collect what the user's code reads in all the calls that are made inside this context."""
-    with session() as command:
-        reads = command.new_reads(config)
-        before = current_reads.set(reads)
-        try:
-            yield reads
-        finally:
-            current_reads.reset(before)
-
-
-def names_users_code(configs: Iterable[Config]) -> bool:
-    """Whether any of these params run code but that of qsweep and its own libraries."""
-    with session() as command:
-        return any(command.code(config).is_any for config in configs)

@@ -17,6 +17,7 @@ from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
 from qsweep.pipeline.benchmark.summary import Outcome
 from qsweep.pipeline.benchmark.tuning import has_keys_to_tune, sweep_config
 from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.run_record import RunRecord
 from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.trainer import Trainer
 from tests.pipeline.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
@@ -188,7 +189,8 @@ def test_a_cell_that_fails_or_diverges_costs_no_other_its_result(unbroken, worke
 
 def test_a_failed_run_counts_as_the_worst_or_as_random_play():
     random = Baseline({seed: {"return": score} for seed, score in enumerate([40, 44, 90])})
-    outcome = Outcome(None, {"random": random}, scores={0: 80}, failures={1: "", 2: ""})
+    run = RunRecord(seed=0, status="finished", step=1, policy=b"", curve=[], scores={"return": 80})
+    outcome = Outcome(None, None, {"random": random}, records=[run], failures={1: "", 2: ""})
     assert outcome.counted == {0: 80, 1: 44, 2: 80}
 
 

@@ -10,6 +10,7 @@ from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
 from qsweep.models.optimizer import Optimizer
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.run_record import RunRecord
 from qsweep.pipeline.training.baselines import Baseline
 from qsweep.pipeline.training.behaviour_stats import BehaviourStats
 from qsweep.pipeline.training.task import make_task
@@ -52,7 +53,8 @@ def kinds(curves, changes=None, q=1.0, max_q=(1,) * 5, epsilon=0.05, training=0)
     }
     by_seed = {seed: {"return": 0, "length": 1} for seed in played}
     random = {"random": Baseline(by_seed, None, Played(0).trajectories())}
-    run = Evidence(make_task(config), rows, played, {0: Played(q)}, random, [], False)
+    record = RunRecord(seed=0, status="finished", step=1, policy=b"", curve=rows)
+    run = Evidence(make_task(config), [record], played, {0: Played(q)}, random)
     return [finding.kind for finding in diagnose(run)]
 
 

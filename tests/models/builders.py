@@ -75,6 +75,7 @@ def teach(agent, step, before, action, reward, after, terminated=False, done=Fal
     )
     agent.observe(transition, clock)
     agent.update(clock)
+    agent.update_target_if_due(clock)
 
 
 def as_tensors(batch):

@@ -70,7 +70,7 @@ def while_training(watch):
     It travels to that process by value, so it must be defined inside a function.
     """
 
-    def watched_train(attempt):
+    def watched_train(attempt, reads):
         run = Trainer.run
 
         def watched_run(trainer):
@@ -80,7 +80,7 @@ def while_training(watch):
 
         Trainer.run = watched_run
         try:
-            return (yield from checkpointed_run.train(attempt))
+            return (yield from checkpointed_run.train(attempt, reads))
         finally:
             Trainer.run = run
 

@@ -7,9 +7,10 @@ import pytest
 
 from qsweep import load_config
 from qsweep.pipeline.dvc_stages import with_logs
-from qsweep.pipeline.runs.runner import check_before_training
+from qsweep.pipeline.runs.checks import check_before_training
 from qsweep.pipeline.starting_params import preset_for
 from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import Session
 from tests.pipeline.helpers import CHECKOUT, command, read_json
 from tests.pipeline.projects import dvc, git, shell
 from tests.training.toys import toy
@@ -46,7 +47,9 @@ def test_a_project_inside_a_repository_uses_it_and_runs_params_of_three_lines(mo
     ],
 )
 def test_each_kind_of_task_starts_from_params_that_can_train_it(env_id, preset):
-    assert preset_for(load_config(preset="general", overrides={"env.id": env_id})) == preset
+    assert (
+        preset_for(load_config(preset="general", overrides={"env.id": env_id}), Session()) == preset
+    )
     check_before_training(make_task(load_config(preset=preset, overrides={"env.id": env_id})))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import qsweep
 from benchmarks.kills import (
     Blow,
     Command,
@@ -20,6 +21,7 @@ from benchmarks.kills import (
     train_arguments,
     train_through,
 )
+from tests.pipeline.helpers import interrupted, tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 HERE, TRAINED, RESUME = Path(), Path("outputs/train"), Path("outputs/.qsweep/resume")
@@ -145,14 +147,13 @@ def test_a_second_run_at_the_same_folder_is_refused(start, unbroken):
 
 
 @pytest.mark.slow
-def test_an_environment_that_cannot_be_restored_goes_on_and_says_so(start):
+def test_an_environment_that_cannot_be_restored_goes_on_and_says_so(caplog):
     troubled = {"env.id": "tests.pipeline.troubles:Troubled", "env.kwargs.trouble": "unseeded"}
-    arguments = train_arguments("dqn", SHORT | troubled)
-    start(arguments, stop_at(412)).finish()
-    code, output = start(arguments).finish()
-    assert code == 0
-    assert "checkpoint at step 412" in output
-    assert "cannot be restored exactly" in output
+    interrupted(tiny(changes=troubled), at_step=108)
+    caplog.set_level("INFO", "qsweep")
+    assert qsweep.train(tiny(changes=troubled)).policies
+    assert "checkpoint at step 108" in caplog.text
+    assert "cannot be restored exactly" in caplog.text
 
 
 def histories(client, experiment):

@@ -10,9 +10,10 @@ import pytest
 import qsweep
 from benchmarks.kills import files_in
 from qsweep import QsweepError, UserError
-from qsweep.pipeline.artifacts import EXPORT_MARK
+from qsweep.pipeline.artifacts import EXPORT_MARK, Outputs
 from qsweep.pipeline.files import digest
-from tests.pipeline.helpers import command, run_stages, tiny, write_params
+from qsweep.pipeline.manifest import NAME as MANIFEST
+from tests.pipeline.helpers import command, read_json, run_stages, tiny, write_params
 
 CHANGED = {"agent.gamma": 0.5, "train.seeds": [0, 2], "render.format": "gif"}
 
@@ -45,6 +46,7 @@ def test_a_users_files_stay_and_a_stale_export_is_named(caplog):
 
 def test_an_index_cannot_make_qsweep_delete_elsewhere():
     out = run_stages(tiny())
+    (out / "rollouts" / MANIFEST).unlink()  # The index then stands in for it.
     (out / "rollouts/index.json").write_text(json.dumps({"videos": ["../train/curves.csv"]}))
     qsweep.render(tiny(changes={"render.episodes": 0}))
     assert (out / "train/curves.csv").exists()
@@ -142,3 +144,30 @@ def test_an_export_replaces_no_file_but_an_earlier_export(name):
     Path(name).write_text("mine")
     command("export", policy, *({name} - {"policy.onnx"}), code=2)
     assert Path(name).read_text() == "mine"
+
+
+def test_a_folder_without_a_manifest_has_the_same_files_of_its_own():
+    config = tiny("maze", {"evaluate.conditions.short": {"evaluate.episodes": 1}})
+    outputs = Outputs(run_stages(config))
+    search = {"trials": 2, "seeds": [5], "test_seeds": [6], "strategy": "fixed"}
+    grid = {"agents": {"a": {}, "b": {"agent.gamma": 0.5}}, "seeds": [0]}
+    qsweep.sweep(tiny(changes={"sweep": search}), workers=1)
+    qsweep.benchmark(tiny(changes={"benchmark": grid}), workers=1)
+    folders = [manifest.parent for manifest in outputs.root.glob(f"*/{MANIFEST}")]
+    assert len(folders) == 7
+    for folder in folders:
+        written = set(filter(Path.is_file, folder.rglob("*")))
+        (folder / "notes.txt").write_text("mine")
+        assert set(outputs.own_files(folder)) == written
+        (folder / MANIFEST).unlink()
+        assert set(outputs.own_files(folder)) == written
+
+
+def test_a_manifest_cannot_make_qsweep_delete_elsewhere():
+    out = run_stages(tiny())
+    elsewhere = ["../train/curves.csv", str((out / "train/params.json").absolute())]
+    content = read_json(out / "rollouts" / MANIFEST)
+    content["files"] |= dict.fromkeys(elsewhere)
+    (out / "rollouts" / MANIFEST).write_text(json.dumps(content))
+    qsweep.render(tiny(changes={"render.episodes": 0}))
+    assert (out / "train/curves.csv").exists() and (out / "train/params.json").exists()

@@ -107,7 +107,7 @@ def test_the_maze_reports_routes_and_a_rerun_leaves_nothing_stale(monkeypatch):
     with Image.open(out / "rollouts/seed-5-episode-0.gif") as gif:
         assert gif.n_frames == int(rows(out / "evaluate/episodes.csv")[0]["length"]) + 1
     assert qsweep.render(tiny("maze", {"render.episodes": 0})) == []
-    assert list(files_in(out / "rollouts")) == ["index.json"]
+    assert list(files_in(out / "rollouts")) == [".qsweep-manifest.json", "index.json"]
 
 
 def test_a_real_atari_game_goes_through_all_stages():

@@ -1,12 +1,10 @@
 """Environments and a network that go wrong."""
 
-import itertools
+import secrets
 
 import gymnasium
 import numpy as np
 import torch
-
-_resets = itertools.count()
 
 
 class Troubled(gymnasium.Env):
@@ -21,7 +19,11 @@ class Troubled(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.steps, self.seed = 0, seed or 0
-        self.place = next(_resets) / 1000 if self.trouble == "unseeded" else self.np_random.random()
+        self.place = (
+            secrets.randbelow(1000) / 1000
+            if self.trouble == "unseeded"
+            else self.np_random.random()
+        )
         return np.float32([self.place]), {}
 
     def step(self, action):

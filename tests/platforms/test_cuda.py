@@ -8,6 +8,7 @@ import qsweep
 from qsweep.models.operations import TORCH
 from qsweep.models.torsos import make_torso
 from qsweep.pipeline.runs import choose_executor
+from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.local_workers import LocalWorkers
 from qsweep.pipeline.runs.runner import Runner
 from qsweep.pipeline.training.task import make_task
@@ -86,5 +87,5 @@ def test_runs_share_a_gpu_only_if_workers_were_asked_for(workers, at_once, monke
     # No process need start for this.
     monkeypatch.setattr(choose_executor, "LocalWorkers", lambda _, **kw: LocalWorkers(0, **kw))
     task = make_task(tiny(changes={"train.device": "cuda"}))
-    with choose_executor.open_executor("local", workers, 1, 2, list, isolates=False) as pool:
-        assert (Runner(pool, reuse=None)._share_of_machine(task) < 0.5) == at_once
+    with choose_executor.open_executor(Execution(workers), Workload(1, 2, False, list)) as pool:
+        assert (Runner(pool, cache=None)._share_of_machine(task) < 0.5) == at_once

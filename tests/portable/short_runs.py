@@ -9,6 +9,7 @@ import sys
 
 from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.training.task import make_task
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, TANKS, short_config, weights_of
 
 EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}
@@ -46,7 +47,7 @@ RUNS = {
 def hash_of(name):
     """Of the weights, the curves, the training episodes and the final scores."""
     config = short_config(EVERY_RUN | RUNS[name])
-    *_, result = run_job(Job(config=config, seed=1, scored=True))
+    *_, result = run_job(Job(make_task(config), seed=1, scored=True))
     # qsweep cannot know that this toy's arithmetic is exactly rounded.
     reasons = [reason for reason in result.not_portable if TANKS["env.id"] not in reason]
     assert (result.status, reasons) == ("finished", [])

@@ -56,7 +56,7 @@ def test_a_flush_to_zero_flag_that_a_library_left_on_changes_nothing():
     for flag in (False, True):
         torch.set_flush_denormal(flag)
         try:
-            *_, result = run_job(Job(config=tiny_rewards, seed=0))
+            *_, result = run_job(Job(make_task(tiny_rewards), seed=0))
             stored.append((result.policy, hash_of("rainbow")))
             assert (sys.float_info.min / 2 == 0) == flag
         finally:

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import qsweep
-from qsweep.pipeline.artifacts import CURVE_COLUMNS
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.training.policy_file import is_same_policy
 from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.training_files import CURVE_COLUMNS
 from tests.pipeline.helpers import FIXTURES, command, read_json, rows, tiny, with_earlier_defaults
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 from tests.training.toys import toy

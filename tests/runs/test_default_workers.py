@@ -39,8 +39,7 @@ def always_pays(monkeypatch):
 
 def workers(changes):
     config = tiny(changes=changes)
-    jobs = [identify(Job(config=config, seed=seed)) for seed in config.train.seeds]
-    return choice.default_workers(make_task(config), jobs)
+    return choice.default_workers(make_task(config), len(config.train.seeds))
 
 
 @pytest.mark.parametrize(
@@ -96,11 +95,11 @@ def test_a_library_that_the_caller_has_patched_trains_as_patched(always_pays, tr
 
 def test_changed_kwargs_and_constants_of_a_library_give_other_runs(monkeypatch):
     config = tiny(changes={"env.id": "FrozenLake-v1"})
-    keys = [identify(Job(config=config, seed=0)).key for _ in range(2)]
+    keys = [identify(Job(make_task(config), seed=0)).key for _ in range(2)]
     monkeypatch.setitem(gymnasium.spec("FrozenLake-v1").kwargs, "is_slippery", False)
-    keys.append(identify(Job(config=config, seed=0)).key)
+    keys.append(identify(Job(make_task(config), seed=0)).key)
     monkeypatch.setitem(frozen_lake.MAPS, "4x4", ["SFFF", "FFFF", "FFFF", "FFFG"])
-    keys.append(identify(Job(config=config, seed=0)).key)
+    keys.append(identify(Job(make_task(config), seed=0)).key)
     assert keys[0] == keys[1] and len(set(keys)) == 3
 
 

@@ -11,6 +11,8 @@ import torch
 import qsweep
 from qsweep.pipeline.runs.identity import fingerprint, installed_version, user_modules
 from qsweep.pipeline.source_code import BESIDES_RUN, NOT_IN_A_RUN, SOURCES, behaviour_of
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import Session
 from tests.pipeline.helpers import tiny
 from tests.training.toys import toy
 
@@ -41,7 +43,7 @@ def project(tmp_path, monkeypatch):
 def test_entry_points_packages_and_imports_are_followed(env_id, project):
     found = {
         path.relative_to(project).as_posix()
-        for path in user_modules(tiny(changes={"env.id": env_id}))
+        for path in user_modules(tiny(changes={"env.id": env_id}), Session())
     }
     assert found == PROJECT.keys() - {"mine/unused.py", "notes.py"}
 
@@ -49,19 +51,19 @@ def test_entry_points_packages_and_imports_are_followed(env_id, project):
 def test_a_warm_start_counts_by_its_contents():
     config = tiny(changes={"train.warm_start": "start-{seed}"})
     Path("start-1").write_text("one")
-    before = fingerprint(config, [0, 1])
+    before = fingerprint(make_task(config), [0, 1])
     Path("start-1").write_text("two")
-    assert fingerprint(config, [0, 1]) != before
+    assert fingerprint(make_task(config), [0, 1]) != before
 
 
 @pytest.mark.parametrize("key", ["agent.exploration", "agent.objective"])
 def test_a_users_code_counts_but_not_its_comments(key, project):
     config, file = tiny(changes={key: "physics.forces:Own"}), Path("physics/forces.py")
-    before = fingerprint(config, [0])
+    before = fingerprint(make_task(config), [0])
     file.write_text("# On Earth.\r\nGRAVITY  =  9.8\r\n")
-    assert fingerprint(config, [0]) == before
+    assert fingerprint(make_task(config), [0]) == before
     file.write_text("GRAVITY = 1.6\n")
-    assert fingerprint(config, [0]) != before
+    assert fingerprint(make_task(config), [0]) != before
 
 
 def test_every_folder_of_a_stages_code_has_files():
@@ -87,18 +89,21 @@ def scale(x: int) -> int:
 
 def test_only_what_can_change_a_portable_run_counts_for_it(monkeypatch):
     portable, other = tiny(), tiny(changes={"train.backend": "torch"})
-    before = fingerprint(portable, [0]), fingerprint(other, [0])
+    before = fingerprint(make_task(portable), [0]), fingerprint(make_task(other), [0])
     assert before[0]["package torch"].split()[0] == torch.__version__.partition("+")[0]
     monkeypatch.setattr(sys, "version_info", (3, 99, 0))
-    assert fingerprint(portable, [0]) == before[0] and fingerprint(other, [0]) != before[1]
+    assert (
+        fingerprint(make_task(portable), [0]) == before[0]
+        and fingerprint(make_task(other), [0]) != before[1]
+    )
 
 
 def test_the_device_that_auto_takes_counts_and_verify_keeps_to_the_recorded_one(monkeypatch):
     config = tiny(changes={"env.id": toy("Lamp"), "model.torso": "small", "train.seeds": [0]})
-    before = fingerprint(config, [0])
+    before = fingerprint(make_task(config), [0])
     qsweep.train(config)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert fingerprint(config, [0]) == before | {"the device": "cuda"}
+    assert fingerprint(make_task(config), [0]) == before | {"the device": "cuda"}
     assert qsweep.verify(trust_code=True)
 
 
@@ -111,5 +116,5 @@ def test_an_installed_package_that_the_code_imports_counts_by_its_version(projec
     for version in ("1.0", "1.1"):
         Path("site/gadget-1.dist-info/METADATA").write_text(f"Name: gadget\nVersion: {version}")
         installed_version.cache_clear()  # As in a new process.
-        found = fingerprint(tiny(changes={"agent.objective": "loss:objective"}), [0])
+        found = fingerprint(make_task(tiny(changes={"agent.objective": "loss:objective"})), [0])
         assert found["package gadget"] == version

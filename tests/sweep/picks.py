@@ -2,14 +2,14 @@
 
 import os
 import signal
-import sys
+import traceback
 from itertools import count
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
-IS_WORKER = getattr(sys.modules["__main__"], "__file__", "").endswith("worker.py")
+_steps = count(1)
 
 
 class Picks(gymnasium.Env):
@@ -33,22 +33,29 @@ class Picks(gymnasium.Env):
         return self.numbers
 
     def step(self, action):
-        if (traps := os.environ.get("PICKS_TRAPS")) and IS_WORKER:
+        if (traps := os.environ.get("PICKS_TRAPS")) and _is_training():
             _spring(Path(traps))
         reward = float(self.numbers[action])
         self.played += 1
         return self._deal(), reward, self.played == self.rounds, False, {}
 
 
+def _is_training():
+    frames = traceback.walk_stack(None)
+    return any(frame.f_code.co_filename.endswith("trainer.py") for frame, _ in frames)
+
+
 def _spring(traps):
-    """A file `self-N` or `parent-N` kills that process, once, at this one's Nth step."""
-    steps_in_this_process = next(vars(os).setdefault("picks_steps", count(1)))  # Ours are reset.
-    if steps_in_this_process % 100:
+    """A file `self-N` or `command-N` kills that process after N hundred steps of all runs."""
+    if next(_steps) % 100:
         return
     (traps / f"played-by-{os.getpid()}").write_text(str(Path.cwd()))
-    for victim, pid in (("self", os.getpid()), ("parent", os.getppid())):
+    with (traps / "hundreds").open("ab", buffering=0) as tally:
+        tally.write(b".")
+        hundreds = tally.tell()
+    for victim, pid in (("self", os.getpid()), ("command", os.getsid(0))):
         try:
-            (traps / f"{victim}-{steps_in_this_process}").unlink()
+            (traps / f"{victim}-{hundreds}").unlink()
         except FileNotFoundError:
             continue
         os.kill(pid, signal.SIGKILL)

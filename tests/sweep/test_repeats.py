@@ -6,21 +6,22 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import psutil
 import pytest
 
 import qsweep
-from qsweep.models.agents.base import Agent
 from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.strategies import STARTUP_TRIALS
+from qsweep.pipeline.user_code.session import Session
+from tests.pipeline.helpers import while_training
 from tests.runs.on_ray import on_ray
 from tests.sweep.tiny import make_project, outputs, table, tiny, unranked
 
 UNGUARDED_SCRIPT = """
-import logging, qsweep
+import logging, os, qsweep
+os.setsid()  # A trap finds this process as the leader of its session.
 logging.basicConfig(level="INFO")
 qsweep.sweep(qsweep.load_config(), workers=2)
 """
@@ -65,12 +66,12 @@ def test_the_tiny_sweep_reaches_tpe_and_pruning(unbroken):
 def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, tmp_path, traps):
     make_project(tmp_path, tiny())
     Path("script.py").write_text(UNGUARDED_SCRIPT)
-    (traps / "self-800").touch()
-    (traps / "parent-5600").touch()
+    (traps / "self-8").touch()
+    (traps / "command-56").touch()
     killed = run("script.py")
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert "A worker died" in killed.stderr
-    assert len(players(traps)) >= 2  # The new worker may still be starting.
+    assert "is taken up again" in killed.stderr
+    assert len(players(traps)) >= 2
     assert not any(map(outlives_its_parent, players(traps)))
     assert not Path("outputs/sweep/result.json").exists()
 
@@ -82,9 +83,9 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
 @pytest.mark.slow
 def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
     make_project(tmp_path, tiny())
-    (traps / "self-800").touch()
+    (traps / "self-8").touch()
     on_ray("sweep")
-    assert not (traps / "self-800").exists()
+    assert not (traps / "self-8").exists()
     assert outputs() == outputs(unbroken[0])
     shipped_to = set(players(traps).values())
     assert shipped_to and str(tmp_path) not in shipped_to
@@ -92,18 +93,16 @@ def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
 
 @pytest.mark.slow
 def test_an_interruption_and_an_extension_in_mid_generation_change_nothing(
-    unbroken, importable, monkeypatch, caplog
+    unbroken, importable, caplog
 ):
-    observe, calls = Agent.observe, count()
+    gamma = unbroken[1].trials[1]["agent.gamma"]
 
-    def interrupting(*arguments):
-        if next(calls) == 140:
+    def stop(trainer):
+        if trainer.task.config.agent.gamma == gamma and trainer.step == 80:
             signal.raise_signal(signal.SIGTERM)
-        return observe(*arguments)
 
-    monkeypatch.setattr(Agent, "observe", interrupting)
     caplog.set_level("INFO", "qsweep")
-    with pytest.raises(KeyboardInterrupt):
+    with while_training(stop), pytest.raises(KeyboardInterrupt):
         qsweep.sweep(tiny(sweep__trials=10), workers=1)
     qsweep.sweep(tiny(sweep__trials=10), workers=1)
     assert "from the checkpoint at step" in caplog.text
@@ -118,8 +117,10 @@ def test_only_sweeps_with_the_same_trials_share_records(tmp_path, monkeypatch):
     make_project(tmp_path, tiny())
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "picks", raising=False)
-    own = identity(tiny())
-    assert own == identity(tiny(sweep__trials=40, sweep__test_seeds=[9], train__seeds=[7]))
+    own = identity(tiny(), Session())
+    assert own == identity(
+        tiny(sweep__trials=40, sweep__test_seeds=[9], train__seeds=[7]), Session()
+    )
     for change in (
         {"sweep__space__agent__gamma__low": 0.8},
         {"sweep__direction": "minimize"},
@@ -127,7 +128,7 @@ def test_only_sweeps_with_the_same_trials_share_records(tmp_path, monkeypatch):
         {"agent__n_step": 2},
         {"evaluate__episodes": 5},
     ):
-        assert identity(tiny(**change)) != own
+        assert identity(tiny(**change), Session()) != own
     with Path("picks.py").open("a") as source:
         source.write("EDITED = True\n")
-    assert identity(tiny()) != own
+    assert identity(tiny(), Session()) != own

@@ -12,6 +12,7 @@ from qsweep.pipeline.config.variants import under_condition, with_condition
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.training.same_task import undoing_keys
+from qsweep.pipeline.training.task import make_task
 from tests.pipeline.helpers import command, write_params
 
 COIN = {
@@ -51,7 +52,7 @@ def coin(changes=None, **space):
 )
 def test_every_change_is_undone_but_those_of_the_spaces(start, trained, scored):
     start, trained = coin({"env.kwargs": start}), coin({"env.kwargs": trained})
-    config, name = with_condition(trained, undoing_keys(start, trained))
+    config, name = with_condition(trained, undoing_keys(start, make_task(trained)))
     assert (under_condition(config, name) if name else config).env.kwargs == scored
 
 
@@ -60,7 +61,7 @@ def test_a_wrapper_that_pays_is_undone_beside_one_that_changes_the_spaces():
     lift = {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"min_reward": 0.5}}
     stack = {"id": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 2}}
     start, trained = coin({"env.wrappers": [clip]}), coin({"env.wrappers": [lift, stack]})
-    config, name = with_condition(trained, undoing_keys(start, trained))
+    config, name = with_condition(trained, undoing_keys(start, make_task(trained)))
     scored = under_condition(config, name).env.wrappers
     assert [wrapper.kwargs for wrapper in scored] == [clip["kwargs"], stack["kwargs"]]
 
@@ -75,7 +76,9 @@ def test_the_users_condition_holds_as_well():
         {"evaluate.conditions.val": {"env.kwargs.paid_for_width": 3, "evaluate.episodes": 7}}
     )
     trained = with_values(start, {"env.kwargs.alive": 2})
-    scored = under_condition(*with_condition(trained, undoing_keys(start, trained, "val")))
+    scored = under_condition(
+        *with_condition(trained, undoing_keys(start, make_task(trained), "val"))
+    )
     assert (scored.env.kwargs, scored.evaluate.episodes) == ({"paid_for_width": 3}, 7)
 
 

@@ -13,15 +13,16 @@ from scipy.stats import binom
 from qsweep.errors import QsweepError
 from qsweep.pipeline.analysis.statistics import ERROR_RATE
 from qsweep.pipeline.artifacts import Outputs
-from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.reuse import Reuse
-from qsweep.pipeline.runs.runner import Runner
+from qsweep.pipeline.runs.choose_executor import Execution, Workload
+from qsweep.pipeline.runs.experiment import Experiment
+from qsweep.pipeline.runs.reuse import RunCache
 from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.pruning import Pruner, pruner_for
 from qsweep.pipeline.sweep.search import Retest
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
 from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.user_code.session import Session
 from tests.sweep.tiny import Scored, searched, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
@@ -102,15 +103,16 @@ def test_only_a_trial_that_has_had_its_chance_is_pruned():
 
 
 def trial_under(threshold, out):
-    runner = Runner(Executor(), Reuse(RunStore(Outputs(out), "sweep")))
+    experiment = Experiment("sweep", tiny(), Outputs(out), Session(), Execution(workers=1))
     pruner = threshold and Pruner("return", 1, [threshold] * 100, first_step=160, budget=320)
-    return (
-        TrialRunner(tiny(), runner).start({"agent.learning_rate": 0.001}, [1, 2], pruner).result()
-    )
+    with experiment.open():
+        experiment.start_workers(Workload(1, 1, has_user_code=True, input_files=list))
+        point = {"agent.learning_rate": 0.001}
+        return TrialRunner(tiny(), experiment).start(point, [1, 2], pruner).result()
 
 
 def test_a_pruned_trial_stops_training(monkeypatch):
-    monkeypatch.setattr(Reuse, "remove_checkpoints", lambda reuse, key: None)
+    monkeypatch.setattr(RunCache, "remove_checkpoints", lambda reuse, key: None)
     assert [seed.status for seed in trial_under(99, "outputs")] == ["pruned", "pruned"]
     folders = RunStore(Outputs("outputs"), "sweep").checkpoint_folders()
     assert [Checkpoints(folder).outline()["trainer"]["step"] for folder in folders] == [160, 160]

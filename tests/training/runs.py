@@ -122,7 +122,7 @@ def trainer_of(values, seed=0):
 
 
 def train(config, seed=0):
-    *_, result = run_job(Job(config=config, seed=seed))
+    *_, result = run_job(Job(make_task(config), seed=seed))
     return result
 
 

@@ -10,7 +10,6 @@ from qsweep.errors import QsweepError
 from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.training.evaluation import final_metrics
 from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.user_code.session import session
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
 from tests.training.toys import toy
 
@@ -70,7 +69,6 @@ def test_evaluation_plays_each_numbered_episode_out_and_reports_the_cap(episodes
 
 
 @pytest.mark.usefixtures("unisolated")
-@session()
 def test_training_never_sees_an_evaluated_episode(monkeypatch):
     config = short_config({"env.id": toy("Counter"), "train.eval_every_steps": 1000})
     task, seeds, reset = make_task(config), [], SequentialVectorEnv.reset

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from qsweep.pipeline.runs.executors import _request_for
-from qsweep.pipeline.runs.job import Job, Reply
+from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.reuse import identify
-from qsweep.pipeline.runs.worker_replies import replies_to
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.runs.worker_protocol import JobRequest, Reply
+from qsweep.pipeline.runs.worker_replies import replies_in_new_session
+from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.user_code.session import Session
 from tests.pipeline.helpers import write_params
 from tests.runs.on_ray import on_ray
 from tests.user_code.helpers import config_of, game, is_reused, paid, write_game
@@ -32,8 +33,9 @@ def test_a_run_on_ray_that_reads_unseen_is_reused_until_its_data_changes(caplog)
 def test_a_worker_trains_on_a_cells_code_from_its_job_alone(notebook, monkeypatch):
     monkeypatch.setattr(logging.getLogger("qsweep"), "propagate", True)  # A worker turns it off.
     notebook.cell(game("PRICE", "PRICE = 7"))
-    with session():
-        request = _request_for(identify(Job(config=config_of({"env.id": "__main__:Game"}), seed=0)))
+    with Session.open() as session:
+        job = identify(Job(make_task(config_of({"env.id": "__main__:Game"}), session), seed=0))
+        request = JobRequest.of(job).model_dump_json()
     del notebook.Game, notebook.PRICE
-    *_, result = map(Reply.validate_json, replies_to(request))
+    *_, result = map(Reply.validate_json, replies_in_new_session(request))
     assert result.curve[-1]["return"] == 7

@@ -20,7 +20,7 @@ from benchmarks.kills import files_in
 from qsweep.pipeline.training.evaluation import random_score
 from qsweep.pipeline.training.task import make_task
 from qsweep.pipeline.user_code import pickling
-from qsweep.pipeline.user_code.session import session
+from qsweep.pipeline.user_code.session import Session
 from tests.pipeline.helpers import interrupted, run_stages
 from tests.user_code.helpers import config_of, game, is_reused, paid, write_game
 
@@ -402,6 +402,6 @@ def test_names_of_the_users_own_classes_do_not_bring_its_module_here():
             return {Key.SEEN: seen}
     """
     Path("game.py").write_text(game("1", top).replace("False, {}", "False, {Note.WON: 1}"))
-    with session():
-        make_task(config_of({"env.wrappers": ["game:Named"]}))
+    with Session.open() as session:
+        make_task(config_of({"env.wrappers": ["game:Named"]}), session)
         assert "game" not in sys.modules

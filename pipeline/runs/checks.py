@@ -1,0 +1,47 @@
+"""What is refused before a run is trained, since it would fail later."""
+
+from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, LEARNED
+from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.runs.ram import check_run_fits
+from qsweep.pipeline.training.budget import check_budget
+from qsweep.pipeline.training.devices import training_device
+from qsweep.pipeline.training.logged_episodes import check_logs
+from qsweep.pipeline.training.players import fixed_player
+from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.user_code.code import names_in
+from qsweep.pipeline.user_code.isolation import Call
+
+
+def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
+    """Refuse at once what would fail later: too little memory, no GPU, a bad log or policy."""
+    check_budget(task.config)
+    check_logs(task)
+    check_run_fits(task, beside_other_runs)
+    training_device(task)
+    if task.config.agent.named_code or _loads_policies(task):
+        names = names_in(task.config)
+        key = names, repr(task.config.agent.named_code)
+        # A sweep checks each of its points, and most of them differ only in numbers.
+        if _loads_policies(task) or key not in task.session.cache:
+            Call(task.session, names, _check_code_and_policies, (task,)).result()
+            task.session.cache[key] = True
+    check_continuation(task)
+
+
+def _loads_policies(task: Task) -> bool:
+    return bool(task.config.train.warm_start or set(task.players.values()) - set(BUILT_IN_PLAYERS))
+
+
+def _check_code_and_policies(task: Task) -> None:
+    for named in task.config.agent.named_code:
+        from qsweep.pipeline.training.user_functions import resolve
+
+        resolve(*named)
+    for team, player in task.players.items():
+        if player != LEARNED:
+            fixed_player(task, team, player)
+        elif task.config.train.warm_start:
+            from qsweep.pipeline.training.builders import warm_start_weights
+
+            for seed in task.config.train.seeds:
+                warm_start_weights(task, team, seed)

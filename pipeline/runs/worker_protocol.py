@@ -1,0 +1,69 @@
+"""What a command and its workers in other processes tell each other, as JSON."""
+
+import pickle
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, TypeAdapter
+
+from qsweep.envs.rehearsal import Rehearsals
+from qsweep.models.section import Component
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.variants import under_condition
+from qsweep.pipeline.run_record import JsonModel
+from qsweep.pipeline.runs.job import Job, Message
+from qsweep.pipeline.training.task import Task, rehearsals
+
+
+class JobRequest(JsonModel):
+    """A `Job` whose task is replaced by all that a worker needs to resolve that task again."""
+
+    config: Config
+    rehearsals: Rehearsals
+    parcel: bytes
+    """What the run needs of the calling program. It is never stored."""
+    seed: int
+    scored: bool
+    condition: str | None
+    sends_policies: bool
+    pause_when: Component | None
+    group: str
+    key: str
+    checkpoints: Path | None
+    continues: Path | None
+    fingerprint: dict[str, str]
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        session = job.task.session
+        items = set(session.code(job.config).items)
+        if job.condition:
+            items.update(session.code(under_condition(job.config, job.condition)).items)
+        parcel = pickle.dumps(session.program.pack(sorted(items)))
+        fields = {name: value for name, value in vars(job).items() if name != "task"}
+        return cls(config=job.config, rehearsals=rehearsals(session), parcel=parcel, **fields)
+
+    def job(self, task: Task) -> Job:
+        fields = {name: value for name, value in self if name in Job.__dataclass_fields__}
+        return Job(task, **fields)
+
+
+class LogLine(JsonModel):
+    """What a worker logged."""
+
+    kind: Literal["log"] = "log"
+    level: int
+    text: str
+
+
+class Failure(JsonModel):
+    """The error that ended a worker's job."""
+
+    kind: Literal["failure"] = "failure"
+    text: str
+    cause: Literal["qsweep", "user", "worker", "disk"]
+
+
+Reply: TypeAdapter[Message | LogLine | Failure] = TypeAdapter(
+    Annotated[Message | LogLine | Failure, Field(discriminator="kind")]
+)
