@@ -28,7 +28,7 @@ test-slow: setup
 	.venv/bin/pytest -q -n 3 --dist worksteal -m slow
 
 test-browser: setup
-	QSWEEP_BROWSER_TEST=1 .venv/bin/pytest -q tests/pipeline/test_browser.py --basetemp .pytest_cache/browser
+	QSWEEP_BROWSER_TEST=1 .venv/bin/pytest -q tests/end_to_end/test_browser.py --basetemp .pytest_cache/browser
 
 lint: setup
 	.venv/bin/ruff check .

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import qsweep
 from benchmarks.harness import machine, print_header, print_row
-from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.task.task import make_task
 
 # Random and human play, and the means over 100 seeds of DER and DrQ(eps) (Agarwal et al. 2021).
 PUBLISHED = {

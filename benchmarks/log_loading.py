@@ -19,8 +19,8 @@ from gymnasium import spaces
 from benchmarks.harness import isolated, print_header, print_row
 from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.vector import TeamSpec
-from qsweep.pipeline.logs.chunks import LogSchema
-from qsweep.pipeline.logs.read import read_log
+from qsweep.pipeline.datasets.chunks import LogSchema
+from qsweep.pipeline.datasets.read import read_log
 
 OBSERVATION_SIZE, EPISODE_LENGTH, ROWS_AT_ONCE = 4, 200, 100_000
 FILES = {"CSV": "log.csv", "CSV with `;` and decimal commas": "log.txt", "Parquet": "log.parquet"}

@@ -20,7 +20,7 @@ import numpy as np
 import qsweep
 from benchmarks.harness import CHECKOUT, machine, print_header, print_row
 from qsweep.pipeline.analysis.statistics import format_score, iqm
-from qsweep.pipeline.record import record
+from qsweep.pipeline.evaluation.demonstrations import record
 
 RULES = {"Battery": "battery_rule", "Warehouse": "warehouse_rule"}
 TASKS = "benchmarks.tasks.tuning"

@@ -22,7 +22,7 @@ SWEEP += ["-Strain.eval_every_steps=4000", "-Strain.checkpoint_every_seconds=0.0
 
 def strike(trainings: int, seconds: float) -> None:
     """SIGKILL comes this long after that many new trainings have ended."""
-    from qsweep.pipeline.runs.store import RunStore
+    from qsweep.pipeline.cache.store import RunStore
 
     save = RunStore.save
 

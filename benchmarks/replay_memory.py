@@ -21,7 +21,7 @@ def fill(game: str, steps: int) -> dict[str, float]:
     import qsweep
     from qsweep.models.batches import Transition
     from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
-    from qsweep.pipeline.training.task import make_task
+    from qsweep.pipeline.task.task import make_task
 
     task = make_task(qsweep.load_config(preset="atari", overrides={"env.id": game}))
     envs, spec = task.env.make_vector(ENVS), task.architectures["agent"].task

@@ -47,7 +47,7 @@ print(workloads.train(getattr(workloads, sys.argv[1]), 1)["rate"])
 WORKERS = """
 import qsweep
 from qsweep.pipeline.runs.default_workers import default_workers
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.task.task import make_task
 config = qsweep.load_config()
 print(default_workers(make_task(config), len(config.train.seeds)))
 """

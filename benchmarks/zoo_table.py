@@ -20,8 +20,8 @@ from ruamel.yaml import YAML
 
 import qsweep
 from benchmarks.harness import Result, isolated, machine, print_header, print_row
+from qsweep.files import digest, write_json
 from qsweep.pipeline.analysis.statistics import estimate
-from qsweep.pipeline.files import digest, write_json
 
 SEEDS = {"cartpole": 20, "acrobot": 10, "mountain-car": 10, "lunar-lander": 10}
 ZOO_SEEDS = (0, 1)

@@ -14,20 +14,20 @@ if TYPE_CHECKING:
     from qsweep.models.plugin import Plugin
     from qsweep.pipeline.analysis.compare import compare
     from qsweep.pipeline.analysis.comparison import Comparison
+    from qsweep.pipeline.analysis.run_table import Runs, runs
     from qsweep.pipeline.analysis.statistics import Estimate
-    from qsweep.pipeline.benchmark.run_study import benchmark
+    from qsweep.pipeline.benchmark.run_benchmark import benchmark
     from qsweep.pipeline.benchmark.summary import BenchmarkResult
     from qsweep.pipeline.config.load import load_config
     from qsweep.pipeline.config.schema import Config
-    from qsweep.pipeline.run_table import Runs, runs
+    from qsweep.pipeline.policy.policy import Policy, load_policy
     from qsweep.pipeline.stages.evaluate import Evaluation, evaluate
     from qsweep.pipeline.stages.render import render
     from qsweep.pipeline.stages.train import Training, train
+    from qsweep.pipeline.stages.verify import Verification, verify
     from qsweep.pipeline.sweep.run_sweep import sweep
     from qsweep.pipeline.sweep.trials import SweepResult
     from qsweep.pipeline.training.events import Logged, Stepped
-    from qsweep.pipeline.training.policy import Policy, load_policy
-    from qsweep.pipeline.verify import Verification, verify
 
 __version__ = VERSION
 __all__ = [
@@ -65,18 +65,18 @@ _HOMES = {
     "pipeline.analysis.comparison": ["Comparison"],
     "pipeline.analysis.statistics": ["Estimate"],
     "pipeline.benchmark.summary": ["BenchmarkResult"],
-    "pipeline.benchmark.run_study": ["benchmark"],
+    "pipeline.benchmark.run_benchmark": ["benchmark"],
     "pipeline.config.load": ["load_config"],
     "pipeline.config.schema": ["Config"],
-    "pipeline.run_table": ["Runs", "runs"],
+    "pipeline.analysis.run_table": ["Runs", "runs"],
     "pipeline.stages.evaluate": ["Evaluation", "evaluate"],
     "pipeline.stages.render": ["render"],
     "pipeline.stages.train": ["Training", "train"],
     "pipeline.sweep.trials": ["SweepResult"],
     "pipeline.sweep.run_sweep": ["sweep"],
     "pipeline.training.events": ["Logged", "Stepped"],
-    "pipeline.training.policy": ["Policy", "load_policy"],
-    "pipeline.verify": ["Verification", "verify"],
+    "pipeline.policy.policy": ["Policy", "load_policy"],
+    "pipeline.stages.verify": ["Verification", "verify"],
 }
 
 

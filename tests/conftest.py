@@ -50,3 +50,19 @@ def unisolated(monkeypatch):
         return isolation._in_this_process(process._call)
 
     monkeypatch.setattr(isolation._NewProcess, "run", run_here)
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The seeds that this process has trained or had trained, in order, but for its workers'."""
+    from qsweep.pipeline.runs import run_job
+
+    seeds = []
+    first_attempt = run_job._first_attempt
+
+    def noting(job, *others):
+        seeds.append(job.seed)
+        return first_attempt(job, *others)
+
+    monkeypatch.setattr(run_job, "_first_attempt", noting)
+    return seeds

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.errors import UserError
+from qsweep.files import refuse_to_overwrite, write_json
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
 from qsweep.pipeline.analysis.baselines import have_moved, judge_against
@@ -27,8 +28,7 @@ from qsweep.pipeline.analysis.sources import (
     read_reference,
 )
 from qsweep.pipeline.analysis.statistics import Scores
-from qsweep.pipeline.files import refuse_to_overwrite, write_json
-from qsweep.pipeline.training_files import read_curves
+from qsweep.pipeline.outputs.train_folder import read_curves
 from qsweep.shell import command_line
 
 _MIN_RESAMPLES = 2_000

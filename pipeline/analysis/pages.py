@@ -8,10 +8,10 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from qsweep.files import write_text
 from qsweep.pipeline.analysis.plots import finished
 from qsweep.pipeline.analysis.statistics import ERROR_RATE, format_score
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.files import write_text
 
 PIPELINE = Path(__file__).resolve().parents[1]
 

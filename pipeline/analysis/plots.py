@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter
 
+from qsweep.files import replacing
 from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import Band, Rows, by_step
 from qsweep.pipeline.analysis.statistics import Estimate, Scores, iqm
-from qsweep.pipeline.files import replacing
 
 WIDE, NARROW = 8.0, 4.8
 """Inches. A narrow figure suits a column of a paper, and stays readable on a phone."""

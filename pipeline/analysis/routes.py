@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import shortest_path
 from qsweep.envs.vector import SOLO
 from qsweep.models.actor import Actor, Network
 from qsweep.models.exploration import greedy
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.task.task import Task
 
 ROUTE_COLUMNS = ("seed", "room", "route", "reaches_goal", "shortest")
 

@@ -14,12 +14,12 @@ from safetensors import SafetensorError, safe_open
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.tables import Row, read_table
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.formats.outputs import upgrade_policy
 from qsweep.pipeline.formats.params import upgrade_params
-from qsweep.pipeline.provenance import FILE_NAME, read_provenance, replaced_policies
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.outputs.provenance import FILE_NAME, read_provenance, replaced_policies
+from qsweep.pipeline.outputs.train_folder import read_training
 from qsweep.pipeline.spreadsheets.header import MissingColumns
-from qsweep.pipeline.training_files import read_training
 from qsweep.shell import command_line
 
 MAX_SCORES = 20_000

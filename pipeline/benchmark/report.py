@@ -5,16 +5,16 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from qsweep.files import write_csv, write_json, write_text
 from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.comparison import TITLES
 from qsweep.pipeline.analysis.pages import write_page
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.benchmark.summary import Outcome, Summary
 from qsweep.pipeline.benchmark.task_table import latex, markdown, table_of
 from qsweep.pipeline.config.keys import params_in_force, training_params
-from qsweep.pipeline.files import write_csv, write_json, write_text
 from qsweep.pipeline.formats import VERSIONS
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.task.task import Task
 from qsweep.version import VERSION
 
 

@@ -35,11 +35,11 @@ from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.run_record import Row, RunRecord
+from qsweep.pipeline.evaluation.baselines import Baseline, score_baselines
+from qsweep.pipeline.outputs.run_record import Row, RunRecord
 from qsweep.pipeline.sweep.points import Point
-from qsweep.pipeline.training.baselines import Baseline, score_baselines
-from qsweep.pipeline.training.same_task import scored_env
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.task.same_task import scored_env
+from qsweep.pipeline.task.task import Task
 
 if TYPE_CHECKING:
     import pandas

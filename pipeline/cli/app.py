@@ -16,6 +16,7 @@ import typer
 
 import qsweep
 from qsweep.errors import Interrupted, QsweepError
+from qsweep.interrupts import hang_up_when_output_closes, stopping_signals
 from qsweep.pipeline.cli import commands, stage_commands, sweep_commands
 from qsweep.pipeline.cli.result_commands import (
     compare_command,
@@ -23,7 +24,6 @@ from qsweep.pipeline.cli.result_commands import (
     sync_command,
     ui_command,
 )
-from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes, stopping_signals
 
 logger = logging.getLogger("qsweep")
 

@@ -26,7 +26,7 @@ def verify_command(
     ] = False,
 ) -> None:
     """Train again from a folder's own record. Exit with 1 if any bit differs."""
-    from qsweep.pipeline.verify import verify
+    from qsweep.pipeline.stages.verify import verify
 
     verification = verify(out, seed, trust_code=trust_code)
     typer.echo(verification)
@@ -39,8 +39,8 @@ def clean_command(
     yes: Annotated[bool, typer.Option("--yes", help="Delete what is listed.")] = False,
 ) -> None:
     """List the stored runs and resume state that no result needs, and with --yes delete them."""
-    from qsweep.pipeline.artifacts import Outputs
-    from qsweep.pipeline.clean import clean
+    from qsweep.pipeline.cache.clean import clean
+    from qsweep.pipeline.outputs.paths import Outputs
 
     clean(Outputs(out), yes, typer.echo)
 
@@ -55,7 +55,7 @@ def presets_command() -> None:
 
 def use_command(name: str, params: Params = None) -> None:
     """Write a preset into params.yaml, whole and commented."""
-    from qsweep.pipeline.project import use_preset
+    from qsweep.pipeline.project.init import use_preset
 
     use_preset(name, params or Path("params.yaml"))
 
@@ -72,7 +72,7 @@ def init_command(
 ) -> None:
     """Make a new git + DVC project, ready for `dvc repro`."""
     from qsweep.pipeline.config.load import parse_override
-    from qsweep.pipeline.project import init_project
+    from qsweep.pipeline.project.init import init_project
 
     task = {} if env is None else {"env.id": env}
     init_project(folder, preset, task | dict(map(parse_override, overrides or ())))
@@ -108,7 +108,7 @@ def record_command(
 ) -> None:
     """Play a policy or a rule, and write its steps as a log to learn from."""
     config = read_config(params, preset, overrides)
-    from qsweep.pipeline.record import record
+    from qsweep.pipeline.evaluation.demonstrations import record
 
     typer.echo(f"Wrote {file}: {record(config, policy, file, steps, epsilon, seed)}.")
 
@@ -120,7 +120,7 @@ def export_command(
     torso: Annotated[str | None, typer.Option(help="module:Class of your own torso.")] = None,
 ) -> None:
     """Write a policy as ONNX, from the environment's own observation to its action."""
-    from qsweep.pipeline.export import export_onnx
+    from qsweep.pipeline.policy.export import export_onnx
 
     signature = export_onnx(policy, destination, team, torso)
     typer.echo(f"Wrote {destination}.\n{signature}")

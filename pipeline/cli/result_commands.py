@@ -51,7 +51,7 @@ def runs_command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """List the runs, trials and benchmark cells that were tried here, with what differs."""
-    from qsweep.pipeline.run_table import runs
+    from qsweep.pipeline.analysis.run_table import runs
 
     typer.echo(json.dumps(runs().rows, indent=2) if as_json else runs())
 

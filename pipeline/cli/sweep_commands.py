@@ -66,7 +66,7 @@ def promote_command(
 
 def report_command(out: Out = DEFAULT_OUT) -> None:
     """Write a finished sweep's report.html again, without training."""
-    from qsweep.pipeline.artifacts import Outputs
+    from qsweep.pipeline.outputs.paths import Outputs
     from qsweep.pipeline.sweep.report import renew_report
 
     typer.echo(f"Wrote {renew_report(Outputs(out))}.")
@@ -89,10 +89,10 @@ def benchmark_command(
 ) -> None:
     """Train every agent on every task and seed, and write a report, tables and figures."""
     config = read_config(params, preset, overrides)
-    from qsweep.pipeline.artifacts import Outputs
     from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
-    from qsweep.pipeline.benchmark.run_study import benchmark
+    from qsweep.pipeline.benchmark.run_benchmark import benchmark
     from qsweep.pipeline.config.variants import warn_of_idle_overrides
+    from qsweep.pipeline.outputs.paths import Outputs
 
     if allow_empty and not (config.benchmark.agents or config.benchmark.tasks):
         Outputs(out).benchmark.mkdir(parents=True, exist_ok=True)  # DVC needs a stage's outputs.

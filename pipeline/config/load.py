@@ -20,7 +20,7 @@ from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
 from qsweep.pipeline.formats.params import upgrade_params
 
-PRESETS = Path(__file__).resolve().parent.parent / "presets"
+PRESETS = Path(__file__).resolve().parent / "presets"
 DEFAULT_PARAMS = Path("params.yaml")
 GENERAL_PRESET = "general"
 VARIANTS = ("benchmark.agents.", "benchmark.tasks.", "sweep.tasks.")

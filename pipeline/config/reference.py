@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
+from qsweep.files import write_text
 from qsweep.models.section import TASK_FEATURES
 from qsweep.pipeline.config.explain import allowed_values, in_words
 from qsweep.pipeline.config.keys import all_fields, flatten, subsection, traits_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import inline
-from qsweep.pipeline.files import write_text
 
 END_OF_INTRODUCTION = "-->\n"
 

@@ -11,12 +11,12 @@ import numpy as np
 from qsweep.models.config import Schedule
 from qsweep.pipeline.analysis.curves import by_step
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
-from qsweep.pipeline.run_record import Row, RunRecord
-from qsweep.pipeline.training.baselines import Baseline
-from qsweep.pipeline.training.evaluation import Metrics, traced_metrics
-from qsweep.pipeline.training.logged_episodes import log_summary
-from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training.trace import Trace, Trajectory
+from qsweep.pipeline.datasets.logged_episodes import log_summary
+from qsweep.pipeline.evaluation.baselines import Baseline
+from qsweep.pipeline.evaluation.scoring import Metrics, traced_metrics
+from qsweep.pipeline.evaluation.trace import Trace, Trajectory
+from qsweep.pipeline.outputs.run_record import Row, RunRecord
+from qsweep.pipeline.task.task import Task
 
 TRACED_SEEDS = 5
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.pipeline.training.trace import Trajectory
+from qsweep.pipeline.evaluation.trace import Trajectory
 
 LAGS, MAX_STEPS, MIN_PAIRS, PAIRS_A_FEATURE = 4, 8000, 200, 8
 NEAR, STEPS_APART = 0.1, 10

@@ -12,8 +12,8 @@ from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.markov import history_gain
 from qsweep.pipeline.diagnosis.remedies import defaults, longer, unshaped
-from qsweep.pipeline.training.cautions import follows_its_seeds
-from qsweep.pipeline.training.streams import final_episodes
+from qsweep.pipeline.task.env_warnings import follows_its_seeds
+from qsweep.pipeline.task.streams import final_episodes
 
 STARTS_TO_COMPARE = 5
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from qsweep.pipeline.analysis.pages import write_page
 from qsweep.pipeline.diagnosis.chart import BOTTOM, LEFT, RIGHT, TOP, chart_of
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.outputs.run_record import Row
 
 PANELS = {
     "Return": (

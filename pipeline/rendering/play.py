@@ -7,14 +7,14 @@ from pathlib import Path
 
 from qsweep.envs.canvas import Window, pygame
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.trained_policies import read_train_folder
+from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.rendering.rollouts import episode_frames
-from qsweep.pipeline.training.devices import scoring_settings
-from qsweep.pipeline.training.isolated import play_isolated
-from qsweep.pipeline.training.players import load_network
-from qsweep.pipeline.training.task import Task, make_task
-from qsweep.pipeline.training.train_folder import read_train_folder
+from qsweep.pipeline.task.devices import scoring_settings
+from qsweep.pipeline.task.isolated import play_isolated
+from qsweep.pipeline.task.task import Task, make_task
 from qsweep.pipeline.user_code.session import Session
 
 

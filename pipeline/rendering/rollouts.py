@@ -10,11 +10,11 @@ import numpy as np
 from qsweep.envs.vector import TeamSpec
 from qsweep.models.actor import Network
 from qsweep.observation import Observation
+from qsweep.pipeline.evaluation.players import FinalPlayer
+from qsweep.pipeline.evaluation.scoring import Episodes, line_up
 from qsweep.pipeline.rendering.q_panel import Choice, compose
-from qsweep.pipeline.training.evaluation import Episodes, line_up
-from qsweep.pipeline.training.players import FinalPlayer
-from qsweep.pipeline.training.streams import final_episodes
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.task.streams import final_episodes
+from qsweep.pipeline.task.task import Task
 
 logger = logging.getLogger("qsweep")
 

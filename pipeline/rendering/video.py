@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.files import replacing
+from qsweep.files import replacing
 
 # One thread and `bitexact` make the same frames give the same file.
 REPEATABLE = ["-threads", "1", "-fflags", "+bitexact", "-flags:v", "+bitexact"]

@@ -1,1 +1,1 @@
-"""Runs: one config and one seed each. A store keeps their results, and executors train them."""
+"""Getting many runs done: the experiment, its queue and its workers."""

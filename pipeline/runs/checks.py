@@ -1,13 +1,13 @@
 """What is refused before a run is trained, since it would fail later."""
 
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, LEARNED
-from qsweep.pipeline.runs.continuation import check_continuation
+from qsweep.pipeline.datasets.logged_episodes import check_logs
+from qsweep.pipeline.evaluation.players import fixed_player
+from qsweep.pipeline.resume.continuation import check_continuation
 from qsweep.pipeline.runs.ram import check_run_fits
+from qsweep.pipeline.task.devices import training_device
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.budget import check_budget
-from qsweep.pipeline.training.devices import training_device
-from qsweep.pipeline.training.logged_episodes import check_logs
-from qsweep.pipeline.training.players import fixed_player
-from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.user_code.code import names_in
 from qsweep.pipeline.user_code.isolation import Call
 
@@ -34,7 +34,7 @@ def _loads_policies(task: Task) -> bool:
 
 def _check_code_and_policies(task: Task) -> None:
     for named in task.config.agent.named_code:
-        from qsweep.pipeline.training.user_functions import resolve
+        from qsweep.pipeline.user_code.functions import resolve
 
         resolve(*named)
     for team, player in task.players.items():

@@ -5,8 +5,8 @@ import sys
 from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.pipeline.runs.executors import cores
 from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
-from qsweep.pipeline.training.devices import training_device
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.task.devices import training_device
+from qsweep.pipeline.task.task import Task
 
 STARTING_SECONDS, TORCH_SECONDS = 2.0, 1.5
 """A worker's start costs the first, and also the second if this process has imported torch."""

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 
 from qsweep.errors import CannotWrite, QsweepError, UserError
-from qsweep.pipeline.run_record import RunRecord
-from qsweep.pipeline.runs.job import MAX_ATTEMPTS, Job, Message
-from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.outputs.run_record import RunRecord
+from qsweep.pipeline.runs.run_job import run_job
 from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine, Reply
 from qsweep.pipeline.training.events import Callback
+from qsweep.pipeline.training.job import MAX_ATTEMPTS, Job, Message
 
 
 class WorkerDiffers(UserError):

@@ -8,20 +8,20 @@ from functools import partial
 from typing import Literal
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.cache.run_cache import NoCache, RunCache
+from qsweep.pipeline.cache.store import RunStore
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.history import remember
-from qsweep.pipeline.run_record import RunRecord
+from qsweep.pipeline.outputs.history import remember
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.outputs.run_record import RunRecord
 from qsweep.pipeline.runs.checks import check_before_training
 from qsweep.pipeline.runs.choose_executor import Execution, Workload, open_executor
 from qsweep.pipeline.runs.executors import WorkerDiffers
-from qsweep.pipeline.runs.job import Job, Message
 from qsweep.pipeline.runs.progress import Progress
-from qsweep.pipeline.runs.reuse import NoCache, RunCache
 from qsweep.pipeline.runs.runner import Runner
-from qsweep.pipeline.runs.store import RunStore
+from qsweep.pipeline.task.task import Task, make_task
 from qsweep.pipeline.tracking.tracker import Tracker, tracker_in
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.training.job import Job, Message
 from qsweep.pipeline.user_code.session import Session
 
 Kind = Literal["train", "sweep", "benchmark", "verify"]

@@ -6,8 +6,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.job import Job, Message
-from qsweep.pipeline.runs.training_job import TRAINING_CODE, run_job
+from qsweep.pipeline.runs.run_job import TRAINING_CODE, run_job
+from qsweep.pipeline.training.job import Job, Message
 from qsweep.pipeline.user_code import processes
 from qsweep.pipeline.user_code.isolation import (
     SECONDS_BETWEEN_LOOKS,

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as ProgressBar
 
-from qsweep.pipeline.runs.job import CurveRow, Job, Message, Progressed
 from qsweep.pipeline.training.events import describe_step
+from qsweep.pipeline.training.job import CurveRow, Job, Message, Progressed
 
 SECONDS_BETWEEN_LINES = 5.0
 SECONDS_BETWEEN_DRAWS = 0.2

@@ -14,10 +14,10 @@ import psutil
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.architecture import Architecture
 from qsweep.models.replay.buffer import bytes_per_step
-from qsweep.pipeline.training.episode_caps import random_episode_length, steps_to_find_length
-from qsweep.pipeline.training.evaluation import scoring_envs
-from qsweep.pipeline.training.logged_episodes import logged_episodes
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.datasets.logged_episodes import logged_episodes
+from qsweep.pipeline.evaluation.scoring import scoring_envs
+from qsweep.pipeline.task.episode_caps import random_episode_length, steps_to_find_length
+from qsweep.pipeline.task.task import Task
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 CGROUP_FILES = {  # By controller: the limit's file, and what memory.stat calls memory in use.

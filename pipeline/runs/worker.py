@@ -32,8 +32,8 @@ def main() -> None:
     requests: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
     gc.disable()  # Importing torch makes a great many objects, and little garbage.
-    import qsweep.pipeline.runs.checkpointed_run  # noqa: F401
-    from qsweep.pipeline.runs.interrupts import hang_up_when_output_closes
+    import qsweep.pipeline.resume.checkpointed_run  # noqa: F401
+    from qsweep.interrupts import hang_up_when_output_closes
     from qsweep.pipeline.runs.worker_replies import replies_to
     from qsweep.pipeline.user_code.session import Session
 

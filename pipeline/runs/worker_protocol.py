@@ -10,9 +10,9 @@ from qsweep.envs.rehearsal import Rehearsals
 from qsweep.models.section import Component
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import under_condition
-from qsweep.pipeline.run_record import JsonModel
-from qsweep.pipeline.runs.job import Job, Message
-from qsweep.pipeline.training.task import Task, rehearsals
+from qsweep.pipeline.outputs.run_record import JsonModel
+from qsweep.pipeline.task.task import Task, rehearsals
+from qsweep.pipeline.training.job import Job, Message
 
 
 class JobRequest(JsonModel):

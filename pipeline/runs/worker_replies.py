@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 
 from qsweep.errors import CannotWrite, UserError, as_failure
+from qsweep.pipeline.cache.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.executors import WorkerDiffers
-from qsweep.pipeline.runs.identity import differences, fingerprint, listed
-from qsweep.pipeline.runs.job import Job, Message
-from qsweep.pipeline.runs.training_job import run_job
+from qsweep.pipeline.runs.run_job import run_job
 from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine
-from qsweep.pipeline.training.task import make_task, rehearsals
+from qsweep.pipeline.task.task import make_task, rehearsals
+from qsweep.pipeline.training.job import Job, Message
 from qsweep.pipeline.user_code.program import RemoteProgram
 from qsweep.pipeline.user_code.session import Session
 

@@ -1,7 +1,7 @@
 """`qsweep run`: the four stages in one process, which probes the environment only once."""
 
-from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.outputs.paths import Folder, Outputs
 from qsweep.pipeline.runs.choose_executor import Execution
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.stages.environment_setup import setup_stage

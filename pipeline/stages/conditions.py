@@ -4,21 +4,21 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from qsweep.files import digest
 from qsweep.from_env import variables_in
+from qsweep.pipeline.cache.identity import data_files, environment_packages, listed, user_modules
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, Config
-from qsweep.pipeline.files import digest
-from qsweep.pipeline.provenance import (
+from qsweep.pipeline.evaluation.trained_policies import TrainFolder
+from qsweep.pipeline.outputs.provenance import (
     Provenance,
     policy_digests,
     read_provenance,
     replaced_policies,
 )
-from qsweep.pipeline.runs.identity import data_files, environment_packages, listed, user_modules
-from qsweep.pipeline.source_code import meaning_of
-from qsweep.pipeline.training.train_folder import TrainFolder
 from qsweep.pipeline.user_code.inputs import CHANGING
+from qsweep.pipeline.user_code.modules import meaning_of
 from qsweep.pipeline.user_code.session import Session
 from qsweep.version import VERSION
 

@@ -11,21 +11,21 @@ from gymnasium.utils.env_checker import check_env
 
 from qsweep.envs.adapters.randomness import IsolatedRandomness
 from qsweep.envs.registry import PREDATOR_PREY
-from qsweep.pipeline.artifacts import Folder, Outputs
+from qsweep.files import write_json
+from qsweep.pipeline.cache.identity import environment_packages
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.dvc_stages import warn_of_unlisted_logs
-from qsweep.pipeline.files import write_json
-from qsweep.pipeline.runs.identity import environment_packages
+from qsweep.pipeline.datasets.logged_episodes import files_of_logs
+from qsweep.pipeline.evaluation.baselines import check_scoring
+from qsweep.pipeline.evaluation.forecast import announce_steps
+from qsweep.pipeline.evaluation.scoring import random_score
+from qsweep.pipeline.evaluation.step_counts import step_counter
+from qsweep.pipeline.outputs.dvc_stages import warn_of_unlisted_logs
+from qsweep.pipeline.outputs.paths import Folder, Outputs
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.stage_inputs import write_stage_inputs
-from qsweep.pipeline.training.baselines import check_scoring
-from qsweep.pipeline.training.cautions import steps_to_warn, warn_about_environment
-from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.forecast import announce_steps
-from qsweep.pipeline.training.isolated import play_isolated
-from qsweep.pipeline.training.logged_episodes import files_of_logs
-from qsweep.pipeline.training.step_counts import step_counter
-from qsweep.pipeline.training.task import Task, make_task
+from qsweep.pipeline.task.env_warnings import steps_to_warn, warn_about_environment
+from qsweep.pipeline.task.isolated import play_isolated
+from qsweep.pipeline.task.task import Task, make_task
 from qsweep.pipeline.user_code.session import Session
 
 FORMAT_VERSION = 1

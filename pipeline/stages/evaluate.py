@@ -11,35 +11,35 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from qsweep.errors import QsweepError
+from qsweep.files import write_csv, write_json
 from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import returns
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, iqm
-from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import EVALUATE, Config
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.report import write_report
-from qsweep.pipeline.files import write_csv, write_json
-from qsweep.pipeline.history import remember
-from qsweep.pipeline.runs.ram import check_scoring_fits
-from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
-from qsweep.pipeline.stages.scores import Scores
-from qsweep.pipeline.stages.stage_inputs import note_what_was_used
-from qsweep.pipeline.tracking.run_link import RunLink, reopened
-from qsweep.pipeline.tracking.tracker import Tracker, tracker_for
-from qsweep.pipeline.training.devices import scoring_settings
-from qsweep.pipeline.training.isolated import play_isolated
-from qsweep.pipeline.training.players import load_network
-from qsweep.pipeline.training.step_counts import step_counter
-from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training.train_folder import (
+from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.step_counts import step_counter
+from qsweep.pipeline.evaluation.trained_policies import (
     TrainFolder,
     read_train_folder,
     warn_of_other_params,
 )
-from qsweep.pipeline.training_files import read_curves
+from qsweep.pipeline.outputs.history import remember
+from qsweep.pipeline.outputs.paths import Folder, Outputs
+from qsweep.pipeline.outputs.train_folder import read_curves
+from qsweep.pipeline.runs.ram import check_scoring_fits
+from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
+from qsweep.pipeline.stages.scores import Scores
+from qsweep.pipeline.stages.stage_inputs import note_what_was_used
+from qsweep.pipeline.task.devices import scoring_settings
+from qsweep.pipeline.task.isolated import play_isolated
+from qsweep.pipeline.task.task import Task
+from qsweep.pipeline.tracking.run_link import RunLink, reopened
+from qsweep.pipeline.tracking.tracker import Tracker, tracker_for
 from qsweep.pipeline.user_code.session import Session
 
 if TYPE_CHECKING:

@@ -3,25 +3,25 @@
 import logging
 from pathlib import Path
 
-from qsweep.pipeline.artifacts import Folder, Outputs
+from qsweep.files import write_json
 from qsweep.pipeline.config.schema import RENDER, Config
-from qsweep.pipeline.files import write_json
-from qsweep.pipeline.provenance import FILE_NAME
+from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.step_counts import step_counter
+from qsweep.pipeline.evaluation.trained_policies import (
+    read_train_folder,
+    warn_of_other_params,
+)
+from qsweep.pipeline.outputs.paths import Folder, Outputs
+from qsweep.pipeline.outputs.provenance import FILE_NAME
 from qsweep.pipeline.rendering.rollouts import episode_frames
 from qsweep.pipeline.rendering.video import without_devices, write_video
 from qsweep.pipeline.stages.conditions import other_conditions, provenance_of
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
+from qsweep.pipeline.task.devices import scoring_settings
+from qsweep.pipeline.task.isolated import play_isolated
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.tracking.run_link import RunLink, reopened
 from qsweep.pipeline.tracking.tracker import tracker_for
-from qsweep.pipeline.training.devices import scoring_settings
-from qsweep.pipeline.training.isolated import play_isolated
-from qsweep.pipeline.training.players import load_network
-from qsweep.pipeline.training.step_counts import step_counter
-from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training.train_folder import (
-    read_train_folder,
-    warn_of_other_params,
-)
 from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from qsweep.files import write_csv, write_json
 from qsweep.pipeline.analysis.baselines import (
     AgainstBaseline,
     as_dict,
@@ -11,17 +12,16 @@ from qsweep.pipeline.analysis.baselines import (
     judge_against,
 )
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, format_score
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import RANDOM
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
-from qsweep.pipeline.files import write_csv, write_json
-from qsweep.pipeline.provenance import Provenance
+from qsweep.pipeline.evaluation.baselines import Baseline, score_baselines
+from qsweep.pipeline.evaluation.scoring import Metrics, final_metrics, means, traced_metrics
+from qsweep.pipeline.evaluation.trace import Trace
+from qsweep.pipeline.evaluation.trained_policies import TrainFolder
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.outputs.provenance import Provenance
+from qsweep.pipeline.outputs.train_folder import read_runs
 from qsweep.pipeline.stages.conditions import provenance_of
-from qsweep.pipeline.training.baselines import Baseline, score_baselines
-from qsweep.pipeline.training.evaluation import Metrics, final_metrics, means, traced_metrics
-from qsweep.pipeline.training.trace import Trace
-from qsweep.pipeline.training.train_folder import TrainFolder
-from qsweep.pipeline.training_files import read_runs
 
 
 @dataclass(frozen=True)

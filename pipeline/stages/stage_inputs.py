@@ -10,18 +10,18 @@ from contextlib import suppress
 from typing import Any
 
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.files import digest, write_json
+from qsweep.pipeline.cache.identity import changes, fingerprint, installed_version
+from qsweep.pipeline.cache.own_code import stage_code
 from qsweep.pipeline.config.keys import params_of, training_params
 from qsweep.pipeline.config.schema import EVALUATE, RENDER, TRAIN, Config
-from qsweep.pipeline.dvc_stages import pull_outputs
-from qsweep.pipeline.files import digest, write_json
-from qsweep.pipeline.provenance import read_provenance
-from qsweep.pipeline.run_record import Episode
-from qsweep.pipeline.runs.identity import changes, fingerprint, installed_version
-from qsweep.pipeline.source_code import stage_code
-from qsweep.pipeline.training.devices import why_not_portable
-from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training_files import read_training
+from qsweep.pipeline.outputs.dvc_stages import pull_outputs
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.outputs.provenance import read_provenance
+from qsweep.pipeline.outputs.run_record import Episode
+from qsweep.pipeline.outputs.train_folder import read_training
+from qsweep.pipeline.task.devices import why_not_portable
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.user_code.inputs import Inputs
 
 STAGE_LIBRARIES = {

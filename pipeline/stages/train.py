@@ -10,31 +10,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.pipeline.artifacts import EXPORT_MARK, Folder, Outputs
+from qsweep.files import digest
+from qsweep.pipeline.cache.identity import fingerprint, input_files
+from qsweep.pipeline.cache.run_cache import RunCache, identify
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import digest
-from qsweep.pipeline.provenance import read_provenance
-from qsweep.pipeline.run_record import RunRecord
+from qsweep.pipeline.datasets.logged_episodes import log_summary
+from qsweep.pipeline.evaluation.forecast import announce_steps
+from qsweep.pipeline.evaluation.step_counts import steps_before_training, steps_of_evaluations
+from qsweep.pipeline.outputs.paths import EXPORT_MARK, Folder, Outputs
+from qsweep.pipeline.outputs.provenance import read_provenance
+from qsweep.pipeline.outputs.run_record import RunRecord
+from qsweep.pipeline.outputs.train_folder import read_training, write_training
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.default_workers import default_workers
 from qsweep.pipeline.runs.experiment import Experiment
-from qsweep.pipeline.runs.identity import fingerprint, input_files
-from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.reuse import RunCache, identify
 from qsweep.pipeline.stages.stage_inputs import note_training
+from qsweep.pipeline.task.env_warnings import warn_about_environment
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.tracking.iqm_curves import IqmCurves
 from qsweep.pipeline.tracking.labels import params_read, promoted_from, run_name
 from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
-from qsweep.pipeline.training.cautions import warn_about_environment
 from qsweep.pipeline.training.events import Callback, describe_step
-from qsweep.pipeline.training.forecast import announce_steps
-from qsweep.pipeline.training.logged_episodes import log_summary
-from qsweep.pipeline.training.step_counts import steps_before_training, steps_of_evaluations
-from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training_files import read_training, write_training
+from qsweep.pipeline.training.job import Job
 from qsweep.pipeline.user_code.inputs import Inputs, merged
 from qsweep.pipeline.user_code.session import Session
 from qsweep.shell import command_line

@@ -10,6 +10,9 @@ from qsweep.models.section import TASK_FEATURES
 from qsweep.pipeline.config.keys import flatten, has_effect, training_params, traits_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.evaluation.baselines import check_scoring
+from qsweep.pipeline.evaluation.forecast import announce_steps
+from qsweep.pipeline.evaluation.scoring import random_score
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.points import (
     Point,
@@ -22,10 +25,7 @@ from qsweep.pipeline.sweep.points import (
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.study import random_points
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.training.baselines import check_scoring
-from qsweep.pipeline.training.cautions import warn_about_environment
-from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.forecast import announce_steps
+from qsweep.pipeline.task.env_warnings import warn_about_environment
 
 POINTS_TO_CHECK = 32
 

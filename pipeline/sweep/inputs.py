@@ -5,14 +5,14 @@ from importlib import metadata
 from pathlib import Path
 
 from qsweep.errors import UserError
+from qsweep.files import digest
+from qsweep.pipeline.cache.identity import fingerprint, input_files
+from qsweep.pipeline.cache.own_code import SWEEP, own_code
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import digest
-from qsweep.pipeline.runs.identity import fingerprint, input_files
-from qsweep.pipeline.source_code import SWEEP, own_code
 from qsweep.pipeline.sweep.points import Points, task_configs, trial_config, variants
 from qsweep.pipeline.sweep.strategies import strategy_of
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.user_code.session import Session
 
 MAY_GROW = {"trials", "budget", "max_minutes"}

@@ -10,14 +10,14 @@ from typing import Any
 from ruamel.yaml import YAMLError
 
 from qsweep.errors import UserError
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.files import write_bytes, write_text
 from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.load import config_from, load_config, stored_config, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.variants import with_condition
 from qsweep.pipeline.config.write import edited_text, inline, params_text
-from qsweep.pipeline.files import write_bytes, write_text
+from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import OWN_TASK, task_configs, trial_config
 from qsweep.pipeline.sweep.trials import ranked, read_records
 

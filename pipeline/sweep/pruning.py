@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from qsweep.models.schedules import Clock, epsilon_remaining
 from qsweep.models.section import Component
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.outputs.run_record import Row
 from qsweep.pipeline.sweep.trials import Curve, Trial, curve_of
 
 MIN_COMPLETE_TRIALS = 4

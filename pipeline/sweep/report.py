@@ -8,11 +8,11 @@ from typing import NamedTuple
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.pages import inlined, write_page
 from qsweep.pipeline.analysis.statistics import Estimate, estimate
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
+from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.points import OWN_TASK, Points

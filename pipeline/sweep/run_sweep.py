@@ -7,18 +7,19 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from qsweep.files import write_bytes, write_csv, write_json, write_text
 from qsweep.pipeline.analysis.baselines import baseline_table
 from qsweep.pipeline.analysis.statistics import estimate
-from qsweep.pipeline.artifacts import Folder, Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import with_condition
 from qsweep.pipeline.config.write import label, params_text
-from qsweep.pipeline.files import write_bytes, write_csv, write_json, write_text
+from qsweep.pipeline.outputs.paths import Folder, Outputs
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.checks import check_params, check_sweep
 from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
+from qsweep.pipeline.sweep.mlflow_layout import SweepLayout
 from qsweep.pipeline.sweep.points import (
     OWN_TASK,
     Point,
@@ -27,7 +28,6 @@ from qsweep.pipeline.sweep.points import (
     trial_config,
     variants,
 )
-from qsweep.pipeline.sweep.recording import SweepLayout
 from qsweep.pipeline.sweep.report import draw_search, write_report
 from qsweep.pipeline.sweep.search import Retest, Search, Tested
 from qsweep.pipeline.sweep.strategies import strategy_of

@@ -12,18 +12,19 @@ from itertools import pairwise
 import numpy as np
 
 from qsweep.errors import QsweepError, UserError
+from qsweep.files import digest
 from qsweep.pipeline.analysis.baselines import have_moved
 from qsweep.pipeline.analysis.statistics import from_random_to_best
+from qsweep.pipeline.cache.run_cache import identify
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming, with_condition
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.files import digest
-from qsweep.pipeline.run_record import RunRecord
+from qsweep.pipeline.evaluation.baselines import Baseline, score_baselines, trivial_scores
+from qsweep.pipeline.evaluation.scoring import random_score
+from qsweep.pipeline.outputs.run_record import RunRecord
 from qsweep.pipeline.runs.experiment import Experiment
-from qsweep.pipeline.runs.job import Job, Message
-from qsweep.pipeline.runs.reuse import identify
 from qsweep.pipeline.runs.runner import PendingJob
 from qsweep.pipeline.sweep.points import (
     OWN_TASK,
@@ -35,10 +36,9 @@ from qsweep.pipeline.sweep.points import (
 )
 from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
-from qsweep.pipeline.training.baselines import Baseline, score_baselines, trivial_scores
-from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.same_task import Keys, scored_env, undoing_keys
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.task.same_task import Keys, scored_env, undoing_keys
+from qsweep.pipeline.task.task import Task
+from qsweep.pipeline.training.job import Job, Message
 
 PERCENTS = range(10, 101, 10)
 

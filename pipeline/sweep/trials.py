@@ -10,15 +10,15 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
+from qsweep.files import write_text
 from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, iqm
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.files import write_text
 from qsweep.pipeline.formats import VERSIONS, check_version
 from qsweep.pipeline.formats.outputs import upgrade_sweep_records
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.outputs.run_record import Row
 
 Curve = list[tuple[int, float]]
 """The sweep's metric at each periodic evaluation, by step."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from qsweep.pipeline.files import state_folder
+from qsweep.files import state_folder
 
 ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
 NAME_TAG, COLOUR_TAG, SECONDS_TAG = "mlflow.runName", "mlflow.runColor", "qsweep.training_seconds"

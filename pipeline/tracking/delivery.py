@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import psutil
 
+from qsweep.files import state_folder
 from qsweep.pipeline.config.schema import EVALUATE
-from qsweep.pipeline.dvc_stages import dvc_process, read_stages
-from qsweep.pipeline.files import state_folder
+from qsweep.pipeline.outputs.dvc_stages import dvc_process, read_stages
 from qsweep.pipeline.tracking.backend_store import (
     NO_OUTSIDE_CALLS,
     local_store,

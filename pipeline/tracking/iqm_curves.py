@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from qsweep.pipeline.analysis.statistics import iqm
-from qsweep.pipeline.run_record import Row, RunRecord
-from qsweep.pipeline.runs.job import CurveRow, Message
-from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.evaluation.scoring import random_score
+from qsweep.pipeline.outputs.run_record import Row, RunRecord
+from qsweep.pipeline.task.task import Task
+from qsweep.pipeline.training.job import CurveRow, Message
 
 
 def metrics_of(row: Row) -> Row:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from qsweep.files import digest
 from qsweep.pipeline.config.keys import flatten, params_in_force, training_params
 from qsweep.pipeline.config.load import load_config, preset_path, preset_summaries, with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.files import digest
-from qsweep.pipeline.history import differing_keys, remembered
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.outputs.history import differing_keys, remembered
+from qsweep.pipeline.task.task import Task
 
 MAX_CHANGES_NAMED = 3
 

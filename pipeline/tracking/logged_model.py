@@ -18,7 +18,7 @@ from mlflow.types import Schema, TensorSpec
 from safetensors import SafetensorError, safe_open
 
 from qsweep.pipeline.formats.outputs import upgrade_policy
-from qsweep.pipeline.signature import Array, Signature
+from qsweep.pipeline.policy.signature import Array, Signature
 from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
 
 _POLICY_FILE = "policy.safetensors"

@@ -32,7 +32,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from qsweep.pipeline.files import state_folder, write_text
+from qsweep.files import state_folder, write_text
 from qsweep.pipeline.tracking.backend_store import store_address
 
 _VERSIONED_NAME = "outbox-v1"

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.pipeline.analysis.baselines import AgainstBaseline
+from qsweep.pipeline.cache.identity import user_modules
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.run_record import Row, RunRecord
-from qsweep.pipeline.runs.identity import user_modules
-from qsweep.pipeline.runs.job import CurveRow, Job, Message
+from qsweep.pipeline.outputs.run_record import Row, RunRecord
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
 from qsweep.pipeline.tracking.iqm_curves import IqmCurves, metrics_of
 from qsweep.pipeline.tracking.labels import config_tag
 from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
-from qsweep.pipeline.training.task import Task
+from qsweep.pipeline.training.job import CurveRow, Job, Message
 
 RETURN_CHARTS = {"eval_return": "Returns/evaluation", "return": "Returns/training"}
 """MLflow puts the charts of names with a slash first, so these columns are also logged as those."""

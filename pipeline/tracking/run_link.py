@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Self
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.files import digest, project_root, state_folder, write_json
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import with_values
-from qsweep.pipeline.files import digest, project_root, state_folder, write_json
-from qsweep.pipeline.provenance import Provenance, policy_digests, replaced_policies
+from qsweep.pipeline.evaluation.trained_policies import TrainFolder
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.outputs.provenance import Provenance, policy_digests, replaced_policies
 from qsweep.pipeline.tracking.labels import params_read, run_name
 from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.tracker import Tracker
-from qsweep.pipeline.training.train_folder import TrainFolder
 
 logger = logging.getLogger("qsweep")
 

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.files import project_root
+from qsweep.files import project_root
 from qsweep.pipeline.tracking.backend_store import local_store, store_address
 from qsweep.pipeline.tracking.delivery import Delivery
 from qsweep.pipeline.tracking.outbox import Outbox

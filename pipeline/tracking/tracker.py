@@ -10,8 +10,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
+from qsweep.files import project_root
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
     NAME_TAG,

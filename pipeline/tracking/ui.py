@@ -15,8 +15,8 @@ from tempfile import TemporaryFile
 import psutil
 
 from qsweep.errors import QsweepError, UserError
+from qsweep.files import project_root
 from qsweep.pipeline.config.write import aligned
-from qsweep.pipeline.files import project_root
 from qsweep.pipeline.tracking.backend_store import (
     NO_OUTSIDE_CALLS,
     LocalStore,

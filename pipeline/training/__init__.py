@@ -1,1 +1,1 @@
-"""Training one run: the loop, and all that a trained policy depends on."""
+"""The training loop of one seed."""

@@ -8,7 +8,7 @@ import numpy as np
 from qsweep.compiler import kernel
 from qsweep.models.batches import Transition
 from qsweep.models.config import AgentConfig
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.outputs.run_record import Row
 
 MAX_ACTION_COLUMNS = 20
 STEPS, REWARDED, RETURNS, WEIGHT = range(4)

@@ -8,11 +8,11 @@ from qsweep.models.batches import Log, Weights
 from qsweep.models.dqn import DQN
 from qsweep.models.exploration import Explorer
 from qsweep.pipeline.config.write import inline
-from qsweep.pipeline.training.devices import training_backend
-from qsweep.pipeline.training.policy_file import policy_for
-from qsweep.pipeline.training.streams import Streams, stream
-from qsweep.pipeline.training.task import Task
-from qsweep.pipeline.training.user_functions import exploration_of, user_code_of
+from qsweep.pipeline.task.devices import training_backend
+from qsweep.pipeline.task.policies import policy_for
+from qsweep.pipeline.task.streams import Streams, stream
+from qsweep.pipeline.task.task import Task
+from qsweep.pipeline.user_code.functions import exploration_of, user_code_of
 
 
 def warm_start_weights(task: Task, team: str, seed: int) -> Weights:

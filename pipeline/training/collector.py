@@ -16,12 +16,12 @@ from qsweep.models.exploration import Explorer
 from qsweep.models.schedules import Clock, gamma
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import LEARNED
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.evaluation.players import fixed_player
+from qsweep.pipeline.outputs.run_record import Row
+from qsweep.pipeline.task.streams import TRAINING_EPISODES, Streams
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.behaviour_stats import BehaviourStats
 from qsweep.pipeline.training.episode_stats import EpisodeStats
-from qsweep.pipeline.training.players import fixed_player
-from qsweep.pipeline.training.streams import TRAINING_EPISODES, Streams
-from qsweep.pipeline.training.task import Task
 from qsweep.pipeline.training.witness import Witness
 
 logger = logging.getLogger("qsweep")

@@ -9,7 +9,7 @@ import numpy as np
 from qsweep.compiler import kernel
 from qsweep.models.exploration import Explorer
 from qsweep.models.learner import Learner
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.outputs.run_record import Row
 
 RETURN, LENGTH, MAX_Q = range(3)
 

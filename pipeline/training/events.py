@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.outputs.run_record import Row
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,15 @@ from qsweep.models.agents.with_logs import LogAgent
 from qsweep.models.batches import Log
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
-from qsweep.pipeline.run_record import Row
+from qsweep.pipeline.evaluation.players import GreedyPlayer
+from qsweep.pipeline.evaluation.scoring import means, score
+from qsweep.pipeline.outputs.run_record import Row
+from qsweep.pipeline.policy.policy_file import TeamWeights
+from qsweep.pipeline.task.streams import PERIODIC_EPISODES, Streams
+from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.builders import make_agent, make_explorer
 from qsweep.pipeline.training.collector import Collector
-from qsweep.pipeline.training.evaluation import means, score
 from qsweep.pipeline.training.events import Event, Logged, Stepped
-from qsweep.pipeline.training.players import GreedyPlayer
-from qsweep.pipeline.training.policy_file import TeamWeights
-from qsweep.pipeline.training.streams import PERIODIC_EPISODES, Streams
-from qsweep.pipeline.training.task import Task
 
 
 class Trainer:

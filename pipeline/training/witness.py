@@ -17,7 +17,7 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.envs.vector import StepResult, VectorEnv
 from qsweep.errors import QsweepError
 from qsweep.observation import Observation
-from qsweep.pipeline.run_record import Episode
+from qsweep.pipeline.outputs.run_record import Episode
 
 MAX_SHARE = 0.01
 """Of a run's steps. They are those of its best episode, its last ones and its first ones."""

@@ -34,7 +34,8 @@ from qsweep.pipeline.user_code.watcher import Watcher
 
 WORTH_PRELOADING = (
     *("torch", "numpy", "numba", "scipy", "pandas"),
-    *("qsweep.models", "qsweep.pipeline.training"),
+    *("qsweep.models", "qsweep.pipeline.training", "qsweep.pipeline.evaluation"),
+    *("qsweep.pipeline.task", "qsweep.pipeline.policy", "qsweep.pipeline.resume"),
 )
 """The packages that are slow to import, and do nothing as they load that depends on the task."""
 SESSION = "session"

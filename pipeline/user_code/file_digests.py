@@ -14,7 +14,7 @@ from typing import Any
 import platformdirs
 
 from qsweep.errors import QsweepError
-from qsweep.pipeline.files import digest, write_text
+from qsweep.files import digest, write_text
 
 MISSING = "missing"
 BYTES_WORTH_KEEPING = 2**22

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from qsweep.pipeline.files import digest, slow_digest
-from qsweep.pipeline.source_code import meaning_of
+from qsweep.files import digest, slow_digest
 from qsweep.pipeline.user_code.file_digests import MISSING, FileDigests, last_change
 from qsweep.pipeline.user_code.file_names import FileNames
-from qsweep.pipeline.user_code.modules import Sources, file_of
+from qsweep.pipeline.user_code.modules import Sources, file_of, meaning_of
 from qsweep.pipeline.user_code.own_writes import OwnWrites, redirected_output
 from qsweep.pipeline.user_code.project_files import TooManyFiles, files_under, folded, is_of_tools
 

@@ -16,6 +16,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from qsweep.files import digest
+
 LIBRARIES = {
     *("qsweep", "torch", "numpy", "numba", "gymnasium", "pettingzoo", "ale_py", "minatar"),
     *("matplotlib", "mlflow", "optuna", "pandas", "ray", "scipy"),
@@ -198,3 +200,12 @@ def importing_from(source_of: Callable[[str, Path], bytes], any_thread: bool) ->
     finally:
         loader.get_code = get_code
         loader.exec_module = exec_module
+
+
+@cache
+def meaning_of(source: bytes) -> str:
+    """Of other people's code, which may read its own docstrings and annotations."""
+    try:
+        return digest(ast.dump(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return digest(source)  # A compiled extension, or a draft that is never imported.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.pipeline.files import digest
+from qsweep.files import digest
 from qsweep.pipeline.user_code.modules import is_users_namespace, package_of
 from qsweep.pipeline.user_code.program import CannotCarry
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import gymnasium
 
-from qsweep.pipeline.files import slow_digest
+from qsweep.files import slow_digest
 from qsweep.pipeline.user_code import pickling
 from qsweep.pipeline.user_code.modules import loaded_users_modules
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 from ruamel.yaml import YAML
 
-from qsweep.pipeline.artifacts import EXPORT_MARK
+from qsweep.files import digest
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.files import digest
+from qsweep.pipeline.outputs.paths import EXPORT_MARK
 
 MAX_FILES = 1_000_000
 MAX_NAMED_FILES = 100

@@ -7,10 +7,10 @@ import typer
 from typer.testing import CliRunner
 
 from qsweep.errors import UserError
+from qsweep.files import digest, write_csv, write_json
 from qsweep.pipeline.analysis.compare import compare
 from qsweep.pipeline.cli.result_commands import compare_command
-from qsweep.pipeline.files import digest, write_csv, write_json
-from qsweep.pipeline.provenance import Provenance
+from qsweep.pipeline.outputs.provenance import Provenance
 
 DOPAMINE = os.environ.get("QSWEEP_DOPAMINE_DATA")
 

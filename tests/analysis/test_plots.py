@@ -4,7 +4,7 @@ import pytest
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis import plots
-from qsweep.pipeline.training_files import read_curves
+from qsweep.pipeline.outputs.train_folder import read_curves
 
 
 def test_curves_skip_unmeasured_rows_and_outlive_a_seed_that_stopped():

@@ -17,17 +17,17 @@ from qsweep.pipeline.benchmark.cells import cells_of, with_tasks
 from qsweep.pipeline.benchmark.summary import Outcome
 from qsweep.pipeline.benchmark.tuning import has_keys_to_tune, sweep_config
 from qsweep.pipeline.config.load import with_values
-from qsweep.pipeline.run_record import RunRecord
-from qsweep.pipeline.training.baselines import Baseline
+from qsweep.pipeline.evaluation.baselines import Baseline
+from qsweep.pipeline.outputs.run_record import RunRecord
 from qsweep.pipeline.training.trainer import Trainer
-from tests.pipeline.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
+from tests.helpers import CHECKOUT, command, read_json, rows, tiny, write_params
 from tests.runs.on_ray import on_ray
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 AWKWARD = r"[Q(λ)] <b>_$x^$ & 5% | #1 \input{x}"
 AGENTS = {"dqn": {}, AWKWARD: {"agent.n_step": 3}}
 TASKS = {"pole": {}, "[lake]": {"env.id": "FrozenLake-v1", "evaluate.episodes": 9}}
-TROUBLED = {"env.id": "tests.pipeline.troubles:Troubled", "env.kwargs.from_seed": 2**20}
+TROUBLED = {"env.id": "tests.troubles:Troubled", "env.kwargs.from_seed": 2**20}
 
 
 def study(agents=AGENTS, tasks=TASKS, seeds=(0, 1), tune=False, **changes):
@@ -167,7 +167,7 @@ def test_only_what_is_new_is_trained_and_mlflow_groups_the_runs(unbroken, traine
 def test_a_cell_that_fails_or_diverges_costs_no_other_its_result(unbroken, workers):
     broken = TROUBLED | {"env.kwargs.trouble": "raises"}
     huge = TROUBLED | {"env.kwargs.trouble": "huge", "agent.loss": "mse"}
-    crash = {"model.torso": "tests.pipeline.troubles:Brittle"}
+    crash = {"model.torso": "tests.troubles:Brittle"}
     write_params(study({"dqn": {}}, {"broken": broken, "huge": huge, "pole": {}, "crash": crash}))
     said = command("benchmark", "--workers", workers, code=1)
     assert "dqn on broken: seeds 0, 1 failed" in said and "the simulator broke" in said

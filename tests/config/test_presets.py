@@ -7,7 +7,7 @@ from qsweep import load_config
 from qsweep.pipeline.config.keys import all_fields
 from qsweep.pipeline.config.load import preset_summaries
 from qsweep.pipeline.config.write import params_text
-from qsweep.pipeline.project import use_preset
+from qsweep.pipeline.project.init import use_preset
 
 PARAMS = Path("params.yaml")
 

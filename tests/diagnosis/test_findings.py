@@ -10,7 +10,7 @@ import qsweep
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from tests.diagnosis import sick
-from tests.pipeline.helpers import read_json, rows, run_stages
+from tests.helpers import read_json, rows, run_stages
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
 
 SMALL = {"env.num_envs": 8, "train.seeds": [0, 1], "train.total_steps": 12_000}

@@ -10,12 +10,12 @@ from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
 from qsweep.models.optimizer import Optimizer
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import Evidence
-from qsweep.pipeline.run_record import RunRecord
-from qsweep.pipeline.training.baselines import Baseline
+from qsweep.pipeline.evaluation.baselines import Baseline
+from qsweep.pipeline.evaluation.trace import Trajectory
+from qsweep.pipeline.outputs.run_record import RunRecord
+from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.behaviour_stats import BehaviourStats
-from qsweep.pipeline.training.task import make_task
-from qsweep.pipeline.training.trace import Trajectory
-from tests.pipeline.helpers import tiny
+from tests.helpers import tiny
 
 
 class Played:

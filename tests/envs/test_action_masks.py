@@ -11,10 +11,10 @@ import qsweep
 from qsweep.envs.action_masks import layout_of, output_flags
 from qsweep.envs.actions import Actions, Layout
 from qsweep.errors import UserError
-from qsweep.pipeline.logs.chunks import LogSchema
-from qsweep.pipeline.logs.read import read_log
-from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import command, tiny
+from qsweep.pipeline.datasets.chunks import LogSchema
+from qsweep.pipeline.datasets.read import read_log
+from qsweep.pipeline.task.task import make_task
+from tests.helpers import command, tiny
 
 
 def allowed(space, mask, known=None):

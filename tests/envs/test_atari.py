@@ -13,8 +13,8 @@ from qsweep.envs.adapters.atari import AtariGame, Protocol, make_atari
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
 from qsweep.models.replay.buffer import ReturnRule
-from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.policy_file import policy_bytes
+from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.task.policies import policy_bytes
 from tests.training.runs import trainer_of
 
 NOOP, FIRE, RIGHT = ale_py.Action.NOOP, ale_py.Action.FIRE, ale_py.Action.RIGHT

@@ -8,7 +8,7 @@ from minatar.gym import BaseEnv
 import qsweep
 from qsweep.envs.adapters.minatar import GAMES, make_minatar
 from qsweep.envs.random_play import trace
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.task.task import make_task
 
 
 @pytest.mark.parametrize("version", [0, 1])

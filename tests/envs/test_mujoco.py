@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipeline.helpers import CHECKOUT
+from tests.helpers import CHECKOUT
 
 pytest.importorskip("mujoco")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from qsweep.models.backend import Backend
-from qsweep.pipeline.training.devices import numeric_settings
+from qsweep.pipeline.task.devices import numeric_settings
 
 
 @pytest.fixture(autouse=True)

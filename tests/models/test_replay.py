@@ -7,7 +7,7 @@ from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.replay import frames
 from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule, bytes_per_step
 from qsweep.models.replay.priorities import Priorities, importance_weights
-from qsweep.pipeline.training.checkpoints import Checkpoints
+from qsweep.pipeline.resume.checkpoints import Checkpoints
 
 ENVS, GAMMA = 5, 0.9
 

@@ -11,8 +11,8 @@ from qsweep.pipeline.runs import choose_executor
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.local_workers import LocalWorkers
 from qsweep.pipeline.runs.runner import Runner
-from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import read_json, tiny
+from qsweep.pipeline.task.task import make_task
+from tests.helpers import read_json, tiny
 from tests.training.ideas import idea
 from tests.training.toys import toy
 
@@ -28,7 +28,7 @@ def test_cudas_settings_are_fixed_recorded_and_put_back(tf32, monkeypatch):
 
     # The run itself stays on the CPU, where these settings can be read all the same.
     monkeypatch.setattr(
-        "qsweep.pipeline.runs.checkpointed_run.training_device", lambda task: "cuda"
+        "qsweep.pipeline.resume.checkpointed_run.training_device", lambda task: "cuda"
     )
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before, seen = settings(), set()

@@ -10,9 +10,9 @@ import pytest
 import qsweep
 from qsweep.pipeline.runs.executors import WorkerPool
 from qsweep.pipeline.runs.isolated_runs import IsolatedRuns
-from qsweep.pipeline.runs.job import Progressed
+from qsweep.pipeline.training.job import Progressed
 from qsweep.pipeline.user_code import processes
-from tests.pipeline.helpers import rows, tiny
+from tests.helpers import rows, tiny
 
 GAMES = """
 import os, stat, gymnasium
@@ -44,7 +44,7 @@ class Rare(Paid):
 """
 CLOSED_PIPE = """
 import errno, io, signal, sys
-from qsweep.pipeline.runs.interrupts import HANG_UP, hang_up_when_output_closes
+from qsweep.interrupts import HANG_UP, hang_up_when_output_closes
 
 class Closed(io.FileIO):
     def write(self, data):

@@ -7,9 +7,9 @@ import hashlib
 import json
 import sys
 
-from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.training_job import run_job
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.job import Job
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, TANKS, short_config, weights_of
 
 EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}

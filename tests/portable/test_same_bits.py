@@ -17,12 +17,12 @@ import pytest
 import torch
 
 import qsweep
-from qsweep.pipeline.runs import checkpointed_run
-from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.training_job import run_job
-from qsweep.pipeline.training.devices import why_not_portable
-from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import CHECKOUT, FIXTURES, interrupted, read_json, tiny
+from qsweep.pipeline.resume import checkpointed_run
+from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.task.devices import why_not_portable
+from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.job import Job
+from tests.helpers import CHECKOUT, FIXTURES, interrupted, read_json, tiny
 from tests.portable.short_runs import RUNS, hash_of
 from tests.training.runs import HUNT, short_config
 from tests.training.toys import toy

@@ -11,12 +11,12 @@ from gymnasium.envs.toy_text import frozen_lake
 
 import qsweep
 from benchmarks.kills import files_in
+from qsweep.pipeline.cache.run_cache import identify
 from qsweep.pipeline.runs import default_workers as choice
-from qsweep.pipeline.runs.job import Job
 from qsweep.pipeline.runs.ram import WORKER_BYTES, Ram
-from qsweep.pipeline.runs.reuse import identify
-from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import tiny, write_params
+from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.job import Job
+from tests.helpers import tiny, write_params
 
 LONG = {
     "train.total_steps": 50_000_000,

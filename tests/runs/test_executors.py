@@ -6,7 +6,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import tiny
+from tests.helpers import tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 THREE_SEEDS = {"train.seeds": [0, 1, 2]}
@@ -32,7 +32,7 @@ def test_local_workers_give_the_same_files_and_the_same_mlflow_runs(expected):
 
 
 def test_a_workers_failure_is_the_commands():
-    troubled = {"env.id": "tests.pipeline.troubles:Troubled", "env.kwargs.trouble": "raises"}
+    troubled = {"env.id": "tests.troubles:Troubled", "env.kwargs.trouble": "raises"}
     troubled["env.kwargs.from_seed"] = 2**20
     with pytest.raises(qsweep.QsweepError, match="the simulator broke"):
         qsweep.train(tiny(changes=troubled), workers=2)

@@ -5,7 +5,7 @@ import traceback
 import pytest
 
 from qsweep.models.kernels import fused_learner
-from tests.pipeline.helpers import command, tiny, write_params
+from tests.helpers import command, tiny, write_params
 
 MAX_CALLS = 15
 

@@ -9,8 +9,8 @@ import pytest
 from qsweep.errors import UserError
 from qsweep.pipeline.runs import ram
 from qsweep.pipeline.runs.ram import Ram
-from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import tiny
+from qsweep.pipeline.task.task import make_task
+from tests.helpers import tiny
 
 VERSION_2 = {
     "slurm/memory.max": "5000",

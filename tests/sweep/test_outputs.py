@@ -9,10 +9,10 @@ import optuna
 import pytest
 
 import qsweep
-from qsweep.pipeline.artifacts import Outputs
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.space import Range
 from qsweep.pipeline.config.write import label
+from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.sweep.report import _is_at_edge

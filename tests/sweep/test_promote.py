@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from qsweep import UserError, load_config
-from qsweep.pipeline.project import init_project, preset_text
+from qsweep.pipeline.project.init import init_project, preset_text
 from qsweep.pipeline.sweep.promote import promote
-from tests.pipeline.projects import CHECKOUT, dvc
+from tests.end_to_end.projects import CHECKOUT, dvc
 from tests.sweep.tiny import make_project, table, tiny, unranked
 
 OUT, PARAMS = Path("outputs"), Path("params.yaml")
@@ -88,7 +88,7 @@ def test_what_cannot_be_promoted_is_explained(stored):
             promote(OUT, PARAMS, 0)
 
 
-@pytest.mark.parametrize("stages", ["sweeps/dvc.yaml", "pipeline/templates/sweeps.yaml"])
+@pytest.mark.parametrize("stages", ["sweeps/dvc.yaml", "pipeline/project/templates/sweeps.yaml"])
 def test_dvc_keeps_a_sweep_that_it_did_not_run(unbroken, tmp_path, stages):
     init_project(tmp_path, "maze", {})
     shutil.copyfile(CHECKOUT / stages, "sweeps/dvc.yaml")

@@ -15,7 +15,7 @@ from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.config.load import preset_summaries
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.trial_runner import area_under
-from tests.pipeline.helpers import command
+from tests.helpers import command
 from tests.runs.on_ray import on_ray
 from tests.sweep.tiny import Scored, make_project, outputs, searched, table, tiny
 

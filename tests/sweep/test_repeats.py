@@ -15,7 +15,7 @@ import qsweep
 from qsweep.pipeline.sweep.inputs import identity
 from qsweep.pipeline.sweep.strategies import STARTUP_TRIALS
 from qsweep.pipeline.user_code.session import Session
-from tests.pipeline.helpers import while_training
+from tests.helpers import while_training
 from tests.runs.on_ray import on_ray
 from tests.sweep.tiny import make_project, outputs, table, tiny, unranked
 

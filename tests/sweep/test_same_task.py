@@ -11,9 +11,9 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.variants import under_condition, with_condition
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.sweep.promote import promote
-from qsweep.pipeline.training.same_task import undoing_keys
-from qsweep.pipeline.training.task import make_task
-from tests.pipeline.helpers import command, write_params
+from qsweep.pipeline.task.same_task import undoing_keys
+from qsweep.pipeline.task.task import make_task
+from tests.helpers import command, write_params
 
 COIN = {
     "env.id": "tests.sweep.coins:Coin",

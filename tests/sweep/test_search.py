@@ -12,16 +12,16 @@ from scipy.stats import binom
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.analysis.statistics import ERROR_RATE
-from qsweep.pipeline.artifacts import Outputs
+from qsweep.pipeline.cache.run_cache import RunCache
+from qsweep.pipeline.cache.store import RunStore
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.resume.checkpoints import Checkpoints
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
-from qsweep.pipeline.runs.reuse import RunCache
-from qsweep.pipeline.runs.store import RunStore
 from qsweep.pipeline.sweep.pruning import Pruner, pruner_for
 from qsweep.pipeline.sweep.search import Retest
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
-from qsweep.pipeline.training.checkpoints import Checkpoints
 from qsweep.pipeline.user_code.session import Session
 from tests.sweep.tiny import Scored, searched, tiny
 

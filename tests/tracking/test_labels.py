@@ -3,8 +3,8 @@ import pytest
 import qsweep
 from qsweep.pipeline.config.keys import fields_by_key
 from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.tracking.labels import params_read, run_name
-from qsweep.pipeline.training.task import make_task
 from tests.training.runs import SWITCHES, bits, short_config, train
 
 OTHER_VALUES = {

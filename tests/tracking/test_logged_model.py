@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import qsweep
-from tests.pipeline.helpers import tiny
+from tests.helpers import tiny
 from tests.tracking.stores import add_empty_store, client_of
 from tests.training.toys import toy
 

@@ -14,10 +14,9 @@ import pytest
 
 from qsweep.pipeline.tracking.delivery import is_alive
 from qsweep.pipeline.tracking.outbox import Outbox
-from qsweep.pipeline.tracking.tracker import Tracker
-from qsweep.pipeline.tracking.training import tracker_for
-from tests.pipeline.helpers import tiny
-from tests.pipeline.projects import dvc
+from qsweep.pipeline.tracking.tracker import Tracker, tracker_for
+from tests.end_to_end.projects import dvc
+from tests.helpers import tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
 WAITING_RUNS = """

@@ -6,10 +6,10 @@ import safetensors.numpy
 
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.training_job import run_job
-from qsweep.pipeline.training.logged_episodes import logged_episodes
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.datasets.logged_episodes import logged_episodes
+from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.job import Job
 from qsweep.pipeline.training.trainer import Trainer
 from tests.training.toys import toy
 

@@ -8,11 +8,11 @@ from gymnasium import spaces
 import qsweep
 from qsweep.objectives import best_action, take_action
 from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.evaluation.baselines import score_baselines
 from qsweep.pipeline.rendering.q_panel import CHOSEN, PANEL_WIDTH, Choice, compose
-from qsweep.pipeline.training.baselines import score_baselines
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.task.task import make_task
 from tests.envs.others import Pile
-from tests.pipeline.helpers import CHECKOUT, frames_of, read_json, run_stages, tiny
+from tests.helpers import CHECKOUT, frames_of, read_json, run_stages, tiny
 from tests.training.runs import PQN, TANKS, bits, short_config, train, weights_of
 from tests.training.toys import toy
 

@@ -7,9 +7,9 @@ from scipy.special import log_softmax, logsumexp
 from qsweep.models.actor import Actor
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.load import load_config
-from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.players import load_network
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.task.task import make_task
 from tests.training.runs import short_config, train, weights_of
 from tests.training.toys import Chain, toy
 

@@ -6,10 +6,10 @@ import pytest
 import qsweep
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.scoring import final_metrics
 from qsweep.pipeline.rendering import rollouts
-from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.players import load_network
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.task.task import make_task
 from tests.training.runs import train
 from tests.training.toys import Cue, toy
 

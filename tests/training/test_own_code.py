@@ -8,11 +8,11 @@ import torch
 
 import qsweep
 from qsweep import UserError
+from qsweep.pipeline.task.streams import Streams
+from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.builders import make_agent
-from qsweep.pipeline.training.streams import Streams
-from qsweep.pipeline.training.task import make_task
 from tests.envs.others import other
-from tests.pipeline.helpers import interrupted, read_json, tiny
+from tests.helpers import interrupted, read_json, tiny
 from tests.training.ideas import idea
 
 MAZE = {"agent.n_step": 3, "agent.loss": "mse", "train.seeds": [0]}

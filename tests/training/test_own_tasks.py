@@ -5,10 +5,10 @@ import pytest
 
 import qsweep
 from qsweep import UserError
-from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.evaluation.scoring import random_score
+from qsweep.pipeline.task.task import make_task
 from tests.envs.others import other
-from tests.pipeline.helpers import interrupted, run_stages, tiny
+from tests.helpers import interrupted, run_stages, tiny
 
 LEARNS = {
     "train.seeds": [0],

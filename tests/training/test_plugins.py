@@ -6,7 +6,7 @@ import safetensors.numpy
 import torch
 
 import qsweep
-from tests.pipeline.helpers import interrupted, read_json, tiny
+from tests.helpers import interrupted, read_json, tiny
 from tests.training.plugins import plugin
 from tests.training.runs import HUNT, PQN, short_config, train, trainer_of, weights_of
 

@@ -8,8 +8,8 @@ import pytest
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.errors import QsweepError
 from qsweep.models.replay.buffer import ReturnRule
-from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.task.task import make_task
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
 from tests.training.toys import toy
 

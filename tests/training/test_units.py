@@ -9,10 +9,10 @@ from gymnasium import spaces
 import qsweep
 from qsweep.envs.spaces import measured_spans
 from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.task.streams import Streams
+from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.builders import make_agent
-from qsweep.pipeline.training.evaluation import final_metrics
-from qsweep.pipeline.training.streams import Streams
-from qsweep.pipeline.training.task import make_task
 from tests.training.runs import SWITCHES, short_config, train, trainer_of, weights_of
 from tests.training.units import task
 

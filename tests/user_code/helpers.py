@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import qsweep
-from tests.pipeline.helpers import rows, tiny
+from tests.helpers import rows, tiny
 
 GAME = """
 import gymnasium

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from qsweep.pipeline.runs.job import Job
-from qsweep.pipeline.runs.reuse import identify
+from qsweep.pipeline.cache.run_cache import identify
 from qsweep.pipeline.runs.worker_protocol import JobRequest, Reply
 from qsweep.pipeline.runs.worker_replies import replies_in_new_session
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.job import Job
 from qsweep.pipeline.user_code.session import Session
-from tests.pipeline.helpers import write_params
+from tests.helpers import write_params
 from tests.runs.on_ray import on_ray
 from tests.user_code.helpers import config_of, game, is_reused, paid, write_game
 from tests.user_code.readers import READERS, write_parquet

@@ -13,7 +13,7 @@ import qsweep
 from qsweep.pipeline.user_code import file_digests
 from qsweep.pipeline.user_code.own_writes import OwnWrites
 from qsweep.pipeline.user_code.project_files import folded
-from tests.pipeline.helpers import interrupted, read_json, while_training, write_params
+from tests.helpers import interrupted, read_json, while_training, write_params
 from tests.user_code.helpers import config_of, is_reused, paid, write_game
 from tests.user_code.readers import READERS, write_database, write_parquet, write_text
 
@@ -268,7 +268,7 @@ def test_an_input_counts_wherever_it_comes_from(source, project, monkeypatch, ca
 
 
 def test_a_minari_id_counts_wherever_its_dataset_is_kept(tmp_path, monkeypatch):
-    from qsweep.pipeline.runs.identity import log_inputs
+    from qsweep.pipeline.cache.identity import log_inputs
 
     found = []
     for machine, data in (("mine", 1), ("theirs", 1), ("edited", 2)):

@@ -17,11 +17,11 @@ from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv
 
 import qsweep
 from benchmarks.kills import files_in
-from qsweep.pipeline.training.evaluation import random_score
-from qsweep.pipeline.training.task import make_task
+from qsweep.pipeline.evaluation.scoring import random_score
+from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.user_code import pickling
 from qsweep.pipeline.user_code.session import Session
-from tests.pipeline.helpers import interrupted, run_stages
+from tests.helpers import interrupted, run_stages
 from tests.user_code.helpers import config_of, game, is_reused, paid, write_game
 
 CELL = {"env.id": "__main__:Game"}

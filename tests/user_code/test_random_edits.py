@@ -11,7 +11,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import interrupted, rows, write_params
+from tests.helpers import interrupted, rows, write_params
 from tests.user_code.helpers import config_of, game
 from tests.user_code.readers import READERS
 

@@ -6,7 +6,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from tests.pipeline.helpers import interrupted
+from tests.helpers import interrupted
 from tests.user_code.helpers import config_of, game, write_game
 
 LONGER = {"train.total_steps": 400, "train.eval_every_steps": 100}

@@ -1,0 +1,1 @@
+"""What identifies a run, and the store from which finished runs are reused."""

@@ -1,0 +1,1 @@
+"""Logs of past steps: reading them for offline learning, and writing them."""

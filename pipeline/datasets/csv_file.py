@@ -1,0 +1,79 @@
+"""A log's rows from a CSV of any size."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qsweep.pipeline.datasets.cells import CellReader, matches
+from qsweep.pipeline.datasets.chunks import Chunk, Columns, LogSchema, all_headings
+from qsweep.pipeline.datasets.columns import USUAL_NAMES, find_columns
+from qsweep.pipeline.spreadsheets.cells import Cell, folded, is_number, number_pattern, tidied
+from qsweep.pipeline.spreadsheets.csv_reader import CsvReader, holds
+from qsweep.pipeline.spreadsheets.header import MissingColumns
+from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
+
+
+def read_chunks(path: Path, schema: LogSchema) -> Iterator[Chunk]:
+    with explaining_read_errors(path):
+        reader, columns = _open(path, schema)
+        examples = _examples_of_decimal_mark(reader, columns)
+        cells = CellReader(columns, schema, reader.delimiter, examples)
+        for records, arrays in reader.batches():
+            place = partial(_place, reader, _compact(records))
+            yield cells.chunk(dict(zip(reader.headings, arrays, strict=True)), place)
+
+
+def _open(path: Path, schema: LogSchema) -> tuple[CsvReader, Columns]:
+    """A header is known by its reward, since an observation or an action has many spellings."""
+    rewards = [*folded(schema.headings.get("reward", ())), *USUAL_NAMES["reward"]]
+    try:
+        reader = CsvReader(path, {"reward": rewards}, least_headings=3)
+    except MissingColumns as error:
+        # This raises, with all that is missing and the lines to add.
+        find_columns(f"{path}, line {error.nearest.line}", error.nearest.headings, schema)
+        raise
+    columns = find_columns(f"{path}, line {reader.header_line}", reader.headings, schema)
+    least_numbers = max(len(_headings_of_numbers(columns)) - 1, 2)  # A flag may be a word.
+    reader.check_titles(lambda cells: sum(map(is_number, cells)) >= least_numbers)
+    return reader, columns
+
+
+def _headings_of_numbers(columns: Columns) -> list[str]:
+    return all_headings({key: columns[key] for key in columns if key not in ("episode", "time")})
+
+
+def _examples_of_decimal_mark(reader: CsvReader, columns: Columns) -> list[Cell]:
+    """The first cell that settles the mark, or else some that could have either."""
+    headings = _headings_of_numbers(columns)
+
+    def cell(records: np.ndarray, cells: Any, index: Any) -> Cell:
+        column, row = divmod(int(index), len(records))
+        return Cell(reader.place(records[row]), headings[column], tidied(cells[index].as_py()))
+
+    doubtful: dict[str, Cell] = {}
+    for records, arrays in reader.batches():
+        by_heading = dict(zip(reader.headings, arrays, strict=True))
+        cells = pa.concat_arrays([by_heading[heading] for heading in headings])
+        for mark in filter(partial(holds, cells), ".,"):
+            marked = np.flatnonzero(pc.match_substring(cells, mark))
+            point, comma = (matches(cells.take(marked), number_pattern(m)) for m in ".,")
+            for index in marked[point != comma][:1]:
+                return [cell(records, cells, index)]
+            if mark not in doubtful and point.any():
+                doubtful[mark] = cell(records, cells, marked[point.argmax()])
+    return list(doubtful.values())
+
+
+def _place(reader: CsvReader, records: Any, row: int) -> str:
+    return reader.place(records[row])
+
+
+def _compact(records: np.ndarray) -> Any:
+    """Every chunk's numbers are kept for messages, and without gaps they need no memory."""
+    first, last = records[[0, -1]]
+    return range(first, last + 1) if last - first + 1 == len(records) else records

@@ -1,0 +1,1 @@
+"""Playing policies that do not learn: scores, baselines and demonstrations."""

@@ -1,0 +1,238 @@
+"""Baselines: fixed policies that play the very episodes on which a seed's agent is scored."""
+
+import inspect
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from qsweep.envs.adapters.randomness import shared_generators
+from qsweep.envs.classic_control.vector import SYSTEMS
+from qsweep.envs.vector import VectorEnv
+from qsweep.errors import QsweepError
+from qsweep.observation import Observation
+from qsweep.pipeline.config.schema import CONSTANT, RANDOM
+from qsweep.pipeline.evaluation.players import Draws, Player, fixed_player
+from qsweep.pipeline.evaluation.scoring import Episodes, line_up, means, score
+from qsweep.pipeline.evaluation.trace import Trace, Trajectory
+from qsweep.pipeline.task.episode_caps import MAX_EPISODE, SHORT_CAP
+from qsweep.pipeline.task.isolated import play_isolated
+from qsweep.pipeline.task.streams import CONSTANT_EPISODES, final_episodes, stream
+from qsweep.pipeline.task.task import Task
+
+MAX_CONSTANTS = 16
+SHARE_FOR_CHOOSING = 0.05
+"""Of one seed's training steps. The constant actions are compared within it."""
+MAX_EPISODES_FOR_CHOOSING = 50
+
+Outputs = tuple[int, ...]
+"""An action, as the output that it picks in each branch."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    by_seed: dict[int, dict[str, float]]
+    """Its metrics, as means over the episodes of each training seed."""
+    action: str | None = None
+    """The name of the action, if it is a constant one."""
+    trajectories: Sequence[Trajectory] = ()
+    """Of random play, for the first seed."""
+
+    def label(self, name: str) -> str:
+        return f"{name} (action {self.action})" if self.action else name
+
+    def has(self, metric: str) -> bool:
+        """Only random play has the metrics of other learned teams than the first."""
+        return all(metric in metrics for metrics in self.by_seed.values())
+
+    def scores(self, metric: str = "return") -> dict[int, float]:
+        return {seed: metrics[metric] for seed, metrics in self.by_seed.items()}
+
+
+def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
+    """Random play, the best constant action if any can be played, and `evaluate.baselines`."""
+    # A process for each seed and action would repeat any slow loading of the user's.
+    trivial = play_isolated(_score_trivial, task, seeds)
+    rules = {name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines}
+    return trivial | rules
+
+
+def trivial_scores(task: Task, seeds: Sequence[int], metric: str) -> dict[str, dict[int, float]]:
+    """By name and seed, what random play and the best constant action score."""
+    trivial = play_isolated(_score_trivial, task, seeds)
+    return {name: found.scores(metric) for name, found in trivial.items() if found.has(metric)}
+
+
+def _score_trivial(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
+    team = task.learned[0]
+    traces = {seeds[0]: Trace()}
+    at_random = {name: fixed_player(task, name, RANDOM) for name in task.learned}
+    by_seed = {seed: _play(task, at_random, seed, traces.get(seed)) for seed in seeds}
+    random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
+    length = statistics.fmean(random.scores("length").values())
+    for action in _best_constants(task, length):
+        with suppress(QsweepError):
+            by_seed = {
+                seed: _play(task, {team: ConstantPlayer(task, action, length)}, seed)
+                for seed in seeds
+            }
+            names = task.spec.teams[team].action_names
+            constant = Baseline(by_seed, ",".join(names[output] for output in action))
+            return {RANDOM: random, CONSTANT: constant}
+    return {RANDOM: random}
+
+
+def check_scoring(task: Task) -> None:
+    """Refuse a wrong condition or baseline before any training, by trying each rule once."""
+    for condition in task.config.evaluate.conditions:
+        task.under(condition)
+    briefly = task.with_values({"evaluate.episodes": 1})
+    for name in task.config.evaluate.baselines:
+        _score_rule(briefly, name, [0])
+
+
+def _score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
+    # Only the classic control kernels keep no raw observation beside a scaled one.
+    if task.env.id in SYSTEMS:
+        task = task.with_values({"env.scale_observations": False})
+    rule = task.config.evaluate.baselines[name]
+    return play_isolated(_play_rule, task, name, seeds, rules=(rule,))
+
+
+def _play_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
+    team = task.learned[0]
+    return Baseline(
+        {seed: _play(task, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds}
+    )
+
+
+def _play(
+    task: Task, players: Mapping[str, Player], seed: int, trace: Trace | None = None
+) -> dict[str, float]:
+    episodes = final_episodes(seed, task.config.evaluate.episodes)
+    # A seed's score must not depend on what was drawn for the seeds before it.
+    with shared_generators().seeded(seed):
+        return means(score(task, players, episodes, trace=trace))
+
+
+def steps_for_choosing(task: Task, random_length: float) -> float:
+    """After a run on logs alone, they are as many as one seed's score takes."""
+    train = task.config.train
+    if train.is_offline:
+        return task.config.evaluate.episodes * random_length
+    return SHARE_FOR_CHOOSING * (train.total_steps or train.budget(random_length))
+
+
+def _best_constants(task: Task, random_length: float) -> list[Outputs]:
+    """Best first, without those that are masked or that make the environment fail.
+
+    The candidates for a factored action have all its parts equally far along their ranges.
+    """
+    sizes = np.array(task.spec.teams[task.learned[0]].actions.branches)
+    steps_along = np.linspace(0, sizes - 1, MAX_CONSTANTS).round().astype(int)
+    candidates = sorted(set(map(tuple, (sizes.cumsum() - sizes + steps_along).tolist())))
+    steps = max(int(steps_for_choosing(task, random_length) / len(candidates)), 1)
+    returns = {}
+    for action in candidates:
+        with suppress(QsweepError):
+            if earned := list(_returns_within(task, action, steps)):
+                returns[action] = earned
+    # All are judged on the same episodes, which are those that the slowest had steps for.
+    shared = min(map(len, returns.values()), default=0)
+    return sorted(returns, key=lambda action: -statistics.fmean(returns[action][:shared]))
+
+
+def _returns_within(task: Task, action: Outputs, steps: int) -> Iterator[float]:
+    """An episode that the steps do not suffice for counts only if it is the first."""
+    team = task.learned[0]
+    players = line_up(task, team, ConstantPlayer(task, action))
+    with closing(task.env.make_vector(1)) as envs:
+        for number in count():
+            cap = min(steps, task.step_cap)
+            episode = Episodes(task, envs, np.array([CONSTANT_EPISODES + number]), cap)
+            steps -= sum(1 for _ in episode.steps(players))
+            is_whole = not episode.was_cut or cap == task.step_cap
+            if is_whole or not number:
+                yield episode.returns[team][0]
+            if not (is_whole and steps) or number + 1 == MAX_EPISODES_FOR_CHOOSING:
+                return
+
+
+class _BaselinePlayer(Player):
+    def __init__(self, task: Task) -> None:
+        self._team, self._obeys_mask = task.learned[0], task.config.agent.use_action_mask
+        self._about = task.spec.teams[self._team]
+
+    def start_episodes(self, where: np.ndarray) -> None:
+        self._running = where
+
+    def end_episodes(self, where: np.ndarray) -> None:
+        self._running = self._running & ~where
+
+    def _acting(self, observation: Observation) -> np.ndarray:
+        """A flag for each row whose action will be played."""
+        running = self._running.repeat(self._about.agents)
+        return running if observation.alive is None else running & observation.alive
+
+
+class ConstantPlayer(_BaselinePlayer):
+    """It gives up on an episode that has no time limit, and far outlasts those of random play."""
+
+    def __init__(self, task: Task, action: Outputs, random_length: float = math.inf) -> None:
+        super().__init__(task)
+        has_limit = task.step_cap < MAX_EPISODE
+        self._action = action
+        self._patience = math.inf if has_limit else max(SHORT_CAP, 10 * random_length)
+
+    def start_episodes(self, where: np.ndarray) -> None:
+        super().start_episodes(where)
+        self._steps = 0
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        mask, self._steps = observation.mask if self._obeys_mask else None, self._steps + 1
+        if self._steps > self._patience:
+            raise QsweepError(f"The action {self._action} does not end its episodes.")
+        if mask is not None and not mask[self._acting(observation)][:, self._action].all():
+            raise QsweepError(f"The action {self._action} is masked.")
+        return np.tile(self._action, len(observation.values))
+
+
+class RulePlayer(_BaselinePlayer):
+    """A user's function from the environment's own observation to its own action."""
+
+    def __init__(self, task: Task, name: str, seed: int, key: str = "") -> None:
+        """`key` is what messages call the rule, if not by its place in the params."""
+        from qsweep.pipeline.user_code.functions import UserFunction, resolve
+
+        super().__init__(task)
+        key, path = key or f"evaluate.baselines.{name}", task.config.evaluate.baselines[name]
+        function = resolve(key, path, {}, arguments=1)
+        self._takes_mask = "mask" in inspect.signature(function).parameters
+        self._rule = UserFunction(f"{key}: {path}", function, stream(seed, "baseline"))
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        about, mask = self._about, observation.mask
+        raw, is_continuous = envs.raw_observations(self._team), about.actions.has_bins
+        # A continuous rule is scored as it is, and not as the bins would round it.
+        actions = np.tile(about.actions.first_best(np.zeros(about.actions.outputs)), (len(raw), 1))
+        actions = actions.astype(object if is_continuous else np.int64)
+        for row in np.flatnonzero(self._acting(observation)).tolist():
+            allowed = np.ones(len(about.action_names), bool) if mask is None else mask[row]
+            action = self._rule(raw[row], **({"mask": allowed.copy()} if self._takes_mask else {}))
+            if (found := about.actions.read(action)) is None:
+                hint = ", or outside its bounds" * is_continuous
+                raise self._rule.refusal(
+                    f"returns {action!r}, which is no action of the task{hint}"
+                )
+            outputs, exact = found
+            if self._obeys_mask and not allowed[outputs].all():
+                raise self._rule.refusal(
+                    f"returns {action!r}, which is masked. With a parameter `mask=None`, it is "
+                    "given a flag for each action"
+                )
+            actions[row] = exact if is_continuous else outputs
+        return actions.ravel()

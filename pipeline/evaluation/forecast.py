@@ -1,0 +1,52 @@
+"""Saying, before a slow environment's run, how many steps each stage takes and about how long."""
+
+import logging
+from datetime import timedelta
+
+from qsweep.envs.rehearsal import REHEARSAL_STEPS, SLOW_STEP_SECONDS
+from qsweep.pipeline.config.schema import EVALUATE, RENDER, SETUP, TRAIN
+from qsweep.pipeline.config.write import aligned
+from qsweep.pipeline.evaluation.baselines import steps_for_choosing
+from qsweep.pipeline.task.env_warnings import steps_to_warn
+from qsweep.pipeline.task.task import Task
+
+logger = logging.getLogger("qsweep")
+
+
+def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
+    """If episodes have this length. With each count, the keys that lower it."""
+    config, train = task.config, task.config.train
+    scoring, seeds = config.evaluate, len(train.seeds)
+    budget, checking = train.budget(length), task.env.spec.rehearsed_steps + steps_to_warn(task)
+    evaluations = -(-budget // train.eval_every_steps) if train.eval_every_steps else 0
+    players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
+    scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)
+    return {
+        SETUP: (checking + config.env.baseline_episodes * length, "env.baseline_episodes"),
+        TRAIN: (
+            checking * (not train.is_offline)
+            + seeds * (budget + evaluations * train.eval_episodes * length),
+            "train.total_steps, train.seeds, train.eval_episodes",
+        ),
+        EVALUATE: (scored * (1 + len(scoring.conditions)), "evaluate.episodes"),
+        RENDER: (config.render.episodes * length, "render.episodes"),
+    }
+
+
+def announce_steps(task: Task, scope: str = "") -> None:
+    """Once in a command. A quick environment's time is mostly learning, which this cannot tell."""
+    spec = task.env.spec
+    if spec.seconds_per_step < SLOW_STEP_SECONDS or (__name__, task.env.id) in task.session.cache:
+        return
+    task.session.cache[__name__, task.env.id] = True
+    limits = [task.config.evaluate.max_episode_steps, spec.step_limit]
+    length = min(filter(None, [spec.random_length, *limits]), default=REHEARSAL_STEPS)
+    rows = [
+        [stage, f"{steps:,.0f}", str(timedelta(seconds=round(steps * spec.seconds_per_step))), keys]
+        for stage, (steps, keys) in steps_by_stage(task, length).items()
+    ]
+    logger.info(
+        "%s takes %.3g ms a step. %s episodes last %.0f steps, as under random play:\n%s",
+        *(task.config.env.id, 1000 * spec.seconds_per_step, f"{scope}if".capitalize(), length),
+        aligned([["Stage", "Steps", "Time", "For fewer, lower"], *rows]),
+    )

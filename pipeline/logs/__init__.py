@@ -1,1 +1,0 @@
-"""Logs of past episodes, as CSV, Parquet or a Minari dataset."""

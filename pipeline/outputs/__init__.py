@@ -1,0 +1,1 @@
+"""The output folder: its paths, its manifests and the records in it."""

@@ -1,0 +1,1 @@
+"""A trained policy as it ships: its file, `load_policy` and the ONNX export."""

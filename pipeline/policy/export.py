@@ -1,0 +1,203 @@
+"""`qsweep export`: a policy as ONNX, from the environment's own observation to its action."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qsweep.envs.action_masks import JOINT, part_entries
+from qsweep.envs.spaces import Space, leaves
+from qsweep.errors import QsweepError, UserError
+from qsweep.files import digest, replacing
+from qsweep.models.dqn import DQN
+from qsweep.models.q_function import QFunction
+from qsweep.pipeline.outputs.paths import EXPORT_MARK
+from qsweep.pipeline.policy.policy_file import StoredPolicy, read_policy
+from qsweep.pipeline.policy.signature import MEMORY, NEXT_MEMORY, Array
+
+PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+INNER_PREFIX = "qsweep/"
+
+
+class _Graph(nn.Module):
+    """What `Policy.predict` does, in operations that ONNX has."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        super().__init__()
+        in_fp32 = stored.architecture.config.model_copy(update={"precision": "fp32"})
+        network = stored.load_into(DQN(replace(stored.architecture, config=in_fp32)))
+        self.q_function = QFunction(network)
+        self._signature, self._encoder = stored.signature, stored.encoder
+        self._actions = stored.actions
+
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+        signature = self._signature
+        inputs = {spec.name: array for spec, array in zip(signature.inputs, arrays, strict=True)}
+        parts = [inputs[spec.name] for spec in signature.observations]
+        encoded = self._image(*parts) if self._encoder.pixels else self._flat(parts)
+        if signature.memory:
+            q_values, *memory = self.q_function.step(encoded, inputs[MEMORY])
+        else:
+            q_values, memory = self.q_function(encoded), []
+        branches = q_values.split(self._actions.branches, 1)
+        if signature.mask:
+            flags = self._flags(inputs[signature.mask.name]).split(self._actions.branches, 1)
+            branches = list(map(_masked, branches, flags))
+        best = torch.stack([branch.argmax(1) for branch in branches], 1)
+        return q_values, *self._action(best), *memory
+
+    def _image(self, values: Tensor) -> Tensor:
+        if bounds := self._encoder.description.get("range"):
+            low, per_unit = torch.tensor([bounds[0], 255 / np.ptp(bounds)], dtype=torch.float64)
+            values = ((values.double() - low) * per_unit).round().float().clamp(0, 255)
+        values = values.movedim(-1, -3) if self._encoder.channels_last else values
+        return values.reshape(-1, *self._encoder.shape)
+
+    def _flat(self, parts: list[Tensor]) -> Tensor:
+        dtype = torch.float64 if self._encoder.dtype == "float64" else torch.float32
+        spaces = (space for _, space in leaves(self._signature.space))
+        values = torch.cat([part.to(dtype) for part in map(_flattened, parts, spaces)], 1)
+        if scaling := self._encoder.description["scaling"]:
+            centres, spreads = torch.tensor(scaling)
+            values = (values - centres) / spreads
+        return values
+
+    def _flags(self, mask: Tensor) -> Tensor:
+        """As `allowed_rows`, but a branch that allows nothing is left to `_masked`."""
+        actions, layout = self._actions, self._signature.mask_layout or JOINT
+        entries = mask.reshape(mask.shape[0], -1).float()
+        if layout == JOINT:
+            return entries != 0
+        index, forbidding = map(torch.tensor, part_entries(actions, layout))
+        flags = entries.index_select(1, index) != forbidding.float()
+        if actions.is_factored:
+            return flags
+        parts = flags.split(actions.parts, 1)
+        flags, *others = (part | ~part.any(1, keepdim=True) for part in parts)
+        for other in others:
+            flags = (flags[:, :, None] & other[:, None]).flatten(1)
+        return flags
+
+    def _action(self, best: Tensor) -> list[Tensor]:
+        """An array for each leaf of the action, from the best place in each branch."""
+        actions = self._actions
+        if not actions.is_factored:
+            strides = actions.outputs // np.cumprod(actions.parts)
+            best = best // torch.tensor(strides) % torch.tensor(actions.parts)
+        values = torch.tensor(actions.values)[best + torch.tensor(actions.starts)]
+        return [
+            values[:, span].to(getattr(torch, leaf.dtype)).reshape(-1, *leaf.shape)
+            for leaf, span in zip(actions.leaves, actions.spans, strict=True)
+        ]
+
+
+def _masked(q_values: Tensor, allowed: Tensor) -> Tensor:
+    """A mask that allows nothing forbids nothing, as in training."""
+    return q_values.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
+
+
+def _flattened(values: Tensor, space: Space) -> Tensor:
+    """As `gymnasium.spaces.flatten`, for a batch."""
+    values = values.reshape(values.shape[0], -1)
+    if "n" not in space:
+        return values
+    sizes, starts = np.ravel(space["n"]), np.ravel(space["start"])
+    choices = [np.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    columns = torch.tensor(np.arange(len(sizes)).repeat(sizes))
+    return values.index_select(1, columns) == torch.tensor(np.concatenate(choices))
+
+
+def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> str:
+    """Write the graph, and return a line for each of its inputs and outputs."""
+    if destination.suffix != ".onnx":
+        raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
+    if destination.is_file() and EXPORT_MARK.encode() not in destination.read_bytes():
+        raise UserError(
+            f"{destination} is no export of qsweep's, so it is left alone. Move it away, or name "
+            "another file."
+        )
+    stored = read_policy(policy, team, torso)
+    graph, signature = _Graph(stored).eval(), stored.signature
+    if not all(map(find_spec, PACKAGES)):
+        raise UserError(f"Exporting needs qsweep's `onnx` extra: pip install {' '.join(PACKAGES)}")
+    inputs, outputs = signature.inputs, [signature.q_values, *signature.actions]
+    if signature.memory:
+        outputs.append(signature.memory._replace(name=NEXT_MEMORY, meaning="for the next step"))
+    model = _converted(graph, inputs, outputs)
+    model.doc_string = EXPORT_MARK + digest(policy.read_bytes())
+    model.metadata_props.add(key="env_id", value=stored.env_id)
+    content = model.SerializeToString()
+    _try_out(content, graph, inputs)
+    with replacing(destination) as partial:
+        partial.write_bytes(content)
+    return "\n".join([*map("  Input {}".format, inputs), *map("  Output {}".format, outputs)])
+
+
+def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
+    """The ONNX model, whose inputs and outputs have these names."""
+    import onnx
+
+    batch = torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", ".*The axis name: batch will not be used")
+        try:
+            program = torch.onnx.export(
+                graph,
+                tuple(torch.from_numpy(np.zeros((2, *one.shape), one.dtype)) for one in inputs),
+                dynamic_shapes=(({0: batch},) * len(inputs),),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise QsweepError(f"PyTorch cannot export this network: {error.__cause__}") from error
+    assert program is not None
+    # PyTorch's own names, such as `linear`, may be the keys of an observation too.
+    model = onnx.compose.add_prefix(program.model_proto, INNER_PREFIX)
+    inner = model.graph
+    for value, array in zip(inner.input, inputs, strict=True):
+        inner.node.insert(0, onnx.helper.make_node("Identity", [array.name], [value.name]))
+        value.name, value.doc_string = array.name, array.meaning
+    for value, array in zip(inner.output, outputs, strict=True):
+        inner.node.append(onnx.helper.make_node("Identity", [value.name], [array.name]))
+        value.name, value.doc_string = array.name, array.meaning
+    _clear_notes(model)
+    return model
+
+
+def _clear_notes(message: Any) -> None:
+    """Delete PyTorch's notes, which hold stack traces with the paths of this machine."""
+    for field, value in message.ListFields():
+        if field.name == "metadata_props":
+            message.ClearField(field.name)
+        elif field.message_type:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                _clear_notes(inner)
+
+
+def _try_out(content: bytes, graph: _Graph, inputs: list[Array]) -> None:
+    """Refuse a model that ONNX Runtime cannot load, or whose Q-values are not PyTorch's."""
+    import onnxruntime
+
+    random = np.random.default_rng(0)
+    arrays = {
+        one.name: random.integers(2, size=(3, *one.shape)).astype(one.dtype) for one in inputs
+    }
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        q_values = session.run(None, arrays)[0]
+    except Exception as error:  # ONNX Runtime's errors have no common base.
+        raise QsweepError(
+            f"ONNX Runtime cannot run the export, so it is not written: {error}"
+        ) from error
+    with torch.no_grad():
+        expected = graph(*map(torch.from_numpy, arrays.values()))[0].numpy()
+    if not np.allclose(q_values, expected, atol=1e-3 * np.abs(expected).max(), equal_nan=True):
+        raise QsweepError("The export gives other Q-values than the policy, so it is not written.")

@@ -1,0 +1,1 @@
+"""Setting up a project, for `qsweep init` and `qsweep use`."""

@@ -1,0 +1,60 @@
+"""One attempt to train a run, as it is handed to the process that trains, and how it may fail."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from qsweep.errors import QsweepError
+from qsweep.models.batches import Log
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.training.events import Callback
+from qsweep.pipeline.training.job import Job
+
+
+class Way(Enum):
+    """How a run's environments are restored from a checkpoint."""
+
+    EPISODES = auto()
+    """By their present episodes, which is all that a library's environment needs."""
+    CHECKED_EPISODES = auto()
+    """The same, if the instances and their modules then have the digest that they had."""
+    HISTORY = auto()
+    """By every action since step 0."""
+
+
+class EnvsNotRestored(QsweepError):
+    """One way has failed, and has left the process unfit for another."""
+
+
+class AgentNotRestored(QsweepError):
+    """The user's objective, rule, plugin or torso has state that no checkpoint holds."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    job: Job
+    log: Log | None
+    """The episodes of `train.logs`, which a command reads once for all its runs."""
+    not_portable: list[str]
+    has_user_code: bool
+    keeps_history: bool
+    """Whether the environment is a user's, whose resume may need every action."""
+    signals: list[int]
+    """Training saves its state and stops once this holds a signal."""
+    callbacks: Sequence[Callback]
+    way: Way = Way.EPISODES
+    earlier_reads: Mapping[str, str] = field(default_factory=dict)
+    """What the user's code had read by the checkpoint that this attempt goes on from."""
+
+
+def agent_code(config: Config) -> tuple[str, ...]:
+    """The import paths of the user's code that learns or acts."""
+    torso = [config.model.torso] if ":" in config.model.torso else []
+    return *torso, *(name for _, name, _ in config.agent.named_code)
+
+
+def what_is_saved(job: Job, step: int) -> str:
+    """What to tell a user who has stopped the run at this step."""
+    place = f"Step {step:,}" if step >= 0 else "The last offline update"
+    advice = f"{place} of seed {job.seed} is saved: run the same command to carry on."
+    return advice if job.checkpoints else ""

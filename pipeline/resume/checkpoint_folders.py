@@ -1,0 +1,41 @@
+"""What a folder of checkpoints says about the run that it belongs to."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qsweep.files import write_json
+from qsweep.pipeline.config.keys import training_params
+from qsweep.pipeline.config.schema import Config
+
+RUN_FILE = "run.json"
+"""In a folder of checkpoints, it holds the `run_params` of the run that they belong to."""
+USED_FILE = "last-used"
+"""Beside that, it holds the time. A file's own time would not survive a copy of the folder."""
+
+
+def run_params(config: Config, seed: int) -> dict[str, Any]:
+    """The training params as they are for one seed, whichever others are trained beside it."""
+    params = training_params(config)
+    params["train"]["seeds"] = [seed]
+    return params
+
+
+def open_checkpoints(folder: Path, params: dict[str, Any]) -> None:
+    if not (folder / RUN_FILE).exists():
+        write_json(folder / RUN_FILE, params)
+    write_json(folder / USED_FILE, time.time_ns())
+
+
+def params_in(checkpoints: Path) -> dict[str, Any] | None:
+    """The `run_params` of a folder of checkpoints, if it has any."""
+    file = checkpoints / RUN_FILE
+    return json.loads(file.read_bytes()) if file.exists() else None
+
+
+def last_used(checkpoints: Path) -> int:
+    with suppress(OSError, ValueError):
+        return int((checkpoints / USED_FILE).read_bytes())
+    return 0

@@ -1,0 +1,117 @@
+"""Bringing a user's code back to where a checkpoint left it, without holding its variables.
+
+Environments are restored by making their calls again. Digests then show whether that has worked,
+and whether any other code of the user's is as it was.
+"""
+
+import pkgutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.envs.adapters.randomness import get_shared_state, set_shared_state
+from qsweep.envs.adapters.sequential import SequentialVectorEnv
+from qsweep.files import slow_digest
+from qsweep.pipeline.resume.attempt import AgentNotRestored, EnvsNotRestored, Way, agent_code
+from qsweep.pipeline.task.probing import names_of
+from qsweep.pipeline.training.trainer import Trainer
+from qsweep.pipeline.user_code.modules import LIBRARIES, loaded_users_modules, package_of
+from qsweep.pipeline.user_code.pickling import state_digest
+
+MAX_ENV_BYTES = 2**24
+"""To look through more at each checkpoint would slow training down."""
+
+
+class UserCodeState:
+    """What a checkpoint holds of a user's code: actions, digests and Python's own generators."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._has_history = True
+        self._names = agent_code(trainer.task.config)
+        self._after_first_update: list[str | None] | None = None
+        self._expected: list[str | None] | None = None
+
+    def _modules(self) -> dict[str, Any]:
+        """The user's modules, and those of the installed packages that the params name."""
+        task = self._trainer.task
+        names = [*names_of(task.training_env), *self._names]
+        paths = [name.partition(":")[0] for name in names if ":" in name]
+        packages = set(map(package_of, [*paths, *task.training_env.probe.layer_modules]))
+        packages -= LIBRARIES
+        loaded = list(sys.modules.items())
+        named = {name: module for name, module in loaded if package_of(name) in packages}
+        return named | loaded_users_modules()
+
+    def _env_digest(self) -> str | None:
+        envs = self._trainer.collector.envs
+        if not isinstance(envs, SequentialVectorEnv):
+            return None
+        modules = self._modules()
+        whole = [module for _, module in sorted(modules.items())]
+        return _hidden(state_digest([envs.hidden_state(), whole], modules, MAX_ENV_BYTES))
+
+    def _agent_digests(self) -> list[str | None]:
+        modules = self._modules() if self._names else {}
+        code = map(pkgutil.resolve_name, self._names)
+        return [_hidden(state_digest([one], modules)) for one in code]
+
+    def get_state(self, is_all_seen: bool) -> dict[str, Any]:
+        history = self._trainer.collector.history if self._has_history else None
+        agent = self._expected or self._agent_digests()
+        return {
+            "history": None if history is None else np.frombuffer(bytes(history.calls), np.uint8),
+            "envs": self._env_digest() if history is not None and is_all_seen else None,
+            "agent": agent,
+            "is_settled": bool(self._expected) or agent == self._after_first_update,
+            "generators": get_shared_state(),
+        }
+
+    def restore_envs(self, state: Mapping[str, Any], way: Way) -> None:
+        collector = self._trainer.collector
+        saved = state["user_code"] or {}
+        history = saved.get("history")
+        if way is Way.EPISODES or history is None or collector.history is None:
+            self._trainer.restore_envs(state["trainer"]["envs"])
+            self._has_history = False
+        elif way is Way.HISTORY:
+            if not collector.replay(history.tobytes()):
+                raise EnvsNotRestored
+        else:
+            lost = collector.replay_episodes(state["trainer"]["envs"])
+            if lost or self._env_digest() != saved["envs"]:
+                raise EnvsNotRestored
+            collector.history.calls = bytearray(history)
+        if saved:
+            set_shared_state(saved["generators"])
+
+    def check_agent(self, saved: Mapping[str, Any]) -> None:
+        """State that the first update made and nothing changed since is checked after the next."""
+        if saved["is_settled"] and None not in saved["agent"]:
+            self._expected = saved["agent"]
+        else:
+            self._compare(saved["agent"], self._agent_digests())
+
+    def note_first_update(self) -> None:
+        """Call it once all the code has run in this process."""
+        self._after_first_update = self._agent_digests()
+        if self._expected:
+            self._compare(self._expected, self._after_first_update)
+        self._expected = None
+
+    def _compare(self, saved: list[str | None], now: list[str | None]) -> None:
+        for name, then, found in zip(self._names, saved, now, strict=True):
+            if then is None:
+                raise AgentNotRestored(f"{name} uses an object whose state cannot be seen")
+            if then != found:
+                raise AgentNotRestored(
+                    f"{name} has changed variables of its module or class, which no checkpoint "
+                    "holds. A plugin's own attributes are saved"
+                )
+
+
+def _hidden(digest: str | None) -> str | None:
+    """A variable may hold a password."""
+    return digest and slow_digest("state", digest)

@@ -1,0 +1,1 @@
+"""Params resolved against their environment, and what follows from that."""

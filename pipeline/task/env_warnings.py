@@ -1,0 +1,125 @@
+"""What a user should hear about an environment before training on it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+from gymnasium import spaces
+
+from qsweep.envs.adapters.pettingzoo import PettingZooVectorEnv
+from qsweep.envs.images import is_large_image
+from qsweep.envs.random_play import TRACED_STEPS, random_steps, trace
+from qsweep.envs.registry import EnvFactory
+from qsweep.envs.space_checks import parts_of
+from qsweep.envs.vector import StepResult
+from qsweep.pipeline.task.task import Task
+
+GAME_STEPS, MANY_COMBINATIONS = 500, 1000
+
+logger = logging.getLogger("qsweep")
+
+
+def warn_about_environment(task: Task) -> None:
+    cautions = [
+        *dict.fromkeys(task.spec.cautions + task.env.spec.cautions),
+        *_flattened_images(task),
+        *_many_combinations(task),
+    ]
+    if task.env.why_not_portable:
+        cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
+    for caution in cautions:
+        logger.warning("%s %s", task.config.env.id, caution)
+    if task.env.spec.draws_when_made:
+        logger.info(
+            "%s uses a random generator in its constructor. What it draws there is the same for "
+            "all seeds and instances. To vary it, draw it in reset.",
+            task.config.env.id,
+        )
+
+
+def steps_to_warn(task: Task) -> int:
+    """How many `warn_about_environment` takes."""
+    if not task.env.why_not_portable:
+        return 0
+    return 3 * TRACED_STEPS + GAME_STEPS * bool(_teams(task))
+
+
+def _flattened_images(task: Task) -> Iterator[str]:
+    for team in task.learned if task.config.model.torso == "auto" else ():
+        about = task.spec.teams[team]
+        for place, part in () if about.encoder.pixels else parts_of(about.observation_space):
+            shape = part.shape if isinstance(part, spaces.Box) else ()
+            if not is_large_image(shape):
+                continue
+            way_out = "name a torso such as model.torso: nature"
+            way_out += "" if place else ", or return uint8 from 0 to 255"
+            yield (
+                f"has an image of shape {shape} and type {part.dtype} as observation{place}, "
+                f"which is flattened for dense layers. For convolutions, {way_out}. "
+                "model.torso: none keeps it flat without this warning."
+            )
+
+
+def _many_combinations(task: Task) -> Iterator[str]:
+    for actions in (task.spec.teams[team].actions for team in task.learned):
+        if len(actions.parts) > len(actions.branches) and actions.outputs > MANY_COMBINATIONS:
+            yield (
+                f"has {actions.outputs:,} combinations of its action's parts, each with a Q-value "
+                "to learn. With env.max_joint_actions: null, each part has its own instead."
+            )
+
+
+def follows_its_seeds(env: EnvFactory) -> bool:
+    return env.run(_trace) == env.run(_trace)
+
+
+def _trace(env: EnvFactory) -> str:
+    with closing(env.make_vector(1)) as envs:
+        return trace(envs)
+
+
+def _trace_twice(env: EnvFactory) -> tuple[str, str]:
+    with closing(env.make_vector(1)) as envs:
+        return trace(envs), trace(envs)
+
+
+def _unrepeatable(env: EnvFactory) -> Iterator[str]:
+    first, again = env.run(_trace_twice)
+    if first != env.run(_trace):
+        yield (
+            "plays other episodes from the same seed, so seeds will not repeat. Draw all its "
+            "randomness from self.np_random."
+        )
+    elif first != again:
+        yield (
+            "carries state from one episode to the next, such as running statistics or a counter. "
+            "Evaluation starts without it. Unless that is meant, clear it in reset."
+        )
+
+
+def _teams(task: Task) -> list[str]:
+    return [team for team in task.learned if task.spec.teams[team].agents > 1]
+
+
+def _random_game(env: EnvFactory) -> tuple[list[StepResult], dict[str, Sequence[str]]]:
+    """What some random steps have paid, and the names of each team's agents."""
+    with closing(env.make_vector(1)) as envs:
+        results = [result for _, result in islice(random_steps(envs), GAME_STEPS)]
+        assert isinstance(envs, PettingZooVectorEnv)
+        return results, {team: envs.agent_names(team) for team in env.spec.teams}
+
+
+def _cancelling_rewards(task: Task) -> Iterator[str]:
+    if not (teams := _teams(task)):
+        return
+    results, names = task.env.run(_random_game)
+    for team in teams:
+        rewards = np.array([result.rewards[team] for result in results])
+        if rewards.any() and np.allclose(rewards.sum(1), 0):
+            yield (
+                f"pays the agents of the team {team!r} rewards that always cancel, so its return "
+                "is 0 however they play. To score one side against the other, give an agent a "
+                f"player of its own, as in -S env.teams.{names[team][-1]}=random."
+            )

@@ -1,0 +1,344 @@
+"""What a config says about its environment: its factory, each team's player, and their networks."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+from gymnasium import spaces
+
+from qsweep.envs.actions import Layout
+from qsweep.envs.images import Images, describe_image, has_colours_last, is_large_image
+from qsweep.envs.registry import EnvFactory
+from qsweep.envs.rehearsal import REHEARSAL_STEPS, Rehearsals
+from qsweep.envs.spaces import measured_spans
+from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
+from qsweep.errors import UserError
+from qsweep.models.architecture import Architecture, has_cuda
+from qsweep.models.batches import Part, TaskSpec
+from qsweep.models.config import (
+    CONVOLUTIONAL_TORSOS,
+    AgentConfig,
+    ModelConfig,
+    not_for_factored_actions,
+)
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
+from qsweep.pipeline.config.variants import naming, under_condition
+from qsweep.pipeline.task import episode_caps
+from qsweep.pipeline.task.probing import call_isolated, with_measured_torso
+from qsweep.pipeline.user_code.reads import Reads
+from qsweep.pipeline.user_code.session import Session
+
+logger = logging.getLogger("qsweep")
+
+
+@dataclass(frozen=True)
+class Task:
+    """Params with their environment resolved. A command makes one, and derives any others."""
+
+    config: Config
+    session: Session = field(compare=False, repr=False)
+    env: EnvFactory
+    """As it is scored and shown."""
+    training_env: EnvFactory
+    """With the `train_only` wrappers too. For a run on logs alone, it is never stepped."""
+    players: dict[str, str]
+    """By team: learned, random, scripted, or the path of a policy file."""
+    trained_on: str = ""
+    """Under a condition, the `env.id` of the policies."""
+    reads: Reads | None = field(default=None, compare=False, repr=False)
+    """The record of what the user's code reads while this task is played, if one is kept."""
+    _cuts: set[int] = field(default_factory=set, compare=False)
+
+    def with_config(self, config: Config) -> "Task":
+        """The task of other params in the same command. It probes no environment twice."""
+        return make_task(config, self.session)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Task":
+        """This task with some keys changed, for the same policies."""
+        task = make_task(with_values(self.config, values), self.session, self.env.images)
+        return replace(task, reads=self.reads)
+
+    def watched(self) -> tuple["Task", Reads]:
+        """A copy of this task, and the record of all that the user's code reads in that copy."""
+        reads = self.session.new_reads(self.config)
+        return replace(self, reads=reads), reads
+
+    @cached_property
+    def spec(self) -> EnvSpec:
+        if not self.is_shaped:
+            return self.training_env.spec
+        return replace(self.training_env.spec, step_limit=self.env.spec.step_limit)
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether it is trained with wrappers that it is scored without."""
+        return self.training_env.wrappers != self.env.wrappers
+
+    def under(self, condition: str | None) -> "Task":
+        """The task under one of `evaluate.conditions`, refused unless the same policies fit it."""
+        if condition is None:
+            return self
+        config = under_condition(self.config, condition)
+        with naming(f"evaluate.conditions.{condition}"):
+            scored = config.model_copy(update={"env": config.env.as_scored})
+            task = make_task(scored, self.session, self.env.images)
+            if task.learned != self.learned or not _has_same_spaces(task.spec, self.spec):
+                raise UserError("it has other observations, actions or teams than training.")
+        return replace(task, trained_on=self.config.env.id)
+
+    @property
+    def learned(self) -> list[str]:
+        """The first of these is the team whose score is the run's."""
+        return [team for team, player in self.players.items() if player == LEARNED]
+
+    @property
+    def replay_capacity(self) -> int:
+        steps, budget = self.config.agent.replay_steps, self.config.train.total_steps
+        return steps if budget is None else min(steps, budget)
+
+    @property
+    def declared_cap(self) -> int | None:
+        limits = [self.config.evaluate.max_episode_steps, self.spec.step_limit]
+        return min(filter(None, limits), default=None)
+
+    @property
+    def step_cap(self) -> int:
+        """The most steps of an episode that gives a final score."""
+        return self.declared_cap or episode_caps.final_cap(self.env)
+
+    def passing_cap(self, steps_trained: int = 0) -> int:
+        """The most steps of an episode for a curve or a video."""
+        return self.declared_cap or episode_caps.passing_cap(self.env, steps_trained)
+
+    def check_masks(self, envs: VectorEnv) -> None:
+        is_late = any(
+            envs.spec.teams[team].masked > self.spec.teams[team].masked for team in self.learned
+        )
+        if (is_late or envs.late_masks) and self.config.agent.use_action_mask:
+            raise UserError(
+                f"{self.config.env.id} gave an action_mask only after a start without one, too "
+                "late to be obeyed. Return one from every reset and step, or set "
+                "agent.use_action_mask: false."
+            )
+
+    def warn_of_cut(self, cap: int) -> None:
+        is_final = cap == self.step_cap
+        if not self._cuts or (is_final and cap not in self._cuts):
+            logger.warning(
+                "Episodes of %s %swere cut off after %s steps, before they had ended. Set "
+                "evaluate.max_episode_steps to let them run longer.",
+                *(self.config.env.id, "" if is_final else "for curves or videos ", f"{cap:,}"),
+            )
+        self._cuts.add(cap)
+
+    @cached_property
+    def model(self) -> ModelConfig:
+        """`auto` is a distribution that suits the action, and fp32 in the kernels and on CUDA."""
+        model = self.config.model
+        if model.distribution == "auto":
+            is_factored = any(self.spec.teams[team].actions.is_factored for team in self.learned)
+            model = model.model_copy(update={"distribution": "none" if is_factored else "c51"})
+        if model.precision == "auto" and (self.config.train.backend == "kernels" or self._on_cuda):
+            return model.model_copy(update={"precision": "fp32"})
+        return model
+
+    @property
+    def _on_cuda(self) -> bool:
+        if self.config.train.device != "auto":
+            return self.config.train.device == "cuda"
+        torsos = {self._spaces(team).torso_kind(self.config.model.torso) for team in self.learned}
+        return torsos != {"none"} and has_cuda()
+
+    @cached_property
+    def agent(self) -> AgentConfig:
+        """Unless asked to, it holds no action over a game's turns, or over a network's noise.
+
+        Where logs fill replay, it needs no warm-up.
+        """
+        agent = self.config.agent
+        if self.config.train.logs:
+            agent = agent.model_copy(update={"warmup_steps": 0})
+        if agent.epsilon.max_hold is None and (self.spec.turn_based or self.model.noisy):
+            epsilon = agent.epsilon.model_copy(update={"max_hold": 1})
+            return agent.model_copy(update={"epsilon": epsilon})
+        return agent
+
+    @cached_property
+    def architectures(self) -> dict[str, Architecture]:
+        """The network of each learned team."""
+        agent = self.config.agent
+        return {
+            team: with_measured_torso(
+                self.session, Architecture(self.model, self._spaces(team), agent.scales_rewards)
+            )
+            for team in self.learned
+        }
+
+    @property
+    def features(self) -> set[str]:
+        """Those of `TASK_FEATURES` that it has."""
+        teams = [self.spec.teams[team] for team in self.learned]
+        has_torso = any(network.has_torso for network in self.architectures.values())
+        features = {
+            "atari": "atari" in self.spec.notes,
+            "bins": any(team.actions.has_bins for team in self.spec.teams.values()),
+            "action parts": any(len(team.actions.parts) > 1 for team in self.spec.teams.values()),
+            "image": all(team.encoder.pixels for team in teams),
+            "mask": any(team.masked for team in self.spec.teams.values()),
+            "team": any(team.agents > 1 for team in teams) or self.agent.mixer != "independent",
+            "teams": len(teams) > 1,
+            "torso": has_torso or any(team.encoder.pixels for team in teams),
+            "built-in torso": has_torso and ":" not in self.model.torso,
+        }
+        return {name for name, has in features.items() if has}
+
+    def _spaces(self, team: str) -> TaskSpec:
+        about, agent = self.spec.teams[team], self.config.agent
+        is_standardised = self.config.env.scale_observations == "auto" and not about.encoder.pixels
+        parts = _parts(about) if self.config.model.torso not in ("auto", "none") else ()
+        images = [part.key for part in parts if part.image_range]
+        return TaskSpec(
+            about.encoder.shape,
+            about.encoder.dtype,
+            about.actions.outputs,
+            about.agents,
+            about.encoder.pixels,
+            about.stacked_frames,
+            about.masked and agent.use_action_mask,
+            about.agents_leave,
+            about.state_size if agent.mixer == "qmix" else 0,
+            parts,
+            measured_spans(about.observation_space, images) if is_standardised else (),
+            about.actions.branches if about.actions.is_factored else (),
+        )
+
+
+def _parts(team: TeamSpec) -> tuple[Part, ...]:
+    """The entries of a Dict observation, in the order in which the encoder lays them out."""
+    space, parts = team.observation_space, []
+    for key, entry in space.items() if isinstance(space, spaces.Dict) else ():
+        shape = entry.shape if isinstance(entry, spaces.Box) else (spaces.flatdim(entry),)
+        image = describe_image(entry, Images.BOUNDED)
+        if image is None or not is_large_image(shape):
+            parts.append(Part(key, shape))
+        else:
+            low, high = (-1, 1) if team.scaled is True else image.get("range", (0, 255))
+            is_last = image.get("channels_last", has_colours_last(shape))
+            parts.append(Part(key, shape, (low, high), is_last))
+    return tuple(parts)
+
+
+def _image_rule(torso: str) -> Images:
+    if torso == "minatar":
+        return Images.BOARDS
+    return Images.BOUNDED if torso in CONVOLUTIONAL_TORSOS else Images.BYTES
+
+
+def _has_same_spaces(first: EnvSpec, other: EnvSpec) -> bool:
+    return first.teams.keys() == other.teams.keys() and all(
+        (team.actions, team.masked) == (other.teams[name].actions, other.teams[name].masked)
+        and team.encoder.is_like(other.teams[name].encoder)
+        for name, team in first.teams.items()
+    )
+
+
+def rehearsals(session: Session) -> Rehearsals:
+    """What random play has shown this command so far."""
+    return session.cache.setdefault(Rehearsals, Rehearsals())
+
+
+def _factory(
+    session: Session, env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS
+) -> EnvFactory:
+    factory = EnvFactory(
+        id=env.id,
+        kwargs=env.kwargs,
+        scale_observations=env.scale_observations,
+        atari=env.atari.model_dump(),
+        apart=tuple(env.teams),
+        wrappers=[(wrapper.id, wrapper.kwargs) for wrapper in env.wrappers],
+        info_metrics=env.info_metrics,
+        images=images,
+        reset_options=env.reset_options,
+        layout=Layout(env.action_bins, env.max_joint_actions),
+        rehearsal_steps=steps,
+        rehearsals=rehearsals(session),
+        call=partial(call_isolated, session),
+    )
+    # There is one factory for equal params, since finding its spec builds an instance.
+    return session.cache.setdefault(repr(factory), factory)
+
+
+def make_task(config: Config, session: Session | None = None, images: Images | None = None) -> Task:
+    """Resolve the environment that the params name, and refuse params that do not fit it.
+
+    Args:
+        session: The session of the command. By default, the task has one of its own.
+        images: The rule by which images are recognised. By default, that of `model.torso`.
+    """
+    env = config.env
+    session = session or Session()
+    images = images or _image_rule(config.model.torso)
+    factory = _factory(session, env.as_scored, images)
+    if config.train.is_offline:
+        training_factory = _factory(session, env.as_scored, images, steps=0)
+        spec = training_factory.spec
+    else:
+        training_factory = _factory(session, env, images)
+        spec = factory.spec
+    if not _has_same_spaces(spec, training_factory.spec):
+        raise UserError(
+            "env.wrappers: one that is train_only must keep the observations, actions and "
+            "masks in their form, since the policy is scored without it."
+        )
+    teams = spec.teams
+    for team in env.teams.keys() - teams.keys():
+        raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
+    players = {team: env.teams.get(team, RANDOM) for team in teams}
+    if LEARNED not in players.values():
+        unassigned = [team for team in teams if team not in env.teams]
+        if not unassigned:
+            raise UserError("env.teams: at least one team must be learned.")
+        players[unassigned[0]] = LEARNED
+    if spec.turn_based and players["opponent"] == LEARNED:
+        raise UserError(
+            "env.teams: in a turn-based game, player learns by playing both sides. opponent only "
+            "scores it, and is random or a policy file."
+        )
+    if spec.turn_based and config.model.recurrent != "none":
+        raise UserError(
+            f"model.recurrent is not defined for a turn-based game such as {env.id}: one network "
+            "plays both sides, so each would remember what the other saw."
+        )
+    if spec.turn_based and config.agent.mixer != "independent":
+        raise UserError(f"agent.mixer is for a team, and {env.id} is a game of two opponents.")
+    if spec.one_instance and env.num_envs > 1:
+        raise UserError(
+            f"A second instance of {env.id} cannot be made while the first is open, and "
+            f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
+        )
+    task = Task(config, session, factory, training_factory, players)
+    if config.agent.random_shift and not all(teams[team].encoder.pixels for team in task.learned):
+        raise UserError(
+            f"agent.random_shift needs an observation that is one image, unlike {env.id}'s."
+        )
+    stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
+    for team, player in players.items():
+        if (player == SCRIPTED or (stands_in and player == LEARNED)) and not teams[team].scripted:
+            raise UserError(f"env.teams: {env.id} has no script to play {team!r}.")
+        if player == LEARNED and config.agent.mixer == "qmix" and not teams[team].state_size:
+            raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
+        actions, clashing = (
+            teams[team].actions,
+            not_for_factored_actions(task.model, config.agent),
+        )
+        if player == LEARNED and actions.is_factored and clashing:
+            raise UserError(
+                f"The {len(actions.parts)} parts of {env.id}'s action have Q-values of their own, "
+                f"which is not defined together with {' or '.join(clashing)}. For that, "
+                f"{actions.way_to_join}."
+            )
+    return task
