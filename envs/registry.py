@@ -26,7 +26,7 @@ from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
 from qsweep.envs.images import Images
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
-from qsweep.envs.rehearsal import REHEARSAL_STEPS, Rehearsal, Rehearsals
+from qsweep.envs.probe import PROBE_STEPS, ProbeCache, RandomPlayProbe
 from qsweep.envs.spaces import ScaleObservations
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
@@ -54,7 +54,7 @@ class Probe:
     """What a first instance of an environment has shown. It holds none of that one's code."""
 
     spec: EnvSpec
-    rehearsals: Rehearsals
+    probe_cache: ProbeCache
     layer_modules: Collection[str] = ()
     """The modules that define the environment itself and its wrappers."""
     base_modules: Collection[str] = ()
@@ -85,8 +85,8 @@ class EnvFactory:
     images: Images = Images.BYTES
     reset_options: Mapping[str, Any] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
-    rehearsal_steps: int = REHEARSAL_STEPS
-    rehearsals: Rehearsals = field(default_factory=Rehearsals, repr=False)
+    probe_steps: int = PROBE_STEPS
+    probe_cache: ProbeCache = field(default_factory=ProbeCache, repr=False)
     call: Callable[[Callable[["EnvFactory"], Any], "EnvFactory"], Any] = field(
         default=call_here, repr=False
     )
@@ -99,7 +99,7 @@ class EnvFactory:
     @cached_property
     def probe(self) -> Probe:
         probe: Probe = self.call(EnvFactory.make_probe, self)
-        self.rehearsals.update(probe.rehearsals)
+        self.probe_cache.update(probe.probe_cache)
         return probe
 
     @property
@@ -118,12 +118,12 @@ class EnvFactory:
                     "For env.wrappers, env.reset_options or env.info_metrics, name the game as "
                     "env.id: qsweep.envs.predator_prey:parallel_env."
                 )
-            return Probe(self.make_vector(1).spec, Rehearsals())
+            return Probe(self.make_vector(1).spec, ProbeCache())
         generators = shared_generators()
         probe, was_normalised = self._make_ready(None, generators)
         classes = list(map(type, layers_of(probe)))
         modules = {kind.__module__ for kind in classes}
-        may_step = self.rehearsal_steps > 0 and repr(self) not in self.rehearsals.played
+        may_step = self.probe_steps > 0 and repr(self) not in self.probe_cache.played
         with closing(probe):
             if isinstance(probe, gymnasium.Env):
                 spec = gymnasium_adapter.describe(probe, self.id, self.layout, may_step)
@@ -136,17 +136,17 @@ class EnvFactory:
             spec = replace(spec, teams={n: self._encoded(team) for n, team in spec.teams.items()})
             spec = replace(spec, info_metrics=tuple(self.info_metrics))
             if was_normalised:
-                spec = replace(spec, cautions=(*spec.cautions, NOT_NORMALISED))
+                spec = replace(spec, warnings=(*spec.warnings, NOT_NORMALISED))
             is_known = ":" not in self.id and all(map(is_library_class, classes))
             if not (is_known and self._is_plain):
-                spec = self._rehearsed(probe, spec)
+                spec = self._probed(probe, spec)
         if not all(map(is_library_class, classes)):
             untouched = shared_generators()
             untouched.seed(CONSTRUCTION_SEED)
             spec = replace(spec, draws_when_made=generators.states() != untouched.states())
         return Probe(
             spec,
-            self.rehearsals,
+            self.probe_cache,
             layer_modules=modules,
             base_modules={base.__module__ for kind in classes for base in kind.__mro__},
             packages=_packages_of(modules),
@@ -159,12 +159,12 @@ class EnvFactory:
         # A global state is optional in PettingZoo, so mixers get what the whole team sees.
         return replace(team, state_size=team.agents * team.encoder.shape[0])
 
-    def _rehearsed(self, probe: Any, spec: EnvSpec) -> EnvSpec:
-        played = self.rehearsals.played
+    def _probed(self, probe: Any, spec: EnvSpec) -> EnvSpec:
+        played = self.probe_cache.played
         if (key := repr(self)) not in played:
             envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
-            played[key] = Rehearsal.play(
-                self.id, probe, envs, self.rehearsal_steps, self.make_single
+            played[key] = RandomPlayProbe.play(
+                self.id, probe, envs, self.probe_steps, self.make_single
             )
         return played[key].added_to(spec)
 

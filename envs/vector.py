@@ -61,7 +61,7 @@ class EnvSpec:
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON facts that a score should be read with, such as the Atari protocol."""
     frames_per_second: float = 30
-    cautions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """What its user should know before training, each worded to follow the environment's name."""
     generators: tuple[tuple[Any, ...], ...] = ()
     """The routes to random generators that qsweep seeds on the environment's behalf."""
@@ -73,7 +73,7 @@ class EnvSpec:
     """Two players take turns, and in training the first team plays both."""
     info_metrics: tuple[str, ...] = ()
     """The keys of `info` that are metrics."""
-    rehearsed_steps: int = 0
+    probe_steps: int = 0
     """Those that were taken to find all this out."""
     seconds_per_step: float = field(default=0, compare=False)
     """As timed in some random play, for an environment that qsweep does not know."""

@@ -10,7 +10,7 @@ from qsweep.models.kernels.dense_network import DenseNetwork
 
 if TYPE_CHECKING:
     from qsweep.models.dqn import DQN
-    from qsweep.models.learner import Learner, UserCode
+    from qsweep.models.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,17 @@ class Backend:
         online: "DQN",
         config: AgentConfig,
         streams: Streams,
-        user_code: "UserCode | None" = None,
+        user_code: "UserParts | None" = None,
         has_offline_updates: bool = False,
     ) -> "Learner":
         """The fused learner where a kernel does exactly this update, and else the plain one."""
         from qsweep.models.kernels.fused_learner import FusedLearner, kernel_for
         from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
-        from qsweep.models.learner import Learner, UserCode
+        from qsweep.models.learner import Learner, UserParts
         from qsweep.models.objectives import WithTarget, make_objective
         from qsweep.models.optimizer import Optimizer
 
-        user_code = user_code or UserCode()
+        user_code = user_code or UserParts()
         objective, target = make_objective(online.architecture, config, online.ops), online
         has_modules = any(isinstance(option, WithTarget) for option in objective.options.values())
         # A user's code gets a target without gradients, even if it is only a copy.

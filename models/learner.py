@@ -25,7 +25,7 @@ BUILT_IN_OBJECTIVE: ContextVar[Partial] = ContextVar("built_in_objective")
 """During an update, the objective that the params describe, for a user's code to build on."""
 
 
-class UserCode(NamedTuple):
+class UserParts(NamedTuple):
     """What a user's params add to a learner."""
 
     objective: Objective | None = None
@@ -48,7 +48,7 @@ class Learner:
         make_optimizer: Callable[[Mapping[str, nn.Parameter], AgentConfig], Optimizer],
         config: AgentConfig,
         streams: Streams,
-        user_code: UserCode,
+        user_code: UserParts,
     ) -> None:
         """`target` may be `online` itself, if nothing needs a separate one."""
         self.online, self.target, self._config, self._streams = online, target, config, streams

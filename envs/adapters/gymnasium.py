@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from qsweep.envs.actions import Actions, Layout
-from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
+from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_warnings
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import SOLO, EnvSpec, TeamSpec
@@ -53,8 +53,8 @@ def describe(
         time_limit(env),
         getattr(inner, "qsweep_protocol", {}),
         env.metadata.get("render_fps") or 30,
-        tuple(mask_cautions(mask_name, env, observation, info)),
-        rehearsed_steps=int(may_step),
+        tuple(mask_warnings(mask_name, env, observation, info)),
+        probe_steps=int(may_step),
     )
 
 

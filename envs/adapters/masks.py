@@ -73,7 +73,7 @@ def first_allowed(actions: Actions, name: str | None, env: Any, observation: Any
     return actions(actions.first_best(np.ravel(allowed) * np.ones(actions.outputs)).tolist())
 
 
-def mask_cautions(name: str | None, env: Any, observation: Any, info: Any) -> list[str]:
+def mask_warnings(name: str | None, env: Any, observation: Any, info: Any) -> list[str]:
     if name == DOUBTFUL_NAME:
         return [
             f"has an entry {name!r} with a flag for each action, which is obeyed as the action "

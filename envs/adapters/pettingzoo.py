@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from qsweep.envs.actions import Actions, Layout
-from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_cautions
+from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_warnings
 from qsweep.envs.adapters.old_api import checked_reset, explaining_old_api
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import EnvSpec, TeamSpec
@@ -38,7 +38,7 @@ def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
 def describe(
     env: Any, name: str, layout: Layout, apart: Collection[str], may_step: bool = True
 ) -> EnvSpec:
-    teams, cautions, moves = {}, [], {}
+    teams, warnings, moves = {}, [], {}
     with EnvErrors(name), explaining_old_api(name):
         observations, infos = checked_reset(env)
         for team, agents in teams_of(env, apart).items():
@@ -47,7 +47,7 @@ def describe(
             for agent in agents:
                 seen = (env, observations.get(agent), (infos or {}).get(agent))
                 found_name = find_mask(*seen, actions)
-                cautions += mask_cautions(found_name, *seen)
+                warnings += mask_warnings(found_name, *seen)
                 moves[agent] = first_allowed(actions, found_name, *seen)
                 mask_name = mask_name or found_name
             teams[team] = TeamSpec(
@@ -64,7 +64,7 @@ def describe(
     limit = getattr(env.unwrapped, "max_cycles", None)
     speed = getattr(env, "metadata", {}).get("render_fps")
     return EnvSpec(
-        teams, limit, {}, speed or 10, tuple(dict.fromkeys(cautions)), rehearsed_steps=int(may_step)
+        teams, limit, {}, speed or 10, tuple(dict.fromkeys(warnings)), probe_steps=int(may_step)
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.envs.actions import Actions, Layout
-from qsweep.envs.adapters.masks import NAMES, find_mask, mask_cautions
+from qsweep.envs.adapters.masks import NAMES, find_mask, mask_warnings
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.errors import UserError
@@ -43,8 +43,8 @@ def describe(env: Any, name: str, layout: Layout) -> EnvSpec:
         masked=mask_name is not None,
         mask_name=mask_name or NAMES[0],
     )
-    speed, cautions = env.metadata.get("render_fps") or 2, tuple(mask_cautions(mask_name, *seen))
-    return EnvSpec({PLAYER: team, OPPONENT: team}, None, {}, speed, cautions, turn_based=True)
+    speed, warnings = env.metadata.get("render_fps") or 2, tuple(mask_warnings(mask_name, *seen))
+    return EnvSpec({PLAYER: team, OPPONENT: team}, None, {}, speed, warnings, turn_based=True)
 
 
 class TurnBasedVectorEnv(SequentialVectorEnv):

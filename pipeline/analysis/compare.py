@@ -18,9 +18,9 @@ from qsweep.files import refuse_to_overwrite, write_json
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
 from qsweep.pipeline.analysis.baselines import have_moved, judge_against
-from qsweep.pipeline.analysis.comparison import TITLES, Comparison, Matchup, Summary
+from qsweep.pipeline.analysis.comparison import TITLES, AgentSummary, Comparison, Matchup
 from qsweep.pipeline.analysis.sources import (
-    Agent,
+    AgentScores,
     differing_conditions,
     differing_inputs,
     load_agents,
@@ -142,7 +142,9 @@ def _earlier_files(record: Path) -> list[Path]:
     return [record, *(path for path in record.parent.glob("*.png") if path.name in pictures)]
 
 
-def _on_one_task(matchup: Matchup, agent: Agent, baseline: Agent, metric: str) -> Matchup:
+def _on_one_task(
+    matchup: Matchup, agent: AgentScores, baseline: AgentScores, metric: str
+) -> Matchup:
     """The matchup without its verdict, if the two environments may reward the same play otherwise.
 
     Policies with the same spaces can be scored in one environment. For others, and for a metric
@@ -204,7 +206,7 @@ def compare_scores(
 
 
 def _shared_tasks(
-    agents: Mapping[str, Agent], reference: Reference | None, warnings: list[str]
+    agents: Mapping[str, AgentScores], reference: Reference | None, warnings: list[str]
 ) -> list[str]:
     every = {task for agent in agents.values() for task in agent.scores}
     tasks = {task for task in every if all(task in agent.scores for agent in agents.values())}
@@ -252,9 +254,9 @@ def _normalised(scores: Iterable[float], task: str, reference: Reference | None)
 
 def _summary(
     scores: list[Scores], tasks: list[str], gap: statistics.Aggregate, resamples: int
-) -> Summary:
+) -> AgentSummary:
     aggregates = [*statistics.AGGREGATES.items(), ("optimality_gap", gap)]
-    return Summary(
+    return AgentSummary(
         {key: statistics.estimate_tasks(scores, how, resamples) for key, how in aggregates},
         {task: len(seeds) for task, seeds in zip(tasks, scores, strict=True)},
     )
@@ -270,7 +272,7 @@ def _matchup(
     )
 
 
-def _differing_params(agents: Mapping[str, Agent]) -> dict[str, dict[str, Any]]:
+def _differing_params(agents: Mapping[str, AgentScores]) -> dict[str, dict[str, Any]]:
     known = {name: agent.params for name, agent in agents.items() if agent.params is not None}
     keys = sorted({key for params in known.values() for key in params})
     by_key = {key: {name: params.get(key) for name, params in known.items()} for key in keys}
@@ -299,7 +301,7 @@ def _cautions(scores: Mapping[str, list[Scores]]) -> list[str]:
 
 def _draw(
     comparison: Comparison,
-    agents: Mapping[str, Agent],
+    agents: Mapping[str, AgentScores],
     scores: Mapping[str, list[Scores]],
     record: Path,
     earlier: list[Path],

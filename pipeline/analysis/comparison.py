@@ -14,7 +14,7 @@ TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "O
 
 
 @dataclass(frozen=True)
-class Summary:
+class AgentSummary:
     """One agent's estimates, keyed as `TITLES` is, and its count of seeds by task."""
 
     estimates: dict[str, Estimate]
@@ -40,7 +40,7 @@ class Comparison:
     """What the optimality gap is measured from. Raw scores have none unless one is given."""
     tasks: list[str]
     baseline: str
-    agents: dict[str, Summary]
+    agents: dict[str, AgentSummary]
     matchups: dict[str, Matchup]
     differing_params: dict[str, dict[str, Any]]
     """By key, then by agent."""

@@ -94,7 +94,7 @@ USERS_INPUTS = (
 
 
 @dataclass
-class Agent:
+class AgentScores:
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     """By task, then by seed."""
     params: dict[str, Any] | None = None
@@ -116,12 +116,12 @@ class Agent:
         return {name: scores for name, scores in found if scores.keys() == self.scores[task].keys()}
 
 
-def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, Agent], list[str]]:
+def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, AgentScores], list[str]]:
     """The agents in the order given, and warnings about what was read."""
     warnings: list[str] = []
-    listed: dict[str, Agent] = {}
-    trained: list[Agent] = []
-    order: list[Agent] = []
+    listed: dict[str, AgentScores] = {}
+    trained: list[AgentScores] = []
+    order: list[AgentScores] = []
     seen: set[Path] = set()
     stems = list(dict.fromkeys(_stem(path) for path in paths if not path.is_dir()))
     for path in paths:
@@ -162,13 +162,13 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
 
 
 def _read_scores(
-    path: Path, file_name: str, metric: str, agents: dict[str, Agent], warnings: list[str]
+    path: Path, file_name: str, metric: str, agents: dict[str, AgentScores], warnings: list[str]
 ) -> None:
     repeats, failed = [], Counter[str]()
     for row in score_rows(path, metric):
         name, task = row.text.get("agent", file_name), row.text.get("task", UNNAMED_TASK)
         seed, score = _seed_label(row.text["seed"]), row.numbers["score"]
-        seeds = agents.setdefault(name, Agent()).scores.setdefault(task, {})
+        seeds = agents.setdefault(name, AgentScores()).scores.setdefault(task, {})
         if seed in seeds:
             if seeds[seed] != score:
                 raise UserError(
@@ -193,7 +193,7 @@ def _seed_label(cell: str) -> str:
     return whole[1] if whole else cell
 
 
-def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
+def _read_folder(folder: Path, metric: str, warnings: list[str]) -> AgentScores:
     outputs = outputs_of(folder)
     for needed, stage in ((outputs.params, "train"), (outputs.seed_scores, "evaluate")):
         if not needed.is_file():
@@ -221,7 +221,7 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> Agent:
         key: value for key, value in params.items() if key.startswith(("env.kwargs", "env.teams"))
     }
     scores = {seed: row[metric] for seed, row in by_seed.items()}
-    agent = Agent(
+    agent = AgentScores(
         {task: scores}, params, [(task, folder)], {task: conditions}, {task: _trained_on(outputs)}
     )
     agent.spaces[task] = _spaces_of(outputs, by_seed)
@@ -288,7 +288,7 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def _pool(new: Agent, agents: list[Agent]) -> None:
+def _pool(new: AgentScores, agents: list[AgentScores]) -> None:
     """Folders that share a seed on a task are reruns, not more evidence, and stay apart."""
     ((task, seeds),) = new.scores.items()
     for agent in agents:
@@ -307,13 +307,13 @@ def _pool(new: Agent, agents: list[Agent]) -> None:
     agents.append(new)
 
 
-def differing_inputs(first: Agent, other: Agent) -> list[str]:
+def differing_inputs(first: AgentScores, other: AgentScores) -> list[str]:
     """The code and data that both were trained with, in different versions."""
     ours, theirs = (dict(ChainMap(*agent.inputs.values())) for agent in (first, other))
     return sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
 
 
-def differing_conditions(first: Agent, other: Agent) -> dict[str, list[str]]:
+def differing_conditions(first: AgentScores, other: AgentScores) -> dict[str, list[str]]:
     """By task, each way in which the two were scored otherwise, in words."""
     found: dict[str, list[str]] = {}
     for task in sorted(first.conditions.keys() & other.conditions.keys()):
@@ -339,7 +339,7 @@ def _in_words(key: str, *sides: Mapping[str, Any]) -> str:
     return f"{key} {' against '.join(values)}"
 
 
-def _folder_names(agents: Sequence[Agent]) -> list[str]:
+def _folder_names(agents: Sequence[AgentScores]) -> list[str]:
     # Not resolved: a link's own name is the one that the user chose.
     groups = [[Path(os.path.normpath(path.absolute())) for _, path in a.folders] for a in agents]
     everyone = [folder for group in groups for folder in group]
@@ -364,7 +364,7 @@ def _shortest_unique_ending(folder: Path, folders: Sequence[Path]) -> str:
     return str(folder)
 
 
-def _name_the_task(agents: Sequence[Agent]) -> None:
+def _name_the_task(agents: Sequence[AgentScores]) -> None:
     """Scores without a task column are of the one task that the other agents have."""
     named = {task for agent in agents for task in agent.scores} - {UNNAMED_TASK}
     for agent in (agent for agent in agents if named and UNNAMED_TASK in agent.scores):
@@ -376,7 +376,7 @@ def _name_the_task(agents: Sequence[Agent]) -> None:
         agent.scores = {next(iter(named)): agent.scores[UNNAMED_TASK]}
 
 
-def _check_size(agents: Sequence[Agent]) -> None:
+def _check_size(agents: Sequence[AgentScores]) -> None:
     scores = sum(len(seeds) for agent in agents for seeds in agent.scores.values())
     if len(agents) > MAX_AGENTS or scores > MAX_SCORES:
         raise UserError(

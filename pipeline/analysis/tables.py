@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from qsweep.errors import UserError
-from qsweep.pipeline.spreadsheets.cells import Cell, decimal_mark, folded, is_number, number
+from qsweep.pipeline.spreadsheets.cells import CellText, decimal_mark, folded, is_number, number
 from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
 
 MAX_BYTES, MAX_COLUMNS = 5_000_000, 2000
@@ -84,7 +84,7 @@ def read_table(
                 "or a total."
             )
     cells_with_numbers = [
-        Cell(place, columns[name], row[name]) for place, row in found for name in numbers
+        CellText(place, columns[name], row[name]) for place, row in found for name in numbers
     ]
     decimal = decimal_mark(cells_with_numbers, reader.delimiter)
     values = (cast(float, number(cell.text, decimal)) for cell in cells_with_numbers)

@@ -11,7 +11,7 @@ from qsweep.pipeline.analysis.statistics import Scale
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.study_schema import plain_numbers
+from qsweep.pipeline.config.search_schema import plain_numbers
 from qsweep.pipeline.config.variants import dotted, is_under, naming, under_condition, variant
 
 MAX_RUNS = 20_000

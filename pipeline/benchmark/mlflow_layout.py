@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.colors import to_hex
 
 from qsweep.files import digest
-from qsweep.pipeline.benchmark.summary import Outcome, Summary
+from qsweep.pipeline.benchmark.summary import BenchmarkSummary, Outcome
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.tracking.labels import params_read
@@ -50,7 +50,7 @@ class BenchmarkLayout:
             )
         return self._cells[place]
 
-    def finish(self, summary: Summary, files: Sequence[Path]) -> None:
+    def finish(self, summary: BenchmarkSummary, files: Sequence[Path]) -> None:
         """Log each cell's score and curve, and then the comparison and its files."""
         # MLflow shows the value at the highest step, and a later call may have fewer failures.
         step = sum(len(outcome.scores) for outcome in summary.outcomes)
@@ -66,7 +66,7 @@ class BenchmarkLayout:
         run.trained_for(sum(recorder.seconds for recorder in self._cells.values()))
         run.finish("FAILED" if summary.failures else "FINISHED")
 
-    def _finish_cell(self, outcome: Outcome, summary: Summary, step: int) -> None:
+    def _finish_cell(self, outcome: Outcome, summary: BenchmarkSummary, step: int) -> None:
         cell = outcome.cell
         recorder = self.recorder(outcome)
         if outcome.iqm:

@@ -9,7 +9,7 @@ from qsweep.files import write_csv, write_json, write_text
 from qsweep.pipeline.analysis import plots
 from qsweep.pipeline.analysis.comparison import TITLES
 from qsweep.pipeline.analysis.pages import write_page
-from qsweep.pipeline.benchmark.summary import Outcome, Summary
+from qsweep.pipeline.benchmark.summary import BenchmarkSummary, Outcome
 from qsweep.pipeline.benchmark.task_table import latex, markdown, table_of
 from qsweep.pipeline.config.keys import params_in_force, training_params
 from qsweep.pipeline.formats import VERSIONS
@@ -18,18 +18,18 @@ from qsweep.pipeline.task.task import Task
 from qsweep.version import VERSION
 
 
-def write_files(outputs: Outputs, summary: Summary) -> None:
+def write_files(outputs: Outputs, summary: BenchmarkSummary) -> None:
     curves, evaluates = summary.curves, summary.curve_column == "eval_return"
     label = "return" if evaluates else "training return"
     aggregates, table = _aggregate_figures(summary), table_of(summary)
     figures = {"learning-curves": plots.bands(curves, label, summary.baseline_levels), **aggregates}
-    write_csv(outputs.study_scores, list(summary.scores[0]), summary.scores)
+    write_csv(outputs.benchmark_scores, list(summary.scores[0]), summary.scores)
     rows = [
         {"agent": outcome.cell.agent, "task": outcome.cell.task, **row}
         for outcome in summary.outcomes
         for row in outcome.rows
     ]
-    write_csv(outputs.study_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
+    write_csv(outputs.benchmark_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
     write_text(outputs.markdown_table, markdown(table))
     write_text(outputs.latex_table, latex(table))
     for name, figure in figures.items():
@@ -52,7 +52,7 @@ def write_files(outputs: Outputs, summary: Summary) -> None:
             for t, by_agent in summary.by_task.items()
         },
     )
-    write_json(outputs.study_record, _record(summary))
+    write_json(outputs.benchmark_record, _record(summary))
 
 
 def _main_params(task: Task) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _main_params(task: Task) -> dict[str, Any]:
     return {key: value for key, value in in_force.items() if key.startswith(("model.", "agent."))}
 
 
-def _aggregate_figures(summary: Summary) -> dict[str, Figure]:
+def _aggregate_figures(summary: BenchmarkSummary) -> dict[str, Figure]:
     comparison = summary.comparison
     iqms = {agent: estimates.estimates["iqm"] for agent, estimates in comparison.agents.items()}
     figures = {
@@ -75,7 +75,7 @@ def _aggregate_figures(summary: Summary) -> dict[str, Figure]:
     return figures
 
 
-def _record(summary: Summary) -> dict[str, Any]:
+def _record(summary: BenchmarkSummary) -> dict[str, Any]:
     return {
         "format_version": VERSIONS["benchmark"],
         "qsweep_version": VERSION,

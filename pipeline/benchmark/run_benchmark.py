@@ -11,7 +11,7 @@ from qsweep.files import digest
 from qsweep.pipeline.benchmark.cells import Cell, cells_of
 from qsweep.pipeline.benchmark.mlflow_layout import BenchmarkLayout
 from qsweep.pipeline.benchmark.report import write_files
-from qsweep.pipeline.benchmark.summary import BenchmarkResult, Outcome, Summary
+from qsweep.pipeline.benchmark.summary import BenchmarkResult, BenchmarkSummary, Outcome
 from qsweep.pipeline.benchmark.tuning import check_tuning, has_keys_to_tune, sweep_config, tune
 from qsweep.pipeline.cache.identity import input_files
 from qsweep.pipeline.cache.run_cache import identify
@@ -73,7 +73,7 @@ def benchmark(
             if not any(outcome.scores for outcome in outcomes):
                 first = next(iter(outcomes[0].failures.values()))
                 raise QsweepError(f"Every run failed. {outcomes[0].cell.name}: {first}")
-            summary = Summary(outcomes, config.benchmark)
+            summary = BenchmarkSummary(outcomes, config.benchmark)
             with experiment.writing() as staged:
                 write_files(staged, summary)
                 names = sorted(file.name for file in staged.benchmark.iterdir())

@@ -29,7 +29,7 @@ from qsweep.pipeline.analysis.statistics import (
 from qsweep.pipeline.benchmark.cells import Cell
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
-from qsweep.pipeline.config.study_schema import BenchmarkConfig
+from qsweep.pipeline.config.search_schema import BenchmarkConfig
 from qsweep.pipeline.config.variants import is_under
 from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.diagnosis.diagnose import diagnose
@@ -161,9 +161,9 @@ CONDITIONS = (
 """Agents that differ in these have not been given the same problem."""
 
 
-class Summary:
+class BenchmarkSummary:
     def __init__(self, outcomes: Sequence[Outcome], study: BenchmarkConfig) -> None:
-        self.outcomes, self.study = outcomes, study
+        self.outcomes, self.config = outcomes, study
         self.by_task: dict[str, dict[str, Outcome]] = {}
         for outcome in outcomes:
             self.by_task.setdefault(outcome.cell.task, {})[outcome.cell.agent] = outcome
@@ -324,7 +324,7 @@ class Summary:
         return f"{lead} {'; '.join(parts)}." if parts else ""
 
     def cautions(self) -> Iterator[str]:
-        if (seeds := len(self.study.seeds)) < SEEDS_FOR_A_PAPER:
+        if (seeds := len(self.config.seeds)) < SEEDS_FOR_A_PAPER:
             consequence = "One seed gives no interval" if seeds == 1 else "The intervals are rough"
             yield (
                 f"There are too few seeds ({seeds}). {consequence}, and a real difference can "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pylatexenc.latexencode import unicode_to_latex
 
 from qsweep.pipeline.analysis.statistics import Estimate, format_score
-from qsweep.pipeline.benchmark.summary import Summary
+from qsweep.pipeline.benchmark.summary import BenchmarkSummary
 
 
 class Entry(NamedTuple):
@@ -23,14 +23,14 @@ class Table(NamedTuple):
     caption: str
 
 
-def table_of(summary: Summary) -> Table:
+def table_of(summary: BenchmarkSummary) -> Table:
     tasks = [
         (task, _entries({a: outcome.iqm for a, outcome in outcomes.items()}, summary.random[task]))
         for task, outcomes in summary.by_task.items()
     ]
     caption = (
-        f"Final return, as the interquartile mean (IQM) over {len(summary.study.seeds)} "
-        f"seed{'s' * (len(summary.study.seeds) > 1)}, with its 95% interval."
+        f"Final return, as the interquartile mean (IQM) over {len(summary.config.seeds)} "
+        f"seed{'s' * (len(summary.config.seeds) > 1)}, with its 95% interval."
     )
     if len(summary.agents) > 1:
         caption += " The highest IQM of each row is in bold, which is no test of significance."

@@ -87,7 +87,7 @@ class RunCache(NoCache):
         self._trained: set[str] = set()
         """The keys of the runs that this command has trained itself."""
         self._warned: set[str] = set()
-        self._attempt: tuple[Path, str] | None = None
+        self._mlflow_key: tuple[Path, str] | None = None
 
     def register(self, job: Job) -> None:
         if job.key not in self._keys:
@@ -201,7 +201,7 @@ class RunCache(NoCache):
         if job.config.train.keep_state and (kept := self.checkpoints(job)):
             open_checkpoints(kept, run_params(job.config, job.seed))
             self._needed.add(kept)
-        self._save_attempt()
+        self._save_mlflow_key()
 
     def _warn_of_change(self, name: str, seed: int) -> None:
         if name == IN_CALLING_PROCESS or name in self._warned:
@@ -213,7 +213,7 @@ class RunCache(NoCache):
             *(name, seed, advice),
         )
 
-    def attempt(self, name: str, first_jobs: Sequence[Job]) -> str:
+    def mlflow_key(self, name: str, first_jobs: Sequence[Job]) -> str:
         """A key for MLflow, which a later command gets too if it can build on this one's runs."""
         file = self.store.outputs.records / f"{self.store.command}-{name}.json"
         earlier = _read(file)
@@ -228,21 +228,21 @@ class RunCache(NoCache):
         if earlier and not (self._fresh or self._changed):
             self._keys |= dict.fromkeys(earlier["runs"])
             self.reads |= earlier["reads"]
-            self._attempt = file, earlier["key"]
+            self._mlflow_key = file, earlier["key"]
         else:
-            self._attempt = file, uuid.uuid4().hex
-        self._save_attempt()
-        return self._attempt[1]
+            self._mlflow_key = file, uuid.uuid4().hex
+        self._save_mlflow_key()
+        return self._mlflow_key[1]
 
-    def _save_attempt(self) -> None:
-        if self._attempt:
-            file, key = self._attempt
+    def _save_mlflow_key(self) -> None:
+        if self._mlflow_key:
+            file, key = self._mlflow_key
             write_json(file, {"key": key, "runs": list(self._keys), "reads": self.reads})
 
-    def end_attempt(self) -> None:
+    def forget_mlflow_key(self) -> None:
         """The same command then gets MLflow runs of its own."""
-        if self._attempt:
-            self._attempt[0].unlink()
+        if self._mlflow_key:
+            self._mlflow_key[0].unlink()
 
     def finish(self) -> None:
         """Record what the command's results rest on, which `qsweep clean` leaves alone."""

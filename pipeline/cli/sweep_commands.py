@@ -67,9 +67,9 @@ def promote_command(
 def report_command(out: Out = DEFAULT_OUT) -> None:
     """Write a finished sweep's report.html again, without training."""
     from qsweep.pipeline.outputs.paths import Outputs
-    from qsweep.pipeline.sweep.report import renew_report
+    from qsweep.pipeline.sweep.report import rewrite_report
 
-    typer.echo(f"Wrote {renew_report(Outputs(out))}.")
+    typer.echo(f"Wrote {rewrite_report(Outputs(out))}.")
 
 
 def benchmark_command(

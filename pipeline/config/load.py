@@ -15,9 +15,9 @@ from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain, refuse_other_tools_file
 from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.space import read_space
-from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
 from qsweep.pipeline.formats.params import upgrade_params
 
 PRESETS = Path(__file__).resolve().parent / "presets"

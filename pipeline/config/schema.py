@@ -36,7 +36,7 @@ from qsweep.models.section import (
     read_when,
     section,
 )
-from qsweep.pipeline.config.study_schema import (
+from qsweep.pipeline.config.search_schema import (
     AUC,
     BenchmarkConfig,
     Keys,

@@ -16,7 +16,7 @@ from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.datasets.chunks import Chunk, Columns, LogSchema
 from qsweep.pipeline.datasets.columns import VECTOR_FIELDS, needs
 from qsweep.pipeline.datasets.times import seconds
-from qsweep.pipeline.spreadsheets.cells import Cell, decimal_mark, is_number, number, tidied
+from qsweep.pipeline.spreadsheets.cells import CellText, decimal_mark, is_number, number, tidied
 from qsweep.pipeline.spreadsheets.csv_reader import holds
 
 _TRUE = "true wahr vrai verdadero verdadeiro vero waar sant sand sann tosi prawda pravda истина"
@@ -38,7 +38,7 @@ class CellReader:
         columns: Columns,
         schema: LogSchema,
         delimiter: str = ",",
-        examples: Sequence[Cell] = (),
+        examples: Sequence[CellText] = (),
     ) -> None:
         """`examples` are the cells that settle a CSV's decimal mark."""
         self._columns = columns
@@ -103,7 +103,7 @@ class CellReader:
         values = parse_numbers(texts, self._decimal, _words_of(field))
         for index in np.flatnonzero(np.isinf(values))[:1]:
             column, row = divmod(int(index), len(cells[0]))
-            cell = Cell(place(row), headings[column], tidied(texts[index].as_py()))
+            cell = CellText(place(row), headings[column], tidied(texts[index].as_py()))
             # This raises if the cell has the other decimal mark.
             decimal_mark([*self._examples, cell], self._delimiter)
             raise _not_a_number(cell)
@@ -126,7 +126,7 @@ class CellReader:
             items = pc.list_flatten(items)
         values = parse_numbers(items, ".", _words_of(field)) if is_text(items) else _floats(items)
         for index in np.flatnonzero(np.isinf(values))[:1]:
-            raise _not_a_number(Cell(place(rows[index]), heading, str(items[index])))
+            raise _not_a_number(CellText(place(rows[index]), heading, str(items[index])))
         lengths = np.bincount(rows, minlength=len(column))
         is_filled = lengths > 0
         width = lengths[is_filled.argmax()]
@@ -151,7 +151,7 @@ class CellReader:
         if None not in values:
             return np.array(values)[rows]
         unknown = values.index(None)
-        cell = Cell(place(int(np.argmax(rows == unknown))), heading, texts[unknown])
+        cell = CellText(place(int(np.argmax(rows == unknown))), heading, texts[unknown])
         flaw = f"{cell.place}: {heading} is {cell.text!r}, which is not"
         if words := self._schema.action_words:
             raise UserError(f"{flaw} one of train.log_actions: {inline(list(words))}.")
@@ -217,7 +217,7 @@ def _words_of(field: str) -> Mapping[str, float]:
     return TRUTH_VALUES if field == "action" else TRUTH_VALUES | ANSWERS
 
 
-def _not_a_number(cell: Cell) -> UserError:
+def _not_a_number(cell: CellText) -> UserError:
     return UserError(f"{cell.place}: {cell.column} is {cell.text!r}, which is not a finite number.")
 
 

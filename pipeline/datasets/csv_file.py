@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from qsweep.pipeline.datasets.cells import CellReader, matches
 from qsweep.pipeline.datasets.chunks import Chunk, Columns, LogSchema, all_headings
 from qsweep.pipeline.datasets.columns import USUAL_NAMES, find_columns
-from qsweep.pipeline.spreadsheets.cells import Cell, folded, is_number, number_pattern, tidied
+from qsweep.pipeline.spreadsheets.cells import CellText, folded, is_number, number_pattern, tidied
 from qsweep.pipeline.spreadsheets.csv_reader import CsvReader, holds
 from qsweep.pipeline.spreadsheets.header import MissingColumns
 from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
@@ -47,15 +47,15 @@ def _headings_of_numbers(columns: Columns) -> list[str]:
     return all_headings({key: columns[key] for key in columns if key not in ("episode", "time")})
 
 
-def _examples_of_decimal_mark(reader: CsvReader, columns: Columns) -> list[Cell]:
+def _examples_of_decimal_mark(reader: CsvReader, columns: Columns) -> list[CellText]:
     """The first cell that settles the mark, or else some that could have either."""
     headings = _headings_of_numbers(columns)
 
-    def cell(records: np.ndarray, cells: Any, index: Any) -> Cell:
+    def cell(records: np.ndarray, cells: Any, index: Any) -> CellText:
         column, row = divmod(int(index), len(records))
-        return Cell(reader.place(records[row]), headings[column], tidied(cells[index].as_py()))
+        return CellText(reader.place(records[row]), headings[column], tidied(cells[index].as_py()))
 
-    doubtful: dict[str, Cell] = {}
+    doubtful: dict[str, CellText] = {}
     for records, arrays in reader.batches():
         by_heading = dict(zip(reader.headings, arrays, strict=True))
         cells = pa.concat_arrays([by_heading[heading] for heading in headings])

@@ -39,7 +39,7 @@ class Rows:
     """Whether the row's next observation is filled in."""
 
 
-class Episodes(NamedTuple):
+class LoggedEpisodes(NamedTuple):
     """A log as replay takes it, and what became of its rows."""
 
     log: Log
@@ -56,7 +56,7 @@ def from_sequence(
     columns: Columns,
     step_limit: int | None,
     place: Callable[[int], str],
-) -> Episodes:
+) -> LoggedEpisodes:
     """The episodes of rows whose next observation is in the row below."""
 
     def refuse(flawed: np.ndarray, flaw: str) -> None:
@@ -112,7 +112,7 @@ def from_sequence(
             )
     is_whole = _is_whole(rows, starts, lengths) & ~np.logical_or.reduceat(is_cut, starts)
     gaps = np.flatnonzero(is_cut) + 1
-    return Episodes(_log(rows, is_end | is_cut), returns[is_whole], lengths[is_whole], gaps)
+    return LoggedEpisodes(_log(rows, is_end | is_cut), returns[is_whole], lengths[is_whole], gaps)
 
 
 def _falls(heading: str) -> str:
@@ -142,7 +142,7 @@ def _missed_beats(durations: np.ndarray) -> np.ndarray:
     return (durations > 1.5 * beat) & is_regular
 
 
-def from_transitions(rows: Rows, labels: Labels | None) -> Episodes:
+def from_transitions(rows: Rows, labels: Labels | None) -> LoggedEpisodes:
     """The episodes of rows that carry their next observation.
 
     A row leads on to the one below only if that has this observation. Any other is followed by a
@@ -180,7 +180,7 @@ def from_transitions(rows: Rows, labels: Labels | None) -> Episodes:
         for name, array in log._asdict().items()
         if array is not None
     }
-    return Episodes(Log(**arrays), returns[is_whole], lengths[is_whole], np.array([], int))
+    return LoggedEpisodes(Log(**arrays), returns[is_whole], lengths[is_whole], np.array([], int))
 
 
 def _sort(rows: Rows, episode: np.ndarray) -> np.ndarray | slice:

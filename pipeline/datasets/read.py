@@ -11,7 +11,7 @@ import numpy as np
 from qsweep.errors import UserError
 from qsweep.models.batches import Log
 from qsweep.pipeline.datasets.chunks import CSV_SUFFIXES, PARQUET_SUFFIX, Chunk, Columns, LogSchema
-from qsweep.pipeline.datasets.episodes import Episodes, Rows, from_sequence, from_transitions
+from qsweep.pipeline.datasets.episodes import LoggedEpisodes, Rows, from_sequence, from_transitions
 from qsweep.pipeline.datasets.labels import Labels
 from qsweep.pipeline.datasets.rows import RowEncoder
 
@@ -82,7 +82,7 @@ def _read_rows(
 
 
 def _about_steps(
-    name: str, episodes: Episodes, columns: Columns, place: Callable[[int], str]
+    name: str, episodes: LoggedEpisodes, columns: Columns, place: Callable[[int], str]
 ) -> str:
     """Say how many steps are learned from. A log that would lose most of its worth is refused."""
     log = episodes.log

@@ -34,7 +34,7 @@ RULE = "recorded"
 
 
 @dataclass
-class Summary:
+class Totals:
     steps: int = 0
     episodes: int = 0
     returns: list[float] = field(default_factory=list)
@@ -54,7 +54,7 @@ def _counted(number: int, noun: str) -> str:
 
 def record(
     config: Config, policy: str, file: Path, steps: int, epsilon: float = 0, seed: int = 0
-) -> Summary:
+) -> Totals:
     """`policy` is a policy file or `module:function`. A failure keeps the steps so far."""
     if file.suffix.lower() not in (*CSV_SUFFIXES, PARQUET_SUFFIX):
         raise UserError(f"{file}: a log is written as .csv, .tsv or .parquet.")
@@ -90,7 +90,7 @@ def _record(
     epsilon: float,
     seed: int,
     signals: list[int],
-) -> Summary:
+) -> Totals:
     if policy is None:
         player: Player = RulePlayer(task, RULE, seed, key="POLICY")
     else:
@@ -107,7 +107,7 @@ def _check_single_agent(task: Task) -> None:
         raise UserError(f"A log holds the steps of a single agent, and {task.env.id} {kind}.")
 
 
-def _write(demonstrator: "_Demonstrator", file: Path, steps: int, signals: list[int]) -> Summary:
+def _write(demonstrator: "_Demonstrator", file: Path, steps: int, signals: list[int]) -> Totals:
     failure: BaseException | None = None
     with (
         held_signals(signals),
@@ -143,7 +143,7 @@ class _Demonstrator:
         self._raw = raw
         self._task, self._player, self._epsilon = task, player, epsilon
         self._name = task.learned[0]
-        self.team, self.summary = task.spec.teams[self._name], Summary()
+        self.team, self.summary = task.spec.teams[self._name], Totals()
         self._random_player = RandomPlayer(self._name, self.team.actions.branches, obeys_mask=True)
         self._seeds, self._draws = stream(seed, "record/episodes"), stream(seed, "record/actions")
         self._labels = count()

@@ -3,7 +3,7 @@
 import logging
 from datetime import timedelta
 
-from qsweep.envs.rehearsal import REHEARSAL_STEPS, SLOW_STEP_SECONDS
+from qsweep.envs.probe import PROBE_STEPS, SLOW_STEP_SECONDS
 from qsweep.pipeline.config.schema import EVALUATE, RENDER, SETUP, TRAIN
 from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.evaluation.baselines import steps_for_choosing
@@ -17,7 +17,7 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
     """If episodes have this length. With each count, the keys that lower it."""
     config, train = task.config, task.config.train
     scoring, seeds = config.evaluate, len(train.seeds)
-    budget, checking = train.budget(length), task.env.spec.rehearsed_steps + steps_to_warn(task)
+    budget, checking = train.budget(length), task.env.spec.probe_steps + steps_to_warn(task)
     evaluations = -(-budget // train.eval_every_steps) if train.eval_every_steps else 0
     players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
     scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)
@@ -40,7 +40,7 @@ def announce_steps(task: Task, scope: str = "") -> None:
         return
     task.session.cache[__name__, task.env.id] = True
     limits = [task.config.evaluate.max_episode_steps, spec.step_limit]
-    length = min(filter(None, [spec.random_length, *limits]), default=REHEARSAL_STEPS)
+    length = min(filter(None, [spec.random_length, *limits]), default=PROBE_STEPS)
     rows = [
         [stage, f"{steps:,.0f}", str(timedelta(seconds=round(steps * spec.seconds_per_step))), keys]
         for stage, (steps, keys) in steps_by_stage(task, length).items()

@@ -13,13 +13,13 @@ from qsweep.pipeline.task.episode_caps import steps_to_find_length
 from qsweep.pipeline.task.task import Task
 
 
-def _rehearsed(envs: Iterable[EnvFactory]) -> int:
-    return sum(env.spec.rehearsed_steps for env in set(envs))
+def _probed(envs: Iterable[EnvFactory]) -> int:
+    return sum(env.spec.probe_steps for env in set(envs))
 
 
 def step_counter(*tasks: Task) -> Callable[[], int]:
     """It gives the steps of the episodes that a stage plays from now on, and of its checks."""
-    checks = _rehearsed(env for task in tasks for env in (task.env, task.training_env))
+    checks = _probed(env for task in tasks for env in (task.env, task.training_env))
     checks += sum(map(steps_to_find_length, {task.env for task in tasks if not task.declared_cap}))
     session = tasks[0].session
     before = session.steps_played
@@ -32,8 +32,8 @@ def steps_before_training(task: Task) -> int:
         return 0
     measured = {task.env} if train.eval_every_steps and task.declared_cap is None else set()
     measured |= {task.training_env} if train.log_episodes else set()
-    rehearsed = _rehearsed([task.env, task.training_env])
-    return rehearsed + steps_to_warn(task) + sum(map(steps_to_find_length, measured))
+    probed = _probed([task.env, task.training_env])
+    return probed + steps_to_warn(task) + sum(map(steps_to_find_length, measured))
 
 
 def steps_of_evaluations(task: Task, curves: Collection[Row]) -> int:

@@ -92,9 +92,9 @@ def trials_in(outputs: Outputs) -> Iterator[HistoryEntry]:
 
 
 def cells_in(outputs: Outputs) -> Iterator[HistoryEntry]:
-    for cell in (cells := json.loads(outputs.study_record.read_bytes())["cells"]):
+    for cell in (cells := json.loads(outputs.benchmark_record.read_bytes())["cells"]):
         yield _attempt(
-            *(outputs, outputs.study_record, params_in_force(stored_config(cell["params"]))),
+            *(outputs, outputs.benchmark_record, params_in_force(stored_config(cell["params"]))),
             kind="cell",
             name=f"{cell['agent']} on {cell['task']}",
             score=cell["iqm"] and cell["iqm"]["value"],

@@ -75,14 +75,14 @@ class Outputs:
 
         self.benchmark = root / "benchmark"
         self.benchmark_report = self.benchmark / "report.html"
-        self.study_record = self.benchmark / "study.json"
-        self.study_scores = self.benchmark / "scores.csv"
-        self.study_curves = self.benchmark / "curves.csv"
+        self.benchmark_record = self.benchmark / "study.json"
+        self.benchmark_scores = self.benchmark / "scores.csv"
+        self.benchmark_curves = self.benchmark / "curves.csv"
         self.markdown_table = self.benchmark / "table.md"
         self.latex_table = self.benchmark / "table.tex"
         self.benchmark_files = (
-            *(self.benchmark_report, self.study_record, self.study_scores),
-            *(self.study_curves, self.markdown_table, self.latex_table),
+            *(self.benchmark_report, self.benchmark_record, self.benchmark_scores),
+            *(self.benchmark_curves, self.markdown_table, self.latex_table),
         )
 
         # DVC deletes a stage's outputs before it runs, so what must outlive that is kept apart.
@@ -123,7 +123,7 @@ class Outputs:
         manifest.write(folder / manifest.NAME, folder, [*self.own_files(folder), *paths])
 
     @contextmanager
-    def renewing(self, folder: Path) -> Iterator["Outputs"]:
+    def atomic_write(self, folder: Path) -> Iterator["Outputs"]:
         """Yield outputs to write one of the folders into, which replace its files once complete.
 
         The files of its manifest are replaced or deleted, and any other file stays.
@@ -158,7 +158,7 @@ class Outputs:
             self.evaluate: self.provenance,
             self.rollouts: self.video_index,
             self.sweep: self.sweep_result,
-            self.benchmark: self.study_record,
+            self.benchmark: self.benchmark_record,
         }[folder]
 
     @contextmanager

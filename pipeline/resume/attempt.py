@@ -11,7 +11,7 @@ from qsweep.pipeline.training.events import Callback
 from qsweep.pipeline.training.job import Job
 
 
-class Way(Enum):
+class RestoreMethod(Enum):
     """How a run's environments are restored from a checkpoint."""
 
     EPISODES = auto()
@@ -42,7 +42,7 @@ class Attempt:
     signals: list[int]
     """Training saves its state and stops once this holds a signal."""
     callbacks: Sequence[Callback]
-    way: Way = Way.EPISODES
+    way: RestoreMethod = RestoreMethod.EPISODES
     earlier_reads: Mapping[str, str] = field(default_factory=dict)
     """What the user's code had read by the checkpoint that this attempt goes on from."""
 

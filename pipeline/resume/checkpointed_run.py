@@ -11,7 +11,7 @@ from qsweep.envs.adapters.action_history import ActionHistory
 from qsweep.errors import SECRETS, Interrupted, StopRun
 from qsweep.interrupts import held_signals
 from qsweep.pipeline.outputs.run_record import RunRecord
-from qsweep.pipeline.resume.attempt import Attempt, Way, what_is_saved
+from qsweep.pipeline.resume.attempt import Attempt, RestoreMethod, what_is_saved
 from qsweep.pipeline.resume.checkpoints import Checkpoints
 from qsweep.pipeline.resume.continuation import load_continued
 from qsweep.pipeline.resume.restoring import UserCodeState
@@ -119,7 +119,7 @@ class _CheckpointedRun:
             trainer.set_state(state["trainer"])
             self._began -= state["seconds"]
             step = describe_step(trainer.step)
-            if self._attempt.way is Way.HISTORY and trainer.step > 0:
+            if self._attempt.way is RestoreMethod.HISTORY and trainer.step > 0:
                 logger.info("Replaying seed %d's actions to restore its environments.", job.seed)
             self._user_code.restore_envs(state, self._attempt.way)
             if state["user_code"]:

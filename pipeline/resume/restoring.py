@@ -14,7 +14,12 @@ import numpy as np
 from qsweep.envs.adapters.randomness import get_shared_state, set_shared_state
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.files import slow_digest
-from qsweep.pipeline.resume.attempt import AgentNotRestored, EnvsNotRestored, Way, agent_code
+from qsweep.pipeline.resume.attempt import (
+    AgentNotRestored,
+    EnvsNotRestored,
+    RestoreMethod,
+    agent_code,
+)
 from qsweep.pipeline.task.probing import names_of
 from qsweep.pipeline.training.trainer import Trainer
 from qsweep.pipeline.user_code.modules import LIBRARIES, loaded_users_modules, package_of
@@ -69,14 +74,14 @@ class UserCodeState:
             "generators": get_shared_state(),
         }
 
-    def restore_envs(self, state: Mapping[str, Any], way: Way) -> None:
+    def restore_envs(self, state: Mapping[str, Any], way: RestoreMethod) -> None:
         collector = self._trainer.collector
         saved = state["user_code"] or {}
         history = saved.get("history")
-        if way is Way.EPISODES or history is None or collector.history is None:
+        if way is RestoreMethod.EPISODES or history is None or collector.history is None:
             self._trainer.restore_envs(state["trainer"]["envs"])
             self._has_history = False
-        elif way is Way.HISTORY:
+        elif way is RestoreMethod.HISTORY:
             if not collector.replay(history.tobytes()):
                 raise EnvsNotRestored
         else:

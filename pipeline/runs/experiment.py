@@ -106,7 +106,7 @@ class Experiment:
         usual_name = "benchmark" if self.kind == "benchmark" else self.config.env.id
         tracker = tracker_in(tracking.experiment, usual_name, tracking.enabled)
         self._tracking.enter_context(tracker)
-        return tracker, self.cache.attempt(identity, first_jobs)
+        return tracker, self.cache.mlflow_key(identity, first_jobs)
 
     def missing(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs that must be trained, because no stored run can stand for them."""
@@ -161,7 +161,7 @@ class Experiment:
     def writing(self) -> Iterator[Outputs]:
         """Yield the paths to write the results to. They replace the old ones once all are there."""
         self._workers.close()
-        with self.outputs.renewing(self.outputs.root / self.kind) as staged:
+        with self.outputs.atomic_write(self.outputs.root / self.kind) as staged:
             yield staged
         self.cache.finish()
         remember(self.outputs, self.kind)

@@ -17,7 +17,7 @@ from qsweep.pipeline.resume.attempt import (
     AgentNotRestored,
     Attempt,
     EnvsNotRestored,
-    Way,
+    RestoreMethod,
     agent_code,
     what_is_saved,
 )
@@ -163,7 +163,7 @@ def _resumes(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[Attempt]:
         yield replace(attempt, way=way, earlier_reads=reads)
     # A library's environment needs no more, and one that ignores its seeds can have no more.
     if not ways or not (_stays_here(attempt) or follows_its_seeds(job.task.training_env)):
-        yield replace(attempt, way=Way.EPISODES, earlier_reads=reads)
+        yield replace(attempt, way=RestoreMethod.EPISODES, earlier_reads=reads)
     raise EnvsNotRestored(f"{job.config.env.id} answers its earlier actions otherwise than it did")
 
 
@@ -172,7 +172,7 @@ def _stays_here(attempt: Attempt) -> bool:
     return bool(attempt.callbacks or task.session.code(task.config).obstacle)
 
 
-def _exact_ways(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[Way]:
+def _exact_ways(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[RestoreMethod]:
     """The ways that show whether they have restored a user's environments, quickest first."""
     user_code = saved.get("user_code") or {}
     if not (attempt.keeps_history and user_code.get("history")):
@@ -181,8 +181,8 @@ def _exact_ways(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[Way]:
     if user_code["envs"] and not _stays_here(attempt):
         witness = [Episode(**episode) for episode in saved["witness"]]
         if repeating(attempt.job.task.training_env, witness) == witness:
-            yield Way.CHECKED_EPISODES
-    yield Way.HISTORY
+            yield RestoreMethod.CHECKED_EPISODES
+    yield RestoreMethod.HISTORY
 
 
 def _training_call(attempt: Attempt) -> Call:

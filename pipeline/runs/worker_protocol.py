@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter
 
-from qsweep.envs.rehearsal import Rehearsals
+from qsweep.envs.probe import ProbeCache
 from qsweep.models.section import Component
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import under_condition
 from qsweep.pipeline.outputs.run_record import JsonModel
-from qsweep.pipeline.task.task import Task, rehearsals
+from qsweep.pipeline.task.task import Task, probe_cache
 from qsweep.pipeline.training.job import Job, Message
 
 
@@ -19,7 +19,7 @@ class JobRequest(JsonModel):
     """A `Job` whose task is replaced by all that a worker needs to resolve that task again."""
 
     config: Config
-    rehearsals: Rehearsals
+    probe_cache: ProbeCache
     parcel: bytes
     """What the run needs of the calling program. It is never stored."""
     seed: int
@@ -41,7 +41,7 @@ class JobRequest(JsonModel):
             items.update(session.code(under_condition(job.config, job.condition)).items)
         parcel = pickle.dumps(session.program.pack(sorted(items)))
         fields = {name: value for name, value in vars(job).items() if name != "task"}
-        return cls(config=job.config, rehearsals=rehearsals(session), parcel=parcel, **fields)
+        return cls(config=job.config, probe_cache=probe_cache(session), parcel=parcel, **fields)
 
     def job(self, task: Task) -> Job:
         fields = {name: value for name, value in self if name in Job.__dataclass_fields__}

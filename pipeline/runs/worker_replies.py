@@ -10,7 +10,7 @@ from qsweep.pipeline.cache.identity import differences, fingerprint, listed
 from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.runs.run_job import run_job
 from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine
-from qsweep.pipeline.task.task import make_task, rehearsals
+from qsweep.pipeline.task.task import make_task, probe_cache
 from qsweep.pipeline.training.job import Job, Message
 from qsweep.pipeline.user_code.program import RemoteProgram
 from qsweep.pipeline.user_code.session import Session
@@ -43,7 +43,7 @@ def replies_to(request: str, session: Session) -> Iterator[str]:
 def _messages(request: JobRequest, session: Session) -> Iterator[Message | Failure]:
     try:
         session.adopt(RemoteProgram(pickle.loads(request.parcel)))
-        rehearsals(session).update(request.rehearsals)
+        probe_cache(session).update(request.probe_cache)
         yield from run_job(_checked_job(request, session))
     except MemoryError:
         raise  # The worker ends, and the job is handed out again.

@@ -12,7 +12,7 @@ _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 _GROUP_MARKS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 
 
-class Cell(NamedTuple):
+class CellText(NamedTuple):
     """A cell's text, with where it is for a message."""
 
     place: str
@@ -34,7 +34,7 @@ def is_number(cell: str) -> bool:
     return number(cell, ".") is not None or number(cell, ",") is not None
 
 
-def decimal_mark(cells: Sequence[Cell], delimiter: str) -> str:
+def decimal_mark(cells: Sequence[CellText], delimiter: str) -> str:
     """A file has one, so any cell that shows it settles 1,234 for the others."""
     with_point = [number(cell.text, ".") for cell in cells]
     with_comma = [number(cell.text, ",") for cell in cells]

@@ -62,7 +62,7 @@ def setup_stage(task: Task, outputs: Outputs) -> None:
             logger.warning("Gymnasium's checker says of %s: %s", config.env.id, finding)
         record = _describe(task)
         record["env_steps"] = steps_taken() + steps_to_warn(task) + checked_steps
-        with outputs.renewing(outputs.environment) as staged:
+        with outputs.atomic_write(outputs.environment) as staged:
             write_json(staged.environment_record, record)
             write_stage_inputs(task, outputs)
     score = record["random_policy"]["return"]

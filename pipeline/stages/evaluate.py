@@ -106,19 +106,19 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         scores = Scores.play(trained)
         logger.info("%s", scores)
         under = {name: Scores.play(other) for name, other in others.items()}
-        outputs = Outputs(main.root, other_conditions(trained, scores.made, main.evaluate))
+        outputs = Outputs(main.root, other_conditions(trained, scores.provenance, main.evaluate))
         for name, found in under.items():
             logger.info("Under the condition %s:\n%s", name, found)
-            scores.made.condition_reads |= found.made.reads | named_inputs(
+            scores.provenance.condition_reads |= found.provenance.reads | named_inputs(
                 found.trained.task.config, session
             )
         _mention_cautions(trained)
         findings = diagnose(scores.evidence())
-        with outputs.renewing(outputs.evaluate) as staged:
+        with outputs.atomic_write(outputs.evaluate) as staged:
             _write_diagnosis(staged, scores, under, findings)
             _write(staged, scores, under, steps_taken())
         _announce(findings, outputs)
-        note_what_was_used(outputs, EVALUATE, reads=scores.made.all_reads)
+        note_what_was_used(outputs, EVALUATE, reads=scores.provenance.all_reads)
         if outputs.tag:
             logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
         else:
@@ -260,7 +260,7 @@ def _record(
     link = RunLink.of(outputs)
     link.evaluations += 1
     link.save(outputs)
-    recorder = reopened(tracker, scores.trained, link, scores.made, outputs.tag)
+    recorder = reopened(tracker, scores.trained, link, scores.provenance, outputs.tag)
     parent = recorder.run
     parent.tags({"evaluations": link.evaluations})
     if scores.logs:

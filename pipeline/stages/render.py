@@ -50,7 +50,7 @@ def render_stage(config: Config, main: Outputs, session: Session) -> list[Path]:
         made, seed = provenance_of(trained), trained.finished[0]
         made.policies = {seed: made.policies[seed]}
         outputs = Outputs(main.root, other_conditions(trained, made, main.rollouts))
-        with outputs.renewing(outputs.rollouts) as staged:
+        with outputs.atomic_write(outputs.rollouts) as staged:
             task, reads = trained.task.watched()
             steps_taken = step_counter(task)
             names = [video.name for video in _write_videos(task, main.policy(seed), seed, staged)]

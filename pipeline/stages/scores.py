@@ -27,7 +27,7 @@ from qsweep.pipeline.stages.conditions import provenance_of
 @dataclass(frozen=True)
 class Scores:
     trained: TrainFolder
-    made: Provenance
+    provenance: Provenance
     played: dict[int, Metrics]
     """Of each seed that finished."""
     traces: dict[int, Trace]
@@ -151,7 +151,7 @@ class Scores:
         )
         write_csv(outputs.baseline_scores, ["baseline", "seed", *self.iqm], baselines)
         write_json(outputs.metrics, self.metrics | more_metrics)
-        self.made.write(outputs.evaluate)
+        self.provenance.write(outputs.evaluate)
 
     def __str__(self) -> str:
         seeds, found = len(self.by_seed), self.iqm["return"]

@@ -126,7 +126,7 @@ def train_stage(experiment: Experiment) -> Training:
             RunLink(key).save(outputs)
             recorder.log_files([outputs.curves])
             tracker.flush()
-        experiment.cache.end_attempt()
+        experiment.cache.forget_mlflow_key()
         training = _summarise(outputs, records)
         if missing:
             tracker.leave_to_next_stage()

@@ -11,8 +11,8 @@ from qsweep.pipeline.config.explain import in_words
 from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.space import Choices, Range, Space, read_space
-from qsweep.pipeline.config.study_schema import DEFAULT_SPACE
 from qsweep.pipeline.config.variants import dotted, is_under, naming, under_condition, variant
 from qsweep.pipeline.config.write import label
 

@@ -83,7 +83,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
     )
 
 
-def renew_report(outputs: Outputs) -> Path:
+def rewrite_report(outputs: Outputs) -> Path:
     """Write the report of a finished sweep again, whichever qsweep ran it."""
     records = read_records(outputs)
     if not outputs.sweep_result.is_file():

@@ -18,7 +18,7 @@ from optuna.trial import TrialState
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.study_schema import MAX_BUDGET, MIN_BUDGET, SweepConfig
+from qsweep.pipeline.config.search_schema import MAX_BUDGET, MIN_BUDGET, SweepConfig
 from qsweep.pipeline.sweep.points import Point, Points, has_curves_of_the_score
 from qsweep.pipeline.sweep.race import CANDIDATE, RaceSampler
 from qsweep.pipeline.sweep.study import as_searched, random_points, suggest

@@ -22,8 +22,8 @@ from optuna.distributions import (
 from optuna.samplers import BaseSampler
 from optuna.trial import TrialState, create_trial
 
+from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
-from qsweep.pipeline.config.study_schema import SweepConfig
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.trials import Trial, places

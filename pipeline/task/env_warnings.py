@@ -23,7 +23,7 @@ logger = logging.getLogger("qsweep")
 
 def warn_about_environment(task: Task) -> None:
     cautions = [
-        *dict.fromkeys(task.spec.cautions + task.env.spec.cautions),
+        *dict.fromkeys(task.spec.warnings + task.env.spec.warnings),
         *_flattened_images(task),
         *_many_combinations(task),
     ]

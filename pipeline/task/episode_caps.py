@@ -13,7 +13,7 @@ SHORT_CAP = 1000
 
 def random_episode_length(env: EnvFactory) -> int | None:
     """The length of one episode of random play, or None if it outlasts `MAX_EPISODE`."""
-    lengths = env.rehearsals.episode_lengths
+    lengths = env.probe_cache.episode_lengths
     if (key := repr(env)) not in lengths:
         lengths[key] = env.run(_play_episode)
     return lengths[key]

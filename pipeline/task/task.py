@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from qsweep.envs.actions import Layout
 from qsweep.envs.images import Images, describe_image, has_colours_last, is_large_image
+from qsweep.envs.probe import PROBE_STEPS, ProbeCache
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.rehearsal import REHEARSAL_STEPS, Rehearsals
 from qsweep.envs.spaces import measured_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
@@ -245,13 +245,13 @@ def _has_same_spaces(first: EnvSpec, other: EnvSpec) -> bool:
     )
 
 
-def rehearsals(session: Session) -> Rehearsals:
+def probe_cache(session: Session) -> ProbeCache:
     """What random play has shown this command so far."""
-    return session.cache.setdefault(Rehearsals, Rehearsals())
+    return session.cache.setdefault(ProbeCache, ProbeCache())
 
 
 def _factory(
-    session: Session, env: EnvConfig, images: Images, steps: int = REHEARSAL_STEPS
+    session: Session, env: EnvConfig, images: Images, steps: int = PROBE_STEPS
 ) -> EnvFactory:
     factory = EnvFactory(
         id=env.id,
@@ -264,8 +264,8 @@ def _factory(
         images=images,
         reset_options=env.reset_options,
         layout=Layout(env.action_bins, env.max_joint_actions),
-        rehearsal_steps=steps,
-        rehearsals=rehearsals(session),
+        probe_steps=steps,
+        probe_cache=probe_cache(session),
         call=partial(call_isolated, session),
     )
     # There is one factory for equal params, since finding its spec builds an instance.

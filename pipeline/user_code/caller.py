@@ -85,7 +85,7 @@ class Printed(io.RawIOBase):
         return len(data)
 
 
-class Logged(logging.Handler):
+class ForwardedLogs(logging.Handler):
     """Hands each record to the handlers that one logger has in the calling program."""
 
     def __init__(self, caller: Caller, logger_name: str) -> None:

@@ -24,7 +24,7 @@ import gymnasium
 from qsweep.compiler import loaded_kernels
 from qsweep.envs.adapters.randomness import seeded_entropy, shared_generators
 from qsweep.errors import Interrupted, QsweepError
-from qsweep.pipeline.user_code.caller import Caller, Logged, Printed
+from qsweep.pipeline.user_code.caller import Caller, ForwardedLogs, Printed
 from qsweep.pipeline.user_code.channel import Channel
 from qsweep.pipeline.user_code.modules import LIBRARIES, importing_from, package_of
 from qsweep.pipeline.user_code.program import Parcel, unpack
@@ -99,7 +99,7 @@ def _adopt_setting(request: Request, caller: Caller) -> None:
         logger.setLevel(setting.level)
         logger.propagate = setting.propagates
         if setting.has_handlers:
-            logger.handlers = [Logged(caller, name)]
+            logger.handlers = [ForwardedLogs(caller, name)]
 
 
 @contextmanager

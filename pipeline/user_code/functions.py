@@ -17,7 +17,7 @@ from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN
 from qsweep.models.layers import seed_torch
-from qsweep.models.learner import Learner, UserCode
+from qsweep.models.learner import Learner, UserParts
 from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
 
@@ -185,7 +185,7 @@ def _build_plugin(
     return plugin
 
 
-def user_code_of(network: DQN, agent: AgentConfig, streams: Streams) -> UserCode:
+def user_code_of(network: DQN, agent: AgentConfig, streams: Streams) -> UserParts:
     objective = None
     if name := agent.objective:
         function = resolve("agent.objective", name, agent.objective_kwargs)
@@ -198,7 +198,7 @@ def user_code_of(network: DQN, agent: AgentConfig, streams: Streams) -> UserCode
         return lambda name: streams(f"plugin {index}/{name}")
 
     kinds = [resolve("agent.plugins", plugin.id, plugin.kwargs) for plugin in agent.plugins]
-    return UserCode(
+    return UserParts(
         objective,
         [
             partial(_build_plugin, p.id, p.kwargs, streams_of(i))

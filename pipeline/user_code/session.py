@@ -9,17 +9,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.user_code.code import Names, UserCode, find_code, mentions_of, names_in
 from qsweep.pipeline.user_code.file_digests import MISSING
 from qsweep.pipeline.user_code.inputs import Inputs, InputStates, Mentions
 from qsweep.pipeline.user_code.modules import Sources, importing_from
+from qsweep.pipeline.user_code.program import CannotCarry, Program, RemoteProgram
 from qsweep.pipeline.user_code.reads import Reads
-
-if TYPE_CHECKING:
-    from qsweep.pipeline.user_code.code import Names, UserCode
-    from qsweep.pipeline.user_code.program import Program, RemoteProgram
 
 
 class Session:
@@ -47,26 +45,20 @@ class Session:
         self._code: dict[Names, UserCode] = {}
 
     @cached_property
-    def program(self) -> "Program":
-        from qsweep.pipeline.user_code.program import Program
-
+    def program(self) -> Program:
         return Program(self._imported_before)
 
-    def adopt(self, program: "RemoteProgram") -> None:
+    def adopt(self, program: RemoteProgram) -> None:
         """Work for a program in another process, whose own environments are registered here."""
         self.program = program
         self._code.clear()
         program.register_library_envs()
 
-    def code(self, config: Config) -> "UserCode":
+    def code(self, config: Config) -> UserCode:
         """The code that training with these params runs."""
-        from qsweep.pipeline.user_code.code import names_in
-
         return self.code_named(names_in(config))
 
-    def code_named(self, names: "Names") -> "UserCode":
-        from qsweep.pipeline.user_code.code import find_code
-
+    def code_named(self, names: Names) -> UserCode:
         if names not in self._code:
             self._code[names] = find_code(names, self.program, self.sources)
         code = self._code[names]
@@ -76,8 +68,6 @@ class Session:
         return code
 
     def mentions(self, config: Config) -> Mentions:
-        from qsweep.pipeline.user_code.code import mentions_of
-
         return mentions_of(config, self.code(config))
 
     def new_reads(self, config: Config) -> Reads:
@@ -87,8 +77,6 @@ class Session:
         """The present digest of an input."""
         if not name.startswith("value "):
             return self.inputs.current(name)
-        from qsweep.pipeline.user_code.program import CannotCarry
-
         item = name.removeprefix("value ")
         try:
             return self.program.pack([item]).digests[item]

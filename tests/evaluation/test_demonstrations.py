@@ -221,7 +221,7 @@ def test_a_log_reads_back_as_the_environment_played(seed, monkeypatch):
     )
     config = config_of(f"{HERE}:Noise", **{"env.kwargs": kwargs, "env.scale_observations": scaling})
     monkeypatch.setattr(write, "BUFFER_BYTES", 2000)
-    monkeypatch.setattr(registry, "REHEARSAL_STEPS", 5)
+    monkeypatch.setattr(registry, "PROBE_STEPS", 5)
     seeds, reset = [], GymnasiumVectorEnv._reset_one
     monkeypatch.setattr(
         GymnasiumVectorEnv, "_reset_one", lambda *given: (seeds.append(given[2]), reset(*given))

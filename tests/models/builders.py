@@ -11,7 +11,7 @@ from qsweep.models.backend import Backend
 from qsweep.models.batches import Batch, TaskSpec, Transition
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.kernels.kernel_dqn import KernelDQN
-from qsweep.models.learner import UserCode
+from qsweep.models.learner import UserParts
 from qsweep.models.schedules import Clock
 
 KERNELS, TORCH = Backend(), Backend(False, False)
@@ -49,7 +49,7 @@ def zero_streams():
 
 def make_learner(network, config, backend=None, **user_code):
     backend = backend or (KERNELS if isinstance(network, KernelDQN) else TORCH)
-    learner = backend.make_learner(network, config, zero_streams(), UserCode(**user_code))
+    learner = backend.make_learner(network, config, zero_streams(), UserParts(**user_code))
     learner.start_from({}, np.random.default_rng(0))
     return learner
 

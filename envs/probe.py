@@ -15,7 +15,7 @@ from qsweep.envs.random_play import random_steps
 from qsweep.envs.vector import EnvSpec
 from qsweep.errors import UserError
 
-REHEARSAL_STEPS = 300
+PROBE_STEPS = 300
 SLOW_STEP_SECONDS, SILENT_SECONDS = 0.001, 2
 NO_SUCH_INFO = (
     "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."
@@ -25,7 +25,7 @@ logger = logging.getLogger("qsweep")
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class RandomPlayProbe:
     """What that play showed. Its fields are JSON, and mostly those of `EnvSpec`."""
 
     steps: int
@@ -72,10 +72,10 @@ class Rehearsal:
         return replace(
             spec,
             teams={name: replace(team, **self.teams[name]) for name, team in spec.teams.items()},
-            cautions=(*spec.cautions, *(NO_SUCH_INFO.format(k, self.info_keys) for k in unseen)),
+            warnings=(*spec.warnings, *(NO_SUCH_INFO.format(k, self.info_keys) for k in unseen)),
             generators=self.generators,
             one_instance=self.one_instance or spec.one_instance,
-            rehearsed_steps=spec.rehearsed_steps + self.steps,
+            probe_steps=spec.probe_steps + self.steps,
             seconds_per_step=self.seconds_per_step,
             random_length=self.random_length,
         )
@@ -90,12 +90,12 @@ def _can_make(make: Callable[[], Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Rehearsals:
+class ProbeCache:
     """What random play has shown a command, by environment. Its workers need not play again."""
 
-    played: dict[str, Rehearsal] = field(default_factory=dict)
+    played: dict[str, RandomPlayProbe] = field(default_factory=dict)
     episode_lengths: dict[str, int | None] = field(default_factory=dict)
 
-    def update(self, other: "Rehearsals") -> None:
+    def update(self, other: "ProbeCache") -> None:
         self.played.update(other.played)
         self.episode_lengths.update(other.episode_lengths)
