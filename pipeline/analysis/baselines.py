@@ -26,7 +26,7 @@ class AgainstBaseline:
     mean: float
     iqm: Estimate
     verdict: Verdict
-    """Its `difference` is the IQM over seeds of the agent's score minus the baseline's."""
+    """The verdict on the agent, from the IQM over seeds of its score minus the baseline's."""
 
     def to_dict(self) -> dict[str, Any]:
         difference = self.verdict.difference
@@ -37,34 +37,42 @@ class AgainstBaseline:
         }
 
 
-def as_dict(found: Estimate) -> dict[str, float | None]:
-    return {"iqm": found.value, "low": found.low, "high": found.high}
+def as_dict(interval: Estimate) -> dict[str, float | None]:
+    """An estimate of an IQM, as it is written to JSON."""
+    return {"iqm": interval.value, "low": interval.low, "high": interval.high}
 
 
 def judge_against(
     agent: BySeed, baselines: Mapping[str, BySeed], maximize: bool = True, tasks: int = 1
 ) -> dict[str, AgainstBaseline]:
-    """The verdicts on several `tasks` share one error rate, which widens their intervals."""
-    return {
-        name: AgainstBaseline(
-            statistics.fmean(scores.values()),
-            estimate(list(scores.values())),
-            judge_differences(
+    """Judge an agent against each baseline, seed by seed.
+
+    Args:
+        agent: The agent's score for each seed.
+        baselines: Each baseline's scores for the same seeds, by its name.
+        tasks: The number of tasks whose verdicts share one error rate, which widens the intervals.
+    """
+    verdicts = {}
+    for name, scores in baselines.items():
+        verdicts[name] = AgainstBaseline(
+            mean=statistics.fmean(scores.values()),
+            iqm=estimate(list(scores.values())),
+            verdict=judge_differences(
                 [_lead(agent[seed], scores[seed]) for seed in agent], maximize, tasks
             ),
         )
-        for name, scores in baselines.items()
-    }
+    return verdicts
 
 
-def have_moved(ours: Mapping[str, BySeed], theirs: Mapping[str, BySeed]) -> bool:
+def have_moved(first_env: Mapping[str, BySeed], other_env: Mapping[str, BySeed]) -> bool:
     """Whether a trivial policy scores otherwise in one environment than in another.
 
     Each side has the baselines' scores by name and seed. Without any, the answer is yes.
     """
-    names = [name for name in (RANDOM, CONSTANT) if name in ours and name in theirs]
+    names = [name for name in (RANDOM, CONSTANT) if name in first_env and name in other_env]
     for name in names:
-        first, other = ours[name], theirs[name]
+        first = first_env[name]
+        other = other_env[name]
         if first.keys() == other.keys():
             verdict = judge_differences([_lead(first[seed], other[seed]) for seed in first])
         else:
@@ -76,15 +84,25 @@ def have_moved(ours: Mapping[str, BySeed], theirs: Mapping[str, BySeed]) -> bool
     return not names
 
 
-def _lead(ours: float, theirs: float) -> float:
-    """The same rewards may have been summed in another order."""
-    return 0.0 if math.isclose(ours, theirs, rel_tol=1e-9) else ours - theirs
+def _lead(score: float, other: float) -> float:
+    """`score` minus `other`, or 0 if they differ only by rounding.
+
+    The same rewards may have been summed in another order.
+    """
+    return 0.0 if math.isclose(score, other, rel_tol=1e-9) else score - other
 
 
 def baseline_table(verdicts: Mapping[str, AgainstBaseline], agent: str = "The agent") -> str:
-    """With the reason for any verdict that has no interval beside it."""
+    """The verdicts as a text table, followed by the reason for any that has no interval.
+
+    Args:
+        agent: What the heading calls the agent.
+    """
     rows = [["Baseline", "Its score", f"{agent} minus it", "Verdict"]]
-    for name, found in verdicts.items():
-        rows.append([name, str(found.iqm), str(found.verdict.difference), found.verdict.word])
-    bare = [found.verdict for found in verdicts.values() if found.verdict.difference.low is None]
-    return "\n".join([aligned(rows), *dict.fromkeys(verdict.reason for verdict in bare)])
+    reasons = []
+    for name, baseline in verdicts.items():
+        verdict = baseline.verdict
+        rows.append([name, str(baseline.iqm), str(verdict.difference), verdict.word])
+        if verdict.difference.low is None:
+            reasons.append(verdict.reason)
+    return "\n".join([aligned(rows), *dict.fromkeys(reasons)])

@@ -17,7 +17,7 @@ from qsweep.errors import UserError
 from qsweep.files import refuse_to_overwrite, write_json
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
-from qsweep.pipeline.analysis.baselines import have_moved, judge_against
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, have_moved, judge_against
 from qsweep.pipeline.analysis.comparison import TITLES, AgentSummary, Comparison, Matchup
 from qsweep.pipeline.analysis.sources import (
     AgentScores,
@@ -52,9 +52,13 @@ def compare(
 ) -> Comparison:
     """Compare output folders, or CSVs of `agent,task,seed,score`.
 
-    Every agent is judged against `baseline`, by default the first. `reference` is a CSV of
-    `task,random,human` to normalise by. The optimality gap is the shortfall from `target`, by
-    default 1. With `out`, pictures and `comparison.json` are written into that folder.
+    Args:
+        reference: A CSV of `task,random,human` to normalise by.
+        metric: What to compare: an output folder's metric, or a CSV's column of scores.
+        maximize: Whether a higher score is better.
+        baseline: The agent that every other is judged against, by default the first.
+        target: The score from which the optimality gap is the shortfall, by default 1.
+        out: A folder to write pictures and `comparison.json` into.
     """
     if not paths:
         raise UserError("Give at least one output folder or CSV of scores to compare.")
@@ -74,54 +78,86 @@ def compare(
     ends = None if reference is None else read_reference(Path(reference))
     tasks = _shared_tasks(agents, ends, warnings)
     scores = {
-        name: [
-            _normalised(dict(sorted(agent.scores[task].items())).values(), task, ends)
-            for task in tasks
-        ]
+        name: [_normalised(_in_seed_order(agent.scores[task]), task, ends) for task in tasks]
         for name, agent in agents.items()
     }
-    unlike = {
-        name: f"{name} and {baseline} were scored in different environments: "
-        f"{'; '.join(dict.fromkeys(chain(*ways.values())))}."
-        for name, agent in agents.items()
-        if (ways := differing_conditions(agent, agents[baseline]))
-    }
-    warnings += [
-        f"{name} and {baseline} were trained with different versions of: {', '.join(inputs)}."
-        for name, agent in agents.items()
-        if (inputs := differing_inputs(agent, agents[baseline]))
-    ]
+    environment_warnings = _environment_warnings(agents, baseline)
+    warnings += _input_warnings(agents, baseline)
     paired = {
         name
         for name, agent in agents.items()
         if all(agent.scores[task].keys() == agents[baseline].scores[task].keys() for task in tasks)
     }
-    comparison = compare_scores(scores, tasks, paired, maximize, ends is not None, target)
+    comparison = compare_scores(
+        scores, tasks, paired, maximize, normalised=ends is not None, target=target
+    )
     comparison = replace(
         comparison,
         metric=metric if any(agent.folders for agent in agents.values()) else "score",
         matchups={
             name: replace(
-                _on_one_task(matchup, agents[name], agents[baseline], metric),
-                warning=unlike.get(name, ""),
+                _withheld_if_tasks_differ(matchup, agents[name], agents[baseline], metric),
+                warning=environment_warnings.get(name, ""),
             )
             for name, matchup in comparison.matchups.items()
         },
         differing_params=_differing_params(agents),
         against_baselines={
-            name: {
-                task: judge_against(agent.scores[task], by_name, maximize, len(tasks))
-                for task in tasks
-                if (by_name := agent.complete_baselines(task))
-            }
+            name: _against_baselines(agent, tasks, maximize)
             for name, agent in agents.items()
             if agent.baselines and metric in ("return", "length")
         },
-        warnings=[*unlike.values(), *warnings, *comparison.warnings],
+        warnings=[*environment_warnings.values(), *warnings, *comparison.warnings],
     )
     if out is None:
         return comparison
-    record = Path(out) / "comparison.json"
+    return _write(comparison, agents, scores, Path(out))
+
+
+def _in_seed_order(by_seed: Mapping[str, float]) -> list[float]:
+    return [by_seed[seed] for seed in sorted(by_seed)]
+
+
+def _environment_warnings(agents: Mapping[str, AgentScores], baseline: str) -> dict[str, str]:
+    """A warning for each agent that was scored in another environment than the baseline."""
+    warnings = {}
+    for name, agent in agents.items():
+        if by_task := differing_conditions(agent, agents[baseline]):
+            differences = "; ".join(dict.fromkeys(chain(*by_task.values())))
+            warnings[name] = (
+                f"{name} and {baseline} were scored in different environments: {differences}."
+            )
+    return warnings
+
+
+def _input_warnings(agents: Mapping[str, AgentScores], baseline: str) -> list[str]:
+    """A warning for each agent that was trained with other code or data than the baseline."""
+    return [
+        f"{name} and {baseline} were trained with different versions of: {', '.join(inputs)}."
+        for name, agent in agents.items()
+        if (inputs := differing_inputs(agent, agents[baseline]))
+    ]
+
+
+def _against_baselines(
+    agent: AgentScores, tasks: list[str], maximize: bool
+) -> dict[str, dict[str, AgainstBaseline]]:
+    """The verdicts on an agent against the fixed policies, by task and then by policy."""
+    return {
+        task: judge_against(agent.scores[task], baselines, maximize, len(tasks))
+        for task in tasks
+        if (baselines := agent.complete_baselines(task))
+    }
+
+
+def _write(
+    comparison: Comparison,
+    agents: Mapping[str, AgentScores],
+    scores: Mapping[str, list[Scores]],
+    out: Path,
+) -> Comparison:
+    """Write the pictures and the record in place of earlier ones, and add the pictures' paths."""
+    record = out / "comparison.json"
     earlier = _earlier_files(record)
     comparison = replace(comparison, pictures=_draw(comparison, agents, scores, record, earlier))
     for stale in set(earlier) - {record, *comparison.pictures}:
@@ -142,7 +178,7 @@ def _earlier_files(record: Path) -> list[Path]:
     return [record, *(path for path in record.parent.glob("*.png") if path.name in pictures)]
 
 
-def _on_one_task(
+def _withheld_if_tasks_differ(
     matchup: Matchup, agent: AgentScores, baseline: AgentScores, metric: str
 ) -> Matchup:
     """The matchup without its verdict, if the two environments may reward the same play otherwise.
@@ -160,7 +196,11 @@ def _on_one_task(
             continue
         reason = "Trivial policies score otherwise too, so the two are not on one scale."
         if fit_each_other:
-            folders = [path for one in (baseline, agent) for on, path in one.folders if on == task]
+            folders = [
+                folder
+                for folder_task, folder in (*baseline.folders, *agent.folders)
+                if folder_task == task
+            ]
             roots = dict.fromkeys(outputs_of(folder).root for folder in folders)
             commands = (f"`{command_line('qsweep', 'evaluate', '--out', root)}`" for root in roots)
             reason = (
@@ -180,9 +220,14 @@ def compare_scores(
     normalised: bool = True,
     target: float | None = None,
 ) -> Comparison:
-    """Judge every agent against the first. Each has an array of seeds' scores for each task.
+    """Judge every agent against the first.
 
-    The `paired` agents have the first one's seeds, in the same order, and so shared its episodes.
+    Args:
+        scores: Each agent's scores by its name, as an array over seeds for each of the `tasks`.
+        paired: The agents that have the first one's seeds, in the same order, and so shared its
+            episodes.
+        normalised: Whether the scores are normalised, so that the target is 1 by default.
+        target: The score from which the optimality gap is the shortfall.
     """
     baseline, *others = scores
     runs = sum(len(task) for by_task in scores.values() for task in by_task)
@@ -195,29 +240,30 @@ def compare_scores(
         target=1.0 if target is None and normalised else target,
         tasks=tasks,
         baseline=baseline,
-        agents={name: _summary(ours, tasks, gap, resamples) for name, ours in scores.items()},
+        agents={name: _summary(by_task, tasks, gap, resamples) for name, by_task in scores.items()},
         matchups={
             name: _matchup(scores[name], scores[baseline], maximize, resamples, name in paired)
             for name in others
         },
         differing_params={},
-        warnings=_cautions(scores),
+        warnings=_statistical_warnings(scores),
     )
 
 
 def _shared_tasks(
     agents: Mapping[str, AgentScores], reference: Reference | None, warnings: list[str]
 ) -> list[str]:
-    every = {task for agent in agents.values() for task in agent.scores}
-    tasks = {task for task in every if all(task in agent.scores for agent in agents.values())}
+    """The tasks that every agent and any reference have. The rest are named in `warnings`."""
+    all_tasks = {task for agent in agents.values() for task in agent.scores}
+    tasks = {task for task in all_tasks if all(task in agent.scores for agent in agents.values())}
     if not tasks:
-        has = "; ".join(f"{name} has {_some(agent.scores)}" for name, agent in agents.items())
+        listing = "; ".join(f"{name} has {_some(agent.scores)}" for name, agent in agents.items())
         raise UserError(
-            f"No task has scores from every agent: {has}. "
+            f"No task has scores from every agent: {listing}. "
             "Folders count as one agent only if they differ in nothing but env.id and the seeds."
         )
     for name, agent in agents.items():
-        if missing := every - agent.scores.keys():
+        if missing := all_tasks - agent.scores.keys():
             warnings.append(f"Left out for every agent, as {name} has no score: {_some(missing)}.")
     if reference is None:
         if len(tasks) > 1:
@@ -237,9 +283,11 @@ def _shared_tasks(
 
 
 def _some(names: Iterable[str]) -> str:
+    """The first few names in order, and a count of the rest."""
     ordered = sorted(names)
+    listed = ", ".join(ordered[:_NAMES_IN_A_MESSAGE])
     more = len(ordered) - _NAMES_IN_A_MESSAGE
-    return ", ".join(ordered[:_NAMES_IN_A_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+    return f"{listed} and {more} more" if more > 0 else listed
 
 
 def _normalised(scores: Iterable[float], task: str, reference: Reference | None) -> Scores:
@@ -257,17 +305,20 @@ def _summary(
 ) -> AgentSummary:
     aggregates = [*statistics.AGGREGATES.items(), ("optimality_gap", gap)]
     return AgentSummary(
-        {key: statistics.estimate_tasks(scores, how, resamples) for key, how in aggregates},
+        {
+            key: statistics.estimate_tasks(scores, aggregate, resamples)
+            for key, aggregate in aggregates
+        },
         {task: len(seeds) for task, seeds in zip(tasks, scores, strict=True)},
     )
 
 
 def _matchup(
-    ours: list[Scores], theirs: list[Scores], maximize: bool, resamples: int, paired: bool
+    candidate: list[Scores], baseline: list[Scores], maximize: bool, resamples: int, paired: bool
 ) -> Matchup:
-    higher, lower = (ours, theirs) if maximize else (theirs, ours)
+    higher, lower = (candidate, baseline) if maximize else (baseline, candidate)
     return Matchup(
-        statistics.judge_tasks(ours, theirs, maximize, resamples, paired),
+        statistics.judge_tasks(candidate, baseline, maximize, resamples, paired),
         statistics.probability_of_improvement(higher, lower, resamples),
     )
 
@@ -279,24 +330,24 @@ def _differing_params(agents: Mapping[str, AgentScores]) -> dict[str, dict[str, 
     return {key: row for key, row in by_key.items() if len(set(map(repr, row.values()))) > 1}
 
 
-def _cautions(scores: Mapping[str, list[Scores]]) -> list[str]:
-    cautions = []
+def _statistical_warnings(scores: Mapping[str, list[Scores]]) -> list[str]:
+    warnings = []
     for name, tasks in scores.items():
         counts = {len(task) for task in tasks}
         if min(counts) == 1:
-            cautions.append(f"{name} has a task with one seed, which gives no interval.")
+            warnings.append(f"{name} has a task with one seed, which gives no interval.")
         elif min(counts) < _SEEDS_FOR_FAIR_INTERVALS:
-            cautions.append(
+            warnings.append(
                 f"{name} has as few as {min(counts)} seeds, so its intervals are rough."
             )
         if len(counts) > 1:
-            cautions.append(f"{name} has more seeds on some tasks. Each task still counts equally.")
+            warnings.append(f"{name} has more seeds on some tasks. Each task still counts equally.")
     if len(scores) > 2:
-        cautions.append(
+        warnings.append(
             f"Each verdict may call noise better {statistics.ERROR_RATE:.1%} of the time, and "
             f"there are {len(scores) - 1}. Confirm the best agent on fresh seeds."
         )
-    return cautions
+    return warnings
 
 
 def _draw(
@@ -306,6 +357,7 @@ def _draw(
     record: Path,
     earlier: list[Path],
 ) -> tuple[Path, ...]:
+    """Save the pictures beside `record`, and return their paths. `earlier` may be overwritten."""
     # Matplotlib takes longer to import than a comparison without pictures takes to run.
     from qsweep.pipeline.analysis import plots
 
@@ -320,24 +372,9 @@ def _draw(
     if comparison.matchups:
         chances = {name: m.probability_of_improvement for name, m in comparison.matchups.items()}
         figures["improvement"] = plots.improvement(chances, comparison.baseline)
-    curves: dict[str, dict[str, list[dict[str, float]]]] = defaultdict(
-        # Every agent keeps its place, and so its colour, in every picture.
-        lambda: {name: [] for name in agents}
-    )
-    for name, agent in agents.items():
-        for task, folder in agent.folders:
-            if task in comparison.tasks and (file := outputs_of(folder).curves).is_file():
-                curves[task][name] += read_curves(file)
-    for task, rows in curves.items():
+    for task, rows in _read_curves(agents, comparison.tasks).items():
         stem = "curves-" + re.sub(r"[^\w.-]+", "-", task)
-        found = comparison.against_baselines.get(comparison.baseline, {}).get(task, {})
-        levels = {name: against.iqm.value for name, against in found.items()}
-        if any(
-            outputs_of(folder).evaluate.name != "evaluate"
-            for a in agents.values()
-            for _, folder in a.folders
-        ):
-            levels = {}  # The curves are of training's conditions, and these baselines are not.
+        levels = _baseline_levels(comparison, agents, task)
         column = f"eval_{comparison.metric}"
         figures[stem] = plots.learning_curves(rows, column, title=task, baselines=levels)
     pictures = {record.with_name(f"{stem}.png"): figure for stem, figure in figures.items()}
@@ -345,3 +382,32 @@ def _draw(
     for path, figure in pictures.items():
         plots.save(figure, path)
     return tuple(pictures)
+
+
+def _read_curves(
+    agents: Mapping[str, AgentScores], tasks: list[str]
+) -> dict[str, dict[str, list[dict[str, float]]]]:
+    """The rows of the learning curves, by task and then by agent."""
+    curves: dict[str, dict[str, list[dict[str, float]]]] = defaultdict(
+        # Every agent keeps its place, and so its colour, in every picture.
+        lambda: {name: [] for name in agents}
+    )
+    for name, agent in agents.items():
+        for task, folder in agent.folders:
+            if task not in tasks:
+                continue
+            file = outputs_of(folder).curves
+            if file.is_file():
+                curves[task][name] += read_curves(file)
+    return curves
+
+
+def _baseline_levels(
+    comparison: Comparison, agents: Mapping[str, AgentScores], task: str
+) -> dict[str, float]:
+    """The fixed policies' scores, to draw as lines across a task's learning curves."""
+    folders = [folder for agent in agents.values() for _, folder in agent.folders]
+    if any(outputs_of(folder).evaluate.name != "evaluate" for folder in folders):
+        return {}  # The curves are of training's conditions, and these baselines are not.
+    verdicts = comparison.against_baselines.get(comparison.baseline, {}).get(task, {})
+    return {name: against.iqm.value for name, against in verdicts.items()}

@@ -33,6 +33,8 @@ class Matchup:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`: each agent's estimates, and its verdict against the baseline."""
+
     metric: str
     maximize: bool
     normalised: bool
@@ -43,26 +45,29 @@ class Comparison:
     agents: dict[str, AgentSummary]
     matchups: dict[str, Matchup]
     differing_params: dict[str, dict[str, Any]]
-    """By key, then by agent."""
+    """The values of the params that differ between agents, by key and then by agent."""
     warnings: list[str]
     pictures: tuple[Path, ...] = ()
     against_baselines: dict[str, dict[str, dict[str, AgainstBaseline]]] = field(
         default_factory=dict
     )
-    """By agent, task and baseline, for the fixed policies that `evaluate` played beside it."""
+    """The verdicts against the fixed policies that `evaluate` played, by agent, task and policy."""
 
     @property
     def label(self) -> str:
+        """What the scores are called in headings and on axes."""
         return f"human-normalised {self.metric}" if self.normalised else self.metric
 
     @property
     def shown_statistics(self) -> list[str]:
+        """The keys of `TITLES` to show. The optimality gap needs a target."""
         return [key for key in TITLES if key != "optimality_gap" or self.target is not None]
 
     def to_dict(self) -> dict[str, Any]:
+        """The content of `comparison.json`."""
         return {
             "agents": {
-                name: {key: asdict(found) for key, found in summary.estimates.items()}
+                name: {key: asdict(estimate) for key, estimate in summary.estimates.items()}
                 | {"seeds": summary.seeds}
                 for name, summary in self.agents.items()
             },
@@ -79,7 +84,7 @@ class Comparison:
             ],
             "against_baselines": {
                 agent: {
-                    task: {name: found.to_dict() for name, found in by_name.items()}
+                    task: {name: against.to_dict() for name, against in by_name.items()}
                     for task, by_name in by_task.items()
                 }
                 for agent, by_task in self.against_baselines.items()
@@ -97,18 +102,17 @@ class Comparison:
         }
 
     def table(self) -> str:
-        said = [matchup.warning for matchup in self.matchups.values()]
-        sections = [
-            self._scores(),
-            *(self._verdict(name, matchup) for name, matchup in self.matchups.items()),
-            *(
-                f"{agent} against the baselines on {task}\n{baseline_table(verdicts, agent)}"
-                for agent, by_task in self.against_baselines.items()
-                for task, verdicts in by_task.items()
-            ),
-            self._params(),
-            "\n".join(f"Warning: {warning}" for warning in self.warnings if warning not in said),
-        ]
+        """The comparison as text: the scores, verdicts, differing params and warnings."""
+        sections = [self._scores()]
+        sections += [self._verdict(name, matchup) for name, matchup in self.matchups.items()]
+        for agent, by_task in self.against_baselines.items():
+            for task, verdicts in by_task.items():
+                table = baseline_table(verdicts, agent)
+                sections.append(f"{agent} against the baselines on {task}\n{table}")
+        sections.append(self._params())
+        already_shown = [matchup.warning for matchup in self.matchups.values()]
+        warnings = [warning for warning in self.warnings if warning not in already_shown]
+        sections.append("\n".join(f"Warning: {warning}" for warning in warnings))
         return "\n\n".join(section for section in sections if section)
 
     def __str__(self) -> str:
@@ -123,19 +127,22 @@ class Comparison:
             rows.append([name, _span(summary.seeds), *(str(summary.estimates[k]) for k in keys)])
         heading = f"Final {self.label} on {where}{direction} [95% interval over training seeds]"
         ties = [
-            f"\n{name} has no interval, as {found.describe()}."
+            f"\n{name} has no interval, as {iqm.describe()}."
             for name, summary in self.agents.items()
-            if (found := summary.estimates["iqm"]).tied
+            if (iqm := summary.estimates["iqm"]).tied
         ]
         return f"{heading}\n\n{aligned(rows)}{''.join(ties)}"
 
     def _verdict(self, name: str, matchup: Matchup) -> str:
-        return (
-            f"{name} against {self.baseline}: {matchup.verdict.word}\n"
-            f"  {matchup.verdict.reason}\n"
+        lines = [
+            f"{name} against {self.baseline}: {matchup.verdict.word}",
+            f"  {matchup.verdict.reason}",
             f"  IQM difference {matchup.verdict.difference}, "
-            f"probability of improvement {matchup.probability_of_improvement}"
-        ) + (f"\n  Warning: {matchup.warning}" if matchup.warning else "")
+            f"probability of improvement {matchup.probability_of_improvement}",
+        ]
+        if matchup.warning:
+            lines.append(f"  Warning: {matchup.warning}")
+        return "\n".join(lines)
 
     def _params(self) -> str:
         if not self.differing_params:
@@ -143,12 +150,14 @@ class Comparison:
         names = next(iter(self.differing_params.values()))
         rows = [["Params that differ", *names]]
         for key, values in self.differing_params.items():
-            rows.append(
-                [key, *(v if isinstance(v, str) else json.dumps(v) for v in values.values())]
-            )
+            cells = [
+                value if isinstance(value, str) else json.dumps(value) for value in values.values()
+            ]
+            rows.append([key, *cells])
         return aligned(rows)
 
 
 def _span(seeds: Mapping[str, int]) -> str:
-    fewest, most = min(seeds.values()), max(seeds.values())
+    fewest = min(seeds.values())
+    most = max(seeds.values())
     return str(most) if fewest == most else f"{fewest}-{most}"

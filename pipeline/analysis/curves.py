@@ -12,13 +12,18 @@ Rows = Sequence[Mapping[str, float]]
 Band = Sequence[tuple[float, Estimate]]
 """The IQM over seeds with its interval, by step."""
 
-_MAX_POINTS, _RESAMPLES = 40, 1000
+_MAX_POINTS = 40
+_RESAMPLES = 1000
 
 
 def returns(
     rows: Rows, column: str, diverged: Collection[int], random_return: float
 ) -> list[dict[str, float]]:
-    """Each diverged seed goes on at the random policy's return, or the survivors would flatter."""
+    """The rows that have `column`, with its value under the key `return`.
+
+    Each `diverged` seed goes on at the random policy's return, or the survivors would flatter the
+    curve.
+    """
     curve = [{**row, "return": row[column]} for row in rows if column in row]
     steps = sorted({row["step"] for row in curve})
     for seed in diverged:
@@ -40,7 +45,11 @@ def by_step(rows: Rows, column: str) -> tuple[list[float], list[Scores]]:
 
 
 def band(rows: Rows, column: str) -> Band:
-    """A long curve is thinned out, from its end, since each point costs a bootstrap."""
+    """The IQM of `column` over seeds, with its interval, at each step.
+
+    A long curve is thinned out, from its end, since each point costs a bootstrap.
+    """
     points = list(zip(*by_step(rows, column), strict=True))
-    kept = points[:: -(len(points) // _MAX_POINTS + 1)][::-1]
+    stride = len(points) // _MAX_POINTS + 1
+    kept = points[::-stride][::-1]
     return [(step, estimate_tasks([seeds], aggregate_iqm, _RESAMPLES)) for step, seeds in kept]

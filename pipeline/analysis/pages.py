@@ -17,7 +17,12 @@ PIPELINE = Path(__file__).resolve().parents[1]
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    """`template` is a path from the pipeline's folder. All that it prints is escaped."""
+    """Render a Jinja template to `path`. All that it prints is escaped.
+
+    Args:
+        template: The template's path from the pipeline's folder.
+        values: The template's variables.
+    """
     engine = jinja2.Environment(
         loader=jinja2.FileSystemLoader(PIPELINE), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -26,6 +31,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def inlined(figure: Figure, dpi: int = 150) -> str:
+    """A figure as a PNG in a data URL."""
     data = io.BytesIO()
     finished(figure).savefig(data, format="png", dpi=dpi, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()

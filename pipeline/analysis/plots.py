@@ -19,8 +19,10 @@ from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import Band, Rows, by_step
 from qsweep.pipeline.analysis.statistics import Estimate, Scores, iqm
 
-WIDE, NARROW = 8.0, 4.8
-"""Inches. A narrow figure suits a column of a paper, and stays readable on a phone."""
+WIDE = 8.0
+"""The usual width of a figure, in inches."""
+NARROW = 4.8
+"""The width in inches that suits a column of a paper, and stays readable on a phone."""
 
 _LINE_STYLES = ("-", "--", "-.", ":")
 _COLOURS = 10
@@ -39,6 +41,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def save_pdf(figure: Figure, path: Path) -> None:
+    """Write a PDF that has no date in it."""
     # Many conferences refuse the Type 3 fonts that Matplotlib embeds by default.
     with replacing(path) as partial, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(partial, metadata={"CreationDate": None, "Creator": None, "Producer": None})
@@ -47,7 +50,11 @@ def save_pdf(figure: Figure, path: Path) -> None:
 def learning_curves(
     curves: Mapping[str, Rows], column: str, *, title: str = "", baselines: Mapping[str, float] = {}
 ) -> Figure:
-    """Per name, the IQM of `column` over seeds, in a band from the lowest seed to the highest."""
+    """Plot each name's IQM of `column` over seeds, in a band from the lowest seed to the highest.
+
+    Args:
+        baselines: The scores to draw as horizontal lines, by name.
+    """
     figure = Figure(figsize=(WIDE, 4.3), layout="constrained")
     axes = figure.subplots()
     legend: list[tuple[Artist, str]] = []
@@ -73,7 +80,13 @@ def bands(
     baselines: Mapping[str, Mapping[str, float]],
     x_label: str = "environment steps",
 ) -> Figure:
-    """A panel for each title, with every name's IQM in its 95% interval, and its baselines."""
+    """Plot a panel for each title, with every name's IQM in its 95% interval.
+
+    Args:
+        panels: The curves, by title and then by name.
+        label: The label of the y axis.
+        baselines: The scores to draw as horizontal lines, by title and then by name.
+    """
     columns = min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(max(3.4 * columns, NARROW), 0.3 + 2.8 * rows), layout="constrained")
@@ -82,14 +95,13 @@ def bands(
     for place, (title, curves) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         for index, (name, band) in enumerate(curves.items()):
-            steps, style = [step for step, _ in band], _style(index)
-            values, marker = [estimate.value for _, estimate in band], "o" if len(band) < 3 else ""
+            style = _style(index)
+            steps = [step for step, _ in band]
+            values = [estimate.value for _, estimate in band]
+            marker = "o" if len(band) < 3 else ""
             (legend[name],) = axes.plot(steps, values, marker=marker, **style)
-            lows, highs = (
-                np.array([(estimate.low, estimate.high) for _, estimate in band], float)
-                .reshape(-1, 2)
-                .T
-            )
+            ends = np.array([(estimate.low, estimate.high) for _, estimate in band], float)
+            lows, highs = ends.reshape(-1, 2).T
             axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.2, linewidth=0)
         legend |= _draw_baselines(axes, baselines.get(title, {}), list(order))
         axes.set(title=_short(title), xlabel=x_label, ylabel=label)
@@ -107,12 +119,13 @@ def against_baselines(
     figure = Figure(figsize=(WIDE, sum(heights) + 0.3), layout="constrained")
     grid = figure.subplots(len(panels), 2, squeeze=False, height_ratios=heights)
     for (left, right), (title, (agent, verdicts)) in zip(grid, panels.items(), strict=True):
-        _draw_intervals(
-            left, {"the agent": agent} | {name: one.iqm for name, one in verdicts.items()}
-        )
+        scores = {name: baseline.iqm for name, baseline in verdicts.items()}
+        differences = {name: baseline.verdict.difference for name, baseline in verdicts.items()}
+        words = [baseline.verdict.word for baseline in verdicts.values()]
+        _draw_intervals(left, {"the agent": agent} | scores)
         left.set_title(f"Return, {_short(title)}")
-        _draw_intervals(right, {name: one.verdict.difference for name, one in verdicts.items()}, 1)
-        right.set_yticks(range(len(verdicts)), [one.verdict.word for one in verdicts.values()])
+        _draw_intervals(right, differences, first_colour=1)
+        right.set_yticks(range(len(verdicts)), words)
         right.set(title="The agent minus the baseline", ylim=(len(verdicts) - 0.5, -1.5))
         right.yaxis.tick_right()
         right.axvline(0, color="grey", linestyle=":")
@@ -121,7 +134,7 @@ def against_baselines(
 
 
 def intervals(panels: Mapping[str, Mapping[str, Estimate]], label: str) -> Figure:
-    """One panel per statistic, with a bar per agent."""
+    """Plot one panel per statistic, with a bar per agent. `label` names the score."""
     agents = len(next(iter(panels.values())))
     figure = Figure(figsize=(2 + 2.6 * len(panels), 1.4 + 0.4 * agents), layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
@@ -147,7 +160,12 @@ def improvement(chances: Mapping[str, Estimate], baseline: str, width: float = W
 def performance_profiles(
     agents: Mapping[str, Sequence[Scores]], label: str, maximize: bool = True, width: float = WIDE
 ) -> Figure:
-    """Per agent, the share of runs that beat each score, with every task weighted equally."""
+    """Plot the share of each agent's runs that beat each score, weighting every task equally.
+
+    Args:
+        agents: Each agent's scores by its name, as an array over seeds for each task.
+        label: The name of the score, for the x axis.
+    """
     figure = Figure(figsize=(width, 1.5 + 0.35 * width), layout="constrained")
     axes = figure.subplots()
     runs = np.concatenate([task for tasks in agents.values() for task in tasks])
@@ -167,9 +185,11 @@ def performance_profiles(
 
 
 def _draw_seeds(axes: Axes, steps: Sequence[float], values: Sequence[Scores], index: int) -> Artist:
-    style, marker = _style(index), "o" if len(steps) < 3 else ""
+    style = _style(index)
+    marker = "o" if len(steps) < 3 else ""
     (line,) = axes.plot(steps, [iqm(seeds) for seeds in values], marker=marker, **style)
-    lows, highs = [seeds.min() for seeds in values], [seeds.max() for seeds in values]
+    lows = [seeds.min() for seeds in values]
+    highs = [seeds.max() for seeds in values]
     axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.15, linewidth=0)
     return line
 
@@ -177,7 +197,7 @@ def _draw_seeds(axes: Axes, steps: Sequence[float], values: Sequence[Scores], in
 def _draw_baselines(
     axes: Axes, levels: Mapping[str, float], order: Sequence[str] = ()
 ) -> dict[str, Artist]:
-    """A name's place in `order` gives it one style in every panel."""
+    """Draw a line at each level. A name's place in `order` gives it one style in every panel."""
     lines: dict[str, Artist] = {}
     for name, level in levels.items():
         place = list(order or levels).index(name)
@@ -187,11 +207,12 @@ def _draw_baselines(
 
 
 def _draw_intervals(axes: Axes, estimates: Mapping[str, Estimate], first_colour: int = 0) -> None:
-    for row, found in enumerate(estimates.values()):
+    for row, estimate in enumerate(estimates.values()):
         colour = _style(first_colour + row)["color"]
-        if found.low is not None and found.high is not None:
-            axes.barh(row, found.high - found.low, 0.6, left=found.low, color=colour, alpha=0.6)
-        axes.vlines(found.value, row - 0.3, row + 0.3, color="black")
+        if estimate.low is not None and estimate.high is not None:
+            width = estimate.high - estimate.low
+            axes.barh(row, width, 0.6, left=estimate.low, color=colour, alpha=0.6)
+        axes.vlines(estimate.value, row - 0.3, row + 0.3, color="black")
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(estimates)), [_short(name) for name in estimates], parse_math=False)
     axes.set_ylim(len(estimates) - 0.5, -0.5)
@@ -221,6 +242,7 @@ def _add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:
 
 
 def finished(figure: Figure) -> Figure:
+    """Give a figure the common style, and keep its text from being read as mathematics."""
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)

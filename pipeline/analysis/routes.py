@@ -15,6 +15,7 @@ ROUTE_COLUMNS = ("seed", "room", "route", "reaches_goal", "shortest")
 
 
 def greedy_routes(task: Task, network: Network) -> list[dict[str, Any]]:
+    """A row for each start room, with the network's greedy route and how good it is."""
     with closing(task.env.make_single()) as environment:
         maze = environment.unwrapped
     encoder = task.spec.teams[SOLO].encoder
@@ -22,15 +23,19 @@ def greedy_routes(task: Task, network: Network) -> list[dict[str, Any]]:
     min_moves = shortest_path(maze.doors, unweighted=True)[:, maze.goal]
     rows = []
     for start in maze.start_rooms:
-        route, actor, situations = [start], Actor(network, 1), set()
-        while (room := route[-1]) != maze.goal and len(route) <= task.step_cap:
-            if (situation := (room, actor.hidden_state.tobytes())) in situations:
+        route = [start]
+        actor = Actor(network, 1)
+        situations = set()
+        while route[-1] != maze.goal and len(route) <= task.step_cap:
+            room = route[-1]
+            situation = (room, actor.hidden_state.tobytes())
+            if situation in situations:
                 break  # The policy would go round this loop for ever.
             situations.add(situation)
             mask = maze.doors[[room]] if network.architecture.task.masked else None
-            choice = int(
-                greedy(actor.step(rooms[[room]]), mask, network.architecture.task.edges)[0][0]
-            )
+            q_values = actor.step(rooms[[room]])
+            actions, _ = greedy(q_values, mask, network.architecture.task.edges)
+            choice = int(actions[0])
             route.append(choice if maze.doors[room, choice] else room)
         arrives = route[-1] == maze.goal
         rows.append(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 RECORDS = ("train/summary.json", "sweep/records.json", "benchmark/study.json")
 SEARCHED_DEPTH = 2
-"""A folder that the history does not name, as after `dvc pull`, is found this far down."""
+"""How far down to look for folders that the history does not name, as after `dvc pull`."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ class Runs:
     """What `runs` found."""
 
     rows: list[dict[str, Any]]
-    """Oldest first: date, kind, name, metric, score, seeds, folder, experiment and params.
+    """A row for each run, trial or benchmark cell, oldest first.
 
-    `params` has those that differ between rows. `folder` is None once other results have replaced
-    these there, and `experiment` is the name of a DVC experiment.
+    The keys are date, kind, name, metric, score, seeds, folder, experiment and params. `params` has
+    those that differ between rows. `folder` is None once other results have replaced these there,
+    and `experiment` is the name of a DVC experiment.
     """
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """With a column for each param that differs."""
+        """The rows as a data frame, with a column for each param that differs."""
         import pandas
 
         rows = [
@@ -46,24 +47,26 @@ class Runs:
             return "Nothing has been tried here yet. Start with `dvc repro` or `qsweep run`."
         usual = _usual_params(self.rows)
         lines = [["Date", "Name", "Score", "Seeds", "Where", "Params that differ"]]
-        for row in self.rows:
-            score = "" if row["score"] is None else format_score(row["score"])
-            own = {
-                key: value for key, value in row["params"].items() if usual.get(key, ...) != value
-            }
-            lines.append(
-                [
-                    f"{datetime.fromisoformat(row['date']):%Y-%m-%d %H:%M}",
-                    f"run {row['name']}" if row["kind"] == "run" else row["name"],
-                    score if row["metric"] == "return" else f"{score} ({row['metric']})",
-                    str(row["seeds"]),
-                    f"dvc exp {row['experiment']}"
-                    if row["experiment"]
-                    else row["folder"] or "replaced",
-                    _in_words(own),
-                ]
-            )
-        return aligned(lines) + f"\n\nUnless a row says otherwise: {_in_words(usual)}" * bool(usual)
+        lines += [_cells(row, usual) for row in self.rows]
+        table = aligned(lines)
+        if not usual:
+            return table
+        return f"{table}\n\nUnless a row says otherwise: {_in_words(usual)}"
+
+
+def _cells(row: dict[str, Any], usual: dict[str, Any]) -> list[str]:
+    """One line of the printed table, which leaves out the params that have their usual value."""
+    score = "" if row["score"] is None else format_score(row["score"])
+    unusual = {key: value for key, value in row["params"].items() if usual.get(key, ...) != value}
+    where = f"dvc exp {row['experiment']}" if row["experiment"] else row["folder"]
+    return [
+        f"{datetime.fromisoformat(row['date']):%Y-%m-%d %H:%M}",
+        f"run {row['name']}" if row["kind"] == "run" else row["name"],
+        score if row["metric"] == "return" else f"{score} ({row['metric']})",
+        str(row["seeds"]),
+        where or "replaced",
+        _in_words(unusual),
+    ]
 
 
 def _usual_params(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -71,7 +74,7 @@ def _usual_params(rows: list[dict[str, Any]]) -> dict[str, Any]:
     keys = dict.fromkeys(key for row in rows for key in row["params"])
     by_key = {key: [row["params"][key] for row in rows if key in row["params"]] for key in keys}
     return {
-        key: json.loads(statistics.mode(map(json.dumps, found))) for key, found in by_key.items()
+        key: json.loads(statistics.mode(map(json.dumps, values))) for key, values in by_key.items()
     }
 
 
@@ -84,24 +87,30 @@ def runs() -> Runs:
     known = list(remembered())
     folders = {Path(attempt.folder) for attempt in known}
     for depth in range(SEARCHED_DEPTH + 1):
-        found = (path for record in RECORDS for path in Path().glob("*/" * depth + record))
-        folders |= {path.parents[1] for path in found}
-    held = {(a.key, a.name, a.folder): a for out in sorted(folders) for a in held_in(Outputs(out))}
-    seen = {(attempt.key, attempt.name, attempt.folder) for attempt in known}
-    attempts = [*known, *(attempt for place, attempt in held.items() if place not in seen)]
+        records = (path for record in RECORDS for path in Path().glob("*/" * depth + record))
+        folders |= {path.parents[1] for path in records}
+    on_disk = {
+        (attempt.key, attempt.name, attempt.folder): attempt
+        for folder in sorted(folders)
+        for attempt in held_in(Outputs(folder))
+    }
+    in_history = {(attempt.key, attempt.name, attempt.folder) for attempt in known}
+    attempts = [*known, *(attempt for place, attempt in on_disk.items() if place not in in_history)]
     attempts.sort(key=lambda attempt: datetime.fromisoformat(attempt.date))
-    keys, rows = differing_keys([attempt.params for attempt in attempts]), []
+    keys = differing_keys([attempt.params for attempt in attempts])
+    rows = []
     for attempt in attempts:
-        now = held.get((attempt.key, attempt.name, attempt.folder))
+        current = on_disk.get((attempt.key, attempt.name, attempt.folder))
         params = {
-            k: attempt.params.get(k)
-            for k in keys
-            if k in attempt.params or not traits_of(k).read_when
+            key: attempt.params.get(key)
+            for key in keys
+            if key in attempt.params or not traits_of(key).read_when
         }
         row = attempt.model_dump(include={"date", "kind", "name", "metric", "score", "seeds"})
-        if now and now.score is not None:
-            row["score"] = now.score
-        rows.append(
-            row | {"folder": now and now.folder, "experiment": attempt.experiment, "params": params}
-        )
+        if current and current.score is not None:
+            row["score"] = current.score
+        row["folder"] = current.folder if current else None
+        row["experiment"] = attempt.experiment
+        row["params"] = params
+        rows.append(row)
     return Runs(rows)

@@ -28,8 +28,16 @@ OTHER_COLUMN_NAMES = {
     "task": ("env", "env_id", "env_name", "environment", "game"),
     "seed": ("run", "run_id", "trial", "repeat", "replicate", "random_seed"),
     "score": (
-        *("return", "returns", "reward", "mean_return", "mean_reward", "eval_return"),
-        *("episodic_return", "episode_return", "final_return", "final_score"),
+        "return",
+        "returns",
+        "reward",
+        "mean_return",
+        "mean_reward",
+        "eval_return",
+        "episodic_return",
+        "episode_return",
+        "final_return",
+        "final_score",
     ),
 }
 UNNAMED_TASK = "the task"
@@ -38,17 +46,20 @@ OPTIONAL = ["agent", "task"]
 
 
 def score_rows(path: Path, metric: str = "return") -> list[Row]:
-    """Their scores are those of the column that `metric` names, unless that is the default."""
+    """Read a CSV of scores, with each row's number under the key `score`.
+
+    The scores are those of the column that `metric` names, unless that is the default.
+    """
     column = "score" if metric == "return" else metric
     try:
         rows = read_table(
             path,
-            [*OPTIONAL, "seed"],
-            [column],
-            MAX_SCORES,
-            OTHER_COLUMN_NAMES,
-            OPTIONAL,
-            _refuse_unfinished,
+            text=[*OPTIONAL, "seed"],
+            numbers=[column],
+            max_rows=MAX_SCORES,
+            other_names=OTHER_COLUMN_NAMES,
+            optional=OPTIONAL,
+            check=_refuse_unfinished,
         )
     except MissingColumns as error:
         if list(error.nearest.headings[:3]) == ["r", "l", "t"]:
@@ -59,18 +70,29 @@ def score_rows(path: Path, metric: str = "return") -> list[Row]:
             ) from None
         raise UserError(f"{error} --metric names the column of scores.") from None
     missing = [column for column in OPTIONAL if column not in rows[0].text]
-    for heading in rows[0].others if missing else ():
-        cells = [row.others[heading] for row in rows]
-        if all(any(map(str.isalpha, cell)) for cell in cells) and 1 < len(set(cells)) < len(cells):
-            raise UserError(
-                f"{path} has no column {' or '.join(missing)}, but its column {heading} sorts the "
-                "rows into groups. Rename it if it is that, or else delete it."
-            )
+    if missing and (heading := _grouping_column(rows)) is not None:
+        raise UserError(
+            f"{path} has no column {' or '.join(missing)}, but its column {heading} sorts the "
+            "rows into groups. Rename it if it is that, or else delete it."
+        )
     return [replace(row, numbers={"score": row.numbers[column]}) for row in rows]
 
 
+def _grouping_column(rows: Sequence[Row]) -> str | None:
+    """The first unused column whose words sort the rows into groups, as agents or tasks would."""
+    for heading in rows[0].others:
+        cells = [row.others[heading] for row in rows]
+        are_words = all(any(map(str.isalpha, cell)) for cell in cells)
+        if are_words and 1 < len(set(cells)) < len(cells):
+            return heading
+    return None
+
+
 def _refuse_unfinished(rows: Mapping[str, Mapping[str, str]]) -> None:
-    """An export of W&B or MLflow lists every run, with whatever it had last logged."""
+    """Refuse a table that lists runs which have not finished.
+
+    An export of W&B or MLflow lists every run, with whatever it had last logged.
+    """
     unfinished = [
         f"{place} ({cell})"
         for place, cells in rows.items()
@@ -86,41 +108,59 @@ def _refuse_unfinished(rows: Mapping[str, Mapping[str, str]]) -> None:
 
 MAX_AGENTS = 40
 USERS_INPUTS = (
-    *("code ", "source ", "value ", "file ", "folder ", "path ", "link ", "log "),
-    *("possible input ", "the program's arguments"),
-    *("variable ", "the environment variables", "unseen reads", "the calling process"),
+    "code ",
+    "source ",
+    "value ",
+    "file ",
+    "folder ",
+    "path ",
+    "link ",
+    "log ",
+    "possible input ",
+    "the program's arguments",
+    "variable ",
+    "the environment variables",
+    "unseen reads",
+    "the calling process",
 )
-"""Which of these a run has depends on its episodes, so only those that both have are compared."""
+"""The prefixes of the keys that record the user's code and data.
+
+Which of these a run has depends on its episodes, so only those that both have are compared.
+"""
 
 
 @dataclass
 class AgentScores:
+    """One agent's scores, with what is known of how it was trained and scored."""
+
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By task, then by seed."""
+    """The final scores, by task and then by seed."""
     params: dict[str, Any] | None = None
-    """By dotted key, without the seeds and the task. A score file has none."""
+    """The params by dotted key, without the seeds and the task. A score file has none."""
     folders: list[tuple[str, Path]] = field(default_factory=list)
     """Each output folder, with its task."""
     conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By task, what its folders were scored under."""
+    """The conditions that its folders were scored under, by task."""
     inputs: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By task, the digests of the user's code and data that it was trained with."""
+    """The digests of the user's code and data that it was trained with, by task."""
     spaces: dict[str, Any] = field(default_factory=dict)
-    """By task, its policies' observation and action spaces, if a policy file is there."""
+    """The policies' observation and action spaces by task, if a policy file is there."""
     baselines: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
-    """By task, baseline and seed, the scores of fixed policies on its episodes."""
+    """The scores of fixed policies on its episodes, by task, baseline and seed."""
 
     def complete_baselines(self, task: str) -> dict[str, dict[str, float]]:
-        """Those that all its pooled folders have."""
-        found = self.baselines.get(task, {}).items()
-        return {name: scores for name, scores in found if scores.keys() == self.scores[task].keys()}
+        """The scores of the baselines that all its pooled folders have, by name and seed."""
+        baselines = self.baselines.get(task, {}).items()
+        return {
+            name: scores for name, scores in baselines if scores.keys() == self.scores[task].keys()
+        }
 
 
 def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, AgentScores], list[str]]:
     """The agents in the order given, and warnings about what was read."""
     warnings: list[str] = []
-    listed: dict[str, AgentScores] = {}
-    trained: list[AgentScores] = []
+    from_files: dict[str, AgentScores] = {}
+    from_folders: list[AgentScores] = []
     order: list[AgentScores] = []
     seen: set[Path] = set()
     stems = list(dict.fromkeys(_stem(path) for path in paths if not path.is_dir()))
@@ -128,20 +168,21 @@ def load_agents(paths: Sequence[Path], metric: str) -> tuple[dict[str, AgentScor
         if path.resolve() in seen:
             warnings.append(f"{path} was given twice and counts once.")
         elif path.is_dir():
-            _pool(_read_folder(path, metric, warnings), trained)
+            _pool(_read_folder(path, metric, warnings), from_folders)
         else:
-            _read_scores(
-                path, _shortest_unique_ending(_stem(path), stems), metric, listed, warnings
-            )
+            file_name = _shortest_unique_ending(_stem(path), stems)
+            _read_scores(path, file_name, metric, from_files, warnings)
         seen.add(path.resolve())
         known = {id(agent) for agent in order}
-        order += [agent for agent in (*listed.values(), *trained) if id(agent) not in known]
+        order += [
+            agent for agent in (*from_files.values(), *from_folders) if id(agent) not in known
+        ]
     _name_the_task(order)
     _check_size(order)
-    _check_spelling(list(listed), "agents")
+    _check_spelling(list(from_files), "agents")
     _check_spelling([task for agent in order for task in agent.scores], "tasks")
-    names = {id(agent): name for name, agent in listed.items()}
-    for agent, name in zip(trained, _folder_names(trained), strict=True):
+    names = {id(agent): name for name, agent in from_files.items()}
+    for agent, name in zip(from_folders, _folder_names(from_folders), strict=True):
         while name in names.values():
             name += " (folder)"
         names[id(agent)] = name
@@ -155,7 +196,8 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     """The random and human scores, by task in lower case."""
     reference: dict[str, tuple[float, float]] = {}
     for row in read_table(path, ["task"], ["random", "human"], MAX_SCORES):
-        task, ends = row.text["task"], (row.numbers["random"], row.numbers["human"])
+        task = row.text["task"]
+        ends = (row.numbers["random"], row.numbers["human"])
         if reference.setdefault(task.casefold(), ends) != ends:
             raise UserError(f"{row.place}: {task} is listed earlier with other scores.")
     return reference
@@ -164,10 +206,14 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
 def _read_scores(
     path: Path, file_name: str, metric: str, agents: dict[str, AgentScores], warnings: list[str]
 ) -> None:
-    repeats, failed = [], Counter[str]()
+    """Add a CSV's scores to `agents`. `file_name` names the agent if no column does."""
+    repeats = []
+    failed = Counter[str]()
     for row in score_rows(path, metric):
-        name, task = row.text.get("agent", file_name), row.text.get("task", UNNAMED_TASK)
-        seed, score = _seed_label(row.text["seed"]), row.numbers["score"]
+        name = row.text.get("agent", file_name)
+        task = row.text.get("task", UNNAMED_TASK)
+        seed = _seed_label(row.text["seed"])
+        score = row.numbers["score"]
         seeds = agents.setdefault(name, AgentScores()).scores.setdefault(task, {})
         if seed in seeds:
             if seeds[seed] != score:
@@ -188,12 +234,13 @@ def _read_scores(
 
 
 def _seed_label(cell: str) -> str:
-    """A spreadsheet may write seed 7 as 07 or 7.0."""
+    """A seed in its plainest form, since a spreadsheet may write 7 as 07 or 7.0."""
     whole = re.fullmatch(r"0*(\d+?)([.,]0{1,2})?", cell)
     return whole[1] if whole else cell
 
 
 def _read_folder(folder: Path, metric: str, warnings: list[str]) -> AgentScores:
+    """The agent of one output folder."""
     outputs = outputs_of(folder)
     for needed, stage in ((outputs.params, "train"), (outputs.seed_scores, "evaluate")):
         if not needed.is_file():
@@ -222,7 +269,11 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> AgentScores:
     }
     scores = {seed: row[metric] for seed, row in by_seed.items()}
     agent = AgentScores(
-        {task: scores}, params, [(task, folder)], {task: conditions}, {task: _trained_on(outputs)}
+        scores={task: scores},
+        params=params,
+        folders=[(task, folder)],
+        conditions={task: conditions},
+        inputs={task: _trained_on(outputs)},
     )
     agent.spaces[task] = _spaces_of(outputs, by_seed)
     if outputs.baseline_scores.is_file():
@@ -233,11 +284,14 @@ def _read_folder(folder: Path, metric: str, warnings: list[str]) -> AgentScores:
 
 
 def _spaces_of(outputs: Outputs, seeds: Iterable[str]) -> Any:
+    """Each team's observation and action spaces, from the first policy that can be read."""
     for seed in seeds:
         with suppress(OSError, ValueError, LookupError, TypeError, SafetensorError):
             with safe_open(outputs.policy(int(seed)), framework="numpy") as file:
                 teams = upgrade_policy(json.loads(file.metadata()["qsweep"]))["teams"]
-            return {name: [t["encoder"]["space"], t["actions"]] for name, t in teams.items()}
+            return {
+                name: [team["encoder"]["space"], team["actions"]] for name, team in teams.items()
+            }
     return None
 
 
@@ -245,11 +299,11 @@ def _trained_on(outputs: Outputs) -> dict[str, str]:
     """The user's code and data, by their digests."""
     identity = read_training(outputs).identity if outputs.summary.exists() else {}
     inputs = identity.get("fingerprint", {}) | identity.get("reads", {})
-    return {name: found for name, found in inputs.items() if name.startswith(USERS_INPUTS)}
+    return {name: digest for name, digest in inputs.items() if name.startswith(USERS_INPUTS)}
 
 
 def outputs_of(folder: Path) -> Outputs:
-    """`folder` is an output folder, or one of the folders of scores in it."""
+    """The paths that belong to an output folder, or to one of the folders of scores in it."""
     if not (folder / FILE_NAME).is_file():
         return Outputs(folder)
     parent = Path(os.path.normpath(folder / ".."))
@@ -261,23 +315,28 @@ def outputs_of(folder: Path) -> Outputs:
 def _vouched_conditions(
     outputs: Outputs, returns: Mapping[str, float], warnings: list[str]
 ) -> dict[str, Any] | None:
-    """Refuse scores that are not those of the folder's policies."""
-    made = read_provenance(outputs.evaluate)
+    """The conditions that a folder's scores were earned under, or None if it has no record.
+
+    Scores that are not those of the folder's policies are refused.
+    """
+    provenance = read_provenance(outputs.evaluate)
     renew = f"`{command_line('qsweep', 'evaluate', '--out', outputs.root)}`"
-    if made is None and not (outputs.summary.exists() and read_training(outputs).has_provenance):
+    if provenance is None and not (
+        outputs.summary.exists() and read_training(outputs).has_provenance
+    ):
         warnings.append(
             f"{outputs.evaluate} does not record which policies earned its scores, as qsweep 0.1.0 "
             f"kept no such record. If it was trained again since, renew them with {renew}."
         )
         return None
-    if made is None or not (made.is_of(outputs) and made.has_returns(returns)):
+    if provenance is None or not (provenance.is_of(outputs) and provenance.has_returns(returns)):
         raise UserError(
             f"The scores in {outputs.evaluate} are stale: they are not those of the policies in "
             f"{outputs.train}. Evaluate again, with {renew} and the params that trained them."
         )
     for seed in replaced_policies(outputs):
         warnings.append(f"{outputs.policy(seed)} is not the policy that the params trained.")
-    return made.conditions | made.reads
+    return provenance.conditions | provenance.reads
 
 
 def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -289,7 +348,10 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _pool(new: AgentScores, agents: list[AgentScores]) -> None:
-    """Folders that share a seed on a task are reruns, not more evidence, and stay apart."""
+    """Merge a folder's agent into one of `agents` that is like it, or else append it.
+
+    Folders that share a seed on a task are reruns, not more evidence, and stay apart.
+    """
     ((task, seeds),) = new.scores.items()
     for agent in agents:
         is_alike = agent.params == new.params and not (
@@ -309,28 +371,34 @@ def _pool(new: AgentScores, agents: list[AgentScores]) -> None:
 
 def differing_inputs(first: AgentScores, other: AgentScores) -> list[str]:
     """The code and data that both were trained with, in different versions."""
-    ours, theirs = (dict(ChainMap(*agent.inputs.values())) for agent in (first, other))
-    return sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
+    first_inputs = dict(ChainMap(*first.inputs.values()))
+    other_inputs = dict(ChainMap(*other.inputs.values()))
+    shared = first_inputs.keys() & other_inputs.keys()
+    return sorted(name for name in shared if first_inputs[name] != other_inputs[name])
 
 
 def differing_conditions(first: AgentScores, other: AgentScores) -> dict[str, list[str]]:
-    """By task, each way in which the two were scored otherwise, in words."""
-    found: dict[str, list[str]] = {}
+    """Each way in which two agents were scored otherwise, in words and by task."""
+    differences: dict[str, list[str]] = {}
     for task in sorted(first.conditions.keys() & other.conditions.keys()):
-        ours, theirs = first.conditions[task], other.conditions[task]
+        first_values = first.conditions[task]
+        other_values = other.conditions[task]
         # Scores without a record know only what the params say, which has no cap or package.
-        are_recorded = "step_cap" in ours and "step_cap" in theirs
-        for key in ours | theirs:
+        are_recorded = "step_cap" in first_values and "step_cap" in other_values
+        for key in first_values | other_values:
             is_known = are_recorded or key.startswith(("env.kwargs", "env.teams"))
             if key.startswith(USERS_INPUTS):
-                is_known = key in ours and key in theirs
-            if is_known and ours.get(key) != theirs.get(key):
-                found.setdefault(task, []).append(_in_words(key, ours, theirs))
-    return found
+                is_known = key in first_values and key in other_values
+            if is_known and first_values.get(key) != other_values.get(key):
+                differences.setdefault(task, []).append(_in_words(key, first_values, other_values))
+    return differences
 
 
 def _in_words(key: str, *sides: Mapping[str, Any]) -> str:
-    """A digest would tell a reader nothing, so only what it stands for is named."""
+    """Say how a condition differs between the sides.
+
+    A digest would tell a reader nothing, so only what it stands for is named.
+    """
     if key == "environment_code":
         return "another version of the environment's code"
     if key.startswith((*USERS_INPUTS, "opponent.")):
@@ -340,14 +408,17 @@ def _in_words(key: str, *sides: Mapping[str, Any]) -> str:
 
 
 def _folder_names(agents: Sequence[AgentScores]) -> list[str]:
-    # Not resolved: a link's own name is the one that the user chose.
-    groups = [[Path(os.path.normpath(path.absolute())) for _, path in a.folders] for a in agents]
-    everyone = [folder for group in groups for folder in group]
+    """A name for each agent: that of a parent which holds only its folders, or else theirs."""
+    # The paths are not resolved, since a link's own name is the one that the user chose.
+    groups = [
+        [Path(os.path.normpath(path.absolute())) for _, path in agent.folders] for agent in agents
+    ]
+    all_folders = [folder for group in groups for folder in group]
     homes = []
     for group in groups:
         parent = Path(os.path.commonpath(group))
-        inside = sum(folder.is_relative_to(parent) for folder in everyone)
-        homes.append([parent] if inside == len(group) < len(everyone) else group)
+        inside = sum(folder.is_relative_to(parent) for folder in all_folders)
+        homes.append([parent] if inside == len(group) < len(all_folders) else group)
     named = [folder for home in homes for folder in home]
     return ["+".join(_shortest_unique_ending(folder, named) for folder in home) for home in homes]
 
@@ -365,9 +436,13 @@ def _shortest_unique_ending(folder: Path, folders: Sequence[Path]) -> str:
 
 
 def _name_the_task(agents: Sequence[AgentScores]) -> None:
-    """Scores without a task column are of the one task that the other agents have."""
+    """Assign scores without a task column to the one task that the other agents have."""
     named = {task for agent in agents for task in agent.scores} - {UNNAMED_TASK}
-    for agent in (agent for agent in agents if named and UNNAMED_TASK in agent.scores):
+    if not named:
+        return
+    for agent in agents:
+        if UNNAMED_TASK not in agent.scores:
+            continue
         if len(named) > 1 or len(agent.scores) > 1:
             raise UserError(
                 "A score file has no task column, and the other scores are of "
@@ -388,7 +463,8 @@ def _check_size(agents: Sequence[AgentScores]) -> None:
 def _check_spelling(names: Sequence[str], kind: str) -> None:
     spellings: dict[str, str] = {}
     for name in names:
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
+        first = spellings.setdefault(name.casefold(), name)
+        if first != name:
             raise UserError(
                 f"The {kind} {first!r} and {name!r} differ only in case. Spell them alike, or "
                 "give them different names."

@@ -22,11 +22,11 @@ MIN_SEEDS_FOR_A_VERDICT = 4
 
 _MIN_DEGREES_FOR_PERCENTILES = 4
 KEPT_SHARE = 0.1
-"""An end that the permutation test puts clear of 0 keeps this much of its distance."""
+"""The share of its distance from 0 that an end keeps, if the permutation test puts it clear."""
 _SCORES_PER_BATCH = 1_000_000
 
 Aggregate = Callable[[Sequence[Scores]], Scores]
-"""Reduces one `[..., seed]` array per task to `[...]`."""
+"""A function that reduces one `[..., seed]` array per task to `[...]`."""
 Statistic = Literal["iqm", "mean", "median"]
 Word = Literal["better", "worse", "cannot tell"]
 
@@ -47,7 +47,7 @@ class Estimate:
         return 1 - (1 - CONFIDENCE) ** (1 / self.tied)
 
     def describe(self) -> str:
-        """As `str`, but ties get a whole clause on what they can rule out."""
+        """The estimate as text. Unlike in `str`, ties get a clause on what they can rule out."""
         if not self.tied:
             return str(self)
         value = format_score(self.value)
@@ -60,6 +60,7 @@ class Estimate:
         return f"{value} [{format_score(self.low)}, {format_score(self.high)}]"
 
     def as_metrics(self, name: str) -> dict[str, float]:
+        """The value under `name`, and any interval under `name_low` and `name_high`."""
         ends = {f"{name}_low": self.low, f"{name}_high": self.high}
         return {name: self.value} | {key: end for key, end in ends.items() if end is not None}
 
@@ -76,15 +77,22 @@ class Verdict:
         return {"verdict": self.word, "difference": asdict(self.difference), "reason": self.reason}
 
     def withheld(self, reason: str) -> "Verdict":
-        """No verdict, for scores that were not earned on the same task."""
+        """This verdict as "cannot tell", for scores that were not earned on the same task."""
         return Verdict("cannot tell", Estimate(self.difference.value, None, None), reason)
 
 
 def format_score(score: float) -> str:
+    """A score as text, with fewer decimals the larger it is."""
     size = abs(score)
     if 0 < size < 0.01 or size >= 1e9:
         return f"{score:.3g}"
-    return f"{score + 0.0:.{3 if size < 10 else 2 if size < 100 else 1}f}"
+    if size < 10:
+        decimals = 3
+    elif size < 100:
+        decimals = 2
+    else:
+        decimals = 1
+    return f"{score + 0.0:.{decimals}f}"  # Adding 0.0 turns -0.0 into 0.0.
 
 
 def iqm(scores: ArrayLike) -> float:
@@ -93,28 +101,37 @@ def iqm(scores: ArrayLike) -> float:
 
 
 def estimate(scores: ArrayLike, statistic: Statistic = "iqm") -> Estimate:
+    """A statistic of one task's scores over seeds, with its interval."""
     return estimate_tasks([scores], AGGREGATES[statistic])
 
 
 def judge(
     candidate: ArrayLike, baseline: ArrayLike, maximize: bool = True, **options: Any
 ) -> Verdict:
+    """Judge a candidate against a baseline on one task. `options` go to `judge_tasks`."""
     return judge_tasks([candidate], [baseline], maximize, **options)
 
 
 def judge_differences(
     differences: ArrayLike, maximize: bool = True, comparisons: int = 1, resamples: int = RESAMPLES
 ) -> Verdict:
-    """Judge each seed's score minus that of a fixed policy on the same episodes."""
-    (scores,) = tasks = _checked([differences])
+    """Judge each seed's score minus that of a fixed policy on the same episodes.
+
+    Args:
+        comparisons: The number of verdicts that share one error rate.
+    """
+    tasks = _checked([differences])
+    (scores,) = tasks
     if len(scores) < MIN_SEEDS_FOR_A_VERDICT:
         return _too_few_seeds(iqm(scores), f"{len(scores)}")
-    found = _bootstrap(tasks, aggregate_iqm, resamples, ERROR_RATE / comparisons)
+    difference = _bootstrap(tasks, aggregate_iqm, resamples, ERROR_RATE / comparisons)
     # Ties are judged by a sign test, which takes their direction as likely as the other.
-    return _verdict(found, maximize, 0.5 ** len(scores) <= 2 * ERROR_RATE / comparisons)
+    passes_sign_test = 0.5 ** len(scores) <= 2 * ERROR_RATE / comparisons
+    return _verdict(difference, maximize, leaves_out_zero=passes_sign_test)
 
 
 def aggregate_iqm(tasks: Sequence[Scores]) -> Scores:
+    """The IQM of all tasks' runs, weighted so that each task counts equally."""
     runs = np.concatenate(tasks, axis=-1)
     count = runs.shape[-1]
     cut = count // 4
@@ -128,6 +145,7 @@ def aggregate_iqm(tasks: Sequence[Scores]) -> Scores:
 
 
 def aggregate_mean(tasks: Sequence[Scores]) -> Scores:
+    """The mean of the tasks' means."""
     return np.mean([task.mean(axis=-1) for task in tasks], axis=0)
 
 
@@ -159,14 +177,14 @@ def estimate_tasks(
     return _bootstrap(scores, aggregate, resamples)
 
 
-def share_of_wins(ours: Scores, theirs: Scores) -> Scores:
+def share_of_wins(candidate: Scores, baseline: Scores) -> Scores:
     """Mann and Whitney's U along the last axis, as a share of all pairs. Ties count half."""
     from scipy.stats import rankdata
 
-    count = ours.shape[-1]
-    ranks = rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
+    count = candidate.shape[-1]
+    ranks = rankdata(np.concatenate([candidate, baseline], axis=-1), axis=-1)
     wins = ranks[..., :count].sum(axis=-1) - count * (count + 1) / 2
-    return wins / (count * theirs.shape[-1])
+    return wins / (count * baseline.shape[-1])
 
 
 def probability_of_improvement(
@@ -174,16 +192,18 @@ def probability_of_improvement(
 ) -> Estimate:
     """The chance that a run scores above the baseline's on a random task. Ties count half."""
 
-    def wins(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Scores:
-        return np.mean([share_of_wins(*pair) for pair in zip(ours, theirs, strict=True)], axis=0)
+    def wins(first: Sequence[Scores], other: Sequence[Scores]) -> Scores:
+        return np.mean([share_of_wins(*pair) for pair in zip(first, other, strict=True)], axis=0)
 
-    ours, theirs = _checked(candidate), _checked(baseline)
-    if len(ours) == 1 and _seeds([*ours, *theirs]) > 1:
-        return _newcombe_interval(float(wins(ours, theirs)), len(ours[0]), len(theirs[0]))
-    found = _contrast(ours, theirs, wins, resamples)
-    if found.low is None or found.high is None:
-        return found
-    return Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0))
+    candidate_tasks = _checked(candidate)
+    baseline_tasks = _checked(baseline)
+    if len(candidate_tasks) == 1 and _seeds([*candidate_tasks, *baseline_tasks]) > 1:
+        share = float(wins(candidate_tasks, baseline_tasks))
+        return _newcombe_interval(share, len(candidate_tasks[0]), len(baseline_tasks[0]))
+    chance = _contrast(candidate_tasks, baseline_tasks, wins, resamples)
+    if chance.low is None or chance.high is None:
+        return chance
+    return Estimate(chance.value, max(chance.low, 0.0), min(chance.high, 1.0))
 
 
 def judge_tasks(
@@ -197,25 +217,33 @@ def judge_tasks(
     """Judge by the interval of the difference in IQM, which two methods make together.
 
     The permutation test decides whether it reaches 0, since only that keeps its error rate with few
-    seeds. The bootstrap widens it, for where agents differ by more than a shift. `paired`
-    scores come from the same seeds, in one order. Several `comparisons` share one error rate.
+    seeds. The bootstrap widens it, for where agents differ by more than a shift.
+
+    Args:
+        candidate: An array of scores over seeds for each task, as `baseline` is.
+        paired: Whether both sides' scores come from the same seeds, in one order.
+        comparisons: The number of verdicts that share one error rate.
     """
-    ours, theirs = _checked(candidate), _checked(baseline)
-    found = _contrast(ours, theirs, lambda a, b: aggregate_iqm(a) - aggregate_iqm(b), resamples)
+    candidate_tasks = _checked(candidate)
+    baseline_tasks = _checked(baseline)
+    difference = _contrast(
+        candidate_tasks, baseline_tasks, lambda a, b: aggregate_iqm(a) - aggregate_iqm(b), resamples
+    )
     if paired:
-        ours, theirs = (
-            [np.asarray(task, float) for task in side] for side in (candidate, baseline)
-        )
-    shifts = plausible_shifts(ours, theirs, ERROR_RATE / comparisons, paired)
+        # `_checked` sorts the scores, which would break up the pairs.
+        candidate_tasks = [np.asarray(task, float) for task in candidate]
+        baseline_tasks = [np.asarray(task, float) for task in baseline]
+    shifts = plausible_shifts(candidate_tasks, baseline_tasks, ERROR_RATE / comparisons, paired)
     if shifts is None:
-        return _too_few_seeds(found.value, f"{_seeds(ours)} against {_seeds(theirs)}")
+        seeds = f"{_seeds(candidate_tasks)} against {_seeds(baseline_tasks)}"
+        return _too_few_seeds(difference.value, seeds)
     low, high = shifts
-    if found.tied:
-        return _verdict(found, maximize, leaves_out_zero=low > 0 or high < 0)
-    low = _widened(low, found.low, found.value)
-    high = -_widened(-high, found.high and -found.high, -found.value)
-    verdict = _verdict(Estimate(found.value, low, high + 0.0), maximize)
-    if paired and verdict.word == "cannot tell" and sum(map(len, ours)) < MIN_PAIRS:
+    if difference.tied:
+        return _verdict(difference, maximize, leaves_out_zero=low > 0 or high < 0)
+    low = _widened(low, difference.low, difference.value)
+    high = -_widened(-high, difference.high and -difference.high, -difference.value)
+    verdict = _verdict(Estimate(difference.value, low, high + 0.0), maximize)
+    if paired and verdict.word == "cannot tell" and sum(map(len, candidate_tasks)) < MIN_PAIRS:
         advice = (
             f"With {MIN_PAIRS} seeds or more, each is compared with its twin on the same "
             "episodes, which can narrow the interval a lot."
@@ -227,11 +255,13 @@ def judge_tasks(
 def _widened(by_test: float, by_bootstrap: float | None, value: float) -> float:
     """The lower end of an interval. The bootstrap may not take it across 0."""
     low = by_test if by_bootstrap is None else min(by_test, by_bootstrap)
-    return min(max(low, KEPT_SHARE * by_test) if by_test > 0 else low, value)
+    if by_test > 0:
+        low = max(low, KEPT_SHARE * by_test)
+    return min(low, value)
 
 
 def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool = False) -> Verdict:
-    """The one place where an interval becomes a word. `leaves_out_zero` stands in for none."""
+    """Turn an interval into a word. `leaves_out_zero` decides where there is no interval."""
     if difference.low is not None and difference.high is not None:
         leaves_out_zero = difference.low > 0 or difference.high < 0
         reach = "leaves out 0" if leaves_out_zero else "reaches 0, so luck could explain it"
@@ -255,7 +285,7 @@ def _too_few_seeds(difference: float, seeds: str) -> Verdict:
 
 
 def _checked(tasks: Sequence[ArrayLike]) -> list[Scores]:
-    """Sorted, so that the order of the seeds cannot change a resample."""
+    """Each task's scores as a valid array, sorted so that the seeds' order changes no resample."""
     scores = [np.asarray(task, dtype=np.float64) for task in tasks]
     if not scores or any(task.ndim != 1 or task.size == 0 for task in scores):
         raise ValueError("Each task needs a flat list of at least one score.")
@@ -265,29 +295,32 @@ def _checked(tasks: Sequence[ArrayLike]) -> list[Scores]:
 
 
 def _seeds(tasks: Sequence[Scores]) -> int:
+    """The fewest seeds that any task has."""
     return min(len(task) for task in tasks)
 
 
-def _newcombe_interval(share: float, ours: int, theirs: int) -> Estimate:
+def _newcombe_interval(share: float, candidate_seeds: int, baseline_seeds: int) -> Estimate:
     """Newcombe's (2006) method 5. A bootstrap would call a clean sweep of three seeds certain."""
     from scipy.special import ndtri
 
     chance = np.linspace(0, 1, 10_001)
-    spare = (ours + theirs) / 2 - 1
+    spare = (candidate_seeds + baseline_seeds) / 2 - 1
     overlap = 1 + spare * ((1 - chance) / (2 - chance) + chance / (1 + chance))
-    error = np.sqrt(chance * (1 - chance) * overlap / (ours * theirs))
+    error = np.sqrt(chance * (1 - chance) * overlap / (candidate_seeds * baseline_seeds))
     plausible = chance[np.abs(chance - share) <= ndtri((1 + CONFIDENCE) / 2) * error]
     return Estimate(share, float(plausible.min(initial=share)), float(plausible.max(initial=share)))
 
 
 def _contrast(
-    ours: Sequence[Scores],
-    theirs: Sequence[Scores],
+    candidate: Sequence[Scores],
+    baseline: Sequence[Scores],
     contrast: Callable[[Sequence[Scores], Sequence[Scores]], Scores],
     resamples: int,
 ) -> Estimate:
-    both, split = [*ours, *theirs], len(ours)
-    return _bootstrap(both, lambda all_: contrast(all_[:split], all_[split:]), resamples)
+    """Bootstrap a function of both sides' scores, redrawing each side by itself."""
+    both = [*candidate, *baseline]
+    split = len(candidate)
+    return _bootstrap(both, lambda tasks: contrast(tasks[:split], tasks[split:]), resamples)
 
 
 def _bootstrap(
@@ -299,18 +332,19 @@ def _bootstrap(
     """
     from scipy.special import ndtr, stdtrit
 
-    value, seeds = float(aggregate(tasks)), _seeds(tasks)
+    value = float(aggregate(tasks))
+    seeds = _seeds(tasks)
     if seeds < 2:
         return Estimate(value, None, None)
     if all(np.ptp(task) <= 1e-12 * np.abs(task).max() for task in tasks):
         return Estimate(value, None, None, tied=seeds)
     replicates = np.concatenate([aggregate(batch) for batch in _resampled(tasks, resamples)])
     degrees = _degrees_of_freedom(tasks)
-    reach = math.sqrt(seeds / (seeds - 1)) * stdtrit(
-        degrees, 1 - (error_rate or (1 - CONFIDENCE) / 2)
-    )
+    tail = error_rate or (1 - CONFIDENCE) / 2
+    reach = math.sqrt(seeds / (seeds - 1)) * stdtrit(degrees, 1 - tail)
     # Percentiles stay within the scores, and three seeds miss the truth one time in four.
-    has_few, ends = degrees < _MIN_DEGREES_FOR_PERCENTILES, []
+    has_few = degrees < _MIN_DEGREES_FOR_PERCENTILES
+    ends = []
     if has_few or error_rate:
         margin = reach * (replicates - value).std()
         ends += [value - margin, value + margin]
@@ -342,6 +376,8 @@ def _resampled(tasks: Sequence[Scores], resamples: int) -> Iterator[list[Scores]
 
 @dataclass(frozen=True)
 class Scale:
+    """A linear map that normalises a score: `zero` becomes 0, and `zero + unit` becomes 1."""
+
     zero: float
     unit: float
 
@@ -350,9 +386,15 @@ class Scale:
 
 
 def from_random_to_best(random: float, scores: Iterable[float], sign: int = 1) -> Scale:
-    """The random policy is at 0, and the best run is 1 away from it, on the better side.
+    """A scale that puts the random policy at 0, and the best run 1 away on the better side.
 
     Where no run beats the random policy, the worst run is 1 away on the other side.
+
+    Args:
+        random: The random policy's score.
+        sign: 1 if a higher score is better, and -1 if a lower one is.
     """
     gains = [sign * (score - random) for score in scores] or [0]
-    return Scale(random, max(gains) if max(gains) > 0 else -min(gains) or 1.0)
+    if max(gains) > 0:
+        return Scale(random, max(gains))
+    return Scale(random, -min(gains) or 1.0)
