@@ -17,16 +17,20 @@ LEFT, RIGHT, TOP, BOTTOM = 58, 345, 8, 180
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart's lines and ticks, in the SVG's own units."""
+
     lines: dict[str, tuple[str, str]]
-    """By label, the points of the IQM over seeds, and those around the lowest and highest seed."""
+    """The points of each label's IQM over seeds, and of its band from lowest to highest seed."""
     levels: dict[str, float]
-    """By baseline, the height of its line."""
+    """The height of each baseline's line."""
     x_ticks: list[tuple[str, float]]
     y_ticks: list[tuple[str, float]]
 
 
 @dataclass(frozen=True)
 class _Axis:
+    """A map from values between `low` and `high` to positions between `start` and `end`."""
+
     low: float
     high: float
     start: float
@@ -40,7 +44,7 @@ class _Axis:
         if is_log:
             low, high = math.floor(low), math.ceil(high)
         margin = 0.04 * max(high - low, 1e-3 * abs(high)) or 0.5
-        return cls(low - margin, high + margin, start, end, is_log)
+        return cls(low=low - margin, high=high + margin, start=start, end=end, is_log=is_log)
 
     def place(self, values: ArrayLike) -> np.ndarray:
         if self.is_log:
@@ -57,11 +61,17 @@ class _Axis:
 def chart_of(
     rows: Rows, labels: Mapping[str, str], levels: Mapping[str, float], is_log: bool
 ) -> Chart | None:
-    """These columns of a run's curves, if any of them has a finite value."""
-    found = {label: by_step(rows, column) for column, label in labels.items()}
+    """Lay out some columns of a run's curves, or return None if none has a finite value.
+
+    Args:
+        labels: The label of each column to draw.
+        levels: The scores to draw as horizontal lines, by name.
+        is_log: Whether the y axis is logarithmic, provided that some value is positive.
+    """
+    by_label = {label: by_step(rows, column) for column, label in labels.items()}
     curves = {
         label: (steps, np.array([(iqm(seeds), seeds.min(), seeds.max()) for seeds in values]))
-        for label, (steps, values) in found.items()
+        for label, (steps, values) in by_label.items()
         if values
     }
     if not curves:
@@ -76,10 +86,14 @@ def chart_of(
             for column in y.place(table).T
         )
         # The first point is given twice, so that a lone one shows as a dot.
-        lines[label] = " ".join(middle[:1] + middle), " ".join(lowest + highest[::-1])
+        line = " ".join(middle[:1] + middle)
+        band = " ".join(lowest + highest[::-1])
+        lines[label] = (line, band)
     return Chart(
-        lines,
-        {name: float(y.place(level)) for name, level in levels.items()},
-        [(EngFormatter(sep="").format_eng(tick), float(x.place(tick))) for tick in x.ticks()],
-        [(f"{tick:g}", float(y.place(tick))) for tick in y.ticks()],
+        lines=lines,
+        levels={name: float(y.place(level)) for name, level in levels.items()},
+        x_ticks=[
+            (EngFormatter(sep="").format_eng(tick), float(x.place(tick))) for tick in x.ticks()
+        ],
+        y_ticks=[(f"{tick:g}", float(y.place(tick))) for tick in y.ticks()],
     )

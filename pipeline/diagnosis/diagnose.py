@@ -1,4 +1,4 @@
-"""From the evidence to findings, in order. Those that name no cause report a bare symptom.
+"""Turning a run's evidence into ordered findings. Those that name no cause report a bare symptom.
 
 The limits were set on planted faults, and `benchmarks.diagnosis` tests them on other tasks.
 """
@@ -21,34 +21,40 @@ from qsweep.pipeline.diagnosis.remedies import (
 )
 
 BLAME_A_KEY = (
-    *("bad_scale", "short_horizon", "learning_rate_too_high", "learning_rate_too_low"),
-    *("too_much_exploration", "too_little_exploration"),
+    "bad_scale",
+    "short_horizon",
+    "learning_rate_too_high",
+    "learning_rate_too_low",
+    "too_much_exploration",
+    "too_little_exploration",
 )
+"""The kinds of finding that put the fault down to a param."""
 
 
 def diagnose(run: Evidence) -> list[Finding]:
-    """With the likeliest cause first."""
+    """The findings on a run, at most one of each kind, with the likeliest cause first."""
     if not run.played:
         message = "Every seed diverged: its loss or its weights stopped being finite."
-        return [
-            Finding(
-                "q_diverging", message, {"agent.learning_rate": run.task.agent.learning_rate / 10}
-            )
-        ]
+        to_try = {"agent.learning_rate": run.task.agent.learning_rate / 10}
+        return [Finding("q_diverging", message, to_try)]
     of_scoring = of_environment.same_episodes(run) or of_environment.drift(run)
-    found = [of_scoring]
+    findings = [of_scoring]
     if not symptoms.is_at_its_ceiling(run):
-        found += [check(run) for check in OF_LEARNING]
+        findings += [check(run) for check in OF_LEARNING]
         # These follow from most other faults, and so say something only by themselves.
-        found += [] if any(found) else [greedy_is_worse(run), overestimation(run)]
+        if not any(findings):
+            findings += [greedy_is_worse(run), overestimation(run)]
     by_kind: dict[str, Finding] = {}
-    for finding in filter(None, found):
+    for finding in filter(None, findings):
         by_kind.setdefault(finding.kind, finding)
     return _mended_together(list(by_kind.values()))
 
 
 def _mended_together(findings: list[Finding]) -> list[Finding]:
-    """Wrong keys can make up for each other, so that mending only one lowers the score."""
+    """Have the first finding advise the params of all that blame a key, if it is one of several.
+
+    Wrong keys can make up for each other, so that mending only one lowers the score.
+    """
     blamed = [finding for finding in findings if finding.kind in BLAME_A_KEY]
     if len(blamed) < 2 or blamed[0] is not findings[0]:
         return findings
@@ -58,7 +64,11 @@ def _mended_together(findings: list[Finding]) -> list[Finding]:
 
 
 def collapse(run: Evidence) -> Finding | None:
-    if run.updates < symptoms.FEW_UPDATES or not (symptom := symptoms.collapse(run)):
+    """Report an agent that learned and then lost what it had learned."""
+    if run.updates < symptoms.FEW_UPDATES:
+        return None
+    symptom = symptoms.collapse(run)
+    if not symptom:
         return None
     message = f"{symptom} Later updates have undone what it had learned.{symptoms.dormancy(run)}"
     return Finding(
@@ -69,9 +79,11 @@ def collapse(run: Evidence) -> Finding | None:
 
 
 def below_the_log(run: Evidence) -> Finding | None:
+    """Report an agent that was trained offline and scores less than its log's episodes."""
     if not (run.logs and run.task.config.train.is_offline):
         return None
-    logged, luck = run.logs["return"], 3 * run.noise / len(run.played) ** 0.5
+    logged = run.logs["return"]
+    luck = 3 * run.noise / len(run.played) ** 0.5
     # Where only a time limit ends an episode, a return grows with that limit.
     is_timed = all(metrics["capped"].all() for metrics in run.played.values())
     if is_timed and not math.isclose(run.logs["length"], run.length, rel_tol=0.1):
@@ -88,10 +100,12 @@ def below_the_log(run: Evidence) -> Finding | None:
 
 
 def still_improving(run: Evidence) -> Finding | None:
+    """Report a budget that ended before the agent had settled."""
     # Under a high learning rate, its decay alone makes the last evaluations the best.
-    if (is_hasty(run) and run.updates >= symptoms.FEW_UPDATES) or not (
-        symptom := symptoms.still_improving(run)
-    ):
+    if is_hasty(run) and run.updates >= symptoms.FEW_UPDATES:
+        return None
+    symptom = symptoms.still_improving(run)
+    if not symptom:
         return None
     return Finding(
         "still_improving",
@@ -101,6 +115,7 @@ def still_improving(run: Evidence) -> Finding | None:
 
 
 def seeds_split(run: Evidence) -> Finding | None:
+    """Report that some seeds learned much more than others."""
     if not (symptom := symptoms.split(run)):
         return None
     message = f"{symptom} Whether a run finds the better policy is left to luck."
@@ -108,32 +123,35 @@ def seeds_split(run: Evidence) -> Finding | None:
 
 
 def greedy_is_worse(run: Evidence) -> Finding | None:
-    ended, task = run.at_end("return", 0.1), run.task
-    is_alike = not task.is_shaped and len(task.learned) == 1 and not task.spec.turn_based
-    if not (
-        is_alike
-        and ended - run.score > max(0.4 * abs(ended - run.floor), 4 * run.noise)
-        and ended > run.floor
-    ):
+    """Report a greedy policy that scores far less than the last episodes of training did."""
+    task = run.task
+    final_return = run.at_end("return", 0.1)
+    is_comparable = not task.is_shaped and len(task.learned) == 1 and not task.spec.turn_based
+    if not is_comparable:
+        return None
+    margin = max(0.4 * abs(final_return - run.floor), 4 * run.noise)
+    if not (final_return - run.score > margin and final_return > run.floor):
         return None
     message = (
-        f"Training ended at a return of {shown(ended)}, but the greedy policy scores "
+        f"Training ended at a return of {shown(final_return)}, but the greedy policy scores "
         f"{shown(run.score)}. It may get stuck in a loop that a random action breaks."
     )
     return Finding("training_disagrees", message, unusual(run) or longer(run))
 
 
 def trivial_policy(run: Evidence) -> Finding | None:
+    """Report an agent that is no better than random play or a constant action."""
     if not (symptom := symptoms.trivial(run)):
         return None
-    is_level = run.trivial == CONSTANT and not run.lead
     meaning = "So it has learned nothing that a trivial policy lacks."
-    meaning += " That is no fault if one action is really the best play." * is_level
+    if run.trivial == CONSTANT and not run.lead:
+        meaning += " That is no fault if one action is really the best play."
     message = f"{symptom} {meaning}{symptoms.dormancy(run)}"
     return Finding("trivial_policy", message, unusual(run) or longer(run))
 
 
 def overestimation(run: Evidence) -> Finding | None:
+    """Report Q-values that lie far above the returns that followed."""
     if not (run.estimation and run.estimation.error > 1) or run.task.agent.learner != "replay":
         return None
     agent = run.task.agent
@@ -156,6 +174,9 @@ OF_LEARNING: tuple[Callable[[Evidence], Finding | None], ...] = (
     below_the_log,
     of_environment.needs_memory,
     of_environment.shaping_misleads,
-    *(collapse, still_improving, seeds_split, trivial_policy),
+    collapse,
+    still_improving,
+    seeds_split,
+    trivial_policy,
 )
-"""A fault that can bring about another's symptoms comes before it."""
+"""The checks of learning. A fault that can bring about another's symptoms comes before it."""

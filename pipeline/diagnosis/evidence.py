@@ -22,7 +22,7 @@ TRACED_SEEDS = 5
 
 
 class Estimation(NamedTuple):
-    """Means over the steps of the scored episodes, in the task's units."""
+    """Q beside the real return, as means over the scored steps and in the task's units."""
 
     q: float
     earned: float
@@ -32,11 +32,14 @@ class Estimation(NamedTuple):
 
     @property
     def error(self) -> float:
+        """How far Q lies above the real return, as a share of that return's size."""
         return (self.q - self.earned) / self.size
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The runs of one task over several seeds, with the measures that the checks share."""
+
     task: Task
     records: Sequence[RunRecord]
     played: Mapping[int, Metrics]
@@ -59,7 +62,9 @@ class Evidence:
                 seed = record.seed
                 played[seed], traces[seed] = traced_metrics(task, record.policy, seed)
         logs = None if task.trained_on else log_summary(task)
-        return cls(task, records, played, traces, baselines, logs)
+        return cls(
+            task=task, records=records, played=played, traces=traces, baselines=baselines, logs=logs
+        )
 
     @cached_property
     def curves(self) -> list[Row]:
@@ -75,6 +80,7 @@ class Evidence:
 
     @cached_property
     def scores(self) -> np.ndarray:
+        """The mean return of each seed that finished."""
         return np.array([metrics["return"].mean() for metrics in self.played.values()])
 
     @property
@@ -89,34 +95,39 @@ class Evidence:
 
     @property
     def curve_noise(self) -> float:
-        """The same for a point of the evaluations' curve."""
+        """The standard error of one point of the evaluations' curve."""
         config = self.task.config
         return self.noise * (config.evaluate.episodes / config.train.eval_episodes) ** 0.5
 
     @cached_property
     def length(self) -> float:
+        """The mean length of the scored episodes."""
         return statistics.fmean(metrics["length"].mean() for metrics in self.played.values())
 
     def mean_of(self, baseline: str, metric: str = "return") -> float:
+        """A baseline's mean metric over the seeds that finished."""
         scores = self.baselines[baseline].scores(metric)
         return statistics.fmean(scores[seed] for seed in self.played)
 
     @cached_property
     def trivial(self) -> str:
-        """The better of random play and the best constant action."""
+        """The name of the better baseline, of random play and the best constant action."""
         return max(
             (name for name in (RANDOM, CONSTANT) if name in self.baselines), key=self.mean_of
         )
 
     @property
     def floor(self) -> float:
+        """The score of the better trivial policy."""
         return self.mean_of(self.trivial)
 
     @property
     def lead(self) -> float:
+        """The agent's score minus that of the better trivial policy."""
         return self.score - self.floor
 
     def curves_by_seed(self, column: str) -> list[list[float]]:
+        """The values of a column over training, for each seed that finished."""
         rows = [row for row in self.curves if column in row]
         return [[row[column] for row in rows if row["seed"] == seed] for seed in self.played]
 
@@ -126,7 +137,7 @@ class Evidence:
         return np.array([values.mean() for values in by_step(rows, column)[1]])
 
     def at_end(self, column: str, share: float = 0.2) -> float:
-        """Its mean over the last `share` of training, or NaN if it was not recorded."""
+        """A column's mean over the last `share` of training, or NaN if it was not recorded."""
         curve = self.curve(column)
         return float(curve[int((1 - share) * len(curve)) :].mean()) if len(curve) else np.nan
 
@@ -140,16 +151,18 @@ class Evidence:
 
     @property
     def gamma(self) -> float:
+        """The discount, or the value at which its schedule ends."""
         gamma = self.task.agent.gamma
         return gamma.end if isinstance(gamma, Schedule) else gamma
 
     @property
     def horizon(self) -> float:
+        """The number of steps that the discount looks ahead."""
         return 1 / (1 - self.gamma) if self.gamma < 1 else np.inf
 
     @cached_property
     def trajectories(self) -> list[Trajectory]:
-        return [found for trace in self.traces.values() for found in trace.trajectories()]
+        return [trajectory for trace in self.traces.values() for trajectory in trace.trajectories()]
 
     @property
     def random_trajectories(self) -> Sequence[Trajectory]:
@@ -159,49 +172,59 @@ class Evidence:
     def reward_size(self) -> float:
         """The root mean square of the scored rewards, times any fixed `agent.reward_scale`."""
         played = (*self.trajectories, *self.random_trajectories)
-        rewards = np.concatenate([found.rewards for found in played])
+        rewards = np.concatenate([trajectory.rewards for trajectory in played])
         return float(np.sqrt(np.mean(rewards**2))) * self.task.agent.reward_factor
 
     @cached_property
     def estimation(self) -> Estimation | None:
-        """None where Q is not meant to be the return of the scored rewards."""
-        task, agent = self.task, self.task.agent
-        is_shaped = agent.plugins or agent.objective or task.is_shaped
-        is_other = agent.munchausen.enabled or agent.mixer != "independent" or task.spec.turn_based
-        is_other |= task.config.train.is_offline and agent.conservative_weight > 0
-        if is_shaped or is_other or agent.algorithm != "q_learning":
+        """Q beside the return that followed, or None where Q is not meant to be that return."""
+        if not self._q_predicts_scored_return():
             return None
-        q_values, returns, weights = map(
-            np.concatenate, zip(*map(self._returns_of, self.trajectories), strict=True)
-        )
-        q = np.average(q_values / agent.reward_factor, weights=weights)
+        reward_factor = self.task.agent.reward_factor
+        by_trajectory = [self._returns_of(trajectory) for trajectory in self.trajectories]
+        q_values, returns, weights = map(np.concatenate, zip(*by_trajectory, strict=True))
+        q = np.average(q_values / reward_factor, weights=weights)
         size = np.average((returns / weights) ** 2, weights=weights) ** 0.5
         # A policy that earns next to nothing must not make every error look large.
-        size = max(size, self.reward_size / agent.reward_factor)
-        return (
-            Estimation(float(q), float(returns.sum() / weights.sum()), float(size))
-            if size
-            else None
-        )
+        size = max(size, self.reward_size / reward_factor)
+        if not size:
+            return None
+        return Estimation(q=float(q), earned=float(returns.sum() / weights.sum()), size=float(size))
 
-    def _returns_of(self, found: Trajectory) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _q_predicts_scored_return(self) -> bool:
+        task = self.task
+        agent = task.agent
+        is_shaped = agent.plugins or agent.objective or task.is_shaped
+        has_other_target = (
+            agent.munchausen.enabled or agent.mixer != "independent" or task.spec.turn_based
+        )
+        is_conservative = task.config.train.is_offline and agent.conservative_weight > 0
+        if is_shaped or has_other_target or is_conservative:
+            return False
+        return agent.algorithm == "q_learning"
+
+    def _returns_of(self, trajectory: Trajectory) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each step's Q, its discounted return, and the share of its discounts that were paid."""
-        rewards = found.rewards.clip(-1, 1) if self.task.agent.clip_rewards else found.rewards
-        returns, total = np.zeros(len(rewards)), 0.0
+        rewards = (
+            trajectory.rewards.clip(-1, 1) if self.task.agent.clip_rewards else trajectory.rewards
+        )
+        returns = np.zeros(len(rewards))
+        total = 0.0
         for step in reversed(range(len(rewards))):
             returns[step] = total = rewards[step] + self.gamma * total
-        is_whole = found.terminated or self.gamma == 1
+        is_whole = trajectory.terminated or self.gamma == 1
         paid = 1 - (not is_whole) * self.gamma ** np.arange(len(rewards), 0, -1)
-        return found.q_values, returns, paid
+        return trajectory.q_values, returns, paid
 
     @cached_property
     def share_beyond_horizon(self) -> float:
-        """Of the scored steps, those over two horizons before an episode's end or a rare reward."""
-        rewards = np.concatenate([found.rewards for found in self.trajectories])
-        usual, far = statistics.mode(rewards.tolist()), 0
-        for found in self.trajectories:
-            is_event = found.rewards != usual
-            is_event[-1] |= found.terminated
+        """The share of scored steps over two horizons before an episode's end or a rare reward."""
+        rewards = np.concatenate([trajectory.rewards for trajectory in self.trajectories])
+        usual_reward = statistics.mode(rewards.tolist())
+        far_steps = 0
+        for trajectory in self.trajectories:
+            is_event = trajectory.rewards != usual_reward
+            is_event[-1] |= trajectory.terminated
             gaps = np.diff(np.flatnonzero(is_event), prepend=-1)
-            far += np.maximum(gaps - 2 * self.horizon, 0).sum()
-        return float(far / len(rewards))
+            far_steps += np.maximum(gaps - 2 * self.horizon, 0).sum()
+        return float(far_steps / len(rewards))

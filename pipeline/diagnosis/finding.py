@@ -10,11 +10,13 @@ from qsweep.shell import command_line
 
 @dataclass(frozen=True)
 class Finding:
+    """One likely fault of a run, with the params that may mend it."""
+
     kind: str
     message: str
     """What was seen, with numbers, and its likely cause."""
     to_try: dict[str, Any] = field(default_factory=dict)
-    """By dotted key, the params to try. It is empty if only a change to your code can help."""
+    """The params to try, by dotted key. It is empty if only a change to your code can help."""
 
     @property
     def options(self) -> str:
@@ -23,7 +25,11 @@ class Finding:
         return " ".join(command_line("-S", setting) for setting in settings)
 
     def set_in(self, places: Mapping[str, str]) -> "Finding":
-        """The finding with some keys to try inside their places, such as `benchmark.tasks.maze`."""
+        """The finding with some of its keys to try moved into other sections of the params.
+
+        Args:
+            places: The section of each key to move, such as `benchmark.tasks.maze`.
+        """
         to_try = {
             f"{places[key]}.{key}" if key in places else key: value
             for key, value in self.to_try.items()

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +20,17 @@ STARTS_TO_COMPARE = 5
 
 
 def same_episodes(run: Evidence) -> Finding | None:
+    """Report an environment that ignores its seed, so that all scored episodes are the same."""
     played = {
-        b"".join(np.asarray(part).tobytes() for part in found)
-        for found in run.traces[min(run.traces)].trajectories()
+        b"".join(np.asarray(part).tobytes() for part in trajectory)
+        for trajectory in run.traces[min(run.traces)].trajectories()
     }
-    starts = {found.observations[0].tobytes() for found in run.random_trajectories}
+    starts = {trajectory.observations[0].tobytes() for trajectory in run.random_trajectories}
     if len(played) > 1 or len(starts) > 1 or len(run.random_trajectories) < 2:
         return None
     # Each scored episode had a new instance, so one instance now starts several.
-    seen = run.task.env.run(partial(_starts_of_one_instance, run.task.learned[0]))
-    if len(seen) == 1 and not (run.has_drifted and follows_its_seeds(run.task.env)):
+    later_starts = run.task.env.run(partial(_starts_of_one_instance, run.task.learned[0]))
+    if len(later_starts) == 1 and not (run.has_drifted and follows_its_seeds(run.task.env)):
         return None
     return Finding(
         "same_episodes",
@@ -41,38 +43,45 @@ def same_episodes(run: Evidence) -> Finding | None:
 
 
 def _starts_of_one_instance(team: str, env: EnvFactory) -> set[bytes]:
-    seen = set()
+    starts = set()
     with closing(env.make_vector(1)) as envs:
         for seed in final_episodes(0, STARTS_TO_COMPARE):
             envs.reset(np.array([0]), np.array([seed]))
-            seen.add(envs.observe()[team].values.tobytes())
-    return seen
+            starts.add(envs.observe()[team].values.tobytes())
+    return starts
 
 
 def drift(run: Evidence) -> Finding | None:
-    task, ended = run.task, run.at_end("return")
+    """Report an environment that changes as it is used, so that scoring and training disagree."""
+    task = run.task
+    final_return = run.at_end("return")
     is_curriculum = task.is_shaped
-    if is_curriculum or not run.has_drifted or not abs(ended - run.score) > 0.05 * abs(run.lead):
+    if is_curriculum or not run.has_drifted:
+        return None
+    disagrees = abs(final_return - run.score) > 0.05 * abs(run.lead)
+    if not disagrees:
         return None
     if not follows_its_seeds(task.env):
         return None
     return Finding(
         "training_disagrees",
-        f"The score is {shown(run.score)}, but training ended at {shown(ended)}, and a new "
+        f"The score is {shown(run.score)}, but training ended at {shown(final_return)}, and a new "
         "instance of the environment plays training's episodes otherwise. It changes as it is "
-        "used, and "
-        "scoring sees only how it begins. Let env.reset_options choose the level to score, and "
-        "move any curriculum into a train_only wrapper.",
+        "used, and scoring sees only how it begins. Let env.reset_options choose the level to "
+        "score, and move any curriculum into a train_only wrapper.",
     )
 
 
 def no_reward(run: Evidence) -> Finding | None:
-    task, returns = run.task, run.curve("return")
+    """Report a run that saw no reward, or the same return in every episode."""
+    task = run.task
+    returns = run.curve("return")
     has_explored = run.at_end("epsilon", 1) >= symptoms.MIN_EPSILON
-    if len(shares := run.curve("nonzero_rewards")) and not shares.any():
-        seen = f"No reward was seen in {run.steps:,} steps of training: every one was 0."
+    shares = run.curve("nonzero_rewards")
+    if len(shares) and not shares.any():
+        symptom = f"No reward was seen in {run.steps:,} steps of training: every one was 0."
     elif len(returns) > 1 and not np.ptp(returns) and has_explored and symptoms.trivial(run):
-        seen = (
+        symptom = (
             f"Every training episode earned exactly {shown(returns[0])}, so no better reward was "
             "seen."
         )
@@ -81,30 +90,35 @@ def no_reward(run: Evidence) -> Finding | None:
     if task.is_shaped and run.reward_size:
         return Finding(
             "no_reward",
-            f"{seen} Scored episodes do pay, so a train_only wrapper drops the reward.",
+            f"{symptom} Scored episodes do pay, so a train_only wrapper drops the reward.",
             unshaped(run),
         )
     advice = (
         "Check that step returns the reward. If chance is unlikely to find it, pay for progress "
         "with a train_only wrapper, or explore by more than chance."
     )
-    wider = defaults(run, "agent.epsilon.start", "agent.epsilon.max_hold")
-    deeper = (
-        {"model.heads": 10}
-        if task.agent.learner == "replay" and task.model.distribution == "none"
-        else {}
+    return Finding("no_reward", f"{symptom} {advice}", _more_exploration(run))
+
+
+def _more_exploration(run: Evidence) -> dict[str, Any]:
+    """The default epsilon, or else a longer run, with several heads if the agent can have them."""
+    if wider := defaults(run, "agent.epsilon.start", "agent.epsilon.max_hold"):
+        return wider
+    agent = run.task.agent
+    can_have_heads = (
+        agent.learner == "replay"
+        and run.task.model.distribution == "none"
+        and not agent.munchausen.enabled
+        and agent.mixer == "independent"
+        and agent.algorithm == "q_learning"
     )
-    is_open = not (
-        task.agent.munchausen.enabled
-        or task.agent.mixer != "independent"
-        or task.agent.algorithm != "q_learning"
-    )
-    return Finding(
-        "no_reward", f"{seen} {advice}", wider or (deeper if is_open else {}) | longer(run)
-    )
+    if can_have_heads:
+        return {"model.heads": 10} | longer(run)
+    return longer(run)
 
 
 def needs_memory(run: Evidence) -> Finding | None:
+    """Report an observation that lacks some of the state, for a network without memory."""
     task = run.task
     if (
         task.model.recurrent != "none"
@@ -130,7 +144,11 @@ def needs_memory(run: Evidence) -> Finding | None:
 
 
 def shaping_misleads(run: Evidence) -> Finding | None:
-    if not run.task.is_shaped or no_reward(run) or not (symptom := symptoms.trivial(run)):
+    """Report a trivial policy that was trained under `train_only` wrappers."""
+    if not run.task.is_shaped or no_reward(run):
+        return None
+    symptom = symptoms.trivial(run)
+    if not symptom:
         return None
     message = (
         f"{symptom} Training ended at a return of {shown(run.at_end('return'))} under the "

@@ -11,39 +11,23 @@ from qsweep.pipeline.diagnosis.remedies import defaults, is_hasty, usual_learnin
 
 
 def reward_scale(run: Evidence) -> Finding | None:
-    agent, model = run.task.agent, run.task.model
+    """Report rewards that do not fit C51's atoms, are clipped, or are badly scaled."""
+    agent = run.task.agent
     learned = min(run.reward_size, agent.reward_factor) if agent.clip_rewards else run.reward_size
     size = max([learned, *np.abs(run.curve("discounted_return"))])
-    ends = [abs(end) for end in (model.value_min, model.value_max) if end is not None]
-    if model.distribution == "c51" and (ends or not agent.scales_rewards) and size:
-        reach = max(ends or [10])
-        if size > 1.5 * reach or (size < 0.02 * reach and symptoms.first(run)):
-            message = (
-                f"Discounted returns reach {shown(size)}, and C51's atoms {shown(reach)}. A range "
-                "that does not fit them cannot tell one action from another."
-            )
-            reach = float(f"{2 * size:.2g}")
-            wider = {"model.value_min": -reach, "model.value_max": reach}
-            return Finding(
-                "bad_scale", message, defaults(run, *wider) if agent.scales_rewards else wider
-            )
+    if finding := _atoms_do_not_fit(run, size):
+        return finding
     symptom = symptoms.first(run)
-    if (
-        agent.clip_rewards
-        and "atari" not in run.task.spec.notes
-        and run.reward_size > 2
-        and symptom
-    ):
+    is_clipped = agent.clip_rewards and "atari" not in run.task.spec.notes and run.reward_size > 2
+    if is_clipped and symptom:
         message = (
             f"{symptom} Rewards of about {shown(run.reward_size)} are clipped to 1, which hides "
             "how much each is worth."
         )
         return Finding("bad_scale", message, {"agent.clip_rewards": False})
-    if (
-        agent.reward_scale != "auto"
-        and size
-        and (size < 1e-3 or (symptom and not 0.1 < size < 1000))
-    ):
+    if agent.reward_scale == "auto" or not size:
+        return None
+    if size < 1e-3 or (symptom and not 0.1 < size < 1000):
         message = (
             f"{symptom} With agent.reward_scale {agent.reward_scale:g}, returns have a size of "
             f"{shown(size)} for the network, which learns best when that is about 3."
@@ -52,11 +36,37 @@ def reward_scale(run: Evidence) -> Finding | None:
     return None
 
 
+def _atoms_do_not_fit(run: Evidence, size: float) -> Finding | None:
+    """Report a range of C51's atoms that is too narrow or too wide for returns of this size."""
+    agent = run.task.agent
+    model = run.task.model
+    ends = [abs(end) for end in (model.value_min, model.value_max) if end is not None]
+    has_fixed_atoms = model.distribution == "c51" and (ends or not agent.scales_rewards)
+    if not (has_fixed_atoms and size):
+        return None
+    reach = max(ends or [10])
+    is_misfit = size > 1.5 * reach or (size < 0.02 * reach and symptoms.first(run))
+    if not is_misfit:
+        return None
+    message = (
+        f"Discounted returns reach {shown(size)}, and C51's atoms {shown(reach)}. A range "
+        "that does not fit them cannot tell one action from another."
+    )
+    new_reach = float(f"{2 * size:.2g}")
+    new_range = {"model.value_min": -new_reach, "model.value_max": new_reach}
+    to_try = defaults(run, *new_range) if agent.scales_rewards else new_range
+    return Finding("bad_scale", message, to_try)
+
+
 def learning_rate_too_high(run: Evidence) -> Finding | None:
-    rate, usual = run.task.agent.learning_rate, usual_learning_rate(run)
+    """Report a learning rate far above the usual one, if the run shows a symptom."""
+    rate = run.task.agent.learning_rate
+    usual = usual_learning_rate(run)
     symptom = symptoms.divergence(run)
     if run.updates >= symptoms.FEW_UPDATES:
-        symptom = symptoms.first(run) or (symptoms.late_start(run) if rate >= 20 * usual else "")
+        symptom = symptoms.first(run)
+        if not symptom and rate >= 20 * usual:
+            symptom = symptoms.late_start(run)
     if not (is_hasty(run) and symptom):
         return None
     message = (
@@ -69,10 +79,12 @@ def learning_rate_too_high(run: Evidence) -> Finding | None:
 
 
 def q_diverging(run: Evidence) -> Finding | None:
+    """Report Q-values that grow without bound, or seeds that diverged."""
     if not (symptom := symptoms.divergence(run)):
         return None
     steadier = defaults(run, "model.layer_norm", "agent.target", "agent.learning_rate_decay")
-    steadier |= defaults(run, "agent.gamma") if run.gamma > 0.999 else {}
+    if run.gamma > 0.999:
+        steadier |= defaults(run, "agent.gamma")
     message = f"{symptom} Bootstrapping is feeding on its own errors."
     return Finding(
         "q_diverging",
@@ -82,21 +94,27 @@ def q_diverging(run: Evidence) -> Finding | None:
 
 
 def observation_scale(run: Evidence) -> Finding | None:
+    """Report an unscaled value of the observation that is very large or barely varies."""
     task = run.task
     if task.config.env.scale_observations == "auto" or "torso" in task.features:
         return None
-    seen = np.concatenate(
-        [found.observations for found in (*run.random_trajectories, *run.trajectories)]
+    observations = np.concatenate(
+        [trajectory.observations for trajectory in (*run.random_trajectories, *run.trajectories)]
     )
-    sizes, spreads = np.abs(seen).max(0), seen.std(0)
-    is_off = (sizes > 50) | ((spreads > 0) & (spreads < 0.01 * np.maximum(sizes, 0.3)))
-    if not is_off.any() or not (symptom := symptoms.first(run) or symptoms.split(run, 0.15)):
+    sizes = np.abs(observations).max(0)
+    spreads = observations.std(0)
+    barely_varies = (spreads > 0) & (spreads < 0.01 * np.maximum(sizes, 0.3))
+    is_off = (sizes > 50) | barely_varies
+    if not is_off.any():
+        return None
+    symptom = symptoms.first(run) or symptoms.split(run, 0.15)
+    if not symptom:
         return None
     worst = int(np.argmax(is_off * (1 + sizes)))
+    values = observations[:, worst]
     message = (
-        f"{symptom} Value {worst} of the observation goes from {seen[:, worst].min():.6g} to "
-        f"{seen[:, worst].max():.6g} unscaled, and a network learns best from values around -1 to "
-        "1."
+        f"{symptom} Value {worst} of the observation goes from {values.min():.6g} to "
+        f"{values.max():.6g} unscaled, and a network learns best from values around -1 to 1."
     )
     return Finding(
         "bad_scale", message + symptoms.dormancy(run), {"env.scale_observations": "auto"}
@@ -104,29 +122,33 @@ def observation_scale(run: Evidence) -> Finding | None:
 
 
 def short_horizon(run: Evidence) -> Finding | None:
+    """Report a discount that looks too few steps ahead for the task's episodes."""
     length = max(run.length, run.mean_of("random", "length"))
     if run.horizon > min(length, 150) / 4:
         return None
-    if (far := run.share_beyond_horizon) > 0.5:
-        seen = (
+    far = run.share_beyond_horizon
+    if far > 0.5:
+        symptom = (
             f"In {far:.0%} of the scored steps, the episode's end or next rare reward lies over "
             "twice as far ahead."
         )
-    elif not (seen := symptoms.trivial(run)) and run.horizon > 4:
-        return None
+    else:
+        symptom = symptoms.trivial(run)
+        if not symptom and run.horizon > 4:
+            return None
     message = (
         f"With gamma {run.gamma:g}, the agent looks about {run.horizon:.0f} steps ahead, and its "
-        f"episodes last {length:.0f}. {seen} It cannot value what pays later than that."
+        f"episodes last {length:.0f}. {symptom} It cannot value what pays later than that."
     )
     return Finding("short_horizon", " ".join(message.split()), defaults(run, "agent.gamma"))
 
 
 def learning_rate_too_low(run: Evidence) -> Finding | None:
-    agent, usual = run.task.agent, usual_learning_rate(run)
-    symptom, reach = (
-        symptoms.still_improving(run) or symptoms.first(run),
-        agent.learning_rate * run.updates,
-    )
+    """Report a learning rate at which the run's updates can barely move a weight."""
+    agent = run.task.agent
+    usual = usual_learning_rate(run)
+    symptom = symptoms.still_improving(run) or symptoms.first(run)
+    reach = agent.learning_rate * run.updates
     if agent.learning_rate > usual / 10 or reach > 10 or not (symptom or reach < 0.1):
         return None
     message = (
@@ -137,29 +159,29 @@ def learning_rate_too_low(run: Evidence) -> Finding | None:
 
 
 def exploration(run: Evidence) -> Finding | None:
-    agent, model, late = run.task.agent, run.task.model, run.at_end("epsilon", 0.5)
+    """Report an epsilon that stays too high, or that is too low throughout."""
+    agent = run.task.agent
+    model = run.task.model
+    late_epsilon = run.at_end("epsilon", 0.5)
     if agent.exploration:
         return None
     keys = [f"agent.epsilon.{name}" for name in EpsilonConfig.model_fields if name != "max_hold"]
-    if late > 0.3 and ((symptom := symptoms.first(run)) or late > 0.8):
+    symptom = symptoms.first(run)
+    if late_epsilon > 0.3 and (symptom or late_epsilon > 0.8):
         message = (
-            f"{symptom} Even in the second half of training, {late:.0%} of the actions were "
-            "random. So it rarely met the states that its own policy leads to."
+            f"{symptom} Even in the second half of training, {late_epsilon:.0%} of the actions "
+            "were random. So it rarely met the states that its own policy leads to."
         )
         return Finding("too_much_exploration", message.strip(), defaults(run, *keys))
-    share, symptom = run.at_end("epsilon", 1), symptoms.first(run) or symptoms.split(run, 0.15)
-    if (
-        share < symptoms.MIN_EPSILON
-        and not (model.noisy or model.heads > 1 or agent.plugins)
-        and (symptom or share < 0.005)
-    ):
+    mean_epsilon = run.at_end("epsilon", 1)
+    symptom = symptom or symptoms.split(run, 0.15)
+    may_explore_otherwise = model.noisy or model.heads > 1 or agent.plugins
+    is_too_low = mean_epsilon < symptoms.MIN_EPSILON and not may_explore_otherwise
+    if is_too_low and (symptom or mean_epsilon < 0.005):
         message = (
-            f"{symptom} Only {share:.1%} of the actions in training were random, so the agent may "
-            "never have tried a better one than its first choice."
+            f"{symptom} Only {mean_epsilon:.1%} of the actions in training were random, so the "
+            "agent may never have tried a better one than its first choice."
         )
-        return Finding(
-            "too_little_exploration",
-            message.strip(),
-            defaults(run, *keys, "agent.epsilon.max_hold"),
-        )
+        to_try = defaults(run, *keys, "agent.epsilon.max_hold")
+        return Finding("too_little_exploration", message.strip(), to_try)
     return None

@@ -11,16 +11,18 @@ TORSO_LEARNING_RATE = 2.5e-4
 
 
 def usual_learning_rate(run: Evidence) -> float:
+    """The default learning rate, or the usual one for a network with a torso."""
     return TORSO_LEARNING_RATE if "torso" in run.task.features else DEFAULTS["agent.learning_rate"]
 
 
 def is_hasty(run: Evidence) -> bool:
+    """Whether the learning rate is at least five times the usual one. SGD is exempt."""
     agent = run.task.agent
     return agent.learning_rate >= 5 * usual_learning_rate(run) and agent.optimizer != "sgd"
 
 
 def defaults(run: Evidence, *keys: str) -> dict[str, Any]:
-    """Those of these keys that do not have their default, with it, if that would have an effect."""
+    """The defaults of those `keys` that are set otherwise, if they would have an effect."""
     params = dict(flatten(run.task.config.to_dict()))
     changed = {key: DEFAULTS[key] for key in keys if params.get(key) != DEFAULTS[key]}
     return {
@@ -32,7 +34,9 @@ def defaults(run: Evidence, *keys: str) -> dict[str, Any]:
 
 def unusual(run: Evidence) -> dict[str, Any]:
     """The defaults of the keys that are known to hold learning back, or that name a user's code."""
-    agent, model, is_dense = run.task.agent, run.task.model, "torso" not in run.task.features
+    agent = run.task.agent
+    model = run.task.model
+    is_dense = "torso" not in run.task.features
     replays = agent.learner == "replay"
     suspects = {
         "model.hidden": min(model.hidden, default=0) < 16 and is_dense,
@@ -52,13 +56,19 @@ def unusual(run: Evidence) -> dict[str, Any]:
 
 
 def longer(run: Evidence) -> dict[str, Any]:
+    """The params for a run that is at least four times as long."""
     train = run.task.config.train
     if train.is_offline:
         return {"train.offline_updates": 4 * train.offline_updates}
-    steps = train.total_steps and max(4 * train.total_steps, DEFAULTS["train.total_steps"] // 4)
-    budgets = {"train.total_steps": steps, "train.total_episodes": 4 * (train.total_episodes or 0)}
-    return {key: budget for key, budget in budgets.items() if budget}
+    budgets = {}
+    if train.total_steps:
+        least_steps = DEFAULTS["train.total_steps"] // 4
+        budgets["train.total_steps"] = max(4 * train.total_steps, least_steps)
+    if train.total_episodes:
+        budgets["train.total_episodes"] = 4 * train.total_episodes
+    return budgets
 
 
 def unshaped(run: Evidence) -> dict[str, Any]:
+    """The params that leave out the `train_only` wrappers."""
     return {"env.wrappers": run.task.config.env.as_scored.model_dump(mode="json")["wrappers"]}

@@ -39,7 +39,7 @@ PANELS = {
         "Neither need fall, but steady growth over many powers of ten is divergence.",
     ),
 }
-"""By title, the columns of the curves with their labels, and how to read the panel."""
+"""The panels by title: the columns of the curves with their labels, and how to read them."""
 
 
 def write_report(
@@ -50,12 +50,23 @@ def write_report(
     video: bytes | None,
     **values: Any,
 ) -> None:
-    """`returns` are the rows of the first panel, in which diverged seeds count too."""
+    """Write a run's report as one HTML file.
+
+    Args:
+        rows: The rows of the learning curves.
+        returns: The rows of the first panel, in which diverged seeds count too.
+        levels: The baselines' returns by name, which the first panel shows as lines.
+        video: The content of an MP4 file to embed.
+        values: The template's other variables.
+    """
     panels = {}
     for title, (columns, advice) in PANELS.items():
-        shown, lines = (returns, levels) if title == "Return" else (rows, {})
-        if chart := chart_of(shown, columns, lines, is_log="loss" in columns):
+        if title == "Return":
+            chart = chart_of(returns, columns, levels, is_log=False)
+        else:
+            chart = chart_of(rows, columns, {}, is_log="loss" in columns)
+        if chart:
             panels[title] = chart, advice
-    source = video and "data:video/mp4;base64," + base64.b64encode(video).decode()
+    source = f"data:video/mp4;base64,{base64.b64encode(video).decode()}" if video else None
     area = LEFT, RIGHT, TOP, BOTTOM
     write_page(path, "diagnosis/report.html", panels=panels, area=area, video=source, **values)
