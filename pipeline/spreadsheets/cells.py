@@ -21,7 +21,10 @@ class CellText(NamedTuple):
 
 
 def tidied(cell: str) -> str:
-    """Names that look the same must be the same, or one agent would silently become two."""
+    """A cell in Unicode's composed form, without invisible characters or extra spaces.
+
+    Names that look the same must be the same, or one agent would silently become two.
+    """
     return " ".join(_INVISIBLE.sub(" ", unicodedata.normalize("NFC", cell)).split())
 
 
@@ -31,11 +34,15 @@ def folded(cells: Sequence[str]) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
+    """Whether a cell is a finite number with either decimal mark."""
     return number(cell, ".") is not None or number(cell, ",") is not None
 
 
 def decimal_mark(cells: Sequence[CellText], delimiter: str) -> str:
-    """A file has one, so any cell that shows it settles 1,234 for the others."""
+    """The decimal mark of a file's numbers. A cell that is no number, or unclear, is refused.
+
+    A file has one, so any cell that shows it settles 1,234 for the others.
+    """
     with_point = [number(cell.text, ".") for cell in cells]
     with_comma = [number(cell.text, ",") for cell in cells]
     readings = list(zip(cells, with_point, with_comma, strict=True))
@@ -73,7 +80,7 @@ def _group_marks(decimal: str) -> str:
 
 
 def number(cell: str, decimal: str) -> float | None:
-    """None for what is not a finite number with this decimal mark."""
+    """A cell's value, or None if it is not a finite number with this decimal mark."""
     cell = cell.replace("\N{MINUS SIGN}", "-")
     if not re.fullmatch(number_pattern(decimal), cell):
         return None

@@ -20,7 +20,8 @@ from qsweep.pipeline.spreadsheets.cells import folded, is_number, tidied
 from qsweep.pipeline.spreadsheets.header import cells_of_line, find_header
 
 MAX_TITLE_LINES = 200
-BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**20, 2**10
+BLOCK_BYTES = 2**20
+BLOCK_BYTES_PER_COLUMN = 2**10
 SWALLOWED_ROWS = (
     "a quote opens here and takes in the lines below it, which look like rows. Remove the quote, "
     "or save the file from a spreadsheet."
@@ -36,7 +37,12 @@ class CsvReader:
     def __init__(
         self, path: Path, required: Mapping[str, Sequence[str]], least_headings: int = 1
     ) -> None:
-        """The header is known by a spelling of each `required` column, and by its width."""
+        """Find the file's header.
+
+        Args:
+            required: The spellings of each column that the header must have.
+            least_headings: The fewest filled cells that the header may have.
+        """
         self.path = path
         with self._open_text() as file:
             lines = [line.rstrip("\n") for line in islice(file, MAX_TITLE_LINES)]
@@ -63,10 +69,11 @@ class CsvReader:
         """
         for records, batch in self._regular_batches():
             for column in batch.columns:
-                if holds(column, "\n"):
-                    for row in np.flatnonzero(pc.match_substring(column, "\n")):
-                        if self._swallows_rows(column[row].as_py(), len(self.headings)):
-                            raise UserError(f"{self.place(records[row])}: {SWALLOWED_ROWS}")
+                if not holds(column, "\n"):
+                    continue
+                for row in np.flatnonzero(pc.match_substring(column, "\n")):
+                    if self._swallows_rows(column[row].as_py(), len(self.headings)):
+                        raise UserError(f"{self.place(records[row])}: {SWALLOWED_ROWS}")
             columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
             is_filled = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
             is_kept = np.array(is_filled)
@@ -137,6 +144,7 @@ class CsvReader:
             raise _Unsplit(f"{self.path} could not be read as CSV: {error}") from error
 
     def _regular_batches(self) -> Iterator[tuple[np.ndarray, Any]]:
+        """Arrow's batches with their records' numbers. Only a blank record may differ in width."""
         blank: list[int] = []
         misfits: list[Any] = []
 
@@ -157,7 +165,7 @@ class CsvReader:
                     yield records, batch
         except _Unsplit as error:
             if misfits:
-                raise self._refusal_of(misfits[0]) from error
+                raise self._error_for(misfits[0]) from error
             # Reading it again names bad UTF-8 or an open quote, or shows that there is no row.
             if sum(1 for _ in self._first_lines()):
                 raise
@@ -207,7 +215,8 @@ class CsvReader:
             return False
         return any(is_number(piece.strip()) for piece in re.split(rf"[{self.delimiter}\n]", cell))
 
-    def _refusal_of(self, row: Any) -> UserError:
+    def _error_for(self, row: Any) -> UserError:
+        """The error for a record that has the wrong number of cells."""
         place = self.place(row.number - self.header_line - 1)
         if "\n" in row.text.strip():
             return UserError(f"{place}: {SWALLOWED_ROWS}")
@@ -225,7 +234,10 @@ class CsvReader:
         )
 
     def _first_lines(self) -> Iterator[int]:
-        """That of each record. Arrow does not count lines, so a message reads the file again."""
+        """The line on which each record starts.
+
+        Arrow does not count lines, so a message reads the file again.
+        """
         with self._open_text() as file:
             reader = csv.reader(islice(file, self.header_line, None), delimiter=self.delimiter)
             line = self.header_line + 1
@@ -242,5 +254,8 @@ class _Unsplit(UserError):
 
 
 def holds(cells: Any, character: str) -> bool:
-    """Whether any cell may hold it. Searching their bytes at once is far quicker than each."""
+    """Whether any cell of an Arrow array may hold `character`.
+
+    Searching their bytes at once is far quicker than searching each cell.
+    """
     return character.encode() in bytes(cells.buffers()[2] or b"")

@@ -17,7 +17,7 @@ class Header(NamedTuple):
     line: int
     delimiter: str
     headings: list[str]
-    """They are `folded`."""
+    """The line's cells, as `folded` gives them."""
 
 
 class MissingColumns(UserError):
@@ -38,7 +38,14 @@ def cells_of_line(line: str, delimiter: str) -> list[str]:
 def find_header(
     path: Path, lines: Sequence[str], required: Mapping[str, Sequence[str]], least_headings: int
 ) -> Header:
-    """The first line that some delimiter splits into a spelling of each required column."""
+    """The first line that some delimiter splits into a spelling of each required column.
+
+    Args:
+        path: The file, for messages.
+        lines: The lines at the top of the file.
+        required: The spellings of each column that the header must have.
+        least_headings: The fewest filled cells that the header may have.
+    """
 
     def lacking(header: Header) -> list[str]:
         headings = set(header.headings)
@@ -57,11 +64,14 @@ def find_header(
     needs = f"It needs the columns {', '.join(required)}."
     if not candidates:
         raise UserError(f"{path} has no header. {needs}")
-    nearest = min(candidates, key=lambda one: (len(lacking(one)), -sum(map(bool, one.headings))))
+    nearest = min(
+        candidates,
+        key=lambda candidate: (len(lacking(candidate)), -sum(map(bool, candidate.headings))),
+    )
     missing = ", ".join(sorted(lacking(nearest)))
-    found = ", ".join(filter(None, nearest.headings))[:200]
+    present = ", ".join(filter(None, nearest.headings))[:200]
     raise MissingColumns(
-        f"{path}, line {nearest.line}: no column {missing}. {needs} It has: {found}.", nearest
+        f"{path}, line {nearest.line}: no column {missing}. {needs} It has: {present}.", nearest
     )
 
 
