@@ -26,7 +26,7 @@ from qsweep.pipeline.task.task import Task
 
 MAX_CONSTANTS = 16
 SHARE_FOR_CHOOSING = 0.05
-"""Of one seed's training steps. The constant actions are compared within it."""
+"""The share of one seed's training steps within which the constant actions are compared."""
 MAX_EPISODES_FOR_CHOOSING = 50
 
 Outputs = tuple[int, ...]
@@ -35,26 +35,33 @@ Outputs = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Baseline:
+    """The scores of one fixed policy."""
+
     by_seed: dict[int, dict[str, float]]
-    """Its metrics, as means over the episodes of each training seed."""
+    """The metrics, as means over the episodes of each training seed."""
     action: str | None = None
     """The name of the action, if it is a constant one."""
     trajectories: Sequence[Trajectory] = ()
-    """Of random play, for the first seed."""
+    """The first seed's episodes, which only random play keeps."""
 
     def label(self, name: str) -> str:
+        """The baseline's `name` for display, with its action if it is a constant one."""
         return f"{name} (action {self.action})" if self.action else name
 
     def has(self, metric: str) -> bool:
-        """Only random play has the metrics of other learned teams than the first."""
+        """Whether every seed has this metric.
+
+        Only random play has the metrics of other learned teams than the first.
+        """
         return all(metric in metrics for metrics in self.by_seed.values())
 
     def scores(self, metric: str = "return") -> dict[int, float]:
+        """One metric, by seed."""
         return {seed: metrics[metric] for seed, metrics in self.by_seed.items()}
 
 
 def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
-    """Random play, the best constant action if any can be played, and `evaluate.baselines`."""
+    """Score random play, the best constant action if any is playable, and `evaluate.baselines`."""
     # A process for each seed and action would repeat any slow loading of the user's.
     trivial = play_isolated(_score_trivial, task, seeds)
     rules = {name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines}
@@ -62,9 +69,11 @@ def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
 
 
 def trivial_scores(task: Task, seeds: Sequence[int], metric: str) -> dict[str, dict[int, float]]:
-    """By name and seed, what random play and the best constant action score."""
+    """The scores of random play and the best constant action, by name and seed."""
     trivial = play_isolated(_score_trivial, task, seeds)
-    return {name: found.scores(metric) for name, found in trivial.items() if found.has(metric)}
+    return {
+        name: baseline.scores(metric) for name, baseline in trivial.items() if baseline.has(metric)
+    }
 
 
 def _score_trivial(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
@@ -120,7 +129,13 @@ def _play(
 
 
 def steps_for_choosing(task: Task, random_length: float) -> float:
-    """After a run on logs alone, they are as many as one seed's score takes."""
+    """The steps that may be spent on choosing the best constant action.
+
+    After a run on logs alone, they are as many as one seed's score takes.
+
+    Args:
+        random_length: The mean length of an episode under random play.
+    """
     train = task.config.train
     if train.is_offline:
         return task.config.evaluate.episodes * random_length
@@ -128,13 +143,14 @@ def steps_for_choosing(task: Task, random_length: float) -> float:
 
 
 def _best_constants(task: Task, random_length: float) -> list[Outputs]:
-    """Best first, without those that are masked or that make the environment fail.
+    """The constant actions, best first, except any that are masked or break the environment.
 
     The candidates for a factored action have all its parts equally far along their ranges.
     """
     sizes = np.array(task.spec.teams[task.learned[0]].actions.branches)
     steps_along = np.linspace(0, sizes - 1, MAX_CONSTANTS).round().astype(int)
-    candidates = sorted(set(map(tuple, (sizes.cumsum() - sizes + steps_along).tolist())))
+    first_outputs = sizes.cumsum() - sizes
+    candidates = sorted(set(map(tuple, (first_outputs + steps_along).tolist())))
     steps = max(int(steps_for_choosing(task, random_length) / len(candidates)), 1)
     returns = {}
     for action in candidates:
@@ -147,7 +163,10 @@ def _best_constants(task: Task, random_length: float) -> list[Outputs]:
 
 
 def _returns_within(task: Task, action: Outputs, steps: int) -> Iterator[float]:
-    """An episode that the steps do not suffice for counts only if it is the first."""
+    """Yield the return of each episode that a constant action plays within `steps` steps.
+
+    An episode that the steps do not suffice for counts only if it is the first.
+    """
     team = task.learned[0]
     players = line_up(task, team, ConstantPlayer(task, action))
     with closing(task.env.make_vector(1)) as envs:
@@ -163,9 +182,12 @@ def _returns_within(task: Task, action: Outputs, steps: int) -> Iterator[float]:
 
 
 class _BaselinePlayer(Player):
+    """A player for the first learned team, which keeps track of the episodes that still run."""
+
     def __init__(self, task: Task) -> None:
-        self._team, self._obeys_mask = task.learned[0], task.config.agent.use_action_mask
-        self._about = task.spec.teams[self._team]
+        self._team = task.learned[0]
+        self._obeys_mask = task.config.agent.use_action_mask
+        self._spec = task.spec.teams[self._team]
 
     def start_episodes(self, where: np.ndarray) -> None:
         self._running = where
@@ -175,12 +197,15 @@ class _BaselinePlayer(Player):
 
     def _acting(self, observation: Observation) -> np.ndarray:
         """A flag for each row whose action will be played."""
-        running = self._running.repeat(self._about.agents)
+        running = self._running.repeat(self._spec.agents)
         return running if observation.alive is None else running & observation.alive
 
 
 class ConstantPlayer(_BaselinePlayer):
-    """It gives up on an episode that has no time limit, and far outlasts those of random play."""
+    """A player that always takes one action.
+
+    It gives up on an episode that has no time limit, and far outlasts those of random play.
+    """
 
     def __init__(self, task: Task, action: Outputs, random_length: float = math.inf) -> None:
         super().__init__(task)
@@ -193,7 +218,8 @@ class ConstantPlayer(_BaselinePlayer):
         self._steps = 0
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
-        mask, self._steps = observation.mask if self._obeys_mask else None, self._steps + 1
+        mask = observation.mask if self._obeys_mask else None
+        self._steps += 1
         if self._steps > self._patience:
             raise QsweepError(f"The action {self._action} does not end its episodes.")
         if mask is not None and not mask[self._acting(observation)][:, self._action].all():
@@ -205,30 +231,39 @@ class RulePlayer(_BaselinePlayer):
     """A user's function from the environment's own observation to its own action."""
 
     def __init__(self, task: Task, name: str, seed: int, key: str = "") -> None:
-        """`key` is what messages call the rule, if not by its place in the params."""
+        """Load the rule that `evaluate.baselines` has under `name`.
+
+        Args:
+            key: What messages call the rule, if not by its place in the params.
+        """
         from qsweep.pipeline.user_code.functions import UserFunction, resolve
 
         super().__init__(task)
-        key, path = key or f"evaluate.baselines.{name}", task.config.evaluate.baselines[name]
+        key = key or f"evaluate.baselines.{name}"
+        path = task.config.evaluate.baselines[name]
         function = resolve(key, path, {}, arguments=1)
         self._takes_mask = "mask" in inspect.signature(function).parameters
         self._rule = UserFunction(f"{key}: {path}", function, stream(seed, "baseline"))
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
-        about, mask = self._about, observation.mask
-        raw, is_continuous = envs.raw_observations(self._team), about.actions.has_bins
+        spec = self._spec
+        mask = observation.mask
+        raw = envs.raw_observations(self._team)
+        is_continuous = spec.actions.has_bins
         # A continuous rule is scored as it is, and not as the bins would round it.
-        actions = np.tile(about.actions.first_best(np.zeros(about.actions.outputs)), (len(raw), 1))
+        actions = np.tile(spec.actions.first_best(np.zeros(spec.actions.outputs)), (len(raw), 1))
         actions = actions.astype(object if is_continuous else np.int64)
         for row in np.flatnonzero(self._acting(observation)).tolist():
-            allowed = np.ones(len(about.action_names), bool) if mask is None else mask[row]
-            action = self._rule(raw[row], **({"mask": allowed.copy()} if self._takes_mask else {}))
-            if (found := about.actions.read(action)) is None:
-                hint = ", or outside its bounds" * is_continuous
+            allowed = np.ones(len(spec.action_names), bool) if mask is None else mask[row]
+            keywords = {"mask": allowed.copy()} if self._takes_mask else {}
+            action = self._rule(raw[row], **keywords)
+            parsed = spec.actions.read(action)
+            if parsed is None:
+                hint = ", or outside its bounds" if is_continuous else ""
                 raise self._rule.refusal(
                     f"returns {action!r}, which is no action of the task{hint}"
                 )
-            outputs, exact = found
+            outputs, exact = parsed
             if self._obeys_mask and not allowed[outputs].all():
                 raise self._rule.refusal(
                     f"returns {action!r}, which is masked. With a parameter `mask=None`, it is "

@@ -35,27 +35,38 @@ RULE = "recorded"
 
 @dataclass
 class Totals:
+    """The steps, episodes and returns that have been recorded."""
+
     steps: int = 0
     episodes: int = 0
     returns: list[float] = field(default_factory=list)
-    """Of the episodes that ended."""
+    """The returns of the episodes that ended."""
 
     def __str__(self) -> str:
         counts = f"{_counted(self.steps, 'step')} in {_counted(self.episodes, 'episode')}"
         if not self.returns:
             return f"{counts}, which did not end"
-        some = f" in the {len(self.returns):,} that ended" * (len(self.returns) < self.episodes)
-        return f"{counts}, with a mean return of {statistics.fmean(self.returns):,.6g}{some}"
+        text = f"{counts}, with a mean return of {statistics.fmean(self.returns):,.6g}"
+        if len(self.returns) < self.episodes:
+            text += f" in the {len(self.returns):,} that ended"
+        return text
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def record(
     config: Config, policy: str, file: Path, steps: int, epsilon: float = 0, seed: int = 0
 ) -> Totals:
-    """`policy` is a policy file or `module:function`. A failure keeps the steps so far."""
+    """Play a policy or a rule, and write its steps as a log. A failure keeps the steps so far.
+
+    Args:
+        policy: A policy file, or a rule as `module:function`.
+        file: The log to write, which must not exist yet.
+        epsilon: The chance of a random action at each step.
+    """
     if file.suffix.lower() not in (*CSV_SUFFIXES, PARQUET_SUFFIX):
         raise UserError(f"{file}: a log is written as .csv, .tsv or .parquet.")
     if file.exists():
@@ -66,7 +77,8 @@ def record(
     if is_rule and not re.fullmatch(r"[\w.]+:[\w.]+", policy):
         raise UserError(f"{policy} is neither a policy file nor module:function.")
     config = config.model_copy(update={"env": config.env.as_scored})
-    config = with_values(config, {"evaluate.baselines": {RULE: policy}}) if is_rule else config
+    if is_rule:
+        config = with_values(config, {"evaluate.baselines": {RULE: policy}})
     with Session.open() as session:
         task = make_task(config, session)
         _check_single_agent(task)
@@ -76,8 +88,8 @@ def record(
         if task.env.id in SYSTEMS and task.spec.teams[task.learned[0]].scaled is True:
             raw = task.with_values({"env.scale_observations": False})
         with held_signals() as signals:
-            player = None if is_rule else policy
-            arguments = task, raw, player, file, steps, epsilon, seed, signals
+            policy_file = None if is_rule else policy
+            arguments = task, raw, policy_file, file, steps, epsilon, seed, signals
             return Call(session, names, _record, arguments, seed, signals=signals).result()
 
 
@@ -108,6 +120,7 @@ def _check_single_agent(task: Task) -> None:
 
 
 def _write(demonstrator: "_Demonstrator", file: Path, steps: int, signals: list[int]) -> Totals:
+    """Play and write the log. After a failure, keep the steps so far and say so in the error."""
     failure: BaseException | None = None
     with (
         held_signals(signals),
@@ -136,21 +149,25 @@ def _write(demonstrator: "_Demonstrator", file: Path, steps: int, signals: list[
 
 
 class _Demonstrator:
-    """It plays episode after episode in one environment."""
+    """A recorder that has a player play episode after episode in one environment."""
 
     def __init__(self, task: Task, raw: Task, player: Player, epsilon: float, seed: int) -> None:
-        """`raw` is the task that is played, which may differ in not scaling observations."""
+        """Prepare to play `raw`, which may differ from `task` in not scaling observations."""
         self._raw = raw
-        self._task, self._player, self._epsilon = task, player, epsilon
+        self._task = task
+        self._player = player
+        self._epsilon = epsilon
         self._name = task.learned[0]
-        self.team, self.summary = task.spec.teams[self._name], Totals()
+        self.team = task.spec.teams[self._name]
+        self.summary = Totals()
         self._random_player = RandomPlayer(self._name, self.team.actions.branches, obeys_mask=True)
-        self._seeds, self._draws = stream(seed, "record/episodes"), stream(seed, "record/actions")
+        self._seeds = stream(seed, "record/episodes")
+        self._draws = stream(seed, "record/actions")
         self._labels = count()
         self._scales_itself = raw is not task
 
     def play(self, writer: LogWriter, steps: int) -> Generator[None, None, None]:
-        """Yield between two steps, where it is safe to stop."""
+        """Record `steps` steps, and yield before each one, where it is safe to stop."""
         with closing(self._raw.env.make_vector(1)) as envs:
             while self.summary.steps < steps:
                 yield from self._play_episode(envs, writer, steps - self.summary.steps)
@@ -159,41 +176,45 @@ class _Demonstrator:
         seeds = self._seeds.integers(TRAINING_EPISODES.start, TRAINING_EPISODES.stop, 1)
         envs.reset(np.arange(1), seeds)
         self._player.start_episodes(np.ones(1, bool))
-        label, episode_return = next(self._labels), 0.0
-        seen = self._observe(envs, writer, label)
+        label = next(self._labels)
+        episode_return = 0.0
+        observation = self._observe(envs, writer, label)
         for step in range(1, steps + 1):
             yield
-            outputs = self._choose(envs, seen)
+            outputs = self._choose(envs, observation)
             # These are noted first, since an environment may change its action in place.
             values = writer.action_values(outputs.ravel())
             result = envs.step({self._name: outputs})
-            reward, terminated = result.rewards[self._name][0], result.terminated[self._name][0]
+            reward = result.rewards[self._name][0]
+            terminated = result.terminated[self._name][0]
             writer.add_step(values, reward, terminated)
             self.summary.steps += 1
             self.summary.episodes += step == 1
             episode_return += reward
-            seen = self._observe(envs, writer, label)
+            observation = self._observe(envs, writer, label)
             self._task.check_masks(envs)
             if result.done[0] or step == self._task.config.evaluate.max_episode_steps:
                 self.summary.returns.append(episode_return)
                 return
             if terminated and step < steps:
                 # A lost life in Atari ends the return but not the game, so the log starts anew.
-                self._observe(envs, writer, label := next(self._labels))
+                label = next(self._labels)
+                self._observe(envs, writer, label)
 
     def _observe(self, envs: VectorEnv, writer: LogWriter, label: int) -> Observation:
-        seen = envs.observe()[self._name]
-        allowed = None if seen.mask is None else seen.mask[0]
+        """Log the raw observation under the episode's `label`, and return what the player sees."""
+        observation = envs.observe()[self._name]
+        allowed = None if observation.mask is None else observation.mask[0]
         writer.add_observation(label, envs.raw_observations(self._name)[0], allowed)
         if self._scales_itself:
-            return seen._replace(values=self.team.encoder.scale(seen.values))
-        return seen
+            return observation._replace(values=self.team.encoder.scale(observation.values))
+        return observation
 
-    def _choose(self, envs: VectorEnv, seen: Observation) -> np.ndarray:
+    def _choose(self, envs: VectorEnv, observation: Observation) -> np.ndarray:
         def draws(team: str) -> np.ndarray:
             return self._draws.random(len(self.team.actions.branches))
 
         # The player sees every step, since it may remember them.
-        chosen = self._player.act(envs, seen, draws)
+        chosen = self._player.act(envs, observation, draws)
         is_random = self._draws.random() < self._epsilon
-        return self._random_player.act(envs, seen, draws) if is_random else chosen
+        return self._random_player.act(envs, observation, draws) if is_random else chosen

@@ -14,18 +14,26 @@ logger = logging.getLogger("qsweep")
 
 
 def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
-    """If episodes have this length. With each count, the keys that lower it."""
-    config, train = task.config, task.config.train
-    scoring, seeds = config.evaluate, len(train.seeds)
-    budget, checking = train.budget(length), task.env.spec.probe_steps + steps_to_warn(task)
+    """Each stage's environment steps, with the keys that lower them.
+
+    Args:
+        length: The number of steps that an episode is taken to last.
+    """
+    config = task.config
+    train = config.train
+    scoring = config.evaluate
+    seeds = len(train.seeds)
+    budget = train.budget(length)
+    checking = task.env.spec.probe_steps + steps_to_warn(task)
     evaluations = -(-budget // train.eval_every_steps) if train.eval_every_steps else 0
     players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
     scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)
+    checking_in_train = 0 if train.is_offline else checking
+    training = seeds * (budget + evaluations * train.eval_episodes * length)
     return {
         SETUP: (checking + config.env.baseline_episodes * length, "env.baseline_episodes"),
         TRAIN: (
-            checking * (not train.is_offline)
-            + seeds * (budget + evaluations * train.eval_episodes * length),
+            checking_in_train + training,
             "train.total_steps, train.seeds, train.eval_episodes",
         ),
         EVALUATE: (scored * (1 + len(scoring.conditions)), "evaluate.episodes"),
@@ -34,7 +42,13 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
 
 
 def announce_steps(task: Task, scope: str = "") -> None:
-    """Once in a command. A quick environment's time is mostly learning, which this cannot tell."""
+    """Log each stage's steps and time for a slow environment, once in a command.
+
+    A quick environment's time is mostly learning, which this cannot tell.
+
+    Args:
+        scope: The start of a sentence that says what the counts are for, such as "For each run, ".
+    """
     spec = task.env.spec
     if spec.seconds_per_step < SLOW_STEP_SECONDS or (__name__, task.env.id) in task.session.cache:
         return
@@ -47,6 +61,9 @@ def announce_steps(task: Task, scope: str = "") -> None:
     ]
     logger.info(
         "%s takes %.3g ms a step. %s episodes last %.0f steps, as under random play:\n%s",
-        *(task.config.env.id, 1000 * spec.seconds_per_step, f"{scope}if".capitalize(), length),
+        task.config.env.id,
+        1000 * spec.seconds_per_step,
+        f"{scope}if".capitalize(),
+        length,
         aligned([["Stage", "Steps", "Time", "For fewer, lower"], *rows]),
     )

@@ -18,34 +18,41 @@ from qsweep.pipeline.task.policies import policy_for
 from qsweep.pipeline.task.task import Task
 
 Draws = Callable[[str], np.ndarray]
-"""Gives a uniform draw in [0, 1) for each branch of each of a team's rows."""
+"""A function that gives a uniform draw in [0, 1) for each branch of each of a team's rows."""
 
 
 class Player(ABC):
+    """A policy that chooses one team's actions, and does not learn."""
+
     @abstractmethod
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         """Each row's action."""
 
     def start_episodes(self, where: np.ndarray) -> None:  # noqa: B027
-        """It is told this before it acts. `where` has a flag for each environment."""
+        """Prepare for new episodes, before acting. `where` has a flag for each environment."""
 
     def end_episodes(self, where: np.ndarray) -> None:  # noqa: B027
-        """In scoring, these environments stand still from now on."""
+        """Note that these environments' episodes are over. In scoring, they now stand still."""
 
     def get_state(self) -> dict[str, Any]:
+        """What the player remembers between steps."""
         return {}
 
     def set_state(self, state: Mapping[str, Any]) -> None:  # noqa: B027
-        pass
+        """Restore what `get_state` returned."""
 
 
 class GreedyPlayer(Player):
+    """A player that takes the action with the highest Q-value, without any noise."""
+
     q_values: np.ndarray
-    """Those that it last acted on."""
+    """The Q-values that it last acted on."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._task = network, network.architecture.task
-        self._actor, self._envs = Actor(network, self._task.agents), 1
+        self._network = network
+        self._task = network.architecture.task
+        self._actor = Actor(network, self._task.agents)
+        self._envs = 1
 
     def act(
         self, envs: VectorEnv, observation: Observation, draws: Draws | None = None
@@ -60,10 +67,8 @@ class GreedyPlayer(Player):
 
     def start_episodes(self, where: np.ndarray) -> None:
         if len(where) != self._envs:
-            self._actor, self._envs = (
-                Actor(self._network, len(where) * self._task.agents),
-                len(where),
-            )
+            self._actor = Actor(self._network, len(where) * self._task.agents)
+            self._envs = len(where)
         self._actor.start_episodes(where)
 
     def get_state(self) -> dict[str, Any]:
@@ -78,7 +83,8 @@ class FinalPlayer(GreedyPlayer):
 
     def __init__(self, network: Network, task: Task, team: str) -> None:
         super().__init__(network)
-        self._team, self._epsilon = team, task.config.evaluate.epsilon
+        self._team = team
+        self._epsilon = task.config.evaluate.epsilon
         self._random_player = fixed_player(task, team, RANDOM)
 
     def act(
@@ -93,6 +99,8 @@ class FinalPlayer(GreedyPlayer):
 
 @dataclass(frozen=True)
 class ScriptedPlayer(Player):
+    """A player that follows the environment's own script for its team."""
+
     team: str
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
@@ -101,6 +109,8 @@ class ScriptedPlayer(Player):
 
 @dataclass(frozen=True)
 class RandomPlayer(Player):
+    """A player that chooses at random in each branch of the action."""
+
     team: str
     branches: tuple[int, ...]
     obeys_mask: bool
@@ -112,6 +122,7 @@ class RandomPlayer(Player):
 
 
 def fixed_player(task: Task, team: str, kind: str) -> Player:
+    """The player for a team. `kind` is `SCRIPTED`, `RANDOM` or the path of a policy."""
     if kind == SCRIPTED:
         return ScriptedPlayer(team)
     if kind == RANDOM:

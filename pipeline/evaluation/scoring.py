@@ -26,14 +26,18 @@ Metrics = dict[str, np.ndarray]
 
 
 def line_up(task: Task, team: str, player: Player) -> dict[str, Player]:
-    """`player` against opponents that never change, so that scores can be ranked."""
+    """A player for every team: `player` for `team`, and fixed opponents for the others.
+
+    The opponents never change, so that scores can be ranked.
+    """
     stand_in = task.config.env.stand_in
-    return {
-        other: player
-        if other == team
-        else fixed_player(task, other, stand_in if kind == LEARNED else kind)
-        for other, kind in task.players.items()
-    }
+    players = {}
+    for name, kind in task.players.items():
+        if name == team:
+            players[name] = player
+        else:
+            players[name] = fixed_player(task, name, stand_in if kind == LEARNED else kind)
+    return players
 
 
 class Episodes:
@@ -41,7 +45,8 @@ class Episodes:
 
     def __init__(self, task: Task, envs: VectorEnv, seeds: np.ndarray, step_cap: int) -> None:
         self._session = task.session
-        self._envs, self._step_cap = envs, step_cap
+        self._envs = envs
+        self._step_cap = step_cap
         self._streams = [stream(seed, "evaluation") for seed in seeds.tolist()]
         envs.reset(np.arange(len(seeds)), seeds)
         self.running = np.ones(len(seeds), bool)
@@ -54,8 +59,8 @@ class Episodes:
         }
 
     def _draws(self, team: str) -> np.ndarray:
-        about = self._envs.spec.teams[team]
-        count = about.agents * len(about.actions.branches)
+        spec = self._envs.spec.teams[team]
+        count = spec.agents * len(spec.actions.branches)
         return np.concatenate([episode.random(count) for episode in self._streams])
 
     def steps(
@@ -66,16 +71,17 @@ class Episodes:
         for player in players.values():
             player.start_episodes(self.running)
         for step in range(1, self._step_cap + 1):
-            seen = envs.observe()
+            observations = envs.observe()
             actions = {
-                team: player.act(envs, seen[team], self._draws) for team, player in players.items()
+                team: player.act(envs, observations[team], self._draws)
+                for team, player in players.items()
             }
-            yield seen, actions
+            yield observations, actions
             result = envs.step(actions, self.running)
             self._session.steps_played += int(self.running.sum())
             for team, trace in traces.items():
                 q_values = getattr(players[team], "q_values", None)
-                trace.add(team, self.running, seen[team], actions[team], q_values, result)
+                trace.add(team, self.running, observations[team], actions[team], q_values, result)
             for team, rewards in result.rewards.items():
                 by_agent = rewards.reshape(len(self.running), -1)
                 self.returns[team] += by_agent.sum(1) / by_agent.shape[1] * self.running
@@ -94,6 +100,7 @@ class Episodes:
 
 
 def scoring_envs(task: Task, episodes: int) -> int:
+    """The most environments that are open at once to score this many episodes."""
     return 1 if task.spec.one_instance else min(episodes, MAX_ENVS)
 
 
@@ -105,9 +112,19 @@ def score(
     trace: Trace | None = None,
     open_envs: Callable[[int], VectorEnv] | None = None,
 ) -> Metrics:
-    """The first team's metrics, then each other one's from episodes of its own."""
+    """Play the episodes, and return each one's metrics.
+
+    They are the first team's metrics, then each other one's from episodes of its own.
+
+    Args:
+        players: The player of each team to score.
+        cap: The most steps of an episode, by default the task's cap.
+        trace: A trace to fill with the first team's first round of episodes.
+        open_envs: A function that opens a given number of environments, by default the task's.
+    """
     open_envs = open_envs or task.env.make_vector
-    (first, *others), cap = players, cap or task.step_cap
+    first, *others = players
+    cap = cap or task.step_cap
     metrics = _score_team(task, first, players[first], episode_seeds, cap, open_envs, trace)
     for team in others:
         team_metrics = _score_team(task, team, players[team], episode_seeds, cap, open_envs)
@@ -124,15 +141,18 @@ def _score_team(
     open_envs: Callable[[int], VectorEnv],
     trace: Trace | None = None,
 ) -> Metrics:
-    players, count = line_up(task, team, player), len(episode_seeds)
-    size = math.ceil(count / math.ceil(count / scoring_envs(task, count)))
+    players = line_up(task, team, player)
+    count = len(episode_seeds)
+    round_count = math.ceil(count / scoring_envs(task, count))
+    size = math.ceil(count / round_count)
     rounds: list[Metrics] = []
     # The environments are new, so that a score cannot depend on earlier ones, which a resume skips.
     with closing(open_envs(size)) as envs:
         for first in range(0, count, size):
             episodes = Episodes(task, envs, np.resize(episode_seeds[first:], size), cap)
             episodes.running[count - first :] = False
-            for _ in episodes.steps(players, {team: trace} if trace and not rounds else {}):
+            traces = {team: trace} if trace and not rounds else {}
+            for _ in episodes.steps(players, traces):
                 pass
             task.check_masks(envs)
             if episodes.was_cut:
@@ -144,6 +164,7 @@ def _score_team(
 
 
 def means(metrics: Metrics) -> dict[str, float]:
+    """Each metric's mean over the episodes."""
     return {name: statistics.fmean(values.tolist()) for name, values in metrics.items()}
 
 
@@ -160,12 +181,12 @@ def traced_metrics(task: Task, policy: Path | bytes | None, seed: int) -> tuple[
 def _final_metrics(
     task: Task, policy: Path | bytes | None, seed: int, trace: Any
 ) -> tuple[Metrics, Any]:
-    players = {
-        team: FinalPlayer(load_network(policy, task, team), task, team)
-        if policy
-        else fixed_player(task, team, RANDOM)
-        for team in task.learned
-    }
+    players: dict[str, Player] = {}
+    for team in task.learned:
+        if policy:
+            players[team] = FinalPlayer(load_network(policy, task, team), task, team)
+        else:
+            players[team] = fixed_player(task, team, RANDOM)
     with scoring_settings(task):
         episodes = final_episodes(seed, task.config.evaluate.episodes)
         return score(task, players, episodes, trace=trace), trace

@@ -18,7 +18,10 @@ def _probed(envs: Iterable[EnvFactory]) -> int:
 
 
 def step_counter(*tasks: Task) -> Callable[[], int]:
-    """It gives the steps of the episodes that a stage plays from now on, and of its checks."""
+    """Start counting a stage's steps.
+
+    The returned function gives the steps of the episodes played from now on, and of the checks.
+    """
     checks = _probed(env for task in tasks for env in (task.env, task.training_env))
     checks += sum(map(steps_to_find_length, {task.env for task in tasks if not task.declared_cap}))
     session = tasks[0].session
@@ -27,17 +30,21 @@ def step_counter(*tasks: Task) -> Callable[[], int]:
 
 
 def steps_before_training(task: Task) -> int:
+    """The steps that `train` takes to check the environment and to measure its episodes."""
     train = task.config.train
     if train.is_offline:
         return 0
-    measured = {task.env} if train.eval_every_steps and task.declared_cap is None else set()
-    measured |= {task.training_env} if train.log_episodes else set()
+    measured = set()
+    if train.eval_every_steps and task.declared_cap is None:
+        measured.add(task.env)
+    if train.log_episodes:
+        measured.add(task.training_env)
     probed = _probed([task.env, task.training_env])
     return probed + steps_to_warn(task) + sum(map(steps_to_find_length, measured))
 
 
 def steps_of_evaluations(task: Task, curves: Collection[Row]) -> int:
-    """Those of the periodic evaluations in these rows."""
+    """The steps of the periodic evaluations in these rows."""
     columns = ["eval_length", *(f"eval_{team}_scored_length" for team in task.learned[1:])]
     episodes = task.config.train.eval_episodes
     return sum(round(row.get(column, 0) * episodes) for row in curves for column in columns)

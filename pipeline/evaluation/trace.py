@@ -9,7 +9,7 @@ from qsweep.observation import Observation
 
 MAX_STEPS = 1000
 MAX_VALUES = 128
-"""A larger observation, such as an image, is not kept."""
+"""The most values of an observation that is kept. A larger one, such as an image, is not."""
 
 
 class Trajectory(NamedTuple):
@@ -18,13 +18,13 @@ class Trajectory(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     q_values: np.ndarray
-    """Of the action that was taken. They are 0 for a player that has none."""
+    """The Q-values of the actions that were taken. They are 0 for a player that has none."""
     rewards: np.ndarray
     terminated: bool
 
 
 class Trace:
-    """Follows the first agent of each environment through one round of episodes."""
+    """A record of the first agent of each environment through one round of episodes."""
 
     def __init__(self) -> None:
         self._steps: list[tuple[np.ndarray, ...]] = []
@@ -33,39 +33,48 @@ class Trace:
         self,
         team: str,
         running: np.ndarray,
-        seen: Observation,
+        observation: Observation,
         actions: np.ndarray,
         q_values: np.ndarray | None,
         result: StepResult,
     ) -> None:
+        """Record one step, unless `MAX_STEPS` have been recorded.
+
+        Args:
+            running: A flag for each environment whose episode has not ended.
+            q_values: The Q-values of every action, if the player has any.
+        """
         if len(self._steps) == MAX_STEPS:
             return
         rows = np.arange(0, len(actions), len(actions) // len(running))
-        values = seen.values.reshape(len(actions), -1)
+        values = observation.values.reshape(len(actions), -1)
         picked = actions[rows].reshape(len(rows), -1)
+        if q_values is None:
+            picked_q = np.zeros(len(rows))
+        else:
+            picked_q = q_values[rows[:, None], picked].mean(1)
         self._steps.append(
             (
-                running if seen.alive is None else running & seen.alive[rows],
+                running if observation.alive is None else running & observation.alive[rows],
                 values[rows] if values.shape[1] <= MAX_VALUES else values[rows, :0],
                 actions[rows],
-                np.zeros(len(rows))
-                if q_values is None
-                else q_values[rows[:, None], picked].mean(1),
+                picked_q,
                 result.rewards[team][rows],
                 result.terminated[team][rows] & result.done,
             )
         )
 
     def trajectories(self) -> list[Trajectory]:
+        """A trajectory for each environment in which the agent took a step."""
         played, observations, actions, q_values, rewards, ended = (
             np.stack(column, axis=1) for column in zip(*self._steps, strict=True)
         )
         return [
             Trajectory(
-                observations[env, steps].astype(np.float64),
-                actions[env, steps],
-                q_values[env, steps],
-                rewards[env, steps],
+                observations=observations[env, steps].astype(np.float64),
+                actions=actions[env, steps],
+                q_values=q_values[env, steps],
+                rewards=rewards[env, steps],
                 terminated=bool(ended[env, steps][-1]),
             )
             for env, steps in enumerate(played)

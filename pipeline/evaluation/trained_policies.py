@@ -21,6 +21,8 @@ logger = logging.getLogger("qsweep")
 
 @dataclass(frozen=True)
 class TrainFolder:
+    """The outputs of `train`, with the task in which to play their policies."""
+
     outputs: Outputs
     record: TrainingSummary
     task: Task
@@ -40,7 +42,9 @@ class TrainFolder:
 
 
 def warn_of_other_params(config: Config, trained: TrainFolder) -> None:
-    asked, used = (dict(flatten(training_params(one))) for one in (config, trained.task.config))
+    """Warn if `config` asks for other training params than the policies were trained with."""
+    asked = dict(flatten(training_params(config)))
+    used = dict(flatten(training_params(trained.task.config)))
     differing = [
         f"{key} {label(used.get(key))}, not {label(asked.get(key))}"
         for key in asked | used
@@ -51,17 +55,18 @@ def warn_of_other_params(config: Config, trained: TrainFolder) -> None:
         logger.warning(
             "These params are not what was trained. The policies in %s are used as they are, and "
             "they had %s%s. To try the new params, run `qsweep train` or `qsweep run` with them.",
-            *(
-                trained.outputs.train,
-                "; ".join(differing[:MAX_NAMED]),
-                " and more" * (len(differing) > MAX_NAMED),
-            ),
+            trained.outputs.train,
+            "; ".join(differing[:MAX_NAMED]),
+            " and more" if len(differing) > MAX_NAMED else "",
         )
 
 
 def read_train_folder(config: Config, outputs: Outputs, session: Session) -> TrainFolder:
-    record, folder = read_training(outputs), outputs.train
-    env, torso = record.params["env"], record.params["model"].get("torso", "")
+    """Read what `train` wrote, and refuse a folder with no policy that `config` can play."""
+    record = read_training(outputs)
+    folder = outputs.train
+    env = record.params["env"]
+    torso = record.params["model"].get("torso", "")
     if env.get("id") != config.env.id:
         raise UserError(
             f"The policies in {folder} are for {env.get('id')}, not for {config.env.id}. "
