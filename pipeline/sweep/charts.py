@@ -16,35 +16,56 @@ from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.search import Tested
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
-START, WINNER, OTHER, UNFINISHED = "C0", "C1", "0.45", "C3"
+# The colours of trials, in Matplotlib's notation.
+START = "C0"
+WINNER = "C1"
+OTHER = "0.45"
+UNFINISHED = "C3"
 
 
 class Charts:
+    """Draws a sweep's trials, with the starting params and the winner in colours of their own."""
+
     def __init__(self, config: Config, trials: Sequence[Trial]) -> None:
-        self._trials, self._sign = trials, config.sweep.sign
+        self._trials = trials
+        self._sign = config.sweep.sign
         self._winner = ranked(trials, self._sign)[0].number
         prefix = "normalised " if config.sweep.tasks else ""
-        self._metric, self._curve_metric = config.sweep.scored_as, prefix + config.tuned_metric
+        self._metric = config.sweep.scored_as
+        self._curve_metric = prefix + config.tuned_metric
         self._steps = "% of each task's steps" if config.sweep.tasks else "environment steps"
 
     def test_curves(self, tested: Tested, baselines: Mapping[str, float]) -> Figure:
+        """The learning curves of the starting params and the winner on the test seeds.
+
+        Args:
+            baselines: The score of each baseline to draw beside them, by its name.
+        """
+
         def band_of(trial: Trial) -> Band:
-            points = [(seed.seed, *point) for seed in trial.seeds for point in seed.curve]
-            return band([{"seed": seed, "step": at, "y": y} for seed, at, y in points], "y")
+            rows = [
+                {"seed": result.seed, "step": step, "y": value}
+                for result in trial.seeds
+                for step, value in result.curve
+            ]
+            return band(rows, "y")
 
         curves = {"starting params": band_of(tested.start)}
-        if self._winner:
+        if self._winner != 0:
             curves[f"trial {self._winner}"] = band_of(tested.winner)
         title = "On the test seeds"
         return plots.bands({title: curves}, self._curve_metric, {title: baselines}, self._steps)
 
     def tuning_curves(self) -> Figure:
+        """Each trial's learning curve, which ends in a cross if the trial has no value."""
         figure, axes = _panel(3.3)
         for trial in self._trials:
             if curve := trial.curve:
                 colour = self._colour(trial)
-                width, layer = (0.5, 2) if colour == OTHER else (2.4, 3)
-                axes.plot(*zip(*curve, strict=True), color=colour, linewidth=width, zorder=layer)
+                width = 0.5 if colour == OTHER else 2.4
+                layer = 2 if colour == OTHER else 3
+                steps, values = zip(*curve, strict=True)
+                axes.plot(steps, values, color=colour, linewidth=width, zorder=layer)
                 if trial.value is None:
                     axes.plot(*curve[-1], "x", color=UNFINISHED)
         axes.set(title="On the tuning seeds", xlabel=self._steps, ylabel=self._curve_metric)
@@ -53,6 +74,7 @@ class Charts:
         return figure
 
     def history(self) -> Figure:
+        """Each trial's value by its number, and the best so far unless the sweep was a race."""
         figure, axes = _panel(2.8)
         values = {trial.number: trial.value for trial in self._trials if trial.value is not None}
         if all(trial.estimate is None for trial in self._trials):
@@ -65,13 +87,16 @@ class Charts:
         return figure
 
     def slice(self, key: str, dimension: Choices | Range) -> Figure:
+        """Each trial's value against its setting of one swept key."""
         figure, axes = _panel(2.8)
         values = {trial.number: trial.point[key] for trial in self._trials if key in trial.point}
         self._scatter(axes, _lay_out(axes, key, dimension, values))
         return figure
 
     def _colour(self, trial: Trial) -> str:
-        return {self._winner: WINNER, 0: START}.get(trial.number, OTHER)
+        if trial.number == 0:
+            return START
+        return WINNER if trial.number == self._winner else OTHER
 
     def _scatter(self, axes: Axes, places: dict[int, float]) -> None:
         """A dot at each complete trial's value, and a cross on the axis for each of the others."""
@@ -93,6 +118,7 @@ class Charts:
 
 
 def importance_bars(shares: dict[str, float]) -> Figure:
+    """A bar for each swept key's share of importance."""
     figure, axes = _panel(0.9 + 0.32 * len(shares))
     axes.barh(list(shares), list(shares.values()), color=OTHER)
     axes.invert_yaxis()
@@ -109,7 +135,8 @@ def _lay_out(axes: Axes, key: str, dimension: Choices | Range, values: dict) -> 
     """Set up the x axis for a key, and give each trial's place on it."""
     axes.set_xlabel(key)
     if isinstance(dimension, Choices):
-        names = list(dict.fromkeys(str(label(v)) for v in [*dimension.values, *values.values()]))
+        choices = [*dimension.values, *values.values()]
+        names = list(dict.fromkeys(str(label(choice)) for choice in choices))
         axes.set_xticks(range(len(names)), names, rotation=20)
         axes.set_xlim(-0.5, len(names) - 0.5)
         return {number: names.index(str(label(value))) for number, value in values.items()}
@@ -118,7 +145,7 @@ def _lay_out(axes: Axes, key: str, dimension: Choices | Range, values: dict) -> 
         axes.set_xlabel(f"1 - {key}")
         places = {number: 1 - value for number, value in places.items()}
     if dimension.log and min(places.values(), default=0) > 0:
-        # Plain labels, since maths text is off for the sake of the user's own names.
+        # The labels are plain, since maths text is off for the sake of the user's own names.
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         is_narrow = max(places.values()) < 10 * min(places.values())

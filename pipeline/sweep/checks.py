@@ -1,4 +1,4 @@
-"""What is refused, or said, before a sweep trains anything."""
+"""The errors and warnings that come before a sweep trains anything."""
 
 import logging
 from collections.abc import Sequence
@@ -49,7 +49,8 @@ def check_params(config: Config) -> None:
 
 def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
     """Refuse a task or a space that cannot be trained, and say what is ignored."""
-    search, points = config.sweep, Points(config)
+    search = config.sweep
+    points = Points(config)
     for name, task in trial_runner.tasks.items():
         with naming(place_of(name)):
             _check_task(trial_config(task, points.start()), trial_runner.experiment)
@@ -63,7 +64,7 @@ def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
         raise UserError(
             f"sweep.budget must allow two trainings on each of {len(search.tasks)} tasks."
         )
-    if search.sampler == "grid" and any(True for _ in islice(points.grid(), search.trials, None)):
+    if search.sampler == "grid" and points.grid_exceeds(search.trials):
         logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
     _check_space(config, trial_runner)
 
@@ -98,9 +99,10 @@ def _check_space(config: Config, trial_runner: TrialRunner) -> None:
     """Refuse a space in which nothing can be trained, as happens with a misspelt kwarg."""
     points = Points(config)
     samples = random_points(points, POINTS_TO_CHECK, config.sweep.sampler_seed)
-    samples += islice(points.grid(), POINTS_TO_CHECK) if points.is_finite else ()
+    if points.is_finite:
+        samples += islice(points.grid(), POINTS_TO_CHECK)
     samples = [point for point in samples if point != points.start()]
-    if samples and all(_refusal(trial_runner, point) for point in samples):
+    if samples and all(_params_error(trial_runner, point) for point in samples):
         raise UserError(
             f"sweep.space: no point that was tried can be trained. With {describe(samples[0])}: "
             f"{trial_runner.refusal(samples[0])}"
@@ -112,27 +114,33 @@ def _check_space(config: Config, trial_runner: TrialRunner) -> None:
             "Tune another metric, or make that change in a wrapper that is train_only."
         )
     for key in points.searched():
-        if (need := traits_of(key).needs) and not _is_ever_read(key, samples, trial_runner):
+        need = traits_of(key).needs
+        if need and not _is_ever_read(key, samples, trial_runner):
             raise UserError(
                 f"sweep.space: {key} has no effect here. "
                 f"It is read only with {TASK_FEATURES[need]}."
             )
 
 
-def _refusal(trial_runner: TrialRunner, point: Point) -> str:
-    """A point on which the environment fails is not refused, but becomes a failed trial."""
+def _params_error(trial_runner: TrialRunner, point: Point) -> str:
+    """Why the point's params are refused, or an empty string.
+
+    A point on which the environment fails is not refused, but becomes a failed trial.
+    """
     with suppress(QsweepError):
         return trial_runner.refusal(point)
     return ""
 
 
 def _is_rescored(trial_runner: TrialRunner, point: Point) -> bool:
+    """Whether the point is scored in another environment than the one it trains in."""
     with suppress(QsweepError):
         return bool(trial_runner.conditions(point))
     return False
 
 
 def _is_ever_read(key: str, points: Sequence[Point], trial_runner: TrialRunner) -> bool:
+    """Whether the key has an effect at any of these points, on any task."""
     for point in points:
         for task in trial_runner.tasks.values():
             with suppress(QsweepError):

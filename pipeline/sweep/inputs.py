@@ -16,7 +16,7 @@ from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.user_code.session import Session
 
 MAY_GROW = {"trials", "budget", "max_minutes"}
-"""A later call with more of these goes on with the same sweep."""
+"""The keys of `sweep` that a later call may raise and still go on with the same sweep."""
 
 
 def files_of_any_trial(config: Config, seeds: tuple[int, ...], session: Session) -> list[Path]:
@@ -29,7 +29,7 @@ def files_of_any_trial(config: Config, seeds: tuple[int, ...], session: Session)
 
 
 def identity(config: Config, session: Session) -> str:
-    """Equal for sweeps that share their trials, however many each runs."""
+    """A digest that is equal for sweeps that share their trials, however many each runs."""
     seeds = config.sweep.seeds
     starts = [trial_config(task, {}, seeds) for task in task_configs(config).values()]
     fingerprints = []
@@ -37,12 +37,12 @@ def identity(config: Config, session: Session) -> str:
     for variant in variants(config, seeds):
         with suppress(UserError):
             fingerprints.append(fingerprint(make_task(variant, session), seeds))
+    start_params = [
+        [training_params(start), start.evaluate.model_dump(exclude=unscored)] for start in starts
+    ]
     return digest(
         [
-            [
-                [training_params(start), start.evaluate.model_dump(exclude=unscored)]
-                for start in starts
-            ],
+            start_params,
             fingerprints,
             Points(config).start(),
             config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),

@@ -19,10 +19,12 @@ from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.tracker import Status, Tracker
 
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
-WINNER_ORANGE, START_BLUE, GREY = "#ff7f0e", "#1f77b4", "#b0b0b0"
-"""As in the report."""
+# The winner and the starting params have the same colours as in the report.
+WINNER_ORANGE = "#ff7f0e"
+START_BLUE = "#1f77b4"
+GREY = "#b0b0b0"
 DARK_ORANGE = "#a04a00"
-"""The parent's curve is the winner's, on the test seeds."""
+"""The colour of the parent run, whose curve is the winner's on the test seeds."""
 
 
 class SweepLayout:
@@ -38,10 +40,17 @@ class SweepLayout:
     def __init__(
         self, tracker: Tracker, config: Config, identity: str, trial_runner: TrialRunner
     ) -> None:
-        search, kind = config.sweep, config.sweep.sampler or strategy_of(config).name
-        self._tracker, self._config, self._sign = tracker, config, search.sign
-        self._key, self._step = f"sweep/{identity}/{search.test_seeds}", 0
-        self._trial_runner, self._tag, self._seeds = trial_runner, identity[:4], len(search.seeds)
+        search = config.sweep
+        kind = search.sampler or strategy_of(config).name
+        self._tracker = tracker
+        self._config = config
+        self._trial_runner = trial_runner
+        self._sign = search.sign
+        self._seeds = len(search.seeds)
+        self._key = f"sweep/{identity}/{search.test_seeds}"
+        self._tag = identity[:4]
+        self._step = 0
+        """The step that scores and ranks are logged at, which is the number of seeds trained."""
         unread = {name for name, value in search if value in (None, {})}
         self._search_params = dict(
             flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
@@ -53,14 +62,19 @@ class SweepLayout:
         self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
         self._parent = Recorder(tracker, self._parent_key, self._parent_name, self._search_params)
         suffix = f" on {search.condition}" if search.condition else ""
-        self._score_name = f"final_{'normalised_' * bool(search.tasks)}{search.metric}{suffix}"
+        prefix = "normalised_" if search.tasks else ""
+        self._score_name = f"final_{prefix}{search.metric}{suffix}"
 
     def _params(self, trial: Trial) -> dict[str, Any]:
-        """A sweep's runs all have the same keys, so MLflow compares only those that differ."""
+        """The params of a trial's run.
+
+        A sweep's runs all have the same keys, so MLflow compares only those that differ.
+        """
         return self._search_params | self._fixed_params | trial.point
 
     @contextmanager
     def _recording(self, trial: Trial) -> Iterator[Recorder]:
+        """Open or reopen a trial's run, and finish it with the trial's state."""
         # A refused trial may be tried again, and a run cannot change its params.
         setting = digest([trial.point, bool(trial.refusal)])
         recorder = Recorder(
@@ -77,42 +91,41 @@ class SweepLayout:
         recorder.run.finish(STATUS[trial.state])
 
     def trial(self, trial: Trial) -> None:
+        """Log a trial's learning curves, as far as it has come."""
         with self._recording(trial) as recorder:
             for name, curve in self._curves(trial).items():
                 recorder.log_curve(name, curve)
         self._tracker.flush()
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
-        """An IQM over seeds would change with each new seed, and MLflow keeps the first value.
+        """A trial's curves, by the name of their chart.
 
-        So the chart that comes first has the first seed, which every trial has had.
+        An IQM over seeds would change with each new seed, and MLflow keeps the first value. So the
+        chart that comes first has the first seed, which every trial has had.
         """
         curves: dict[str, Curve] = {}
         for seed in trial.seeds:
             for task, result in (seed.tasks or {"": seed}).items():
-                curves.setdefault(f"{self._charts}/{task or 'evaluation'}", result.curve)
-                curves[f"Seeds/{task or self._config.tuned_metric} on seed {seed.seed}"] = (
-                    result.curve
-                )
+                curves.setdefault(f"{self._chart_group}/{task or 'evaluation'}", result.curve)
+                seed_chart = f"Seeds/{task or self._config.tuned_metric} on seed {seed.seed}"
+                curves[seed_chart] = result.curve
         return curves
 
     @property
-    def _charts(self) -> str:
-        return (
-            "Returns"
-            if self._config.tuned_metric == "return"
-            else self._config.tuned_metric.capitalize()
-        )
+    def _chart_group(self) -> str:
+        metric = self._config.tuned_metric
+        return "Returns" if metric == "return" else metric.capitalize()
 
     def standings(self, trials: Sequence[Trial]) -> None:
-        ranks, self._step = places(trials, self._sign), sum(len(trial.seeds) for trial in trials)
+        """Log each trial's rank and value, and name and colour its run to match."""
+        ranks = places(trials, self._sign)
+        self._step = sum(len(trial.seeds) for trial in trials)
         for trial in trials:
             with self._recording(trial) as recorder:
                 run = recorder.run
                 is_winner = ranks[trial.number] == 1
                 run.tags({"is_winner": is_winner})
-                colour = WINNER_ORANGE if is_winner else GREY if trial.number else START_BLUE
-                run.present(self._name(trial, is_winner), colour)
+                run.present(self._name(trial, is_winner), _colour(trial, is_winner))
                 run.metrics(self._step, {"rank": ranks[trial.number]})
                 if trial.value is not None:
                     run.metrics(
@@ -134,23 +147,25 @@ class SweepLayout:
             "failed": trial.state == "FAIL",
             f"{seeds}/{self._seeds} seeds": 0 < seeds < self._seeds,
         }
-        said = ", ".join(remark for remark, holds in remarks.items() if holds)
-        return f"trial {trial.number}{f' ({said})' if said else ''}, sweep {self._tag}"
+        text = ", ".join(remark for remark, holds in remarks.items() if holds)
+        suffix = f" ({text})" if text else ""
+        return f"trial {trial.number}{suffix}, sweep {self._tag}"
 
     def finish(self, result: SweepResult, records: Records, files: Sequence[Path]) -> None:
+        """Log the test seeds' results, the verdict and the sweep's files."""
         start, winner = records.tested
         value = records.trials[winner.number].value or 0
         # A search that the time limit has ended may yet get another winner.
         params = self._search_params if records.is_cut_short else self._params(winner)
         recorder = Recorder(self._tracker, self._parent_key, self._parent_name, params)
         parent = recorder.run
-        scores = result.score.as_metrics("test_winner") | result.start_score.as_metrics(
-            "test_start"
-        )
-        parent.metrics(self._step, {"value": value, self._score_name: result.score.value} | scores)
+        scores = {"value": value, self._score_name: result.score.value}
+        scores |= result.score.as_metrics("test_winner")
+        scores |= result.start_score.as_metrics("test_start")
+        parent.metrics(self._step, scores)
         for task, verdicts in result.baselines.items():
-            recorder.log_baselines(self._step, verdicts, task and f" on {task}")
-        chart = f"{self._charts}/{'normalised' if self._config.sweep.tasks else 'evaluation'}"
+            recorder.log_baselines(self._step, verdicts, f" on {task}" if task else "")
+        chart = f"{self._chart_group}/{'normalised' if self._config.sweep.tasks else 'evaluation'}"
         if not records.is_cut_short:
             recorder.log_curve(chart, winner.curve)
         self._log_test(start, records.trials[start.number].value, "start", START_BLUE)
@@ -167,7 +182,14 @@ class SweepLayout:
         recorder.log_files(files)
 
     def _log_test(self, trial: Trial, value: float | None, side: str, colour: str) -> None:
-        """MLflow draws one line for each of the latest runs, so each side gets a new run."""
+        """Log the starting params' or the winner's results on the test seeds.
+
+        MLflow draws one line for each of the latest runs, so each side gets a new run.
+
+        Args:
+            value: The trial's value on the tuning seeds.
+            side: `start` or `winner`.
+        """
         recorder = Recorder(
             self._tracker,
             key=f"{self._parent_key}/test/{trial.number}",
@@ -177,9 +199,15 @@ class SweepLayout:
             parent=self._parent,
             colour=colour,
         )
-        recorder.log_curve(f"{self._charts}/Test seeds", trial.curve)
+        recorder.log_curve(f"{self._chart_group}/Test seeds", trial.curve)
         scores = {self._score_name: iqm(trial.scores)}
         if value is not None:
             scores["value"] = value
         recorder.run.metrics(self._step, scores)
         recorder.run.finish()
+
+
+def _colour(trial: Trial, is_winner: bool) -> str:
+    if is_winner:
+        return WINNER_ORANGE
+    return START_BLUE if trial.number == 0 else GREY

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 from qsweep.errors import UserError
@@ -27,33 +28,46 @@ def _conditions(key: str) -> tuple[When, ...]:
 
 
 def _depth(key: str) -> int:
-    """How many switches, one behind another, decide whether it is read."""
+    """How many switches, one behind another, decide whether the key is read."""
     return max((1 + _depth(when.key) for when in _conditions(key)), default=0)
 
 
 def _replacements(keys: Iterable[str]) -> dict[str, str]:
-    """For those of these keys that have one, the key that is read in their place."""
+    """The key that is read in place of each of these, where there is one."""
     return {key: other for key in keys if (other := traits_of(key).replaced_by)}
 
 
 def trial_config(config: Config, point: Point, seeds: Sequence[int] | None = None) -> Config:
+    """The params with a point's values, and with null for any key that would replace one of them.
+
+    Args:
+        seeds: The new `train.seeds`. By default they stay as they are.
+    """
     cleared = dict.fromkeys(_replacements(point).values())
     return with_values(config, cleared | point | {"train.seeds": seeds or config.train.seeds})
 
 
 def describe(point: Point) -> str:
+    """A point as text for messages, such as `gamma 0.99, batch_size 64`."""
     return ", ".join(f"{key.removeprefix('agent.')} {label(value)}" for key, value in point.items())
 
 
 class Points:
+    """The points of `sweep.space`.
+
+    A switch is a key whose value decides whether other keys are read. A point holds only the keys
+    that are read under its switches.
+    """
+
     def __init__(self, config: Config) -> None:
-        self._params, self._entries = config.to_dict(), config.sweep.space
+        self._params = config.to_dict()
+        self._entries = config.sweep.space
         self.space = read_space(config.sweep.space)
-        # Switches before the keys that they govern, and the same however the file orders them.
+        # Switches come before the keys that they govern, however the file orders them.
         self._order = sorted(self.space, key=lambda key: (_depth(key), key))
 
     def check(self, sampler: str | None) -> None:
-        """Refuse what matters only once a sweep is run."""
+        """Refuse a space that cannot be searched, which matters only once a sweep is run."""
         for key, other in _replacements(self.space).items():
             if other in self.space:
                 raise UserError(f"sweep.space: {other} replaces {key}, so search only one of them.")
@@ -77,7 +91,7 @@ class Points:
             dimension = self.space.get(switch)
             if isinstance(dimension, Range):
                 return [dimension.low, dimension.high]
-            return dimension.values if dimension else [self._own(switch)]
+            return dimension.values if dimension else [self._start_value(switch)]
 
         return [
             key
@@ -86,11 +100,14 @@ class Points:
         ]
 
     def searched(self) -> Space:
+        """The space without the keys that no point uses."""
         return {
             key: dimension for key, dimension in self.space.items() if key not in self.idle_keys()
         }
 
-    def _own(self, key: str) -> Any:
+    def _start_value(self, key: str) -> Any:
+        """The key's value in the starting params, or `_ABSENT`."""
+
         def inside(section: Any, name: str) -> Any:
             if isinstance(section, list):
                 section = {str(index): entry for index, entry in enumerate(section)}
@@ -100,21 +117,29 @@ class Points:
 
     def _uses(self, key: str, point: Point) -> bool:
         return all(
-            when.holds(point.get(when.key, self._own(when.key))) for when in _conditions(key)
+            when.holds(point.get(when.key, self._start_value(when.key)))
+            for when in _conditions(key)
         )
 
     def start(self) -> Point:
         """The starting params' own values, which may lie outside the space."""
         replaced = [
-            key for key, other in _replacements(self.space).items() if self._own(other) is not None
+            key
+            for key, other in _replacements(self.space).items()
+            if self._start_value(other) is not None
         ]
         return {
-            key: self._own(key)
+            key: self._start_value(key)
             for key in self._order
-            if self._own(key) is not _ABSENT and self._uses(key, {}) and key not in replaced
+            if self._start_value(key) is not _ABSENT and self._uses(key, {}) and key not in replaced
         }
 
     def draw(self, choose: Callable[[str], Any]) -> Point:
+        """Build a point, switches first.
+
+        Args:
+            choose: Gives the value for a key. It is called only for keys that the point uses.
+        """
         point: Point = {}
         for key in self._order:
             if self._uses(key, point):
@@ -123,17 +148,24 @@ class Points:
 
     def grid(self) -> Iterator[Point]:
         """The starting params, then every other point."""
-        yield (start := self.start())
+        start = self.start()
+        yield start
         yield from (point for point in self._completions({}, self._order) if point != start)
+
+    def grid_exceeds(self, count: int) -> bool:
+        """Whether the grid has more than `count` points. It does not list them all to find out."""
+        return any(True for _ in islice(self.grid(), count, None))
 
     @property
     def is_finite(self) -> bool:
+        """Whether every searched key has choices or a step."""
         used = self.searched().values()
         return all(
             isinstance(dimension, Choices) or dimension.step is not None for dimension in used
         )
 
     def _completions(self, point: Point, keys: list[str]) -> Iterator[Point]:
+        """Every point that adds grid values for `keys` to this partial one."""
         if not keys:
             yield point
         elif not self._uses(keys[0], point):
@@ -146,8 +178,10 @@ class Points:
 def _grid_values(dimension: Choices | Range) -> Iterable[Any]:
     if isinstance(dimension, Choices):
         return dimension.values
-    low, step = dimension.low, dimension.step or 1
-    return (round(low + step * i, 12) for i in range(round((dimension.high - low) / step) + 1))
+    low = dimension.low
+    step = dimension.step or 1
+    count = round((dimension.high - low) / step) + 1
+    return (round(low + step * i, 12) for i in range(count))
 
 
 OWN_TASK = ""
@@ -155,17 +189,20 @@ OWN_TASK = ""
 
 
 def task_configs(config: Config) -> dict[str, Config]:
-    tasks, fixed = {}, ("sweep", *read_space(config.sweep.space))
+    """The starting params on each of the sweep's tasks, by the task's name."""
+    tasks = {}
+    sweep_keys = ("sweep", *read_space(config.sweep.space))
     for name, keys in config.sweep.tasks.items():
         with naming(place_of(name)):
-            for key in (key for key in dotted(keys) if is_under(key, fixed)):
-                raise UserError(f"{key} is the sweep's to set, for all tasks alike.")
+            if misplaced := [key for key in dotted(keys) if is_under(key, sweep_keys)]:
+                raise UserError(f"{misplaced[0]} is the sweep's to set, for all tasks alike.")
             tasks[name] = variant(config, keys, {})
     return tasks or {OWN_TASK: variant(config, {}, {})}
 
 
 def place_of(task: str) -> str:
-    return task and f"sweep.tasks.{task}"
+    """The params key that describes a task, or an empty string for the params' own task."""
+    return f"sweep.tasks.{task}" if task else ""
 
 
 def variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
@@ -183,13 +220,13 @@ def variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
 
 def keys_of_the_environment(config: Config) -> list[str]:
     """The searched keys that may change the task, as those of a `train_only` wrapper cannot."""
-    space, wrappers = read_space(config.sweep.space), config.env.wrappers
-    shaping = [
-        f"env.wrappers.{index}.kwargs" for index, one in enumerate(wrappers) if one.train_only
-    ]
-    return [
-        key for key in space if is_under(key, CONDITION_KEYS) and not is_under(key, tuple(shaping))
-    ]
+    space = read_space(config.sweep.space)
+    train_only = tuple(
+        f"env.wrappers.{index}.kwargs"
+        for index, wrapper in enumerate(config.env.wrappers)
+        if wrapper.train_only
+    )
+    return [key for key in space if is_under(key, CONDITION_KEYS) and not is_under(key, train_only)]
 
 
 def has_curves_of_the_score(config: Config) -> bool:

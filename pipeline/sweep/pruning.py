@@ -25,44 +25,64 @@ class Pruner:
     thresholds: list[float]
     """The metric to reach, from each hundredth of the budget on."""
     first_step: int
+    """The first step at which a trial may be pruned."""
     budget: int
+    """The run's `train.total_steps`."""
 
     def __call__(self, rows: Sequence[Row]) -> bool:
         """Whether a run with these learning curves looks hopeless by itself."""
         return self.hopeless_at([curve_of(self.metric, rows)]) is not None
 
     def hopeless_at(self, curves: Sequence[Curve], known_until: float = math.inf) -> int | None:
-        """The first step at which none of the curves has ever reached the threshold there."""
+        """The first step at which none of the curves has ever reached the threshold there.
+
+        Args:
+            known_until: The last step to judge, since a paused run's curve ends early.
+        """
         points = [point for curve in curves for point in curve]
-        for step in sorted({step for step, _ in points if self.first_step <= step <= known_until}):
+        steps = {step for step, _ in points if self.first_step <= step <= known_until}
+        for step in sorted(steps):
             best = max(self.sign * value for when, value in points if when <= step)
             if step < self.budget and best < self.sign * self.thresholds[100 * step // self.budget]:
                 return step
         return None
 
     def for_workers(self) -> Component:
+        """This pruner as a component, from which a worker builds it again."""
         return Component(id=f"{__name__}:Pruner", kwargs=asdict(self))
 
 
 def pruner_for(config: Config, earlier: Sequence[Trial]) -> Pruner | None:
     """The pruner of a trial with these params, or None while there is too little to go by."""
-    budget, epsilon = config.train.total_steps, config.agent.epsilon
+    budget = config.train.total_steps
+    epsilon = config.agent.epsilon
     curves = [trial.curve for trial in earlier if trial.state == "COMPLETE"]
     curves = [curve for curve in curves if len(curve) > 1]
     if not budget or config.train.total_episodes or len(curves) < MIN_COMPLETE_TRIALS:
         return None
 
     def has_had_its_chance(step: int) -> bool:
-        """A slow decay of epsilon is a late start, so a trial is safe until its decay has ended."""
+        """Whether a trial may be pruned at this step.
+
+        A slow decay of epsilon is a late start, so a trial is safe until its decay has ended.
+        """
         left = epsilon_remaining(epsilon, Clock(step, step / budget, budget), config.env.num_envs)
-        return step >= SAFE_SHARE_OF_BUDGET * budget and (
-            not left or epsilon.schedule == "constant"
-        )
+        decay_has_ended = not left or epsilon.schedule == "constant"
+        return step >= SAFE_SHARE_OF_BUDGET * budget and decay_has_ended
 
     medians = [statistics.median(_at(curve, percent) for curve in curves) for percent in range(100)]
     first_step = bisect_left(range(budget), True, key=has_had_its_chance)
-    return Pruner(config.tuned_metric, config.sweep.sign, medians, first_step, budget)
+    return Pruner(
+        metric=config.tuned_metric,
+        sign=config.sweep.sign,
+        thresholds=medians,
+        first_step=first_step,
+        budget=budget,
+    )
 
 
 def _at(curve: Curve, percent: int) -> float:
-    return min(curve, key=lambda point: abs(100 * point[0] - percent * curve[-1][0]))[1]
+    """The value at the evaluation that is nearest to this percent of the curve's last step."""
+    last_step = curve[-1][0]
+    _, value = min(curve, key=lambda point: abs(100 * point[0] - percent * last_step))
+    return value

@@ -19,16 +19,18 @@ from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.sweep.points import Point
 
 CANDIDATE = "candidate"
-"""The one parameter that it samples, which is a candidate's place in the list."""
+"""The only parameter that the race samples, which is a candidate's place in the list."""
 MIN_RESULTS = 5
-"""Until the model has this many, candidates are taken in their order, which is random."""
+"""The number of results that the model needs. Until then, candidates go in their random order."""
 
 
 class RaceSampler(BaseSampler):
     """Proposes each candidate up to `seeds` times, but none again that was refused."""
 
     def __init__(self, space: Space, candidates: Sequence[Point], seeds: int) -> None:
-        self._model, self._count, self._seeds = Surrogate(space, candidates), len(candidates), seeds
+        self._model = Surrogate(space, candidates)
+        self._count = len(candidates)
+        self._seeds = seeds
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, Any]:
         return {}
@@ -45,7 +47,8 @@ class RaceSampler(BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> int:
-        done, running = _runs(study, TrialState.COMPLETE), _runs(study, TrialState.RUNNING)
+        done = _runs(study, TrialState.COMPLETE)
+        running = _runs(study, TrialState.RUNNING)
         seeds_left = self._seeds - np.bincount(done + running, minlength=self._count)
         seeds_left[_runs(study, TrialState.PRUNED)] = 0
         priority = seeds_left
@@ -66,6 +69,7 @@ def _runs(study: Study, state: TrialState) -> list[int]:
 
 
 def _scores(study: Study) -> list[float]:
+    """The value of each of Optuna's complete trials, signed so that higher is better."""
     sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
     return [sign * trial.values[0] for trial in study.get_trials(False, [TrialState.COMPLETE])]
 
@@ -74,35 +78,40 @@ LEARNING_RATE = "agent.learning_rate"
 WEIGHTS = ((2, 0.25), (8, 0.25), (24, 0.6), (8, 2), (8, 8))
 """How fast scores change along the learning rate and along other keys. The likeliest is used."""
 NOISES = (0.1, 0.3, 0.8)
+"""The variances that a single run's noise may have. The likeliest is used."""
 OWN_VARIANCE = 0.1
-"""What a point shares with no neighbour, however near."""
+"""The variance that a point shares with no neighbour, however near."""
 DECIMALS = 7
-"""Results are rounded, so that the last bits of a CPU's BLAS do not break a tie."""
+"""The decimals that results keep, so that the last bits of a CPU's BLAS do not break a tie."""
 
 
 def coordinates(key: str, dimension: Choices | Range, value: Any) -> list[float]:
-    """A key's place from 0 to 1. A key that a point does not use is in the middle."""
+    """A value's place in its dimension, from 0 to 1.
+
+    A key that a point does not use is in the middle. Choices that are not all numbers get one axis
+    each, scaled so that any two of them are 1 apart.
+    """
     if isinstance(dimension, Choices):
         values = dimension.values
         if all(type(choice) in (int, float) for choice in values):
-            return [
-                sorted(values).index(value) / max(len(values) - 1, 1) if value in values else 0.5
-            ]
+            if value not in values:
+                return [0.5]
+            return [sorted(values).index(value) / max(len(values) - 1, 1)]
         return [math.sqrt(0.5) * (value == choice) for choice in values]
     if type(value) not in (int, float):
         return [0.5]
-    low, high, clipped = (
-        dimension.low,
-        dimension.high,
-        min(max(value, dimension.low), dimension.high),
-    )
+    low, high = dimension.low, dimension.high
+    clipped = min(max(value, low), high)
     if dimension.log:
         low, high, clipped = (math.log(1 - x if key == GAMMA else x) for x in (low, high, clipped))
     return [(clipped - low) / (high - low)]
 
 
 class Surrogate:
+    """A Gaussian process over the candidates, fitted to the scores of single runs."""
+
     def __init__(self, space: Space, candidates: Sequence[Point]) -> None:
+        # Squared distances are kept apart for the learning rate (0) and for all other keys (1).
         squares = np.zeros((2, len(candidates), len(candidates)))
         for key, dimension in space.items():
             places = np.array(
@@ -112,33 +121,43 @@ class Surrogate:
                 squares[int(key != LEARNING_RATE)] += (axis[:, None] - axis) ** 2
         # The constant lets the average point differ from the average run, as it does in a race.
         nugget = OWN_VARIANCE * np.eye(len(candidates)) + 1
-        self._kernels = [np.exp(-a * squares[0] - b * squares[1]) + nugget for a, b in WEIGHTS]
+        self._kernels = [
+            np.exp(-rate_weight * squares[0] - other_weight * squares[1]) + nugget
+            for rate_weight, other_weight in WEIGHTS
+        ]
         self._libraries = ThreadpoolController()
 
     def fit(self, runs: Sequence[int], scores: Sequence[float]) -> None:
-        """`runs` holds the candidate of each score. Candidates of runs under way may follow."""
+        """Choose the likeliest kernel and noise, and compute each candidate's mean and variance.
+
+        Args:
+            runs: The candidate of each score. Candidates of runs under way may follow.
+            scores: The score of each finished run, where higher is better.
+        """
         # BLAS's idle threads would spin on the cores that the workers need.
         with self._libraries.limit(limits=1):
             self._fit(np.array(runs), scores)
 
     def _fit(self, runs: np.ndarray, scores: Sequence[float]) -> None:
-        known, targets = len(scores), _rank_normalise(np.array(scores))
-
+        known = len(scores)
+        targets = _rank_normalise(np.array(scores))
         grams = [kernel[np.ix_(runs, runs)] for kernel in self._kernels]
 
         def negative_log_likelihood(choice: tuple[int, float]) -> float:
-            lower = _factor(grams[choice[0]][:known, :known], choice[1])
+            index, noise = choice
+            lower = _factor(grams[index][:known, :known], noise)
             whitened = solve_triangular(lower, targets, lower=True, check_finite=False)
-            size = known / 2 * math.log(whitened @ whitened + 1e-9)
-            return round(size + np.log(lower.diagonal()).sum(), DECIMALS)
+            misfit = known / 2 * math.log(whitened @ whitened + 1e-9)
+            return round(misfit + np.log(lower.diagonal()).sum(), DECIMALS)
 
         chosen, self._noise = min(product(range(len(WEIGHTS)), NOISES), key=negative_log_likelihood)
-        kernel, lower = self._kernels[chosen], _factor(grams[chosen], self._noise)
-        reach = solve_triangular(lower, kernel[runs], lower=True, check_finite=False)
+        kernel = self._kernels[chosen]
+        lower = _factor(grams[chosen], self._noise)
+        projection = solve_triangular(lower, kernel[runs], lower=True, check_finite=False)
         whitened = solve_triangular(lower[:known, :known], targets, lower=True, check_finite=False)
-        self.means = (whitened @ reach[:known]).round(DECIMALS)
+        self.means = (whitened @ projection[:known]).round(DECIMALS)
         # A run under way has no score yet, but it will leave less to learn about its neighbours.
-        self._variances = np.maximum(kernel[0, 0] - (reach * reach).sum(0), 1e-9)
+        self._variances = np.maximum(kernel[0, 0] - (projection * projection).sum(0), 1e-9)
         self._amplitude = math.sqrt(whitened @ whitened / known + 1e-9)
         self._best = self.means[runs].max()
 
@@ -147,17 +166,22 @@ class Surrogate:
         spread = self._amplitude * np.sqrt(self._variances)
         lead = (self.means - self._best) / spread
         improvement = spread * (lead * ndtr(lead) + np.exp(-lead * lead / 2) / math.sqrt(math.tau))
-        news = 1 - np.sqrt(self._noise / (self._noise + self._variances))
-        return (improvement * news).round(DECIMALS)
+        noise_discount = 1 - np.sqrt(self._noise / (self._noise + self._variances))
+        return (improvement * noise_discount).round(DECIMALS)
 
 
 def _factor(gram: np.ndarray, noise: float) -> np.ndarray:
+    """The lower Cholesky factor of a Gram matrix with noise on its diagonal."""
     return cholesky(gram + noise * np.eye(len(gram)), lower=True, check_finite=False)
 
 
 def _rank_normalise(scores: np.ndarray) -> np.ndarray:
-    """Halfway between ranks, which tame a collapsed run, and scores, which show a rare success."""
-    ordered = np.sort(scores)  # Tied scores share the mean of their ranks.
+    """The mean of each score's normal quantile by rank and its standard score.
+
+    Ranks tame a collapsed run, and scores show a rare success.
+    """
+    ordered = np.sort(scores)
+    # Tied scores share the mean of their ranks.
     doubled_ranks = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right") + 1
     normal = ndtri(doubled_ranks / (2 * len(scores) + 2))
     spread = scores.std() if np.ptp(scores) else math.inf

@@ -1,7 +1,6 @@
 """The sweep's report: what was searched, what won, how sure that is, and what to do next."""
 
 from collections.abc import Sequence
-from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,11 +21,11 @@ from qsweep.pipeline.sweep.study import MIN_TRIALS_FOR_IMPORTANCES, importances
 from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
 
 EDGE = 0.05
-"""A winner within this share of a range from its end may have been held back by the range."""
+"""The share of a range, at either end, in which a winner may have been held back by the range."""
 
 
 class SearchCharts(NamedTuple):
-    """Those that do not show the test seeds, as data URLs."""
+    """The charts that do not show the test seeds, as data URLs."""
 
     curves: list[str]
     slices: list[str]
@@ -34,29 +33,46 @@ class SearchCharts(NamedTuple):
 
 
 def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
-    space, sign = Points(config).searched(), config.sweep.sign
-    charts, shares = Charts(config, trials), importances(space, trials, sign)
+    """Draw the tuning curves, the history, a slice for each searched key, and the importances."""
+    space = Points(config).searched()
+    charts = Charts(config, trials)
+    shares = importances(space, trials, config.sweep.sign)
+    has_curves = any(trial.curve for trial in trials)
+    curves = [inlined(charts.tuning_curves())] if has_curves else []
+    figures = [charts.history()]
+    figures += [charts.slice(key, dimension) for key, dimension in space.items()]
     return SearchCharts(
-        [inlined(charts.tuning_curves())] if any(trial.curve for trial in trials) else [],
-        list(map(inlined, [charts.history(), *starmap(charts.slice, space.items())])),
-        inlined(importance_bars(shares)) if len(shares) > 1 else None,
+        curves=curves,
+        slices=[inlined(figure) for figure in figures],
+        importances=inlined(importance_bars(shares)) if len(shares) > 1 else None,
     )
 
 
 def write_report(path: Path, records: Records, drawn: SearchCharts | None = None) -> None:
-    config, trials = stored_config(records.params), records.trials
-    space, (start, winner) = Points(config).searched(), records.tested
-    tested = Tested(start, winner, config.sweep.sign, records.no_verdict)
+    """Write the HTML report of a finished sweep.
+
+    Args:
+        drawn: What `draw_search` gave for these records. By default it is drawn here.
+    """
+    config = stored_config(records.params)
+    trials = records.trials
+    space = Points(config).searched()
+    start, winner = records.tested
+    tested = Tested(
+        start=start, winner=winner, sign=config.sweep.sign, no_verdict=records.no_verdict
+    )
     drawn = drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = any(seed.curve for seed in winner.seeds)
-    baselines, advice = records.against_baselines(config.sweep.sign), Advice(records)
+    baselines = records.against_baselines(config.sweep.sign)
+    advice = Advice(records)
     # The curves are of training's conditions, and with several tasks they are normalised.
-    alike = {} if config.sweep.condition or winner.conditions else baselines.get(OWN_TASK, {})
-    levels = {name: found.iqm.value for name, found in alike.items()}
-    on_test_seeds = (
-        [inlined(Charts(config, trials).test_curves(tested, levels))] if has_curves else []
-    )
+    has_condition = config.sweep.condition or winner.conditions
+    comparable = {} if has_condition else baselines.get(OWN_TASK, {})
+    levels = {name: against.iqm.value for name, against in comparable.items()}
+    on_test_seeds = []
+    if has_curves:
+        on_test_seeds.append(inlined(Charts(config, trials).test_curves(tested, levels)))
     write_page(
         path,
         "sweep/report.html",
@@ -68,7 +84,9 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         advice=advice,
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
-        by_task={task: [_on(task, start), _on(task, winner)] for task in config.sweep.tasks},
+        by_task={
+            task: [_score_on(task, start), _score_on(task, winner)] for task in config.sweep.tasks
+        },
         ranking=ranked(trials, config.sweep.sign),
         ranges={key: _in_words(key, dimension) for key, dimension in space.items()},
         edges=[
@@ -93,7 +111,7 @@ def rewrite_report(outputs: Outputs) -> Path:
     return outputs.sweep_report
 
 
-def _on(task: str, trial: Trial) -> Estimate:
+def _score_on(task: str, trial: Trial) -> Estimate:
     return estimate([seed.tasks[task].score or 0 for seed in trial.seeds])
 
 
@@ -102,21 +120,21 @@ def _in_words(key: str, dimension: Choices | Range) -> str:
         return "one of " + ", ".join(str(label(value)) for value in dimension.values)
     how = f" in steps of {dimension.step:g}" if dimension.step not in (None, 1) else ""
     if dimension.log:
-        how = ", on a log scale" + " of 1 - gamma" * (key == GAMMA)
+        how = ", on a log scale of 1 - gamma" if key == GAMMA else ", on a log scale"
     return f"{dimension.low:g} to {dimension.high:g}{how}"
 
 
 def _is_at_edge(key: str, dimension: Choices | Range, winner: Trial) -> bool:
+    """Whether the winner is near an end of the key's range that could be moved further out."""
     if isinstance(dimension, Choices) or key not in winner.point:
         return False
     (place,) = coordinates(key, dimension, winner.point[key])
     if min(place, 1 - place) > EDGE:
         return False
     step = dimension.step or 1e-9
+    beyond = dimension.low - step if place < 0.5 else dimension.high + step
     try:
-        read_space(
-            {key: {"choices": [dimension.low - step if place < 0.5 else dimension.high + step]}}
-        )
+        read_space({key: {"choices": [beyond]}})
     except UserError:
         return False  # The key allows nothing beyond that end.
     return True

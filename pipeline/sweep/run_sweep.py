@@ -94,7 +94,7 @@ def sweep(
                 name=name,
                 no_verdict=tested.no_verdict,
             )
-            records = _judged(records, trial_runner, tested.winner.point)
+            records = _with_baselines_and_findings(records, trial_runner, tested.winner.point)
             result = _result(config, outputs, records, tested)
             with experiment.writing() as staged:
                 _write(staged, config, records, tested, result)
@@ -109,7 +109,9 @@ def _workload(config: Config, session: Session) -> Workload:
     return Workload(
         threads=config.train.threads,
         max_workers=runs_at_once * len(task_configs(config)),
-        has_user_code=any(session.code(one).is_any for one in variants(config, search.seeds)),
+        has_user_code=any(
+            session.code(variant).is_any for variant in variants(config, search.seeds)
+        ),
         input_files=partial(files_of_any_trial, config, search.seeds + search.test_seeds, session),
     )
 
@@ -136,7 +138,9 @@ class _TrialObserver:
         if is_due and not outputs.sweep_result.exists():
             scaled = list(map(self._trial_runner.scales(trials), trials))
             outputs.reserve(outputs.sweep, [outputs.sweep_records, outputs.trials])
-            _write_tables(outputs, config, Records(config.to_dict(), scaled, name=self._name))
+            _write_tables(
+                outputs, config, Records(params=config.to_dict(), trials=scaled, name=self._name)
+            )
 
 
 def _result(config: Config, outputs: Outputs, records: Records, tested: Tested) -> SweepResult:
@@ -163,6 +167,7 @@ def _result(config: Config, outputs: Outputs, records: Records, tested: Tested) 
 def _write(
     outputs: Outputs, config: Config, records: Records, tested: Tested, result: SweepResult
 ) -> None:
+    """Write all the files of a finished sweep."""
     trials = records.trials
     _write_tables(outputs, config, records)
     write_bytes(outputs.study, study_file(Points(config).space, config.sweep, trials))
@@ -172,15 +177,21 @@ def _write(
     write_json(outputs.sweep_result, _summary(config, trials, tested, result))
 
 
-def _judged(records: Records, trial_runner: TrialRunner, winner: Point) -> Records:
-    """With the baselines' scores and, if something is amiss, the winner's diagnosis."""
-    baselines, scores = trial_runner.baselines(winner), {}
+def _with_baselines_and_findings(
+    records: Records, trial_runner: TrialRunner, winner: Point
+) -> Records:
+    """The records with the baselines' scores and, if something is amiss, the winner's diagnosis."""
+    baselines = trial_runner.baselines(winner)
+    scores = {}
     for task, config in trial_runner.tasks.items():
         metric = config.tuned_metric
         scores[task] = {
-            name: one.scores(metric) for name, one in baselines[task].items() if one.has(metric)
+            name: baseline.scores(metric)
+            for name, baseline in baselines[task].items()
+            if baseline.has(metric)
         }
-    advice = Advice(records := replace(records, baselines=scores))
+    records = replace(records, baselines=scores)
+    advice = Advice(records)
     if not (advice.tie or advice.has_learned_nothing):
         return records
     findings = {task: trial_runner.findings(winner, task, baselines[task]) for task in baselines}
@@ -189,25 +200,34 @@ def _judged(records: Records, trial_runner: TrialRunner, winner: Point) -> Recor
 
 def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:
     write_records(outputs.sweep_records, records)
-    rows = [{name: label(v) for name, v in row.items()} for row in _rows(config, records.trials)]
+    rows = [
+        {name: label(value) for name, value in row.items()} for row in _rows(config, records.trials)
+    ]
     columns = ["number", "state", "value", *Points(config).space, "seeds", "rank", "note"]
     write_csv(outputs.trials, columns, rows)
 
 
 def _rows(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """A table row for each trial, which leaves out a value or a note that the trial lacks."""
     ranks = places(trials, config.sweep.sign)
-    return [
-        {"number": trial.number, "state": trial.state}
-        | ({} if trial.value is None else {"value": trial.value})
-        | {**trial.point, "seeds": len(trial.seeds), "rank": ranks[trial.number]}
-        | ({"note": trial.note} if trial.note else {})
-        for trial in trials
-    ]
+    rows = []
+    for trial in trials:
+        row: dict[str, Any] = {"number": trial.number, "state": trial.state}
+        if trial.value is not None:
+            row["value"] = trial.value
+        row |= trial.point
+        row["seeds"] = len(trial.seeds)
+        row["rank"] = ranks[trial.number]
+        if trial.note:
+            row["note"] = trial.note
+        rows.append(row)
+    return rows
 
 
 def _summary(
     config: Config, trials: Sequence[Trial], tested: Tested, result: SweepResult
 ) -> dict[str, Any]:
+    winner = next(trial for trial in trials if trial.number == result.winner)
     return {
         "metric": config.sweep.metric,
         "verdict": result.verdict.word,
@@ -215,14 +235,14 @@ def _summary(
         "strategy": strategy_of(config).name,
         "trainings": sum(len(seed.tasks) or 1 for trial in trials for seed in trial.seeds),
         "winner": result.winner,
-        "winner_on_tuning_seeds": next(t.value for t in trials if t.number == result.winner),
+        "winner_on_tuning_seeds": winner.value,
         "winner_on_test_seeds": asdict(result.score) | {"scores": tested.winner.scores},
         "start_on_test_seeds": asdict(result.start_score) | {"scores": tested.start.scores},
         "difference": asdict(result.verdict.difference),
         "baselines": {
-            f"{name} on {task}" if task else name: found.to_dict()
+            f"{name} on {task}" if task else name: against.to_dict()
             for task, verdicts in result.baselines.items()
-            for name, found in verdicts.items()
+            for name, against in verdicts.items()
         },
     }
 
@@ -235,12 +255,11 @@ def _announce_result(metric: str, result: SweepResult) -> None:
         result.score,
         result.start_score,
     )
-    difference = f" The difference is {result.verdict.difference}." * bool(result.winner)
+    difference = f" The difference is {result.verdict.difference}." if result.winner else ""
     logger.info("Verdict: %s.%s %s", result.verdict.word, difference, result.verdict.reason)
     for task, verdicts in result.baselines.items():
-        logger.info(
-            "%s%s", task and f"On {task}:\n", baseline_table(verdicts, f"Trial {result.winner}")
-        )
+        heading = f"On {task}:\n" if task else ""
+        logger.info("%s%s", heading, baseline_table(verdicts, f"Trial {result.winner}"))
     for sentence in result.advice:
         logger.info("%s", sentence)
     advice = " `qsweep promote` writes the winner into params.yaml." if result.winner else ""

@@ -25,41 +25,51 @@ from qsweep.pipeline.sweep.trial_runner import PendingTrial, TrialRunner
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
 Observer = Callable[[Trial, list[Trial]], None]
-"""Is given a trial that has changed, and all the trials so far."""
+"""A callback that is given a trial that has changed, and all the trials so far."""
 
 logger = logging.getLogger("qsweep")
 
 
 class SearchResult(NamedTuple):
+    """The trials of a search, and its winner on the tuning seeds."""
+
     trials: list[Trial]
     winner: Trial
     is_cut_short: bool
+    """Whether the time limit ended the search."""
 
 
 class _UnderWay(NamedTuple):
+    """A proposal whose training has been asked for, and whose value has not been told yet."""
+
     asked: int | None
     """The number of Optuna's trial."""
     number: int
-    """That of ours, which a race proposes several times."""
+    """The number of qsweep's trial, which a race may propose several times."""
     training: PendingTrial
 
 
 class Search:
-    """It stores nothing. A later one makes the same choices again, from stored runs."""
+    """The search for the best point on the tuning seeds.
+
+    It stores nothing. A later one makes the same choices again, from stored runs.
+    """
 
     def __init__(
         self, config: Config, trial_runner: TrialRunner, strategy: Strategy | None = None
     ) -> None:
-        self._config, self._trial_runner = config, trial_runner
+        self._config = config
+        self._trial_runner = trial_runner
         self._strategy = strategy or strategy_of(config)(config)
         self._trials: list[Trial] = []
         self._seeds_given: dict[int, int] = {}
-        """By trial, how many tuning seeds have been started."""
+        """How many tuning seeds have been started, by trial number."""
         self._refused: list[Trial] = []
         self._told: dict[int, Trial] = {}
-        """By Optuna's number, each trial as it was when its value was told."""
+        """Each trial as it was when its value was told, by Optuna's number."""
         self._under_way: deque[_UnderWay] = deque()
-        self._proposals = self._results = 0
+        self._proposals = 0
+        self._results = 0
 
     def run(self, observe: Observer = lambda *_: None) -> SearchResult:
         """Propose and train points until the budget, the time or the space is used up."""
@@ -70,7 +80,8 @@ class Search:
             self._studies = Studies(self._strategy.sampler, search.direction)
             self._study = self._studies.new()
             while True:
-                if is_out_of_time := self._trial_runner.is_out_of_time:
+                is_out_of_time = self._trial_runner.is_out_of_time
+                if is_out_of_time:
                     self._withdraw_unstarted()
                 is_over = is_out_of_time or is_used_up or self._proposals == self._strategy.length
                 if not is_over and len(self._under_way) < search.generation_size:
@@ -82,7 +93,8 @@ class Search:
 
     def _ask(self) -> bool:
         """Start to train the sampler's next point, or return False if it has none left."""
-        seeds, strategy = self._config.sweep.seeds, self._strategy
+        seeds = self._config.sweep.seeds
+        strategy = self._strategy
         spent = [
             trial
             for trial in self._trials
@@ -104,13 +116,16 @@ class Search:
             self._trials.append(trial)
             if trial.failure:
                 self._end(asked, TrialState.PRUNED)
-                self._proposals, self._results = self._proposals + 1, self._results + 1
+                self._proposals += 1
+                self._results += 1
                 self._report(trial)
                 return True
-        given, pruner = self._seeds_given.get(trial.number, 0), None
+        given = self._seeds_given.get(trial.number, 0)
+        pruner = None
         if strategy.prunes:
             pruner = pruner_for(trial_config(self._config, point), self._trials)
-        self._seeds_given[trial.number] = stop = given + strategy.seeds_a_proposal
+        stop = given + strategy.seeds_a_proposal
+        self._seeds_given[trial.number] = stop
         training = self._trial_runner.start(point, seeds[given:stop], pruner)
         self._under_way.append(_UnderWay(asked, trial.number, training))
         self._proposals += 1
@@ -119,31 +134,36 @@ class Search:
     def _new_trial(self, point: Point) -> Trial:
         trial = Trial(len(self._trials), point)
         try:
-            if refusal := self._trial_runner.refusal(point):
-                return replace(trial, refusal=without_local_paths(refusal))
+            if reason := self._trial_runner.refusal(point):
+                return replace(trial, refusal=without_local_paths(reason))
             return replace(trial, conditions=self._trial_runner.conditions(point))
         except QsweepError as error:
             return _failed(trial, error)
 
     def _refuse(self, asked: int | None, trial: Trial) -> None:
+        """Record a trial whose params are refused."""
         # Samplers ignore a failed trial, but keep away from a pruned one.
         self._end(asked, TrialState.PRUNED)
         counts = self._strategy.counts_refusals
         if counts or all(trial.refusal != other.refusal for other in self._refused):
             self._trials.append(trial)
-            self._proposals, self._results = self._proposals + counts, self._results + counts
+            if counts:
+                self._proposals += 1
+                self._results += 1
             self._report(trial)
         self._refused.append(trial)
 
     def _tell(self) -> None:
-        """Wait for the oldest training under way."""
+        """Wait for the oldest training under way, and tell Optuna its value."""
         asked, number, training = self._under_way.popleft()
         trial = self._trials[number]
         try:
             seeds = training.result()
-            trial = trial if trial.failure else replace(trial, seeds=trial.seeds + seeds)
+            if not trial.failure:
+                trial = replace(trial, seeds=trial.seeds + seeds)
         except QsweepError as error:
-            trial = trial if trial.failure else _failed(trial, error)
+            if not trial.failure:
+                trial = _failed(trial, error)
         self._trials[number] = trial
         if (
             trial.failure
@@ -152,7 +172,8 @@ class Search:
         ):
             self._end(asked, TrialState.PRUNED)
         elif asked is not None:
-            scale, self._told[asked] = self._trial_runner.scales(self._trials), trial
+            scale = self._trial_runner.scales(self._trials)
+            self._told[asked] = trial
             self._study.tell(asked, self._strategy.value(scale(trial)))
             if self._config.sweep.tasks:  # Each task's scale follows its best run so far.
                 values = {n: self._strategy.value(scale(told)) for n, told in self._told.items()}
@@ -161,6 +182,7 @@ class Search:
         self._report(trial)
 
     def _end(self, asked: int | None, state: TrialState) -> None:
+        """End Optuna's trial without a value, if the proposal has such a trial."""
         if asked is not None:
             self._study.tell(asked, state=state)
 
@@ -171,14 +193,20 @@ class Search:
 
     def _report(self, trial: Trial) -> None:
         note = f" ({trial.note})" if trial.note else ""
-        (logger.warning if trial.refusal or trial.failure else logger.info)(
+        log = logger.warning if trial.refusal or trial.failure else logger.info
+        log(
             "%d/%d  Trial %d: %s%s with %s",
-            *(self._results, self._strategy.length, trial.number),
-            *(_outcome(trial), note, describe(trial.point)),
+            self._results,
+            self._strategy.length,
+            trial.number,
+            _outcome(trial),
+            note,
+            describe(trial.point),
         )
         self._observe(trial, self._ended())
 
     def _ended(self) -> list[Trial]:
+        """The trials that have a result so far: a trained seed, or an error."""
         return [trial for trial in self._trials if trial.seeds or trial.refusal or trial.failure]
 
     def _result(self, is_used_up: bool) -> SearchResult:
@@ -199,7 +227,8 @@ class Search:
             logger.info(
                 "The space is used up after %d trials, as none is trained twice.", len(trials)
             )
-        if is_cut_short := not is_used_up and self._results < self._strategy.length:
+        is_cut_short = not is_used_up and self._results < self._strategy.length
+        if is_cut_short:
             logger.info("sweep.max_minutes has ended the search. Run the same command to go on.")
         return SearchResult(trials, ranked(trials, self._config.sweep.sign)[0], is_cut_short)
 
@@ -221,21 +250,24 @@ def _outcome(trial: Trial) -> str:
         scores = (f"{name} {format_score(result.score or 0)}" for name, result in tasks.items())
         return f"{', '.join(scores)} on seed {trial.seeds[-1].seed}"
     count = len(trial.seeds)
-    return f"score {format_score(trial.value or 0)} on {count} seed{'s' * (count > 1)}"
+    noun = "seeds" if count > 1 else "seed"
+    return f"score {format_score(trial.value or 0)} on {count} {noun}"
 
 
 @dataclass(frozen=True)
 class Tested:
-    """Two trials, each with the results of the test seeds."""
+    """The starting params and the winner, each with the results of the test seeds."""
 
     start: Trial
     winner: Trial
     sign: int
+    """1 if a higher score is better, and -1 if a lower one is."""
     no_verdict: str = ""
     """Why their scores cannot be compared, if they cannot."""
 
     @property
     def verdict(self) -> Verdict:
+        """Whether the winner is better than the starting params, paired seed by seed."""
         if self.winner.number == self.start.number:
             reason = "No trial beat the starting params on the tuning seeds."
             return Verdict("cannot tell", Estimate(0.0, None, None), reason)
@@ -244,34 +276,47 @@ class Tested:
 
 
 class Retest:
-    """The starting params are tested whoever wins, so any idle worker begins with them."""
+    """The test of the winner against the starting params, on the test seeds.
+
+    The starting params are tested whoever wins, so any idle worker begins with them.
+    """
 
     def __init__(self, config: Config, trial_runner: TrialRunner) -> None:
-        self._search, self._trial_runner, point = config.sweep, trial_runner, Points(config).start()
-        self._of_start = trial_runner.start(point, config.sweep.test_seeds, when_idle=True)
+        self._search = config.sweep
+        self._trial_runner = trial_runner
+        point = Points(config).start()
+        self._start_training = trial_runner.start(point, config.sweep.test_seeds, when_idle=True)
 
-    def finish(self, found: SearchResult) -> tuple[list[Trial], Tested]:
-        """The trials and the test. A winner that fails on a test seed gives way to the next."""
-        trials = found.trials
-        winner = self._as_winner(found.winner)
+    def finish(self, searched: SearchResult) -> tuple[list[Trial], Tested]:
+        """Test the winner, and return the trials and the test's results.
+
+        A winner that fails on a test seed is marked so among the trials, and gives way to the next.
+        """
+        trials = searched.trials
+        winner = self._as_winner(searched.winner)
         while winner.failure:
             setting = describe(winner.point)
             logger.warning("Trial %d failed with %s: %s", winner.number, setting, winner.failure)
             trials = [winner if trial.number == winner.number else trial for trial in trials]
             winner = self._as_winner(ranked(trials, self._search.sign)[0])
-        start, scale = self._on_test_seeds(trials[0]), self._trial_runner.scales(trials)
+        start = self._on_test_seeds(trials[0])
+        scale = self._trial_runner.scales(trials)
         no_verdict = self._trial_runner.why_no_verdict(winner.point)
-        return trials, Tested(scale(start), scale(winner), self._search.sign, no_verdict)
+        tested = Tested(
+            start=scale(start), winner=scale(winner), sign=self._search.sign, no_verdict=no_verdict
+        )
+        return trials, tested
 
     def _as_winner(self, trial: Trial) -> Trial:
         logger.info(
             "Trial %d won. Testing it and the starting params on %d fresh seeds.",
-            *(trial.number, len(self._search.test_seeds)),
+            trial.number,
+            len(self._search.test_seeds),
         )
         return self._on_test_seeds(trial)
 
     def _on_test_seeds(self, trial: Trial) -> Trial:
-        training = self._of_start
+        training = self._start_training
         if trial.number:
             training = self._trial_runner.start(trial.point, self._search.test_seeds)
         try:

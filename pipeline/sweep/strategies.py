@@ -27,7 +27,7 @@ from qsweep.pipeline.sweep.trials import Trial
 CANDIDATES = 512
 STARTUP_TRIALS = 6
 MAX_REPEATS = 20
-"""A sampler that proposes only what has been tried is overruled after this many proposals."""
+"""How many proposals in a row may repeat a tried point before the sampler is overruled."""
 
 Proposal = tuple[int | None, Point]
 """The number of Optuna's trial, which a point outside the space does not have, and the point."""
@@ -41,10 +41,10 @@ class Strategy(ABC):
     length: int
     """How many proposals are trained."""
     seeds_a_proposal: int
-    """A proposal trains its point on this many of the tuning seeds that the point has not had."""
+    """How many tuning seeds a proposal trains, from those that its point has not had yet."""
     prunes = False
     counts_refusals = False
-    """A refused point takes up a proposal. Otherwise it is free, and each reason is listed once."""
+    """Whether a refused point takes up a proposal. If not, each reason is listed only once."""
 
     @abstractmethod
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
@@ -62,11 +62,13 @@ class Strategy(ABC):
 class Race(Strategy):
     """Gives each proposal one seed, so that only promising points come to have many."""
 
-    name, seeds_a_proposal = "race", 1
+    name = "race"
+    seeds_a_proposal = 1
     sampler: RaceSampler
 
     def __init__(self, config: Config, candidates: Sequence[Point] | None = None) -> None:
-        self._config, self.length = config, _race_length(config.sweep)
+        self._config = config
+        self.length = _race_length(config.sweep)
         self._curves_compare = has_curves_of_the_score(config)
         self._candidates = candidates or _candidates(Points(config), config.sweep.sampler_seed)
         self.sampler = RaceSampler(Points(config).space, self._candidates, len(config.sweep.seeds))
@@ -75,18 +77,21 @@ class Race(Strategy):
         if len(spent) == len(self._candidates):
             return None
         trial = study.ask()
-        return trial.number, self._candidates[
-            trial.suggest_int(CANDIDATE, 0, len(self._candidates) - 1)
-        ]
+        index = trial.suggest_int(CANDIDATE, 0, len(self._candidates) - 1)
+        return trial.number, self._candidates[index]
 
     def value(self, trial: Trial) -> float:
-        """One final score is noisy, so the curve counts too, and its later points count more."""
+        """The mean of the last seed's curve, weighted by step, with its final score at the end.
+
+        One final score is noisy, so the curve counts too, and its later points count more.
+        """
         seed = trial.seeds[-1]
         assert seed.score is not None
         is_score_alone = self._config.tunes_area or not self._curves_compare
         if is_score_alone or seed.status == "diverged" or not seed.curve:
             return seed.score
-        points = [*seed.curve[:-1], (seed.curve[-1][0], seed.score)]
+        last_step, _ = seed.curve[-1]
+        points = [*seed.curve[:-1], (last_step, seed.score)]
         return math.fsum(step * value for step, value in points) / sum(step for step, _ in points)
 
     def estimate(self, study: optuna.Study, points: Sequence[Point]) -> list[float | None]:
@@ -97,25 +102,33 @@ class Race(Strategy):
 class Fixed(Strategy):
     """Gives each proposal of any Optuna sampler all the tuning seeds."""
 
-    name, counts_refusals = "fixed", True
+    name = "fixed"
+    counts_refusals = True
 
     def __init__(self, config: Config) -> None:
-        search, self._points = config.sweep, Points(config)
-        self.sampler, self._is_grid = _sampler(search), search.sampler == "grid"
-        self.length, self.seeds_a_proposal = search.trials, len(search.seeds)
+        search = config.sweep
+        self._points = Points(config)
+        self.sampler = _sampler(search)
+        self._is_grid = search.sampler == "grid"
+        self.length = search.trials
+        self.seeds_a_proposal = len(search.seeds)
         self.prunes = (
             search.prune is not False and not search.tasks and has_curves_of_the_score(config)
         )
 
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
         points = self._points
-        for _ in range(MAX_REPEATS if spent and not self._is_grid else 0):
-            trial = study.ask()
-            if (point := points.draw(partial(suggest, trial, points.space))) not in spent:
-                return trial.number, point
-            study.tell(trial, state=TrialState.FAIL)
+        # The starting params come first, and a grid is taken in its order, without the sampler.
+        if spent and not self._is_grid:
+            for _ in range(MAX_REPEATS):
+                trial = study.ask()
+                point = points.draw(partial(suggest, trial, points.space))
+                if point not in spent:
+                    return trial.number, point
+                study.tell(trial, state=TrialState.FAIL)
         in_order = points.grid() if points.is_finite else [points.start()]
-        if (untried := next((point for point in in_order if point not in spent), None)) is None:
+        untried = next((point for point in in_order if point not in spent), None)
+        if untried is None:
             return None
         with suppress(ValueError):  # The starting params may lie outside the space.
             params, distributions = as_searched(points.space, untried)
@@ -135,14 +148,9 @@ def _sampler(search: SweepConfig) -> BaseSampler:
     if search.sampler in ("random", "grid"):
         return RandomSampler(seed)
     try:
-        kind: Any = pkgutil.resolve_name(str(search.sampler))
-        # A subclass with `**kwargs` passes the seed on to the class that names it.
-        signatures = [inspect.signature(base).parameters for base in kind.__mro__[:-1]]
-        named = next(
-            (names for names in signatures if "seed" in names or "kwargs" not in names), ()
-        )
-        seeded = {"seed": seed} if "seed" in named else {}
-        sampler = kind(**seeded | resolved(search.sampler_kwargs))
+        sampler_class: Any = pkgutil.resolve_name(str(search.sampler))
+        seed_kwargs = {"seed": seed} if _takes_seed(sampler_class) else {}
+        sampler = sampler_class(**(seed_kwargs | resolved(search.sampler_kwargs)))
     except Exception as error:
         problem = in_users_code(error)
         raise UserError(f"sweep.sampler: {search.sampler} could not be built: {problem}") from error
@@ -151,25 +159,42 @@ def _sampler(search: SweepConfig) -> BaseSampler:
     return sampler
 
 
+def _takes_seed(sampler_class: type) -> bool:
+    """Whether the class takes `seed`, itself or through `**kwargs` that a base class names."""
+    signatures = [inspect.signature(base).parameters for base in sampler_class.__mro__[:-1]]
+    for parameters in signatures:
+        if "seed" in parameters:
+            return True
+        if "kwargs" not in parameters:
+            return False
+    return False
+
+
 def _candidates(points: Points, seed: int) -> list[Point]:
     """The points that may enter a race: the starting params, and then others in a random order."""
-    start, *others = islice(points.grid(), CANDIDATES + 1) if points.is_finite else [points.start()]
-    if points.is_finite and len(others) < CANDIDATES:
-        return [start, *(others[i] for i in np.random.default_rng(seed).permutation(len(others)))]
+    start = points.start()
+    if points.is_finite:
+        others = list(islice(points.grid(), 1, CANDIDATES + 1))
+        if len(others) < CANDIDATES:
+            order = np.random.default_rng(seed).permutation(len(others))
+            return [start, *(others[index] for index in order)]
     drawn = [start]
     for point in random_points(points, CANDIDATES - 1, seed):
-        drawn += [point] * (point not in drawn)
+        if point not in drawn:
+            drawn.append(point)
     return drawn
 
 
 def _race_length(search: SweepConfig) -> int:
-    """Each of its proposals is trained on every task."""
-    return (search.budget or search.trials * len(search.seeds)) // max(len(search.tasks), 1)
+    """How many proposals a race makes, each of which is trained on every task."""
+    trainings = search.budget or search.trials * len(search.seeds)
+    return trainings // max(len(search.tasks), 1)
 
 
 def why_no_race(config: Config) -> str:
     """Why this sweep gives every trial all seeds, or nothing if it races."""
-    search, points = config.sweep, Points(config)
+    search = config.sweep
+    points = Points(config)
     trainings = search.trials * len(search.seeds)
     if search.strategy == "fixed" or search.sampler or search.prune:
         return "its params ask for that, or for a sampler or pruning"
@@ -179,10 +204,11 @@ def why_no_race(config: Config) -> str:
         return f"a race takes {MIN_BUDGET} to {MAX_BUDGET:,} trainings, not {trainings:,}"
     if _race_length(search) < 2:
         return f"its {trainings:,} trainings are too few for {len(search.tasks)} tasks"
-    if points.is_finite and not any(True for _ in islice(points.grid(), search.trials, None)):
+    if points.is_finite and not points.grid_exceeds(search.trials):
         return "every point of the space can have every seed"
     return ""
 
 
 def strategy_of(config: Config) -> type[Race | Fixed]:
+    """The class of the strategy that a sweep with these params uses."""
     return Fixed if why_no_race(config) else Race

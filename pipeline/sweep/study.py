@@ -32,40 +32,44 @@ STUDY_NAME = "qsweep"
 DIGITS = 4
 MIN_TRIALS_FOR_IMPORTANCES = 24
 NO_TIME = datetime(2000, 1, 1)
-"""Optuna needs a date on each trial, and a real one would change the file on every run."""
+"""The date of every trial. Optuna needs one, and a real one would change the file on every run."""
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    before = optuna.logging.get_verbosity()
+    """Silence Python's warnings, and Optuna's log except for errors."""
+    verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        optuna.logging.set_verbosity(before)
+        optuna.logging.set_verbosity(verbosity)
 
 
 def _is_flipped(key: str, dimension: Range) -> bool:
+    """Whether the key is searched as 1 minus its value, as gamma is on a log scale."""
     return key == GAMMA and dimension.log
 
 
 def _searched(key: str, dimension: Choices | Range) -> BaseDistribution:
+    """The distribution that the sampler draws from. A choice is drawn as its index."""
     if isinstance(dimension, Choices):
         return CategoricalDistribution(range(len(dimension.values)))
-    low, high, log, step = dimension.low, dimension.high, dimension.log, dimension.step
+    low, high = dimension.low, dimension.high
     if _is_flipped(key, dimension):
         return FloatDistribution(1 - high, 1 - low, log=True)
     if isinstance(low, int):
-        return IntDistribution(low, int(high), log, int(step or 1))
-    return FloatDistribution(low, high, log, step)
+        return IntDistribution(low, int(high), dimension.log, int(dimension.step or 1))
+    return FloatDistribution(low, high, dimension.log, dimension.step)
 
 
 def as_searched(space: Space, point: Point) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
     """The point as Optuna's params and distributions. Outside the space, it is a ValueError."""
     params = {}
     for key, value in point.items():
-        if isinstance(dimension := space[key], Choices):
+        dimension = space[key]
+        if isinstance(dimension, Choices):
             params[key] = dimension.values.index(value)
         elif type(value) not in (int, float):
             raise ValueError(f"{key} is no number")
@@ -77,6 +81,7 @@ def as_searched(space: Space, point: Point) -> tuple[dict[str, Any], dict[str, B
 
 
 def suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
+    """Have Optuna's trial suggest a value for one key, and return it in the params' own terms."""
     dimension = space[key]
     searched = _searched(key, dimension)
     if isinstance(dimension, Choices):
@@ -84,7 +89,7 @@ def suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
     if isinstance(searched, IntDistribution):
         return trial.suggest_int(key, **vars(searched))
     drawn = trial.suggest_float(key, **vars(searched))
-    # Rounded so that a person can read and retype it.
+    # The value is rounded so that a person can read and retype it.
     span = dimension.high - dimension.low
     scale = min(drawn, span) if dimension.log else span
     decimals = 12 if dimension.step else DIGITS - 1 - math.floor(math.log10(scale))
@@ -94,6 +99,7 @@ def suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
 
 @quietly()
 def random_points(points: Points, count: int, seed: int) -> list[Point]:
+    """Draw points at random, some of which may be equal."""
     seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
     return [points.draw(partial(suggest, study.ask(), points.space)) for _ in range(count)]
@@ -103,10 +109,12 @@ class Studies:
     """Makes the study that a search asks, and copies of it in which trials have other values."""
 
     def __init__(self, sampler: BaseSampler, direction: Literal["minimize", "maximize"]) -> None:
-        self._sampler, self._direction = sampler, direction
+        self._sampler = sampler
+        self._direction = direction
         self._storage = optuna.storages.InMemoryStorage()
 
     def new(self) -> optuna.Study:
+        """An empty study in memory."""
         study: Any = optuna.create_study(
             storage=self._storage, sampler=self._sampler, direction=self._direction
         )
@@ -115,28 +123,39 @@ class Studies:
         return study
 
     def with_values(self, study: optuna.Study, values: Mapping[int, float]) -> optuna.Study:
-        """A copy that takes the study's place. Optuna lets no finished trial change."""
-        storage, trials, copy = self._storage, study.trials, self.new()
+        """A copy that takes the study's place, since Optuna lets no finished trial change.
+
+        Args:
+            values: The new values, by the number of Optuna's trial.
+        """
+        storage = self._storage
+        trials = study.trials
+        copy = self.new()
         for number, value in values.items():
             trials[number].value = value
         copy.add_trials(trials)
-        old, new = (storage.get_study_id_from_name(one.study_name) for one in (study, copy))
+        old_id = storage.get_study_id_from_name(study.study_name)
+        new_id = storage.get_study_id_from_name(copy.study_name)
         # A sampler keeps its place here, as QMCSampler does in its sequence.
-        for key, kept in storage.get_study_system_attrs(old).items():
-            storage.set_study_system_attr(new, key, kept)
-        storage.delete_study(old)
+        for key, attribute in storage.get_study_system_attrs(old_id).items():
+            storage.set_study_system_attr(new_id, key, attribute)
+        storage.delete_study(old_id)
         return copy
 
 
 @quietly()
 def importances(space: Space, trials: Sequence[Trial], sign: int) -> dict[str, float]:
-    """PED-ANOVA: how much each key matters for ranking among the best quarter."""
-    study, ranks = optuna.create_study(direction="minimize"), places(trials, sign)
+    """How much each key matters for ranking among the best quarter, by PED-ANOVA.
+
+    The result is empty if there are too few trials.
+    """
+    study = optuna.create_study(direction="minimize")
+    ranks = places(trials, sign)
     for trial in trials:
         with suppress(ValueError):  # The starting params may lie outside the space.
-            params, kinds = as_searched(space, trial.point)
+            params, distributions = as_searched(space, trial.point)
             study.add_trial(
-                create_trial(value=ranks[trial.number], params=params, distributions=kinds)
+                create_trial(value=ranks[trial.number], params=params, distributions=distributions)
             )
     if len(study.trials) < MIN_TRIALS_FOR_IMPORTANCES:
         return {}
@@ -146,10 +165,11 @@ def importances(space: Space, trials: Sequence[Trial], sign: int) -> dict[str, f
 
 
 def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistribution:
-    """In the params' own terms, and widened to hold the starting params."""
+    """The stored distribution, in the params' own terms and widened to hold the starting params."""
     if isinstance(dimension, Choices):
         return CategoricalDistribution(list(dict.fromkeys(map(label, dimension.values + values))))
-    low, high = min([dimension.low, *values]), max([dimension.high, *values])
+    low = min([dimension.low, *values])
+    high = max([dimension.high, *values])
     log = dimension.log and key != GAMMA and low > 0
     if all(isinstance(value, int) for value in (low, high, *values)):
         return IntDistribution(int(low), int(high), log)
@@ -163,8 +183,10 @@ def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> by
     def fits(key: str, value: Any) -> bool:
         return isinstance(space[key], Choices) or type(value) in (int, float)
 
-    points = [{key: v for key, v in trial.point.items() if fits(key, v)} for trial in trials]
-    kinds = {
+    points = [
+        {key: value for key, value in trial.point.items() if fits(key, value)} for trial in trials
+    ]
+    distributions = {
         key: _shown(key, dimension, [point[key] for point in points if key in point])
         for key, dimension in space.items()
     }
@@ -182,7 +204,7 @@ def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> by
                 state=TrialState[trial.state],
                 value=trial.value,
                 params={key: label(value) for key, value in point.items()},
-                distributions={key: kinds[key] for key in point},
+                distributions={key: distributions[key] for key in point},
                 intermediate_values=dict(trial.curve),
                 user_attrs={
                     "scores": trial.scores,
@@ -194,7 +216,8 @@ def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> by
             study.add_trial(frozen)
         storage.remove_session()
         with TemporaryDirectory() as folder:
-            with closing(sqlite3.connect(file := Path(folder, "study.db"))) as copy:
+            file = Path(folder, "study.db")
+            with closing(sqlite3.connect(file)) as copy:
                 database.backup(copy)
             storage.engine.dispose()
             return file.read_bytes()

@@ -41,6 +41,7 @@ from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.job import Job, Message
 
 PERCENTS = range(10, 101, 10)
+"""The percents of each task's budget at which the curves of several tasks are averaged."""
 
 
 class TaskScales:
@@ -54,13 +55,18 @@ class TaskScales:
         }
 
     def __call__(self, trial: Trial) -> Trial:
+        """The trial with each seed's score and curve as the mean of its tasks' normalised ones."""
         return replace(
             trial, seeds=[self._mean(seed) if seed.tasks else seed for seed in trial.seeds]
         )
 
     def _mean(self, seed: SeedResult) -> SeedResult:
-        """Tasks have budgets of their own, so the curve's steps are percents of the budget."""
-        scores, curves = [], []
+        """A seed's result with the mean over its tasks filled in.
+
+        Tasks have budgets of their own, so the curve's steps are percents of the budget.
+        """
+        scores = []
+        curves = []
         for task, result in seed.tasks.items():
             scores.append(self._scales[task](result.score or 0))
             if result.curve and result.status == "finished":
@@ -69,7 +75,8 @@ class TaskScales:
                 curves.append(list(map(self._scales[task], values.tolist())))
             else:
                 curves.append([scores[-1]] * len(PERCENTS))
-        curve = list(zip(PERCENTS, map(statistics.fmean, zip(*curves, strict=True)), strict=True))
+        means = [statistics.fmean(column) for column in zip(*curves, strict=True)]
+        curve = list(zip(PERCENTS, means, strict=True))
         has_curves = any(result.curve for result in seed.tasks.values())
         return replace(seed, score=statistics.fmean(scores), curve=curve if has_curves else [])
 
@@ -80,13 +87,13 @@ class PendingTrial:
 
     experiment: Experiment
     requests: Sequence[dict[str, PendingJob]]
-    """For each seed, by task."""
+    """The requested runs of each seed, by task."""
     pruner: Pruner | None
 
     def withdraw(self) -> bool:
-        return self.experiment.runner.withdraw(
-            [r for by_task in self.requests for r in by_task.values()]
-        )
+        """Take all its runs back and return True, if none of them has started."""
+        requests = [request for by_task in self.requests for request in by_task.values()]
+        return self.experiment.runner.withdraw(requests)
 
     def result(self) -> list[SeedResult]:
         """Each seed's result. After a run's error, those that have not started are given up."""
@@ -118,19 +125,22 @@ class PendingTrial:
         curves = [curve_of(pruner.metric, result.curve) for result in results]
         pruned_at = pruner.hopeless_at(curves, min(paused.values(), default=math.inf))
         for index in paused:
-            job, observe = requests[index].job, requests[index].observe
+            request = requests[index]
             if pruned_at:
-                self.experiment.cache.remove_checkpoints(job.key)
+                self.experiment.cache.remove_checkpoints(request.job.key)
             else:
-                whole = replace(job, pause_when=None)
+                unpaused = replace(request.job, pause_when=None)
                 self.requests[index][OWN_TASK] = self.experiment.runner.submit(
-                    whole, observe, may_fail=True
+                    unpaused, request.observe, may_fail=True
                 )
         return pruned_at
 
 
 class TrialRunner:
-    """All that a search needs from the outside. Recorded runs can stand in for it."""
+    """Checks, trains and scores points for a search.
+
+    It is all that a search needs from the outside, so recorded runs can stand in for it.
+    """
 
     def __init__(self, config: Config, experiment: Experiment) -> None:
         self.experiment = experiment
@@ -139,13 +149,16 @@ class TrialRunner:
         self._deadline = time.monotonic() + 60 * (config.sweep.max_minutes or math.inf)
         self._trained_before = experiment.runner.trained
         self._seconds: dict[str, dict[str, float]] = defaultdict(dict)
-        """Those of the tuning seeds, by point and then by run."""
+        """The training time of the tuning seeds, by point and then by run."""
         self._start = Points(config).start()
         self._conditions: dict[str, dict[str, Keys]] = {}
 
     @property
     def is_out_of_time(self) -> bool:
-        """Never before something new has been trained, so that every call makes progress."""
+        """Whether `sweep.max_minutes` have passed.
+
+        It is false until something new has been trained, so that every call makes progress.
+        """
         return (
             self.experiment.runner.trained > self._trained_before
             and time.monotonic() > self._deadline
@@ -163,8 +176,9 @@ class TrialRunner:
         return ""
 
     def jobs(self, point: Point, seed: int, pruner: Pruner | None = None) -> dict[str, Job]:
-        """By task."""
-        pause_when, jobs = pruner.for_workers() if pruner else None, {}
+        """The job that trains and scores a point with one seed, for each task."""
+        pause_when = pruner.for_workers() if pruner else None
+        jobs = {}
         for task in self.tasks:
             config, condition = self._scored_config(task, point, [seed])
             job = Job(
@@ -178,9 +192,13 @@ class TrialRunner:
         return jobs
 
     def conditions(self, point: Point) -> dict[str, Keys]:
-        """By task, the condition that takes this point back to the starting params' environment."""
-        if (key := digest(point)) not in self._conditions:
-            found = {
+        """The condition that takes this point back to the starting params' environment, by task.
+
+        A task on which there is nothing to undo is left out.
+        """
+        key = digest(point)
+        if key not in self._conditions:
+            undoing = {
                 task: undoing_keys(
                     trial_config(config, self._start),
                     self.experiment.task(trial_config(config, point)),
@@ -188,7 +206,7 @@ class TrialRunner:
                 )
                 for task, config in self.tasks.items()
             }
-            self._conditions[key] = {task: keys for task, keys in found.items() if keys}
+            self._conditions[key] = {task: keys for task, keys in undoing.items() if keys}
         return self._conditions[key]
 
     def _scored_config(
@@ -202,11 +220,15 @@ class TrialRunner:
     def why_no_verdict(self, point: Point) -> str:
         """Why a point's scores say nothing beside those of the starting params, or nothing."""
         for name, start in self.tasks.items():
-            tasks = self._task(name, point), self._task(name, self._start)
-            if scored_env(tasks[0].config) == scored_env(tasks[1].config):
+            point_task = self._task(name, point)
+            start_task = self._task(name, self._start)
+            if scored_env(point_task.config) == scored_env(start_task.config):
                 continue
-            metric, seeds = start.tuned_metric, self._search.test_seeds
-            if have_moved(*(trivial_scores(task, seeds, metric) for task in tasks)):
+            metric = start.tuned_metric
+            seeds = self._search.test_seeds
+            point_scores = trivial_scores(point_task, seeds, metric)
+            start_scores = trivial_scores(start_task, seeds, metric)
+            if have_moved(point_scores, start_scores):
                 return (
                     "The winner has other observations or actions, and so could not play the "
                     f"starting params' environment. Trivial policies' {metric} differs between the "
@@ -221,7 +243,12 @@ class TrialRunner:
         pruner: Pruner | None = None,
         when_idle: bool = False,
     ) -> PendingTrial:
-        """Ask for the runs. If one fails, that is raised only by the trial's `result`."""
+        """Ask for a point's runs. If one fails, that is raised only by the trial's `result`.
+
+        Args:
+            pruner: Pauses runs that look hopeless. Without one, every run is trained to its end.
+            when_idle: Leave these runs to workers that have nothing else to do.
+        """
 
         def submit(job: Job) -> PendingJob:
             observe = partial(self._note_seconds, point, job)
@@ -240,10 +267,11 @@ class TrialRunner:
         return sum(self._seconds[digest(point)].values())
 
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
+        """The scales that put the sweep's tasks on one footing, given these trials' runs."""
         return TaskScales(self._random_scores, trials, self._search.sign)
 
     def baselines(self, point: Point) -> dict[str, dict[str, Baseline]]:
-        """By task and name, on the episodes of the test seeds."""
+        """Score the baselines on the episodes of the test seeds, by task and name."""
         return {
             name: score_baselines(self._task(name, point), self._search.test_seeds)
             for name in self.tasks
@@ -251,35 +279,41 @@ class TrialRunner:
 
     def findings(self, point: Point, name: str, baselines: Mapping[str, Baseline]) -> list[Finding]:
         """The diagnosis of a point on one task, from its runs on the test seeds."""
-        seeds, task = (
-            self._search.test_seeds,
-            self.experiment.task(trial_config(self.tasks[name], point)),
-        )
-        if self._scored_config(name, point)[1]:  # The curves are of training's conditions.
+        seeds = self._search.test_seeds
+        task = self.experiment.task(trial_config(self.tasks[name], point))
+        _, condition = self._scored_config(name, point)
+        if condition:  # The curves are of training's conditions.
             baselines = score_baselines(task, seeds[:TRACED_SEEDS])
         runner = self.experiment.runner
         requests = [runner.submit(self.jobs(point, seed)[name]) for seed in seeds]
-        found = diagnose(Evidence.of_runs(task, list(map(runner.wait, requests)), baselines))
+        records = [runner.wait(request) for request in requests]
+        findings = diagnose(Evidence.of_runs(task, records, baselines))
         if name == OWN_TASK:
-            return found
+            return findings
         # A task may have a preset or keys of its own, which the params' keys would not reach.
         searched = self._search.space
-        places = {key: place_of(name) for one in found for key in one.to_try if key not in searched}
-        return [finding.set_in(places) for finding in found]
+        places = {
+            key: place_of(name)
+            for finding in findings
+            for key in finding.to_try
+            if key not in searched
+        }
+        return [finding.set_in(places) for finding in findings]
 
     def _task(self, name: str, point: Point) -> Task:
+        """The task on which a point is scored."""
         config, condition = self._scored_config(name, point)
         return self.experiment.task(config).under(condition)
 
     @cached_property
     def _random_scores(self) -> dict[str, float]:
-        return {
-            task: random_score(self.experiment.task(config).under(self._search.condition))[
-                config.tuned_metric
-            ]
-            for task, config in self.tasks.items()
-            if task != OWN_TASK
-        }
+        """The random policy's score on each of `sweep.tasks`."""
+        scores = {}
+        for name, config in self.tasks.items():
+            if name != OWN_TASK:
+                task = self.experiment.task(config).under(self._search.condition)
+                scores[name] = random_score(task)[config.tuned_metric]
+        return scores
 
 
 def _over_tasks(by_task: dict[str, SeedResult]) -> SeedResult:
@@ -288,26 +322,37 @@ def _over_tasks(by_task: dict[str, SeedResult]) -> SeedResult:
         return by_task[OWN_TASK]
     has_finished = any(result.status == "finished" for result in by_task.values())
     seed = next(iter(by_task.values())).seed
-    return SeedResult(seed, "finished" if has_finished else "diverged", None, [], by_task)
+    return SeedResult(
+        seed=seed,
+        status="finished" if has_finished else "diverged",
+        score=None,
+        curve=[],
+        tasks=by_task,
+    )
 
 
 def _seed_result(job: Job, result: RunRecord, pruned_at: int | None) -> SeedResult:
-    config, curve = job.config, curve_of(job.config.tuned_metric, result.curve)
+    config = job.config
+    curve = curve_of(config.tuned_metric, result.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.
-        return SeedResult(
-            job.seed, "pruned", None, [point for point in curve if point[0] <= pruned_at]
-        )
+        curve = [(step, value) for step, value in curve if step <= pruned_at]
+        return SeedResult(seed=job.seed, status="pruned", score=None, curve=curve)
     score = (result.scores or {}).get(config.tuned_metric, math.nan)
     if config.tunes_area and result.policy:
         score = area_under(curve) if curve else math.nan
     if not math.isfinite(score):
         raise QsweepError(f"{config.env.id} gave no finite {config.sweep.metric} to tune on.")
-    return SeedResult(job.seed, "finished" if result.policy else "diverged", score, curve)
+    return SeedResult(
+        seed=job.seed, status="finished" if result.policy else "diverged", score=score, curve=curve
+    )
 
 
 def area_under(curve: Curve) -> float:
-    """It is divided by the steps, to be in the metric's unit. A value holds for steps before it."""
+    """The area under a curve, divided by its steps so that it is in the metric's unit.
+
+    Each value holds for the steps since the evaluation before it.
+    """
     steps = pairwise([0, *(step for step, _ in curve)])
     parts = ((end - start) * value for (start, end), (_, value) in zip(steps, curve, strict=True))
     return math.fsum(parts) / curve[-1][0]

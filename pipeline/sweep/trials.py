@@ -25,22 +25,27 @@ Curve = list[tuple[int, float]]
 
 
 def curve_of(metric: str, rows: Sequence[Row]) -> Curve:
+    """A metric's evaluation curve, from the rows of a run's learning curves."""
     return [(int(row["step"]), row[f"eval_{metric}"]) for row in rows if f"eval_{metric}" in row]
 
 
 @dataclass(frozen=True)
 class SeedResult:
+    """The result of training one point with one seed."""
+
     seed: int
     status: Literal["finished", "diverged", "pruned"]
     score: float | None
     """The final metric: the random policy's if it diverged, and None if it was pruned."""
     curve: Curve
     tasks: dict[str, "SeedResult"] = field(default_factory=dict)
-    """With `sweep.tasks`, the result on each. `TaskScales` makes the score and curve of these."""
+    """The result on each of `sweep.tasks`, from which `TaskScales` makes the score and curve."""
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One point of the space, with the results of its seeds. Trial 0 is the starting params."""
+
     number: int
     point: dict[str, Any]
     seeds: list[SeedResult] = field(default_factory=list)
@@ -51,15 +56,15 @@ class Trial:
     failure: str = ""
     """The error that ended one of its runs, if any did. It then has no seeds."""
     conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By task, the condition that it was scored under, if it changes the environment."""
+    """The condition that it was scored under on each task, if it changes the environment."""
 
     @property
     def state(self) -> str:
-        """As Optuna names it."""
+        """The state under Optuna's name for it: COMPLETE, PRUNED or FAIL."""
         statuses = {seed.status for seed in self.seeds}
-        return (
-            "PRUNED" if "pruned" in statuses else "COMPLETE" if "finished" in statuses else "FAIL"
-        )
+        if "pruned" in statuses:
+            return "PRUNED"
+        return "COMPLETE" if "finished" in statuses else "FAIL"
 
     @property
     def scores(self) -> list[float]:
@@ -67,6 +72,7 @@ class Trial:
 
     @property
     def value(self) -> float | None:
+        """The IQM of its seeds' scores, or None unless it is complete."""
         return iqm(self.scores) if self.state == "COMPLETE" else None
 
     @property
@@ -78,28 +84,32 @@ class Trial:
 
     @property
     def note(self) -> str:
+        """What went wrong with the trial or cut it short, or an empty string."""
         if self.state == "PRUNED":
             return f"stopped at step {self.curve[-1][0]:,}"
-        lost = sum(seed.status == "diverged" for seed in self.seeds)
-        return (
-            f"{lost} of {len(self.seeds)} seeds diverged" if lost else self.refusal or self.failure
-        )
+        diverged = sum(seed.status == "diverged" for seed in self.seeds)
+        if diverged:
+            return f"{diverged} of {len(self.seeds)} seeds diverged"
+        return self.refusal or self.failure
 
 
 def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
-    """Best first. Of two with one value, that with the better curve on average learned sooner.
+    """The trials in order, best first.
 
-    A race goes by its estimates, since the value of a single seed may be luck.
+    Of two with one value, that with the better curve on average learned sooner, and comes first. A
+    race goes by its estimates, since the value of a single seed may be luck.
+
+    Args:
+        sign: 1 if a higher score is better, and -1 if a lower one is.
     """
     # A trial's curve is of the environment that it was trained in.
     curves_compare = not any(trial.conditions for trial in trials)
 
     def standing(trial: Trial) -> tuple[float, ...]:
-        along_the_way = statistics.fmean(
-            [value for _, value in trial.curve if curves_compare] or [0]
-        )
+        curve = trial.curve if curves_compare else []
+        curve_mean = statistics.fmean([value for _, value in curve] or [0])
         state = ("COMPLETE", "PRUNED", "FAIL").index(trial.state)
-        scores = (trial.estimate or 0, sign * (trial.value or 0), sign * along_the_way)
+        scores = (trial.estimate or 0, sign * (trial.value or 0), sign * curve_mean)
         return state, *(-score for score in scores), trial.number
 
     return sorted(trials, key=standing)
@@ -112,24 +122,26 @@ def places(trials: Sequence[Trial], sign: int) -> dict[int, int]:
 
 @dataclass(frozen=True)
 class Records:
+    """What is stored of a sweep, which is enough to write its report and to promote a trial."""
+
     params: dict[str, Any]
     """The starting params, whole."""
     trials: list[Trial]
     tested: list[Trial] = field(default_factory=list)
     """The starting params and the winner, with the results of the test seeds."""
     is_cut_short: bool = False
-    """The time limit ended the search."""
+    """Whether the time limit ended the search."""
     name: str = ""
     """What MLflow and `qsweep runs` call the sweep."""
     baselines: dict[str, dict[str, dict[int, float]]] = field(default_factory=dict)
-    """By task, name and test seed, the scores of the baselines."""
+    """The baselines' scores, by task, name and test seed."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
-    """By task, the winner's diagnosis, if most trials tied or it learned nothing."""
+    """The winner's diagnosis on each task, if most trials tied or it learned nothing."""
     no_verdict: str = ""
     """Why the winner and the starting params cannot be compared, if they cannot."""
 
     def against_baselines(self, sign: int) -> dict[str, dict[str, AgainstBaseline]]:
-        """By task and name, the verdict on the winner."""
+        """The verdict on the winner against each baseline, by task and name."""
         verdicts = {}
         for task, baselines in self.baselines.items():
             scores = {
@@ -140,19 +152,23 @@ class Records:
 
 
 def write_records(path: Path, records: Records) -> None:
+    """Store the records as JSON, with the version of their format."""
     content = TypeAdapter(Records).dump_python(records, mode="json")
     stored = {"format_version": VERSIONS["sweep records"], "content": content}
     write_text(path, json.dumps(stored) + "\n")
 
 
 def read_records(outputs: Outputs) -> Records:
-    if not (path := outputs.sweep_records).is_file():
+    """Read the records of the sweep in an output folder, upgrading those of an older format."""
+    path = outputs.sweep_records
+    if not path.is_file():
         raise UserError(
             f"There is no sweep in {outputs.root}. Run `qsweep sweep`, or give its --out."
         )
     try:
         stored = json.loads(path.read_bytes())
-        check_version("sweep records", version := stored["format_version"], path)
+        version = stored["format_version"]
+        check_version("sweep records", version, path)
         content = upgrade_sweep_records(version, stored["content"], outputs.sweep_result)
         return TypeAdapter(Records).validate_python(content)
     except UserError:
@@ -172,13 +188,13 @@ class SweepResult:
     score: Estimate
     """The winner's IQM on the test seeds, with its 95% interval."""
     start_score: Estimate
-    """The same for the starting params."""
+    """The starting params' IQM on the test seeds, with its 95% interval."""
     verdict: Verdict
-    """Its `word` is better, worse or cannot tell."""
+    """The winner against the starting params. Its `word` is better, worse or cannot tell."""
     trials: list[dict[str, Any]]
     """Each trial's number, state, value, swept keys, count of seeds, rank and any note."""
     report: Path
     baselines: dict[str, dict[str, AgainstBaseline]] = field(default_factory=dict)
-    """By task and name, the verdict on the winner. A sweep's only task has an empty name."""
+    """The verdict on the winner, by task and baseline. A sweep's only task has an empty name."""
     advice: list[str] = field(default_factory=list)
-    """If most trials tied or the winner learned nothing: why, and what to change."""
+    """The likely cause and what to change, if most trials tied or the winner learned nothing."""
