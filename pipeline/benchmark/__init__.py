@@ -1,1 +1,1 @@
-"""Studies: every agent on every task with every seed, and the report that compares them."""
+"""Benchmarks: every agent on every task with every seed, and the report that compares them."""

@@ -72,7 +72,8 @@ class BenchmarkLayout:
         if outcome.iqm:
             recorder.run.metrics(step, outcome.iqm.as_metrics("final_return"))
         band = summary.curves[cell.task][cell.agent]
-        recorder.log_curve(f"Returns/{cell.task}", [(at, iqm.value) for at, iqm in band])
+        curve = [(curve_step, iqm.value) for curve_step, iqm in band]
+        recorder.log_curve(f"Returns/{cell.task}", curve)
         recorder.log_baselines(step, summary.comparison.against_baselines[cell.agent][cell.task])
         recorder.run.trained_for(recorder.seconds)
         recorder.run.finish("FAILED" if outcome.failures else "FINISHED")

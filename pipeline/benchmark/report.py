@@ -1,4 +1,4 @@
-"""The files of a study: its scores, tables, figures and report."""
+"""The files of a benchmark: its scores, tables, figures and report."""
 
 from dataclasses import asdict
 from typing import Any
@@ -19,9 +19,12 @@ from qsweep.version import VERSION
 
 
 def write_files(outputs: Outputs, summary: BenchmarkSummary) -> None:
-    curves, evaluates = summary.curves, summary.curve_column == "eval_return"
+    """Write a benchmark's scores, curves, tables, figures, report and record."""
+    curves = summary.curves
+    evaluates = summary.curve_column == "eval_return"
     label = "return" if evaluates else "training return"
-    aggregates, table = _aggregate_figures(summary), table_of(summary)
+    aggregates = _aggregate_figures(summary)
+    table = table_of(summary)
     figures = {"learning-curves": plots.bands(curves, label, summary.baseline_levels), **aggregates}
     write_csv(outputs.benchmark_scores, list(summary.scores[0]), summary.scores)
     rows = [
@@ -29,7 +32,8 @@ def write_files(outputs: Outputs, summary: BenchmarkSummary) -> None:
         for outcome in summary.outcomes
         for row in outcome.rows
     ]
-    write_csv(outputs.benchmark_curves, list(dict.fromkeys(k for row in rows for k in row)), rows)
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    write_csv(outputs.benchmark_curves, columns, rows)
     write_text(outputs.markdown_table, markdown(table))
     write_text(outputs.latex_table, latex(table))
     for name, figure in figures.items():
@@ -41,21 +45,22 @@ def write_files(outputs: Outputs, summary: BenchmarkSummary) -> None:
         table=table,
         titles=TITLES,
         evaluates=evaluates,
-        # A panel for each task, so that they can stand in one column on a phone.
+        # Each task has a figure of its own, so that they can stand in one column on a phone.
         curves={
-            t: plots.bands({t: bands}, label, summary.baseline_levels)
-            for t, bands in curves.items()
+            task: plots.bands({task: bands}, label, summary.baseline_levels)
+            for task, bands in curves.items()
         },
         figures=aggregates,
         first_params={
-            t: _main_params(by_agent[summary.agents[0]].task)
-            for t, by_agent in summary.by_task.items()
+            task: _main_params(by_agent[summary.agents[0]].task)
+            for task, by_agent in summary.by_task.items()
         },
     )
     write_json(outputs.benchmark_record, _record(summary))
 
 
 def _main_params(task: Task) -> dict[str, Any]:
+    """The `model` and `agent` params that have an effect on this task."""
     in_force = params_in_force(task.config, task.features)
     return {key: value for key, value in in_force.items() if key.startswith(("model.", "agent."))}
 
@@ -70,7 +75,10 @@ def _aggregate_figures(summary: BenchmarkSummary) -> dict[str, Figure]:
         ),
     }
     if comparison.matchups:
-        chances = {name: m.probability_of_improvement for name, m in comparison.matchups.items()}
+        chances = {
+            name: matchup.probability_of_improvement
+            for name, matchup in comparison.matchups.items()
+        }
         figures["improvement"] = plots.improvement(chances, comparison.baseline, plots.NARROW)
     return figures
 
@@ -92,7 +100,7 @@ def _cell_record(outcome: Outcome) -> dict[str, Any]:
     return {
         "agent": outcome.cell.agent,
         "task": outcome.cell.task,
-        "iqm": outcome.iqm and asdict(outcome.iqm),
+        "iqm": asdict(outcome.iqm) if outcome.iqm else None,
         "random_return": outcome.random_return,
         "diverged": outcome.diverged,
         "portable": not outcome.not_portable,

@@ -71,8 +71,8 @@ def benchmark(
             layout = BenchmarkLayout(tracker, config, outcomes, identity[:4] + key)
             _train(grid, experiment, layout)
             if not any(outcome.scores for outcome in outcomes):
-                first = next(iter(outcomes[0].failures.values()))
-                raise QsweepError(f"Every run failed. {outcomes[0].cell.name}: {first}")
+                first_error = next(iter(outcomes[0].failures.values()))
+                raise QsweepError(f"Every run failed. {outcomes[0].cell.name}: {first_error}")
             summary = BenchmarkSummary(outcomes, config.benchmark)
             with experiment.writing() as staged:
                 write_files(staged, summary)
@@ -116,8 +116,9 @@ def _checked(cells: Sequence[Cell], experiment: Experiment) -> list[Outcome]:
             task = experiment.task(scored.config)
             scored_task = task.under(scored.condition)
             config = scored.scored_config
-            played = [config.env.as_scored.model_dump(mode="json"), config.evaluate.model_dump()]
-            key = digest([played, config.agent.use_action_mask])
+            # Cells that are scored in the same way share their baselines.
+            scoring = [config.env.as_scored.model_dump(mode="json"), config.evaluate.model_dump()]
+            key = digest([scoring, config.agent.use_action_mask])
             if key not in baselines:
                 announce_steps(experiment.task(cell.config), "For each cell, ")
                 warn_about_environment(scored_task)
@@ -171,7 +172,7 @@ def _identity(config: Config, outcomes: Sequence[Outcome], jobs: Sequence[Job]) 
 
 
 def _train(grid: dict[Job, Outcome], experiment: Experiment, layout: BenchmarkLayout) -> None:
-    """Add each run's record or its error to its outcome."""
+    """Train the grid, and add each run's record or its error to its outcome."""
 
     def observe(job: Job, message: Message) -> None:
         layout.recorder(grid[job]).observe(job, message)
@@ -183,9 +184,10 @@ def _train(grid: dict[Job, Outcome], experiment: Experiment, layout: BenchmarkLa
         layout.recorder(outcome).log_failure(job.seed, outcome.failures[job.seed])
 
     missing = set(experiment.missing(list(grid)))
-    known = len(grid) - len(missing)
-    logger.info("The study has %d runs, of which %d are already trained.", len(grid), known)
-    records = experiment.run(sorted(grid, key=missing.__contains__), observe, note_failure)
+    trained = len(grid) - len(missing)
+    logger.info("The study has %d runs, of which %d are already trained.", len(grid), trained)
+    stored_first = sorted(grid, key=lambda job: job in missing)
+    records = experiment.run(stored_first, observe, note_failure)
     for job, outcome in grid.items():
         if job in records:
             outcome.records.append(records[job])

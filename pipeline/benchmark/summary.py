@@ -1,4 +1,4 @@
-"""What a study's scores come to: one scale for its tasks, verdicts, and reasons for caution."""
+"""What a benchmark's scores come to: one scale for its tasks, verdicts, and warnings."""
 
 import math
 import statistics
@@ -52,11 +52,13 @@ class BenchmarkResult:
     scores: list[dict[str, Any]]
     """Each run's agent, task, seed and score, as in scores.csv."""
     table: dict[str, dict[str, Estimate | None]]
-    """By task and then by agent, the IQM over seeds. It is None if every seed failed."""
+    """The IQM over seeds, by task and then by agent. It is None if every seed failed."""
     comparison: Comparison
-    """Of the normalised scores. Its `against_baselines` are in each task's own units."""
+    """The comparison of the normalised scores. Its `against_baselines` are in each task's units."""
     verdicts: list[str]
+    """The verdict on each agent but the baseline, with the evidence for it."""
     cautions: list[str]
+    """Warnings about the results, such as too few seeds or diverged runs."""
     failures: list[dict[str, Any]]
     """Each failed run's agent, task, seed and error."""
     report: Path
@@ -70,20 +72,16 @@ class BenchmarkResult:
     def __str__(self) -> str:
         rows = [["Task", *next(iter(self.table.values()))]]
         for task, by_agent in self.table.items():
-            rows.append([task, *(str(found or "failed") for found in by_agent.values())])
-        return "\n\n".join(
-            [
-                f"Final return, as the IQM over seeds [95% interval]\n\n{aligned(rows)}",
-                *self.verdicts,
-                *(
-                    f"{agent} against the baselines on {task}\n{baseline_table(verdicts, agent)}"
-                    for agent, by_task in self.comparison.against_baselines.items()
-                    for task, verdicts in by_task.items()
-                ),
-                *(f"Warning: {caution}" for caution in self.cautions),
-                f"See {self.report}.",
-            ]
-        )
+            rows.append([task, *(str(iqm or "failed") for iqm in by_agent.values())])
+        paragraphs = [f"Final return, as the IQM over seeds [95% interval]\n\n{aligned(rows)}"]
+        paragraphs += self.verdicts
+        for agent, by_task in self.comparison.against_baselines.items():
+            for task, verdicts in by_task.items():
+                table = baseline_table(verdicts, agent)
+                paragraphs.append(f"{agent} against the baselines on {task}\n{table}")
+        paragraphs += [f"Warning: {warning}" for warning in self.cautions]
+        paragraphs.append(f"See {self.report}.")
+        return "\n\n".join(paragraphs)
 
 
 @dataclass
@@ -94,9 +92,11 @@ class Outcome:
     task: Task
     baselines: dict[str, Baseline]
     tuned: Point = field(default_factory=dict)
+    """The values that tuning chose, if the cell was tuned."""
     records: list[RunRecord] = field(default_factory=list)
     """The record of each seed that did not fail."""
     failures: dict[int, str] = field(default_factory=dict)
+    """The error of each seed that failed."""
 
     @property
     def scores(self) -> dict[int, float]:
@@ -118,7 +118,7 @@ class Outcome:
 
     @property
     def baseline_scores(self) -> dict[str, dict[int, float]]:
-        return {name: found.scores() for name, found in self.baselines.items()}
+        return {name: baseline.scores() for name, baseline in self.baselines.items()}
 
     @property
     def random_return(self) -> float:
@@ -126,7 +126,10 @@ class Outcome:
 
     @property
     def counted(self) -> dict[int, float]:
-        """A failed run may have been the worst, so it counts as that, or as random if lower."""
+        """The score that each seed counts with, including those that failed.
+
+        A failed run may have been the worst, so it counts as that, or as random play if lower.
+        """
         scores = self.scores
         lowest = min(scores.values(), default=math.inf)
         random = self.baselines[RANDOM].scores()
@@ -136,47 +139,62 @@ class Outcome:
 
     @cached_property
     def iqm(self) -> Estimate | None:
+        """The IQM of the counted scores, or None if every seed failed."""
         return estimate(list(self.counted.values())) if self.scores else None
 
     def diagnosis(self) -> list[Finding]:
-        """Its findings, whose keys to try are in the places where they reach this cell."""
+        """The cell's findings, whose keys to try are in the places where they reach this cell."""
         cell = self.cell
         baselines = self.baselines
         if cell.condition:  # The curves are of training's conditions.
             seeds = [record.seed for record in self.records[:TRACED_SEEDS]]
             baselines = score_baselines(self.task, seeds)
-        found = diagnose(Evidence.of_runs(self.task, self.records, baselines))
-        places = {key: at for one in found for key in one.to_try if (at := cell.place_of(key))}
-        return [finding.set_in(places) for finding in found]
+        findings = diagnose(Evidence.of_runs(self.task, self.records, baselines))
+        places = {}
+        for finding in findings:
+            for key in finding.to_try:
+                if place := cell.place_of(key):
+                    places[key] = place
+        return [finding.set_in(places) for finding in findings]
 
     def curve(self, column: str) -> Band:
+        """The learning curve over all seeds, from this column of their rows."""
         return band(returns(self.rows, column, self.diverged, self.random_return), "return")
 
 
 SEEDS_FOR_A_PAPER = 5
 CONDITIONS = (
-    *("env.kwargs", "env.reset_options", "env.wrappers", "env.teams", "env.atari", "evaluate"),
-    *("train.total_steps", "train.total_episodes"),
+    "env.kwargs",
+    "env.reset_options",
+    "env.wrappers",
+    "env.teams",
+    "env.atari",
+    "evaluate",
+    "train.total_steps",
+    "train.total_episodes",
 )
-"""Agents that differ in these have not been given the same problem."""
+"""The keys that define the problem. Agents that differ in them have not been given the same one."""
 
 
 class BenchmarkSummary:
-    def __init__(self, outcomes: Sequence[Outcome], study: BenchmarkConfig) -> None:
-        self.outcomes, self.config = outcomes, study
+    """The comparison of a benchmark's agents, of which the first is the baseline for the others."""
+
+    def __init__(self, outcomes: Sequence[Outcome], config: BenchmarkConfig) -> None:
+        self.outcomes = outcomes
+        self.config = config
         self.by_task: dict[str, dict[str, Outcome]] = {}
         for outcome in outcomes:
             self.by_task.setdefault(outcome.cell.task, {})[outcome.cell.agent] = outcome
         self.agents = list(dict.fromkeys(outcome.cell.agent for outcome in outcomes))
         self.has_references = outcomes[0].cell.reference is not None
         self.random = {
-            task: outcomes[self.agents[0]].random_return for task, outcomes in self.by_task.items()
+            task: by_agent[self.agents[0]].random_return for task, by_agent in self.by_task.items()
         }
         evaluates = all(outcome.cell.config.train.evaluates for outcome in outcomes)
         self.curve_column = "eval_return" if evaluates else "return"
         self.curves = {
-            task: {agent: outcome.curve(self.curve_column) for agent, outcome in outcomes.items()}
-            for task, outcomes in self.by_task.items()
+            task: {agent: outcome.curve(self.curve_column) for agent, outcome in by_agent.items()}
+            for task, by_agent in self.by_task.items()
         }
         self.scales = {task: self._scale(task) for task in self.by_task}
 
@@ -196,7 +214,9 @@ class BenchmarkSummary:
         self.comparison = replace(comparison, matchups=matchups, against_baselines=against)
 
     def _on_one_scale(self, agent: str, matchup: Matchup) -> Matchup:
-        if not (tasks := self._tasks_on_other_scales(agent)):
+        """The matchup, with its verdict withheld if the two agents' scores are not on one scale."""
+        tasks = self._tasks_on_other_scales(agent)
+        if not tasks:
             return matchup
         reason = (
             f"On {', '.join(tasks)}, the two have other observations or actions, and trivial "
@@ -205,19 +225,24 @@ class BenchmarkSummary:
         return replace(matchup, verdict=matchup.verdict.withheld(reason))
 
     def _tasks_on_other_scales(self, agent: str) -> list[str]:
-        """Those on which it could not play the baseline's environment, and that shows."""
-        pairs = {task: (one[agent], one[self.agents[0]]) for task, one in self.by_task.items()}
-        return [
-            task
-            for task, (ours, theirs) in pairs.items()
-            if scored_env(ours.cell.scored_config) != scored_env(theirs.cell.scored_config)
-            and have_moved(ours.baseline_scores, theirs.baseline_scores)
-        ]
+        """The tasks on which the agent's scores cannot be compared with the baseline agent's.
+
+        There it could not play that agent's environment, and trivial policies score otherwise too.
+        """
+        tasks = []
+        for task, by_agent in self.by_task.items():
+            outcome = by_agent[agent]
+            baseline = by_agent[self.agents[0]]
+            if scored_env(outcome.cell.scored_config) == scored_env(baseline.cell.scored_config):
+                continue
+            if have_moved(outcome.baseline_scores, baseline.baseline_scores):
+                tasks.append(task)
+        return tasks
 
     @cached_property
     def findings(self) -> dict[str, list[Finding]]:
-        """By cell, the diagnosis of the best agent on each task where none has learned."""
-        found = {}
+        """The diagnosis of the best agent on each task where none has learned, by cell name."""
+        diagnoses = {}
         for task, outcomes in self.by_task.items():
             leads = {
                 agent: min(
@@ -229,8 +254,8 @@ class BenchmarkSummary:
             }
             best = outcomes[max(leads, key=leads.__getitem__)]
             if max(leads.values()) <= 0 and best.records:
-                found[best.cell.name] = best.diagnosis()
-        return {name: findings for name, findings in found.items() if findings}
+                diagnoses[best.cell.name] = best.diagnosis()
+        return {name: findings for name, findings in diagnoses.items() if findings}
 
     def _against_baselines(self, task: str, agent: str) -> dict[str, AgainstBaseline]:
         outcome = self.by_task[task][agent]
@@ -238,10 +263,10 @@ class BenchmarkSummary:
 
     @property
     def baseline_levels(self) -> dict[str, dict[str, float]]:
-        """By task and name."""
+        """The IQM of each baseline policy, by task and name."""
         by_task = self.comparison.against_baselines[self.agents[0]]
         return {
-            task: {name: found.iqm.value for name, found in verdicts.items()}
+            task: {name: against.iqm.value for name, against in verdicts.items()}
             for task, verdicts in by_task.items()
         }
 
@@ -251,7 +276,8 @@ class BenchmarkSummary:
         return outcomes[0].cell.reference or from_random_to_best(self.random[task], scores)
 
     def _normalised(self, task: str, agent: str) -> np.ndarray:
-        return np.array(list(map(self.scales[task], self.by_task[task][agent].counted.values())))
+        scale = self.scales[task]
+        return np.array([scale(score) for score in self.by_task[task][agent].counted.values()])
 
     @property
     def label(self) -> str:
@@ -259,6 +285,7 @@ class BenchmarkSummary:
 
     @property
     def normalisation(self) -> str:
+        """A sentence that says what the normalised scores 0 and 1 are."""
         if self.has_references:
             return "0 is each task's random reference score, and 1 its human one."
         return (
@@ -267,16 +294,21 @@ class BenchmarkSummary:
 
     @property
     def scores(self) -> list[dict[str, Any]]:
+        """A row for each run. If any run failed, every row also has a `failed` column."""
         has_failures = bool(self.failures)
-        return [
-            {"agent": outcome.cell.agent, "task": outcome.cell.task, "seed": seed, "score": score}
-            | ({"failed": int(seed in outcome.failures)} if has_failures else {})
-            for outcome in self.outcomes
-            for seed, score in outcome.counted.items()
-        ]
+        rows = []
+        for outcome in self.outcomes:
+            cell = outcome.cell
+            for seed, score in outcome.counted.items():
+                row = {"agent": cell.agent, "task": cell.task, "seed": seed, "score": score}
+                if has_failures:
+                    row["failed"] = int(seed in outcome.failures)
+                rows.append(row)
+        return rows
 
     @property
     def failures(self) -> list[dict[str, Any]]:
+        """A row for each failed run, with its error."""
         return [
             {"agent": outcome.cell.agent, "task": outcome.cell.task, "seed": seed, "error": error}
             for outcome in self.outcomes
@@ -284,11 +316,12 @@ class BenchmarkSummary:
         ]
 
     def verdicts(self) -> list[tuple[str, str, str]]:
-        """For each agent but the baseline: the word, one sentence, and the evidence for it."""
+        """The verdict on each agent but the baseline: its word, one sentence, and the evidence."""
         baseline = self.comparison.baseline
-        found: list[tuple[str, str, str]] = []
+        verdicts: list[tuple[str, str, str]] = []
         for agent, matchup in self.comparison.matchups.items():
-            verdict, chance = matchup.verdict, matchup.probability_of_improvement
+            verdict = matchup.verdict
+            chance = matchup.probability_of_improvement
             claim = f"{agent} is {verdict.word} than {baseline}."
             if verdict.word == "cannot tell":
                 claim = f"This study cannot tell {agent} from {baseline}."
@@ -296,14 +329,17 @@ class BenchmarkSummary:
                 f"{verdict.reason} The difference in the IQM of the {self.label} is "
                 f"{verdict.difference}, and the probability of improvement is {chance}."
             )
-            found.append((verdict.word, claim, evidence + self._task_by_task(agent, baseline)))
-        return found
+            verdicts.append((verdict.word, claim, evidence + self._task_by_task(agent, baseline)))
+        return verdicts
 
     def _task_by_task(self, agent: str, baseline: str) -> str:
-        """An aggregate hides a gain on one task behind a loss on another."""
+        """A sentence on the tasks where the agent is better or worse, or an empty string.
+
+        An aggregate hides a gain on one task behind a loss on another.
+        """
         if len(self.by_task) == 1:
             return ""
-        found = {
+        verdicts = {
             task: judge(
                 list(outcomes[agent].counted.values()),
                 list(outcomes[baseline].counted.values()),
@@ -315,16 +351,20 @@ class BenchmarkSummary:
         }
         parts = [
             f"{verdict.word} on {task}, by {verdict.difference}"
-            for task, verdict in found.items()
+            for task, verdict in verdicts.items()
             if verdict.word != "cannot tell"
         ]
-        lead = (
-            f" Judged task by task, with intervals that are widened for {len(found)} tasks, it is"
+        if not parts:
+            return ""
+        return (
+            f" Judged task by task, with intervals that are widened for {len(verdicts)} tasks, "
+            f"it is {'; '.join(parts)}."
         )
-        return f"{lead} {'; '.join(parts)}." if parts else ""
 
     def cautions(self) -> Iterator[str]:
-        if (seeds := len(self.config.seeds)) < SEEDS_FOR_A_PAPER:
+        """The warnings about the results, such as too few seeds, or failed or diverged runs."""
+        seeds = len(self.config.seeds)
+        if seeds < SEEDS_FOR_A_PAPER:
             consequence = "One seed gives no interval" if seeds == 1 else "The intervals are rough"
             yield (
                 f"There are too few seeds ({seeds}). {consequence}, and a real difference can "
@@ -341,14 +381,14 @@ class BenchmarkSummary:
         for name, findings in self.findings.items():
             yield f"No agent beat a trivial policy, not even {name}. {findings[0]}"
         for task in self.by_task:
-            yield from self._cautions_on(task)
+            yield from self._warnings_on(task)
         if len(self.comparison.matchups) > 1:
             yield (
                 f"There are {len(self.comparison.matchups)} verdicts, and each has its own chance "
                 "of being luck. Confirm the best agent on fresh seeds."
             )
 
-    def _cautions_on(self, task: str) -> Iterator[str]:
+    def _warnings_on(self, task: str) -> Iterator[str]:
         outcomes = list(self.by_task[task].values())
         scores = [score for outcome in outcomes for score in outcome.scores.values()]
         if not self.has_references and max(scores, default=math.inf) <= self.random[task]:
@@ -361,31 +401,39 @@ class BenchmarkSummary:
                 f"On {task}, {', '.join(others)} trained in a changed environment. The final "
                 "scores are of the task's own, and the curves are not."
             )
-        configs = [outcome.cell.scored_config for outcome in outcomes]
-        params = [
-            dict(flatten(c.to_dict() | {"env": c.env.as_scored.model_dump()})) for c in configs
-        ]
-        keys = sorted({key for values in params for key in values if is_under(key, CONDITIONS)})
-        keys = [key for key in keys if not is_under(key, ("evaluate.conditions",))]
-        differing = [key for key in keys if len({repr(values.get(key)) for values in params}) > 1]
-        # An empty section is a key of its own, beside those of one that has entries.
-        if named := [key for key in differing if all(values.get(key) != {} for values in params)]:
-            yield f"On {task}, the agents were given different conditions: {', '.join(named)}."
+        if differing := _differing_conditions(outcomes):
+            yield f"On {task}, the agents were given different conditions: {', '.join(differing)}."
 
     def result(self, report: Path) -> BenchmarkResult:
+        """What `benchmark` returns, given the path of its report."""
         return BenchmarkResult(
-            self.scores,
-            {
-                task: {a: outcome.iqm for a, outcome in outcomes.items()}
-                for task, outcomes in self.by_task.items()
+            scores=self.scores,
+            table={
+                task: {agent: outcome.iqm for agent, outcome in by_agent.items()}
+                for task, by_agent in self.by_task.items()
             },
-            self.comparison,
-            [f"{claim} {evidence}" for _, claim, evidence in self.verdicts()],
-            list(self.cautions()),
-            self.failures,
-            report,
+            comparison=self.comparison,
+            verdicts=[f"{claim} {evidence}" for _, claim, evidence in self.verdicts()],
+            cautions=list(self.cautions()),
+            failures=self.failures,
+            report=report,
         )
 
 
+def _differing_conditions(outcomes: Sequence[Outcome]) -> list[str]:
+    """The keys under `CONDITIONS` in which these cells differ, as they are scored."""
+    params = []
+    for outcome in outcomes:
+        config = outcome.cell.scored_config
+        as_scored = config.to_dict() | {"env": config.env.as_scored.model_dump()}
+        params.append(dict(flatten(as_scored)))
+    keys = sorted({key for values in params for key in values if is_under(key, CONDITIONS)})
+    keys = [key for key in keys if not is_under(key, ("evaluate.conditions",))]
+    differing = [key for key in keys if len({repr(values.get(key)) for values in params}) > 1]
+    # An empty section is a key of its own, beside those of one that has entries.
+    return [key for key in differing if all(values.get(key) != {} for values in params)]
+
+
 def _seeds(seeds: Collection[int]) -> str:
-    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    noun = "seeds" if len(seeds) > 1 else "seed"
+    return f"{noun} {', '.join(map(str, seeds))}"

@@ -1,4 +1,4 @@
-"""`benchmark.tune`: the same sweep for every agent on a task, before the study's own seeds."""
+"""`benchmark.tune`: the same sweep for every agent on a task, before the benchmark's own seeds."""
 
 import logging
 from dataclasses import replace
@@ -20,31 +20,40 @@ logger = logging.getLogger("qsweep")
 
 
 def _is_free(key: str, cell: Cell) -> bool:
-    """A searched key would also clear the one that is read in its place."""
-    return not any(
-        is_under(name, cell.agent_keys) for name in (key, traits_of(key).replaced_by or key)
-    )
+    """Whether tuning may change this key, which it may not if the agent sets it.
+
+    A searched key would also clear the one that is read in its place, so that one counts too.
+    """
+    changed = (key, traits_of(key).replaced_by or key)
+    return not any(is_under(name, cell.agent_keys) for name in changed)
 
 
 def has_keys_to_tune(cell: Cell) -> bool:
-    """An agent that sets all the searched keys itself is a fixed baseline."""
-    is_pinned = not all(_is_free(key, cell) for key in cell.config.sweep.space)
-    return not is_pinned or bool(Points(sweep_config(cell)).searched())
+    """Whether the cell has anything to tune.
+
+    An agent that sets all the searched keys itself is a fixed baseline.
+    """
+    sets_searched_keys = not all(_is_free(key, cell) for key in cell.config.sweep.space)
+    return not sets_searched_keys or bool(Points(sweep_config(cell)).searched())
 
 
 def sweep_config(cell: Cell) -> Config:
-    """It has no time limit, which would favour the faster agent, and the study is its re-test."""
+    """The params of the sweep that tunes a cell.
+
+    It has no time limit, which would favour the faster agent, and the benchmark is its re-test.
+    """
     free = {key: entry for key, entry in cell.config.sweep.space.items() if _is_free(key, cell)}
     changes: dict[str, Any] = {
         "space": free,
         "max_minutes": None,
         "test_seeds": cell.config.train.seeds,
+        "condition": cell.config.sweep.condition or cell.condition,
     }
-    changes["condition"] = cell.config.sweep.condition or cell.condition
     return with_values(cell.config, {f"sweep.{key}": value for key, value in changes.items()})
 
 
 def check_tuning(cell: Cell, experiment: Experiment) -> None:
+    """Refuse a cell's sweep if it cannot be run, or if it would tune on the benchmark's seeds."""
     config = sweep_config(cell)
     if shared := sorted(set(config.sweep.seeds) & set(config.train.seeds)):
         raise UserError(
@@ -56,6 +65,7 @@ def check_tuning(cell: Cell, experiment: Experiment) -> None:
 
 
 def tune(cell: Cell, experiment: Experiment) -> tuple[Cell, Point]:
+    """Run a cell's sweep, and return the cell with the winner's params, and the winning point."""
     config = sweep_config(cell)
     logger.info("Tuning %s.", cell.name)
     point = Search(config, TrialRunner(config, experiment)).run().winner.point
