@@ -29,6 +29,8 @@ logger = logging.getLogger("qsweep")
 
 
 class _Messages(logging.Handler):
+    """Prints log messages to stderr, and each distinct warning only once."""
+
     def __init__(self) -> None:
         super().__init__()
         self._warnings: set[str] = set()
@@ -40,11 +42,13 @@ class _Messages(logging.Handler):
                 return
             self._warnings.add(record.getMessage())
         label = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
-        # Through whatever stderr is now, which a progress bar redirects to keep itself whole.
+        # sys.stderr is looked up each time, since a progress bar redirects it to keep itself whole.
         print(label + record.getMessage(), file=sys.stderr, flush=True)
 
 
 def _explaining(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that an expected failure ends in a message and an exit code."""
+
     @wraps(command)
     def run(**arguments: Any) -> None:
         try:
@@ -70,6 +74,7 @@ def _show_version(asked: bool) -> None:
 
 
 def build_app() -> typer.Typer:
+    """The Typer app with every command, each named after its function."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -114,6 +119,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    """Set up logging and signals, and run the command that the arguments name."""
     # A user's environment or torso is imported from the project, as under `python -m qsweep`.
     sys.path.append(str(Path.cwd()))
     logger.addHandler(_Messages())

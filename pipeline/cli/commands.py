@@ -75,7 +75,8 @@ def init_command(
     from qsweep.pipeline.project.init import init_project
 
     task = {} if env is None else {"env.id": env}
-    init_project(folder, preset, task | dict(map(parse_override, overrides or ())))
+    values = dict(map(parse_override, overrides or ()))
+    init_project(folder, preset, task | values)
 
 
 def play_command(
@@ -110,7 +111,8 @@ def record_command(
     config = read_config(params, preset, overrides)
     from qsweep.pipeline.evaluation.demonstrations import record
 
-    typer.echo(f"Wrote {file}: {record(config, policy, file, steps, epsilon, seed)}.")
+    summary = record(config, policy, file, steps, epsilon, seed)
+    typer.echo(f"Wrote {file}: {summary}.")
 
 
 def export_command(

@@ -25,6 +25,8 @@ Fresh = Annotated[bool, typer.Option("--fresh", help="Use no run that is stored.
 
 
 class ExecutorKind(StrEnum):
+    """The values of `--executor`."""
+
     LOCAL = "local"
     RAY = "ray"
 
@@ -36,6 +38,7 @@ Executor = Annotated[
 
 
 def read_config(params: Path | None, preset: str | None, overrides: list[str] | None) -> "Config":
+    """Load the params that `--params`, `--preset` and `-S` describe."""
     from qsweep.pipeline.config.load import load_config
 
     return load_config(params, preset=preset, overrides=overrides or ())

@@ -69,7 +69,8 @@ def report_command(out: Out = DEFAULT_OUT) -> None:
     from qsweep.pipeline.outputs.paths import Outputs
     from qsweep.pipeline.sweep.report import rewrite_report
 
-    typer.echo(f"Wrote {rewrite_report(Outputs(out))}.")
+    report = rewrite_report(Outputs(out))
+    typer.echo(f"Wrote {report}.")
 
 
 def benchmark_command(
@@ -98,7 +99,8 @@ def benchmark_command(
         Outputs(out).benchmark.mkdir(parents=True, exist_ok=True)  # DVC needs a stage's outputs.
         typer.echo("The params list no benchmark.agents or benchmark.tasks.")
         return
-    config = with_tasks(config, tasks) if tasks else config
+    if tasks:
+        config = with_tasks(config, tasks)
     if overrides:
         cells = {cell.name: cell.config for cell in cells_of(config)}
         place = "benchmark.tasks" if config.benchmark.tasks else "benchmark.agents"
