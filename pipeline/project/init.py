@@ -36,8 +36,10 @@ logger = logging.getLogger("qsweep")
 
 
 def preset_text(name: str, overrides: Mapping[str, Any] | None = None) -> str:
-    name, config = preset_path(name).stem, load_config(preset=name, overrides=overrides or {})
-    return params_text(config, f"{preset_summaries()[name]}\n{_origin(name)}")
+    """The text of a params file that holds a preset, with any overrides applied."""
+    stem = preset_path(name).stem
+    config = load_config(preset=name, overrides=overrides or {})
+    return params_text(config, f"{preset_summaries()[stem]}\n{_origin(stem)}")
 
 
 def _origin(name: str) -> str:
@@ -45,6 +47,7 @@ def _origin(name: str) -> str:
 
 
 def use_preset(name: str, path: Path) -> None:
+    """Write a preset into a params file, after backing that up if the user has edited it."""
     text = preset_text(name)
     if path.is_file() and _has_own_edits(path):
         backups = (path.with_name(f"{path.name}.bak{number or ''}") for number in count())
@@ -56,9 +59,10 @@ def use_preset(name: str, path: Path) -> None:
 
 
 def _has_own_edits(path: Path) -> bool:
-    held = path.read_bytes()
+    """Whether the file differs from what `use_preset` writes for every preset."""
+    content = path.read_bytes()
     return not any(
-        _origin(name).encode() in held and held == preset_text(name).encode()
+        _origin(name).encode() in content and content == preset_text(name).encode()
         for name in preset_summaries()
     )
 
@@ -73,8 +77,11 @@ def _starting_files(
     if "env.id" in overrides:
         # What a preset says of its own task does not fit another.
         overrides = {"env.kwargs": {}, "env.wrappers": [], "env.teams": {}, **overrides}
-    files, config = {}, load_config(preset=preset or GENERAL_PRESET, overrides=overrides)
-    module, here = config.env.id.rpartition(":")[0].partition(".")[0], Path.cwd().resolve()
+    files = {}
+    config = load_config(preset=preset or GENERAL_PRESET, overrides=overrides)
+    module_path = config.env.id.rpartition(":")[0]
+    module = module_path.partition(".")[0]
+    here = Path.cwd().resolve()
     data: list[Path] = []
     sys.path.insert(0, str(folder.resolve()))
     try:
@@ -95,9 +102,10 @@ def _starting_files(
                 for file in user_modules(config, session):
                     if _is_left_behind(file, here, folder.resolve()):
                         files[file.relative_to(here).as_posix()] = file.read_bytes()
-                for file in data_of(make_task(config, session)) if files else ():
-                    if _is_left_behind(file, here, folder.resolve()):
-                        data.append(file.relative_to(here))
+                if files:
+                    for file in data_of(make_task(config, session)):
+                        if _is_left_behind(file, here, folder.resolve()):
+                            data.append(file.relative_to(here))
     finally:
         sys.path.remove(str(folder.resolve()))
     if files:
@@ -108,13 +116,22 @@ def _starting_files(
 
 
 def _is_left_behind(file: Path, here: Path, project: Path) -> bool:
-    if not file.is_relative_to(here) or any(map(file.is_relative_to, (project, Path(sys.prefix)))):
+    """Whether the file lies in the current folder, is not installed, and the project lacks it."""
+    if not file.is_relative_to(here):
+        return False
+    if file.is_relative_to(project) or file.is_relative_to(sys.prefix):
         return False
     return not (project / file.relative_to(here)).exists()
 
 
 def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any]) -> None:
-    """Without a `preset`, it starts from the one that suits the `env.id` in `overrides`."""
+    """Make a git and DVC project in a folder.
+
+    Args:
+        preset: The preset to start from. By default it is the one that suits the `env.id` in
+            `overrides`.
+        overrides: Values that replace the preset's, by dotted key.
+    """
     if folder.is_file():
         raise UserError(f"{folder} is a file, not a folder.")
     if taken := [path for path in (*PROJECT_FILES, "params.yaml") if (folder / path).exists()]:
@@ -134,9 +151,7 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
         write_bytes(folder / path, content)
     _copy_data([file for file in data if file.as_posix() not in files], folder)
     for name, patterns in IGNORED.items():
-        held = (folder / name).read_bytes().splitlines() if (folder / name).exists() else []
-        missing = [pattern.encode() for pattern in patterns if pattern.encode() not in held]
-        write_bytes(folder / name, b"\n".join([*held, *missing, b""]))
+        _add_patterns(folder / name, patterns)
     if is_new_repository:
         _commit(folder, [*files, *IGNORED])
     elif not is_root:
@@ -144,8 +159,18 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
     logger.info("Made a project in %s. There, run `dvc repro`.", folder)
 
 
+def _add_patterns(ignore_file: Path, patterns: list[str]) -> None:
+    """Add to an ignore file the patterns that it does not have yet."""
+    lines = ignore_file.read_bytes().splitlines() if ignore_file.exists() else []
+    missing = [pattern.encode() for pattern in patterns if pattern.encode() not in lines]
+    write_bytes(ignore_file, b"\n".join([*lines, *missing, b""]))
+
+
 def _copy_data(files: list[Path], folder: Path) -> None:
-    """They are not committed, since one may be large or hold a secret."""
+    """Copy the environment's data files into the project.
+
+    They are not committed, since one may be large or hold a secret.
+    """
     for file in files:
         with replacing(folder / file) as partial:
             shutil.copy(file, partial)
@@ -158,12 +183,15 @@ def _copy_data(files: list[Path], folder: Path) -> None:
 
 
 def _is_inside_repository(folder: Path) -> bool:
-    """Not if that repository ignores the folder, as one for a home folder's dotfiles does."""
+    """Whether the folder belongs to a git repository around it.
+
+    It does not if that repository ignores it, as one for a home folder's dotfiles does.
+    """
     try:
-        found = subprocess.run(["git", "check-ignore", "dvc.yaml"], cwd=folder, capture_output=True)
+        check = subprocess.run(["git", "check-ignore", "dvc.yaml"], cwd=folder, capture_output=True)
     except FileNotFoundError:
         return False
-    return found.returncode == 1  # It is 0 for an ignored path, and 128 outside a repository.
+    return check.returncode == 1  # It is 0 for an ignored path, and 128 outside a repository.
 
 
 def _commit(folder: Path, paths: list[str]) -> None:

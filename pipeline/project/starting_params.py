@@ -14,7 +14,7 @@ from qsweep.pipeline.user_code.session import Session
 
 
 def preset_for(config: Config, session: Session) -> str:
-    """The one that suits the environment of these params, which is made to find out."""
+    """The name of the preset that suits these params' environment, which is made to find out."""
     if config.env.id.startswith("MinAtar/"):
         return "minatar"
     task = make_task(config, session)
@@ -29,8 +29,8 @@ def preset_for(config: Config, session: Session) -> str:
 def data_of(task: Task) -> list[Path]:
     """The files that the environment reads in an episode, or that its code or params name."""
     config = task.config
-    briefly, reads = task.with_values({"env.baseline_episodes": 1}).watched()
-    random_score(briefly)
+    one_episode_task, reads = task.with_values({"env.baseline_episodes": 1}).watched()
+    random_score(one_episode_task)
     # What a compiled package reads cannot be seen, and the whole folder is too much to copy.
     texts = [file.read_text("utf-8", "replace") for file in user_modules(config, task.session)]
     texts.append(config.env.model_dump_json())
