@@ -16,9 +16,17 @@ VERSIONS = {
     "history": 1,
     "manifest": 1,
 }
+"""The current format version of each kind of stored file."""
 
 
 def check_version(kind: str, version: int, source: object) -> None:
+    """Raise `UserError` if a file's format is newer than this qsweep reads.
+
+    Args:
+        kind: A key of `VERSIONS`.
+        version: The version that the file states.
+        source: What the message calls the file, such as its path.
+    """
     if version > VERSIONS[kind]:
         raise UserError(
             f"{source} has {kind} format version {version}, which is newer than this qsweep "

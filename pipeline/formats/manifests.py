@@ -1,4 +1,4 @@
-"""The manifest that a folder from before 0.6.0 would have had, told from the records in it."""
+"""The manifest that a folder from before 0.6.0 would have had, inferred from its records."""
 
 import json
 from contextlib import suppress
@@ -21,12 +21,17 @@ def implied_manifest(folder: Path) -> Entries:
     with suppress(LookupError, TypeError):
         if kind == "train":
             return _train_files(folder)
-        return dict.fromkeys(_evaluate_files(folder) if kind == "evaluate" else _others(folder))
+        if kind == "evaluate":
+            return dict.fromkeys(_evaluate_files(folder))
+        return dict.fromkeys(_other_files(folder))
     return {}
 
 
 def _record(path: Path, *keys: str) -> dict[str, Any]:
-    """The content of a JSON file that has these keys, or nothing. Others use such names too."""
+    """The content of a JSON file if it has all these keys, and otherwise an empty dict.
+
+    The keys tell qsweep's file from another program's file of the same name.
+    """
     with suppress(OSError, ValueError):
         content = json.loads(path.read_bytes())
         if isinstance(content, dict) and content.keys() >= set(keys):
@@ -64,7 +69,8 @@ def _evaluate_files(folder: Path) -> list[str]:
     return scores + others + conditions
 
 
-def _others(folder: Path) -> list[str]:
+def _other_files(folder: Path) -> list[str]:
+    """The files of a folder that is neither the train stage's nor the evaluate stage's."""
     if folder.name == "stage-inputs":
         return [path.name for path in folder.glob("*.json") if _record(path, "params", "stage")]
     if _record(folder / "environment.json", "format_version", "random_policy"):

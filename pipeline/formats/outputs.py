@@ -16,29 +16,41 @@ RENAMED_LAYERS = {
     "gru.of_memory.": "gru.recurrent.",
     "torso.pictures.": "torso.images.",
 }
-"""In version 4 of policies and version 5 of resume state."""
+"""The new name of each layer renamed in version 4 of policies and version 5 of resume state."""
 
 
 def upgrade_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The same tensors under the current names of their layers."""
     pattern = re.compile("|".join(map(re.escape, RENAMED_LAYERS)))
-    return {pattern.sub(lambda old: RENAMED_LAYERS[old[0]], n): x for n, x in weights.items()}
+    return {
+        pattern.sub(lambda match: RENAMED_LAYERS[match[0]], name): tensor
+        for name, tensor in weights.items()
+    }
 
 
 def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
     """Fill in what an earlier version could not describe, with the value that it implied."""
-    team = {"mask_name": "action_mask", "mask_dtype": "int8"}
-    task: dict[str, Any] = {"parts": [], "standardised": [], "branches": []}
+    team_defaults = {"mask_name": "action_mask", "mask_dtype": "int8"}
+    task_defaults: dict[str, Any] = {"parts": [], "standardised": [], "branches": []}
     teams = {
-        name: {**team, **about, "actions": _actions(about), "task": task | about["task"]}
-        | {"mask_layout": _mask_layout(about)}
-        for name, about in description["teams"].items()
+        name: {
+            **team_defaults,
+            **team,
+            "actions": _actions(team),
+            "task": task_defaults | team["task"],
+            "mask_layout": _mask_layout(team),
+        }
+        for name, team in description["teams"].items()
     }
     model = {"recurrent": "none", **description["model"]}
     return {"scales_rewards": False, **description, "model": model, "teams": teams}
 
 
 def _mask_layout(team: Mapping[str, Any]) -> str:
-    """Before version 6, a mask that fitted both layouts was read by part."""
+    """The layout of a team's action mask, `parts` or `joint`.
+
+    Before version 6, a mask that fitted both layouts was read by part.
+    """
     if "mask_layout" in team:
         return team["mask_layout"]
     sizes = team.get("action_sizes")
@@ -47,7 +59,10 @@ def _mask_layout(team: Mapping[str, Any]) -> str:
 
 
 def _actions(team: Mapping[str, Any]) -> Any:
-    """Before version 5, the space was a Discrete or a joint MultiDiscrete."""
+    """The description of a team's actions.
+
+    Before version 5, the space was a Discrete or a joint MultiDiscrete.
+    """
     if "actions" in team:
         return team["actions"]
     sizes = team.get("action_sizes") or team["task"]["actions"]
@@ -58,7 +73,10 @@ def _actions(team: Mapping[str, Any]) -> Any:
 def upgrade_train_folder(
     summary: dict[str, Any], params: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its summary and params. The summary also gains what a reader must know of its version."""
+    """Upgrade a train folder's summary and params.
+
+    The summary also gains what a reader must know of its version.
+    """
     version = summary["format_version"]
     implied = {
         "qsweep_version": "0.1.0",  # Later releases name themselves.
@@ -73,12 +91,22 @@ def upgrade_train_folder(
 
 
 def upgrade_sweep_records(version: int, records: dict[str, Any], result: Path) -> dict[str, Any]:
-    """Version 1 kept the test seeds' scores in its `result` file alone, and not their curves."""
+    """Add the results on the test seeds to a sweep's records of version 1.
+
+    That version kept their scores in the result file alone, and did not keep their curves.
+
+    Args:
+        version: The format version of the records.
+        records: The `content` of `records.json`.
+        result: The sweep's `result.json`. The records stay as they are if it is missing.
+    """
     if version > 1 or not result.is_file():
         return records
-    found, tested = json.loads(result.read_bytes()), []
-    for side, number in (("start", 0), ("winner", found["winner"])):
-        seeds, scores = records["params"]["sweep"]["test_seeds"], found[f"{side}_on_test_seeds"]
+    outcome = json.loads(result.read_bytes())
+    tested = []
+    for side, number in (("start", 0), ("winner", outcome["winner"])):
+        seeds = records["params"]["sweep"]["test_seeds"]
+        scores = outcome[f"{side}_on_test_seeds"]
         results = [
             {"seed": seed, "status": "finished", "score": score, "curve": []}
             for seed, score in zip(seeds, scores["scores"], strict=True)

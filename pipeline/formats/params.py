@@ -6,13 +6,23 @@ from typing import Any
 from qsweep.pipeline.formats import VERSIONS
 
 EPSILON_KEYS = {
-    *("schedule", "start", "end", "fraction"),
-    *("steps", "delay_steps", "actor_ends", "actor_odds"),
+    "schedule",
+    "start",
+    "end",
+    "fraction",
+    "steps",
+    "delay_steps",
+    "actor_ends",
+    "actor_odds",
 }
+"""The keys that `agent.epsilon` had in version 1."""
 
 
 def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
-    """Those of a file or a record, in any version."""
+    """Bring the params of a file or a record up to the current version.
+
+    Params that are not recognised as of an earlier version are returned as they are.
+    """
     if (version := _version(params)) not in (1, 2, 3):
         return params
     upgraded = params | {"format_version": VERSIONS["params"]}
@@ -26,30 +36,43 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     # Version 1 held no random action, and had no key for that.
     if (epsilon := _section(params, "agent", "epsilon")) is not None:
         upgraded["agent"] = {**(params.get("agent") or {}), "epsilon": {"max_hold": 1, **epsilon}}
-    # Its files spelled out these two keys even for a race, which read neither.
-    if (sweep := _section(params, "sweep")) and str(sweep.get("strategy")).lower() == "race":
+    # Version 1 spelled out `sampler` and `prune` even for a race, which read neither.
+    sweep = _section(params, "sweep")
+    if sweep and str(sweep.get("strategy")).lower() == "race":
         sampler = sweep.get("sampler")
-        is_read = ":" in str(sampler) or (
-            str(sampler).lower() == "grid" and not sweep.get("budget")
-        )
+        is_import_path = ":" in str(sampler)
+        is_whole_grid = str(sampler).lower() == "grid" and not sweep.get("budget")
+        is_read = is_import_path or is_whole_grid
         prune = False if sweep.get("prune") is False else None
         upgraded["sweep"] = {**sweep, "sampler": sampler if is_read else None, "prune": prune}
     return upgraded
 
 
 def _version(params: Mapping[str, Any]) -> int | None:
-    """A run's `params.json` names no version, but it lists every key that its version had."""
+    """The earlier version that the params are in, or None if they show no sign of one.
+
+    A run's `params.json` names no version, but it lists every key that its version had.
+    """
     if "format_version" in params:
         return {"1": 1, "2": 2, "3": 3}.get(str(params["format_version"]))
-    agent, env = (_section(params, name) or {} for name in ("agent", "env"))
-    epsilon = (_section(agent, "epsilon") or {}).keys()
-    if not (agent.keys() >= {"prioritized", "munchausen", "online"} and epsilon >= EPSILON_KEYS):
+    agent = _section(params, "agent") or {}
+    env = _section(params, "env") or {}
+    epsilon_keys = (_section(agent, "epsilon") or {}).keys()
+    lists_every_key = (
+        agent.keys() >= {"prioritized", "munchausen", "online"} and epsilon_keys >= EPSILON_KEYS
+    )
+    if not lists_every_key:
         return None
-    return 1 if epsilon == EPSILON_KEYS else None if "action_bins" in env else 2
+    if epsilon_keys == EPSILON_KEYS:
+        return 1
+    return None if "action_bins" in env else 2
 
 
 def _section(params: Any, *path: str) -> Mapping[str, Any] | None:
-    """None if a value stands in place of a section, which is for the schema to refuse."""
+    """The section at this path, which is empty if the params leave it out.
+
+    It is None if a value stands in place of a section, which is for the schema to refuse.
+    """
     for name in path:
         params = (params.get(name) or {}) if isinstance(params, Mapping) else None
     return params if isinstance(params, Mapping) else None

@@ -25,25 +25,30 @@ def stored_times(version: int, array: np.ndarray, times: slice) -> np.ndarray:
 
 
 def upgrade_state(state: State, fresh: Mapping[str, Any], returns: Returns) -> State:
-    """From versions 2 to 4. What they lack is taken from the `fresh` state of a new trainer."""
+    """Bring a state of version 2, 3 or 4 up to version 5.
+
+    Args:
+        state: The stored state.
+        fresh: The state of a new trainer, which supplies what the stored one lacks.
+        returns: The settings with which the stored replay summed its rewards.
+    """
     trainer = state["trainer"]
-    agents, explorers = {}, {}
+    agents = {}
+    explorers = {}
     for team, old in trainer["agents"].items():
         agent = {**fresh["agents"][team], **old, "learner": _learner(old["learner"])}
         explorers[team] = fresh["explorers"][team] | {"actor": _renamed(old.get("actor", {}))}
         if "replay" in old:
             agent["replay"] = _replay(old["replay"], returns)
         if "rollout" in old:
-            agent["rollout"], agent["target"] = map(
-                _renamed, (old["rollout"], old.get("target", {}))
-            )
+            agent["rollout"] = _renamed(old["rollout"])
+            agent["target"] = _renamed(old.get("target", {}))
         agents[team] = agent
-    upgraded = {
-        "agents": agents,
-        "explorers": explorers,
-        "stats": {team: {"metric_sums": {}} | _renamed(x) for team, x in trainer["stats"].items()},
-        "opponents": {team: _renamed(x) for team, x in trainer.get("opponents", {}).items()},
+    stats: State = {
+        team: {"metric_sums": {}} | _renamed(old) for team, old in trainer["stats"].items()
     }
+    opponents = {team: _renamed(old) for team, old in trainer.get("opponents", {}).items()}
+    upgraded = {"agents": agents, "explorers": explorers, "stats": stats, "opponents": opponents}
     return state | {"trainer": {**fresh, **trainer, **upgraded}}
 
 
@@ -59,25 +64,35 @@ def _learner(old: State) -> State:
         **_renamed(old),
         "online": upgrade_weights(old["online"]),
         "target": old["target"] and upgrade_weights(old["target"]),
-        "optimizer": {moment: upgrade_weights(x) for moment, x in old["optimizer"].items()},
+        "optimizer": {
+            moment: upgrade_weights(tensors) for moment, tensors in old["optimizer"].items()
+        },
     }
 
 
 def _replay(old: State, returns: Returns) -> State:
     """Recover each step's own reward from its n-step sum, working back from the newest step."""
-    columns, written = _renamed(old["columns"]), old["written"]
-    sums, discounts, reach = (columns.pop(name).array for name in ("reward", "discount", "reach"))
-    times, agents = len(sums), sums.shape[1] // reach.shape[1]
+    columns = _renamed(old["columns"])
+    written = old["written"]
+    sums = columns.pop("reward").array
+    discounts = columns.pop("discount").array
+    reach = columns.pop("reach").array
+    times = len(sums)
+    agents = sums.shape[1] // reach.shape[1]
     alive = columns["alive"].array if "alive" in columns else np.ones(sums.shape, bool)
-    reward, bootstrap = np.zeros(sums.shape), np.zeros(sums.shape, np.int8)
+    reward = np.zeros(sums.shape)
+    bootstrap = np.zeros(sums.shape, np.int8)
     for time in reversed(range(old["oldest"], written)):
-        now, steps = time % times, reach[time % times].repeat(agents)
-        later, product = np.zeros(sums.shape[1]), np.ones(sums.shape[1])
+        now = time % times
+        steps = reach[now].repeat(agents)
+        # The later steps' own rewards are known by now, and so is their share of this step's sum.
+        later = np.zeros(sums.shape[1])
+        product = np.ones(sums.shape[1])
         for ahead in range(1, steps.max() + 1):
-            then = (time + ahead) % times
-            counts = (steps >= ahead) & alive[then]
-            later += np.where(counts, product * returns.gamma * reward[then], 0)
-            product *= np.where(counts, returns.gamma * bootstrap[then], 1)
+            slot = (time + ahead) % times
+            is_in_sum = (steps >= ahead) & alive[slot]
+            later += np.where(is_in_sum, product * returns.gamma * reward[slot], 0)
+            product *= np.where(is_in_sum, returns.gamma * bootstrap[slot], 1)
         sign = np.sign(discounts[now] * product)
         # Where a later step terminated, the product of the discounts has lost this one's sign.
         lost = (product == 0) & (steps > 0)
@@ -85,7 +100,8 @@ def _replay(old: State, returns: Returns) -> State:
         bootstrap[now] = np.where(lost, np.where(passes_turn, -1, 1), sign)
         reward[now] = sums[now] - bootstrap[now] * later
     raw = {"reward": reward / returns.reward_scale, "bootstrap": bootstrap, "continues": reach > 0}
-    return old | {"columns": columns | {name: Ring(x, written, 1) for name, x in raw.items()}}
+    rings = {name: Ring(array, written, 1) for name, array in raw.items()}
+    return old | {"columns": columns | rings}
 
 
 def upgrade_from_version_5(state: State) -> State:

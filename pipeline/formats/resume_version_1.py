@@ -24,18 +24,27 @@ logger = logging.getLogger("qsweep")
 
 
 def _member(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
-    """A member's seed shows only in its curve. Until that has a row, its place has to tell."""
+    """The number of the member that trained this seed, or None if there is none.
+
+    A member's seed shows only in its curve. Until that has a row, the member's number is taken as
+    an index into `all_seeds`.
+    """
     seeds = dict(enumerate(all_seeds))
     for member, record in state["records"].items():
         if record["curve"]:
             seeds[int(member)] = record["curve"][0]["seed"]
-    return next(
-        (int(member) for member in state["records"] if seeds.get(int(member)) == seed), None
-    )
+    for member in map(int, state["records"]):
+        if seeds.get(member) == seed:
+            return member
+    return None
 
 
 def step_of(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
-    """How far a seed had come, or None if it had not begun or had diverged."""
+    """The step that a seed had reached, or None if it had not begun or had diverged.
+
+    Args:
+        all_seeds: The params' `train.seeds`, in their order.
+    """
     member = _member(state, all_seeds, seed)
     if member is None:
         return None
@@ -48,7 +57,13 @@ def step_of(state: State, all_seeds: Sequence[int], seed: int) -> int | None:
 def upgrade_seed(
     state: State, all_seeds: Sequence[int], seed: int, fresh: State, stack_depth: int
 ) -> dict[str, Any]:
-    """One seed's state. The `fresh` state of a new trainer shows what shapes it must have."""
+    """Extract one seed's state, in version 2.
+
+    Args:
+        all_seeds: The params' `train.seeds`, in their order.
+        fresh: The state of a new trainer, which shows what shapes the result must have.
+        stack_depth: How many frames an observation stacks, if the replay stores frames.
+    """
     member = _member(state, all_seeds, seed)
     record = state["records"][str(member)]
     shapes = {
@@ -59,10 +74,9 @@ def upgrade_seed(
         logger.warning("Seed %d had finished, so only its weights were saved.", seed)
         trainer = _finished(record, fresh, shapes)
     else:
-        index, envs = (
-            state["batch"]["ids"].index(member),
-            len(fresh["stats"][next(iter(shapes))]["running"]),
-        )
+        index = state["batch"]["ids"].index(member)
+        first_team = next(iter(shapes))
+        envs = len(fresh["stats"][first_team]["running"])
         trainer = _in_training(state["batch"]["state"], index, envs, shapes, stack_depth)
     return {
         "trainer": trainer | {"curve": record["curve"], "episodes": record["episodes"]},
@@ -71,7 +85,10 @@ def upgrade_seed(
 
 
 def _finished(record: State, fresh: State, shapes: State) -> dict[str, Any]:
-    episodes, agents, stats = record["curve"][-1]["episodes"], {}, {}
+    """The trainer's state of a member that had finished, of which only the weights were saved."""
+    episodes = record["curve"][-1]["episodes"]
+    agents = {}
+    stats = {}
     for team, weights in record["weights"].items():
         if {name: array.shape for name, array in weights.items()} != shapes[team]:
             raise ValueError("its network has other layers")
@@ -85,13 +102,18 @@ def _finished(record: State, fresh: State, shapes: State) -> dict[str, Any]:
 def _in_training(
     state: State, index: int, envs: int, shapes: State, stack_depth: int
 ) -> dict[str, Any]:
-    parts, agents = _of_member(state["parts"], index), {}
+    """The trainer's state of the member at `index` among those that were in training."""
+    parts = _of_member(state["parts"], index)
+    agents = {}
     for team in shapes:
         old = parts[f"{team}/learner"]
         if len(old["epsilon_end"]) != envs:
             raise ValueError(f"it has env.num_envs: {len(old['epsilon_end'])}")
-        rest = {"replay": _replay(old["replay"], stack_depth)} if "replay" in old else _rollout(old)
-        agents[team] = {"learner": _learner(old, shapes[team]), **rest}
+        if "replay" in old:
+            experience = {"replay": _replay(old["replay"], stack_depth)}
+        else:
+            experience = _rollout(old)
+        agents[team] = {"learner": _learner(old, shapes[team]), **experience}
     return {
         "step": state["step"],
         "streams": parts["streams"],
@@ -102,6 +124,7 @@ def _in_training(
 
 
 def _of_member(value: Any, index: int) -> Any:
+    """One member's part of nested state, whose arrays and lists lead with a member axis."""
     if isinstance(value, dict):
         return {key: _of_member(inner, index) for key, inner in value.items()}
     if isinstance(value, Ring):
@@ -109,15 +132,23 @@ def _of_member(value: Any, index: int) -> Any:
     return value[index] if isinstance(value, list | np.ndarray) else value
 
 
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def _learner(old: State, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     def split(flat: np.ndarray) -> dict[str, np.ndarray]:
-        """Each tensor began at a multiple of 16 floats, and the whole ended at one of 64."""
-        weights, end = {}, 0
+        """Cut a flat buffer into named tensors.
+
+        Each tensor began at a multiple of 16 floats, and the whole ended at one of 64.
+        """
+        weights = {}
+        end = 0
         for name, shape in shapes.items():
-            start = -(-end // 16) * 16
+            start = _round_up(end, 16)
             end = start + math.prod(shape)
             weights[name] = flat[start:end]
-        if -(-end // 64) * 64 != len(flat):
+        if _round_up(end, 64) != len(flat):
             raise ValueError("its network has another size")
         return {name: weights[name].reshape(shape) for name, shape in shapes.items()}
 
@@ -131,14 +162,17 @@ def _learner(old: State, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any
 
 
 def _replay(old: State, stack_depth: int) -> dict[str, Any]:
-    written, frames, envs = old["written"], old["frames"], len(old["age"])
+    written = old["written"]
+    frames = old["frames"]
+    envs = len(old["age"])
     columns = {}
     for name, ring in old["columns"].items():
         has_agents = name != "reach" and not name.endswith("state")
-        shape = (len(ring.array), -1, *ring.array.shape[3 if has_agents else 2 :])
-        columns["reward" if name == "return" else name] = Ring(
-            ring.array.reshape(shape), written, 0
-        )
+        # The axes of environments and of agents become one axis of rows.
+        row_shape = ring.array.shape[3:] if has_agents else ring.array.shape[2:]
+        shape = (len(ring.array), -1, *row_shape)
+        new_name = "reward" if name == "return" else name
+        columns[new_name] = Ring(ring.array.reshape(shape), written, 0)
     times = len(columns["action"].array)
     # With frames, the ring was longer than what it kept, by the depth of a stack.
     kept = times - (stack_depth if frames else 0)
@@ -166,14 +200,17 @@ def _replay(old: State, stack_depth: int) -> dict[str, Any]:
 
 
 def _rollout(old: State) -> dict[str, Any]:
-    """Each actor filled its [step, agent, ...] arrays from the start. Now all end at one time."""
+    """Join the actors' rollouts, aligned so that all end at the same time.
+
+    In version 1, each actor filled its own [step, agent, ...] arrays from the start.
+    """
     rollout = {}
-    for name, held in old["held"].items():
+    for name, by_actor in old["held"].items():
         aligned = [
-            np.roll(steps, -count, 0) for steps, count in zip(held, old["count"], strict=True)
+            np.roll(steps, -count, 0) for steps, count in zip(by_actor, old["count"], strict=True)
         ]
         rollout[name] = np.concatenate(aligned, axis=1)
-    return {"rollout": rollout, "written": held.shape[1], "held": old["count"]}
+    return {"rollout": rollout, "written": by_actor.shape[1], "held": old["count"]}
 
 
 def _stats(old: State) -> dict[str, Any]:
@@ -188,15 +225,18 @@ def _stats(old: State) -> dict[str, Any]:
 
 
 def _envs(old: State, envs: slice) -> dict[str, Any]:
-    """One vector held every member's environments, one member after another."""
+    """The state of one member's environments.
+
+    One vector held every member's environments, one member after another.
+    """
     if "state" in old:
         return {"states": old["state"].T[envs], "steps": old["steps"][envs]}
-    sliced = {
-        name: {key: values[envs] for key, values in part.items()}
-        if isinstance(part, dict)
-        else part[envs]
-        for name, part in old.items()
-    }
+    sliced: dict[str, Any] = {}
+    for name, part in old.items():
+        if isinstance(part, dict):
+            sliced[name] = {key: values[envs] for key, values in part.items()}
+        else:
+            sliced[name] = part[envs]
     if "actions" in old:
         by_env = np.split(old["actions"], np.cumsum(old["lengths"])[:-1])
         sliced["actions"] = np.concatenate(by_env[envs])
