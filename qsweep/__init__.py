@@ -59,7 +59,7 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {
+_NAMES_BY_MODULE = {
     "models.plugin": ["Plugin"],
     "pipeline.analysis.compare": ["compare"],
     "pipeline.analysis.comparison": ["Comparison"],
@@ -81,7 +81,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return pkgutil.resolve_name(f"qsweep.{module}:{name}")
     raise AttributeError(f"module 'qsweep' has no attribute {name!r}")

@@ -28,9 +28,12 @@ from qsweep.packages import source_files
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-"""Python's error model checks every division for zero, which stops loops being vectorised."""
+"""Numba's options for every kernel.
+
+Python's error model would check every division for zero, which stops loops being vectorised.
+"""
 SECONDS_OF_SILENCE = 15
-"""Longer than one kernel takes to compile."""
+"""How long to wait for another process before saying so. One kernel compiles in less."""
 
 logger = logging.getLogger("qsweep")
 
@@ -43,7 +46,10 @@ CPU_FEATURES: str = (
 
 
 def _cache_folder() -> Path:
-    """Numba's own cache would miss an edit to a callee in another file, and a copied project."""
+    """The folder for compiled kernels, named by a digest of their source, numba and the CPU.
+
+    Numba's own cache would miss an edit to a callee in another file, and a copied project.
+    """
     sources = {
         name: path.read_bytes().replace(b"\r\n", b"\n") for name, path in source_files().items()
     }
@@ -51,16 +57,14 @@ def _cache_folder() -> Path:
     # Compiled code also holds the constants that it imports, and the intrinsics that it calls.
     for source in [sources[name] for name in counted]:
         imports = re.findall(rb"from qsweep\.([\w.]+) import (\([^)]*|.*)", source)
-        counted |= {
-            module.decode().replace(".", "/") + ".py"
-            for module, names in imports
-            if b"kernels." in module or re.search(rb"\b[A-Z][A-Z_\d]+\b", names)
-        }
-    digest = hashlib.sha256(
-        f"{numba.__version__} {numba.config.CPU_NAME or binding.get_host_cpu_name()}".encode()
-    )
+        for module, names in imports:
+            imports_a_constant = re.search(rb"\b[A-Z][A-Z_\d]+\b", names)
+            if b"kernels." in module or imports_a_constant:
+                counted.add(module.decode().replace(".", "/") + ".py")
+    cpu_name = numba.config.CPU_NAME or binding.get_host_cpu_name()
+    digest = hashlib.sha256(f"{numba.__version__} {cpu_name}".encode())
     digest.update(CPU_FEATURES.encode())
-    for name in sorted(counted & sources.keys() | {"compiler.py"}):
+    for name in sorted((counted & sources.keys()) | {"compiler.py"}):
         digest.update(sources[name])
     return platformdirs.user_cache_path("qsweep") / "kernels" / digest.hexdigest()[:20]
 
@@ -114,7 +118,7 @@ class _TakeTurns(event.Listener):
 
 
 class _Cache(caching.FunctionCache):
-    """A damaged file or a full disk costs a compilation, and nothing else."""
+    """A cache of kernels in which a damaged file or a full disk costs only a compilation."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -140,8 +144,8 @@ class _Announce(event.Listener):
         module = event.data["dispatcher"].py_func.__module__ or ""
         if not self.has_announced and module.startswith("qsweep."):
             self.has_announced = True
-            kept = "each at its first use" if _CAN_CACHE else f"as {CACHE_FOLDER} is not writable"
-            logger.info("Compiling kernels for this CPU, %s. It takes under a minute.", kept)
+            detail = "each at its first use" if _CAN_CACHE else f"as {CACHE_FOLDER} is not writable"
+            logger.info("Compiling kernels for this CPU, %s. It takes under a minute.", detail)
 
     def on_end(self, event: event.Event) -> None:
         pass
@@ -168,13 +172,15 @@ class _Unoptimised(codegen.JITCodeLibrary):
 
 
 class _CalleeCompiler(compiler.Compiler):
+    """Compiles a kernel into an `_Unoptimised` library, for other kernels to link in."""
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__name__)
         return super().compile_extra(function)
 
 
 class _Kernel(registry.CPUDispatcher):
-    """Python calls this one, and other kernels call its `_callee`.
+    """A compiled function that Python calls directly, and other kernels through its `_callee`.
 
     Numba would optimise a callee on its own, and then again within each kernel above it, which
     doubles the time that compiling takes.

@@ -10,13 +10,19 @@ from pathlib import Path
 SECRETS: dict[str, str] = {}
 """Each value that `{from_env: NAME}` has handed out, with that name."""
 MIN_SECRET_LENGTH = 4
-"""To hide a shorter value would garble every number in a message."""
+"""The length from which a value is hidden. Hiding shorter ones would garble a message's numbers."""
 
 
 def without_secrets(text: str) -> str:
-    """A library's error may quote the arguments that it was called with."""
+    """The text with each value in `SECRETS` replaced by `$NAME`.
+
+    A library's error may quote the arguments that it was called with.
+    """
     for value in sorted(SECRETS, key=len, reverse=True):
-        for form in (value, repr(value)[1:-1]) if len(value) >= MIN_SECRET_LENGTH else ():
+        if len(value) < MIN_SECRET_LENGTH:
+            continue
+        escaped = repr(value)[1:-1]
+        for form in (value, escaped):
             text = text.replace(form, f"${SECRETS[value]}")
     return text
 
@@ -61,19 +67,33 @@ class Interrupted(KeyboardInterrupt):
 
 
 class StopRun(Exception):
-    """Raised by a callback, it ends the seed's run, whose present weights become its policy."""
+    """A callback's request to end the seed's run, whose present weights become its policy."""
 
 
-def in_users_code(error: BaseException) -> str:
-    """The error with the last file and line before it that are not qsweep's or a library's."""
-    ours = Path(__file__).parent
-    folders = [ours, *(child.resolve() for child in ours.iterdir()), sysconfig.get_path("stdlib")]
-    libraries = (*map(str, [*folders, *site.getsitepackages()]), "<")
+def _place_in_users_code(error: BaseException) -> str:
+    """The text ` (file, line N)` for the error's last frame in a user's file, if it has one."""
+    package = Path(__file__).parent
+    folders = [
+        package,
+        # In a clone, the subpackages are links to folders beside this one.
+        *(child.resolve() for child in package.iterdir()),
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+    ]
+    # Code without a file has a name such as `<string>`.
+    libraries = (*map(str, folders), "<")
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
-    in_users_files = [(file, line) for file, line in places if not file.startswith(libraries)]
-    place = " ({}, line {})".format(*in_users_files[-1]) if in_users_files else ""
+    for file, line in reversed(places):
+        if not file.startswith(libraries):
+            return f" ({file}, line {line})"
+    return ""
+
+
+def in_users_code(error: BaseException) -> str:
+    """Describe an error, with the last file and line that are not qsweep's or a library's."""
+    place = _place_in_users_code(error)
     if isinstance(error, OSError) and error.filename:  # Its repr leaves out the file's name.
         return f"{type(error).__name__}: {error}{place}, looking from {Path.cwd()}"
     if isinstance(error, AttributeError) and str(error).startswith("module '__main__' has no"):
@@ -85,7 +105,7 @@ def in_users_code(error: BaseException) -> str:
 
 
 def as_failure(error: Exception) -> QsweepError:
-    """Any error that ended a run, in the same words whichever process met it."""
+    """Turn any error that ended a run into a `QsweepError`, worded alike in every process."""
     if isinstance(error, QsweepError):
         return error
     return QsweepError(f"Training failed: {in_users_code(error)}")

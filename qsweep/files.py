@@ -17,14 +17,19 @@ PARTIAL_PREFIX = ".partial-"
 
 
 def digest(value: Any) -> str:
-    """Of bytes, or of anything that JSON can hold."""
+    """A short SHA-256 digest of bytes, or of anything that JSON can hold."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:20]
 
 
 @cache
 def slow_digest(name: str, text: str) -> str:
-    """A digest that is slow to work out, so that a secret cannot be found by trying many."""
+    """A digest that is slow to work out, so that a secret cannot be found by trying many.
+
+    Args:
+        name: What the text is the value of. It salts the digest.
+        text: The value, which may be a secret.
+    """
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(text), os.fsencode(name), 200_000).hex()[:20]
 
 
@@ -69,22 +74,32 @@ def remove_partial_files(folder: Path) -> None:
             partial.unlink(missing_ok=True)
 
 
-def refuse_to_overwrite(paths: Iterable[Path], ours: Iterable[Path]) -> None:
-    if theirs := sorted(filter(Path.is_file, set(paths) - set(ours))):
+def refuse_to_overwrite(paths: Iterable[Path], own_files: Iterable[Path]) -> None:
+    """Raise `UserError` if writing would replace a file that is not qsweep's.
+
+    Args:
+        paths: The files that are about to be written.
+        own_files: The files that qsweep has a record of writing.
+    """
+    foreign = sorted(filter(Path.is_file, set(paths) - set(own_files)))
+    if foreign:
+        pronoun = "them" if len(foreign) > 1 else "it"
         raise UserError(
-            f"{', '.join(map(str, theirs))} would be overwritten, and qsweep has no record of "
-            f"writing {'them' if theirs[1:] else 'it'}. Move that away, or give another --out."
+            f"{', '.join(map(str, foreign))} would be overwritten, and qsweep has no record of "
+            f"writing {pronoun}. Move that away, or give another --out."
         )
 
 
 def move_into(folder: Path, staged: Path, obsolete: Iterable[Path], record: str) -> None:
     """Move the files of `staged` into `folder` and delete `obsolete`, or on a failure do neither.
 
-    `record` vouches for the others. It goes first and comes last, so that even after a power cut
-    it never stands beside a mixture of old and new.
+    Args:
+        record: The name of the file that vouches for the others. It goes first and comes last, so
+            that even after a power cut it never stands beside a mixture of old and new.
     """
     new = {folder / file.relative_to(staged): file for file in staged.rglob("*") if file.is_file()}
     order = sorted({*new, *obsolete}, key=lambda path: path != folder / record)
+    # The old files are only set aside, so that a failure can bring them back.
     moves = [(path, staged / f".old-{n}") for n, path in enumerate(order) if path.is_file()]
     moves += [(new[path], path) for path in reversed(order) if path in new]
     done = []
@@ -105,15 +120,18 @@ def move_into(folder: Path, staged: Path, obsolete: Iterable[Path], record: str)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    """Write a file atomically, and create its folder if need be."""
     with replacing(path) as partial:
         partial.write_bytes(data)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write text atomically, as UTF-8."""
     write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write indented JSON atomically. NaN and infinity raise `ValueError`."""
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 

@@ -14,17 +14,23 @@ def _is_reference(value: Any) -> bool:
 
 
 def variables_in(value: Any) -> Iterator[str]:
+    """The name in each `{from_env: NAME}` of some nested params."""
     if _is_reference(value):
         yield str(value[FROM_ENV])
     elif isinstance(value, Mapping | list):
-        for inner in value.values() if isinstance(value, Mapping) else value:
+        children = value.values() if isinstance(value, Mapping) else value
+        for inner in children:
             yield from variables_in(inner)
 
 
 def resolved(value: Any) -> Any:
-    """A copy of some kwargs to call with, and never to keep."""
+    """A copy of some kwargs in which each `{from_env: NAME}` is that variable's value.
+
+    The copy may hold secrets, so it is to call with and never to store.
+    """
     if _is_reference(value):
-        if (name := str(value[FROM_ENV])) not in os.environ:
+        name = str(value[FROM_ENV])
+        if name not in os.environ:
             raise UserError(
                 f"The params ask for the environment variable {name}, which is not set."
             )

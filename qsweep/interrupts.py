@@ -19,13 +19,18 @@ CLOSED_OUTPUT = (errno.EPIPE, errno.EIO, errno.EINVAL)
 
 
 def stopping_signals() -> set[signal.Signals]:
-    """`nohup` has asked for a closed terminal to be ignored."""
-    is_ignored = signal.getsignal(HANG_UP) == signal.SIG_IGN
-    return {signal.SIGINT, signal.SIGTERM} | (set() if is_ignored else {HANG_UP})
+    """The signals that stop a command. A hang-up is left out if it is ignored, as under `nohup`."""
+    signals = {signal.SIGINT, signal.SIGTERM}
+    if signal.getsignal(HANG_UP) != signal.SIG_IGN:
+        signals.add(HANG_UP)
+    return signals
 
 
 class _Output(io.RawIOBase):
-    """Writes through Python's own stream, as a Windows console does not take UTF-8 bytes."""
+    """An output stream that raises the hang-up signal, and no error, once it finds itself closed.
+
+    It writes through Python's own stream, as a Windows console does not take UTF-8 bytes.
+    """
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -51,7 +56,10 @@ class _Output(io.RawIOBase):
 
 
 def hang_up_when_output_closes() -> None:
-    """A print into a closed pipe or terminal would otherwise raise in the middle of a step."""
+    """Make a print into a closed pipe or terminal raise the hang-up signal.
+
+    It would otherwise raise an error in the middle of a step.
+    """
     for name in ("stdout", "stderr"):
         if stream := getattr(sys, name):
             # Under `python -u` there is no buffer in between.
@@ -65,7 +73,13 @@ def hang_up_when_output_closes() -> None:
 
 @contextmanager
 def held_signals(into: list[int] | None = None) -> Iterator[list[int]]:
-    """Yield a list that a signal is put in. Ctrl-C after that interrupts at once."""
+    """Hold back the stopping signals, and yield the list that collects their numbers.
+
+    Once the list holds a signal, Ctrl-C interrupts at once. Only the main thread can hold signals.
+
+    Args:
+        into: The list to collect them in, if not a new one.
+    """
     received = [] if into is None else into
 
     def hold(number: int, frame: FrameType | None) -> None:
@@ -73,12 +87,11 @@ def held_signals(into: list[int] | None = None) -> Iterator[list[int]]:
             raise Interrupted(number)
         received.append(number)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, hold) for number in stopping_signals() if on_main_thread
-    }
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        previous_handlers = {number: signal.signal(number, hold) for number in stopping_signals()}
     try:
         yield received
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def source_files() -> dict[str, Path]:
-    """By their names in an installed qsweep, such as `models/dqn.py`."""
+    """Every source file of qsweep, by its name in an installed copy, such as `models/dqn.py`."""
     files = {path.name: path for path in Path(__file__).parent.glob("*.py")}
     for package in ("envs", "models", "pipeline"):
         spec = find_spec(f"qsweep.{package}")

@@ -25,7 +25,7 @@ _COS_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(18, 0, -
 
 @kernel
 def exp(x: float) -> float:
-    """Results below 1e-307 are 0."""
+    """The exponential function. Results below 1e-307 are 0."""
     if not -707 < x < 709.78:
         return 0.0 if x < 0 else x * math.inf
     exponent = math.floor(x / LN_2[0] + 0.5)
@@ -38,7 +38,7 @@ def exp(x: float) -> float:
 
 @kernel
 def log(x: float) -> float:
-    """`x` must be finite, and at least 1e-307."""
+    """The natural logarithm. `x` must be finite, and at least 1e-307."""
     bits = np.float64(x).view(np.int64)
     exponent = bits - _BITS_OF_ROOT_HALF >> 52
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)  # From sqrt(0.5) to sqrt(2).
@@ -51,27 +51,33 @@ def log(x: float) -> float:
 
 @kernel
 def power(base: float, exponent: float) -> float:
-    """The base must be above 0."""
+    """The base raised to the exponent. The base must be above 0."""
     return exp(exponent * log(base))
 
 
 @kernel
 def sin_cos(angle: float) -> tuple[float, float]:
-    """Accurate for angles of up to a million."""
+    """The sine and cosine of an angle in radians. They are accurate for angles up to a million."""
     quarters = math.floor(angle / HALF_PI[0] + 0.5)
     rest = angle - quarters * HALF_PI[0] - quarters * HALF_PI[1]
-    sine, cosine, square = 0.0, 0.0, rest * rest
+    sine = 0.0
+    cosine = 0.0
+    square = rest * rest
     for coefficient in _SIN_SERIES:
         sine = (sine + coefficient) * square
     for coefficient in _COS_SERIES:
         cosine = (cosine + coefficient) * square
-    sine, cosine = rest + rest * sine, 1 + cosine
+    sine = rest + rest * sine
+    cosine = 1 + cosine
     sign = -1.0 if quarters & 2 else 1.0
     return sign * (cosine if quarters & 1 else sine), sign * (-sine if quarters & 1 else cosine)
 
 
 def standard_normal(generator: np.random.Generator, count: int) -> np.ndarray:
-    """Normal draws. NumPy's own call the C library for their tails."""
+    """Draw from the standard normal distribution, by the Box-Muller transform.
+
+    NumPy's own method calls the C library for the tails.
+    """
     return _box_muller(generator.random((count, 2)))
 
 

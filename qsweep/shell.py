@@ -12,7 +12,7 @@ def command_line(*words: object) -> str:
 
 
 def _quote_for_windows(word: str) -> str:
-    """cmd.exe knows no single quotes, and PowerShell takes double ones too."""
+    """Put a word in double quotes if it needs any, as both cmd.exe and PowerShell take those."""
     if re.fullmatch(r"[\w+=:./\\-]+", word):
         return word
     # A backslash is special only before a quote, which includes the closing one.
