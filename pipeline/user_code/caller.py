@@ -44,10 +44,16 @@ class Caller:
                 _signal_main_thread()
             else:
                 self._answers.put(message[1])
-        # At once: the caller's lock has gone with it, and a new command may want the checkpoints.
+        # The caller has gone, and its lock with it. This process must end at once, since a new
+        # command may want the checkpoints.
         os._exit(0)
 
     def ask(self, *question: Any) -> Any:
+        """Have the calling process answer a question, and raise the answer if it is an error.
+
+        Args:
+            question: The name of a method of `Reads`, or `source`, followed by its arguments.
+        """
         with self._lock:
             self.send("ask", *question)
             answer = self._answers.get()

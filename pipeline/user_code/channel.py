@@ -18,6 +18,7 @@ class Channel:
         self._lock = threading.RLock()
 
     def send(self, *message: Any) -> None:
+        """Send one message. It is dropped if the other side has gone."""
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         # If the other side has gone, `receive` says so.
         with self._lock, suppress(OSError, ValueError):
@@ -34,6 +35,7 @@ class Channel:
         return None
 
     def descriptors(self) -> tuple[int, int]:
+        """The file descriptors of the reading pipe and the writing pipe."""
         return self._reader.fileno(), self._writer.fileno()
 
     def close(self) -> None:

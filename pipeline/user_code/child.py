@@ -33,14 +33,23 @@ from qsweep.pipeline.user_code.session import Session
 from qsweep.pipeline.user_code.watcher import Watcher
 
 WORTH_PRELOADING = (
-    *("torch", "numpy", "numba", "scipy", "pandas"),
-    *("qsweep.models", "qsweep.pipeline.training", "qsweep.pipeline.evaluation"),
-    *("qsweep.pipeline.task", "qsweep.pipeline.policy", "qsweep.pipeline.resume"),
+    "torch",
+    "numpy",
+    "numba",
+    "scipy",
+    "pandas",
+    "qsweep.models",
+    "qsweep.pipeline.training",
+    "qsweep.pipeline.evaluation",
+    "qsweep.pipeline.task",
+    "qsweep.pipeline.policy",
+    "qsweep.pipeline.resume",
 )
 """The packages that are slow to import, and do nothing as they load that depends on the task."""
 SESSION = "session"
+"""The placeholder in a pickled call for the `Session`, which stays in the calling process."""
 READS = "reads"
-"""These two stand in a pickled call for objects that stay in the calling process."""
+"""The placeholder in a pickled call for the `Reads`, which stay in the calling process."""
 
 
 class LoggerSetting(NamedTuple):
@@ -61,12 +70,17 @@ class Request:
     modules: list[str]
     """The modules that the params name."""
     needs: tuple[str, ...]
+    """The modules of qsweep's to import before the user's code."""
     libraries: set[str]
+    """The packages that the user's code is known to import."""
     parcel: Parcel
     folder: Path
     search_path: list[str]
+    """The caller's `sys.path`."""
     arguments: list[str]
+    """The caller's `sys.argv`."""
     variables: dict[str, str]
+    """The environment variables."""
     terminals: dict[str, bool]
     """Whether `stdout` and `stderr` are terminals."""
     loggers: dict[str, LoggerSetting]
@@ -78,12 +92,15 @@ class Farewell:
     """What a process has learned that makes later ones start sooner."""
 
     modules: list[str]
+    """The modules that it had to import, of those that are worth preloading."""
     kernels: list[bytes]
+    """The pickled arguments of `load_kernel`, for each kernel that it had to load."""
     imported: set[str]
     """The packages that the user's code has imported."""
 
 
 def _adopt_setting(request: Request, caller: Caller) -> None:
+    """Take on the caller's folder, variables, paths, arguments, output streams and logging."""
     os.chdir(request.folder)
     os.environ.clear()
     os.environ.update(request.variables)
@@ -125,7 +142,8 @@ def _users_code(request: Request, caller: Caller) -> Iterator[None]:
 
         seed_compiled_code(request.seed % 2**32)
     named_packages = set(map(package_of, request.modules)) - LIBRARIES
-    watcher = caller.watcher = Watcher(caller.ask, named_packages)
+    watcher = Watcher(caller.ask, named_packages)
+    caller.watcher = watcher
     watcher.imported |= named_packages | set(map(package_of, request.parcel.modules))
     watcher.start()
     with importing_from(source_of, any_thread=True), seeded_entropy():
@@ -155,6 +173,7 @@ class _CallUnpickler(pickle.Unpickler):
 
 
 def _make_call(request: Request, caller: Caller) -> bytes:
+    """Call the requested function, send on whatever it yields, and return its pickled result."""
     function, arguments = _CallUnpickler(request.call, caller).load()
     with _users_code(request, caller):
         result = function(*arguments)
@@ -167,7 +186,7 @@ def _make_call(request: Request, caller: Caller) -> bytes:
 
 
 def _leave(caller: Caller, *message: Any) -> NoReturn:
-    """End as Python would, but without its slow teardown of every module."""
+    """Send a last message and end as Python would, but without its slow teardown of modules."""
     with suppress(ValueError):  # Only the main thread may set this.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(Exception):
@@ -187,13 +206,13 @@ def _prepare_for_forks(channel: Channel) -> None:
     """Let a process that the user's code forks start as it would under plain Python."""
     if not hasattr(os, "register_at_fork"):
         return
-    nothing = os.open(os.devnull, os.O_RDWR)
+    null_device = os.open(os.devnull, os.O_RDWR)
     descriptors = list(channel.descriptors())
 
     def after_fork() -> None:
         # An open channel would keep this process's death from being seen.
         for descriptor in descriptors:
-            os.dup2(nothing, descriptor)
+            os.dup2(null_device, descriptor)
         # A pool ends its workers with this signal, and one that waits for a lock can miss a
         # handler that is written in Python.
         handler = signal.getsignal(signal.SIGTERM)
@@ -217,24 +236,26 @@ def serve(channel: Channel) -> NoReturn:
     request: Request = pickle.loads(message[1])
     with suppress(Exception):
         faulthandler.enable()
-    modules = set(sys.modules)
-    kernels = loaded_kernels()
+    modules_before = set(sys.modules)
+    kernels_before = loaded_kernels()
     _prepare_for_forks(channel)
     caller = Caller(channel)
     try:
         signal.signal(signal.SIGTERM, _stop)
         _adopt_setting(request, caller)
-        ending = "return", _make_call(request, caller)
+        result = _make_call(request, caller)
         caller.watcher.report_compiled_code()
     except BaseException as error:
         _leave(caller, "raise", pickled(sendable(error)))
-    new = [name for name in sys.modules if name not in modules]
-    wanted = [
-        name for name in new if name.startswith(WORTH_PRELOADING) and package_of(name) in LIBRARIES
+    new_modules = [name for name in sys.modules if name not in modules_before]
+    worth_preloading = [
+        name
+        for name in new_modules
+        if name.startswith(WORTH_PRELOADING) and package_of(name) in LIBRARIES
     ]
     farewell = Farewell(
-        modules=wanted,
-        kernels=[pickle.dumps(kernel) for kernel in loaded_kernels() - kernels],
+        modules=worth_preloading,
+        kernels=[pickle.dumps(kernel) for kernel in loaded_kernels() - kernels_before],
         imported=caller.watcher.imported,
     )
-    _leave(caller, *ending, farewell)
+    _leave(caller, "return", result, farewell)

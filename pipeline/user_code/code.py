@@ -36,31 +36,41 @@ class UserCode:
     modules: list[str]
     """The modules that are named, with the packages around them."""
     files: dict[str, Path]
-    """By module, those and the user's modules that they import."""
+    """The file of each named module and of each of the user's modules that those import."""
     libraries: set[str]
     """The installed packages that the code imports."""
     items: list[str] = field(default_factory=list)
-    """What it needs of the calling program."""
+    """The items of the calling program that the code needs, named as `program.py` describes."""
     digests: dict[str, str] = field(default_factory=dict)
-    """By item."""
+    """The digest of each item."""
     strings: frozenset[str] = frozenset()
+    """The strings in the user's source and in the items, any of which may name a path."""
     obstacle: str | None = None
     """Why it cannot be sent to another process, if it cannot."""
 
 
 def names_in(config: Config) -> Names:
+    """The import paths and the environment id in the `env`, `model` and `agent` sections."""
     params = config.model_dump(mode="json", include={"env", "model", "agent"})
     names = (name for _, name in values_naming("code", params))
     return tuple(name for name in names if ":" in name or name == config.env.id)
 
 
 def find_code(names: Names, program: Program, sources: Sources) -> UserCode:
+    """Find the modules, files and items of the program behind some names, importing none."""
     modules, items = _resolve(names, program.outline)
     files, libraries = sources.follow_imports(modules)
     is_any = any(package_of(module) not in LIBRARIES for module in modules)
     is_any |= any(_is_a_callable(item, program.outline) for item in items)
     if not is_any:
-        return UserCode(names, False, modules, files, libraries, items)
+        return UserCode(
+            names=names,
+            is_any=False,
+            modules=modules,
+            files=files,
+            libraries=libraries,
+            items=items,
+        )
     imports: set[str] = set()
     strings: set[str] = set()
     loaded = program.outline.modules
@@ -78,9 +88,17 @@ def find_code(names: Names, program: Program, sources: Sources) -> UserCode:
         parcel = program.pack(items)
         refuse_patches(imports | parcel.modules)
     except CannotCarry as error:
-        return UserCode(names, True, modules, files, libraries, items, obstacle=str(error))
+        return UserCode(
+            names=names,
+            is_any=True,
+            modules=modules,
+            files=files,
+            libraries=libraries,
+            items=items,
+            obstacle=str(error),
+        )
     return UserCode(
-        names,
+        names=names,
         is_any=True,
         modules=modules,
         files=files,
@@ -104,25 +122,28 @@ def _resolve(names: Names, outline: Outline) -> tuple[list[str], list[str]]:
         if module in outline.modules and variable in outline.modules[module].variables:
             items.append(f"{module}:{variable}")
         # A module of the user's that has yet to be imported will register its ids itself.
-        if module and module not in outline.modules and name == pending[0] and _is_own(module):
+        is_yet_to_import = module and module not in outline.modules
+        if is_yet_to_import and name == pending[0] and _is_own(module):
             continue
         for env_id in _versions_of(inside, outline):
             items.append(f"{REGISTRY}:{env_id}")
-            if (entry_point := outline.env_ids[env_id]) and entry_point not in pending:
+            entry_point = outline.env_ids[env_id]
+            if entry_point and entry_point not in pending:
                 pending.append(entry_point)
     return list(dict.fromkeys(modules)), items
 
 
 def _is_own(module: str) -> bool:
+    """Whether a module is the user's. One that has no file counts as such."""
     file = file_of(module)
     return file is None or is_users(module, str(file))
 
 
 def _versions_of(env_id: str, outline: Outline) -> list[str]:
-    """To Gymnasium, an id without a version means the latest."""
+    """The registered ids that this one may mean. Gymnasium takes a bare name for the latest."""
     if env_id in outline.env_ids:
         return [env_id]
-    return [one for one in outline.env_ids if one.rpartition("-v")[0] == env_id]
+    return [full_id for full_id in outline.env_ids if full_id.rpartition("-v")[0] == env_id]
 
 
 def _is_a_callable(item: str, outline: Outline) -> bool:
@@ -132,6 +153,7 @@ def _is_a_callable(item: str, outline: Outline) -> bool:
 
 
 def _libraries_in(parcel: Parcel) -> set[str]:
+    """The installed packages that a parcel's items use."""
     packages = set(map(package_of, parcel.modules)) - set(map(package_of, parcel.outline.modules))
     return packages - sys.stdlib_module_names - {"qsweep", "cloudpickle", "", "None"}
 
@@ -152,5 +174,6 @@ def strings_among(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping | list | tuple):
-        for inner in value.values() if isinstance(value, Mapping) else value:
+        children = value.values() if isinstance(value, Mapping) else value
+        for inner in children:
             yield from strings_among(inner)

@@ -17,21 +17,25 @@ from qsweep.errors import QsweepError
 from qsweep.files import digest, write_text
 
 MISSING = "missing"
+"""The digest of an input that does not exist or cannot be read."""
 BYTES_WORTH_KEEPING = 2**22
+"""How much a command must have read before it saves its digests for later ones."""
 BYTES_TO_OPEN = 2**12
-"""Opening a file takes about as long as reading this much of it."""
-BYTES_WORTH_A_WORD = 2**31
+"""The cost of opening a file, as the number of bytes that take about as long to read."""
+BYTES_WORTH_LOGGING = 2**31
+"""How much a command reads before it explains the wait."""
 
 logger = logging.getLogger("qsweep")
 
 
-def state_of(found: os.stat_result) -> list[int]:
-    """What changes whenever a file is written or replaced."""
-    return [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+def state_of(status: os.stat_result) -> list[int]:
+    """The parts of a file's status that change whenever it is written or replaced."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def last_change(found: os.stat_result) -> int:
-    return max(found.st_mtime_ns, found.st_ctime_ns)
+def last_change(status: os.stat_result) -> int:
+    """When a file's content or metadata last changed, in nanoseconds since the epoch."""
+    return max(status.st_mtime_ns, status.st_ctime_ns)
 
 
 def cache_file(kind: str, project: Path) -> Path:
@@ -40,12 +44,14 @@ def cache_file(kind: str, project: Path) -> Path:
 
 
 def read_cache(file: Path) -> dict[str, Any]:
+    """The content of a cache file, which is empty if the file is missing or damaged."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(file.read_bytes()))
     return {}
 
 
 def write_cache(file: Path, content: dict[str, Any]) -> None:
+    """Write a cache file, and ignore a failure to."""
     with suppress(QsweepError):  # Without the cache, the next command only takes longer.
         write_text(file, json.dumps(content))
 
@@ -59,32 +65,36 @@ class FileDigests:
 
     @cached_property
     def _known(self) -> dict[str, list[Any]]:
+        """Each known file's `state_of` followed by its digest, by absolute path."""
         return read_cache(self._cache)
 
-    def __call__(self, path: str, found: os.stat_result | None = None) -> str:
+    def __call__(self, path: str, status: os.stat_result | None = None) -> str:
         """The digest of the file at this absolute path, whose status may be known already."""
         with suppress(OSError, ValueError):
-            found = found or os.stat(path)  # noqa: PTH116 (A Path is slow for many files.)
-            if stat.S_ISREG(found.st_mode):
+            status = status or os.stat(path)  # noqa: PTH116 (A Path is slow for many files.)
+            if stat.S_ISREG(status.st_mode):
                 known = self._known.get(path)
-                is_known = known is not None and known[:-1] == state_of(found)
-                return known[-1] if known and is_known else self._read(path, found)
+                if known and known[:-1] == state_of(status):
+                    return known[-1]
+                return self._read(path, status)
         return MISSING
 
-    def _read(self, path: str, found: os.stat_result) -> str:
+    def _read(self, path: str, status: os.stat_result) -> str:
         before = self._bytes_read
-        self._bytes_read += found.st_size + BYTES_TO_OPEN
-        if before < BYTES_WORTH_A_WORD <= self._bytes_read:
+        self._bytes_read += status.st_size + BYTES_TO_OPEN
+        if before < BYTES_WORTH_LOGGING <= self._bytes_read:
             logger.info("Reading %s and other data once, to notice any later change.", path)
         # A second write within one tick of the file system's clock would leave the same times.
-        tick = 2e9 if found.st_mtime_ns % 10**9 == 0 else 2e7
-        is_settled = abs(time.time_ns() - last_change(found)) > tick
+        has_whole_seconds = status.st_mtime_ns % 10**9 == 0
+        tick_ns = 2e9 if has_whole_seconds else 2e7
+        is_settled = abs(time.time_ns() - last_change(status)) > tick_ns
         with Path(path).open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()[:20]
         if is_settled:
-            self._known[path] = [*state_of(found), content]
+            self._known[path] = [*state_of(status), content]
         return content
 
     def save(self) -> None:
+        """Keep the digests for later commands, if enough was read to make that worthwhile."""
         if self._bytes_read >= BYTES_WORTH_KEEPING:
             write_cache(self._cache, dict(self._known))

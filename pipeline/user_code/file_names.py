@@ -9,11 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 INSTALLED = "<installed>"
+"""The start of the name of a file in `site-packages`, wherever that folder lies."""
 MAX_PATH_LENGTH = 1024
 
 
 class FileNames:
-    """A name is relative to the project, absolute, or begins with `~`, `$VARIABLE` or INSTALLED."""
+    """Translates between paths and the names under which files are recorded.
+
+    A name is relative to the project, absolute, or begins with `~`, `$VARIABLE` or `INSTALLED`.
+    """
 
     def __init__(self, project: Path, variables: Mapping[str, str]) -> None:
         self.project = project
@@ -23,8 +27,8 @@ class FileNames:
     def _repository(self) -> Path:
         """The git repository around the project. A clone has all of it, wherever it lies."""
         around = (self.project, *self.project.parents)
-        found = next((folder for folder in around if (folder / ".git").exists()), self.project)
-        return self.project if Path.home().is_relative_to(found) else found
+        root = next((folder for folder in around if (folder / ".git").exists()), self.project)
+        return self.project if Path.home().is_relative_to(root) else root
 
     @cached_property
     def _installed(self) -> list[Path]:
@@ -43,6 +47,7 @@ class FileNames:
         return Path(os.path.normpath(self.project / name))
 
     def relative(self, path: Path) -> str:
+        """The name of a path relative to the project, which cannot be mistaken for another kind."""
         try:
             name = Path(os.path.relpath(path, self.project)).as_posix()
         except ValueError:
@@ -77,6 +82,7 @@ class FileNames:
         return names or [fixed, self.relative(path)]
 
     def _fixed(self, path: Path) -> str:
+        """The name that does not depend on where the project lies: from `~`, or else absolute."""
         if len(Path.home().parts) > 1 and path.is_relative_to(Path.home()):
             return Path("~", path.relative_to(Path.home())).as_posix()
         return path.as_posix()
@@ -95,29 +101,32 @@ class FileNames:
         A folder around the project or the home folder is left out, since `/` and `..` are more
         often parts of a path than the place of its data.
         """
-        found = {}
+        paths = {}
         starts = list(dict.fromkeys([self.project, *folders]))
         for text in _path_like(strings):
             given = Path(os.path.expanduser(text))  # noqa: PTH111
-            for start in starts[:1] if given.is_absolute() else starts:
+            bases = [self.project] if given.is_absolute() else starts
+            for start in bases:
                 path = Path(os.path.normpath(start / given))
                 with suppress(OSError, ValueError):
                     if path.exists() and self.may_hold_data(path):
                         name = self._fixed(path) if given.is_absolute() else self.relative(path)
-                        found[name] = path
-        return found
+                        paths[name] = path
+        return paths
 
     def may_hold_data(self, path: Path) -> bool:
+        """Whether a path is neither the system's nor a folder around the project or the home."""
         if self.project.is_relative_to(path) or Path.home().is_relative_to(path):
             return False
         return path.is_relative_to(self.project) or not is_of_system(path)
 
 
 def is_of_system(path: Path) -> bool:
-    """Whether a path holds devices, programs or their passing files, and no data of a task."""
-    folders = ("/dev", "/proc", "/sys", "/run", "/bin", "/sbin", "/lib", "/lib64", "/usr/bin")
-    whole = ("/tmp", "/var", "/var/tmp", "/usr", "/usr/local", "/usr/lib", "/etc", "/opt")
-    return path.as_posix() in whole or any(map(path.is_relative_to, folders))
+    """Whether a path holds devices, programs or their temporary files, and no data of a task."""
+    trees = ("/dev", "/proc", "/sys", "/run", "/bin", "/sbin", "/lib", "/lib64", "/usr/bin")
+    # A path below one of these may still hold data.
+    exact = ("/tmp", "/var", "/var/tmp", "/usr", "/usr/local", "/usr/lib", "/etc", "/opt")
+    return path.as_posix() in exact or any(map(path.is_relative_to, trees))
 
 
 def _path_like(strings: Iterable[str]) -> Iterator[str]:
@@ -127,6 +136,7 @@ def _path_like(strings: Iterable[str]) -> Iterator[str]:
             yield text
             for word in re.split(r"""[\s'"=,;()?]+""", text):
                 path = re.sub(r"^(file:(//)?|sqlite:///)", "", word)
+                # Of a glob or a format string, only the folders before the first wildcard count.
                 path = re.sub(r"[^/\\]*[*{%].*", "", path)
                 if path != text and re.search(r"[/\\.]\w|\w[/\\]", path):
                     yield path

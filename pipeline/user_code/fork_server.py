@@ -18,7 +18,10 @@ ALWAYS_LOADED = ["qsweep.pipeline.user_code.child", "qsweep.envs.registry"]
 
 
 def _load(modules: Iterable[str], kernels: Iterable[bytes] = ()) -> None:
-    """What cannot be loaded here fails again where it is needed, and is reported there."""
+    """Import modules and load pickled kernels ahead of any request.
+
+    What cannot be loaded here fails again where it is needed, and is reported there.
+    """
     gc.disable()  # Importing makes a great many objects, and little garbage.
     for module in [*ALWAYS_LOADED, *modules]:
         with suppress(Exception):
@@ -43,7 +46,7 @@ def serve_forks() -> None:
             signal.signal(number, _do_nothing)
     signal.signal(signal.SIGCHLD, _reap)
     control = socket.socket(fileno=int(sys.argv[1]))
-    while descriptors := socket.recv_fds(control, 1, 2)[1]:
+    while descriptors := socket.recv_fds(control, bufsize=1, maxfds=2)[1]:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         _serve_fork(control, *descriptors)
@@ -51,17 +54,18 @@ def serve_forks() -> None:
 
 
 def _do_nothing(number: int, frame: FrameType | None) -> None:
-    """Unlike `SIG_IGN`, this is not passed on to a program that the user's code starts."""
+    """Ignore a signal. Unlike `SIG_IGN`, this is not passed on to programs that are started."""
 
 
 def _reap(number: int, frame: FrameType | None) -> None:
-    """A process that is waited for adds its CPU time to this one's, where `time` finds it."""
+    """Wait for the children that have ended, which adds their CPU time to what `time` reports."""
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
 
 
 def _serve_fork(control: socket.socket, reading: int, writing: int) -> None:
+    """Load what the first message on these pipes asks for, and fork a process to serve them."""
     with os.fdopen(reading, "rb") as reader, os.fdopen(writing, "wb") as writer:
         channel = Channel(reader, writer)
         if needs := channel.receive():

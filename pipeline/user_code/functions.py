@@ -22,37 +22,56 @@ from qsweep.models.objectives import with_metrics
 from qsweep.models.plugin import HOOKS, Plugin, defines, get_plugin_state
 
 ARGUMENTS = {"agent.objective": 3, "agent.exploration": 4, "agent.plugins": 1}
-"""How many each is called with, besides its kwargs."""
+"""The number of positional arguments that the code under each key is called with."""
 
 
 def resolve(key: str, name: str, kwargs: Mapping[str, Any], arguments: int = 0) -> Any:
+    """Import a user's function or plugin class, and check that it takes its arguments.
+
+    Args:
+        key: The key of the params that names it, for messages.
+        name: Its import path.
+        kwargs: The keyword arguments that it will be called with.
+        arguments: The number of its positional arguments, for a key that is not in `ARGUMENTS`.
+    """
     try:
-        found = pkgutil.resolve_name(name)
+        imported = pkgutil.resolve_name(name)
     except Exception as error:
         raise UserError(f"{key}: {name} could not be imported: {in_users_code(error)}") from error
-    function, arguments = found, arguments or ARGUMENTS[key]
+    function = imported
+    arguments = arguments or ARGUMENTS[key]
     if key == "agent.plugins":
-        if not (isinstance(found, type) and issubclass(found, Plugin)):
+        if not (isinstance(imported, type) and issubclass(imported, Plugin)):
             raise UserError(f"{key}: {name} must be a subclass of qsweep.Plugin.")
-        if not any(defines(found, hook) for hook in HOOKS):
+        if not any(defines(imported, hook) for hook in HOOKS):
             raise UserError(f"{key}: {name} has none of the methods {', '.join(HOOKS)}.")
-        function, arguments = found.__init__, arguments + 1
+        function = imported.__init__
+        arguments += 1  # It also takes `self`.
     try:
-        inspect.signature(function).bind(*[None] * arguments, **kwargs)
+        placeholders = [None] * arguments
+        inspect.signature(function).bind(*placeholders, **kwargs)
     except TypeError as error:
-        place, given = _place(function), "its kwargs" if key in ARGUMENTS else "an observation"
+        place = _place(function)
+        given = "its kwargs" if key in ARGUMENTS else "an observation"
         raise UserError(f"{key}: {name}{place} cannot be called with {given}: {error}.") from error
-    return found
+    return imported
 
 
 def _place(function: Any) -> str:
+    """The text ` (file, line N)` for a function, or none if it is qsweep's or has no source."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    is_users = code and not getattr(function, "__module__", "").startswith("qsweep.")
-    return f" ({code.co_filename}, line {code.co_firstlineno})" if code and is_users else ""
+    if not code or getattr(function, "__module__", "").startswith("qsweep."):
+        return ""
+    return f" ({code.co_filename}, line {code.co_firstlineno})"
 
 
 class UserFunction:
-    """A user's function with its kwargs, which messages call `label`."""
+    """A user's function with its kwargs, which is seeded for each call and named if it fails.
+
+    Args:
+        label: What messages call the function.
+        stream: The source of the seed that torch gets before each call.
+    """
 
     def __init__(
         self,
@@ -61,10 +80,12 @@ class UserFunction:
         stream: np.random.Generator,
         kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._label, self._function, self._stream = label, function, stream
+        self._label = label
+        self._function = function
+        self._stream = stream
         self._kwargs = resolved(kwargs or {})
         self._first_state: Any = stream.bit_generator.state
-        """Until the first call, the stream's first state, which a resumed run has left behind."""
+        """The stream's first state, kept until the first call. A resumed run has left it behind."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         self._is_first_call = (
@@ -81,6 +102,7 @@ class UserFunction:
             raise UserError(f"{self._label} failed: {in_users_code(error)}") from error
 
     def refusal(self, flaw: str) -> UserError:
+        """The error to raise for a flaw of the function, such as `returns NaN or infinity`."""
         return UserError(f"{self._label}{_place(self._function)} {flaw}.")
 
 
@@ -88,19 +110,24 @@ class UserLoss(UserFunction):
     """An objective, or a plugin's `loss`."""
 
     rows_per_loss = 1
+    """How many rows of a batch share one loss. Under a mixer, a team's agents do."""
 
     def __call__(self, *arguments: Any, **_: Any) -> tuple[Tensor, dict[str, Any]]:
         result = super().__call__(*arguments)
         if isinstance(result, tuple) and not (len(result) == 2 and isinstance(result[1], dict)):
             raise self.refusal("must return a loss, or a loss and a dict of metrics")
-        (loss, metrics), rows = with_metrics(result), len(arguments[2].action) // self.rows_per_loss
+        loss, metrics = with_metrics(result)
+        batch = arguments[2]
+        rows = len(batch.action) // self.rows_per_loss
         if not isinstance(loss, Tensor) or loss.shape != (rows,):
             raise self.refusal(
                 f"must return a tensor of one loss a row, [{rows}], not {_form(loss)}"
             )
         if self._is_first_call:
             self._check_first(loss, metrics)
-        return loss if loss.dtype == torch.float32 else loss.float(), metrics
+        if loss.dtype != torch.float32:
+            loss = loss.float()
+        return loss, metrics
 
     def _check_first(self, loss: Tensor, metrics: Mapping[str, Any]) -> None:
         # At any later call, a loss that is not finite means that the run has diverged.
@@ -118,6 +145,8 @@ class UserLoss(UserFunction):
 
 
 class UserObjective(UserLoss):
+    """The function that `agent.objective` names, whose loss must always have a gradient."""
+
     def __call__(self, *arguments: Any, **_: Any) -> tuple[Tensor, dict[str, Any]]:
         loss, metrics = super().__call__(*arguments)
         if not loss.requires_grad:
@@ -126,6 +155,8 @@ class UserObjective(UserLoss):
 
 
 class UserExploration(UserFunction):
+    """The function that `agent.exploration` names, which must choose an allowed action a row."""
+
     def __call__(self, *arguments: Any, **_: Any) -> np.ndarray:
         q_values, mask, epsilon, rng = arguments
         allowed = np.ones(q_values.shape, bool) if mask is None else mask
@@ -134,14 +165,16 @@ class UserExploration(UserFunction):
         actions = np.asarray(super().__call__(q_values.copy(), allowed.copy(), epsilon.copy(), rng))
         rows, count = q_values.shape
         if actions.shape != (rows,) or actions.dtype.kind not in "iu":
-            found = f"{actions.dtype} {_form(actions)}"
-            raise self.refusal(f"must return one whole number a row, [{rows}], not {found}")
+            returned = f"{actions.dtype} {_form(actions)}"
+            raise self.refusal(f"must return one whole number a row, [{rows}], not {returned}")
         if actions.min() < 0 or actions.max() >= count or not allowed[range(rows), actions].all():
             raise self.refusal(f"chose an action that is masked, or not from 0 to {count - 1}")
         return actions.astype(np.int64)
 
 
 class PluginReward(UserFunction):
+    """A plugin's `reward`, which must return one finite number a row."""
+
     def __call__(self, *arguments: Any, **_: Any) -> np.ndarray:
         # It gets copies, since the collector goes on acting on these arrays.
         step = Transition._make(None if part is None else part.copy() for part in arguments[0])
@@ -156,6 +189,8 @@ class PluginReward(UserFunction):
 
 
 class PluginBatch(UserFunction):
+    """A plugin's `batch`, which must return a batch of the same shapes."""
+
     def __call__(self, *arguments: Any, **_: Any) -> Batch[Tensor]:
         batch = super().__call__(*arguments)
         if not isinstance(batch, Batch):
@@ -167,6 +202,7 @@ class PluginBatch(UserFunction):
 
 
 def _form(value: Any) -> str:
+    """A value's shape as text, or the name of its type if it has no shape."""
     return str(list(value.shape)) if hasattr(value, "shape") else type(value).__name__
 
 
@@ -176,41 +212,47 @@ CHECKED_HOOKS = {"reward": PluginReward, "batch": PluginBatch, "loss": UserLoss}
 def _build_plugin(
     name: str, kwargs: Mapping[str, Any], streams: Streams, learner: Learner
 ) -> Plugin:
-    kind, label = resolve("agent.plugins", name, kwargs), f"agent.plugins: {name}"
-    plugin = UserFunction(label, kind, streams("build"), kwargs)(learner)
-    for hook in filter(partial(defines, kind), HOOKS):
-        checked = CHECKED_HOOKS.get(hook, UserFunction)
-        setattr(plugin, hook, checked(f"{label}.{hook}", getattr(plugin, hook), streams(hook)))
+    """Build a plugin, and replace each hook that it defines by a checked and seeded one."""
+    plugin_class = resolve("agent.plugins", name, kwargs)
+    label = f"agent.plugins: {name}"
+    plugin = UserFunction(label, plugin_class, streams("build"), kwargs)(learner)
+    for hook in HOOKS:
+        if defines(plugin_class, hook):
+            wrapper = CHECKED_HOOKS.get(hook, UserFunction)
+            setattr(plugin, hook, wrapper(f"{label}.{hook}", getattr(plugin, hook), streams(hook)))
     get_plugin_state(plugin)  # What no checkpoint could hold is refused before any training.
     return plugin
 
 
 def user_code_of(network: DQN, agent: AgentConfig, streams: Streams) -> UserParts:
+    """The checked objective and the builders of plugins that the params add to a learner."""
     objective = None
     if name := agent.objective:
         function = resolve("agent.objective", name, agent.objective_kwargs)
-        label, stream = f"agent.objective: {name}", streams("objective")
-        objective = UserObjective(label, function, stream, agent.objective_kwargs)
+        label = f"agent.objective: {name}"
+        objective = UserObjective(label, function, streams("objective"), agent.objective_kwargs)
         if agent.mixer != "independent":
             objective.rows_per_loss = network.architecture.task.agents
 
     def streams_of(index: int) -> Streams:
         return lambda name: streams(f"plugin {index}/{name}")
 
-    kinds = [resolve("agent.plugins", plugin.id, plugin.kwargs) for plugin in agent.plugins]
-    return UserParts(
-        objective,
-        [
-            partial(_build_plugin, p.id, p.kwargs, streams_of(i))
-            for i, p in enumerate(agent.plugins)
-        ],
-        bool(objective) or any(defines(kind, hook) for kind in kinds for hook in ("batch", "loss")),
+    classes = [resolve("agent.plugins", plugin.id, plugin.kwargs) for plugin in agent.plugins]
+    builders = [
+        partial(_build_plugin, plugin.id, plugin.kwargs, streams_of(index))
+        for index, plugin in enumerate(agent.plugins)
+    ]
+    changes_gradients = bool(objective) or any(
+        defines(plugin_class, hook) for plugin_class in classes for hook in ("batch", "loss")
     )
+    return UserParts(objective, builders, changes_gradients)
 
 
 def exploration_of(agent: AgentConfig, streams: Streams) -> UserExploration | None:
-    if not (name := agent.exploration):
+    """The checked exploration rule that the params name, if they name one."""
+    name = agent.exploration
+    if not name:
         return None
     function = resolve("agent.exploration", name, agent.exploration_kwargs)
-    label, stream = f"agent.exploration: {name}", streams("exploration")
-    return UserExploration(label, function, stream, agent.exploration_kwargs)
+    label = f"agent.exploration: {name}"
+    return UserExploration(label, function, streams("exploration"), agent.exploration_kwargs)

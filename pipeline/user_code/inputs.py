@@ -21,35 +21,68 @@ Inputs = dict[str, str]
 """A digest or a version by kind and name, such as `file prices.csv` or `package scipy`."""
 
 CHANGING = "changed during the run"
+"""The digest of an input that had more than one state. It never counts as unchanged."""
 ALL_VARIABLES = "the environment variables"
 ARGUMENTS = "the program's arguments"
 UNSEEN = "unseen reads"
-"""This entry of a run's inputs names the means by which its code could read unseen."""
+"""The entry of a run's inputs that names the means by which its code could read unseen."""
 POSSIBLE = "possible input "
-"""The kind of a file that such code may have read."""
-OF_THE_SHELL = (
-    *("_", "PWD", "OLDPWD", "SHLVL", "PS1", "HOME", "USERPROFILE", "DISPLAY", "WINDOWID", "STY"),
-    *("COLUMNS", "LINES", "COLORTERM", "LS_COLORS", "GPG_TTY", "MAKEFLAGS", "MAKELEVEL", "MFLAGS"),
+"""The kind of a file that code which reads unseen may have read."""
+SHELL_VARIABLES = (
+    "_",
+    "PWD",
+    "OLDPWD",
+    "SHLVL",
+    "PS1",
+    "HOME",
+    "USERPROFILE",
+    "DISPLAY",
+    "WINDOWID",
+    "STY",
+    "COLUMNS",
+    "LINES",
+    "COLORTERM",
+    "LS_COLORS",
+    "GPG_TTY",
+    "MAKEFLAGS",
+    "MAKELEVEL",
+    "MFLAGS",
 )
-OF_SESSIONS = (
-    *("DVC_", "MLFLOW_", "QSWEEP_", "RAY_", "SLURM_", "SSH_", "TERM", "TMUX", "XDG_", "DBUS_"),
-    *("VSCODE_", "JPY_", "ITERM_", "GNOME_", "WT_", "SDL_", "PYGAME_", "KMP_"),
+SESSION_PREFIXES = (
+    "DVC_",
+    "MLFLOW_",
+    "QSWEEP_",
+    "RAY_",
+    "SLURM_",
+    "SSH_",
+    "TERM",
+    "TMUX",
+    "XDG_",
+    "DBUS_",
+    "VSCODE_",
+    "JPY_",
+    "ITERM_",
+    "GNOME_",
+    "WT_",
+    "SDL_",
+    "PYGAME_",
+    "KMP_",
 )
 
 
 def describes_session(variable: str) -> bool:
     """Whether a variable differs from one terminal, job or DVC stage to the next."""
-    return variable in OF_THE_SHELL or variable.startswith(OF_SESSIONS)
+    return variable in SHELL_VARIABLES or variable.startswith(SESSION_PREFIXES)
 
 
 def merged(reads: Iterable[Inputs]) -> Inputs:
     """The reads of several runs. What they found in different states counts as `CHANGING`."""
-    whole: Inputs = {}
+    combined: Inputs = {}
     for run_reads in reads:
-        for name, found in run_reads.items():
-            is_alike = whole.get(name, found) == found or name == UNSEEN
-            whole[name] = found if is_alike else CHANGING
-    return dict(sorted(whole.items()))
+        for name, recorded in run_reads.items():
+            is_alike = combined.get(name, recorded) == recorded or name == UNSEEN
+            combined[name] = recorded if is_alike else CHANGING
+    return dict(sorted(combined.items()))
 
 
 @dataclass(frozen=True)
@@ -60,6 +93,7 @@ class Mentions:
     folders: frozenset[Path] = frozenset()
     """The folders of the user's modules, from which a path may start."""
     of_conditions: frozenset[str] = frozenset()
+    """The strings in `evaluate.conditions`. Their files count only if `strings` name them too."""
 
 
 class InputStates:
@@ -77,10 +111,14 @@ class InputStates:
 
     @cached_property
     def own_writes(self) -> OwnWrites:
-        """Ask for it before any of the user's code runs, so that it sees the user's own edits."""
+        """The record of the files that the user's code writes.
+
+        Ask for it before any of that code runs, so that it sees the user's own edits.
+        """
         return OwnWrites(self.project, self._digests)
 
     def close(self) -> None:
+        """Save the digests and the record of writes for later commands."""
         self._digests.save()
         if "own_writes" in vars(self):
             self.own_writes.close()
@@ -88,36 +126,44 @@ class InputStates:
     def current(self, name: str) -> str:
         """The present digest of an input."""
         if name == ALL_VARIABLES:
-            kept = [entry for entry in self._variables.items() if not describes_session(entry[0])]
+            kept = [
+                (variable, value)
+                for variable, value in self._variables.items()
+                if not describes_session(variable)
+            ]
             return slow_digest(name, digest(sorted(kept)))
         if name == ARGUMENTS:
             return slow_digest(name, digest(sys.argv[1:]))
-        kind, _, what = name.partition(" ")
+        kind, _, subject = name.partition(" ")
         if kind == "variable":
             # Windows ignores the case of a name, and Python lists them all in capitals there.
-            value = self._variables.get(what.upper() if sys.platform == "win32" else what)
-            return MISSING if value is None else slow_digest(what, value)
+            value = self._variables.get(subject.upper() if sys.platform == "win32" else subject)
+            return MISSING if value is None else slow_digest(subject, value)
         with suppress(OSError, ValueError):
             if kind == "code":
-                file = file_of(what)
+                file = file_of(subject)
                 return meaning_of(self._sources(file)) if file else MISSING
-            path = self.names.path_of(name.removeprefix(POSSIBLE).removeprefix(f"{kind} "))
-            if kind == "source":
-                return meaning_of(self._sources(path))
-            if kind == "log":
-                return self.own_writes.digests.get(str(path)) or self._digests(str(path))
-            if kind == "link":
-                return digest(self.names.relative(path.resolve()))
-            if kind == "path":
-                return "folder" if path.is_dir() else f"{path.stat().st_size} bytes"
-            if kind == "folder":
-                return digest(sorted(one.name for one in path.iterdir() if self._is_listed(one)))
-            if name.startswith(POSSIBLE) and name.endswith("/"):
-                return self._folded(name.removeprefix(POSSIBLE), path).get(name, MISSING)
-            if path.name.endswith("-wal") and not path.stat().st_size:
-                return MISSING  # Whoever reads an SQLite database makes an empty one.
-            return self._digests(str(path))
+            return self._current_on_disk(name, kind)
         return MISSING
+
+    def _current_on_disk(self, name: str, kind: str) -> str:
+        """The present digest of an input whose name holds a path."""
+        path = self.names.path_of(name.removeprefix(POSSIBLE).removeprefix(f"{kind} "))
+        if kind == "source":
+            return meaning_of(self._sources(path))
+        if kind == "log":
+            return self.own_writes.digests.get(str(path)) or self._digests(str(path))
+        if kind == "link":
+            return digest(self.names.relative(path.resolve()))
+        if kind == "path":
+            return "folder" if path.is_dir() else f"{path.stat().st_size} bytes"
+        if kind == "folder":
+            return digest(sorted(entry.name for entry in path.iterdir() if self._is_listed(entry)))
+        if name.startswith(POSSIBLE) and name.endswith("/"):
+            return self._folded(name.removeprefix(POSSIBLE), path).get(name, MISSING)
+        if path.name.endswith("-wal") and not path.stat().st_size:
+            return MISSING  # Whoever reads an SQLite database makes an empty one.
+        return self._digests(str(path))
 
     def is_own_write(self, name: str) -> bool:
         """Whether an input is a possible one that the user's code writes itself."""
@@ -125,16 +171,19 @@ class InputStates:
         return name.startswith(POSSIBLE) and str(path) in self.own_writes.digests
 
     def _is_listed(self, entry: Path) -> bool:
+        """Whether an entry counts in its folder's listing, as neither a run's nor a tool's own."""
         is_written = self.own_writes.digests.get(str(entry)) == MISSING
         return not (is_written or is_of_tools(entry, self.project))
 
     def present(self, reads: Mapping[str, str], mentions: Mentions) -> Inputs:
         """The same inputs as they are now, and any possible input that has been added since."""
         listing = self.possible_inputs(mentions, reads) if UNSEEN in reads else {}
-        present = {
-            name: found if name == UNSEEN else listing.get(name) or self.current(name)
-            for name, found in reads.items()
-        }
+        present = {}
+        for name, recorded in reads.items():
+            if name == UNSEEN:
+                present[name] = recorded
+            else:
+                present[name] = listing.get(name) or self.current(name)
         return dict(sorted((present | listing).items()))
 
     def changes(self, reads: Mapping[str, str], mentions: Mentions) -> list[str]:
@@ -155,7 +204,8 @@ class InputStates:
 
         Args:
             reads: The names of what the code was seen to read.
-            since: Look again, and count a file that was written after this time as `CHANGING`.
+            since: A time in nanoseconds. If it is given, the files are listed again, and any that
+                was written later counts as `CHANGING`.
         """
         variables = tuple(sorted(variables_among(reads)))
         with self._lock:
@@ -166,29 +216,34 @@ class InputStates:
             except TooManyFiles:
                 return {f"{POSSIBLE}./": CHANGING}
             digests = {name: self._as_input(*file) for name, file in files.items()}
-            listing = self._listings[mentions, variables] = _as_inputs(digests)
+            listing = _as_inputs(digests)
+            self._listings[mentions, variables] = listing
         newer = [name for name, file in files.items() if since and self._is_newer(*file, since)]
         return listing | {_entry_of(name, listing): CHANGING for name in newer}
 
-    def _is_newer(self, path: str, found: os.stat_result, since: int) -> bool:
-        if path in self.own_writes.digests or not since < last_change(found) <= time.time_ns():
+    def _is_newer(self, path: str, status: os.stat_result, since: int) -> bool:
+        if path in self.own_writes.digests or not since < last_change(status) <= time.time_ns():
             return False
         # A file that was only touched is as good as it was.
-        return self._after_probe.get(path) != self._digests(path, found)
+        return self._after_probe.get(path) != self._digests(path, status)
 
     def note_probe(self, began: int) -> None:
-        """Take all that has been written in the project since then to be the environment's own."""
+        """Count the project's files that were written during a probe as the environment's own.
+
+        Args:
+            began: When the probe's process started, in nanoseconds since the epoch.
+        """
         with suppress(TooManyFiles):
-            for path, found in files_under(self.project, self.project).items():
-                if began < found.st_mtime_ns <= time.time_ns():
+            for path, status in files_under(self.project, self.project).items():
+                if began < status.st_mtime_ns <= time.time_ns():
                     self.own_writes.add(path)
                 elif path not in self.own_writes.digests:
-                    self._after_probe.setdefault(path, self._digests(path, found))
+                    self._after_probe.setdefault(path, self._digests(path, status))
 
     def _possible_files(
         self, mentions: Mentions, variables: Iterable[str]
     ) -> dict[str, tuple[str, os.stat_result]]:
-        """By name, each file's absolute path and status."""
+        """The absolute path and status of each possible input, by its name."""
         of_conditions = self.names.existing(mentions.of_conditions, ()).values()
         left_out = set(map(str, of_conditions))
         named = self.names.existing(mentions.strings, mentions.folders)
@@ -205,13 +260,13 @@ class InputStates:
             if not (is_inside and (is_walked or is_of_tools(top, self.project))):
                 files |= _by_name(name, top, files_under(top, self.project))
         printed_into = redirected_output()
-        for file, found in files.values():
-            if (found.st_dev, found.st_ino) in printed_into:
+        for file, status in files.values():
+            if (status.st_dev, status.st_ino) in printed_into:
                 self.own_writes.add(file)
         return files
 
-    def _as_input(self, path: str, found: os.stat_result) -> str:
-        return self.own_writes.digests.get(path) or self._digests(path, found)
+    def _as_input(self, path: str, status: os.stat_result) -> str:
+        return self.own_writes.digests.get(path) or self._digests(path, status)
 
     def _folded(self, name: str, folder: Path) -> Inputs:
         files = _by_name(name.rstrip("/"), folder, files_under(folder, self.project))
@@ -226,21 +281,26 @@ def variables_among(names: Iterable[str]) -> list[str]:
 def _by_name(
     name: str, top: Path, files: Mapping[str, os.stat_result]
 ) -> dict[str, tuple[str, os.stat_result]]:
-    """The files under `top`, by their names if it has this one."""
+    """The path and status of each file under `top`, by a name that begins with `top`'s `name`."""
     start = len(str(top).rstrip(os.sep))
     named = {}
-    for path, found in files.items():
+    for path, status in files.items():
         rest = path[start:].replace(os.sep, "/")
-        named[name + rest if name else rest[1:]] = path, found
+        file_name = name + rest if name else rest[1:]
+        named[file_name] = path, status
     return named
 
 
 def _as_inputs(digests: Mapping[str, str]) -> Inputs:
-    present = {name: found for name, found in digests.items() if found != MISSING}
-    return {POSSIBLE + name: found for name, found in folded(present).items()}
+    """The entries of a run's inputs for these digests of possible inputs."""
+    present = {name: value for name, value in digests.items() if value != MISSING}
+    return {POSSIBLE + name: value for name, value in folded(present).items()}
 
 
 def _entry_of(name: str, listing: Inputs) -> str:
     """The entry that stands for a file, which may be that of a folder around it."""
     entry = POSSIBLE + name
-    return next((one for one in listing if one.endswith("/") and entry.startswith(one)), entry)
+    for listed in listing:
+        if listed.endswith("/") and entry.startswith(listed):
+            return listed
+    return entry

@@ -36,10 +36,13 @@ from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session
 
 IN_CALLING_PROCESS = "the calling process"
-"""This input stands for all that code may have read there. It is never as it was."""
+"""The input that stands for all that code may have read there. It always counts as changed."""
 SECONDS_TO_SAVE = 60
+"""How long a process may take to end once its stream is closed, or once it is killed."""
 SECONDS_TO_CLOSE = 3
+"""How long a process may take to end after a Ctrl-C that was not held back."""
 SECONDS_BETWEEN_LOOKS = 0.05
+"""How long to wait for a message before checking for signals again."""
 
 logger = logging.getLogger("qsweep")
 
@@ -69,7 +72,7 @@ class Call:
     reads: Reads | None = None
     """The record of what the code reads, if any is kept."""
     signals: Sequence[int] = ()
-    """The process is told to stop once this holds a signal, and is killed at a second Ctrl-C."""
+    """The signals received so far. The first tells the process to stop, a later Ctrl-C kills it."""
     stays_here: bool = False
     """Whether it must run in the calling process, as for callbacks."""
     needs: tuple[str, ...] = ()
@@ -104,8 +107,13 @@ class Call:
         return is_in_own_thread and not session.code_named(self.names).is_any
 
     def _isolated(self) -> Generator[Any, None, Any]:
+        """Make the call in a new process, or in this one if it must stay here.
+
+        A process that lacks an item of the calling program is started again with that item.
+        """
         session = self.session
         code = session.code_named(self.names)
+        # The items that earlier processes of this function have turned out to lack are kept.
         extras = session.cache.setdefault((Call, self.names, _name_of(self.function)), [])
         while not (self.stays_here or session.code_named(self.names).obstacle):
             try:
@@ -113,8 +121,8 @@ class Call:
             except _Lacks as lack:
                 extras.append(lack.args[0])
             except CannotCarry as error:
-                own = [name for name in self.names if session.code_named((name,)).is_any]
-                session.obstacles |= dict.fromkeys(own, str(error))
+                users_names = [name for name in self.names if session.code_named((name,)).is_any]
+                session.obstacles |= dict.fromkeys(users_names, str(error))
         if self.reads:
             self.reads.add({IN_CALLING_PROCESS: CHANGING})
         # Threads that have found an obstacle in mid-run must take turns in this process.
@@ -147,7 +155,7 @@ def _as_generator(call: Call) -> Generator[Any, None, Any]:
 
 
 def _in_this_process(call: Call) -> Generator[Any, None, Any]:
-    """The call has global generators and a current folder of its own, for as long as it runs."""
+    """Make the call here, with global generators and a current folder of its own while it runs."""
     for module in call.needs:
         importlib.import_module(module)
     generators = shared_generators()
@@ -167,13 +175,16 @@ def _in_this_process(call: Call) -> Generator[Any, None, Any]:
 def _logger_settings() -> dict[str, LoggerSetting]:
     """The loggers that the program has set up. All that qsweep logs comes back to its own."""
     settings = {}
-    for one in [logging.root, *list(logging.root.manager.loggerDict.values())]:
-        if not isinstance(one, logging.Logger) or package_of(one.name) in LIBRARIES:
+    for source in [logging.root, *list(logging.root.manager.loggerDict.values())]:
+        if not isinstance(source, logging.Logger) or package_of(source.name) in LIBRARIES:
             continue
-        has_handlers = not all(isinstance(each, logging.NullHandler) for each in one.handlers)
-        if one.level or has_handlers or not one.propagate:
-            settings[one.name] = LoggerSetting(one.level, one.propagate, has_handlers)
-    return settings | {logger.name: LoggerSetting(logging.INFO, False, True)}
+        has_handlers = any(
+            not isinstance(handler, logging.NullHandler) for handler in source.handlers
+        )
+        if source.level or has_handlers or not source.propagate:
+            settings[source.name] = LoggerSetting(source.level, source.propagate, has_handlers)
+    settings[logger.name] = LoggerSetting(logging.INFO, propagates=False, has_handlers=True)
+    return settings
 
 
 class _NewProcess:
@@ -212,12 +223,13 @@ class _NewProcess:
             search_path=list(map(os.path.abspath, sys.path)),
             arguments=sys.argv,
             variables={**os.environ, **processes.FIXED_VARIABLES},
-            terminals={name: bool(one and one.isatty()) for name, one in streams.items()},
+            terminals={name: bool(stream and stream.isatty()) for name, stream in streams.items()},
             loggers=_logger_settings(),
             recursion_limit=sys.getrecursionlimit(),
         )
 
     def run(self) -> Generator[Any, None, Any]:
+        """Start the process, yield what the call yields, and return what it returns."""
         if self._call.signals:
             raise Interrupted(self._call.signals[0])
         request = pickle.dumps(self._request(), pickle.HIGHEST_PROTOCOL)
@@ -293,24 +305,27 @@ class _NewProcess:
             self._channel.send("stop")
 
     def _let_it_end(self, seconds: float) -> None:
+        """Tell the process to stop, and wait at most this long for its last message."""
         self._tell_to_stop()
         deadline = time.monotonic() + seconds
         while self._next_message(deadline)[0] == "yield":
             pass
 
     def _log(self, name: str, record: logging.LogRecord) -> None:
+        """Pass on a record that the process has logged. Each warning of qsweep's shows once."""
         if name != logger.name:
             for handler in logging.getLogger(name).handlers:
                 if record.levelno >= handler.level:
                     handler.handle(record)
             return
-        said = self._session.cache.setdefault(_NewProcess, set())
+        logged = self._session.cache.setdefault(_NewProcess, set())
         # Each process of a command may come upon the same thing.
-        if record.levelno < logging.WARNING or record.msg not in said:
+        if record.levelno < logging.WARNING or record.msg not in logged:
             logger.log(record.levelno, "%s", record.msg)
-        said.add(record.msg)
+        logged.add(record.msg)
 
     def _answer(self, method: str, *arguments: Any) -> Any:
+        """Answer `Caller.ask` with a module's source, or by calling a method of `Reads`."""
         reads = self._reads
         if method == "source":
             module, file = arguments
@@ -328,6 +343,7 @@ class _NewProcess:
         return getattr(reads, method)(*arguments) if reads else None
 
     def _end(self, kind: str, *content: Any) -> Any:
+        """Return the call's result, or raise the error that the last message stands for."""
         if self._call.is_probe and self._is_unseen:
             self._session.inputs.note_probe(self._began)
         if kind == "return":

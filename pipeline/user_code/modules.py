@@ -19,10 +19,22 @@ from typing import Any
 from qsweep.files import digest
 
 LIBRARIES = {
-    *("qsweep", "torch", "numpy", "numba", "gymnasium", "pettingzoo", "ale_py", "minatar"),
-    *("matplotlib", "mlflow", "optuna", "pandas", "ray", "scipy"),
+    "qsweep",
+    "torch",
+    "numpy",
+    "numba",
+    "gymnasium",
+    "pettingzoo",
+    "ale_py",
+    "minatar",
+    "matplotlib",
+    "mlflow",
+    "optuna",
+    "pandas",
+    "ray",
+    "scipy",
 }
-"""qsweep runs these itself, so they are never a user's, wherever they are installed."""
+"""The packages that qsweep runs itself. They are never a user's, wherever they are installed."""
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 
@@ -44,7 +56,9 @@ def is_users(module: str, file: str | None) -> bool:
         return False  # Windows keeps Python's compiled modules in a folder of their own.
     if "site-packages" in path.parts:
         return False
-    depth = module.count(".") + (path.stem == "__init__")
+    depth = module.count(".")
+    if path.stem == "__init__":
+        depth += 1
     root = path.parents[min(depth, len(path.parents) - 1)]
     return root == Path.cwd() or not _holds_packages(root)
 
@@ -83,7 +97,8 @@ def _spec_of(module: str) -> ModuleSpec | None:
     with suppress(ValueError, LookupError):
         if module in sys.modules or not package:
             return find_spec(module)
-        if (outer := _spec_of(package)) and outer.submodule_search_locations:
+        outer = _spec_of(package)
+        if outer and outer.submodule_search_locations:
             # Python's finder would ask the package of a folder without `__init__.py` for its path.
             own_name = module.rpartition(".")[2]
             return PathFinder.find_spec(own_name, list(outer.submodule_search_locations))
@@ -111,6 +126,9 @@ class Sources:
 
         It reads the source, so what else this process has imported makes no difference. An
         installed package is followed only if it is named itself.
+
+        Returns:
+            The file of each module by its name, and the names of the libraries.
         """
         pending = list(named)
         named_packages = set(map(package_of, pending)) - LIBRARIES
@@ -118,7 +136,10 @@ class Sources:
         libraries = set()
         while pending:
             name = pending.pop()
-            if name in files or name == "__main__" or not (file := file_of(name)):
+            if name in files or name == "__main__":
+                continue
+            file = file_of(name)
+            if not file:
                 continue
             is_own = is_users(name, str(file))
             if not is_own:
@@ -129,10 +150,11 @@ class Sources:
             package = name if file.stem == "__init__" else name.rpartition(".")[0]
             for imported in imported_names(self(file), package):
                 pending += with_packages(imported)
-            # Gymnasium imports an entry point when its environment is first made.
-            for text in strings_in(self(file)) if is_own else ():
-                if entry_point := ENTRY_POINT.fullmatch(text):
-                    pending += with_packages(entry_point[1])
+            if is_own:
+                # Gymnasium imports an entry point when its environment is first made.
+                for text in strings_in(self(file)):
+                    if entry_point := ENTRY_POINT.fullmatch(text):
+                        pending += with_packages(entry_point[1])
         return dict(sorted(files.items())), libraries - sys.stdlib_module_names - {"qsweep"}
 
 
@@ -168,6 +190,9 @@ def importing_from(source_of: Callable[[str, Path], bytes], any_thread: bool) ->
     """Have Python take the source of the user's modules from `source_of(module, file)`.
 
     That passes over its cache of bytecode, which misses an edit within the same second.
+
+    Args:
+        any_thread: Whether this holds for imports in every thread, or only in the current one.
     """
     loader: Any = SourceFileLoader
     get_code = loader.get_code
@@ -175,8 +200,8 @@ def importing_from(source_of: Callable[[str, Path], bytes], any_thread: bool) ->
     thread = threading.current_thread()
 
     def applies(self: SourceFileLoader) -> bool:
-        is_heard = any_thread or threading.current_thread() is thread
-        return is_heard and is_users(self.name, str(self.path))
+        is_in_scope = any_thread or threading.current_thread() is thread
+        return is_in_scope and is_users(self.name, str(self.path))
 
     def get_users_code(self: SourceFileLoader, name: str) -> CodeType | None:
         if not applies(self):
@@ -204,7 +229,10 @@ def importing_from(source_of: Callable[[str, Path], bytes], any_thread: bool) ->
 
 @cache
 def meaning_of(source: bytes) -> str:
-    """Of other people's code, which may read its own docstrings and annotations."""
+    """A digest of a module's syntax tree, which comments and layout do not change.
+
+    Docstrings and annotations count, since other people's code may read its own.
+    """
     try:
         return digest(ast.dump(ast.parse(source)))
     except (SyntaxError, ValueError):

@@ -19,7 +19,7 @@ from qsweep.pipeline.user_code.file_digests import (
 
 
 class OwnWrites:
-    """For each file that runs write, the digest that it had when anyone else last changed it.
+    """The digest that each file written by runs had when anyone else last changed it.
 
     That is kept from command to command, with the state in which the runs left the file. Another
     state shows that somebody has edited it since.
@@ -29,7 +29,7 @@ class OwnWrites:
         self._cache = cache_file("written", project)
         self._digest_of = digests
         self.digests: dict[str, str] = {}
-        """By absolute path. A file that only runs have written counts as `MISSING`."""
+        """The digests by absolute path. A file that only runs have written counts as `MISSING`."""
         self._open: Counter[str] = Counter()
         self._lock = threading.Lock()
         for path, (left_as, before) in read_cache(self._cache).items():
@@ -39,11 +39,11 @@ class OwnWrites:
                 self.digests[path] = before if is_as_left else digests(path)
 
     def add(self, path: str) -> None:
-        """The file has been written by something that was not watched."""
+        """Record a file that was written by something that was not watched."""
         self.digests.setdefault(path, MISSING)
 
     def open(self, path: str) -> None:
-        """A process is about to write to the file, and may do so until `close` is called."""
+        """Record that a process is about to write to a file, and may until `close` is called."""
         with self._lock:
             if path not in self.digests:
                 self.digests[path] = self._digest_of(path)
@@ -53,7 +53,7 @@ class OwnWrites:
                 self._save()
 
     def close(self, paths: Iterable[str] = ()) -> None:
-        """A process has ended, so note the state in which it has left its files."""
+        """Record the state in which a process that has ended left these files."""
         with self._lock:
             self._open -= Counter(paths)
             self._save()
@@ -78,6 +78,7 @@ def redirected_output() -> set[tuple[int, int]]:
     files = set()
     for descriptor in (1, 2):
         with suppress(OSError):
-            if stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
-                files.add((found.st_dev, found.st_ino))
+            status = os.fstat(descriptor)
+            if stat.S_ISREG(status.st_mode):
+                files.add((status.st_dev, status.st_ino))
     return files

@@ -18,9 +18,11 @@ from qsweep.pipeline.user_code.modules import is_users_namespace, package_of
 from qsweep.pipeline.user_code.program import CannotCarry
 
 HOOKS_OF_THE_PROGRAM = {"builtins", "qsweep", "signal", "sys", "threading", "warnings"}
-"""What a program puts into these modules changes no result."""
-DECIMALS = 28, "ROUND_HALF_EVEN"
+"""The modules in which a program's patches change no result."""
+DEFAULT_DECIMAL_CONTEXT = (28, "ROUND_HALF_EVEN")
+"""The precision and the rounding of the default context of `decimal`."""
 REACHED_BY_ATTRIBUTE = ("numpy.random", "torch.nn", "torch.nn.functional", "gymnasium.spaces")
+"""The submodules that code uses without importing them, as attributes of their packages."""
 
 
 def _entries(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -30,11 +32,12 @@ def _entries(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in list(namespace.items()):
         yield f"{module}.{name}", value
         if issubclass(type(value), type) and package_of(str(value.__module__)) == package:
-            for attribute, held in list(vars(value).items()):
-                yield f"{module}.{name}.{attribute}", held
+            for attribute, member in list(vars(value).items()):
+                yield f"{module}.{name}.{attribute}", member
 
 
 def _is_users(value: Any) -> bool:
+    """Whether a value is a function, class or instance of the user's, or a mock."""
     kind = type(value)
     if kind in (staticmethod, classmethod, MethodType):
         return _is_users(value.__func__)
@@ -45,14 +48,15 @@ def _is_users(value: Any) -> bool:
     if kind is FunctionType:
         # `functools.wraps` would lend it the library's module name, but not the library's globals.
         return is_users_namespace(value.__globals__)
-    module = str((value if issubclass(kind, type) else kind).__module__)
-    return module == "unittest.mock" or is_users_namespace(
-        getattr(sys.modules.get(module), "__dict__", {})
-    )
+    owner = value if issubclass(kind, type) else kind
+    module = str(owner.__module__)
+    if module == "unittest.mock":
+        return True
+    return is_users_namespace(getattr(sys.modules.get(module), "__dict__", {}))
 
 
 def _installed(modules: Iterable[str]) -> Iterator[dict[str, Any]]:
-    """The globals of those that this process has loaded, and that are not the user's own."""
+    """The globals of each of these modules that is loaded, and neither the user's nor exempt."""
     for name in sorted(modules):
         namespace = getattr(sys.modules.get(name), "__dict__", None)
         is_exempt = package_of(name) in HOOKS_OF_THE_PROGRAM or name.startswith("unittest")
@@ -69,7 +73,10 @@ def refuse_patches(modules: Collection[str]) -> None:
                 raise CannotCarry(f"your program has patched {name}")
     packages = set(map(package_of, modules))
     decimal = sys.modules.get("decimal") if "decimal" in packages else None
-    if decimal and (decimal.getcontext().prec, decimal.getcontext().rounding) != DECIMALS:
+    if (
+        decimal
+        and (decimal.getcontext().prec, decimal.getcontext().rounding) != DEFAULT_DECIMAL_CONTEXT
+    ):
         raise CannotCarry("your program has changed the context of decimal")
     torch = sys.modules.get("torch") if "torch" in packages else None
     if torch and torch.get_default_dtype() != torch.float32:
@@ -77,7 +84,11 @@ def refuse_patches(modules: Collection[str]) -> None:
 
 
 def loaded_libraries(modules: Iterable[str], but: tuple[str, ...]) -> list[str]:
-    """Those of these modules that are installed packages', and that this process has loaded."""
+    """The modules among these that belong to installed packages, and that this process has loaded.
+
+    Args:
+        but: The prefixes of the names to leave out.
+    """
     names = (namespace["__name__"] for namespace in _installed(modules))
     return [
         name
@@ -88,14 +99,14 @@ def loaded_libraries(modules: Iterable[str], but: tuple[str, ...]) -> list[str]:
 
 def constants(modules: Iterable[str]) -> dict[str, str]:
     """Digests of the public constants of these installed modules and their classes, by name."""
-    found: dict[str, str] = {}
+    digests: dict[str, str] = {}
     for namespace in _installed(modules):
-        found |= _constants_in(namespace)
-    return found
+        digests |= _constants_in(namespace)
+    return digests
 
 
 def constants_when_imported(modules: Iterable[str]) -> dict[str, str]:
-    """The `constants` of modules that a new process imports."""
+    """Import these modules and return their `constants`. It is meant to run in a new process."""
     for module in modules:
         with suppress(ImportError):
             importlib.import_module(module)
@@ -126,5 +137,5 @@ def _is_constant(name: str, value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """What JSON holds of an array, or of any other object."""
+    """An array or NumPy scalar as plain data for JSON, and None for any other object."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else None

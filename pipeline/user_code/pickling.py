@@ -29,31 +29,44 @@ from gymnasium.utils import EzPickle
 from numba.core.dispatcher import Dispatcher
 
 MAX_BYTES = 2**28
-"""Each new process gets a copy, so more than this would cost more than it saves."""
+"""The size limit of a pickle. Each new process gets a copy, so more would not pay."""
 MAX_VIEWED_BYTES = 2**24
-"""A larger array is a data set, all of which must not travel for the sake of a slice."""
+"""The size up to which an array travels with a view of it. A larger one is a data set."""
 LOOKS_UP_GLOBALS = {"globals", "eval", "exec"}
-OF_THE_PROCESS = {
-    *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
-    *("__warningregistry__", "__slotnames__", "__firstlineno__", "_cloudpickle_submodules"),
+PROCESS_ENTRIES = {
+    "__builtins__",
+    "__cached__",
+    "__file__",
+    "__loader__",
+    "__path__",
+    "__spec__",
+    "__warningregistry__",
+    "__slotnames__",
+    "__firstlineno__",
+    "_cloudpickle_submodules",
 }
 """Entries of a module, class or function that Python keeps for itself, and that differ by place."""
-OF_PYDANTIC = {
-    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+PYDANTIC_ENTRIES = {
+    "__pydantic_core_schema__",
+    "__pydantic_validator__",
+    "__pydantic_serializer__",
     "__pydantic_parent_namespace__",
 }
-"""A model derives these from its fields, and they hold its address."""
+"""Entries that a pydantic model derives from its fields, and that hold its address."""
 CACHED_FUNCTION = type(functools.cache(len))
 SHARED_OBJECTS = {
     "os:environ": os.environ,
     "random:random.__self__": vars(random)["random"].__self__,
     "numpy.random:rand.__self__": vars(np.random)["rand"].__self__,
 }
-"""Each process has its own of these, which a copy must not stand in for."""
+"""The objects that each process has its own of, by import path. No copy may stand in for one."""
 IMMUTABLE = (type(None), int, float, complex, bytes, tuple, CodeType, np.dtype, np.generic)
 
 is_pickling: ContextVar[bool] = ContextVar("is_pickling", default=False)
-"""cloudpickle looks each class up in its module, which shows no need of the user's code."""
+"""Whether a value is being pickled.
+
+cloudpickle then looks each class up in its module, which does not mean that the code needs it.
+"""
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,8 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 class _LimitedWriter:
+    """A file-like object that raises `PicklingError` once more than `limit` bytes are written."""
+
     def __init__(self, write: Any, limit: int) -> None:
         self._write = write
         self._limit = limit
@@ -114,12 +129,14 @@ class _Pickler(cloudpickle.Pickler):
     """Pickles what these modules define by value, and all else as `pickle` does."""
 
     is_for_copying = True
+    """Whether the bytes will be loaded, and not only digested."""
 
     def __init__(self, writer: _LimitedWriter, modules: Mapping[str, ModuleType]) -> None:
         super().__init__(writer)
         self._writer = writer
         self._modules = modules
-        self._whole: list[ModuleType] = []
+        self._pending_modules: list[ModuleType] = []
+        """The modules that have yet to be dumped with all their variables."""
         for name, module in modules.items():
             self.globals_ref[id(vars(module))] = _Globals(name)
 
@@ -133,13 +150,13 @@ class _Pickler(cloudpickle.Pickler):
         ]
         for module in added:
             cloudpickle.register_pickle_by_value(module)
-        before = is_pickling.set(True)
+        token = is_pickling.set(True)
         try:
             self.dump(value)
-            while self._whole:
-                self.dump(self._whole.pop(0))
+            while self._pending_modules:
+                self.dump(self._pending_modules.pop(0))
         finally:
-            is_pickling.reset(before)
+            is_pickling.reset(token)
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
 
@@ -164,40 +181,50 @@ class _Pickler(cloudpickle.Pickler):
             return kind, (value.func,), {"attrname": value.attrname}
         if issubclass(kind, np.ndarray):
             self._writer.check(value.nbytes)  # A file that is mapped into memory must not be read.
-        if kind is np.ndarray and self.is_for_copying and (view := _as_view(value)):
-            return view
+        if kind is np.ndarray and self.is_for_copying:
+            view = _as_view(value)
+            if view:
+                return view
         if issubclass(kind, type) and value.__module__ in self._modules:
             self._refuse_hooks(value)
         return super().reducer_override(value)
 
     def _refuse_hooks(self, kind: type) -> None:
-        """To build a copy of the class would run these again, as if it had been defined twice."""
+        """Refuse to copy a class that has a metaclass or an `__init_subclass__` of the user's.
+
+        Building the copy would run that code again, as if the class had been defined twice.
+        """
+        if not self.is_for_copying:
+            return
         hooks = [base for base in kind.__mro__[1:] if "__init_subclass__" in vars(base)]
-        for owner in (*hooks, type(kind)):
-            if self.is_for_copying and owner.__module__ in self._modules:
-                raise pickle.PicklingError(f"{owner.__name__} runs code for each new class")
+        owners = (*hooks, type(kind))
+        culprit = next((owner for owner in owners if owner.__module__ in self._modules), None)
+        if culprit is not None:
+            raise pickle.PicklingError(f"{culprit.__name__} runs code for each new class")
 
     def _globals_ref_of(self, function: FunctionType) -> Any:
         return self.globals_ref.get(id(function.__globals__))
 
     def _variables_of(self, module: ModuleType) -> dict[str, Any]:
-        """A package's submodules travel only if some code uses them."""
+        """The variables that travel with a module. A submodule does only if some code uses it."""
         return {
             name: value
             for name, value in list(vars(module).items())
-            if name not in OF_THE_PROCESS and f"{module.__name__}.{name}" not in self._modules
+            if name not in PROCESS_ENTRIES and f"{module.__name__}.{name}" not in self._modules
         }
 
     def _note_lookups(self, function: FunctionType) -> None:
+        """Queue the modules whose variables a function may reach without naming them as globals."""
         steps = list(_instructions(function.__code__))
         names = {step.argval for step in steps if isinstance(step.argval, str)}
         if self.is_for_copying and "__subclasses__" in names:
             raise pickle.PicklingError(f"{function.__name__} asks for classes that nothing names")
         imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-        self._whole += [self._modules[name] for name in imports if name in self._modules]
+        self._pending_modules += [self._modules[name] for name in imports if name in self._modules]
         called = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-        if called & LOOKS_UP_GLOBALS or ("modules" in names and names & {"vars", "__dict__"}):
-            self._whole.append(self._modules[self._globals_ref_of(function).module])
+        reads_sys_modules = "modules" in names and names & {"vars", "__dict__"}
+        if called & LOOKS_UP_GLOBALS or reads_sys_modules:
+            self._pending_modules.append(self._modules[self._globals_ref_of(function).module])
 
 
 class _Digester(_Pickler):
@@ -210,6 +237,7 @@ class _Digester(_Pickler):
         # Pickle's own memo would record which equal strings and tuples happen to be one object.
         self.fast = True
         self._numbers: dict[int, tuple[int, Any]] = {}
+        """Each mutable object's number, by id. The object is kept so that its id is not reused."""
         self.strings: set[str] = set()
         self.packages: set[str] = set()
 
@@ -261,9 +289,10 @@ class _Digester(_Pickler):
 
 
 def _entries_of_the_process(entries: dict[Any, Any]) -> set[str]:
+    """The keys of a dict whose values differ from process to process, and so count in no digest."""
     # A dataclass's docstring is made from the text of its defaults, which may hold an address.
     derived = {"__doc__"} if "__dataclass_fields__" in entries else set()
-    return derived | {name for name in (*OF_THE_PROCESS, *OF_PYDANTIC) if name in entries}
+    return derived | {name for name in (*PROCESS_ENTRIES, *PYDANTIC_ENTRIES) if name in entries}
 
 
 def _is_random_id(value: Any) -> bool:
@@ -271,7 +300,7 @@ def _is_random_id(value: Any) -> bool:
 
 
 class _StateDigester(_Digester):
-    """Also takes in the state that a copy would leave behind."""
+    """A digester that also takes in the state that a copy would leave behind."""
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -294,7 +323,7 @@ class Contents:
     digest: str
     strings: set[str]
     modules: set[str]
-    """Those that define its functions and classes, or that they use."""
+    """The modules that define its functions and classes, or that they use."""
 
 
 def dumps(value: Any, modules: Mapping[str, ModuleType]) -> bytes:
@@ -315,7 +344,7 @@ def loads(data: bytes) -> Any:
 
 
 def contents_of(value: Any, modules: Mapping[str, ModuleType]) -> Contents:
-    """Look through what `dumps` would pickle."""
+    """The digest, the strings and the modules of what `dumps` would pickle."""
     digest = hashlib.sha256()
     digester = _Digester(_LimitedWriter(digest.update, MAX_BYTES), modules)
     digester.dump_all(value)
@@ -325,7 +354,12 @@ def contents_of(value: Any, modules: Mapping[str, ModuleType]) -> Contents:
 def state_digest(
     values: Iterable[Any], modules: Mapping[str, ModuleType], limit: int = MAX_BYTES
 ) -> str | None:
-    """A digest of all the state that these values lead to, or None if some cannot be seen."""
+    """A digest of all the state that these values lead to, or None if some cannot be seen.
+
+    Args:
+        modules: The modules, by name, whose functions and classes count by value.
+        limit: The most bytes to look through. More state than that gives None.
+    """
     digest = hashlib.sha256()
     with suppress(Exception):
         _StateDigester(_LimitedWriter(digest.update, limit), modules).dump_all(list(values))

@@ -17,12 +17,13 @@ from typing import Any
 from qsweep.pipeline.user_code.channel import Channel
 
 CAN_FORK = sys.platform == "linux"
-"""macOS has `fork` too, but its system libraries do not survive one."""
+"""Whether to use a fork server. macOS has `fork`, but its system libraries do not survive one."""
 FIXED_VARIABLES = {"PYTHONHASHSEED": "0"}
-"""The order in which a set of strings is walked must not differ from run to run."""
+"""The variables of every new process. A set of strings must have the same order in every run."""
 
 
 def _python(function: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    """Start a Python process that runs this function of `fork_server`."""
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     variables = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **FIXED_VARIABLES}
     program = f"from qsweep.pipeline.user_code.fork_server import {function}; {function}()"
@@ -46,7 +47,7 @@ class _Starter:
         self._started: list[subprocess.Popen[bytes]] = []
         self._control: socket.socket | None = None
         self._spares: dict[tuple[str, ...], Channel] = {}
-        """Without a fork server, the next process for each list of modules to load."""
+        """The process started ahead for each list of modules to load, without a fork server."""
         atexit.register(self.close)
 
     def start(self, needs: tuple[str, ...]) -> Channel:
@@ -60,17 +61,18 @@ class _Starter:
             return channel
 
     def _forked(self) -> Channel:
+        """Have the fork server fork a process, and first start the server if it is not running."""
         if not (self._control and self._started):
-            self._control, theirs = socket.socketpair()
-            with theirs:
-                descriptor = theirs.fileno()
+            self._control, server_end = socket.socketpair()
+            with server_end:
+                descriptor = server_end.fileno()
                 self._started = [_python("serve_forks", str(descriptor), pass_fds=[descriptor])]
-        reader, their_writer = os.pipe()
-        their_reader, writer = os.pipe()
+        reader, child_writer = os.pipe()
+        child_reader, writer = os.pipe()
         with suppress(OSError):  # If the server has just died, so has the process that it owes.
-            socket.send_fds(self._control, [b"."], [their_reader, their_writer])
-        os.close(their_reader)
-        os.close(their_writer)
+            socket.send_fds(self._control, [b"."], [child_reader, child_writer])
+        os.close(child_reader)
+        os.close(child_writer)
         channel = Channel(os.fdopen(reader, "rb"), os.fdopen(writer, "wb"))
         channel.send(list(self.modules), list(self.kernels))
         self.kernels = {}

@@ -45,7 +45,7 @@ class Outline:
 
     modules: dict[str, ModuleOutline]
     env_ids: dict[str, str | None]
-    """By id, each registered environment's entry point if that is an import path."""
+    """Each registered environment's entry point by its id, or None if that is no import path."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,14 @@ class Parcel:
     outline: Outline
     data: bytes
     digests: dict[str, str] = field(default_factory=dict)
-    """By item. They are slow to work out, as a variable may hold a password."""
+    """Each item's digest. It is a `slow_digest`, as a variable may hold a password."""
     strings: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
-    """Those that the items use."""
+    """The modules that the items use."""
 
     @property
     def has_own_code(self) -> bool:
+        """Whether it holds more than registered environments that use no module of the user's."""
         is_registry = all(item.startswith(f"{REGISTRY}:") for item in self.digests)
         return not (is_registry and self.modules.isdisjoint(self.outline.modules))
 
@@ -80,6 +81,7 @@ class Program:
 
     @cached_property
     def outline(self) -> Outline:
+        """The program's modules and registered environments, without their values."""
         modules = {}
         for name, module in self._modules.items():
             names = vars(module)
@@ -94,7 +96,10 @@ class Program:
         return Outline(modules, env_ids)
 
     def pack(self, items: Sequence[str]) -> Parcel:
-        """A command packs the same items once, so its runs get the same values."""
+        """Pickle some items, or raise `CannotCarry`.
+
+        A command packs the same items once, so its runs get the same values.
+        """
         key = tuple(items)
         if key not in self._parcels:
             self._parcels[key] = self._packed(key)
@@ -107,15 +112,16 @@ class Program:
             data = pickling.dumps(values, self._modules)
         except Exception as error:
             raise CannotCarry(f"{', '.join(items)} cannot be pickled ({error})") from error
+        # A second digest shows whether what was pickled is what the first one stands for.
         for item, value in values.items():
             if self._contents_of(item, value).digest != contents[item].digest:
                 raise CannotCarry(f"{item} keeps changing, as if another thread wrote to it")
         return Parcel(
-            self.outline,
-            data,
-            digests={item: slow_digest(item, found.digest) for item, found in contents.items()},
-            strings=set().union(*(found.strings for found in contents.values())),
-            modules=set().union(*(found.modules for found in contents.values())),
+            outline=self.outline,
+            data=data,
+            digests={item: slow_digest(item, content.digest) for item, content in contents.items()},
+            strings=set().union(*(content.strings for content in contents.values())),
+            modules=set().union(*(content.modules for content in contents.values())),
         )
 
     def _value_of(self, item: str) -> Any:
@@ -141,7 +147,10 @@ class RemoteProgram(Program):
         self._parcel = parcel
 
     def register_library_envs(self) -> None:
-        """An environment without a user's code runs in the worker itself."""
+        """Register the parcel's environments, unless it holds a user's code.
+
+        An environment without a user's code runs in the worker itself.
+        """
         if not self._parcel.has_own_code:
             gymnasium.registry.update(_specs_among(pickling.loads(self._parcel.data)))
 
@@ -174,13 +183,15 @@ class _StandIns(MetaPathFinder, Loader):
         vars(module)["__dir__"] = partial(_listing, module.__name__)
 
     def listing(self, module: str) -> list[str]:
+        """The names in a module, for which all of it must have been sent."""
         self._ask_for(module)
         return list(vars(sys.modules[module]))
 
     def lacking(self, module: str, name: str) -> Any:
+        """Handle a name that a stand-in lacks: import a submodule, or ask for the missing item."""
         if f"{module}.{name}" in self._modules:
             return importlib.import_module(f"{module}.{name}")
-        is_pythons = name in pickling.OF_THE_PROCESS or name == "__annotations__"
+        is_pythons = name in pickling.PROCESS_ENTRIES or name == "__annotations__"
         # `from module import *` looks for `__all__`, and else takes whatever is there.
         is_star = name == "__all__" and module != "__main__"
         is_there = is_star or (name in self._modules[module].variables and not is_pythons)
@@ -207,8 +218,8 @@ def unpack(parcel: Parcel, ask_for: Callable[[str], None]) -> dict[str, Any]:
     """Make a parcel's items part of this new process, and return the environments that it has.
 
     Args:
-        ask_for: Is called with any other item that the code turns out to need. It returns only
-            if that item has been sent already.
+        ask_for: The function to call with any other item that the code turns out to need. It
+            returns only if that item has been sent already.
     """
     sys.meta_path.insert(0, _StandIns(parcel.outline.modules, ask_for))
     if "__main__" in parcel.outline.modules:
@@ -230,9 +241,11 @@ def unpack(parcel: Parcel, ask_for: Callable[[str], None]) -> dict[str, Any]:
 
 
 def _specs_among(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The registered environments among some items, by id."""
     prefix = f"{REGISTRY}:"
     return {item[len(prefix) :]: spec for item, spec in values.items() if item.startswith(prefix)}
 
 
 def _ask_for_env(ask_for: Callable[[str], None], env_id: str, /, **kwargs: Any) -> Any:
+    """The entry point of an environment that the program has registered, but has not sent."""
     ask_for(f"{REGISTRY}:{env_id}")

@@ -18,32 +18,59 @@ from qsweep.pipeline.outputs.paths import EXPORT_MARK
 
 MAX_FILES = 1_000_000
 MAX_NAMED_FILES = 100
-"""A folder with more files is one input, so that a run's record stays small."""
+"""The most files of a folder that are named singly. More are one input, to keep records small."""
 MAX_PARAMS_BYTES = 2**17
+"""The size above which a YAML file is taken for data, without a look at whether it is params."""
 
-OF_TOOLS = (
-    *(".git", ".gitignore", ".gitattributes", ".github", ".dvc", ".dvcignore", "*.dvc"),
-    *("dvc.yaml", "dvc.lock", "dvc_plots", ".qsweep", "mlflow.db*", "mlartifacts", "mlruns"),
-    *("__pycache__", "*.egg-info", ".*_cache", ".ipynb_checkpoints", ".idea", ".vscode"),
-    *(".DS_Store", ".*.sw?", "*-shm"),
+TOOL_FILES = (
+    ".git",
+    ".gitignore",
+    ".gitattributes",
+    ".github",
+    ".dvc",
+    ".dvcignore",
+    "*.dvc",
+    "dvc.yaml",
+    "dvc.lock",
+    "dvc_plots",
+    ".qsweep",
+    "mlflow.db*",
+    "mlartifacts",
+    "mlruns",
+    "__pycache__",
+    "*.egg-info",
+    ".*_cache",
+    ".ipynb_checkpoints",
+    ".idea",
+    ".vscode",
+    ".DS_Store",
+    ".*.sw?",
+    "*-shm",
 )
 """What git, DVC, qsweep, Python, editors and SQLite keep for themselves."""
 NOT_DATA = ("*.md", "*.markdown", "*.ipynb", "*.py", "*.pyi", "*.pyc", "params.yaml*")
-"""Python counts where it is imported, and the params count by their values."""
+"""The files that are no data. Python counts where it is imported, and params by their values."""
 OUTPUTS = (
-    *("environment", "stage-inputs", "train", "evaluate", "evaluate-*", "rollouts", "rollouts-*"),
-    *("sweep", "benchmark"),
+    "environment",
+    "stage-inputs",
+    "train",
+    "evaluate",
+    "evaluate-*",
+    "rollouts",
+    "rollouts-*",
+    "sweep",
+    "benchmark",
 )
-"""What a project holds that is its own output folder."""
+"""The folders that qsweep writes into a project that is its own output folder."""
 MARKS_OF_FOLDERS = ("pyvenv.cfg", "conda-meta", ".qsweep", "stage-inputs")
-"""A folder that holds one of these is a virtual environment or an output folder."""
+"""The entries that mark a folder as a virtual environment or an output folder."""
 
 
 def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
 
 
-_OF_TOOLS = _matcher(OF_TOOLS)
+_TOOL_FILES = _matcher(TOOL_FILES)
 _NOT_DATA = _matcher(NOT_DATA)
 _OUTPUTS = _matcher(OUTPUTS)
 
@@ -74,7 +101,7 @@ def _ignored_in(folder: str) -> list[_Ignored]:
 
 def is_of_tools(path: Path, project: Path) -> bool:
     """Whether an entry of a folder comes and goes as qsweep and other tools work."""
-    if _OF_TOOLS.match(path.name):
+    if _TOOL_FILES.match(path.name):
         return True
     if path.parent != project:
         return False
@@ -84,6 +111,7 @@ def is_of_tools(path: Path, project: Path) -> bool:
 
 
 def _is_marked(folder: Path) -> bool:
+    """Whether a folder is a virtual environment or an output folder."""
     if (folder / "dvc.yaml").exists() or (folder / "params.yaml").exists():
         return False  # A project inside this one has a `.qsweep` too.
     marks = [*MARKS_OF_FOLDERS, "train/identity.json", "comparison.json", "sweep/records.json"]
@@ -93,15 +121,22 @@ def _is_marked(folder: Path) -> bool:
 def files_under(
     top: Path, project: Path, left_out: Collection[str] = ()
 ) -> dict[str, os.stat_result]:
-    """The files at or under this path that may be data, by absolute path, with their status."""
+    """The status of each file at or under `top` that may be data, by absolute path.
+
+    Args:
+        left_out: The absolute paths of files and folders under `top` to skip.
+
+    Raises:
+        TooManyFiles: If there are more than `MAX_FILES`.
+    """
     ignored = _ignored_in(str(project))
-    if any(one.lists(str(top), top.is_dir()) for one in ignored):
+    if any(rules.lists(str(top), top.is_dir()) for rules in ignored):
         return {}
     if top.is_file():
         return {str(top): top.stat()}
     files = {}
-    for path, found in _walk(str(top), project, ignored, left_out, set()):
-        files[path] = found
+    for path, status in _walk(str(top), project, ignored, left_out, set()):
+        files[path] = status
         if len(files) > MAX_FILES:
             raise TooManyFiles
     return files
@@ -112,27 +147,33 @@ def _walk(
     project: Path,
     ignored: list[_Ignored],
     left_out: Collection[str],
-    around: set[str],
+    ancestors: set[str],
 ) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the path and status of each file under a folder that may be data.
+
+    Args:
+        ancestors: The real paths of the folders that led here, by which a loop of links is seen.
+    """
     real = os.path.realpath(folder)
     is_project = folder == str(project)
-    if real in around or (not is_project and _is_marked(Path(folder))):
+    if real in ancestors or (not is_project and _is_marked(Path(folder))):
         return
-    ignored = ignored if is_project else ignored + _ignored_in(folder)
+    if not is_project:
+        ignored = ignored + _ignored_in(folder)
     entries = []
     with suppress(OSError):  # What qsweep may not read, the user's code cannot read either.
         entries = list(os.scandir(folder))
     for entry in entries:
-        if entry.path in left_out or _OF_TOOLS.match(entry.name):
+        if entry.path in left_out or _TOOL_FILES.match(entry.name):
             continue
         if is_project and is_of_tools(Path(entry.path), project):
             continue
         with suppress(OSError):
             is_folder = entry.is_dir()
-            if any(one.lists(entry.path, is_folder) for one in ignored):
+            if any(rules.lists(entry.path, is_folder) for rules in ignored):
                 continue
             if is_folder:
-                yield from _walk(entry.path, project, ignored, left_out, around | {real})
+                yield from _walk(entry.path, project, ignored, left_out, ancestors | {real})
             elif entry.is_file() and _may_be_data(entry):
                 # On Windows, an entry's own status lacks the inode.
                 yield entry.path, os.stat(entry.path)  # noqa: PTH116
@@ -170,17 +211,20 @@ def folded(digests: Mapping[str, str]) -> dict[str, str]:
     for folder, size in sizes.items():
         for outer in _folders_around(f"{folder}/"):
             totals[outer] += size
-    large = {}
+    # Each folder's files join the outermost folder around them that has too many, if any has.
+    group_of = {}
     for folder in sizes:
         around = _folders_around(f"{folder}/")
-        large[folder] = next((one for one in around if totals[one] > MAX_NAMED_FILES), None)
+        too_large = (outer for outer in around if totals[outer] > MAX_NAMED_FILES)
+        group_of[folder] = next(too_large, None)
     groups: dict[str, list[tuple[str, str]]] = {}
     entries = {}
-    for name, found in sorted(digests.items()):
-        if group := large[name.rpartition("/")[0]]:
-            groups.setdefault(group, []).append((name, found))
+    for name, file_digest in sorted(digests.items()):
+        group = group_of[name.rpartition("/")[0]]
+        if group:
+            groups.setdefault(group, []).append((name, file_digest))
         else:
-            entries[name] = found
+            entries[name] = file_digest
     return entries | {group: digest(files) for group, files in groups.items()}
 
 

@@ -28,26 +28,25 @@ class Reads:
         self._states = states
         self._mentions = mentions
         self._began = time.time_ns()
-        self._found: Inputs = {}
+        self._inputs: Inputs = {}
         self._possible: Inputs = {}
         self._written: set[Path] = set()
 
     def result(self) -> Inputs:
         """The inputs so far. A file that is no longer what was read counts as `CHANGING`."""
         inputs = {}
-        for name, found in self._found.items():
-            has_changed = name.startswith(("file ", "path ")) and found != self._states.current(
-                name
-            )
+        for name, recorded in self._inputs.items():
+            is_rechecked = name.startswith(("file ", "path "))
+            has_changed = is_rechecked and recorded != self._states.current(name)
             # A path that has come, gone or grown is the run's own, such as a folder for its logs.
             if not (has_changed and name.startswith("path ")):
-                inputs[name] = CHANGING if has_changed else found
+                inputs[name] = CHANGING if has_changed else recorded
         if UNSEEN in inputs:
             inputs |= self._possible_inputs()
         return dict(sorted(inputs.items()))
 
     def _possible_inputs(self) -> Inputs:
-        now = self._states.possible_inputs(self._mentions, self._found, since=self._began)
+        now = self._states.possible_inputs(self._mentions, self._inputs, since=self._began)
         gone = [
             name
             for name in self._possible.keys() - now.keys()
@@ -58,29 +57,35 @@ class Reads:
 
     def add(self, inputs: Mapping[str, str]) -> None:
         """Take over inputs whose digests are known, such as those from before a checkpoint."""
-        self._found |= inputs
+        self._inputs |= inputs
 
     def note(self, name: str) -> None:
+        """Record an input's present digest. A file that differs from before is `CHANGING`."""
         now = self._states.current(name)
-        if self._found.setdefault(name, now) != now and name.startswith("file "):
-            self._found[name] = CHANGING
+        if self._inputs.setdefault(name, now) != now and name.startswith("file "):
+            self._inputs[name] = CHANGING
 
     def note_unseen(self, means: str) -> None:
-        """The code can read without being watched, by this means."""
-        if UNSEEN not in self._found:
-            self._found[UNSEEN] = means
-            self._possible = self._states.possible_inputs(self._mentions, self._found)
+        """Record that the code can read without being watched, by a means such as `ctypes`."""
+        if UNSEEN not in self._inputs:
+            self._inputs[UNSEEN] = means
+            self._possible = self._states.possible_inputs(self._mentions, self._inputs)
 
     def note_module(self, module: str, file: Path) -> None:
+        """Record an imported module by its name, or by its path if the name leads elsewhere."""
         if file_of(module) == file:
             self.note(f"code {module}")
         else:
             self.note_path("source", file, is_relative=False)
 
     def note_path(self, kind: str, path: Path, is_relative: bool) -> None:
-        """The code has read a `file`, listed a `folder`, tested a `path` or followed a `link`.
+        """Record that the code has used a path as an input.
 
-        A `log` is a file that it has opened both to read and to append to.
+        Args:
+            kind: `file` if it was read, `folder` if listed, `path` if tested, `link` if followed,
+                `source` if run as Python, and `log` if opened both to read and to append to.
+            path: The absolute path.
+            is_relative: Whether the code gave it relative to the project.
         """
         if path in self._written and kind != "log":
             return
@@ -89,18 +94,20 @@ class Reads:
             # Another program, such as a simulator, may have written it for this run.
             is_new = kind == "file" and self._began < path.stat().st_mtime_ns <= time.time_ns()
         for name in self._names_of(path, is_relative):
-            self.note(f"{kind} {name}")
-            if is_new and self._found[f"{kind} {name}"] != MISSING:
-                self._found[f"{kind} {name}"] = CHANGING
+            entry = f"{kind} {name}"
+            self.note(entry)
+            if is_new and self._inputs[entry] != MISSING:
+                self._inputs[entry] = CHANGING
 
     def note_write(self, path: Path, is_relative: bool) -> None:
+        """Record that the code writes a file, so that reading it later makes it no input."""
         self._written.add(path)
         for name in self._names_of(path, is_relative):
-            if self._found.get(f"file {name}") == MISSING:
-                del self._found[f"file {name}"]  # The run is filling a cache of its own.
+            if self._inputs.get(f"file {name}") == MISSING:
+                del self._inputs[f"file {name}"]  # The run is filling a cache of its own.
 
     def note_command(self, words: Iterable[str]) -> None:
-        """The code has started a program. Any Python that this or its scripts may run counts."""
+        """Record any Python source that a started program, or one of its scripts, may run."""
         project = self._states.project
         pending = _files_named_in(" ".join(words), project)
         seen = set()
@@ -129,7 +136,7 @@ class Reads:
         names = self._states.names
         if is_relative:
             return [names.relative(path)]
-        return names.names_of(path, variables_among(self._found), self._written_out)
+        return names.names_of(path, variables_among(self._inputs), self._written_out)
 
 
 def _files_named_in(command: str, folder: Path) -> list[Path]:

@@ -12,19 +12,26 @@ import numpy as np
 from qsweep.errors import Interrupted, QsweepError, as_failure, without_secrets
 from qsweep.pipeline.user_code.modules import package_of
 
-IN_A_SPACE = (type(None), int, float, str, tuple, dict, np.ndarray, np.generic, np.dtype)
+SPACE_ATTRIBUTE_TYPES = (type(None), int, float, str, tuple, dict, np.ndarray, np.generic, np.dtype)
+"""The types of the attributes that are sent along with a space."""
 
 
 class _ResultPickler(pickle.Pickler):
-    """Sends a space or a name of someone else's class as one of the class that it extends."""
+    """Pickles a space, string or integer of a foreign subclass as one of the class it extends."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, str | int) and package_of(type(value).__module__) != "qsweep":
-            return (str, ("".join(value),)) if isinstance(value, str) else (int, (int(value),))
+            if isinstance(value, str):
+                return str, ("".join(value),)
+            return int, (int(value),)
         if not isinstance(value, gymnasium.Space) or _is_gymnasiums(type(value)):
             return NotImplemented
         base = next(filter(_is_gymnasiums, type(value).__mro__))
-        state = {name: held for name, held in vars(value).items() if isinstance(held, IN_A_SPACE)}
+        state = {
+            name: attribute
+            for name, attribute in vars(value).items()
+            if isinstance(attribute, SPACE_ATTRIBUTE_TYPES)
+        }
         return _blank, (base,), state
 
 
@@ -37,6 +44,7 @@ def _blank(kind: type) -> Any:
 
 
 def pickled(value: Any) -> bytes:
+    """Pickle a result or an error for the calling process."""
     file = io.BytesIO()
     _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
     return file.getvalue()
@@ -51,11 +59,11 @@ def sendable(error: BaseException) -> BaseException:
         error = QsweepError(f"The code that the params name called sys.exit({error.code!r}).")
     elif isinstance(error, KeyboardInterrupt) and not isinstance(error, Interrupted):
         error = Interrupted(signal.SIGINT)
-    elif isinstance(error, Exception) and not (_is_ours(error) or type(error) is OSError):
+    elif isinstance(error, Exception) and not (_is_qsweeps(error) or type(error) is OSError):
         error = as_failure(error)
     vars(error)["remote_traceback"] = trace
     return error
 
 
-def _is_ours(error: Exception) -> bool:
+def _is_qsweeps(error: Exception) -> bool:
     return package_of(type(error).__module__) == "qsweep"

@@ -31,21 +31,22 @@ class Session:
         """The steps of all the episodes that have been scored or filmed so far."""
         self.folder = Path.cwd()
         self.cache: dict[Any, Any] = {}
-        """For what follows from the user's code, which the next command may find changed."""
+        """Results that follow from the user's code, which the next command may find changed."""
         self.sources = Sources()
         self.inputs = InputStates(self.folder, self.sources)
         self.obstacles: dict[str, str] = {}
-        """By name, what has turned out to keep that code in the calling process."""
+        """The reason why code has turned out to need the calling process, by the code's name."""
         self.packages: set[str] = set()
-        """Those that the user's code has been seen to import."""
+        """The packages that the user's code has been seen to import."""
         self.in_use = threading.RLock()
-        """Held while the user's code runs in this process."""
+        """The lock that is held while the user's code runs in this process."""
         self._imported_before = set(sys.modules)
         self._imported_here: set[str] = set()
         self._code: dict[Names, UserCode] = {}
 
     @cached_property
     def program(self) -> Program:
+        """The calling program, with the modules that it had imported when the session began."""
         return Program(self._imported_before)
 
     def adopt(self, program: RemoteProgram) -> None:
@@ -59,6 +60,7 @@ class Session:
         return self.code_named(names_in(config))
 
     def code_named(self, names: Names) -> UserCode:
+        """The code behind these names, with any obstacle to sending it that has shown since."""
         if names not in self._code:
             self._code[names] = find_code(names, self.program, self.sources)
         code = self._code[names]
@@ -68,9 +70,11 @@ class Session:
         return code
 
     def mentions(self, config: Config) -> Mentions:
+        """The strings of these params and their code that may name data."""
         return mentions_of(config, self.code(config))
 
     def new_reads(self, config: Config) -> Reads:
+        """An empty record for what one run or scoring with these params reads."""
         return Reads(self.inputs, self.mentions(config))
 
     def current(self, name: str) -> str:
@@ -90,14 +94,15 @@ class Session:
 
     def changes(self, config: Config, reads: Inputs) -> list[str]:
         """The names of the reads that are no longer as a run of these params found them."""
-        changed = self.inputs.changes(reads, self.mentions(config)) if reads else []
+        if not reads:
+            return []
         changed = [
             name
-            for name in changed
+            for name in self.inputs.changes(reads, self.mentions(config))
             if not name.startswith("value ") or reads[name] != self.current(name)
         ]
         # A module that a run took from its file would now come from the program, which has it.
-        loaded = [f"code {module}" for module in self.program.outline.modules] if reads else []
+        loaded = [f"code {module}" for module in self.program.outline.modules]
         return changed + [name for name in loaded if name in reads and name not in changed]
 
     def path(self, name: str | Path) -> Path:
@@ -122,13 +127,19 @@ class Session:
             session._forget_imports()
 
     def _forget_imports(self) -> None:
-        """A module that had to run in this process must not pass for one that the program has."""
+        """Remove the user's modules that the command imported, and their registered environments.
+
+        A module that had to run in this process must not pass for one that the program has.
+        """
         imported = self._imported_here - self._imported_before
+        if not imported:
+            return
         for name in imported:
             package, _, own_name = name.rpartition(".")
-            if (module := sys.modules.pop(name, None)) and package in sys.modules:
+            module = sys.modules.pop(name, None)
+            if module and package in sys.modules:
                 vars(sys.modules[package]).pop(own_name, module)
-        registry = getattr(sys.modules.get("gymnasium"), "registry", {}) if imported else {}
+        registry = getattr(sys.modules.get("gymnasium"), "registry", {})
         for env_id, spec in list(registry.items()):
             entry = spec.entry_point
             origin = entry if isinstance(entry, str) else getattr(entry, "__module__", "")

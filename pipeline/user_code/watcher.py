@@ -29,30 +29,39 @@ from qsweep.pipeline.user_code.modules import (
 )
 
 READ_THROUGH_PYTHON = {"qsweep", "numpy", "torch", "numba", "llvmlite", "cloudpickle"}
-"""These compiled packages have Python open or test each file that they read."""
+"""The compiled packages that have Python open or test each file that they read."""
 CALLS_OTHERS = ("qsweep.envs.adapters.", "qsweep.envs.registry", "qsweep.models.torsos")
-"""What a library opens below these modules, it opens for an environment or a torso."""
+"""The modules of qsweep's below which a library opens files for an environment or a torso."""
 IMPORTS = (
     "importlib._bootstrap",
     "_frozen_importlib",
     "zipimport",
     "qsweep.pipeline.user_code.modules",
 )
+"""The modules that carry out an import."""
 LOOK_AT_CODE = {
-    *("inspect", "importlib.metadata", "importlib_metadata"),
-    *("platform", "ctypes.util", "uuid", "tempfile", "numba.core"),
+    "inspect",
+    "importlib.metadata",
+    "importlib_metadata",
+    "platform",
+    "ctypes.util",
+    "uuid",
+    "tempfile",
+    "numba.core",
 }
-"""What these open or start tells them about the program and the machine, not about the task."""
+"""The modules whose reads tell them about the program and the machine, and not about the task."""
 STARTS_A_PROGRAM = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.exec": 1}
-"""By audit event, the place of the command among its arguments."""
+"""The audit events that start a program, each with the index of the command in its arguments."""
 UNSEEN_MODULES = ("multiprocessing", "dbm", "shelve", "tkinter")
+"""The standard modules through which code can read without being watched."""
 WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
+"""The flags of `open`, any of which shows that a file is opened to be written."""
 DEVICES = ("/dev", "/proc", "/sys")
-OF_THE_SYSTEM = ("/etc", "/usr/lib", "/usr/bin", "/usr/share/fonts", "/usr/share/zoneinfo")
+SYSTEM_FOLDERS = ("/etc", "/usr/lib", "/usr/bin", "/usr/share/fonts", "/usr/share/zoneinfo")
 
 
 class Reader(Enum):
-    """On whose behalf something is read."""
+    """The code on whose behalf something is read."""
 
     USER = auto()
     """The user's code, or an installed package that the params name."""
@@ -65,7 +74,12 @@ class Reader(Enum):
 
 
 class Watcher:
-    """Reports each input once, as a call of the method of `Reads` that records it."""
+    """Reports each input once, as a call of the method of `Reads` that records it.
+
+    Args:
+        report: The function to call with that method's name and arguments.
+        named_packages: The packages that the params name, which count as the user's code.
+    """
 
     def __init__(self, report: Callable[..., object], named_packages: Collection[str]) -> None:
         self._send = report
@@ -90,7 +104,7 @@ class Watcher:
         for name, module in list(sys.modules.items()):
             if package_of(name) in packages:
                 self._note_file(name, getattr(module, "__dict__", {}).get("__file__"))
-        compiled = packages & self._compiled | self.imported.intersection(UNSEEN_MODULES)
+        compiled = (packages & self._compiled) | self.imported.intersection(UNSEEN_MODULES)
         if compiled:
             self._report("note_unseen", min(compiled))
 
@@ -101,17 +115,29 @@ class Watcher:
     def start(self) -> None:
         """Watch for as long as this process lives."""
         sys.addaudithook(self._on_event)
+        self._watch_variables()
+        self._watch_arguments()
+        self._watch_path_tests()
+        builtins.__import__ = self._watched(builtins.__import__, self._on_import)
+        importlib.import_module = self._watched(importlib.import_module, self._on_import)
+
+    def _watch_variables(self) -> None:
         environ: Any = type(os.environ)
         environ.__getitem__ = self._watched(environ.__getitem__, self._on_variable)
         environ.__iter__ = self._watched(environ.__iter__, self._on_all_variables)
+
+    def _watch_arguments(self) -> None:
+        """Replace `sys.argv` by a list that reports any look at it."""
         looks = ("__getitem__", "__iter__", "__len__", "__contains__")
         methods = {name: self._watched(getattr(list, name), self._on_arguments) for name in looks}
-        sys.argv = type("list", (list,), methods)(sys.argv)
+        watched_list = type("list", (list,), methods)
+        sys.argv = watched_list(sys.argv)
+
+    def _watch_path_tests(self) -> None:
         for name in ("stat", "lstat", "access", "readlink"):
             original = getattr(os, name)
-            watched = self._watched(
-                original, self._on_link if name == "readlink" else self._on_test
-            )
+            observe = self._on_link if name == "readlink" else self._on_test
+            watched = self._watched(original, observe)
             setattr(os, name, watched)
             # `shutil` asks these sets what a function can do.
             for abilities in (os.supports_follow_symlinks, os.supports_dir_fd, os.supports_fd):
@@ -122,10 +148,10 @@ class Watcher:
             setattr(os.path, name, getattr(genericpath, name))
         if sys.platform == "win32":
             os.path.realpath = self._watched(os.path.realpath, self._on_link)
-        builtins.__import__ = self._watched(builtins.__import__, self._on_import)
-        importlib.import_module = self._watched(importlib.import_module, self._on_import)
 
     def _watched(self, function: Any, observe: Callable[..., None]) -> Any:
+        """Wrap a function so that `observe` first gets the calling frame and the arguments."""
+
         @wraps(function)
         def watched(*arguments: Any, **options: Any) -> Any:
             if arguments and options.get("dir_fd") is None:
@@ -135,7 +161,7 @@ class Watcher:
         return watched
 
     def _observe(self, observe: Callable[..., None], *arguments: Any) -> None:
-        """What the watcher itself looks at must not be watched."""
+        """Call an observer unless one is running, as the watcher's own reads must not count."""
         if not getattr(self._busy, "flag", False):
             self._busy.flag = True
             try:
@@ -223,9 +249,11 @@ class Watcher:
     }
 
     def _on_path(self, caller: FrameType, kind: str, target: Any) -> None:
-        if not isinstance(target, str | bytes | os.PathLike) or not (
-            reader := self._reader(caller)
-        ):
+        """Report a use of a path. `kind` is `write`, or one that `Reads.note_path` takes."""
+        if not isinstance(target, str | bytes | os.PathLike):
+            return
+        reader = self._reader(caller)
+        if not reader:
             return
         given = os.fsdecode(target)
         path = Path(os.path.abspath(given))  # noqa: PTH100 (DVC's links must not be followed.)
@@ -254,7 +282,7 @@ class Watcher:
         if reader is Reader.USER or (path.is_relative_to(self._project) and not is_pythons):
             return True
         is_matplotlibs = any(part.endswith("matplotlib") for part in path.parts)
-        return not (is_pythons or is_matplotlibs or any(map(path.is_relative_to, OF_THE_SYSTEM)))
+        return not (is_pythons or is_matplotlibs or any(map(path.is_relative_to, SYSTEM_FOLDERS)))
 
     def _on_variable(self, caller: FrameType, environ: Any, name: Any) -> None:
         if ("note", ALL_VARIABLES) in self._reported or not isinstance(name, str | bytes):
@@ -263,9 +291,8 @@ class Watcher:
         reader = self._reader(caller)
         if reader is Reader.USER:
             # `~` is recorded as such, so a colleague's home folder is as good as this one.
-            counts = _module_of(caller) not in ("posixpath", "ntpath") or not describes_session(
-                name
-            )
+            is_path_module = _module_of(caller) in ("posixpath", "ntpath")
+            counts = not (is_path_module and describes_session(name))
             counts &= not _passes_through(caller, ("pathlib", "shutil", "subprocess", "gettext"))
         else:
             counts = reader in (Reader.PACKAGE, Reader.IMPORT) and not describes_session(name)
@@ -278,6 +305,7 @@ class Watcher:
 
     def _on_import(self, caller: FrameType, name: str, *others: Any) -> None:
         importer = package_of(_module_of(caller))
+        # After the name, `__import__` takes globals, locals, fromlist and level.
         is_relative = len(others) == 4 and others[3] > 0
         if is_relative or importer in READ_THROUGH_PYTHON or importer in sys.stdlib_module_names:
             return
@@ -287,7 +315,7 @@ class Watcher:
             self.imported.add(package_of(name))
 
     def _reader(self, caller: FrameType) -> Reader | None:
-        """On whose behalf the caller reads, or None if that is no concern of the task's."""
+        """The code on whose behalf the caller reads, or None if the read is not the task's."""
         packages: set[str] = set()
         is_importing = False
         for frame in _outwards(caller):
@@ -324,6 +352,7 @@ def _python_folders() -> list[str]:
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """A frame and those of its callers, innermost first, leaving out this module's own."""
     while frame:
         if frame.f_globals is not globals():
             yield frame
