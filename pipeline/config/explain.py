@@ -1,4 +1,4 @@
-"""A refusal of the params that names each key, its value and what is allowed."""
+"""Error messages for wrong params, which name each key, its value and what is allowed."""
 
 import difflib
 import json
@@ -43,7 +43,7 @@ OTHER_NAMES = {
     "train_frequency": "agent.updates_per_step",
     "trained_agent": "train.warm_start",
 }
-"""Our keys, by what RL Zoo, Stable-Baselines3 and CleanRL call them."""
+"""qsweep's keys, by what RL Zoo, Stable-Baselines3 and CleanRL call them."""
 
 WAYS_OUT = {
     ("sweep.metric", "string_type"): (
@@ -55,7 +55,7 @@ WAYS_OUT = {
         "which gives no verdict, set sweep.test_seeds: [200]."
     ),
 }
-"""By key and kind of problem, the messages for those whose remedy is not plain."""
+"""The messages for problems whose remedy is not obvious, by key and pydantic's error type."""
 
 MAX_PROBLEMS_SHOWN = 10
 BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
@@ -63,7 +63,7 @@ RANGE_PROBLEMS = ("greater_than", "greater_than_equal", "less_than", "less_than_
 
 
 def allowed_values(field: FieldInfo) -> str:
-    """The range or the choices in words, or nothing."""
+    """A key's choices or range in words, or an empty string if it has neither."""
     bounds = [
         f"{words} {getattr(limit, bound)}"
         for bound, words in BOUNDS.items()
@@ -74,35 +74,47 @@ def allowed_values(field: FieldInfo) -> str:
 
 
 def in_words(when: When) -> str:
+    """A condition on a key, as a Markdown phrase such as "`train.device` is not `cpu`"."""
     values = sorted(when.value) if isinstance(when.value, frozenset) else [when.value]
-    shown = " or ".join(f"`{x if isinstance(x, str) else json.dumps(x)}`" for x in values)
-    return f"`{when.key}` is {'' if when.equals else 'not '}{shown}"
+    texts = [value if isinstance(value, str) else json.dumps(value) for value in values]
+    shown = " or ".join(f"`{text}`" for text in texts)
+    verb = "is" if when.equals else "is not"
+    return f"`{when.key}` {verb} {shown}"
 
 
 def suggestion(key: str) -> str:
-    """` Did you mean ...?`, for a key that is misspelt, misplaced or another library's."""
+    """A hint to append to the error for a key that is misspelt, misplaced or another library's.
+
+    The hint begins with a space, as in ` Did you mean ...?`. It is empty if there is none.
+    """
     keys = [known for known, _ in all_fields()]
     section, _, name = key.rpartition(".")
-    if ours := OTHER_NAMES.get(name.lower().replace("-", "_")):
-        return f" Did you mean {ours}?"
-    beside = {
+    if equivalent := OTHER_NAMES.get(name.lower().replace("-", "_")):
+        return f" Did you mean {equivalent}?"
+    # Both of these map the last part of a key to the whole key.
+    siblings = {
         known.rpartition(".")[2]: known for known in keys if known.rpartition(".")[0] == section
     }
     anywhere = {known.rpartition(".")[2]: known for known in reversed(keys)}
-    for names, cutoff in ((anywhere | beside, 1.0), (beside, 0.6), (anywhere, 0.7)):
+    for names, cutoff in ((anywhere | siblings, 1.0), (siblings, 0.6), (anywhere, 0.7)):
         if close := difflib.get_close_matches(name.lower(), names, n=1, cutoff=cutoff):
             return f" Did you mean {names[close[0]]}?"
-    return f" The keys there are {', '.join(beside)}." if beside else ""
+    return f" The keys there are {', '.join(siblings)}." if siblings else ""
 
 
 def refuse_other_tools_file(params: Mapping[str, Any], name: str) -> None:
-    """Such a file would get a message for each of its keys, and none that helps."""
+    """Raise a `UserError` if the file `name` is a W&B sweep or RL Zoo's hyperparameters.
+
+    Such a file would otherwise get a message for each of its keys, and none that helps.
+    """
     if params.keys() >= {"method", "parameters"}:
         raise UserError(
             f"{name} is a W&B sweep file. In qsweep's params, its parameters go under sweep.space, "
             "its metric is sweep.metric and its method sweep.sampler. See docs/sweeps.md."
         )
-    has_timesteps = any(isinstance(one, dict) and "n_timesteps" in one for one in params.values())
+    has_timesteps = any(
+        isinstance(entry, dict) and "n_timesteps" in entry for entry in params.values()
+    )
     if has_timesteps and params.keys().isdisjoint(fields_by_key()):
         raise UserError(
             f"{name} holds RL Zoo's hyperparameters, by environment. qsweep's params are for "
@@ -111,8 +123,13 @@ def refuse_other_tools_file(params: Mapping[str, Any], name: str) -> None:
 
 
 def explain(error: ValidationError) -> str:
+    """A message with one line for each of the first problems that pydantic found."""
     # pydantic also calls a list too short when all its items are bad, which would mislead.
-    problems = [p for p in error.errors() if p["type"] != "too_short" or not p["input"]]
+    problems = [
+        problem
+        for problem in error.errors()
+        if problem["type"] != "too_short" or not problem["input"]
+    ]
     return "\n".join(_explain_one(problem) for problem in problems[:MAX_PROBLEMS_SHOWN])
 
 
@@ -122,8 +139,8 @@ def _explain_one(problem: Any) -> str:
         return f"{key}: in a file, nest the key under its section. Dotted keys are for -S."
     if problem["type"] in ("extra_forbidden", "invalid_key"):
         return f"{key} is not a params key.{suggestion(key)}"
-    if way_out := WAYS_OUT.get((key, problem["type"])):
-        return f"{key}: {repr(problem['input'])[:80]} {way_out}"
+    if remedy := WAYS_OUT.get((key, problem["type"])):
+        return f"{key}: {repr(problem['input'])[:80]} {remedy}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     field = fields_by_key().get(key)
     if problem["type"] == "model_type":
@@ -135,7 +152,8 @@ def _explain_one(problem: Any) -> str:
     elif problem["type"] == "tuple_type":
         message = "must be a list, such as [1, 2]"
     elif problem["type"] == "value_error" and isinstance(problem["input"], dict):
-        message += "" if message.endswith("?") else "."
+        if not message.endswith("?"):
+            message += "."
         return f"{key}: {message}" if key else message
     elif problem["type"] in RANGE_PROBLEMS and field and allowed_values(field):
         message = f"must be {allowed_values(field)}"

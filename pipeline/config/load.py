@@ -1,4 +1,4 @@
-"""From a params file or a preset, and overrides, to a checked `Config`."""
+"""Loading a checked `Config` from a params file or a preset, with any overrides."""
 
 import copy
 import difflib
@@ -35,6 +35,7 @@ def preset_summaries() -> dict[str, str]:
 
 
 def preset_path(name: str) -> Path:
+    """The file of the preset with this name. An unknown name raises a `UserError`."""
     names = list(preset_summaries())
     name = as_choice(name, names)
     if name not in names:
@@ -64,14 +65,18 @@ def load_config(
         raise UserError("Give a params file or a preset, not both.")
     file = preset_path(preset) if preset is not None else Path(path or DEFAULT_PARAMS)
     if not isinstance(overrides, Mapping):
-        overrides = dict(
-            map(parse_override, [overrides] if isinstance(overrides, str) else overrides)
-        )
+        assignments = [overrides] if isinstance(overrides, str) else overrides
+        overrides = dict(map(parse_override, assignments))
     return config_from(yaml_text.read_text(file), str(file), overrides)
 
 
 def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """The params in the text of the file `name`."""
+    """Parse and check the text of a params file.
+
+    Args:
+        name: The file's name, for messages.
+        overrides: Values by dotted key, which replace the file's.
+    """
     params = yaml_text.parse(text, name)
     if not isinstance(params, dict | None):
         raise UserError(f"{name} must hold sections of keys, such as `agent: {{gamma: 0.99}}`.")
@@ -86,7 +91,7 @@ def config_from(text: str, name: str, overrides: Mapping[str, Any] | None = None
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
-    """`config` with these dotted keys changed, checked anew."""
+    """A copy of `config` with these dotted keys changed, checked anew."""
     return _checked(config.to_dict(), values)
 
 
@@ -96,6 +101,7 @@ def stored_config(params: Mapping[str, Any]) -> Config:
 
 
 def parse_override(text: str) -> tuple[str, Any]:
+    """The dotted key and the parsed value of a `-S key=value` argument."""
     key, equals, value = text.partition("=")
     if not equals:
         raise UserError(f"-S takes key=value, such as -S agent.gamma=0.9, not {text!r}.")
@@ -104,6 +110,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def _checked(params: dict[str, Any], values: Mapping[str, Any]) -> Config:
+    """Validate nested params, after setting these dotted keys in a copy of them."""
     params = _unshared(params)
     for key, value in values.items():
         _assign(params, key, copy.deepcopy(value))
@@ -117,7 +124,10 @@ def _checked(params: dict[str, Any], values: Mapping[str, Any]) -> Config:
 
 
 def _drop_empty_sections(params: dict[str, Any], section: type[Section]) -> None:
-    """A section whose keys are all commented out reads as null."""
+    """Remove null sections in place, so that they take their defaults.
+
+    A section whose keys are all commented out reads as null.
+    """
     for name, field in section.model_fields.items():
         inner = subsection(field)
         if params.get(name) is None and (inner or get_origin(field.annotation) is dict):
@@ -130,32 +140,40 @@ def _unshared(value: Any) -> Any:
     """A copy in which an override of one YAML alias leaves the others alone."""
     if type(value) is list:
         return list(map(_unshared, value))
-    return {key: _unshared(inner) for key, inner in value.items()} if type(value) is dict else value
+    if type(value) is dict:
+        return {key: _unshared(inner) for key, inner in value.items()}
+    return value
 
 
 def _assign(params: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key in nested params, in place. A number in the key may index a list."""
     path = key.split(".")
     if len(path) > yaml_text.MAX_DEPTH:
         raise UserError(f"{key[:80]}: params may nest {yaml_text.MAX_DEPTH} deep at most.")
     if path[:2] == ["sweep", "space"] and len(path) > 2:
         path = _path_in_space(path)
-        if isinstance(sweep := params.setdefault("sweep", {}), dict):
+        sweep = params.setdefault("sweep", {})
+        if isinstance(sweep, dict):
             sweep.setdefault("space", copy.deepcopy(DEFAULT_SPACE))
     if path[:2] == ["evaluate", "conditions"] and len(path) > 3:
         path = [*path[:3], ".".join(path[3:])]  # A condition's own keys have dots in them.
     section: Any = params
     for depth, name in enumerate(path):
+        is_last = depth == len(path) - 1
         place: str | int = name
         if isinstance(section, list) and name.isdigit() and int(name) < len(section):
             place = int(name)
-            if isinstance(section[place], str) and depth < len(path) - 1:
-                section[place] = {"id": section[place]}  # A plugin or a wrapper, in its short form.
+            if isinstance(section[place], str) and not is_last:
+                # This is a plugin or a wrapper in its short form, which is only its id.
+                section[place] = {"id": section[place]}
         elif not isinstance(section, dict):
             flaw = "has no such entry" if name.isdigit() else "is a value and not a section"
             raise UserError(f"{key} cannot be set, because {path[depth - 1]} {flaw}.")
-        if depth == len(path) - 1:
-            # In a file, an agent or a task without keys reads as null too, and must stay.
-            if value is None and key.startswith(VARIANTS) and depth == 2 and place in section:
+        if is_last:
+            # Only an override removes an agent or a task with null. In a file, one without keys
+            # reads as null too, and must stay.
+            is_variant = key.startswith(VARIANTS) and depth == 2
+            if value is None and is_variant and place in section:
                 del section[place]
                 return
             section[place] = value
@@ -165,6 +183,6 @@ def _assign(params: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _path_in_space(path: list[str]) -> list[str]:
-    """The space's own keys have dots in them."""
+    """Rejoin the searched key in a path under `sweep.space`, since that key has dots in it."""
     end = -1 if path[-1] in ("low", "high", "log", "step", "choices") else len(path)
     return [*path[:2], ".".join(path[2:end]), *path[end:]]

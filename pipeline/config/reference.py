@@ -14,6 +14,7 @@ END_OF_INTRODUCTION = "-->\n"
 
 
 def reference_tables() -> str:
+    """The Markdown of the reference: a heading and a table for each top-level section."""
     defaults = dict(flatten(Config().to_dict()))
     lines = []
     for key, field in all_fields():
@@ -34,15 +35,18 @@ def reference_tables() -> str:
 
 
 def _conditions(key: str) -> str:
+    """The text to append to a key's description, if the key is not always read."""
     traits = traits_of(key)
-    with_need = f" with {TASK_FEATURES[traits.needs]}" if traits.needs else ""
-    conditions = " and ".join(map(in_words, traits.read_when))
-    return f". Read only{with_need}{' when ' * bool(conditions)}{conditions}." * bool(
-        with_need or conditions
-    )
+    clauses = []
+    if traits.needs:
+        clauses.append(f"with {TASK_FEATURES[traits.needs]}")
+    if traits.read_when:
+        clauses.append("when " + " and ".join(map(in_words, traits.read_when)))
+    return f". Read only {' '.join(clauses)}." if clauses else ""
 
 
 def refreshed(page: str) -> str:
+    """The reference page with its introduction kept and its tables made anew."""
     return page.partition(END_OF_INTRODUCTION)[0] + END_OF_INTRODUCTION + reference_tables()
 
 

@@ -51,32 +51,47 @@ MAX_CURVE_ROWS = 100_000
 
 EpisodeCount = Annotated[Int, Field(le=MAX_EPISODES)]
 
-LEARNED, RANDOM, SCRIPTED = BUILT_IN_PLAYERS = ("learned", "random", "scripted")
+LEARNED = "learned"
+RANDOM = "random"
+SCRIPTED = "scripted"
+BUILT_IN_PLAYERS = (LEARNED, RANDOM, SCRIPTED)
 CONSTANT = "constant"
 Player = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_PLAYERS))]
 
-SETUP, TRAIN, EVALUATE, RENDER = STAGES = (
-    "environment-setup",
-    "train",
-    "evaluate",
-    "render-rollouts",
-)
+SETUP = "environment-setup"
+TRAIN = "train"
+EVALUATE = "evaluate"
+RENDER = "render-rollouts"
+STAGES = (SETUP, TRAIN, EVALUATE, RENDER)
+
 NOT_LEARNED = "it does not change what is learned"
 NO_EFFECT = Traits(stages=(), not_swept=NOT_LEARNED)
 OF_LOGS = Traits(fixed_when_continued=True, not_swept="a log has one right reading")
 LOG_FIELDS = (
-    *("episode", "step", "time", "observation", "action", "reward", "next_observation"),
-    *("terminated", "truncated", "mask", "next_mask", "ignored"),
+    "episode",
+    "step",
+    "time",
+    "observation",
+    "action",
+    "reward",
+    "next_observation",
+    "terminated",
+    "truncated",
+    "mask",
+    "next_mask",
+    "ignored",
 )
 MAY_CHANGE = Traits(fixed_when_continued=False)
 
 
 def _as_texts(values: Iterable[Any]) -> list[Any]:
-    """YAML reads a heading or a word such as `0` or `true` as no text."""
+    """Turn a heading or a word that YAML did not read as text, such as `0` or `true`, into text."""
     return [str(value) if isinstance(value, int | float) else value for value in values]
 
 
 class AtariConfig(Section):
+    """The `env.atari` section: how an ALE game is preprocessed."""
+
     frame_skip: Int = key(4, "emulator frames in a step, the last two max-pooled", ge=1, le=60)
     screen_size: Int = key(84, "pixels on a side after resizing", ge=8, le=256)
     crop_top: Int = key(0, "rows cut from the screen before resizing", ge=0, le=100)
@@ -89,6 +104,7 @@ class AtariConfig(Section):
 
 
 def _free_name(name: str) -> str:
+    """Refuse a key of `info` that cannot be the name of a metric."""
     if re.fullmatch(BUILT_IN_METRICS, name):
         raise ValueError("is the name of one of qsweep's own metrics")
     if not re.fullmatch(r"\w[\w./ -]*", name):
@@ -103,11 +119,15 @@ InfoKey = Annotated[str, AfterValidator(_free_name)]
 
 
 class Wrapper(Component):
+    """One entry of `env.wrappers`."""
+
     train_only: bool = False
-    """It shapes what is learned from, and is left out wherever a policy is scored or shown."""
+    """Whether the wrapper is left out wherever a policy is scored or shown."""
 
 
 class EnvConfig(Section):
+    """The `env` section: the environment, its wrappers and who plays it."""
+
     id: str = key(
         "CartPole-v1",
         "a Gymnasium id, module:Id or module:callable",
@@ -162,14 +182,17 @@ class EnvConfig(Section):
     @field_validator("kwargs")
     @classmethod
     def _read_numbers(cls, kwargs: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        """Only where numbers are known to be meant: another's environment may want "0" or 1.0."""
+        """Convert numbers, but only where they are known to be meant.
+
+        An environment that is not qsweep's may want "0" or 1.0 as it was written.
+        """
         try:
             json.dumps(kwargs, allow_nan=False)
         except ValueError:
             raise ValueError("cannot hold NaN or infinity") from None
-        is_own = info.data.get("id", "").startswith("qsweep/")
+        is_built_in = info.data.get("id", "").startswith("qsweep/")
         return {
-            name: plain_numbers(value) if is_own or name == "max_episode_steps" else value
+            name: plain_numbers(value) if is_built_in or name == "max_episode_steps" else value
             for name, value in kwargs.items()
         }
 
@@ -181,11 +204,14 @@ class EnvConfig(Section):
 
     @property
     def as_scored(self) -> Self:
+        """This section without its `train_only` wrappers."""
         scored = tuple(wrapper for wrapper in self.wrappers if not wrapper.train_only)
         return self.model_copy(update={"wrappers": scored})
 
 
 class TrainConfig(Section):
+    """The `train` section: a run's seeds, budget, logs, checkpoints and backend."""
+
     seeds: Seeds = key(
         (0, 1, 2, 3, 4),
         "one policy is trained for each",
@@ -278,17 +304,17 @@ class TrainConfig(Section):
 
     @property
     def is_offline(self) -> bool:
-        """Whether it learns from logs alone, and takes no step."""
+        """Whether the run learns from logs alone, and takes no step."""
         return self.total_steps == 0
 
     @property
     def evaluates(self) -> bool:
-        """Whether it makes periodic evaluations, which take steps."""
+        """Whether the run makes periodic evaluations, which take steps."""
         return self.eval_every_steps > 0 and not self.is_offline
 
     def budget(self, episode_length: float) -> float:
         """One seed's steps, if its episodes have this length."""
-        in_episodes = self.total_episodes and self.total_episodes * episode_length
+        in_episodes = None if self.total_episodes is None else self.total_episodes * episode_length
         return min(steps for steps in (self.total_steps, in_episodes) if steps is not None)
 
     @model_validator(mode="after")
@@ -310,12 +336,10 @@ class TrainConfig(Section):
             raise ValueError("continue_from brings its own weights, so leave warm_start null")
         if self.backend == "kernels" and self.device == "cuda":
             raise ValueError("backend: kernels runs on the CPU, not with device: cuda")
+        run_length = max(self.total_steps or 0, self.offline_updates)
         for name in ("log_every_steps", "eval_every_steps"):
             period = getattr(self, name)
-            if (
-                period
-                and max(self.total_steps or 0, self.offline_updates) > period * MAX_CURVE_ROWS
-            ):
+            if period and run_length > period * MAX_CURVE_ROWS:
                 raise ValueError(
                     f"raise {name}: {period} gives over {MAX_CURVE_ROWS:,} rows a seed"
                 )
@@ -323,19 +347,23 @@ class TrainConfig(Section):
 
 
 CONDITION_KEYS = (
-    *("env.id", "env.kwargs", "env.reset_options", "env.wrappers", "env.files", "env.teams"),
-    *(
-        "env.stand_in",
-        "env.atari",
-        "evaluate.episodes",
-        "evaluate.epsilon",
-        "evaluate.max_episode_steps",
-    ),
+    "env.id",
+    "env.kwargs",
+    "env.reset_options",
+    "env.wrappers",
+    "env.files",
+    "env.teams",
+    "env.stand_in",
+    "env.atari",
+    "evaluate.episodes",
+    "evaluate.epsilon",
+    "evaluate.max_episode_steps",
 )
+"""The keys and sections that one of `evaluate.conditions` may set."""
 
 
 def _plain_names(named: dict[str, Any]) -> dict[str, Any]:
-    """Each becomes a folder or a part of a metric's name."""
+    """Refuse a name that cannot be a folder or a part of a metric's name."""
     for name in named:
         if not re.fullmatch(r"\w[\w-]{0,59}", name):
             raise ValueError(f"the name {name[:80]!r} may have up to 60 letters, digits, _ and -")
@@ -345,12 +373,15 @@ def _plain_names(named: dict[str, Any]) -> dict[str, Any]:
 
 
 def _free_baseline_names(baselines: dict[str, str]) -> dict[str, str]:
-    for name in (name for name in baselines if name.casefold() in (RANDOM, CONSTANT)):
-        raise ValueError(f"{name} is always there, so give yours another name")
+    for name in baselines:
+        if name.casefold() in (RANDOM, CONSTANT):
+            raise ValueError(f"{name} is always there, so give yours another name")
     return _plain_names(baselines)
 
 
 class EvaluateConfig(Section):
+    """The `evaluate` section: how the final policies are scored."""
+
     episodes: EpisodeCount = key(20, "episodes for each seed", ge=1)
     epsilon: Float = key(
         0.0,
@@ -381,11 +412,15 @@ class EvaluateConfig(Section):
 
 
 class RenderConfig(Section):
+    """The `render` section: the videos of a policy."""
+
     episodes: Int = key(1, "videos of the first seed; 0 renders nothing", ge=0, le=100)
     format: Literal["mp4", "gif"] = key("mp4", "of the videos")
 
 
 class TrackingConfig(Section):
+    """The `tracking` section: how runs are mirrored into MLflow."""
+
     enabled: bool = key(True, "mirror runs into MLflow")
     experiment: str | None = key(
         None, "null: MLFLOW_EXPERIMENT_ID or _NAME, or else the environment's id", min_length=1
@@ -427,7 +462,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        agent, epsilon = self.agent, self.agent.epsilon
+        agent = self.agent
+        epsilon = agent.epsilon
         check_combination(self.model, agent)
         if self.train.backend == "kernels" and self.model.precision == "bf16":
             raise ValueError("train.backend: kernels computes in fp32, not model.precision: bf16")
@@ -457,7 +493,8 @@ class Config(Section):
             raise ValueError(f"train.logs is not defined together with {' or '.join(clashing)}")
 
     def _check_sequences(self) -> None:
-        agent, envs = self.agent, self.env.num_envs
+        agent = self.agent
+        envs = self.env.num_envs
         if agent.learner == "online" and agent.online.minibatches > envs:
             raise ValueError(
                 "with model.recurrent, a minibatch holds whole environments, so "

@@ -13,7 +13,7 @@ MAX_NAME = 100
 
 
 def plain_numbers(value: Any) -> Any:
-    """With `"0.5"` as 0.5 and `1e3` as 1000, in lists too. All else stays as it is."""
+    """Convert `"0.5"` to 0.5 and `1e3` to 1000, in lists too. All else stays as it is."""
     if isinstance(value, list):
         return [plain_numbers(item) for item in value]
     try:
@@ -45,7 +45,7 @@ Seeds = Annotated[
 
 
 def _clear_names(variants: dict[str, Any]) -> dict[str, Any]:
-    """A name must come back unchanged from a table of scores."""
+    """Refuse a name that would not come back unchanged from a table of scores."""
     for name in variants:
         if not (name and name.isprintable() and name == " ".join(name.split())):
             raise ValueError(f"{name!r} must be visible text on one line, with single spaces")
@@ -63,7 +63,8 @@ Variants = Annotated[dict[str, Keys], AfterValidator(_clear_names)]
 
 
 AUC = "auc"
-MIN_BUDGET, MAX_BUDGET = 24, 1024
+MIN_BUDGET = 24
+MAX_BUDGET = 1024
 DEFAULT_SPACE: dict[str, Any] = {
     "agent.gamma": {"low": 0.9, "high": 0.999},
     "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
@@ -81,7 +82,8 @@ SAMPLERS = ("tpe", "random", "grid")
 
 
 def _sampler(name: str) -> str:
-    if (name := as_choice(name, SAMPLERS)) not in SAMPLERS and ":" not in name:
+    name = as_choice(name, SAMPLERS)
+    if name not in SAMPLERS and ":" not in name:
         raise ValueError("must be tpe, random, grid or a class such as optuna.samplers:QMCSampler")
     return name
 
@@ -90,6 +92,8 @@ Sampler = Annotated[str, AfterValidator(_sampler)]
 
 
 class SweepConfig(Section):
+    """The `sweep` section: what to search, how, and on which seeds."""
+
     strategy: Literal["race", "fixed"] = key(
         "race", "only promising trials get all seeds, or every trial does"
     )
@@ -130,11 +134,13 @@ class SweepConfig(Section):
 
     @property
     def sign(self) -> int:
-        """The metric times this is better when higher."""
+        """The factor, 1 or -1, that makes a higher value of the metric a better one."""
         return 1 if self.direction == "maximize" else -1
 
 
 class BenchmarkConfig(Section):
+    """The `benchmark` section: the agents to compare, and the tasks to compare them on."""
+
     agents: Variants = key(
         {}, "name: {params keys}; the first is the baseline for the others", max_length=40
     )

@@ -16,9 +16,9 @@ CREDENTIAL_KEY = re.compile(
     re.IGNORECASE,
 )
 TOKEN_KEY = re.compile(r"(tokens?|pass|[_-]key)[_-]?\d*$", re.IGNORECASE)
-"""Such a key may as well hold a word of a vocabulary or a move, as `start_token` does."""
+"""Keys that may hold a secret, or just a word of a vocabulary or a move, as `start_token` does."""
 MIN_TOKEN_LENGTH = 12
-"""A shorter text under such a key is more likely a piece in a game."""
+"""The shortest secret under a `TOKEN_KEY`. A shorter text is more likely a piece in a game."""
 MIN_CREDENTIAL_LENGTH = 6
 SECRET_TEXT = re.compile(
     # These are a password before a host, and a token in the place of a user's name.
@@ -33,6 +33,7 @@ SECRET_TEXT = re.compile(
 
 
 def refuse_secrets(params: Mapping[str, Any]) -> None:
+    """Raise a `UserError` if a value in any `kwargs` or `reset_options` looks like a secret."""
     for path, text in _texts(params, ""):
         name = path.removesuffix(".choices")
         if not re.search("kwargs|reset_options", name) or name.endswith(".from_env"):
@@ -52,13 +53,16 @@ def _is_secret(name: str, text: str) -> bool:
         return False
     is_long = len(text) >= MIN_TOKEN_LENGTH
     if CREDENTIAL_KEY.search(name):
-        is_scrambled = not (_is_words(text) or text.isdigit())
-        return is_long or (len(text) >= MIN_CREDENTIAL_LENGTH and is_scrambled)
-    return bool(TOKEN_KEY.search(name)) and is_long and not (_is_words(text) or text.isdigit())
+        return is_long or (len(text) >= MIN_CREDENTIAL_LENGTH and _is_scrambled(text))
+    return bool(TOKEN_KEY.search(name)) and is_long and _is_scrambled(text)
+
+
+def _is_scrambled(text: str) -> bool:
+    return not (_is_words(text) or text.isdigit())
 
 
 def _is_words(text: str) -> bool:
-    """Whether it reads as words, as `<start_of_text>` does and a random token does not."""
+    """Whether the text reads as words, as `<start_of_text>` does and a random token does not."""
     words = re.split(r"[\W_]+", text)
     return all(re.fullmatch(r"[A-Z]?[a-z]{0,14}|[A-Z]{1,14}|\d{1,3}", word) for word in words)
 
@@ -68,6 +72,7 @@ def _is_file(text: str) -> bool:
 
 
 def _texts(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    """Yield each string and integer inside a value as text, with its dotted key."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _texts(inner, f"{path}.{key}" if path else str(key))

@@ -16,19 +16,29 @@ from qsweep.pipeline.config.keys import fields_by_key, subsection, traits_of
 
 GAMMA = "agent.gamma"
 OPEN_SECTIONS = (
-    *("env.kwargs.", "env.reset_options.", "env.teams.", "model.torso_kwargs."),
-    *("agent.objective_kwargs.", "agent.exploration_kwargs."),
+    "env.kwargs.",
+    "env.reset_options.",
+    "env.teams.",
+    "model.torso_kwargs.",
+    "agent.objective_kwargs.",
+    "agent.exploration_kwargs.",
 )
+"""The prefixes of keys that the user names, and that the schema therefore does not list."""
 
 
 @dataclass(frozen=True)
 class Choices:
+    """A dimension of the space that takes one of the listed values."""
+
     values: list[Any]
 
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers, if `low` is an int. For gamma, `log` is the scale of 1 - gamma."""
+    """A dimension of the space that takes a number from `low` to `high`.
+
+    The numbers are whole if `low` is an int. For gamma, `log` is the scale of 1 - gamma.
+    """
 
     low: float
     high: float
@@ -40,14 +50,17 @@ Space = dict[str, Choices | Range]
 
 
 def _is_open(key: str) -> bool:
-    """Whether it lies inside a key's value, so that only a trial's own params can check it."""
+    """Whether the key lies inside another's value, so that only a trial's params can check it."""
     in_list = re.fullmatch(r"(agent\.plugins|env\.wrappers)\.\d+\.kwargs\..+", key)
     in_schedule = re.fullmatch(r"agent\.(gamma|n_step)\.(start|end|fraction)", key)
     return key.startswith(OPEN_SECTIONS) or bool(in_list or in_schedule)
 
 
 def read_space(space: Mapping[str, Any]) -> Space:
-    """Only what is wrong whatever the other params are, since every stage loads the space."""
+    """Parse `sweep.space` into a dimension for each key, leaving out null entries.
+
+    Every stage loads the space, so this refuses only what is wrong whatever the other params are.
+    """
     dimensions = {}
     for key, entry in space.items():
         if entry is not None:
@@ -90,12 +103,14 @@ def _check_key(key: str) -> None:
 
 
 def _range(key: str, low: Any, high: Any, log: Any = None, step: Any = None) -> Range:
+    """Check a range. A `ValueError`'s text continues a sentence that begins with the key."""
     for number in (low, high, 1 if step is None else step):
         if type(number) not in (int, float) or not abs(number) < 1e300:
             raise ValueError(f"needs numbers for low, high and step, not {repr(number)[:80]}")
     if not isinstance(log, bool | None):
         raise ValueError("needs true or false for log")
-    low, high = _as_value_of(key, low), _as_value_of(key, high)
+    low = _as_value_of(key, low)
+    high = _as_value_of(key, high)
     if type(low) not in (int, float):
         raise ValueError("is not a number, so it needs choices")
     if log is None:
@@ -114,16 +129,18 @@ def _range(key: str, low: Any, high: Any, log: Any = None, step: Any = None) -> 
             raise ValueError(f"needs a step that divides {low} to {high} evenly, not {step}")
     is_whole = isinstance(low, int) and isinstance(high, int)
     if is_whole and (step or 1) % 1 == 0:
-        return Range(low, high, log, int(step or 1))
+        return Range(low=low, high=high, log=log, step=int(step or 1))
     if is_whole and not _is_open(key):
         raise ValueError(f"is a whole number, so its step cannot be {step}")
-    return Range(float(low), float(high), log, step)
+    return Range(low=float(low), high=float(high), log=log, step=step)
 
 
 def _as_value_of(key: str, value: Any) -> Any:
+    """Validate a choice or a bound as a value of the key, and return it in its JSON form."""
     if _is_open(key):
         return value
-    adapter, value = _adapter(key), as_choice(value, choices_of(fields_by_key()[key]))
+    adapter = _adapter(key)
+    value = as_choice(value, choices_of(fields_by_key()[key]))
     try:
         return adapter.dump_python(adapter.validate_python(value), mode="json")
     except ValidationError as error:

@@ -13,7 +13,7 @@ from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
 from qsweep.pipeline.config.space import OPEN_SECTIONS
 
 SET_FOR_ALL = ("benchmark", "tracking", "render", "train.seeds", "train.continue_from")
-"""These sections and keys mean nothing for a single task or agent."""
+"""The sections and keys that mean nothing for a single task or agent."""
 ADDED_CONDITION = "start"
 """The name of the condition that undoes a change to the environment."""
 
@@ -21,18 +21,23 @@ logger = logging.getLogger("qsweep")
 
 
 def dotted(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{agent: {double: true}}` means `agent.double`, and leaves the section's other keys alone."""
+    """Flatten nested keys into the dotted keys that they override.
+
+    `{agent: {double: true}}` means `agent.double`, and leaves the section's other keys alone.
+    """
     sections = {key for key, field in fields_by_key().items() if subsection(field)}
-    found: dict[str, Any] = {}
+    overrides: dict[str, Any] = {}
     for name, value in keys.items():
         key = prefix + name
-        if isinstance(value, Mapping) and (
-            key in sections or (value and f"{key}." in OPEN_SECTIONS)
-        ):
-            found |= dotted(value, f"{key}.")
-        elif not (key in sections and value is None):  # All its keys may be commented out.
-            found[key] = value
-    return found
+        is_section = key in sections
+        if is_section and value is None:
+            continue  # A section whose keys are all commented out reads as null.
+        is_open = f"{key}." in OPEN_SECTIONS
+        if isinstance(value, Mapping) and (is_section or (is_open and value)):
+            overrides |= dotted(value, f"{key}.")
+        else:
+            overrides[key] = value
+    return overrides
 
 
 def is_under(key: str, places: tuple[str, ...]) -> bool:
@@ -41,7 +46,13 @@ def is_under(key: str, places: tuple[str, ...]) -> bool:
 
 
 def variant(config: Config, task: Mapping[str, Any], agent: Mapping[str, Any]) -> Config:
-    """The params or the task's `preset`, then the task's keys, then the agent's."""
+    """The params of one agent on one task.
+
+    Args:
+        config: The params to start from, unless the task names a `preset`.
+        task: The keys that the task changes.
+        agent: The keys that the agent changes, which win over the task's.
+    """
     keys = dotted(task)
     if (preset := keys.pop("preset", None)) is not None:
         shared = config.model_dump(mode="json", include={"sweep", "tracking"})
@@ -50,11 +61,8 @@ def variant(config: Config, task: Mapping[str, Any], agent: Mapping[str, Any]) -
     for key in keys:
         if is_under(key, SET_FOR_ALL):
             raise UserError(f"{key} cannot be set for a single task or agent.")
-    if (
-        keys.get("train.total_episodes")
-        and "train.total_steps" not in keys
-        and config.train.total_steps
-    ):
+    sets_only_episodes = keys.get("train.total_episodes") and "train.total_steps" not in keys
+    if sets_only_episodes and config.train.total_steps:
         logger.warning(
             "A task or agent sets train.total_episodes, and train.total_steps still ends its runs "
             "after %s steps. Set that to null beside it for no limit.",
@@ -73,10 +81,11 @@ def under_condition(config: Config, name: str) -> Config:
         )
     keys = dotted(conditions[name])
     with naming(f"evaluate.conditions.{name}"):
-        for key in (key for key in keys if not is_under(key, CONDITION_KEYS)):
-            raise UserError(
-                f"{key} cannot be set. A condition may set {', '.join(CONDITION_KEYS)}."
-            )
+        for key in keys:
+            if not is_under(key, CONDITION_KEYS):
+                raise UserError(
+                    f"{key} cannot be set. A condition may set {', '.join(CONDITION_KEYS)}."
+                )
         return with_values(config, keys | {"evaluate.conditions": {}})
 
 
@@ -85,36 +94,49 @@ def with_condition(config: Config, keys: Mapping[str, Any]) -> tuple[Config, str
     if not keys:
         return config, None
     conditions = config.evaluate.conditions
-    taken = {name.casefold() for name, theirs in conditions.items() if theirs != keys}
-    names = (ADDED_CONDITION + f"-{number}" * (number > 1) for number in count(1))
-    name = next(name for name in names if name not in taken)
+    taken = {name.casefold() for name, other_keys in conditions.items() if other_keys != keys}
+    name = ADDED_CONDITION
+    suffixes = count(2)
+    while name in taken:
+        name = f"{ADDED_CONDITION}-{next(suffixes)}"
     return with_values(config, {"evaluate.conditions": conditions | {name: keys}}), name
 
 
 def warn_of_idle_overrides(
     config: Config, keys: Iterable[str], variants: Mapping[str, Config], place: str
 ) -> None:
-    """Say which `-S` does not reach a task or an agent, since that has a value of its own."""
+    """Warn of each `-S` that does not reach a task or an agent, which has a value of its own.
+
+    Args:
+        keys: The dotted keys that were given with `-S`.
+        variants: The params of each task or agent, by its name.
+        place: The key under which those are listed, such as `sweep.tasks`.
+    """
     given = dict(flatten(config.to_dict()))
     values = {name: dict(flatten(variant.to_dict())) for name, variant in variants.items()}
     for key in keys:
         if not is_under(key, ("env", "model", "agent", "train", "evaluate")):
             continue
-        inner = [name for name in given if is_under(name, (key,))]
+        leaves = [leaf for leaf in given if is_under(leaf, (key,))]
         missed = [
-            name for name, own in values.items() if any(own.get(k) != given[k] for k in inner)
+            name
+            for name, params in values.items()
+            if any(params.get(leaf) != given[leaf] for leaf in leaves)
         ]
         if missed:
             logger.warning(
                 "-S %s has no effect on %s, which has a preset or a value of its own. Set it "
                 "there, as in -S %s.NAME.%s.",
-                *(key, ", ".join(missed), place, key),
+                key,
+                ", ".join(missed),
+                place,
+                key,
             )
 
 
 @contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Say in which task or agent a mistake is."""
+    """Prefix any `UserError` with `place`, such as the task or agent that has the mistake."""
     try:
         yield
     except UserError as error:

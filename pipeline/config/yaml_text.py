@@ -16,6 +16,7 @@ HASH_STAND_IN = "\ue000"
 
 
 def read_text(path: Path) -> str:
+    """The text of a params file, which must be UTF-8 and at most `MAX_BYTES` long."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -37,7 +38,11 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str, source: str) -> Any:
-    """YAML 1.2, as DVC reads it, so that `1e-4` is a number."""
+    """Parse YAML 1.2, as DVC does, so that `1e-4` is a number.
+
+    Args:
+        source: Where the text comes from, for messages.
+    """
     try:
         _check_size(text, source)
         return YAML(typ="safe", pure=True).load(text)
@@ -46,7 +51,7 @@ def parse(text: str, source: str) -> Any:
         problem = str(getattr(error, "problem", None) or error).split(' with value "')[0]
         if "'\\t'" in problem:
             problem = "YAML allows no tab here; use spaces"
-        elif mark and "\N{NO-BREAK SPACE}" in "".join(text.splitlines()[: mark.line + 1][-2:]):
+        elif mark and _has_no_break_space(text, mark.line):
             problem += " (there is a no-break space on this line or the one before: retype it)"
         place = f"{source}, line {mark.line + 1}" if mark else source
         raise UserError(f"{place}: {problem}.") from None
@@ -54,6 +59,12 @@ def parse(text: str, source: str) -> Any:
         raise
     except (ValueError, TypeError) as error:
         raise UserError(f"{source}: {error}.") from None
+
+
+def _has_no_break_space(text: str, line: int) -> bool:
+    """Whether this line, counted from 0, or the one before it has a no-break space."""
+    last_two_lines = text.splitlines()[: line + 1][-2:]
+    return "\N{NO-BREAK SPACE}" in "".join(last_two_lines)
 
 
 def parse_argument(text: str, source: str) -> Any:
@@ -73,12 +84,14 @@ def parse_argument(text: str, source: str) -> Any:
 
 @dataclass
 class _Extent:
+    """How many values a YAML node holds, and how deep they nest."""
+
     values: int = 0
     depth: int = 0
 
 
 def _check_size(text: str, source: str) -> None:
-    """Count values as aliases would expand them, before anything is built."""
+    """Refuse YAML that is too large or too deep once its aliases expand, before it is built."""
     values = 0
     anchored: dict[str, _Extent] = {}
     open_collections: list[_Extent] = []
