@@ -12,7 +12,8 @@ from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import leaves
 from qsweep.envs.vector import TeamSpec
 
-CSV_SUFFIXES, PARQUET_SUFFIX = (".csv", ".tsv", ".txt"), ".parquet"
+CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+PARQUET_SUFFIX = ".parquet"
 
 Columns = dict[str, list[str]]
 """The headings of each field, such as `{"mask": ["mask_0", "mask_1"]}`."""
@@ -28,9 +29,9 @@ class LogSchema:
     step_limit: int | None = None
     """The most steps that an episode of the task has."""
     headings: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """`train.log_columns`."""
+    """The log's own headings for each field, from `train.log_columns`."""
     action_words: Sequence[str] = ()
-    """`train.log_actions`."""
+    """The log's words for the actions, from `train.log_actions`."""
 
     def parts(self, field: str) -> dict[tuple[str, ...], int]:
         """How many values each part of an observation or an action has, by its keys."""
@@ -49,8 +50,9 @@ class LogSchema:
 
 def mask_layouts(team: TeamSpec) -> dict[int, str]:
     """The layout of a logged mask by its size. Where two fit, it is as the environment's is."""
-    own = team.mask_layout or usual_layout(team.actions)
-    layouts = [own, PARTS, *([] if team.actions.is_factored else [JOINT])]
+    layouts = [team.mask_layout or usual_layout(team.actions), PARTS]
+    if not team.actions.is_factored:
+        layouts.append(JOINT)
     by_size: dict[int, str] = {}
     for layout in layouts:
         by_size.setdefault(mask_size(team.actions, layout), layout)
@@ -61,9 +63,9 @@ class Chunk(NamedTuple):
     """Consecutive rows of a log, which are not yet checked against the task."""
 
     episode: Any
-    """An Arrow array of text, or None if the log does not label its episodes."""
+    """Each row's label in an Arrow array of text, or None if the log labels no episodes."""
     values: dict[str, np.ndarray]
-    """For each other field, [row, column] numbers, with NaN for an empty cell."""
+    """The [row, column] numbers of each other field, with NaN for an empty cell."""
     columns: Columns
     """A name for each column of the `values`."""
     place: Callable[[int], str]
@@ -78,4 +80,5 @@ def numbered(field: str, count: int) -> list[str]:
 
 
 def all_headings(columns: Columns) -> list[str]:
+    """The headings of all fields, in one list."""
     return [heading for headings in columns.values() for heading in headings]

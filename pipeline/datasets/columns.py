@@ -21,8 +21,12 @@ USUAL_NAMES = {
     "reward": ("reward", "rewards"),
     "next_observation": tuple(form.format(name) for name in _OBSERVATIONS for form in NEXT_FORMS),
     "terminated": (
-        *("terminated", "terminateds", "termination", "terminations"),
-        *("terminal", "terminals"),
+        "terminated",
+        "terminateds",
+        "termination",
+        "terminations",
+        "terminal",
+        "terminals",
     ),
     "truncated": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
     "done": ("done", "dones", "episode_terminals"),
@@ -46,12 +50,21 @@ _IS_AN_ASIDE = re.compile(r"|index|unnamed:_\d+|__index_level_\d+__|infos?([_./]
 
 
 def find_columns(place: str, header: Sequence[str], schema: LogSchema) -> Columns:
-    """The headings to read for each field that the log has. `header` is `folded`."""
+    """The headings to read for each field that the log has.
+
+    Args:
+        place: Where the header is, for messages.
+        header: The log's headings, already `folded`.
+
+    Raises:
+        UserError: A field is missing, or a column that is not read might matter.
+    """
     finder = _Finder(place, header, schema)
     columns: Columns = {}
     for field in USUAL_NAMES:
-        is_read = schema.masked or not field.endswith("mask")
-        if is_read and (headings := finder.find(field, columns)):
+        if field.endswith("mask") and not schema.masked:
+            continue
+        if headings := finder.find(field, columns):
             columns[field] = headings
     counts = Counter(header)
     for heading in all_headings(columns):
@@ -79,17 +92,17 @@ class _Finder:
         self.free = [heading for heading in header if heading not in claimed]
         """The headings that `train.log_columns` does not name."""
 
-    def find(self, field: str, found: Columns) -> list[str]:
-        """A field's headings, if it has any. `found` has those of the fields before it."""
+    def find(self, field: str, columns: Columns) -> list[str]:
+        """A field's headings, if it has any. `columns` has those of the fields before it."""
         given = self._given.get(field, [])
         if given and self._header.issuperset(given):
-            if field == "next_observation" and (paired := _paired(given, found)):
+            if field == "next_observation" and (paired := _paired(given, columns)):
                 return paired
             return self._in_order_of_keys(field, given) if field in VECTOR_FIELDS else given
-        # Of several logs, only some may have headings of their own.
+        # The usual names still apply, since only some of several logs may have their own headings.
         if field in VECTOR_FIELDS:
             stems = [*given, *USUAL_NAMES[field]] if len(given) == 1 else USUAL_NAMES[field]
-            headings = self._vector(field, stems) or self._twins(field, found)
+            headings = self._vector(field, stems) or self._twins(field, columns)
         else:
             headings = [name for name in USUAL_NAMES[field] if name in self.free][:1]
         if headings == ["time"] and "date" in self.free:
@@ -103,6 +116,7 @@ class _Finder:
         return headings
 
     def _vector(self, field: str, stems: Sequence[str]) -> list[str]:
+        """The columns of the first stem that has any, whether numbered or named after keys."""
         for stem in stems:
             prefixes = [stem + mark for mark in "_./"]
             if headings := self._numbered(field, stem) or self._by_key(field, prefixes):
@@ -118,21 +132,22 @@ class _Finder:
 
     def _numbered(self, field: str, stem: str) -> list[str]:
         """The stem's numbered columns, or the stem alone, whose cells may be lists."""
-        found, sizes = self._with_numbers(stem), self._schema.sizes(field)
-        if not found:
+        by_number = self._with_numbers(stem)
+        sizes = self._schema.sizes(field)
+        if not by_number:
             return [stem] if stem in self.free else []
-        size = len(found) if len(found) in sizes else sizes[0]
-        if list(found) in (list(range(size)), list(range(1, size + 1))):
-            headings = list(found.values())
+        size = len(by_number) if len(by_number) in sizes else sizes[0]
+        if list(by_number) in (list(range(size)), list(range(1, size + 1))):
+            headings = list(by_number.values())
             if size == 1 and stem in self.free:
                 raise UserError(
                     f"{self._place}: {stem} or {headings[0]} could each be the {field}. Rename one."
                 )
             return headings
-        if missing := [number for number in range(size) if number not in found]:
+        if missing := [number for number in range(size) if number not in by_number]:
             flaw = f"no column {stem}_{missing[0]}"
         else:
-            flaw = f"{found[max(found)]} is a column too many"
+            flaw = f"{by_number[max(by_number)]} is a column too many"
         raise UserError(f"{self._place}: {flaw}. {needs(field, self._schema)}")
 
     def _keys(self, field: str) -> dict[str, int]:
@@ -148,17 +163,17 @@ class _Finder:
         for key in self._keys(field):
             spellings = dict.fromkeys(key.replace(".", mark) for mark in "._/")
             names = [prefix + spelling for prefix in prefixes for spelling in spellings]
-            found = [name for name in names if name in self.free][:1]
+            key_headings = [name for name in names if name in self.free][:1]
             for name in names:
-                found = found or list(self._with_numbers(name).values())
-            if not found:
+                key_headings = key_headings or list(self._with_numbers(name).values())
+            if not key_headings:
                 return []
-            headings += found
+            headings += key_headings
         return headings
 
-    def _twins(self, field: str, found: Columns) -> list[str]:
+    def _twins(self, field: str, columns: Columns) -> list[str]:
         """Columns such as `next_price`, if there is one for each of the observation's."""
-        present = found.get(field.removeprefix("next_"), [])
+        present = columns.get(field.removeprefix("next_"), [])
         for form in NEXT_FORMS:
             twins = [form.format(heading) for heading in present]
             if set(self.free).issuperset(twins):
@@ -166,7 +181,10 @@ class _Finder:
         return []
 
     def _in_order_of_keys(self, field: str, headings: list[str]) -> list[str]:
-        """Gymnasium sorts a Dict's keys, so their order is often not the one that was written."""
+        """The given headings in the order of a Dict's keys, if they name all of its keys.
+
+        Gymnasium sorts a Dict's keys, so their order is often not the one that was written.
+        """
         keys = self._keys(field)
         named = [_key_in(heading, list(keys)) for heading in headings]
         if set(named) == set(keys):
@@ -183,12 +201,16 @@ class _Finder:
         return headings
 
 
-def _paired(nexts: Sequence[str], found: Columns) -> list[str]:
-    """These headings in the observation's order, if each is one of its headings, marked alike."""
-    observation = found.get("observation", [""])
+def _paired(nexts: Sequence[str], columns: Columns) -> list[str]:
+    """The next observation's headings in the observation's order.
+
+    The list is empty unless each is a heading of the observation with the same prefix and suffix.
+    """
+    observation = columns.get("observation", [""])
     for heading in nexts:
         for match in re.finditer(re.escape(observation[0]), heading):
-            prefix, suffix = heading[: match.start()], heading[match.end() :]
+            prefix = heading[: match.start()]
+            suffix = heading[match.end() :]
             twins = [prefix + name + suffix for name in observation]
             if sorted(twins) == sorted(nexts):
                 return twins
@@ -196,7 +218,7 @@ def _paired(nexts: Sequence[str], found: Columns) -> list[str]:
 
 
 def _key_in(heading: str, keys: Sequence[str]) -> str:
-    """The longest key whose words are in the heading, or else nothing."""
+    """The longest key whose words are in the heading, or else an empty string."""
 
     def words(name: str) -> str:
         return "_{}_".format(re.sub(r"[\W_]+", "_", name))
@@ -205,7 +227,7 @@ def _key_in(heading: str, keys: Sequence[str]) -> str:
 
 
 class _Questions:
-    """The refusals that end with the lines to add to the params."""
+    """The errors about missing or unused columns, which end with the lines to add to the params."""
 
     def __init__(
         self, place: str, header: Sequence[str], unused: list[str], schema: LogSchema
@@ -220,7 +242,10 @@ class _Questions:
         self._schema = schema
 
     def ask_for_missing(self, columns: Columns) -> None:
-        required = ["observation", "action", "reward", *["mask"] * self._schema.masked]
+        """Raise a `UserError` if a required field has no column."""
+        required = ["observation", "action", "reward"]
+        if self._schema.masked:
+            required.append("mask")
         missing = [field for field in required if field not in columns]
         if not missing:
             return
@@ -230,16 +255,26 @@ class _Questions:
             lines[missing[0]] = inline(self._unused)
         needed = " ".join(needs(field, self._schema) for field in sizes)
         flaw = f"no column {', '.join(missing)}. It has: {_listed(self._header)}. {needed}"
-        raise self._refusal(f"{flaw.strip()} To name the log's own headings, add", lines)
+        raise self._error(f"{flaw.strip()} To name the log's own headings, add", lines)
 
     def ask_about_unused(self, columns: Columns) -> None:
+        """Raise a `UserError` if `done` is ambiguous, or if an unused column might matter."""
+        self._ask_about_done(columns)
+        self._ask_about_next_observations(columns)
+        self._ask_about_ends(columns)
+        self._ask_about_labels(columns)
+        self._ask_about_unknown(columns)
+
+    def _ask_about_done(self, columns: Columns) -> None:
         if "done" in columns and not columns.keys() & {"terminated", "truncated"}:
             done = columns["done"][0]
-            raise self._refusal(
+            raise self._error(
                 f"{done} does not say whether an episode was over, or only met a time limit. Add "
                 "this if it was over, and write truncated in place of terminated if it was not",
                 {"terminated": inline(done)},
             )
+
+    def _ask_about_next_observations(self, columns: Columns) -> None:
         if self._nexts:
             field = "next_mask" if "mask" in self._nexts[0] else "next_observation"
             size = len(self._nexts)
@@ -247,21 +282,30 @@ class _Questions:
             headings = inline(paired) if paired else _placeholder(size)
             guess = {} if field in columns else {field: headings}
             raise self._use_or_ignore(self._nexts, "what was seen after the step", guess)
+
+    def _ask_about_ends(self, columns: Columns) -> None:
         if self._ends:
             is_limit = re.search("truncat|time", self._ends[0])
             field = "truncated" if is_limit or "terminated" in columns else "terminated"
             marks_start = re.search("first|start", self._ends[0])
             guess = {} if marks_start else {field: inline(columns.get(field, []) + self._ends[:1])}
             raise self._use_or_ignore(self._ends[:1], "where an episode ends", guess)
+
+    def _ask_about_labels(self, columns: Columns) -> None:
         labels = self._instances + ([] if "episode" in columns else self._episodes)
         if labels and "next_observation" not in columns:
             guess = {"episode": inline(columns.get("episode", []) + labels)}
             raise self._use_or_ignore(labels, "which episode a row belongs to", guess)
+
+    def _ask_about_unknown(self, columns: Columns) -> None:
         # Without these fields, any other column might be the one that tells episodes apart.
-        lacking = [] if "terminated" in columns else ["terminated"]
-        lacking += [] if columns.keys() & {"episode", "next_observation"} else ["episode"]
+        lacking = []
+        if "terminated" not in columns:
+            lacking.append("terminated")
+        if "episode" not in columns and "next_observation" not in columns:
+            lacking.append("episode")
         if lacking and self._unused:
-            raise self._refusal(
+            raise self._error(
                 f"no column {' or '.join(lacking)}, and qsweep does not know "
                 f"{_listed(self._unused)}. Give each to its field, such as `{lacking[-1]}: "
                 f"{self._unused[0]}`, or ignore it by adding",
@@ -269,16 +313,23 @@ class _Questions:
             )
 
     def _use_or_ignore(self, headings: list[str], meaning: str, guess: dict[str, str]) -> UserError:
+        """The error for unused columns, with the lines that would read or ignore them.
+
+        Args:
+            meaning: What the columns may hold.
+            guess: The entries of `train.log_columns` that would read them, if any can be guessed.
+        """
         flaw = f"{_listed(headings)} may hold {meaning}."
         if not guess:
-            return self._refusal(f"{flaw} To learn without that, add", self._ignoring(headings))
+            return self._error(f"{flaw} To learn without that, add", self._ignoring(headings))
         ignoring = self._ignoring(headings)["ignored"]
-        return self._refusal(f"{flaw} If not, add `ignored: {ignoring}` in place of", guess)
+        return self._error(f"{flaw} If not, add `ignored: {ignoring}` in place of", guess)
 
     def _ignoring(self, headings: list[str]) -> dict[str, str]:
         return {"ignored": inline([*self._schema.headings.get("ignored", ()), *headings])}
 
-    def _refusal(self, flaw: str, lines: dict[str, str]) -> UserError:
+    def _error(self, flaw: str, lines: dict[str, str]) -> UserError:
+        """An error that ends with `train.log_columns` as it would be with these entries added."""
         given = {field: inline(list(names)) for field, names in self._schema.headings.items()}
         entries = [f"    {field}: {value}" for field, value in (given | lines).items()]
         return UserError(
@@ -290,12 +341,12 @@ def needs(field: str, schema: LogSchema) -> str:
     """A sentence on the values that the task needs for one of the `VECTOR_FIELDS`."""
     names = numbered(field, schema.sizes(field)[0])
     span = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
-    each = f"value of {schema.team.observation_space}"
+    unit = f"value of {schema.team.observation_space}"
     if field == "action":
-        each = "part of the action"
+        unit = "part of the action"
     elif field.endswith("mask"):
-        each = "action. To learn without masks, set agent.use_action_mask: false"
-    return f"The task needs {span}, one for each {each}."
+        unit = "action. To learn without masks, set agent.use_action_mask: false"
+    return f"The task needs {span}, one for each {unit}."
 
 
 def _placeholder(size: int) -> str:

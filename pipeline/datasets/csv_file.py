@@ -19,6 +19,7 @@ from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
 
 
 def read_chunks(path: Path, schema: LogSchema) -> Iterator[Chunk]:
+    """Yield the rows of a CSV log, a chunk at a time."""
     with explaining_read_errors(path):
         reader, columns = _open(path, schema)
         examples = _examples_of_decimal_mark(reader, columns)
@@ -29,7 +30,10 @@ def read_chunks(path: Path, schema: LogSchema) -> Iterator[Chunk]:
 
 
 def _open(path: Path, schema: LogSchema) -> tuple[CsvReader, Columns]:
-    """A header is known by its reward, since an observation or an action has many spellings."""
+    """Find the file's header, and return a reader with the columns of each field.
+
+    A header is known by its reward, since an observation or an action has many spellings.
+    """
     rewards = [*folded(schema.headings.get("reward", ())), *USUAL_NAMES["reward"]]
     try:
         reader = CsvReader(path, {"reward": rewards}, least_headings=3)
@@ -61,11 +65,13 @@ def _examples_of_decimal_mark(reader: CsvReader, columns: Columns) -> list[CellT
         cells = pa.concat_arrays([by_heading[heading] for heading in headings])
         for mark in filter(partial(holds, cells), ".,"):
             marked = np.flatnonzero(pc.match_substring(cells, mark))
-            point, comma = (matches(cells.take(marked), number_pattern(m)) for m in ".,")
-            for index in marked[point != comma][:1]:
-                return [cell(records, cells, index)]
-            if mark not in doubtful and point.any():
-                doubtful[mark] = cell(records, cells, marked[point.argmax()])
+            fits_point = matches(cells.take(marked), number_pattern("."))
+            fits_comma = matches(cells.take(marked), number_pattern(","))
+            decisive = marked[fits_point != fits_comma]
+            if len(decisive):
+                return [cell(records, cells, decisive[0])]
+            if mark not in doubtful and fits_point.any():
+                doubtful[mark] = cell(records, cells, marked[fits_point.argmax()])
     return list(doubtful.values())
 
 
@@ -74,6 +80,9 @@ def _place(reader: CsvReader, records: Any, row: int) -> str:
 
 
 def _compact(records: np.ndarray) -> Any:
-    """Every chunk's numbers are kept for messages, and without gaps they need no memory."""
+    """The record numbers as a `range` if they have no gaps, and else as they are.
+
+    Every chunk's numbers are kept for messages, and a range needs no memory for them.
+    """
     first, last = records[[0, -1]]
     return range(first, last + 1) if last - first + 1 == len(records) else records

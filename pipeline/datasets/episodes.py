@@ -16,7 +16,7 @@ from qsweep.pipeline.datasets.chunks import Columns
 from qsweep.pipeline.datasets.labels import SORT_ADVICE, Labels
 
 REGULAR_SHARE = 0.9
-"""A log has a clock's regular beat if this share of its steps take about equally long."""
+"""The share of a log's steps that must take about equally long for its clock to be regular."""
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Rows:
     mask: np.ndarray | None = None
     step: np.ndarray | None = None
     time: np.ndarray | None = None
-    """[row, 2], as `times.seconds` gives them."""
+    """The [row, 2] times, as `times.seconds` gives them."""
     next_observation: np.ndarray | None = None
     next_mask: np.ndarray | None = None
     has_next: np.ndarray | None = None
@@ -44,7 +44,7 @@ class LoggedEpisodes(NamedTuple):
 
     log: Log
     returns: np.ndarray
-    """That of each whole episode. Loose steps have none."""
+    """The return of each whole episode. Loose steps have none."""
     lengths: np.ndarray
     gaps: np.ndarray
     """The rows of the file that follow missing steps."""
@@ -57,65 +57,102 @@ def from_sequence(
     step_limit: int | None,
     place: Callable[[int], str],
 ) -> LoggedEpisodes:
-    """The episodes of rows whose next observation is in the row below."""
+    """The episodes of rows whose next observation is in the row below.
 
-    def refuse(flawed: np.ndarray, flaw: str) -> None:
-        if flawed.any():
-            raise UserError(f"{place(int(flawed.argmax()))}: {flaw}")
-
-    def below(flagged: np.ndarray) -> np.ndarray:
-        return np.append(False, flagged[:-1])
-
-    is_alone = ~rows.has_action
-    goes_on = np.append(rows.has_action[1:], True)
-    if labels:
-        labels.check_order(place)
-        is_end = np.append(labels.numbers[1:] != labels.numbers[:-1], True)
-        is_end |= (rows.truncated & goes_on) | (is_alone & below(rows.truncated & ~is_end))
-        refuse(
-            below(rows.terminated & ~is_end) & rows.has_action,
-            f"a step follows a terminated one. {SORT_ADVICE}",
-        )
-        misplaced = is_alone & ~is_end
-    else:
-        is_end = ((rows.terminated | rows.truncated) & goes_on) | is_alone
-        is_end[-1] = True
-        if rows.step is not None:
-            is_end[:-1] |= (rows.step[1:] == rows.step[rows.has_action].min()) & goes_on[:-1]
-        misplaced = is_alone & np.roll(is_end, 1)
-    refuse(
-        misplaced, "action is empty, but the episode goes on. Only its last row may be without one."
-    )
-    is_cut = np.zeros_like(is_end)
-    if rows.step is not None:
-        # A row that holds an observation alone may have no step, and NaN compares as false.
-        strides = np.where(is_end[:-1], np.nan, np.diff(rows.step))
-        strides[is_alone[1:] & (strides <= 0)] = np.nan
-        refuse(np.append(False, strides <= 0), _falls(columns["step"][0]))
-        is_cut[:-1] = strides > 1.5 * np.nanmin(strides, initial=np.inf)
-    elif rows.time is not None:
-        heading = columns["time"][0]
-        refuse(
-            np.isnan(rows.time).all(1) & rows.has_action,
-            f"{heading} is no number, and no date such as 2024-01-31 12:00, so the order of the "
-            f"rows cannot be checked. If it is right, add {heading} to train.log_columns.ignored.",
-        )
-        strides = _durations(rows.time, is_end)
-        refuse(np.append(False, strides < 0), _falls(columns["time"][0]))
-        is_cut[:-1] = _missed_beats(strides)
+    Args:
+        columns: The headings of each field, for messages.
+        step_limit: The task's time limit, which an episode without a label must not exceed.
+        place: A function that says where a row is, for messages.
+    """
+    is_end = _episode_ends(rows, labels, place)
+    is_cut = _precedes_gap(rows, is_end, columns, place)
     starts, returns, lengths = _totals(rows, is_end)
     if step_limit and not labels:
-        for start in starts[lengths > step_limit][:1]:
+        overlong_starts = starts[lengths > step_limit]
+        if len(overlong_starts):
+            start = overlong_starts[0]
             raise UserError(
                 f"{place(start)}: no episode ends within {step_limit:,} steps of here, which is "
                 "the task's time limit. Add a column episode, step or truncated."
             )
     is_whole = _is_whole(rows, starts, lengths) & ~np.logical_or.reduceat(is_cut, starts)
-    gaps = np.flatnonzero(is_cut) + 1
-    return LoggedEpisodes(_log(rows, is_end | is_cut), returns[is_whole], lengths[is_whole], gaps)
+    return LoggedEpisodes(
+        log=_log(rows, is_end | is_cut),
+        returns=returns[is_whole],
+        lengths=lengths[is_whole],
+        gaps=np.flatnonzero(is_cut) + 1,
+    )
+
+
+def _episode_ends(rows: Rows, labels: Labels | None, place: Callable[[int], str]) -> np.ndarray:
+    """Whether each row is the last of its episode."""
+    lacks_action = ~rows.has_action
+    # Where a row without an action follows, that row holds the episode's last observation.
+    next_has_action = np.append(rows.has_action[1:], True)
+    if labels:
+        labels.check_order(place)
+        is_end = np.append(labels.numbers[1:] != labels.numbers[:-1], True)
+        follows_truncation = _follows(rows.truncated & ~is_end)
+        is_end |= (rows.truncated & next_has_action) | (lacks_action & follows_truncation)
+        _refuse(
+            _follows(rows.terminated & ~is_end) & rows.has_action,
+            f"a step follows a terminated one. {SORT_ADVICE}",
+            place,
+        )
+        misplaced = lacks_action & ~is_end
+    else:
+        is_end = ((rows.terminated | rows.truncated) & next_has_action) | lacks_action
+        is_end[-1] = True
+        if rows.step is not None:
+            first_step = rows.step[rows.has_action].min()
+            is_end[:-1] |= (rows.step[1:] == first_step) & next_has_action[:-1]
+        misplaced = lacks_action & np.roll(is_end, 1)
+    _refuse(
+        misplaced,
+        "action is empty, but the episode goes on. Only its last row may be without one.",
+        place,
+    )
+    return is_end
+
+
+def _precedes_gap(
+    rows: Rows, is_end: np.ndarray, columns: Columns, place: Callable[[int], str]
+) -> np.ndarray:
+    """Whether steps are missing after each row, by its step or time. Neither may go backwards."""
+    is_cut = np.zeros_like(is_end)
+    if rows.step is not None:
+        # A row that holds an observation alone may have no step, and NaN compares as false.
+        strides = np.where(is_end[:-1], np.nan, np.diff(rows.step))
+        strides[~rows.has_action[1:] & (strides <= 0)] = np.nan
+        _refuse(np.append(False, strides <= 0), _falls(columns["step"][0]), place)
+        is_cut[:-1] = strides > 1.5 * np.nanmin(strides, initial=np.inf)
+    elif rows.time is not None:
+        heading = columns["time"][0]
+        _refuse(
+            np.isnan(rows.time).all(1) & rows.has_action,
+            f"{heading} is no number, and no date such as 2024-01-31 12:00, so the order of the "
+            f"rows cannot be checked. If it is right, add {heading} to train.log_columns.ignored.",
+            place,
+        )
+        strides = _durations(rows.time, is_end)
+        _refuse(np.append(False, strides < 0), _falls(heading), place)
+        is_cut[:-1] = _missed_beats(strides)
+    return is_cut
+
+
+def _follows(flagged: np.ndarray) -> np.ndarray:
+    """Whether the row above each row is flagged."""
+    return np.append(False, flagged[:-1])
+
+
+def _refuse(flawed: np.ndarray, flaw: str, place: Callable[[int], str]) -> None:
+    """Raise a `UserError` that names the first flawed row, if there is any."""
+    if flawed.any():
+        raise UserError(f"{place(int(flawed.argmax()))}: {flaw}")
 
 
 def _falls(heading: str) -> str:
+    """The message for a column of steps or times that is out of order."""
     return (
         f"{heading} does not rise in its episode. {SORT_ADVICE} If the order is right as it is, "
         f"add {heading} to train.log_columns.ignored."
@@ -165,22 +202,35 @@ def from_transitions(rows: Rows, labels: Labels | None) -> LoggedEpisodes:
     is_sorted = bool(labels) and (rows.step is not None or rows.time is not None)
     if are_numbered_rows or is_broken.mean() > (0.5 if is_sorted else 0):
         is_whole[:] = False
+    return LoggedEpisodes(
+        log=_log_with_next_rows(rows, leads_on),
+        returns=returns[is_whole],
+        lengths=lengths[is_whole],
+        gaps=np.array([], int),
+    )
 
+
+def _log_with_next_rows(rows: Rows, leads_on: np.ndarray) -> Log:
+    """The log, with a row inserted for each next observation that the row below does not hold.
+
+    This drops `rows.next_observation`, so that its memory is free before the arrays are copied.
+    """
+    assert rows.next_observation is not None and rows.has_next is not None
     needs_row = rows.has_next & rows.has_action & ~leads_on & ~rows.terminated
     if rows.mask is not None and rows.next_mask is None:
         needs_row[:] = False  # The best next action is not known without its mask.
     places = np.flatnonzero(needs_row) + 1
-    new = {"observation": rows.next_observation[needs_row], "is_last": True}
+    inserted = {"observation": rows.next_observation[needs_row], "is_last": True}
     if rows.next_mask is not None:
-        new["mask"] = rows.next_mask[needs_row]
+        inserted["mask"] = rows.next_mask[needs_row]
     rows.next_observation = None
     log = _log(rows, ~leads_on & ~needs_row)
     arrays = {
-        name: np.insert(array, places, new.get(name, 0), axis=0)
+        name: np.insert(array, places, inserted.get(name, 0), axis=0)
         for name, array in log._asdict().items()
         if array is not None
     }
-    return LoggedEpisodes(Log(**arrays), returns[is_whole], lengths[is_whole], np.array([], int))
+    return Log(**arrays)
 
 
 def _sort(rows: Rows, episode: np.ndarray) -> np.ndarray | slice:
@@ -207,12 +257,22 @@ def _totals(rows: Rows, is_end: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
 
 
 def _is_whole(rows: Rows, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Logging may have stopped in the middle of a short last episode."""
+    """Whether each episode counts as whole.
+
+    Logging may have stopped in the middle of a short last episode.
+    """
     is_whole = lengths > 0
     is_whole[-1] &= rows.terminated[starts[-1] :].any() or lengths[-1] == lengths.max()
     return is_whole
 
 
 def _log(rows: Rows, is_last: np.ndarray) -> Log:
-    step = rows.observation, rows.action, rows.reward, rows.terminated
-    return Log(*step, has_action=rows.has_action, is_last=is_last, mask=rows.mask)
+    return Log(
+        observation=rows.observation,
+        action=rows.action,
+        reward=rows.reward,
+        terminated=rows.terminated,
+        has_action=rows.has_action,
+        is_last=is_last,
+        mask=rows.mask,
+    )

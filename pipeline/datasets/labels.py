@@ -14,7 +14,11 @@ class Labels:
     """Each row's episode, numbered in the order in which the episodes first appear."""
 
     def __init__(self, chunks: list[Any]) -> None:
-        """`chunks` are dictionary-encoded Arrow arrays of text."""
+        """Number the episodes.
+
+        Args:
+            chunks: Each chunk's labels, as a dictionary-encoded Arrow array of text.
+        """
         import pyarrow as pa
         import pyarrow.compute as pc
 
@@ -32,16 +36,19 @@ class Labels:
         def name(row: int) -> str:
             return repr(self._names[self.numbers[row]].as_py())
 
-        for row in np.flatnonzero(self.numbers[1:] < self.numbers[:-1])[:1] + 1:
+        returning_rows = np.flatnonzero(self.numbers[1:] < self.numbers[:-1]) + 1
+        if len(returning_rows):
+            row = returning_rows[0]
             raise UserError(
                 f"{place(row)}: episode {name(row)} comes back after episode {name(row - 1)}. "
                 + SORT_ADVICE
             )
         # A slip in one label would silently cut an episode in two.
-        looks = pc.utf8_lower(pc.utf8_normalize(self._names, "NFKD"))
-        looks = pc.replace_substring_regex(looks, r"\s|\.$", "")
-        alike = np.flatnonzero(pc.equal(looks[1:], looks[:-1]))[:1] + 1
-        for row in self.numbers.searchsorted(alike):
+        simplified = pc.utf8_lower(pc.utf8_normalize(self._names, "NFKD"))
+        simplified = pc.replace_substring_regex(simplified, r"\s|\.$", "")
+        lookalikes = np.flatnonzero(pc.equal(simplified[1:], simplified[:-1])) + 1
+        if len(lookalikes):
+            row = self.numbers.searchsorted(lookalikes)[0]
             raise UserError(
                 f"{place(row)}: episode {name(row)} looks like episode {name(row - 1)} above it. "
                 "Spell them alike if they are one episode, and else make them differ more."

@@ -19,6 +19,7 @@ logger = logging.getLogger("qsweep")
 
 
 def files_of_logs(config: Config) -> list[Path]:
+    """The files that make up all of `train.logs`. None of them is read."""
     with naming("train.logs"):
         return [file for name in config.train.logs for file in log_files(name)]
 
@@ -34,12 +35,12 @@ def log_inputs(task: Task) -> dict[str, str]:
 
 
 def logged_episodes(task: Task) -> Log | None:
-    """Those of all the logs in turn, if there is any."""
+    """The episodes of all of `train.logs` in turn, or None if there is no log."""
     return _read(task).log if task.config.train.logs else None
 
 
 def log_summary(task: Task) -> dict[str, float] | None:
-    """The logs' `steps`, how many whole `episodes` they have, and those ones' means.
+    """The logs' `steps`, how many whole `episodes` they have, and those episodes' means.
 
     Logs of loose steps have no whole episode, and so no summary.
     """
@@ -58,20 +59,29 @@ def check_logs(task: Task) -> None:
     """Read the logs, and say once in a command how much of them is learned from."""
     if not task.config.train.logs:
         return
-    note, said = _read(task).note, task.session.cache.setdefault(check_logs, set())
-    if note not in said:
+    note = _read(task).note
+    shown_notes = task.session.cache.setdefault(check_logs, set())
+    if note not in shown_notes:
         logger.info("%s", note)
-    said.add(note)
+    shown_notes.add(note)
 
 
 def _read(task: Task) -> LoadedLog:
-    train, team = task.config.train, task.spec.teams[task.learned[0]]
+    """All of `train.logs` as one log, from the session's cache if it was last read alike."""
+    train = task.config.train
+    team = task.spec.teams[task.learned[0]]
     if len(task.spec.teams) > 1 or team.agents_leave or team.agents > 1:
         raise UserError(
             f"train.logs holds one agent's steps, and {task.env.id} has several agents."
         )
     masked = task.architectures[task.learned[0]].task.masked
-    schema = LogSchema(team, masked, task.spec.step_limit, train.log_columns, train.log_actions)
+    schema = LogSchema(
+        team=team,
+        masked=masked,
+        step_limit=task.spec.step_limit,
+        headings=train.log_columns,
+        action_words=train.log_actions,
+    )
     digests = [
         task.session.current(f"file {file.as_posix()}") for file in files_of_logs(task.config)
     ]
@@ -91,4 +101,9 @@ def _joined(loaded: list[LoadedLog]) -> LoadedLog:
     logs, returns, lengths, notes = zip(*loaded, strict=True)
     columns = zip(*logs, strict=True)
     log = Log._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
-    return LoadedLog(log, np.concatenate(returns), np.concatenate(lengths), "\n".join(notes))
+    return LoadedLog(
+        log=log,
+        returns=np.concatenate(returns),
+        lengths=np.concatenate(lengths),
+        note="\n".join(notes),
+    )

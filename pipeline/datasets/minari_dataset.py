@@ -16,15 +16,20 @@ from qsweep.errors import UserError
 from qsweep.pipeline.datasets.chunks import Chunk, LogSchema, mask_layouts, numbered
 
 OPEN_BOUND = 1e30
-"""Environments write the largest float for a value that has no bound."""
+"""The size from which a bound counts as open, since environments write the largest float."""
 
 Range = tuple[tuple[int, ...], np.ndarray, np.ndarray]
 """A space's shape, and the lowest and highest of each of its values."""
 
 
 def read_chunks(folder: Path, schema: LogSchema) -> Iterator[Chunk]:
-    """`folder` is the dataset's `data`."""
-    name, team = str(folder.parent), schema.team
+    """Yield a chunk for each episode of a dataset.
+
+    Args:
+        folder: The dataset's `data` folder.
+    """
+    name = str(folder.parent)
+    team = schema.team
     try:
         import minari
 
@@ -57,9 +62,10 @@ def _check_spaces(name: str, dataset: Any, team: TeamSpec) -> None:
             parts = _parts(logged)
         except UserError:  # It holds a space that no task has, such as text.
             parts = {}
-        if parts.keys() != wanted.keys() or not all(
+        fits = parts.keys() == wanted.keys() and all(
             _is_same_range(_range(parts[path]), wanted[path]) for path in wanted
-        ):
+        )
+        if not fits:
             raise UserError(
                 f"{name}: its {field} space is {logged}, whose keys, shapes or bounds are not the "
                 "task's. Check env.id, env.kwargs and env.wrappers."
@@ -83,17 +89,21 @@ def _range(space: Any) -> Range:
 
 
 def _is_same_range(logged: Range, wanted: Range) -> bool:
-    """A bound that either side leaves open says nothing against the other's."""
+    """Whether two ranges have the same shape and bounds.
+
+    A bound that either side leaves open says nothing against the other's.
+    """
     if logged[0] != tuple(wanted[0]):
         return False
-    ours, theirs = (np.concatenate(one[1:], dtype=float) for one in (wanted, logged))
-    are_finite = (np.abs(ours) < OPEN_BOUND) & (np.abs(theirs) < OPEN_BOUND)
-    return bool(np.allclose(ours[are_finite], theirs[are_finite]))
+    wanted_bounds = np.concatenate(wanted[1:], dtype=float)
+    logged_bounds = np.concatenate(logged[1:], dtype=float)
+    are_finite = (np.abs(wanted_bounds) < OPEN_BOUND) & (np.abs(logged_bounds) < OPEN_BOUND)
+    return bool(np.allclose(wanted_bounds[are_finite], logged_bounds[are_finite]))
 
 
 def _chunk(place: str, episode: Any, team: TeamSpec, masked: bool) -> Chunk:
     steps = len(episode)
-    of_steps = {
+    per_step = {
         "action": _flat(episode.actions, team.actions.space),
         "reward": np.reshape(episode.rewards, (steps, 1)),
         "terminated": np.reshape(episode.terminations, (steps, 1)),
@@ -101,7 +111,7 @@ def _chunk(place: str, episode: Any, team: TeamSpec, masked: bool) -> Chunk:
     # An episode has one observation more than it has steps.
     values = {
         field: np.vstack([table, np.full(table.shape[1], np.nan)])
-        for field, table in of_steps.items()
+        for field, table in per_step.items()
     }
     values["observation"] = _flat(episode.observations, team.encoder.description["space"])
     if masked:
@@ -111,7 +121,12 @@ def _chunk(place: str, episode: Any, team: TeamSpec, masked: bool) -> Chunk:
             raise UserError(f"{place}: its {field}s are too few or too many for {steps} steps.")
     columns = {field: numbered(field, table.shape[1]) for field, table in values.items()}
     labels = pa.repeat(str(episode.id), steps + 1)
-    return Chunk(labels, values, columns, partial("{}, step {}".format, place))
+    return Chunk(
+        episode=labels,
+        values=values,
+        columns=columns,
+        place=partial("{}, step {}".format, place),
+    )
 
 
 def _flat(values: Any, space: Space) -> np.ndarray:

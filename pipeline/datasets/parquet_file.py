@@ -17,10 +17,11 @@ from qsweep.pipeline.spreadsheets.cells import folded
 from qsweep.pipeline.spreadsheets.read_errors import explaining_read_errors
 
 CELLS_AT_ONCE = 2**19
-"""A file is read in chunks of about this size, which bounds the memory that it takes."""
+"""The approximate number of cells in a chunk, which bounds the memory that reading takes."""
 
 
 def read_chunks(path: Path, schema: LogSchema) -> Iterator[Chunk]:
+    """Yield the rows of a Parquet log, a chunk at a time."""
     try:
         with explaining_read_errors(path), pq.ParquetFile(path, pre_buffer=False) as file:
             names = _flattened(file.schema_arrow.empty_table()).column_names
@@ -42,14 +43,17 @@ def read_chunks(path: Path, schema: LogSchema) -> Iterator[Chunk]:
 
 
 def _flattened(table: Any) -> Any:
-    """A column of records, as pandas stores dicts, becomes columns such as `obs.price`."""
+    """Split each column of records, as pandas stores dicts, into columns such as `obs.price`."""
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
 
 
 def _plain(column: Any) -> Any:
-    """Text is read as a CSV's is, since one stray word makes pandas store a column as text."""
+    """The column with any dictionary decoded, and with its text trimmed as a CSV's is.
+
+    One stray word makes pandas store a column of numbers as text.
+    """
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if is_text(column):

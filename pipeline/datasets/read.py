@@ -15,8 +15,10 @@ from qsweep.pipeline.datasets.episodes import LoggedEpisodes, Rows, from_sequenc
 from qsweep.pipeline.datasets.labels import Labels
 from qsweep.pipeline.datasets.rows import RowEncoder
 
-LEAST_LOST_STEPS, MOST_LOST_SHARE = 10, 2 / 3
-"""A log is refused if so many of its steps, and this share of them or of its reward, are lost."""
+LEAST_LOST_STEPS = 10
+"""The fewest lost steps for which `MOST_LOST_SHARE` applies."""
+MOST_LOST_SHARE = 2 / 3
+"""The largest share of its steps, or of its reward, that a log may lose and not be refused."""
 
 
 class LoadedLog(NamedTuple):
@@ -24,7 +26,7 @@ class LoadedLog(NamedTuple):
 
     log: Log
     returns: np.ndarray
-    """That of each whole episode. Loose steps have none."""
+    """The return of each whole episode. Loose steps have none."""
     lengths: np.ndarray
     note: str
     """How many of its steps are learned from, and anything else that its owner should know."""
@@ -37,20 +39,26 @@ def log_files(name: str) -> list[Path]:
 
 
 def read_log(name: str, schema: LogSchema) -> LoadedLog:
-    """`name` is a CSV or Parquet file, or the folder or the id of a local Minari dataset."""
+    """Read a log, check it against the task, and put its rows into episodes.
+
+    Args:
+        name: A CSV or Parquet file, or the folder or the id of a local Minari dataset.
+    """
     rows, labels, columns, place = _read_rows(name, schema)
     if rows.next_observation is None:
         episodes = from_sequence(rows, labels, columns, schema.step_limit, place)
     else:
         episodes = from_transitions(rows, labels)
-    sentences = [_about_steps(name, episodes, columns, place)]
+    sentences = [_describe_steps(name, episodes, columns, place)]
     for field in ("observation", "action", "next_observation"):
         if field in columns:
-            sentences.append(_about_parts(columns[field], schema.parts(field)))
+            sentences.append(_describe_parts(columns[field], schema.parts(field)))
     if not columns.keys() & {"terminated", "done"}:
         sentences.append("It has no column terminated, so each end counts as a time limit.")
     note = " ".join(filter(None, sentences))
-    return LoadedLog(episodes.log, episodes.returns, episodes.lengths, note)
+    return LoadedLog(
+        log=episodes.log, returns=episodes.returns, lengths=episodes.lengths, note=note
+    )
 
 
 def _read_rows(
@@ -59,7 +67,9 @@ def _read_rows(
     """The rows, their labels, the columns that they came from, and where each of them is."""
     encoder = RowEncoder(schema.team)
     pieces: dict[str, list[np.ndarray]] = {}
-    labels, places, starts = [], [], [0]
+    labels = []
+    places = []
+    starts = [0]
     for chunk in _read_chunks(_locate(name), schema):
         for field, values in encoder.encode(chunk).items():
             pieces.setdefault(field, []).append(values)
@@ -81,13 +91,14 @@ def _read_rows(
     return rows, Labels(labels) if labels else None, chunk.columns, place
 
 
-def _about_steps(
+def _describe_steps(
     name: str, episodes: LoggedEpisodes, columns: Columns, place: Callable[[int], str]
 ) -> str:
     """Say how many steps are learned from. A log that would lose most of its worth is refused."""
     log = episodes.log
     is_lost = log.has_action & log.is_last & ~log.terminated
-    steps, lost = int(log.has_action.sum()), int(is_lost.sum())
+    steps = int(log.has_action.sum())
+    lost = int(is_lost.sum())
     if not lost:
         return f"Learning from all {steps:,} steps of {name}."
     cause = "are not terminated, and no row has what was seen next"
@@ -103,7 +114,7 @@ def _about_steps(
     if lost == steps:
         raise UserError(f"{name} has no step to learn from: its steps {cause}. {advice}")
     lost_reward = np.abs(log.reward[is_lost]).sum()
-    reward_share = lost_reward and lost_reward / np.abs(log.reward).sum()
+    reward_share = lost_reward / np.abs(log.reward).sum() if lost_reward else 0.0
     if lost >= LEAST_LOST_STEPS and max(lost / steps, reward_share) > MOST_LOST_SHARE:
         raise UserError(
             f"{name} would lose {lost:,} of its {steps:,} steps, which hold {reward_share:.0%} of "
@@ -112,7 +123,7 @@ def _about_steps(
     return f"Learning from {steps - lost:,} of the {steps:,} steps of {name}. The others {cause}."
 
 
-def _about_parts(headings: list[str], parts: Mapping[tuple[str, ...], int]) -> str:
+def _describe_parts(headings: list[str], parts: Mapping[tuple[str, ...], int]) -> str:
     """Say which column is which part of a Dict, whose keys Gymnasium may have sorted."""
     position = 0
     readings = []
@@ -121,7 +132,8 @@ def _about_parts(headings: list[str], parts: Mapping[tuple[str, ...], int]) -> s
         last = headings[position + size - 1]
         key = ".".join(path)
         if key.casefold() not in first and not key.isdigit():
-            readings.append(f"{first if size == 1 else f'{first} to {last}'} as {key}")
+            span = first if size == 1 else f"{first} to {last}"
+            readings.append(f"{span} as {key}")
         position += size
     return f"It reads {', '.join(readings)}." if readings and len(parts) > 1 else ""
 

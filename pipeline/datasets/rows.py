@@ -15,14 +15,15 @@ from qsweep.pipeline.datasets.chunks import Chunk, Columns, mask_layouts
 
 FLAGS = ("terminated", "truncated", "done")
 LEAST_STRAYS = 10
-"""Fewer values than this may lie anywhere, since environments overstep their bounds."""
+"""The fewest values far out of bounds that count against a column, as environments overstep."""
 
 
 class RowEncoder:
-    """It checks and encodes the chunks of one log."""
+    """A checker and encoder of one log's chunks."""
 
     def __init__(self, team: TeamSpec) -> None:
-        self._encoder, self._actions = team.encoder, team.actions
+        self._encoder = team.encoder
+        self._actions = team.actions
         self._mask_layouts = mask_layouts(team)
         leaves = [leaf for _, leaf in parts_of(team.observation_space)]
         self._observation_limits = np.hstack([_limits(leaf, team.encoder) for leaf in leaves])
@@ -31,12 +32,8 @@ class RowEncoder:
         """How many values of each column lie far outside their bounds."""
 
     def encode(self, chunk: Chunk) -> dict[str, np.ndarray]:
-        """The arrays of the chunk's `Rows`."""
-        if chunk.episode is not None and (row := chunk.episode.index("").as_py()) >= 0:
-            raise UserError(
-                f"{chunk.place(row)}: episode is empty. Fill it in, or delete the row if it is a "
-                "note or a total."
-            )
+        """Check a chunk, and return its arrays by their names in `Rows`."""
+        _refuse_empty_label(chunk)
         has_action = ~np.isnan(chunk.values["action"]).all(1)
         arrays = {"has_action": has_action}
         if "next_observation" in chunk.values:
@@ -62,8 +59,15 @@ class RowEncoder:
         return arrays
 
     def check_bounds(self, name: str, columns: Columns, rows: int) -> None:
-        """Refuse a column that is so often so far outside its bounds that it is the wrong one."""
-        for column in np.flatnonzero(self._strays >= max(LEAST_STRAYS, rows / 3))[:1]:
+        """Refuse a column that is so often so far outside its bounds that it is the wrong one.
+
+        Args:
+            name: The log's name, for the message.
+            rows: How many rows have been encoded.
+        """
+        wrong_columns = np.flatnonzero(self._strays >= max(LEAST_STRAYS, rows / 3))
+        if len(wrong_columns):
+            column = wrong_columns[0]
             low, high = self._bounds[:, column]
             raise UserError(
                 f"{name}: {self._strays[column]:,} of the {rows:,} values of "
@@ -74,6 +78,7 @@ class RowEncoder:
             )
 
     def _allowed(self, chunk: Chunk, field: str) -> np.ndarray:
+        """The [row, output] flags of the outputs that a field of masks allows."""
         masks = chunk.values[field]
         layout = self._mask_layouts[masks.shape[1]]
         if layout == GYMNASIUM:
@@ -89,7 +94,8 @@ class RowEncoder:
             self._strays += ((raw < low - margin) | (raw > high + margin)).sum(0)
 
     def _observations(self, chunk: Chunk, field: str) -> np.ndarray:
-        raw, (low, high, is_whole) = chunk.values[field], self._observation_limits
+        raw = chunk.values[field]
+        low, high, is_whole = self._observation_limits
         is_outside = (raw < low) | (raw > high)
         if is_whole.any() and raw.dtype.kind == "f":
             is_outside |= (raw != np.rint(raw)) & (is_whole != 0)
@@ -97,8 +103,9 @@ class RowEncoder:
         return self._encoder.encode_rows(raw)
 
     def _outputs(self, chunk: Chunk, has_action: np.ndarray) -> np.ndarray:
-        """[row, branch]."""
-        leaves, given = self._actions.leaves, chunk.values["action"]
+        """The [row, branch] outputs nearest to the logged actions, and 0 in a row without one."""
+        leaves = self._actions.leaves
+        given = chunk.values["action"]
         with np.errstate(over="ignore", invalid="ignore"):
             by_leaf = [
                 leaf.rounded(given[:, span])
@@ -107,15 +114,18 @@ class RowEncoder:
             is_inside = np.hstack(
                 [leaf.contains(values) for leaf, values in zip(leaves, by_leaf, strict=True)]
             )
-        limits = np.hstack([np.broadcast_arrays(x.low, x.high, not x.is_float) for x in leaves])
-        _refuse_outside(chunk, "action", ~is_inside & has_action[:, None], *limits)
+        low, high, is_whole = np.hstack(
+            [np.broadcast_arrays(leaf.low, leaf.high, not leaf.is_float) for leaf in leaves]
+        )
+        _refuse_outside(chunk, "action", ~is_inside & has_action[:, None], low, high, is_whole)
         return self._actions.nearest(np.hstack(by_leaf)) * has_action[:, None]
 
 
 def _limits(leaf: spaces.Space[Any], encoder: Encoder) -> np.ndarray:
-    """[3, column]: the lowest and highest value that encoding keeps, and whether it must be whole.
+    """The lowest and highest value that encoding keeps, and whether a value must be whole.
 
-    A Box's own bounds do not count here, since environments overstep them.
+    The shape is [3, column]. A Box's own bounds do not count here, since environments overstep
+    them.
     """
     dtype = np.dtype(leaf.dtype)
     low: Any
@@ -141,17 +151,29 @@ def _limits(leaf: spaces.Space[Any], encoder: Encoder) -> np.ndarray:
 
 
 def _bounds(leaf: spaces.Space[Any]) -> np.ndarray:
-    """[2, column]: a Box's own bounds. Other spaces have only `_limits`."""
+    """A Box's own bounds, as [2, column]. Other spaces have only `_limits`."""
     if isinstance(leaf, spaces.Box):
         return np.array([leaf.low.ravel(), leaf.high.ravel()], float).clip(-1e300, 1e300)
     return np.tile([[-np.inf], [np.inf]], math.prod(leaf.shape or ()))
 
 
+def _refuse_empty_label(chunk: Chunk) -> None:
+    if chunk.episode is None:
+        return
+    row = chunk.episode.index("").as_py()
+    if row >= 0:
+        raise UserError(
+            f"{chunk.place(row)}: episode is empty. Fill it in, or delete the row if it is a "
+            "note or a total."
+        )
+
+
 def _filled(chunk: Chunk, has_action: np.ndarray, has_next: np.ndarray | None) -> Chunk:
-    """With a harmless value in each cell that may be empty, and no other gap."""
-    values, is_alone = dict(chunk.values), ~has_action[:, None]
+    """The chunk with a harmless value in each cell that may be empty. Any other gap is refused."""
+    values = dict(chunk.values)
+    lacks_action = ~has_action[:, None]
     for field in values.keys() & {"action", "reward", *FLAGS}:
-        values[field] = np.where(is_alone & np.isnan(values[field]), 0, values[field])
+        values[field] = np.where(lacks_action & np.isnan(values[field]), 0, values[field])
     if has_next is None:
         values.pop("next_mask", None)
     else:
@@ -161,10 +183,14 @@ def _filled(chunk: Chunk, has_action: np.ndarray, has_next: np.ndarray | None) -
     chunk = chunk._replace(values=values)
     for field, table in values.items():
         if field != "time":
-            is_bad = ~np.isfinite(table) & (~is_alone if field == "step" else True)
+            is_bad = ~np.isfinite(table)
+            if field == "step":
+                is_bad &= ~lacks_action
             _refuse(chunk, field, is_bad, "is not a finite number")
     for field in values.keys() & {"reward", "terminated"}:
-        _refuse(chunk, field, is_alone & (values[field] != 0), "needs an action, and that is empty")
+        _refuse(
+            chunk, field, lacks_action & (values[field] != 0), "needs an action, and that is empty"
+        )
     return chunk
 
 
@@ -189,23 +215,28 @@ def _flags(chunk: Chunk, field: str) -> np.ndarray:
 def _refuse_outside(
     chunk: Chunk, field: str, cells: np.ndarray, low: Any, high: Any, is_whole: Any
 ) -> None:
+    """Refuse the first of the flagged cells, if there is any, with the limits of its column."""
     if cells.any():
         column = cells.argmax() % cells.shape[1]
-        kind, digits = ("whole numbers", 16) if is_whole[column] else ("numbers", 7)
+        kind = "whole numbers" if is_whole[column] else "numbers"
+        digits = 16 if is_whole[column] else 7
         span = f"{low[column]:.{digits}g} to {high[column]:.{digits}g}"
         _refuse(chunk, field, cells, f"is outside its space of {kind} from {span}")
 
 
 def _refuse(chunk: Chunk, field: str, cells: np.ndarray, flaw: str) -> None:
-    """Name the first of the flagged [row, column] cells, if there is any."""
+    """Raise a `UserError` that names the first flagged [row, column] cell, if there is any."""
     if not cells.any():
         return
     row, column = divmod(int(cells.argmax()), cells.shape[1])
-    headings, values = chunk.columns[field], chunk.values[field][row].astype(float)
+    headings = chunk.columns[field]
+    values = chunk.values[field][row].astype(float)
     texts = [repr(value).removesuffix(".0") for value in values.tolist()]
-    heading, value = headings[column], texts[column]
+    heading = headings[column]
+    value = texts[column]
     if cells.shape[1] < len(headings):  # The flag is for all parts of a joint action.
-        heading, value = field, f"[{', '.join(texts)}]"
+        heading = field
+        value = f"[{', '.join(texts)}]"
     if value == "nan":
         raise UserError(f"{chunk.place(row)}: {heading} is empty or NaN.")
     raise UserError(f"{chunk.place(row)}: {heading} is {value}, which {flaw}.")

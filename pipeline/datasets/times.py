@@ -15,9 +15,10 @@ _DATE_AND_TIME = (
 
 
 def seconds(column: Any) -> np.ndarray:
-    """[row, 2]: each time if its date starts with the day, and if it starts with the month.
+    """An Arrow array of times as [row, 2] seconds, under two readings of each date.
 
-    The two are equal where a date leaves no doubt. What is no time gives NaN.
+    The first reading takes a date to start with the day, and the second with the month. The two
+    are equal where a date leaves no doubt. What is no time gives NaN.
     """
     if pa.types.is_string(column.type):
         column = pc.if_else(pc.equal(column, ""), None, column)
@@ -36,16 +37,19 @@ def seconds(column: Any) -> np.ndarray:
 
 
 def _local_seconds(column: Any) -> np.ndarray:
-    found = pc.extract_regex(pc.ascii_upper(column), _DATE_AND_TIME)
-    parts = [pc.replace_substring(part.fill_null(""), ",", ".") for part in found.flatten()]
-    *digits, half = parts
-    is_time_of_day = np.asarray(pc.and_(pc.equal(digits[0], ""), pc.not_equal(digits[3], "")))
-    first, second, third, hour, minute, rest = (
+    """The `seconds` of text that Arrow cannot parse, such as `31.1.2024 3:05 PM` or `15:05`."""
+    match = pc.extract_regex(pc.ascii_upper(column), _DATE_AND_TIME)
+    parts = [pc.replace_substring(part.fill_null(""), ",", ".") for part in match.flatten()]
+    *digits, am_or_pm = parts
+    lacks_date = pc.equal(digits[0], "")
+    has_hour = pc.not_equal(digits[3], "")
+    is_time_of_day = np.asarray(pc.and_(lacks_date, has_hour))
+    first, second, third, hour, minute, seconds_in_minute = (
         np.asarray(pc.if_else(pc.equal(part, ""), "0", part).cast(pa.float64())) for part in digits
     )
-    is_afternoon = np.asarray(pc.equal(half, "PM"))
-    hour = np.where(np.asarray(pc.equal(half, "")), hour, hour % 12 + 12 * is_afternoon)
-    of_day = hour * 3600 + minute * 60 + rest
+    is_afternoon = np.asarray(pc.equal(am_or_pm, "PM"))
+    hour = np.where(np.asarray(pc.equal(am_or_pm, "")), hour, hour % 12 + 12 * is_afternoon)
+    time_of_day = hour * 3600 + minute * 60 + seconds_in_minute
     starts_with_year = first > 31
     year = np.where(starts_with_year, first, third + 2000 * (third < 100))
     readings = []
@@ -54,5 +58,5 @@ def _local_seconds(column: Any) -> np.ndarray:
         month = np.where(starts_with_year, second, month)
         months = ((year - 1970) * 12 + month - 1).astype(int).astype("datetime64[M]")
         days = months.astype("datetime64[D]").astype(int) + day - 1
-        readings.append(np.where((month >= 1) & (month <= 12), days * 86400 + of_day, np.nan))
-    return np.where(is_time_of_day[:, None], of_day[:, None], np.column_stack(readings))
+        readings.append(np.where((month >= 1) & (month <= 12), days * 86400 + time_of_day, np.nan))
+    return np.where(is_time_of_day[:, None], time_of_day[:, None], np.column_stack(readings))

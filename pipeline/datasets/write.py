@@ -20,13 +20,17 @@ BUFFER_BYTES = 2**25
 
 
 class LogWriter:
-    """Each observation begins a row, which stays without an action unless a step is added."""
+    """A writer of one agent's episodes, in the format that the path's suffix names.
+
+    Each observation begins a row, which stays without an action unless a step is added.
+    """
 
     def __init__(self, path: Path, team: TeamSpec) -> None:
-        self._team, actions = team, team.actions
+        self._team = team
+        actions = team.actions
         layout = JOINT if (team.mask_layout or usual_layout(actions)) == JOINT else PARTS
         self._is_by_part = layout == PARTS
-        flags = mask_size(actions, layout) * team.masked
+        flags = mask_size(actions, layout) if team.masked else 0
         leaves = [leaf for _, leaf in parts_of(team.observation_space)]
         types = {
             "observation": [_type(leaf) for leaf in leaves for _ in np.ndindex(leaf.shape or ())],
@@ -39,7 +43,14 @@ class LogWriter:
         }
         columns = {field: numbered(field, len(kinds)) for field, kinds in types.items()}
         headings = ["episode", *all_headings(columns), "reward", "terminated"]
-        kinds = ["int64", *(kind for kinds in types.values() for kind in kinds), "float64", "int8"]
+        kinds = [
+            "int64",
+            *types["observation"],
+            *types["mask"],
+            *types["action"],
+            "float64",
+            "int8",
+        ]
         self._schema = pa.schema(zip(headings, kinds, strict=True))
         self._rows = np.empty((BUFFER_BYTES // (8 * len(headings)) + 1, len(headings)))
         self._count = 0
@@ -51,7 +62,13 @@ class LogWriter:
             self._writer = pyarrow.csv.CSVWriter(str(path), self._schema, write_options=options)
 
     def add_observation(self, episode: int, raw: Any, allowed: np.ndarray | None) -> None:
-        """`allowed` has a flag for each output."""
+        """Begin a row.
+
+        Args:
+            episode: The episode's label.
+            raw: The observation as the environment gave it.
+            allowed: A flag for each output, or None if the task has no masks.
+        """
         if self._count == len(self._rows):
             self._flush()
         if allowed is not None and self._is_by_part:
@@ -69,10 +86,12 @@ class LogWriter:
         return self._team.actions.picked(outputs.tolist())
 
     def add_step(self, action_values: np.ndarray, reward: float, terminated: bool) -> None:
+        """Complete the latest row with the step that was taken from its observation."""
         cells = [*action_values, reward, terminated]
         self._rows[self._count - 1, -len(cells) :] = cells
 
     def close(self) -> None:
+        """Write the buffered rows, and close the file."""
         self._flush()
         self._writer.close()
 
@@ -86,7 +105,10 @@ class LogWriter:
 
 
 def _type(leaf: spaces.Space[Any]) -> str:
-    """A float32 is written as a float64, whose digits any reader turns into the same number."""
+    """The Arrow type of the columns for one part of an observation.
+
+    A float32 is written as a float64, whose digits any reader turns into the same number.
+    """
     if not isinstance(leaf, spaces.Box):
         return "int64"
     return "uint8" if leaf.dtype == np.uint8 else "float64"
