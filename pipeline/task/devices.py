@@ -1,4 +1,4 @@
-"""What does a run's arithmetic, and whether its bits are then the same on any CPU.
+"""Choosing a run's device and backend, and saying whether its bits are the same on any CPU.
 
 torch is imported only where it is used, since a process that only plans runs does not need it.
 """
@@ -21,28 +21,35 @@ from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, TrainConfig
 from qsweep.pipeline.task.policies import policy_for
 from qsweep.pipeline.task.task import Task
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+# These are glibc's numbers for two parameters of `mallopt`.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
+
 MIN_PARAMETERS_FOR_THREADS = 250_000
-"""Kernels use one thread. On a smaller dense network, that beats PyTorch on several."""
+"""The size of a dense network from which PyTorch on several threads beats the kernels on one."""
 
 
 def choose_device(architecture: Architecture, config: TrainConfig) -> str:
+    """The device for a network, `cpu` or `cuda`. `auto` takes CUDA only for one with a torso."""
     if config.device == "cuda" and not has_cuda():
         raise UserError("train.device: cuda, but torch finds no CUDA device. Use cpu or auto.")
     if config.device != "auto":
         return config.device
-    gains = architecture.has_torso and config.backend != "kernels"
-    return "cuda" if gains and has_cuda() else "cpu"
+    gains_from_cuda = architecture.has_torso and config.backend != "kernels"
+    return "cuda" if gains_from_cuda and has_cuda() else "cpu"
 
 
 def choose_backend(architecture: Architecture, config: TrainConfig, device: str = "cpu") -> Backend:
-    """The choice never depends on a timing, so the same params always get the same bits."""
+    """Choose between the kernels and torch for a network's layers and its optimizer.
+
+    The choice never depends on a timing, so the same params always get the same bits.
+    """
     if config.backend == "torch" or device != "cpu":
         return Backend(kernel_layers=False, kernel_optimizer=False, device=device)
-    by_torch = architecture.in_bf16 or (
+    uses_torch_layers = architecture.in_bf16 or (
         config.backend == "auto" and _threads_help(architecture, config)
     )
-    return Backend(kernel_layers=not by_torch)
+    return Backend(kernel_layers=not uses_torch_layers)
 
 
 def _threads_help(architecture: Architecture, config: TrainConfig) -> bool:
@@ -52,26 +59,31 @@ def _threads_help(architecture: Architecture, config: TrainConfig) -> bool:
 
 
 def training_backend(task: Task, team: str) -> Backend:
-    architecture, config = task.architectures[team], task.config.train
+    """The backend, with its device, on which a learned team trains."""
+    architecture = task.architectures[team]
+    config = task.config.train
     device = choose_device(architecture, config)
     return choose_backend(architecture, config, device)
 
 
 def training_device(task: Task) -> str:
+    """The device of a task's runs: `cuda` if any learned team trains there, and else `cpu`."""
     devices = {training_backend(task, team).device for team in task.learned}
     return "cuda" if "cuda" in devices else "cpu"
 
 
 def why_not_portable(task: Task) -> list[str]:
     """The reasons, if any, why another kind of CPU may give this task's runs other bits."""
-    reasons = list(filter(None, [task.training_env.why_not_portable]))
+    reasons = []
+    if env_reason := task.training_env.why_not_portable:
+        reasons.append(env_reason)
     for key, name, _ in task.config.agent.named_code:
-        reasons.append(
-            f"the {key.removeprefix('agent.').removesuffix('s')} {name} is a user's code"
-        )
+        role = key.removeprefix("agent.").removesuffix("s")
+        reasons.append(f"the {role} {name} is a user's code")
     for team, player in task.players.items():
         if player == LEARNED:
-            architecture, backend = task.architectures[team], training_backend(task, team)
+            architecture = task.architectures[team]
+            backend = training_backend(task, team)
         elif player not in (RANDOM, SCRIPTED):
             architecture = policy_for(player, task, team).architecture
             backend = choose_backend(architecture, task.config.train)
@@ -95,7 +107,7 @@ def _unportable_arithmetic(architecture: Architecture, backend: Backend) -> Iter
 
 
 def kind_of_machine(device: str) -> str:
-    """What libraries choose their code by."""
+    """A description of the system, CPU and any GPU, by which libraries choose their code."""
     import torch
 
     capability = torch.backends.cpu.get_cpu_capability()
@@ -112,21 +124,30 @@ def _keep_freed_memory() -> None:
 
 
 def _is_flushing() -> bool:
+    """Whether denormal floats are being flushed to zero."""
     return float(np.finfo(float).smallest_normal) / 2 == 0
 
 
 def scoring_settings(task: Task) -> AbstractContextManager[object]:
-    """`numeric_settings` for play. Load the networks first, as most of them need no torch."""
-    is_imported = "torch" in sys.modules
+    """The `numeric_settings` for scoring, which avoid importing torch where they can.
+
+    Load the networks first: most need no torch, and this looks at whether it has been imported.
+    """
+    is_torch_imported = "torch" in sys.modules
     has_opponents = bool(set(task.players.values()) - {LEARNED, RANDOM, SCRIPTED})
-    if is_imported or has_opponents or _is_flushing():
+    if is_torch_imported or has_opponents or _is_flushing():
         return numeric_settings(threads=1)
     return np.errstate(over="ignore", invalid="ignore")
 
 
 @contextmanager
 def numeric_settings(threads: int, flush_denormals: bool = False) -> Iterator[None]:
-    """Fix the process-wide settings that bits depend on, and put the caller's back afterwards."""
+    """Fix the process-wide settings that bits depend on, and put the caller's back afterwards.
+
+    Args:
+        threads: How many threads torch may use.
+        flush_denormals: Whether denormal floats are flushed to zero.
+    """
     import torch
 
     _keep_freed_memory()
@@ -149,7 +170,7 @@ def numeric_settings(threads: int, flush_denormals: bool = False) -> Iterator[No
 
 @contextmanager
 def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
-    """Make CUDA repeat, and yield the settings for the run's record.
+    """Make CUDA deterministic, and yield the settings for the run's record.
 
     A user's layer that has no deterministic form gets PyTorch's warning, and still runs.
     """
@@ -160,11 +181,13 @@ def cuda_settings(tf32: bool) -> Iterator[dict[str, bool]]:
     cudnn: Any = torch.backends.cudnn
     operations = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn
     precisions = [operation.fp32_precision for operation in operations]
-    was_benchmarking, cudnn.benchmark = cudnn.benchmark, False
+    was_benchmarking = cudnn.benchmark
+    cudnn.benchmark = False
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     # PyTorch refuses to tell a user's code these older flags unless they agree with the newer.
-    torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = tf32
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    cudnn.allow_tf32 = tf32
     for operation in operations:
         operation.fp32_precision = "tf32" if tf32 else "ieee"
     torch.use_deterministic_algorithms(True, warn_only=True)

@@ -16,21 +16,25 @@ from qsweep.envs.space_checks import parts_of
 from qsweep.envs.vector import StepResult
 from qsweep.pipeline.task.task import Task
 
-GAME_STEPS, MANY_COMBINATIONS = 500, 1000
+GAME_STEPS = 500
+"""The number of random steps in which a team's rewards are checked for cancelling out."""
+MANY_COMBINATIONS = 1000
+"""The number of joint actions above which a user is warned."""
 
 logger = logging.getLogger("qsweep")
 
 
 def warn_about_environment(task: Task) -> None:
-    cautions = [
+    """Log a warning for each property of the environment that may spoil training or its scores."""
+    warnings = [
         *dict.fromkeys(task.spec.warnings + task.env.spec.warnings),
         *_flattened_images(task),
         *_many_combinations(task),
     ]
     if task.env.why_not_portable:
-        cautions += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
-    for caution in cautions:
-        logger.warning("%s %s", task.config.env.id, caution)
+        warnings += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
+    for warning in warnings:
+        logger.warning("%s %s", task.config.env.id, warning)
     if task.env.spec.draws_when_made:
         logger.info(
             "%s uses a random generator in its constructor. What it draws there is the same for "
@@ -40,30 +44,37 @@ def warn_about_environment(task: Task) -> None:
 
 
 def steps_to_warn(task: Task) -> int:
-    """How many `warn_about_environment` takes."""
+    """The number of environment steps that `warn_about_environment` takes."""
     if not task.env.why_not_portable:
         return 0
-    return 3 * TRACED_STEPS + GAME_STEPS * bool(_teams(task))
+    game_steps = GAME_STEPS if _teams(task) else 0
+    return 3 * TRACED_STEPS + game_steps
 
 
 def _flattened_images(task: Task) -> Iterator[str]:
-    for team in task.learned if task.config.model.torso == "auto" else ():
-        about = task.spec.teams[team]
-        for place, part in () if about.encoder.pixels else parts_of(about.observation_space):
+    if task.config.model.torso != "auto":
+        return
+    for team in task.learned:
+        spec = task.spec.teams[team]
+        if spec.encoder.pixels:
+            continue
+        for place, part in parts_of(spec.observation_space):
             shape = part.shape if isinstance(part, spaces.Box) else ()
             if not is_large_image(shape):
                 continue
-            way_out = "name a torso such as model.torso: nature"
-            way_out += "" if place else ", or return uint8 from 0 to 255"
+            remedy = "name a torso such as model.torso: nature"
+            if not place:
+                remedy += ", or return uint8 from 0 to 255"
             yield (
                 f"has an image of shape {shape} and type {part.dtype} as observation{place}, "
-                f"which is flattened for dense layers. For convolutions, {way_out}. "
+                f"which is flattened for dense layers. For convolutions, {remedy}. "
                 "model.torso: none keeps it flat without this warning."
             )
 
 
 def _many_combinations(task: Task) -> Iterator[str]:
-    for actions in (task.spec.teams[team].actions for team in task.learned):
+    for team in task.learned:
+        actions = task.spec.teams[team].actions
         if len(actions.parts) > len(actions.branches) and actions.outputs > MANY_COMBINATIONS:
             yield (
                 f"has {actions.outputs:,} combinations of its action's parts, each with a Q-value "
@@ -72,6 +83,7 @@ def _many_combinations(task: Task) -> Iterator[str]:
 
 
 def follows_its_seeds(env: EnvFactory) -> bool:
+    """Whether two new instances of the environment play alike from the same seed."""
     return env.run(_trace) == env.run(_trace)
 
 
@@ -100,6 +112,7 @@ def _unrepeatable(env: EnvFactory) -> Iterator[str]:
 
 
 def _teams(task: Task) -> list[str]:
+    """The learned teams that have several agents."""
     return [team for team in task.learned if task.spec.teams[team].agents > 1]
 
 
@@ -112,7 +125,8 @@ def _random_game(env: EnvFactory) -> tuple[list[StepResult], dict[str, Sequence[
 
 
 def _cancelling_rewards(task: Task) -> Iterator[str]:
-    if not (teams := _teams(task)):
+    teams = _teams(task)
+    if not teams:
         return
     results, names = task.env.run(_random_game)
     for team in teams:

@@ -8,13 +8,14 @@ from qsweep.envs.registry import EnvFactory
 
 MAX_EPISODE = 100_000
 SHORT_CAP = 1000
-"""For an environment that never ends, whose every episode takes the whole cap."""
+"""The cap for an environment that never ends, whose every episode takes the whole cap."""
 
 
 def random_episode_length(env: EnvFactory) -> int | None:
     """The length of one episode of random play, or None if it outlasts `MAX_EPISODE`."""
     lengths = env.probe_cache.episode_lengths
-    if (key := repr(env)) not in lengths:
+    key = repr(env)
+    if key not in lengths:
         lengths[key] = env.run(_play_episode)
     return lengths[key]
 
@@ -26,17 +27,22 @@ def _play_episode(env: EnvFactory) -> int | None:
 
 
 def steps_to_find_length(env: EnvFactory) -> int:
+    """The number of environment steps that `random_episode_length` takes."""
     return random_episode_length(env) or MAX_EPISODE
 
 
 def final_cap(env: EnvFactory) -> int:
+    """The most steps of an episode that gives a final score."""
     return SHORT_CAP if random_episode_length(env) is None else MAX_EPISODE
 
 
 def passing_cap(env: EnvFactory, steps_trained: int) -> int:
-    """For curves and videos, which a policy that never ends its episodes must not hold up.
+    """The most steps of an episode for a curve or a video.
 
-    `steps_trained` is those of one environment, so no training episode has been longer.
+    A policy that never ends its episodes must not hold those up.
+
+    Args:
+        steps_trained: The steps of one environment, so no training episode has been longer.
     """
     length = random_episode_length(env)
     return min(max(SHORT_CAP, 2 * (length or 0), steps_trained), final_cap(env))

@@ -23,12 +23,19 @@ def play_isolated(
     """Call `function(task, *arguments)`, in a new process if the task has code of a user's.
 
     Args:
-        seed: That of the generators which all code in that process shares.
+        seed: The seed of the global generators, which all code in that process shares.
         rules: The import paths of any other code that the function runs.
     """
     resolve_for_play(task)
     names = (*names_in(task.config), *rules)
-    call = Call(task.session, names, _counting, (function, task, *arguments), seed, task.reads)
+    call = Call(
+        session=task.session,
+        names=names,
+        function=_counting,
+        arguments=(function, task, *arguments),
+        seed=seed,
+        reads=task.reads,
+    )
     result, steps = call.result()
     task.session.steps_played += steps
     return result

@@ -14,6 +14,7 @@ from qsweep.pipeline.task.task import Task
 
 
 def policy_bytes(task: Task, weights: TeamWeights) -> bytes:
+    """The contents of a policy file: these weights, with a description of their task."""
     teams = task.spec.teams
     description = {
         "format": "policy",
@@ -39,16 +40,21 @@ def policy_bytes(task: Task, weights: TeamWeights) -> bytes:
 
 
 def policy_for(source: str | Path | bytes, task: Task, team: str) -> StoredPolicy:
-    """One team's part of a policy file, refused unless it is for this environment."""
-    config, about = task.config, task.spec.teams[team]
+    """One team's part of a policy file, refused unless it is for this environment.
+
+    Args:
+        source: The file's path or its contents.
+    """
+    config = task.config
+    spec = task.spec.teams[team]
     if not isinstance(source, bytes):
         source = task.session.path(source)
-    policy = read_policy(
-        source, task.learned[0] if task.spec.turn_based else team, config.model.torso
-    )
+    # In a turn-based game, one network plays both sides.
+    stored_team = task.learned[0] if task.spec.turn_based else team
+    policy = read_policy(source, stored_team, config.model.torso)
     if policy.env_id not in (config.env.id, task.trained_on):
         raise UserError(f"{policy.name} is a policy for {policy.env_id}, not for {config.env.id}.")
-    if not (policy.actions.is_like(about.actions) and policy.encoder.is_like(about.encoder)):
+    if not (policy.actions.is_like(spec.actions) and policy.encoder.is_like(spec.encoder)):
         raise UserError(
             f"{policy.name} is a policy for {policy.env_id} with other observations or actions: "
             "check env.kwargs, env.wrappers, env.atari, env.scale_observations, env.action_bins "

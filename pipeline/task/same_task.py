@@ -16,7 +16,7 @@ from qsweep.pipeline.task.task import Task
 ENV_KEYS = tuple(key.removeprefix("env.") for key in CONDITION_KEYS if key.startswith("env."))
 
 Keys = dict[str, Any]
-"""Those of a condition."""
+"""The dotted keys that a condition sets, with their values."""
 
 
 def scored_env(config: Config) -> dict[str, Any]:
@@ -32,15 +32,15 @@ def undoing_keys(start: Config, task: Task, condition: str | None = None) -> Key
     keys of the named `condition`.
     """
     trained = task.config
-    own = dotted(start.evaluate.conditions[condition]) if condition else {}
-    wanted, as_is = (
-        scored_env(under_condition(config, condition) if condition else config)
-        for config in (start, trained)
-    )
+    condition_keys = dotted(start.evaluate.conditions[condition]) if condition else {}
+    evaluate_keys = {
+        key: value for key, value in condition_keys.items() if not key.startswith("env.")
+    }
+    wanted = scored_env(under_condition(start, condition) if condition else start)
+    as_is = scored_env(under_condition(trained, condition) if condition else trained)
 
     def keys_for(env: Mapping[str, Any]) -> Keys:
-        of_evaluate = {key: value for key, value in own.items() if not key.startswith("env.")}
-        return _keys_between(scored_env(trained), env) | of_evaluate
+        return _keys_between(scored_env(trained), env) | evaluate_keys
 
     def fits(env: Mapping[str, Any]) -> bool:
         try:
@@ -52,39 +52,47 @@ def undoing_keys(start: Config, task: Task, condition: str | None = None) -> Key
 
     reached = wanted
     if wanted != as_is and not fits(wanted):
+        # The policies do not fit with every change undone, so undo one at a time where they do.
         reached = as_is
         for path in _differences(as_is, wanted):
             nearer = _with_entry_of(wanted, reached, path)
-            reached = nearer if fits(nearer) else reached
+            if fits(nearer):
+                reached = nearer
         for wrapper in as_is["wrappers"] + wanted["wrappers"]:
             nearer = _with_wrapper_as_in(wanted, reached, wrapper)
-            reached = nearer if nearer != reached and fits(nearer) else reached
+            if nearer != reached and fits(nearer):
+                reached = nearer
     return {} if reached == as_is else keys_for(reached)
 
 
 def _keys_between(env: Mapping[str, Any], wanted: Mapping[str, Any]) -> Keys:
+    """The keys that a condition must set to turn `env` into `wanted`."""
     keys: Keys = {}
     for name, value in wanted.items():
         if not isinstance(value, dict):
-            keys |= {} if value == env[name] else {f"env.{name}": value}
+            if value != env[name]:
+                keys[f"env.{name}"] = value
             continue
         kept = env[name]
         if kept.keys() - value.keys():  # A condition can remove an entry only by removing all.
-            keys[f"env.{name}"] = kept = {}
+            keys[f"env.{name}"] = {}
+            kept = {}
         changed = {key: inner for key, inner in value.items() if kept.get(key, ...) != inner}
         keys |= {f"env.{name}.{key}": inner for key, inner in changed.items()}
     return keys
 
 
-def _differences(ours: Any, theirs: Any) -> Iterator[tuple[Any, ...]]:
+def _differences(left: Any, right: Any) -> Iterator[tuple[Any, ...]]:
     """The path to each innermost entry that differs, or that only one side has."""
-    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        ours, theirs = dict(enumerate(ours)), dict(enumerate(theirs))
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
-        yield from [()] if ours != theirs else []
+    if isinstance(left, list) and isinstance(right, list) and len(left) == len(right):
+        left = dict(enumerate(left))
+        right = dict(enumerate(right))
+    if not (isinstance(left, dict) and isinstance(right, dict)):
+        if left != right:
+            yield ()
         return
-    for key in ours | theirs:
-        for path in _differences(ours.get(key, ...), theirs.get(key, ...)):
+    for key in left | right:
+        for path in _differences(left.get(key, ...), right.get(key, ...)):
             yield key, *path
 
 
@@ -94,7 +102,8 @@ def _with_entry_of(source: Any, env: dict[str, Any], path: tuple[Any, ...]) -> d
     inner: Any = changed
     *outer, last = path
     for key in outer:
-        inner, source = inner[key], source[key]
+        inner = inner[key]
+        source = source[key]
     if isinstance(source, dict) and last not in source:
         del inner[last]
     else:

@@ -5,12 +5,22 @@ from typing import Any
 
 import numpy as np
 
+# Each use has episode seeds of its own, so that none sees another's episodes.
 PERIODIC_EPISODES = 2**19
+"""The first seed of the episodes of periodic evaluations."""
 CONSTANT_EPISODES = 2**19 + 2**18
+"""The first seed of the episodes on which constant actions are tried."""
 TRAINING_EPISODES = range(2**20, 2**31 - 1)
-"""Episode seeds. Each use counts up from its own start, so none sees another's episodes."""
-SMALL_SEEDS, FEW_EPISODES = 2**11, 2**8
-LARGE_BLOCKS, LARGE_BLOCK = 16_381, 2**17
+"""The range from which the seeds of training episodes are drawn."""
+
+SMALL_SEEDS = 2**11
+"""The number of training seeds whose first final episodes lie below `PERIODIC_EPISODES`."""
+FEW_EPISODES = 2**8
+"""The number of such episodes that each of those seeds has."""
+LARGE_BLOCKS = 16_381
+"""The number of blocks, from 2**31 up, that hold the seeds of all other final episodes."""
+LARGE_BLOCK = 2**17
+"""The number of episode seeds in each of those blocks."""
 
 
 def final_episodes(seed: int, count: int) -> np.ndarray:
@@ -27,10 +37,13 @@ def final_episodes(seed: int, count: int) -> np.ndarray:
 
 
 def stream(seed: int, name: str) -> np.random.Generator:
+    """A new generator for the stream with this seed and name."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(name.encode())))
 
 
 class Streams:
+    """The random streams of one seed. A call gives the generator of a name, made on first use."""
+
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._named: dict[str, np.random.Generator] = {}
@@ -41,12 +54,14 @@ class Streams:
         return self._named[name]
 
     def of(self, owner: str) -> Callable[[str], np.random.Generator]:
-        """The streams whose names begin with this one."""
+        """A function that gives the streams whose names begin with `owner/`."""
         return lambda name: self(f"{owner}/{name}")
 
     def get_state(self) -> dict[str, Any]:
+        """The state of each stream that has been used, by its name."""
         return {name: generator.bit_generator.state for name, generator in self._named.items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore the streams from what `get_state` returned."""
         for name, saved in state.items():
             self(name).bit_generator.state = saved

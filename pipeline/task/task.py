@@ -41,16 +41,17 @@ class Task:
     config: Config
     session: Session = field(compare=False, repr=False)
     env: EnvFactory
-    """As it is scored and shown."""
+    """The environment as it is scored and shown."""
     training_env: EnvFactory
-    """With the `train_only` wrappers too. For a run on logs alone, it is never stepped."""
+    """The environment with its `train_only` wrappers too. A run on logs alone never steps it."""
     players: dict[str, str]
-    """By team: learned, random, scripted, or the path of a policy file."""
+    """Each team's player: learned, random, scripted, or the path of a policy file."""
     trained_on: str = ""
-    """Under a condition, the `env.id` of the policies."""
+    """The `env.id` that the policies were trained on. It is set only under a condition."""
     reads: Reads | None = field(default=None, compare=False, repr=False)
     """The record of what the user's code reads while this task is played, if one is kept."""
     _cuts: set[int] = field(default_factory=set, compare=False)
+    """The caps at which episodes have been cut off, so that a warning is not repeated."""
 
     def with_config(self, config: Config) -> "Task":
         """The task of other params in the same command. It probes no environment twice."""
@@ -68,13 +69,14 @@ class Task:
 
     @cached_property
     def spec(self) -> EnvSpec:
+        """The training environment's spec, with the step limit of the scored environment."""
         if not self.is_shaped:
             return self.training_env.spec
         return replace(self.training_env.spec, step_limit=self.env.spec.step_limit)
 
     @property
     def is_shaped(self) -> bool:
-        """Whether it is trained with wrappers that it is scored without."""
+        """Whether the task is trained with wrappers that it is scored without."""
         return self.training_env.wrappers != self.env.wrappers
 
     def under(self, condition: str | None) -> "Task":
@@ -91,16 +93,19 @@ class Task:
 
     @property
     def learned(self) -> list[str]:
-        """The first of these is the team whose score is the run's."""
+        """The teams that learn. The first is the one whose score is the run's."""
         return [team for team, player in self.players.items() if player == LEARNED]
 
     @property
     def replay_capacity(self) -> int:
-        steps, budget = self.config.agent.replay_steps, self.config.train.total_steps
+        """The steps that replay holds: `agent.replay_steps`, or a smaller step budget."""
+        steps = self.config.agent.replay_steps
+        budget = self.config.train.total_steps
         return steps if budget is None else min(steps, budget)
 
     @property
     def declared_cap(self) -> int | None:
+        """The lower of `evaluate.max_episode_steps` and the environment's limit, if any."""
         limits = [self.config.evaluate.max_episode_steps, self.spec.step_limit]
         return min(filter(None, limits), default=None)
 
@@ -114,6 +119,7 @@ class Task:
         return self.declared_cap or episode_caps.passing_cap(self.env, steps_trained)
 
     def check_masks(self, envs: VectorEnv) -> None:
+        """Refuse an environment that began to give action masks too late for them to be obeyed."""
         is_late = any(
             envs.spec.teams[team].masked > self.spec.teams[team].masked for team in self.learned
         )
@@ -125,18 +131,28 @@ class Task:
             )
 
     def warn_of_cut(self, cap: int) -> None:
+        """Warn that episodes were cut off after `cap` steps.
+
+        Only the first cut gets a warning, and the first at the cap of final scores.
+        """
         is_final = cap == self.step_cap
         if not self._cuts or (is_final and cap not in self._cuts):
             logger.warning(
                 "Episodes of %s %swere cut off after %s steps, before they had ended. Set "
                 "evaluate.max_episode_steps to let them run longer.",
-                *(self.config.env.id, "" if is_final else "for curves or videos ", f"{cap:,}"),
+                self.config.env.id,
+                "" if is_final else "for curves or videos ",
+                f"{cap:,}",
             )
         self._cuts.add(cap)
 
     @cached_property
     def model(self) -> ModelConfig:
-        """`auto` is a distribution that suits the action, and fp32 in the kernels and on CUDA."""
+        """The `model` section, with `auto` resolved where the task decides it.
+
+        The distribution is one that suits the action. The precision is fp32 in the kernels and on
+        CUDA.
+        """
         model = self.config.model
         if model.distribution == "auto":
             is_factored = any(self.spec.teams[team].actions.is_factored for team in self.learned)
@@ -154,8 +170,9 @@ class Task:
 
     @cached_property
     def agent(self) -> AgentConfig:
-        """Unless asked to, it holds no action over a game's turns, or over a network's noise.
+        """The `agent` section, adjusted to the task.
 
+        Unless asked to, the agent holds no action over a game's turns, or over a network's noise.
         Where logs fill replay, it needs no warm-up.
         """
         agent = self.config.agent
@@ -179,7 +196,7 @@ class Task:
 
     @property
     def features(self) -> set[str]:
-        """Those of `TASK_FEATURES` that it has."""
+        """The names in `TASK_FEATURES` that apply to this task."""
         teams = [self.spec.teams[team] for team in self.learned]
         has_torso = any(network.has_torso for network in self.architectures.values())
         features = {
@@ -193,41 +210,48 @@ class Task:
             "torso": has_torso or any(team.encoder.pixels for team in teams),
             "built-in torso": has_torso and ":" not in self.model.torso,
         }
-        return {name for name, has in features.items() if has}
+        return {name for name, applies in features.items() if applies}
 
     def _spaces(self, team: str) -> TaskSpec:
-        about, agent = self.spec.teams[team], self.config.agent
-        is_standardised = self.config.env.scale_observations == "auto" and not about.encoder.pixels
-        parts = _parts(about) if self.config.model.torso not in ("auto", "none") else ()
+        """The shapes of what one team's network sees and does."""
+        spec = self.spec.teams[team]
+        agent = self.config.agent
+        is_standardised = self.config.env.scale_observations == "auto" and not spec.encoder.pixels
+        parts = _parts(spec) if self.config.model.torso not in ("auto", "none") else ()
         images = [part.key for part in parts if part.image_range]
         return TaskSpec(
-            about.encoder.shape,
-            about.encoder.dtype,
-            about.actions.outputs,
-            about.agents,
-            about.encoder.pixels,
-            about.stacked_frames,
-            about.masked and agent.use_action_mask,
-            about.agents_leave,
-            about.state_size if agent.mixer == "qmix" else 0,
-            parts,
-            measured_spans(about.observation_space, images) if is_standardised else (),
-            about.actions.branches if about.actions.is_factored else (),
+            observation_shape=spec.encoder.shape,
+            observation_dtype=spec.encoder.dtype,
+            actions=spec.actions.outputs,
+            agents=spec.agents,
+            pixels=spec.encoder.pixels,
+            stacked_frames=spec.stacked_frames,
+            masked=spec.masked and agent.use_action_mask,
+            agents_leave=spec.agents_leave,
+            state_size=spec.state_size if agent.mixer == "qmix" else 0,
+            parts=parts,
+            standardised=measured_spans(spec.observation_space, images) if is_standardised else (),
+            branches=spec.actions.branches if spec.actions.is_factored else (),
         )
 
 
 def _parts(team: TeamSpec) -> tuple[Part, ...]:
     """The entries of a Dict observation, in the order in which the encoder lays them out."""
-    space, parts = team.observation_space, []
-    for key, entry in space.items() if isinstance(space, spaces.Dict) else ():
+    space = team.observation_space
+    if not isinstance(space, spaces.Dict):
+        return ()
+    parts = []
+    for key, entry in space.items():
         shape = entry.shape if isinstance(entry, spaces.Box) else (spaces.flatdim(entry),)
         image = describe_image(entry, Images.BOUNDED)
         if image is None or not is_large_image(shape):
             parts.append(Part(key, shape))
         else:
             low, high = (-1, 1) if team.scaled is True else image.get("range", (0, 255))
-            is_last = image.get("channels_last", has_colours_last(shape))
-            parts.append(Part(key, shape, (low, high), is_last))
+            channels_last = image.get("channels_last", has_colours_last(shape))
+            parts.append(
+                Part(key=key, shape=shape, image_range=(low, high), channels_last=channels_last)
+            )
     return tuple(parts)
 
 
@@ -294,8 +318,29 @@ def make_task(config: Config, session: Session | None = None, images: Images | N
             "env.wrappers: one that is train_only must keep the observations, actions and "
             "masks in their form, since the policy is scored without it."
         )
+    players = _assign_players(env, spec)
+    _check_turn_based(config, spec, players)
+    if spec.one_instance and env.num_envs > 1:
+        raise UserError(
+            f"A second instance of {env.id} cannot be made while the first is open, and "
+            f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
+        )
+    task = Task(
+        config=config,
+        session=session,
+        env=factory,
+        training_env=training_factory,
+        players=players,
+    )
+    _check_teams(task, spec)
+    return task
+
+
+def _assign_players(env: EnvConfig, spec: EnvSpec) -> dict[str, str]:
+    """Each team's player. Unless `env.teams` has a learner, the first team not in it learns."""
     teams = spec.teams
-    for team in env.teams.keys() - teams.keys():
+    if unknown := env.teams.keys() - teams.keys():
+        team = next(iter(unknown))
         raise UserError(f"env.teams: {env.id} has no team {team!r}. It has: {', '.join(teams)}.")
     players = {team: env.teams.get(team, RANDOM) for team in teams}
     if LEARNED not in players.values():
@@ -303,42 +348,49 @@ def make_task(config: Config, session: Session | None = None, images: Images | N
         if not unassigned:
             raise UserError("env.teams: at least one team must be learned.")
         players[unassigned[0]] = LEARNED
-    if spec.turn_based and players["opponent"] == LEARNED:
+    return players
+
+
+def _check_turn_based(config: Config, spec: EnvSpec, players: Mapping[str, str]) -> None:
+    """Refuse params that are not defined for a turn-based game, if the environment is one."""
+    if not spec.turn_based:
+        return
+    env = config.env
+    if players["opponent"] == LEARNED:
         raise UserError(
             "env.teams: in a turn-based game, player learns by playing both sides. opponent only "
             "scores it, and is random or a policy file."
         )
-    if spec.turn_based and config.model.recurrent != "none":
+    if config.model.recurrent != "none":
         raise UserError(
             f"model.recurrent is not defined for a turn-based game such as {env.id}: one network "
             "plays both sides, so each would remember what the other saw."
         )
-    if spec.turn_based and config.agent.mixer != "independent":
+    if config.agent.mixer != "independent":
         raise UserError(f"agent.mixer is for a team, and {env.id} is a game of two opponents.")
-    if spec.one_instance and env.num_envs > 1:
-        raise UserError(
-            f"A second instance of {env.id} cannot be made while the first is open, and "
-            f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
-        )
-    task = Task(config, session, factory, training_factory, players)
+
+
+def _check_teams(task: Task, spec: EnvSpec) -> None:
+    """Refuse params that ask of a team what its observations, actions or scripts cannot give."""
+    config = task.config
+    env = config.env
+    teams = spec.teams
     if config.agent.random_shift and not all(teams[team].encoder.pixels for team in task.learned):
         raise UserError(
             f"agent.random_shift needs an observation that is one image, unlike {env.id}'s."
         )
-    stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
-    for team, player in players.items():
-        if (player == SCRIPTED or (stands_in and player == LEARNED)) and not teams[team].scripted:
+    script_stands_in = len(task.learned) > 1 and env.stand_in == SCRIPTED
+    for team, player in task.players.items():
+        needs_script = player == SCRIPTED or (script_stands_in and player == LEARNED)
+        if needs_script and not teams[team].scripted:
             raise UserError(f"env.teams: {env.id} has no script to play {team!r}.")
         if player == LEARNED and config.agent.mixer == "qmix" and not teams[team].state_size:
             raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
-        actions, clashing = (
-            teams[team].actions,
-            not_for_factored_actions(task.model, config.agent),
-        )
+        actions = teams[team].actions
+        clashing = not_for_factored_actions(task.model, config.agent)
         if player == LEARNED and actions.is_factored and clashing:
             raise UserError(
                 f"The {len(actions.parts)} parts of {env.id}'s action have Q-values of their own, "
                 f"which is not defined together with {' or '.join(clashing)}. For that, "
                 f"{actions.way_to_join}."
             )
-    return task
