@@ -13,11 +13,18 @@ from filelock import FileLock
 from qsweep.files import state_folder
 
 ARTIFACT_ROOT_TAG = "qsweep.artifact_root"
-NAME_TAG, COLOUR_TAG, SECONDS_TAG = "mlflow.runName", "mlflow.runColor", "qsweep.training_seconds"
-NOTE_TAG, OWN_ARTIFACTS = "mlflow.note.content", "#own-artifacts"
-"""In a description, the mirror replaces the second by an address that needs the run's id."""
+NAME_TAG = "mlflow.runName"
+COLOUR_TAG = "mlflow.runColor"
+SECONDS_TAG = "qsweep.training_seconds"
+NOTE_TAG = "mlflow.note.content"
+"""The tag that holds the description on a run's page."""
+OWN_ARTIFACTS = "#own-artifacts"
+"""A placeholder in a description, which the mirror replaces by the address of the run's artifacts.
+
+That address needs the run's id, which only the store knows.
+"""
 CODE_FOLDER = "code"
-"""Among a run's artifacts, it holds the modules of a user's torso."""
+"""The folder among a run's artifacts that holds the modules of a user's torso."""
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 _SQLITE = "sqlite:///"
@@ -33,6 +40,7 @@ _COLUMNS_WITH_PATHS = (
 
 
 def tracking_uri() -> str:
+    """The URI in MLFLOW_TRACKING_URI, or else that of `mlflow.db` in the project."""
     return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
 
 
@@ -43,6 +51,7 @@ def client_uri(root: Path) -> str:
 
 
 def is_server() -> bool:
+    """Whether runs go to a tracking server, as opposed to a database or a folder."""
     return tracking_uri().startswith(("http", "databricks"))
 
 
@@ -56,7 +65,7 @@ def store_address() -> str:
 
 
 def _databricks_hosts(uri: str) -> list[str]:
-    """The URI names no host. That comes from a variable, or from a profile in a file."""
+    """The hosts that a variable and a profile give for a Databricks URI, which names none."""
     variables = os.environ
     profile = uri.partition("://")[2] or variables.get("DATABRICKS_CONFIG_PROFILE") or "DEFAULT"
     profiles = configparser.ConfigParser(interpolation=None)
@@ -67,10 +76,12 @@ def _databricks_hosts(uri: str) -> list[str]:
 
 
 def without_credentials(text: str) -> str:
+    """The text without the `user:password@` part of any URL in it."""
     return re.sub(r"(?<=://)[^/\s]\S*@", "", text)
 
 
 def local_store(root: Path) -> "LocalStore | None":
+    """The SQLite store of the project at `root`, or None if runs go to another kind of store."""
     uri = tracking_uri()
     if not uri.startswith(_SQLITE):
         return None
@@ -93,6 +104,8 @@ def _artifacts_in(folder: Path) -> str:
 
 @dataclass(frozen=True)
 class LocalStore:
+    """An MLflow store in a SQLite file, with its artifacts in a folder beside it."""
+
     database: Path
 
     @property
@@ -104,27 +117,34 @@ class LocalStore:
         return _artifacts_in(self.database.parent)
 
     def prepare(self) -> None:
+        """Create the store if it is missing, and update its paths if it has been moved."""
         if not self.database.exists():
             self._create()
         self._follow_move()
 
     def _create(self) -> None:
-        """MLflow's own creation survives neither a race nor a kill, so build aside and rename."""
+        """Build the database aside, and then rename it into place.
+
+        MLflow's own creation survives neither a race nor a kill.
+        """
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         self.database.parent.mkdir(parents=True, exist_ok=True)
-        workshop = state_folder(self.database.parent)
-        with FileLock(workshop / "new-store.lock", timeout=_CREATION_TIMEOUT_SECONDS):
+        staging = state_folder(self.database.parent)
+        with FileLock(staging / "new-store.lock", timeout=_CREATION_TIMEOUT_SECONDS):
             if self.database.exists():
                 return
-            for leftover in workshop.glob("new-store.db*"):
+            for leftover in staging.glob("new-store.db*"):
                 leftover.unlink()
-            partial = workshop / "new-store.db"
+            partial = staging / "new-store.db"
             SqlAlchemyStore(_sqlite_uri(partial), self.artifact_root).engine.dispose()
             partial.replace(self.database)
 
     def _follow_move(self) -> None:
-        """MLflow stores absolute artifact paths, and has no call that changes them."""
+        """Point the stored artifact paths at the store's present folder.
+
+        MLflow stores absolute paths, and has no call that changes them.
+        """
         with closing(sqlite3.connect(self.database, timeout=5)) as connection, connection:
             names = {"tag": ARTIFACT_ROOT_TAG, "new": self.artifact_root}
             old_roots = connection.execute(

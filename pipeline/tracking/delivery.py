@@ -35,10 +35,16 @@ _DEFAULTS = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 _MAX_WARNINGS = 5
-_SERVER_PATIENCE_SECONDS, _FILE_PATIENCE_SECONDS, _SYNC_PATIENCE_SECONDS = 4, 20, 600
-"""The longest silence when a run ends, from a server and from SQLite, and then under `sync`."""
-_ENDING_SECONDS, _PROMPT_ANSWER_SECONDS = 8, 0.5
-"""A server may delay a run's end by the first, and by the second for each of its answers."""
+_SERVER_PATIENCE_SECONDS = 4
+"""The longest silence from a server that the end of a run waits through."""
+_FILE_PATIENCE_SECONDS = 20
+"""The longest silence from SQLite that the end of a run waits through."""
+_SYNC_PATIENCE_SECONDS = 600
+"""The longest silence from any store that `qsweep sync` waits through."""
+_ENDING_SECONDS = 8
+"""How long a server may delay the end of a run, before the allowance for its answers."""
+_PROMPT_ANSWER_SECONDS = 0.5
+"""The further delay that a server is allowed for each of its answers."""
 
 # Ctrl-C goes to the whole process group, and the sender must live to record it.
 if sys.platform == "win32":
@@ -46,7 +52,8 @@ if sys.platform == "win32":
     _CREATION_FLAGS = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
 else:
     # TMPDIR may be longer than a socket's address can be.
-    _ADDRESSES, _CREATION_FLAGS = "/tmp/", 0
+    _ADDRESSES = "/tmp/"
+    _CREATION_FLAGS = 0
 
 
 @dataclass
@@ -60,16 +67,23 @@ class Report:
     runs_ended: int = 0
 
     def warn(self, message: str) -> None:
+        """Add a warning, unless it is a repeat or there are enough already."""
         message = without_credentials(message)
         if message not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
             self.warnings.append(message)
 
 
 class Delivery:
-    """Has `journal` delivered as it grows, with all that ended processes left in the outbox."""
+    """A request to the sender to deliver a journal as it grows, and all that ended processes left.
+
+    Args:
+        root: The project's folder.
+        journal: The folder of the caller's own journal. `qsweep sync` has none.
+    """
 
     def __init__(self, root: Path, journal: Path | None = None) -> None:
-        self.outbox, self._is_sync = Outbox.of_current_store(root), journal is None
+        self.outbox = Outbox.of_current_store(root)
+        self._is_sync = journal is None
         self._is_to_server = local_store(root) is None
         self._sender = _find_sender()
         self._connection = Client(self._sender.address, authkey=self._sender.key.encode())
@@ -85,9 +99,12 @@ class Delivery:
         try:
             with self._connection as connection:
                 connection.send_bytes(b"complete")
-                connection.recv_bytes()  # It is ready, which after a start takes some seconds.
-                delay = self._wait()
-                report = Report(delay) if delay else Report(**json.loads(connection.recv_bytes()))
+                # The sender first says that it is ready, which takes a new one some seconds.
+                connection.recv_bytes()
+                if failure := self._wait():
+                    report = Report(failure)
+                else:
+                    report = Report(**json.loads(connection.recv_bytes()))
         except (EOFError, OSError):
             report = Report("the sending process has ended")
         except BaseException:
@@ -99,7 +116,7 @@ class Delivery:
         return report
 
     def _wait(self) -> str | None:
-        """Why the report was not worth waiting for, if it has not come."""
+        """Wait for the report. Return None once it has come, or else the reason for giving up."""
         is_hurried = self._is_to_server and not self._is_sync
         if self._is_sync:
             patience = _SYNC_PATIENCE_SECONDS
@@ -120,6 +137,7 @@ class Delivery:
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """Whether the process is running, and is not a zombie."""
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
@@ -131,12 +149,12 @@ def dvc_evaluates_next() -> bool:
     if not (dvc and os.environ["DVC_STAGE"] == "train" and "train" in sys.orig_argv):
         return False
     with suppress(OSError, psutil.Error):
-        arguments, stage = dvc.cmdline(), read_stages().get(EVALUATE, {})
-        is_whole = {"repro", "run"} & set(arguments) and not any(
-            argument.rpartition(":")[2] == "train" for argument in arguments
-        )
+        arguments = dvc.cmdline()
+        stage = read_stages().get(EVALUATE, {})
+        runs_pipeline = "repro" in arguments or "run" in arguments
+        targets_train = any(argument.rpartition(":")[2] == "train" for argument in arguments)
         evaluates = "qsweep evaluate" in str(stage.get("cmd")) and not stage.get("frozen")
-        return bool(is_whole) and evaluates
+        return runs_pipeline and not targets_train and evaluates
     return False
 
 
@@ -149,6 +167,7 @@ class _Contact(NamedTuple):
     owner_id: int
 
     def process(self) -> psutil.Process | None:
+        """The sender's process, or None if it has ended."""
         with suppress(psutil.Error):
             process = psutil.Process(self.process_id)
             # The system may have given its id to another process.
@@ -156,6 +175,7 @@ class _Contact(NamedTuple):
         return None
 
     def suits(self, owner_id: int) -> bool:
+        """Whether the sender is alive, has this owner, and has this process's MLflow settings."""
         with suppress(psutil.Error):
             if self.owner_id == owner_id and (process := self.process()):
                 return _settings(process.environ()) == _settings({**_DEFAULTS, **os.environ})
@@ -190,10 +210,14 @@ def _sender_of_this_process() -> _Contact:
 
 
 def _sender_of_pipeline(dvc: psutil.Process) -> _Contact:
-    """Stages find it in a file in the current folder, which DVC's temporary copies do not share."""
+    """The sender that the stages of a DVC pipeline share, which is started if there is none.
+
+    Stages find it in a file in the current folder, which DVC's temporary copies do not share.
+    """
     file = state_folder(Path()) / "sender.json"
     with suppress(OSError, ValueError, TypeError):
-        if (sender := _Contact(*json.loads(file.read_bytes()))).suits(dvc.pid):
+        sender = _Contact(*json.loads(file.read_bytes()))
+        if sender.suits(dvc.pid):
             return sender
     sender = _start_sender(dvc.pid)
     file.touch(0o600)
@@ -202,13 +226,17 @@ def _sender_of_pipeline(dvc: psutil.Process) -> _Contact:
 
 
 def _settings(variables: Mapping[str, str]) -> dict[str, str]:
-    """MLflow's own, which a sender reads only as it starts. Each run names its experiment."""
-    names = filter(re.compile("MLFLOW_(?!EXPERIMENT_)|DATABRICKS_").match, variables)
-    return {name: variables[name] for name in names}
+    """The variables that configure MLflow, which a sender reads only as it starts.
+
+    Those for the experiment are left out, since each run names its own.
+    """
+    pattern = re.compile("MLFLOW_(?!EXPERIMENT_)|DATABRICKS_")
+    return {name: value for name, value in variables.items() if pattern.match(name)}
 
 
 def _start_sender(owner_id: int) -> _Contact:
-    address, key = f"{_ADDRESSES}qsweep-{secrets.token_hex(8)}", secrets.token_hex()
+    address = f"{_ADDRESSES}qsweep-{secrets.token_hex(8)}"
+    key = secrets.token_hex()
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     process = psutil.Popen(
         [sys.executable, "-P", "-m", "qsweep.pipeline.tracking.sender", address, str(owner_id)],
@@ -228,4 +256,4 @@ def _start_sender(owner_id: int) -> _Contact:
         process_id = process.stdout.readline()
     if not process_id:
         raise OSError("the sending process could not start")
-    return _Contact(address, key, int(process_id), owner_id)
+    return _Contact(address=address, key=key, process_id=int(process_id), owner_id=owner_id)

@@ -10,16 +10,25 @@ from qsweep.pipeline.tracking.outbox import digest
 
 
 def open_experiment(client: MlflowClient, name: str, artifact_root: str | None) -> tuple[str, str]:
-    """Its id and its name, which is another if this one's experiment was deleted."""
+    """Find or create an experiment, and return its id and its name.
+
+    The name gets a numeric suffix if the experiment called `name` was deleted.
+
+    Args:
+        artifact_root: Where a new experiment's artifacts go, or None to let the store decide.
+    """
     # MLflow keeps a deleted experiment's name, and restoring it would bring its runs back.
     for free_name in itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2))):
-        found = client.get_experiment_by_name(free_name)
-        if found is None or found.lifecycle_stage == "active":
+        experiment = client.get_experiment_by_name(free_name)
+        if experiment is None or experiment.lifecycle_stage == "active":
             break
-    return found.experiment_id if found else _create(client, free_name, artifact_root), free_name
+    if experiment:
+        return experiment.experiment_id, free_name
+    return _create(client, free_name, artifact_root), free_name
 
 
 def is_active(client: MlflowClient, experiment_id: str) -> bool:
+    """Whether the store has this experiment, and it has not been deleted."""
     try:
         return client.get_experiment(experiment_id).lifecycle_stage == "active"
     except MlflowException as error:
@@ -30,9 +39,11 @@ def is_active(client: MlflowClient, experiment_id: str) -> bool:
 
 def _create(client: MlflowClient, name: str, artifact_root: str | None) -> str:
     # The kind makes the UI open on runs and charts instead of traces.
-    tags, location = {"mlflow.experimentKind": "custom_model_development"}, None
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    location = None
     if artifact_root:
-        tags[ARTIFACT_ROOT_TAG], location = artifact_root, f"{artifact_root}/{digest(name)[:8]}"
+        tags[ARTIFACT_ROOT_TAG] = artifact_root
+        location = f"{artifact_root}/{digest(name)[:8]}"
     try:
         return client.create_experiment(name, location, tags)
     except MlflowException as error:
@@ -43,15 +54,24 @@ def _create(client: MlflowClient, name: str, artifact_root: str | None) -> str:
 
 _PLACE_TAG = "qsweep.colour_number"
 _COLOURS = (
-    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
-    *("#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"),
+    "#1f77b4",
+    "#ff7f0e",
+    "#2ca02c",
+    "#d62728",
+    "#9467bd",
+    "#8c564b",
+    "#e377c2",
+    "#7f7f7f",
+    "#bcbd22",
+    "#17becf",
 )
-"""Matplotlib's. MLflow's charts show the latest ten runs, so ten colours are enough."""
+"""Matplotlib's default colours. MLflow's charts show the latest ten runs, so ten are enough."""
 
 
 def next_colour(client: MlflowClient, experiment_id: str) -> dict[str, str]:
     """The tags of a new top-level run, whose colour differs from those of the runs before it."""
-    query, order = f"tags.`{_PLACE_TAG}` != ''", [f"tags.`{_PLACE_TAG}` DESC"]
+    query = f"tags.`{_PLACE_TAG}` != ''"
+    order = [f"tags.`{_PLACE_TAG}` DESC"]
     latest = client.search_runs([experiment_id], query, max_results=1, order_by=order)
     place = int(latest[0].data.tags[_PLACE_TAG]) + 1 if latest else 0
     return {_PLACE_TAG: f"{place:06}", COLOUR_TAG: _COLOURS[place % len(_COLOURS)]}

@@ -27,7 +27,7 @@ class IqmCurves:
         self._ended: set[int] = set()
         self._diverged_at: list[int] = []
         self._random: Row = {}
-        """What a diverged seed counts as."""
+        """The random policy's scores, which stand in for those of a diverged seed."""
 
     def add(self, seed: int, message: Message) -> list[tuple[int, Row]]:
         """Take in a seed's message, and return each step that is now complete, with its IQMs."""
@@ -43,7 +43,7 @@ class IqmCurves:
         if record.status != "diverged":
             return
         self._diverged_at.append(record.step)
-        # It is played now, between runs, where it cannot touch the state of one.
+        # The random policy is played now, between runs, where it cannot touch the state of one.
         scores = {} if self._task.config.train.is_offline else random_score(self._task)
         evaluations = {f"eval_{name}": score for name, score in scores.items()}
         self._random = scores | evaluations

@@ -14,48 +14,59 @@ MAX_CHANGES_NAMED = 3
 
 
 def params_read(task: Task) -> dict[str, Any]:
-    """By dotted key, the training params that this task's runs read."""
+    """The training params that this task's runs read, by dotted key."""
     return params_in_force(task.config, task.features)
 
 
 def config_tag(config: Config) -> str:
-    """It differs whenever a training param does."""
+    """A short digest of the training params, which tells configs apart in names."""
     return digest(training_params(config))[:4]
 
 
 def run_name(config: Config) -> str:
-    """Such as `3f9a gamma=0.9`: the tag, and how the params differ from the project's other runs.
+    """The name of a config's MLflow run, such as `3f9a gamma=0.9`.
 
-    The tag comes first, because MLflow cuts long names short.
+    It is the config's tag, and how the params differ from those of the project's other runs. The
+    tag comes first, because MLflow cuts long names short.
     """
     if config.tracking.run_name:
         return config.tracking.run_name
     if trial := promoted_from(config):
         return f"{config_tag(config)} {trial}"
-    ours, tried = _compared(config), sorted(remembered(), key=lambda attempt: attempt.date)
-    others = [a.params for a in tried if a.kind == "run" and a.params["env.id"] == config.env.id]
-    if keys := differing_keys([ours, *others]):
+    params = _compared(config)
+    history = sorted(remembered(), key=lambda entry: entry.date)
+    others = [
+        entry.params
+        for entry in history
+        if entry.kind == "run" and entry.params["env.id"] == config.env.id
+    ]
+    words = [config_tag(config)]
+    if keys := differing_keys([params, *others]):
         # What sets it apart from the most runs comes first.
-        keys.sort(key=lambda key: sum(other.get(key) == ours.get(key) for other in others))
-        words, changes = [], [_setting(key, ours.get(key)) for key in keys]
+        keys.sort(key=lambda key: sum(other.get(key) == params.get(key) for other in others))
+        changes = [_setting(key, params.get(key)) for key in keys]
     else:
         preset, changes = _nearest_preset(config)
-        words = [preset]
-    more = len(changes) - MAX_CHANGES_NAMED
-    return " ".join(
-        [config_tag(config), *words, *changes[:MAX_CHANGES_NAMED], *[f"+{more} more"] * (more > 0)]
-    )
+        words.append(preset)
+    words += changes[:MAX_CHANGES_NAMED]
+    if len(changes) > MAX_CHANGES_NAMED:
+        words.append(f"+{len(changes) - MAX_CHANGES_NAMED} more")
+    return " ".join(words)
 
 
 def promoted_from(config: Config) -> str | None:
-    """The latest trial that had these very params. Trial 0 is where a sweep began."""
-    ours = _compared(config)
-    trials = [a for a in remembered() if a.kind == "trial" and a.params == ours]
+    """The name of the latest trial that had these very params, if there is one.
+
+    Trial 0 does not count, since it only repeats the params that its sweep began with.
+    """
+    params = _compared(config)
+    trials = [entry for entry in remembered() if entry.kind == "trial" and entry.params == params]
     proposed = [trial for trial in trials if not trial.name.startswith("trial 0 ")]
     return max(proposed, key=lambda trial: trial.date).name if proposed else None
 
 
 def _compared(config: Config) -> dict[str, Any]:
+    """The params in the form that the history keeps, which leaves out the seeds."""
     return {key: value for key, value in params_in_force(config).items() if key != "train.seeds"}
 
 
@@ -64,6 +75,7 @@ def _setting(key: str, value: Any) -> str:
 
 
 def _nearest_preset(config: Config) -> tuple[str, list[str]]:
+    """The name of the preset (or `defaults`) that is closest to the config, and the changes."""
     bases = {"defaults": with_values(Config(), {"env.id": config.env.id})}
     for preset in preset_summaries():
         if config.env.id in preset_path(preset).read_text(encoding="utf-8"):

@@ -26,7 +26,7 @@ _DIGEST_TAG = "qsweep.policy_sha256"
 
 
 class UnreadablePolicy(Exception):
-    pass
+    """The file that was to be logged as a model is not a qsweep policy."""
 
 
 def create_model(
@@ -35,6 +35,9 @@ def create_model(
     """Enter the run's policy once as a model, with the run's params, and return the model's id.
 
     It has its file's name. It can be given scores at once, and is pending until `upload_model`.
+
+    Args:
+        may_exist: Whether the run may have this model already, so that the store is searched first.
     """
     _read_header(policy)
     with policy.open("rb") as file:
@@ -44,7 +47,8 @@ def create_model(
     if earlier:
         model = earlier[0]
     else:
-        tags, params = {_DIGEST_TAG: digest}, client.get_run(run_id).data.params
+        tags = {_DIGEST_TAG: digest}
+        params = client.get_run(run_id).data.params
         model = client.create_logged_model(experiment_id, policy.stem, run_id, tags, params)
     linked = client.get_run(run_id).outputs.model_outputs if earlier else []
     if all(output.model_id != model.model_id for output in linked):
@@ -60,7 +64,8 @@ def upload_model(client: MlflowClient, run_id: str, model_id: str, policy: Path)
     # MLflow would copy in a uv project's pyproject.toml and uv.lock, with any token in them.
     os.environ["MLFLOW_UV_AUTO_DETECT"] = "false"
     with TemporaryDirectory(dir=policy.parent) as folder:
-        code, saved = [], Path(folder, "model")
+        saved = Path(folder, "model")
+        code = []
         if has_own_torso and client.list_artifacts(run_id, CODE_FOLDER):
             code = sorted(Path(client.download_artifacts(run_id, CODE_FOLDER, folder)).iterdir())
         mlflow.pyfunc.save_model(
@@ -85,13 +90,14 @@ def _read_header(policy: Path) -> tuple[ModelSignature, bool]:
     except (SafetensorError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UnreadablePolicy(f"it is not a qsweep policy file ({error}).") from error
     # Without a name, a lone input may also be a table with a column for each value.
-    inputs = _schema(
-        signature.inputs, is_named=len(signature.inputs) > 1 or signature.space["kind"] == "Dict"
-    )
-    outputs = _schema(
-        [*signature.actions, signature.q_values, *filter(None, [signature.memory])], is_named=True
-    )
-    return ModelSignature(inputs, outputs), ":" in description["model"]["torso"]
+    has_named_inputs = len(signature.inputs) > 1 or signature.space["kind"] == "Dict"
+    inputs = _schema(signature.inputs, is_named=has_named_inputs)
+    output_arrays = [*signature.actions, signature.q_values]
+    if signature.memory:
+        output_arrays.append(signature.memory)
+    outputs = _schema(output_arrays, is_named=True)
+    has_own_torso = ":" in description["model"]["torso"]
+    return ModelSignature(inputs, outputs), has_own_torso
 
 
 def _schema(arrays: list[Array], is_named: bool) -> Schema:

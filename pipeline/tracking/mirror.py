@@ -37,10 +37,13 @@ _METRICS_PER_CALL = 1000
 _MAX_PARAM_LENGTH = 6000
 
 Refused = Iterator[tuple[Event, Exception]]
+"""The events that the store has refused, each with its error."""
 
 
 @dataclass
 class _StoredRun:
+    """What the mirror remembers of a run in the store, so that it need not ask again."""
+
     id: str
     experiment_id: str
     start_time: int
@@ -53,11 +56,18 @@ class _StoredRun:
 
 
 class Mirror:
-    """It sends all but the content of files. `note_progress` is called after each answer."""
+    """Sends events to the store. It leaves the content of files to the `Uploader`.
+
+    Args:
+        root: The project's folder.
+        note_progress: Called after each answer from the store, with 0 for the bytes to upload.
+    """
 
     def __init__(self, root: Path, report: Report, note_progress: Callable[[int], None]) -> None:
         self._client = MlflowClient(client_uri(root))
-        self._root, self._report, self._note_progress = root, report, note_progress
+        self._root = root
+        self._report = report
+        self._note_progress = note_progress
         self._experiment_ids: dict[str, str] = {}
         self._active_ids: set[str] = set()
         self._runs: dict[str, _StoredRun] = {}
@@ -70,19 +80,21 @@ class Mirror:
         self._runs.clear()
 
     def deliver(self, journal: Journal, events: Iterable[Event]) -> None:
+        """Send some of a journal's events, and set aside those that the store refuses."""
         by_run = defaultdict(list)
         for event in events:
             by_run[event.run].append(event)
-        for key, its_events in by_run.items():
+        for key, run_events in by_run.items():
             if (description := journal.description(key)) is None:
                 continue
-            if next(self._update(journal, description, its_events), None):
-                # A first refusal may only mean that someone has deleted the run meanwhile.
+            if next(self._update(journal, description, run_events), None):
+                # The first error may only mean that someone has deleted the run meanwhile.
                 self.forget()
-                for event, error in self._update(journal, description, its_events):
+                for event, error in self._update(journal, description, run_events):
                     self._refused.add(journal, event, error)
 
     def close(self) -> None:
+        """Close the journal of refused events."""
         self._refused.close()
 
     def _update(
@@ -95,19 +107,24 @@ class Mirror:
         except Exception as error:
             # These two say that the address or the credentials are wrong, and not the record.
             is_shut_out = status_of(error) in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
-            if not is_refusal(error) or (
-                is_shut_out and not (self._experiment_ids or self._active_ids)
-            ):
+            has_reached_store = bool(self._experiment_ids or self._active_ids)
+            if not is_refusal(error) or (is_shut_out and not has_reached_store):
                 raise
             yield from [(event, error) for event in events]
             return
-        tags, ending = {}, None
+        tags = {}
+        ending = None
+        is_opened = False
         for event in events:
-            if event.kind in ("open", "tags"):
-                tags.update(description["tags"] if event.kind == "open" else event.content)
-            if event.kind in ("open", "finish"):
-                ending = event if event.kind == "finish" else None
-        if not run.is_running and not ending and any(event.kind == "open" for event in events):
+            if event.kind == "open":
+                tags.update(description["tags"])
+                is_opened = True
+                ending = None
+            elif event.kind == "tags":
+                tags.update(event.content)
+            elif event.kind == "finish":
+                ending = event
+        if is_opened and not ending and not run.is_running:
             self._client.update_run(run.id, "RUNNING")
             run.is_running = True
         yield from self._log_labels(run, first, description["params"], tags)
@@ -115,13 +132,14 @@ class Mirror:
         # A model carries its run's final scores, so it must be there before them.
         finals = [event for event in metrics if any(map(_is_final, event.content[1]))]
         yield from self._log_metrics(run, [event for event in metrics if event not in finals])
-        for event in (event for event in events if event.kind in ("artifact", "model")):
-            yield from refused_among(
-                [event], lambda files: self._leave_to_upload(run, journal, *files)
-            )
+        for event in events:
+            if event.kind in ("artifact", "model"):
+                yield from refused_among(
+                    [event], lambda batch: self._leave_to_upload(run, journal, batch[0])
+                )
         yield from self._log_metrics(run, finals)
         if ending:
-            yield from refused_among([ending], lambda files: self._end(run, *files))
+            yield from refused_among([ending], lambda batch: self._end(run, batch[0]))
 
     def _find_or_create(
         self, journal: Journal, key: str, description: dict[str, Any], milliseconds: int
@@ -132,16 +150,19 @@ class Mirror:
             description["experiment"]
         )
         query = f"tags.`{_KEY_TAG}` = '{key}'"
-        found = self._client.search_runs([experiment_id], query, max_results=1)
+        matches = self._client.search_runs([experiment_id], query, max_results=1)
         tags = {_KEY_TAG: key, _USER_TAG: DefaultRunContext().tags()[_USER_TAG]}
-        if (parent_key := description["parent"]) and (parent := journal.description(parent_key)):
-            above = self._find_or_create(journal, parent_key, parent, milliseconds)
-            tags[_PARENT_TAG] = above.id
-            tags |= {tag: value for tag, value in above.tags.items() if tag == COLOUR_TAG}
-        elif not found:
+        parent_key = description["parent"]
+        parent_description = journal.description(parent_key) if parent_key else None
+        if parent_description:
+            parent = self._find_or_create(journal, parent_key, parent_description, milliseconds)
+            tags[_PARENT_TAG] = parent.id
+            if COLOUR_TAG in parent.tags:
+                tags[COLOUR_TAG] = parent.tags[COLOUR_TAG]
+        elif not matches:
             tags |= next_colour(self._client, experiment_id)
-        if found:
-            stored = found[0]
+        if matches:
+            stored = matches[0]
         else:
             stored = self._client.create_run(experiment_id, milliseconds, tags, description["name"])
         if stored.data.tags.get(_PARENT_TAG) != tags.get(_PARENT_TAG) and _PARENT_TAG in tags:
@@ -153,7 +174,7 @@ class Mirror:
             id=stored.info.run_id,
             experiment_id=experiment_id,
             start_time=stored.info.start_time,
-            may_have_model=bool(found),
+            may_have_model=bool(matches),
             is_running=stored.info.status == "RUNNING",
             param_names=set(stored.data.params),
             tags=dict(stored.data.tags),
@@ -177,29 +198,34 @@ class Mirror:
 
     def _experiment_id(self, name: str) -> str:
         if name not in self._experiment_ids:
-            found, free_name = open_experiment(self._client, name, artifact_root(self._root))
+            experiment_id, free_name = open_experiment(
+                self._client, name, artifact_root(self._root)
+            )
             if free_name != name:
                 self._report.warn(
                     f"The MLflow experiment {name} was deleted, so runs go to {free_name}."
                 )
-            self._experiment_ids[name] = found
+            self._experiment_ids[name] = experiment_id
             self._note_progress(0)
         return self._experiment_ids[name]
 
     def _log_batch(self, run: _StoredRun, rows: Sequence[Any]) -> None:
-        by_kind = ([row for row in rows if type(row) is kind] for kind in (Metric, Param, RunTag))
-        self._client.log_batch(run.id, *by_kind, synchronous=True)
+        metrics = [row for row in rows if type(row) is Metric]
+        params = [row for row in rows if type(row) is Param]
+        tags = [row for row in rows if type(row) is RunTag]
+        self._client.log_batch(run.id, metrics, params, tags, synchronous=True)
         self._note_progress(0)
 
     def _log_labels(
         self, run: _StoredRun, event: Event, params: dict[str, str], tags: dict[str, str]
     ) -> Refused:
+        """Send the params and tags that the run does not have yet."""
         params = {_allowed(name): value[:_MAX_PARAM_LENGTH] for name, value in params.items()}
         tags = {_allowed(name): value for name, value in tags.items()}
         if NOTE_TAG in tags:
             address = f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts"
             tags[NOTE_TAG] = tags[NOTE_TAG].replace(OWN_ARTIFACTS, address, 1)
-        new = [Param(*item) for item in params.items() if item[0] not in run.param_names]
+        new = [Param(name, value) for name, value in params.items() if name not in run.param_names]
         new += [RunTag(*item) for item in tags.items() if item not in run.tags.items()]
         for label, error in refused_among(new, lambda rows: self._log_batch(run, rows)):
             # Any event of a run brings the params of its description with it.
@@ -209,6 +235,7 @@ class Mirror:
         run.tags.update(tags)
 
     def _log_metrics(self, run: _StoredRun, events: list[Event]) -> Refused:
+        """Send the first value of each metric at each step, unless the store has one already."""
         firsts: dict[tuple[str, int], Metric] = {}
         for event in events:
             step, values = event.content
@@ -216,7 +243,8 @@ class Mirror:
                 model = run.model_id if _is_final(name) else None
                 point = Metric(_allowed(name), value, event.milliseconds, step, model_id=model)
                 firsts.setdefault((point.key, step), point)
-        for name in {key for key, step in firsts if step <= run.last_steps.get(key, -math.inf)}:
+        maybe_stored = {key for key, step in firsts if step <= run.last_steps.get(key, -math.inf)}
+        for name in maybe_stored:
             for stored in self._client.get_metric_history(run.id, name):
                 firsts.pop((name, stored.step), None)
             self._note_progress(0)
@@ -231,9 +259,13 @@ class Mirror:
         for start in range(0, len(points), _METRICS_PER_CALL):
             for point, error in refused_among(points[start : start + _METRICS_PER_CALL], send):
                 content = [point.step, {point.key: point.value}]
-                yield Event(events[0].run, "metrics", point.timestamp, content), error
+                refused = Event(
+                    run=events[0].run, kind="metrics", milliseconds=point.timestamp, content=content
+                )
+                yield refused, error
 
     def _leave_to_upload(self, run: _StoredRun, journal: Journal, event: Event) -> None:
+        """Queue an event's file for the `Uploader`. A policy is first entered as a model."""
         file = journal.folder / event.content["file"]
         if not file.exists():
             return
@@ -262,7 +294,10 @@ class Mirror:
 
 @contextmanager
 def closing_databases() -> Iterator[None]:
-    """MLflow would keep a SQLite file open, and go on writing to it after it has been deleted."""
+    """Close, at the end of the block, every database that was connected to in it.
+
+    MLflow would keep a SQLite file open, and go on writing to it after it has been deleted.
+    """
     engines: set[sqlalchemy.Engine] = set()
 
     def note(connection: sqlalchemy.Connection) -> None:
@@ -282,5 +317,5 @@ def _is_final(metric: str) -> bool:
 
 
 def _allowed(name: str) -> str:
-    """MLflow takes no other character in a name."""
+    """The name as MLflow takes it: cut short, and with `_` for each character that it forbids."""
     return re.sub(r"[^\w\-./ ]", "_", name)[:250]

@@ -42,6 +42,11 @@ _SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
 
 
 class Event(NamedTuple):
+    """One line of a journal.
+
+    Its kind is `open`, `tags`, `metrics`, `artifact`, `model` or `finish`.
+    """
+
     run: str
     kind: str
     milliseconds: int
@@ -57,15 +62,18 @@ class Upload(NamedTuple):
 
     @property
     def destination(self) -> str:
+        """The file's path among its run's artifacts."""
         content = self.event.content
         return f"{content['folder']}/{Path(content['file']).name}".lstrip("/")
 
 
 def digest(text: str) -> str:
+    """A hash of the text that can serve as a file's name."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def now_milliseconds() -> int:
+    """The present time as MLflow counts it, in milliseconds since the epoch."""
     return time.time_ns() // 1_000_000
 
 
@@ -80,6 +88,7 @@ class Outbox:
 
     @classmethod
     def of_current_store(cls, root: Path) -> "Outbox":
+        """The outbox of the project at `root` for the store that MLflow's variables now name."""
         folder = state_folder(root) / _VERSIONED_NAME / digest(store_address())
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "address").write_text(store_address(), encoding="utf-8")
@@ -97,11 +106,12 @@ class Outbox:
         return 0
 
     def note_answer(self, bytes_to_upload: int) -> None:
+        """Record that the store has just answered, and allow time for the upload that follows."""
         busy_until = time.time() + bytes_to_upload / _SLOWEST_UPLOAD_BYTES_PER_SECOND
         os.utime(self._progress, (busy_until, busy_until))
 
     def take_turn(self, sender: str) -> bool:
-        """Whether another has delivered since this sender last did."""
+        """Record this sender as the latest, and return whether that was another one before."""
         if self._progress.exists() and self._progress.read_text() == sender:
             return False
         # Taking a turn is no answer, or senders would prolong each other's waits.
@@ -111,6 +121,7 @@ class Outbox:
         return True
 
     def still_to_send(self) -> str:
+        """A sentence that counts the records and the files that wait."""
         waiting: Counter[str] = Counter()
         with suppress(OSError):
             waiting = sum((journal.waiting() for journal in self.journals()), waiting)
@@ -118,22 +129,26 @@ class Outbox:
         return f"Still to send: records {waiting.total() - files:,}, files {files:,}."
 
     def of_other_stores(self) -> list["Outbox"]:
+        """The project's outboxes for all other stores."""
         folders = sorted(path.parent for path in self.folder.parent.glob("*/address"))
         return [Outbox(folder) for folder in folders if folder != self.folder]
 
     def refused(self) -> "Outbox":
+        """The outbox that keeps the events that this store has refused."""
         folder = self.folder.parents[1] / _REFUSED_NAME / self.folder.name
         folder.mkdir(parents=True, exist_ok=True)
         return Outbox(folder)
 
     def journals(self) -> list["Journal"]:
-        """Oldest first."""
+        """All the journals, oldest first."""
         return [Journal(path) for path in sorted(self.folder.iterdir()) if path.is_dir()]
 
     def ended_journals(self) -> list["Journal"]:
+        """The journals that no process writes to any more."""
         return [journal for journal in self.journals() if not journal.has_writer()]
 
     def take_over(self, other: "Outbox") -> None:
+        """Move the ended journals of another outbox into this one."""
         with other.delivery_lock, other.upload_lock:
             for journal in other.ended_journals():
                 journal.folder.rename(self.folder / journal.folder.name)
@@ -148,6 +163,7 @@ class Journal:
         self.lock_path = folder.with_suffix(".lock")
 
     def has_writer(self) -> bool:
+        """Whether a living process still holds the journal open."""
         try:
             with FileLock(self.lock_path, blocking=False):
                 return False
@@ -155,13 +171,15 @@ class Journal:
             return True
 
     def runs(self) -> set[str]:
+        """The keys of the runs that the journal describes."""
         return {path.stem for path in self.folder.glob("*.json")}
 
     def open_runs(self) -> set[str]:
+        """The keys of the runs that have been opened and not finished."""
         return {path.stem for path in self.folder.glob("*.open")}
 
     def description(self, run: str) -> dict[str, Any] | None:
-        """None where a full disk or a power cut kept it from being written."""
+        """What is needed to create the run, or None if a full disk or a power cut has lost that."""
         try:
             return json.loads((self.folder / f"{run}.json").read_bytes())
         except (FileNotFoundError, ValueError):
@@ -191,20 +209,22 @@ class Journal:
         write_text(self._note_of(upload.event), json.dumps(upload))
 
     def uploads(self) -> list[Upload]:
-        """Oldest first."""
-        found = {}
+        """The files that wait to be uploaded, oldest first."""
+        by_number = {}
         for note in self.folder.glob("files/[0-9]*.json"):
             with suppress(FileNotFoundError):  # It has just been uploaded.
                 event, *ids = json.loads(note.read_bytes())
-                found[int(note.stem)] = Upload(Event(*event), *ids)
-        return [found[number] for number in sorted(found)]
+                by_number[int(note.stem)] = Upload(Event(*event), *ids)
+        return [by_number[number] for number in sorted(by_number)]
 
     def finish_upload(self, upload: Upload) -> None:
+        """Delete the copy of a file that no longer waits, and its note."""
         note = self._note_of(upload.event)
         shutil.rmtree(note.with_suffix(""), ignore_errors=True)
         note.unlink(missing_ok=True)
 
     def _note_of(self, event: Event) -> Path:
+        """The path of the note whose presence says that the event's file waits to be uploaded."""
         return (self.folder / event.content["file"]).parent.with_suffix(".json")
 
     def waiting(self) -> Counter[str]:
@@ -222,13 +242,17 @@ class Journal:
             path.unlink()
 
     def remove_if_sent(self) -> None:
+        """Delete the journal if it has ended and nothing in it waits."""
         is_open = any(self.folder.glob("*.jsonl")) or self.open_runs() or self.has_writer()
         if not (is_open or self.uploads()):
             shutil.rmtree(self.folder)
             self.lock_path.unlink(missing_ok=True)
 
     def _delivered_bytes(self, segment: Path) -> int:
-        """A lost cursor costs time only, as delivering twice is harmless."""
+        """How far a segment has been delivered.
+
+        A lost cursor costs time only, as delivering twice is harmless.
+        """
         try:
             return json.loads((self.folder / "cursor").read_bytes()).get(segment.name, 0)
         except (FileNotFoundError, ValueError):
@@ -242,7 +266,10 @@ def _parse(lines: bytes) -> Iterator[Event]:
 
 
 class JournalWriter:
-    """Appends without a buffer, so that a killed process loses nothing that it logged."""
+    """The writer of a new journal in an outbox.
+
+    It appends without a buffer, so that a killed process loses nothing that it logged.
+    """
 
     def __init__(self, outbox: Outbox) -> None:
         self.folder = outbox.folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
@@ -255,6 +282,7 @@ class JournalWriter:
         self._copies = 0
 
     def open_run(self, run: str, description: dict[str, Any]) -> None:
+        """Store what is needed to create the run, and mark the run as open."""
         partial = self.folder / "description.partial"
         partial.write_text(json.dumps(description))
         partial.replace(self.folder / f"{run}.json")
@@ -272,10 +300,18 @@ class JournalWriter:
             self.append(event.run, event.kind, event.content)
 
     def finish_run(self, run: str, status: str) -> None:
+        """Log the run's end with one of MLflow's statuses, and mark it as no longer open."""
         self.append(run, "finish", status)
         (self.folder / f"{run}.open").unlink(missing_ok=True)
 
     def append_file(self, run: str, kind: str, source: Path | bytes, destination: str) -> None:
+        """Copy a file into the journal, and append the event that names it.
+
+        Args:
+            kind: `artifact` or `model`.
+            source: The file, or its content.
+            destination: Its relative path among the run's artifacts.
+        """
         if {"", ".", ".."} & set(destination.split("/")):
             raise OSError(f"{destination!r} is not a plain relative path")
         self._copies += 1
@@ -294,6 +330,7 @@ class JournalWriter:
         self.append(run, kind, {"file": relative, "folder": folder})
 
     def append(self, run: str, kind: str, content: Any) -> None:
+        """Append an event with the present time. Its content must be JSON-serialisable."""
         line = json.dumps(Event(run, kind, now_milliseconds(), content)).encode() + b"\n"
         if self._segment is None:
             self._segments += 1
@@ -307,14 +344,17 @@ class JournalWriter:
             self._end_segment()
 
     def flush(self) -> None:
+        """Force the present segment onto the disk."""
         if self._segment is not None:
             os.fsync(self._segment.fileno())
 
     def close(self) -> None:
+        """End the journal, which any sender may then deliver and remove."""
         self._lock.release()
         self._end_segment()
 
     def _end_segment(self) -> None:
-        segment, self._segment = self._segment, None
+        segment = self._segment
+        self._segment = None
         if segment is not None:
             segment.close()

@@ -14,6 +14,8 @@ import qsweep
 
 
 class PolicyModel(PythonModel):
+    """A qsweep policy behind MLflow's `pyfunc` interface."""
+
     def load_context(self, context: Any) -> None:
         path = context.artifacts["policy"]
         with safe_open(path, framework="numpy") as file:

@@ -21,7 +21,7 @@ from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
 from qsweep.pipeline.training.job import CurveRow, Job, Message
 
 RETURN_CHARTS = {"eval_return": "Returns/evaluation", "return": "Returns/training"}
-"""MLflow puts the charts of names with a slash first, so these columns are also logged as those."""
+"""A second name to log each of these columns under, as MLflow shows names with a slash first."""
 
 
 class Recorder:
@@ -65,7 +65,7 @@ class Recorder:
         """The time that its seeds have trained for."""
         self._seed_runs: dict[int, MlflowRun] = {}
         self._latest_rows: dict[int, tuple[int, float]] = {}
-        """By seed, the step of the latest new row and the time at which it came."""
+        """The step of each seed's latest new row, and the time at which that row came."""
 
     def seed_run(self, seed: int) -> MlflowRun:
         """The child run of a seed, which starts when it is first needed."""
@@ -99,9 +99,9 @@ class Recorder:
         metrics = metrics_of(message.row)
         if message.is_new:
             now = time.perf_counter()
-            earlier_step, then = self._latest_rows.get(seed, (step, now))
+            earlier_step, earlier_time = self._latest_rows.get(seed, (step, now))
             if step > earlier_step:
-                metrics["steps_per_second"] = (step - earlier_step) / (now - then)
+                metrics["steps_per_second"] = (step - earlier_step) / (now - earlier_time)
             self._latest_rows[seed] = step, now
         run.metrics(step, self._with_charts(metrics))
         if message.policy:
@@ -155,8 +155,10 @@ class Recorder:
 
 def _model_name(config: Config, seed: int) -> str:
     """The name of a seed's model, in which MLflow takes no dots, slashes or quotes."""
-    words = (config.env.id.rpartition(":")[2], config.tracking.run_name or config_tag(config))
-    return re.sub(r"[^\w-]+", "-", "-".join(words), flags=re.ASCII)[:150] + f"-seed-{seed}"
+    env_name = config.env.id.rpartition(":")[2]
+    config_name = config.tracking.run_name or config_tag(config)
+    stem = re.sub(r"[^\w-]+", "-", f"{env_name}-{config_name}", flags=re.ASCII)[:150]
+    return f"{stem}-seed-{seed}"
 
 
 def _torso_modules(task: Task) -> dict[str, Path]:

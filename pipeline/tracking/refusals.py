@@ -15,16 +15,20 @@ Item = TypeVar("Item")
 
 REFUSED = "MLflow refused a record"
 PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+"""The client errors that may pass, so that the same record is worth sending again."""
 
 
 def status_of(error: Exception) -> int | None:
-    """MLflow's client reports an HTTP status in one of three ways, by who answered."""
+    """The HTTP status of an error, if it has one.
+
+    MLflow's client reports it in one of three ways, depending on who answered.
+    """
     if (response := getattr(error, "response", None)) is not None:
         return response.status_code
     if not isinstance(error, MlflowException):
         return None
-    if found := re.search(r"failed with error code (\d+)", error.message):
-        return int(found[1])
+    if match := re.search(r"failed with error code (\d+)", error.message):
+        return int(match[1])
     if isinstance(error, RestException):
         # The error holds only the JSON body, in which a gateway need not repeat its status.
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -34,6 +38,7 @@ def status_of(error: Exception) -> int | None:
 
 
 def is_refusal(error: Exception) -> bool:
+    """Whether the error says that the store will not take this record, however often it is sent."""
     status = status_of(error) or 0
     return 400 <= status < 500 and status not in PASSING
 
@@ -51,18 +56,21 @@ def refused_among(
         if len(items) == 1:
             yield items[0], error
         else:
-            yield from refused_among(items[: len(items) // 2], send)
-            yield from refused_among(items[len(items) // 2 :], send)
+            middle = len(items) // 2
+            yield from refused_among(items[:middle], send)
+            yield from refused_among(items[middle:], send)
 
 
 class RefusedEvents:
     """The events that the store has refused, which are kept for `qsweep sync --refused`."""
 
     def __init__(self, outbox: Outbox, report: Report) -> None:
-        self._outbox, self._report = outbox, report
+        self._outbox = outbox
+        self._report = report
         self._writer: JournalWriter | None = None
 
     def add(self, journal: Journal, event: Event, error: Exception) -> None:
+        """Set aside a copy of the journal's event, and warn of the first such error."""
         if self._writer is None:
             self._writer = JournalWriter(self._outbox.refused())
         # Records and files are sent apart, and one warning is enough for both.
@@ -74,5 +82,6 @@ class RefusedEvents:
         self._writer.adopt(journal, event)
 
     def close(self) -> None:
+        """End the journal of refused events, if one was begun."""
         if self._writer:
             self._writer.close()

@@ -22,13 +22,21 @@ logger = logging.getLogger("qsweep")
 
 @dataclass
 class RunLink:
+    """The key of a training's MLflow run, by which later stages add to that run."""
+
     key: str
     evaluations: int = 0
-    """MLflow keeps a metric's first value at a step, so each new evaluation takes the next."""
+    """How many evaluations have been logged.
+
+    MLflow keeps a metric's first value at a step, so each new evaluation takes the next step.
+    """
 
     @classmethod
     def of(cls, outputs: Outputs) -> Self:
-        """After a pull or a run-cache hit there is no such run, and this key starts one."""
+        """The saved link of these outputs, or else a new one.
+
+        After a pull or a run-cache hit there is no such run, and the new key starts one.
+        """
         try:
             stored = json.loads(_path(outputs).read_bytes())
             return cls(stored["key"], stored["evaluations"])
@@ -36,6 +44,7 @@ class RunLink:
             return cls(_identity(outputs))
 
     def save(self, outputs: Outputs) -> None:
+        """Keep the link for later stages. A failure to do so is only a warning."""
         try:
             write_json(_path(outputs), asdict(self))
         except (OSError, QsweepError) as error:
@@ -66,8 +75,13 @@ def reopened(
 
 
 def _identity(outputs: Outputs) -> str:
-    """Other conditions, or a policy that someone has replaced, do not belong in training's run."""
-    identity, digests = digest(outputs.summary.read_bytes()), policy_digests(outputs)
+    """A digest of the training, under which its link is saved.
+
+    Other conditions, or a policy that someone has replaced, change it: their scores do not belong
+    in training's run.
+    """
+    identity = digest(outputs.summary.read_bytes())
+    digests = policy_digests(outputs)
     others = [outputs.tag, *(digests[seed] for seed in replaced_policies(outputs))]
     return digest([identity, others]) if any(others) else identity
 

@@ -30,18 +30,28 @@ if TYPE_CHECKING:
     from qsweep.pipeline.tracking.mirror import Mirror
     from qsweep.pipeline.tracking.uploads import Uploader
 
-_INTERVAL_SECONDS, _WATCH_SECONDS, _ORPHAN_SECONDS = 8, 0.2, 20
+_INTERVAL_SECONDS = 8
+"""The pause between two rounds of delivery while a journal grows."""
+_WATCH_SECONDS = 0.2
+"""How often the sender checks that its owner is alive."""
+_ORPHAN_SECONDS = 20
+"""How long deliveries may go on after the owner has ended."""
 
 
 class Sender:
+    """The server in the sending process, which attends to each `Delivery` in its own thread."""
+
     def __init__(self, listener: Listener, owner: psutil.Process) -> None:
-        self._listener, self._owner = listener, owner
+        self._listener = listener
+        self._owner = owner
         self._attending: list[threading.Thread] = []
-        self._has_mlflow, self._turn = threading.Event(), threading.Lock()
+        self._has_mlflow = threading.Event()
+        self._turn = threading.Lock()
         self._unread_warnings: list[str] = []
-        """Those of a stage that did not wait for its report, which the next one shows."""
+        """The warnings of a stage that did not wait for its report, which the next one shows."""
 
     def serve(self) -> None:
+        """Import MLflow, and attend to connections until the owner has ended."""
         threading.Thread(target=self._accept, daemon=True).start()
         # Collecting garbage among MLflow's modules costs much and frees nothing.
         gc.disable()
@@ -86,6 +96,7 @@ class Sender:
                 self._unread_warnings = []
 
     def _is_last_call(self, connection: Connection) -> bool:
+        """Wait briefly, and return whether the journal is complete or its writer has gone."""
         with suppress(OSError, EOFError):
             if not connection.poll(_WATCH_SECONDS):
                 # A forked child of a killed owner may keep the connection open.
@@ -99,7 +110,8 @@ class Rounds:
 
     def __init__(self, root: Path, own_journal: str) -> None:
         self.report = Report()
-        self._root, self._own_journal = root, own_journal
+        self._root = root
+        self._own_journal = own_journal
         self._outbox = Outbox.of_current_store(root)
         self._name = uuid.uuid4().hex
         self._mirror: Mirror | None = None
@@ -125,8 +137,11 @@ class Rounds:
             self.report.failure = None
         except Exception as error:
             self.report.failure = _summary(error)
-        for part in filter(None, [self._mirror, self._uploader]) if is_last else ():
-            part.close()
+        if is_last:
+            if self._mirror:
+                self._mirror.close()
+            if self._uploader:
+                self._uploader.close()
 
     def _deliver_events(self, is_last: bool) -> None:
         from qsweep.pipeline.tracking.mirror import Mirror
@@ -141,7 +156,10 @@ class Rounds:
             self._deliver_journals(mirror, is_last)
 
     def _upload(self, is_last: bool) -> None:
-        """Until the last round, a server gets files in the background, since one may hang."""
+        """Upload the waiting files.
+
+        Until the last round, a server gets them in the background, since an upload may hang.
+        """
         from qsweep.pipeline.tracking.uploads import Uploader
 
         if self._mirror is None:
@@ -150,7 +168,9 @@ class Rounds:
         self._uploader = uploader
         if is_server() and not is_last:
             if not (self._uploading and self._uploading.is_alive()):
-                self._uploading = threading.Thread(target=_try, args=[uploader], daemon=True)
+                self._uploading = threading.Thread(
+                    target=_upload_quietly, args=[uploader], daemon=True
+                )
                 self._uploading.start()
             return
         try:
@@ -166,7 +186,8 @@ class Rounds:
         failure = None
         for journal in self._outbox.journals():
             is_own = journal.folder.name == self._own_journal
-            # Its own too, or that would be marked as killed after a quick resume had finished.
+            # The last round ends its own journal even if that is still locked. Left for later,
+            # its runs would be marked as killed after a quick resume had finished them.
             has_ended = (is_own and is_last) or not journal.has_writer()
             if not (is_own or has_ended):
                 continue
@@ -186,29 +207,40 @@ class Rounds:
             raise failure
 
     def _end(self, mirror: "Mirror", journal: Journal) -> None:
+        """Mark the runs that an ended journal left open as killed, unless a live one has them."""
         abandoned = journal.open_runs()
-        for other in self._outbox.journals() if abandoned else []:
-            if other.folder != journal.folder and other.has_writer():
-                abandoned -= other.open_runs()
+        if abandoned:
+            for other in self._outbox.journals():
+                if other.folder != journal.folder and other.has_writer():
+                    abandoned -= other.open_runs()
         now = now_milliseconds()
-        mirror.deliver(journal, [Event(run, "finish", now, "KILLED") for run in abandoned])
+        endings = [
+            Event(run=run, kind="finish", milliseconds=now, content="KILLED") for run in abandoned
+        ]
+        mirror.deliver(journal, endings)
         journal.discard_events()
 
 
-def _try(uploader: "Uploader") -> None:
+def _upload_quietly(uploader: "Uploader") -> None:
     with suppress(Exception):  # The last round tries again, and reports it.
         uploader.upload_all()
 
 
 def _summary(error: BaseException) -> str:
-    """The innermost cause is the readable one: "Connection refused", "file is not a database"."""
+    """The first line of the error's innermost cause.
+
+    That is the readable one, such as "Connection refused" or "file is not a database".
+    """
     while (cause := error.__cause__ or error.__context__) and str(cause):
         error = cause
     return without_credentials(str(error) or type(error).__name__).splitlines()[0][:200]
 
 
 def main() -> None:
-    address, owner_id, key = sys.argv[1], int(sys.argv[2]), input()
+    """Run the sender. Its address and owner's id are arguments, and its key comes on stdin."""
+    address = sys.argv[1]
+    owner_id = int(sys.argv[2])
+    key = input()
     try:
         with Listener(address, authkey=key.encode()) as listener:
             sender = Sender(listener, psutil.Process(owner_id))

@@ -12,13 +12,21 @@ from qsweep.pipeline.tracking.outbox import Outbox
 
 
 def sync(redirect: bool, refused: bool, say: Callable[[str], None]) -> None:
+    """Send the current store what waits for it, and raise if anything is left.
+
+    Args:
+        redirect: Whether to also send what was logged for other stores.
+        refused: Whether to also offer again what the store has refused.
+        say: Shows a line to the user.
+    """
     root = project_root()
     try:
         if (store := local_store(root)) and store.database.exists():
             store.prepare()
         outbox = Outbox.of_current_store(root)
-        for other in outbox.of_other_stores() if redirect else []:
-            outbox.take_over(other)
+        if redirect:
+            for other in outbox.of_other_stores():
+                outbox.take_over(other)
         if refused:
             outbox.take_over(outbox.refused())
         elsewhere = [other.address for other in outbox.of_other_stores() if other.ended_journals()]

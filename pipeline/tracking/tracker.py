@@ -33,10 +33,13 @@ class Tracker:
     """Records runs in one MLflow experiment. A failure to record is a warning, never an error.
 
     Only the end of the block waits for MLflow.
+
+    Args:
+        experiment: The experiment's name.
+        experiment_id: The id of an experiment to use instead, if the store has it.
     """
 
     def __init__(self, experiment: str, enabled: bool = True, experiment_id: str = "") -> None:
-        """The experiment's name is used unless the store has one with the `experiment_id`."""
         self._experiment = experiment
         self._experiment_ids = {store_address(): experiment_id} if experiment_id else {}
         self.is_enabled = enabled
@@ -70,7 +73,9 @@ class Tracker:
         for run in reversed(list(self._open_runs.values())):
             run.finish(status)
         self._write(JournalWriter.close)
-        delivery, self._delivery, self._journal = self._delivery, None, None
+        delivery = self._delivery
+        self._delivery = None
+        self._journal = None
         if delivery is None:
             return
         if not (self._waits or error):
@@ -82,7 +87,9 @@ class Tracker:
         if report.failure:
             logger.warning(
                 "MLflow at %s did not get everything (%s). %s `qsweep sync` sends them.",
-                *(store_address(), report.failure, delivery.outbox.still_to_send()),
+                store_address(),
+                report.failure,
+                delivery.outbox.still_to_send(),
             )
 
     def run(
@@ -109,7 +116,10 @@ class Tracker:
         return run
 
     def leave_to_next_stage(self) -> None:
-        """A server is always waited for, since nobody might be left to hear that it failed."""
+        """Skip the wait for MLflow at the end of the block, if DVC's next stage will wait instead.
+
+        A server is always waited for, since nobody might be left to hear that it failed.
+        """
         if self._delivery and local_store(project_root()) and dvc_evaluates_next():
             self._waits = False
 
@@ -118,6 +128,7 @@ class Tracker:
         self._write(JournalWriter.flush)
 
     def _write(self, action: Callable[..., None], *arguments: Any) -> None:
+        """Call a method of the journal, if there is one. A disk error becomes a warning."""
         if self._journal is not None:
             try:
                 action(self._journal, *arguments)
@@ -131,9 +142,13 @@ class Tracker:
 
 
 def tracker_in(chosen: str | None, default: str, enabled: bool) -> Tracker:
-    """A tracker for the experiment that the params have `chosen`, or else MLflow's variables.
+    """A tracker for the experiment that the params name, or else MLflow's variables.
 
     `mlflow.set_experiment` sets MLFLOW_EXPERIMENT_ID, which therefore comes before the name.
+
+    Args:
+        chosen: The value of `tracking.experiment`.
+        default: The experiment's name if neither the params nor the variables give one.
     """
     if chosen:
         return Tracker(chosen, enabled)
@@ -161,6 +176,7 @@ class MlflowRun:
             self._tracker._write(JournalWriter.append, self._id, "metrics", [int(step), finite])
 
     def tags(self, tags: Mapping[str, Any]) -> None:
+        """Set tags, whose values are stored as text."""
         self._tracker._write(JournalWriter.append, self._id, "tags", _as_text(tags))
 
     def artifact(self, source: Path | bytes, destination: str) -> None:
@@ -183,13 +199,16 @@ class MlflowRun:
             re.sub(r"[\\`*_\[\]<>&]", lambda mark: f"&#{ord(mark[0])};", text)
             for text in paragraphs
         ]
-        self.tags({NOTE_TAG: "\n\n".join([f"[Open the report]({OWN_ARTIFACTS}/{report})", *texts])})
+        link = f"[Open the report]({OWN_ARTIFACTS}/{report})"
+        self.tags({NOTE_TAG: "\n\n".join([link, *texts])})
 
     def present(self, name: str | None = None, colour: str | None = None) -> None:
         """Change the run's name, or the colour of its curves."""
-        self.tags({tag: value for tag, value in ((NAME_TAG, name), (COLOUR_TAG, colour)) if value})
+        tags = {NAME_TAG: name, COLOUR_TAG: colour}
+        self.tags({tag: value for tag, value in tags.items() if value})
 
     def finish(self, status: Status = "FINISHED") -> None:
+        """End the run with this status."""
         self._tracker._write(JournalWriter.finish_run, self._id, status)
         self._tracker._open_runs.pop(self._id, None)
 
@@ -203,7 +222,7 @@ def _git_tags(root: Path) -> dict[str, str]:
     revision = os.environ.get("DVC_EXP_BASELINE_REV") or "HEAD"
     command = ["git", "rev-parse", "--verify", revision]
     try:
-        found = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
+        result = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return {}
-    return {"mlflow.source.git.commit": found.stdout.strip()}
+    return {"mlflow.source.git.commit": result.stdout.strip()}

@@ -29,6 +29,11 @@ _CURVES = "runs?workflowType=machine_learning&compareRunsMode=CHART"
 
 
 def serve_ui(port: int, say: Callable[[str], None]) -> None:
+    """Serve MLflow's UI for the project's store until the user interrupts it.
+
+    Args:
+        say: Shows text to the user, such as the links once the server answers.
+    """
     store = local_store(project_root())
     if store is None:
         say(f"MLFLOW_TRACKING_URI sends runs to {store_address()}. Look there, or unset it.")
@@ -50,8 +55,8 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
         name: f"http://{_HOST}:{port}/#/experiments/{id_}/{_CURVES}"
         for name, id_ in experiments.items()
     }
-    lines = [f"MLflow is ready (Ctrl-C stops it): {next(iter(links.values()))}"]
-    lines += [aligned(list(links.items())), ""]
+    first_link = next(iter(links.values()))
+    lines = [f"MLflow is ready (Ctrl-C stops it): {first_link}", aligned(list(links.items())), ""]
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
@@ -61,7 +66,7 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
 
 
 def _experiments(store: LocalStore) -> dict[str, str]:
-    """The ids of those that have runs, by name, with the latest run's first."""
+    """The ids of the experiments that have runs, by name, with the latest run's first."""
     from mlflow import MlflowClient
 
     client = MlflowClient(store.uri)
@@ -70,7 +75,8 @@ def _experiments(store: LocalStore) -> dict[str, str]:
         for experiment in client.search_experiments()
         for run in client.search_runs([experiment.experiment_id], max_results=1)
     }
-    return dict(sorted(latest, key=latest.__getitem__, reverse=True)) or {"Default": "0"}
+    newest_first = sorted(latest, key=latest.__getitem__, reverse=True)
+    return dict(newest_first) or {"Default": "0"}
 
 
 def _serve(store: LocalStore, port: int, announce: Callable[[], None]) -> None:

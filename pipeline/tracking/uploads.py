@@ -14,7 +14,12 @@ from qsweep.pipeline.tracking.refusals import RefusedEvents, is_refusal
 
 
 class Uploader:
-    """`note_progress` is called after the store has answered, with the size of the next upload."""
+    """Uploads the files that wait in the current store's outbox.
+
+    Args:
+        root: The project's folder.
+        note_progress: Called before each upload with its size in bytes, and after it with 0.
+    """
 
     def __init__(self, root: Path, report: Report, note_progress: Callable[[int], None]) -> None:
         self._client = MlflowClient(client_uri(root))
@@ -41,6 +46,7 @@ class Uploader:
             raise failure
 
     def close(self) -> None:
+        """Close the journal of refused events."""
         self._refused.close()
 
     def _upload(self, journal: Journal, upload: Upload) -> None:
@@ -64,7 +70,10 @@ class Uploader:
 
 
 def _must_wait(upload: Upload, failed: set[tuple[str, str]]) -> bool:
-    """A file must follow its earlier version, and a model the code that it is packed with."""
+    """Whether an upload depends on one that has failed.
+
+    A file must follow its earlier version, and a model the code that it is packed with.
+    """
     earlier = {destination for run_id, destination in failed if run_id == upload.run_id}
     lacks_code = any(destination.startswith(f"{CODE_FOLDER}/") for destination in earlier)
     return upload.destination in earlier or (bool(upload.model_id) and lacks_code)
