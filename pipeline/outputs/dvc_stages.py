@@ -19,7 +19,7 @@ logger = logging.getLogger("qsweep")
 
 
 def read_stages() -> dict[str, Any]:
-    """Those of the dvc.yaml in the current folder, if there is one that DVC would take."""
+    """The stages of the dvc.yaml in the current folder, or none if it is missing or invalid."""
     with suppress(OSError, YAMLError, LookupError, TypeError, ValueError):
         return dict(YAML(typ="safe").load(Path("dvc.yaml"))["stages"])
     return {}
@@ -27,15 +27,17 @@ def read_stages() -> dict[str, Any]:
 
 def dvc_process() -> psutil.Process | None:
     """The DVC that runs this process as a stage, and so has not inherited `DVC_STAGE` itself."""
+    if "DVC_STAGE" not in os.environ:
+        return None
     with suppress(psutil.Error):
-        for ancestor in psutil.Process().parents() if "DVC_STAGE" in os.environ else ():
+        for ancestor in psutil.Process().parents():
             if "DVC_STAGE" not in ancestor.environ():
                 return ancestor
     return None
 
 
 def pull_outputs(stages: Iterable[str]) -> bool:
-    """Under `dvc repro --pull`, fetch these stages' locked outputs now, and say if that was tried.
+    """Fetch these stages' locked outputs now under `dvc repro --pull`, and say if that was tried.
 
     DVC would fetch them only once it knew that they still hold, and only they can show that.
     """
@@ -53,24 +55,33 @@ def with_logs(pipeline: bytes, config: Config) -> bytes:
     """A dvc.yaml whose `train` depends on the logs that DVC can find.
 
     A name without a suffix may be Minari's id, and DVC does not expand `~`.
+
+    Args:
+        pipeline: The content of the dvc.yaml to start from.
     """
     files = [name for name in config.train.logs if Path(name).suffix and name[0] != "~"]
     if not files:
         return pipeline
-    yaml, text = YAML(), io.BytesIO()
+    yaml = YAML()
     yaml.indent(sequence=4, offset=2)
     content = yaml.load(pipeline)
     content["stages"][TRAIN]["deps"].extend(files)
     # The first stage takes the logs' digests, so DVC must have fetched them by then.
     content["stages"][SETUP].insert(1, "deps", files)
+    text = io.BytesIO()
     yaml.dump(content, text)
     return text.getvalue()
 
 
 def warn_of_unlisted_logs(config: Config) -> None:
-    """An edit to such a log does train again, but DVC would not store the edited log."""
+    """Warn of each log that DVC tracks, but that is not among the deps of `train`.
+
+    An edit to such a log does train again, but DVC would not store the edited log.
+    """
     for name in config.train.logs:
-        stage = Path(f"{name}.dvc").exists() and read_stages().get(TRAIN)
+        if not Path(f"{name}.dvc").exists():
+            continue
+        stage = read_stages().get(TRAIN)
         if stage and name not in (stage.get("deps") or ()):
             logger.warning(
                 "DVC tracks %s, but does not know that train reads it. In dvc.yaml, add it to "

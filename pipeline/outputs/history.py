@@ -21,6 +21,7 @@ from qsweep.pipeline.outputs.provenance import read_provenance
 from qsweep.pipeline.outputs.train_folder import read_training
 
 DAMAGE = (OSError, ValueError, LookupError, TypeError)
+"""The errors that reading a missing or damaged record may raise."""
 
 
 class HistoryEntry(BaseModel):
@@ -29,7 +30,7 @@ class HistoryEntry(BaseModel):
     kind: Literal["run", "trial", "cell"]
     name: str
     params: dict[str, Any]
-    """By dotted key, the training params that have an effect."""
+    """The training params that have an effect, by dotted key."""
     metric: str = "return"
     score: float | None
     """The IQM over its seeds, if it has been scored."""
@@ -39,31 +40,39 @@ class HistoryEntry(BaseModel):
     experiment: str | None = None
     """The DVC experiment that it ran in."""
     key: str
-    """It stands for all that the run, the sweep or the benchmark depends on."""
+    """A digest that stands for all that the run, the sweep or the benchmark depends on."""
 
 
 Reader = Callable[[Outputs], Iterator[HistoryEntry]]
 
 
-def _attempt(
+def _entry(
     outputs: Outputs, record: Path, params: Mapping[str, Any], **fields: Any
 ) -> HistoryEntry:
-    folder, here = outputs.root.absolute(), Path.cwd()
+    """An entry for an output folder, dated by when the file `record` was last written."""
+    folder = outputs.root.absolute()
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
     return HistoryEntry(
         params={key: value for key, value in params.items() if key != "train.seeds"},
         date=datetime.fromtimestamp(record.stat().st_mtime).astimezone().isoformat(),
-        folder=(folder.relative_to(here) if folder.is_relative_to(here) else folder).as_posix(),
+        folder=folder.as_posix(),
         **fields,
     )
 
 
 def run_in(outputs: Outputs) -> Iterator[HistoryEntry]:
-    record, made = read_training(outputs), read_provenance(outputs.evaluate)
-    is_scored = (
-        made.is_of(outputs) if made else outputs.metrics.exists() and not record.has_provenance
-    )
-    yield _attempt(
-        *(outputs, outputs.summary, params_in_force(stored_config(record.params))),
+    """Yield the entry of the training in an output folder."""
+    record = read_training(outputs)
+    provenance = read_provenance(outputs.evaluate)
+    if provenance:
+        is_scored = provenance.is_of(outputs)
+    else:
+        is_scored = outputs.metrics.exists() and not record.has_provenance
+    yield _entry(
+        outputs,
+        outputs.summary,
+        params_in_force(stored_config(record.params)),
         kind="run",
         name=digest(record.params)[:4],
         score=json.loads(outputs.metrics.read_bytes())["return"]["iqm"] if is_scored else None,
@@ -73,38 +82,49 @@ def run_in(outputs: Outputs) -> Iterator[HistoryEntry]:
 
 
 def trials_in(outputs: Outputs) -> Iterator[HistoryEntry]:
+    """Yield an entry for each trial that has seeds, of the sweep in an output folder."""
     records = json.loads(outputs.sweep_records.read_bytes())["content"]
-    start, sweep = stored_config(records["params"]), records.get("name", "")
+    start = stored_config(records["params"])
+    sweep = records.get("name", "")
     tasks = {"env.id": ", ".join(start.sweep.tasks)} if start.sweep.tasks else {}
     with outputs.trials.open(newline="", encoding="utf-8-sig") as file:
         values = {int(row["number"]): row["value"].lstrip("'") for row in csv.DictReader(file)}
-    for trial in (trial for trial in records["trials"] if trial["seeds"]):
-        yield _attempt(
-            *(outputs, outputs.sweep_records),
-            params_in_force(with_values(start, trial["point"])) | tasks,
+    for trial in records["trials"]:
+        if not trial["seeds"]:
+            continue
+        params = params_in_force(with_values(start, trial["point"])) | tasks
+        value = values[trial["number"]]
+        yield _entry(
+            outputs,
+            outputs.sweep_records,
+            params,
             kind="trial",
             name=f"trial {trial['number']} of sweep {sweep}".strip(),
             metric=start.sweep.scored_as,
-            score=float(value) if (value := values[trial["number"]]) else None,
+            score=float(value) if value else None,
             seeds=len(trial["seeds"]),
             key=digest([sweep or records["params"], records["trials"][0]["seeds"][:1]]),
         )
 
 
 def cells_in(outputs: Outputs) -> Iterator[HistoryEntry]:
-    for cell in (cells := json.loads(outputs.benchmark_record.read_bytes())["cells"]):
-        yield _attempt(
-            *(outputs, outputs.benchmark_record, params_in_force(stored_config(cell["params"]))),
+    """Yield an entry for each cell of the benchmark in an output folder."""
+    cells = json.loads(outputs.benchmark_record.read_bytes())["cells"]
+    for cell in cells:
+        yield _entry(
+            outputs,
+            outputs.benchmark_record,
+            params_in_force(stored_config(cell["params"])),
             kind="cell",
             name=f"{cell['agent']} on {cell['task']}",
-            score=cell["iqm"] and cell["iqm"]["value"],
+            score=cell["iqm"]["value"] if cell["iqm"] else None,
             seeds=len(cell["params"]["train"]["seeds"]),
             key=digest(cells),
         )
 
 
 def held_in(outputs: Outputs) -> Iterator[HistoryEntry]:
-    """What the folder holds now, whichever version wrote it."""
+    """Yield the entries of all that the folder holds now, whichever version wrote it."""
     for read in (run_in, trials_in, cells_in):
         with suppress(*DAMAGE):
             yield from read(outputs)
@@ -116,11 +136,11 @@ READERS: dict[str, Reader] = {"train": run_in, "sweep": trials_in, "benchmark": 
 def remember(outputs: Outputs, command: str) -> None:
     """Add what a command has written to the history. A read-only project only lacks that entry."""
     with suppress(QsweepError, OSError):
-        attempts = list(READERS[command](outputs))
-        for attempt in attempts:
-            attempt.experiment = os.environ.get("DVC_EXP_NAME")
-        name = digest([attempts[0].key, attempts[0].folder, attempts[0].experiment])
-        stored = [attempt.model_dump() for attempt in attempts]
+        entries = list(READERS[command](outputs))
+        for entry in entries:
+            entry.experiment = os.environ.get("DVC_EXP_NAME")
+        name = digest([entries[0].key, entries[0].folder, entries[0].experiment])
+        stored = [entry.model_dump() for entry in entries]
         write_json(
             state_folder(project_root()) / "history" / f"{name}.json",
             {"format_version": VERSIONS["history"], "attempts": stored},
@@ -128,6 +148,7 @@ def remember(outputs: Outputs, command: str) -> None:
 
 
 def remembered() -> Iterator[HistoryEntry]:
+    """Yield every entry in the project's history, skipping damaged files."""
     for file in sorted(project_root().glob(".qsweep/history/[!.]*.json")):
         with suppress(*DAMAGE):
             stored = json.loads(file.read_bytes())
@@ -136,11 +157,16 @@ def remembered() -> Iterator[HistoryEntry]:
 
 
 def differing_keys(params: list[dict[str, Any]]) -> list[str]:
-    """Those that have several values. One that only some read follows from another that differs."""
+    """The keys in which these sets of params differ.
+
+    A key that is read only under some condition does not differ merely by being absent, since that
+    follows from another key that differs.
+    """
+
+    def differs(key: str) -> bool:
+        if len({repr(values[key]) for values in params if key in values}) > 1:
+            return True
+        return not traits_of(key).read_when and not all(key in values for values in params)
+
     keys = dict.fromkeys(key for values in params for key in values)
-    return [
-        key
-        for key in keys
-        if len({repr(values[key]) for values in params if key in values}) > 1
-        or (not traits_of(key).read_when and not all(key in values for values in params))
-    ]
+    return [key for key in keys if differs(key)]

@@ -49,6 +49,7 @@ def listed_files(path: Path, folder: Path) -> list[Path] | None:
 
 
 def _present(entries: Mapping[str, str | None], folder: Path) -> list[Path]:
+    """The listed files that exist in the folder, and still have their digest if they had one."""
     files = []
     for name, recorded in entries.items():
         file = folder / name

@@ -21,7 +21,7 @@ from qsweep.pipeline.outputs import manifest
 Folder = str | os.PathLike[str]
 
 EXPORT_MARK = "qsweep policy "
-"""In an ONNX export, the digest of its policy file follows this."""
+"""The text that marks an ONNX export as qsweep's. The digest of its policy file follows it."""
 
 
 class Outputs:
@@ -33,7 +33,8 @@ class Outputs:
 
     def __init__(self, root: Folder, tag: str | None = None, condition: str = "") -> None:
         self.root = root = Path(root)
-        self.tag, suffix = tag, f"-{tag}" if tag else ""
+        self.tag = tag
+        suffix = f"-{tag}" if tag else ""
         self.environment = root / "environment"
         self.environment_record = self.environment / "environment.json"
         self.stage_inputs = root / "stage-inputs"
@@ -69,8 +70,12 @@ class Outputs:
         self.trials = self.sweep / "trials.csv"
         self.sweep_records = self.sweep / "records.json"
         self.sweep_files = (
-            *(self.sweep_result, self.sweep_report, self.best_params),
-            *(self.study, self.trials, self.sweep_records),
+            self.sweep_result,
+            self.sweep_report,
+            self.best_params,
+            self.study,
+            self.trials,
+            self.sweep_records,
         )
 
         self.benchmark = root / "benchmark"
@@ -81,8 +86,12 @@ class Outputs:
         self.markdown_table = self.benchmark / "table.md"
         self.latex_table = self.benchmark / "table.tex"
         self.benchmark_files = (
-            *(self.benchmark_report, self.benchmark_record, self.benchmark_scores),
-            *(self.benchmark_curves, self.markdown_table, self.latex_table),
+            self.benchmark_report,
+            self.benchmark_record,
+            self.benchmark_scores,
+            self.benchmark_curves,
+            self.markdown_table,
+            self.latex_table,
         )
 
         # DVC deletes a stage's outputs before it runs, so what must outlive that is kept apart.
@@ -93,20 +102,25 @@ class Outputs:
         self._moves = root / ".qsweep" / "moves"
 
     def under(self, condition: str) -> "Outputs":
+        """The same outputs, with the scores in the folder of one of `evaluate.conditions`."""
         return Outputs(self.root, self.tag, condition)
 
     def stage_input(self, stage: str) -> Path:
+        """The file that stands for the inputs of a DVC stage."""
         return self.stage_inputs / f"{stage}.json"
 
     def policy(self, seed: int) -> Path:
+        """The policy file of a seed."""
         return self.train / f"seed-{seed}" / "policy.safetensors"
 
     def figure(self, name: str) -> Path:
+        """The PDF of one of a benchmark's figures."""
         return self.benchmark / f"{name}.pdf"
 
     def video(self, seed: int, team: str | None, episode: int, suffix: str) -> Path:
-        whose = f"seed-{seed}-{team}" if team else f"seed-{seed}"
-        return self.rollouts / f"{whose}-episode-{episode}.{suffix}"
+        """The video of one episode. `suffix` is its format, without a dot."""
+        player = f"seed-{seed}-{team}" if team else f"seed-{seed}"
+        return self.rollouts / f"{player}-episode-{episode}.{suffix}"
 
     def own_files(self, folder: Path) -> list[Path]:
         """The files in one of its folders that qsweep wrote, and may therefore replace."""
@@ -183,7 +197,11 @@ class Outputs:
 
 
 def _outlasting_dvcs_copy(root: Path) -> Path:
-    """`dvc exp run --temp` and `--queue` work in a copy of the project, which is thrown away."""
+    """The output folder in the real project, even if DVC is running this in a copy of it.
+
+    `dvc exp run --temp` and `--queue` work in such a copy, which is thrown away.
+    """
     project = os.environ.get("DVC_ROOT")
-    is_copy = project and Path.cwd().resolve().is_relative_to(Path(project, ".dvc").resolve())
-    return Path(str(project), root) if is_copy else root
+    if project and Path.cwd().resolve().is_relative_to(Path(project, ".dvc").resolve()):
+        return Path(project, root)
+    return root

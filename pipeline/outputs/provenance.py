@@ -18,17 +18,19 @@ FILE_NAME = "provenance.json"
 
 
 class Provenance(BaseModel):
+    """The policies and the conditions that made a folder of scores or videos."""
+
     format_version: int = VERSIONS["provenance"]
     params_digest: str
-    """Of the params that trained the policies."""
+    """The digest of the params that trained the policies."""
     policies: dict[int, str]
     """Each seed's policy digest."""
     conditions: dict[str, Any]
-    """By dotted key: the environment, its opponents, code and packages, and the step cap."""
+    """The environment, its opponents, code and packages, and the step cap, by dotted key."""
     reads: dict[str, str] = {}
     """The files, variables and modules that were read meanwhile, with their digests."""
     condition_reads: dict[str, str] = {}
-    """Likewise for the conditions whose folders lie in this one."""
+    """The reads of the conditions whose folders lie in this one."""
     returns: dict[int, float] = {}
     """Each seed's score, which ties this record to the table beside it."""
 
@@ -37,15 +39,22 @@ class Provenance(BaseModel):
         return dict(sorted((self.reads | self.condition_reads).items()))
 
     def write(self, folder: Path) -> None:
+        """Write the record into the folder that it describes."""
         write_json(folder / FILE_NAME, self.model_dump(mode="json"))
 
     def is_of(self, outputs: Outputs) -> bool:
+        """Whether the train folder still holds the params and the policies that this names."""
         record = read_training(outputs)
-        now = policy_digests(outputs)
-        return self.params_digest == record.params_digest and self.policies.items() <= now.items()
+        digests = policy_digests(outputs)
+        return (
+            self.params_digest == record.params_digest and self.policies.items() <= digests.items()
+        )
 
     def has_returns(self, returns: Mapping[str, float]) -> bool:
-        """A spreadsheet may have saved the table with fewer digits."""
+        """Whether these returns, by seed, are the recorded ones.
+
+        They need only be close, since a spreadsheet may have saved the table with fewer digits.
+        """
         recorded = {str(seed): score for seed, score in self.returns.items()}
         return recorded.keys() == returns.keys() and all(
             math.isclose(recorded[seed], returns[seed], rel_tol=1e-6, abs_tol=1e-8)
@@ -54,20 +63,25 @@ class Provenance(BaseModel):
 
 
 def policy_digests(outputs: Outputs) -> dict[int, str]:
-    """Of the files as they are now. Training's record stands in for one that was deleted."""
-    return {
-        seed: digest(path.read_bytes()) if (path := outputs.policy(seed)).is_file() else recorded
-        for seed, recorded in read_training(outputs).policies.items()
-    }
+    """The digest of each seed's policy file as it is now.
+
+    Training's record stands in for a file that was deleted.
+    """
+    digests = {}
+    for seed, recorded in read_training(outputs).policies.items():
+        path = outputs.policy(seed)
+        digests[seed] = digest(path.read_bytes()) if path.is_file() else recorded
+    return digests
 
 
 def replaced_policies(outputs: Outputs) -> list[int]:
     """The seeds whose policy files are not those that training wrote."""
     recorded = read_training(outputs).policies
-    return [seed for seed, now in policy_digests(outputs).items() if now != recorded[seed]]
+    return [seed for seed, current in policy_digests(outputs).items() if current != recorded[seed]]
 
 
 def read_provenance(folder: Path) -> Provenance | None:
+    """The provenance of a folder of scores or videos, or None if it has none."""
     path = folder / FILE_NAME
     if not path.is_file():
         return None

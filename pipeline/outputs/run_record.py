@@ -24,7 +24,7 @@ class Episode:
     seed: int
     steps: int
     actions: dict[str, str]
-    """By team, each agent's action at each step, with spaces between them."""
+    """Each agent's action at each step, with spaces between them, by team."""
     checksum: int
 
 
@@ -46,12 +46,12 @@ class RunRecord(JsonModel):
     cuda: dict[str, bool] | None = None
     """The settings under which it ran on CUDA, if it did."""
     gradients_by: str = ""
-    """`kernel` or `autograd`."""
+    """What computed the gradients: `kernel` or `autograd`."""
     had_callbacks: bool = Field(default=False, exclude=True)
     was_stopped: bool = False
-    """A callback has ended it before its budget."""
+    """Whether a callback has ended it before its budget."""
     seconds: float = 0.0
-    """Spent on training, over all the commands that had a part in it."""
+    """The time spent on training, over all the commands that had a part in it."""
     seconds_saving: float = 0.0
     scores: dict[str, float] | None = None
     """The final evaluation's means, or the random policy's if the run diverged."""
@@ -60,9 +60,10 @@ class RunRecord(JsonModel):
     scoring_reads: dict[str, str] = {}
     witness: list[Episode] = []
     steps_replayed: int = 0
-    """To see which episodes of the witness repeat."""
+    """The steps that were played again to see which episodes of the witness repeat."""
     has_drifted: bool = False
-    """A new instance played some episodes of the witness otherwise than training had."""
+    """Whether a new instance played some episodes of the witness otherwise than training had."""
 
     def without_scores(self) -> Self:
+        """A copy without the final evaluation's scores and reads."""
         return self.model_copy(update={"scores": None, "scoring_reads": {}})

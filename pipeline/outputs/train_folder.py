@@ -25,6 +25,13 @@ def write_training(
     records: Sequence[RunRecord],
     **more_summary: Any,
 ) -> None:
+    """Write the policies, the curves and the JSON records of a training.
+
+    Args:
+        params: The training params, by section.
+        identity: What `TrainingSummary.identity` is read back from.
+        more_summary: Further entries for summary.json.
+    """
     seeds: list[dict[str, Any]] = []
     for record in records:
         seed = record.seed
@@ -52,11 +59,14 @@ def write_training(
         "params_digest": digest(params),
         "gradients_by": records[0].gradients_by,
         "portable": not reasons,
-        **({"reason": "; ".join(reasons), "machine": "; ".join(machines)} if reasons else {}),
-        **({"cuda": cuda} if cuda else {}),
-        **more_summary,
-        "seeds": seeds,
     }
+    if reasons:
+        summary["reason"] = "; ".join(reasons)
+        summary["machine"] = "; ".join(machines)
+    if cuda:
+        summary["cuda"] = cuda
+    summary.update(more_summary)
+    summary["seeds"] = seeds
     write_json(outputs.summary, summary)
 
 
@@ -86,12 +96,17 @@ class TrainingSummary:
     images: str | None
     """The rule by which its version recognised images, if that is not today's."""
     env_steps: dict[str, int] | None
-    """By what they were taken for, and their `total`, if its version counted them."""
+    """The environment steps by purpose, and their `total`, if its version counted them."""
     logs: dict[str, float] | None
     """The `steps`, `episodes`, `return` and `length` of `train.logs`."""
 
 
 def read_training(outputs: Outputs) -> TrainingSummary:
+    """Read a train folder's JSON records, upgraded to the present format.
+
+    Raises:
+        UserError: The folder holds no finished training, or is damaged.
+    """
     folder = outputs.train
     try:
         summary = json.loads(outputs.summary.read_bytes())
