@@ -34,7 +34,8 @@ class _Graph(nn.Module):
         in_fp32 = stored.architecture.config.model_copy(update={"precision": "fp32"})
         network = stored.load_into(DQN(replace(stored.architecture, config=in_fp32)))
         self.q_function = QFunction(network)
-        self._signature, self._encoder = stored.signature, stored.encoder
+        self._signature = stored.signature
+        self._encoder = stored.encoder
         self._actions = stored.actions
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
@@ -45,7 +46,8 @@ class _Graph(nn.Module):
         if signature.memory:
             q_values, *memory = self.q_function.step(encoded, inputs[MEMORY])
         else:
-            q_values, memory = self.q_function(encoded), []
+            q_values = self.q_function(encoded)
+            memory = []
         branches = q_values.split(self._actions.branches, 1)
         if signature.mask:
             flags = self._flags(inputs[signature.mask.name]).split(self._actions.branches, 1)
@@ -54,6 +56,7 @@ class _Graph(nn.Module):
         return q_values, *self._action(best), *memory
 
     def _image(self, values: Tensor) -> Tensor:
+        """Encode a batch of images: levels from 0 to 255, with the channels first."""
         if bounds := self._encoder.description.get("range"):
             low, per_unit = torch.tensor([bounds[0], 255 / np.ptp(bounds)], dtype=torch.float64)
             values = ((values.double() - low) * per_unit).round().float().clamp(0, 255)
@@ -61,6 +64,7 @@ class _Graph(nn.Module):
         return values.reshape(-1, *self._encoder.shape)
 
     def _flat(self, parts: list[Tensor]) -> Tensor:
+        """Encode the leaves of a batch of observations as flat rows, scaled if training's were."""
         dtype = torch.float64 if self._encoder.dtype == "float64" else torch.float32
         spaces = (space for _, space in leaves(self._signature.space))
         values = torch.cat([part.to(dtype) for part in map(_flattened, parts, spaces)], 1)
@@ -70,8 +74,12 @@ class _Graph(nn.Module):
         return values
 
     def _flags(self, mask: Tensor) -> Tensor:
-        """As `allowed_rows`, but a branch that allows nothing is left to `_masked`."""
-        actions, layout = self._actions, self._signature.mask_layout or JOINT
+        """A flag for each output that the mask allows.
+
+        This follows `allowed_rows`, but a branch that allows nothing is left to `_masked`.
+        """
+        actions = self._actions
+        layout = self._signature.mask_layout or JOINT
         entries = mask.reshape(mask.shape[0], -1).float()
         if layout == JOINT:
             return entries != 0
@@ -99,23 +107,32 @@ class _Graph(nn.Module):
 
 
 def _masked(q_values: Tensor, allowed: Tensor) -> Tensor:
-    """A mask that allows nothing forbids nothing, as in training."""
+    """The Q-values, with minus infinity for those that are not allowed.
+
+    A mask that allows nothing forbids nothing, as in training.
+    """
     return q_values.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
 
 
 def _flattened(values: Tensor, space: Space) -> Tensor:
-    """As `gymnasium.spaces.flatten`, for a batch."""
+    """Flatten a batch of values as `gymnasium.spaces.flatten` does one."""
     values = values.reshape(values.shape[0], -1)
     if "n" not in space:
         return values
-    sizes, starts = np.ravel(space["n"]), np.ravel(space["start"])
+    sizes = np.ravel(space["n"])
+    starts = np.ravel(space["start"])
     choices = [np.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
     columns = torch.tensor(np.arange(len(sizes)).repeat(sizes))
     return values.index_select(1, columns) == torch.tensor(np.concatenate(choices))
 
 
 def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> str:
-    """Write the graph, and return a line for each of its inputs and outputs."""
+    """Write a policy file as an ONNX graph, and return a line for each input and output.
+
+    Args:
+        team: Which team's network, in a file that holds several. By default, the first.
+        torso: `module:Class` of the user's own torso, if the policy has one.
+    """
     if destination.suffix != ".onnx":
         raise UserError(f"The name of the file to write must end in .onnx, unlike {destination}.")
     if destination.is_file() and EXPORT_MARK.encode() not in destination.read_bytes():
@@ -124,10 +141,12 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
             "another file."
         )
     stored = read_policy(policy, team, torso)
-    graph, signature = _Graph(stored).eval(), stored.signature
+    graph = _Graph(stored).eval()
+    signature = stored.signature
     if not all(map(find_spec, PACKAGES)):
         raise UserError(f"Exporting needs qsweep's `onnx` extra: pip install {' '.join(PACKAGES)}")
-    inputs, outputs = signature.inputs, [signature.q_values, *signature.actions]
+    inputs = signature.inputs
+    outputs = [signature.q_values, *signature.actions]
     if signature.memory:
         outputs.append(signature.memory._replace(name=NEXT_MEMORY, meaning="for the next step"))
     model = _converted(graph, inputs, outputs)
@@ -137,7 +156,9 @@ def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | 
     _try_out(content, graph, inputs)
     with replacing(destination) as partial:
         partial.write_bytes(content)
-    return "\n".join([*map("  Input {}".format, inputs), *map("  Output {}".format, outputs)])
+    lines = [f"  Input {array}" for array in inputs]
+    lines += [f"  Output {array}" for array in outputs]
+    return "\n".join(lines)
 
 
 def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
@@ -145,6 +166,7 @@ def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
     import onnx
 
     batch = torch.export.Dim("batch")
+    examples = tuple(torch.from_numpy(np.zeros((2, *spec.shape), spec.dtype)) for spec in inputs)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
@@ -152,7 +174,7 @@ def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
         try:
             program = torch.onnx.export(
                 graph,
-                tuple(torch.from_numpy(np.zeros((2, *one.shape), one.dtype)) for one in inputs),
+                examples,
                 dynamic_shapes=(({0: batch},) * len(inputs),),
                 verbose=False,
             )
@@ -164,10 +186,12 @@ def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
     inner = model.graph
     for value, array in zip(inner.input, inputs, strict=True):
         inner.node.insert(0, onnx.helper.make_node("Identity", [array.name], [value.name]))
-        value.name, value.doc_string = array.name, array.meaning
+        value.name = array.name
+        value.doc_string = array.meaning
     for value, array in zip(inner.output, outputs, strict=True):
         inner.node.append(onnx.helper.make_node("Identity", [value.name], [array.name]))
-        value.name, value.doc_string = array.name, array.meaning
+        value.name = array.name
+        value.doc_string = array.meaning
     _clear_notes(model)
     return model
 
@@ -178,8 +202,9 @@ def _clear_notes(message: Any) -> None:
         if field.name == "metadata_props":
             message.ClearField(field.name)
         elif field.message_type:
-            for inner in value if isinstance(value, Sequence) else [value]:
-                _clear_notes(inner)
+            children = value if isinstance(value, Sequence) else [value]
+            for child in children:
+                _clear_notes(child)
 
 
 def _try_out(content: bytes, graph: _Graph, inputs: list[Array]) -> None:
@@ -188,7 +213,7 @@ def _try_out(content: bytes, graph: _Graph, inputs: list[Array]) -> None:
 
     random = np.random.default_rng(0)
     arrays = {
-        one.name: random.integers(2, size=(3, *one.shape)).astype(one.dtype) for one in inputs
+        spec.name: random.integers(2, size=(3, *spec.shape)).astype(spec.dtype) for spec in inputs
     }
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

@@ -28,7 +28,8 @@ class Policy:
     def __init__(self, stored: StoredPolicy) -> None:
         self.module = QFunction(stored.load_into(DQN(stored.architecture))).eval()
         """A `torch.nn.Module`, from a batch of encoded observations to [row, action] Q-values."""
-        self._encoder, self._actions = stored.encoder, stored.actions
+        self._encoder = stored.encoder
+        self._actions = stored.actions
         self._signature = stored.signature
         self.env_id = stored.env_id
         """The environment that it was trained on."""
@@ -49,6 +50,7 @@ class Policy:
         return self._look(observation)[0]
 
     def _look(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The Q-values of one observation, and the memory that would follow it."""
         q_values, memory = self.batch_step(self._encoded(observation)[None], self._memory)
         return q_values[0], memory
 
@@ -69,7 +71,8 @@ class Policy:
         q_values, memory = self._look(observation)
         if mask is None and self._signature.mask:
             mask = self._mask_in(observation)
-        action, self._memory = self._actions(self._greedy(q_values, mask)), memory
+        action = self._actions(self._greedy(q_values, mask))
+        self._memory = memory
         return action
 
     def _mask_in(self, observation: Any) -> Any:
@@ -98,7 +101,8 @@ class Policy:
         It takes the inputs of the ONNX export by name, or a bare array if there is only one. A
         recurrent policy also gives the next `memory`, and keeps none of its own.
         """
-        signature, names = self._signature, [array.name for array in self._signature.inputs]
+        signature = self._signature
+        names = [array.name for array in signature.inputs]
         arrays = inputs if isinstance(inputs, Mapping) else {names[0]: inputs}
         if not arrays.keys() >= set(names) or len({len(arrays[name]) for name in names}) > 1:
             raise UserError(f"This policy takes equally many rows of each of: {', '.join(names)}.")
@@ -112,11 +116,17 @@ class Policy:
         outputs = {
             array.name: values[:, span].astype(array.dtype).reshape(-1, *array.shape)
             for array, span in zip(signature.actions, self._actions.spans, strict=True)
-        } | {Q_VALUES: q_values}
-        return outputs | {MEMORY: memory} if signature.memory else outputs
+        }
+        outputs[Q_VALUES] = q_values
+        if signature.memory:
+            outputs[MEMORY] = memory
+        return outputs
 
     def batch_q_values(self, observations: np.ndarray) -> np.ndarray:
-        """[n, action] values of n encoded observations: flat, or uint8 [channel, height, width]."""
+        """The [n, action] Q-values of n encoded observations.
+
+        An encoded observation is flat, or uint8 [channel, height, width].
+        """
         if self.memory_width:
             raise UserError("This policy is recurrent. Call `batch_step`, which takes its memory.")
         return self.batch_step(observations)[0]
@@ -139,8 +149,10 @@ class Policy:
         if memory.shape != shape:
             raise UserError(f"The memory must have shape {shape}, not {memory.shape}.")
         with torch.no_grad():
-            q_values, after = self.module.step(torch.from_numpy(encoded), torch.from_numpy(memory))
-        return q_values.numpy(), after.numpy()
+            q_values, next_memory = self.module.step(
+                torch.from_numpy(encoded), torch.from_numpy(memory)
+            )
+        return q_values.numpy(), next_memory.numpy()
 
 
 def load_policy(

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from qsweep.models.dqn import DQN
 
 METADATA_KEY = "qsweep"
-"""The only one: safetensors writes several in random order."""
+"""The file's only metadata key, since safetensors writes several in random order."""
 
 MAX_VALUES_A_WEIGHT = 1024
-"""No built-in network reads more observed values than this for each of its weights."""
+"""The most observed values that any built-in network reads for each of its weights."""
 
 TeamWeights = Mapping[str, Weights]
 """One seed's weights, by team."""
@@ -54,28 +54,40 @@ class StoredPolicy:
 
     @property
     def _own_weights(self) -> Weights:
-        """A mixer's weights are kept beside the network's only for a warm start."""
-        return {n: array for n, array in self.weights.items() if not n.startswith("mixer.")}
+        """The network's weights without a mixer's, which are kept only for a warm start."""
+        return {
+            name: array for name, array in self.weights.items() if not name.startswith("mixer.")
+        }
 
     def fits(self, network: "DQN") -> bool:
+        """Whether the weights have the names and the shapes of this network's."""
         return {name: array.shape for name, array in self._own_weights.items()} == network.shapes()
 
     def network(self, backend: Backend) -> Network:
+        """A network with these weights: the backend's dense one if it has one, or else a `DQN`."""
         dense = backend.dense_network(self.architecture, self._own_weights)
         return dense or self.load_into(backend.make_network(self.architecture))
 
     def load_into(self, network: "DQN") -> "DQN":
+        """Load the weights into the network and return it, or refuse if they do not fit."""
         if not self.fits(network):
             raise UserError(f"The weights in {self.name} do not fit the network that it names.")
         return network.load_weights(self.weights)
 
 
 def read_policy(source: str | Path | bytes, team: str | None, torso: str | None) -> StoredPolicy:
-    """`source` is a file, or a file's content."""
+    """Read one team's policy from a policy file of this or an earlier version.
+
+    Args:
+        source: The file, or its content.
+        team: Which team's network, in a file that holds several. By default, the first.
+        torso: `module:Class` of the user's own torso, which a file that needs one is loaded with.
+    """
     name = "the policy" if isinstance(source, bytes) else str(source)
     try:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
-        tensors, description = safetensors.numpy.load(data), _description(data)
+        tensors = safetensors.numpy.load(data)
+        description = _description(data)
         if description["format"] != "policy":
             raise UserError(f"{name} holds {description['format']}, not a policy.")
         check_version("policy", description["version"], name)
@@ -89,7 +101,11 @@ def read_policy(source: str | Path | bytes, team: str | None, torso: str | None)
 
 
 def is_same_policy(stored: bytes, new: bytes) -> bool:
-    """An earlier version of the format describes the same weights in other words."""
+    """Whether the contents of two policy files are the same policy.
+
+    If `stored` has an earlier format, which describes the same weights in other words, only the
+    weights are compared.
+    """
 
     def weights(data: bytes) -> dict[str, bytes]:
         tensors = upgrade_weights(safetensors.numpy.load(data))
@@ -127,35 +143,43 @@ def _one_team(
                 f"If you trust it, name it yourself: torso={model.torso!r}, or model.torso."
             )
         model = model.model_copy(update={"torso": torso})
-    about, prefix = teams[team], f"{team}/"
-    task = TaskSpec.from_json(about["task"])
+    team_description = teams[team]
+    task = TaskSpec.from_json(team_description["task"])
     architecture = Architecture(model, task, description["scales_rewards"])
+    prefix = f"{team}/"
     weights = {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
-    _check_size(architecture, about, sum(array.size for array in weights.values()))
+    _check_size(architecture, team_description, sum(array.size for array in weights.values()))
     return StoredPolicy(
-        name,
-        description["env"],
-        architecture,
-        weights,
-        Encoder(about["encoder"]),
-        Actions(**about["actions"]),
-        Signature.of(description, team),
+        name=name,
+        env_id=description["env"],
+        architecture=architecture,
+        weights=weights,
+        encoder=Encoder(team_description["encoder"]),
+        actions=Actions(**team_description["actions"]),
+        signature=Signature.of(description, team),
     )
 
 
-def _check_size(architecture: Architecture, about: Mapping[str, Any], stored: int) -> None:
-    """A few bytes of description must not make qsweep allocate far more than the file holds."""
-    task, is_own = architecture.task, ":" in architecture.config.torso
-    values, actions = _flat_size(about["encoder"]["space"]), Actions(**about["actions"])
-    max_values = MAX_VALUES if is_own else MAX_VALUES_A_WEIGHT * stored
+def _check_size(
+    architecture: Architecture, team_description: Mapping[str, Any], weight_count: int
+) -> None:
+    """Refuse a description of a network that is too large for the weights in the file.
+
+    A few bytes of description must not make qsweep allocate far more than the file holds.
+    """
+    task = architecture.task
+    has_own_torso = ":" in architecture.config.torso
+    values = _flat_size(team_description["encoder"]["space"])
+    actions = Actions(**team_description["actions"])
+    max_values = MAX_VALUES if has_own_torso else MAX_VALUES_A_WEIGHT * weight_count
     if (
         max(values, math.prod(task.observation_shape)) > max_values
-        or task.state_size * (1 + task.agents) > MAX_VALUES_A_WEIGHT * stored
-        or _flat_size(actions.space) > stored
+        or task.state_size * (1 + task.agents) > MAX_VALUES_A_WEIGHT * weight_count
+        or _flat_size(actions.space) > weight_count
         or (actions.outputs, actions.branches) != (task.actions, task.branches or (task.actions,))
-        or architecture.dense_parameters > stored
+        or architecture.dense_parameters > weight_count
     ):
-        raise ValueError(f"it describes a network that does not fit its {stored:,} weights")
+        raise ValueError(f"it describes a network that does not fit its {weight_count:,} weights")
 
 
 def _flat_size(space: Space) -> int:

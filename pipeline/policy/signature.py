@@ -14,17 +14,21 @@ from qsweep.envs.action_masks import LAYOUTS, mask_size
 from qsweep.envs.actions import Actions
 from qsweep.envs.spaces import Space, leaves, nested
 
-OBSERVATIONS, MEMORY, Q_VALUES, ACTIONS, NEXT_MEMORY = _OWN_NAMES = (
-    *("observations", "memory"),
-    *("q_values", "actions", "next_memory"),
-)
+OBSERVATIONS = "observations"
+MEMORY = "memory"
+Q_VALUES = "q_values"
+ACTIONS = "actions"
+NEXT_MEMORY = "next_memory"
+_OWN_NAMES = (OBSERVATIONS, MEMORY, Q_VALUES, ACTIONS, NEXT_MEMORY)
 
 
 class Array(NamedTuple):
+    """The description of one input or output of a policy."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
-    """That of one row. The array has a batch axis before it."""
+    """The shape of one row. The array has a batch axis before it."""
     meaning: str
 
     def __str__(self) -> str:
@@ -34,45 +38,86 @@ class Array(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
+    """The inputs and outputs of one team's policy."""
+
     space: Space
     observations: tuple[Array, ...]
-    """One for each space inside any Dicts and Tuples, in the order of `leaves`."""
+    """An array for each space inside any Dicts and Tuples, in the order of `leaves`."""
     mask: Array | None
-    """It is one of `observations`, if they hold the mask."""
+    """The action mask, if the policy takes one. It is one of `observations` if they hold it."""
     mask_name: str
     """What the environment calls its mask."""
     mask_layout: str | None
     memory: Array | None
     q_values: Array
     actions: tuple[Array, ...]
-    """Like `observations`, one for each space inside any Dicts and Tuples."""
+    """An array for each space inside any Dicts and Tuples of the action space."""
 
     @classmethod
     def of(cls, description: Mapping[str, Any], team: str) -> Self:
-        about, model = description["teams"][team], description["model"]
-        task, space, choices = about["task"], about["encoder"]["space"], Actions(**about["actions"])
-        observations = _named_apart([_array(space, *leaf) for leaf in leaves(space)])
-        name, mask, layout, memory = about["mask_name"], None, None, None
+        """The signature of a team's policy, from the description in a policy file."""
+        team_description = description["teams"][team]
+        model = description["model"]
+        task = team_description["task"]
+        space = team_description["encoder"]["space"]
+        choices = Actions(**team_description["actions"])
+        observations = _named_apart([_array(space, path, leaf) for path, leaf in leaves(space)])
+
+        mask_name = team_description["mask_name"]
+        mask = None
+        layout = None
         if task["masked"]:
-            layout = about["mask_layout"]
+            layout = team_description["mask_layout"]
             size = mask_size(choices, layout)
-            held = [one for one in observations if (one.name, math.prod(one.shape)) == (name, size)]
-            apart = Array(name, about["mask_dtype"], (size,), LAYOUTS[layout])
-            mask = held[0] if held else _named_apart([*observations, apart])[-1]
+            separate_mask = Array(
+                name=mask_name,
+                dtype=team_description["mask_dtype"],
+                shape=(size,),
+                meaning=LAYOUTS[layout],
+            )
+            matches = [
+                array
+                for array in observations
+                if array.name == mask_name and math.prod(array.shape) == size
+            ]
+            mask = matches[0] if matches else _named_apart([*observations, separate_mask])[-1]
+
+        memory = None
         if model["recurrent"] != "none":
-            meaning = "zeros at an episode's start, and then what the last step gave"
-            memory = Array(MEMORY, "float32", (model["recurrent_width"],), meaning)
-        meaning = f"the value of each action{' of each part in turn' * choices.is_factored}"
-        q_values = Array(Q_VALUES, "float32", (task["actions"],), meaning)
-        meaning = "the best allowed one, for env.step"
+            memory = Array(
+                name=MEMORY,
+                dtype="float32",
+                shape=(model["recurrent_width"],),
+                meaning="zeros at an episode's start, and then what the last step gave",
+            )
+
+        meaning = "the value of each action"
+        if choices.is_factored:
+            meaning += " of each part in turn"
+        q_values = Array(name=Q_VALUES, dtype="float32", shape=(task["actions"],), meaning=meaning)
         actions = _named_apart(
-            Array(".".join([ACTIONS, *leaf.path]), leaf.dtype, leaf.shape, meaning)
+            Array(
+                name=".".join([ACTIONS, *leaf.path]),
+                dtype=leaf.dtype,
+                shape=leaf.shape,
+                meaning="the best allowed one, for env.step",
+            )
             for leaf in choices.leaves
         )
-        return cls(space, observations, mask, name, layout, memory, q_values, actions)
+        return cls(
+            space=space,
+            observations=observations,
+            mask=mask,
+            mask_name=mask_name,
+            mask_layout=layout,
+            memory=memory,
+            q_values=q_values,
+            actions=actions,
+        )
 
     @property
     def inputs(self) -> list[Array]:
+        """The arrays that the policy takes, each once: observations, then any mask and memory."""
         return list(dict.fromkeys(filter(None, [*self.observations, self.mask, self.memory])))
 
     def observation(self, arrays: Mapping[str, np.ndarray], row: int) -> Any:
@@ -82,7 +127,10 @@ class Signature:
 
 
 def _named_apart(arrays: Iterable[Array]) -> tuple[Array, ...]:
-    """A name that is taken gets a `_`, since the key `a.b` is named as the nested key `b` is."""
+    """The arrays with unique names: a name that is taken gets a `_`.
+
+    Names can clash because the key `a.b` is named as the nested key `b` is.
+    """
     by_name: dict[str, Array] = {}
     for array in arrays:
         name = array.name
@@ -93,10 +141,13 @@ def _named_apart(arrays: Iterable[Array]) -> tuple[Array, ...]:
 
 
 def _array(whole: Space, path: tuple[str, ...], leaf: Space) -> Array:
+    """The input for the leaf at `path` in the observation space `whole`."""
     name = ".".join(path)
     if whole["kind"] != "Dict" or name in ("", *_OWN_NAMES) or name.startswith(f"{ACTIONS}."):
         name = ".".join([OBSERVATIONS, *path])
     meaning = f"a {leaf['kind']}, as the environment gives it"
     if "n" in leaf:
-        return Array(name, "int64", np.shape(leaf["n"]), meaning)
-    return Array(name, leaf.get("dtype", "int8"), tuple(leaf["shape"]), meaning)
+        return Array(name=name, dtype="int64", shape=np.shape(leaf["n"]), meaning=meaning)
+    return Array(
+        name=name, dtype=leaf.get("dtype", "int8"), shape=tuple(leaf["shape"]), meaning=meaning
+    )
