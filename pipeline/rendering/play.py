@@ -21,6 +21,14 @@ from qsweep.pipeline.user_code.session import Session
 def play(
     config: Config, out: Path, policy: Path | None, team: str | None, episodes: int | None
 ) -> None:
+    """Show a policy's episodes in a window.
+
+    Args:
+        out: The output folder, whose first finished seed plays unless `policy` is given.
+        policy: A policy file to play instead.
+        team: The team that the policy plays. By default, the first learned one.
+        episodes: How many to play, or None to go on until the window is closed.
+    """
     with Session.open() as session:
         if policy is None:
             trained = read_train_folder(config, Outputs(out), session)
@@ -41,7 +49,8 @@ def _show(task: Task, policy: Path, team: str, seed: int, episodes: int | None) 
     network = load_network(policy, task, team)
     window = Window(f"qsweep: {task.config.env.id}", task.spec.frames_per_second)
     with closing(window), scoring_settings(task):
-        for episode in count() if episodes is None else range(episodes):
+        episode_numbers = count() if episodes is None else range(episodes)
+        for episode in episode_numbers:
             for frame in episode_frames(task, team, network, episode, seed):
                 window.show(frame)
                 if window.closed:

@@ -19,47 +19,58 @@ from qsweep.pipeline.task.task import Task
 logger = logging.getLogger("qsweep")
 
 
-def _title(about: TeamSpec, team: str, agent: int, branch: int) -> str:
-    owners = [about.actions.part_names[branch]] if about.actions.is_factored else []
-    owners += [f"{team} {agent}"] if about.agents > 1 else []
-    return " of ".join(["Q-values", *owners])
+def _title(spec: TeamSpec, team: str, agent: int, branch: int) -> str:
+    parts = ["Q-values"]
+    if spec.actions.is_factored:
+        parts.append(spec.actions.part_names[branch])
+    if spec.agents > 1:
+        parts.append(f"{team} {agent}")
+    return " of ".join(parts)
 
 
 def episode_frames(
     task: Task, team: str, network: Network, episode: int, seed: int = 0
 ) -> Generator[np.ndarray, None, None]:
-    """That one of the seed's episodes in `evaluate`, down to the image after its last step."""
-    about, name = task.spec.teams[team], task.config.env.id
-    player, edges = FinalPlayer(network, task, team), network.architecture.task.edges
+    """Yield the frames of one of the episodes that `evaluate` plays, down to its final image.
+
+    Args:
+        team: The team that `network` plays, and whose Q-values are drawn.
+        episode: The episode's index among those that score `seed`.
+        seed: The training seed.
+    """
+    spec = task.spec.teams[team]
+    name = task.config.env.id
+    player = FinalPlayer(network, task, team)
+    edges = network.architecture.task.edges
     players = line_up(task, team, player)
     cap = task.passing_cap()
     with closing(task.env.make_vector(1, render=True)) as envs:
         episodes = Episodes(task, envs, final_episodes(seed, episode + 1)[-1:], cap)
 
-        def frame(step: int, seen: Observation, actions: np.ndarray | None) -> np.ndarray:
+        def frame(step: int, observation: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = player.q_values
-            mask = seen.mask if network.architecture.task.masked else None
+            mask = observation.mask if network.architecture.task.masked else None
             allowed = np.ones(q_values.shape, bool) if mask is None else mask
-            taken = None if actions is None else actions.reshape(about.agents, -1) - edges[:-1]
+            taken = None if actions is None else actions.reshape(spec.agents, -1) - edges[:-1]
             choices = [
                 Choice(
-                    _title(about, team, agent, branch),
-                    about.action_names[first:stop],
-                    q_values[agent, first:stop],
-                    allowed[agent, first:stop],
-                    None if taken is None else int(taken[agent, branch]),
+                    title=_title(spec, team, agent, branch),
+                    names=spec.action_names[first:stop],
+                    q_values=q_values[agent, first:stop],
+                    allowed=allowed[agent, first:stop],
+                    taken=None if taken is None else int(taken[agent, branch]),
                 )
-                for agent in range(about.agents)
+                for agent in range(spec.agents)
                 for branch, (first, stop) in enumerate(pairwise(edges))
             ]
             image = envs.render(0)
             if image is None and step == 0:
                 logger.warning("%s gave no rgb_array image, so only Q-values are shown.", name)
             heading = [name, f"step {step}, return {episodes.returns[team][0]:.4g}"]
-            return compose(image, heading, choices, may_widen=about.actions.is_factored)
+            return compose(image, heading, choices, may_widen=spec.actions.is_factored)
 
-        for step, (seen, actions) in enumerate(episodes.steps(players)):
-            yield frame(step, seen[team], actions[team])
+        for step, (observations, actions) in enumerate(episodes.steps(players)):
+            yield frame(step, observations[team], actions[team])
         if episodes.was_cut:
             task.warn_of_cut(cap)
         last = envs.observe()[team]

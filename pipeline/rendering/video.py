@@ -33,7 +33,10 @@ if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.k
 
 @contextmanager
 def without_devices() -> Iterator[None]:
-    """Environments that draw with pygame start all of SDL, which complains of devices it lacks."""
+    """Set the variables that let environments draw without a screen or sound, within the block.
+
+    Environments that draw with pygame start all of SDL, which complains of devices that it lacks.
+    """
     added = {name: value for name, value in NO_DEVICES.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -44,7 +47,10 @@ def without_devices() -> Iterator[None]:
 
 
 def write_video(path: Path, frames: Iterator[np.ndarray], frames_per_second: float) -> None:
-    """Runs ffmpeg itself: imageio-ffmpeg's writer ignores its exit code, and so a full disk."""
+    """Encode RGB frames as an MP4 or a GIF, by the path's suffix, at the size of the first frame.
+
+    This runs ffmpeg itself: imageio-ffmpeg's writer ignores its exit code, and so a full disk.
+    """
     first = next(frames)
     height, width, _ = first.shape
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo"]
