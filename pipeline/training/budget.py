@@ -6,29 +6,36 @@ from qsweep.pipeline.config.schema import Config
 
 
 def check_budget(config: Config) -> None:
-    """A budget of episodes can be judged only when it has been used up."""
-    budget, envs = config.train.total_steps, config.env.num_envs
-    if (
-        budget
-        and not config.train.logs
-        and (reason := _why_no_update(config, -(-budget // envs) * envs))
-    ):
+    """Refuse, before training, a budget of steps that would end before the first update.
+
+    A budget of episodes can be judged only when it has been used up, by `check_updated`.
+    """
+    budget = config.train.total_steps
+    if not budget or config.train.logs:
+        return
+    # All environments step together, so the budget is rounded up to a multiple of their number.
+    envs = config.env.num_envs
+    steps = -(-budget // envs) * envs
+    if reason := _why_no_update(config, steps):
         _refuse(config, f"train.total_steps: {budget:,} ends before the first update", reason)
 
 
 def check_updated(config: Config, step: int, updates: int) -> None:
+    """Refuse a run that has ended at `step` without having made any update."""
     if not updates:
         reason = _why_no_update(config, step) or "no actor has finished a rollout or an episode"
         _refuse(config, f"The budget ended at step {step:,}, before the first update", reason)
 
 
 def _refuse(config: Config, problem: str, reason: str) -> None:
+    """Raise the error, unless a warm start gives the run trained weights anyway."""
     if not config.train.warm_start:
         raise UserError(f"{problem}, since {reason}. Nothing would be learned: raise the budget.")
 
 
 def _why_no_update(config: Config, steps: int) -> str | None:
-    agent, envs = config.agent, config.env.num_envs
+    agent = config.agent
+    envs = config.env.num_envs
     if agent.learner == "online":
         rollout = agent.online.rollout_steps * envs
         if agent.online.apply == "together" and steps < rollout:

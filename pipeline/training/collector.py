@@ -39,12 +39,15 @@ class Collector:
     ) -> None:
         self.history = history
         """Every call of the run's environments, if a resume may need those."""
-        self._task, self.explorers, self._streams = task, explorers, streams
-        self._num_envs, self._scored_team = task.config.env.num_envs, task.learned[0]
+        self._task = task
+        self.explorers = explorers
+        self._streams = streams
+        self._num_envs = task.config.env.num_envs
+        self._scored_team = task.learned[0]
         self.stats = {team: EpisodeStats(self._num_envs) for team in explorers}
         self.behaviour = {
-            team: BehaviourStats(task.agent, self._num_envs * about.agents, about.actions.branches)
-            for team, about in task.spec.teams.items()
+            team: BehaviourStats(task.agent, self._num_envs * spec.agents, spec.actions.branches)
+            for team, spec in task.spec.teams.items()
             if team in explorers
         }
         self._opponents = {
@@ -54,7 +57,7 @@ class Collector:
         }
         self.steps = 0
         self.episodes: list[Row] = []
-        """A row for each, if `train.log_episodes` asks for that."""
+        """A row for each finished episode, if `train.log_episodes` asks for that."""
         # The episodes of qsweep's own environments follow from its code alone.
         is_foreign = task.training_env.why_not_portable is not None
         self.witness = Witness(self._num_envs, task.config.train.total_steps if is_foreign else 0)
@@ -75,26 +78,46 @@ class Collector:
 
     def step(self, clock: Clock) -> dict[str, Transition]:
         """Step every environment once, and start a new episode wherever one is done."""
-        envs, before, actions, hidden_states = self.envs, self._observations, {}, {}
+        envs = self.envs
+        before = self._observations
+        actions = {}
+        hidden_states = {}
         for team, explorer in self.explorers.items():
             hidden_states[team] = explorer.actor.hidden_state
             actions[team] = explorer.act(before[team], clock)
         for team, opponent in self._opponents.items():
             actions[team] = opponent.act(envs, before[team], self._opponent_draws)
-        rewards, terminated, done, _ = result = envs.step(actions)
+        result = envs.step(actions)
+        rewards, terminated, done, _ = result
         after = self._observations = envs.observe()
         self.witness.add_step(actions, after, result)
         self.steps += self._num_envs
 
-        transitions, signs, any_done = {}, envs.value_signs(), 0
+        transitions = {}
+        signs = envs.value_signs()
+        any_done = 0
         for team, explorer in self.explorers.items():
-            old, new, bootstrap = before[team], after[team], (~terminated[team]).view(np.int8)
+            old = before[team]
+            new = after[team]
+            bootstrap = (~terminated[team]).view(np.int8)
             if signs is not None:
                 bootstrap = bootstrap * signs.astype(np.int8)
+            # The fields are passed by position, since keywords would slow down every step.
             transitions[team] = Transition(
-                *(old.values, actions[team], rewards[team], bootstrap, new.values, done),
-                *(old.mask, new.mask, old.alive, new.alive, old.state, new.state),
-                *(hidden_states[team], explorer.explored),
+                old.values,
+                actions[team],
+                rewards[team],
+                bootstrap,
+                new.values,
+                done,
+                old.mask,
+                new.mask,
+                old.alive,
+                new.alive,
+                old.state,
+                new.state,
+                hidden_states[team],
+                explorer.explored,
             )
             any_done = self.stats[team].count_step(rewards[team], explorer.max_q, done)
             self.behaviour[team].count_step(transitions[team], gamma(self._task.agent, clock))
@@ -113,8 +136,8 @@ class Collector:
             self.episodes += stats.episode_rows(done, self.steps, epsilon)
 
     def _opponent_draws(self, team: str) -> np.ndarray:
-        about = self._task.spec.teams[team]
-        count = self._num_envs * about.agents * len(about.actions.branches)
+        spec = self._task.spec.teams[team]
+        count = self._num_envs * spec.agents * len(spec.actions.branches)
         return self._streams(f"{team}/opponent").random(count)
 
     def _start_episodes(self, where: np.ndarray) -> None:
@@ -142,6 +165,7 @@ class Collector:
         self.open_envs(Role.TRAINING, self._num_envs)
 
     def get_state(self) -> dict[str, Any]:
+        """The state for a checkpoint, with that of the environments under `envs`."""
         return {
             "step": self.steps,
             "episodes": self.episodes,
@@ -154,8 +178,9 @@ class Collector:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """All but the environments', which `restore_envs` takes."""
-        self.steps, self.episodes = state["step"], state["episodes"]
+        """Restore all the state but the environments', which `restore_envs` takes."""
+        self.steps = state["step"]
+        self.episodes = state["episodes"]
         for team, explorer in self.explorers.items():
             explorer.set_state(state["explorers"][team])
             self.stats[team].set_state(state["stats"][team])
@@ -181,14 +206,15 @@ class Collector:
         return lost
 
     def restore_envs(self, state: Mapping[str, Any]) -> np.ndarray:
-        """Return a flag for each environment whose episode had to be abandoned for a new one."""
+        """Restore the environments, and flag each whose episode was abandoned for a new one."""
         abandoned = np.isin(np.arange(self._num_envs), self.replay_episodes(state))
         if abandoned.any():
             logger.warning(
                 "%s did not repeat its episodes from their seeds, so it cannot be restored "
                 "exactly. %d of its environments go on from a new episode, and results will "
                 "differ from an unbroken run's.",
-                *(self._task.config.env.id, abandoned.sum()),
+                self._task.config.env.id,
+                abandoned.sum(),
             )
             for team, stats in self.stats.items():
                 stats.forget_episodes(abandoned)

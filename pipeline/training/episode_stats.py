@@ -11,7 +11,10 @@ from qsweep.models.exploration import Explorer
 from qsweep.models.learner import Learner
 from qsweep.pipeline.outputs.run_record import Row
 
-RETURN, LENGTH, MAX_Q = range(3)
+# These are the places in each array of sums.
+RETURN = 0
+LENGTH = 1
+MAX_Q = 2
 
 
 class EpisodeStats:
@@ -20,30 +23,36 @@ class EpisodeStats:
     def __init__(self, envs: int) -> None:
         self._envs = envs
         self.episodes = 0
-        self._running, self._last = np.zeros((envs, 3)), np.zeros((envs, 3))
-        """The sums over each environment's present episode, and over the one that it last ended."""
+        self._running = np.zeros((envs, 3))
+        """The sums over each environment's present episode."""
+        self._last = np.zeros((envs, 3))
+        """The sums over the episode that each environment last ended."""
         self._since_row = np.zeros(3)
         """The sums over the episodes that have ended, and the steps taken, since the last row."""
         self._metric_sums: dict[str, float] = {}
         self._at_row = {"episodes": 0.0, "step": 0.0, "loss": 0.0, "updates": 0.0}
 
     def add_metrics(self, metrics: Mapping[str, np.ndarray]) -> None:
-        """Of the episodes that have just ended."""
+        """Add the environment's own metrics of the episodes that have just ended."""
         for name, values in metrics.items():
             self._metric_sums[name] = self._metric_sums.get(name, 0.0) + math.fsum(values)
 
     def count_step(self, reward: np.ndarray, max_q: np.ndarray, done: np.ndarray) -> int:
-        """Return how many episodes the step has ended."""
+        """Add one step of every environment, and return how many episodes it has ended."""
         count = _count_step(reward, max_q, done, self._running, self._last, self._since_row)
         self.episodes += count
         return count
 
     @property
     def max_q_sum(self) -> float:
-        """It stops being finite when a Q-value that the agent acted on does."""
+        """The sum of each step's greatest Q-value, since the last row.
+
+        It stops being finite when a Q-value that the agent acted on does.
+        """
         return self._since_row[MAX_Q]
 
     def episode_rows(self, done: np.ndarray, step: int, epsilon: np.ndarray) -> list[Row]:
+        """A row of episodes.csv for each environment whose episode is `done`."""
         epsilon = epsilon.reshape(self._envs, -1)[:, 0]
         return [
             {
@@ -59,6 +68,7 @@ class EpisodeStats:
         ]
 
     def take_row(self, step: int, learner: Learner, explorer: Explorer) -> Row:
+        """Return these columns of the curves' row at `step`, and start counting again."""
         sums = self._since_row.tolist()
         now = {
             "episodes": self.episodes,
@@ -77,14 +87,18 @@ class EpisodeStats:
         if new["step"]:
             row["max_q"] = sums[MAX_Q] / new["step"]
             row["epsilon"] = round(float(explorer.epsilon.mean()), 12)
-        self._at_row, self._since_row[:], self._metric_sums = now, 0, {}
+        self._at_row = now
+        self._since_row[:] = 0
+        self._metric_sums = {}
         metrics = learner.take_metrics()
         return row | {name: value for name, value in metrics.items() if math.isfinite(value)}
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
+        """Drop the unfinished episodes of the environments that are flagged as `abandoned`."""
         self._running[abandoned] = 0
 
     def get_state(self) -> dict[str, Any]:
+        """The counts for a checkpoint, with live arrays."""
         return {
             "episodes": self.episodes,
             "running": self._running,
@@ -94,9 +108,12 @@ class EpisodeStats:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self.episodes, self._at_row = state["episodes"], state["at_row"]
+        """Restore what `get_state` gave."""
+        self.episodes = state["episodes"]
+        self._at_row = state["at_row"]
         self._metric_sums = dict(state["metric_sums"])
-        self._running[...], self._since_row[...] = state["running"], state["since_row"]
+        self._running[...] = state["running"]
+        self._since_row[...] = state["since_row"]
 
 
 @kernel
@@ -108,9 +125,12 @@ def _count_step(
     last: np.ndarray,
     since_row: np.ndarray,
 ) -> int:
-    agents, count = len(reward) // len(done), 0
+    """Add a step to `running`, `last` and `since_row`, and return how many episodes have ended."""
+    agents = len(reward) // len(done)
+    count = 0
     for env in range(len(done)):
-        team_reward, team_q = 0.0, 0.0
+        team_reward = 0.0
+        team_q = 0.0
         for row in range(env * agents, (env + 1) * agents):
             team_reward += reward[row]
             team_q += max_q[row]
@@ -123,5 +143,6 @@ def _count_step(
             since_row[RETURN] += running[env, RETURN]
             since_row[LENGTH] += running[env, LENGTH]
             for metric in range(3):
-                last[env, metric], running[env, metric] = running[env, metric], 0.0
+                last[env, metric] = running[env, metric]
+                running[env, metric] = 0.0
     return count

@@ -1,4 +1,4 @@
-"""What training reports: its events, and the episodes of its witness."""
+"""The events that training reports."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ class Logged:
     seed: int
     row: Row
     evaluated: bool
-    """The row holds an evaluation of the trainer's present weights."""
+    """Whether the row holds an evaluation of the trainer's present weights."""
 
 
 @dataclass(slots=True)
 class Stepped:
-    """Every environment has taken a step, or offline updates were made, at a `step` of 0 or less.
+    """The event that every environment has taken a step, or that offline updates were made.
 
-    The trainer's state may be saved now.
+    Offline updates have a `step` of 0 or less. The trainer's state may be saved now.
     """
 
     seed: int
@@ -29,6 +29,7 @@ class Stepped:
 
 
 def describe_step(step: int) -> str:
+    """A step as messages name it. A negative one counts the offline updates that are left."""
     return f"step {step:,}" if step >= 0 else f"{-step:,} offline updates before step 0"
 
 

@@ -22,7 +22,7 @@ class Job:
     scored: bool = False
     """Whether the final evaluation is played too."""
     condition: str | None = None
-    """The one of `evaluate.conditions` that the final evaluation is played under."""
+    """The entry of `evaluate.conditions` that the final evaluation is played under."""
     sends_policies: bool = False
     """Whether the policy of each periodic evaluation is sent back."""
     pause_when: Component | None = None

@@ -26,14 +26,20 @@ from qsweep.pipeline.training.events import Event, Logged, Stepped
 
 
 class Trainer:
-    """Trains one seed of one config, with an agent for each learned team."""
+    """Trains one seed of one config, with an agent for each learned team.
+
+    Args:
+        log: The episodes of `train.logs`.
+        history: Records the calls of the environments, if a resume may need them.
+    """
 
     def __init__(
         self, task: Task, seed: int, log: Log | None = None, history: ActionHistory | None = None
     ) -> None:
-        """`log` holds the episodes of `train.logs`. `history` records what a resume may need."""
-        self.task, self.seed = task, seed
-        self._config, self._num_envs = task.config.train, task.config.env.num_envs
+        self.task = task
+        self.seed = seed
+        self._config = task.config.train
+        self._num_envs = task.config.env.num_envs
         self._streams = streams = Streams(seed)
         self.agents = {team: make_agent(task, team, seed, streams, log) for team in task.learned}
         explorers = {
@@ -41,7 +47,8 @@ class Trainer:
             for team, agent in self.agents.items()
         }
         self.collector = Collector(task, explorers, streams, history)
-        self._scored_team, self.diverged = task.learned[0], False
+        self._scored_team = task.learned[0]
+        self.diverged = False
         self.curve: list[Row] = []
 
     def run(self) -> Iterator[Event]:
@@ -60,7 +67,8 @@ class Trainer:
         while clock.progress < 1:
             self._step(clock)
             clock = self.clock()
-            is_last, period = clock.progress >= 1, config.eval_every_steps
+            is_last = clock.progress >= 1
+            period = config.eval_every_steps
             evaluates = period > 0 and (is_last or self._is_due(period))
             logs = is_last or evaluates or self._is_due(config.log_every_steps)
             if self._has_diverged(logs):
@@ -103,13 +111,19 @@ class Trainer:
         return self.agents[self._scored_team].learner.updates
 
     def clock(self) -> Clock:
-        """That of the steps taken, on which the schedules start again after offline updates."""
-        config, step = self._config, self.collector.steps
-        steps, episodes = config.total_steps, config.total_episodes
-        progress = step / steps if steps else float(config.is_offline)
-        if episodes:
-            progress = max(progress, self.collector.stats[self._scored_team].episodes / episodes)
-        return Clock(step, min(progress, 1.0), steps)
+        """The clock of the environment steps taken.
+
+        The schedules start again on it after any offline updates.
+        """
+        config = self._config
+        step = self.collector.steps
+        total_steps = config.total_steps
+        total_episodes = config.total_episodes
+        progress = step / total_steps if total_steps else float(config.is_offline)
+        if total_episodes:
+            episodes = self.collector.stats[self._scored_team].episodes
+            progress = max(progress, episodes / total_episodes)
+        return Clock(step, min(progress, 1.0), total_steps)
 
     @property
     def progress(self) -> float:
@@ -117,17 +131,20 @@ class Trainer:
         return self._with_offline_updates(self.clock().progress)
 
     def _with_offline_updates(self, progress: float) -> float:
+        """The share of all updates that is done, given the `progress` of the online part."""
         if not (offline := self._config.offline_updates):
             return progress
         online = self._config.budget(1) * self.task.agent.updates_per_step
         return 1 - (self._offline_updates_left + (1 - progress) * online) / (offline + online)
 
     def _is_due(self, period: int) -> bool:
+        """Whether the latest step has reached or passed a multiple of `period`."""
         return self.collector.steps % period < self._num_envs
 
     def _has_diverged(self, checks_weights: bool) -> bool:
-        for agent in self.agents.values() if checks_weights else ():
-            self.diverged |= not agent.learner.optimizer.flat_params.isfinite().all()
+        if checks_weights:
+            for agent in self.agents.values():
+                self.diverged |= not agent.learner.optimizer.flat_params.isfinite().all()
         return self.diverged
 
     def stop(self) -> Logged | None:
@@ -139,16 +156,18 @@ class Trainer:
     def _log(self, evaluates: bool) -> Logged:
         self.task.check_masks(self.collector.envs)
         row = self._row() if self.collector.steps else self._offline_row()
-        self.curve.append(row | (self._evaluate() if evaluates else {}))
-        return Logged(self.seed, self.curve[-1], evaluates)
+        if evaluates:
+            row |= self._evaluate()
+        self.curve.append(row)
+        return Logged(self.seed, row, evaluates)
 
     def _row(self) -> Row:
         collector = self.collector
-        rows = {
-            team: stats.take_row(self.step, self.agents[team].learner, collector.explorers[team])
-            | collector.behaviour[team].take_row(not self.task.spec.turn_based)
-            for team, stats in collector.stats.items()
-        }
+        is_one_sided = not self.task.spec.turn_based
+        rows = {}
+        for team, stats in collector.stats.items():
+            counts = stats.take_row(self.step, self.agents[team].learner, collector.explorers[team])
+            rows[team] = counts | collector.behaviour[team].take_row(is_one_sided)
         row = {"seed": self.seed, "step": self.step, **rows.pop(self._scored_team)}
         row |= self._scheduled(self.clock())
         for team, team_row in rows.items():
@@ -157,7 +176,8 @@ class Trainer:
         return row
 
     def _offline_row(self) -> Row:
-        agent, team = self._log_agent, self._scored_team
+        agent = self._log_agent
+        team = self._scored_team
         row = self.collector.stats[team].take_row(0, agent.learner, self.collector.explorers[team])
         clock = Clock(0, self.updates / self._config.offline_updates, None)
         return {
@@ -165,9 +185,11 @@ class Trainer:
             "step": self.step,
             **row,
             "max_q": agent.max_q(),
-        } | self._scheduled(clock)
+            **self._scheduled(clock),
+        }
 
     def _scheduled(self, clock: Clock) -> Row:
+        """The learning rate at this clock, and `gamma` and `n_step` if they have schedules."""
         config = self.task.config.agent
         row = {"learning_rate": schedules.learning_rate(config, clock)}
         for name, schedule in (("gamma", schedules.gamma), ("n_step", schedules.n_step)):
@@ -177,6 +199,7 @@ class Trainer:
 
     def _evaluate(self) -> Row:
         players = {team: GreedyPlayer(agent.network) for team, agent in self.agents.items()}
+        # An environment of which there can be only one must be closed for the evaluation.
         with self.collector.closed() if self.task.spec.one_instance else nullcontext() as state:
             cap = self.task.passing_cap(self.collector.steps // self._num_envs)
             episodes = PERIODIC_EPISODES + np.arange(self._config.eval_episodes)
@@ -187,13 +210,15 @@ class Trainer:
         return {f"eval_{name}": value for name, value in means(metrics).items()}
 
     def weights(self) -> TeamWeights:
+        """The weights that a policy file would hold now, by team."""
         return {team: agent.learner.policy_weights() for team, agent in self.agents.items()}
 
     def close(self) -> None:
+        """Close the training environments."""
         self.collector.envs.close()
 
     def get_state(self) -> dict[str, Any]:
-        """Its state, with views of live arrays that are valid only until the next step."""
+        """The state for a checkpoint, with views of live arrays, valid only until the next step."""
         return {
             "curve": self.curve,
             "streams": self._streams.get_state(),
@@ -210,6 +235,8 @@ class Trainer:
         self.collector.set_state(state)
 
     def restore_envs(self, state: Mapping[str, Any]) -> None:
-        if (abandoned := self.collector.restore_envs(state)).any():
+        """Restore the environments, and have the agents forget any episodes that were abandoned."""
+        abandoned = self.collector.restore_envs(state)
+        if abandoned.any():
             for agent in self.agents.values():
                 agent.forget_episodes(abandoned)

@@ -20,13 +20,15 @@ from qsweep.observation import Observation
 from qsweep.pipeline.outputs.run_record import Episode
 
 MAX_SHARE = 0.01
-"""Of a run's steps. They are those of its best episode, its last ones and its first ones."""
+"""The largest share of a run's steps that is kept, from its best, last and first episodes."""
 MAX_STEPS = 2000
 
 
-def _checksum(before: int, seen: Mapping[str, Observation], result: StepResult, envs: int) -> int:
-    """Takes in what the first of `envs` environments has answered to a step."""
-    for team, observation in seen.items():
+def _checksum(
+    checksum: int, observations: Mapping[str, Observation], result: StepResult, envs: int
+) -> int:
+    """Extend a checksum by what the first of `envs` environments has answered to a step."""
+    for team, observation in observations.items():
         agents = len(observation.values) // envs
         parts = (
             observation.values,
@@ -35,18 +37,24 @@ def _checksum(before: int, seen: Mapping[str, Observation], result: StepResult, 
             result.terminated[team],
         )
         for part in parts:
-            before = before if part is None else zlib.crc32(part[:agents].tobytes(), before)
-    return zlib.crc32(result.done[:1].tobytes(), before)
+            if part is not None:
+                checksum = zlib.crc32(part[:agents].tobytes(), checksum)
+    return zlib.crc32(result.done[:1].tobytes(), checksum)
 
 
 class Witness:
-    """Follows the first environment of a run."""
+    """Records the first, the last and the best episodes of a run's first environment.
+
+    Args:
+        envs: The number of environments in the run.
+        total_steps: The run's budget of steps, if it has one. With 0, nothing is recorded.
+    """
 
     def __init__(self, envs: int, total_steps: int | None) -> None:
         self._envs = envs
-        self._room = (
-            int(min(MAX_SHARE * (np.inf if total_steps is None else total_steps), MAX_STEPS)) // 3
-        )
+        budget = np.inf if total_steps is None else total_steps
+        self._room = int(min(MAX_SHARE * budget, MAX_STEPS)) // 3
+        """The steps that each of the three kinds of episode may take up."""
         self._first: list[Episode] = []
         self._last: list[Episode] = []
         self._best: list[Episode] = []
@@ -54,12 +62,15 @@ class Witness:
         self._playing: dict[str, Any] | None = None
 
     def start_episode(self, seed: int) -> None:
+        """Begin to record the episode that the first environment has started from this seed."""
         self._playing = {"seed": seed, "steps": 0, "actions": {}, "checksum": 0, "return": 0.0}
 
     def add_step(
         self, actions: Mapping[str, np.ndarray], seen: Mapping[str, Observation], result: StepResult
     ) -> None:
-        if not ((playing := self._playing) and self._room):
+        """Record the first environment's part of a step. `seen` is what was observed after it."""
+        playing = self._playing
+        if not (playing and self._room):
             return
         for team, team_actions in actions.items():
             playing["actions"].setdefault(team, []).extend(
@@ -70,15 +81,19 @@ class Witness:
         playing["return"] += float(result.rewards[next(iter(actions))][0])
         if result.done[0] or playing["steps"] == self._room:
             played = {team: " ".join(map(str, taken)) for team, taken in playing["actions"].items()}
-            self._keep(
-                Episode(playing["seed"], playing["steps"], played, playing["checksum"]),
-                playing["return"],
+            episode = Episode(
+                seed=playing["seed"],
+                steps=playing["steps"],
+                actions=played,
+                checksum=playing["checksum"],
             )
+            self._keep(episode, playing["return"])
             self._playing = None
 
-    def _keep(self, episode: Episode, earned: float) -> None:
-        if earned >= self._best_return:
-            self._best, self._best_return = [episode], earned
+    def _keep(self, episode: Episode, episode_return: float) -> None:
+        if episode_return >= self._best_return:
+            self._best = [episode]
+            self._best_return = episode_return
         if not self._last and _steps(self._first) + episode.steps <= self._room:
             self._first.append(episode)
             return
@@ -87,7 +102,7 @@ class Witness:
             del self._last[0]
 
     def episodes(self, steps_trained: int) -> list[Episode]:
-        """Those that fit into `MAX_SHARE` of the steps."""
+        """The recorded episodes that fit into `MAX_SHARE` of the steps trained."""
         kept: list[Episode] = []
         for episode in [*self._best, *self._first[:1], *reversed(self._last), *self._first]:
             if episode not in kept and _steps(kept) + episode.steps <= MAX_SHARE * steps_trained:
@@ -95,14 +110,17 @@ class Witness:
         return kept
 
     def get_state(self) -> dict[str, Any]:
+        """The kept episodes and the one being played, for a checkpoint."""
         kept = [list(map(asdict, episodes)) for episodes in (self._first, self._last, self._best)]
         return {"kept": kept, "best_return": self._best_return, "playing": self._playing}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         self._first, self._last, self._best = (
             [Episode(**episode) for episode in episodes] for episodes in state["kept"]
         )
-        self._best_return, self._playing = state["best_return"], state["playing"]
+        self._best_return = state["best_return"]
+        self._playing = state["playing"]
 
 
 def _steps(episodes: Sequence[Episode]) -> int:
@@ -121,6 +139,7 @@ def _repeating(episodes: Sequence[Episode], env: EnvFactory) -> list[Episode]:
 
 
 def _replayed(envs: VectorEnv, episode: Episode) -> int | None:
+    """The checksum of playing the episode's actions again, or None if that raises an error."""
     actions = {
         team: np.array(text.split(), np.int64).reshape(episode.steps, -1)
         for team, text in episode.actions.items()
