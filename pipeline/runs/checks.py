@@ -1,4 +1,4 @@
-"""What is refused before a run is trained, since it would fail later."""
+"""The checks that refuse a run before it is trained, since it would fail later."""
 
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, LEARNED
 from qsweep.pipeline.datasets.logged_episodes import check_logs
@@ -13,7 +13,11 @@ from qsweep.pipeline.user_code.isolation import Call
 
 
 def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
-    """Refuse at once what would fail later: too little memory, no GPU, a bad log or policy."""
+    """Refuse at once what would fail later: too little memory, no GPU, a bad log or policy.
+
+    Args:
+        beside_other_runs: Whether memory may be held by runs that will have ended by then.
+    """
     check_budget(task.config)
     check_logs(task)
     check_run_fits(task, beside_other_runs)
@@ -29,10 +33,14 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
 
 
 def _loads_policies(task: Task) -> bool:
-    return bool(task.config.train.warm_start or set(task.players.values()) - set(BUILT_IN_PLAYERS))
+    """Whether training reads a policy, for a warm start or for an opponent."""
+    if task.config.train.warm_start:
+        return True
+    return any(player not in BUILT_IN_PLAYERS for player in task.players.values())
 
 
 def _check_code_and_policies(task: Task) -> None:
+    """Import the agent's code and load each policy, so that their errors are raised now."""
     for named in task.config.agent.named_code:
         from qsweep.pipeline.user_code.functions import resolve
 

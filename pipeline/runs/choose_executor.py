@@ -1,4 +1,4 @@
-"""From `--workers` and `--executor` to an executor."""
+"""Choosing and starting the executor that `--workers` and `--executor` ask for."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -41,10 +41,10 @@ class Workload:
     threads: int
     """The threads of one run."""
     max_workers: int
-    """More local workers than this would not shorten the command."""
+    """The number of local workers beyond which more would not shorten the command."""
     has_user_code: bool
     input_files: Callable[[], Sequence[Path]]
-    """Lists the user's files that a cluster must be sent."""
+    """A function that lists the user's files that a cluster must be sent."""
 
 
 @contextmanager
@@ -56,13 +56,13 @@ def open_executor(execution: Execution, workload: Workload) -> Iterator[Executor
         return
     count = min(execution.workers or cores() // workload.threads, workload.max_workers)
     if count < 2 or execution.callbacks:
-        with closing(Executor()) as here:
-            here.callbacks = execution.callbacks
-            yield here
+        with closing(Executor()) as in_process:
+            in_process.callbacks = execution.callbacks
+            yield in_process
         return
-    kind = IsolatedRuns if workload.has_user_code else LocalWorkers
+    executor_class = IsolatedRuns if workload.has_user_code else LocalWorkers
     try:
-        with closing(kind(count, shares_gpu=bool(execution.workers))) as workers:
+        with closing(executor_class(count, shares_gpu=bool(execution.workers))) as workers:
             yield workers
     except Interrupted as interruption:
         if isinstance(interruption.__context__, KeyboardInterrupt):

@@ -19,16 +19,21 @@ class WorkerDiffers(UserError):
 
 
 ERRORS = {"qsweep": QsweepError, "user": UserError, "worker": WorkerDiffers, "disk": CannotWrite}
+"""The class of error to raise for each `Failure.cause`."""
 
 logger = logging.getLogger("qsweep")
 
 
 def cores() -> int:
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Executor:
-    """This one does one job at a time, in this process. The caller gives each job a number."""
+    """An executor that does one job at a time, in this process, and the base of all the others.
+
+    The caller gives each job a number, its `index`.
+    """
 
     workers = 1
     is_this_machine = True
@@ -40,11 +45,16 @@ class Executor:
     _current: tuple[int, Generator[Message, None, None]] | None = None
 
     def submit(self, index: int, job: Job, needs_gpu: bool, stays_here: bool) -> None:
-        """Begin a job. One that `stays_here` is done in this process, with no other beside it."""
+        """Begin a job.
+
+        Args:
+            index: The number under which `receive` gives the job's messages.
+            stays_here: Whether the job must be done in this process, with no other beside it.
+        """
         self._current = index, run_job(job, self.callbacks)
 
     def receive(self) -> tuple[int, Message | Exception]:
-        """Wait for the next message of any job. A result or an error is the job's last."""
+        """Wait for the next message of any job. A record or an error is the job's last."""
         assert self._current
         index, messages = self._current
         try:
@@ -53,34 +63,38 @@ class Executor:
             return index, error
 
     def release(self, index: int) -> None:
-        """The job's last message has been dealt with, so a signal that it held back may act."""
+        """End a job whose last message has been dealt with, so that a held-back signal may act."""
         assert self._current
         _, messages = self._current
         self._current = None
         next(messages, None)
 
     def close(self) -> None:
+        """Stop any job that is still running."""
         if self._current:
             self._current[1].close()
 
 
 class WorkerPool(Executor, ABC):
-    """Hands jobs to other processes, and hands a job out again if its worker dies."""
+    """An executor that hands jobs to other processes, and again if a job's worker dies."""
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
         self._requests: dict[int, tuple[str, bool]] = {}
+        """Each job's request as JSON and whether it needs a GPU, kept to be sent again."""
         self._deaths: Counter[int] = Counter()
 
     @abstractmethod
-    def _send(self, index: int, request: str, needs_gpu: bool) -> None: ...
+    def _send(self, index: int, request: str, needs_gpu: bool) -> None:
+        """Hand a `JobRequest`, as JSON, to a worker."""
 
     @abstractmethod
     def _receive(self) -> tuple[int, str | ChildProcessError]:
         """Wait for the next reply to any job, or for the death of its worker."""
 
     @abstractmethod
-    def _free_worker(self, index: int) -> None: ...
+    def _free_worker(self, index: int) -> None:
+        """Make the worker of a job that has ended available for another."""
 
     def submit(self, index: int, job: Job, needs_gpu: bool, stays_here: bool) -> None:
         if stays_here:

@@ -62,7 +62,7 @@ class Experiment:
         self._tracking = ExitStack()
 
     def task(self, config: Config) -> Task:
-        """The task of these params. An environment is probed once, however many params share it."""
+        """Make the task of these params. An environment is probed once for all that share it."""
         return make_task(config, self.session)
 
     def check(self, config: Config, beside_other_runs: bool = False) -> Task:
@@ -121,9 +121,9 @@ class Experiment:
         """Get the record of each job, and show the progress.
 
         Args:
-            observe: Is given each message of each job.
-            on_failure: Is given each job that fails, and the others then go on. Without it, the
-                first error is raised.
+            observe: A function that is given each message of each job.
+            on_failure: A function that is given each job that fails, and the others then go on.
+                Without it, the first error is raised.
         """
         records = {}
         with closing(Progress(jobs)) as progress:

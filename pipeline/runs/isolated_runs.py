@@ -16,7 +16,10 @@ from qsweep.pipeline.user_code.isolation import (
 
 
 class IsolatedRuns(Executor):
-    """The threads only wait, so all the processes can come from this program's one fork server."""
+    """An executor that serves each run from a thread, while new processes train it.
+
+    The threads only wait, so all the processes can come from this program's one fork server.
+    """
 
     def __init__(self, workers: int, shares_gpu: bool) -> None:
         self.workers = workers
@@ -30,10 +33,11 @@ class IsolatedRuns(Executor):
         if stays_here:
             super().submit(index, job, needs_gpu, stays_here)
             return
-        self._threads[index] = threading.Thread(target=self._do, args=(index, job), daemon=True)
-        self._threads[index].start()
+        thread = threading.Thread(target=self._serve, args=(index, job), daemon=True)
+        self._threads[index] = thread
+        thread.start()
 
-    def _do(self, index: int, job: Job) -> None:
+    def _serve(self, index: int, job: Job) -> None:
         try:
             for message in run_job(job, signals=self._signals):
                 self._messages.put((index, message))
@@ -58,7 +62,7 @@ class IsolatedRuns(Executor):
             self._threads.pop(index).join()
 
     def close(self) -> None:
-        """A run that is still training is given time to save a checkpoint."""
+        """Stop the runs. One that is still training is given time to save a checkpoint."""
         super().close()
         self._signals.append(signal.SIGTERM)
         try:

@@ -16,7 +16,10 @@ Process = subprocess.Popen[bytes]
 
 
 class LocalWorkers(WorkerPool):
-    """Not multiprocessing, whose children run the caller's script and outlive a killed parent."""
+    """A pool of subprocesses, which get requests and send replies through pipes.
+
+    It avoids multiprocessing, whose children run the caller's script and outlive a killed parent.
+    """
 
     def __init__(self, workers: int, shares_gpu: bool) -> None:
         super().__init__(workers)
@@ -37,6 +40,7 @@ class LocalWorkers(WorkerPool):
         return process
 
     def _listen(self, process: Process) -> None:
+        """Queue each whole line that the worker writes, and then None once its output ends."""
         assert process.stdout
         with process.stdout as lines:
             for line in lines:
@@ -54,9 +58,9 @@ class LocalWorkers(WorkerPool):
             process, line = self._replies.get()
             if line is not None:
                 return self._busy[process], line.decode()
-            code = _reap(process)
+            exit_code = _reap(process)
             if process in self._busy:
-                return self._busy.pop(process), ChildProcessError(f"exit code {code}")
+                return self._busy.pop(process), ChildProcessError(f"exit code {exit_code}")
             self._idle.remove(process)
 
     def _free_worker(self, index: int) -> None:
@@ -65,7 +69,7 @@ class LocalWorkers(WorkerPool):
         self._idle.append(process)
 
     def close(self) -> None:
-        """A busy worker is given time to save a checkpoint."""
+        """Stop the workers. A busy one is given time to save a checkpoint."""
         super().close()
         processes = [*self._idle, *self._busy]
         try:
@@ -87,6 +91,7 @@ def _write_line(process: Process, line: str) -> None:
 
 
 def _reap(process: Process) -> int:
+    """Kill the process if it is still alive, and return its exit code."""
     process.kill()
     assert process.stdin
     with suppress(OSError):

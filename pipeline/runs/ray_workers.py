@@ -20,22 +20,25 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENAB
 
 
 class RayWorkers(WorkerPool):
+    """A pool in which each job is a Ray task that streams its replies."""
+
     has_all_files = False
 
     def __init__(self, ray: Any, workers: int, threads: int, is_this_machine: bool) -> None:
         super().__init__(workers)
-        self.is_this_machine, self._ray = is_this_machine, ray
+        self.is_this_machine = is_this_machine
+        self._ray = ray
         # Ray's own retry would skip as many replies as the dead worker had sent.
         remote = partial(ray.remote, num_cpus=threads, max_retries=0)
         self._on_gpu = remote(num_gpus=1)(replies_in_new_session)
         # A run that was planned for the CPU must not find a GPU on its node, and take that.
-        self._on_cpu = remote(runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": ""}})(
-            replies_in_new_session
-        )
+        without_gpu = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
+        self._on_cpu = remote(runtime_env=without_gpu)(replies_in_new_session)
         self._streams: dict[int, Any] = {}
 
     def _send(self, index: int, request: str, needs_gpu: bool) -> None:
-        self._streams[index] = (self._on_gpu if needs_gpu else self._on_cpu).remote(request)
+        function = self._on_gpu if needs_gpu else self._on_cpu
+        self._streams[index] = function.remote(request)
 
     def _receive(self) -> tuple[int, str | ChildProcessError]:
         (ready,), _ = self._ray.wait(list(self._streams.values()))
@@ -55,6 +58,13 @@ class RayWorkers(WorkerPool):
 
 @contextmanager
 def ray_workers(workers: int | None, threads: int, inputs: Sequence[Path]) -> Iterator[RayWorkers]:
+    """Connect to the cluster at `RAY_ADDRESS`, or start Ray on this machine, and yield a pool.
+
+    Args:
+        workers: The number of runs at once. By default, as many as the CPUs allow.
+        threads: The CPUs that each run takes.
+        inputs: The user's files, which are sent to the workers.
+    """
     address = os.environ.get("RAY_ADDRESS") or "local"
     is_local = address == "local"
     with ExitStack() as stack:
@@ -89,18 +99,21 @@ def ray_workers(workers: int | None, threads: int, inputs: Sequence[Path]) -> It
             )
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise QsweepError(f"Could not use Ray at {address}: {error}") from error
-        fitting = int(ray.cluster_resources().get("CPU", 0)) // threads
-        yield RayWorkers(ray, workers or max(fitting, 1), threads, is_local)
+        runs_that_fit = int(ray.cluster_resources().get("CPU", 0)) // threads
+        yield RayWorkers(ray, workers or max(runs_that_fit, 1), threads, is_local)
 
 
 def _copy_inputs(inputs: Sequence[Path], destination: Path) -> None:
-    """What lies outside the current folder must be on the cluster already, which workers check."""
-    here = Path.cwd().resolve()
+    """Copy the inputs that lie in the current folder, each to the same place in `destination`.
+
+    What lies outside that folder must be on the cluster already, which workers check.
+    """
+    current_folder = Path.cwd().resolve()
     # Ray refuses an empty folder, and Markdown counts as no input.
     (destination / "qsweep-inputs.md").touch()
     for path in inputs:
-        source = Path(os.path.normpath(here / path))
-        if source.is_relative_to(here):
-            copy = destination / source.relative_to(here)
+        source = Path(os.path.normpath(current_folder / path))
+        if source.is_relative_to(current_folder):
+            copy = destination / source.relative_to(current_folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)

@@ -42,7 +42,7 @@ logger = logging.getLogger("qsweep")
 def run_job(
     job: Job, callbacks: Sequence[Callback] = (), signals: list[int] | None = None
 ) -> Generator[Message, None, None]:
-    """Yield the run's progress and rows, and last its result.
+    """Yield the run's progress and rows, and last its record.
 
     Args:
         signals: A list into which another thread may put a signal, to stop the run.
@@ -112,6 +112,7 @@ class _Attempts:
         self._remaining = self._in_order()
 
     def next(self) -> Attempt:
+        """The next attempt to make."""
         return next(self._remaining)
 
     def note(self, failure: QsweepError) -> None:
@@ -134,12 +135,14 @@ class _Attempts:
 
     def _in_order(self) -> Iterator[Attempt]:
         job = self._job
-        if saved := job.checkpoints and Checkpoints(job.checkpoints).outline():
+        saved = Checkpoints(job.checkpoints).outline() if job.checkpoints else None
+        if saved:
             try:
                 yield from _resumes(self._first, saved)
             except (EnvsNotRestored, AgentNotRestored) as reason:
                 self._start_again(reason)
-        if continued := job.continues and Checkpoints(job.continues).outline():
+        continued = Checkpoints(job.continues).outline() if job.continues else None
+        if continued:
             # These may all fail, since the user may have changed the environment on purpose.
             for way in _exact_ways(self._first, continued):
                 yield replace(self._first, way=way)
@@ -168,6 +171,7 @@ def _resumes(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[Attempt]:
 
 
 def _stays_here(attempt: Attempt) -> bool:
+    """Whether the attempt trains in the calling process, and not in a new one."""
     task = attempt.job.task
     return bool(attempt.callbacks or task.session.code(task.config).obstacle)
 
@@ -186,6 +190,7 @@ def _exact_ways(attempt: Attempt, saved: Mapping[str, Any]) -> Iterator[RestoreM
 
 
 def _training_call(attempt: Attempt) -> Call:
+    """The call that trains, in a new process if the run has code of a user's that can be sent."""
     job = attempt.job
     session = job.task.session
     reads = session.new_reads(job.config)

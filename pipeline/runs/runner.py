@@ -1,4 +1,4 @@
-"""Getting the results of many runs: from the store where it has them, and else from an executor."""
+"""Getting the records of many runs: from the store where it has them, and else from an executor."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -39,13 +39,17 @@ class PendingJob:
     outcome: RunRecord | QsweepError | None = None
 
     def end(self, outcome: RunRecord | Exception) -> None:
-        if isinstance(outcome, Exception) and not self.may_fail:
+        """Keep the run's record or error. The error is raised at once, unless the run may fail."""
+        if not isinstance(outcome, Exception):
+            self.outcome = outcome
+        elif self.may_fail:
+            self.outcome = as_failure(outcome)
+        else:
             raise outcome
-        self.outcome = as_failure(outcome) if isinstance(outcome, Exception) else outcome
 
 
 class Runner:
-    """Starts runs in the order in which they were asked for. It trains none that the store has."""
+    """A queue that starts runs in the order of their requests, and trains none that is stored."""
 
     def __init__(self, executor: Executor, cache: NoCache) -> None:
         self._executor = executor
@@ -55,8 +59,9 @@ class Runner:
         self._waiting: list[PendingJob] = []
         self._for_idle_workers: list[PendingJob] = []
         self._running: dict[int, tuple[PendingJob, float]] = {}
-        """By the executor's number for it, each request with its share of the machine."""
-        self._numbers, self._memory = count(), machine_ram().available
+        """Each running request and its share of the machine, by the executor's number for it."""
+        self._numbers = count()
+        self._memory = machine_ram().available
 
     def submit(
         self,
@@ -66,10 +71,18 @@ class Runner:
         may_fail: bool = False,
         when_idle: bool = False,
     ) -> PendingJob:
-        """Unless the run `may_fail`, its error is raised whichever run is being waited for."""
+        """Queue a job, and return the request to `wait` for.
+
+        Args:
+            observe: A function that is given each of the job's messages.
+            may_fail: Whether the run's error is kept until the run is waited for. Otherwise it is
+                raised whichever run is being waited for.
+            when_idle: Start the run only when no other is queued, or once it is waited for.
+        """
         self._cache.register(job)
         request = PendingJob(job, observe, may_fail)
-        (self._for_idle_workers if when_idle else self._waiting).append(request)
+        queue = self._for_idle_workers if when_idle else self._waiting
+        queue.append(request)
         return request
 
     def wait(self, request: PendingJob) -> RunRecord:
@@ -95,41 +108,47 @@ class Runner:
 
     def drop_all(self) -> None:
         """Forget the runs that have not started, and let the others fail without a word."""
-        self._waiting, self._for_idle_workers = [], []
+        self._waiting = []
+        self._for_idle_workers = []
         for request, _ in self._running.values():
             request.may_fail = True
 
     def stored(self, job: Job) -> RunRecord | None:
-        """Callbacks must see the run, so with any there is none."""
+        """The job's stored record, if it may be reused. None may if callbacks must see the run."""
         return None if self._executor.callbacks else self._cache.result(job)
 
     def _hand_out(self, queue: list[PendingJob]) -> None:
+        """Reuse or start the queue's runs in order, for as long as workers and memory allow."""
         for request in list(queue):
-            job, running = request.job, self._running.values()
+            job = request.job
+            running = self._running.values()
             if len(running) >= self._executor.workers:
                 return
             if any(other.job.key == job.key for other, _ in running):
-                continue  # Its twin will leave the result in the store.
-            if stored := self.stored(job):
-                self._reuse(request, stored)
+                continue  # Its twin will leave the record in the store.
+            if record := self.stored(job):
+                self._reuse(request, record)
             else:
                 task = job.task
                 share = self._share_of_machine(task)
                 if running and share + sum(taken for _, taken in running) > 1:
                     return
-                index, needs_gpu = next(self._numbers), training_device(task) == "cuda"
-                ready = self._with_checkpoints(job)
-                self._executor.submit(index, ready, needs_gpu, _stays_here(task))
+                index = next(self._numbers)
+                needs_gpu = training_device(task) == "cuda"
+                ready_job = self._with_checkpoints(job)
+                self._executor.submit(index, ready_job, needs_gpu, _stays_here(task))
                 self._running[index] = request, share
             queue.remove(request)
 
     def _share_of_machine(self, task: Task) -> float:
+        """The share of this machine's memory that a run takes, or infinity if it must run alone."""
         takes_gpu = not self._executor.shares_gpu and training_device(task) == "cuda"
         if task.spec.one_instance or takes_gpu or _stays_here(task):
             return math.inf
         return share_of_ram(task, self._memory) if self._executor.is_this_machine else 0
 
     def _take_in(self, index: int, message: Message | Exception) -> None:
+        """Pass on a running job's message. After its last, store the record and start more runs."""
         request, _ = self._running[index]
         if isinstance(message, RunRecord):
             if not self._executor.has_all_files:
@@ -145,26 +164,28 @@ class Runner:
             request.end(message)
             self._hand_out(self._waiting)
 
-    def _reuse(self, request: PendingJob, result: RunRecord) -> None:
+    def _reuse(self, request: PendingJob, record: RunRecord) -> None:
+        """End a request with a stored record, which is scored first if it lacks needed scores."""
         job = request.job
-        if job.scored and result.scores is None:
+        if job.scored and record.scores is None:
             try:
-                result = scored(job, result)
+                record = scored(job, record)
             except Exception as error:
                 request.end(error)
                 return
-            self._cache.save(job, result)
-        self._cache.use(job, result)
-        for row in result.curve:
+            self._cache.save(job, record)
+        self._cache.use(job, record)
+        for row in record.curve:
             request.observe(CurveRow(row=row))
-        request.observe(result)
-        request.end(result)
+        request.observe(record)
+        request.end(record)
 
     def _is_at_its_end(self, job: Job) -> bool:
         folder = self._cache.checkpoints(job)
         return bool(folder and Checkpoints(folder).outline().get("has_ended"))
 
     def _with_checkpoints(self, job: Job) -> Job:
+        """The job with a folder for its checkpoints, if the workers share this machine's disk."""
         if self._executor.is_this_machine:
             # Callbacks would see nothing of a run that went on from the state kept at its end.
             from_start = bool(self._executor.callbacks) and self._is_at_its_end(job)

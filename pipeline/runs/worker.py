@@ -10,22 +10,26 @@ from queue import SimpleQueue
 from typing import TextIO
 
 STOP = "stop"
-"""This line stands for SIGTERM, which a Windows process can send only to itself."""
+"""The line that stands for SIGTERM, which a Windows process can send only to itself."""
 
 
 def _listen(parent: TextIO, requests: SimpleQueue[str]) -> None:
+    """Queue the parent's requests, and end this process when the parent is gone."""
     for line in parent:
         if line.strip() == STOP:
             signal.raise_signal(signal.SIGTERM)
         else:
             requests.put(line)
-    # At once: the parent's lock has gone with it, and a new command may want these checkpoints.
+    # The exit is immediate, since the parent's lock has gone with it, and a new command may want
+    # these checkpoints.
     os._exit(0)
 
 
 def main() -> None:
+    """Do the jobs that come on standard input, and write their replies to standard output."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "wb")
+    parent = os.fdopen(os.dup(0), encoding="utf-8")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What an environment prints must not pass for a reply.
     # On Windows, NumPy and SciPy hang as they load if a thread is waiting to read standard input.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -39,7 +43,7 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    gc.set_threshold(50_000)  # So does compiling.
+    gc.set_threshold(50_000)  # Compiling also makes many objects, and little garbage.
     hang_up_when_output_closes()
     # The parent takes an end for want of memory as a death, and hands the job out again.
     with suppress(KeyboardInterrupt, BrokenPipeError, MemoryError), Session.open() as session:

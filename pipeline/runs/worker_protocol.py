@@ -21,7 +21,7 @@ class JobRequest(JsonModel):
     config: Config
     probe_cache: ProbeCache
     parcel: bytes
-    """What the run needs of the calling program. It is never stored."""
+    """The pickled parts of the calling program that the run needs. It is never stored."""
     seed: int
     scored: bool
     condition: str | None
@@ -35,6 +35,7 @@ class JobRequest(JsonModel):
 
     @classmethod
     def of(cls, job: Job) -> Self:
+        """The request that stands for this job."""
         session = job.task.session
         items = set(session.code(job.config).items)
         if job.condition:
@@ -44,12 +45,13 @@ class JobRequest(JsonModel):
         return cls(config=job.config, probe_cache=probe_cache(session), parcel=parcel, **fields)
 
     def job(self, task: Task) -> Job:
+        """The job of this request, with the task that the worker has resolved."""
         fields = {name: value for name, value in self if name in Job.__dataclass_fields__}
         return Job(task, **fields)
 
 
 class LogLine(JsonModel):
-    """What a worker logged."""
+    """A line that a worker logged."""
 
     kind: Literal["log"] = "log"
     level: int
@@ -67,3 +69,4 @@ class Failure(JsonModel):
 Reply: TypeAdapter[Message | LogLine | Failure] = TypeAdapter(
     Annotated[Message | LogLine | Failure, Field(discriminator="kind")]
 )
+"""The parser of any line that a worker sends."""

@@ -19,21 +19,25 @@ logger = logging.getLogger("qsweep")
 
 
 def replies_in_new_session(request: str) -> Iterator[str]:
-    """`replies_to` for a worker that gets its jobs one call at a time, as on Ray."""
+    """Yield `replies_to` in a new session, for a worker that gets one call a job, as on Ray."""
     with Session.open() as session:
         yield from replies_to(request, session)
 
 
 def replies_to(request: str, session: Session) -> Iterator[str]:
-    """Yield a `Reply` for each of the job's messages, and for each line that it logs."""
+    """Yield a `Reply` for each of the job's messages, and for each line that it logs.
+
+    Args:
+        request: A `JobRequest` as JSON.
+    """
     logged = BufferingHandler(capacity=1000)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logger.addHandler(logged)
     try:
         for message in _messages(JobRequest.model_validate_json(request), session):
-            for record in logged.buffer:
-                yield LogLine(level=record.levelno, text=record.getMessage()).model_dump_json()
+            for entry in logged.buffer:
+                yield LogLine(level=entry.levelno, text=entry.getMessage()).model_dump_json()
             logged.flush()
             yield message.model_dump_json()
     finally:
@@ -52,18 +56,18 @@ def _messages(request: JobRequest, session: Session) -> Iterator[Message | Failu
     except CannotWrite as error:
         yield Failure(text=str(error), cause="disk")
     except Exception as error:
-        is_users = isinstance(error, UserError)
-        yield Failure(text=str(as_failure(error)), cause="user" if is_users else "qsweep")
+        is_user_error = isinstance(error, UserError)
+        yield Failure(text=str(as_failure(error)), cause="user" if is_user_error else "qsweep")
 
 
 def _checked_job(request: JobRequest, session: Session) -> Job:
     """The job, unless this worker has other code or data than the process that asks."""
     try:
         job = request.job(make_task(request.config, session))
-        found = fingerprint(job.task, [job.seed])
+        own_fingerprint = fingerprint(job.task, [job.seed])
     except UserError as error:
         raise WorkerDiffers(f"In a worker process: {error}") from error
-    if different := differences(found, job.fingerprint):
+    if different := differences(own_fingerprint, job.fingerprint):
         raise WorkerDiffers(
             f"A worker differs from this process in: {listed(different)}. If that was edited just "
             "now, run the command again. A worker needs the same packages and data, and does not "
