@@ -38,19 +38,32 @@ from qsweep.pipeline.user_code.session import Session
 
 CORE_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
 DISTRIBUTIONS = {"ale_py": ["ale-py"], "pettingzoo": ["pettingzoo"], "pygame": [], "qsweep": []}
-"""By module, those that are not worth a search of all packages. pygame only draws."""
+"""The distributions of the modules that are not worth a search of all packages.
+
+pygame has none here because it only draws.
+"""
 EPISODES = "the environment's behaviour"
+"""The name of the change when the episodes of a run's witness no longer repeat."""
 MAX_NAMED = 4
+"""The most names that `listed` spells out."""
 
 
 def run_key(config: Config, seed: int, inputs: Inputs) -> str:
+    """The key under which a run is stored.
+
+    Args:
+        inputs: The `fingerprint` of this seed.
+    """
     params = run_params(config, seed)
     del params["env"]["baseline_episodes"]  # Only the random policy plays them.
     return digest([params, inputs])
 
 
 def fingerprint(task: Task, seeds: Sequence[int]) -> Inputs:
-    """All that these seeds' bits are known to depend on, besides the params."""
+    """The digests and versions of all that these seeds' bits are known to depend on, by name.
+
+    The params themselves are no part of it.
+    """
     config = task.config
     session = task.session
     code = session.code(config)
@@ -62,52 +75,70 @@ def fingerprint(task: Task, seeds: Sequence[int]) -> Inputs:
         paths = session.inputs.names.existing(strings_among(config.env.kwargs), ())
         names += [f"file {name}" for name, path in paths.items() if path.is_file()]
     inputs = {name: session.current(name) for name in names} | log_inputs(task)
-    inputs |= {f"value {item}": found for item, found in code.digests.items()}
+    inputs |= {f"value {item}": value_digest for item, value_digest in code.digests.items()}
     if code.obstacle:
         inputs[IN_CALLING_PROCESS] = "unwatched"
-    inputs |= _packages({*CORE_PACKAGES, *code.libraries}) | environment_packages(task.training_env)
+    inputs |= _packages({*CORE_PACKAGES, *code.libraries})
+    inputs |= environment_packages(task.training_env)
     for seed in seeds:
         if source := find_state(task, seed):
             inputs[f"state of seed {seed}"] = Checkpoints(source).newest_name()
     if why_not_portable(task):
-        inputs["Python"] = "{}.{}".format(*sys.version_info)
+        inputs["Python"] = "{}.{}".format(*sys.version_info[:2])
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
     inputs["the environment's installed settings"] = _installed_settings(task.training_env, session)
     in_bf16 = any(network.in_bf16 for network in task.architectures.values())
-    inputs["the device"] = training_device(task) + " in bf16" * in_bf16
+    device = training_device(task)
+    inputs["the device"] = f"{device} in bf16" if in_bf16 else device
     return dict(sorted(inputs.items())) | {"qsweep's code": run_code()}
 
 
 def _installed_settings(env: EnvFactory, session: Session) -> str:
-    """What a program may have set in a library's environment, which trains in that program."""
+    """The digest of what a program may have set in a library's environment.
+
+    Such an environment trains in that program, so the settings reach the run.
+    """
     if session.code_named(names_of(env)).is_any:
         return ""  # It is part of what is sent to a new process, or keeps the run from one.
-    if (__name__, env) not in session.cache:
+    key = (__name__, env)
+    if key not in session.cache:
         spec = gymnasium.registry.get(env.id)
-        settings = [spec and spec.kwargs, patches.constants(env.probe.base_modules)]
+        settings = [spec.kwargs if spec else None, patches.constants(env.probe.base_modules)]
         text = json.dumps(settings, default=patches.plain, skipkeys=True)
-        session.cache[__name__, env] = digest(text)
-    return session.cache[__name__, env]
+        session.cache[key] = digest(text)
+    return session.cache[key]
 
 
 def changes(task: Task, reads: Inputs, witness: Sequence[Episode]) -> list[str]:
-    """What is no longer as a run of these params found it."""
+    """The names of the inputs that are no longer as a run of these params found them.
+
+    Args:
+        reads: The digests of what the run read.
+        witness: Episodes of the run, which are played again if none of its reads has changed.
+    """
     session = task.session
     if changed := session.changes(task.config, reads):
         return changed
-    if witness and (key := (task.training_env, *map(repr, witness))) not in session.cache:
+    if not witness:
+        return []
+    key = (task.training_env, *map(repr, witness))
+    if key not in session.cache:
         session.cache[key] = len(repeating(task.training_env, witness)) == len(witness)
-    return [EPISODES] if witness and not session.cache[key] else []
+    all_repeat = session.cache[key]
+    return [] if all_repeat else [EPISODES]
 
 
 def differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """The names whose values differ between two mappings, where a missing value counts as None."""
     return [name for name in {**first, **other} if first.get(name) != other.get(name)]
 
 
 def listed(names: Sequence[str]) -> str:
+    """The first few names with commas between them, and a count of the rest, for a message."""
+    text = ", ".join(names[:MAX_NAMED])
     others = len(names) - MAX_NAMED
-    return ", ".join(names[:MAX_NAMED]) + f" and {others} more" * (others > 0)
+    return f"{text} and {others} more" if others > 0 else text
 
 
 def input_files(config: Config, seeds: Sequence[int], session: Session) -> list[Path]:
@@ -116,6 +147,7 @@ def input_files(config: Config, seeds: Sequence[int], session: Session) -> list[
 
 
 def user_modules(config: Config, session: Session) -> list[Path]:
+    """The files of the user's modules that training with these params runs."""
     return sorted(file.resolve() for file in session.code(config).files.values())
 
 
@@ -131,27 +163,33 @@ def _named_files(config: Config, seeds: Sequence[int]) -> list[Path]:
 
 
 def data_files(config: Config) -> Iterator[Path]:
+    """Yield the files that `env.files` names, and all those in the folders that it names."""
     for path in map(Path, config.env.files):
         if not path.exists():
             raise UserError(f"env.files: there is no file or folder {path}.")
-        yield from sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+        if path.is_dir():
+            yield from sorted(filter(Path.is_file, path.rglob("*")))
+        else:
+            yield path
 
 
 def environment_packages(env: EnvFactory) -> Inputs:
-    """Those that define the environment and its wrappers, or that their modules import."""
+    """The versions of the packages that define the environment and its wrappers.
+
+    The packages that their modules import count too.
+    """
     return _packages(env.probe.packages - {"torch", "numpy"})
 
 
 def _packages(modules: Iterable[str]) -> Inputs:
-    names = {
-        name
-        for module in modules
-        for name in ([module] if module in CORE_PACKAGES else _distributions_of(module))
-    }
+    """The version of each distribution that provides one of these modules."""
+    names = {name for module in modules for name in _distributions_of(module)}
     return {f"package {name}": installed_version(name) for name in sorted(names)}
 
 
 def _distributions_of(module: str) -> list[str]:
+    if module in CORE_PACKAGES:
+        return [module]
     if module in DISTRIBUTIONS or module in sys.stdlib_module_names:
         return DISTRIBUTIONS.get(module, [])
     return _all_distributions(tuple(sys.path)).get(module, [])
@@ -159,17 +197,22 @@ def _distributions_of(module: str) -> list[str]:
 
 @cache
 def _all_distributions(path: tuple[str, ...]) -> Mapping[str, list[str]]:
+    """The distributions of every installed module. `path` serves only as the key of the cache."""
     return metadata.packages_distributions()
 
 
 @cache
 def installed_version(name: str) -> str:
-    """A label such as `+cpu` names a build, which the device already stands for."""
+    """The version of an installed distribution, without a label such as `+cpu`.
+
+    Such a label names a build, which the device already stands for.
+    """
     package = metadata.distribution(name)
     version = package.version.partition("+")[0]
     origin = package.read_text("direct_url.json")
     if not origin or "archive_info" in origin or "editable" in origin:
         return version
     # One that was installed from a folder or from git changes without a new version.
-    files = [line for line in (package.read_text("RECORD") or "").splitlines() if ".py," in line]
-    return f"{version} {digest(files)}"
+    installed_files = (package.read_text("RECORD") or "").splitlines()
+    python_files = [line for line in installed_files if ".py," in line]
+    return f"{version} {digest(python_files)}"

@@ -25,41 +25,53 @@ BESIDES_RUN = {
 }
 """The folders whose code each stage runs, besides that of a run."""
 SWEEP = ("pipeline/sweep/", "pipeline/analysis/")
+"""The folders whose code a sweep runs, besides that of a run."""
 NOT_IN_A_RUN = (
-    *(*BESIDES_RUN[EVALUATE], *SWEEP),
-    *("pipeline/benchmark/", "pipeline/cli/", "pipeline/project/", "pipeline/tracking/"),
+    *BESIDES_RUN[EVALUATE],
+    *SWEEP,
+    "pipeline/benchmark/",
+    "pipeline/cli/",
+    "pipeline/project/",
+    "pipeline/tracking/",
 )
-"""All other code counts for a run, so a new folder does too."""
+"""The folders whose code does not count for a run. All others do, including any new one."""
 WORDING = {"annotation", "returns", "kind", "type_comment"}
 """The fields of a syntax tree that only a reader or a checker uses."""
 
 SOURCES = {name: path.read_bytes() for name, path in source_files().items()}
-"""qsweep's own, as they were when this process started, whatever is edited later."""
+"""qsweep's source files as they were when this process started, whatever is edited later."""
 
 
 def run_code() -> str:
+    """The digest of qsweep's code that a run depends on."""
     return own_code(("",), NOT_IN_A_RUN)
 
 
 def stage_code(stage: str) -> str:
+    """The digest of qsweep's code that a stage runs, besides that of a run."""
     return own_code(BESIDES_RUN[stage])
 
 
 @cache
 def own_code(folders: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
-    """The digest of qsweep's own code in these folders."""
+    """The digest of qsweep's own code in these folders.
+
+    Args:
+        folders: Prefixes of the files' names. The empty one matches every file.
+        left_out: Prefixes of the files that do not count.
+    """
     names = [name for name in SOURCES if name.startswith(folders) and not name.startswith(left_out)]
     # To parse them all takes most of a second, which every stage and worker would spend again.
     as_written = digest(
         b"\0".join(SOURCES[name] for name in ("pipeline/cache/own_code.py", *names))
     )
-    known = platformdirs.user_cache_path("qsweep") / "code" / as_written
+    cache_file = platformdirs.user_cache_path("qsweep") / "code" / as_written
     with suppress(OSError, ValueError):
-        return json.loads(known.read_bytes())
-    found = digest([behaviour_of(SOURCES[name]) for name in names])
+        return json.loads(cache_file.read_bytes())
+    code_digest = digest([behaviour_of(SOURCES[name]) for name in names])
     with suppress(QsweepError):
-        write_json(known, found)
-    return found
+        write_json(cache_file, code_digest)
+    return code_digest
 
 
 def behaviour_of(source: bytes) -> Any:
@@ -68,6 +80,7 @@ def behaviour_of(source: bytes) -> Any:
 
 
 def _behaviour(node: Any) -> Any:
+    """A syntax tree as plain data, without docstrings, log calls, errors' texts and annotations."""
     match node:
         case list():
             return [part for part in map(_behaviour, node) if part is not None]

@@ -62,13 +62,17 @@ class NoCache:
         return None
 
     def open_checkpoints(self, job: Job, from_start: bool) -> Path | None:
-        """The folder in which the run is to save its state, if it is to save any."""
+        """The folder in which the run is to save its state, if it is to save any.
+
+        Args:
+            from_start: Whether to delete the state that the run has saved so far.
+        """
         return None
 
-    def save(self, job: Job, result: RunRecord) -> None:
+    def save(self, job: Job, record: RunRecord) -> None:
         """Store a run that has been trained or scored."""
 
-    def use(self, job: Job, result: RunRecord) -> None:
+    def use(self, job: Job, record: RunRecord) -> None:
         """Take note of a record that the command builds on."""
 
 
@@ -76,14 +80,20 @@ class RunCache(NoCache):
     """One command's use of a store. With `fresh`, it takes only what that command has trained."""
 
     def __init__(self, store: RunStore, fresh: bool = False) -> None:
-        self.store, self._fresh = store, fresh
+        self.store = store
+        self._fresh = fresh
         self.reads: Inputs = {}
-        """Those of all the runs that have ended."""
+        """The reads of all the runs that have ended."""
         self._keys: dict[str, None] = {}
+        """The keys of the runs that the command needs, as an ordered set."""
         self._needed: set[Path] = set()
+        """The files and folders that the command's results rest on."""
         self._folders: dict[str, Path] = {}
+        """The folders of checkpoints that this command has opened, by their runs' keys."""
         self._changed: set[str] = set()
+        """The names of the inputs that have been found changed."""
         self._tasks: set[str] = set()
+        """The digests of the tasks that have been compared with the last command's."""
         self._trained: set[str] = set()
         """The keys of the runs that this command has trained itself."""
         self._warned: set[str] = set()
@@ -97,48 +107,55 @@ class RunCache(NoCache):
             self._compare_with_last_command(job)
 
     def _compare_with_last_command(self, job: Job) -> None:
-        """Other inputs give another key, under which nothing would tell what has changed."""
-        task = digest([*values_naming("code", training_params(job.config))])
-        if task not in self._tasks:
-            self._tasks.add(task)
-            if obstacle := job.task.session.code(job.config).obstacle:
-                logger.warning(
-                    "Your code cannot be sent to a new process, because %s. So it trains in "
-                    "this one, and the result will not be reused.",
-                    obstacle,
-                )
-            file = self.store.outputs.records / f"inputs-{task}.json"
-            before = _read(file)
-            self._announce(
-                [
-                    name
-                    for name in differences(before, job.fingerprint)
-                    if name in before and name in job.fingerprint
-                ]
+        """Tell the user which inputs have changed since the last command that named this code.
+
+        Other inputs give another key, under which nothing would tell what has changed.
+        """
+        task_digest = digest([*values_naming("code", training_params(job.config))])
+        if task_digest in self._tasks:
+            return
+        self._tasks.add(task_digest)
+        if obstacle := job.task.session.code(job.config).obstacle:
+            logger.warning(
+                "Your code cannot be sent to a new process, because %s. So it trains in "
+                "this one, and the result will not be reused.",
+                obstacle,
             )
-            write_json(file, job.fingerprint)
+        file = self.store.outputs.records / f"inputs-{task_digest}.json"
+        last_fingerprint = _read(file)
+        changed = [
+            name
+            for name in differences(last_fingerprint, job.fingerprint)
+            if name in last_fingerprint and name in job.fingerprint
+        ]
+        self._announce(changed)
+        write_json(file, job.fingerprint)
 
     def _announce(self, changed: Sequence[str]) -> None:
+        """Take note of changed inputs, and tell the user of each only once."""
         new = [name for name in changed if name not in self._changed]
         self._changed.update(new)
-        if new := [name for name in new if name != IN_CALLING_PROCESS]:
-            logger.info("Runs from before a change are not used. What changed: %s.", listed(new))
+        shown = [name for name in new if name != IN_CALLING_PROCESS]
+        if shown:
+            logger.info("Runs from before a change are not used. What changed: %s.", listed(shown))
 
     def result(self, job: Job) -> RunRecord | None:
         self.register(job)
         store = self.store
-        result = store.load(job.key, _scoring(job)) or store.load(_paused(job), _scoring(job))
-        if result is None:
+        record = store.load(job.key, _scoring(job)) or store.load(_paused(job), _scoring(job))
+        if record is None:
             return None
         is_own = job.key in self._trained
-        if not is_own and (changed := changes(job.task, result.reads, result.witness)):
-            self._announce(changed)
+        if not is_own:
+            changed = changes(job.task, record.reads, record.witness)
+            if changed:
+                self._announce(changed)
+                return None
+        if job.config.train.keep_state and record.policy and not self.checkpoints(job):
             return None
-        if job.config.train.keep_state and result.policy and not self.checkpoints(job):
-            return None
-        if not is_own and changes(_scored_task(job), result.scoring_reads, ()):
-            return result.without_scores()
-        return result
+        if not is_own and changes(_scored_task(job), record.scoring_reads, ()):
+            return record.without_scores()
+        return record
 
     def checkpoints(self, job: Job) -> Path | None:
         self.register(job)
@@ -153,54 +170,64 @@ class RunCache(NoCache):
     def _changes_since(self, task: Task, saved: Mapping[str, Any]) -> list[str]:
         """What keeps a checkpoint from being resumed, as far as can be told without trying."""
         reads = saved.get("reads", {})
-        reads = {name: found for name, found in reads.items() if name != IN_CALLING_PROCESS}
+        reads = {name: reads[name] for name in reads if name != IN_CALLING_PROCESS}
         env = task.training_env
         witness = [Episode(**episode) for episode in saved.get("witness", ())]
-        if has_history := (saved.get("user_code") or {}).get("history"):
+        user_code = saved.get("user_code") or {}
+        has_history = bool(user_code.get("history"))
+        if has_history:
             witness = []  # To restore such an environment is to check it.
         changed = changes(task, reads, witness)
         if has_history and not agent_code(task.config):
             # After a kill, nothing shows who wrote to such a file last. The replay will show it.
             changed = [name for name in changed if not task.session.inputs.is_own_write(name)]
         # An environment that ignores its seeds differs anyway, and going on is as good a draw.
-        return [] if changed == [EPISODES] and not follows_its_seeds(env) else changed
+        if changed == [EPISODES] and not follows_its_seeds(env):
+            return []
+        return changed
 
     def open_checkpoints(self, job: Job, from_start: bool) -> Path:
-        folder = self._folders[job.key] = self.checkpoints(job) or self.store.free_folder(job.key)
+        folder = self.checkpoints(job) or self.store.free_folder(job.key)
+        self._folders[job.key] = folder
         if from_start:
             remove(folder)
         open_checkpoints(folder, run_params(job.config, job.seed))
         return folder.resolve()
 
-    def save(self, job: Job, result: RunRecord) -> None:
-        if not result.had_callbacks:  # They are no part of the key, and may have changed anything.
+    def save(self, job: Job, record: RunRecord) -> None:
+        # Callbacks are no part of the key, and may have changed anything.
+        if not record.had_callbacks:
             self._trained.add(job.key)
-            key = _paused(job) if result.status == "paused" else job.key
-            self.store.save(key, _scoring(job), result)
-        is_kept = result.status == "paused" or (job.config.train.keep_state and result.policy)
+            key = _paused(job) if record.status == "paused" else job.key
+            self.store.save(key, _scoring(job), record)
+        is_kept = record.status == "paused" or (job.config.train.keep_state and record.policy)
         if not is_kept:
             self.remove_checkpoints(job.key)
 
     def remove_checkpoints(self, key: str) -> None:
-        """Only those that this command has opened."""
+        """Delete the checkpoints of the run with this key, if this command has opened them."""
         if folder := self._folders.pop(key, None):
             remove(folder)
 
-    def use(self, job: Job, result: RunRecord) -> None:
-        """Note a result that the command builds on, and refuse one of other data than the rest."""
-        for name, found in (result.reads | result.scoring_reads).items():
-            if found == CHANGING:
+    def use(self, job: Job, record: RunRecord) -> None:
+        """Note a record that the command builds on, and refuse one of other data than the rest."""
+        for name, read_digest in (record.reads | record.scoring_reads).items():
+            if read_digest == CHANGING:
                 self._warn_of_change(name, job.seed)
-            elif self.reads.setdefault(name, found) != found and name.startswith("file "):
+                continue
+            first_digest = self.reads.setdefault(name, read_digest)
+            if first_digest != read_digest and name.startswith("file "):
                 raise QsweepError(
                     f"The {name} has changed since this command began, so its runs would not "
                     "belong together. Run it again."
                 )
         self._needed |= {self.store.result_file(key) for key in (job.key, _paused(job))}
-        self._needed |= {job.continues} if job.continues else set()
-        if job.config.train.keep_state and (kept := self.checkpoints(job)):
-            open_checkpoints(kept, run_params(job.config, job.seed))
-            self._needed.add(kept)
+        if job.continues:
+            self._needed.add(job.continues)
+        kept_state = self.checkpoints(job) if job.config.train.keep_state else None
+        if kept_state:
+            open_checkpoints(kept_state, run_params(job.config, job.seed))
+            self._needed.add(kept_state)
         self._save_mlflow_key()
 
     def _warn_of_change(self, name: str, seed: int) -> None:
@@ -210,20 +237,30 @@ class RunCache(NoCache):
         advice = " If it is no input, list it in .dvcignore." if name.startswith(POSSIBLE) else ""
         logger.warning(
             "The %s changed while seed %d could read it, so that run will not be used again.%s",
-            *(name, seed, advice),
+            name,
+            seed,
+            advice,
         )
 
     def mlflow_key(self, name: str, first_jobs: Sequence[Job]) -> str:
-        """A key for MLflow, which a later command gets too if it can build on this one's runs."""
+        """A key for MLflow, which a later command gets too if it can build on this one's runs.
+
+        Args:
+            name: A digest that is equal for commands that share their runs.
+            first_jobs: Jobs that show whether the runs of an earlier such command still hold.
+        """
         file = self.store.outputs.records / f"{self.store.command}-{name}.json"
         earlier = _read(file)
-        for key in earlier.get("runs", ()) if self._fresh else ():
-            if key not in self._keys:
-                self.store.forget(key)
+        if self._fresh:
+            for key in earlier.get("runs", ()):
+                if key not in self._keys:
+                    self.store.forget(key)
+        # These look-ups add any changed input that they come upon to `self._changed`.
         for job in first_jobs:
             if not self.result(job):
                 self.checkpoints(job)
-        for job in first_jobs[:1]:
+        if first_jobs:
+            job = first_jobs[0]
             self._announce(job.task.session.changes(job.config, earlier.get("reads", {})))
         if earlier and not (self._fresh or self._changed):
             self._keys |= dict.fromkeys(earlier["runs"])
@@ -240,19 +277,22 @@ class RunCache(NoCache):
             write_json(file, {"key": key, "runs": list(self._keys), "reads": self.reads})
 
     def forget_mlflow_key(self) -> None:
-        """The same command then gets MLflow runs of its own."""
+        """Delete the stored key, so that the same command gets MLflow runs of its own next time."""
         if self._mlflow_key:
-            self._mlflow_key[0].unlink()
+            file, _ = self._mlflow_key
+            file.unlink()
 
     def finish(self) -> None:
         """Record what the command's results rest on, which `qsweep clean` leaves alone."""
         outputs = self.store.outputs
-        root, paths = outputs.root.resolve(), map(Path.resolve, self._needed)
+        root = outputs.root.resolve()
+        paths = map(Path.resolve, self._needed)
         needed = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
         write_json(outputs.needed / f"{self.store.command}.json", sorted(needed))
 
 
 def _scored_task(job: Job) -> Task:
+    """The task under which the job's final evaluation is played."""
     if not job.condition:
         return job.task
     return job.task.with_config(under_condition(job.config, job.condition))
@@ -262,16 +302,20 @@ def _scoring(job: Job) -> str:
     """The digest of what a run's final scores depend on, besides its key."""
     task = _scored_task(job)
     settings = task.config.evaluate.model_dump(exclude={"baselines", "conditions"})
-    condition = job.condition and [task.config.to_dict()["env"], fingerprint(task, ())]
+    condition: Any = job.condition
+    if condition:
+        condition = [task.config.to_dict()["env"], fingerprint(task, ())]
     return digest([settings, condition])
 
 
 def _paused(job: Job) -> str:
     """The key of the part that a run has trained before its job paused it."""
-    return f"{job.key}-{digest(job.pause_when and job.pause_when.model_dump())}"
+    rule = job.pause_when.model_dump() if job.pause_when else None
+    return f"{job.key}-{digest(rule)}"
 
 
 def _read(file: Path) -> dict[str, Any]:
+    """The content of a JSON file, or an empty dict if the file is missing or damaged."""
     with suppress(OSError, ValueError):
         return json.loads(file.read_bytes())
     return {}
