@@ -15,15 +15,15 @@ class RestoreMethod(Enum):
     """How a run's environments are restored from a checkpoint."""
 
     EPISODES = auto()
-    """By their present episodes, which is all that a library's environment needs."""
+    """Replay their present episodes, which is all that a library's environment needs."""
     CHECKED_EPISODES = auto()
-    """The same, if the instances and their modules then have the digest that they had."""
+    """Replay their present episodes, and check the digest of the instances and their modules."""
     HISTORY = auto()
-    """By every action since step 0."""
+    """Replay every action since step 0."""
 
 
 class EnvsNotRestored(QsweepError):
-    """One way has failed, and has left the process unfit for another."""
+    """One way to restore the environments has failed, and left the process unfit for another."""
 
 
 class AgentNotRestored(QsweepError):
@@ -32,15 +32,18 @@ class AgentNotRestored(QsweepError):
 
 @dataclass(frozen=True)
 class Attempt:
+    """A job, with all that the process that trains it needs to start or resume it in one way."""
+
     job: Job
     log: Log | None
     """The episodes of `train.logs`, which a command reads once for all its runs."""
     not_portable: list[str]
+    """The reasons why another kind of CPU may give other bits."""
     has_user_code: bool
     keeps_history: bool
     """Whether the environment is a user's, whose resume may need every action."""
     signals: list[int]
-    """Training saves its state and stops once this holds a signal."""
+    """The signals received so far. Training saves its state and stops once there is one."""
     callbacks: Sequence[Callback]
     way: RestoreMethod = RestoreMethod.EPISODES
     earlier_reads: Mapping[str, str] = field(default_factory=dict)
@@ -50,11 +53,13 @@ class Attempt:
 def agent_code(config: Config) -> tuple[str, ...]:
     """The import paths of the user's code that learns or acts."""
     torso = [config.model.torso] if ":" in config.model.torso else []
-    return *torso, *(name for _, name, _ in config.agent.named_code)
+    others = [name for _, name, _ in config.agent.named_code]
+    return tuple(torso + others)
 
 
 def what_is_saved(job: Job, step: int) -> str:
     """What to tell a user who has stopped the run at this step."""
+    if not job.checkpoints:
+        return ""
     place = f"Step {step:,}" if step >= 0 else "The last offline update"
-    advice = f"{place} of seed {job.seed} is saved: run the same command to carry on."
-    return advice if job.checkpoints else ""
+    return f"{place} of seed {job.seed} is saved: run the same command to carry on."

@@ -11,9 +11,12 @@ from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 
 RUN_FILE = "run.json"
-"""In a folder of checkpoints, it holds the `run_params` of the run that they belong to."""
+"""The file in a folder of checkpoints that holds the `run_params` of their run."""
 USED_FILE = "last-used"
-"""Beside that, it holds the time. A file's own time would not survive a copy of the folder."""
+"""The file in a folder of checkpoints that holds the time of their last use.
+
+A file's own time would not survive a copy of the folder.
+"""
 
 
 def run_params(config: Config, seed: int) -> dict[str, Any]:
@@ -24,6 +27,7 @@ def run_params(config: Config, seed: int) -> dict[str, Any]:
 
 
 def open_checkpoints(folder: Path, params: dict[str, Any]) -> None:
+    """Mark a folder of checkpoints as used now, and record its `run_params` if it has none."""
     if not (folder / RUN_FILE).exists():
         write_json(folder / RUN_FILE, params)
     write_json(folder / USED_FILE, time.time_ns())
@@ -36,6 +40,7 @@ def params_in(checkpoints: Path) -> dict[str, Any] | None:
 
 
 def last_used(checkpoints: Path) -> int:
+    """The time of a folder's last use, in nanoseconds since the epoch, or 0 if it is unknown."""
     with suppress(OSError, ValueError):
         return int((checkpoints / USED_FILE).read_bytes())
     return 0

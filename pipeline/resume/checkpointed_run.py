@@ -3,9 +3,10 @@
 import logging
 import pkgutil
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict
+from typing import Any, Literal
 
 from qsweep.envs.adapters.action_history import ActionHistory
 from qsweep.errors import SECRETS, Interrupted, StopRun
@@ -97,14 +98,16 @@ class _CheckpointedRun:
     ) -> None:
         self._cuda = cuda
         self._reads = reads
-        job = self._job = attempt.job
+        job = attempt.job
+        self._job = job
         self._attempt = attempt
         self.trainer = trainer
         self._user_code = UserCodeState(trainer)
         self._checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
-        self._seconds_saving, self._was_stopped = 0.0, False
+        self._seconds_saving = 0.0
+        self._was_stopped = False
         self._began = time.perf_counter()
-        """When it would have begun, had it never been interrupted."""
+        """The time at which the run would have begun, had it never been interrupted."""
         self._not_portable = attempt.not_portable
         device = training_device(trainer.task)
         self._machines = [kind_of_machine(device)] if self._not_portable else []
@@ -114,8 +117,11 @@ class _CheckpointedRun:
         self.next_checkpoint_at = time.monotonic() + job.config.train.checkpoint_every_seconds
 
     def _restore(self) -> None:
-        job, trainer = self._job, self.trainer
-        if state := self._checkpoints and self._checkpoints.load():
+        """Load the run's own checkpoint, or else the state that it continues, if there is one."""
+        job = self._job
+        trainer = self.trainer
+        state = self._checkpoints.load() if self._checkpoints else None
+        if state:
             trainer.set_state(state["trainer"])
             self._began -= state["seconds"]
             step = describe_step(trainer.step)
@@ -134,11 +140,18 @@ class _CheckpointedRun:
             )
         else:
             return
+        self._add_earlier_machines(state)
+
+    def _add_earlier_machines(self, state: Mapping[str, Any]) -> None:
+        """Take over where a restored state was trained, and warn if this machine differs."""
         if state["machines"] and self._machines and state["machines"][-1:] != self._machines:
             logger.warning(
                 "Seed %d began on another kind of machine: %s, and this is %s. It is not portable "
                 "(%s), so it will not end with the bits of an unbroken run.",
-                *(job.seed, state["machines"][-1], self._machines[0], self._not_portable[0]),
+                self._job.seed,
+                state["machines"][-1],
+                self._machines[0],
+                self._not_portable[0],
             )
         self._not_portable = list(dict.fromkeys(state["not_portable"] + self._not_portable))
         earlier = [machine for machine in state["machines"] if machine not in self._machines]
@@ -174,41 +187,70 @@ class _CheckpointedRun:
                     callback(event)
             except StopRun:
                 self._was_stopped = self.trainer.progress < 1
-                yield from filter(None, [self.trainer.stop()])
+                if last_event := self.trainer.stop():
+                    yield last_event
                 return
 
     def should_pause(self) -> bool:
+        """Whether the job's `pause_when` rule ends the job at the curves so far."""
         rule = self._job.pause_when
-        return bool(rule and pkgutil.resolve_name(rule.id)(**rule.kwargs)(self.trainer.curve))
+        if not rule:
+            return False
+        rule_class = pkgutil.resolve_name(rule.id)
+        wants_pause = rule_class(**rule.kwargs)
+        return bool(wants_pause(self.trainer.curve))
 
     def policy(self) -> bytes:
+        """The content of a policy file with the present weights."""
         return policy_bytes(self.trainer.task, self.trainer.weights())
 
     def save(self) -> None:
+        """Write a checkpoint if the job has a folder for them, and set the time of the next."""
         if self._checkpoints:
             started = time.perf_counter()
-            origin = {"not_portable": self._not_portable, "machines": self._machines}
-            progress = {"trainer": self.trainer.get_state(), "seconds": started - self._began}
-            witness = list(map(asdict, self.trainer.collector.witness.episodes(self.trainer.step)))
-            reads = self._reads.result()
-            state = progress | origin | {"reads": reads, "witness": witness, "user_code": None}
-            state["has_ended"] = self._was_stopped or self.trainer.progress >= 1
-            if self._attempt.has_user_code:
-                is_all_seen = reads.keys().isdisjoint([UNSEEN, IN_CALLING_PROCESS])
-                state["user_code"] = self._user_code.get_state(is_all_seen)
+            state = self._state(seconds=started - self._began)
             # A plugin may have kept a token that it was given, or has looked up.
-            self._checkpoints.save(state, [*SECRETS.values(), *variables_among(reads)])
+            self._checkpoints.save(state, [*SECRETS.values(), *variables_among(state["reads"])])
             self._seconds_saving += time.perf_counter() - started
         self.next_checkpoint_at = time.monotonic() + self._job.config.train.checkpoint_every_seconds
 
-    def record(self) -> RunRecord:
+    def _state(self, seconds: float) -> dict[str, Any]:
+        """The content of a checkpoint of the run, which has taken `seconds` so far."""
         trainer = self.trainer
-        has_finished = (trainer.progress >= 1 or self._was_stopped) and not trainer.diverged
+        trainer_state = trainer.get_state()
+        witness = [asdict(episode) for episode in trainer.collector.witness.episodes(trainer.step)]
+        reads = self._reads.result()
+        user_code = None
+        if self._attempt.has_user_code:
+            is_all_seen = reads.keys().isdisjoint([UNSEEN, IN_CALLING_PROCESS])
+            user_code = self._user_code.get_state(is_all_seen)
+        return {
+            "trainer": trainer_state,
+            "seconds": seconds,
+            "not_portable": self._not_portable,
+            "machines": self._machines,
+            "reads": reads,
+            "witness": witness,
+            "user_code": user_code,
+            "has_ended": self._was_stopped or trainer.progress >= 1,
+        }
+
+    def _status(self) -> Literal["finished", "diverged", "paused"]:
+        if self.trainer.diverged:
+            return "diverged"
+        if self.trainer.progress >= 1 or self._was_stopped:
+            return "finished"
+        return "paused"
+
+    def record(self) -> RunRecord:
+        """The record of the run as far as it has come."""
+        trainer = self.trainer
+        status = self._status()
         return RunRecord(
             seed=trainer.seed,
-            status="finished" if has_finished else "diverged" if trainer.diverged else "paused",
+            status=status,
             step=trainer.step,
-            policy=self.policy() if has_finished else None,
+            policy=self.policy() if status == "finished" else None,
             curve=trainer.curve,
             episodes=trainer.collector.episodes,
             not_portable=self._not_portable,

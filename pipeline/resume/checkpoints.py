@@ -25,18 +25,21 @@ from qsweep.pipeline.formats.resume import stored_times
 
 BLOCK_BYTES = 32 * 2**20
 OBJECT_BYTES = 1024
-"""What each `bytes` object in a ring is taken to hold, to choose the size of blocks."""
+"""The assumed size of each `bytes` object in a ring, to choose the size of blocks."""
 TREE = "tree"
+"""The name of the tensor that holds the state's JSON, in which references stand for arrays."""
 JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 MIN_SECRET_LENGTH = 8
 DAMAGE = (OSError, ValueError, LookupError, safetensors.SafetensorError)
+"""The errors that reading a damaged checkpoint may raise."""
 
 logger = logging.getLogger("qsweep")
 Block = dict[str, Any]
+"""The name and the checksum of a block's file."""
 
 
 class Checkpoints:
-    """The caller must be the folder's only user."""
+    """The checkpoints of one run, in one folder. The caller must be the folder's only user."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -44,23 +47,30 @@ class Checkpoints:
         self._last_file: Path | None = None
         self._blocks: dict[str, Block] = {}
         self.version = VERSIONS["resume state"]
-        """That of the state that was last loaded."""
+        """The format version of the state that was last loaded."""
 
     def _files(self) -> list[Path]:
-        return sorted(
-            self.folder.glob(f"checkpoint-{'[0-9]' * 9}-{'?' * 8}.safetensors"), reverse=True
-        )
+        """The checkpoint files, newest first. Each name holds a serial number and a checksum."""
+        pattern = f"checkpoint-{'[0-9]' * 9}-{'?' * 8}.safetensors"
+        return sorted(self.folder.glob(pattern), reverse=True)
 
     def save(self, state: Any, variables: Iterable[str] = ()) -> None:
-        """Where the state holds the value of one of these environment variables, it names that."""
+        """Write a checkpoint, and delete all the others but the one last saved or loaded.
+
+        Args:
+            state: Dicts and lists of arrays, rings and values that JSON can hold.
+            variables: The names of environment variables that may hold secrets. Where the state
+                holds the value of one, the checkpoint names the variable instead.
+        """
         self._serial += 1
         tensors: dict[str, np.ndarray] = {}
         blocks: dict[str, Block] = {}
         try:
             tree = self._pack(state, "", tensors, blocks)
-            tensors[TREE] = np.frombuffer(_hidden(json.dumps(tree), variables).encode(), np.uint8)
-            about = json.dumps({"format": "resume state", "version": VERSIONS["resume state"]})
-            data = safetensors.numpy.save(tensors, {"qsweep": about})
+            tree_json = _hidden(json.dumps(tree), variables)
+            tensors[TREE] = np.frombuffer(tree_json.encode(), np.uint8)
+            header = json.dumps({"format": "resume state", "version": VERSIONS["resume state"]})
+            data = safetensors.numpy.save(tensors, {"qsweep": header})
             file = self.folder / f"checkpoint-{self._serial:09}-{zlib.crc32(data):08x}.safetensors"
             write_bytes(file, data)
         except QsweepError as error:
@@ -70,7 +80,8 @@ class Checkpoints:
             raise QsweepError(f"{error}{kept if self._last_file else ''}") from error
         needed = {block["file"] for block in (*blocks.values(), *self._blocks.values())}
         needed |= {path.name for path in (file, self._last_file) if path}
-        self._last_file, self._blocks = file, blocks
+        self._last_file = file
+        self._blocks = blocks
         for path in [*self._files(), *self.folder.glob("block-*")]:
             if path.name not in needed:
                 path.unlink()
@@ -78,6 +89,13 @@ class Checkpoints:
     def _pack(
         self, value: Any, path: str, tensors: dict[str, np.ndarray], blocks: dict[str, Block]
     ) -> Any:
+        """Turn a part of the state into JSON values, and write the changed blocks of its rings.
+
+        Args:
+            path: The place of `value` in the state, which identifies a ring between saves.
+            tensors: The arrays met so far, to which those of `value` are added.
+            blocks: The blocks of the rings met so far, to which those of `value` are added.
+        """
         if isinstance(value, dict):
             return {key: self._pack(value[key], f"{path}/{key}", tensors, blocks) for key in value}
         if isinstance(value, list):
@@ -112,7 +130,7 @@ class Checkpoints:
             path.unlink()
 
     def newest_name(self) -> str:
-        """It holds a checksum, so it stands for the state."""
+        """The name of the newest checkpoint's file. Its checksum makes it stand for the state."""
         return self._files()[0].name
 
     def outline(self) -> Any:
@@ -120,7 +138,7 @@ class Checkpoints:
         for file in self._files():
             try:
                 with safetensors.safe_open(file, "np") as opened:
-                    tree = json.loads(_revealed(opened.get_tensor(TREE).tobytes().decode()))
+                    tree = json.loads(_tree_json(opened.get_tensor(TREE)))
                 version = _version(file)
             except DAMAGE:
                 continue
@@ -129,7 +147,11 @@ class Checkpoints:
         return None
 
     def load(self, tidy: bool = True) -> Any:
-        """The newest state that is whole, or None. Only the folder's user may `tidy` it."""
+        """The newest state that is whole, or None.
+
+        Args:
+            tidy: Whether to delete half-written files, which only the folder's user may do.
+        """
         if tidy:
             remove_partial_files(self.folder)
         files = self._files()
@@ -147,8 +169,11 @@ class Checkpoints:
         return None
 
     def _read(self, file: Path) -> tuple[Any, dict[str, Block]]:
-        tensors = safetensors.numpy.load(_verified(file, int(file.stem.split("-")[2], 16)))
-        version = self.version = _version(file)
+        """The state in a checkpoint file, and the blocks that it refers to."""
+        checksum = int(file.stem.split("-")[2], 16)
+        tensors = safetensors.numpy.load(_verified(file, checksum))
+        version = _version(file)
+        self.version = version
         check_version("resume state", version, file)
         blocks: dict[str, Block] = {}
 
@@ -166,16 +191,23 @@ class Checkpoints:
                 blocks[block["key"]] = {"file": block["file"], "checksum": block["checksum"]}
             return Ring(array, written, unsettled)
 
-        return json.loads(_revealed(tensors[TREE].tobytes().decode()), object_hook=unpack), blocks
+        state = json.loads(_tree_json(tensors[TREE]), object_hook=unpack)
+        return state, blocks
+
+
+def _tree_json(tensor: np.ndarray) -> str:
+    """The JSON text in a checkpoint's `TREE` tensor, with its secrets put back."""
+    return _revealed(tensor.tobytes().decode())
 
 
 def _forms(variable: str) -> list[str]:
-    """How its value looks inside a JSON string: as it is, and as Python's `repr` has it."""
+    """The forms of a variable's value in a JSON string: as it is, and as Python's `repr` has it."""
     value = os.environ.get(variable, "")
     return [json.dumps(form)[1:-1] for form in (value, repr(value)[1:-1])]
 
 
 def _hidden(tree: str, variables: Iterable[str]) -> str:
+    """The JSON text with a placeholder wherever a string holds one of these variables' values."""
     secrets = {
         form: f"<secret {index} {name}>"
         for name in variables
@@ -185,11 +217,21 @@ def _hidden(tree: str, variables: Iterable[str]) -> str:
     if not secrets:
         return tree
     pattern = re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))))
-    return JSON_STRING.sub(lambda text: pattern.sub(lambda found: secrets[found[0]], text[0]), tree)
+
+    def hide_in_string(string: re.Match[str]) -> str:
+        return pattern.sub(lambda match: secrets[match[0]], string[0])
+
+    return JSON_STRING.sub(hide_in_string, tree)
 
 
 def _revealed(tree: str) -> str:
-    return re.sub(r"<secret ([01]) ([^>]+)>", lambda found: _forms(found[2])[int(found[1])], tree)
+    """The JSON text with each placeholder of `_hidden` replaced by its variable's present value."""
+
+    def value_of(placeholder: re.Match[str]) -> str:
+        index, variable = placeholder.groups()
+        return _forms(variable)[int(index)]
+
+    return re.sub(r"<secret ([01]) ([^>]+)>", value_of, tree)
 
 
 def _version(file: Path) -> int:
@@ -202,20 +244,27 @@ def _serial(file: Path) -> int:
 
 
 def _spans(ring: Ring) -> Iterator[tuple[int, int]]:
+    """The first row and the end of each block of the ring's written rows."""
     used = min(ring.written, len(ring.array))
     row = ring.array[0]
-    rows = max(1, BLOCK_BYTES // (row.size * OBJECT_BYTES if row.dtype == object else row.nbytes))
+    row_bytes = row.size * OBJECT_BYTES if row.dtype == object else row.nbytes
+    rows = max(1, BLOCK_BYTES // row_bytes)
     return ((start, min(start + rows, used)) for start in range(0, used, rows))
 
 
 def _as_bytes(rows: np.ndarray) -> bytes | memoryview:
-    """`bytes` objects are stored as all their lengths, and then all their contents."""
+    """The content of a block's file.
+
+    `bytes` objects are stored as all their lengths, and then all their contents.
+    """
     if rows.dtype != object:
         return np.ascontiguousarray(rows).data
-    return np.array(list(map(len, rows.flat)), "<u4").tobytes() + b"".join(rows.flat)
+    lengths = np.array(list(map(len, rows.flat)), "<u4")
+    return lengths.tobytes() + b"".join(rows.flat)
 
 
 def _from_bytes(data: bytes, dtype: str, count: int) -> np.ndarray:
+    """The flat array of the `count` items that `_as_bytes` stored."""
     if dtype != "object":
         return np.frombuffer(data, dtype)
     lengths = np.frombuffer(data, "<u4", count)
@@ -224,6 +273,7 @@ def _from_bytes(data: bytes, dtype: str, count: int) -> np.ndarray:
 
 
 def _verified(file: Path, checksum: int) -> bytes:
+    """The content of a file, which must have this CRC-32."""
     data = file.read_bytes()
     if zlib.crc32(data) != checksum:
         raise ValueError(f"{file.name} fails its checksum")

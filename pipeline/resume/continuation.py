@@ -28,11 +28,16 @@ def find_state(task: Task, seed: int) -> Path | None:
     config = task.config
     if config.train.continue_from is None:
         return None
-    wanted, steps, refusal = run_params(config, seed), {}, None
-    for folder in sorted((Outputs(config.train.continue_from).resume / "train").glob("*/")):
-        params, outline = params_in(folder), Checkpoints(folder).outline()
+    own_params = run_params(config, seed)
+    # Each folder that fits is ranked by the time of its last use, and then by its step.
+    ranks: dict[Path, tuple[int, int]] = {}
+    last_problem = None
+    source = Outputs(config.train.continue_from).resume / "train"
+    for folder in sorted(source.glob("*/")):
+        params = params_in(folder)
+        outline = Checkpoints(folder).outline()
         # A run that continues from its own output folder finds its own checkpoints there too.
-        if outline is None or params == wanted:
+        if outline is None or params == own_params:
             continue
         if params is None:
             step = resume_version_1.step_of(outline, config.train.seeds, seed)
@@ -41,44 +46,55 @@ def find_state(task: Task, seed: int) -> Path | None:
         if step is None:
             continue
         if problem := _why_not(task, params, step):
-            refusal = problem
+            last_problem = problem
         else:
-            steps[folder] = last_used(folder), step
-    if refusal and not steps:
+            ranks[folder] = last_used(folder), step
+    if ranks:
+        return max(ranks, key=ranks.__getitem__).resolve()
+    if last_problem:
         raise UserError(
-            f"train.continue_from: seed {seed} in {config.train.continue_from} {refusal}"
+            f"train.continue_from: seed {seed} in {config.train.continue_from} {last_problem}"
         )
-    return max(steps, key=steps.__getitem__).resolve() if steps else None
+    return None
 
 
 def _in_effect(config: Config) -> dict[str, Any]:
     """The training params by dotted key, with each null that stands for a number filled in."""
-    params, numbers = dict(flatten(training_params(config))), {}
-    if not config.agent.scales_rewards:
-        numbers = dict(zip(("model.value_min", "model.value_max"), FIXED_VALUE_RANGE, strict=True))
-        numbers["model.prior_scale"] = PRIOR_SCALE
-    return params | {key: number for key, number in numbers.items() if params[key] is None}
+    params = dict(flatten(training_params(config)))
+    if config.agent.scales_rewards:
+        return params
+    value_min, value_max = FIXED_VALUE_RANGE
+    defaults = {
+        "model.value_min": value_min,
+        "model.value_max": value_max,
+        "model.prior_scale": PRIOR_SCALE,
+    }
+    return params | {key: number for key, number in defaults.items() if params[key] is None}
 
 
 def _why_not(task: Task, params: Mapping[str, Any] | None, step: int) -> str | None:
+    """The reason why the task cannot continue a state with these params and step, if any."""
     config = task.config
     budget = config.train.total_steps
     if budget and step >= budget + config.env.num_envs:
         return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
     # Read as a config, an earlier release's params gain the keys that were added since.
-    then, now = _in_effect(stored_config(params) if params else config), _in_effect(config)
+    saved = _in_effect(stored_config(params) if params else config)
+    current = _in_effect(config)
     if "action parts" not in task.features:
-        del then["env.max_joint_actions"], now["env.max_joint_actions"]
-    for key in then | now:
-        if traits_of(key).fixed_when_continued and then.get(key) != now.get(key):
+        del saved["env.max_joint_actions"]
+        del current["env.max_joint_actions"]
+    for key in saved | current:
+        if traits_of(key).fixed_when_continued and saved.get(key) != current.get(key):
             return (
-                f"was trained with {key}: {then.get(key)}, and its saved state depends on that. "
+                f"was trained with {key}: {saved.get(key)}, and its saved state depends on that. "
                 "Keep the value, or take only the weights with train.warm_start."
             )
     return None
 
 
 def check_continuation(task: Task) -> None:
+    """Refuse a `train.continue_from` that holds no seed's state, and warn if it lacks some."""
     config = task.config
     folder = config.train.continue_from
     if folder is None:
@@ -98,7 +114,8 @@ def check_continuation(task: Task) -> None:
 def load_continued(folder: Path, trainer: "Trainer") -> dict[str, Any]:
     """Restore the trainer but for its environments, and return the state in the present format."""
     source = trainer.task.config.train.continue_from
-    state = (checkpoints := Checkpoints(folder)).load(tidy=False)
+    checkpoints = Checkpoints(folder)
+    state = checkpoints.load(tidy=False)
     if state is None:
         raise UserError(f"train.continue_from: every checkpoint in {folder} is damaged.")
     try:
@@ -116,12 +133,17 @@ def load_continued(folder: Path, trainer: "Trainer") -> dict[str, Any]:
 def _upgraded(
     state: dict[str, Any], checkpoints: Checkpoints, trainer: "Trainer"
 ) -> dict[str, Any]:
+    """The state of an earlier format version, converted to the present one."""
     if checkpoints.version == 5:
         return upgrade_from_version_5(state)
-    task, fresh, params = trainer.task, trainer.get_state(), params_in(checkpoints.folder)
+    task = trainer.task
+    fresh_state = trainer.get_state()
+    params = params_in(checkpoints.folder)
     if checkpoints.version == 1:
-        seeds, depth = task.config.train.seeds, task.spec.teams[task.learned[0]].encoder.shape[0]
-        state = resume_version_1.upgrade_seed(state, seeds, trainer.seed, fresh, depth)
-    agent = (stored_config(params) if params else task.config).agent
+        seeds = task.config.train.seeds
+        depth = task.spec.teams[task.learned[0]].encoder.shape[0]
+        state = resume_version_1.upgrade_seed(state, seeds, trainer.seed, fresh_state, depth)
+    saved_config = stored_config(params) if params else task.config
+    agent = saved_config.agent
     returns = Returns(agent.gamma, agent.reward_factor, task.spec.turn_based)
-    return upgrade_from_version_5(upgrade_state(state, fresh, returns))
+    return upgrade_from_version_5(upgrade_state(state, fresh_state, returns))

@@ -26,7 +26,7 @@ from qsweep.pipeline.user_code.modules import LIBRARIES, loaded_users_modules, p
 from qsweep.pipeline.user_code.pickling import state_digest
 
 MAX_ENV_BYTES = 2**24
-"""To look through more at each checkpoint would slow training down."""
+"""The most state of the environments that is digested. More would slow each checkpoint down."""
 
 
 class UserCodeState:
@@ -37,7 +37,9 @@ class UserCodeState:
         self._has_history = True
         self._names = agent_code(trainer.task.config)
         self._after_first_update: list[str | None] | None = None
+        """The digests of the agent's code after the first update in this process."""
         self._expected: list[str | None] | None = None
+        """The digests from a checkpoint, while they wait to be checked after the first update."""
 
     def _modules(self) -> dict[str, Any]:
         """The user's modules, and those of the installed packages that the params name."""
@@ -55,15 +57,21 @@ class UserCodeState:
         if not isinstance(envs, SequentialVectorEnv):
             return None
         modules = self._modules()
-        whole = [module for _, module in sorted(modules.items())]
-        return _hidden(state_digest([envs.hidden_state(), whole], modules, MAX_ENV_BYTES))
+        in_order = [module for _, module in sorted(modules.items())]
+        return _hidden(state_digest([envs.hidden_state(), in_order], modules, MAX_ENV_BYTES))
 
     def _agent_digests(self) -> list[str | None]:
         modules = self._modules() if self._names else {}
-        code = map(pkgutil.resolve_name, self._names)
-        return [_hidden(state_digest([one], modules)) for one in code]
+        definitions = map(pkgutil.resolve_name, self._names)
+        return [_hidden(state_digest([definition], modules)) for definition in definitions]
 
     def get_state(self, is_all_seen: bool) -> dict[str, Any]:
+        """The part of a checkpoint that is about the user's code.
+
+        Args:
+            is_all_seen: Whether all that the code has read is known. Only then do the environments
+                get a digest.
+        """
         history = self._trainer.collector.history if self._has_history else None
         agent = self._expected or self._agent_digests()
         return {
@@ -75,6 +83,11 @@ class UserCodeState:
         }
 
     def restore_envs(self, state: Mapping[str, Any], way: RestoreMethod) -> None:
+        """Restore the environments and the shared generators from a checkpoint's whole state.
+
+        Raises:
+            EnvsNotRestored: The environments have not come back to where the checkpoint left them.
+        """
         collector = self._trainer.collector
         saved = state["user_code"] or {}
         history = saved.get("history")
@@ -93,24 +106,36 @@ class UserCodeState:
             set_shared_state(saved["generators"])
 
     def check_agent(self, saved: Mapping[str, Any]) -> None:
-        """State that the first update made and nothing changed since is checked after the next."""
+        """Check that the agent's code has the state that it had at the checkpoint.
+
+        State that the first update made, and nothing changed since, is checked after the next.
+
+        Args:
+            saved: The value that `get_state` returned for the checkpoint.
+
+        Raises:
+            AgentNotRestored: The state differs, or cannot be seen.
+        """
         if saved["is_settled"] and None not in saved["agent"]:
             self._expected = saved["agent"]
         else:
             self._compare(saved["agent"], self._agent_digests())
 
     def note_first_update(self) -> None:
-        """Call it once all the code has run in this process."""
+        """Take the digests of the agent's code, and make any check that `check_agent` put off.
+
+        Call it once all the code has run in this process.
+        """
         self._after_first_update = self._agent_digests()
         if self._expected:
             self._compare(self._expected, self._after_first_update)
         self._expected = None
 
-    def _compare(self, saved: list[str | None], now: list[str | None]) -> None:
-        for name, then, found in zip(self._names, saved, now, strict=True):
-            if then is None:
+    def _compare(self, saved: list[str | None], current: list[str | None]) -> None:
+        for name, saved_digest, current_digest in zip(self._names, saved, current, strict=True):
+            if saved_digest is None:
                 raise AgentNotRestored(f"{name} uses an object whose state cannot be seen")
-            if then != found:
+            if saved_digest != current_digest:
                 raise AgentNotRestored(
                     f"{name} has changed variables of its module or class, which no checkpoint "
                     "holds. A plugin's own attributes are saved"
@@ -118,5 +143,5 @@ class UserCodeState:
 
 
 def _hidden(digest: str | None) -> str | None:
-    """A variable may hold a password."""
+    """A slow digest of the digest, since a variable that it covers may hold a password."""
     return digest and slow_digest("state", digest)
