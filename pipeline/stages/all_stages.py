@@ -16,10 +16,10 @@ def run_all_stages(config: Config, out: Folder, execution: Execution) -> None:
     outputs = Outputs(out)
     with Session.open() as session:
         experiment = Experiment("train", config, outputs, session, execution)
-        # A refusal must come before any stage has written.
+        # These errors must come before any stage has written.
         task = check_training(experiment)
-        scores = [outputs.metrics, outputs.seed_scores, outputs.episode_scores, outputs.report]
-        outputs.refuse_to_overwrite(outputs.evaluate, scores)
+        score_files = [outputs.metrics, outputs.seed_scores, outputs.episode_scores, outputs.report]
+        outputs.refuse_to_overwrite(outputs.evaluate, score_files)
         outputs.refuse_to_overwrite(outputs.rollouts, [outputs.video_index])
         with outputs.claim(outputs.environment):
             setup_stage(task, outputs)

@@ -27,11 +27,20 @@ logger = logging.getLogger("qsweep")
 
 def _asked_for(config: Config, trained: TrainFolder) -> dict[str, Any]:
     """The keys of `env` that change what a policy scores."""
-    plain = {"wrappers": {"__all__": {"train_only"}}}
-    env, task = config.env.as_scored.model_dump(mode="json", exclude=plain), trained.task
+    excluded = {"wrappers": {"__all__": {"train_only"}}}
+    env = config.env.as_scored.model_dump(mode="json", exclude=excluded)
+    task = trained.task
     names = ["id", "kwargs", "reset_options", "wrappers", "teams"]
-    names += ["atari"] * ("atari" in task.spec.notes) + ["stand_in"] * (len(task.learned) > 1)
+    if "atari" in task.spec.notes:
+        names.append("atari")
+    if len(task.learned) > 1:
+        names.append("stand_in")
     return dict(flatten({name: env[name] for name in names if env[name]}, "env."))
+
+
+def _environment_only(config: Config) -> Config:
+    """The default params with this config's `env` as it is scored, so without the agent's code."""
+    return with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
 
 
 def named_inputs(config: Config, session: Session) -> dict[str, str]:
@@ -42,7 +51,9 @@ def named_inputs(config: Config, session: Session) -> dict[str, str]:
 
 
 def provenance_of(trained: TrainFolder) -> Provenance:
-    task, config = trained.task, trained.task.config
+    """The record of which policies are played, and under which conditions."""
+    task = trained.task
+    config = task.config
     conditions = _asked_for(config, trained) | {"step_cap": task.step_cap}
     if config.evaluate.epsilon:
         conditions["evaluate.epsilon"] = config.evaluate.epsilon
@@ -50,14 +61,14 @@ def provenance_of(trained: TrainFolder) -> Provenance:
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())
     session = trained.task.session
-    of_environment = with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
-    if files := user_modules(of_environment, session):
+    env_config = _environment_only(config)
+    if files := user_modules(env_config, session):
         conditions["environment_code"] = digest(
             [meaning_of(session.sources(file)) for file in files]
         )
-    conditions |= named_inputs(of_environment, session)
-    values = session.code(of_environment).digests
-    conditions |= {f"value {name}": found for name, found in values.items()}
+    conditions |= named_inputs(env_config, session)
+    values = session.code(env_config).digests
+    conditions |= {f"value {name}": value_digest for name, value_digest in values.items()}
     conditions |= {
         name.replace(" ", "."): version for name, version in environment_packages(task.env).items()
     }
@@ -72,33 +83,39 @@ def provenance_of(trained: TrainFolder) -> Provenance:
     )
 
 
-def other_conditions(trained: TrainFolder, made: Provenance, main: Path) -> str | None:
-    """A tag for conditions whose results must not go into the folder `main`.
+def other_conditions(trained: TrainFolder, provenance: Provenance, main: Path) -> str | None:
+    """A tag for conditions whose results must not go into the folder `main`, or else None.
 
-    That is for the conditions of training. Another cap may have it while it is not taken.
+    That folder is for the conditions of training. Results under another step cap may go there
+    while it is not taken.
+
+    Args:
+        provenance: The provenance of the results that are about to be written.
     """
-    now, params = trained.task.config, trained.record.params
-    then = with_values(now, {"env": params["env"]})
-    tag = digest(made.conditions)[:8]
-    if _asked_for(then, trained) != _asked_for(now, trained):
+    task = trained.task
+    training_params = trained.record.params
+    with_training_env = with_values(task.config, {"env": training_params["env"]})
+    tag = digest(provenance.conditions)[:8]
+    if _asked_for(with_training_env, trained) != _asked_for(task.config, trained):
         return tag
     if edits := _edits_since_training(trained):
         logger.warning(
             "The policies in %s were trained with other code or data. What changed: %s. To train "
             "with those, run `qsweep train` or `qsweep run`.",
-            *(trained.outputs.train, listed(list(edits))),
+            trained.outputs.train,
+            listed(list(edits)),
         )
-        return digest([made.conditions, edits])[:8]
-    cap = params.get("evaluate", {}).get("max_episode_steps")
-    if (
-        trained.task.with_values({"evaluate.max_episode_steps": cap}).step_cap
-        == trained.task.step_cap
-    ):
+        return digest([provenance.conditions, edits])[:8]
+    training_cap = training_params.get("evaluate", {}).get("max_episode_steps")
+    with_training_cap = task.with_values({"evaluate.max_episode_steps": training_cap})
+    if with_training_cap.step_cap == task.step_cap:
         return None
-    held = read_provenance(main)
-    if held is None:
-        return tag if any(main.glob("*.json")) else None
-    return tag if held.is_of(trained.outputs) and held.conditions != made.conditions else None
+    existing = read_provenance(main)
+    if existing is None:
+        is_taken = any(main.glob("*.json"))
+    else:
+        is_taken = existing.is_of(trained.outputs) and existing.conditions != provenance.conditions
+    return tag if is_taken else None
 
 
 def _edits_since_training(trained: TrainFolder) -> dict[str, str]:
@@ -106,18 +123,26 @@ def _edits_since_training(trained: TrainFolder) -> dict[str, str]:
     config = trained.task.config
     identity = trained.record.identity
     session = trained.task.session
-    of_environment = with_values(Config(), {"env": config.env.as_scored.model_dump(mode="json")})
-    then = identity.get("fingerprint", {})
-    reads = {name: was for name, was in identity.get("reads", {}).items() if was != CHANGING}
-    code = session.code(of_environment)
-    now = {f"code {module}": session.current(f"code {module}") for module in code.files}
-    now |= {f"value {item}": found for item, found in code.digests.items()}
-    now |= named_inputs(of_environment, session)
-    edits = {name: found for name, found in now.items() if then.get(name, found) != found}
+    env_config = _environment_only(config)
+    fingerprint = identity.get("fingerprint", {})
+    reads = {
+        name: read_digest
+        for name, read_digest in identity.get("reads", {}).items()
+        if read_digest != CHANGING
+    }
+    code = session.code(env_config)
+    current = {f"code {module}": session.current(f"code {module}") for module in code.files}
+    current |= {f"value {item}": value_digest for item, value_digest in code.digests.items()}
+    current |= named_inputs(env_config, session)
+    edits = {
+        name: current_digest
+        for name, current_digest in current.items()
+        if name in fingerprint and fingerprint[name] != current_digest
+    }
     # Only what the environment reads can change a score, and the agent's code is no part of it.
     if code.is_any:
         for name in session.changes(config, reads):
-            is_agents = name.startswith("code ") and name in then
-            if name in reads and not is_agents:
+            is_agent_code = name.startswith("code ") and name in fingerprint
+            if name in reads and not is_agent_code:
                 edits[name] = session.current(name)
     return edits

@@ -35,7 +35,9 @@ HARMLESS_FINDINGS = (
     "different from the unwrapped",
     "symmetric and normalized",
 )
+"""The phrases that mark a finding of Gymnasium's checker as not worth a warning."""
 ABOUT_SEEDS = ("deterministic", "seed", "random number generator")
+"""The phrases that mark a finding as one about seeding."""
 
 logger = logging.getLogger("qsweep")
 
@@ -51,7 +53,7 @@ def setup_stage(task: Task, outputs: Outputs) -> None:
     config = task.config
     with outputs.claim(outputs.environment):
         check_scoring_fits(task)
-        files_of_logs(config)
+        files_of_logs(config)  # This raises an error if a log is missing.
         warn_of_unlisted_logs(config)
         announce_steps(task)
         steps_taken = step_counter(task)
@@ -81,7 +83,8 @@ def _run_checker(task: Task) -> tuple[list[str], int]:
         if not isinstance(environment, gymnasium.Env):
             return [], 0
         inner: Any = environment.unwrapped
-        step, actions = inner.step, list[Any]()
+        step = inner.step
+        actions: list[Any] = []
 
         def counted_step(action: Any) -> Any:
             actions.append(action)
@@ -99,29 +102,37 @@ def _run_checker(task: Task) -> tuple[list[str], int]:
             except Exception as error:
                 failures.append(str(error) or repr(error))
     findings = [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught]
-    # qsweep seeds the generators that the checker misses, and has its own test of repeating.
-    harmless = HARMLESS_FINDINGS + (ABOUT_SEEDS if task.env.spec.generators else ())
-    found = dict.fromkeys(findings + failures)
-    return [text for text in found if not any(word in text for word in harmless)], len(actions)
+    return _worth_a_warning(findings + failures, task), len(actions)
+
+
+def _worth_a_warning(findings: list[str], task: Task) -> list[str]:
+    """The checker's findings without repeats, and without those that are harmless."""
+    harmless = list(HARMLESS_FINDINGS)
+    if task.env.spec.generators:
+        # qsweep seeds the generators that the checker misses, and has its own test of repeating.
+        harmless += ABOUT_SEEDS
+    distinct = dict.fromkeys(findings)
+    return [text for text in distinct if not any(phrase in text for phrase in harmless)]
 
 
 def _describe(task: Task) -> dict[str, Any]:
+    """The record of the environment: its teams, limits, random policy's score and versions."""
     spec = task.spec
     return {
         "format_version": FORMAT_VERSION,
         "id": task.config.env.id,
         "teams": {
             team: {
-                "agents": about.agents,
+                "agents": team_spec.agents,
                 "played_by": task.players[team],
-                "observation_space": about.encoder.description["space"],
-                "encoded_shape": about.encoder.shape,
-                "action_space": about.actions.space,
-                "actions": about.action_names,
-                "action_branches": about.actions.branches,
-                "action_mask": about.masked,
+                "observation_space": team_spec.encoder.description["space"],
+                "encoded_shape": team_spec.encoder.shape,
+                "action_space": team_spec.actions.space,
+                "actions": team_spec.action_names,
+                "action_branches": team_spec.actions.branches,
+                "action_mask": team_spec.masked,
             }
-            for team, about in spec.teams.items()
+            for team, team_spec in spec.teams.items()
         },
         "step_limit": spec.step_limit,
         "step_cap": task.step_cap,

@@ -45,7 +45,10 @@ from qsweep.pipeline.user_code.session import Session
 if TYPE_CHECKING:
     import pandas
 
-FINDINGS_PRINTED, VIDEO_STEPS = 3, 150
+FINDINGS_PRINTED = 3
+"""The number of findings that are logged. The report has all of them."""
+VIDEO_STEPS = 150
+"""The most frames in the report's video."""
 MAZE = "qsweep/RoomMaze-v0"
 
 logger = logging.getLogger("qsweep")
@@ -62,13 +65,16 @@ class Evaluation:
     diverged: list[int]
     """Seeds that stand in the above at the random policy's metrics."""
     folder: Path = Path()
-    """Where the scores were written."""
+    """The folder that the scores were written to."""
     baselines: dict[str, AgainstBaseline] = field(default_factory=dict)
-    """By name, each baseline's `iqm` and the `verdict` on the agent against it."""
+    """Each baseline's `iqm` and the `verdict` on the agent against it, by the baseline's name."""
     conditions: dict[str, "Evaluation"] = field(default_factory=dict)
-    """By name, all this under each of `evaluate.conditions`."""
+    """The evaluation under each of `evaluate.conditions`, by the condition's name."""
     findings: list[Finding] = field(default_factory=list)
-    """Why it may not have learned, likeliest first. Each has `kind`, `message` and `to_try`."""
+    """The reasons why the agent may not have learned, likeliest first.
+
+    Each has `kind`, `message` and `to_try`.
+    """
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The final metrics, with a row for each seed."""
@@ -92,8 +98,12 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
 
 
 def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluation:
-    """Do the work of `evaluate`, within a command that may run other stages too."""
-    read_train_folder(config, main, session)  # A refusal must not leave an output folder behind.
+    """Do the work of `evaluate`, within a command that may run other stages too.
+
+    Args:
+        main: The output folder's paths, without the tag of any other conditions.
+    """
+    read_train_folder(config, main, session)  # An error must not leave an output folder behind.
     with main.claim(main.evaluate), tracker_for(config) as tracker:
         trained = read_train_folder(config, main, session)
         warn_of_other_params(config, trained)
@@ -105,18 +115,18 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         steps_taken = step_counter(task, *(other.task for other in others.values()))
         scores = Scores.play(trained)
         logger.info("%s", scores)
-        under = {name: Scores.play(other) for name, other in others.items()}
-        outputs = Outputs(main.root, other_conditions(trained, scores.provenance, main.evaluate))
-        for name, found in under.items():
-            logger.info("Under the condition %s:\n%s", name, found)
-            scores.provenance.condition_reads |= found.provenance.reads | named_inputs(
-                found.trained.task.config, session
-            )
-        _mention_cautions(trained)
+        by_condition = {name: Scores.play(other) for name, other in others.items()}
+        tag = other_conditions(trained, scores.provenance, main.evaluate)
+        outputs = Outputs(main.root, tag)
+        for name, condition_scores in by_condition.items():
+            logger.info("Under the condition %s:\n%s", name, condition_scores)
+            inputs = named_inputs(condition_scores.trained.task.config, session)
+            scores.provenance.condition_reads |= condition_scores.provenance.reads | inputs
+        _log_caveats(trained)
         findings = diagnose(scores.evidence())
         with outputs.atomic_write(outputs.evaluate) as staged:
-            _write_diagnosis(staged, scores, under, findings)
-            _write(staged, scores, under, steps_taken())
+            _write_diagnosis(staged, scores, by_condition, findings)
+            _write(staged, scores, by_condition, steps_taken())
         _announce(findings, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.provenance.all_reads)
         if outputs.tag:
@@ -124,50 +134,75 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         else:
             remember(outputs, "train")
         if config.tracking.enabled:
-            _record(tracker, outputs, scores, under, findings)
-    conditions = {name: _result(found, outputs.under(name)) for name, found in under.items()}
-    return replace(_result(scores, outputs), conditions=conditions, findings=findings)
+            _log_to_mlflow(tracker, outputs, scores, by_condition, findings)
+    conditions = {
+        name: _evaluation(condition_scores, outputs.under(name))
+        for name, condition_scores in by_condition.items()
+    }
+    return replace(_evaluation(scores, outputs), conditions=conditions, findings=findings)
 
 
-def _result(scores: Scores, outputs: Outputs) -> Evaluation:
+def _evaluation(scores: Scores, outputs: Outputs) -> Evaluation:
     return Evaluation(
-        scores.iqm, scores.by_seed, scores.trained.diverged, outputs.evaluate, scores.verdicts
+        iqm=scores.iqm,
+        by_seed=scores.by_seed,
+        diverged=scores.trained.diverged,
+        folder=outputs.evaluate,
+        baselines=scores.verdicts,
     )
 
 
-def _write(outputs: Outputs, scores: Scores, under: Mapping[str, Scores], steps: int) -> None:
-    trained, more_metrics = scores.trained, dict[str, Any](env_steps=steps)
-    for name, found in under.items():
-        found.write(outputs.under(name))
-        summary = {key: found.metrics[key] for key in ("return", "baselines")}
+def _write(
+    outputs: Outputs, scores: Scores, by_condition: Mapping[str, Scores], steps: int
+) -> None:
+    """Write the tables, metrics and plots of the scores, and a folder for each condition."""
+    trained = scores.trained
+    more_metrics: dict[str, Any] = {"env_steps": steps}
+    for name, condition_scores in by_condition.items():
+        condition_scores.write(outputs.under(name))
+        summary = {key: condition_scores.metrics[key] for key in ("return", "baselines")}
         more_metrics.setdefault("conditions", {})[name] = summary
     if trained.task.config.env.id == MAZE:
         more_metrics["seeds_with_shortest_routes"] = _report_routes(trained, outputs)
     scores.write(outputs, **more_metrics)
     _draw_curves(scores, outputs)
     panels = {
-        title: (found.iqm["return"], found.labelled_verdicts)
-        for title, found in {"as trained": scores, **under}.items()
+        title: (panel_scores.iqm["return"], panel_scores.labelled_verdicts)
+        for title, panel_scores in {"as trained": scores, **by_condition}.items()
     }
     plots.save(plots.against_baselines(panels), outputs.baseline_plot)
 
 
 def _write_diagnosis(
-    outputs: Outputs, scores: Scores, under: Mapping[str, Scores], findings: list[Finding]
+    outputs: Outputs, scores: Scores, by_condition: Mapping[str, Scores], findings: list[Finding]
 ) -> None:
+    """Write the findings as JSON, and the HTML report."""
     write_json(outputs.diagnosis, {"findings": [finding.to_dict() for finding in findings]})
-    rows, video = read_curves(scores.trained.outputs.curves), _film(scores.trained)
-    shown = {"scores": scores, "under": under, "findings": findings, "video_steps": VIDEO_STEPS}
-    counted = [
+    rows = read_curves(scores.trained.outputs.curves)
+    video = _film(scores.trained)
+    return_rows = [
         {"seed": row["seed"], "step": row["step"], column: row["return"]}
         for column in ("eval_return", "return")
         for row in returns(rows, column, scores.trained.diverged, scores.metrics["random_return"])
     ]
-    write_report(outputs.report, rows, counted, scores.levels, video, **shown)
+    write_report(
+        outputs.report,
+        rows,
+        return_rows,
+        scores.levels,
+        video,
+        scores=scores,
+        under=by_condition,
+        findings=findings,
+        video_steps=VIDEO_STEPS,
+    )
 
 
 def _film(trained: TrainFolder) -> bytes | None:
-    """The report holds a video of its own, since `render-rollouts` may be of other policies."""
+    """A short video of the first finished seed for the report, or None if there is to be none.
+
+    The report holds a video of its own, since `render-rollouts` may be of other policies.
+    """
     seed = trained.finished[0]
     # An environment that cannot draw still gets its scores, and `render-rollouts` says why.
     with suppress(QsweepError):
@@ -178,6 +213,7 @@ def _film(trained: TrainFolder) -> bytes | None:
 
 
 def _start_of_episode(task: Task, policy: Path, seed: int) -> bytes:
+    """An MP4 file of the start of the policy's first episode."""
     from qsweep.pipeline.rendering.rollouts import episode_frames
     from qsweep.pipeline.rendering.video import without_devices, write_video
 
@@ -190,17 +226,21 @@ def _start_of_episode(task: Task, policy: Path, seed: int) -> bytes:
 
 
 def _announce(findings: list[Finding], outputs: Outputs) -> None:
+    """Log the likeliest findings, and point to the report for the rest."""
     for finding in findings[:FINDINGS_PRINTED]:
         logger.warning("%s", finding)
     more = len(findings) - FINDINGS_PRINTED
-    logger.info("See %s%s.", outputs.report, f", which has {more} more" * (more > 0))
+    remark = f", which has {more} more" if more > 0 else ""
+    logger.info("See %s%s.", outputs.report, remark)
 
 
-def _mention_cautions(trained: TrainFolder) -> None:
+def _log_caveats(trained: TrainFolder) -> None:
+    """Say what a reader of the scores must know about diverged seeds and Atari's starts."""
     if trained.diverged:
-        lost = ", ".join(map(str, trained.diverged))
-        logger.warning("Diverged seeds count at the random policy's score: %s.", lost)
-    if (protocol := trained.task.spec.notes.get("atari")) and not protocol["sticky_actions"]:
+        seeds = ", ".join(map(str, trained.diverged))
+        logger.warning("Diverged seeds count at the random policy's score: %s.", seeds)
+    protocol = trained.task.spec.notes.get("atari")
+    if protocol and not protocol["sticky_actions"]:
         logger.info(
             "Without sticky actions, most games have only %d different starts, which training saw "
             "too. Intervals are over seeds, so games that repeat do not narrow them.",
@@ -218,9 +258,9 @@ def _report_routes(trained: TrainFolder, outputs: Outputs) -> int:
         seed: play_isolated(_routes, trained.task, trained.outputs.policy(seed))
         for seed in trained.finished
     }
-    rows = [{"seed": seed, **row} for seed, rows in routes.items() for row in rows]
+    rows = [{"seed": seed, **row} for seed, seed_rows in routes.items() for row in seed_rows]
     write_csv(outputs.routes, ROUTE_COLUMNS, rows)
-    perfect = sum(all(row["shortest"] for row in rows) for rows in routes.values())
+    perfect = sum(all(row["shortest"] for row in seed_rows) for seed_rows in routes.values())
     first = trained.finished[0]
     logger.info("Seed %d's routes: %s.", first, "; ".join(row["route"] for row in routes[first]))
     logger.info(
@@ -230,7 +270,9 @@ def _report_routes(trained: TrainFolder, outputs: Outputs) -> int:
 
 
 def _draw_curves(scores: Scores, outputs: Outputs) -> None:
-    trained, random_return = scores.trained, scores.metrics["random_return"]
+    """Plot the learning curves, and write the IQM by step of the first kind that has any rows."""
+    trained = scores.trained
+    random_return = scores.metrics["random_return"]
     rows = read_curves(trained.outputs.curves)
     kinds = {"greedy evaluation": "eval_return", "training, with exploration": "return"}
     curves = {
@@ -238,55 +280,60 @@ def _draw_curves(scores: Scores, outputs: Outputs) -> None:
         for kind, column in kinds.items()
     }
     if trained.task.config.train.is_offline:
-        final = [{"seed": seed, "step": 0, "return": x} for seed, x in scores.returns.items()]
+        final = [
+            {"seed": seed, "step": 0, "return": score} for seed, score in scores.returns.items()
+        ]
         curves = {"after the offline updates": final}
     title = trained.task.config.env.id
     figure = plots.learning_curves(curves, "return", title=title, baselines=scores.levels)
     plots.save(figure, outputs.learning_curve_plot)
     by_step = defaultdict(list)
-    for row in next(filter(None, curves.values()), []):
+    first_curve = next((curve for curve in curves.values() if curve), [])
+    for row in first_curve:
         by_step[int(row["step"])].append(row["return"])
     points = [{"step": step, "return": iqm(by_step[step])} for step in sorted(by_step)]
     write_csv(outputs.learning_curve, ["step", "return"], points)
 
 
-def _record(
+def _log_to_mlflow(
     tracker: Tracker,
     outputs: Outputs,
     scores: Scores,
-    under: Mapping[str, Scores],
+    by_condition: Mapping[str, Scores],
     findings: list[Finding],
 ) -> None:
+    """Add this evaluation's metrics, files and findings to the MLflow runs of the training."""
     link = RunLink.of(outputs)
     link.evaluations += 1
     link.save(outputs)
+    number = link.evaluations
     recorder = reopened(tracker, scores.trained, link, scores.provenance, outputs.tag)
     parent = recorder.run
-    parent.tags({"evaluations": link.evaluations})
+    parent.tags({"evaluations": number})
     if scores.logs:
-        parent.metrics(link.evaluations, {"log_return": scores.logs["return"]})
-    for name, found in {"": scores, **under}.items():
-        suffix, own = name and f" on {name}", outputs.under(name)
-        finals = {f"final_{metric}{suffix}": value.value for metric, value in found.iqm.items()}
-        parent.metrics(
-            link.evaluations, finals | found.iqm["return"].as_metrics(f"final_return{suffix}")
-        )
-        recorder.log_baselines(link.evaluations, found.verdicts, suffix)
+        parent.metrics(number, {"log_return": scores.logs["return"]})
+    for name, condition_scores in {"": scores, **by_condition}.items():
+        suffix = f" on {name}" if name else ""
+        condition_outputs = outputs.under(name)
+        estimates = condition_scores.iqm
+        finals = {f"final_{key}{suffix}": estimate.value for key, estimate in estimates.items()}
+        finals |= estimates["return"].as_metrics(f"final_return{suffix}")
+        parent.metrics(number, finals)
+        recorder.log_baselines(number, condition_scores.verdicts, suffix)
         for seed in scores.trained.finished:
             run = recorder.seed_run(seed)
-            metrics = found.by_seed[seed].items()
-            run.metrics(link.evaluations, {f"final_{key}{suffix}": value for key, value in metrics})
+            metrics = condition_scores.by_seed[seed]
+            run.metrics(number, {f"final_{key}{suffix}": value for key, value in metrics.items()})
         for file in (
-            own.metrics,
-            own.episode_scores,
-            own.baseline_scores,
-            own.provenance,
+            condition_outputs.metrics,
+            condition_outputs.episode_scores,
+            condition_outputs.baseline_scores,
+            condition_outputs.provenance,
         ):
             place = file.relative_to(outputs.evaluate).as_posix()
             parent.artifact(file, f"evaluate/{place}")
-            parent.artifact(file, f"evaluations/{link.evaluations:03}/{place}")
-    parent.describe(
-        list(map(str, findings)) or ["The diagnosis found nothing wrong."], "evaluate/report.html"
-    )
-    shown = [outputs.learning_curve_plot, outputs.baseline_plot, outputs.diagnosis, outputs.report]
-    recorder.log_files(shown, "evaluate")
+            parent.artifact(file, f"evaluations/{number:03}/{place}")
+    description = list(map(str, findings)) or ["The diagnosis found nothing wrong."]
+    parent.describe(description, "evaluate/report.html")
+    files = [outputs.learning_curve_plot, outputs.baseline_plot, outputs.diagnosis, outputs.report]
+    recorder.log_files(files, "evaluate")

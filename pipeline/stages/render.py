@@ -41,29 +41,34 @@ def render(config: Config, out: Folder = "outputs") -> list[Path]:
 
 
 def render_stage(config: Config, main: Outputs, session: Session) -> list[Path]:
-    """Do the work of `render`, within a command that may run other stages too."""
-    read_train_folder(config, main, session)  # A refusal must not leave an output folder behind.
+    """Do the work of `render`, within a command that may run other stages too.
+
+    Args:
+        main: The output folder's paths, without the tag of any other conditions.
+    """
+    read_train_folder(config, main, session)  # An error must not leave an output folder behind.
     tracked = config.tracking.enabled and config.render.episodes > 0
     with main.claim(main.rollouts), tracker_for(config, tracked) as tracker:
         trained = read_train_folder(config, main, session)
         warn_of_other_params(config, trained)
-        made, seed = provenance_of(trained), trained.finished[0]
-        made.policies = {seed: made.policies[seed]}
-        outputs = Outputs(main.root, other_conditions(trained, made, main.rollouts))
+        provenance = provenance_of(trained)
+        seed = trained.finished[0]
+        provenance.policies = {seed: provenance.policies[seed]}
+        outputs = Outputs(main.root, other_conditions(trained, provenance, main.rollouts))
         with outputs.atomic_write(outputs.rollouts) as staged:
             task, reads = trained.task.watched()
             steps_taken = step_counter(task)
             names = [video.name for video in _write_videos(task, main.policy(seed), seed, staged)]
-            made.reads = reads.result() if names else {}
+            provenance.reads = reads.result() if names else {}
             write_json(staged.video_index, {"videos": names, "env_steps": steps_taken()})
             if names:
-                made.write(staged.rollouts)
-        note_what_was_used(outputs, RENDER, reads=made.reads)
+                provenance.write(staged.rollouts)
+        note_what_was_used(outputs, RENDER, reads=provenance.reads)
         videos = [outputs.rollouts / name for name in names]
         for video in videos:
             logger.info("Wrote %s.", video)
         if tracked:
-            recorder = reopened(tracker, trained, RunLink.of(outputs), made, outputs.tag)
+            recorder = reopened(tracker, trained, RunLink.of(outputs), provenance, outputs.tag)
             files = [*videos, outputs.rollouts / FILE_NAME]
             recorder.log_files(files, "rollouts")
             for file in files:
@@ -72,11 +77,15 @@ def render_stage(config: Config, main: Outputs, session: Session) -> list[Path]:
 
 
 def _write_videos(task: Task, policy: Path, seed: int, outputs: Outputs) -> list[Path]:
+    """Film one seed's policy for each team that learned, and return the videos' paths."""
     config = task.config.render
     videos = []
     for team in task.learned:
-        whose = team if len(task.learned) > 1 else None
-        paths = [outputs.video(seed, whose, n, config.format) for n in range(config.episodes)]
+        team_label = team if len(task.learned) > 1 else None
+        paths = [
+            outputs.video(seed, team_label, episode, config.format)
+            for episode in range(config.episodes)
+        ]
         if paths:
             # The user's code may change the current folder.
             absolute = [path.absolute() for path in paths]

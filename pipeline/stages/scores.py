@@ -1,5 +1,6 @@
 """The scores of trained policies and baselines under one set of conditions, and their files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,16 +27,20 @@ from qsweep.pipeline.stages.conditions import provenance_of
 
 @dataclass(frozen=True)
 class Scores:
+    """The metrics of a train folder's policies and the baselines, under one set of conditions."""
+
     trained: TrainFolder
     provenance: Provenance
     played: dict[int, Metrics]
-    """Of each seed that finished."""
+    """The metrics of each episode, for each seed that finished."""
     traces: dict[int, Trace]
+    """The traces of the first `TRACED_SEEDS` seeds that finished, for the diagnosis."""
     baselines: dict[str, Baseline]
 
     @classmethod
     def play(cls, trained: TrainFolder) -> "Scores":
-        made = provenance_of(trained)
+        """Play the final evaluation with each finished seed's policy, and with the baselines."""
+        provenance = provenance_of(trained)
         task, reads = trained.task.watched()
         played = {}
         traces: dict[int, Trace] = {}
@@ -45,14 +50,20 @@ class Scores:
                 played[seed], traces[seed] = traced_metrics(task, policy, seed)
             else:
                 played[seed] = final_metrics(task, policy, seed)
-        scores = cls(trained, made, played, traces, score_baselines(task, trained.seeds))
-        made.reads = reads.result()
-        made.returns = scores.returns
+        scores = cls(
+            trained=trained,
+            provenance=provenance,
+            played=played,
+            traces=traces,
+            baselines=score_baselines(task, trained.seeds),
+        )
+        provenance.reads = reads.result()
+        provenance.returns = scores.returns
         return scores
 
     @cached_property
     def by_seed(self) -> dict[int, dict[str, float]]:
-        """A seed that diverged has random play's metrics on its episodes."""
+        """Each seed's mean metrics. A seed that diverged has random play's on its episodes."""
         finished = {seed: means(metrics) for seed, metrics in self.played.items()}
         return self.baselines[RANDOM].by_seed | finished
 
@@ -62,21 +73,25 @@ class Scores:
 
     @cached_property
     def iqm(self) -> dict[str, Estimate]:
-        return {name: estimate(self._values(name)) for name in next(iter(self.by_seed.values()))}
+        """Each metric's interquartile mean over seeds, with its interval."""
+        metric_names = next(iter(self.by_seed.values()))
+        return {name: estimate(self._values(name)) for name in metric_names}
 
     def _values(self, metric: str) -> list[float]:
         return [metrics[metric] for metrics in self.by_seed.values()]
 
     @cached_property
     def verdicts(self) -> dict[str, AgainstBaseline]:
-        return judge_against(
-            self.returns, {name: found.scores() for name, found in self.baselines.items()}
-        )
+        """The verdict on the agent against each baseline, by the baseline's name."""
+        baseline_scores = {name: baseline.scores() for name, baseline in self.baselines.items()}
+        return judge_against(self.returns, baseline_scores)
 
     @property
     def labelled_verdicts(self) -> dict[str, AgainstBaseline]:
-        """With the constant baseline's action in its name."""
-        return {self.baselines[name].label(name): found for name, found in self.verdicts.items()}
+        """The verdicts, with the constant baseline's action in its name."""
+        return {
+            self.baselines[name].label(name): verdict for name, verdict in self.verdicts.items()
+        }
 
     @property
     def logs(self) -> dict[str, float] | None:
@@ -85,7 +100,9 @@ class Scores:
 
     @property
     def about_logs(self) -> str:
-        if not (logs := self.logs):
+        """A sentence on what the logged episodes earned, or an empty string without any."""
+        logs = self.logs
+        if not logs:
             return ""
         return (
             f"The log's own return is {format_score(logs['return'])}, over {logs['episodes']:,} "
@@ -95,50 +112,69 @@ class Scores:
     @property
     def levels(self) -> dict[str, float]:
         """The baselines' scores and the log's, to draw beside a learning curve."""
-        levels = {name: found.iqm.value for name, found in self.labelled_verdicts.items()}
-        return levels | ({"the log": self.logs["return"]} if self.logs else {})
+        levels = {name: verdict.iqm.value for name, verdict in self.labelled_verdicts.items()}
+        if self.logs:
+            levels["the log"] = self.logs["return"]
+        return levels
 
     def evidence(self) -> Evidence:
-        records = read_runs(self.trained.outputs)
+        """The runs' records and these scores, as the diagnosis takes them."""
         return Evidence(
-            self.trained.task, records, self.played, self.traces, self.baselines, self.logs
+            task=self.trained.task,
+            records=read_runs(self.trained.outputs),
+            played=self.played,
+            traces=self.traces,
+            baselines=self.baselines,
+            logs=self.logs,
         )
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
-        trained, task = self.trained, self.trained.task
+        trained = self.trained
+        task = trained.task
         metrics: dict[str, Any] = {
-            name: {"mean": estimate(self._values(name), "mean").value, **as_dict(found)}
-            for name, found in self.iqm.items()
+            name: {"mean": estimate(self._values(name), "mean").value, **as_dict(iqm)}
+            for name, iqm in self.iqm.items()
             if name != "capped"
         }
-        baselines = {
-            name: self.verdicts[name].to_dict() | ({"action": found.action} if found.action else {})
-            for name, found in self.baselines.items()
-        }
-        return metrics | {
-            "baselines": baselines,
-            **({"logs": self.logs} if self.logs else {}),
+        metrics["baselines"] = {name: self._baseline_metrics(name) for name in self.baselines}
+        if self.logs:
+            metrics["logs"] = self.logs
+        metrics |= {
             "random_return": self.verdicts[RANDOM].mean,
             "seeds": len(trained.seeds),
             "diverged_seeds": len(trained.diverged),
             "episodes": len(self.played) * task.config.evaluate.episodes,
             "capped_episodes": sum(int(played["capped"].sum()) for played in self.played.values()),
-            **({"epsilon": epsilon} if (epsilon := task.config.evaluate.epsilon) else {}),
-            "step_cap": task.step_cap,
-            **({"protocol": task.spec.notes} if task.spec.notes else {}),
         }
+        if task.config.evaluate.epsilon:
+            metrics["epsilon"] = task.config.evaluate.epsilon
+        metrics["step_cap"] = task.step_cap
+        if task.spec.notes:
+            metrics["protocol"] = task.spec.notes
+        return metrics
+
+    def _baseline_metrics(self, name: str) -> dict[str, Any]:
+        """A baseline's entry in metrics.json."""
+        entry = self.verdicts[name].to_dict()
+        action = self.baselines[name].action
+        return entry | {"action": action} if action else entry
+
+    def _episode_rows(self) -> Iterator[dict[str, Any]]:
+        """Yield a row for each episode of each seed that finished."""
+        for seed, metrics in self.played.items():
+            columns = [column.tolist() for column in metrics.values()]
+            for episode, values in enumerate(zip(*columns, strict=True)):
+                yield {"seed": seed, "episode": episode, **dict(zip(metrics, values, strict=True))}
 
     def write(self, outputs: Outputs, **more_metrics: Any) -> None:
-        episodes = (
-            {"seed": seed, "episode": episode, **dict(zip(metrics, values, strict=True))}
-            for seed, metrics in self.played.items()
-            for episode, values in enumerate(
-                zip(*(values.tolist() for values in metrics.values()), strict=True)
-            )
-        )
-        write_csv(outputs.episode_scores, ["seed", "episode", *self.iqm], episodes)
+        """Write the tables of episodes, seeds and baselines, the metrics and the provenance.
+
+        Args:
+            more_metrics: Further entries of metrics.json.
+        """
+        write_csv(outputs.episode_scores, ["seed", "episode", *self.iqm], self._episode_rows())
         seeds = (
             {"seed": seed, "diverged": int(seed not in self.played), **metrics}
             for seed, metrics in self.by_seed.items()
@@ -154,16 +190,15 @@ class Scores:
         self.provenance.write(outputs.evaluate)
 
     def __str__(self) -> str:
-        seeds, found = len(self.by_seed), self.iqm["return"]
+        seeds = len(self.by_seed)
+        return_iqm = self.iqm["return"]
         over = f"IQM over {seeds} seeds [95% interval]" if seeds > 1 else "One seed, so no interval"
         shown = ", ".join(f"{name} {value}" for name, value in self.iqm.items() if name != "capped")
         lines = [f"{over}: {shown}."]
-        lines += [f"There is no interval, as {found.describe()}."] * bool(found.tied)
-        if self.metrics["capped_episodes"]:
-            lines += [
-                "{capped_episodes} of {episodes} episodes lasted until the time limit.".format_map(
-                    self.metrics
-                )
-            ]
+        if return_iqm.tied:
+            lines.append(f"There is no interval, as {return_iqm.describe()}.")
+        if capped := self.metrics["capped_episodes"]:
+            episodes = self.metrics["episodes"]
+            lines.append(f"{capped} of {episodes} episodes lasted until the time limit.")
         lines += [baseline_table(self.labelled_verdicts), self.about_logs]
         return "\n".join(filter(None, lines))

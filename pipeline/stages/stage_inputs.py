@@ -29,9 +29,11 @@ STAGE_LIBRARIES = {
     EVALUATE: ("matplotlib", "pillow", "imageio-ffmpeg"),
     RENDER: ("pillow", "imageio-ffmpeg"),
 }
+"""The libraries whose versions each stage's results depend on, besides those of a run."""
 
 
 def write_stage_inputs(task: Task, outputs: Outputs) -> None:
+    """Write the file that DVC watches for each of the stages after `environment-setup`."""
     config = task.config
     outputs.reserve(outputs.stage_inputs, list(map(outputs.stage_input, STAGE_LIBRARIES)))
     inputs = fingerprint(task, config.train.seeds)
@@ -46,12 +48,13 @@ def write_stage_inputs(task: Task, outputs: Outputs) -> None:
             "stage": versions,
             "fingerprint": inputs,
         }
-        content |= {"has_video": config.render.episodes > 0} if stage == EVALUATE else {}
+        if stage == EVALUATE:
+            content["has_video"] = config.render.episodes > 0
         write_json(outputs.stage_input(stage), content | used[stage])
 
 
 def _what_was_used(task: Task, outputs: Outputs, inputs: Inputs) -> dict[str, dict[str, Any]]:
-    """By stage, what it has added to its file, as far as that still holds."""
+    """The entries that each stage has added to its file, as far as they still hold."""
     training = _checked_training(task, outputs, inputs)
     if training is None and pull_outputs(STAGE_LIBRARIES):
         training = _checked_training(task, outputs, inputs)
@@ -60,8 +63,8 @@ def _what_was_used(task: Task, outputs: Outputs, inputs: Inputs) -> dict[str, di
         used[stage] = {"reads": {}}
         # The stage has not run yet, or what it wrote is damaged.
         with suppress(UserError):
-            if made := read_provenance(folder):
-                used[stage] = {"reads": task.session.present(task.config, made.all_reads)}
+            if provenance := read_provenance(folder):
+                used[stage] = {"reads": task.session.present(task.config, provenance.all_reads)}
     return used
 
 
@@ -87,12 +90,12 @@ def _follows_from_its_key(task: Task) -> bool:
 
 
 def _record_of(outputs: Outputs, config: Config, inputs: Inputs) -> dict[str, Any] | None:
-    """How to check the training that the train folder holds, if that is of these params."""
+    """The reads, witness and digest of the train folder's training, if it is of these params."""
     with suppress(UserError):
-        record = read_training(outputs)
-        identity = record.identity
-        if record.params == training_params(config) and identity.get("fingerprint") == inputs:
-            runs = digest([record.policies, identity["witness"]])
+        summary = read_training(outputs)
+        identity = summary.identity
+        if summary.params == training_params(config) and identity.get("fingerprint") == inputs:
+            runs = digest([summary.policies, identity["witness"]])
             return {"reads": identity["reads"], "witness": identity["witness"], "runs": runs}
     return None
 
@@ -102,24 +105,38 @@ def _record_name(config: Config, inputs: Inputs) -> str:
 
 
 def note_training(task: Task, outputs: Outputs, inputs: Inputs, fresh: bool) -> None:
-    """Add what `train` has just used to its file, and keep how to check that for later."""
+    """Add what `train` has just used to its file, and keep how to check that for later.
+
+    Args:
+        inputs: The `fingerprint` of all the seeds.
+        fresh: Whether to forget the earlier trainings with these params and inputs.
+    """
     config = task.config
     record = _record_of(outputs, config, inputs)
     if record is None or _follows_from_its_key(task):
-        note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=record and record["reads"])
+        reads = record["reads"] if record else None
+        note_what_was_used(outputs, TRAIN, fingerprint=inputs, reads=reads)
         return
     name = _record_name(config, inputs)
-    for file in outputs.records.glob(f"{name}-*.json") if fresh else ():
-        file.unlink()
+    if fresh:
+        for file in outputs.records.glob(f"{name}-*.json"):
+            file.unlink()
     if outputs.stage_input(TRAIN).exists():
         write_json(outputs.records / f"{name}-{digest(record['reads'])}.json", record)
-    used = {"fingerprint": inputs, "reads": record["reads"], "runs": record["runs"]}
-    note_what_was_used(outputs, TRAIN, **used)
+    note_what_was_used(
+        outputs, TRAIN, fingerprint=inputs, reads=record["reads"], runs=record["runs"]
+    )
 
 
 def note_what_was_used(outputs: Outputs, stage: str, **inputs: Any) -> None:
+    """Add entries to a stage's file, if qsweep wrote that and the results have no tag.
+
+    Args:
+        inputs: The entries to add or replace, such as `reads`.
+    """
     file = outputs.stage_input(stage)
     if file in outputs.own_files(outputs.stage_inputs) and not outputs.tag:
         content = json.loads(file.read_bytes())
-        if content | inputs != content:
-            write_json(file, content | inputs)
+        updated = content | inputs
+        if updated != content:
+            write_json(file, updated)

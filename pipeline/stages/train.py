@@ -88,7 +88,7 @@ def train(
         UserError: The environment cannot be served, or the job would not fit in memory.
         QsweepError: Every seed diverged, the environment failed, or a file could not be written.
     """
-    execution = Execution(workers, executor, fresh, callbacks)
+    execution = Execution(workers=workers, executor=executor, fresh=fresh, callbacks=callbacks)
     with Session.open() as session:
         return train_stage(Experiment("train", config, Outputs(out), session, execution))
 
@@ -108,7 +108,7 @@ def train_stage(experiment: Experiment) -> Training:
         tracker, key = experiment.track(digest([job.key for job in jobs]), jobs)
         missing = experiment.missing(jobs)
         # Workers are told what these steps show, so they are taken before any starts.
-        checks = steps_before_training(task)
+        check_steps = steps_before_training(task)
         if experiment.execution.callbacks:
             logger.info("With callbacks, seeds train in this process and will not be reused.")
         _say_what_is_there(experiment.cache, jobs, missing, task)
@@ -118,7 +118,7 @@ def train_stage(experiment: Experiment) -> Training:
 
         old_policies = _policy_digests(outputs)
         with experiment.writing() as staged:
-            _write(task, staged, inputs, records, checks)
+            _write(task, staged, inputs, records, check_steps)
         _remove_stale_results(outputs)
         note_training(task, outputs, inputs, experiment.execution.fresh)
         name_stale_exports(outputs, old_policies, _policy_digests(outputs))
@@ -130,9 +130,14 @@ def train_stage(experiment: Experiment) -> Training:
         training = _summarise(outputs, records)
         if missing:
             tracker.leave_to_next_stage()
-        took = time.perf_counter() - started
-        saving = sum(record.seconds_saving for record in records)
-        logger.info("Wrote %s after %.1f s (checkpoints took %.1f s).", outputs.train, took, saving)
+        seconds = time.perf_counter() - started
+        seconds_saving = sum(record.seconds_saving for record in records)
+        logger.info(
+            "Wrote %s after %.1f s (checkpoints took %.1f s).",
+            outputs.train,
+            seconds,
+            seconds_saving,
+        )
     return training
 
 
@@ -154,16 +159,17 @@ def check_training(experiment: Experiment) -> Task:
 
 def _workload(task: Task, runs: int, execution: Execution) -> Workload:
     config = task.config
-    is_chosen = execution.workers or execution.executor == "ray" or execution.callbacks
+    user_has_chosen = execution.workers or execution.executor == "ray" or execution.callbacks
     return Workload(
         threads=config.train.threads,
-        max_workers=runs if is_chosen else default_workers(task, runs),
+        max_workers=runs if user_has_chosen else default_workers(task, runs),
         has_user_code=task.session.code(config).is_any,
         input_files=partial(input_files, config, config.train.seeds, task.session),
     )
 
 
 def _recorder(tracker: Tracker, key: str, task: Task) -> Recorder:
+    """Open the training's MLflow run, with a run in it for each seed."""
     config = task.config
     name = run_name(config) if tracker.is_enabled else ""
     recorder = Recorder(tracker, key, name, params_read(task), iqm_curves=IqmCurves(task))
@@ -175,15 +181,16 @@ def _recorder(tracker: Tracker, key: str, task: Task) -> Recorder:
 
 
 def _write(
-    task: Task, outputs: Outputs, inputs: Inputs, records: Sequence[RunRecord], checks: int
+    task: Task, outputs: Outputs, inputs: Inputs, records: Sequence[RunRecord], check_steps: int
 ) -> None:
+    """Write the train folder. `check_steps` counts the steps that checks took before training."""
     reads = merged(record.reads for record in records)
     witness = [asdict(episode) for record in records for episode in record.witness]
     identity = {"fingerprint": inputs, "reads": reads, "witness": witness}
     steps = {
         "training": sum(max(record.step, 0) for record in records),
         "evaluations": sum(steps_of_evaluations(task, record.curve) for record in records),
-        "checks": checks + sum(record.steps_replayed for record in records),
+        "checks": check_steps + sum(record.steps_replayed for record in records),
     }
     summary: dict[str, Any] = {"env_steps": steps | {"total": sum(steps.values())}}
     if logs := log_summary(task):
@@ -203,6 +210,7 @@ def _remove_stale_results(outputs: Outputs) -> None:
 
 
 def _policy_digests(outputs: Outputs) -> dict[int, str]:
+    """Each seed's policy digest in the train folder, or nothing if that cannot be read."""
     with suppress(UserError):
         return read_training(outputs).policies
     return {}
@@ -211,15 +219,19 @@ def _policy_digests(outputs: Outputs) -> dict[int, str]:
 def _say_what_is_there(
     cache: RunCache, jobs: Sequence[Job], missing: Sequence[Job], task: Task
 ) -> None:
-    outputs, train = cache.store.outputs, task.config.train
-    if known := [str(job.seed) for job in jobs if job not in missing]:
+    """Say which seeds are reused, what training is ahead, and whether other runs left state."""
+    outputs = cache.store.outputs
+    train = task.config.train
+    reused = [str(job.seed) for job in jobs if job not in missing]
+    if reused:
         logger.info(
             "Already trained with these params, code and data, and reused from %s: seed %s.",
-            *(outputs.results, ", ".join(known)),
+            outputs.results,
+            ", ".join(reused),
         )
     if not missing:
         return
-    if not train.is_offline:  # These take steps.
+    if not train.is_offline:  # These calls take steps in the environment.
         announce_steps(task)
         warn_about_environment(task)
     others = set(cache.store.checkpoint_folders()) - set(map(cache.checkpoints, jobs))
@@ -227,11 +239,13 @@ def _say_what_is_there(
         logger.info(
             "%s also holds the state of runs with other params, code or data. To go on from that, "
             "add `%s`. `qsweep clean` frees its space.",
-            *(cache.store.resume, command_line("-S", f"train.continue_from={outputs.root}")),
+            cache.store.resume,
+            command_line("-S", f"train.continue_from={outputs.root}"),
         )
 
 
 def _summarise(outputs: Outputs, records: Sequence[RunRecord]) -> Training:
+    """Report the seeds that diverged, and return what `train` wrote. It fails if all diverged."""
     policies = {record.seed: outputs.policy(record.seed) for record in records if record.policy}
     diverged = {record.seed: record.step for record in records if not record.policy}
     lost = ", ".join(f"seed {seed} at {describe_step(step)}" for seed, step in diverged.items())
@@ -245,12 +259,19 @@ def _summarise(outputs: Outputs, records: Sequence[RunRecord]) -> Training:
 
 
 def name_stale_exports(outputs: Outputs, before: Mapping[int, str], now: Mapping[int, str]) -> None:
-    """`before` and `now` are the policies' digests, by seed."""
-    gone = {seed: policy for seed, policy in before.items() if policy not in now.values()}
-    exports = {*outputs.root.rglob("*.onnx"), *Path().glob("*.onnx")} if gone else ()
+    """Warn of each ONNX file that was exported from a policy that training has replaced.
+
+    Args:
+        before: The policies' digests before training, by seed.
+        now: The policies' digests after training, by seed.
+    """
+    replaced = [policy for policy in before.values() if policy not in now.values()]
+    if not replaced:
+        return
+    exports = {*outputs.root.rglob("*.onnx"), *Path().glob("*.onnx")}
     for path in sorted(filter(Path.is_file, exports)):
         content = path.read_bytes()
-        if any(f"{EXPORT_MARK}{policy}".encode() in content for policy in gone.values()):
+        if any(f"{EXPORT_MARK}{policy}".encode() in content for policy in replaced):
             logger.warning(
                 "%s is stale: it is of an earlier policy. `qsweep export` renews it.", path
             )
