@@ -15,7 +15,10 @@ from qsweep.envs.actions import Actions
 from qsweep.envs.spaces import Space
 from qsweep.errors import UserError
 
-JOINT, PARTS, SWITCHES, GYMNASIUM = "joint", "parts", "switches", "gymnasium"
+JOINT = "joint"
+PARTS = "parts"
+SWITCHES = "switches"
+GYMNASIUM = "gymnasium"
 LAYOUTS = {
     JOINT: "1 for each allowed action, else 0",
     PARTS: "1 for each allowed value of each part in turn, else 0",
@@ -37,12 +40,13 @@ class PartEntries(NamedTuple):
 
 
 def part_entries(actions: Actions, layout: str) -> PartEntries:
+    """Which entry of a mask in this layout decides on each value of each part."""
     index: list[int] = []
     forbidding: list[int] = []
     entries = itertools.count()
     for leaf in actions.leaves:
         for size in leaf.sizes.tolist():
-            if leaf.kind == "Box":  # It has no entries, since its bins may change.
+            if leaf.kind == "Box":  # A Box has no entries, since its bins may change.
                 index += [0] * size
                 forbidding += [NEVER] * size
             elif leaf.kind == "MultiBinary" and layout != PARTS:
@@ -69,7 +73,7 @@ def usual_layout(actions: Actions) -> str:
 
 
 def joined(mask: Any, space: Space) -> np.ndarray:
-    """Its entries in one row. As in Gymnasium's `sample`, the entry for a Box is None."""
+    """A mask's entries in one row. As in Gymnasium's `sample`, the entry for a Box is None."""
     if not (isinstance(mask, Mapping) or _is_nested(mask)):
         return np.ravel(mask)
     return np.concatenate(_arrays(mask, space) or [np.zeros(0, bool)])
@@ -96,8 +100,12 @@ def readings(mask: Any, actions: Actions) -> list[str]:
     entries = joined(mask, actions.space)
     layouts = [JOINT, PARTS]
     if mask_size(actions, SWITCHES) != mask_size(actions, PARTS):
-        is_whole = entries.dtype.kind in "iu"
-        layouts += [GYMNASIUM] if (entries == 2).any() else [SWITCHES, *[GYMNASIUM] * is_whole]
+        if (entries == 2).any():
+            layouts += [GYMNASIUM]
+        elif entries.dtype.kind in "iu":
+            layouts += [SWITCHES, GYMNASIUM]
+        else:
+            layouts += [SWITCHES]
     layouts = [
         layout
         for layout in layouts
@@ -109,8 +117,9 @@ def readings(mask: Any, actions: Actions) -> list[str]:
         return [JOINT]  # Both readings say the same.
     is_by_part = isinstance(mask, Mapping) or (isinstance(mask, tuple) and _is_nested(mask))
     if is_by_part or (_is_nested(mask) and len(set(map(np.size, mask))) > 1):
-        return layouts[1:]
-    shape, table = np.shape(mask), tuple(actions.parts)
+        return layouts[1:]  # A mask that is nested by part, or is ragged, cannot be joint.
+    shape = np.shape(mask)
+    table = tuple(actions.parts)
     has_a_row_for_each_part = len(shape) == 2 and [shape[1]] * shape[0] == actions.parts
     if shape == (*table, 1) or (shape == table and not has_a_row_for_each_part):
         return [JOINT]
@@ -152,6 +161,7 @@ def layout_of(mask: Any, actions: Actions, known: str | None = None) -> str:
 
 
 def _advice(actions: Actions, fitting: list[str]) -> str:
+    """How to write a mask that fits exactly one usable layout, given the layouts that it fits."""
     if fitting == [SWITCHES, GYMNASIUM]:
         return (
             "A 1 could mean that a switch may be on or, as in Gymnasium's `sample`, that it must "
@@ -159,7 +169,8 @@ def _advice(actions: Actions, fitting: list[str]) -> str:
             "int8 with a 2 in the first mask, or a tuple of the flags (off, on) for each switch."
         )
     if len(fitting) > 1:
-        shape = (*actions.parts, *[1] * (actions.parts == [2, 2]))
+        # The shape (2, 2) could also be a row for each part, so a third axis tells them apart.
+        shape = (2, 2, 1) if actions.parts == [2, 2] else tuple(actions.parts)
         return (
             "It could have a flag for each combination, or for each value of each part. For "
             f"combinations, return an array of shape {shape}. For parts, return a tuple with an "
@@ -185,16 +196,27 @@ def _advice(actions: Actions, fitting: list[str]) -> str:
 
 
 def output_flags(mask: Any, actions: Actions, known: str | None = None) -> np.ndarray:
-    """Whether each output is allowed. A part that allows nothing is open, unless all are shut."""
-    layout, entries = layout_of(mask, actions, known), joined(mask, actions.space)
+    """Whether each output is allowed.
+
+    A part in which the mask allows nothing is left unrestricted. A mask of flags that is all
+    zeros allows no output.
+
+    Args:
+        known: The layout of the environment's earlier masks.
+    """
+    layout = layout_of(mask, actions, known)
+    entries = joined(mask, actions.space)
     flags = allowed_rows(entries[None], actions, layout)[0]
     return flags if entries.any() or layout in (SWITCHES, GYMNASIUM) else ~flags
 
 
 def allowed_outputs(mask: Any, actions: Actions, known: str | None = None) -> Any:
-    """The flags, or True if there is no mask or it allows nothing.
+    """A flag for each allowed output, or True if there is no mask or it allows nothing.
 
     Last observations often allow nothing, yet a maximum over the mask must exist.
+
+    Args:
+        known: The layout of the environment's earlier masks.
     """
     if mask is not None and actions.space["kind"] != "Discrete":
         mask = output_flags(mask, actions, known)
@@ -218,12 +240,13 @@ def allowed_rows(masks: np.ndarray, actions: Actions, layout: str) -> np.ndarray
 def flags_by_part(allowed: np.ndarray, actions: Actions) -> np.ndarray:
     """The mask in the layout `PARTS` that gives these flags of the outputs."""
     if not actions.is_factored:
-        table, axes = allowed.reshape(actions.parts), set(range(len(actions.parts)))
+        table = allowed.reshape(actions.parts)
+        axes = set(range(len(actions.parts)))
         allowed = np.concatenate([table.any(tuple(axes - {axis})) for axis in sorted(axes)])
     return allowed[part_entries(actions, PARTS).forbidding != NEVER]
 
 
 def _opened(flags: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Of the groups of columns with these sizes, one that allows nothing allows everything."""
+    """The flags, with every group of columns that allows nothing changed to allow everything."""
     is_shut = ~np.logical_or.reduceat(flags, np.cumsum(sizes) - sizes, axis=-1)
     return flags | is_shut.repeat(sizes, axis=-1)

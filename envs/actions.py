@@ -21,9 +21,16 @@ from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import Space, describe_space, leaf_values, leaves, nested
 from qsweep.errors import UserError
 
-MAX_OUTPUTS, MAX_JOINT = 1_000_000, 64
-WIDEST_BOUND, WIDEST_INTEGER = 1e30, 2**53
-"""Environments write "unbounded" as the largest number of the type too."""
+MAX_OUTPUTS = 1_000_000
+MAX_JOINT = 64
+"""The most combinations of discrete parts that are a joint action by default."""
+WIDEST_BOUND = 1e30
+"""The size from which a float bound counts as none.
+
+Environments also write "unbounded" as the largest number of the type.
+"""
+WIDEST_INTEGER = 2**53
+"""The size from which an integer bound counts as none."""
 KINDS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 
 
@@ -47,21 +54,31 @@ class Leaf(NamedTuple):
 
     @classmethod
     def of(cls, path: tuple[str, ...], space: Space) -> Self:
+        """The leaf for a described space, which lies under the keys `path`."""
         if "n" in space:
-            shape, dtype = np.shape(space["n"]), space.get("dtype", "int64")
-            low, sizes = np.ravel(space["start"]), np.ravel(space["n"])
-            return cls(path, space["kind"], shape, dtype, low, low + sizes - 1, sizes)
-        shape, dtype = tuple(space["shape"]), space.get("dtype", "int8")
-        low = np.array(space.get("low", [0] * math.prod(shape)), float)
-        high = np.array(space.get("high", low + 1), float)
-        is_float = np.dtype(dtype).kind == "f"
-        distinct = np.where(low < high, np.inf, 1) if is_float else high - low + 1
-        sizes = np.minimum(distinct, space.get("bins", 2)).astype(np.int64)
-        return cls(path, space["kind"], shape, dtype, low, high, sizes)
+            shape = np.shape(space["n"])
+            dtype = space.get("dtype", "int64")
+            low = np.ravel(space["start"])
+            sizes = np.ravel(space["n"])
+            high = low + sizes - 1
+        else:
+            # The space is a Box, or a MultiBinary, for which the defaults stand.
+            shape = tuple(space["shape"])
+            dtype = space.get("dtype", "int8")
+            low = np.array(space.get("low", [0] * math.prod(shape)), float)
+            high = np.array(space.get("high", low + 1), float)
+            is_float = np.dtype(dtype).kind == "f"
+            distinct = np.where(low < high, np.inf, 1) if is_float else high - low + 1
+            sizes = np.minimum(distinct, space.get("bins", 2)).astype(np.int64)
+        return cls(
+            path=path, kind=space["kind"], shape=shape, dtype=dtype, low=low, high=high, sizes=sizes
+        )
 
     def values(self) -> np.ndarray:
-        """Those of each part in turn. Unlike `linspace`, this hits 0 between opposite bounds."""
-        low, high, gaps = (x.repeat(self.sizes) for x in (self.low, self.high, self.sizes - 1))
+        """The values of each part in turn. Unlike `linspace`, it hits 0 between opposite bounds."""
+        low = self.low.repeat(self.sizes)
+        high = self.high.repeat(self.sizes)
+        gaps = (self.sizes - 1).repeat(self.sizes)
         steps = np.concatenate([np.arange(size, dtype=float) for size in self.sizes])
         values = (low * (gaps - steps) + high * steps) / gaps.clip(1)
         return (values if self.is_float else values.round()).clip(low, high).astype(self.dtype)
@@ -84,11 +101,11 @@ class Leaf(NamedTuple):
         return np.dtype(self.dtype).kind == "f"
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
-        """To its precision, in which a bound such as 0.1 is a slightly different number."""
+        """The values in the leaf's precision, in which a bound such as 0.1 is slightly off."""
         return values.astype(self.dtype) if self.is_float else values
 
     def contains(self, values: np.ndarray) -> np.ndarray:
-        """A flag for each of the `rounded` [..., part] values."""
+        """Whether each of the `rounded` [..., part] values is in the space."""
         return (self.low <= values) & (values <= self.high) & (self.is_float | (values % 1 == 0))
 
 
@@ -101,28 +118,37 @@ class Exact:
 
 @dataclass(frozen=True)
 class Actions:
-    """Its fields are JSON, from which a policy file rebuilds it."""
+    """The mapping between an action space and a network's outputs.
+
+    Its fields are JSON, from which a policy file rebuilds it.
+    """
 
     space: Space
-    """Each Box in it also has its `low`, `high` and `bins`."""
+    """The described action space, in which each Box also has its `low`, `high` and `bins`."""
     is_factored: bool = False
 
     @classmethod
     def of(cls, space: spaces.Space[Any], name: str, layout: Layout) -> Self:
+        """The joint or factored outputs for an action space.
+
+        Args:
+            name: The environment's name, for errors.
+        """
         _check_space(space, name)
         described = describe_space(space)
-        for (_, leaf), (_, box) in zip(leaves(described), parts_of(space), strict=True):
-            if isinstance(box, spaces.Box):
-                low, high = box.low.ravel().tolist(), box.high.ravel().tolist()
+        for (_, leaf), (_, part) in zip(leaves(described), parts_of(space), strict=True):
+            if isinstance(part, spaces.Box):
+                low, high = part.low.ravel().tolist(), part.high.ravel().tolist()
                 leaf.update(low=low, high=high, bins=layout.bins)
-            elif isinstance(box, spaces.MultiDiscrete) and box.dtype != np.int64:
-                leaf.update(dtype=str(box.dtype))
-        joint, asked = cls(described), layout.max_joint
-        # Older params are read with this value, and their release ran no other space with parts.
-        if asked == MAX_OUTPUTS and not isinstance(space, spaces.MultiDiscrete):
-            asked = None
-        limit = asked or (1 if joint.has_bins else MAX_JOINT)
-        actions = cls(described, len(joint.parts) > 1 and joint.outputs > limit)
+            elif isinstance(part, spaces.MultiDiscrete) and part.dtype != np.int64:
+                leaf.update(dtype=str(part.dtype))
+        joint = cls(described)
+        max_joint = layout.max_joint
+        # Older params are read with this value, which is meant only for a MultiDiscrete.
+        if max_joint == MAX_OUTPUTS and not isinstance(space, spaces.MultiDiscrete):
+            max_joint = None
+        limit = max_joint or (1 if joint.has_bins else MAX_JOINT)
+        actions = cls(described, is_factored=len(joint.parts) > 1 and joint.outputs > limit)
         if actions.outputs > MAX_OUTPUTS:
             raise UserError(
                 f"{name} has {actions.outputs:,} actions, and the limit is {MAX_OUTPUTS:,}. DQN "
@@ -175,7 +201,7 @@ class Actions:
 
     @cached_property
     def values(self) -> np.ndarray:
-        """Those of all parts in turn."""
+        """The values of all parts in turn."""
         return np.concatenate([leaf.values() for leaf in self.leaves], dtype=float)
 
     @cached_property
@@ -186,7 +212,7 @@ class Actions:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the outputs."""
+        """A name for each output, made of the values that it stands for."""
         texts = [f"{value:.0f}" if value % 1 == 0 else f"{value:.4g}" for value in self.values]
         if self.is_factored:
             return tuple(texts)
@@ -195,12 +221,13 @@ class Actions:
 
     @cached_property
     def part_names(self) -> list[str]:
-        """Such as `action[0]`, or `valve` in a Dict."""
-        return [
-            (".".join(leaf.path) or "action") + str(list(index)) * bool(index)
-            for leaf in self.leaves
-            for index in np.ndindex(leaf.shape)
-        ]
+        """A name for each part, such as `action[0]`, or `valve` in a Dict."""
+        names = []
+        for leaf in self.leaves:
+            stem = ".".join(leaf.path) or "action"
+            for index in np.ndindex(leaf.shape):
+                names.append(f"{stem}{list(index)}" if index else stem)
+        return names
 
     def __call__(self, outputs: Sequence[Any]) -> Any:
         """The action that `env.step` takes, from the output that was picked in each branch."""
@@ -237,7 +264,7 @@ class Actions:
 
     @cached_property
     def _edges(self) -> list[np.ndarray]:
-        """For each part, the points half way between its values."""
+        """The points half way between neighbouring values, for each part."""
         return [part[:-1] + np.diff(part) / 2 for part in np.split(self.values, self.starts[1:])]
 
     def first_best(self, scores: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ BLUE = (0, 0, 255)
 
 
 def blank(width: int, height: int) -> pygame.Surface:
+    """A white surface."""
     surface = pygame.Surface((width, height))
     surface.fill(WHITE)
     return surface
@@ -28,12 +29,14 @@ def blank(width: int, height: int) -> pygame.Surface:
 def write(
     surface: pygame.Surface, text: str, centre: tuple[float, float], height: float, colour: Colour
 ) -> None:
+    """Draw text around `centre`, in a font of this `height` in pixels."""
     pygame.font.init()
     label = pygame.font.Font(None, max(1, round(height))).render(text, True, colour)
     surface.blit(label, label.get_rect(center=(round(centre[0]), round(centre[1]))))
 
 
 def to_array(surface: pygame.Surface) -> np.ndarray:
+    """The surface as an RGB image [height, width, 3]."""
     return np.ascontiguousarray(pygame.surfarray.array3d(surface).swapaxes(0, 1))
 
 
@@ -52,6 +55,7 @@ class Window:
         return self._closed
 
     def show(self, image: np.ndarray) -> None:
+        """Display an RGB image, and wait until the next frame is due."""
         if self._closed:
             return
         surface = pygame.surfarray.make_surface(image.swapaxes(0, 1))
@@ -65,9 +69,11 @@ class Window:
         self._clock.tick(self._frames_per_second)
 
     def close(self) -> None:
+        """Close the window for good."""
         if self._screen is not None:
             pygame.display.quit()
-        self._screen, self._closed = None, True
+        self._screen = None
+        self._closed = True
 
     def _open(self, size: tuple[int, int]) -> pygame.Surface:
         try:

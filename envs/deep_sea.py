@@ -7,16 +7,21 @@ import numpy as np
 
 from qsweep.envs import option_checks
 
-TREASURE, COST_OF_ALL_RIGHTS = 1.0, 0.01
+TREASURE = 1.0
+COST_OF_ALL_RIGHTS = 0.01
 IMAGE_SIDE = 400
-WATER, TRAIL, DIVER, CHEST = (200, 225, 245), (130, 170, 220), (0, 0, 160), (230, 180, 30)
+WATER = (200, 225, 245)
+TRAIL = (130, 170, 220)
+DIVER = (0, 0, 160)
+CHEST = (230, 180, 30)
 
 
 class DeepSea(gymnasium.Env[np.ndarray, Any]):
-    """A diver starts at the top left of a square, and sinks a row at each step, left or right.
+    """A square sea, in which a diver sinks a row at each step, going left or right.
 
-    Going right costs a little, but only going right at every step finds the treasure. Which action
-    goes right is drawn for each cell from `mapping_seed`, so random play needs 2^size episodes.
+    The diver starts at the top left. Going right costs a little, but only going right at every step
+    finds the treasure. Which action goes right is drawn for each cell from `mapping_seed`, so
+    random play needs 2^size episodes.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
@@ -26,7 +31,8 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
     ) -> None:
         option_checks.check_whole_number("size", size, 2, 100)
         option_checks.check_whole_number("mapping_seed", mapping_seed, 0, 2**32 - 1)
-        self.size, self.render_mode = size, render_mode
+        self.size = size
+        self.render_mode = render_mode
         self.right_actions = np.random.default_rng(mapping_seed).random((size, size)) < 0.5
         self.observation_space = gymnasium.spaces.Box(0, 1, (size * size,), np.float32)
         self.action_space = gymnasium.spaces.Discrete(2)
@@ -41,10 +47,15 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
         return self._observation(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        row, column, last = len(self._columns) - 1, self._columns[-1], self.size - 1
-        reward, move = 0.0, -1
+        row = len(self._columns) - 1
+        column = self._columns[-1]
+        last = self.size - 1
+        reward = 0.0
+        move = -1
         if action == self.right_actions[row, column]:
-            reward, move = TREASURE * (column == last) - COST_OF_ALL_RIGHTS / self.size, 1
+            treasure = TREASURE if column == last else 0.0
+            reward = treasure - COST_OF_ALL_RIGHTS / self.size
+            move = 1
         self._columns.append(min(max(column + move, 0), last))
         return self._observation(), reward, row == last, False, {}
 
@@ -55,7 +66,8 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
         return cells[:-1].ravel()
 
     def render(self) -> Any:
-        cells, columns = np.full((self.size + 1, self.size, 3), WATER, np.uint8), self._columns
+        cells = np.full((self.size + 1, self.size, 3), WATER, np.uint8)
+        columns = self._columns
         cells[-2, -1] = CHEST
         cells[range(len(columns)), columns] = TRAIL
         cells[len(columns) - 1, columns[-1]] = DIVER

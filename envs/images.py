@@ -14,13 +14,13 @@ class Images(Enum):
     """Which observations count as images."""
 
     THREE_AXES = auto()
-    """As `BYTES`, but without stacks, and with at most four channels that come last."""
+    """Boxes as in `BYTES`, but without stacks, and with at most four channels that come last."""
     BYTES = auto()
     """Boxes of uint8 from 0 to 255."""
     BOUNDED = auto()
-    """Also any other box with finite bounds, which are mapped to 0 and 255."""
+    """Boxes as in `BYTES`, and any other with finite bounds, which are mapped to 0 and 255."""
     BOARDS = auto()
-    """As `BOUNDED`, but three equal axes have the channels last, as in MinAtar's Seaquest."""
+    """Boxes as in `BOUNDED`. Three equal axes have the channels last, as in MinAtar's Seaquest."""
 
 
 def describe_image(space: spaces.Space[Any], rule: Images) -> dict[str, Any] | None:
@@ -42,12 +42,12 @@ def describe_image(space: spaces.Space[Any], rule: Images) -> dict[str, Any] | N
 
 
 def is_large_image(shape: tuple[int, ...]) -> bool:
-    """Whether convolutions suit it. A smaller one is more likely a board or a table."""
+    """Whether convolutions suit this shape. A smaller one is more likely a board or a table."""
     return sum(side >= MIN_SIDE for side in shape) >= 2
 
 
 def is_image(space: spaces.Space[Any]) -> bool:
-    """Whether it has the size and the bounds of one, which a table of prices has not."""
+    """Whether a space has the size and the bounds of an image, unlike a table of prices."""
     image = describe_image(space, Images.BOUNDED)
     if image is None or not is_large_image(space.shape or ()):
         return False
@@ -55,11 +55,15 @@ def is_image(space: spaces.Space[Any]) -> bool:
 
 
 def has_colours_last(shape: tuple[int, ...]) -> bool:
+    """Whether the last axis is short enough to be colours, and the third from last is not."""
     return len(shape) > 2 and shape[-1] <= MAX_COLOURS < shape[-3]
 
 
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Two equal axes are the sides of a square. Failing that, channels are fewer than pixels."""
+    """Whether the last axis holds the channels, however many they are.
+
+    Two equal axes are the sides of a square. Failing that, channels are fewer than pixels.
+    """
     if len(shape) == 2 or shape[-3] <= MAX_COLOURS or shape[-1] <= MAX_COLOURS:
         return has_colours_last(shape)
     first, middle, last = shape[-3:]
@@ -67,7 +71,7 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
 
 
 def as_channels(image: np.ndarray, channels_last: bool) -> np.ndarray:
-    """[channel, height, width], with the frames of a stack one after another."""
+    """The image as [channel, height, width], with the frames of a stack one after another."""
     if channels_last:
         image = image.swapaxes(-1, -2).swapaxes(-2, -3)
     return image.reshape(-1, *image.shape[-2:])
@@ -79,4 +83,5 @@ def as_rgb(frame: Any) -> np.ndarray:
     if values.dtype.kind in "bf" and values.max() <= 1:
         values = values * 255.0
     channels = as_channels(values.clip(0, 255).astype(np.uint8), has_colours_last(values.shape))
-    return np.stack(list(channels[:3]) if len(channels) >= 3 else [channels[0]] * 3, axis=-1)
+    colours = list(channels[:3]) if len(channels) >= 3 else [channels[0]] * 3
+    return np.stack(colours, axis=-1)

@@ -5,7 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-OBJECTS, COLOURS, STATES = 11, 6, 3
+OBJECTS = 11
+COLOURS = 6
+STATES = 3
 
 
 class OneHotView(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -13,8 +15,8 @@ class OneHotView(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        view: Any = env.observation_space
-        cells = view["image"].shape[0] * view["image"].shape[1]
+        space: Any = env.observation_space
+        cells = space["image"].shape[0] * space["image"].shape[1]
         self.observation_space = gymnasium.spaces.MultiDiscrete([OBJECTS, COLOURS, STATES] * cells)
 
     def observation(self, observation: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A short spell of random play, which shows what another's environment does not declare."""
+"""A short spell of random play, which shows what a third-party environment does not declare."""
 
 import logging
 import time
@@ -16,7 +16,9 @@ from qsweep.envs.vector import EnvSpec
 from qsweep.errors import UserError
 
 PROBE_STEPS = 300
-SLOW_STEP_SECONDS, SILENT_SECONDS = 0.001, 2
+SLOW_STEP_SECONDS = 0.001
+SILENT_SECONDS = 2
+"""The longest expected play that is not announced in the log."""
 NO_SUCH_INFO = (
     "never gave info[{!r}] under random play, only {}. An episode that ends without it counts as 0."
 )
@@ -26,7 +28,7 @@ logger = logging.getLogger("qsweep")
 
 @dataclass(frozen=True)
 class RandomPlayProbe:
-    """What that play showed. Its fields are JSON, and mostly those of `EnvSpec`."""
+    """What a spell of random play showed. Its fields are JSON, and mostly those of `EnvSpec`."""
 
     steps: int
     teams: dict[str, dict[str, Any]]
@@ -41,8 +43,17 @@ class RandomPlayProbe:
     def play(
         cls, name: str, probe: Any, envs: SequentialVectorEnv, count: int, make: Callable[[], Any]
     ) -> Self:
-        """Take `count` steps in `envs`, which holds `probe`. That also checks the observations."""
-        seconds, ends, info_keys = list[float](), list[int](), set[str]()
+        """Take `count` random steps, which also checks the observations.
+
+        Args:
+            name: The environment's name, for messages.
+            probe: The instance that is played.
+            envs: A vector that holds only `probe`.
+            make: Makes another instance, to see whether two can be open at once.
+        """
+        seconds: list[float] = []
+        episode_ends: list[int] = []
+        info_keys: set[str] = set()
 
         def take_steps() -> None:
             if not count:
@@ -50,29 +61,46 @@ class RandomPlayProbe:
             steps = random_steps(envs)
             for step in range(1, count + 1):
                 started = time.perf_counter()
-                ends.extend([step] * int(next(steps)[1].done[0]))
+                _, result = next(steps)
+                if result.done[0]:
+                    episode_ends.append(step)
                 seconds.append(time.perf_counter() - started)
                 info_keys.update(map(format, envs.info_keys()))
-                if step == 5 and (wait := min(seconds) * count) > SILENT_SECONDS:
-                    logger.info("Checking %s for %d steps, or %.0f s.", name, count, wait)
+                if step == 5:
+                    wait = min(seconds) * count
+                    if wait > SILENT_SECONDS:
+                        logger.info("Checking %s for %d steps, or %.0f s.", name, count, wait)
 
         with EnvErrors(name):
             generators = find_generators(probe, take_steps)
         teams = {
-            team: {"masked": about.masked or team in envs.late_masks, "mask_name": about.mask_name}
-            | envs.mask_forms.get(team, {})
-            for team, about in envs.spec.teams.items()
+            team: {
+                "masked": team_spec.masked or team in envs.late_masks,
+                "mask_name": team_spec.mask_name,
+                **envs.mask_forms.get(team, {}),
+            }
+            for team, team_spec in envs.spec.teams.items()
         }
         # The slowest step is left out, since a first one may load or compile something.
-        timing = fmean(sorted(seconds)[:-1] or [0]), ends[-1] / len(ends) if ends else None
-        return cls(count, teams, generators, sorted(info_keys), not _can_make(make), *timing)
+        seconds_per_step = fmean(sorted(seconds)[:-1] or [0])
+        return cls(
+            steps=count,
+            teams=teams,
+            generators=generators,
+            info_keys=sorted(info_keys),
+            one_instance=not _can_make(make),
+            seconds_per_step=seconds_per_step,
+            random_length=episode_ends[-1] / len(episode_ends) if episode_ends else None,
+        )
 
     def added_to(self, spec: EnvSpec) -> EnvSpec:
+        """A copy of the spec that includes what the play showed."""
         unseen = [key for key in spec.info_metrics if self.steps and key not in self.info_keys]
+        warnings = [NO_SUCH_INFO.format(key, self.info_keys) for key in unseen]
         return replace(
             spec,
             teams={name: replace(team, **self.teams[name]) for name, team in spec.teams.items()},
-            warnings=(*spec.warnings, *(NO_SUCH_INFO.format(k, self.info_keys) for k in unseen)),
+            warnings=(*spec.warnings, *warnings),
             generators=self.generators,
             one_instance=self.one_instance or spec.one_instance,
             probe_steps=spec.probe_steps + self.steps,
@@ -97,5 +125,6 @@ class ProbeCache:
     episode_lengths: dict[str, int | None] = field(default_factory=dict)
 
     def update(self, other: "ProbeCache") -> None:
+        """Take over the entries of another cache."""
         self.played.update(other.played)
         self.episode_lengths.update(other.episode_lengths)

@@ -35,14 +35,14 @@ from qsweep.from_env import resolved
 
 PREDATOR_PREY = "qsweep/PredatorPrey-v0"
 EXACT_MODULES = ("qsweep.envs.", "gymnasium.envs.toy_text.", "gymnasium.wrappers.common")
-"""Their environments and wrappers use only integers and exactly rounded arithmetic."""
+"""Modules whose environments and wrappers use only integers and exactly rounded arithmetic."""
 NOT_NORMALISED = (
     "is wrapped in NormalizeReward, which is left out so that scores are in the task's own units. "
     "agent.reward_scale scales the rewards that are learned from."
 )
 
 CONSTRUCTION_SEED = 0
-"""What an environment draws as it is built must be the same in every instance."""
+"""The seed for what an environment draws as it is built, which every instance must share."""
 
 Result = TypeVar("Result")
 
@@ -51,14 +51,14 @@ logger = logging.getLogger("qsweep")
 
 @dataclass(frozen=True)
 class Probe:
-    """What a first instance of an environment has shown. It holds none of that one's code."""
+    """What a first instance of an environment has shown. It holds none of that instance's code."""
 
     spec: EnvSpec
     probe_cache: ProbeCache
     layer_modules: Collection[str] = ()
     """The modules that define the environment itself and its wrappers."""
     base_modules: Collection[str] = ()
-    """Those, and the modules that define their base classes."""
+    """The `layer_modules`, and the modules that define the layers' base classes."""
     packages: frozenset[str] = frozenset()
     """The top-level modules that define it and its wrappers, or that their modules import."""
     is_as_installed: bool = True
@@ -66,12 +66,16 @@ class Probe:
 
 
 def call_here(function: Callable[["EnvFactory"], Any], factory: "EnvFactory") -> Any:
+    """Call a function of the factory in this process, which is the default `EnvFactory.call`."""
     return function(factory)
 
 
 @dataclass(frozen=True, eq=False)
 class EnvFactory:
-    """`id` is a Gymnasium id, `module:Id`, or `module:callable` for what no registry holds."""
+    """Describes an environment, and makes instances and vectors of it.
+
+    `id` is a Gymnasium id, `module:Id`, or `module:callable` for what no registry holds.
+    """
 
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -80,7 +84,7 @@ class EnvFactory:
     apart: Collection[str] = ()
     """The agents of a PettingZoo game that are each a team of their own."""
     wrappers: Sequence[tuple[str, Mapping[str, Any]]] = ()
-    """Each one's import path and kwargs, from the innermost."""
+    """Each wrapper's import path and kwargs, from the innermost."""
     info_metrics: Sequence[str] = ()
     images: Images = Images.BYTES
     reset_options: Mapping[str, Any] = field(default_factory=dict)
@@ -98,6 +102,7 @@ class EnvFactory:
 
     @cached_property
     def probe(self) -> Probe:
+        """What a first instance shows. That instance is made once, through `call`."""
         probe: Probe = self.call(EnvFactory.make_probe, self)
         self.probe_cache.update(probe.probe_cache)
         return probe
@@ -112,6 +117,7 @@ class EnvFactory:
         return self.call(function, self)
 
     def make_probe(self) -> Probe:
+        """Make a first instance in this process, and find out what it is like."""
         if self.id == PREDATOR_PREY:
             if not self._is_plain:
                 raise UserError(
@@ -125,16 +131,9 @@ class EnvFactory:
         modules = {kind.__module__ for kind in classes}
         may_step = self.probe_steps > 0 and repr(self) not in self.probe_cache.played
         with closing(probe):
-            if isinstance(probe, gymnasium.Env):
-                spec = gymnasium_adapter.describe(probe, self.id, self.layout, may_step)
-            elif turn_based.is_turn_based(probe):
-                spec = turn_based.describe(probe, self.id, self.layout)
-            else:
-                spec = pettingzoo_adapter.describe(
-                    probe, self.id, self.layout, self.apart, may_step
-                )
-            spec = replace(spec, teams={n: self._encoded(team) for n, team in spec.teams.items()})
-            spec = replace(spec, info_metrics=tuple(self.info_metrics))
+            spec = self._describe(probe, may_step)
+            teams = {name: self._encoded(team) for name, team in spec.teams.items()}
+            spec = replace(spec, teams=teams, info_metrics=tuple(self.info_metrics))
             if was_normalised:
                 spec = replace(spec, warnings=(*spec.warnings, NOT_NORMALISED))
             is_known = ":" not in self.id and all(map(is_library_class, classes))
@@ -145,14 +144,23 @@ class EnvFactory:
             untouched.seed(CONSTRUCTION_SEED)
             spec = replace(spec, draws_when_made=generators.states() != untouched.states())
         return Probe(
-            spec,
-            self.probe_cache,
+            spec=spec,
+            probe_cache=self.probe_cache,
             layer_modules=modules,
             base_modules={base.__module__ for kind in classes for base in kind.__mro__},
             packages=_packages_of(modules),
         )
 
+    def _describe(self, env: Any, may_step: bool) -> EnvSpec:
+        """The spec of an instance, from the adapter for its API."""
+        if isinstance(env, gymnasium.Env):
+            return gymnasium_adapter.describe(env, self.id, self.layout, may_step)
+        if turn_based.is_turn_based(env):
+            return turn_based.describe(env, self.id, self.layout)
+        return pettingzoo_adapter.describe(env, self.id, self.layout, self.apart, may_step)
+
     def _encoded(self, team: TeamSpec) -> TeamSpec:
+        """The team's spec with this factory's encoding, and the state size that follows."""
         team = replace(team, scaled=self.scale_observations, images=self.images)
         if team.encoder.pixels or not team.agents_leave:
             return team
@@ -160,8 +168,10 @@ class EnvFactory:
         return replace(team, state_size=team.agents * team.encoder.shape[0])
 
     def _probed(self, probe: Any, spec: EnvSpec) -> EnvSpec:
+        """The spec with what random play shows, which is played only if the cache lacks it."""
         played = self.probe_cache.played
-        if (key := repr(self)) not in played:
+        key = repr(self)
+        if key not in played:
             envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
             played[key] = RandomPlayProbe.play(
                 self.id, probe, envs, self.probe_steps, self.make_single
@@ -169,13 +179,19 @@ class EnvFactory:
         return played[key].added_to(spec)
 
     def make_vector(self, count: int, render: bool = False) -> VectorEnv:
+        """A vector of `count` environments.
+
+        Args:
+            render: Whether to make them able to draw, where the environment supports it.
+        """
         if self.id == PREDATOR_PREY:
             return PredatorPreyVectorEnv(count, resolved(self.kwargs))
         if self._is_classic_control:
             painter = partial(self.make_single, "rgb_array")
             return ClassicControlVectorEnv(self.id, painter, count, self.spec)
         spec = self.spec
-        make = partial(self.make_single, "rgb_array" if render and self._can_draw() else None)
+        render_mode = "rgb_array" if render and self._can_draw() else None
+        make = partial(self.make_single, render_mode)
         return _adapter_for(spec)(self.id, make, count, spec)
 
     def _can_draw(self) -> bool:
@@ -187,7 +203,8 @@ class EnvFactory:
         except UserError as error:
             logger.warning(
                 "For an image of the game, %s must take render_mode and pass it on. With it, %s",
-                *(self.id, error),
+                self.id,
+                error,
             )
             return False
         with closing(painter):
@@ -224,9 +241,9 @@ class EnvFactory:
     def _make_ready(
         self, render_mode: str | None, generators: IsolatedRandomness
     ) -> tuple[Any, bool]:
-        """With its reset options, and without NormalizeReward. Also says whether it had that."""
-        made = self._make(render_mode, generators)
-        env, was_normalised = without_running_statistics(made, self.id)
+        """An instance with its reset options, without NormalizeReward, and whether it had that."""
+        wrapped = self._make(render_mode, generators)
+        env, was_normalised = without_running_statistics(wrapped, self.id)
         if options := self.reset_options:
             # A wrapper class would be needed for each of Gymnasium's and PettingZoo's three APIs.
             reset = env.reset
@@ -238,18 +255,19 @@ class EnvFactory:
             with warnings.catch_warnings(), generators.seeded(CONSTRUCTION_SEED):
                 # Notes on newer versions of an id would repeat for every environment.
                 warnings.simplefilter("ignore", DeprecationWarning)
-                made = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
+                env = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
                 for name, kwargs in self.wrappers:
-                    made = _wrapped(made, name, resolved(kwargs))
+                    env = _wrapped(env, name, resolved(kwargs))
         except (QsweepError, MemoryError):
             raise
         except Exception as error:
             raise UserError(f"env.id {self.id} could not be made: {_reason(error)}") from error
-        if not (isinstance(made, gymnasium.Env) or hasattr(made, "possible_agents")):
-            raise UserError(f"env.id {self.id} gave a {type(made).__name__}, which {_flaw(made)}")
-        return made
+        if not (isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents")):
+            raise UserError(f"env.id {self.id} gave a {type(env).__name__}, which {_flaw(env)}")
+        return env
 
     def _maker(self) -> Callable[..., Any]:
+        """The function that makes the environment without `wrappers`. It may take `render_mode`."""
         module_name, _, name = self.id.rpartition(":")
         module = importlib.import_module(module_name) if module_name else None
         kwargs = resolved(self.kwargs)
@@ -262,7 +280,7 @@ class EnvFactory:
         if name not in gymnasium.registry:
             if callable(factory := getattr(module, name, None)):
                 return partial(factory, **kwargs)
-            importlib.import_module("ale_py")  # which registers its games
+            importlib.import_module("ale_py")  # The import registers ALE's games.
             name = _with_version(name)
         entry_point = str(gymnasium.spec(name).entry_point) if name in gymnasium.registry else ""
         if entry_point.startswith("gymnasium.envs.mujoco"):
@@ -275,17 +293,22 @@ class EnvFactory:
 
 
 def _packages_of(modules: Collection[str]) -> frozenset[str]:
+    """The top-level packages of these modules, and of what they define or import."""
     used = set()
     for module in modules:
-        imported = map(_module_of, list(getattr(sys.modules.get(module), "__dict__", {}).values()))
-        used |= {name.partition(".")[0] for name in (module, *imported) if module != "__main__"}
+        namespace = getattr(sys.modules.get(module), "__dict__", {})
+        imported = [_module_of(value) for value in list(namespace.values())]
+        if module != "__main__":
+            used |= {name.partition(".")[0] for name in (module, *imported)}
     return frozenset(used - {""})
 
 
 def _module_of(value: object) -> str:
     if inspect.ismodule(value):
         return value.__name__
-    return (value.__module__ or "") if inspect.isclass(value) or inspect.isfunction(value) else ""
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return value.__module__ or ""
+    return ""
 
 
 def _wrapped(env: Any, name: str, kwargs: Mapping[str, Any]) -> Any:
@@ -304,16 +327,17 @@ def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
     return gymnasium_adapter.GymnasiumVectorEnv
 
 
-def _flaw(made: Any) -> str:
-    if hasattr(made, "num_envs"):
+def _flaw(env: Any) -> str:
+    """Why this object is no usable environment, as the end of a sentence about it."""
+    if hasattr(env, "num_envs"):
         return "is a vector environment. Return a single one, and set env.num_envs."
-    if hasattr(made, "step") and hasattr(made, "action_space"):
+    if hasattr(env, "step") and hasattr(env, "action_space"):
         return old_api.ADVICE
     return "is neither a Gymnasium environment nor a PettingZoo one."
 
 
 def _with_version(name: str) -> str:
-    """To Gymnasium, an id without a version means the latest."""
+    """The id with a version. To Gymnasium, an id without one means the latest."""
     namespace, game, version = registration.parse_env_id(name)
     if version is None:
         version = registration.find_highest_version(namespace, game)

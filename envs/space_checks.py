@@ -12,10 +12,11 @@ MAX_VALUES = 50_000_000
 
 
 class OutsideSpace(ValueError):
-    pass
+    """An observation does not fit its space. The message continues "an observation with"."""
 
 
 def check_size(space: spaces.Space[Any]) -> None:
+    """Refuse an observation space that flattens to more than `MAX_VALUES` values."""
     if (size := spaces.flatdim(space)) > MAX_VALUES:
         raise UserError(
             f"An observation of the space {space} is {size:,} values to a network, which sees "
@@ -37,15 +38,21 @@ def _entries(space: spaces.Dict | spaces.Tuple) -> Any:
 
 
 def check_observation(space: spaces.Space[Any], value: Any, is_image: bool = False) -> None:
-    """A float outside its bounds is harmless, since it reaches the network as it is."""
+    """Raise `OutsideSpace` for an observation that encoding would falsify.
+
+    A float outside its bounds is harmless, since it reaches the network as it is.
+
+    Args:
+        is_image: Whether it is encoded as an image, which must have exactly the space's shape.
+    """
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         _check_type(space, np.asarray(value), is_image)
     elif isinstance(space, spaces.Discrete):
         if not (space.start <= value < space.start + space.n and value == int(value)):
             raise OutsideSpace(f"the value {value}, which is not in {space}")
     elif isinstance(space, spaces.MultiDiscrete):
-        counted = np.asarray(value) - space.start
-        if ((counted < 0) | (counted >= space.nvec) | (counted % 1 != 0)).any():
+        indices = np.asarray(value) - space.start
+        if ((indices < 0) | (indices >= space.nvec) | (indices % 1 != 0)).any():
             raise OutsideSpace(f"the value {value}, which is not in {space}")
     elif isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in _entries(space):
@@ -61,7 +68,8 @@ def _check_type(space: spaces.Space[Any], values: np.ndarray, is_image: bool) ->
     with np.errstate(invalid="ignore"):
         lost = np.abs(values.astype(space.dtype).astype(float) - values)
     # Dropping the fractions of an image from 0 to 255 does no harm.
-    if not (lost < (1 if is_image and values.max() > 1 else 1e-6)).all():
+    tolerance = 1 if is_image and values.max() > 1 else 1e-6
+    if not (lost < tolerance).all():
         raise OutsideSpace(
             f"the {values.dtype} value {values.flat[lost.argmax()]:.6g}, which its space's "
             f"{space.dtype} cannot hold"

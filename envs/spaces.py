@@ -18,7 +18,7 @@ from qsweep.envs.space_checks import OutsideSpace, check_observation, check_size
 from qsweep.errors import UserError
 
 WIDEST_FINITE_BOUND = 1e6
-"""Environments write "unbounded" as the largest float too."""
+"""The size from which a bound counts as none, as the largest float often stands for "unbounded"."""
 WHITE = np.array(255, np.uint8)
 MAX_EXACT_FLOAT32 = 2**24
 
@@ -28,8 +28,9 @@ Space = dict[str, Any]
 
 
 class Encoder:
-    """Images become uint8 [channel, height, width]; all else is flat, discrete parts one-hot.
+    """Turns observations into arrays for a network.
 
+    Images become uint8 [channel, height, width]. All else is flat, with discrete parts one-hot.
     `description` is JSON, from which a policy file rebuilds the same encoder.
     """
 
@@ -39,7 +40,7 @@ class Encoder:
         self._is_box = isinstance(self._space, spaces.Box)
         self.pixels: bool = description["pixels"]
         scaling = description["scaling"]
-        self._scaling = scaling and np.array(scaling, np.float32)
+        self._scaling = np.array(scaling, np.float32) if scaling else None
         self.dtype = "uint8" if self._space.dtype == np.uint8 and self._is_box else "float32"
         self.shape: tuple[int, ...] = (spaces.flatdim(self._space),)
         if scaling:
@@ -63,21 +64,33 @@ class Encoder:
         scaled: ScaleObservations = False,
         images: Images = Images.BYTES,
     ) -> Self:
-        described, image = describe_space(space), describe_image(space, images)
+        """The encoder for an observation space.
+
+        Args:
+            scaled: True maps bounded values to [-1, 1]. `auto` leaves the values as they are, and
+                keeps them in float64 where float32 would lose digits.
+            images: The rule for which observations count as images.
+        """
+        described = describe_space(space)
+        image = describe_image(space, images)
         check_size(space)
         pixels = image is not None
         scaling = _centres_and_spreads(space) if scaled is True and not pixels else None
         # In float32, a small change on a large offset would be lost before the offset is removed.
         is_wide = scaled == "auto" and not pixels and _exceeds_float32(space)
-        more = {"dtype": "float64"} if is_wide else image or {}
-        return cls({"space": described, "pixels": pixels, "scaling": scaling, **more})
+        description: dict[str, Any] = {"space": described, "pixels": pixels, "scaling": scaling}
+        if is_wide:
+            description["dtype"] = "float64"
+        elif image:
+            description.update(image)
+        return cls(description)
 
     def is_like(self, other: Self) -> bool:
         """Whether both give the same values, if not always with the same precision."""
         return {**self.description, "dtype": None} == {**other.description, "dtype": None}
 
     def __call__(self, observation: Any) -> np.ndarray:
-        """The result may share memory with the observation."""
+        """Encode one observation. The result may share memory with it."""
         is_array = self._board and isinstance(observation, np.ndarray)
         if is_array and self._board == (observation.shape, observation.dtype):
             return observation.view(np.uint8).transpose(2, 0, 1) * WHITE
@@ -114,20 +127,25 @@ class Encoder:
             return as_channels(images, self.channels_last).reshape(-1, *self.shape)
         if self._is_box:
             return self.scale(raw.astype(self.dtype, order="C"))
-        encoded, column, start = np.zeros((len(raw), *self.shape), self.dtype), 0, 0
+        encoded = np.zeros((len(raw), *self.shape), self.dtype)
+        column = 0
+        start = 0
         for _, leaf in parts_of(self._space):
             values = raw[:, column : column + math.prod(leaf.shape or ())]
             part = encoded[:, start : start + spaces.flatdim(leaf)]
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 sizes = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
-                counted = values.astype(np.int64) - np.ravel(leaf.start)
-                np.put_along_axis(part, counted + (sizes.cumsum() - sizes).astype(np.int64), 1, 1)
+                indices = values.astype(np.int64) - np.ravel(leaf.start)
+                offsets = (sizes.cumsum() - sizes).astype(np.int64)
+                np.put_along_axis(part, indices + offsets, values=1, axis=1)
             else:
                 part[:] = values.astype(leaf.dtype)
-            column, start = column + values.shape[1], start + part.shape[1]
+            column += values.shape[1]
+            start += part.shape[1]
         return self.scale(encoded)
 
     def scale(self, values: np.ndarray) -> np.ndarray:
+        """Flat values with their bounds mapped to [-1, 1], if this encoder scales them."""
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
 
 
@@ -138,7 +156,8 @@ def measured_spans(
 
     `images` has the keys of any other entries of a Dict that a torso takes for images.
     """
-    spans, start = [], 0
+    spans = []
+    start = 0
     for place, part in parts_of(space):
         stop = start + spaces.flatdim(part)
         is_convolved = any(place == f"[{key!r}]" for key in images)
@@ -149,15 +168,16 @@ def measured_spans(
 
 
 def _exceeds_float32(space: spaces.Space[Any]) -> bool:
-    return any(
-        box.dtype == np.float64
-        or (
-            box.low.dtype.kind in "iu"
-            and np.abs([box.low, box.high], dtype=float).max() > MAX_EXACT_FLOAT32
-        )
-        for _, box in parts_of(space)
-        if isinstance(box, spaces.Box) and not is_image(box)
-    )
+    """Whether any Box in the space, images aside, has values that float32 cannot hold exactly."""
+    for _, box in parts_of(space):
+        if not isinstance(box, spaces.Box) or is_image(box):
+            continue
+        if box.dtype == np.float64:
+            return True
+        is_integer = box.low.dtype.kind in "iu"
+        if is_integer and np.abs([box.low, box.high], dtype=float).max() > MAX_EXACT_FLOAT32:
+            return True
+    return False
 
 
 def _centres_and_spreads(space: spaces.Space[Any]) -> list[list[float]]:
@@ -170,6 +190,11 @@ def _centres_and_spreads(space: spaces.Space[Any]) -> list[list[float]]:
 
 
 def describe_space(space: spaces.Space[Any], place: str = "") -> Space:
+    """A space of fixed size as JSON, without the bounds of its Boxes.
+
+    Args:
+        place: Where the space lies in the observation, such as `['camera']`, for errors.
+    """
     match space:
         case spaces.Box():
             return {"kind": "Box", "shape": list(space.shape), "dtype": str(space.dtype)}
@@ -207,7 +232,8 @@ def leaves(space: Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
     if space["kind"] not in ("Dict", "Tuple"):
         yield path, space
         return
-    for key, part in space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"]):
+    keyed_parts = space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"])
+    for key, part in keyed_parts:
         yield from leaves(part, (*path, str(key)))
 
 

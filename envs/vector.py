@@ -30,23 +30,23 @@ class TeamSpec:
     observation_space: gymnasium.Space[Any]
     """One agent's observation as the environment gives it, before it is encoded."""
     action_names: tuple[str, ...]
-    """One for each of a network's outputs."""
+    """A name for each of a network's outputs."""
     actions: Actions
     """What those outputs stand for. `VectorEnv.step` takes their numbers."""
     masked: bool = False
     mask_name: str = "action_mask"
-    """What another's environment calls its mask."""
+    """What a third-party environment calls its mask."""
     mask_dtype: str = "int8"
     mask_layout: str | None = None
-    """One of `action_masks.LAYOUTS`, once another's environment has shown a mask."""
+    """One of `action_masks.LAYOUTS`, once a third-party environment has shown a mask."""
     agents_leave: bool = False
     state_size: int = 0
     stacked_frames: bool = False
-    """The first axis holds the latest frames, oldest first, and a step adds exactly one."""
+    """Whether the first axis holds the latest frames, oldest first, and a step adds exactly one."""
     scripted: bool = False
-    """`VectorEnv.scripted_actions` can play this team."""
+    """Whether `VectorEnv.scripted_actions` can play this team."""
     scaled: ScaleObservations = False
-    """If it is true, the encoder maps bounded values to [-1, 1]. For `auto`, it loses no digit."""
+    """Whether the encoder maps bounded values to [-1, 1]. For `auto`, it only keeps every digit."""
     images: Images = Images.BYTES
 
     @cached_property
@@ -56,6 +56,8 @@ class TeamSpec:
 
 @dataclass(frozen=True)
 class EnvSpec:
+    """What is known of an environment before training: its teams, its limits and its quirks."""
+
     teams: Mapping[str, TeamSpec]
     step_limit: int | None
     notes: Mapping[str, Any] = field(default_factory=dict)
@@ -68,34 +70,38 @@ class EnvSpec:
     draws_when_made: bool = False
     """Whether its constructor draws from a generator that no episode's seed reaches."""
     one_instance: bool = False
-    """A second instance cannot be made while the first is open."""
+    """Whether only one instance can be open at a time."""
     turn_based: bool = False
-    """Two players take turns, and in training the first team plays both."""
+    """Whether two players take turns. In training, the first team plays both."""
     info_metrics: tuple[str, ...] = ()
     """The keys of `info` that are metrics."""
     probe_steps: int = 0
-    """Those that were taken to find all this out."""
+    """The number of steps that were taken to find all this out."""
     seconds_per_step: float = field(default=0, compare=False)
-    """As timed in some random play, for an environment that qsweep does not know."""
+    """The time of a step in some random play, for an environment that qsweep does not know."""
     random_length: float | None = None
     """The mean length of the episodes that ended in that play."""
 
 
 class StepResult(NamedTuple):
+    """What one step of a vector of environments gives, besides the observations."""
+
     rewards: Mapping[str, np.ndarray]
-    """By team, [row] float64, as the environment paid them."""
+    """Each team's [row] float64 rewards, as the environment paid them."""
     terminated: Mapping[str, np.ndarray]
-    """By team, [row] bool: nothing is to be bootstrapped past this step."""
+    """Each team's [row] bool flags: nothing is to be bootstrapped past this step."""
     done: np.ndarray
     """[env] bool: the episode is over, and the environment needs a reset."""
     truncated: np.ndarray
-    """[env] bool: it ended on a time limit and not by termination."""
+    """[env] bool: the episode ended on a time limit and not by termination."""
 
 
 class VectorEnv(ABC):
+    """Independent instances of one environment, which are stepped together."""
+
     spec: EnvSpec
     self_play = False
-    """In a turn-based game, whether the first team makes every move."""
+    """Whether the first team makes every move of a turn-based game."""
     late_masks: frozenset[str] = frozenset()
     """The teams that were given a mask although their spec has none."""
 
@@ -121,7 +127,7 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def get_state(self) -> dict[str, Any]:
-        """Arrays and JSON, in nested dicts and lists."""
+        """The state that `set_state` restores, as arrays and JSON in nested dicts and lists."""
 
     @abstractmethod
     def set_state(self, state: Mapping[str, Any]) -> list[int]:
@@ -141,7 +147,10 @@ class VectorEnv(ABC):
         raise NotImplementedError(team)
 
     def value_signs(self) -> np.ndarray | None:
-        """In a turn-based game, [env] -1 where the last step passed the turn, and else 1."""
+        """The [env] signs of the next values, or None unless the game is turn-based.
+
+        A sign is -1 where the last step passed the turn, and otherwise 1.
+        """
         return None
 
     def metrics(self) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ PASS_ALL_ON = (
     wrappers.RecordEpisodeStatistics,
     wrappers.TimeLimit,
 )
-"""Their `step` and `reset` call the inner one once, and return its observation and reward."""
+"""Wrappers whose `step` and `reset` call the inner one once and keep its observation and reward."""
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -29,11 +29,12 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def is_library_class(kind: type) -> bool:
-    """Whether it is Gymnasium's or qsweep's, which are known to keep to Gymnasium's rules."""
+    """Whether a class is Gymnasium's or qsweep's, which are known to keep to Gymnasium's rules."""
     return kind.__module__.startswith(("gymnasium.", "qsweep.envs."))
 
 
 def _steps_like(wrapper: Any, kinds: tuple[type, ...]) -> bool:
+    """Whether the wrapper's `step` and `reset` are each the method of one of these classes."""
     return all(
         any(getattr(type(wrapper), call) is getattr(kind, call) for kind in kinds)
         for call in ("step", "reset")
@@ -41,27 +42,34 @@ def _steps_like(wrapper: Any, kinds: tuple[type, ...]) -> bool:
 
 
 def keeps_observations(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether every wrapper is known to pass on each observation unchanged."""
     kinds = (*PASS_ALL_ON, gymnasium.RewardWrapper)
     return all(_steps_like(wrapper, kinds) for wrapper in layers_of(env)[:-1])
 
 
 def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
-    """An environment that no registry made has no spec, so its wrappers are asked as well."""
+    """The most steps that an episode may take, or None if no limit is declared.
+
+    An environment that no registry made has no spec, so its wrappers are asked as well.
+    """
     limits = [
         layer._max_episode_steps for layer in layers_of(env) if type(layer) is wrappers.TimeLimit
     ]
-    return min(limits) if limits else env.spec.max_episode_steps if env.spec else None
+    if limits:
+        return min(limits)
+    return env.spec.max_episode_steps if env.spec else None
 
 
 def is_normalising(wrapper: Any, kind: type) -> bool:
+    """Whether the wrapper is of this kind, and still updates its running statistics."""
     return isinstance(wrapper, kind) and getattr(wrapper, "update_running_mean", True)
 
 
 def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
     """The environment without NormalizeReward, and whether it had that.
 
-    Running statistics start afresh in each instance, so evaluation would see other observations
-    than training did, and scores would be in no fixed unit.
+    Running statistics start from nothing in each instance, so evaluation would see other
+    observations than training did, and scores would be in no fixed unit.
     """
     layers = layers_of(env)
     if any(is_normalising(layer, wrappers.NormalizeObservation) for layer in layers):
@@ -80,5 +88,8 @@ def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
                 )
             if index:
                 layers[index - 1].env = layer.env
-            return without_running_statistics(env if index else layer.env, name)[0], True
+            else:
+                env = layer.env
+            env, _ = without_running_statistics(env, name)
+            return env, True
     return env, False

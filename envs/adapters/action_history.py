@@ -17,11 +17,15 @@ HEADER = struct.Struct("<BBII")
 
 
 class Role(IntEnum):
+    """What a vector of environments is used for."""
+
     TRAINING = 0
     EVALUATION = 1
 
 
 class Kind(IntEnum):
+    """Which call was made on a vector of environments."""
+
     OPEN = 0
     RESET = 1
     STEP = 2
@@ -41,6 +45,12 @@ class ActionHistory:
     def add(
         self, kind: Kind, role: Role, numbers: np.ndarray, answer: Iterable[np.ndarray] = ()
     ) -> None:
+        """Record one call.
+
+        Args:
+            numbers: The call's arguments, such as seeds or actions. They are stored as int32.
+            answer: What the environments gave back, of which only a checksum is kept.
+        """
         checksum = 0
         for part in answer:
             checksum = zlib.crc32(part.data, checksum)
@@ -56,10 +66,12 @@ class ActionHistory:
         """Make the calls that follow those made so far, and say whether all were answered alike.
 
         Args:
+            calls: The `calls` of an earlier history, which begin with those of this one.
+            training_envs: The open training environments, which record into this history.
             open_envs: Opens this many environments, which record into this history.
         """
         opened = {Role.TRAINING: training_envs}
-        closed_at: dict[str, Any] = {}
+        state_at_close: dict[str, Any] = {}
         checked = 0
         try:
             while self.calls[checked:] == calls[checked : len(self.calls)]:
@@ -71,11 +83,13 @@ class ActionHistory:
                 if kind == Kind.OPEN:
                     opened[role] = open_envs(Role(role), int(numbers[0]))
                 elif kind == Kind.RESET:
-                    opened[role].reset(*numbers.reshape(2, -1))
+                    indices, seeds = numbers.reshape(2, -1)
+                    opened[role].reset(indices, seeds)
                 elif kind == Kind.RESTORE:
-                    opened[role].set_state(closed_at)
+                    opened[role].set_state(state_at_close)
                 elif kind == Kind.CLOSE:
-                    closed_at = opened[role].get_state() if role == Role.TRAINING else closed_at
+                    if role == Role.TRAINING:
+                        state_at_close = opened[role].get_state()
                     opened[role].close()
                 else:
                     opened[role].replay_step(numbers, has_flags=kind == Kind.STEP_SOME)

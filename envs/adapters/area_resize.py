@@ -14,12 +14,13 @@ from qsweep.compiler import kernel
 
 MIN_OVERLAP = 1e-3
 ROUNDER = np.float32(2**23)
-"""Adding this rounds to a whole number, which the oldest x86 CPUs have no instruction for."""
+"""A number that is added to round to a whole one. The oldest x86 CPUs cannot round directly."""
 
 cv2.setNumThreads(0)
 
 
 def area_resize(image: np.ndarray, size: int) -> np.ndarray:
+    """A uint8 [height, width] image, resized to a square with sides of `size` pixels."""
     height, width = image.shape
     if size > min(height, width) or height % size == width % size == 0:
         # To enlarge a side, or to shrink both by whole factors, OpenCV sums in integers.
@@ -34,8 +35,8 @@ def _overlaps(length: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     starts = np.arange(size) * scale
     pixels = np.floor(starts) + np.arange(math.ceil(scale) + 1)[:, None]
     overlap = np.minimum(pixels + 1, starts + scale) - np.maximum(pixels, starts)
-    counts = (overlap > MIN_OVERLAP) & (pixels < length)
-    shares = np.where(counts, overlap / np.minimum(scale, length - starts), 0)
+    is_covered = (overlap > MIN_OVERLAP) & (pixels < length)
+    shares = np.where(is_covered, overlap / np.minimum(scale, length - starts), 0)
     return pixels.clip(max=length - 1).astype(np.uint64), shares.astype(np.float32)
 
 
@@ -53,10 +54,12 @@ def _resize(
         for term in range(len(columns)):
             for x in range(size):
                 narrowed[y, x] += np.float32(image[y, columns[term, x]]) * column_shares[term, x]
-    result, totals = np.empty((size, size), np.uint8), np.zeros((size, size), np.float32)
+    result = np.empty((size, size), np.uint8)
+    totals = np.zeros((size, size), np.float32)
     for y in range(size):
         for term in range(len(rows)):
-            row, share = rows[term, y], row_shares[term, y]
+            row = rows[term, y]
+            share = row_shares[term, y]
             for x in range(size):
                 totals[y, x] += share * narrowed[row, x]
         for x in range(size):

@@ -26,7 +26,7 @@ ONE_START = """
     road_runner robotank skiing space_invaders star_gunner tutankham up_n_down venture
     video_pinball wizard_of_wor zaxxon
 """.split()  # noqa: SIM905
-"""ALE starts these games alike every time, and a snapshot restores them exactly."""
+"""The games that ALE starts alike every time, and that a snapshot restores exactly."""
 MAX_PRELUDE_FRAMES = 256
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -35,6 +35,8 @@ _power_on_states: dict[str, ale_py.ALEState] = {}
 
 @dataclass(frozen=True)
 class Protocol:
+    """How a game is preprocessed and played. The fields are the keys of `env.atari`."""
+
     frame_skip: int = 4
     screen_size: int = 84
     crop_top: int = 0
@@ -49,14 +51,22 @@ class Protocol:
 def make_atari(
     game_id: str, protocol: Protocol, kwargs: Mapping[str, Any], render_mode: str | None = None
 ) -> gymnasium.Env[Any, Any]:
-    """The id names only the game: skipping and stickiness are the protocol's, whatever its form."""
+    """An ALE game under this protocol, with a time limit.
+
+    Args:
+        game_id: Names only the game. Frame skipping and sticky actions are the protocol's,
+            whatever the id's form.
+        kwargs: Passed on to `gymnasium.make`, except that `max_episode_steps` sets the limit.
+    """
     if "obs_type" in kwargs:
         raise UserError(
             "env.kwargs.obs_type cannot be set, as an ALE id always gives preprocessed grey "
             "screens. For RAM or colour, set env.id to module:function, with a factory that "
             f"returns gymnasium.make({game_id!r}, obs_type={kwargs['obs_type']!r})."
         )
-    for name in OWN_SETTINGS.keys() & kwargs.keys():
+    conflicts = OWN_SETTINGS.keys() & kwargs.keys()
+    if conflicts:
+        name = next(iter(conflicts))
         raise UserError(
             f"env.kwargs.{name} would undo the preprocessing: see {OWN_SETTINGS[name]}."
         )
@@ -65,23 +75,26 @@ def make_atari(
     raw = gymnasium.make(game_id, frameskip=1, repeat_action_probability=0.0, **options)
     settings = raw.spec.kwargs if raw.spec else {}
     is_standard = settings.get("mode") is None and settings.get("difficulty") is None
-    game = AtariGame(
-        raw.unwrapped, protocol, render_mode, is_standard and settings["game"] in ONE_START
-    )
+    has_one_start = is_standard and settings["game"] in ONE_START
+    game = AtariGame(raw.unwrapped, protocol, render_mode, has_one_start)
     game.spec = raw.spec
     return gymnasium.wrappers.TimeLimit(game, limit)
 
 
 def _power_on_state(raw: Any) -> ale_py.ALEState:
-    """Reloading the cartridge takes a tenth of a second, which a snapshot saves."""
-    if (cartridge := repr(raw.spec)) not in _power_on_states:
+    """A cached snapshot of the game's start, as reloading a cartridge takes a tenth of a second."""
+    cartridge = repr(raw.spec)
+    if cartridge not in _power_on_states:
         raw.reset(seed=0)
         _power_on_states[cartridge] = raw.ale.cloneState(include_rng=True)
     return _power_on_states[cartridge]
 
 
 class AtariGame(gymnasium.Env[np.ndarray, Any]):
-    """Drives the emulator itself, since ALE's own sticky actions hide state that no seed resets."""
+    """A preprocessed ALE game, in which a seed fixes the whole episode.
+
+    It drives the emulator itself, since ALE's own sticky actions hide state that no seed resets.
+    """
 
     def __init__(
         self,
@@ -90,7 +103,9 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
         render_mode: str | None = None,
         has_one_start: bool = True,
     ) -> None:
-        self._emulator, self._protocol, self.render_mode = raw.ale, protocol, render_mode
+        self._emulator = raw.ale
+        self._protocol = protocol
+        self.render_mode = render_mode
         self._meanings = raw.get_action_meanings()
         self._moves = [getattr(ale_py.Action, meaning) for meaning in self._meanings]
         self._fires = protocol.press_fire and "FIRE" in self._meanings
@@ -109,6 +124,7 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
         )
 
     def get_action_meanings(self) -> list[str]:
+        """A name for each action."""
         return self._meanings
 
     def reset(
@@ -116,8 +132,11 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self._restart()
-        self._held, self._unpaid = ale_py.Action.NOOP, 0.0
-        # A snapshot holds no screen, so two frames are always played to draw one afresh.
+        self._held = ale_py.Action.NOOP
+        """The move of the last frame, which a sticky frame repeats."""
+        self._unpaid = 0.0
+        """The reward that no step has returned yet."""
+        # A snapshot holds no screen, so two frames are always played to draw a new one.
         noops = 2 + int(self.np_random.integers(self._protocol.noop_max + 1))
         self._play(ale_py.Action.NOOP, noops)
         self._serve()
@@ -130,11 +149,13 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
 
         Games take their luck from the console's timer, and from what the game before left in RAM.
         """
-        emulator, luck = self._emulator, self.np_random
-        emulator.setInt("system_random_seed", int(luck.integers(2**31)))
+        emulator = self._emulator
+        generator = self.np_random
+        emulator.setInt("system_random_seed", int(generator.integers(2**31)))
         self._raw.load_game()
         emulator.reset_game()
-        for move in luck.integers(len(self._moves), size=1 + luck.integers(MAX_PRELUDE_FRAMES)):
+        prelude_frames = 1 + generator.integers(MAX_PRELUDE_FRAMES)
+        for move in generator.integers(len(self._moves), size=prelude_frames):
             emulator.act(self._moves[move])
         emulator.reset_game()
 
@@ -145,17 +166,19 @@ class AtariGame(gymnasium.Env[np.ndarray, Any]):
             self._serve()
         self._lives = self._emulator.lives()
         self._stack = np.concatenate([self._stack[1:], self._frame()[None]])
-        reward, self._unpaid = self._unpaid, 0.0
+        reward = self._unpaid
+        self._unpaid = 0.0
         info = {LIFE_LOST: True} if life_lost and self._protocol.life_loss_ends_return else {}
         terminated = self._emulator.game_over(with_truncation=False)
         return self._stack, reward, terminated, self._emulator.game_truncated(), info
 
     def _serve(self) -> None:
-        """Some games wait for FIRE before each life, and would wait for ever."""
+        """Press FIRE, for which some games would wait for ever before each life."""
         if self._fires:
             self._play(ale_py.Action.FIRE, self._protocol.frame_skip)
 
     def _play(self, move: ale_py.Action, frames: int, stickiness: float = 0.0) -> None:
+        """Hold a move for some frames, adding up their rewards and keeping the last two screens."""
         for frames_left in reversed(range(frames)):
             if not stickiness or self.np_random.random() >= stickiness:
                 self._held = move

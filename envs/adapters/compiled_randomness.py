@@ -9,5 +9,6 @@ from qsweep.compiler import kernel
 
 @kernel
 def seed_compiled_code(seed: int) -> None:
+    """Seed numba's own `np.random` and `random`, which only compiled code can reach."""
     np.random.seed(seed)  # noqa: NPY002
     random.seed(seed)

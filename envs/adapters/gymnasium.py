@@ -21,7 +21,12 @@ LIFE_LOST = "qsweep_life_lost"
 def describe(
     env: gymnasium.Env[Any, Any], name: str, layout: Layout, may_step: bool = True
 ) -> EnvSpec:
-    """Plays a step to look for an action mask, so this instance is not one to train on."""
+    """The spec of a Gymnasium environment. The instance is used up, and not one to train on.
+
+    Args:
+        name: The environment's name, for errors.
+        may_step: Whether to play a step, which checks the reward and may show an action mask.
+    """
     actions = Actions.of(env.action_space, name, layout)
     with EnvErrors(name), explaining_old_api(name):
         observation, info = checked_reset(env)
@@ -29,7 +34,8 @@ def describe(
         if may_step:
             action = first_allowed(actions, mask_name, env, observation, info)
             observation, reward, _, _, info = env.step(action)
-            if (rewards := np.asarray(reward).size) != 1:
+            rewards = np.asarray(reward).size
+            if rewards != 1:
                 raise UserError(
                     f"{name} pays {rewards} rewards a step, and DQN maximises one. Weigh them "
                     "into one number with a gymnasium.RewardWrapper in env.wrappers."
@@ -49,16 +55,18 @@ def describe(
         stacked_frames=is_atari and keeps_observations(env),
     )
     return EnvSpec(
-        {SOLO: team},
-        time_limit(env),
-        getattr(inner, "qsweep_protocol", {}),
-        env.metadata.get("render_fps") or 30,
-        tuple(mask_warnings(mask_name, env, observation, info)),
+        teams={SOLO: team},
+        step_limit=time_limit(env),
+        notes=getattr(inner, "qsweep_protocol", {}),
+        frames_per_second=env.metadata.get("render_fps") or 30,
+        warnings=tuple(mask_warnings(mask_name, env, observation, info)),
         probe_steps=int(may_step),
     )
 
 
 class GymnasiumVectorEnv(SequentialVectorEnv):
+    """Instances of a Gymnasium environment, whose agent is the one team `SOLO`."""
+
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
         super().__init__(name, make, count, spec)
         self._actions = spec.teams[SOLO].actions

@@ -22,25 +22,26 @@ from qsweep.errors import UserError
 NAMES = ("action_mask", "action_masks")
 """Keys of `info` or of an observation, and methods or attributes of a Gymnasium environment."""
 DOUBTFUL_NAME = "mask"
-"""It counts only as a key, and only if it holds a flag for each action."""
+"""A name that counts only as a key, and only if it holds a flag for each action."""
 UNREAD_NAMES = ("avail_actions", "available_actions", "legal_actions", "legal_moves")
-"""Some environments put flags under these names, and others the numbers of actions."""
+"""Names that are not read, as some environments put flags there and others numbers of actions."""
 
 
 def read_mask(name: str, env: Any, observation: Any, info: Any) -> Any:
+    """The mask of this name in the info, the observation or the environment, or else None."""
     for holder in (info, observation):
         if isinstance(holder, Mapping) and name in holder:
             return holder[name]
     if name not in NAMES or not (isinstance(env, gymnasium.Env) and env.has_wrapper_attr(name)):
         return None
-    found = env.get_wrapper_attr(name)
-    if not callable(found):
-        return found
+    attribute = env.get_wrapper_attr(name)
+    if not callable(attribute):
+        return attribute
     try:
-        return found()
+        return attribute()
     except TypeError:
         # A method such as Taxi's `action_mask(state)` is the environment's own helper.
-        if inspect.signature(found).parameters:
+        if inspect.signature(attribute).parameters:
             return None
         raise
 
@@ -69,11 +70,18 @@ def _holds_flags(mask: Any, actions: Actions, layout: str) -> bool:
 
 
 def first_allowed(actions: Actions, name: str | None, env: Any, observation: Any, info: Any) -> Any:
-    allowed = allowed_outputs(read_mask(name, env, observation, info) if name else None, actions)
-    return actions(actions.first_best(np.ravel(allowed) * np.ones(actions.outputs)).tolist())
+    """The first action that the mask of this `name` allows, as `env.step` takes it."""
+    mask = read_mask(name, env, observation, info) if name else None
+    scores = np.ravel(allowed_outputs(mask, actions)) * np.ones(actions.outputs)
+    return actions(actions.first_best(scores).tolist())
 
 
 def mask_warnings(name: str | None, env: Any, observation: Any, info: Any) -> list[str]:
+    """Warnings about an entry that is obeyed but may be no mask, or that may be one but is not.
+
+    Args:
+        name: What `find_mask` returned.
+    """
     if name == DOUBTFUL_NAME:
         return [
             f"has an entry {name!r} with a flag for each action, which is obeyed as the action "

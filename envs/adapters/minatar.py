@@ -25,35 +25,40 @@ CELL_PIXELS = 32
 def make_minatar(
     game_id: str, kwargs: Mapping[str, Any], render_mode: str | None = None
 ) -> gymnasium.Env[Any, Any]:
-    """As in the package, `-v0` has all six actions and `-v1` only those that the game uses."""
-    parts = re.fullmatch(r"MinAtar/(\w+)-v([01])", game_id)
-    if not (parts and parts[1] in GAMES):
+    """A MinAtar game, with a time limit if `kwargs` has `max_episode_steps`.
+
+    As in the package, `-v0` has all six actions and `-v1` only those that the game uses.
+    """
+    match = re.fullmatch(r"MinAtar/(\w+)-v([01])", game_id)
+    if not (match and match[1] in GAMES):
         known = ", ".join(f"MinAtar/{name}-v0" for name in GAMES)
         raise UserError(f"There is no game {game_id}. MinAtar has {known}, and each as -v1.")
-    options = {"use_minimal_action_set": parts[2] == "1", **kwargs}
+    options = {"use_minimal_action_set": match[2] == "1", **kwargs}
     limit = options.pop("max_episode_steps", None)
-    game = MinAtarGame(GAMES[parts[1]], render_mode, **options)
+    game = MinAtarGame(GAMES[match[1]], render_mode, **options)
     return gymnasium.wrappers.TimeLimit(game, limit) if limit else game
 
 
 class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
-    """In the package's own Gymnasium class, an episode's last action can stick in the next one.
+    """A MinAtar game whose episodes can be played again from their seeds, as exact resume needs.
 
-    An episode could then not be played again from its seed, which exact resume needs.
+    In the package's own Gymnasium class, an episode's last action can stick in the next one.
     """
 
     def __init__(
         self, name: str, render_mode: str | None, use_minimal_action_set: bool, **options: Any
     ) -> None:
-        self._game, self.render_mode = minatar.Environment(name, **options), render_mode
+        self._game = minatar.Environment(name, **options)
+        self.render_mode = render_mode
         self._game.seed(0)  # Only this makes the game and its sticky actions share one generator.
-        every = range(self._game.num_actions())
-        self._moves = self._game.minimal_action_set() if use_minimal_action_set else list(every)
+        all_moves = list(range(self._game.num_actions()))
+        self._moves = self._game.minimal_action_set() if use_minimal_action_set else all_moves
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
         self.observation_space = gymnasium.spaces.Box(0, 1, self._game.state_shape(), bool)
         self.action_space = gymnasium.spaces.Discrete(len(self._moves))
 
     def get_action_meanings(self) -> list[str]:
+        """A name for each action."""
         return [ACTION_NAMES[move] for move in self._moves]
 
     def reset(
@@ -71,7 +76,7 @@ class MinAtarGame(gymnasium.Env[np.ndarray, Any]):
         return self._game.state(), float(reward), bool(terminated), False, {}
 
     def render(self) -> Any:
-        """Each channel has a colour, and later channels cover earlier ones."""
+        """An RGB image in which each channel has a colour, and later ones cover earlier ones."""
         state = self._game.state()
         image = np.zeros((*state.shape[:2], 3), np.uint8)
         for channel in range(state.shape[2]):

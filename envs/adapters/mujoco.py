@@ -10,6 +10,7 @@ logger = logging.getLogger("qsweep")
 
 
 def prepare_mujoco(name: str) -> None:
+    """Check that the task `name` has its packages, and send MuJoCo's warnings to the log."""
     if not (find_spec("mujoco") and find_spec("imageio")):
         raise UserError(f"{name} needs qsweep's `mujoco` extra: pip install 'gymnasium[mujoco]'")
     import mujoco
@@ -20,7 +21,7 @@ def prepare_mujoco(name: str) -> None:
 
 
 def _log_warning(text: str) -> None:
-    if "deprecated" not in text:  # Those are about Gymnasium's model files.
+    if "deprecated" not in text:  # Deprecations are about Gymnasium's model files.
         logger.warning("MuJoCo says: %s", text)
 
 
@@ -33,7 +34,8 @@ def has_opengl(env: Any, name: str) -> bool:
         logger.warning(
             "%s draws with OpenGL, which did not start (%s). Without a display, install EGL, as "
             "in Debian's libegl1, or choose another backend with the variable MUJOCO_GL.",
-            *(name, error),
+            name,
+            error,
         )
         return False
     return True

@@ -16,11 +16,14 @@ SIGNS = r"reset\(\) got an unexpected keyword argument '(seed|options)'|\(expect
 
 
 class _NoInfo(ValueError):
-    pass
+    """A reset did not return an observation and its info."""
 
 
 def checked_reset(env: Any) -> tuple[Any, Any]:
-    """An observation of two values would otherwise pass for an observation and its info."""
+    """Reset with seed 0, and check that the result is an observation and its info.
+
+    An observation of two values would otherwise pass for such a pair.
+    """
     try:
         start = env.reset(seed=0)
     except (ValueError, TypeError) as error:
@@ -36,6 +39,7 @@ def checked_reset(env: Any) -> tuple[Any, Any]:
 
 @contextmanager
 def explaining_old_api(name: str) -> Iterator[None]:
+    """A context that turns the errors typical of the old API into advice on the new one."""
     try:
         yield
     except (TypeError, ValueError) as error:

@@ -14,20 +14,23 @@ from qsweep.observation import Observation
 
 
 def team_name(agent: Any) -> str:
+    """An agent's name without its trailing number."""
     return re.sub(r"[_-]?\d+$", "", str(agent)) or "agent"
 
 
 def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
-    """Agents named alike (`adversary_0`, `adversary_1`) form a team, if their spaces agree.
+    """The agents of each team.
 
-    An agent that is named in `apart` is a team of its own.
+    Agents named alike (`adversary_0`, `adversary_1`) form a team, if their spaces agree. An agent
+    that is named in `apart` is a team of its own.
     """
     alike: dict[str, list[Any]] = {}
     for agent in env.possible_agents:
-        alike.setdefault(str(agent) if str(agent) in apart else team_name(agent), []).append(agent)
+        name = str(agent) if str(agent) in apart else team_name(agent)
+        alike.setdefault(name, []).append(agent)
     teams = {}
     for name, agents in alike.items():
-        spaces = [(env.observation_space(a), env.action_space(a)) for a in agents]
+        spaces = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
         if all(pair == spaces[0] for pair in spaces):
             teams[name] = agents
         else:
@@ -38,18 +41,28 @@ def teams_of(env: Any, apart: Collection[str]) -> dict[str, list[Any]]:
 def describe(
     env: Any, name: str, layout: Layout, apart: Collection[str], may_step: bool = True
 ) -> EnvSpec:
-    teams, warnings, moves = {}, [], {}
+    """The spec of a parallel environment. The instance is used up, and not one to train on.
+
+    Args:
+        name: The environment's name, for errors.
+        apart: The agents that are each a team of their own.
+        may_step: Whether to play a step, which checks that it keeps to the API.
+    """
+    teams = {}
+    warnings = []
+    moves = {}
     with EnvErrors(name), explaining_old_api(name):
         observations, infos = checked_reset(env)
         for team, agents in teams_of(env, apart).items():
             actions = Actions.of(env.action_space(agents[0]), name, layout)
             mask_name = None
             for agent in agents:
-                seen = (env, observations.get(agent), (infos or {}).get(agent))
-                found_name = find_mask(*seen, actions)
-                warnings += mask_warnings(found_name, *seen)
-                moves[agent] = first_allowed(actions, found_name, *seen)
-                mask_name = mask_name or found_name
+                observation = observations.get(agent)
+                info = (infos or {}).get(agent)
+                agent_mask_name = find_mask(env, observation, info, actions)
+                warnings += mask_warnings(agent_mask_name, env, observation, info)
+                moves[agent] = first_allowed(actions, agent_mask_name, env, observation, info)
+                mask_name = mask_name or agent_mask_name
             teams[team] = TeamSpec(
                 agents=len(agents),
                 observation_space=env.observation_space(agents[0]),
@@ -60,15 +73,20 @@ def describe(
                 agents_leave=True,
             )
         if may_step:
+            # Unpacking fails for the old API, whose step returns four values.
             _, _, _, _, _ = env.step({agent: moves[agent] for agent in env.agents})
-    limit = getattr(env.unwrapped, "max_cycles", None)
-    speed = getattr(env, "metadata", {}).get("render_fps")
     return EnvSpec(
-        teams, limit, {}, speed or 10, tuple(dict.fromkeys(warnings)), probe_steps=int(may_step)
+        teams=teams,
+        step_limit=getattr(env.unwrapped, "max_cycles", None),
+        frames_per_second=getattr(env, "metadata", {}).get("render_fps") or 10,
+        warnings=tuple(dict.fromkeys(warnings)),
+        probe_steps=int(may_step),
     )
 
 
 class PettingZooVectorEnv(SequentialVectorEnv):
+    """Instances of a parallel environment, in which an agent keeps its row after it has left."""
+
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
         super().__init__(name, make, count, spec)
         self._teams = teams_of(self._envs[0], apart=spec.teams)
@@ -81,6 +99,7 @@ class PettingZooVectorEnv(SequentialVectorEnv):
         """The agents that are done, but that the environment still lists."""
 
     def agent_names(self, team: str) -> list[Any]:
+        """The environment's names for a team's agents, in the order of their rows."""
         return self._teams[team]
 
     def _reset_one(self, index: int, seed: int) -> None:
@@ -96,7 +115,8 @@ class PettingZooVectorEnv(SequentialVectorEnv):
     def _show_all(self, index: int, observations: Any, infos: Any) -> None:
         present = set(self._envs[index].agents) - self._lingering[index]
         for agent, (team, place) in self._seats.items():
-            alive, row = self._seen[team].alive, index * self.spec.teams[team].agents + place
+            alive = self._seen[team].alive
+            row = index * self.spec.teams[team].agents + place
             assert alive is not None
             alive[row] = agent in present
             if agent in observations:
@@ -104,12 +124,13 @@ class PettingZooVectorEnv(SequentialVectorEnv):
 
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
         env = self._envs[index]
-        outputs, moves = iter(actions), {}
+        outputs = iter(actions)
+        moves = {}
         for agent, (team, _) in self._seats.items():
-            choices = self.spec.teams[team].actions
-            picked = list(islice(outputs, len(choices.branches)))
+            team_actions = self.spec.teams[team].actions
+            picked = list(islice(outputs, len(team_actions.branches)))
             if agent in env.agents:
-                moves[agent] = choices(picked)
+                moves[agent] = team_actions(picked)
         observations, rewards, terminations, truncations, infos = env.step(moves)
         were_done = self._lingering[index]
         acted = moves.keys() - were_done
@@ -120,18 +141,20 @@ class PettingZooVectorEnv(SequentialVectorEnv):
         }
         self._show_all(index, observations, infos)
         done = len(self._lingering[index]) == len(env.agents)
-        was_cut = any(truncations.get(agent) and not terminations.get(agent) for agent in acted)
+        was_truncated = any(
+            truncations.get(agent) and not terminations.get(agent) for agent in acted
+        )
         return [
             *(0.0 if agent in were_done else float(rewards.get(agent, 0)) for agent in self._seats),
             *(agent not in acted or bool(terminations.get(agent)) for agent in self._seats),
             done,
-            done and was_cut,
+            done and was_truncated,
         ]
 
     def observe(self) -> dict[str, Observation]:
-        return {
-            team: seen._replace(state=seen.values.reshape(len(self._envs), -1).astype("float32"))
-            if self.spec.teams[team].state_size
-            else seen
-            for team, seen in super().observe().items()
-        }
+        observations = super().observe()
+        for team, observation in observations.items():
+            if self.spec.teams[team].state_size:
+                state = observation.values.reshape(len(self._envs), -1).astype("float32")
+                observations[team] = observation._replace(state=state)
+        return observations

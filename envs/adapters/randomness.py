@@ -31,6 +31,7 @@ class _Entropy:
     bits: np.random.PCG64 | None = None
 
     def draw(self, count: int) -> int:
+        """A random integer of `count` bits."""
         assert self.bits
         words = self.bits.random_raw(-(-count // 64)).astype("<u8")
         return int.from_bytes(words.tobytes(), "little") % 2**count
@@ -52,31 +53,37 @@ def seeded_entropy() -> Iterator[None]:
 
     `secrets`, `uuid` and `os.urandom` stay as they are, for what must differ between processes.
     """
-    numpys: Any = np.random.bit_generator
-    pythons: Any = random.Random
-    randbits = numpys.randbits
-    seed = pythons.seed
+    numpy_bit_generator: Any = np.random.bit_generator
+    python_random: Any = random.Random
+    randbits = numpy_bit_generator.randbits
+    seed = python_random.seed
     global_seed = random.seed
 
     def seed_from_entropy(self: random.Random, a: Any = None, version: int = 2) -> None:
         seed(self, ENTROPY.draw(128) if a is None and ENTROPY.bits else a, version)
 
     tempfile.mktemp()  # This makes the generator of temporary names, which must not repeat.
-    numpys.randbits = lambda count: ENTROPY.draw(count) if ENTROPY.bits else randbits(count)
-    pythons.seed = seed_from_entropy
+    numpy_bit_generator.randbits = lambda count: (
+        ENTROPY.draw(count) if ENTROPY.bits else randbits(count)
+    )
+    python_random.seed = seed_from_entropy
+    # `random.seed` is a method that was bound before this patch, so it is bound again.
     vars(random)["seed"] = vars(random)["random"].__self__.seed
     try:
         yield
     finally:
-        numpys.randbits = randbits
-        pythons.seed = seed
+        numpy_bit_generator.randbits = randbits
+        python_random.seed = seed
         random.seed = global_seed
 
 
 def _spaces_of(env: Any) -> list[Any]:
+    """The innermost action and observation spaces of every layer, or of every agent."""
     if isinstance(env, gymnasium.Env):
         whole = [
-            s for layer in layers_of(env) for s in (layer.action_space, layer.observation_space)
+            space
+            for layer in layers_of(env)
+            for space in (layer.action_space, layer.observation_space)
         ]
     else:
         kinds = (env.action_space, env.observation_space)
@@ -92,13 +99,14 @@ ROOTS: dict[str, Callable[[Any], Any]] = {
 
 
 def _follow(env: Any, route: Route) -> Any:
+    """The object at the end of a route, or None if there is none."""
     try:
-        found = ROOTS[route[0]](env)[route[1]]
+        target = ROOTS[route[0]](env)[route[1]]
         for name in route[2:]:
-            found = getattr(found, name)
+            target = getattr(target, name)
     except (LookupError, AttributeError):
         return None
-    return found
+    return target
 
 
 class _Handle(NamedTuple):
@@ -111,24 +119,32 @@ class _Handle(NamedTuple):
 
 def _handle(generator: Any) -> _Handle:
     if generator is ENTROPY:
-        put = partial(setattr, ENTROPY, "bits")
-        return _Handle(lambda: ENTROPY.bits, put, lambda seed: put(np.random.PCG64(seed)))
+        set_state = partial(setattr, ENTROPY, "bits")
+        return _Handle(
+            lambda: ENTROPY.bits, set_state, lambda seed: set_state(np.random.PCG64(seed))
+        )
     if generator is np.random:
         # To exchange the object behind `np.random` is far quicker than to copy its state.
-        put = generator.set_bit_generator
-        return _Handle(generator.get_bit_generator, put, lambda seed: put(np.random.MT19937(seed)))
+        set_state = generator.set_bit_generator
+        return _Handle(
+            generator.get_bit_generator, set_state, lambda seed: set_state(np.random.MT19937(seed))
+        )
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
-        put = partial(setattr, bits, "state")
-        return _Handle(lambda: bits.state, put, lambda seed: put(type(bits)(seed).state))
+        set_state = partial(setattr, bits, "state")
+        return _Handle(
+            lambda: bits.state, set_state, lambda seed: set_state(type(bits)(seed).state)
+        )
     if isinstance(generator, np.random.RandomState):
         return _Handle(
             partial(generator.get_state, legacy=False), generator.set_state, generator.seed
         )
     if hasattr(generator, "getstate"):
         return _Handle(generator.getstate, generator.setstate, generator.seed)
-    if of_torch := getattr(generator, "default_generator", None):
-        return _Handle(of_torch.get_state, of_torch.set_state, of_torch.manual_seed)
+    if torch_generator := getattr(generator, "default_generator", None):
+        return _Handle(
+            torch_generator.get_state, torch_generator.set_state, torch_generator.manual_seed
+        )
     return _Handle(lambda: None, lambda state: None, lambda seed: None)
 
 
@@ -136,7 +152,8 @@ class IsolatedRandomness:
     """A context in which the generators at these routes hold one instance's own states."""
 
     def __init__(self, env: Any, routes: Sequence[Route]) -> None:
-        self._env, self._routes = env, routes
+        self._env = env
+        self._routes = routes
         self._handles: list[_Handle] = []
         self._own: list[Any] = []
         self._outer: list[Any] = []
@@ -155,7 +172,7 @@ class IsolatedRandomness:
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """The context, begun afresh with other streams than `reset` would make of this seed."""
+        """Enter the context with new streams, other than those `reset` would make of this seed."""
         self._handles = [_handle(_follow(self._env, route)) for route in self._routes]
         self._own = [handle.get_state() for handle in self._handles]
         seeds = np.random.SeedSequence([seed, 1]).generate_state(len(self._routes)).tolist()
@@ -165,7 +182,7 @@ class IsolatedRandomness:
             yield
 
     def seed(self, seed: int) -> None:
-        """Begin afresh, for the next time that the context is entered."""
+        """Start new streams, for the next time that the context is entered."""
         with self.seeded(seed):
             pass
 
@@ -186,11 +203,12 @@ def get_shared_state() -> dict[str, Any]:
         "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
         "python": [version, np.array(words, np.uint32), gaussian],
         "torch": sys.modules["torch"].get_rng_state().numpy(),
-        "entropy": ENTROPY.bits and ENTROPY.bits.state,
+        "entropy": ENTROPY.bits.state if ENTROPY.bits else None,
     }
 
 
 def set_shared_state(state: Mapping[str, Any]) -> None:
+    """Restore the shared generators from what `get_shared_state` gave."""
     np.random.set_state(state["numpy"])  # noqa: NPY002
     version, words, gaussian = state["python"]
     random.setstate((version, tuple(words.tolist()), gaussian))
@@ -206,21 +224,21 @@ def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
     modules = dict.fromkeys(
         type(layer).__module__ for layer in layers if not is_library_class(type(layer))
     )
-    of_spaces = [("space", index, "np_random") for index in range(len(_spaces_of(env)))]
+    space_routes = [("space", index, "np_random") for index in range(len(_spaces_of(env)))]
     # A space makes its generator at this first look, which must not pass for a draw of the play.
-    before = {route: _state_at(env, route) for route in [*of_spaces, *SHARED_ROUTES]}
+    before = {route: _state_at(env, route) for route in [*space_routes, *SHARED_ROUTES]}
     play()
-    routes = [*SHARED_ROUTES, *of_spaces]
-    found = [route for route in routes if before[route] != _state_at(env, route)]
+    watched = [*SHARED_ROUTES, *space_routes]
+    routes = [route for route in watched if before[route] != _state_at(env, route)]
     for name in modules:
-        found += _held_by(sys.modules.get(name), ("module", name), depth=1)
+        routes += _held_by(sys.modules.get(name), ("module", name), depth=1)
     for index, layer in enumerate(layers):
-        found += _held_by(layer, ("layer", index), DEEPEST_ATTRIBUTE)
+        routes += _held_by(layer, ("layer", index), DEEPEST_ATTRIBUTE)
     if isinstance(env, gymnasium.Env):
         env.reset(seed=1)
         if env.unwrapped.np_random_seed != 1:
-            found.append(("layer", len(layers) - 1, "np_random"))
-    return tuple(found)
+            routes.append(("layer", len(layers) - 1, "np_random"))
+    return tuple(routes)
 
 
 def _state_at(env: Any, route: Route) -> str:
@@ -233,6 +251,7 @@ def _comparable(state: Any) -> str:
 
 
 def _held_by(owner: Any, route: Route, depth: int) -> Iterator[Route]:
+    """The routes to generators among an object's attributes, down to `depth` levels."""
     attributes = {**vars(type(owner)), **getattr(owner, "__dict__", {})}
     for name, value in attributes.items():
         if isinstance(value, GENERATOR_KINDS):
@@ -243,6 +262,6 @@ def _held_by(owner: Any, route: Route, depth: int) -> Iterator[Route]:
 
 
 def _is_part(value: Any) -> bool:
-    """Whether it is an object such as a game or a simulator, which may hold a generator."""
+    """Whether a value is an object such as a game or a simulator, which may hold a generator."""
     is_other_kind = callable(value) or isinstance(value, ModuleType | gymnasium.Env)
     return hasattr(value, "__dict__") and not is_other_kind

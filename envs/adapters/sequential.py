@@ -1,4 +1,4 @@
-"""Other people's environments, stepped one by one and restored by playing their episodes again."""
+"""Third-party environments, stepped one by one and restored by playing their episodes again."""
 
 import copy
 from abc import abstractmethod
@@ -48,10 +48,11 @@ class EnvErrors:
 class _Episode:
     seed: int = 0
     actions: list[int] = field(default_factory=list)
-    """Every branch's of every agent, step after step."""
+    """The output picked in every branch of every agent, step after step."""
 
 
 def _make_all(make: Callable[[], Any], count: int) -> list[Any]:
+    """Make `count` instances. After a `UserError`, those made so far are closed."""
     envs: list[Any] = []
     try:
         while len(envs) < count:
@@ -70,10 +71,14 @@ def _make_all(make: Callable[[], Any], count: int) -> list[Any]:
 
 
 class SequentialVectorEnv(VectorEnv):
-    """Subclasses pass what an environment returns to `_show`, which copies it."""
+    """The base of the adapters, which steps a list of instances one after another.
+
+    Subclasses pass what an environment returns to `_show`, which copies it.
+    """
 
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
-        self.spec, self._errors = spec, EnvErrors(name)
+        self.spec = spec
+        self._errors = EnvErrors(name)
         self._envs = envs = _make_all(make, count)
         self._randomness = [
             IsolatedRandomness(env, spec.generators) for env in envs if spec.generators
@@ -81,31 +86,41 @@ class SequentialVectorEnv(VectorEnv):
         self._infos: list[dict[tuple[str, int], Any]] = [{} for _ in envs]
         """Each environment's latest `info`, by team and row."""
         self.mask_forms: dict[str, dict[str, Any]] = {}
-        """By team, what its first mask has shown of the `mask_` fields of its spec."""
+        """What each team's first mask has shown of the `mask_` fields of its spec."""
         self._episodes = [_Episode() for _ in envs]
         self._seen: dict[str, Observation] = {}
-        self._raw = {team: [None] * count * about.agents for team, about in spec.teams.items()}
+        """Each team's latest observations, which `_show` overwrites in place."""
+        self._raw = {
+            team: [None] * count * team_spec.agents for team, team_spec in spec.teams.items()
+        }
         self._columns: dict[str, slice] = {}
-        self._agents = self._branches = 0
+        """Where each team lies among the agents of one environment."""
+        self._agents = 0
+        self._branches = 0
         self._history: ActionHistory | None = None
         self._role = Role.TRAINING
-        for team, about in spec.teams.items():
-            rows = len(envs) * about.agents
+        for team, team_spec in spec.teams.items():
+            rows = len(envs) * team_spec.agents
+            outputs = len(team_spec.action_names)
             self._seen[team] = Observation(
-                np.zeros((rows, *about.encoder.shape), about.encoder.dtype),
-                np.ones((rows, len(about.action_names)), bool) if about.masked else None,
-                np.ones(rows, bool) if about.agents_leave else None,
+                values=np.zeros((rows, *team_spec.encoder.shape), team_spec.encoder.dtype),
+                mask=np.ones((rows, outputs), bool) if team_spec.masked else None,
+                alive=np.ones(rows, bool) if team_spec.agents_leave else None,
             )
-            self._columns[team] = slice(self._agents, self._agents + about.agents)
-            self._agents += about.agents
-            self._branches += about.agents * len(about.actions.branches)
+            self._columns[team] = slice(self._agents, self._agents + team_spec.agents)
+            self._agents += team_spec.agents
+            self._branches += team_spec.agents * len(team_spec.actions.branches)
 
     @abstractmethod
-    def _reset_one(self, index: int, seed: int) -> None: ...
+    def _reset_one(self, index: int, seed: int) -> None:
+        """Start an episode in one environment."""
 
     @abstractmethod
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
-        """Every agent's reward, every agent's termination, then `done` and `truncated`."""
+        """Step one environment.
+
+        The result is every agent's reward, every agent's termination, then `done` and `truncated`.
+        """
 
     def record_into(self, history: ActionHistory, role: Role) -> None:
         """Add every call from now on to this history."""
@@ -124,22 +139,26 @@ class SequentialVectorEnv(VectorEnv):
         return [self._envs, [randomness.states() for randomness in self._randomness]]
 
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
-        seen, about = self._seen[team], self.spec.teams[team]
-        seen.values[row], self._raw[team][row] = about.encoder(observation), observation
+        """Store one agent's encoded observation, with its info and its mask."""
+        seen = self._seen[team]
+        team_spec = self.spec.teams[team]
+        seen.values[row] = team_spec.encoder(observation)
+        self._raw[team][row] = observation
         if self.spec.info_metrics:
-            self._infos[row // about.agents][team, row] = info or {}
+            self._infos[row // team_spec.agents][team, row] = info or {}
         if seen.mask is None:
-            if info and about.mask_name in info:
+            if info and team_spec.mask_name in info:
                 self.late_masks |= {team}
         else:
-            mask = read_mask(about.mask_name, self._envs[row // about.agents], observation, info)
+            env = self._envs[row // team_spec.agents]
+            mask = read_mask(team_spec.mask_name, env, observation, info)
             if mask is not None and team not in self.mask_forms:
                 self.mask_forms[team] = {
-                    "mask_dtype": joined(mask, about.actions.space).dtype.name,
-                    "mask_layout": layout_of(mask, about.actions, about.mask_layout),
+                    "mask_dtype": joined(mask, team_spec.actions.space).dtype.name,
+                    "mask_layout": layout_of(mask, team_spec.actions, team_spec.mask_layout),
                 }
             layout = None if mask is None else self.mask_forms[team]["mask_layout"]
-            seen.mask[row] = allowed_outputs(mask, about.actions, layout)
+            seen.mask[row] = allowed_outputs(mask, team_spec.actions, layout)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._reset(indices, seeds)
@@ -154,6 +173,7 @@ class SequentialVectorEnv(VectorEnv):
                     self._reset_one(index, seed)
 
     def _play(self, index: int, actions: list[int]) -> list[float]:
+        """Step one environment, with its own random streams in place."""
         if not self._randomness:
             return self._step_one(index, actions)
         with self._randomness[index]:
@@ -179,7 +199,12 @@ class SequentialVectorEnv(VectorEnv):
         return self._step(np.concatenate(by_env, axis=1), running)
 
     def replay_step(self, numbers: np.ndarray, has_flags: bool) -> None:
-        """Take a step as an `ActionHistory` has recorded it."""
+        """Take a step as an `ActionHistory` has recorded it.
+
+        Args:
+            numbers: Each environment's actions in turn.
+            has_flags: Whether each environment's actions end with a flag that says if it runs.
+        """
         by_env = numbers.reshape(len(self._envs), -1)
         if has_flags:
             self._step(by_env[:, :-1], by_env[:, -1] != 0)
@@ -187,11 +212,13 @@ class SequentialVectorEnv(VectorEnv):
             self._step(by_env, None)
 
     def _step(self, by_env: np.ndarray, running: np.ndarray | None) -> StepResult:
-        count, agents = len(self._envs), self._agents
+        count = len(self._envs)
+        agents = self._agents
         joint = by_env.tolist()
         results = [[0.0] * (2 * agents + 2)] * count
         with self._errors:
-            for index in range(count) if running is None else np.flatnonzero(running).tolist():
+            indices = range(count) if running is None else np.flatnonzero(running).tolist()
+            for index in indices:
                 self._episodes[index].actions += joint[index]
                 results[index] = self._play(index, joint[index])
         table = np.array(results, np.float64)
@@ -201,26 +228,30 @@ class SequentialVectorEnv(VectorEnv):
             self._record(Kind.STEP_SOME, np.column_stack([by_env, running]), table)
         self._check_finite(table, "a reward")
         flags = table[:, agents:] != 0
-        return StepResult(
-            {team: table[:, columns].flatten() for team, columns in self._columns.items()},
-            {team: flags[:, columns].flatten() for team, columns in self._columns.items()},
-            flags[:, -2].copy(),
-            flags[:, -1].copy(),
-        )
+        rewards = {team: table[:, columns].flatten() for team, columns in self._columns.items()}
+        terminated = {team: flags[:, columns].flatten() for team, columns in self._columns.items()}
+        done = flags[:, -2].copy()
+        truncated = flags[:, -1].copy()
+        return StepResult(rewards, terminated, done, truncated)
 
     def info_keys(self) -> set[str]:
+        """The keys of the latest infos, which are kept only if the spec has `info_metrics`."""
         return {key for infos in self._infos for info in infos.values() for key in info}
 
     def metrics(self) -> dict[str, np.ndarray]:
-        """A key counts as its mean over the agents that have it, or as 0 if none has."""
+        """The [env] values of the spec's `info_metrics`.
+
+        A key counts as its mean over the agents that have it, or as 0 if none has.
+        """
         metrics = {key: np.zeros(len(self._infos)) for key in self.spec.info_metrics}
         for (key, values), (index, infos) in product(metrics.items(), enumerate(self._infos)):
-            found = [info[key] for info in infos.values() if key in info]
+            reported = [info[key] for info in infos.values() if key in info]
             try:
-                values[index] = fmean([np.asarray(value, float).item() for value in found] or [0])
+                numbers = [np.asarray(value, float).item() for value in reported]
+                values[index] = fmean(numbers or [0])
             except (TypeError, ValueError):
                 raise UserError(
-                    f"env.info_metrics: info[{key!r}] is {found[0]!r}, which is not one number."
+                    f"env.info_metrics: info[{key!r}] is {reported[0]!r}, which is not one number."
                 ) from None
             self._check_finite(values, f"info[{key!r}]")
         return metrics
@@ -249,17 +280,21 @@ class SequentialVectorEnv(VectorEnv):
     def set_state(self, state: Mapping[str, Any]) -> list[int]:
         self._reset(np.arange(len(self._episodes)), np.array(state["seeds"]))
         lost = []
-        for index, played in enumerate(
-            np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
-        ):
+        actions_by_env = np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
+        for index, played in enumerate(actions_by_env):
             self._episodes[index].actions = played.tolist()
-            if not self._replay(index, played.reshape(-1, self._branches).tolist()) or not all(
-                np.array_equal(values[index], state["observations"][team][index])
-                for team, values in self._values_by_env().items()
-            ):
+            steps = played.reshape(-1, self._branches).tolist()
+            if not (self._replay(index, steps) and self._matches(index, state["observations"])):
                 lost.append(index)
         self._record(Kind.RESTORE, np.array([]))
         return lost
+
+    def _matches(self, index: int, observations: Mapping[str, np.ndarray]) -> bool:
+        """Whether one environment shows every team what it shows in these saved observations."""
+        return all(
+            np.array_equal(values[index], observations[team][index])
+            for team, values in self._values_by_env().items()
+        )
 
     def _replay(self, index: int, steps: list[list[int]]) -> bool:
         """Whether all these steps could be played, with the episode still going."""

@@ -15,48 +15,66 @@ from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.vector import EnvSpec, TeamSpec
 from qsweep.errors import UserError
 
-PLAYER, OPPONENT = "player", "opponent"
+PLAYER = "player"
+OPPONENT = "opponent"
 WAY_OUT = "Self-play needs that. Name the game's parallel_env instead, if it has one."
 
 
 def is_turn_based(env: Any) -> bool:
+    """Whether a PettingZoo environment has the turn-based (AEC) API."""
     return hasattr(env, "agent_iter")
 
 
 def describe(env: Any, name: str, layout: Layout) -> EnvSpec:
+    """The spec of a turn-based game, which must have two players with equal spaces.
+
+    Args:
+        name: The environment's name, for errors.
+    """
     agents = env.possible_agents
     spaces = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
     if len(agents) != 2 or spaces[0] != spaces[1]:
         raise UserError(
             f"{name} is turn-based (AEC), but has not two players with equal spaces. {WAY_OUT}"
         )
-    actions = Actions.of(spaces[0][1], name, layout)
+    observation_space, action_space = spaces[0]
+    actions = Actions.of(action_space, name, layout)
     with EnvErrors(name):
         env.reset(seed=0)
-        seen = (env, env.observe(env.agent_selection), env.infos[env.agent_selection])
-        mask_name = find_mask(*seen, actions)
+        observation = env.observe(env.agent_selection)
+        info = env.infos[env.agent_selection]
+        mask_name = find_mask(env, observation, info, actions)
     team = TeamSpec(
         agents=1,
-        observation_space=spaces[0][0],
+        observation_space=observation_space,
         action_names=actions.names,
         actions=actions,
         masked=mask_name is not None,
         mask_name=mask_name or NAMES[0],
     )
-    speed, warnings = env.metadata.get("render_fps") or 2, tuple(mask_warnings(mask_name, *seen))
-    return EnvSpec({PLAYER: team, OPPONENT: team}, None, {}, speed, warnings, turn_based=True)
+    return EnvSpec(
+        teams={PLAYER: team, OPPONENT: team},
+        step_limit=None,
+        frames_per_second=env.metadata.get("render_fps") or 2,
+        warnings=tuple(mask_warnings(mask_name, env, observation, info)),
+        turn_based=True,
+    )
 
 
 class TurnBasedVectorEnv(SequentialVectorEnv):
+    """Instances of a turn-based game, in which each step is one move."""
+
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
         super().__init__(name, make, count, spec)
         self._seen[OPPONENT] = self._seen[PLAYER]
         self._actions = spec.teams[PLAYER].actions
-        self._seats, self._returns = np.zeros(count, np.int64), np.zeros(count)
+        self._seats = np.zeros(count, np.int64)
+        self._returns = np.zeros(count)
         self._signs = np.ones(count, np.float32)
 
     def _reset_one(self, index: int, seed: int) -> None:
-        self._seats[index], self._returns[index] = seed % 2, 0
+        self._seats[index] = seed % 2
+        self._returns[index] = 0
         self._envs[index].reset(seed=seed)
         self._show_turn(index)
 
@@ -77,15 +95,20 @@ class TurnBasedVectorEnv(SequentialVectorEnv):
                 f"{self._errors.name} paid {rewards}, so its rewards are not opposite. {WAY_OUT}"
             )
         self._show_turn(index)
-        self._returns[index] += (reward := float(rewards[seat]))
+        reward = float(rewards[seat])
+        self._returns[index] += reward
         self._signs[index] = 1 if env.agent_selection == mover else -1
-        terminated, truncated = any(env.terminations.values()), any(env.truncations.values())
-        ends = [terminated, terminated, terminated or truncated, truncated and not terminated]
-        return [reward, -reward, *ends]
+        terminated = any(env.terminations.values())
+        truncated = any(env.truncations.values())
+        done = terminated or truncated
+        return [reward, -reward, terminated, terminated, done, truncated and not terminated]
 
     def value_signs(self) -> np.ndarray:
         return self._signs
 
     def metrics(self) -> dict[str, np.ndarray]:
-        outcomes = {"won": self._returns > 0, "lost": self._returns < 0}
-        return super().metrics() | outcomes | {"moved_first": self._seats == 0}
+        return super().metrics() | {
+            "won": self._returns > 0,
+            "lost": self._returns < 0,
+            "moved_first": self._seats == 0,
+        }

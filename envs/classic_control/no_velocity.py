@@ -10,7 +10,8 @@ from qsweep.envs.classic_control.vector import POSITIONS
 
 
 def make_cartpole(**kwargs: Any) -> gymnasium.Env[Any, Any]:
+    """Gymnasium's CartPole, observed only by the cart's position and the pole's angle."""
     env = CartPoleEnv(**kwargs)
-    whole: Any = env.observation_space
-    space = gymnasium.spaces.Box(whole.low[POSITIONS], whole.high[POSITIONS])
+    full_space: Any = env.observation_space
+    space = gymnasium.spaces.Box(full_space.low[POSITIONS], full_space.high[POSITIONS])
     return TransformObservation(env, lambda observation: observation[POSITIONS], space)

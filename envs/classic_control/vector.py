@@ -23,10 +23,15 @@ SYSTEMS = {
 
 
 class ClassicControlVectorEnv(VectorEnv):
-    """`make_painter` makes the Gymnasium environment that draws a state."""
+    """Instances of one of the `SYSTEMS`, all stepped by one kernel.
+
+    `make_painter` makes the Gymnasium environment that draws a state.
+    """
 
     def __init__(self, name: str, make_painter: Callable[[], Any], count: int, spec: EnvSpec):
-        self.spec, self._system, self._make_painter = spec, SYSTEMS[name], make_painter
+        self.spec = spec
+        self._system = SYSTEMS[name]
+        self._make_painter = make_painter
         self._states = np.zeros((count, 2 if self._system == MOUNTAIN_CAR else 4))
         self._steps = np.zeros(count, np.int64)
         self._step_limit = int(spec.step_limit or 0)
@@ -59,7 +64,8 @@ class ClassicControlVectorEnv(VectorEnv):
         return {"states": self._states, "steps": self._steps}
 
     def set_state(self, state: Mapping[str, Any]) -> list[int]:
-        self._states[...], self._steps[...] = state["states"], state["steps"]
+        self._states[...] = state["states"]
+        self._steps[...] = state["steps"]
         return []
 
     def render(self, index: int) -> np.ndarray:

@@ -7,16 +7,22 @@ from qsweep.envs.canvas import BLACK, BLUE, WHITE, blank, pygame, to_array, writ
 WIDTH, HEIGHT = 560, 400
 GOAL_GREEN = (170, 230, 170)
 DOOR_BROWN = (190, 140, 80)
-# (column, row) of each room in a floor plan where the six-room maze's doors join neighbours.
 SIX_ROOM_PLAN = np.array([(0, 1), (2, 0), (0, 0), (1, 0), (1, 1), (2, 1)])
+"""Each room's (column, row) in a floor plan where the six-room maze's doors join neighbours."""
 
 
 def draw_maze(doors: np.ndarray, goal: int, agent_room: int) -> np.ndarray:
+    """An RGB image of the maze with the agent in it.
+
+    Args:
+        doors: [room, target] bool: a door leads from the room to the target.
+    """
     surface = blank(WIDTH, HEIGHT)
     centres, side = _layout(doors)
     for room, target in np.argwhere(doors):
         if room != target:
-            _draw_door(surface, centres[room], centres[target], side, not doors[target, room])
+            one_way = not doors[target, room]
+            _draw_door(surface, centres[room], centres[target], side, one_way)
     for room, (x, y) in enumerate(centres):
         walls = pygame.Rect(x - side / 2, y - side / 2, side, side)
         pygame.draw.rect(surface, GOAL_GREEN if room == goal else WHITE, walls)
@@ -33,8 +39,8 @@ def _layout(doors: np.ndarray) -> tuple[np.ndarray, float]:
     middle = np.array([WIDTH, HEIGHT]) / 2
     rooms = len(doors)
     if rooms == len(SIX_ROOM_PLAN):
-        apart = np.abs(SIX_ROOM_PLAN[:, None] - SIX_ROOM_PLAN).sum(axis=2)
-        if (apart[doors] <= 1).all():
+        distances = np.abs(SIX_ROOM_PLAN[:, None] - SIX_ROOM_PLAN).sum(axis=2)
+        if (distances[doors] <= 1).all():
             return middle + (SIX_ROOM_PLAN - (1, 0.5)) * 180, 140
     # On a ring no door passes through the middle of a third room.
     radius = 0.38 * HEIGHT

@@ -24,7 +24,10 @@ OPTIONS = ("rewards", "goal", "wall_ends_episode", "render_mode")
 
 
 class RoomMaze(gymnasium.Env[np.ndarray, Any]):
-    """The action is the room to go to. It pays `rewards[room][action]`; negative means no door."""
+    """A maze in which the action is the room to go to.
+
+    A step pays `rewards[room][action]`, and a negative entry means that there is no door.
+    """
 
     metadata = {"render_modes": list(option_checks.RENDER_MODES), "render_fps": 2}  # noqa: RUF012
 
@@ -55,6 +58,7 @@ class RoomMaze(gymnasium.Env[np.ndarray, Any]):
         self._window: Window | None = None
 
     def get_action_meanings(self) -> list[str]:
+        """A name for each action."""
         return [f"room {room}" for room in range(len(self.doors))]
 
     def reset(
@@ -105,6 +109,7 @@ class RoomMaze(gymnasium.Env[np.ndarray, Any]):
             self._window = None
 
     def _arrive(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """The observation and info of the present room, which is also drawn in the `human` mode."""
         if self.render_mode == "human":
             self.render()
         observation = np.zeros(len(self.doors), np.float32)
@@ -128,9 +133,9 @@ def _doors(rewards: np.ndarray, goal: int) -> np.ndarray:
     doors = rewards >= 0
     # Nobody acts in the goal, but a masked bootstrap still takes a maximum over its actions.
     doors[goal, goal] |= not doors[goal].any()
-    for room, exits in enumerate(doors):
-        if not exits.any():
-            raise UserError(f"`rewards` gives room {room} no door: its row is all negative.")
+    dead_ends = [room for room, exits in enumerate(doors) if not exits.any()]
+    if dead_ends:
+        raise UserError(f"`rewards` gives room {dead_ends[0]} no door: its row is all negative.")
     if not np.delete(doors[:, goal], goal).any():
         raise UserError(f"`rewards` has no door into the `goal`, room {goal}.")
     return doors

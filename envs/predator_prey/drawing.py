@@ -17,6 +17,8 @@ FED_GREY = (225, 225, 225)
 
 
 class _Grid:
+    """A square surface that is drawn on cell by cell."""
+
     def __init__(self, cells: int, pixels: int) -> None:
         self.surface = blank(pixels, pixels)
         self._cells = cells
@@ -39,12 +41,13 @@ class _Grid:
         # On cells this small the lines would hide what is between them.
         stride = 1 if self._cell_pixels >= 4 else self._cells
         for index in range(0, self._cells + 1, stride):
-            at = min(round(index * self._cell_pixels), last)
-            pygame.draw.line(self.surface, BLACK, (0, at), (last, at))
-            pygame.draw.line(self.surface, BLACK, (at, 0), (at, last))
+            offset = min(round(index * self._cell_pixels), last)
+            pygame.draw.line(self.surface, BLACK, (0, offset), (last, offset))
+            pygame.draw.line(self.surface, BLACK, (offset, 0), (offset, last))
 
 
 def draw_board(rules: Rules, boards: Boards) -> np.ndarray:
+    """An RGB image of the board alone."""
     return to_array(_board(rules, boards, numbered=False))
 
 
@@ -52,14 +55,17 @@ def draw_board_and_windows(rules: Rules, boards: Boards) -> np.ndarray:
     """The board, and to its right the window of each predator, in columns."""
     options = rules.options
     rows = max(3, math.ceil(math.sqrt(options.predator)))
-    # Even, as video encoders need the image's width to be.
+    # A tile's side is even, as video encoders need the image's width to be.
     tile = BOARD_PIXELS // rows // 2 * 2
-    caption, side = round(0.17 * tile), round(0.8 * tile)
+    caption = round(0.17 * tile)
+    side = round(0.8 * tile)
     surface = blank(BOARD_PIXELS + math.ceil(options.predator / rows) * tile, BOARD_PIXELS)
     surface.blit(_board(rules, boards, numbered=True), (0, 0))
-    for predator, planes in enumerate(WindowFrames(rules)(boards)[PREDATOR][0]):
+    windows = WindowFrames(rules)(boards)[PREDATOR][0]
+    for predator, planes in enumerate(windows):
         column, row = divmod(predator, rows)
-        middle, top = BOARD_PIXELS + (column + 0.5) * tile, row * tile
+        middle = BOARD_PIXELS + (column + 0.5) * tile
+        top = row * tile
         hungry = boards.on_board[0, predator]
         text = f"predator {predator}"
         if not hungry:

@@ -6,11 +6,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from qsweep.envs.predator_prey.options import PREDATOR, PREY
 from qsweep.envs.predator_prey.rules import Boards, Rules
 
-PREY_PLANE, SELF_PLANE, PREDATOR_PLANE, MESSAGE_PLANE = range(4)
+PREY_PLANE = 0
+SELF_PLANE = 1
+PREDATOR_PLANE = 2
+MESSAGE_PLANE = 3
 
 
 class WindowFrames:
-    """A frame is [plane, row, column] uint8, centred on the agent."""
+    """Makes frames that are windows centred on each agent, as [plane, row, column] uint8."""
 
     def __init__(self, rules: Rules) -> None:
         options = self._options = rules.options
@@ -28,12 +31,13 @@ class WindowFrames:
         self._plane_counts = {PREDATOR: 4, PREY: 4 if options.communication_bits else 3}
 
     def bounds(self, team: str) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest values of a team's frame."""
         high = np.ones((self._plane_counts[team], *self._off_grid.shape[2:]), np.uint8)
         high[MESSAGE_PLANE:] = max(1, self._options.message_count - 1)
         return np.zeros_like(high), high
 
     def __call__(self, boards: Boards) -> dict[str, np.ndarray]:
-        """By team, [env, agent, *frame]."""
+        """Each team's frames, as [env, agent, *frame]."""
         reach = self._reach
         rows, columns = self._rows[boards.cells], self._columns[boards.cells]
         frames = self._off_grid[rows, columns][:, :, None].repeat(4, axis=2)
@@ -59,8 +63,9 @@ class WindowFrames:
 
 
 class CoordinateFrames:
-    """A frame is a float32 vector: own position, others' relative to it, hunger, message bits.
+    """Makes frames that are float32 vectors of coordinates.
 
+    A frame has the agent's position, the others' relative to it, hunger, and message bits.
     Teammates are listed from the next index round, so that one network serves the whole team.
     """
 
@@ -71,8 +76,10 @@ class CoordinateFrames:
         messages = np.arange(options.message_count)[:, None]
         self._bits = (messages >> np.arange(options.communication_bits) & 1).astype(np.float32)
 
-        # By team, [viewer, k]: the agents that each viewer lists.
-        self._others, self._predators, self._teammates = {}, {}, {}
+        # For each team, these hold the [viewer, k] agents that each viewer lists.
+        self._others = {}
+        self._predators = {}
+        self._teammates = {}
         everyone = np.arange(options.agents)
         for team, agents in options.teams.items():
             teammates = everyone[agents]
@@ -83,13 +90,14 @@ class CoordinateFrames:
             self._predators[team] = rotation if team == PREDATOR else opponents
 
     def bounds(self, team: str) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest values of a team's frame."""
         options = self._options
         flags = options.predator + self._teammates[team].shape[1] * options.communication_bits
         low = np.repeat(np.array([-1, 0], np.float32), [2 * options.agents, flags])
         return low, np.ones_like(low)
 
     def __call__(self, boards: Boards) -> dict[str, np.ndarray]:
-        """By team, [env, agent, feature]."""
+        """Each team's frames, as [env, agent, feature]."""
         positions = self._positions.take(boards.cells, axis=0)
         scaled = self._scaled.take(boards.cells, axis=0)
         frames = {}
@@ -124,7 +132,7 @@ class GlobalState:
 
 
 def scaled_positions(rules: Rules) -> np.ndarray:
-    """[cell] -> (row, column), from -1 at one edge to 1 at the other."""
+    """Each cell's (row, column), from -1 at one edge to 1 at the other."""
     return (2 * rules.positions / (rules.options.size - 1) - 1).astype(np.float32)
 
 

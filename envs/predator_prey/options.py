@@ -7,7 +7,8 @@ from typing import Any, Self
 from qsweep.envs import option_checks
 from qsweep.errors import UserError
 
-PREDATOR, PREY = "predator", "prey"
+PREDATOR = "predator"
+PREY = "prey"
 MOVE_NAMES = ("right", "down", "left", "up", "stay")
 STAY = MOVE_NAMES.index("stay")
 FRAMES_PER_SECOND = 4
@@ -19,12 +20,14 @@ WHOLE_NUMBER_RANGES = {
     "prey": (1, 100),
     "episode_length": (1, 10**9),
     "history_length": (1, 32),
-    "communication_bits": (0, 8),  # a message has to fit one uint8 cell of a window
+    "communication_bits": (0, 8),  # A message has to fit one uint8 cell of a window.
 }
 
 
 @dataclass(frozen=True)
 class Options:
+    """The game's options, which are checked when they are made."""
+
     size: int = 10
     vision: int = 5
     predator: int = 3
@@ -41,6 +44,7 @@ class Options:
 
     @classmethod
     def from_mapping(cls, options: Mapping[str, Any]) -> Self:
+        """The options from keyword arguments, with a `UserError` for an unknown name."""
         option_checks.check_names(options, [field.name for field in fields(cls)], "Predator-prey")
         return cls(**options)
 

@@ -21,7 +21,7 @@ Infos = dict[str, dict[str, Any]]
 
 
 class PredatorPreyEnv(ParallelEnv):
-    """A vector of one game, with its agents named `predator_0`... and `prey_0`..."""
+    """One game, with agents named `predator_0`, `prey_0` and so on. It wraps a vector of one."""
 
     metadata = {  # noqa: RUF012
         "name": "predator_prey_v0",
@@ -79,7 +79,8 @@ class PredatorPreyEnv(ParallelEnv):
         result = self._vector.step(
             {team: joint[agents] for team, agents in self.options.teams.items()}
         )
-        rewards, terminations = {}, {}
+        rewards = {}
+        terminations = {}
         for agent, (team, index) in self._seats.items():
             rewards[agent] = float(result.rewards[team][index])
             terminations[agent] = bool(result.terminated[team][index])
@@ -111,6 +112,7 @@ class PredatorPreyEnv(ParallelEnv):
             self._window = None
 
     def _joint_action(self, actions: dict[str, Any]) -> np.ndarray:
+        """The checked [agent] actions. A fed predator that was given none stays."""
         for agent, action in actions.items():
             if agent not in self._seats:
                 raise UserError(f"There is no agent {agent!r}, only {', '.join(self._seats)}.")
@@ -128,7 +130,8 @@ class PredatorPreyEnv(ParallelEnv):
         if self.render_mode == "human":
             self.render()
         by_team = self._vector.observe()
-        observations, infos = {}, {}
+        observations = {}
+        infos = {}
         for agent, (team, index) in self._seats.items():
             seen = by_team[team]
             shape = self.observation_spaces[agent].shape

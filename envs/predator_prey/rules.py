@@ -22,10 +22,11 @@ class Boards:
     messages: np.ndarray
     """[env, agent] uint8."""
     steps: np.ndarray
-    """[env]."""
+    """[env] lengths of the episodes so far."""
 
     @classmethod
     def starting_on(cls, cells: np.ndarray) -> Self:
+        """Boards at the start of their episodes, with the agents on these [env, agent] cells."""
         return cls(
             cells=np.array(cells, np.int64),
             on_board=np.ones(cells.shape, bool),
@@ -34,17 +35,22 @@ class Boards:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """The fields by name, not copied."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def select(self, indices: np.ndarray) -> Self:
+        """A copy of the boards at these indices."""
         return type(self)(**{name: array[indices] for name, array in self.arrays().items()})
 
     def assign(self, indices: np.ndarray, boards: Self) -> None:
+        """Overwrite the boards at these indices."""
         for name, array in self.arrays().items():
             array[indices] = getattr(boards, name)
 
 
 class RoundResult(NamedTuple):
+    """The outcome of one step on every board."""
+
     rewards: np.ndarray
     """[env, agent] float64."""
     all_fed: np.ndarray
@@ -53,18 +59,22 @@ class RoundResult(NamedTuple):
 
 
 class Rules:
+    """Moves the agents and pays their rewards, under one set of options."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
         size = options.size
         self.positions = np.stack(np.divmod(np.arange(size * size), size), axis=1)
-        """[cell] -> (row, column)."""
+        """Each cell's (row, column)."""
         self.destinations = (self.positions[:, None] + MOVE_OFFSETS).clip(0, size - 1) @ (size, 1)
-        """[cell, move] -> cell, the same one where the edge blocks."""
+        """The cell that each [cell, move] leads to, which is the same one where the edge blocks."""
 
     def draw_start_cells(self, generator: np.random.Generator) -> np.ndarray:
+        """A different random cell for each agent."""
         return generator.choice(len(self.positions), self.options.agents, replace=False)
 
     def hungry(self, boards: Boards) -> np.ndarray:
+        """Which [env, predator] have not yet eaten, as a view of `boards.on_board`."""
         return boards.on_board[:, : self.options.predator]
 
     def step(self, boards: Boards, actions: np.ndarray) -> RoundResult:
@@ -94,7 +104,8 @@ class Rules:
         return RoundResult(rewards, ~any_hungry, out_of_time)
 
     def _move(self, boards: Boards, moves: np.ndarray) -> np.ndarray:
-        # Agent-major, because NumPy reduces over a short last axis slowly.
+        """The [env, agent] cells after agents move in turn, none onto a teammate's cell."""
+        # The agent axis comes first, because NumPy reduces over a short last axis slowly.
         targets = self.destinations[boards.cells, moves].T
         occupied = np.where(boards.on_board, boards.cells, NOWHERE).T.copy()
         for team in self.options.teams.values():

@@ -7,17 +7,19 @@ from qsweep.envs.predator_prey.rules import Boards, Rules
 
 
 def chase(rules: Rules, boards: Boards) -> np.ndarray:
-    """[env, predator]: close the longer of the two gaps to the nearest prey."""
+    """The [env, predator] moves that close the longer of the two gaps to the nearest prey."""
     predators, prey = rules.options.teams.values()
-    down, right = _gaps(
-        rules, rules.destinations[boards.cells[:, predators]], boards.cells[:, prey]
-    )
+    reachable = rules.destinations[boards.cells[:, predators]]
+    down, right = _gaps(rules, reachable, boards.cells[:, prey])
     moves = (down**2 + right**2).min(axis=0).argmin(axis=2)
     return np.where(rules.hungry(boards), moves, STAY)
 
 
 def flee(rules: Rules, boards: Boards) -> np.ndarray:
-    """[env, prey]: get furthest from the nearest hungry predator, and then from the corners."""
+    """The [env, prey] moves that get furthest from the nearest hungry predator.
+
+    Among equally good moves, the one that ends nearest the centre wins.
+    """
     predators, prey = rules.options.teams.values()
     size = rules.options.size
     cells = boards.cells[:, prey]

@@ -19,11 +19,14 @@ from qsweep.observation import Observation
 
 
 class PredatorPreyVectorEnv(VectorEnv):
+    """Games of predator-prey that are all stepped at once, with the `Options` in `options`."""
+
     def __init__(self, count: int, options: Mapping[str, Any]) -> None:
         self.options = Options.from_mapping(options)
         self.rules = Rules(self.options)
         self._teams = self.options.teams
-        self._frames = (WindowFrames if self.options.img_mode else CoordinateFrames)(self.rules)
+        frames_class = WindowFrames if self.options.img_mode else CoordinateFrames
+        self._frames = frames_class(self.rules)
         self._global_state = GlobalState(self.rules)
         self.spec = EnvSpec(
             teams={team: self._team_spec(team) for team in self._teams},
@@ -35,8 +38,8 @@ class PredatorPreyVectorEnv(VectorEnv):
 
         self.boards = Boards.starting_on(np.tile(np.arange(self.options.agents), (count, 1)))
         self._needs_reset = np.ones(count, bool)
-        # By team, [env, agent, history * frame]: the flat observation.
         self._history = self._padded_history(self.boards)
+        """Each team's flat observations, as [env, agent, history * frame]."""
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         if len(indices):
@@ -113,7 +116,8 @@ class PredatorPreyVectorEnv(VectorEnv):
         return draw_board_and_windows(self.rules, self.boards.select(np.array([index])))
 
     def scripted_actions(self, team: str) -> np.ndarray:
-        return {PREDATOR: chase, PREY: flee}[team](self.rules, self.boards).ravel()
+        script = {PREDATOR: chase, PREY: flee}[team]
+        return script(self.rules, self.boards).ravel()
 
     def metrics(self) -> dict[str, np.ndarray]:
         fed = ~self.rules.hungry(self.boards)
@@ -140,6 +144,7 @@ class PredatorPreyVectorEnv(VectorEnv):
         }
 
     def _padded_history(self, boards: Boards) -> dict[str, np.ndarray]:
+        """Each team's history at an episode's start, in which the first frame is repeated."""
         return {
             team: np.concatenate([frame] * self.options.history_length, axis=2)
             for team, frame in self._flat_frames(boards).items()
