@@ -28,33 +28,34 @@ def _columns(
 ) -> dict[str, tuple[tuple[int, ...], str]]:
     """The shape and type of what is stored of a step, frames aside. The first axis is its rows."""
     agents = (task.agents,)
-    seen = {}
+    observed: dict[str, tuple[tuple[int, ...], str]] = {}
     if not task.stacked_frames:
-        seen["observation"] = ((*agents, *task.observation_shape), task.observation_dtype)
+        observed["observation"] = ((*agents, *task.observation_shape), task.observation_dtype)
     if task.masked:
-        seen["mask"] = ((*agents, task.actions), "bool")
+        observed["mask"] = ((*agents, task.actions), "bool")
     if task.state_size:
-        seen["state"] = ((1, task.state_size), "float32")
-    kept: dict[str, tuple[tuple[int, ...], str]] = {}
+        observed["state"] = ((1, task.state_size), "float32")
+
+    columns = dict(observed)
     if hidden_state_size:
-        kept |= {"hidden_state": ((*agents, hidden_state_size), "float32"), "start": ((1,), "bool")}
+        columns["hidden_state"] = ((*agents, hidden_state_size), "float32")
+        columns["start"] = ((1,), "bool")
     if heads > 1:
-        kept["head_mask"] = ((*agents, heads), "bool")
-    return {
-        **seen,
-        **kept,
-        **{f"next_{name}": column for name, column in seen.items()},
-        **({"alive": (agents, "bool")} if task.agents_leave else {}),
-        "action": ((*agents, *task.action_shape), "int64"),
-        "reward": (agents, "float64"),
-        "bootstrap": (agents, "int8"),
-        "continues": ((1,), "bool"),  # A return may run on into its environment's next step.
-    }
+        columns["head_mask"] = ((*agents, heads), "bool")
+    columns |= {f"next_{name}": column for name, column in observed.items()}
+    if task.agents_leave:
+        columns["alive"] = (agents, "bool")
+    columns["action"] = ((*agents, *task.action_shape), "int64")
+    columns["reward"] = (agents, "float64")
+    columns["bootstrap"] = (agents, "int8")
+    columns["continues"] = ((1,), "bool")  # A return may run on into its environment's next step.
+    return columns
 
 
 def bytes_per_step(
     task: TaskSpec, capacity: int, hidden_state_size: int = 0, heads: int = 1
 ) -> int:
+    """An estimate of the memory that one step takes in a `ReplayBuffer` with these arguments."""
     frame = 0
     if task.stacked_frames:
         frame = frame_bytes(task.observation_shape[1:], capacity) + FRAME_INDEX_BYTES
@@ -80,22 +81,32 @@ class ReplayBuffer:
         hidden_state_size: int = 0,
         heads: int = 1,
     ) -> None:
-        """With `team_returns`, an agent's return runs as long as its team's, for a mixer."""
-        self._envs, self._team_returns = envs, team_returns
+        """Make an empty buffer.
+
+        Args:
+            envs: How many environments each `add` brings a step of.
+            capacity: How many steps to keep, over all environments.
+            max_n_step: The longest return that will be asked for.
+            priority_alpha: The exponent of prioritised replay, or None to sample uniformly.
+            team_returns: Whether an agent's return runs as long as its team's, for a mixer.
+            hidden_state_size: The size of a recurrent network's state, or 0 for none.
+            heads: The size of an ensemble. With more than one head, each row has a head mask.
+        """
+        self._envs = envs
+        self._team_returns = team_returns
         self._agents = task.agents
         self._kept_times = max(-(-capacity // envs), max_n_step)
         # The oldest step's stack reaches further back, and the newest one's next frame forward.
         self._times = self._kept_times + (task.observation_shape[0] if task.stacked_frames else 0)
         self._slots = self._times * envs
-        self._oldest = self._written = 0
+        self._oldest = 0
+        self._written = 0
         self._age = np.zeros(envs, np.int64)
         """How many steps of each environment's present episode are stored."""
-        self._use_columns(
-            {
-                name: np.zeros((self._times, envs * rows, *shape), kind)
-                for name, ((rows, *shape), kind) in _columns(task, hidden_state_size, heads).items()
-            }
-        )
+        columns = {}
+        for name, ((rows, *shape), dtype) in _columns(task, hidden_state_size, heads).items():
+            columns[name] = np.zeros((self._times, envs * rows, *shape), dtype)
+        self._use_columns(columns)
         self._copied = [name for name in Transition._fields if name in self._columns]
         self._frames = None
         if task.stacked_frames:
@@ -114,13 +125,20 @@ class ReplayBuffer:
         return (self._written - self._oldest) * self._envs
 
     def add(self, step: Transition, head_mask: np.ndarray | None = None) -> None:
-        columns, now = self._columns, self._written % self._times
+        """Store one step of every environment, in place of the oldest if the buffer is full.
+
+        Args:
+            head_mask: [row, head] bool: the heads of an ensemble that learn from each row.
+        """
+        columns = self._columns
+        now = self._written % self._times
         for name in self._copied:
             columns[name][now] = getattr(step, name)
         if self._frames is not None:
             truncated = step.done & (step.bootstrap > 0)
-            observations = step.observation, step.next_observation
-            self._frames.add(self._written, *observations, self._age, truncated)
+            self._frames.add(
+                self._written, step.observation, step.next_observation, self._age, truncated
+            )
         if "start" in columns:
             columns["start"][now] = self._age == 0
         if "head_mask" in columns:
@@ -139,6 +157,7 @@ class ReplayBuffer:
         self._written += 1
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
+        """End the episodes of the [env] flagged environments at their newest stored step."""
         if self._frames is not None:
             self._frames.truncate(self._written - 1, abandoned & (self._age > 0))
         self._age[abandoned] = 0
@@ -147,17 +166,21 @@ class ReplayBuffer:
         return time % self._times * self._envs + np.arange(self._envs)
 
     def stored_slots(self) -> np.ndarray:
-        """Every stored step, from the oldest."""
+        """The slot of every stored step, from the oldest."""
         return np.arange(self._oldest * self._envs, self._written * self._envs) % self._slots
 
     def sample_slots(self, uniform: np.ndarray) -> np.ndarray:
-        """Equally likely stored steps, for draws in [0, 1)."""
+        """The slots of equally likely stored steps, for draws in [0, 1)."""
         return _uniform_slots(uniform, self._oldest * self._envs, len(self), self._slots)
 
     def batch(
         self, slots: np.ndarray, rule: ReturnRule, weight: np.ndarray | None = None
     ) -> Batch[np.ndarray]:
-        """These steps. What comes `next` is read where each one's n-step return ends."""
+        """The steps in these slots. What comes `next` is read where each one's return ends.
+
+        Args:
+            weight: Each step's importance weight, which is passed on in the batch.
+        """
         return self._batch(slots, rule, weight)[0]
 
     def _batch(
@@ -167,34 +190,36 @@ class ReplayBuffer:
         flat = self._flat
         # An agent that was truncated before its team still bootstraps from its last observation.
         alive = None if self._team_returns else flat.get("alive")
-        steps = flat["reward"], flat["bootstrap"], alive, flat["continues"], self._envs
-        returns, discount, last = n_step_returns(slots, *steps, *rule)
-        rows, last_rows = self._rows_of(slots), self._rows_of(last)
+        returns, discount, last = n_step_returns(
+            slots, flat["reward"], flat["bootstrap"], alive, flat["continues"], self._envs, *rule
+        )
+        rows = self._rows_of(slots)
+        last_rows = self._rows_of(last)
         if self._frames is not None:
-            observation, next_observation = self._frames.before(slots), self._frames.after(last)
-        elif (seen := flat["observation"]).ndim == 2:
+            observation = self._frames.before(slots)
+            next_observation = self._frames.after(last)
+        elif flat["observation"].ndim == 2:
             observation, next_observation = _take_rows(
-                seen, rows, flat["next_observation"], last_rows
+                flat["observation"], rows, flat["next_observation"], last_rows
             )
         else:
-            observation, next_observation = (
-                seen.take(rows, 0),
-                flat["next_observation"].take(last_rows, 0),
-            )
-        masked, has_state = "mask" in flat, "state" in flat
+            observation = flat["observation"].take(rows, 0)
+            next_observation = flat["next_observation"].take(last_rows, 0)
+        masked = "mask" in flat
+        has_state = "state" in flat
         batch = Batch(
-            observation,
-            flat["action"].take(rows, 0),
-            returns,
-            discount,
-            next_observation,
-            flat["mask"].take(rows, 0) if masked else None,
-            flat["next_mask"].take(last_rows, 0) if masked else None,
-            flat["alive"].take(rows) if "alive" in flat else None,
-            flat["state"].take(slots, 0) if has_state else None,
-            flat["next_state"].take(last, 0) if has_state else None,
-            weight,
-            flat["head_mask"].take(rows, 0) if "head_mask" in flat else None,
+            observation=observation,
+            action=flat["action"].take(rows, 0),
+            reward=returns,
+            discount=discount,
+            next_observation=next_observation,
+            mask=flat["mask"].take(rows, 0) if masked else None,
+            next_mask=flat["next_mask"].take(last_rows, 0) if masked else None,
+            alive=flat["alive"].take(rows) if "alive" in flat else None,
+            state=flat["state"].take(slots, 0) if has_state else None,
+            next_state=flat["next_state"].take(last, 0) if has_state else None,
+            weight=weight,
+            head_mask=flat["head_mask"].take(rows, 0) if "head_mask" in flat else None,
         )
         return batch, last
 
@@ -209,11 +234,16 @@ class ReplayBuffer:
         """The slots of the `length` steps up to each of `ends`, and those steps with their history.
 
         A sequence whose burn-in would begin before the oldest step is moved forward until it fits.
+
+        Args:
+            ends: The slot of each sequence's last step.
+            burn_in: How many steps before each sequence only warm up the hidden state.
+            weight: Each sequence's importance weight.
         """
-        newest, (time, env) = self._written - 1, np.divmod(ends, self._envs)
-        last = np.maximum(
-            newest - (newest - time) % self._times, self._oldest + burn_in + length - 1
-        )
+        newest = self._written - 1
+        ring_time, env = np.divmod(ends, self._envs)
+        end_time = newest - (newest - ring_time) % self._times
+        last = np.maximum(end_time, self._oldest + burn_in + length - 1)
         # The tracks run on to where the last step's return may end.
         times = last + np.arange(1 - length - burn_in, rule.n_step)[:, None]
         tracked = np.minimum(times, newest) % self._times * self._envs + env
@@ -221,47 +251,49 @@ class ReplayBuffer:
         weight = None if weight is None else np.tile(weight, length)
         batch, last_slots = self._batch(slots, rule, weight)
 
-        flat, tracks = self._flat, len(ends) * self._agents
+        flat = self._flat
+        track_count = len(ends) * self._agents
         if self._frames is None:
-            seen = flat["observation"].take(self._rows_of(tracked.ravel()), 0)
+            observations = flat["observation"].take(self._rows_of(tracked.ravel()), 0)
         else:
-            seen = self._frames.before(tracked.ravel())
-        seen = seen.reshape(len(times), tracks, *seen.shape[1:])
+            observations = self._frames.before(tracked.ravel())
+        observations = observations.reshape(len(times), track_count, *observations.shape[1:])
         starts = flat["start"].take(tracked).repeat(self._agents, 1)
-        hidden_state, tracked_steps = (
-            flat["hidden_state"].take(self._rows_of(tracked[0]), 0),
-            burn_in + length,
-        )
-        place = np.arange(length * tracks)
+        hidden_state = flat["hidden_state"].take(self._rows_of(tracked[0]), 0)
+        tracked_steps = burn_in + length
+        place = np.arange(length * track_count)
         later_steps = (last_slots - slots) % self._slots // self._envs
-        last_place = place + later_steps.repeat(self._agents) * tracks
-        return slots, batch._replace(
-            observation=History(
-                batch.observation,
-                seen[:tracked_steps],
-                starts[:tracked_steps],
-                hidden_state,
-                place,
-                burn_in,
-            ),
-            next_observation=History(
-                batch.next_observation,
-                seen,
-                starts,
-                hidden_state,
-                last_place,
-                burn_in,
-                follows=True,
-            ),
+        last_place = place + later_steps.repeat(self._agents) * track_count
+        history = History(
+            present=batch.observation,
+            tracks=observations[:tracked_steps],
+            starts=starts[:tracked_steps],
+            hidden_state=hidden_state,
+            place=place,
+            burn_in=burn_in,
         )
+        next_history = History(
+            present=batch.next_observation,
+            tracks=observations,
+            starts=starts,
+            hidden_state=hidden_state,
+            place=last_place,
+            burn_in=burn_in,
+            follows=True,
+        )
+        return slots, batch._replace(observation=history, next_observation=next_history)
 
     def _rows_of(self, slots: np.ndarray) -> np.ndarray:
+        """The rows of the flat columns that hold every agent of these slots."""
         if self._agents == 1:
             return slots
         return (slots[:, None] * self._agents + np.arange(self._agents)).ravel()
 
     def set_errors(self, slots: np.ndarray, errors: np.ndarray, n_step: int) -> None:
-        """Set these steps' priorities. One whose return is still growing keeps its first one."""
+        """Set these steps' priorities from their errors.
+
+        A step whose return may still grow towards `n_step` rewards keeps its first priority.
+        """
         assert self.priorities is not None
         time, env = np.divmod(slots, self._envs)
         steps_since = (self._written - 1 - time) % self._times
@@ -269,6 +301,7 @@ class ReplayBuffer:
         self.priorities.update(slots[is_whole], errors[is_whole])
 
     def get_state(self) -> dict[str, Any]:
+        """What a checkpoint must hold of the buffer. The arrays are not copied."""
         written = self._written
         state = {
             "oldest": self._oldest,
@@ -278,7 +311,7 @@ class ReplayBuffer:
                 name: Ring(column, written, unsettled=int(name == "continues"))
                 for name, column in self._columns.items()
             },
-            "frames": self._frames and self._frames.get_state(written),
+            "frames": None if self._frames is None else self._frames.get_state(written),
         }
         if self.priorities is not None:
             leaves = self.priorities.leaves.reshape(self._times, self._envs)
@@ -287,8 +320,9 @@ class ReplayBuffer:
         return state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """The state may be that of a buffer with another capacity."""
-        self._written, self._age = state["written"], state["age"]
+        """Restore what `get_state` gave, which may be from a buffer with another capacity."""
+        self._written = state["written"]
+        self._age = state["age"]
         self._oldest = max(state["oldest"], self._written - self._kept_times)
         stored = state["columns"]
         self._use_columns(
@@ -330,14 +364,28 @@ def n_step_returns(
     n_step: int,
     reward_scale: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's return and the discount of what follows it, and each slot's last step."""
-    agents, f32 = len(reward) // len(continues), np.float32
-    returns, discounts = np.empty(len(slots) * agents, f32), np.empty(len(slots) * agents, f32)
+    """Each row's return and the discount of what follows it, and each slot's last step.
+
+    Args:
+        slots: The steps at which the returns begin.
+        reward: [row], with a row for each agent of each stored slot.
+        bootstrap: [row], as in a `Transition`.
+        alive: [row] bool: a later step adds to the return only where this is true. With None,
+            every one does.
+        continues: [slot] bool: a return may run on into its environment's next step.
+        envs: How many slots lie between one step of an environment and its next.
+    """
+    agents = len(reward) // len(continues)
+    f32 = np.float32
+    returns = np.empty(len(slots) * agents, f32)
+    discounts = np.empty(len(slots) * agents, f32)
     last = np.empty(len(slots), np.int64)
     for i in range(len(slots)):
         for agent in range(agents):
-            slot, row = slots[i], slots[i] * agents + agent
-            total, discount = f32(reward[row] * reward_scale), f32(gamma) * f32(bootstrap[row])
+            slot = slots[i]
+            row = slots[i] * agents + agent
+            total = f32(reward[row] * reward_scale)
+            discount = f32(gamma) * f32(bootstrap[row])
             for _ in range(n_step - 1):
                 if not continues[slot]:
                     break
@@ -346,7 +394,8 @@ def n_step_returns(
                 if alive is None or alive[row]:
                     total += discount * f32(reward[row] * reward_scale)
                     discount *= f32(gamma) * f32(bootstrap[row])
-            returns[i * agents + agent], discounts[i * agents + agent] = total, discount
+            returns[i * agents + agent] = total
+            discounts[i * agents + agent] = discount
             last[i] = slot
     return returns, discounts, last
 
@@ -355,10 +404,14 @@ def n_step_returns(
 def _take_rows(
     first: np.ndarray, rows: np.ndarray, other: np.ndarray, other_rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """NumPy copies each row by a call of its own, which for a few values takes most of the time."""
+    """`first[rows]` and `other[other_rows]`, for two-dimensional arrays.
+
+    NumPy copies each row by a call of its own, which for a few values takes most of the time.
+    """
     taken = np.empty((2, len(rows), first.shape[1]), first.dtype)
     for i in range(len(rows)):
-        row, other_row = np.uint64(rows[i]), np.uint64(other_rows[i])
+        row = np.uint64(rows[i])
+        other_row = np.uint64(other_rows[i])
         for j in range(first.shape[1]):
             taken[0, i, j], taken[1, i, j] = first[row, j], other[other_row, j]
     return taken[0], taken[1]
@@ -366,7 +419,9 @@ def _take_rows(
 
 @kernel
 def _uniform_slots(uniform: np.ndarray, first: int, count: int, slots: int) -> np.ndarray:
-    chosen, first = np.empty(len(uniform), np.int64), first % slots
+    """The slots that draws in [0, 1) pick among `count` from `first` on, in a ring of `slots`."""
+    chosen = np.empty(len(uniform), np.int64)
+    first = first % slots
     for i in range(len(uniform)):
         slot = first + int(uniform[i] * count)
         chosen[i] = slot if slot < slots else slot - slots

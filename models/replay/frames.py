@@ -10,33 +10,36 @@ import numpy as np
 from qsweep.models.replay.ring import Ring
 
 MAX_RAW_BYTES = 1_000_000_000
-"""Compression costs a small network a fifth of its time, so a smaller replay goes without."""
+"""The most bytes of frames that stay raw. Compression costs a small network a fifth of its time."""
 ASSUMED_COMPRESSION = 6
-"""For estimates of memory. Atari's screens shrink by between about 8 and 25 times."""
+"""The ratio that estimates of memory assume. Atari's screens shrink by about 8 to 25 times."""
 
 
 def is_compressed(frame_shape: Sequence[int], frames: int) -> bool:
+    """Whether a store of this many frames compresses them."""
     return frames * math.prod(frame_shape) > MAX_RAW_BYTES
 
 
 def frame_bytes(frame_shape: Sequence[int], frames: int) -> int:
-    return math.prod(frame_shape) // (
-        ASSUMED_COMPRESSION if is_compressed(frame_shape, frames) else 1
-    )
+    """An estimate of the memory that one frame takes, in a store of this many frames."""
+    compression = ASSUMED_COMPRESSION if is_compressed(frame_shape, frames) else 1
+    return math.prod(frame_shape) // compression
 
 
 class FrameStore:
     """Holds each observation's newest frame, and rebuilds stacks from the steps before it."""
 
     def __init__(self, times: int, envs: int, stack_shape: tuple[int, ...]) -> None:
-        self._depth, self._shape = stack_shape[0], stack_shape[1:]
-        self._times, self._envs = times, envs
+        self._depth = stack_shape[0]
+        self._shape = stack_shape[1:]
+        self._times = times
+        self._envs = envs
         self._is_compressed = is_compressed(self._shape, times * envs)
-        like = self._packed(np.zeros((envs, *self._shape), np.uint8))
-        self._frames = np.zeros((times, *like.shape), like.dtype)
+        blank = self._packed(np.zeros((envs, *self._shape), np.uint8))
+        self._frames = np.zeros((times, *blank.shape), blank.dtype)
         """[time, env] frames or, if they are compressed, `bytes` objects."""
         if self._is_compressed:
-            self._frames[:] = like
+            self._frames[:] = blank
         self._history = np.zeros((times, envs), np.uint8)
         """How many frames before each one belong to its stack and its episode."""
         # The time after an episode's end belongs to the next one, so a last frame that will be
@@ -64,7 +67,15 @@ class FrameStore:
         age: np.ndarray,
         truncated: np.ndarray,
     ) -> None:
-        """Store a step, `age` steps into its episode."""
+        """Store a step of every environment.
+
+        Args:
+            time: How many steps of each environment were stored before this one.
+            before: The [env, frame, ...] stacks that were acted on.
+            after: The stacks that followed.
+            age: [env] numbers of earlier steps in the same episode.
+            truncated: [env] bool: the episode ends here, but its last frame is bootstrapped from.
+        """
         now = time % self._times
         self._frames[now] = self._packed(before[:, -1])
         self._frames[(now + 1) % self._times] = self._packed(after[:, -1])
@@ -76,23 +87,27 @@ class FrameStore:
         self.truncate(time, truncated)
 
     def truncate(self, time: int, where: np.ndarray) -> None:
-        """End these environments' episodes at the newest time, keeping what followed it."""
+        """End the [env] flagged episodes at the newest `time`, keeping the frame that followed."""
         for env in np.flatnonzero(where):
-            key = self._last_frame_keys[time % self._times, env] = time * self._envs + env + 1
+            key = time * self._envs + env + 1  # The key 0 stands for no last frame.
+            self._last_frame_keys[time % self._times, env] = key
             stored = self._frames[(time + 1) % self._times, env : env + 1]
             self._last_frames[str(key)] = self._unpacked(stored)[0].copy()
 
     def before(self, slots: np.ndarray) -> np.ndarray:
+        """The stack that each of these steps acted on."""
         return self._stacks(slots, 0)
 
     def after(self, slots: np.ndarray) -> np.ndarray:
-        """What followed each step. After a termination it is filler, hidden by a discount of 0."""
-        stacks, keys = self._stacks(slots, 1), self._last_frame_keys.take(slots)
+        """The stack after each step. After a termination it is filler, which a 0 discount hides."""
+        stacks = self._stacks(slots, 1)
+        keys = self._last_frame_keys.take(slots)
         for index in np.flatnonzero(keys):
             stacks[index, -1] = self._last_frames[str(keys[index])]
         return stacks
 
     def _stacks(self, slots: np.ndarray, newest: int) -> np.ndarray:
+        """The stacks that end `newest` steps after these slots, within each slot's episode."""
         first_of_episode = -self._history.take(slots).astype(np.int64)[:, None]
         offsets = np.maximum(np.arange(newest - self._depth + 1, newest + 1), first_of_episode)
         frames = (slots[:, None] + offsets * self._envs) % self._history.size
@@ -101,19 +116,21 @@ class FrameStore:
         )
 
     def get_state(self, written: int) -> dict[str, Any]:
+        """What a checkpoint must hold of the store, once `written` times have been added."""
         return {
-            "frames": Ring(self._frames, written + 1, 1),
-            "history": Ring(self._history, written, 0),
-            "last_frame_keys": Ring(self._last_frame_keys, written, 1),
+            "frames": Ring(self._frames, written + 1, unsettled=1),
+            "history": Ring(self._history, written, unsettled=0),
+            "last_frame_keys": Ring(self._last_frame_keys, written, unsettled=1),
             "last_frames": self._last_frames,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave, which may be from a store with another capacity."""
         ring: Ring = state["frames"]
         if ring.array.dtype == self._frames.dtype:
             self._frames = ring.resized_like(self._frames)
         else:
-            # The state is that of another capacity.
+            # The capacities differ, and only one of the two stores compresses its frames.
             for time in ring.latest_times(self._times):
                 frames = self._unpacked(ring.array[time % len(ring.array)])
                 self._frames[time % self._times] = self._packed(frames)

@@ -11,7 +11,8 @@ class LogReplay:
     """Samples a log's steps where they lie. A step's next observation is that of the next row."""
 
     def __init__(self, log: Log, config: AgentConfig, head_mask: np.ndarray | None = None) -> None:
-        self._log, self._head_mask = log, head_mask
+        self._log = log
+        self._head_mask = head_mask
         self.reward = log.reward.clip(-1, 1) if config.clip_rewards else log.reward
         self.bootstrap = (~log.terminated).view(np.int8)
         is_usable = log.terminated | ~log.is_last
@@ -25,19 +26,24 @@ class LogReplay:
         return len(self._usable_rows)
 
     def sample(self, uniform: np.ndarray, rule: ReturnRule) -> Batch[np.ndarray]:
-        """Equally likely steps, for draws in [0, 1)."""
-        log, rows = self._log, self._usable_rows.take((uniform * len(self)).astype(np.int64))
-        steps = self.reward, self.bootstrap, None, self._continues
-        returns, discount, last = n_step_returns(rows, *steps, 1, *rule)
+        """A batch of equally likely steps, for draws in [0, 1)."""
+        log = self._log
+        rows = self._usable_rows.take((uniform * len(self)).astype(np.int64))
+        # A log is like the replay of one environment, whose agent never leaves.
+        alive = None
+        envs = 1
+        returns, discount, last = n_step_returns(
+            rows, self.reward, self.bootstrap, alive, self._continues, envs, *rule
+        )
         # After a termination the next row may be another episode's, or missing, and counts for 0.
         following = last + self.bootstrap.take(last)
         return Batch(
-            log.observation.take(rows, 0),
-            log.action.take(rows, 0),
-            returns,
-            discount,
-            log.observation.take(following, 0),
-            None if log.mask is None else log.mask.take(rows, 0),
-            None if log.mask is None else log.mask.take(following, 0),
+            observation=log.observation.take(rows, 0),
+            action=log.action.take(rows, 0),
+            reward=returns,
+            discount=discount,
+            next_observation=log.observation.take(following, 0),
+            mask=None if log.mask is None else log.mask.take(rows, 0),
+            next_mask=None if log.mask is None else log.mask.take(following, 0),
             head_mask=None if self._head_mask is None else self._head_mask.take(rows, 0),
         )

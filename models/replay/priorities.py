@@ -24,11 +24,13 @@ class Priorities:
         self.set(slots, np.full(len(slots), self.highest))
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        """Give these slots the priorities that follow from their errors."""
         priorities = _priorities(errors.astype(np.float64), self._alpha)
         self.highest = float(priorities.max(initial=self.highest))
         self.set(slots, priorities)
 
     def set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        """Give these slots exactly these priorities. A slot with 0 is never sampled."""
         _set(self._tree, slots, priorities)
 
     def sample(self, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +56,7 @@ def _set(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
         tree[node] = priorities[i]
         while node > 1:
             node //= 2
-            # It is summed afresh, not adjusted, so that rounding errors cannot build up.
+            # A node is summed again, not adjusted, so that rounding errors cannot build up.
             tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
@@ -62,11 +64,13 @@ def _set(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
 def _sample(tree: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     slots = np.empty(len(uniform), np.int64)
     for i in range(len(uniform)):
-        node, point = 1, uniform[i] * tree[1]
+        node = 1
+        point = uniform[i] * tree[1]
         while node < len(tree) // 2:
             node *= 2
             if point >= tree[node] and tree[node + 1] > 0:
-                node, point = node + 1, point - tree[node]
+                point = point - tree[node]
+                node = node + 1
         slots[i] = node - len(tree) // 2
     return slots
 

@@ -7,7 +7,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Ring:
-    """Time `t` is stored at `array[t % len(array)]`. An array of objects holds `bytes`."""
+    """A circular array, and how many times have been written to it.
+
+    Time `t` is stored at `array[t % len(array)]`. An array of objects holds `bytes`.
+    """
 
     array: np.ndarray
     written: int
@@ -23,6 +26,7 @@ class Ring:
         return min(self.written, lap_start + stop + self.unsettled)
 
     def latest_times(self, most: int) -> range:
+        """The latest times that the array still holds, and no more than `most` of them."""
         return range(max(self.written - min(len(self.array), most), 0), self.written)
 
     def resized_like(self, other: np.ndarray) -> np.ndarray:
