@@ -17,10 +17,18 @@ def agent_for(
     capacity: int,
     log: Log | None = None,
 ) -> Agent:
-    """`capacity` is that of its replay, if it has one."""
-    is_recurrent, arguments = learner.online.gru is not None, (learner, config, envs, streams)
+    """The kind of agent that suits the config and the learner's network.
+
+    Args:
+        envs: How many environments it is given steps of.
+        capacity: How many steps its replay holds, if it has one.
+        log: Logged episodes to learn from as well.
+    """
+    is_recurrent = learner.online.gru is not None
     if log:
-        return LogAgent(*arguments, capacity, log)
+        return LogAgent(learner, config, envs, streams, capacity, log)
     if config.learner == "online":
-        return (RecurrentOnlineAgent if is_recurrent else OnlineAgent)(*arguments)
-    return (SequenceAgent if is_recurrent else ReplayAgent)(*arguments, capacity)
+        online_class = RecurrentOnlineAgent if is_recurrent else OnlineAgent
+        return online_class(learner, config, envs, streams)
+    replay_class = SequenceAgent if is_recurrent else ReplayAgent
+    return replay_class(learner, config, envs, streams, capacity)

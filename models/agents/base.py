@@ -20,8 +20,11 @@ class Agent(ABC):
     """Trains one team's network on the steps of `envs` environments, whoever has played them."""
 
     def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
-        self.learner, self.network = learner, learner.online
-        self._config, self._envs, self._streams = config, envs, streams
+        self.learner = learner
+        self.network = learner.online
+        self._config = config
+        self._envs = envs
+        self._streams = streams
         self._task = self.network.architecture.task
         self._bonuses = [plugin.reward for plugin in learner.plugins if defines(plugin, "reward")]
         self._returns = np.zeros((envs * self._task.agents, 3))
@@ -29,7 +32,8 @@ class Agent(ABC):
 
     def observe(self, transition: Transition, clock: Clock) -> None:
         """Store one step of every environment."""
-        self.learner.step, reward = clock.step, transition.reward
+        self.learner.step = clock.step
+        reward = transition.reward
         if self._config.clip_rewards:
             reward = reward.clip(-1, 1)
         for bonus in self._bonuses:
@@ -38,7 +42,8 @@ class Agent(ABC):
             transition = transition._replace(reward=reward)
         if scale := self.network.scaling.rewards:
             gamma = np.float32(schedules.gamma(self._config, clock))
-            if ratio := add_rewards(reward, transition.bootstrap, gamma, self._returns, *scale):
+            ratio = add_rewards(reward, transition.bootstrap, gamma, self._returns, *scale)
+            if ratio:
                 self.learner.rescale(ratio)
         self._store(transition, clock)
 
@@ -53,11 +58,16 @@ class Agent(ABC):
             self.learner.update_target()
 
     @abstractmethod
-    def _store(self, transition: Transition, clock: Clock) -> None: ...
+    def _store(self, transition: Transition, clock: Clock) -> None:
+        """Keep a step for later updates. Its reward is already clipped and has its bonuses."""
 
     @abstractmethod
     def forget_episodes(self, abandoned: np.ndarray) -> None:
-        """End these environments' episodes, so that no return runs on into their next ones."""
+        """End some episodes, so that no return runs on into their environments' next ones.
+
+        Args:
+            abandoned: [env] bool: the environments whose episodes end.
+        """
 
     def _preprocessed(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
         """The batch as the learner takes it: augmented, and in the network's units."""
@@ -66,8 +76,10 @@ class Agent(ABC):
         return scaled(batch, self.network.scaling)
 
     def get_state(self) -> dict[str, Any]:
+        """What a checkpoint must hold of the agent and its learner."""
         return {"learner": self.learner.get_state(), "returns": self._returns}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         self.learner.set_state(state["learner"])
         self._returns[...] = state["returns"]

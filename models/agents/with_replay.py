@@ -25,16 +25,24 @@ class ReplayAgent(Agent):
     ) -> None:
         super().__init__(learner, config, envs, streams)
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
-        mixed, self._heads = config.mixer != "independent", self.network.architecture.config.heads
-        kept = self.network.architecture.hidden_state_size, self._heads
-        n_step = config.longest_return
-        self.replay = ReplayBuffer(self._task, envs, capacity, n_step, alpha, mixed, *kept)
+        self._heads = self.network.architecture.config.heads
+        self.replay = ReplayBuffer(
+            task=self._task,
+            envs=envs,
+            capacity=capacity,
+            max_n_step=config.longest_return,
+            priority_alpha=alpha,
+            team_returns=config.mixer != "independent",
+            hidden_state_size=self.network.architecture.hidden_state_size,
+            heads=self._heads,
+        )
         self._sampling = streams("replay")
 
     def _store(self, transition: Transition, clock: Clock) -> None:
         self.replay.add(transition, self._draw_head_mask(len(transition.action)))
 
     def _draw_head_mask(self, rows: int) -> np.ndarray | None:
+        """Which [row, head] of an ensemble learn from new rows, or None for a single head."""
         if self._heads == 1:
             return None
         draws = self._streams("bootstrap").random((rows, self._heads))
@@ -44,7 +52,8 @@ class ReplayAgent(Agent):
         config = self._config
         due = updates_by(config, clock.step) - updates_by(config, clock.step - self._envs)
         while due:
-            count, rule = self._updates_to_draw(due), self._return_rule(clock)
+            count = self._updates_to_draw(due)
+            rule = self._return_rule(clock)
             slots, batch = self._draw(count, rule, clock)
             errors = self.learner.update(self._preprocessed(batch), count, clock)
             if self.replay.priorities is not None:
@@ -53,21 +62,22 @@ class ReplayAgent(Agent):
             due -= count
 
     def _updates_to_draw(self, due: float) -> int:
-        """How many of those that are due are made from one draw."""
+        """How many of the updates that are due are made from one draw."""
         until_copy = self.learner.updates_until_copy() or self._config.target_every_updates
         return int(min(due, self.MAX_UPDATES_A_DRAW, until_copy))
 
     def _return_rule(self, clock: Clock) -> ReturnRule:
         config = self._config
-        gamma, n_step = schedules.gamma(config, clock), schedules.n_step(config, clock)
+        gamma = schedules.gamma(config, clock)
+        n_step = schedules.n_step(config, clock)
         return ReturnRule(gamma, n_step, config.reward_factor)
 
     def _errors_of(self, slots: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
-        """Of the errors of `count` batches, those that belong to these slots."""
+        """The errors that belong to these slots, among those of `count` batches."""
         return errors
 
     def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
-        """`count` batches, one after another, and the slots of their steps."""
+        """The slots of the steps of `count` batches, and those batches one after another."""
         slots, weight = self._sample(count, self._config.batch_size, clock)
         return slots, self.replay.batch(slots, rule, weight)
 
@@ -112,7 +122,11 @@ class SequenceAgent(ReplayAgent):
             super().update(clock)
 
     def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
-        """A sequence is as likely as its last step, whose error its earlier steps may explain."""
+        """The slots of a batch of sequences, and that batch.
+
+        A sequence is as likely as its last step, whose error its earlier steps may explain.
+        """
         length = self._config.sequence_length
-        ends, weight = self._sample(count, -(-self._config.batch_size // length), clock)
+        sequences = -(-self._config.batch_size // length)  # The division rounds up.
+        ends, weight = self._sample(count, sequences, clock)
         return self.replay.sequences(ends, length, self._config.burn_in, rule, weight)

@@ -36,11 +36,15 @@ def lambda_returns(
 
 
 class OnlineAgent(Agent):
-    """Each environment is an actor, which holds its steps until they are used and dropped."""
+    """Learns from the latest steps alone.
+
+    Each environment is an actor, which holds its steps until they are used and dropped.
+    """
 
     def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
         super().__init__(learner, config, envs, streams)
-        task, self._online = self._task, config.online
+        task = self._task
+        self._online = config.online
         shape = (self._online.rollout_steps, envs * task.agents)
         self._rollout = {
             "observation": np.zeros((*shape, *task.observation_shape), task.observation_dtype),
@@ -54,10 +58,11 @@ class OnlineAgent(Agent):
         """How many of the latest steps each actor has yet to learn from."""
         self._done = np.zeros(envs, bool)
         self._target = Actor(learner.target, shape[1])
-        """A recurrent target network follows the episodes with a hidden state of its own."""
+        """The target network's actor. If recurrent, it follows episodes with its own state."""
 
     def _store(self, transition: Transition, clock: Clock) -> None:
-        task, next_alive = self._task, transition.next_alive
+        task = self._task
+        next_alive = transition.next_alive
         done = transition.done.repeat(task.agents)
         next_mask = transition.next_mask if task.masked else None
         _, next_value = greedy(self._next_q_values(transition), next_mask, task.edges)
@@ -80,7 +85,8 @@ class OnlineAgent(Agent):
         return self._target.look(transition.next_observation)[0]
 
     def update(self, clock: Clock) -> None:
-        online, agents = self._online, self._task.agents
+        online = self._online
+        agents = self._task.agents
         if online.apply == "per_actor":
             for actor in np.flatnonzero(self._done | (self._held == online.rollout_steps)):
                 rows = slice(actor * agents, (actor + 1) * agents)
@@ -106,23 +112,26 @@ class OnlineAgent(Agent):
     def _batch(self, steps: int, rows: slice | np.ndarray) -> Batch[np.ndarray]:
         """The latest `steps` of some rows, with their lambda-returns as the targets."""
         times = np.arange(self._written - steps, self._written) % self._online.rollout_steps
-        held = {name: column[:, rows].take(times, axis=0) for name, column in self._rollout.items()}
+        columns = {
+            name: column[:, rows].take(times, axis=0) for name, column in self._rollout.items()
+        }
         returns = lambda_returns(
-            held["reward"],
-            held["discount"],
-            held["next_value"],
-            held["done"],
+            columns["reward"],
+            columns["discount"],
+            columns["next_value"],
+            columns["done"],
             self._online.trace_lambda,
         )
         return Batch(
-            self._inputs(held),
-            held["action"].reshape(-1, *self._task.action_shape),
-            returns.ravel(),
-            alive=held["alive"].ravel() if self._task.agents_leave else None,
+            observation=self._inputs(columns),
+            action=columns["action"].reshape(-1, *self._task.action_shape),
+            reward=returns.ravel(),
+            alive=columns["alive"].ravel() if self._task.agents_leave else None,
         )
 
-    def _inputs(self, held: Mapping[str, np.ndarray]) -> Any:
-        return held["observation"].reshape(-1, *self._task.observation_shape)
+    def _inputs(self, columns: Mapping[str, np.ndarray]) -> Any:
+        """What the network takes as the observations of these [time, row, ...] columns."""
+        return columns["observation"].reshape(-1, *self._task.observation_shape)
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
         done = self._rollout["done"]
@@ -136,7 +145,8 @@ class OnlineAgent(Agent):
         super().set_state(state)
         for name, column in self._rollout.items():
             column[...] = state["rollout"][name]
-        self._written, self._held = state["written"], state["held"]
+        self._written = state["written"]
+        self._held = state["held"]
 
 
 class RecurrentOnlineAgent(OnlineAgent):
@@ -162,11 +172,16 @@ class RecurrentOnlineAgent(OnlineAgent):
         for rows in np.array_split(shuffled, self._online.minibatches):
             yield self._batch(self._online.rollout_steps, rows)
 
-    def _inputs(self, held: Mapping[str, np.ndarray]) -> History[np.ndarray]:
+    def _inputs(self, columns: Mapping[str, np.ndarray]) -> History[np.ndarray]:
+        present = super()._inputs(columns)
         # A hidden state is all zeros only at an episode's start, so clearing it there is harmless.
-        present, starts = super()._inputs(held), np.logical_not(held["hidden_state"].any(axis=2))
+        starts = np.logical_not(columns["hidden_state"].any(axis=2))
         return History(
-            present, held["observation"], starts, held["hidden_state"][0], np.arange(len(present))
+            present=present,
+            tracks=columns["observation"],
+            starts=starts,
+            hidden_state=columns["hidden_state"][0],
+            place=np.arange(len(present)),
         )
 
     def forget_episodes(self, abandoned: np.ndarray) -> None:
