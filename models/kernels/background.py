@@ -15,22 +15,32 @@ from qsweep.models.kernels.matrices import empty, matmul, zeros
 from qsweep.models.operations import BLOCK
 
 MIN_IMAGES = 8
-"""With fewer, the background's own outputs cost more than they save."""
+"""The fewest images that get a background. With fewer, its own outputs cost more than they save."""
 
 
 class Foreground(NamedTuple):
+    """A batch's background, and the patches in which each image differs from it."""
+
     background: np.ndarray
     """One flattened image, as a row."""
     differs: np.ndarray
-    """[image, patch] bool."""
+    """[image, patch] bool: the patch differs from the background's."""
 
 
 def find_foreground(images: np.ndarray, size: int, stride: int) -> Foreground | None:
-    """For uint8 [image, channel, height, width], or None where it does not apply."""
+    """Find the images' background and where they differ, or return None if that does not apply.
+
+    Args:
+        images: The uint8 [image, channel, height, width] batch.
+        size: The side of the first convolution's filters.
+        stride: The stride of that convolution.
+    """
     count, channels, _, width = images.shape
-    if count < MIN_IMAGES or (size, stride, width % BLOCK) != (2 * BLOCK, BLOCK, 0):
+    is_made_of_blocks = size == 2 * BLOCK and stride == BLOCK and width % BLOCK == 0
+    if count < MIN_IMAGES or not is_made_of_blocks:
         return None
     first, middle, last = images[0], images[count // 2], images[-1]
+    # Each pixel takes the value that two of the three images agree on, if any two do.
     background = np.where(first == middle, first, last)
     words = np.ascontiguousarray(images).view(np.uint32).reshape(count, channels, -1)
     differs = _differing(words, background.view(np.uint32).reshape(channels, -1), width // BLOCK)
@@ -39,15 +49,21 @@ def find_foreground(images: np.ndarray, size: int, stride: int) -> Foreground | 
 
 @kernel
 def _differing(words: np.ndarray, background: np.ndarray, columns: int) -> np.ndarray:
+    """Flag the [image, patch] patches that differ from the background.
+
+    Each of the `words` is four pixels, and `columns` of them make a line of an image.
+    """
     rows = words.shape[2] // columns // BLOCK
     differs = np.empty((len(words), (rows - 1) * (columns - 1)), np.bool_)
-    changes, blocks = np.empty(words.shape[2], np.uint32), np.empty((rows, columns), np.uint32)
+    changes = np.empty(words.shape[2], np.uint32)
+    blocks = np.empty((rows, columns), np.uint32)
     for image in range(len(words)):
         changes[:] = 0
         for channel in range(words.shape[1]):
-            pixels, usual = words[image, channel], background[channel]
+            pixels = words[image, channel]
+            background_pixels = background[channel]
             for i in range(len(changes)):
-                changes[i] |= pixels[i] ^ usual[i]
+                changes[i] |= pixels[i] ^ background_pixels[i]
         for y in range(rows):
             for x in range(columns):
                 change = np.uint32(0)
@@ -70,20 +86,25 @@ def convolve_foreground(
     bias: np.ndarray,
     foreground: Foreground,
 ) -> np.ndarray:
-    count, filters = patches.per_image, weight.shape[1]
-    usual = convolve(foreground.background, mean, patches, weight, bias)
-    outputs, found = empty(len(images) * count, filters), empty(count, filters)
+    """The outputs of `convolve`, computed for each image only where it is not background."""
+    count = patches.per_image
+    filters = weight.shape[1]
+    background_outputs = convolve(foreground.background, mean, patches, weight, bias)
+    outputs = empty(len(images) * count, filters)
+    computed = empty(count, filters)
     centred = empty(1, images.shape[1])
     for image in range(len(images)):
         places = np.flatnonzero(foreground.differs[image])
         centre(images[image : image + 1], mean, centred)
-        matmul(centred, patches.starts[places], patches.offsets, weight, bias, found[: len(places)])
+        matmul(
+            centred, patches.starts[places], patches.offsets, weight, bias, computed[: len(places)]
+        )
         image_outputs = outputs[image * count : (image + 1) * count]
-        for i in range(usual.size):
-            image_outputs.flat[i] = usual.flat[i]
+        for i in range(background_outputs.size):
+            image_outputs.flat[i] = background_outputs.flat[i]
         for row, place in enumerate(places):
             for j in range(filters):
-                image_outputs[place, j] = found[row, j]
+                image_outputs[place, j] = computed[row, j]
     return outputs
 
 
@@ -95,26 +116,33 @@ def foreground_gradients(
     gradient: np.ndarray,
     foreground: Foreground,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `parameter_gradients`, with the background's terms summed before they are multiplied."""
-    count, filters = patches.per_image, gradient.shape[1]
-    grad_weight, grad_usual = zeros(len(patches.offsets), filters), zeros(count, filters)
-    centred, grad_found, grad_bias = (
-        empty(1, images.shape[1]),
-        empty(count, filters),
-        zeros(1, filters),
-    )
+    """The gradients of the weight and the bias, given that of the outputs.
+
+    Unlike `parameter_gradients`, it sums the background's terms before they are multiplied.
+    """
+    count = patches.per_image
+    filters = gradient.shape[1]
+    grad_weight = zeros(len(patches.offsets), filters)
+    grad_background = zeros(count, filters)
+    centred = empty(1, images.shape[1])
+    grad_foreground = empty(count, filters)
+    grad_bias = zeros(1, filters)
     for image in range(len(images)):
         places = np.flatnonzero(foreground.differs[image])
         image_gradient = gradient[image * count : (image + 1) * count].copy()
         for row, place in enumerate(places):
             for j in range(filters):
-                grad_found[row, j], image_gradient[place, j] = image_gradient[place, j], 0
-                grad_bias[0, j] += grad_found[row, j]
+                grad_foreground[row, j] = image_gradient[place, j]
+                image_gradient[place, j] = 0
+                grad_bias[0, j] += grad_foreground[row, j]
         for i in range(image_gradient.size):
-            grad_usual.flat[i] += image_gradient.flat[i]
+            grad_background.flat[i] += image_gradient.flat[i]
         if len(places):
             centre(images[image : image + 1], mean, centred)
-            starts, terms = patches.starts[places], grad_found[: len(places)]
+            starts = patches.starts[places]
+            terms = grad_foreground[: len(places)]
             matmul(centred, patches.offsets, starts, terms, grad_weight, grad_weight)
-    usual_weight, usual_bias = parameter_gradients(foreground.background, mean, patches, grad_usual)
-    return grad_weight + usual_weight, grad_bias + usual_bias
+    background_grad_weight, background_grad_bias = parameter_gradients(
+        foreground.background, mean, patches, grad_background
+    )
+    return grad_weight + background_grad_weight, grad_bias + background_grad_bias

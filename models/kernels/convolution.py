@@ -1,8 +1,8 @@
 """Convolution as a matrix product whose left factor is read straight from the images.
 
-Images are flattened to rows. `patches` gives where each patch starts in a group of consecutive
-images, and `within_patch` where each of its values lies from there. A group is small enough to
-stay in the cache once it is converted to float32.
+Images are flattened to rows. `Patches.starts` gives where each patch starts in a group of
+consecutive images, and `Patches.offsets` where each of its values lies from there. A group is small
+enough to stay in the cache once it is converted to float32.
 """
 
 from functools import cache
@@ -18,30 +18,45 @@ GROUP_FLOATS = 16_384
 
 
 class Patches(NamedTuple):
+    """Where the values of a convolution's patches lie in flattened images."""
+
     starts: np.ndarray
     """Where each patch starts, within a group of images."""
     offsets: np.ndarray
     """Where each value of a patch lies from its start."""
     per_image: int
     run: int
-    """This many consecutive `offsets` are neighbours in memory."""
+    """How many consecutive `offsets` are neighbours in memory."""
 
 
 @cache
 def patches_of(shape: tuple[int, int, int], size: int, stride: int, channels_last: bool) -> Patches:
-    """For images of this [channel, height, width] shape, in either order in memory."""
+    """Locate the patches of a convolution with square filters whose side is `size`.
+
+    Args:
+        shape: The images' channels, height and width.
+        size: The side of a filter.
+        stride: The distance between neighbouring patches.
+        channels_last: Whether the images lie in memory as [height, width, channel].
+    """
     channels, height, width = shape
     places = np.arange(channels * height * width).reshape(height, width, channels)
     if not channels_last:
         places = places.reshape(channels, height, width).transpose(1, 2, 0)
     starts = places[: height - size + 1 : stride, : width - size + 1 : stride, 0].ravel()
-    group = np.arange(max(GROUP_FLOATS // places.size, 1)) * places.size
-    offsets, run = places[:size, :size].flatten(), size * channels if channels_last else 1
-    return Patches((group[:, None] + starts).ravel(), offsets, len(starts), run)
+    images_per_group = max(GROUP_FLOATS // places.size, 1)
+    image_starts = np.arange(images_per_group) * places.size
+    return Patches(
+        starts=(image_starts[:, None] + starts).ravel(),
+        offsets=places[:size, :size].flatten(),
+        per_image=len(starts),
+        run=size * channels if channels_last else 1,
+    )
 
 
 @kernel
 def centre(images: np.ndarray, mean: float, result: np.ndarray) -> None:
+    """Write `images - mean`, as float32, into the first rows of `result`."""
     for image in range(len(images)):
         for i in range(images.shape[1]):
             result[image, i] = np.float32(images[image, i]) - np.float32(mean)
@@ -52,11 +67,10 @@ def convolve(
     images: np.ndarray, mean: float, patches: Patches, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
     """The [patch, filter] outputs for `images - mean`. `weight` is [value of a patch, filter]."""
-    count, group = patches.per_image, len(patches.starts) // patches.per_image
-    outputs, centred = (
-        empty(len(images) * count, weight.shape[1]),
-        empty(group, images.shape[1]),
-    )
+    count = patches.per_image
+    group = len(patches.starts) // patches.per_image
+    outputs = empty(len(images) * count, weight.shape[1])
+    centred = empty(group, images.shape[1])
     for first in range(0, len(images), group):
         centre(images[first : first + group], mean, centred)
         group_outputs = outputs[first * count : (first + group) * count]
@@ -69,9 +83,12 @@ def parameter_gradients(
     images: np.ndarray, mean: float, patches: Patches, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradients of the weight and the bias, given that of the outputs."""
-    count, group = patches.per_image, len(patches.starts) // patches.per_image
-    filters, centred = gradient.shape[1], empty(group, images.shape[1])
-    grad_weight, grad_bias = zeros(len(patches.offsets), filters), zeros(1, filters)
+    count = patches.per_image
+    group = len(patches.starts) // patches.per_image
+    filters = gradient.shape[1]
+    centred = empty(group, images.shape[1])
+    grad_weight = zeros(len(patches.offsets), filters)
+    grad_bias = zeros(1, filters)
     for first in range(0, len(images), group):
         centre(images[first : first + group], mean, centred)
         group_gradient = gradient[first * count : (first + group) * count]
@@ -85,24 +102,23 @@ def image_gradients(
     image_size: int, patches: Patches, weight: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
     """The gradient of the images, given that of the outputs."""
-    count, group = patches.per_image, len(patches.starts) // patches.per_image
+    count = patches.per_image
+    group = len(patches.starts) // patches.per_image
     values, filters = weight.shape
-    grad_images, grad_patches = (
-        zeros(len(gradient) // count, image_size),
-        empty(group * count, values),
-    )
-    by_filter, nothing, next_filter = transposed(weight), zeros(1, values), np.int64(1)
+    grad_images = zeros(len(gradient) // count, image_size)
+    grad_patches = empty(group * count, values)
+    by_filter = transposed(weight)
+    no_bias = zeros(1, values)
+    unit_stride = np.int64(1)
     for first in range(0, len(grad_images), group):
-        group_gradient, totals = (
-            gradient[first * count : (first + group) * count],
-            grad_images[first:].ravel(),
-        )
+        group_gradient = gradient[first * count : (first + group) * count]
+        totals = grad_images[first:].ravel()
         matmul(
             group_gradient,
             filters,
-            next_filter,
+            unit_stride,
             by_filter,
-            nothing,
+            no_bias,
             grad_patches[: len(group_gradient)],
         )
         for patch in range(len(group_gradient)):

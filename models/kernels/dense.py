@@ -16,6 +16,7 @@ from qsweep.models.kernels.simd import matrix_at
 
 F32 = np.float32
 FEW_COLUMNS = 5
+"""A layer with fewer outputs than this may compute its weight's gradient as a transpose."""
 FEATURES = -1
 """The `source` of a layer that reads the network's input."""
 
@@ -34,13 +35,17 @@ LAYER = np.dtype(
         ("scale", np.int64),
     ]
 )
+"""The record that describes one dense layer to the kernels."""
 
 
 Network = tuple[np.ndarray, int, int, int, int]
-"""The layers, the width of a row's activations, the numbers of actions and atoms, the value layer.
+"""A network's dense layers, as the kernels take them.
 
-Each `LAYER` record comes after its source, and the last one gives the advantages or Q-values. A
-dueling network's value is the first outputs of its value layer, which in any other is -1.
+It holds the layers, the width of a row's activations, the numbers of actions and of atoms, and the
+index of the value layer. Each `LAYER` record comes after its source, and the last one gives the
+advantages or Q-values. A dueling network's value is the first outputs of its value layer. In any
+other network, that index is -1.
+
 This and the kernels' other tuples are plain, as numba takes a microsecond to pass a named one.
 """
 
@@ -51,7 +56,8 @@ def forward(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The [row, action * atom] outputs, and the activations that `backward` needs."""
     layers, width, actions, atoms, value_layer = network
-    rows, one = len(features), np.int64(1)
+    rows = len(features)
+    one = np.int64(1)
     activations = empty(rows, width)
     output = features
     for layer in layers:
@@ -88,14 +94,26 @@ def backward(
     gradient: np.ndarray,
     needs_features: bool | np.bool_,
 ) -> np.ndarray:
-    """Add the parameters' gradient to `gradient`. Return the features' own, if it is needed."""
+    """Add the parameters' gradient to `gradient`, and return the gradient of the features.
+
+    Args:
+        network: The layers.
+        parameters: The flat parameters that `forward` was given.
+        features: The input that `forward` was given.
+        activations: The activations that `forward` returned.
+        grad_outputs: The gradient of the outputs.
+        gradient: The flat gradient, which is laid out like the parameters.
+        needs_features: Whether the features' gradient is needed. If not, the result has no rows.
+    """
     layers, width, actions, atoms, value_layer = network
-    rows, one = len(features), np.int64(1)
+    rows = len(features)
+    one = np.int64(1)
     grad_activations = zeros(rows, width)
     grad_features = zeros(rows if needs_features else 0, features.shape[1])
     last = len(layers) - 1
     if value_layer >= 0:
-        value, advantage = layers[value_layer], layers[last]
+        value = layers[value_layer]
+        advantage = layers[last]
         _dueling_backward(
             grad_outputs,
             matrix_at(grad_activations, rows * value.output, rows, value.outputs),
@@ -117,7 +135,8 @@ def backward(
             scales = matrix_at(activations, rows * layer.scale, rows, one)
             layer_norm_backward(normalised, scales, grad_output)
 
-        inputs, grad_inputs = features, grad_features
+        inputs = features
+        grad_inputs = grad_features
         if layer.source != FEATURES:
             offset = rows * layers[layer.source].output
             inputs = matrix_at(activations, offset, rows, layer.inputs)
@@ -141,7 +160,10 @@ def backward(
 
 @kernel
 def _dueling(value: np.ndarray, advantage: np.ndarray, actions: int, atoms: int) -> np.ndarray:
-    """The advantages are the last columns of their layer, which may also hold the value."""
+    """Combine the value and the advantages, as `heads.dueling` does.
+
+    The advantages are the last columns of their layer, which may also hold the value.
+    """
     outputs = np.empty((len(value), actions * atoms), F32)
     first = advantage.shape[1] - actions * atoms
     for row in range(len(value)):
@@ -164,13 +186,15 @@ def _dueling_backward(
     actions: int,
     atoms: int,
 ) -> None:
+    """Write the gradients of `_dueling`'s value and advantages, given that of its outputs."""
     first = grad_advantage.shape[1] - actions * atoms
     for row in range(len(grad_outputs)):
         for atom in range(atoms):
             total = grad_outputs[row, atom]
             for action in range(1, actions):
                 total += grad_outputs[row, action * atoms + atom]
-            grad_value[row, atom], shift = total, -total / F32(actions)
+            grad_value[row, atom] = total
+            shift = -total / F32(actions)
             for action in range(actions):
                 column = action * atoms + atom
                 grad_advantage[row, first + column] = grad_outputs[row, column] + shift
@@ -190,13 +214,16 @@ def add_noise(
     `other` is the gradient of that, and is added to the gradients of both in `flat`.
     """
     for layer in layers:
-        input_noise, output_noise = noise[: layer.inputs], noise[layer.inputs :]
+        input_noise = noise[: layer.inputs]
+        output_noise = noise[layer.inputs :]
         # The bias is one more row of weights, whose input has no noise.
         for row in range(layer.inputs + 1):
             is_bias = row == layer.inputs
             offset = layer.bias if is_bias else layer.weight + row * layer.outputs
             factor = F32(1) if is_bias else input_noise[row]
-            mean, sigma, noisy = flat[offset:], flat[offset + layer.to_sigma :], other[offset:]
+            mean = flat[offset:]
+            sigma = flat[offset + layer.to_sigma :]
+            noisy = other[offset:]
             if is_gradient:
                 for j in range(layer.outputs):
                     mean[j] += noisy[j]

@@ -14,20 +14,28 @@ from qsweep.models.scaling import Scaling
 
 
 class DenseNetwork:
-    """Acts exactly as a `KernelDQN` does, without torch, whose import takes longer than scoring."""
+    """A network of dense layers alone, which acts exactly as a `KernelDQN` does.
+
+    It needs no torch, whose import takes longer than scoring.
+    """
 
     def __init__(self, architecture: Architecture, weights: Mapping[str, np.ndarray]) -> None:
-        self.architecture, self.scaling = architecture, Scaling(architecture)
+        self.architecture = architecture
+        self.scaling = Scaling(architecture)
         for name, array in self.scaling.arrays().items():
             array[...] = weights[name]
         parts = {name: weights[name].T.ravel() for name, _ in _shapes(architecture)}
-        offsets = dict(zip(parts, np.cumsum([0, *map(len, parts.values())]).tolist(), strict=False))
+        starts = np.cumsum([0, *map(len, parts.values())]).tolist()
+        offsets = dict(zip(parts, starts, strict=False))
         self._network = describe(architecture, offsets.__getitem__)
         self._parameters = np.concatenate(list(parts.values()), dtype=np.float32)
 
     @staticmethod
     def can_hold(architecture: Architecture, shapes: Mapping[str, tuple[int, ...]]) -> bool:
-        """Any further layer or noise has weights of its own, and so fails the comparison."""
+        """Whether weights of these shapes make up a plain network of this architecture.
+
+        Any further layer or noise has weights of its own, and so fails the comparison.
+        """
         if not architecture.is_plain:
             return False
         scales = {name: array.shape for name, array in Scaling(architecture).arrays().items()}
@@ -46,6 +54,7 @@ class DenseNetwork:
 
 
 def _shapes(architecture: Architecture) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The name and the shape of each dense layer's weight and bias."""
     for stack, widths in architecture.widths.items():
         for index, (inputs, outputs) in enumerate(pairwise(widths)):
             yield f"{stack}.{index}.weight", (outputs, inputs)
@@ -53,28 +62,51 @@ def _shapes(architecture: Architecture) -> Iterator[tuple[str, tuple[int, ...]]]
 
 
 def describe(architecture: Architecture, offset_of: Callable[[str], int]) -> dense.Network:
-    """`offset_of` says where the parameter of a name lies among the flat ones."""
-    config, stacks = architecture.config, architecture.widths
+    """Describe the architecture's dense layers to the kernels.
+
+    Args:
+        architecture: The shape of the network.
+        offset_of: Gives the offset, among the flat parameters, of the parameter with that name.
+    """
+    config = architecture.config
+    stacks = architecture.widths
     has_streams = "value" in stacks
     records: list[tuple[Any, ...]] = []
     width = 0
 
     def reserve(floats: int) -> int:
+        """Reserve whole cache lines in a row's activations, and return where they start."""
         nonlocal width
-        start, width = width, width - (-floats // CACHE_LINE_FLOATS) * CACHE_LINE_FLOATS
+        start = width
+        cache_lines = -(-floats // CACHE_LINE_FLOATS)
+        width += cache_lines * CACHE_LINE_FLOATS
         return start
 
     def add(stack: str, source: int) -> int:
         """Describe a stack that reads the layer `source`, and return its last layer."""
         for index, (inputs, outputs) in enumerate(pairwise(stacks[stack])):
             name = f"{stack}.{index}"
-            weight, bias = offset_of(f"{name}.weight"), offset_of(f"{name}.bias")
+            weight = offset_of(f"{name}.weight")
+            bias = offset_of(f"{name}.bias")
             to_sigma = offset_of(f"{name}.weight_sigma") - weight if config.noisy else 0
-            relu = index < len(stacks[stack]) - 2 or (has_streams and stack == "dense")
+            is_last = index == len(stacks[stack]) - 2
+            relu = not is_last or (has_streams and stack == "dense")
             layer_norm = relu and config.layer_norm
-            shape = (inputs, outputs, source, relu, layer_norm)
-            activations = (reserve(outputs), reserve(outputs * layer_norm), reserve(layer_norm))
-            records.append((*shape, weight, bias, to_sigma, *activations))
+            record = {
+                "inputs": inputs,
+                "outputs": outputs,
+                "source": source,
+                "relu": relu,
+                "layer_norm": layer_norm,
+                "weight": weight,
+                "bias": bias,
+                "to_sigma": to_sigma,
+                "output": reserve(outputs),
+                "normalised": reserve(outputs if layer_norm else 0),
+                "scale": reserve(1 if layer_norm else 0),
+            }
+            # NumPy takes the values in this order, which is that of `dense.LAYER`.
+            records.append(tuple(record.values()))
             source = len(records) - 1
         return source
 

@@ -23,11 +23,15 @@ from qsweep.models.learner import Learner
 from qsweep.models.objectives import Partial, losses
 
 F32 = np.float32
-_NO_FLOATS, _NO_MATRIX = np.zeros(0, F32), np.zeros((0, 0), F32)
-_NO_FLAGS, _NO_MASK = np.zeros(0, bool), np.zeros((0, 0), bool)
+# These empty arrays stand for None, so that numba compiles each kernel only once.
+_NO_FLOATS = np.zeros(0, F32)
+_NO_MATRIX = np.zeros((0, 0), F32)
+_NO_FLAGS = np.zeros(0, bool)
+_NO_MASK = np.zeros((0, 0), bool)
 
 Rule = tuple[bool, bool, np.ndarray]
-"""Whether the loss is Huber's, whether it is Double, and the branches' edges."""
+"""The options of a fused objective: whether the loss is Huber's, whether the backup is Double
+Q-learning's, and the branches' edges."""
 Steps = tuple[np.ndarray, ...]
 """The action, reward, discount, next mask, alive flags, weights, noise, and errors to fill in."""
 Penalty = tuple[np.ndarray, np.float32] | None
@@ -35,9 +39,13 @@ Penalty = tuple[np.ndarray, np.float32] | None
 
 
 def objectives_with_kernels() -> Iterator[tuple[Partial, tuple[bool, bool]]]:
-    """Each with the start of its `Rule`. Any other function or option takes autograd."""
+    """Yield each objective that has a kernel, with the first two items of its `Rule`.
+
+    Any other function or option takes autograd.
+    """
     for loss, double in product((losses.huber, losses.squared), (False, True)):
-        backup, is_huber = Partial(losses.greedy_backup, double=double), loss is losses.huber
+        backup = Partial(losses.greedy_backup, double=double)
+        is_huber = loss is losses.huber
         yield Partial(losses.td, backup=backup, loss=loss), (is_huber, double)
         yield Partial(losses.team_td, backup=backup, loss=loss), (is_huber, double)
         yield Partial(losses.c51, backup=backup), (False, double)
@@ -45,13 +53,20 @@ def objectives_with_kernels() -> Iterator[tuple[Partial, tuple[bool, bool]]]:
 
 
 def kernel_for(network: DQN, objective: Partial, is_penalised: bool = False) -> Rule | None:
-    """The conservative penalty has a kernel only where the outputs are the Q-values."""
+    """The `Rule` with which a kernel computes this objective, or None if it needs autograd.
+
+    Args:
+        network: The online network, all of which the kernels must be able to compute.
+        objective: The built-in objective, which must be one of `objectives_with_kernels`.
+        is_penalised: Whether updates add the conservative penalty. That has a kernel only with
+            `losses.td`, where the outputs are the Q-values.
+    """
     if is_penalised and objective.function is not losses.td:
         return None
     if isinstance(network, KernelDQN) and network.kernels.is_whole:
-        for listed, flags in objectives_with_kernels():
+        for listed, (is_huber, double) in objectives_with_kernels():
             if listed == objective:
-                return *flags, network.architecture.task.edges
+                return is_huber, double, network.architecture.task.edges
     return None
 
 
@@ -67,15 +82,19 @@ class FusedLearner(Learner):
         super().__init__(*arguments)
         rule = kernel_for(self.online, self._built_in)
         assert rule
-        self._kernels, self._is_double = self.online.kernels, rule[1]
+        self._kernels = self.online.kernels
+        self._is_double = rule[1]
         target = self.target.kernels.flat_params
         # Given None, numba leaves out C51's kernels, which are a sixth of all that it compiles.
         support = self._kernels.support if len(self._kernels.support) else None
         self._constants = (self._kernels.network, target, self.optimizer.state, rule, support)
 
     def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
-        kernels, bootstraps = self._kernels, batch.next_observation is not None
+        kernels = self._kernels
+        bootstraps = batch.next_observation is not None
         errors = np.empty(len(batch.action) // self.rows_per_loss, F32)
+        # An update runs the target and the online network, and Double Q-learning runs one more.
+        passes_per_update = 3 if self._is_double else 2
         steps = (
             batch.action.reshape(len(batch.action), -1),
             batch.reward,
@@ -83,12 +102,13 @@ class FusedLearner(Learner):
             _NO_MASK if batch.next_mask is None else batch.next_mask,
             _NO_FLAGS if batch.alive is None else batch.alive,
             _NO_FLOATS if batch.weight is None else batch.weight,
-            kernels.draw_noise(passes=count * (2 + self._is_double)),
+            kernels.draw_noise(passes=count * passes_per_update),
             errors,
         )
         penalty = None
         if self.conservative_weight:
-            penalty = _NO_MASK if batch.mask is None else batch.mask, F32(self.conservative_weight)
+            mask = _NO_MASK if batch.mask is None else batch.mask
+            penalty = (mask, F32(self.conservative_weight))
         if kernels.convolutions:
             return (batch, steps, penalty, count), errors
         features = kernels.dense_features(batch.observation)
@@ -102,8 +122,19 @@ class FusedLearner(Learner):
             for update in range(first, stop):
                 self._update_with_torso(update, learning_rate, *minibatches)
             return
-        arguments: Any = *minibatches, first, stop, self.updates, learning_rate
-        self.loss_sum += _update(*self._constants, *arguments)
+        features, next_features, steps, penalty, count = minibatches
+        self.loss_sum += _update(
+            *self._constants,
+            features,
+            next_features,
+            steps,
+            penalty,
+            count,
+            first,
+            stop,
+            self.updates,
+            learning_rate,
+        )
         self.updates += stop - first
 
     def _update_with_torso(
@@ -115,9 +146,13 @@ class FusedLearner(Learner):
         penalty: Penalty,
         count: int,
     ) -> None:
-        convolutions, size = self._kernels.convolutions, len(batch.action) // count
+        """Make one of the `count` updates, whose index is `update`, through the convolutions."""
+        convolutions = self._kernels.convolutions
+        size = len(batch.action) // count
         assert convolutions
-        rows, for_target, for_online = slice(update * size, (update + 1) * size), *[_NO_MATRIX] * 2
+        rows = slice(update * size, (update + 1) * size)
+        for_target = _NO_MATRIX
+        for_online = _NO_MATRIX
         if batch.next_observation is not None:
             for_target = self.target.kernels.dense_features(batch.next_observation[rows])
             if self._is_double:
@@ -128,7 +163,8 @@ class FusedLearner(Learner):
             *self._constants, inputs, steps, penalty, update, count, np.True_
         )
         convolutions.backward(activations, grad_features, self.optimizer.gradient.numpy())
-        self.loss_sum, self.updates = self.loss_sum + loss, self.updates + 1
+        self.loss_sum += loss
+        self.updates += 1
         self.optimizer.step(learning_rate, self.updates)
 
 
@@ -150,12 +186,24 @@ def _update(
     learning_rate: float,
 ) -> float:
     """Make the updates from `first` to `stop`, of `count` in all, and sum their losses."""
-    size, loss_sum, no = len(features) // count, 0.0, np.bool_(False)
+    size = len(features) // count
+    loss_sum = 0.0
+    needs_features = np.bool_(False)
     for update in range(first, stop):
         rows = slice(update * size, (update + 1) * size)
         inputs = (features[rows], next_features[rows], next_features[rows])
         loss, _ = _add_gradient(
-            network, target, optimizer, rule, support, inputs, steps, penalty, update, count, no
+            network,
+            target,
+            optimizer,
+            rule,
+            support,
+            inputs,
+            steps,
+            penalty,
+            update,
+            count,
+            needs_features,
         )
         optimizer_step(optimizer, learning_rate, updates_before + update - first + 1)
         loss_sum += loss
@@ -181,12 +229,17 @@ def _add_gradient(
     `inputs` holds that share's features, then the next ones of the target and of the online
     network. Returns the loss and, if it is needed, the gradient of the features.
     """
-    layers, (online, gradient) = network[0], optimizer[:2]
+    layers = network[0]
+    online, gradient = optimizer[:2]
     is_huber, double, edges = rule
     features, for_target, for_online = inputs
     action, reward, discount, next_mask, alive, weight, noise, errors = steps
-    rows, weights, terms = len(action) // count, len(weight) // count, len(errors) // count
-    share, future = slice(update * rows, (update + 1) * rows), features[:0]
+    rows = len(action) // count
+    weight_count = len(weight) // count
+    error_count = len(errors) // count
+    share = slice(update * rows, (update + 1) * rows)
+    future = features[:0]
+    # Each forward pass has a row of noise, and Double Q-learning makes a third pass.
     own_noise = noise[update * (2 + double) : (update + 1) * (2 + double)]
     if len(for_target):
         outputs, _ = forward(network, _noisy(layers, target, own_noise[:1]), for_target)
@@ -198,9 +251,9 @@ def _add_gradient(
 
     parameters = _noisy(layers, online, own_noise[-1:])
     outputs, activations = forward(network, parameters, features)
-    own_weight = weight[update * weights : (update + 1) * weights]
+    own_weight = weight[update * weight_count : (update + 1) * weight_count]
     own_steps = (action[share], reward[share], discount[share], alive[share], own_weight)
-    own_errors = errors[update * terms : (update + 1) * terms]
+    own_errors = errors[update * error_count : (update + 1) * error_count]
     grad_outputs = np.zeros(outputs.shape, F32)
     if support is not None:
         loss = c51(outputs, future, own_steps, support, own_errors, grad_outputs)

@@ -1,7 +1,7 @@
 """The losses of the fused objectives, with their gradients in the network's outputs.
 
-Each fills `errors` and `grad_outputs`, and returns the mean loss. Their tests hold them to autograd
-on `models/objectives`. Actions are [row, branch]. Elsewhere than for C51's support, an empty
+Each fills `errors` and `grad_outputs`, and returns the mean loss. Their tests compare them with
+autograd on `models/objectives`. Actions are [row, branch]. Except for C51's support, an empty
 array stands for None, here and in the fused learner, because numba would compile one more copy of a
 kernel for each combination of Nones.
 """
@@ -20,7 +20,8 @@ def distributions(outputs: np.ndarray, support: np.ndarray | None) -> tuple[np.n
     """The [row, action * atom] distributions, and [row, action] Q-values. C51 has a `support`."""
     if support is None:
         return outputs, outputs
-    (rows, width), atoms = outputs.shape, len(support)
+    rows, width = outputs.shape
+    atoms = len(support)
     probabilities = softmax(matrix_at(outputs, 0, outputs.size // atoms, atoms))
     terms = np.empty(probabilities.shape, F32)
     for row in range(len(terms)):
@@ -35,13 +36,16 @@ def take_greedy(
     values: np.ndarray, q_values: np.ndarray, mask: np.ndarray, edges: np.ndarray
 ) -> np.ndarray:
     """The [row, atom] values of the allowed action that `q_values` ranks first."""
-    (rows, actions), branches = q_values.shape, len(edges) - 1
-    atoms, lowest = values.shape[1] // actions, F32(-np.inf)
+    rows, actions = q_values.shape
+    branches = len(edges) - 1
+    atoms = values.shape[1] // actions
+    lowest = F32(-np.inf)
     taken = np.zeros((rows, atoms), F32)
     for branch in range(branches):
         first, stop = edges[branch], edges[branch + 1]
         for row in range(rows):
-            best, highest = first, lowest
+            best = first
+            highest = lowest
             for action in range(first, stop):
                 value = q_values[row, action] if len(mask) == 0 or mask[row, action] else lowest
                 best = action if value > highest else best
@@ -63,11 +67,27 @@ def td(
     errors: np.ndarray,
     grad_outputs: np.ndarray,
 ) -> float:
-    """Also `regression`, if there is no `future`, and VDN, if several rows share each error."""
+    """The kernel of `losses.td`.
+
+    It is also `regression`, if `future` is empty, and VDN, if several rows share each error.
+
+    Args:
+        q_values: The online network's [row, action] Q-values.
+        future: The [row, 1] next values.
+        steps: The actions, rewards, discounts, alive flags and importance weights.
+        is_huber: Whether the loss is Huber's, and not the squared error.
+        errors: Receives the TD errors.
+        grad_outputs: Zeros, which receive the gradient of the mean loss.
+    """
     action, reward, discount, alive, weight = steps
-    team, branches, total = len(action) // len(errors), action.shape[1], np.float64(0)
+    team = len(action) // len(errors)
+    branches = action.shape[1]
+    total = np.float64(0)
     for index in range(len(errors)):
-        value, team_reward, team_future, team_discount = F32(0), F32(0), F32(0), F32(0)
+        value = F32(0)
+        team_reward = F32(0)
+        team_future = F32(0)
+        team_discount = F32(0)
         for row in range(index * team, (index + 1) * team):
             share = F32(len(alive) == 0 or alive[row]) / F32(branches)
             for branch in range(branches):
@@ -83,7 +103,8 @@ def td(
         total += slope * (error - slope / F32(2)) if is_huber else error * error
         if len(weight):
             slope *= weight[index * len(weight) // len(errors)]
-        errors[index], slope = error, slope / F32(len(errors))
+        errors[index] = error
+        slope = slope / F32(len(errors))
         for row in range(index * team, (index + 1) * team):
             share = F32(len(alive) == 0 or alive[row]) / F32(branches)
             for branch in range(branches):
@@ -100,11 +121,16 @@ def conservative_penalty(
     weight: np.float32,
     grad_outputs: np.ndarray,
 ) -> float:
-    """It adds to the `grad_outputs` of another loss."""
-    (rows, branches), total = action.shape, 0.0
+    """The kernel of `losses.conservative_penalty`, times `weight`.
+
+    It adds its gradient to the `grad_outputs` of another loss.
+    """
+    rows, branches = action.shape
+    total = 0.0
     scale = weight / F32(action.size)
     for branch in range(branches):
-        first, size = edges[branch], edges[branch + 1] - edges[branch]
+        first = edges[branch]
+        size = edges[branch + 1] - edges[branch]
         logits = np.empty((rows, size), F32)
         for row in range(rows):
             for i in range(size):
@@ -129,10 +155,17 @@ def c51(
     errors: np.ndarray,
     grad_outputs: np.ndarray,
 ) -> float:
+    """The kernel of `losses.c51`, with arguments as in `td`.
+
+    `outputs` holds [row, action * atom] logits, and `future` the [row, atom] next probabilities.
+    Each row's error is its loss.
+    """
     action, reward, discount, alive, weight = steps
     rows, atoms = future.shape
-    logits, wanted = np.empty((rows, atoms), F32), np.zeros((rows, atoms), F32)
-    last, positions = F32(atoms - 1), np.empty(atoms, F32)
+    logits = np.empty((rows, atoms), F32)
+    projected = np.zeros((rows, atoms), F32)
+    last = F32(atoms - 1)
+    positions = np.empty(atoms, F32)
     per_value = last / (support[atoms - 1] - support[0])
     for row in range(rows):
         for atom in range(atoms):
@@ -143,17 +176,18 @@ def c51(
         for atom in range(atoms):
             below = min(int(positions[atom]), atoms - 2)
             upper_share = future[row, atom] * (positions[atom] - F32(below))
-            wanted[row, below] += future[row, atom] - upper_share
-            wanted[row, below + 1] += upper_share
-    logs, total = log_softmax(logits), 0.0
-    probabilities = exp(logs)
+            projected[row, below] += future[row, atom] - upper_share
+            projected[row, below + 1] += upper_share
+    log_probs = log_softmax(logits)
+    total = 0.0
+    probs = exp(log_probs)
     for row in range(rows):
         scale = F32(len(alive) == 0 or alive[row])
-        errors[row] = -row_dot(wanted, logs, row) * scale
+        errors[row] = -row_dot(projected, log_probs, row) * scale
         total += errors[row]
         if len(weight):
             scale *= weight[row * len(weight) // rows]
         grad_logits = grad_outputs[row, action[row, 0] * atoms :]
         for atom in range(atoms):
-            grad_logits[atom] = (probabilities[row, atom] - wanted[row, atom]) * (scale / F32(rows))
+            grad_logits[atom] = (probs[row, atom] - projected[row, atom]) * (scale / F32(rows))
     return total / rows

@@ -9,7 +9,8 @@ from qsweep.models.kernels.rowwise import exp
 F32 = np.float32
 
 Saved = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""By [time * track]: the state before, what it adds to the gates, both gates, the candidate."""
+"""What `backward` needs from a forward pass, each with [time * track] rows: the state before the
+step, what that adds to the gates, the reset and update gates, and the candidate."""
 
 
 @kernel
@@ -20,10 +21,18 @@ def forward(
     weight: np.ndarray,
     bias: np.ndarray,
 ) -> tuple[np.ndarray, Saved]:
-    """The [time * track, unit] hidden states. `weight` is [unit, 3 * unit]."""
-    rows, (tracks, width) = len(terms), hidden_state.shape
-    after, before, recalled = empty(rows, width), zeros(rows, width), empty(rows, 3 * width)
-    gates, candidates = empty(rows, 2 * width), empty(rows, width)
+    """The [time * track, unit] hidden states, and what `backward` needs.
+
+    The arguments are those of `Operations.gru`, with time and track as one axis, and with a
+    [unit, 3 * unit] `weight`.
+    """
+    rows = len(terms)
+    tracks, width = hidden_state.shape
+    after = empty(rows, width)
+    before = zeros(rows, width)
+    recalled = empty(rows, 3 * width)
+    gates = empty(rows, 2 * width)
+    candidates = empty(rows, width)
     for first in range(0, rows, tracks):
         now = slice(first, first + tracks)
         for track in range(tracks):
@@ -37,7 +46,8 @@ def forward(
                 gates[row, j] = -(terms[row, j] + recalled[row, j])
         _logistic_of_negative(gates[now])
         for row in range(first, first + tracks):
-            term, recall = terms[row, 2 * width :], recalled[row, 2 * width :]
+            term = terms[row, 2 * width :]
+            recall = recalled[row, 2 * width :]
             for j in range(width):
                 candidates[row, j] = F32(-2) * (term[j] + gates[row, j] * recall[j])
         _logistic_of_negative(candidates[now])
@@ -52,6 +62,7 @@ def forward(
 
 @kernel
 def _logistic_of_negative(matrix: np.ndarray) -> None:
+    """Replace each value x by sigmoid(-x)."""
     powers = exp(matrix)
     for i in range(matrix.size):
         matrix.flat[i] = F32(1) / (F32(1) + powers.flat[i])
@@ -63,20 +74,25 @@ def backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The gradients of the terms, the first hidden state, the weight and the bias."""
     before, recalled, gates, candidates = saved
-    (rows, width), one = before.shape, np.int64(1)
-    grad_terms, grad_recalled = empty(rows, 3 * width), empty(rows, 3 * width)
-    carried, by_gate = zeros(tracks, width), transposed(weight)
+    rows, width = before.shape
+    one = np.int64(1)
+    grad_terms = empty(rows, 3 * width)
+    grad_recalled = empty(rows, 3 * width)
+    carried = zeros(tracks, width)
+    by_gate = transposed(weight)
     for first in range(rows - tracks, -1, -tracks):
         for track in range(tracks):
             row = first + track
-            reset, update, recall = gates[row], gates[row, width:], recalled[row, 2 * width :]
-            grad_reset, grad_update = grad_terms[row], grad_terms[row, width:]
-            grad_candidate, grad_recall = (
-                grad_terms[row, 2 * width :],
-                grad_recalled[row, 2 * width :],
-            )
+            reset = gates[row]
+            update = gates[row, width:]
+            recall = recalled[row, 2 * width :]
+            grad_reset = grad_terms[row]
+            grad_update = grad_terms[row, width:]
+            grad_candidate = grad_terms[row, 2 * width :]
+            grad_recall = grad_recalled[row, 2 * width :]
             for j in range(width):
-                slope, candidate = grad_after[row, j] + carried[track, j], candidates[row, j]
+                slope = grad_after[row, j] + carried[track, j]
+                candidate = candidates[row, j]
                 carried[track, j] = slope * update[j]
                 grad_candidate[j] = slope * (F32(1) - update[j]) * (F32(1) - candidate * candidate)
             for j in range(width):

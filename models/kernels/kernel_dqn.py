@@ -34,8 +34,10 @@ class KernelDQN(DQN):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture, PORTABLE)
-        layers = [param for name, param in self.named_parameters() if not name.startswith("prior.")]
-        self.use_flat_params(flatten(layers))
+        parameters = [
+            param for name, param in self.named_parameters() if not name.startswith("prior.")
+        ]
+        self.use_flat_params(flatten(parameters))
 
     def _alike(self, architecture: Architecture) -> DQN:
         return KernelDQN(architecture)
@@ -56,7 +58,10 @@ class KernelDQN(DQN):
 
     @contextmanager
     def learning(self) -> Iterator[None]:
-        """Without a torso, autograd stops at the outputs, since its calls into Python are slow."""
+        """The context of one update, at whose end kernels finish the backward pass.
+
+        Without a torso, autograd stops at the outputs, since its calls into Python are slow.
+        """
         kernels = self.kernels
         leaves = kernels.leaves = []
         try:
@@ -65,7 +70,7 @@ class KernelDQN(DQN):
             kernels.leaves = None
         for outputs, saved in leaves:
             if outputs.grad is not None:
-                kernels.dense_backward(saved, outputs.grad, False)
+                kernels.dense_backward(saved, outputs.grad, needs_features=False)
 
     def forward(self, observations: Inputs) -> Tensor:
         if (
@@ -73,29 +78,35 @@ class KernelDQN(DQN):
             and isinstance(observations, Tensor)
             and observations.dtype == torch.float32
             and observations.ndim == 2
-            and (outputs := self.kernels.dense_outputs(observations)) is not None
         ):
-            return outputs  # Each view that this skips would cost more than the layers themselves.
+            outputs = self.kernels.dense_outputs(observations)
+            if outputs is not None:
+                # Each view that this skips would cost more than the layers themselves.
+                return outputs
         return super().forward(observations)
 
     def _dense_outputs(self, features: Tensor) -> Tensor:
-        if (outputs := self.kernels.dense_outputs(features)) is None:
+        outputs = self.kernels.dense_outputs(features)
+        if outputs is None:
             return super()._dense_outputs(features)
         return outputs.view(len(outputs), self.architecture.task.actions, -1)
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         kernels = self.kernels
-        return (
-            kernels.q_values(observations) if kernels.is_whole else super().q_values(observations)
-        )
+        if kernels.is_whole:
+            return kernels.q_values(observations)
+        return super().q_values(observations)
 
 
 class Kernels:
     """The kernels' view of a network whose parameters lie in `flat_params`."""
 
     def __init__(self, module: DQN, flat_params: Tensor) -> None:
-        architecture, task = module.architecture, module.architecture.task
-        self._flat, self._noise, self._task = flat_params, module.noise, task
+        architecture = module.architecture
+        task = module.architecture.task
+        self._flat = flat_params
+        self._noise = module.noise
+        self._task = task
         self.network = describe(
             architecture, lambda name: int(module.get_parameter(name).storage_offset())
         )
@@ -109,14 +120,15 @@ class Kernels:
         self.is_whole = has_known_torso and has_known_head and architecture.is_dense
         """Whether kernels alone lead from observations to Q-values."""
         self.support = getattr(module.head, "support", torch.zeros(0)).numpy()
+        """C51's atoms, or an empty array for any other head."""
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if architecture.config.noisy else 0
         self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
         self.is_plain = architecture.is_plain
         self._anchor = next(module.dense_layers[-1].parameters())
-        """Any one parameter tells whether the dense layers need a gradient."""
+        """One parameter, which tells whether the dense layers need a gradient."""
         self.leaves: list[tuple[Tensor, Saved]] | None = None
-        """During an update, the outputs whose gradients have yet to pass the dense layers."""
+        """The outputs whose gradients have yet to pass the dense layers. None between updates."""
 
     def dense_outputs(self, features: Tensor) -> Tensor | None:
         """The [row, action * atom] outputs, or None if autograd must see each layer."""
@@ -131,7 +143,9 @@ class Kernels:
         return outputs.clone()  # An objective may write into it, which a leaf forbids.
 
     def dense_forward(self, features: Tensor) -> tuple[Tensor, Saved]:
-        (parameters, noise), inputs = self.draw_parameters(), as_matrix(features)
+        """The dense layers' outputs, and what `dense_backward` needs."""
+        parameters, noise = self.draw_parameters()
+        inputs = as_matrix(features)
         outputs, activations = dense.forward(self.network, parameters, inputs)
         return torch.from_numpy(outputs), (parameters, noise, inputs, activations)
 
@@ -140,8 +154,10 @@ class Kernels:
     ) -> np.ndarray:
         """Add the layers' gradients to the flat one, of which their parameters' are views."""
         assert self._flat.grad is not None
-        (parameters, noise, inputs, activations), total = saved, self._flat.grad.numpy()
-        gradient, slopes = total if noise is None else np.zeros_like(total), as_matrix(grad_outputs)
+        parameters, noise, inputs, activations = saved
+        total = self._flat.grad.numpy()
+        gradient = total if noise is None else np.zeros_like(total)
+        slopes = as_matrix(grad_outputs)
         grad_features = dense.backward(
             self.network, parameters, inputs, activations, slopes, gradient, needs_features
         )
@@ -150,12 +166,13 @@ class Kernels:
         return grad_features
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
+        """The [row, action] Q-values, for a network that `is_whole`."""
         parameters = self.draw_parameters()[0] if self._noise_size else self.flat_params
         outputs, _ = dense.forward(self.network, parameters, self.dense_features(observations))
         return distributions(outputs, self.support)[1] if len(self.support) else outputs
 
     def dense_features(self, observations: np.ndarray) -> np.ndarray:
-        """What `DQN.features` gives."""
+        """The input of the dense layers, as `DQN.features` gives it."""
         if self._is_encoded:
             return observations
         if self.convolutions:
@@ -180,6 +197,8 @@ class Kernels:
 
 
 class _DenseLayers(torch.autograd.Function):
+    """All the dense layers as one autograd function, for features that need a gradient."""
+
     @staticmethod
     def forward(ctx: Any, features: Tensor, kernels: Kernels) -> Tensor:
         ctx.kernels = kernels
@@ -190,4 +209,6 @@ class _DenseLayers(torch.autograd.Function):
     def backward(ctx: Any, grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
         needs_features = ctx.needs_input_grad[0]
         grad_features = ctx.kernels.dense_backward(ctx.saved, grad_outputs, needs_features)
-        return torch.from_numpy(grad_features) if needs_features else None, None
+        if not needs_features:
+            return None, None
+        return torch.from_numpy(grad_features), None

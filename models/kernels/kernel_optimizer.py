@@ -14,8 +14,10 @@ from qsweep.models.optimizer import BETA_1, BETA_2, Optimizer
 
 F32 = np.float32
 TINY = F32(1e-30)
-"""Smaller moments become 0. Left to decay, they would be denormal numbers, which are slow."""
-SGD, ADAM, RMSPROP = range(3)
+"""The size below which a moment becomes 0. Left to decay, it would be a slow denormal number."""
+SGD = 0
+ADAM = 1
+RMSPROP = 2
 KINDS = {"sgd": SGD, "adam": ADAM, "adamw": ADAM, "rmsprop": RMSPROP}
 
 Settings = tuple[int, float, float, float, float, float]
@@ -25,6 +27,8 @@ OptimizerState = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarra
 
 
 class KernelOptimizer(Optimizer):
+    """An `Optimizer` whose step is one kernel, which the fused learner's kernels also call."""
+
     def __init__(self, parameters: Mapping[str, nn.Parameter], config: AgentConfig) -> None:
         super().__init__(parameters, config)
         kind = KINDS[config.optimizer]
@@ -51,13 +55,15 @@ class KernelOptimizer(Optimizer):
 
 @kernel
 def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> None:
-    weights, gradient, mean, square, measured, settings = state
-    (kind, epsilon, max_norm, decay, beta_1, beta_2), clipping = settings, F32(1)
-    if max_norm or math.isnan(measured[0]):
+    """Apply the gradient and clear it, as `Optimizer.step` does. `number` counts from 1."""
+    weights, gradient, mean, square, measured_norm, settings = state
+    kind, epsilon, max_norm, decay, beta_1, beta_2 = settings
+    clipping = F32(1)
+    if max_norm or math.isnan(measured_norm[0]):
         as_row = gradient.reshape(1, -1)
         norm = math.sqrt(row_dot(as_row, as_row, 0))
-        if math.isnan(measured[0]):
-            measured[0] = norm
+        if math.isnan(measured_norm[0]):
+            measured_norm[0] = norm
         if max_norm:
             clipping = F32(1) if norm <= max_norm else F32(max_norm / norm)
     if decay:
@@ -72,7 +78,8 @@ def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> 
         for i in range(len(weights)):
             g = gradient[i] * clipping
             m, v = _moments(mean[i], square[i], g, beta_1, beta_2)
-            mean[i], square[i] = _flushed(m), _flushed(v)
+            mean[i] = _flushed(m)
+            square[i] = _flushed(v)
             weights[i] -= F32(learning_rate) * g / math.sqrt(max(v - m * m, F32(0)) + F32(epsilon))
             gradient[i] = 0
         return
@@ -80,13 +87,15 @@ def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> 
     correction = F32(1 / math.sqrt(1 - portable.power(beta_2, float(number))))
     for i in range(len(weights)):
         m, v = _moments(mean[i], square[i], gradient[i] * clipping, beta_1, beta_2)
-        mean[i], square[i] = _flushed(m), _flushed(v)
+        mean[i] = _flushed(m)
+        square[i] = _flushed(v)
         weights[i] -= step_size * m / (math.sqrt(v) * correction + F32(epsilon))
         gradient[i] = 0
 
 
 @kernel
 def _moments(mean: F32, square: F32, g: F32, beta_1: float, beta_2: float) -> tuple[F32, F32]:
+    """The running means of a gradient and of its square, after the gradient `g`."""
     return F32(beta_1) * mean + F32(1 - beta_1) * g, F32(beta_2) * square + F32(1 - beta_2) * g * g
 
 

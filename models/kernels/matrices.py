@@ -15,8 +15,10 @@ from qsweep.models.kernels.simd import (
 
 CACHE_LINE_FLOATS = 16
 L1_CACHE_FLOATS = 8192
-PACKED_FLOATS, PACKED_COLUMNS = 32_768, 512
-"""A block of this size stays in the L2 cache while every row of the other factor passes it."""
+PACKED_FLOATS = 32_768
+"""The size of a packed block. It stays in the L2 cache while the other factor's rows pass it."""
+PACKED_COLUMNS = 512
+"""The most columns that a packed block has."""
 STREAMED_ROWS = 16
 """The hardware can prefetch about this many rows at once."""
 
@@ -25,12 +27,14 @@ STREAMED_ROWS = 16
 def empty(rows: int, columns: int) -> np.ndarray:
     """A new matrix that starts on a cache line, so that no vector in it straddles two."""
     memory = np.empty(rows * columns + CACHE_LINE_FLOATS, np.float32)
+    # The address is counted in floats, of 4 bytes each.
     first = -(np.int64(memory.ctypes.data) // 4) % CACHE_LINE_FLOATS
     return matrix_at(memory, first, rows, columns)
 
 
 @kernel
 def zeros(rows: int, columns: int) -> np.ndarray:
+    """A new matrix of zeros that starts on a cache line."""
     matrix = empty(rows, columns)
     for i in range(matrix.size):
         matrix.flat[i] = 0
@@ -52,10 +56,13 @@ def matmul(
     integer stands for the multiples of itself. So it can be a matrix, the transpose of one, or the
     patches of an image. Every result is one chain of fused multiply-adds, in the order of k.
     """
-    (inner, columns), rows = b.shape, len(c)
+    inner, columns = b.shape
+    rows = len(c)
     is_large = b.size > L1_CACHE_FLOATS
     is_packed = is_large and rows > TILE_ROWS
-    block_rows, block_columns, panels = STREAMED_ROWS if is_large else inner, columns, b
+    block_rows = STREAMED_ROWS if is_large else inner
+    block_columns = columns
+    panels = b
     if is_packed:
         block_columns = min(-(-columns // TILE_COLUMNS) * TILE_COLUMNS, PACKED_COLUMNS)
         block_rows = PACKED_FLOATS // block_columns
@@ -104,6 +111,7 @@ def _pack(b: np.ndarray, first: int, count: int, left: int, right: int, panels: 
 
 @kernel
 def transposed(matrix: np.ndarray) -> np.ndarray:
+    """A contiguous copy of the matrix's transpose."""
     result = empty(matrix.shape[1], matrix.shape[0])
     _transpose(matrix, result)
     return result
@@ -141,9 +149,11 @@ def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarr
 
 @kernel
 def linear_gradients(inputs: np.ndarray, grad_outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of `linear`'s weight and bias."""
-    width, outputs = inputs.shape[1], grad_outputs.shape[1]
-    grad_weight, grad_bias = zeros(width, outputs), zeros(1, outputs)
+    """The gradients of `linear`'s weight and bias, given that of its outputs."""
+    width = inputs.shape[1]
+    outputs = grad_outputs.shape[1]
+    grad_weight = zeros(width, outputs)
+    grad_bias = zeros(1, outputs)
     matmul(inputs, np.int64(1), width, grad_outputs, grad_weight, grad_weight)
     add_column_sums(grad_outputs, grad_bias)
     return grad_weight, grad_bias

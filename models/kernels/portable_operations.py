@@ -21,11 +21,15 @@ def as_matrix(tensor: Tensor) -> np.ndarray:
 
 
 def _by_input(weight: Tensor) -> np.ndarray:
+    """A dense layer's weight as the [input, output] matrix that the kernels read."""
     return np.ascontiguousarray(weight.numpy(force=True).T)
 
 
 def _apply(function: type[Function], *arguments: Tensor) -> Tensor:
-    """Without a gradient to track, autograd's bookkeeping would cost more than a small layer."""
+    """Apply an autograd function, or only its forward pass while gradients are off.
+
+    Without a gradient to track, autograd's bookkeeping would cost more than a small layer.
+    """
     if torch.is_grad_enabled():
         return function.apply(*arguments)
     return function.forward(SimpleNamespace(), *arguments)
@@ -93,7 +97,8 @@ class _LayerNorm(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         matrix = as_matrix(values)
-        ctx.normalised, ctx.scales = np.empty_like(matrix), np.empty((len(matrix), 1), np.float32)
+        ctx.normalised = np.empty_like(matrix)
+        ctx.scales = np.empty((len(matrix), 1), np.float32)
         rowwise.layer_norm(matrix, ctx.normalised, ctx.scales)
         return _tensor(ctx.normalised, values.shape)
 
@@ -107,39 +112,45 @@ class _LayerNorm(Function):
 class _Linear(Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.inputs, ctx.weight = as_matrix(inputs), _by_input(weight)
+        ctx.inputs = as_matrix(inputs)
+        ctx.weight = _by_input(weight)
         return torch.from_numpy(matrices.linear(ctx.inputs, ctx.weight, as_matrix(bias)))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        grad_outputs, grad_inputs = as_matrix(gradient), None
+        grad_outputs = as_matrix(gradient)
+        grad_inputs = None
         grad_weight, grad_bias = matrices.linear_gradients(ctx.inputs, grad_outputs)
         if ctx.needs_input_grad[0]:
-            by_output, no_bias = matrices.transposed(ctx.weight), np.zeros_like(ctx.inputs[:1])
+            by_output = matrices.transposed(ctx.weight)
+            no_bias = np.zeros_like(ctx.inputs[:1])
             grad_inputs = torch.from_numpy(matrices.linear(grad_outputs, by_output, no_bias))
         return grad_inputs, torch.from_numpy(grad_weight.T), torch.from_numpy(grad_bias[0])
 
 
 class _Convolve(Function):
-    """Takes [image, value] inputs and a [value of a patch, filter] weight."""
+    """A convolution of [image, value] inputs with a [value of a patch, filter] weight."""
 
     @staticmethod
     def forward(
         ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, mean: float, patches: Patches
     ) -> Tensor:
-        ctx.arguments = arguments = (as_matrix(images), float(mean), patches, as_matrix(weight))
+        arguments = (as_matrix(images), float(mean), patches, as_matrix(weight))
+        ctx.arguments = arguments
         return torch.from_numpy(convolution.convolve(*arguments, as_matrix(bias)))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (images, mean, patches, weight), grad_outputs = ctx.arguments, as_matrix(gradient)
+        images, mean, patches, weight = ctx.arguments
+        grad_outputs = as_matrix(gradient)
         grad_weight, grad_bias = convolution.parameter_gradients(
             images, mean, patches, grad_outputs
         )
         grad_images = None
         if ctx.needs_input_grad[0]:
-            found = convolution.image_gradients(images.shape[1], patches, weight, grad_outputs)
-            grad_images = torch.from_numpy(found)
+            grad_images = torch.from_numpy(
+                convolution.image_gradients(images.shape[1], patches, weight, grad_outputs)
+            )
         return (
             grad_images,
             torch.from_numpy(grad_weight),
@@ -154,7 +165,8 @@ class _GRU(Function):
     def forward(
         ctx: Any, terms: Tensor, starts: Tensor, hidden_state: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
-        flags, matrix = starts.numpy().flatten(), _by_input(weight)
+        flags = starts.numpy().flatten()
+        matrix = _by_input(weight)
         after, saved = gru.forward(
             as_matrix(terms), flags, as_matrix(hidden_state), matrix, as_matrix(bias)
         )
@@ -163,19 +175,26 @@ class _GRU(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (saved, starts, weight), tracks = ctx.arguments, gradient.shape[1]
+        saved, starts, weight = ctx.arguments
+        tracks = gradient.shape[1]
         grad_terms, grad_hidden_state, grad_weight, grad_bias = gru.backward(
             saved, starts, tracks, weight, as_matrix(gradient)
         )
         grad_terms = grad_terms.reshape(*gradient.shape[:2], -1)
-        grad_others = map(torch.from_numpy, (grad_hidden_state, grad_weight.T, grad_bias[0]))
-        return torch.from_numpy(grad_terms), None, *grad_others
+        return (
+            torch.from_numpy(grad_terms),
+            None,
+            torch.from_numpy(grad_hidden_state),
+            torch.from_numpy(grad_weight.T),
+            torch.from_numpy(grad_bias[0]),
+        )
 
 
 def _convolve(
     inputs: Tensor, mean: int, weight: Tensor, bias: Tensor, stride: int, channels_last: bool
 ) -> Tensor:
-    (count, channels, height, width), (filters, _, size, _) = inputs.shape, weight.shape
+    count, channels, height, width = inputs.shape
+    filters, _, size, _ = weight.shape
     patches = patches_of((channels, height, width), size, stride, channels_last)
     images = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).reshape(count, -1)
     weight = weight.permute(2, 3, 1, 0).reshape(-1, filters)
@@ -184,7 +203,7 @@ def _convolve(
 
 
 class PortableOperations(Operations):
-    """For float32 tensors on the CPU."""
+    """The operations as kernels, for float32 tensors on the CPU."""
 
     def sum(self, values: Tensor) -> Tensor:
         return _Sum.apply(values) if values.requires_grad else _sum(values)

@@ -12,8 +12,11 @@ F32 = np.float32
 NORM_EPSILON = F32(1e-5)
 """The default of `torch.nn.LayerNorm`."""
 
-_LOWEST_EXPONENT, _HIGHEST_EXPONENT = F32(-60), F32(88)
-_LN_2_HEAD, _LN_2_TAIL = F32(0.693359375), F32(-2.12194440e-4)
+_LOWEST_EXPONENT = F32(-60)
+_HIGHEST_EXPONENT = F32(88)
+# These two add up to ln 2. The head has so few bits that its multiples in `exp` are exact.
+_LN_2_HEAD = F32(0.693359375)
+_LN_2_TAIL = F32(-2.12194440e-4)
 _EXP_SERIES = tuple(F32(1 / math.factorial(n)) for n in range(7, -1, -1))
 _ROUNDER = F32(1.5 * 2**23)
 """Adding this rounds a float32 to a whole number, which is then the sum's lowest bits."""
@@ -21,6 +24,7 @@ _ROUNDER = F32(1.5 * 2**23)
 
 @kernel
 def row_sums(matrix: np.ndarray) -> np.ndarray:
+    """The sum of each row."""
     sums = np.empty(len(matrix), F32)
     for row in range(len(matrix)):
         sums[row] = row_dot(matrix, None, row)
@@ -50,11 +54,14 @@ def layer_norm(matrix: np.ndarray, normalised: np.ndarray, scales: np.ndarray) -
 def layer_norm_backward(normalised: np.ndarray, scales: np.ndarray, gradient: np.ndarray) -> None:
     """Turn the gradient of LayerNorm's output into that of its input, in place."""
     rows, width = gradient.shape
-    sums, overlaps = row_sums(gradient), np.empty(rows, F32)
+    sums = row_sums(gradient)
+    overlaps = np.empty(rows, F32)
     for row in range(rows):
         overlaps[row] = row_dot(gradient, normalised, row)
     for row in range(rows):
-        mean, overlap, scale = sums[row] / F32(width), overlaps[row] / F32(width), scales[row, 0]
+        mean = sums[row] / F32(width)
+        overlap = overlaps[row] / F32(width)
+        scale = scales[row, 0]
         for j in range(width):
             gradient[row, j] = (gradient[row, j] - mean - normalised[row, j] * overlap) * scale
 
@@ -69,12 +76,14 @@ def exp(matrix: np.ndarray) -> np.ndarray:
     results = np.empty(len(values), F32)
     for i in range(len(values)):
         x = values[i]
+        # exp(x) is 2**exponent * exp(rest), where exponent is x / ln 2, rounded.
         rounded = x * F32(1.442695) + _ROUNDER
         exponent = rounded - _ROUNDER
         rest = x - exponent * _LN_2_HEAD - exponent * _LN_2_TAIL
         series = F32(0)
         for coefficient in _EXP_SERIES:
             series = series * rest + coefficient
+        # A float32 holds its exponent, plus 127, above the 23 bits of its fraction.
         power_of_two = np.int32((F32(rounded).view(np.int32) + 127) << 23).view(F32)
         result = F32(0) if x < _LOWEST_EXPONENT else series * power_of_two
         results[i] = F32(np.inf) if x > _HIGHEST_EXPONENT else result
@@ -83,6 +92,7 @@ def exp(matrix: np.ndarray) -> np.ndarray:
 
 @kernel
 def cos(angles: np.ndarray) -> np.ndarray:
+    """The cosine of each angle."""
     cosines = np.empty(angles.shape, F32)
     for i in range(angles.size):
         cosines.flat[i] = portable.sin_cos(np.float64(angles.flat[i]))[1]
@@ -91,6 +101,7 @@ def cos(angles: np.ndarray) -> np.ndarray:
 
 @kernel
 def _below_maximum(matrix: np.ndarray) -> np.ndarray:
+    """Each value minus the largest of its row."""
     shifted = np.empty(matrix.shape, F32)
     for row in range(len(matrix)):
         highest = matrix[row, 0]
@@ -103,6 +114,7 @@ def _below_maximum(matrix: np.ndarray) -> np.ndarray:
 
 @kernel
 def softmax(logits: np.ndarray) -> np.ndarray:
+    """The softmax of each row."""
     result = exp(_below_maximum(logits))
     sums = row_sums(result)
     for row in range(len(result)):
@@ -114,6 +126,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 @kernel
 def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """The logarithm of each row's softmax."""
     result = _below_maximum(logits)
     sums = row_sums(exp(result))
     for row in range(len(result)):

@@ -13,14 +13,16 @@ from numba.extending import intrinsic
 
 from qsweep.compiler import CPU_FEATURES
 
-TILE_ROWS, LOW_TILE_ROWS = 6, 4
+TILE_ROWS = 6
+LOW_TILE_ROWS = 4
 TILE_COLUMNS = 64 if "+avx512f" in CPU_FEATURES else 16
-"""A tile is as large as the CPU's vector registers can hold."""
+"""The width of a tile, which is as large as the CPU's vector registers can hold."""
 SUM_LANES = 16
 """A sum along a row is made of this many interleaved partial sums, on every CPU."""
 TRANSPOSE_BLOCK = 8
 
-FLOAT, INDEX = ir.FloatType(), ir.IntType(64)
+FLOAT = ir.FloatType()
+INDEX = ir.IntType(64)
 
 
 class _Code:
@@ -47,7 +49,7 @@ class _Code:
         return self.builder.select(is_inside, index, self.plus(count, -1))
 
     def offset(self, offsets: Any, index: Any) -> Any:
-        """`offsets` is either a stride or a table of offsets."""
+        """The offset of item `index`, where `offsets` is either a stride or a table of offsets."""
         if isinstance(offsets, ir.Value):
             return self.builder.mul(index, offsets)
         return self.builder.load(self.builder.gep(offsets.data, [index]))
@@ -79,6 +81,8 @@ class _Code:
 
 
 def _writing(write: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn `write(code, *arguments)` into the code generator that an intrinsic returns."""
+
     def generate(*from_numba: Any) -> Any:
         code = _Code(*from_numba)
         return write(code, *code.arguments)
@@ -103,16 +107,19 @@ def multiply_tile(  # type: ignore[no-untyped-def]
 
 
 def _write_tiles(code: _Code, *arguments: Any) -> Any:
-    builder, (c, row, column) = code.builder, arguments[-3:]
-    rows_left, columns_left = map(builder.sub, code.shape(c), (row, column))
+    """Write the code of `multiply_tile`, which picks the first shape of tile that fits."""
+    builder = code.builder
+    c, row, column = arguments[-3:]
+    rows, columns = code.shape(c)
+    rows_left = builder.sub(rows, row)
+    columns_left = builder.sub(columns, column)
     chosen = cgutils.alloca_once_value(builder, INDEX(0))
     done = builder.append_basic_block()
     widths = [TILE_COLUMNS >> halvings for halvings in range(TILE_COLUMNS.bit_length())]
     # Batch sizes are rarely multiples of TILE_ROWS, so the widest tile also comes in a lower form.
-    for height, width in [
-        (LOW_TILE_ROWS, TILE_COLUMNS),
-        *((TILE_ROWS, tile_width) for tile_width in widths),
-    ]:
+    shapes = [(LOW_TILE_ROWS, TILE_COLUMNS)]
+    shapes += [(TILE_ROWS, width) for width in widths]
+    for height, width in shapes:
         fits = builder.icmp_signed(">=", columns_left, INDEX(width))
         if height < TILE_ROWS:
             fits = builder.and_(fits, builder.icmp_signed("<=", rows_left, INDEX(height)))
@@ -126,6 +133,7 @@ def _write_tiles(code: _Code, *arguments: Any) -> Any:
 
 
 def _write_tile(code: _Code, height: int, width: int, *arguments: Any) -> None:
+    """Write the code for one shape of tile, given the arguments of `multiply_tile`."""
     a, row_offsets, inner_offsets, first, count, b, b_offset, b_stride, start, c, row, column = (
         arguments
     )
@@ -164,10 +172,12 @@ def row_dot(_, left, right, row):  # type: ignore[no-untyped-def]
 
 
 def _write_row_dot(code: _Code, left: Any, right: Any, row: Any) -> Any:
-    builder, length = code.builder, code.shape(left)[1]
+    builder = code.builder
+    length = code.shape(left)[1]
 
     def summed(initial: Any, first: Any, end: Any) -> Any:
-        total, width = cgutils.alloca_once_value(builder, initial), initial.type.count
+        total = cgutils.alloca_once_value(builder, initial)
+        width = initial.type.count
         with cgutils.for_range_slice(builder, first, end, INDEX(width)) as (index, _):
             terms = code.load(code.cell(left, row, index), width)
             if isinstance(right, ir.Value):
@@ -179,8 +189,9 @@ def _write_row_dot(code: _Code, left: Any, right: Any, row: Any) -> Any:
     in_lanes = builder.and_(length, INDEX(-SUM_LANES))
     sums = summed(ir.VectorType(FLOAT, SUM_LANES)([0.0] * SUM_LANES), INDEX(0), in_lanes)
     while half := sums.type.count // 2:
-        halves = (code.shuffle(sums, sums, range(first, first + half)) for first in (0, half))
-        sums = builder.fadd(*halves)
+        lower = code.shuffle(sums, sums, range(half))
+        upper = code.shuffle(sums, sums, range(half, 2 * half))
+        sums = builder.fadd(lower, upper)
     return builder.extract_element(summed(sums, in_lanes, length), INDEX(0))
 
 
@@ -191,7 +202,8 @@ def transpose_block(_, source, destination, row, column):  # type: ignore[no-unt
 
 
 def _write_transpose(code: _Code, source: Any, destination: Any, row: Any, column: Any) -> None:
-    size, half = TRANSPOSE_BLOCK, TRANSPOSE_BLOCK // 2
+    size = TRANSPOSE_BLOCK
+    half = TRANSPOSE_BLOCK // 2
     rows = [code.load(code.cell(source, code.plus(row, r), column), size) for r in range(size)]
     zipped = [lane for pair in range(size) for lane in (pair, size + pair)]
     # Interleaving the upper rows with the lower ones, log2(size) times over, is a transposition.

@@ -26,44 +26,68 @@ from qsweep.models.torsos import ConvTorso
 F32 = np.float32
 
 Layer = tuple[np.ndarray, np.ndarray, int, int, int, int, int, float, float, bool]
-"""The fields of its `Patches`, its filters, where its weight and bias lie in the flat parameters,
-its inputs' mean and scale, and whether LayerNorm follows it."""
+"""One convolution: the four fields of its `Patches`, its filters, where its weight and bias lie in
+the flat parameters, its inputs' mean and scale, and whether LayerNorm follows it."""
 Activations = tuple[np.ndarray, Foreground | None, np.ndarray, np.ndarray]
 """A layer's inputs and their foreground, its sums after any LayerNorm, and their scales."""
 
 
 class KernelTorso:
+    """The kernels' view of a `ConvTorso`.
+
+    Args:
+        torso: The module whose convolutions it computes.
+        shape: The images' channels, height and width.
+        parameters: The flat parameters, in which the torso's own lie.
+    """
+
     def __init__(self, torso: ConvTorso, shape: tuple[int, ...], parameters: np.ndarray) -> None:
-        self._parameters, (channels, height, width) = parameters, shape
+        self._parameters = parameters
+        channels, height, width = shape
         modules: list[Any] = list(torso.convolutions)
         self._first_filter = modules[0].weight.shape[-1], modules[0].stride
         self._layers: list[Layer] = []
         for module in modules:
-            (filters, _, size, _), is_first = module.weight.shape, module is modules[0]
+            filters, _, size, _ = module.weight.shape
+            is_first = module is modules[0]
             patches = patches_of((channels, height, width), size, module.stride, not is_first)
-            places = module.weight.storage_offset(), module.bias.storage_offset()
-            mean, scale = (float(torso.mean), float(torso.scale)) if is_first else (0.0, 1.0)
-            self._layers.append((*patches, filters, *places, mean, scale, torso.normalised))
-            height, width = ((side - size) // module.stride + 1 for side in (height, width))
+            weight_at = module.weight.storage_offset()
+            bias_at = module.bias.storage_offset()
+            mean = float(torso.mean) if is_first else 0.0
+            scale = float(torso.scale) if is_first else 1.0
+            layer = (*patches, filters, weight_at, bias_at, mean, scale, torso.normalised)
+            self._layers.append(layer)
+            height = (height - size) // module.stride + 1
+            width = (width - size) // module.stride + 1
             channels = filters
 
     def forward(self, images: np.ndarray) -> tuple[np.ndarray, list[Activations]]:
         """The features, and the activations that `backward` needs."""
-        values, activations = images.reshape(len(images), -1), []
+        values = images.reshape(len(images), -1)
+        activations = []
         foreground = find_foreground(images, *self._first_filter)
         for layer in self._layers:
             sums, scales, outputs = _forward(layer, self._parameters, values, foreground)
             activations.append((values, foreground, sums, scales))
-            is_first = foreground and len(activations) == 1
-            values, foreground = outputs, self._second_foreground(foreground) if is_first else None
+            values = outputs
+            if foreground and len(activations) == 1:
+                foreground = self._second_foreground(foreground)
+            else:
+                foreground = None
         return values, activations
 
     def _second_foreground(self, first: Any) -> Foreground | None:
-        """LayerNorm leaves no background, and a third layer's patches are too wide to miss much."""
-        layer, (starts, offsets, count, *_, is_normalised) = self._layers[:2]
+        """The foreground of the second layer's inputs, given the first's, or None with LayerNorm.
+
+        LayerNorm leaves no background. A third layer gets none either, since few of its wide
+        patches would show only background.
+        """
+        layer, second_layer = self._layers[:2]
+        starts, offsets, count, *_, is_normalised = second_layer
         if is_normalised:
             return None
         filters = layer[4]
+        # Each patch of the second layer reads the outputs of these patches of the first.
         covered = (starts[:count, None] + offsets[::filters]) // filters
         _, _, background = _forward(layer, self._parameters, first.background, None)
         return Foreground(background, first.differs.take(covered, axis=1).any(2))
@@ -82,15 +106,20 @@ class KernelTorso:
 def _forward(
     layer: Layer, parameters: np.ndarray, inputs: np.ndarray, foreground: Foreground | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One layer's sums after any LayerNorm, their scales, and the outputs of its ReLU."""
     filters, _, bias_at, mean, _, is_normalised = layer[4:]
-    patches, weight = Patches(*layer[:4]), _weight(layer, parameters)
+    patches = Patches(*layer[:4])
+    weight = _weight(layer, parameters)
     bias = matrix_at(parameters, bias_at, 1, filters)
     if foreground is None:
         sums = convolve(inputs, mean, patches, weight, bias)
     else:
         sums = convolve_foreground(inputs, mean, patches, weight, bias, foreground)
-    rows, width = len(inputs), patches.per_image * filters
-    sums, scales, outputs = matrix_at(sums, 0, rows, width), empty(rows, 1), empty(rows, width)
+    rows = len(inputs)
+    width = patches.per_image * filters
+    sums = matrix_at(sums, 0, rows, width)
+    scales = empty(rows, 1)
+    outputs = empty(rows, width)
     if is_normalised:
         layer_norm(sums, sums, scales)
     for i in range(sums.size):
@@ -108,16 +137,17 @@ def _backward(
     grad_outputs: np.ndarray,
     gradient: np.ndarray,
 ) -> np.ndarray:
-    """Returns the gradient of the [patch, filter] sums, in the memory of `grad_outputs`."""
+    """Add one layer's gradients to the flat `gradient`.
+
+    Returns the gradient of the [patch, filter] sums, in the memory of `grad_outputs`.
+    """
     filters, weight_at, bias_at, mean, scale, is_normalised = layer[4:]
     for i in range(sums.size):
         grad_outputs.flat[i] *= F32(sums.flat[i] > 0)
     if is_normalised:
         layer_norm_backward(sums, scales, grad_outputs)
-    patches, grad_sums = (
-        Patches(*layer[:4]),
-        matrix_at(grad_outputs, 0, sums.size // filters, filters),
-    )
+    patches = Patches(*layer[:4])
+    grad_sums = matrix_at(grad_outputs, 0, sums.size // filters, filters)
     if foreground is None:
         grad_weight, grad_bias = parameter_gradients(inputs, mean, patches, grad_sums)
     else:
@@ -134,12 +164,13 @@ def _backward(
 def _of_inputs(
     layer: Layer, parameters: np.ndarray, size: int, grad_sums: np.ndarray
 ) -> np.ndarray:
+    """The gradient of a layer's inputs, which have `size` values a row, given that of its sums."""
     return image_gradients(size, Patches(*layer[:4]), _weight(layer, parameters), grad_sums)
 
 
 @kernel
 def _weight(layer: Layer, parameters: np.ndarray) -> np.ndarray:
-    """Scaling the weights is cheaper than scaling every pixel."""
+    """The layer's weight, divided by its inputs' scale. That is cheaper than scaling each pixel."""
     filters, weight_at, _, _, scale, _ = layer[4:]
     weight = matrix_at(parameters, weight_at, len(layer[1]), filters)
     if scale == 1:
