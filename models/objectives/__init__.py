@@ -27,7 +27,8 @@ class Partial:
     """A function with its keyword options. Unlike `functools.partial`, it compares by value."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self.function, self.options = function, options
+        self.function = function
+        self.options = options
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments, **self.options)
@@ -44,9 +45,11 @@ class WithTarget(NamedTuple):
 
 
 def make_objective(architecture: Architecture, agent: AgentConfig, ops: Operations) -> Partial:
+    """Build the objective that the params describe, from the module of `agent.algorithm`."""
     algorithm = importlib.import_module(f"{__name__}.{agent.algorithm}")
     return algorithm.make_objective(architecture, agent, ops)
 
 
 def with_metrics(losses: Losses) -> tuple[Tensor, dict[str, Any]]:
+    """The losses and their metrics, which are empty if the objective gave none."""
     return losses if isinstance(losses, tuple) else (losses, {})

@@ -19,6 +19,7 @@ from qsweep.models.operations import Operations
 
 
 def make_objective(architecture: Architecture, agent: AgentConfig, ops: Operations) -> Partial:
+    """Build Expected SARSA's objective for these params."""
     options = {"epsilon": agent.sarsa_epsilon, "double": agent.double}
     if architecture.config.distribution in ("quantile", "iqn"):
         return Partial(expected_quantile_loss, **options)
@@ -32,6 +33,10 @@ def next_policy(
     """The [row, action] chance of each next action, and its [row, action, atom] values.
 
     In self-play these are the values of whoever moves next, so the discount's sign plays no part.
+
+    Args:
+        epsilon: The policy's chance of a random allowed action.
+        double: Whether the online network picks the greedy action.
     """
     distributions, q_values = next_values(online, target, batch, double)
     allowed = torch.ones_like(q_values) if batch.next_mask is None else batch.next_mask.float()
@@ -43,7 +48,10 @@ def next_policy(
 def expected_backup(
     online: DQN, target: DQN, batch: Batch[Tensor], epsilon: float, double: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The policy's mean of the next Q-values, or its mixture of C51's probabilities."""
+    """Expected SARSA's backup, which bootstraps from the `next_policy`.
+
+    The future is that policy's mean of the next Q-values, or its mixture of C51's probabilities.
+    """
     policy, distributions = next_policy(online, target, batch, epsilon, double)
     return batch.reward, online.ops.sum(policy[:, None] * distributions.mT)
 

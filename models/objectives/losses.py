@@ -1,4 +1,10 @@
-"""The value losses. Each is plain PyTorch, and gives one loss for each row of a batch."""
+"""The value losses. Each is plain PyTorch, and gives one loss for each row of a batch.
+
+By default the kernels do this arithmetic, and these functions are its definition. Where
+`kernel_for`, in `models/kernels/fused_learner.py`, finds a kernel for the objective,
+`models/backend.py` builds a learner that runs the kernel and does not call the function. An edit or
+a breakpoint here then has no effect on the update, unless you set `train.backend: torch`.
+"""
 
 from collections.abc import Callable
 from functools import reduce
@@ -22,11 +28,12 @@ Backup = Callable[[DQN, DQN, Batch[Tensor]], tuple[Tensor, Tensor]]
 
 
 def squared(error: Tensor) -> Tensor:
+    """The squared error."""
     return error * error
 
 
 def huber(error: Tensor) -> Tensor:
-    """Half the square up to an error of 1, and linear beyond it."""
+    """The Huber loss, which is half the square up to an error of 1, and linear beyond it."""
     slope = error.detach().clamp(-1, 1)
     return slope * (error - slope / 2)
 
@@ -35,6 +42,7 @@ LOSSES: dict[str, Loss] = {"huber": huber, "mse": squared}
 
 
 def masked(q_values: Tensor, mask: Tensor | None) -> Tensor:
+    """The Q-values, with minus infinity for each action that the mask forbids."""
     return q_values if mask is None else q_values.masked_fill(~mask, -torch.inf)
 
 
@@ -44,12 +52,13 @@ def take_action(values: Tensor, action: Tensor) -> Tensor:
     For a factored action, which is [row, branch], that is the mean of its branches' entries.
     """
     atoms = values.shape[2:]
-    index = action.view(len(action), -1, *[1] * len(atoms)).expand(-1, -1, *atoms)
+    unit_axes = [1] * len(atoms)
+    index = action.view(len(action), -1, *unit_axes).expand(-1, -1, *atoms)
     return _mean_of_branches(values.gather(1, index))
 
 
 def _mean_of_branches(values: Tensor) -> Tensor:
-    """They are added one by one, which gives the same bits on every CPU."""
+    """The mean over axis 1. Adding the branches one by one gives the same bits on every CPU."""
     if values.shape[1] == 1:
         return values.squeeze(1)
     return reduce(torch.add, values.unbind(1)) / values.shape[1]
@@ -57,7 +66,8 @@ def _mean_of_branches(values: Tensor) -> Tensor:
 
 def best_action(network: DQN, q_values: Tensor, mask: Tensor | None = None) -> Tensor:
     """Each row's best allowed action. A factored one takes the best output of each branch."""
-    task, q_values = network.architecture.task, masked(q_values, mask)
+    task = network.architecture.task
+    q_values = masked(q_values, mask)
     if not task.branches:
         return q_values.argmax(1)
     branches = zip(q_values.split(task.branches, 1), task.edges.tolist(), strict=False)
@@ -120,7 +130,8 @@ def team_td(
 
     That value is the agents' sum (VDN, Sunehag et al. 2018), or what a `mixer` makes of theirs.
     """
-    by_agent, ops = (-1, online.architecture.task.agents), online.ops
+    by_agent = (-1, online.architecture.task.agents)
+    ops = online.ops
     with torch.no_grad():
         reward, future = backup(online, target, batch)
         discount = batch.discount.view(by_agent)
@@ -129,8 +140,11 @@ def team_td(
         team_future = mixer.target(future, batch.next_state) if mixer else ops.sum(future)
         td_target = ops.mean(reward.view(by_agent)) + discount.amax(1) * team_future
     values = take_action(online(batch.observation), batch.action)
-    values = (values if batch.alive is None else values * batch.alive).view(by_agent)
-    td_error = (mixer.online(values, batch.state) if mixer else ops.sum(values)) - td_target
+    if batch.alive is not None:
+        values = values * batch.alive
+    values = values.view(by_agent)
+    team_value = mixer.online(values, batch.state) if mixer else ops.sum(values)
+    td_error = team_value - td_target
     return loss(td_error), {"td_error": td_error}
 
 
@@ -147,8 +161,9 @@ def bootstrapped(
         best = _mean_of_branches(future.gather(1, picked))
         td_target = batch.reward[:, None] + batch.discount[:, None] * best
     errors = take_action(online.distribution(batch.observation), batch.action) - td_target
-    errors, mean = errors * batch.head_mask, online.ops.mean
-    return mean(loss(errors)), {"td_error": mean(errors.detach().abs())}
+    errors = errors * batch.head_mask
+    ops = online.ops
+    return ops.mean(loss(errors)), {"td_error": ops.mean(errors.detach().abs())}
 
 
 def conservative_penalty(online: DQN, batch: Batch[Tensor]) -> Tensor:
@@ -157,20 +172,28 @@ def conservative_penalty(online: DQN, batch: Batch[Tensor]) -> Tensor:
     It lowers the values of the actions that were not taken. A factored action has the mean of its
     branches' penalties.
     """
-    task, q_values = online.architecture.task, masked(online(batch.observation), batch.mask)
+    task = online.architecture.task
+    q_values = masked(online(batch.observation), batch.mask)
     branches = q_values.split(task.branches or task.actions, 1)
     log_policy = torch.cat([online.ops.log_softmax(branch) for branch in branches], 1)
     return -take_action(log_policy, batch.action)
 
 
 def project(atoms: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
-    """Share each atom's probability between its two neighbours in the evenly spaced `support`."""
+    """Share each atom's probability between its two neighbours in the evenly spaced `support`.
+
+    Args:
+        atoms: The [row, atom] returns, which may lie between or beyond those of the support.
+        probabilities: The [row, atom] probability of each of those returns.
+        support: The returns to project onto, in rising order.
+    """
     last = len(support) - 1
     position = ((atoms - support[0]) / (support[-1] - support[0]) * last).clamp(0, last)
     # The NaN of a diverged run must reach its loss, but not an index.
     below = position.nan_to_num().floor().clamp_max(last - 1)
     upper_share = probabilities * (position - below)
-    projected, index = torch.zeros_like(probabilities), below.long()
+    projected = torch.zeros_like(probabilities)
+    index = below.long()
     projected.scatter_add_(-1, index, probabilities - upper_share)
     return projected.scatter_add_(-1, index + 1, upper_share)
 
@@ -178,15 +201,24 @@ def project(atoms: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
 def c51(online: DQN, target: DQN, batch: Batch[Tensor], backup: Backup = greedy_backup) -> Tensor:
     """C51 (Bellemare et al. 2017): cross-entropy to the shifted distribution of the next return."""
     assert isinstance(target.head, CategoricalHead)
-    ops, support = online.ops, target.head.support
+    ops = online.ops
+    support = target.head.support
     reward, probabilities = backup(online, target, batch)
-    wanted = project(reward[:, None] + batch.discount[:, None] * support, probabilities, support)
+    shifted_atoms = reward[:, None] + batch.discount[:, None] * support
+    projected = project(shifted_atoms, probabilities, support)
     logits = take_action(online.outputs(batch.observation), batch.action)
-    return -ops.sum(wanted * ops.log_softmax(logits))
+    return -ops.sum(projected * ops.log_softmax(logits))
 
 
 def quantile_huber(quantiles: Tensor, levels: Tensor, samples: Tensor, ops: Operations) -> Tensor:
-    """The quantile Huber loss, summed over [row, level] quantiles and averaged over the samples."""
+    """The quantile Huber loss, summed over the quantiles and averaged over the samples.
+
+    Args:
+        quantiles: The predicted [row, level] quantiles.
+        levels: The level of each quantile, between 0 and 1.
+        samples: The [row, sample] returns to regress on.
+        ops: The operations to compute with.
+    """
     errors = ops.repeat(quantiles, samples.shape[1]) - samples[:, None]
     # An overestimate weighs 1 - level and an underestimate weighs level.
     weights = errors.detach().sign().mul_(0.5 - levels[:, None]).add_(0.5)

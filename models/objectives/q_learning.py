@@ -23,6 +23,7 @@ from qsweep.models.operations import Operations
 
 
 def make_objective(architecture: Architecture, agent: AgentConfig, ops: Operations) -> Partial:
+    """Build Q-learning's objective for these params."""
     if agent.learner == "online":
         return Partial(regression, loss=LOSSES[agent.loss])
     if architecture.config.heads > 1:
@@ -40,7 +41,10 @@ def soft_policy(
     """The softmax policy, and temperature times its log. Both are 0 for a masked action."""
     logits = masked(q_values, mask) / temperature
     scaled_log = ops.log_softmax(logits) * temperature
-    return ops.softmax(logits), scaled_log if mask is None else scaled_log.masked_fill(~mask, 0)
+    policy = ops.softmax(logits)
+    if mask is not None:
+        scaled_log = scaled_log.masked_fill(~mask, 0)
+    return policy, scaled_log
 
 
 @torch.no_grad()
@@ -53,7 +57,14 @@ def munchausen_backup(
     floor: float | None,
     double: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Munchausen (Vieillard et al. 2020): a soft bootstrap, and a bonus for likely actions."""
+    """Munchausen (Vieillard et al. 2020): a soft bootstrap, and a bonus for likely actions.
+
+    Args:
+        alpha: The scale of the log-policy bonus.
+        temperature: The softmax policy's temperature in the task's units, or None for the default.
+        floor: The lowest temperature * log-policy in the task's units, or None for the default.
+        double: Whether the online network's Q-values give the next policy.
+    """
     if online.architecture.task.branches:
         raise UserError("munchausen_backup needs a joint action. Raise env.max_joint_actions.")
     ops = online.ops
