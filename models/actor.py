@@ -1,4 +1,4 @@
-"""A network at play: what each row carries from step to step of its episode."""
+"""The actor, which runs a network and keeps what each row carries through its episode."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -12,18 +12,24 @@ from qsweep.models.scaling import Scaling
 
 
 class Network(Protocol):
-    """What it takes to act, which a `DQN` has, from NumPy to NumPy and in its own units."""
+    """What an actor needs of a network, such as a `DQN`.
+
+    The methods go from NumPy to NumPy, in the network's own units.
+    """
 
     architecture: Architecture
     scaling: Scaling
 
-    def q_values(self, observations: np.ndarray) -> np.ndarray: ...
+    def q_values(self, observations: np.ndarray) -> np.ndarray:
+        """The [row, action] Q-values of a network without a hidden state."""
 
     def q_values_with_state(
         self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]: ...
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The Q-values and the next hidden state. `heads` picks each row's head of an ensemble."""
 
-    def without_noise(self) -> AbstractContextManager[None]: ...
+    def without_noise(self) -> AbstractContextManager[None]:
+        """A context in which the network draws no noise."""
 
 
 class Actor:
@@ -36,15 +42,16 @@ class Actor:
     def __init__(
         self, network: Network, rows: int, heads: np.random.Generator | None = None
     ) -> None:
-        self._network, self._draws = network, heads
+        self._network = network
+        self._draws = heads
         self.hidden_state = np.zeros((rows, network.architecture.hidden_state_size), np.float32)
-        """[row, unit], before the next observation."""
+        """The [row, unit] hidden state before the next observation."""
         self._head = np.zeros(rows, np.int64)
         self._is_stateless = not network.architecture.hidden_state_size and heads is None
         self.start_episodes(np.ones(rows, bool))
 
     def step(self, observations: np.ndarray) -> np.ndarray:
-        """The [row, action] Q-values. The observations enter the hidden state."""
+        """Return the [row, action] Q-values, and take the observations into the hidden state."""
         q_values, self.hidden_state = self.look(observations)
         return q_values
 
@@ -54,7 +61,9 @@ class Actor:
         if scaling.observations:
             observations = standardised(observations, scaling.observations)
         q_values, hidden_state = self._forward(observations)
-        return q_values / scaling.reward_factor if scaling.rewards else q_values, hidden_state
+        if scaling.rewards:
+            q_values = q_values / scaling.reward_factor
+        return q_values, hidden_state
 
     def _forward(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
@@ -64,18 +73,26 @@ class Actor:
         return network.q_values_with_state(observations, self.hidden_state, heads)
 
     def start_episodes(self, where: np.ndarray) -> None:
-        """`where` has a flag for each environment, or for each row."""
+        """Clear the hidden state of the rows whose episodes start, and draw any new heads.
+
+        Args:
+            where: A flag for each environment, or for each row.
+        """
         if self._is_stateless:
             return
         rows = where.repeat(len(self.hidden_state) // len(where))
         self.hidden_state = np.where(rows[:, None], np.float32(0), self.hidden_state)
         if self._draws is not None:
             heads = self._network.architecture.config.heads
+            # The assignment to an integer array rounds each draw down to the index of a head.
             self._head[rows] = self._draws.random(rows.sum()) * heads
 
     def get_state(self) -> dict[str, Any]:
+        """The hidden states and the heads, for a checkpoint."""
         return {} if self._is_stateless else {"hidden_state": self.hidden_state, "head": self._head}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         if not self._is_stateless:
-            self.hidden_state, self._head = state["hidden_state"], state["head"]
+            self.hidden_state = state["hidden_state"]
+            self._head = state["head"]

@@ -14,13 +14,17 @@ GRU_UNITS = 8
 
 
 def has_cuda() -> bool:
+    """Whether torch finds a CUDA device."""
     import torch
 
     return torch.cuda.is_available()
 
 
 def cpu_has_bf16() -> bool:
-    """Any other CPU imitates bf16, several times slower than fp32."""
+    """Whether the CPU has bf16 instructions.
+
+    Any other CPU imitates bf16, several times slower than fp32.
+    """
     import torch
 
     capabilities = torch.cpu.get_capabilities()
@@ -29,10 +33,12 @@ def cpu_has_bf16() -> bool:
 
 @dataclass(frozen=True)
 class Architecture:
+    """The layers and sizes of the network that the `model` params describe for one task."""
+
     config: ModelConfig
     task: TaskSpec
     scales_rewards: bool = False
-    """Its outputs are in rewards that are scaled by their running statistics."""
+    """Whether the outputs are in rewards that are scaled by their running statistics."""
     torso_sizes: tuple[int, int] | None = field(default=None, compare=False, repr=False)
     """What `measure_torso` gives, if that is known already."""
 
@@ -46,8 +52,11 @@ class Architecture:
 
     @cached_property
     def in_bf16(self) -> bool:
+        """Whether there is a torso that runs in bf16."""
+        if not self.has_torso:
+            return False
         precision = self.config.precision
-        return self.has_torso and (cpu_has_bf16() if precision == "auto" else precision == "bf16")
+        return cpu_has_bf16() if precision == "auto" else precision == "bf16"
 
     @property
     def atoms(self) -> int:
@@ -56,7 +65,7 @@ class Architecture:
 
     @property
     def dense_atoms(self) -> int:
-        """IQN's dense layers give one quantile at a time, and any other's give all atoms."""
+        """How many atoms the dense layers give at a time: one for IQN, and otherwise all."""
         return 1 if self.config.distribution == "iqn" else self.atoms
 
     @property
@@ -76,14 +85,17 @@ class Architecture:
 
     @cached_property
     def prior(self) -> "Architecture | None":
-        """That of an ensemble's fixed, random network, which sees only the present observation."""
+        """The architecture of an ensemble's fixed, random prior network, if it has one.
+
+        The prior sees only the present observation.
+        """
         if self.config.heads == 1 or self.config.prior_scale == 0:
             return None
-        plain = {"prior_scale": 0.0, "recurrent": "none", "noisy": False}
+        overrides = {"prior_scale": 0.0, "recurrent": "none", "noisy": False}
         # It reads observations that the ensemble's own statistics have standardised.
         task = replace(self.task, standardised=())
         return Architecture(
-            self.config.model_copy(update=plain), task, torso_sizes=self.torso_sizes
+            self.config.model_copy(update=overrides), task, torso_sizes=self.torso_sizes
         )
 
     @cached_property
@@ -105,18 +117,29 @@ class Architecture:
 
     @property
     def embedding_widths(self) -> tuple[int, ...]:
-        """A GRU reads the first hidden layer. So do IQN's quantile levels, if there is no torso."""
+        """The widths of the embedding, from the features to its one layer, if it has that.
+
+        The first hidden layer becomes the embedding where a GRU reads it, or where IQN's quantile
+        levels do because there is no torso.
+        """
         needs_features = self.config.distribution == "iqn" and not self.has_torso
-        return self.features, *self.config.hidden[: bool(self.hidden_state_size or needs_features)]
+        if self.hidden_state_size or needs_features:
+            return self.features, *self.config.hidden[:1]
+        return (self.features,)
 
     @property
     def widths(self) -> dict[str, tuple[int, ...]]:
         """The widths of each stack of dense layers, from its input to its output."""
-        config, atoms, actions = self.config, self.dense_atoms, self.task.actions
+        config = self.config
+        atoms = self.dense_atoms
+        actions = self.task.actions
         embedded = self.embedding_widths
-        shared = (embedded[-1] + self.hidden_state_size, *config.hidden[len(embedded) - 1 :])
+        embedding_layers = len(embedded) - 1
+        shared = (embedded[-1] + self.hidden_state_size, *config.hidden[embedding_layers:])
         if not (config.dueling and config.dueling_hidden):
-            return {"dense": (*shared, (config.dueling + actions) * atoms)}
+            # Without streams, one last layer gives a dueling network's value and its advantages.
+            outputs = actions + 1 if config.dueling else actions
+            return {"dense": (*shared, outputs * atoms)}
         return {
             "dense": shared,
             "value": (shared[-1], config.dueling_hidden, atoms),
@@ -125,27 +148,32 @@ class Architecture:
 
     @property
     def units(self) -> int:
-        """The activations of one row's forward pass."""
+        """How many activations one row's forward pass has."""
         dense = sum(map(sum, self.widths.values())) * self.atoms // self.dense_atoms
         return sum(self.embedding_widths) + GRU_UNITS * self.hidden_state_size + dense
 
     @cached_property
     def parameters(self) -> int:
+        """How many parameters the network has, with those of its torso and its prior."""
         in_torso = self._torso_sizes[1]
-        return in_torso + self.dense_parameters + (self.prior.parameters if self.prior else 0)
+        in_prior = self.prior.parameters if self.prior else 0
+        return in_torso + self.dense_parameters + in_prior
 
     @property
     def dense_parameters(self) -> int:
+        """How many parameters the network has outside its torso and its prior."""
+
         def count(*widths: int) -> int:
             return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
 
-        embedded, hidden_state = self.embedding_widths, self.hidden_state_size
-        before = (
-            count(*embedded)
-            + count(embedded[-1], 3 * hidden_state)
-            + count(hidden_state, 3 * hidden_state)
-        )
+        embedded = self.embedding_widths
+        state_size = self.hidden_state_size
+        in_embedding = count(*embedded)
+        in_gru = count(embedded[-1], 3 * state_size) + count(state_size, 3 * state_size)
+        in_levels = 0
         if self.config.distribution == "iqn":
-            before += count(COSINES, self.widths["dense"][0])
-        dense = sum(count(*widths) for widths in self.widths.values())
-        return before + dense * (1 + self.config.noisy)
+            in_levels = count(COSINES, self.widths["dense"][0])
+        in_stacks = sum(count(*widths) for widths in self.widths.values())
+        if self.config.noisy:
+            in_stacks *= 2  # Each weight and bias also has a sigma.
+        return in_embedding + in_gru + in_levels + in_stacks

@@ -9,7 +9,10 @@ from qsweep.models.batches import Batch
 def shifted(
     batch: Batch[np.ndarray], pixels: int, generator: np.random.Generator
 ) -> Batch[np.ndarray]:
-    """Each observation moves by up to `pixels` along each axis, apart from its next one."""
+    """The batch with each image moved at random, by up to `pixels` along each axis.
+
+    An observation and its next observation move independently.
+    """
 
     def moved(images: np.ndarray) -> np.ndarray:
         return shift(images, generator.integers(-pixels, pixels + 1, (len(images), 2)))
@@ -23,16 +26,16 @@ def shifted(
 @kernel
 def shift(images: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Crop [row, channel, height, width] images at [row, 2] offsets, with their edges repeated."""
-    result, (rows, channels, height, width) = np.empty(images.shape, images.dtype), images.shape
+    result = np.empty(images.shape, images.dtype)
+    rows, channels, height, width = images.shape
     for row in range(rows):
-        down, across = offsets[row, 0], min(max(offsets[row, 1], 1 - width), width - 1)
+        down = offsets[row, 0]
+        across = min(max(offsets[row, 1], 1 - width), width - 1)
         first, stop = max(-across, 0), min(width - across, width)
         for channel in range(channels):
             for y in range(height):
-                line, out = (
-                    images[row, channel, min(max(y + down, 0), height - 1)],
-                    result[row, channel, y],
-                )
+                line = images[row, channel, min(max(y + down, 0), height - 1)]
+                out = result[row, channel, y]
                 for x in range(first):
                     out[x] = line[0]
                 # Unsigned indices need no test for wrapping around, so this loop is vectorised.

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 MIN_NATURE_IMAGE = 36
+"""The shortest side, in pixels, of an image that the `nature` torso's convolutions fit."""
 
 Array = TypeVar("Array")
 Weights = dict[str, np.ndarray]
@@ -23,11 +24,12 @@ class Part(NamedTuple):
     key: str
     shape: tuple[int, ...]
     image_range: tuple[float, float] | None = None
-    """For an image, the values that stand for 0 and 255."""
+    """The values that stand for 0 and 255 in an image, or None for any other entry."""
     channels_last: bool = False
 
     @property
     def encoded_shape(self) -> tuple[int, ...]:
+        """The shape that a torso sees, which for an image is [channel, height, width]."""
         if not self.image_range:
             return self.shape
         height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
@@ -44,21 +46,23 @@ class TaskSpec:
     """How many Q-values a network gives."""
     agents: int = 1
     pixels: bool = False
-    """Observations are [channel, height, width] images from 0 to 255."""
+    """Whether observations are [channel, height, width] images from 0 to 255."""
     stacked_frames: bool = False
     masked: bool = False
+    """Whether actions are chosen within an action mask."""
     agents_leave: bool = False
     state_size: int = 0
+    """The size of the state that QMIX's mixer reads, or 0 without that mixer."""
     parts: tuple[Part, ...] = ()
     standardised: tuple[tuple[int, int], ...] = ()
     """The spans of a flat observation that are scaled by their running statistics."""
     branches: tuple[int, ...] = ()
-    """For a factored action, how many of the Q-values each part has. Such an action picks one
+    """How many of the Q-values each part of a factored action has. Such an action picks one
     output in each branch, and its value is their mean (DecQN, Seyde et al. 2023)."""
 
     @property
     def action_shape(self) -> tuple[int, ...]:
-        """That of one row's action."""
+        """The shape of one row's action."""
         return (len(self.branches),) if self.branches else ()
 
     @cached_property
@@ -67,7 +71,7 @@ class TaskSpec:
         return np.cumsum([0, *(self.branches or [self.actions])])
 
     def torso_kind(self, named: str) -> str:
-        """What `model.torso` stands for on this task."""
+        """The torso that `named`, a value of `model.torso`, stands for on this task."""
         if named != "auto":
             return named
         fits = self.pixels and min(self.observation_shape[1:]) >= MIN_NATURE_IMAGE
@@ -75,26 +79,31 @@ class TaskSpec:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a spec from its fields, as they were read from JSON."""
         parts = [Part(key, tuple(shape), *rest) for key, shape, *rest in stored["parts"]]
-        shapes = {"observation_shape": tuple(stored["observation_shape"]), "parts": tuple(parts)}
-        spans = tuple((start, stop) for start, stop in stored["standardised"])
-        tuples = {"standardised": spans, "branches": tuple(stored["branches"])}
-        return cls(**{**stored, **shapes, **tuples})
+        # JSON has turned every tuple into a list.
+        tuples = {
+            "observation_shape": tuple(stored["observation_shape"]),
+            "parts": tuple(parts),
+            "standardised": tuple((start, stop) for start, stop in stored["standardised"]),
+            "branches": tuple(stored["branches"]),
+        }
+        return cls(**{**stored, **tuples})
 
 
 class Transition(NamedTuple):
     """One step of every environment, as it was played. Its rows are those of `Observation`."""
 
     observation: np.ndarray
-    """[row, ...], encoded and in the task's own units."""
+    """[row, ...] observations, encoded and in the task's own units."""
     action: np.ndarray
-    """[row] numbers of outputs, or [row, branch] ones for a factored action."""
+    """[row] indices of outputs, or [row, branch] ones for a factored action."""
     reward: np.ndarray
     bootstrap: np.ndarray
-    """[row] int8: what the next value counts. It is 0 after a termination, -1 where an opponent
+    """[row] int8: the factor of the next value. It is 0 after a termination, -1 where an opponent
     moves next, and otherwise 1."""
     next_observation: np.ndarray
-    """Where an episode is done, this is its true last observation."""
+    """The observation after the step. Where an episode is done, this is its true last one."""
     done: np.ndarray
     """[env] bool: the episode terminated or was truncated."""
     mask: np.ndarray | None = None
@@ -104,7 +113,7 @@ class Transition(NamedTuple):
     state: np.ndarray | None = None
     next_state: np.ndarray | None = None
     hidden_state: np.ndarray | None = None
-    """[row, unit], which a recurrent network had before it saw `observation`."""
+    """The [row, unit] hidden state that a recurrent network had before it saw `observation`."""
     explored: np.ndarray | None = None
     """[row] bool: the action was worse than the greedy one. It is None unless returns end there."""
 
@@ -117,17 +126,18 @@ class Log(NamedTuple):
     """One agent's past episodes, one after another, with a row for each observation."""
 
     observation: np.ndarray
-    """[row, ...], encoded and in the task's own units."""
+    """[row, ...] observations, encoded and in the task's own units."""
     action: np.ndarray
-    """As in a `Transition`. This, `reward` and `terminated` are 0 in a row without an action."""
+    """The actions, as in a `Transition`. This, `reward` and `terminated` are 0 in a row without
+    an action."""
     reward: np.ndarray
     terminated: np.ndarray
     has_action: np.ndarray
-    """[row] bool. Only an episode's last row may hold an observation alone."""
+    """[row] bool: the row has an action. Only an episode's last may hold an observation alone."""
     is_last: np.ndarray
     """[row] bool: the last row of its episode."""
     mask: np.ndarray | None = None
-    """[row, output] bool, with at least one allowed output in each branch."""
+    """[row, output] bool: the allowed outputs, of which each branch has at least one."""
 
 
 class History(NamedTuple, Generic[Array]):
@@ -143,20 +153,21 @@ class History(NamedTuple, Generic[Array]):
     starts: Array
     """[time, track] bool: an episode starts here, so the hidden state is cleared first."""
     hidden_state: Array
-    """[track, unit], as it was when the agent acted at time 0."""
+    """The [track, unit] hidden state, as it was when the agent acted at time 0."""
     place: Array
-    """[row], where each row lies in the flattened [time, track], counted after the burn-in."""
+    """Each row's index in the flattened [time, track], counted after the burn-in."""
     burn_in: int = 0
-    """No gradient flows back into this many first times (Kapturowski et al. 2019)."""
+    """How many steps at the start of each track get no gradient (Kapturowski et al. 2019)."""
     follows: bool = False
-    """Each row's observation is the one after its `place`. An episode's last is in no track."""
+    """Whether each row's observation is the one after its `place`. An episode's last observation
+    is in no track."""
 
 
 class Batch(NamedTuple, Generic[Array]):
     """Steps to learn from, as NumPy arrays or tensors, with a row for each agent of each step."""
 
     observation: Array
-    """For a recurrent network, this and `next_observation` are each a `History`."""
+    """The observations. A recurrent network gets a `History` here and in `next_observation`."""
     action: Array
     reward: Array
     """The discounted sum of up to n rewards. Without `next_observation`, it is the whole target."""
@@ -167,7 +178,7 @@ class Batch(NamedTuple, Generic[Array]):
     next_mask: Array | None = None
     alive: Array | None = None
     state: Array | None = None
-    """This and the next two have one row for each step."""
+    """The state that QMIX's mixer reads. This and the next two have one row for each step."""
     next_state: Array | None = None
     weight: Array | None = None
     """The importance weights of prioritised replay."""

@@ -30,7 +30,7 @@ from qsweep.models.section import (
 )
 
 COSINES = 64
-"""IQN embeds a quantile level as this many."""
+"""How many cosines IQN embeds a quantile level as."""
 CONVOLUTIONAL_TORSOS = ("small", "nature", "der", "impala", "minatar")
 BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
 Width = Annotated[Int, Field(ge=1, le=65536)]
@@ -48,11 +48,15 @@ BUILT_IN_METRICS = (
 """A pattern of the names that a user's metrics cannot have."""
 
 MAX_HOLD = 64
+"""The most steps that a random action is held, by default."""
 MAX_GREEDY_STEPS = 10
-# What null stands for in the keys that are in units of reward. These are in scaled reward.
+"""The most rewards in a return, where `agent.n_step` is null."""
+
+# Null stands for these values, in scaled reward, in the keys that are in units of reward.
 FIXED_VALUE_RANGE = (-10.0, 10.0)
 PRIOR_SCALE = 3.0
-MUNCHAUSEN_TEMPERATURE, MUNCHAUSEN_FLOOR = 0.03, -1.0
+MUNCHAUSEN_TEMPERATURE = 0.03
+MUNCHAUSEN_FLOOR = -1.0
 
 FIXED = Traits(fixed_when_continued=True)
 _REPLAY = When("agent.learner", "replay")
@@ -76,6 +80,8 @@ Torso = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_TORS
 
 
 class ModelConfig(Section):
+    """The `model` section, which describes the network."""
+
     hidden: tuple[Width, ...] = key((64, 64), "widths of the dense layers", max_length=32)
     layer_norm: bool = key(True, "LayerNorm, without a learned scale, before each dense ReLU")
     dueling: bool = key(True, "split the output into a value and advantages")
@@ -139,6 +145,8 @@ class ModelConfig(Section):
 
 
 class EpsilonConfig(Section):
+    """The `agent.epsilon` section, which describes epsilon-greedy exploration."""
+
     schedule: Literal["linear", "exponential", "cosine", "constant"] = key(
         "linear", "how it moves from start to end"
     )
@@ -183,6 +191,8 @@ class EpsilonConfig(Section):
 
 
 class PriorityConfig(Section):
+    """The `agent.prioritized` section, which describes prioritised replay."""
+
     enabled: bool = key(False, "replay large errors more often", FIXED)
     alpha: Float = key(
         0.5,
@@ -201,6 +211,8 @@ class PriorityConfig(Section):
 
 
 class MunchausenConfig(Section):
+    """The `agent.munchausen` section, which describes Munchausen targets."""
+
     enabled: bool = key(False, "add the scaled log-policy to the reward, and bootstrap softly")
     alpha: Float = key(0.9, "scale of the log-policy term", _MUNCHAUSEN, ge=0, le=1)
     temperature: Float | None = key(
@@ -212,6 +224,8 @@ class MunchausenConfig(Section):
 
 
 class OnlineConfig(Section):
+    """The `agent.online` section, which describes learning without replay."""
+
     apply: Literal["together", "per_actor"] = key(
         "together", "pool all environments' steps (PQN), or update from each in turn", FIXED
     )
@@ -247,6 +261,8 @@ NStep = Annotated[Int | None, Field(ge=1, le=1000), _READ_SCHEDULE, _WRITE_SCHED
 
 
 class AgentConfig(Section):
+    """The `agent` section, which says how the network explores and learns."""
+
     algorithm: Literal["q_learning", "expected_sarsa"] = key(
         "q_learning", "what is bootstrapped from"
     )
@@ -379,18 +395,19 @@ class AgentConfig(Section):
         named = [
             ("agent.objective", self.objective, self.objective_kwargs),
             ("agent.exploration", self.exploration, self.exploration_kwargs),
-            *(("agent.plugins", plugin.id, plugin.kwargs) for plugin in self.plugins),
         ]
+        named += [("agent.plugins", plugin.id, plugin.kwargs) for plugin in self.plugins]
         return [(key, name, kwargs) for key, name, kwargs in named if name]
 
     @property
     def longest_return(self) -> int:
+        """The most rewards that a return sums, at any point of the run."""
         n_step: Any = self.n_step or MAX_GREEDY_STEPS
         return max(n_step.start, n_step.end) if isinstance(n_step, Schedule) else n_step
 
     @property
     def reward_factor(self) -> float:
-        """The fixed one. An automatic scale is the network's."""
+        """The fixed factor of the rewards. It is 1 for `auto`, whose scale the network holds."""
         return 1.0 if self.reward_scale == "auto" else float(self.reward_scale)
 
     @property
@@ -411,18 +428,28 @@ def not_for_factored_actions(model: ModelConfig, agent: AgentConfig) -> list[str
 
 def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
     """Refuse switches that have no defined meaning together."""
-    for name, kwargs, is_own in (
-        ("agent.objective", agent.objective_kwargs, agent.objective),
-        ("agent.exploration", agent.exploration_kwargs, agent.exploration),
-        ("model.torso", model.torso_kwargs, ":" in model.torso),
-    ):
-        if kwargs and not is_own:
-            raise ValueError(f"{name}_kwargs has no effect unless {name} names your own code")
+    _check_kwargs("agent.objective", agent.objective_kwargs, bool(agent.objective))
+    _check_kwargs("agent.exploration", agent.exploration_kwargs, bool(agent.exploration))
+    _check_kwargs("model.torso", model.torso_kwargs, ":" in model.torso)
+    _check_value_range(model, agent)
+    _check_switches(model, agent)
+
+
+def _check_kwargs(name: str, kwargs: Mapping[str, Any], names_user_code: bool) -> None:
+    if kwargs and not names_user_code:
+        raise ValueError(f"{name}_kwargs has no effect unless {name} names your own code")
+
+
+def _check_value_range(model: ModelConfig, agent: AgentConfig) -> None:
     free_ends = (-math.inf, math.inf) if agent.scales_rewards else FIXED_VALUE_RANGE
     low = free_ends[0] if model.value_min is None else model.value_min
     high = free_ends[1] if model.value_max is None else model.value_max
     if low >= high:
         raise ValueError(f"model.value_min {low} must be below model.value_max {high}")
+
+
+def _check_switches(model: ModelConfig, agent: AgentConfig) -> None:
+    # Each of these tables says, by the name that an error shows, whether a switch is on.
     beyond_plain_values = {
         "model.distribution": model.distribution != "none",
         "agent.munchausen.enabled": agent.munchausen.enabled,
@@ -446,23 +473,22 @@ def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
         # These returns hold only greedy actions, so they would leave out most of epsilon's cost.
         "agent.n_step: null (set it to 1)": agent.n_step is None and agent.learner == "replay",
     }
-    rules = [
-        ("agent.algorithm: expected_sarsa", agent.algorithm == "expected_sarsa", not_with_sarsa),
-        ("agent.learner: online", agent.learner == "online", replay_only),
-        (
-            f"agent.mixer: {agent.mixer}",
-            agent.mixer != "independent",
-            beyond_plain_values | has_heads,
-        ),
-        (f"model.heads: {model.heads}", model.heads > 1, beyond_plain_values),
-        (
-            "agent.random_shift",
-            agent.random_shift > 0,
-            {"model.recurrent": model.recurrent != "none"},
-        ),
-        ("agent.target: none", agent.target == "none", {"agent.double": agent.double}),
-    ]
-    for choice, chosen, switches in rules:
-        clashing = [name for name, is_on in switches.items() if is_on]
-        if chosen and clashing:
-            raise ValueError(f"{choice} is not defined together with {' or '.join(clashing)}")
+    if agent.algorithm == "expected_sarsa":
+        _refuse_together("agent.algorithm: expected_sarsa", not_with_sarsa)
+    if agent.learner == "online":
+        _refuse_together("agent.learner: online", replay_only)
+    if agent.mixer != "independent":
+        _refuse_together(f"agent.mixer: {agent.mixer}", beyond_plain_values | has_heads)
+    if model.heads > 1:
+        _refuse_together(f"model.heads: {model.heads}", beyond_plain_values)
+    if agent.random_shift > 0:
+        _refuse_together("agent.random_shift", {"model.recurrent": model.recurrent != "none"})
+    if agent.target == "none":
+        _refuse_together("agent.target: none", {"agent.double": agent.double})
+
+
+def _refuse_together(choice: str, switches: Mapping[str, bool]) -> None:
+    """Raise if any of the switches, which all clash with `choice`, is on."""
+    clashing = [name for name, is_on in switches.items() if is_on]
+    if clashing:
+        raise ValueError(f"{choice} is not defined together with {' or '.join(clashing)}")

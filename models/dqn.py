@@ -37,28 +37,37 @@ class DQN(nn.Module):
 
     def __init__(self, architecture: Architecture, ops: Operations = TORCH) -> None:
         super().__init__()
-        config, task, widths = architecture.config, architecture.task, architecture.widths
-        self.architecture, self.ops, self.noise = architecture, ops, Noise()
+        config = architecture.config
+        task = architecture.task
+        widths = architecture.widths
+        self.architecture = architecture
+        self.ops = ops
+        self.noise = Noise()
         self.has_streams = "value" in widths
-        style = (ops, self.noise if config.noisy else None, config.layer_norm)
+        """Whether the value and the advantages each have dense layers of their own."""
+        noise = self.noise if config.noisy else None
+        layer_norm = config.layer_norm
 
         self.torso = make_torso(config, task, ops)
-        embedded, hidden_state_size = architecture.embedding_widths, architecture.hidden_state_size
-        self.embedding = MLP(embedded, ops, None, config.layer_norm, ends_hidden=True)
+        embedded = architecture.embedding_widths
+        hidden_state_size = architecture.hidden_state_size
+        self.embedding = MLP(embedded, ops, None, layer_norm, ends_hidden=True)
         self.gru = GRU(embedded[-1], hidden_state_size, ops) if hidden_state_size else None
         self.levels = None
         if config.distribution == "iqn":
             self.levels = LevelEmbedding(widths["dense"][0], config.atoms, ops, self.noise)
-        self.dense = MLP(widths["dense"], *style, ends_hidden=self.has_streams)
+        self.dense = MLP(widths["dense"], ops, noise, layer_norm, ends_hidden=self.has_streams)
         if self.has_streams:
-            self.value = MLP(widths["value"], *style)
-            self.advantage = MLP(widths["advantage"], *style)
-        self.head, self.scaling = make_head(config, ops), Scaling(architecture)
+            self.value = MLP(widths["value"], ops, noise, layer_norm)
+            self.advantage = MLP(widths["advantage"], ops, noise, layer_norm)
+        self.head = make_head(config, ops)
+        self.scaling = Scaling(architecture)
         self.prior = None
         if architecture.prior:
             self.prior = self._alike(architecture.prior).requires_grad_(False)
 
     def _alike(self, architecture: Architecture) -> "DQN":
+        """Build another network with the same kind of arithmetic, to serve as the prior."""
         return DQN(architecture, self.ops)
 
     @property
@@ -89,7 +98,9 @@ class DQN(nn.Module):
     def outputs(self, observations: Inputs, levels: Tensor | None = None) -> Tensor:
         """The [row, action, atom] outputs, which for C51 are logits.
 
-        IQN gives the quantiles at these `levels`, or at ones that it draws itself.
+        Args:
+            observations: Encoded observations, or their `History` for a recurrent network.
+            levels: The levels at which IQN gives its quantiles. Without them, it draws its own.
         """
         present = observations.present if isinstance(observations, History) else observations
         return self._read_out(self.features(observations), present, levels)
@@ -105,6 +116,7 @@ class DQN(nn.Module):
         return self.head.distribution(self._read_out(features, observations)), hidden_state
 
     def features(self, observations: Inputs) -> Tensor:
+        """The [row, feature] output of the torso, the embedding and the GRU, where they exist."""
         if isinstance(observations, History):
             assert self.gru is not None
             return self.gru(observations, self._embed)
@@ -122,13 +134,12 @@ class DQN(nn.Module):
         features = self.embedding(run_torso(self.torso, observations, self.architecture.in_bf16))
         # The layer after a bf16 torso is in bf16 too, if it is a hidden one.
         feeds_hidden = self.has_streams or self.dense.hidden_layers
-        return (
-            features
-            if feeds_hidden and self.levels is None and self.gru is None
-            else features.float()
-        )
+        if feeds_hidden and self.levels is None and self.gru is None:
+            return features
+        return features.float()
 
     def _read_out(self, features: Tensor, present: Tensor, levels: Tensor | None = None) -> Tensor:
+        """The outputs for these features. An ensemble's prior reads the `present` observations."""
         if self.levels is not None:
             levels = self.levels.draw() if levels is None else levels
             quantiles = self._dense_outputs(self.levels.modulate(features, levels))
@@ -143,7 +154,8 @@ class DQN(nn.Module):
         atoms = self.architecture.dense_atoms
         if self.has_streams:
             shared = self.dense(features)
-            value, advantages = self.value(shared), self.advantage(shared)
+            value = self.value(shared)
+            advantages = self.advantage(shared)
             return dueling(value, advantages.unflatten(1, (-1, atoms)), self.ops)
         outputs = self.dense(features).unflatten(1, (-1, atoms))
         if self.architecture.config.dueling:
@@ -151,10 +163,10 @@ class DQN(nn.Module):
         return outputs
 
     def use_flat_params(self, flat_params: Tensor) -> None:
-        """Be told that the parameters now lie in this tensor, which only the kernels care about."""
+        """Note that the parameters now lie in this tensor, which only the kernels care about."""
 
     def bypassed_layers(self) -> list[nn.Module]:
-        """Those that kernels compute without calling them, and so without their hooks."""
+        """The layers that kernels compute without calling them, and so without their hooks."""
         return []
 
     def learning(self) -> AbstractContextManager[None]:
@@ -166,44 +178,61 @@ class DQN(nn.Module):
 
         This is the output-preserving step of Pop-Art (van Hasselt et al. 2016). It does not reach a
         mixer, a prior of the default size or a range of C51's that has widened, which must relearn.
+
+        Args:
+            ratio: The new factor of the rewards, divided by the old one.
         """
         if isinstance(self.head, CategoricalHead):
             self.head.fit_support(self.scaling)
         elif ratio != 1:
-            for stack in (self.value, self.advantage) if self.has_streams else (self.dense,):
-                for parameter in list(stack)[-1].parameters():
+            output_stacks = (self.value, self.advantage) if self.has_streams else (self.dense,)
+            for stack in output_stacks:
+                output_layer = list(stack)[-1]
+                for parameter in output_layer.parameters():
                     parameter.detach().mul_(ratio)
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        """What `forward` gives, from NumPy to NumPy."""
+        """The Q-values that `forward` gives, from NumPy to NumPy."""
         with torch.no_grad():
             return self(torch.from_numpy(observations).to(self.device)).cpu().numpy()
 
     def q_values_with_state(
         self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """One `step`, from NumPy to NumPy. With `heads`, each row follows one of an ensemble's."""
+        """The Q-values and the hidden state after one `step`, from NumPy to NumPy.
+
+        Args:
+            observations: Each row's encoded observation.
+            hidden_state: The [row, unit] hidden state before the step.
+            heads: The head of an ensemble that each row follows, or None for the mean of all.
+        """
         with torch.no_grad():
             device = self.device
-            inputs = (torch.from_numpy(array).to(device) for array in (observations, hidden_state))
-            distribution, after = self.step(*inputs)
+            distribution, next_hidden_state = self.step(
+                torch.from_numpy(observations).to(device), torch.from_numpy(hidden_state).to(device)
+            )
             if heads is None:
                 q_values = self.head.expectation(distribution).cpu().numpy()
             else:
-                q_values = distribution.cpu().numpy()[np.arange(len(after)), :, heads]
-        return np.ascontiguousarray(q_values), after.cpu().numpy()
+                q_values = distribution.cpu().numpy()[np.arange(len(next_hidden_state)), :, heads]
+        return np.ascontiguousarray(q_values), next_hidden_state.cpu().numpy()
 
     @contextmanager
     def without_noise(self) -> Iterator[None]:
-        generator, self.noise.generator = self.noise.generator, None
+        """A context in which noisy layers use their mean weights, and IQN uses fixed levels."""
+        generator = self.noise.generator
+        self.noise.generator = None
         try:
             yield
         finally:
             self.noise.generator = generator
 
     def initialise(self, generator: np.random.Generator) -> Self:
-        config, task = self.architecture.config, self.architecture.task
-        if ":" in config.torso:
+        """Draw new weights for every layer, and return the network."""
+        config = self.architecture.config
+        task = self.architecture.task
+        has_users_torso = ":" in config.torso
+        if has_users_torso:
             # A user's torso draws its weights as it is built, in whatever way it likes.
             torso = make_torso(config, task, self.ops, seed=int(generator.integers(2**62)))
             assert torso is not None and self.torso is not None
@@ -211,20 +240,23 @@ class DQN(nn.Module):
         for part in self.children():
             if part is self.prior:
                 part.initialise(generator)
-            elif not (part is self.torso and ":" in config.torso):
+            elif not (part is self.torso and has_users_torso):
                 initialise(part, generator, config)
         self.rescale(1)
         return self
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each array that `weights` gives, by name."""
         arrays = _stored(self) | self.scaling.arrays()
         return {name: tuple(array.shape) for name, array in arrays.items()}
 
     def weights(self) -> Weights:
+        """A copy of the network's weights and of its scaling's statistics, by name."""
         scales = {name: array.copy() for name, array in self.scaling.arrays().items()}
         return weights_of(self) | scales
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> Self:
+        """Copy in what `weights` gave, and return the network."""
         load_weights(self, weights)
         for name, array in self.scaling.arrays().items():
             array[...] = weights[name]
@@ -236,14 +268,18 @@ def _stored(module: nn.Module) -> dict[str, Tensor]:
     """Parameters and real-valued buffers, but for C51's support, which follows from the scaling."""
     tensors = [*module.named_parameters(), *module.named_buffers()]
     return {
-        n: tensor for n, tensor in tensors if tensor.is_floating_point() and n != "head.support"
+        name: tensor
+        for name, tensor in tensors
+        if tensor.is_floating_point() and name != "head.support"
     }
 
 
 def weights_of(module: nn.Module) -> Weights:
+    """A copy of the module's parameters and real-valued buffers, by name."""
     return {name: tensor.numpy(force=True).copy() for name, tensor in _stored(module).items()}
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+    """Copy arrays into the tensors that `weights_of` names. Any other array is ignored."""
     for name, tensor in _stored(module).items():
         tensor.detach().copy_(torch.from_numpy(np.asarray(weights[name])))

@@ -36,16 +36,22 @@ class Explorer:
         streams: Streams,
         rule: Rule | None = None,
     ) -> None:
-        task, epsilon = network.architecture.task, config.epsilon
-        self._config, self._envs, self._rule = config, envs, rule
-        self._scaling, self._is_masked = network.scaling, task.masked
-        rows, self._edges, self._generator = envs * task.agents, task.edges, streams("explore")
+        task = network.architecture.task
+        epsilon = config.epsilon
+        self._config = config
+        self._envs = envs
+        self._rule = rule
+        self._scaling = network.scaling
+        self._is_masked = task.masked
+        rows = envs * task.agents
+        self._edges = task.edges
+        self._generator = streams("explore")
         self._shape = (rows, *task.action_shape)
         self._epsilon_greedy = EpsilonGreedy(rows, task.edges, epsilon.max_hold or MAX_HOLD)
         has_heads = network.architecture.config.heads > 1
         self.actor = Actor(network, rows, streams("heads") if has_heads else None)
         self.explored: np.ndarray | None = None
-        """Where the last action was worse than the greedy one, if returns end there."""
+        """Flags the rows whose last action was worse than the greedy one, if returns end there."""
 
         ends = np.full(envs, epsilon.end)
         if epsilon.actor_ends:
@@ -55,9 +61,11 @@ class Explorer:
         self._epsilon_remaining: float | None = None
 
     def act(self, observation: Observation, clock: Clock) -> np.ndarray:
+        """Choose each row's action, and add the observation to the running statistics."""
         remaining = schedules.epsilon_remaining(self._config.epsilon, clock, self._envs)
         if remaining != self._epsilon_remaining:
-            self._epsilon_remaining, start = remaining, self._config.epsilon.start
+            self._epsilon_remaining = remaining
+            start = self._config.epsilon.start
             self.epsilon = remaining * start + (1 - remaining) * self._epsilon_ends
         add_observation(observation, self._scaling)
         q_values = self.actor.step(observation.values)
@@ -74,7 +82,7 @@ class Explorer:
         return actions.reshape(self._shape)
 
     def _by_rule(self, rule: Rule, q_values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        """The rule chooses in each branch as if that were the whole action."""
+        """The actions of a user's rule, which chooses in each branch as if it were the only one."""
         actions = []
         for first, stop in pairwise(self._edges.tolist()):
             allowed = None if mask is None else mask[:, first:stop]
@@ -83,9 +91,11 @@ class Explorer:
         return np.stack(actions, 1).ravel()
 
     def get_state(self) -> dict[str, Any]:
+        """The actor's state and the random actions that are being held, for a checkpoint."""
         return {"actor": self.actor.get_state(), "holds": self._epsilon_greedy.holds}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         self.actor.set_state(state["actor"])
         self._epsilon_greedy.holds[...] = state["holds"]
 
@@ -99,7 +109,8 @@ class EpsilonGreedy:
     """
 
     def __init__(self, rows: int, edges: np.ndarray, max_hold: int) -> None:
-        self._edges, branches = edges, rows * (len(edges) - 1)
+        self._edges = edges
+        branches = rows * (len(edges) - 1)
         lengths = np.arange(1.0, max_hold + 1)
         odds = 1 / (lengths * np.sqrt(lengths))
         totals = odds.cumsum()
@@ -107,6 +118,7 @@ class EpsilonGreedy:
         self._mean_hold = float((lengths * odds).cumsum()[-1] / totals[-1])
         self.holds = np.zeros((branches, 2), np.int64)
         """Each branch's held action, and for how many more steps it is held."""
+        # A hold that can only last one step needs no draw for its length.
         self._draws = (2 if max_hold == 1 else 3, branches)
 
     def __call__(
@@ -118,8 +130,16 @@ class EpsilonGreedy:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's action, and its best allowed Q-value."""
         uniform = generator.random(self._draws)
-        holding = self._cumulative_odds, self._mean_hold, self.holds
-        return _epsilon_greedy(q_values, mask, self._edges, epsilon, uniform, *holding)
+        return _epsilon_greedy(
+            q_values,
+            mask,
+            self._edges,
+            epsilon,
+            uniform,
+            self._cumulative_odds,
+            self._mean_hold,
+            self.holds,
+        )
 
 
 @kernel
@@ -133,20 +153,29 @@ def _epsilon_greedy(
     mean_hold: float,
     holds: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`uniform` holds each branch's draws: whether to explore, which action, and for how long."""
+    """The flat actions and each row's best allowed Q-value. It updates `holds` in place.
+
+    `uniform` holds each branch's draws: whether to explore, which action, and for how long.
+    """
     actions, best_values = greedy(q_values, mask, edges)
     explored = random_actions(uniform[1], mask, edges)
     for i in range(len(actions)):
-        row, action, steps = i // (len(edges) - 1), holds[i, 0], holds[i, 1]
+        row = i // (len(edges) - 1)
+        action = holds[i, 0]
+        steps = holds[i, 1]
         if not steps:
+            # Holds that start with this chance make up a share epsilon of all steps.
             if uniform[0, i] >= epsilon[row] / (1 + (mean_hold - 1) * (1 - epsilon[row])):
                 continue
-            action, steps = explored[i], 1
+            action = explored[i]
+            steps = 1
             while uniform[-1, i] >= cumulative_odds[steps - 1]:
                 steps += 1
         elif mask is not None and not mask[row, action]:
             action = explored[i]
-        actions[i], holds[i, 0], holds[i, 1] = action, action, steps - 1
+        actions[i] = action
+        holds[i, 0] = action
+        holds[i, 1] = steps - 1
     return actions, best_values
 
 
@@ -154,7 +183,15 @@ def _epsilon_greedy(
 def greedy(
     q_values: np.ndarray, mask: np.ndarray | None, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The first best allowed action, and its value. It is allowed even if no value is finite."""
+    """Each row's best allowed action, and its value.
+
+    A tie goes to the first action. The action is an allowed one even if no value is finite.
+
+    Args:
+        q_values: The [row, output] Q-values.
+        mask: The [row, output] flags of the allowed outputs, or None if all are allowed.
+        edges: Where each branch of the outputs begins, and where the last one ends.
+    """
     branches = len(edges) - 1
     actions = np.empty(len(q_values) * branches, np.int64)
     for row in range(len(q_values)):
@@ -172,7 +209,8 @@ def greedy(
 @kernel
 def action_values(q_values: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """Each row's Q-value of its action, which is the mean over its branches."""
-    branches, values = len(actions) // len(q_values), np.empty(len(q_values), np.float32)
+    branches = len(actions) // len(q_values)
+    values = np.empty(len(q_values), np.float32)
     for row in range(len(q_values)):
         total = 0.0
         for i in range(row * branches, (row + 1) * branches):

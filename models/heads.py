@@ -19,7 +19,7 @@ def dueling(value: Tensor, advantages: Tensor, ops: Operations) -> Tensor:
 
 
 class Head(nn.Module):
-    """A single atom, which is the Q-value."""
+    """The plain head, whose single atom is the Q-value, and the base of the others."""
 
     def __init__(self, config: ModelConfig, ops: Operations) -> None:
         super().__init__()
@@ -30,18 +30,22 @@ class Head(nn.Module):
         return outputs
 
     def expectation(self, distribution: Tensor) -> Tensor:
+        """The [row, action] Q-values of a [row, action, atom] `distribution`."""
         return distribution.squeeze(-1)
 
 
 class MeanHead(Head):
-    """The atoms are quantiles of the return (Dabney et al. 2018), or an ensemble's Q-values."""
+    """A head whose Q-value is the mean of its atoms.
+
+    The atoms are quantiles of the return (Dabney et al. 2018), or an ensemble's Q-values.
+    """
 
     def expectation(self, distribution: Tensor) -> Tensor:
         return self.ops.mean(distribution)
 
 
 class CategoricalHead(Head):
-    """Each atom is the logit of one fixed value of the return (Bellemare et al. 2017)."""
+    """C51's head, whose atoms are the logits of fixed returns (Bellemare et al. 2017)."""
 
     support: Tensor
 
@@ -52,12 +56,16 @@ class CategoricalHead(Head):
 
     def fit_support(self, scaling: Scaling) -> None:
         """Spread the atoms between the ends that the params give, or that the returns call for."""
-        found = FIXED_VALUE_RANGE
+        default_ends = FIXED_VALUE_RANGE
         if scaling.rewards is not None:
-            found = (scaling.rewards.return_range * (RANGE_MARGIN * scaling.reward_factor)).tolist()
-        low, high = map(scaling.scaled, self._given, found)
+            factor = RANGE_MARGIN * scaling.reward_factor
+            default_ends = (scaling.rewards.return_range * factor).tolist()
+        low, high = map(scaling.scaled, self._given, default_ends)
         if low >= high:  # No reward has been seen yet, or none beyond the end that was given.
-            low, high = (low, low + 1) if self._given[1] is None else (high - 1, high)
+            if self._given[1] is None:
+                high = low + 1
+            else:
+                low = high - 1
         support = np.linspace(low, high, len(self.support), dtype=np.float32)
         self.support.copy_(torch.from_numpy(support))
 
@@ -69,7 +77,9 @@ class CategoricalHead(Head):
 
 
 def make_head(config: ModelConfig, ops: Operations) -> Head:
+    """Build the head that `model.distribution` and `model.heads` call for."""
     if config.distribution == "c51":
         return CategoricalHead(config, ops)
-    is_single = config.distribution == "none" and config.heads == 1
-    return (Head if is_single else MeanHead)(config, ops)
+    if config.distribution == "none" and config.heads == 1:
+        return Head(config, ops)
+    return MeanHead(config, ops)

@@ -19,14 +19,15 @@ class Noise:
     """The source of a network's factorised Gaussian noise (Fortunato et al. 2018)."""
 
     generator: np.random.Generator | None = None
-    """While this is None, as in evaluation, noisy layers use their mean weights."""
+    """The random stream. While it is None, as in evaluation, noisy layers use mean weights."""
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Noise":
         """A copied network draws from the same stream, which checkpoints restore."""
         return self
 
     def draw(self, count: int) -> np.ndarray:
-        # Imported late, so that loading a policy does not load the compiler.
+        """Draw `count` factors of noise, each sign(x) * sqrt(|x|) of a standard normal x."""
+        # The import is late, so that loading a policy does not load the compiler.
         from qsweep import portable
 
         assert self.generator
@@ -39,7 +40,8 @@ class Linear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, ops: Operations, noise: Noise | None) -> None:
         super().__init__()
-        self.ops, self.noise = ops, noise
+        self.ops = ops
+        self.noise = noise
         self.weight = nn.Parameter(torch.empty(inputs, outputs).T)
         self.bias = nn.Parameter(torch.empty(outputs))
         if noise:
@@ -57,6 +59,7 @@ class Linear(nn.Module):
     def initial_values(
         self, generator: np.random.Generator, config: ModelConfig
     ) -> dict[str, np.ndarray]:
+        """Draw the starting value of each parameter, by name."""
         from qsweep import portable
 
         bound = 1 / math.sqrt(self.weight.shape[1])
@@ -73,7 +76,15 @@ class Linear(nn.Module):
 
 
 class MLP(nn.Sequential):
-    """Dense layers of these widths. Each hidden one is followed by a ReLU, after any LayerNorm."""
+    """Dense layers of these widths. Each hidden one is followed by a ReLU, after any LayerNorm.
+
+    Args:
+        widths: The width of the input, and then of each layer's output.
+        ops: The operations to compute with.
+        noise: The source of noise, if the layers are noisy.
+        layer_norm: Whether a LayerNorm comes before each ReLU.
+        ends_hidden: Whether the last layer is a hidden one too.
+    """
 
     def __init__(
         self,
@@ -83,8 +94,10 @@ class MLP(nn.Sequential):
         layer_norm: bool = False,
         ends_hidden: bool = False,
     ) -> None:
-        super().__init__(*(Linear(*pair, ops, noise) for pair in pairwise(widths)))
-        self.ops, self.layer_norm = ops, layer_norm
+        layers = [Linear(inputs, outputs, ops, noise) for inputs, outputs in pairwise(widths)]
+        super().__init__(*layers)
+        self.ops = ops
+        self.layer_norm = layer_norm
         self.hidden_layers = len(self) if ends_hidden else len(self) - 1
 
     def forward(self, values: Tensor, depth: int | None = None) -> Tensor:
@@ -92,16 +105,22 @@ class MLP(nn.Sequential):
         for index, layer in enumerate(islice(self, depth)):
             values = layer(values)
             if index < self.hidden_layers:
-                values = (self.ops.layer_norm(values) if self.layer_norm else values).relu()
+                if self.layer_norm:
+                    values = self.ops.layer_norm(values)
+                values = values.relu()
         return values
 
 
 class Conv2d(nn.Module):
+    """A convolution layer, with square filters whose side is `size`."""
+
     def __init__(
         self, ops: Operations, channels: int, filters: int, size: int, stride: int, padding: int = 0
     ) -> None:
         super().__init__()
-        self.ops, self.stride, self.padding = ops, stride, padding
+        self.ops = ops
+        self.stride = stride
+        self.padding = padding
         self.weight = nn.Parameter(torch.empty(size, size, channels, filters).permute(3, 2, 0, 1))
         self.bias = nn.Parameter(torch.empty(filters))
 
@@ -111,6 +130,7 @@ class Conv2d(nn.Module):
     def initial_values(
         self, generator: np.random.Generator, config: ModelConfig
     ) -> dict[str, np.ndarray]:
+        """Draw the starting value of each parameter, by name."""
         return _like_torch(generator, self.weight, self.bias)
 
 
@@ -121,7 +141,7 @@ def seed_torch(seed: int) -> None:
 
 
 def initialise(module: nn.Module, generator: np.random.Generator, config: ModelConfig) -> None:
-    """Draw new weights for all its layers, which may be these or those of `torch.nn`."""
+    """Draw new weights for all the module's layers, whether qsweep's or those of `torch.nn`."""
     for layer in module.modules():
         if isinstance(layer, Linear | Conv2d):
             for name, values in layer.initial_values(generator, config).items():
@@ -144,24 +164,31 @@ def _like_torch(
 
 
 class LevelEmbedding(Linear):
-    """Multiplies each row's features by ReLU(W cos(pi * i * level) + b), for each level."""
+    """IQN's embedding of quantile levels.
+
+    It multiplies each row's features by ReLU(W cos(pi * i * level) + b), for each level.
+    """
 
     def __init__(self, width: int, count: int, ops: Operations, noise: Noise) -> None:
         super().__init__(COSINES, width, ops, None)
-        self._count, self._source = count, noise
+        self._count = count
+        self._source = noise
 
     def draw(self) -> Tensor:
         """A random level in each of `count` equal parts of [0, 1), or in evaluation its middle.
 
         All rows share them. Each loss has the expectation that it would have with its own draws.
         """
-        generator, device = self._source.generator, self.weight.device
+        generator = self._source.generator
+        device = self.weight.device
         offsets = torch.from_numpy(generator.random(self._count)).float() if generator else 0.5
         return ((torch.arange(self._count) + offsets) / self._count).to(device)
 
     def modulate(self, features: Tensor, levels: Tensor) -> Tensor:
-        """[row, feature] values as [row * level, feature] ones."""
-        ops, multiples = self.ops, torch.arange(COSINES, device=levels.device)
+        """Multiply [row, feature] values by each level's embedding, into [row * level, feature]."""
+        ops = self.ops
+        multiples = torch.arange(COSINES, device=levels.device)
         embedded = self(ops.cos(levels.outer(multiples * math.pi))).relu()
         by_level = ops.repeat(features, levels.shape[0]).mT
-        return (by_level * ops.repeat(embedded, features.shape[0]).permute(2, 0, 1)).flatten(0, 1)
+        by_row = ops.repeat(embedded, features.shape[0]).permute(2, 0, 1)
+        return (by_level * by_row).flatten(0, 1)

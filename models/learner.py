@@ -22,7 +22,7 @@ from qsweep.models.probes import probe
 from qsweep.models.schedules import Clock
 
 BUILT_IN_OBJECTIVE: ContextVar[Partial] = ContextVar("built_in_objective")
-"""During an update, the objective that the params describe, for a user's code to build on."""
+"""The objective that the params describe, set during an update for a user's code to build on."""
 
 
 class UserParts(NamedTuple):
@@ -30,7 +30,7 @@ class UserParts(NamedTuple):
 
     objective: Objective | None = None
     plugins: Sequence[Callable[["Learner"], Plugin]] = ()
-    """Each builds a plugin."""
+    """The functions that each build a plugin for a learner."""
     changes_gradients: bool = False
     """Whether there is an objective, or a plugin with a `batch` or a `loss`."""
 
@@ -50,35 +50,57 @@ class Learner:
         streams: Streams,
         user_code: UserParts,
     ) -> None:
-        """`target` may be `online` itself, if nothing needs a separate one."""
-        self.online, self.target, self._config, self._streams = online, target, config, streams
-        self._built_in, self._objective = objective, user_code.objective or objective
+        """Set up the optimiser and the target's parameters, and build the plugins.
+
+        Args:
+            online: The network to train.
+            target: The target network. It may be `online` itself, if nothing needs a separate one.
+            objective: The built-in objective that the params describe.
+            make_optimizer: Builds an optimiser for parameters by name.
+            config: The `agent` params.
+            streams: The run's random streams.
+            user_code: The user's plugins, and any objective that replaces the built-in one.
+        """
+        self.online = online
+        self.target = target
+        self._config = config
+        self._streams = streams
+        self._built_in = objective
+        self._objective = user_code.objective or objective
         self.rows_per_loss = 1 if config.mixer == "independent" else online.architecture.task.agents
-        self.step = self.updates = 0
-        """How many environment steps it has been told of, and how many updates it has made."""
+        """How many rows share one loss: all of a team's with a mixer, and otherwise one."""
+        self.step = 0
+        """How many environment steps the learner has been told of."""
+        self.updates = 0
+        """How many updates the learner has made."""
         self.loss_sum = 0.0
         """The sum of all updates' mean losses. It stops being finite when one of them does."""
         self.conservative_weight = 0.0
-        """That of CQL's penalty, which is added to the objective in offline updates."""
+        """The weight of CQL's penalty, which is added to the objective in offline updates."""
         self._metric_sums: dict[str, tuple[float, int]] = {}
 
-        pairs = {name: x for name, x in objective.options.items() if isinstance(x, WithTarget)}
+        pairs = {
+            name: option
+            for name, option in objective.options.items()
+            if isinstance(option, WithTarget)
+        }
         self._modules = nn.ModuleDict({name: pair.online for name, pair in pairs.items()})
         self._target_modules = nn.ModuleDict({name: pair.target for name, pair in pairs.items()})
         self._modules.to(online.device)
         self._target_modules.to(online.device).requires_grad_(False)
         self._policy_names = list(self._weights())
+        # These are the parameters that have a counterpart in the target.
         followed = _trainable(online) | _trainable(self._modules)
 
         self.optimizer: Optimizer = make_optimizer(followed, config)
         online.use_flat_params(self.optimizer.flat_params)
         self.plugins = [build(self).to(online.device) for build in user_code.plugins]
-        self._after_update = [p.after_update for p in self.plugins if defines(p, "after_update")]
-        # What plugins bring comes last, so the target's parameters lie as the first ones do.
-        added = _trainable(
-            nn.ModuleDict({"online": online, "plugins": nn.ModuleList(self.plugins)})
-        )
-        if added := {name: p for name, p in added.items() if p not in set(followed.values())}:
+        self._after_update = [
+            plugin.after_update for plugin in self.plugins if defines(plugin, "after_update")
+        ]
+        added = self._added_by_plugins(followed)
+        if added:
+            # What plugins bring comes last, so the target's parameters lie as the first ones do.
             self.optimizer = make_optimizer(followed | added, config)
             online.use_flat_params(self.optimizer.flat_params)
 
@@ -90,6 +112,12 @@ class Learner:
         else:
             assert not targets, "An objective's modules need a separate target."
         self._guard = ParameterGuard(online, target, self.plugins) if self.plugins else None
+
+    def _added_by_plugins(self, followed: Mapping[str, nn.Parameter]) -> dict[str, nn.Parameter]:
+        """The trainable parameters that plugins hold, or that they have put into the network."""
+        modules = nn.ModuleDict({"online": self.online, "plugins": nn.ModuleList(self.plugins)})
+        known = set(followed.values())
+        return {name: param for name, param in _trainable(modules).items() if param not in known}
 
     @property
     def rng(self) -> np.random.Generator:
@@ -104,10 +132,11 @@ class Learner:
         self.optimizer.clear_moments(module.parameters())
 
     def log(self, name: str, value: Any) -> None:
-        if name not in self._metric_sums and (
-            not re.fullmatch(r"\w+", str(name)) or re.fullmatch(BUILT_IN_METRICS, name)
-        ):
-            raise ValueError(f"a metric needs another name than {name!r}")
+        """Record a number, or an array's mean, for `take_metrics` to average."""
+        if name not in self._metric_sums:
+            is_one_word = re.fullmatch(r"\w+", str(name))
+            if not is_one_word or re.fullmatch(BUILT_IN_METRICS, name):
+                raise ValueError(f"a metric needs another name than {name!r}")
         values = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
         total, count = self._metric_sums.get(name, (0.0, 0))
         self._metric_sums[name] = total + float(values.mean(dtype=np.float64)), count + 1
@@ -116,7 +145,8 @@ class Learner:
         """The mean of each logged metric, since this was last called."""
         if self._guard:
             self._guard.check()
-        sums, self._metric_sums = self._metric_sums, {}
+        sums = self._metric_sums
+        self._metric_sums = {}
         return {name: total / count for name, (total, count) in sorted(sums.items())}
 
     def update(self, batch: Batch[np.ndarray], count: int, clock: Clock) -> np.ndarray:
@@ -124,14 +154,18 @@ class Learner:
 
         A hard copy of the target may fall due only with the last of them.
         """
-        config, learning_rate = self._config, schedules.learning_rate(self._config, clock)
+        config = self._config
+        learning_rate = schedules.learning_rate(self._config, clock)
         minibatches, errors = self._prepare(batch, count)
         # The first update after each row of the curves is the one that is measured.
-        if is_probed := "grad_norm" not in self._metric_sums:
-            self._metric_sums |= {name: (x, 1) for name, x in probe(self.online, batch).items()}
-            self.optimizer.norm[0] = np.nan
-        follows_each = config.target != "hard" and self.target is not self.online
-        stride = 1 if follows_each or self._after_update else count
+        is_probed = "grad_norm" not in self._metric_sums
+        if is_probed:
+            metrics = probe(self.online, batch)
+            self._metric_sums |= {name: (value, 1) for name, value in metrics.items()}
+            self.optimizer.norm[0] = np.nan  # This asks the next step for its gradient's norm.
+        target_follows_each_update = config.target != "hard" and self.target is not self.online
+        # The updates are made in one call unless something has to happen between them.
+        stride = 1 if target_follows_each_update or self._after_update else count
         for first in range(0, count, stride):
             if self._guard:
                 self._guard.take_back()
@@ -141,7 +175,7 @@ class Learner:
                 after_update(self)
             if self._guard:
                 self._guard.take_back()
-            if follows_each or not self.updates_until_copy():
+            if target_follows_each_update or not self.updates_until_copy():
                 self.update_target()
         if is_probed:
             self._metric_sums["grad_norm"] = self.optimizer.norm.item(), 1
@@ -164,14 +198,18 @@ class Learner:
             target.copy_(online)
 
     def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
-        """What `_descend` takes: each update's batch and loss weights, and errors to fill in."""
-        losses, device = len(batch.action) // self.rows_per_loss, self.optimizer.flat_params.device
-        weights = np.full(losses, np.float32(1) / np.float32(losses // count))
+        """Split the batch into what `_descend` takes.
+
+        Returns each update's batch with its loss weights, and an array for the errors.
+        """
+        loss_count = len(batch.action) // self.rows_per_loss
+        device = self.optimizer.flat_params.device
+        weights = np.full(loss_count, np.float32(1) / np.float32(loss_count // count))
         if batch.weight is not None:
-            weights *= batch.weight.repeat(losses // len(batch.weight))
+            weights *= batch.weight.repeat(loss_count // len(batch.weight))
         columns = [_split(column, count, device) for column in (*batch, weights)]
         minibatches = [(Batch(*parts[:-1]), parts[-1]) for parts in zip(*columns, strict=True)]
-        return minibatches, np.empty(losses, np.float32)
+        return minibatches, np.empty(loss_count, np.float32)
 
     def _descend(
         self, minibatches: Any, first: int, stop: int, learning_rate: float, errors: np.ndarray
@@ -202,9 +240,9 @@ class Learner:
             loss = loss + self.conservative_weight * conservative_penalty(self.online, batch)
         for plugin in self.plugins:
             if defines(plugin, "loss"):
-                term, more = with_metrics(plugin.loss(self.online, self.target, batch))
+                term, plugin_metrics = with_metrics(plugin.loss(self.online, self.target, batch))
                 loss = loss + self._per_loss(term, batch)
-                metrics = metrics | more
+                metrics = metrics | plugin_metrics
         for name in metrics.keys() - {"td_error"}:
             self.log(name, metrics[name])
         if batch.alive is not None and self._config.mixer == "independent":
@@ -212,7 +250,7 @@ class Learner:
         return loss, error
 
     def _per_loss(self, term: Tensor, batch: Batch[Tensor]) -> Tensor:
-        """A team has one loss a step, to which its living agents' terms are added."""
+        """A plugin's term for each loss. A team has one loss a step, over its living agents."""
         if self._config.mixer == "independent":
             return term
         living = term if batch.alive is None else term * batch.alive
@@ -240,6 +278,7 @@ class Learner:
         return {name: weights[name] for name in self._policy_names}
 
     def get_state(self) -> dict[str, Any]:
+        """Everything that a checkpoint needs to continue learning."""
         if self._guard:
             self._guard.check()
         target = self.target.weights() | weights_of(self._target_modules)
@@ -254,15 +293,18 @@ class Learner:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         for plugin, saved in zip(self.plugins, state["plugins"], strict=True):
             set_plugin_state(plugin, saved)
-        online, target = state["online"], state["target"] or state["online"]
+        online = state["online"]
+        target = state["target"] or state["online"]
         load_weights(self._modules, online)
         load_weights(self._target_modules, target)
         self.online.load_weights(online)
         self.target.load_weights(target)
         self.optimizer.set_state(state["optimizer"])
-        self.updates, self.loss_sum = state["updates"], state["loss_sum"]
+        self.updates = state["updates"]
+        self.loss_sum = state["loss_sum"]
         self._metric_sums = dict(state["metric_sums"])
 
 
@@ -278,11 +320,10 @@ def _split(
         return [None] * count
     if isinstance(column, History):
         assert count == 1, "Rows share their tracks, so a history cannot be split."
-        return [
-            History._make(
-                torch.from_numpy(part).to(device) if isinstance(part, np.ndarray) else part
-                for part in column
-            )
-        ]
+        fields = (
+            torch.from_numpy(field).to(device) if isinstance(field, np.ndarray) else field
+            for field in column
+        )
+        return [History._make(fields)]
     shares = list(map(torch.from_numpy, column.reshape(count, -1, *column.shape[1:])))
     return shares if device.type == "cpu" else [share.to(device) for share in shares]

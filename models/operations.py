@@ -12,15 +12,18 @@ from torch import Tensor
 from torch.nn import functional
 
 BLOCK = 4
+"""The side of a block of pixels. A first convolution with this stride has a faster form."""
 
 
 class Operations:
-    """PyTorch's own versions. Reductions are over the last axis."""
+    """The operations in PyTorch's own versions. Reductions are over the last axis."""
 
     def sum(self, values: Tensor) -> Tensor:
+        """The sum over the last axis."""
         return values.sum(-1)
 
     def mean(self, values: Tensor) -> Tensor:
+        """The mean over the last axis."""
         return self.sum(values) / values.shape[-1]
 
     def repeat(self, values: Tensor, times: int) -> Tensor:
@@ -28,22 +31,27 @@ class Operations:
         return values.unsqueeze(-1).expand(*values.shape, times)
 
     def exp(self, values: Tensor) -> Tensor:
+        """The exponential of each value."""
         return values.exp()
 
     def cos(self, angles: Tensor) -> Tensor:
-        """No gradient need flow through it."""
+        """The cosine of each angle. It need not pass a gradient."""
         return angles.cos()
 
     def softmax(self, logits: Tensor) -> Tensor:
+        """The softmax over the last axis."""
         return logits.softmax(-1)
 
     def log_softmax(self, logits: Tensor) -> Tensor:
+        """The logarithm of the softmax over the last axis."""
         return logits.log_softmax(-1)
 
     def layer_norm(self, values: Tensor) -> Tensor:
+        """LayerNorm over the last axis, without a learned scale or shift."""
         return functional.layer_norm(values, values.shape[-1:])
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """`inputs @ weight.T + bias`. The result is float32, also for bf16 inputs."""
         if inputs.dtype == torch.bfloat16:
             return functional.linear(inputs, weight.bfloat16()).float() + bias
         return functional.linear(inputs, weight, bias)
@@ -51,14 +59,22 @@ class Operations:
     def gru(
         self, terms: Tensor, starts: Tensor, hidden_state: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
-        """A GRU's [time, track, unit] hidden states, given what its inputs add to its gates."""
+        """A GRU's [time, track, unit] hidden states.
+
+        Args:
+            terms: What the inputs add to the reset gate, the update gate and the candidate, as
+                [time, track, 3 * unit].
+            starts: The [time, track] flags of the steps before which the hidden state is cleared.
+            hidden_state: The [track, unit] hidden state before the first step.
+            weight: The weight of the layer from the hidden state to the gates.
+            bias: The bias of that layer.
+        """
         hidden_states = []
         for input_terms, is_start in zip(terms, starts, strict=True):
             hidden_state = torch.where(is_start[:, None], 0, hidden_state)
             reset, update, candidate = input_terms.chunk(3, 1)
-            to_reset, to_update, to_candidate = functional.linear(hidden_state, weight, bias).chunk(
-                3, 1
-            )
+            recurrent_terms = functional.linear(hidden_state, weight, bias)
+            to_reset, to_update, to_candidate = recurrent_terms.chunk(3, 1)
             candidate = (candidate + (reset + to_reset).sigmoid() * to_candidate).tanh()
             hidden_state = candidate + (update + to_update).sigmoid() * (hidden_state - candidate)
             hidden_states.append(hidden_state)
@@ -67,6 +83,7 @@ class Operations:
     def conv2d(
         self, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int = 0
     ) -> Tensor:
+        """The convolution of [row, channel, height, width] inputs."""
         return functional.conv2d(inputs, weight, bias, stride, padding)
 
     def conv2d_pixels(
@@ -86,8 +103,8 @@ TORCH = Operations()
 def centred(images: Tensor, mean: int) -> Tensor:
     """`images - mean` as channels-last floats, in bf16 where autocast asks for that."""
     in_bf16 = torch.is_autocast_enabled(images.device.type)
-    kind = torch.bfloat16 if in_bf16 else torch.float32
-    values = images.to(kind, memory_format=torch.channels_last)
+    dtype = torch.bfloat16 if in_bf16 else torch.float32
+    values = images.to(dtype, memory_format=torch.channels_last)
     return values - mean if mean else values
 
 

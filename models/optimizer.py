@@ -10,12 +10,16 @@ from torch import Tensor, nn
 
 from qsweep.models.config import AgentConfig
 
-BETA_1, BETA_2 = 0.9, 0.999
+BETA_1 = 0.9
+"""The decay of Adam's running mean of the gradient."""
+BETA_2 = 0.999
+"""The decay of Adam's running mean of the squared gradient."""
 ALIGNMENT = 16
-"""Each parameter starts on a cache line, which holds this many floats."""
+"""How many floats a cache line holds. Each parameter starts on one."""
 
 
 def aligned(floats: int) -> int:
+    """Round a number of floats up to whole cache lines."""
     return -(-floats // ALIGNMENT) * ALIGNMENT
 
 
@@ -25,7 +29,8 @@ def flatten(parameters: Collection[nn.Parameter]) -> Tensor:
     flat_params = torch.zeros(sum(sizes), dtype=torch.float32, device=next(iter(parameters)).device)
     offset = 0
     for parameter, size in zip(parameters, sizes, strict=True):
-        view = flat_params.as_strided(parameter.shape, torch.empty_like(parameter).stride(), offset)
+        strides = torch.empty_like(parameter).stride()
+        view = flat_params.as_strided(parameter.shape, strides, offset)
         parameter.data = view.copy_(parameter.detach())
         offset += size
     return flat_params
@@ -40,14 +45,15 @@ class Optimizer:
     """Takes the steps of `torch.optim`, whose import would cost every run seconds."""
 
     def __init__(self, parameters: Mapping[str, nn.Parameter], config: AgentConfig) -> None:
-        self._parameters, self._config = parameters, config
+        self._parameters = parameters
+        self._config = config
         self.flat_params = flatten(parameters.values())
-        self.gradient, self._mean, self._square = (
-            torch.zeros_like(self.flat_params) for _ in range(3)
-        )
+        self.gradient = torch.zeros_like(self.flat_params)
+        self._mean = torch.zeros_like(self.flat_params)
+        self._square = torch.zeros_like(self.flat_params)
         self.flat_params.grad = self.gradient
         self.norm = np.zeros(1)
-        """Set it to NaN, and the next step puts its gradient's norm there, before any clipping."""
+        """A gradient's norm before any clipping. Set it to NaN, and the next step measures it."""
         self._gradients = [(param, _view(self.gradient, param)) for param in parameters.values()]
         self.zero_grad()
 
@@ -60,7 +66,9 @@ class Optimizer:
 
     def step(self, learning_rate: float, number: int) -> None:
         """Apply the gradient and clear it. `number` counts the steps, from 1."""
-        config, gradient, weights = self._config, self.gradient, self.flat_params
+        config = self._config
+        gradient = self.gradient
+        weights = self.flat_params
         if np.isnan(self.norm[0]):
             self.norm[0] = torch.linalg.vector_norm(gradient).item()
         if config.max_grad_norm is not None:
@@ -85,6 +93,7 @@ class Optimizer:
         gradient.zero_()
 
     def clear_moments(self, parameters: Iterable[nn.Parameter]) -> None:
+        """Zero the moments of these parameters. Any that it does not train are ignored."""
         for parameter in set(parameters) & set(self._parameters.values()):
             _view(self._mean, parameter).zero_()
             _view(self._square, parameter).zero_()
@@ -96,12 +105,14 @@ class Optimizer:
         }
 
     def get_state(self) -> dict[str, Any]:
+        """The two moments of each parameter, for a checkpoint."""
         return {
             moment: {name: view.cpu().numpy() for name, view in views.items()}
             for moment, views in self._moments().items()
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         for moment, views in self._moments().items():
             for name, view in views.items():
                 view.copy_(torch.from_numpy(state[moment][name]))

@@ -31,11 +31,14 @@ class Learner(Protocol):
     updates: int
 
     @property
-    def rng(self) -> np.random.Generator: ...
+    def rng(self) -> np.random.Generator:
+        """The plugins' random stream."""
 
-    def reset(self, module: nn.Module) -> None: ...
+    def reset(self, module: nn.Module) -> None:
+        """Draw new weights for the module, and clear the optimiser's moments for them."""
 
-    def log(self, name: str, value: Any) -> None: ...
+    def log(self, name: str, value: Any) -> None:
+        """Record a number, or an array's mean, as a metric."""
 
 
 class Plugin(nn.Module):
@@ -48,7 +51,7 @@ class Plugin(nn.Module):
     learner: Learner
 
     def __new__(cls, learner: Any = None, *args: Any, **kwargs: Any) -> Self:
-        # This is not left to `__init__`, so that a subclass need not call ours.
+        # This is not left to `__init__`, so that a subclass need not call `super().__init__`.
         plugin = super().__new__(cls)
         nn.Module.__init__(plugin)
         plugin.learner = learner
@@ -66,7 +69,7 @@ class Plugin(nn.Module):
         return np.zeros(len(transition.reward))
 
     def batch(self, batch: Batch[Tensor]) -> Batch[Tensor]:
-        """The batch to learn from, as for augmentation."""
+        """Return the batch to learn from, which a plugin may change, as for augmentation."""
         return batch
 
     def loss(self, online: DQN, target: DQN, batch: Batch[Tensor]) -> Losses:
@@ -74,10 +77,11 @@ class Plugin(nn.Module):
         return torch.zeros_like(batch.reward)
 
     def after_update(self, learner: Learner) -> None:
-        """Called after each gradient step."""
+        """Do any work that follows each gradient step."""
 
 
 def defines(plugin: Plugin | type[Plugin], hook: str) -> bool:
+    """Whether the plugin overrides `hook`, which is one of the `HOOKS`."""
     kind = plugin if isinstance(plugin, type) else type(plugin)
     return getattr(kind, hook) is not getattr(Plugin, hook)
 
@@ -89,16 +93,21 @@ class ParameterGuard:
         self._online = online
         self._modules = nn.ModuleDict({"online": online, "plugins": nn.ModuleList(plugins)})
         self._built = dict(self._modules.named_parameters())
-        self._views = [(p, p.data) for p in {*self._built.values(), *target.parameters()}]
+        parameters = {*self._built.values(), *target.parameters()}
+        self._views = [(parameter, parameter.data) for parameter in parameters]
         self.check()
 
     def take_back(self) -> None:
-        """An assignment to `data` takes a parameter out of the flat tensor that is trained."""
+        """Move back into the flat tensor any parameter whose `data` was assigned to.
+
+        Such an assignment takes a parameter out of the tensor that is trained.
+        """
         for parameter, view in self._views:
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view.copy_(parameter.data)
 
     def check(self) -> None:
+        """Refuse parameters made during training, and hooks or freezing that kernels ignore."""
         for name, parameter in self._modules.named_parameters():
             is_in_use = name.startswith("online.") or parameter.grad is not None
             if name not in self._built or (is_in_use and parameter is not self._built[name]):
@@ -116,7 +125,7 @@ class ParameterGuard:
 
 
 def get_plugin_state(plugin: Plugin) -> dict[str, Any]:
-    """Its `state_dict` and its attributes, as arrays and JSON."""
+    """The plugin's `state_dict` and its attributes, as arrays and JSON."""
     return {
         "state_dict": _encode(dict(plugin.state_dict()), "state_dict"),
         "attributes": {
@@ -127,6 +136,7 @@ def get_plugin_state(plugin: Plugin) -> dict[str, Any]:
 
 
 def set_plugin_state(plugin: Plugin, state: Mapping[str, Any]) -> None:
+    """Restore what `get_plugin_state` gave, into a newly built plugin."""
     saved = _decode(state["state_dict"], None)
     for name, buffer in plugin.named_buffers():
         if name in saved and buffer.shape != saved[name].shape:  # It has grown since it was built.
@@ -154,7 +164,10 @@ _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, def
 
 
 def _modules_with_attributes(plugin: Plugin) -> dict[str, nn.Module]:
-    """The user's own classes. One with `get_extra_state` says for itself what is to be saved."""
+    """The modules whose plain attributes are saved, which are those of the user's own classes.
+
+    One with `get_extra_state` says for itself what is to be saved.
+    """
     return {
         prefix: module
         for prefix, module in plugin.named_modules()
@@ -177,13 +190,17 @@ def _decode_attributes(encoded: Mapping[str, Any], owner: Any) -> None:
 
 
 def _encode(value: Any, path: str) -> Any:
-    """A JSON value, or a list of the value's kind and its content."""
+    """Encode a value: a JSON scalar as itself, and any other as a list of its kind and content.
+
+    `path` names the value in an error.
+    """
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf":
-        is_scalar = isinstance(value, np.generic)
-        return ["scalar", [value.dtype.str, value.item()]] if is_scalar else ["array", value]
+        if isinstance(value, np.generic):
+            return ["scalar", [value.dtype.str, value.item()]]
+        return ["array", value]
     if isinstance(value, Tensor):
         return ["tensor", value.numpy(force=True)]
     if kind is bytes:
@@ -201,8 +218,8 @@ def _encode(value: Any, path: str) -> Any:
         return [kind.__name__ if kind in _MAPPINGS.values() else "dict", items]
     if hasattr(kind, "load_state_dict"):
         return ["state_dict", _encode(value.state_dict(), path)]
-    is_ours = kind.__module__.startswith("qsweep.")
-    if is_ours or inspect.isroutine(value) or isinstance(value, _CONSTANTS):
+    is_from_qsweep = kind.__module__.startswith("qsweep.")
+    if is_from_qsweep or inspect.isroutine(value) or isinstance(value, _CONSTANTS):
         return ["constant", None]
     raise UserError(
         f"agent.plugins: {path} is a {kind.__name__}, which a checkpoint cannot hold. Keep its "
@@ -211,32 +228,27 @@ def _encode(value: Any, path: str) -> Any:
 
 
 def _decode(encoded: Any, built: Any) -> Any:
-    """`built` is what the new plugin's `__init__` has put in the same place, if anything."""
+    """Rebuild a value that `_encode` encoded.
+
+    `built` is what the new plugin's `__init__` has put in the same place, if anything.
+    """
     if not isinstance(encoded, list):
         return encoded
     kind, content = encoded
     if kind in _SEQUENCES:
-        earlier = built if type(built) in (list, tuple) and len(built) == len(content) else None
-        items = map(_decode, content, earlier or [None] * len(content))
-        return _SEQUENCES[kind](items)
+        return _decode_sequence(kind, content, built)
     if kind in _MAPPINGS:
-        # Filling the built one keeps a defaultdict's factory.
-        mapping = built if isinstance(built, dict) else _MAPPINGS[kind]()
-        keys, before = [_decode(key, None) for key, _ in content], copy.copy(mapping)
-        mapping.clear()
-        for key, (_, item) in zip(keys, content, strict=True):
-            is_built = key in before or getattr(before, "default_factory", None)
-            mapping[key] = _decode(item, before[key] if is_built else None)
-        return mapping
+        return _decode_mapping(kind, content, built)
     match kind:
         case "deque":
-            return deque(_decode(content[1], None), content[0])
+            maxlen, items = content
+            return deque(_decode(items, None), maxlen)
         case "namedtuple":
-            return tuple.__new__(
-                vars(sys.modules[content[0]])[content[1]], _decode(content[2], None)
-            )
+            module, name, items = content
+            return tuple.__new__(vars(sys.modules[module])[name], _decode(items, None))
         case "scalar":
-            return np.dtype(content[0]).type(content[1])
+            dtype, value = content
+            return np.dtype(dtype).type(value)
         case "array":
             return content
         case "tensor" if isinstance(built, Tensor) and built.shape == content.shape:
@@ -250,4 +262,23 @@ def _decode(encoded: Any, built: Any) -> Any:
             built.bit_generator.state = content
         case "state_dict":
             built.load_state_dict(_decode(content, None))
+    # What is left was restored in place, or is a constant that stays as it was built.
     return built
+
+
+def _decode_sequence(kind: str, content: list[Any], built: Any) -> Any:
+    is_aligned = type(built) in (list, tuple) and len(built) == len(content)
+    built_items = built if is_aligned else [None] * len(content)
+    return _SEQUENCES[kind](map(_decode, content, built_items))
+
+
+def _decode_mapping(kind: str, content: list[Any], built: Any) -> Any:
+    # Filling the built one keeps a defaultdict's factory.
+    mapping = built if isinstance(built, dict) else _MAPPINGS[kind]()
+    keys = [_decode(key, None) for key, _ in content]
+    built_items = copy.copy(mapping)
+    mapping.clear()
+    for key, (_, item) in zip(keys, content, strict=True):
+        is_built = key in built_items or getattr(built_items, "default_factory", None)
+        mapping[key] = _decode(item, built_items[key] if is_built else None)
+    return mapping

@@ -15,7 +15,8 @@ class QFunction(nn.Module):
 
     def __init__(self, network: DQN) -> None:
         super().__init__()
-        self.network, self._reward_factor = network, network.scaling.reward_factor
+        self.network = network
+        self._reward_factor = network.scaling.reward_factor
         if scale := network.scaling.observations:
             for name in ("centre", "factor", "limit"):
                 self.register_buffer(name, torch.from_numpy(getattr(scale, name)))

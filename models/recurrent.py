@@ -12,7 +12,8 @@ from qsweep.models.layers import Linear
 from qsweep.models.operations import Operations
 
 KEEP_BIAS = 1.0
-"""The update gate starts out keeping most of the state, so that gradients reach further back."""
+"""What is added to the update gate's initial bias, half in each of its two layers. The gate then
+starts out keeping most of the state, so that gradients reach further back."""
 
 
 class _Gates(Linear):
@@ -39,33 +40,34 @@ class GRU(nn.Module):
         self.recurrent = _Gates(width, 3 * width, ops, None)
 
     def unroll(self, inputs: Tensor, starts: Tensor, hidden_state: Tensor) -> Tensor:
-        """The hidden state after each of [time * track] inputs. `starts` is [time, track]."""
+        """The [time * track, unit] hidden state after each input.
+
+        Args:
+            inputs: The [time * track, feature] inputs.
+            starts: The [time, track] flags of the steps before which the hidden state is cleared.
+            hidden_state: The [track, unit] hidden state before the first step.
+        """
         terms = self.input(inputs).unflatten(0, starts.shape)
-        weight, bias = self.recurrent.weight, self.recurrent.bias
+        weight = self.recurrent.weight
+        bias = self.recurrent.bias
         return self.ops.gru(terms, starts, hidden_state, weight, bias).flatten(0, 1)
 
     def step(self, inputs: Tensor, hidden_state: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's output and its new hidden state."""
-        hidden_state = self.unroll(
-            inputs,
-            hidden_state.new_zeros((1, hidden_state.shape[0]), dtype=torch.bool),
-            hidden_state,
-        )
+        no_starts = hidden_state.new_zeros((1, hidden_state.shape[0]), dtype=torch.bool)
+        hidden_state = self.unroll(inputs, no_starts, hidden_state)
         return torch.cat([inputs, hidden_state], 1), hidden_state
 
     def forward(self, history: History[Tensor], embed: Callable[[Tensor], Tensor]) -> Tensor:
         """Each row's output. `embed` turns observations into this unit's inputs."""
+        hidden_state = history.hidden_state
         # Without a gradient to stop, the burn-in needs no pass of its own.
-        hidden_state, first = (
-            history.hidden_state,
-            history.burn_in if torch.is_grad_enabled() else 0,
-        )
+        first = history.burn_in if torch.is_grad_enabled() else 0
         if first:
             with torch.no_grad():
                 inputs = embed(history.tracks[:first].flatten(0, 1))
-                hidden_state = self.unroll(inputs, history.starts[:first], hidden_state)[
-                    -len(hidden_state) :
-                ]
+                hidden_states = self.unroll(inputs, history.starts[:first], hidden_state)
+                hidden_state = hidden_states[-len(hidden_state) :]
         inputs = embed(history.tracks[first:].flatten(0, 1))
         hidden_states = self.unroll(inputs, history.starts[first:], hidden_state)
         place = history.place + (history.burn_in - first) * len(hidden_state)

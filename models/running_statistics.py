@@ -15,15 +15,19 @@ from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
 from qsweep.observation import Observation
 
 SCALED_RETURN = 3.0
-"""The root mean square of the discounted return, or the largest reward if that is more."""
+"""The size that the discounted return's root mean square is scaled to, or the largest reward if
+that is more."""
 SCALE_TOLERANCE = 1.25
 """The rewards' factor changes only once it is wrong by this ratio."""
 LOG_BLOCK = 256
+"""How many logged observations enter the statistics at a time."""
 
 
 def add_observation(observation: Observation, scaling: Scaling) -> None:
+    """Add the living agents' observations, and any state, to the statistics that are kept."""
     if scale := scaling.observations:
-        values, alive = observation.values, observation.alive
+        values = observation.values
+        alive = observation.alive
         _add_values(values if alive is None else values[alive], *scale)
     if scale := scaling.states:
         _add_values(observation.state, *scale)  # type: ignore[arg-type]
@@ -36,7 +40,15 @@ def add_log(
     gamma: float,
     scaling: Scaling,
 ) -> None:
-    """Take in logged steps as if one environment had played them."""
+    """Add logged steps to the statistics, as if one environment had played them.
+
+    Args:
+        observations: The [row, value] observations, in the task's units.
+        reward: Each step's reward, in the order of play.
+        bootstrap: Each step's factor of the next value, as in a `Transition`.
+        gamma: The discount.
+        scaling: The scales to update in place.
+    """
     if scale := scaling.observations:
         # A glitch is bounded by the deviation of the blocks before its own.
         for first in range(0, len(observations), LOG_BLOCK):
@@ -47,25 +59,27 @@ def add_log(
 
 def scaled(batch: Batch[Any], scaling: Scaling) -> Batch[Any]:
     """The batch in the network's units."""
-    observations, states = scaling.observations, scaling.states
+    observations = scaling.observations
+    states = scaling.states
     if not (observations or states or scaling.rewards):
         return batch
-    observation, action, reward, discount, following, *others = batch
+    observation, action, reward, discount, next_observation, *others = batch
     if scaling.rewards:
         reward = reward * scaling.reward_factor
     if observations:
         observation = _standardised_inputs(observation, observations)
-        following = _standardised_inputs(following, observations)
+        next_observation = _standardised_inputs(next_observation, observations)
     # This runs for every update, where `_replace` would take longer than the arithmetic.
-    batch = Batch(observation, action, reward, discount, following, *others)
+    batch = Batch(observation, action, reward, discount, next_observation, *others)
     if not states:
         return batch
-    state, next_state = (_standardised_inputs(x, states) for x in (batch.state, batch.next_state))
+    state = _standardised_inputs(batch.state, states)
+    next_state = _standardised_inputs(batch.next_state, states)
     return batch._replace(state=state, next_state=next_state)
 
 
 def standardised(values: np.ndarray, scale: ObservationScale) -> np.ndarray:
-    """[row, value] observations as the network reads them."""
+    """Scale [row, value] observations to what the network reads."""
     return _standardise(values, scale.centre, scale.factor, scale.limit)
 
 
@@ -101,28 +115,34 @@ def _add_values(
     is_flag: np.ndarray,
 ) -> None:
     """Welford's update of each column's mean and variance, and the scale that follows from them."""
-    before = samples[0]
+    samples_before = samples[0]
     samples[0] += len(values)
     for j in range(len(centre)):
         if limit[j] == np.inf:
             continue
-        average, squares = mean[j], squared_deviations[j]
-        furthest = MAX_DEVIATIONS * math.sqrt(squares / before) if squares else np.inf
+        average = mean[j]
+        squares = squared_deviations[j]
+        furthest = MAX_DEVIATIONS * math.sqrt(squares / samples_before) if squares else np.inf
         for row in range(len(values)):
             value = np.float64(values[row, j])
             if value != 0 and value != 1:
                 is_flag[j] = 0
             deviation = min(max(value - average, -furthest), furthest)
-            shift = deviation * (1 / (before + row + 1))
-            average, squares = average + shift, squares + deviation * (deviation - shift)
-        mean[j], squared_deviations[j] = average, squares
+            shift = deviation * (1 / (samples_before + row + 1))
+            average = average + shift
+            squares = squares + deviation * (deviation - shift)
+        mean[j] = average
+        squared_deviations[j] = squares
         if not squares:
             # Nothing has been learned about a value that never changed, so it is not shown.
-            centre[j], factor[j] = average, 0.0
+            centre[j] = average
+            factor[j] = 0.0
         elif is_flag[j]:
-            centre[j], factor[j] = 0.0, 1.0
+            centre[j] = 0.0
+            factor[j] = 1.0
         else:
-            centre[j], factor[j] = average, math.sqrt(samples[0] / squares)
+            centre[j] = average
+            factor[j] = math.sqrt(samples[0] / squares)
 
 
 @kernel
@@ -137,27 +157,37 @@ def add_rewards(
     largest_reward: np.ndarray,
     return_range: np.ndarray,
 ) -> float:
-    """Return what a network's outputs must be multiplied by, or 0 if no scale has changed.
+    """Add one step's rewards to the statistics, and move the rewards' factor if it is too far off.
 
-    A return runs on past a time limit, as the Q-values do.
+    Returns what a network's outputs must be multiplied by, or 0 if no scale has changed. A return
+    runs on past a time limit, as the Q-values do. The arguments from `factor` on are the fields of
+    a `RewardScale`. They and `returns` are updated in place.
+
+    Args:
+        reward: Each row's reward, in the task's units.
+        bootstrap: Each row's factor of the next value, as in a `Transition`.
+        gamma: The discount.
+        returns: Each row's discounted return so far, and the lowest and the highest of any of its
+            tails, as [row, 3].
     """
-    was_known, lowest, highest, squares = (
-        largest_reward[0] > 0,
-        return_range[0],
-        return_range[1],
-        0.0,
-    )
+    was_known = largest_reward[0] > 0
+    lowest = return_range[0]
+    highest = return_range[1]
+    squares = 0.0
     for row in range(len(reward)):
-        paid, kept = np.float64(np.float32(reward[row])), np.float64(gamma) * bootstrap[row]
-        whole, low, high = returns[row, 0] + paid, returns[row, 1] + paid, returns[row, 2] + paid
-        squares += whole * whole
-        largest_reward[0] = max(largest_reward[0], abs(paid))
+        step_reward = np.float64(np.float32(reward[row]))
+        discount = np.float64(gamma) * bootstrap[row]
+        total = returns[row, 0] + step_reward
+        low = returns[row, 1] + step_reward
+        high = returns[row, 2] + step_reward
+        squares += total * total
+        largest_reward[0] = max(largest_reward[0], abs(step_reward))
         lowest, highest = min(lowest, low), max(highest, high)
-        if kept < 0:  # What one player can gain, the other can lose.
+        if discount < 0:  # What one player can gain, the other can lose.
             lowest, highest = min(lowest, -highest), max(highest, -lowest)
-        returns[row, 0] = kept * whole
-        returns[row, 1] = min(kept * low, kept * high, 0.0)
-        returns[row, 2] = max(kept * low, kept * high, 0.0)
+        returns[row, 0] = discount * total
+        returns[row, 1] = min(discount * low, discount * high, 0.0)
+        returns[row, 2] = max(discount * low, discount * high, 0.0)
     samples[0] += len(reward)
     mean_square_return[0] += (squares - len(reward) * mean_square_return[0]) / samples[0]
     has_widened = lowest < return_range[0] or highest > return_range[1]
@@ -165,11 +195,11 @@ def add_rewards(
     if not largest_reward[0]:
         return 0.0
 
-    wanted = SCALED_RETURN / max(math.sqrt(mean_square_return[0]), largest_reward[0])
-    ratio = wanted / factor[0] if was_known else 1.0
+    ideal_factor = SCALED_RETURN / max(math.sqrt(mean_square_return[0]), largest_reward[0])
+    ratio = ideal_factor / factor[0] if was_known else 1.0
     if was_known and 1 / SCALE_TOLERANCE < ratio < SCALE_TOLERANCE:
         return 1.0 if has_widened else 0.0
-    factor[0] = wanted
+    factor[0] = ideal_factor
     return ratio
 
 
@@ -177,6 +207,7 @@ def add_rewards(
 def _add_rewards_in_turn(
     reward: np.ndarray, bootstrap: np.ndarray, gamma: np.float32, *scale: np.ndarray
 ) -> None:
+    """Add the rewards as consecutive steps of one environment."""
     returns = np.zeros((1, 3))
     for row in range(len(reward)):
         add_rewards(reward[row : row + 1], bootstrap[row : row + 1], gamma, returns, *scale)

@@ -16,12 +16,15 @@ MAX_DEVIATIONS = 100.0
 
 
 class ObservationScale(NamedTuple):
-    """Each value of a flat observation becomes `(value - centre) * factor`, within +-`limit`."""
+    """The scale of a flat observation, with the running statistics behind it.
+
+    Each value becomes `(value - centre) * factor`, within +-`limit`.
+    """
 
     centre: np.ndarray
     factor: np.ndarray
     limit: np.ndarray
-    """Infinite for the values that stay as they are."""
+    """The bound on each scaled value. It is infinite for the values that stay as they are."""
     samples: np.ndarray
     mean: np.ndarray
     squared_deviations: np.ndarray
@@ -30,15 +33,28 @@ class ObservationScale(NamedTuple):
 
     @classmethod
     def of(cls, size: int, spans: Sequence[tuple[int, int]]) -> Self:
+        """A new scale for `size` values, of which those in the (start, stop) `spans` are scaled."""
         limit = np.full(size, np.inf)
         for start, stop in spans:
             limit[start:stop] = MAX_DEVIATIONS
-        (centre, mean, squares), (factor, is_flag) = np.zeros((3, size)), np.ones((2, size))
-        return cls(centre, factor, limit, np.zeros(1), mean, squares, is_flag)
+        centre, mean, squared_deviations = np.zeros((3, size))
+        factor, is_flag = np.ones((2, size))
+        return cls(
+            centre=centre,
+            factor=factor,
+            limit=limit,
+            samples=np.zeros(1),
+            mean=mean,
+            squared_deviations=squared_deviations,
+            is_flag=is_flag,
+        )
 
 
 class RewardScale(NamedTuple):
-    """Rewards are learned times `factor`. The statistics are in the task's units."""
+    """The `factor` that rewards are multiplied by, with the running statistics behind it.
+
+    The statistics are in the task's units.
+    """
 
     factor: np.ndarray
     samples: np.ndarray
@@ -49,14 +65,22 @@ class RewardScale(NamedTuple):
 
     @classmethod
     def unknown(cls) -> Self:
-        return cls(np.ones(1), np.zeros(1), np.zeros(1), np.zeros(1), np.zeros(2))
+        """The scale before any reward has been seen."""
+        return cls(
+            factor=np.ones(1),
+            samples=np.zeros(1),
+            mean_square_return=np.zeros(1),
+            largest_reward=np.zeros(1),
+            return_range=np.zeros(2),
+        )
 
 
 class Scaling:
     """A network's scales. Each is None unless the params leave it to `auto`."""
 
     def __init__(self, architecture: Architecture) -> None:
-        task, spans = architecture.task, architecture.task.standardised
+        task = architecture.task
+        spans = architecture.task.standardised
         self.observations = self.states = None
         if spans:
             self.observations = ObservationScale.of(task.observation_shape[0], spans)
@@ -70,14 +94,23 @@ class Scaling:
 
     @property
     def has_units(self) -> bool:
-        """Until the first reward, a network's outputs stand for no amount of it."""
+        """Whether the outputs stand for an amount of reward.
+
+        With an automatic scale, they do not until the first reward.
+        """
         return self.rewards is None or self.rewards.largest_reward.item() > 0
 
     def scaled(self, given: float | None, default: float) -> float:
-        """A key in units of reward, in the network's units. Its `default` is in those already."""
+        """Convert a key that is in units of reward to the network's units.
+
+        Args:
+            given: The key's value in the task's units, or None.
+            default: What None stands for, which is in the network's units already.
+        """
         return default if given is None else given * self.reward_factor
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """The arrays of all the scales, not copied, by the names that they have among weights."""
         scales = {"observations": self.observations, "states": self.states, "rewards": self.rewards}
         return {
             f"scaling.{name}.{field}": array

@@ -7,6 +7,7 @@ from qsweep import portable
 from qsweep.models.config import MAX_GREEDY_STEPS, AgentConfig, EpsilonConfig, Schedule
 
 TIME_CONSTANTS = 5.0
+"""The length of an exponential decay, in time constants."""
 
 
 class Clock(NamedTuple):
@@ -19,7 +20,12 @@ class Clock(NamedTuple):
 
 
 def remaining(kind: str, elapsed: float) -> float:
-    """The share of a decay still to come: 1 until `elapsed` is 0, and 0 once it is 1."""
+    """The share of a decay still to come: 1 until `elapsed` is 0, and 0 once it is 1.
+
+    Args:
+        kind: "linear", "cosine" or "exponential". A "constant" or "none" one stays at 1.
+        elapsed: The time since the decay began, as a share of its length.
+    """
     if elapsed <= 0 or kind in ("constant", "none"):
         return 1.0
     if elapsed >= 1:
@@ -34,6 +40,13 @@ def remaining(kind: str, elapsed: float) -> float:
 
 
 def epsilon_remaining(config: EpsilonConfig, clock: Clock, actors: int) -> float:
+    """The share of epsilon's decay still to come.
+
+    Args:
+        config: The `agent.epsilon` params.
+        clock: How far the run is.
+        actors: The number of environments. With `actor_ends`, each counts only its own steps.
+    """
     if config.steps is None:
         delay = config.delay_steps / clock.total_steps if clock.total_steps else 0.0
         return remaining(config.schedule, (clock.progress - delay) / config.fraction)
@@ -42,19 +55,23 @@ def epsilon_remaining(config: EpsilonConfig, clock: Clock, actors: int) -> float
 
 
 def learning_rate(config: AgentConfig, clock: Clock) -> float:
+    """The learning rate at this point of the run."""
     return config.learning_rate * remaining(config.learning_rate_decay, clock.progress)
 
 
 def gamma(config: AgentConfig, clock: Clock) -> float:
+    """The discount at this point of the run."""
     return _value_of(config.gamma, clock)
 
 
 def n_step(config: AgentConfig, clock: Clock) -> int:
+    """The most rewards in a return at this point of the run."""
     return round(_value_of(config.n_step or MAX_GREEDY_STEPS, clock))
 
 
 def _value_of(key: float | Schedule, clock: Clock) -> float:
-    if isinstance(key, int | float):  # To ask for a Schedule is slow, and this runs at every step.
+    # A test for a Schedule would be slow, and this runs at every step.
+    if isinstance(key, int | float):
         return key
     return key.end + (key.start - key.end) * remaining("linear", clock.progress / key.fraction)
 

@@ -26,7 +26,7 @@ def _number(value: Any) -> Any:
         raise ValueError("must be a number")
     if isinstance(value, str):
         try:
-            # Through int first: a float would round a long seed.
+            # Digits are read as an int, because a float would round a long seed.
             return int(value) if value.strip().isdigit() else float(value)
         except ValueError:
             hint = " (write it without commas, such as 0.5 or 10000)" if "," in value else ""
@@ -39,6 +39,7 @@ Float = Annotated[float, BeforeValidator(_number)]
 
 
 def choices_of(field: FieldInfo) -> list[str]:
+    """The words that a field of a `Literal` type allows."""
     return [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
 
 
@@ -49,7 +50,14 @@ def as_choice(value: Any, choices: Iterable[str]) -> Any:
 
 
 def or_auto(kind: Any, expected: str) -> BeforeValidator:
-    """Lets a key be `auto`. For anything else, a union would give one error for each member."""
+    """A validator that lets a key be `auto`, or else a value of the type `kind`.
+
+    A union would give one error for each of its members.
+
+    Args:
+        kind: The type of any value but `auto`.
+        expected: How an error describes that type, such as "a number above 0".
+    """
 
     def read(value: Any) -> Any:
         if as_choice(value, ["auto"]) == "auto":
@@ -72,6 +80,11 @@ ImportPath = Annotated[str, AfterValidator(_names_code)]
 
 
 class Section(BaseModel):
+    """The base of every section of the params.
+
+    A section is frozen, refuses unknown keys, and reads a choice in any letter case.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @field_validator("*", mode="before")
@@ -104,6 +117,7 @@ class When:
     equals: bool = True
 
     def holds(self, value: Any) -> bool:
+        """Whether the condition holds if its key has this value."""
         values = self.value if isinstance(self.value, frozenset) else [self.value]
         return any(value == wanted for wanted in values) == self.equals
 
@@ -119,6 +133,7 @@ TASK_FEATURES = {
     "torso": "a network with a torso",
     "built-in torso": "a built-in torso",
 }
+"""The features that `Traits.needs` can name, each with its description."""
 
 
 @dataclass(frozen=True)
@@ -130,31 +145,40 @@ class Traits:
     not_swept: str | None = None
     """Why a sweep may not search it."""
     fixed_when_continued: bool | None = None
-    """Saved state depends on it, so `train.continue_from` needs it to be unchanged."""
+    """Whether saved state depends on the key, so `train.continue_from` needs it unchanged."""
     names: Literal["code", "file"] | None = None
-    """Its value may name a module or a policy file, whose content then counts too."""
+    """What the value may name: a module or a policy file, whose content then counts too."""
     read_when: tuple[When, ...] = ()
-    """It has an effect only if all of these hold, and those of its sections."""
+    """The conditions that must all hold, with those of its sections, for it to have an effect."""
     needs: str | None = None
-    """It has an effect only on a task with this one of the `TASK_FEATURES`."""
+    """The one of the `TASK_FEATURES` that a task must have for the key to have an effect."""
     replaced_by: str | None = None
     """The key that is read in its place, unless that one is null."""
     acts_when_null: bool | None = None
-    """Null is a setting of its own, and does not merely leave something off."""
+    """Whether null is a setting of its own, and does not merely leave something off."""
 
 
 def read_when(*conditions: When) -> Traits:
+    """The traits of a key that has an effect only if all of these conditions hold."""
     return Traits(read_when=conditions)
 
 
 def key(default: Any, description: str, traits: Traits | None = None, **limits: Any) -> Any:
-    """A key, with the description that params.yaml and the params reference show."""
+    """Declare a key of a section.
+
+    Args:
+        default: The value where the params leave the key out.
+        description: The text that params.yaml and the params reference show.
+        traits: What qsweep needs to know about the key besides its type.
+        **limits: Constraints for pydantic's `Field`, such as `ge=1`.
+    """
     field = Field(default, description=description, **limits)
     field.metadata.append(traits or Traits())
     return field
 
 
 def section(kind: type[Section], description: str, traits: Traits | None = None) -> Any:
+    """Declare a nested section of the class `kind`, whose keys inherit these `traits`."""
     field: Any = Field(default_factory=kind, description=description)
     field.metadata.append(traits or Traits())
     return field

@@ -18,7 +18,10 @@ from qsweep.models.operations import TORCH, Operations, centred
 
 
 def split(rows: Tensor, parts: Sequence[Part]) -> dict[str, Tensor]:
-    """Each entry by its key. Images are [row, channel, height, width], from 0 to 255."""
+    """Split flat rows into the entries of a Dict observation, by key.
+
+    Images are [row, channel, height, width], from 0 to 255.
+    """
     entries = {}
     sizes = [math.prod(part.shape) for part in parts]
     for part, values in zip(parts, rows.split(sizes, 1), strict=True):
@@ -37,18 +40,25 @@ class ByKey(nn.Module):
 
     def __init__(self, inner: nn.Module, parts: Sequence[Part]) -> None:
         super().__init__()
-        self.inner, self.parts = inner, parts
+        self.inner = inner
+        self.parts = parts
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.inner(split(rows, self.parts))
 
 
 class MixedTorso(nn.Module):
-    """Convolutions for each image, whose features are joined with the other entries."""
+    """A torso that convolves each image of a Dict, and joins the features to the other entries.
+
+    Args:
+        parts: The entries of the observation.
+        for_channels: Builds the torso for an image with that many channels.
+    """
 
     def __init__(self, parts: Sequence[Part], for_channels: Callable[[int], nn.Module]) -> None:
         super().__init__()
-        self.parts, self.keys = parts, [part.key for part in parts if part.image_range]
+        self.parts = parts
+        self.keys = [part.key for part in parts if part.image_range]
         channels = [part.encoded_shape[0] for part in parts if part.image_range]
         self.images = nn.ModuleList(map(for_channels, channels))
 
@@ -56,17 +66,17 @@ class MixedTorso(nn.Module):
         entries = split(rows, self.parts)
         for key, torso in zip(self.keys, self.images, strict=True):
             entries[key] = torso(entries[key].to(torch.uint8))
-        return torch.cat(
-            [values.reshape(rows.shape[0], -1).float() for values in entries.values()], 1
-        )
+        features = [values.reshape(rows.shape[0], -1).float() for values in entries.values()]
+        return torch.cat(features, 1)
 
 
-CONVOLUTIONS = {  # filters, size, stride
+CONVOLUTIONS = {
     "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. 2013
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
     "der": ((32, 5, 5), (64, 5, 5)),  # Data-efficient Rainbow, van Hasselt et al. 2019
     "minatar": ((16, 3, 1),),  # Young and Tian 2019
 }
+"""The filters, size and stride of each layer, for each kind of `ConvTorso`."""
 IMPALA_FILTERS = (16, 32, 32)
 
 
@@ -75,10 +85,14 @@ class PixelTorso(nn.Module):
 
     def __init__(self, config: ModelConfig, ops: Operations) -> None:
         super().__init__()
-        self.mean, self.scale, self.ops = config.pixel_mean, config.pixel_scale, ops
+        self.mean = config.pixel_mean
+        self.scale = config.pixel_scale
+        self.ops = ops
 
 
 class ConvTorso(PixelTorso):
+    """A stack of convolutions, each followed by any LayerNorm and a ReLU."""
+
     def __init__(
         self, config: ModelConfig, ops: Operations, channels: int, layers: Sequence[Sequence[int]]
     ) -> None:
@@ -100,7 +114,7 @@ class ConvTorso(PixelTorso):
         return self._activate(values)
 
     def _activate(self, values: Tensor) -> Tensor:
-        """The result has its channels last."""
+        """Move the channels last, and apply any LayerNorm and the ReLU."""
         values = values.permute(0, 2, 3, 1)
         if self.normalised:
             values = self.ops.layer_norm(values.flatten(1)).view(values.shape)
@@ -113,15 +127,17 @@ class _Residual(nn.Sequential):
 
 
 class ImpalaTorso(PixelTorso):
-    """Espeholt et al. 2018."""
+    """IMPALA's residual network (Espeholt et al. 2018)."""
 
     def __init__(self, config: ModelConfig, ops: Operations, channels: int) -> None:
         super().__init__(config, ops)
         self.layers = nn.Sequential()
         for filters in IMPALA_FILTERS:
-            self.layers.extend([Conv2d(ops, channels, filters, 3, 1, 1), nn.MaxPool2d(3, 2, 1)])
+            self.layers.append(Conv2d(ops, channels, filters, size=3, stride=1, padding=1))
+            self.layers.append(nn.MaxPool2d(kernel_size=3, stride=2, padding=1))
             for _ in range(2):
-                first, second = (Conv2d(ops, filters, filters, 3, 1, 1) for _ in range(2))
+                first = Conv2d(ops, filters, filters, size=3, stride=1, padding=1)
+                second = Conv2d(ops, filters, filters, size=3, stride=1, padding=1)
                 self.layers.append(_Residual(nn.ReLU(), first, nn.ReLU(), second))
             channels = filters
 
@@ -132,7 +148,14 @@ class ImpalaTorso(PixelTorso):
 def make_torso(
     config: ModelConfig, task: TaskSpec, ops: Operations, seed: int = 0
 ) -> nn.Module | None:
-    """`seed` gives a user's torso its first weights. The built-in ones are left uninitialised."""
+    """Build the torso that `model.torso` stands for on this task, or return None if it has none.
+
+    Args:
+        config: The `model` params.
+        task: The shapes of the task.
+        ops: The operations that a built-in torso computes with.
+        seed: The seed of a user's torso's first weights. The built-in ones are left uninitialised.
+    """
     kind = task.torso_kind(config.torso)
     if kind == "none":
         return None
@@ -160,12 +183,13 @@ def _users_torso(config: ModelConfig, task: TaskSpec, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         try:
-            kind, kwargs = pkgutil.resolve_name(config.torso), resolved(config.torso_kwargs)
-            if task.parts and next(iter(inspect.signature(kind).parameters), None) == "shapes":
+            torso_class = pkgutil.resolve_name(config.torso)
+            kwargs = resolved(config.torso_kwargs)
+            if task.parts and _first_parameter(torso_class) == "shapes":
                 shapes = {part.key: part.encoded_shape for part in task.parts}
-                torso: nn.Module = ByKey(kind(shapes, **kwargs), task.parts)
+                torso: nn.Module = ByKey(torso_class(shapes, **kwargs), task.parts)
             else:
-                torso = kind(task.observation_shape, **kwargs)
+                torso = torso_class(task.observation_shape, **kwargs)
             return _without_training_state(torso)
         except Exception as error:
             raise UserError(
@@ -174,8 +198,15 @@ def _users_torso(config: ModelConfig, task: TaskSpec, seed: int) -> nn.Module:
             ) from error
 
 
+def _first_parameter(function: Callable[..., nn.Module]) -> str | None:
+    return next(iter(inspect.signature(function).parameters), None)
+
+
 def _without_training_state(torso: nn.Module) -> nn.Module:
-    """In training mode, dropout and running statistics would be state that nothing restores."""
+    """Put the torso in evaluation mode.
+
+    In training mode, dropout and running statistics would be state that nothing restores.
+    """
     for layer in torso.eval().modules():
         if isinstance(layer, nn.RNNBase):  # cuDNN gives its gradients only in training mode.
             layer.dropout = 0.0
@@ -185,10 +216,14 @@ def _without_training_state(torso: nn.Module) -> nn.Module:
 
 
 def _leave_weights_in_place() -> None:
-    """On CUDA, `flatten_parameters` would move them out of the flat tensor that is trained."""
+    """Do nothing, in place of an RNN's `flatten_parameters`.
+
+    On CUDA, that would move the weights out of the flat tensor that is trained.
+    """
 
 
 def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:
+    """The torso's [row, feature] output, which is computed and given in bf16 if `in_bf16`."""
     if not isinstance(torso, PixelTorso):
         observations = observations.to(torch.float32, copy=True)
     if not in_bf16:
@@ -198,7 +233,10 @@ def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:
 
 
 def measure_torso(config: ModelConfig, task: TaskSpec, in_bf16: bool) -> tuple[int, int]:
-    """How many features it gives, and how many parameters it has."""
+    """How many features the torso gives, and how many parameters it has.
+
+    It builds the torso and runs it on blank observations, and refuses one that fails on them.
+    """
     torso = make_torso(config, task, TORCH)
     assert torso is not None
     blank = np.zeros((2, *task.observation_shape), task.observation_dtype)
@@ -209,8 +247,8 @@ def measure_torso(config: ModelConfig, task: TaskSpec, in_bf16: bool) -> tuple[i
             f"model.torso: {config.torso} cannot take observations of shape "
             f"{list(task.observation_shape)}: {in_users_code(error)}"
         ) from error
-    is_own = ":" in config.torso
-    if len(features) != len(blank) or (is_own and not features.isfinite().all()):
+    is_users_torso = ":" in config.torso
+    if len(features) != len(blank) or (is_users_torso and not features.isfinite().all()):
         forward = getattr(torso, "inner", torso).forward.__code__
         raise UserError(
             f"model.torso: {config.torso} ({forward.co_filename}, line "
