@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     """How a space becomes outputs: `env.action_bins` and `env.max_joint_actions`."""
 
     bins: int = 5
-    max_joint: int | None = None
+    max_joint: int | Literal["multidiscrete"] | None = None
 
 
 class Leaf(NamedTuple):
@@ -144,9 +144,8 @@ class Actions:
                 leaf.update(dtype=str(part.dtype))
         joint = cls(described)
         max_joint = layout.max_joint
-        # Older params are read with this value, which is meant only for a MultiDiscrete.
-        if max_joint == MAX_OUTPUTS and not isinstance(space, spaces.MultiDiscrete):
-            max_joint = None
+        if max_joint == "multidiscrete":
+            max_joint = MAX_OUTPUTS if isinstance(space, spaces.MultiDiscrete) else None
         limit = max_joint or (1 if joint.has_bins else MAX_JOINT)
         actions = cls(described, is_factored=len(joint.parts) > 1 and joint.outputs > limit)
         if actions.outputs > MAX_OUTPUTS:

@@ -24,7 +24,7 @@ from qsweep.models.section import (
     When,
     as_choice,
     key,
-    or_auto,
+    or_word,
     read_when,
     section,
 )
@@ -37,7 +37,7 @@ Width = Annotated[Int, Field(ge=1, le=65536)]
 Share = Annotated[Float, Field(ge=0, le=1)]
 Scale = Annotated[
     float | Literal["auto"],
-    or_auto(Annotated[Float, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
+    or_word("auto", Annotated[Float, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
 ]
 
 BUILT_IN_METRICS = (

@@ -49,23 +49,23 @@ def as_choice(value: Any, choices: Iterable[str]) -> Any:
     return next((choice for choice in choices if choice.casefold() == folded), value)
 
 
-def or_auto(kind: Any, expected: str) -> BeforeValidator:
-    """A validator that lets a key be `auto`, or else a value of the type `kind`.
+def or_word(word: str, kind: Any, expected: str) -> BeforeValidator:
+    """A validator that lets a key be one word, such as `auto`, or else a value of the type `kind`.
 
     A union would give one error for each of its members.
 
     Args:
-        kind: The type of any value but `auto`.
+        kind: The type of any value but the word.
         expected: How an error describes that type, such as "a number above 0".
     """
 
     def read(value: Any) -> Any:
-        if as_choice(value, ["auto"]) == "auto":
-            return "auto"
+        if as_choice(value, [word]) == word:
+            return word
         try:
             return TypeAdapter(kind).validate_python(value)
         except ValidationError:
-            raise ValueError(f"must be {expected}, or auto") from None
+            raise ValueError(f"must be {expected}, or {word}") from None
 
     return BeforeValidator(read)
 

@@ -32,7 +32,7 @@ from qsweep.models.section import (
     When,
     as_choice,
     key,
-    or_auto,
+    or_word,
     read_when,
     section,
 )
@@ -87,6 +87,12 @@ MAY_CHANGE = Traits(fixed_when_continued=False)
 def _as_texts(values: Iterable[Any]) -> list[Any]:
     """Turn a heading or a word that YAML did not read as text, such as `0` or `true`, into text."""
     return [str(value) if isinstance(value, int | float) else value for value in values]
+
+
+JointActions = Annotated[
+    int | Literal["multidiscrete"],
+    or_word("multidiscrete", Annotated[Int, Field(ge=1, le=1_000_000)], "from 1 to 1000000"),
+]
 
 
 class AtariConfig(Section):
@@ -148,19 +154,20 @@ class EnvConfig(Section):
         (), "keys of info that become metrics, read at an episode's end", MAY_CHANGE
     )
     num_envs: Int = key(32, "environments that each seed steps together", ge=1, le=4096)
-    scale_observations: Annotated[bool | Literal["auto"], or_auto(bool, "true or false")] = key(
+    scale_observations: Annotated[
+        bool | Literal["auto"], or_word("auto", bool, "true or false")
+    ] = key(
         "auto",
         "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",
     )
     action_bins: Int = key(
         5, "evenly spaced values for each part of a Box action", Traits(needs="bins"), ge=2, le=1024
     )
-    max_joint_actions: Int | None = key(
+    max_joint_actions: JointActions | None = key(
         None,
-        "with more combinations, each part has Q-values of its own; null: 64, or 1 with a Box",
+        "with more combinations, each part has Q-values of its own; null: 64, or 1 with a Box; "
+        "multidiscrete: as null, but a MultiDiscrete is always joint",
         Traits(needs="action parts", acts_when_null=True),
-        ge=1,
-        le=1_000_000,
     )
     baseline_episodes: EpisodeCount = key(
         20, "random episodes that environment-setup scores", MAY_CHANGE, ge=1

@@ -40,16 +40,16 @@ class RowEncoder:
             arrays["has_next"] = ~np.isnan(chunk.values["next_observation"]).all(1)
         chunk = _filled(chunk, has_action, arrays.get("has_next"))
         values = chunk.values
-        for field in values.keys() & {"observation", "next_observation"}:
+        for field in sorted(values.keys() & {"observation", "next_observation"}):
             arrays[field] = self._observations(chunk, field)
         self._count_strays(values["observation"])
         arrays["action"] = self._outputs(chunk, has_action)
-        for field in values.keys() & {"reward", "step"}:
+        for field in sorted(values.keys() & {"reward", "step"}):
             arrays[field] = values[field][:, 0].astype(np.float64)
         if "time" in values and "step" not in values:
             arrays["time"] = values["time"]
         arrays["terminated"], arrays["truncated"] = _ends(chunk)
-        for field in values.keys() & {"mask", "next_mask"}:
+        for field in sorted(values.keys() & {"mask", "next_mask"}):
             arrays[field] = self._allowed(chunk, field)
         if "mask" in values:
             is_allowed = np.take_along_axis(arrays["mask"], arrays["action"], 1)
@@ -172,13 +172,13 @@ def _filled(chunk: Chunk, has_action: np.ndarray, has_next: np.ndarray | None) -
     """The chunk with a harmless value in each cell that may be empty. Any other gap is refused."""
     values = dict(chunk.values)
     lacks_action = ~has_action[:, None]
-    for field in values.keys() & {"action", "reward", *FLAGS}:
+    for field in sorted(values.keys() & {"action", "reward", *FLAGS}):
         values[field] = np.where(lacks_action & np.isnan(values[field]), 0, values[field])
     if has_next is None:
         values.pop("next_mask", None)
     else:
         stand_ins = {"next_observation": values["observation"], "next_mask": np.ones(1)}
-        for field in values.keys() & stand_ins.keys():
+        for field in sorted(values.keys() & stand_ins.keys()):
             values[field] = np.where(has_next[:, None], values[field], stand_ins[field])
     chunk = chunk._replace(values=values)
     for field, table in values.items():
@@ -187,7 +187,7 @@ def _filled(chunk: Chunk, has_action: np.ndarray, has_next: np.ndarray | None) -
             if field == "step":
                 is_bad &= ~lacks_action
             _refuse(chunk, field, is_bad, "is not a finite number")
-    for field in values.keys() & {"reward", "terminated"}:
+    for field in sorted(values.keys() & {"reward", "terminated"}):
         _refuse(
             chunk, field, lacks_action & (values[field] != 0), "needs an action, and that is empty"
         )

@@ -23,15 +23,13 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
 
     Params that are not recognised as of an earlier version are returned as they are.
     """
-    if (version := _version(params)) not in (1, 2, 3):
+    version = _version(params)
+    if version is None:
         return params
     upgraded = params | {"format_version": VERSIONS["params"]}
-    if version == 3:  # Version 4 only adds keys.
-        return upgraded
-    # Before version 3, every combination of an action's parts had an output.
     if (env := _section(params, "env")) is not None:
-        upgraded["env"] = {"max_joint_actions": 1_000_000, **env}
-    if version == 2:
+        upgraded["env"] = _upgraded_env(env, version)
+    if version > 1:
         return upgraded
     # Version 1 held no random action, and had no key for that.
     if (epsilon := _section(params, "agent", "epsilon")) is not None:
@@ -46,6 +44,14 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
         prune = False if sweep.get("prune") is False else None
         upgraded["sweep"] = {**sweep, "sampler": sampler if is_read else None, "prune": prune}
     return upgraded
+
+
+def _upgraded_env(env: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+    # Before version 3, a MultiDiscrete was always joint. Version 3 wrote that as 1,000,000.
+    implied = {"max_joint_actions": 1_000_000} if version < 3 else {}
+    if {**implied, **env}.get("max_joint_actions") == 1_000_000:
+        return {**env, "max_joint_actions": "multidiscrete"}
+    return env
 
 
 def _version(params: Mapping[str, Any]) -> int | None:
@@ -65,7 +71,9 @@ def _version(params: Mapping[str, Any]) -> int | None:
         return None
     if epsilon_keys == EPSILON_KEYS:
         return 1
-    return None if "action_bins" in env else 2
+    if "action_bins" not in env:
+        return 2
+    return None if "log_columns" in (_section(params, "train") or {}) else 3
 
 
 def _section(params: Any, *path: str) -> Mapping[str, Any] | None:

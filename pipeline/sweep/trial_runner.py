@@ -331,20 +331,20 @@ def _over_tasks(by_task: dict[str, SeedResult]) -> SeedResult:
     )
 
 
-def _seed_result(job: Job, result: RunRecord, pruned_at: int | None) -> SeedResult:
+def _seed_result(job: Job, record: RunRecord, pruned_at: int | None) -> SeedResult:
     config = job.config
-    curve = curve_of(config.tuned_metric, result.curve)
+    curve = curve_of(config.tuned_metric, record.curve)
     if pruned_at:
         # A seed may have gone further than its trial, which must not show.
         curve = [(step, value) for step, value in curve if step <= pruned_at]
         return SeedResult(seed=job.seed, status="pruned", score=None, curve=curve)
-    score = (result.scores or {}).get(config.tuned_metric, math.nan)
-    if config.tunes_area and result.policy:
+    score = (record.scores or {}).get(config.tuned_metric, math.nan)
+    if config.tunes_area and record.policy:
         score = area_under(curve) if curve else math.nan
     if not math.isfinite(score):
         raise QsweepError(f"{config.env.id} gave no finite {config.sweep.metric} to tune on.")
     return SeedResult(
-        seed=job.seed, status="finished" if result.policy else "diverged", score=score, curve=curve
+        seed=job.seed, status="finished" if record.policy else "diverged", score=score, curve=curve
     )
 
 

@@ -55,11 +55,12 @@ class Uploader:
         with suppress(FileNotFoundError):
             self._note_progress(file.stat().st_size)
         try:
-            if file.exists() and upload.model_id:
-                upload_model(self._client, upload.run_id, upload.model_id, file)
-            elif file.exists():
-                self._client.log_artifact(upload.run_id, str(file), content["folder"] or None)
-            self._report.files += 1
+            if file.exists():
+                if upload.model_id:
+                    upload_model(self._client, upload.run_id, upload.model_id, file)
+                else:
+                    self._client.log_artifact(upload.run_id, str(file), content["folder"] or None)
+                self._report.files += 1
         except Exception as error:
             if not is_refusal(error):
                 raise

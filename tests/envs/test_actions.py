@@ -12,6 +12,7 @@ from qsweep.envs.action_masks import allowed_outputs, output_flags
 from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.masks import find_mask
 from qsweep.errors import UserError
+from qsweep.pipeline.formats.params import upgrade_params
 
 JOINT, FACTORED = Layout(3, 1000), Layout(3, 1)
 MIXED = Dict(gear=Discrete(2, start=-1), pedals=Tuple([Box(0, 1, (1,)), MultiBinary(1)]))
@@ -135,7 +136,10 @@ def test_an_action_has_its_spaces_type_and_an_older_policy_still_fits():
 
 
 def test_older_params_keep_only_a_multi_discrete_joint():
-    older = Layout(max_joint=1_000_000)
+    written = {"format_version": 3, "env": {"max_joint_actions": 1_000_000}}
+    assert upgrade_params(written) == upgrade_params({"format_version": 2})
+    older = Layout(max_joint=upgrade_params(written)["env"]["max_joint_actions"])
+    assert Actions.of(Box(-1, 1, (3,)), "task", Layout(max_joint=1_000_000)).outputs == 125
     assert Actions.of(MultiDiscrete([9, 9, 9]), "task", older).outputs == 729
     assert Actions.of(Box(-1, 1, (3,)), "task", older).outputs == 15
 

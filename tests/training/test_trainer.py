@@ -9,7 +9,9 @@ from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.errors import QsweepError
 from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.runs.run_job import run_job
 from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.job import Job
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
 from tests.training.toys import toy
 
@@ -75,7 +77,7 @@ def test_training_never_sees_an_evaluated_episode(monkeypatch):
     monkeypatch.setattr(
         SequentialVectorEnv, "reset", lambda *call: seeds.extend(call[2].tolist()) or reset(*call)
     )
-    record = train(config)
+    *_, record = run_job(Job(task, seed=0))
     final_metrics(task, record.policy)
     assert len(set(seeds)) == len(seeds) == len(record.episodes) + 4 + 2 + 20
 

@@ -13,7 +13,7 @@ import qsweep
 from qsweep.pipeline.user_code import file_digests
 from qsweep.pipeline.user_code.own_writes import OwnWrites
 from qsweep.pipeline.user_code.project_files import folded
-from tests.helpers import interrupted, read_json, while_training, write_params
+from tests.helpers import interrupted, read_json, tiny, while_training, write_params
 from tests.user_code.helpers import config_of, is_reused, paid, write_game
 from tests.user_code.readers import READERS, write_database, write_parquet, write_text
 
@@ -268,14 +268,15 @@ def test_an_input_counts_wherever_it_comes_from(source, project, monkeypatch, ca
 
 
 def test_a_minari_id_counts_wherever_its_dataset_is_kept(tmp_path, monkeypatch):
-    from qsweep.pipeline.cache.identity import log_inputs
+    from qsweep.pipeline.datasets.logged_episodes import log_inputs
+    from qsweep.pipeline.task.task import make_task
 
     found = []
     for machine, data in (("mine", 1), ("theirs", 1), ("edited", 2)):
         write(tmp_path / machine / "shop/log-v0/data/metadata.json", "{}")
         write(tmp_path / machine / "shop/log-v0/data/main_data.hdf5", data)
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / machine))
-        found.append(log_inputs(config_of({"train.logs": ["shop/log-v0"]})))
+        found.append(log_inputs(make_task(tiny(changes={"train.logs": ["shop/log-v0"]}))))
     assert found[0] == found[1] != found[2]
 
 
