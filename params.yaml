@@ -12,7 +12,7 @@ env:                               # The task.
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all
   action_bins: 5                   # evenly spaced values for each part of a Box action
-  max_joint_actions: null          # with more combinations, each part has Q-values of its own; null: 64, or 1 with a Box; multidiscrete: as null, but a MultiDiscrete is always joint
+  max_joint_actions: null          # with more combinations, up to 1000000, each part has Q-values of its own; null: 64, or 1 with a Box; multidiscrete: as null, but a MultiDiscrete is always joint
   baseline_episodes: 20            # random episodes that environment-setup scores
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
   stand_in: random                 # plays the other learned teams while one is scored: random, scripted

@@ -46,7 +46,7 @@ class TeamSpec:
     scripted: bool = False
     """Whether `VectorEnv.scripted_actions` can play this team."""
     scaled: ScaleObservations = False
-    """Whether the encoder maps bounded values to [-1, 1]. For `auto`, it only keeps every digit."""
+    """Whether the encoder maps bounded values to [-1, 1]. With `auto`, the network scales them."""
     images: Images = Images.BYTES
 
     @cached_property
@@ -66,7 +66,7 @@ class EnvSpec:
     warnings: tuple[str, ...] = ()
     """What its user should know before training, each worded to follow the environment's name."""
     generators: tuple[tuple[Any, ...], ...] = ()
-    """The routes to random generators that qsweep seeds on the environment's behalf."""
+    """Where each random generator is found that qsweep seeds for it, as a `randomness.Route`."""
     draws_when_made: bool = False
     """Whether its constructor draws from a generator that no episode's seed reaches."""
     one_instance: bool = False
@@ -103,7 +103,7 @@ class VectorEnv(ABC):
     self_play = False
     """Whether the first team makes every move of a turn-based game."""
     late_masks: frozenset[str] = frozenset()
-    """The teams that were given a mask although their spec has none."""
+    """The teams that were given a mask although their spec has none. Training refuses that."""
 
     @abstractmethod
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:

@@ -46,7 +46,10 @@ __all__ = [
 
 
 def built_in(online: DQN, target: DQN, batch: Batch[Tensor]) -> tuple[Tensor, dict[str, Any]]:
-    """The objective that the params would use without `agent.objective`."""
+    """The objective that the params would use without `agent.objective`.
+
+    It can be called only from your objective while qsweep trains, since it needs those params.
+    """
     return with_metrics(BUILT_IN_OBJECTIVE.get()(online, target, batch))
 
 
@@ -57,6 +60,9 @@ def team_td(
     backup: Backup = greedy_backup,
     loss: Loss = huber,
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """DQN's loss on a team's value, which `agent.mixer` makes of its agents' values."""
+    """DQN's loss on a team's value, which `agent.mixer` makes of its agents' values.
+
+    It can be called only from your objective while qsweep trains, since it needs that mixer.
+    """
     mixer = BUILT_IN_OBJECTIVE.get().options.get("mixer")
     return losses.team_td(online, target, batch, backup, loss, mixer)

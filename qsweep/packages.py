@@ -1,4 +1,8 @@
-"""Where qsweep's own source lies. In a clone, three of its packages are beside it, not inside."""
+"""Where qsweep's own source lies.
+
+In a clone, three of its packages are beside it. The links to them are only for the checkers, and
+may be plain files on Windows.
+"""
 
 from importlib.util import find_spec
 from pathlib import Path

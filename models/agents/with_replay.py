@@ -19,6 +19,7 @@ class ReplayAgent(Agent):
     """Learns from batches that it samples from a replay buffer."""
 
     MAX_UPDATES_A_DRAW = 8
+    """One draw for several updates saves calls, but priorities are renewed only after it."""
 
     def __init__(
         self, learner: Learner, config: AgentConfig, envs: int, streams: Streams, capacity: int
@@ -63,6 +64,7 @@ class ReplayAgent(Agent):
 
     def _updates_to_draw(self, due: float) -> int:
         """How many of the updates that are due are made from one draw."""
+        # Just after a copy of the target network, the count is 0, and a whole period is left.
         until_copy = self.learner.updates_until_copy() or self._config.target_every_updates
         return int(min(due, self.MAX_UPDATES_A_DRAW, until_copy))
 
@@ -73,7 +75,7 @@ class ReplayAgent(Agent):
         return ReturnRule(gamma, n_step, config.reward_factor)
 
     def _errors_of(self, slots: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
-        """The errors that belong to these slots, among those of `count` batches."""
+        """The errors that belong to these slots. `LogAgent` leaves out those of its logs' rows."""
         return errors
 
     def _draw(self, count: int, rule: ReturnRule, clock: Clock) -> tuple[np.ndarray, Batch[Any]]:
@@ -82,7 +84,10 @@ class ReplayAgent(Agent):
         return slots, self.replay.batch(slots, rule, weight)
 
     def _sample(self, count: int, size: int, clock: Clock) -> tuple[np.ndarray, np.ndarray | None]:
-        """`count` times `size` slots, and their importance weights."""
+        """The slots of `count` batches of `size` steps, and their importance weights.
+
+        While replay holds fewer steps than that, each batch is all of them.
+        """
         replay = self.replay
         if len(replay) < size:
             return np.tile(replay.stored_slots(), count), None

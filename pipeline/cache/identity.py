@@ -1,7 +1,8 @@
 """What identifies a run, for the store, checkpoints, sweeps, DVC's stages and comparisons alike.
 
-A run's key covers what is known before it trains: its params and their `fingerprint`. Its `reads`
-and its witness are known only afterwards, and are checked before anything of it is used again.
+A run's key covers what is known before it trains: its params and their `fingerprint`. Two more
+things are known only afterwards: what its user's code has read, and its witness, which is a few of
+its episodes (see `training/witness.py`). Both are checked before anything of it is used again.
 """
 
 import json

@@ -80,7 +80,11 @@ def behaviour_of(source: bytes) -> Any:
 
 
 def _behaviour(node: Any) -> Any:
-    """A syntax tree as plain data, without docstrings, log calls, errors' texts and annotations."""
+    """A syntax tree as plain data, without what cannot change a result.
+
+    That is docstrings, log calls, errors' texts, annotations, and the calls of `key` and `section`
+    that declare the params.
+    """
     match node:
         case list():
             return [part for part in map(_behaviour, node) if part is not None]
@@ -91,6 +95,7 @@ def _behaviour(node: Any) -> Any:
         case ast.Call(ast.Name("key" | "section")):
             return "params key"  # A run's identity holds its value.
         case ast.Constant(value):
+            # Versions of Python differ in the empty parts that they give an f-string.
             return None if value == "" else ascii(value)
         case ast.AST():
             fields = {

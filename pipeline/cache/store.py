@@ -62,6 +62,7 @@ class RunStore:
         Args:
             scoring: The digest of the params under which the record's scores were earned.
         """
+        # A command that reuses the run spends no time on its checkpoints.
         entry = _Entry(record=record.model_copy(update={"seconds_saving": 0.0}), scoring=scoring)
         entry.checksum = entry.expected_checksum()
         write_text(self.result_file(key), entry.model_dump_json())
@@ -80,7 +81,7 @@ class RunStore:
         return next(self.resume / name for name in names if self.resume / name not in taken)
 
     def forget(self, key: str) -> None:
-        """Delete all that is stored of the run, pauses included."""
+        """Delete all that is stored of the run, also of any part that was trained for pruning."""
         for path in [*self.outputs.results.glob(f"{key}*"), *self.resume.glob(f"{key}*")]:
             remove(path)
 

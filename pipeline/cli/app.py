@@ -136,4 +136,4 @@ def main() -> None:
     try:
         build_app()(arguments, prog_name="qsweep")
     finally:
-        gc.freeze()
+        gc.freeze()  # Python would otherwise walk all those objects once more as it exits.

@@ -165,8 +165,8 @@ class EnvConfig(Section):
     )
     max_joint_actions: JointActions | None = key(
         None,
-        "with more combinations, each part has Q-values of its own; null: 64, or 1 with a Box; "
-        "multidiscrete: as null, but a MultiDiscrete is always joint",
+        "with more combinations, up to 1000000, each part has Q-values of its own; "
+        "null: 64, or 1 with a Box; multidiscrete: as null, but a MultiDiscrete is always joint",
         Traits(needs="action parts", acts_when_null=True),
     )
     baseline_episodes: EpisodeCount = key(

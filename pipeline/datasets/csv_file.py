@@ -36,12 +36,14 @@ def _open(path: Path, schema: LogSchema) -> tuple[CsvReader, Columns]:
     """
     rewards = [*folded(schema.headings.get("reward", ())), *USUAL_NAMES["reward"]]
     try:
+        # Every log has at least an observation, an action and a reward.
         reader = CsvReader(path, {"reward": rewards}, least_headings=3)
     except MissingColumns as error:
         # This raises, with all that is missing and the lines to add.
         find_columns(f"{path}, line {error.nearest.line}", error.nearest.headings, schema)
         raise
     columns = find_columns(f"{path}, line {reader.header_line}", reader.headings, schema)
+    # A line above the header is skipped as a title, unless it has as many numbers as a step has.
     least_numbers = max(len(_headings_of_numbers(columns)) - 1, 2)  # A flag may be a word.
     reader.check_titles(lambda cells: sum(map(is_number, cells)) >= least_numbers)
     return reader, columns
@@ -52,7 +54,10 @@ def _headings_of_numbers(columns: Columns) -> list[str]:
 
 
 def _examples_of_decimal_mark(reader: CsvReader, columns: Columns) -> list[CellText]:
-    """The first cell that settles the mark, or else some that could have either."""
+    """The first cell that shows whether the file has decimal points or commas, as `1,5` does.
+
+    If there is none, they are cells such as `1,500`, which could have either.
+    """
     headings = _headings_of_numbers(columns)
 
     def cell(records: np.ndarray, cells: Any, index: Any) -> CellText:

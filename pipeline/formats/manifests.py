@@ -1,4 +1,9 @@
-"""The manifest that a folder from before 0.6.0 would have had, inferred from its records."""
+"""The files that qsweep wrote in a folder that has no valid manifest, inferred from its records.
+
+Such a folder is from before 0.6.0, was copied without its hidden files, or is written file by file,
+as stage-inputs and a running sweep's tables are. A file that is not named here counts as the
+user's, which is the safe way.
+"""
 
 import json
 from contextlib import suppress

@@ -11,41 +11,48 @@ from qsweep.pipeline.formats.manifests import implied_manifest
 NAME = ".qsweep-manifest.json"
 
 
-def write(path: Path, folder: Path, files: Iterable[Path], with_digests: bool = True) -> None:
-    """Write a manifest of these files in the folder.
+def write(folder: Path, files: Iterable[Path], main_file: str) -> None:
+    """Write the manifest of these files in the folder.
+
+    A policy is listed with its digest, so that one which someone puts in its place is theirs.
 
     Args:
-        with_digests: Whether policies are listed with their digests. One that someone puts in the
-            place of such a policy is then theirs.
+        main_file: The name of the file that describes the others. The manifest holds only while
+            that is unchanged, since a hidden file often stays behind when the others go.
     """
     entries = {}
     for file in files:
-        has_digest = with_digests and file.suffix == ".safetensors"
         name = file.relative_to(folder).as_posix()
+        has_digest = name == main_file or file.suffix == ".safetensors"
         entries[name] = digest(file.read_bytes()) if has_digest else None
-    entries.pop(NAME, None)
-    content = {"format_version": VERSIONS["manifest"], "files": dict(sorted(entries.items()))}
-    write_json(path, content)
+    content = {
+        "format_version": VERSIONS["manifest"],
+        "main_file": main_file,
+        "files": dict(sorted(entries.items())),
+    }
+    write_json(folder / NAME, content)
 
 
 def own_files(folder: Path) -> list[Path]:
-    """The files that the folder's manifest lists, and the manifest itself."""
-    files = listed_files(folder / NAME, folder)
+    """The files in the folder that qsweep wrote, with the manifest itself."""
+    files = _listed_files(folder)
     if files is None:
         files = _present(implied_manifest(folder), folder)
     return [*files, folder / NAME]
 
 
-def listed_files(path: Path, folder: Path) -> list[Path] | None:
-    """The files in the folder that a manifest lists, or None if that is missing or damaged."""
+def _listed_files(folder: Path) -> list[Path] | None:
+    """The files that the folder's manifest lists, or None if it has none that still holds."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads((folder / NAME).read_bytes())
         version = int(content["format_version"])
+        main_file = folder / content["main_file"]
         entries = dict(content["files"])
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    check_version("manifest", version, path)
-    return _present(entries, folder)
+    check_version("manifest", version, folder / NAME)
+    files = _present(entries, folder)
+    return files if main_file in files else None
 
 
 def _present(entries: Mapping[str, str | None], folder: Path) -> list[Path]:

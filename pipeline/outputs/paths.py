@@ -1,5 +1,6 @@
 """The names and formats of the files under `--out`, and the lock that gives them one writer."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from qsweep.files import (
     refuse_to_overwrite,
     remove_partial_files,
     state_folder,
+    write_json,
 )
 from qsweep.pipeline.outputs import manifest
 
@@ -124,17 +126,16 @@ class Outputs:
 
     def own_files(self, folder: Path) -> list[Path]:
         """The files in one of its folders that qsweep wrote, and may therefore replace."""
-        interrupted = manifest.listed_files(self._moves / folder.name, folder) or []
-        return [*manifest.own_files(folder), *interrupted]
+        files = manifest.own_files(folder)
+        note = self._moves / folder.name
+        if note.is_file():
+            files += [self.root / name for name in json.loads(note.read_bytes())]
+        # The note may have come from anyone, so it cannot name other places.
+        return [file for file in files if file.parent.resolve().is_relative_to(folder.resolve())]
 
     def refuse_to_overwrite(self, folder: Path, paths: Iterable[Path]) -> None:
         """Refuse if any of these paths in the folder holds a file that qsweep did not write."""
         refuse_to_overwrite(paths, self.own_files(folder))
-
-    def reserve(self, folder: Path, paths: list[Path]) -> None:
-        """Add files to the folder's manifest, before they are written into it one by one."""
-        self.refuse_to_overwrite(folder, paths)
-        manifest.write(folder / manifest.NAME, folder, [*self.own_files(folder), *paths])
 
     @contextmanager
     def atomic_write(self, folder: Path) -> Iterator["Outputs"]:
@@ -147,14 +148,15 @@ class Outputs:
         try:
             yield staged
             written = list(filter(Path.is_file, staged_folder.rglob("*")))
-            manifest.write(staged_folder / manifest.NAME, staged_folder, written)
+            main_file = self._main_file(folder).name
+            manifest.write(staged_folder, written, main_file)
             new = [folder / file.relative_to(staged_folder) for file in written]
             old = self.own_files(folder)
             refuse_to_overwrite(new, old)
             # A kill during the moves may leave the folder without a manifest, but not without this.
             note = self._moves / folder.name
-            manifest.write(note, folder, [*new, *old], with_digests=False)
-            move_into(folder, staged_folder, old, self._main_file(folder).name)
+            write_json(note, [path.relative_to(self.root).as_posix() for path in (*new, *old)])
+            move_into(folder, staged_folder, old, main_file)
             note.unlink()
         except (QsweepError, OSError) as error:
             if isinstance(error, UserError):

@@ -1,7 +1,8 @@
 """Resume state on disk: arrays and JSON, checksummed, with the one before kept as a fallback.
 
-A checkpoint is one safetensors file, which names block files that hold its rings. A block whose
-rows have not changed is not written again, so a large replay costs only what is new in it.
+A checkpoint is one safetensors file. Replay's arrays, the rings, are too large for that, so it
+names block files that hold them. A block whose rows have not changed is not written again, so a
+large replay costs only what is new in it.
 """
 
 import json

@@ -35,7 +35,7 @@ STAGE_LIBRARIES = {
 def write_stage_inputs(task: Task, outputs: Outputs) -> None:
     """Write the file that DVC watches for each of the stages after `environment-setup`."""
     config = task.config
-    outputs.reserve(outputs.stage_inputs, list(map(outputs.stage_input, STAGE_LIBRARIES)))
+    outputs.refuse_to_overwrite(outputs.stage_inputs, map(outputs.stage_input, STAGE_LIBRARIES))
     inputs = fingerprint(task, config.train.seeds)
     used = _what_was_used(task, outputs, inputs)
     for stage, libraries in STAGE_LIBRARIES.items():

@@ -137,7 +137,6 @@ class _TrialObserver:
         # A finished sweep's files must stay until this one is complete.
         if is_due and not outputs.sweep_result.exists():
             scaled = list(map(self._trial_runner.scales(trials), trials))
-            outputs.reserve(outputs.sweep, [outputs.sweep_records, outputs.trials])
             _write_tables(
                 outputs, config, Records(params=config.to_dict(), trials=scaled, name=self._name)
             )
@@ -199,6 +198,7 @@ def _with_baselines_and_findings(
 
 
 def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:
+    """Write records.json and trials.csv."""
     write_records(outputs.sweep_records, records)
     rows = [
         {name: label(value) for name, value in row.items()} for row in _rows(config, records.trials)
@@ -208,7 +208,10 @@ def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:
 
 
 def _rows(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    """A table row for each trial, which leaves out a value or a note that the trial lacks."""
+    """A row for each trial, as both trials.csv and `SweepResult.trials` have it.
+
+    A row leaves out what its trial lacks, so `_write_tables` lists the columns.
+    """
     ranks = places(trials, config.sweep.sign)
     rows = []
     for trial in trials:

@@ -35,6 +35,7 @@ class SeedResult:
 
     seed: int
     status: Literal["finished", "diverged", "pruned"]
+    """How its training ended. With `sweep.tasks`, it has diverged only if it did on every task."""
     score: float | None
     """The final metric: the random policy's if it diverged, and None if it was pruned."""
     curve: Curve

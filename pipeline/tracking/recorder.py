@@ -61,11 +61,16 @@ class Recorder:
         self.run: MlflowRun = tracker.run(key, name, params, tags, parent.run if parent else None)
         if colour:
             self.run.present(colour=colour)
-        self.seconds = 0.0
-        """The time that its seeds have trained for."""
+        self._seconds: dict[int, float] = {}
+        self._logged_steps: dict[int, int] = {}
         self._seed_runs: dict[int, MlflowRun] = {}
         self._latest_rows: dict[int, tuple[int, float]] = {}
         """The step of each seed's latest new row, and the time at which that row came."""
+
+    @property
+    def seconds(self) -> float:
+        """The time that its seeds have trained for."""
+        return sum(self._seconds.values())
 
     def seed_run(self, seed: int) -> MlflowRun:
         """The child run of a seed, which starts when it is first needed."""
@@ -96,6 +101,9 @@ class Recorder:
     def _log_row(self, seed: int, message: CurveRow) -> None:
         run = self.seed_run(seed)
         step = int(message.row["step"])
+        if seed in self._logged_steps and step <= self._logged_steps[seed]:
+            return  # A run that is taken up again repeats its rows.
+        self._logged_steps[seed] = step
         metrics = metrics_of(message.row)
         if message.is_new:
             now = time.perf_counter()
@@ -113,7 +121,7 @@ class Recorder:
 
     def _log_record(self, task: Task, record: RunRecord) -> None:
         run = self.seed_run(record.seed)
-        self.seconds += record.seconds
+        self._seconds[record.seed] = record.seconds
         run.trained_for(record.seconds)
         self.run.trained_for(self.seconds)
         if record.policy:

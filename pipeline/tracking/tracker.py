@@ -32,7 +32,7 @@ logger = logging.getLogger("qsweep")
 class Tracker:
     """Records runs in one MLflow experiment. A failure to record is a warning, never an error.
 
-    Only the end of the block waits for MLflow.
+    Use it in a `with` statement. Only the end of that waits for MLflow.
 
     Args:
         experiment: The experiment's name.

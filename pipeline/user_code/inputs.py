@@ -18,7 +18,16 @@ from qsweep.pipeline.user_code.own_writes import OwnWrites, redirected_output
 from qsweep.pipeline.user_code.project_files import TooManyFiles, files_under, folded, is_of_tools
 
 Inputs = dict[str, str]
-"""A digest or a version by kind and name, such as `file prices.csv` or `package scipy`."""
+"""A digest or a version for each input, whose name is its kind and then what it is.
+
+- `file prices.csv`: a file's content.
+- `code shop`: the source of a module that is imported from its file.
+- `value __main__:Shop`: a class, function or module of the calling program, as it is pickled.
+- `variable DATA_DIR`: an environment variable.
+- `package scipy`: an installed version.
+
+`InputStates.current` knows the rarer kinds.
+"""
 
 CHANGING = "changed during the run"
 """The digest of an input that had more than one state. It never counts as unchanged."""

@@ -169,6 +169,7 @@ class _Pickler(cloudpickle.Pickler):
             return _globals_of, (value.module,)
         if kind is ModuleType and value in self._modules.values():
             variables = self._variables_of(value)
+            # The module is imported, and `_fill` then gives it the variables as its state.
             return importlib.import_module, (value.__name__,), variables, None, None, _fill
         if kind is FunctionType and isinstance(self._globals_ref_of(value), _Globals):
             self._note_lookups(value)
@@ -222,6 +223,7 @@ class _Pickler(cloudpickle.Pickler):
         imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
         self._pending_modules += [self._modules[name] for name in imports if name in self._modules]
         called = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        # This is how `vars(sys.modules[__name__])` shows in a function's instructions.
         reads_sys_modules = "modules" in names and names & {"vars", "__dict__"}
         if called & LOOKS_UP_GLOBALS or reads_sys_modules:
             self._pending_modules.append(self._modules[self._globals_ref_of(function).module])
@@ -282,7 +284,7 @@ class _Digester(_Pickler):
             return list, ([str(value.dtype), tuple(value.shape), data],)
         reduced = super().reducer_override(value)
         if issubclass(kind, type) and reduced is not NotImplemented:
-            # cloudpickle gives each class a random id.
+            # cloudpickle gives each class a random id. The third part, if any, has its attributes.
             skeleton = [part for part in reduced[1] if not _is_random_id(part)]
             return list, ([skeleton, reduced[2:3]],)
         return reduced
@@ -300,7 +302,7 @@ def _is_random_id(value: Any) -> bool:
 
 
 class _StateDigester(_Digester):
-    """A digester that also takes in the state that a copy would leave behind."""
+    """A digester that also takes in the state that a copy would leave behind, for `state_digest`."""
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

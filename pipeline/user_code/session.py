@@ -78,7 +78,7 @@ class Session:
         return Reads(self.inputs, self.mentions(config))
 
     def current(self, name: str) -> str:
-        """The present digest of an input."""
+        """The present digest of one input, by its name in `Inputs`."""
         if not name.startswith("value "):
             return self.inputs.current(name)
         item = name.removeprefix("value ")
@@ -88,7 +88,7 @@ class Session:
             return MISSING
 
     def present(self, config: Config, reads: Inputs) -> Inputs:
-        """What a run of these params would record now, where it recorded these reads."""
+        """The same reads with their present digests, and any possible input that is new."""
         values = {name: self.current(name) for name in reads if name.startswith("value ")}
         return self.inputs.present(reads, self.mentions(config)) | values
 
@@ -101,7 +101,8 @@ class Session:
             for name in self.inputs.changes(reads, self.mentions(config))
             if not name.startswith("value ") or reads[name] != self.current(name)
         ]
-        # A module that a run took from its file would now come from the program, which has it.
+        # If the program has since imported a module that the run read from its file, a new run
+        # would get the program's copy, which may differ.
         loaded = [f"code {module}" for module in self.program.outline.modules]
         return changed + [name for name in loaded if name in reads and name not in changed]
 

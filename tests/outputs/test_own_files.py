@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 from itertools import count
 from pathlib import Path
 
@@ -154,7 +155,7 @@ def test_a_folder_without_a_manifest_has_the_same_files_of_its_own():
     qsweep.sweep(tiny(changes={"sweep": search}), workers=1)
     qsweep.benchmark(tiny(changes={"benchmark": grid}), workers=1)
     folders = [manifest.parent for manifest in outputs.root.glob(f"*/{MANIFEST}")]
-    assert len(folders) == 7
+    assert len(folders) == 6
     for folder in folders:
         written = set(filter(Path.is_file, folder.rglob("*")))
         (folder / "notes.txt").write_text("mine")
@@ -171,3 +172,26 @@ def test_a_manifest_cannot_make_qsweep_delete_elsewhere():
     (out / "rollouts" / MANIFEST).write_text(json.dumps(content))
     qsweep.render(tiny(changes={"render.episodes": 0}))
     assert (out / "train/curves.csv").exists() and (out / "train/params.json").exists()
+
+
+def test_a_manifest_that_has_outlived_its_files_claims_none():
+    qsweep.train(tiny())
+    for file in Path("outputs/train").glob("[a-z]*.*"):
+        file.unlink()
+    Path("outputs/train/curves.csv").write_text("mine")
+    with pytest.raises(UserError, match="would be overwritten"):
+        qsweep.train(tiny())
+    assert Path("outputs/train/curves.csv").read_text() == "mine"
+
+
+def test_results_that_were_copied_without_their_manifest_are_still_qsweeps():
+    before = qsweep.train(tiny(), "a").policies[0].read_bytes()
+    qsweep.train(tiny(changes=CHANGED), "b")
+    shutil.copytree("b/train", "a/train", ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+    assert qsweep.train(tiny(changes={"train.seeds": [0]}), "a").policies[0].read_bytes() == before
+
+
+def test_a_damaged_file_of_stage_inputs_does_not_stop_training():
+    run_stages(tiny())
+    Path("outputs/stage-inputs/train.json").write_text("")
+    assert qsweep.train(tiny()).policies
