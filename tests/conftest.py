@@ -55,7 +55,7 @@ def unisolated(monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """The seeds that this process has trained or had trained, in order, but for its workers'."""
-    from qsweep.pipeline.runs import run_job
+    from qsweep.pipeline.resume import run_job
 
     seeds = []
     first_attempt = run_job._first_attempt

@@ -17,8 +17,7 @@ import qsweep
 from qsweep.pipeline.cli.app import build_app
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.write import params_text
-from qsweep.pipeline.resume import checkpointed_run
-from qsweep.pipeline.runs import run_job
+from qsweep.pipeline.resume import checkpointed_run, run_job
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.training.trainer import Trainer
 

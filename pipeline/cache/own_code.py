@@ -32,9 +32,11 @@ NOT_IN_A_RUN = (
     "pipeline/benchmark/",
     "pipeline/cli/",
     "pipeline/project/",
+    "pipeline/runs/",
     "pipeline/tracking/",
+    "version.py",
 )
-"""The folders whose code does not count for a run. All others do, including any new one."""
+"""The code that cannot change a run's result. All else counts, including any new folder."""
 WORDING = {"annotation", "returns", "kind", "type_comment"}
 """The fields of a syntax tree that only a reader or a checker uses."""
 

@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 
 from qsweep.errors import CannotWrite, QsweepError, UserError
 from qsweep.pipeline.outputs.run_record import RunRecord
-from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine, Reply
 from qsweep.pipeline.training.events import Callback
 from qsweep.pipeline.training.job import MAX_ATTEMPTS, Job, Message

@@ -161,7 +161,8 @@ class Experiment:
     def writing(self) -> Iterator[Outputs]:
         """Yield the paths to write the results to. They replace the old ones once all are there."""
         self._workers.close()
+        # This comes first, so that a failure here still leaves the old results whole.
+        self.cache.finish()
         with self.outputs.atomic_write(self.outputs.root / self.kind) as staged:
             yield staged
-        self.cache.finish()
         remember(self.outputs, self.kind)

@@ -5,8 +5,8 @@ import threading
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from qsweep.pipeline.resume.run_job import TRAINING_CODE, run_job
 from qsweep.pipeline.runs.executors import Executor
-from qsweep.pipeline.runs.run_job import TRAINING_CODE, run_job
 from qsweep.pipeline.training.job import Job, Message
 from qsweep.pipeline.user_code import processes
 from qsweep.pipeline.user_code.isolation import (

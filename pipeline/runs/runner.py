@@ -9,9 +9,9 @@ from qsweep.errors import QsweepError, UserError, as_failure
 from qsweep.pipeline.cache.run_cache import NoCache
 from qsweep.pipeline.outputs.run_record import RunRecord
 from qsweep.pipeline.resume.checkpoints import Checkpoints
+from qsweep.pipeline.resume.run_job import scored
 from qsweep.pipeline.runs.executors import Executor
 from qsweep.pipeline.runs.ram import machine_ram, share_of_ram
-from qsweep.pipeline.runs.run_job import scored
 from qsweep.pipeline.task.devices import training_device
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.job import CurveRow, Job, Message

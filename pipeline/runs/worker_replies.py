@@ -7,8 +7,8 @@ from logging.handlers import BufferingHandler
 
 from qsweep.errors import CannotWrite, UserError, as_failure
 from qsweep.pipeline.cache.identity import differences, fingerprint, listed
+from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.runs.executors import WorkerDiffers
-from qsweep.pipeline.runs.run_job import run_job
 from qsweep.pipeline.runs.worker_protocol import Failure, JobRequest, LogLine
 from qsweep.pipeline.task.task import make_task, probe_cache
 from qsweep.pipeline.training.job import Job, Message

@@ -302,7 +302,7 @@ def _is_random_id(value: Any) -> bool:
 
 
 class _StateDigester(_Digester):
-    """A digester that also takes in the state that a copy would leave behind, for `state_digest`."""
+    """The digester of `state_digest`, which also takes in what a copy would leave behind."""
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

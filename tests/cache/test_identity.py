@@ -12,7 +12,7 @@ import pytest
 
 import qsweep
 from benchmarks.kills import files_in
-from qsweep.pipeline.runs import run_job
+from qsweep.pipeline.resume import run_job
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from tests.helpers import interrupted, read_json, run_stages, tiny
 from tests.tracking.stores import add_empty_store, client_of

@@ -7,7 +7,7 @@ import hashlib
 import json
 import sys
 
-from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job
 from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, TANKS, short_config, weights_of

@@ -18,7 +18,7 @@ import torch
 
 import qsweep
 from qsweep.pipeline.resume import checkpointed_run
-from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.devices import why_not_portable
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job

@@ -7,7 +7,7 @@ import safetensors.numpy
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.datasets.logged_episodes import logged_episodes
-from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job
 from qsweep.pipeline.training.trainer import Trainer

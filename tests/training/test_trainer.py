@@ -9,7 +9,7 @@ from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.errors import QsweepError
 from qsweep.models.replay.buffer import ReturnRule
 from qsweep.pipeline.evaluation.scoring import final_metrics
-from qsweep.pipeline.runs.run_job import run_job
+from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job
 from tests.training.runs import HUNT, SWITCHES, bits, short_config, train, trainer_of
