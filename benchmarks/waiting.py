@@ -120,7 +120,9 @@ class Comparison:
             with self._project(source, params) as project:
                 whole = project.run("-m", "dvc", "repro")[0]
                 # The start of any workers counts as outside training.
-                workers = int(project.run("-c", WORKERS)[1]) if source == CHECKOUT else 1
+                has_workers = (source / "pipeline/runs/default_workers.py").exists()
+                asking = Project(CHECKOUT, project.folder)
+                workers = int(asking.run("-c", WORKERS)[1]) if has_workers else 1
                 training = project.seeds_seconds() / workers
                 return [whole, whole - training, project.run("-m", "dvc", "repro")[0]]
 

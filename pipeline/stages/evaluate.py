@@ -31,6 +31,8 @@ from qsweep.pipeline.evaluation.trained_policies import (
 from qsweep.pipeline.outputs.history import remember
 from qsweep.pipeline.outputs.paths import Folder, Outputs
 from qsweep.pipeline.outputs.train_folder import read_curves
+from qsweep.pipeline.rendering.rollouts import episode_frames
+from qsweep.pipeline.rendering.video import without_devices, write_video
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
 from qsweep.pipeline.stages.scores import Scores
@@ -214,9 +216,6 @@ def _film(trained: TrainFolder) -> bytes | None:
 
 def _start_of_episode(task: Task, policy: Path, seed: int) -> bytes:
     """An MP4 file of the start of the policy's first episode."""
-    from qsweep.pipeline.rendering.rollouts import episode_frames
-    from qsweep.pipeline.rendering.video import without_devices, write_video
-
     team = task.learned[0]
     frames = episode_frames(task, team, load_network(policy, task, team), 0, seed)
     with TemporaryDirectory() as folder, closing(frames), scoring_settings(task), without_devices():
