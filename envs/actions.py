@@ -24,6 +24,11 @@ from qsweep.errors import UserError
 MAX_OUTPUTS = 1_000_000
 MAX_JOINT = 64
 """The most combinations of discrete parts that are a joint action by default."""
+FINE_BINS = 33
+"""The bins that `auto` gives each continuous part of an action that has few."""
+MAX_FINE_PARTS = 2
+COARSE_BINS = 5
+"""The bins that `auto` gives each of many continuous parts, which share one reward to learn from."""
 WIDEST_BOUND = 1e30
 """The size from which a float bound counts as none.
 
@@ -37,7 +42,7 @@ KINDS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 class Layout(NamedTuple):
     """How a space becomes outputs: `env.action_bins` and `env.max_joint_actions`."""
 
-    bins: int = 5
+    bins: int | Literal["auto"] = "auto"
     max_joint: int | Literal["multidiscrete"] | None = None
 
 
@@ -136,10 +141,11 @@ class Actions:
         """
         _check_space(space, name)
         described = describe_space(space)
+        bins = _bins_for(space) if layout.bins == "auto" else layout.bins
         for (_, leaf), (_, part) in zip(leaves(described), parts_of(space), strict=True):
             if isinstance(part, spaces.Box):
                 low, high = part.low.ravel().tolist(), part.high.ravel().tolist()
-                leaf.update(low=low, high=high, bins=layout.bins)
+                leaf.update(low=low, high=high, bins=bins)
             elif isinstance(part, spaces.MultiDiscrete) and part.dtype != np.int64:
                 leaf.update(dtype=str(part.dtype))
         joint = cls(described)
@@ -181,6 +187,11 @@ class Actions:
     @property
     def outputs(self) -> int:
         return sum(self.branches)
+
+    @property
+    def choices(self) -> int | None:
+        """How many values the action has if it is one `Discrete`, and else None."""
+        return self.outputs if self.space["kind"] == "Discrete" else None
 
     @property
     def has_bins(self) -> bool:
@@ -272,6 +283,11 @@ class Actions:
             return scores.argmax(-1)[..., None]
         by_part = np.split(scores, self.starts[1:], -1)
         return self.starts + np.stack([part.argmax(-1) for part in by_part], -1)
+
+
+def _bins_for(space: spaces.Space[Any]) -> int:
+    boxes = [part for _, part in parts_of(space) if isinstance(part, spaces.Box)]
+    return FINE_BINS if sum(map(spaces.flatdim, boxes)) <= MAX_FINE_PARTS else COARSE_BINS
 
 
 def _check_space(space: spaces.Space[Any], name: str) -> None:

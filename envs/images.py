@@ -17,6 +17,8 @@ class Images(Enum):
     """Boxes as in `BYTES`, but without stacks, and with at most four channels that come last."""
     BYTES = auto()
     """Boxes of uint8 from 0 to 255."""
+    BYTES_BUT_CELLS = auto()
+    """Boxes as in `BYTES`, except MiniGrid's view, whose bytes are the codes of categories."""
     BOUNDED = auto()
     """Boxes as in `BYTES`, and any other with finite bounds, which are mapped to 0 and 255."""
     BOARDS = auto()

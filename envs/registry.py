@@ -24,6 +24,7 @@ from qsweep.envs.adapters.mujoco import has_opengl, prepare_mujoco
 from qsweep.envs.adapters.randomness import IsolatedRandomness, shared_generators
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
+from qsweep.envs.fixed_size import with_fixed_size
 from qsweep.envs.images import Images
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache, RandomPlayProbe
@@ -132,7 +133,7 @@ class EnvFactory:
         may_step = self.probe_steps > 0 and repr(self) not in self.probe_cache.played
         with closing(probe):
             spec = self._describe(probe, may_step)
-            teams = {name: self._encoded(team) for name, team in spec.teams.items()}
+            teams = {name: self._encoded(team, probe) for name, team in spec.teams.items()}
             spec = replace(spec, teams=teams, info_metrics=tuple(self.info_metrics))
             if was_normalised:
                 spec = replace(spec, warnings=(*spec.warnings, NOT_NORMALISED))
@@ -159,9 +160,13 @@ class EnvFactory:
             return turn_based.describe(env, self.id, self.layout)
         return pettingzoo_adapter.describe(env, self.id, self.layout, self.apart, may_step)
 
-    def _encoded(self, team: TeamSpec) -> TeamSpec:
+    def _encoded(self, team: TeamSpec, probe: Any) -> TeamSpec:
         """The team's spec with this factory's encoding, and the state size that follows."""
-        team = replace(team, scaled=self.scale_observations, images=self.images)
+        reads_cells = self.images is Images.BYTES_BUT_CELLS
+        space = with_fixed_size(team.observation_space, probe, team.actions.choices, reads_cells)
+        team = replace(
+            team, observation_space=space, scaled=self.scale_observations, images=self.images
+        )
         if team.encoder.pixels or not team.agents_leave:
             return team
         # A global state is optional in PettingZoo, so mixers get what the whole team sees.

@@ -1,12 +1,14 @@
 """Turning an observation of any fixed-size space into one array that a network can take."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from qsweep.envs.fixed_size import TEXT_FLAGS, PaddedRows, TextFlags, text_flags
 from qsweep.envs.images import (
     Images,
     as_channels,
@@ -25,6 +27,10 @@ MAX_EXACT_FLOAT32 = 2**24
 ScaleObservations = bool | Literal["auto"]
 Space = dict[str, Any]
 """A Gymnasium space, as the JSON that `describe_space` gives."""
+Span = tuple[int, int]
+"""The start and the stop of a stretch of a flat observation."""
+Writer = Callable[[Any, np.ndarray], None]
+"""Checks one leaf's value, and writes its encoding into an array of zeros."""
 
 
 class Encoder:
@@ -37,7 +43,7 @@ class Encoder:
     def __init__(self, description: Mapping[str, Any]) -> None:
         self.description = description
         self._space = _build_space(description["space"])
-        self._is_box = isinstance(self._space, spaces.Box)
+        self._is_box = description["space"]["kind"] == "Box"
         self.pixels: bool = description["pixels"]
         scaling = description["scaling"]
         self._scaling = np.array(scaling, np.float32) if scaling else None
@@ -56,6 +62,7 @@ class Encoder:
             self.dtype = "uint8"
             if len(shape) == 3 and self.channels_last and description.get("range") == [0, 1]:
                 self._board = shape, np.dtype(bool)
+        self._writers = [] if self._is_box else _writers_of(self._space)
 
     @classmethod
     def of(
@@ -96,11 +103,15 @@ class Encoder:
             return observation.view(np.uint8).transpose(2, 0, 1) * WHITE
         if self.pixels:
             return as_channels(self._as_bytes(observation), self.channels_last)
-        if not self._is_box or self.dtype == "uint8":
-            check_observation(self._space, observation)
         if self._is_box:
+            if self.dtype == "uint8":
+                check_observation(self._space, observation)
             return self.scale(np.asarray(observation, self.dtype).reshape(self.shape))
-        return self.scale(np.asarray(spaces.flatten(self._space, observation), self.dtype))
+        encoded = np.zeros(self.shape, self.dtype)
+        values = leaf_values(observation, self.description["space"])
+        for value, (span, write) in zip(values, self._writers, strict=True):
+            write(value, encoded[span])
+        return self.scale(encoded)
 
     def _as_bytes(self, image: Any) -> np.ndarray:
         check_observation(self._space, image, is_image=True)
@@ -149,22 +160,78 @@ class Encoder:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
 
 
+def _writers_of(space: spaces.Space[Any]) -> list[tuple[slice, Writer]]:
+    """Where each leaf of a space lies in the flat encoding, and what writes it there."""
+    return [(slice(*span), _writer_for(leaf)) for _, leaf, span in spans_of(space)]
+
+
+def _writer_for(leaf: spaces.Space[Any]) -> Writer:
+    if isinstance(leaf, spaces.Discrete):
+        return partial(_write_choice, leaf)
+    if isinstance(leaf, spaces.MultiDiscrete):
+        sizes = leaf.nvec.ravel().astype(np.uint64)
+        return partial(_write_choices, leaf, sizes, (sizes.cumsum() - sizes).astype(np.int64))
+    return partial(_write_values, leaf)
+
+
+def _write_choice(leaf: spaces.Discrete, value: Any, flags: np.ndarray) -> None:
+    check_observation(leaf, value)
+    flags[int(value) - int(leaf.start)] = 1
+
+
+def _write_choices(
+    leaf: spaces.MultiDiscrete, sizes: np.ndarray, starts: np.ndarray, value: Any, flags: np.ndarray
+) -> None:
+    indices = (np.asarray(value) - leaf.start).ravel()
+    # Without its sign, a negative index is too large as well. That spares the slower check.
+    if indices.dtype != np.int64 or (indices.view(np.uint64) >= sizes).any():
+        check_observation(leaf, value)
+    flags[starts + indices.astype(np.int64)] = 1
+
+
+def _write_values(leaf: spaces.Space[Any], value: Any, values: np.ndarray) -> None:
+    if isinstance(leaf, TextFlags):
+        values[:] = text_flags(value)
+    elif isinstance(leaf, PaddedRows):
+        values[:] = leaf.padded(value).ravel()
+    else:
+        check_observation(leaf, value)
+        values[:] = np.asarray(value, leaf.dtype).ravel()
+
+
+def spans_of(space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any], Span]]:
+    """The `parts_of` a space, each with where it lies in the flat encoding."""
+    start = 0
+    for place, part in parts_of(space):
+        stop = start + spaces.flatdim(part)
+        yield place, part, (start, stop)
+        start = stop
+
+
 def measured_spans(
     space: spaces.Space[Any], images: Collection[str] = ()
-) -> tuple[tuple[int, int], ...]:
+) -> tuple[Span, ...]:
     """Where a flat observation holds values that have units, unlike images and one-hot parts.
 
     `images` has the keys of any other entries of a Dict that a torso takes for images.
     """
-    spans = []
-    start = 0
-    for place, part in parts_of(space):
-        stop = start + spaces.flatdim(part)
-        is_convolved = any(place == f"[{key!r}]" for key in images)
-        if isinstance(part, spaces.Box) and not (is_image(part) or is_convolved):
-            spans.append((start, stop))
-        start = stop
-    return tuple(spans)
+    convolved = [f"[{key!r}]" for key in images]
+    return tuple(
+        span
+        for place, part, span in spans_of(space)
+        if isinstance(part, spaces.Box) and not (is_image(part) or place in convolved)
+    )
+
+
+def table_spans(space: spaces.Space[Any], rows: int) -> tuple[Span, ...]:
+    """Where a flat observation holds arrays whose first axis has this length, images aside."""
+    return tuple(
+        span
+        for _, part, span in spans_of(space)
+        if (part.shape or ())[:1] == (rows,) and not (is_image(part) or isinstance(part, TextFlags))
+        # The flags of a MultiDiscrete's rows line up only if those have the same sizes.
+        if not isinstance(part, spaces.MultiDiscrete) or (part.nvec == part.nvec[0]).all()
+    )
 
 
 def _exceeds_float32(space: spaces.Space[Any]) -> bool:
@@ -196,6 +263,11 @@ def describe_space(space: spaces.Space[Any], place: str = "") -> Space:
         place: Where the space lies in the observation, such as `['camera']`, for errors.
     """
     match space:
+        case TextFlags():
+            return {"kind": "Text", "shape": [TEXT_FLAGS]}
+        case PaddedRows():
+            item = {"shape": list(space.item_shape), "dtype": str(space.item_dtype)}
+            return {"kind": "Sequence", "shape": list(space.shape), "item": item}
         case spaces.Box():
             return {"kind": "Box", "shape": list(space.shape), "dtype": str(space.dtype)}
         case spaces.Discrete():
@@ -220,10 +292,10 @@ def describe_space(space: spaces.Space[Any], place: str = "") -> Space:
             ]
             return {"kind": "Dict", "parts": parts}
     raise UserError(
-        f"DQN needs observations of a fixed size (Box, Discrete, MultiDiscrete, MultiBinary, "
-        f"or a Tuple or Dict of them), but observation{place} is a {type(space).__name__} space. "
-        "Drop it in env.wrappers, with gymnasium.wrappers:FilterObservation and its filter_keys, "
-        "or for MiniGrid with qsweep.envs.minigrid:OneHotView."
+        f"qsweep cannot read observation{place}, which is a {type(space).__name__} space. It reads "
+        "Box, Discrete, MultiDiscrete, MultiBinary and Text, a Sequence of Boxes with at most one "
+        "for each value of a Discrete action, and a Tuple or Dict of those. Change it in "
+        "env.wrappers, or drop it with gymnasium.wrappers:FilterObservation and its filter_keys."
     )
 
 
@@ -259,6 +331,11 @@ def leaf_values(value: Any, space: Space) -> list[Any]:
 
 def _build_space(described: Mapping[str, Any]) -> spaces.Space[Any]:
     match described["kind"]:
+        case "Text":
+            return TextFlags()
+        case "Sequence":
+            item = described["item"]
+            return PaddedRows(described["shape"][0], tuple(item["shape"]), item["dtype"])
         case "Box":
             return spaces.Box(0, 1, described["shape"], np.dtype(described["dtype"]).type)
         case "Discrete":

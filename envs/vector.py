@@ -28,7 +28,7 @@ class TeamSpec:
 
     agents: int
     observation_space: gymnasium.Space[Any]
-    """One agent's observation as the environment gives it, before it is encoded."""
+    """One agent's observation before it is encoded, with the stand-ins of `fixed_size.py`."""
     action_names: tuple[str, ...]
     """A name for each of a network's outputs."""
     actions: Actions

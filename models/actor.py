@@ -7,7 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from qsweep.models.architecture import Architecture
-from qsweep.models.running_statistics import standardised
+from qsweep.models.history import memory_dtype
+from qsweep.models.kernels.history import remember
+from qsweep.models.running_statistics import network_inputs
 from qsweep.models.scaling import Scaling
 
 
@@ -36,7 +38,7 @@ class Actor:
     """Holds each row's hidden state and, given a source of `heads`, the head that it follows.
 
     Without that source an ensemble acts on the mean of its heads, as in evaluation. Observations
-    and Q-values are in the task's units.
+    and Q-values are in the task's units. The hidden state is a GRU's, or the memory of a history.
     """
 
     def __init__(
@@ -44,10 +46,13 @@ class Actor:
     ) -> None:
         self._network = network
         self._draws = heads
-        self.hidden_state = np.zeros((rows, network.architecture.hidden_state_size), np.float32)
+        architecture = network.architecture
+        dtype = memory_dtype(architecture.task) if architecture.history else "float32"
+        self.hidden_state = np.zeros((rows, architecture.memory_size), dtype)
         """The [row, unit] hidden state before the next observation."""
         self._head = np.zeros(rows, np.int64)
-        self._is_stateless = not network.architecture.hidden_state_size and heads is None
+        self._is_stateless = not architecture.memory_size and heads is None
+        self._network_is_stateless = not architecture.hidden_state_size and heads is None
         self.start_episodes(np.ones(rows, bool))
 
     def step(self, observations: np.ndarray) -> np.ndarray:
@@ -55,19 +60,24 @@ class Actor:
         q_values, self.hidden_state = self.look(observations)
         return q_values
 
+    def record(self, observations: np.ndarray, actions: np.ndarray) -> None:
+        """Take the actions that were chosen after `step` into the history, if there is one."""
+        if layout := self._network.scaling.layout:
+            by_row = actions.reshape(len(observations), -1)
+            self.hidden_state = remember(layout, self.hidden_state, observations, by_row)
+
     def look(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Q-values and the hidden state that `step` would come to. It changes nothing."""
         scaling = self._network.scaling
-        if scaling.observations:
-            observations = standardised(observations, scaling.observations)
-        q_values, hidden_state = self._forward(observations)
+        inputs = network_inputs(observations, self.hidden_state, scaling)
+        q_values, hidden_state = self._forward(inputs)
         if scaling.rewards:
             q_values = q_values / scaling.reward_factor
         return q_values, hidden_state
 
     def _forward(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
-        if self._is_stateless:
+        if self._network_is_stateless:
             return network.q_values(observations), self.hidden_state
         heads = None if self._draws is None else self._head
         return network.q_values_with_state(observations, self.hidden_state, heads)

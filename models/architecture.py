@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 from qsweep.errors import UserError
 from qsweep.models.batches import TaskSpec
 from qsweep.models.config import COSINES, ModelConfig
+from qsweep.models.history import HistoryLayout, memory_size
 
 GRU_UNITS = 8
 """A GRU keeps about this many values of a step for each unit of its hidden state."""
@@ -31,6 +33,15 @@ def cpu_has_bf16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
+class TorsoSizes(NamedTuple):
+    """What building a torso and running it shows."""
+
+    features: int
+    parameters: int
+    gives_q_values: bool = False
+    """Whether it is a user's whole network, which no dense layer follows."""
+
+
 @dataclass(frozen=True)
 class Architecture:
     """The layers and sizes of the network that the `model` params describe for one task."""
@@ -39,7 +50,7 @@ class Architecture:
     task: TaskSpec
     scales_rewards: bool = False
     """Whether the outputs are in rewards that are scaled by their running statistics."""
-    torso_sizes: tuple[int, int] | None = field(default=None, compare=False, repr=False)
+    torso_sizes: TorsoSizes | None = field(default=None, compare=False, repr=False)
     """What `measure_torso` gives, if that is known already."""
 
     def __post_init__(self) -> None:
@@ -48,7 +59,32 @@ class Architecture:
 
     @property
     def has_torso(self) -> bool:
-        return self.task.torso_kind(self.config.torso) != "none"
+        """Whether a module comes before the dense layers. `rows` has no layers of its own."""
+        return self.task.torso_kind(self.config.torso) not in ("none", "rows")
+
+    @property
+    def has_dense_layers(self) -> bool:
+        return not (":" in self.config.torso and self._torso_sizes.gives_q_values)
+
+    @cached_property
+    def history(self) -> HistoryLayout | None:
+        steps = self.config.history_steps
+        return HistoryLayout.of(steps, self.task) if steps else None
+
+    @property
+    def history_size(self) -> int:
+        """How many of the network's inputs come from its history."""
+        return memory_size(self.config.history_steps, self.task)
+
+    @property
+    def memory_size(self) -> int:
+        """How many values a row carries from step to step: a GRU's state, or its history."""
+        return self.hidden_state_size + self.history_size
+
+    @property
+    def rows_a_sample(self) -> int:
+        """How many times the dense layers may run for one observation and one atom."""
+        return self.task.actions if self.task.table else 1
 
     @cached_property
     def in_bf16(self) -> bool:
@@ -75,7 +111,8 @@ class Architecture:
     @property
     def is_dense(self) -> bool:
         """Whether dense layers alone lead from the features to the outputs."""
-        return not (self.hidden_state_size or self.prior or self.config.distribution == "iqn")
+        has_other_parts = self.hidden_state_size or self.prior or self.config.distribution == "iqn"
+        return self.has_dense_layers and not has_other_parts
 
     @property
     def is_plain(self) -> bool:
@@ -99,13 +136,13 @@ class Architecture:
         )
 
     @cached_property
-    def _torso_sizes(self) -> tuple[int, int]:
+    def _torso_sizes(self) -> TorsoSizes:
         return self.torso_sizes or self.measure_torso()
 
-    def measure_torso(self) -> tuple[int, int]:
-        """How many features the torso gives, and how many parameters it has."""
+    def measure_torso(self) -> TorsoSizes:
+        """The sizes of the torso. Without one, the features are the observation's values."""
         if not self.has_torso:
-            return math.prod(self.task.observation_shape), 0
+            return TorsoSizes(features=math.prod(self.task.observation_shape), parameters=0)
         from qsweep.models.torsos import measure_torso
 
         return measure_torso(self.config, self.task, self.in_bf16)
@@ -113,7 +150,12 @@ class Architecture:
     @property
     def features(self) -> int:
         """How many values the first layer after the torso reads."""
-        return self._torso_sizes[0]
+        features = self._torso_sizes.features + self.history_size
+        if not self.task.table:
+            return features
+        # A row comes with a flag and a summary, in place of the other rows. See `row_inputs`.
+        cells = sum(stop - start for start, stop in self.task.table)
+        return features - cells + 4 * (cells // self.task.actions) + 2
 
     @property
     def embedding_widths(self) -> tuple[int, ...]:
@@ -132,8 +174,10 @@ class Architecture:
         """The widths of each stack of dense layers, from its input to its output."""
         config = self.config
         atoms = self.dense_atoms
-        actions = self.task.actions
+        actions = 1 if self.task.table else self.task.actions
         embedded = self.embedding_widths
+        if not self.has_dense_layers:
+            return {"dense": embedded}
         embedding_layers = len(embedded) - 1
         shared = (embedded[-1] + self.hidden_state_size, *config.hidden[embedding_layers:])
         if not (config.dueling and config.dueling_hidden):
@@ -150,12 +194,13 @@ class Architecture:
     def units(self) -> int:
         """How many activations one row's forward pass has."""
         dense = sum(map(sum, self.widths.values())) * self.atoms // self.dense_atoms
+        dense *= self.rows_a_sample
         return sum(self.embedding_widths) + GRU_UNITS * self.hidden_state_size + dense
 
     @cached_property
     def parameters(self) -> int:
         """How many parameters the network has, with those of its torso and its prior."""
-        in_torso = self._torso_sizes[1]
+        in_torso = self._torso_sizes.parameters
         in_prior = self.prior.parameters if self.prior else 0
         return in_torso + self.dense_parameters + in_prior
 

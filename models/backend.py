@@ -31,7 +31,7 @@ class Backend:
         from qsweep.models.dqn import DQN
         from qsweep.models.kernels.kernel_dqn import KernelDQN
 
-        if self.kernel_layers:
+        if self.kernel_layers and architecture.has_dense_layers:
             return KernelDQN(architecture)
         return DQN(architecture).to(self.device)
 

@@ -14,6 +14,8 @@ MIN_NATURE_IMAGE = 36
 Array = TypeVar("Array")
 Weights = dict[str, np.ndarray]
 """A network's tensors by name."""
+Spans = tuple[tuple[int, int], ...]
+"""The starts and stops of some stretches of a flat observation, in their order."""
 Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
 
@@ -54,11 +56,32 @@ class TaskSpec:
     state_size: int = 0
     """The size of the state that QMIX's mixer reads, or 0 without that mixer."""
     parts: tuple[Part, ...] = ()
-    standardised: tuple[tuple[int, int], ...] = ()
+    standardised: Spans = ()
     """The spans of a flat observation that are scaled by their running statistics."""
     branches: tuple[int, ...] = ()
     """How many of the Q-values each part of a factored action has. Such an action picks one
     output in each branch, and its value is their mean (DecQN, Seyde et al. 2023)."""
+    remembered: Spans = ()
+    """The spans that `model.history` remembers."""
+    table: Spans = ()
+    """The spans that each have a row for every action, if `model.torso` is `rows`."""
+    ordered_parts: tuple[int, ...] = ()
+    """How many values each part of the action has, if `model.ordered_actions` is on."""
+    only_flags: bool = False
+    """Whether each value of a flat observation can only be 0 or 1."""
+
+    def flags(self, spans: Spans) -> np.ndarray:
+        """A flag for each value of a flat observation, which is set within these spans."""
+        flags = np.zeros(math.prod(self.observation_shape), bool)
+        for start, stop in spans:
+            flags[start:stop] = True
+        return flags
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """Where each [row, column] of the `table` lies in a flat observation."""
+        parts = [np.arange(start, stop).reshape(self.actions, -1) for start, stop in self.table]
+        return np.concatenate(parts, 1)
 
     @property
     def action_shape(self) -> tuple[int, ...]:
@@ -72,9 +95,12 @@ class TaskSpec:
 
     def torso_kind(self, named: str) -> str:
         """The torso that `named`, a value of `model.torso`, stands for on this task."""
-        if named != "auto":
+        if named not in ("auto", "pixels"):
             return named
-        fits = self.pixels and min(self.observation_shape[1:]) >= MIN_NATURE_IMAGE
+        images = [part.encoded_shape for part in self.parts if part.image_range]
+        if self.pixels:
+            images = [self.observation_shape]
+        fits = images and all(min(shape[1:]) >= MIN_NATURE_IMAGE for shape in images)
         return "nature" if fits else "none"
 
     @classmethod
@@ -85,9 +111,11 @@ class TaskSpec:
         tuples = {
             "observation_shape": tuple(stored["observation_shape"]),
             "parts": tuple(parts),
-            "standardised": tuple((start, stop) for start, stop in stored["standardised"]),
             "branches": tuple(stored["branches"]),
+            "ordered_parts": tuple(stored["ordered_parts"]),
         }
+        for name in ("standardised", "remembered", "table"):
+            tuples[name] = tuple((start, stop) for start, stop in stored[name])
         return cls(**{**stored, **tuples})
 
 
@@ -113,7 +141,7 @@ class Transition(NamedTuple):
     state: np.ndarray | None = None
     next_state: np.ndarray | None = None
     hidden_state: np.ndarray | None = None
-    """The [row, unit] hidden state that a recurrent network had before it saw `observation`."""
+    """The [row, unit] state of a GRU, or the history's memory, before `observation` was seen."""
     explored: np.ndarray | None = None
     """[row] bool: the action was worse than the greedy one. It is None unless returns end there."""
 
@@ -184,3 +212,6 @@ class Batch(NamedTuple, Generic[Array]):
     """The importance weights of prioritised replay."""
     head_mask: Array | None = None
     """[row, head] bool: the heads of an ensemble that learn from each row."""
+    memory: Array | None = None
+    """The memory of `model.history`. Scaling a batch moves it to the end of each observation."""
+    next_memory: Array | None = None

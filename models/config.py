@@ -32,13 +32,21 @@ from qsweep.models.section import (
 COSINES = 64
 """How many cosines IQN embeds a quantile level as."""
 CONVOLUTIONAL_TORSOS = ("small", "nature", "der", "impala", "minatar")
-BUILT_IN_TORSOS = ("auto", "none", *CONVOLUTIONAL_TORSOS)
+BUILT_IN_TORSOS = ("auto", "pixels", "none", "rows", *CONVOLUTIONAL_TORSOS)
 Width = Annotated[Int, Field(ge=1, le=65536)]
 Share = Annotated[Float, Field(ge=0, le=1)]
 Scale = Annotated[
     float | Literal["auto"],
     or_word("auto", Annotated[Float, Field(gt=0, allow_inf_nan=False)], "a number above 0"),
 ]
+HistorySteps = Annotated[
+    int | Literal["auto"], or_word("auto", Annotated[Int, Field(ge=0, le=64)], "from 0 to 64")
+]
+Weight = Annotated[
+    float | Literal["auto"],
+    or_word("auto", Annotated[Float, Field(ge=0, allow_inf_nan=False)], "a number from 0 up"),
+]
+Switch = Annotated[bool | Literal["auto"], or_word("auto", bool, "true or false")]
 
 BUILT_IN_METRICS = (
     r"seed|step|episodes?|updates|return|length|capped|diverged|loss|max_q|epsilon|learning_rate"
@@ -110,7 +118,13 @@ class ModelConfig(Section):
         _C51,
     )
     value_max: Float | None = key(None, "highest c51 atom; null: likewise, or 10", _C51)
-    recurrent: Literal["none", "gru"] = key("none", "remember the episode so far")
+    history: HistorySteps = key(
+        "auto", "earlier steps that the network sees, with fading sums of the rest; 0: none"
+    )
+    ordered_actions: Switch = key(
+        "auto", "neighbouring values of the action learn from each other; auto: if they act alike"
+    )
+    recurrent: Literal["none", "gru"] = key("none", "learn what to remember of the episode")
     recurrent_width: Width = key(64, "size of the memory", read_when(_RECURRENT))
     heads: Int = key(1, "more than one gives Bootstrapped DQN", ge=1, le=1024)
     prior_scale: Float | None = key(
@@ -118,7 +132,7 @@ class ModelConfig(Section):
     )
     torso: Torso = key(
         "auto",
-        "auto (nature for images), none, small, nature, der, impala, minatar or module:Class",
+        "auto, pixels, none, rows, small, nature, der, impala, minatar or module:Class",
         Traits(names="code", needs="torso"),
     )
     torso_kwargs: dict[str, JsonValue] = key({}, "passed to your own torso")
@@ -142,6 +156,11 @@ class ModelConfig(Section):
                 f"torso {self.torso!r} must be module:Class or one of {', '.join(BUILT_IN_TORSOS)}"
             )
         return self
+
+    @property
+    def history_steps(self) -> int:
+        """The steps of `history`, which is none until a task has resolved `auto`."""
+        return 0 if self.history == "auto" else self.history
 
 
 class EpsilonConfig(Section):
@@ -280,6 +299,11 @@ class AgentConfig(Section):
         "linear", "falls to 0 over the budget"
     )
     epsilon: EpsilonConfig = section(EpsilonConfig, "Exploration.", read_when(TAKES_STEPS))
+    novelty: Weight = key(
+        "auto",
+        "weight of a bonus for rare states, in scaled reward; 0: none. It is never scored",
+        Traits(read_when=(TAKES_STEPS,), fixed_when_continued=True),
+    )
     batch_size: Int = key(128, "replayed steps in an update", read_when(_REPLAY), ge=1, le=2**20)
     updates_per_step: Float = key(
         0.125, "gradient updates per environment step", _STEPS_INTO_REPLAY, gt=0, le=1000
@@ -400,6 +424,11 @@ class AgentConfig(Section):
         return [(key, name, kwargs) for key, name, kwargs in named if name]
 
     @property
+    def novelty_weight(self) -> float:
+        """The weight of `novelty`, which is none until a task has resolved `auto`."""
+        return 0.0 if self.novelty == "auto" else self.novelty
+
+    @property
     def longest_return(self) -> int:
         """The most rewards that a return sums, at any point of the run."""
         n_step: Any = self.n_step or MAX_GREEDY_STEPS
@@ -424,6 +453,16 @@ def not_for_factored_actions(model: ModelConfig, agent: AgentConfig) -> list[str
         f"agent.algorithm: {agent.algorithm}": agent.algorithm != "q_learning",
     }
     return [name for name, is_on in switches.items() if is_on]
+
+
+def not_with_rows(model: ModelConfig) -> dict[str, bool]:
+    """Whether each switch is on that `model.torso: rows` is not defined together with."""
+    return {
+        "model.recurrent": model.recurrent != "none",
+        "model.distribution: iqn": model.distribution == "iqn",
+        "model.dueling_hidden": model.dueling and model.dueling_hidden is not None,
+        "model.ordered_actions": model.ordered_actions is True,
+    }
 
 
 def check_combination(model: ModelConfig, agent: AgentConfig) -> None:
@@ -481,6 +520,10 @@ def _check_switches(model: ModelConfig, agent: AgentConfig) -> None:
         _refuse_together(f"agent.mixer: {agent.mixer}", beyond_plain_values | has_heads)
     if model.heads > 1:
         _refuse_together(f"model.heads: {model.heads}", beyond_plain_values)
+    if model.history_steps:
+        _refuse_together("model.history", {"model.recurrent": model.recurrent != "none"})
+    if model.torso == "rows":
+        _refuse_together("model.torso: rows", not_with_rows(model))
     if agent.random_shift > 0:
         _refuse_together("agent.random_shift", {"model.recurrent": model.recurrent != "none"})
     if agent.target == "none":

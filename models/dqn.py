@@ -2,8 +2,9 @@
 
     torso -> embedding -> GRU -> IQN's quantile levels -> dense layers -> head
 
-An ensemble adds a fixed prior to the dense layers' outputs. The network works in its own units, and
-its `scaling` says how those relate to the task's.
+A history joins the torso's features. With the `rows` torso, the dense layers score one row at a
+time. Their outputs are smoothed for an ordered action, and an ensemble adds a fixed prior to them.
+The network works in its own units, and its `scaling` says how those relate to the task's.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,8 +23,12 @@ from qsweep.models.heads import CategoricalHead, dueling, make_head
 from qsweep.models.layers import MLP, LevelEmbedding, Noise, initialise
 from qsweep.models.operations import TORCH, Operations
 from qsweep.models.recurrent import GRU
+from qsweep.models.rows import row_inputs, row_values
 from qsweep.models.scaling import Scaling
+from qsweep.models.smoothing import smoothing_matrix
 from qsweep.models.torsos import make_torso, run_torso
+
+DERIVED_BUFFERS = ("head.support", "smoothing", "prior.smoothing")
 
 Inputs = Tensor | History[Tensor]
 """Encoded observations. A recurrent network needs their history."""
@@ -34,6 +39,8 @@ class DQN(nn.Module):
 
     Its parameters hold nothing meaningful until `initialise` or `load_weights` is called.
     """
+
+    smoothing: Tensor | None
 
     def __init__(self, architecture: Architecture, ops: Operations = TORCH) -> None:
         super().__init__()
@@ -60,6 +67,8 @@ class DQN(nn.Module):
         if self.has_streams:
             self.value = MLP(widths["value"], ops, noise, layer_norm)
             self.advantage = MLP(widths["advantage"], ops, noise, layer_norm)
+        smoothing = torch.from_numpy(smoothing_matrix(task)) if task.ordered_parts else None
+        self.register_buffer("smoothing", smoothing, persistent=False)
         self.head = make_head(config, ops)
         self.scaling = Scaling(architecture)
         self.prior = None
@@ -86,7 +95,15 @@ class DQN(nn.Module):
 
     def last_hidden(self, observations: Inputs) -> Tensor:
         """The [row, unit] activations of the last hidden layer that all outputs share."""
-        return self.dense(self.features(observations), self.dense.hidden_layers).float()
+        return self.hidden(self.features(observations), self.dense.hidden_layers)
+
+    def hidden(self, features: Tensor, depth: int) -> Tensor:
+        """The activations after `depth` dense layers. A table's are the mean over its rows."""
+        task = self.architecture.task
+        if not task.table:
+            return self.dense(features, depth).float()
+        by_row = self.dense(row_inputs(features, task, self.ops)[0], depth)
+        return self.ops.mean(by_row.unflatten(0, (-1, task.actions)).mT)
 
     def forward(self, observations: Inputs) -> Tensor:
         return self.head.expectation(self.distribution(observations))
@@ -131,9 +148,14 @@ class DQN(nn.Module):
         if self.torso is None:
             values = observations.float().flatten(1)
             return self.embedding(values / 255 if self.architecture.task.pixels else values)
-        features = self.embedding(run_torso(self.torso, observations, self.architecture.in_bf16))
+        architecture = self.architecture
+        if architecture.history:
+            size = architecture.task.observation_shape[0]
+            present = run_torso(self.torso, observations[:, :size], architecture.in_bf16)
+            return self.embedding(torch.cat([present.float(), observations[:, size:]], 1))
+        features = self.embedding(run_torso(self.torso, observations, architecture.in_bf16))
         # The layer after a bf16 torso is in bf16 too, if it is a hidden one.
-        feeds_hidden = self.has_streams or self.dense.hidden_layers
+        feeds_hidden = self.has_streams or self.dense.hidden_layers > 0
         if feeds_hidden and self.levels is None and self.gru is None:
             return features
         return features.float()
@@ -151,7 +173,23 @@ class DQN(nn.Module):
         return outputs + prior_scale * self.prior.outputs(present)
 
     def _dense_outputs(self, features: Tensor) -> Tensor:
+        """The [row, action, atom] outputs of the dense layers, with any table or smoothing."""
+        architecture = self.architecture
+        if architecture.task.table:
+            inputs, used = row_inputs(features, architecture.task, self.ops)
+            return row_values(self.dense(inputs), used, architecture.config.dueling, self.ops)
+        outputs = self._unsmoothed(features)
+        if self.smoothing is None:
+            return outputs
+        by_atom = outputs.mT
+        no_bias = self.smoothing.new_zeros(len(self.smoothing))
+        smoothed = self.ops.linear(by_atom.flatten(0, 1), self.smoothing.T, no_bias)
+        return smoothed.unflatten(0, (-1, architecture.dense_atoms)).mT
+
+    def _unsmoothed(self, features: Tensor) -> Tensor:
         atoms = self.architecture.dense_atoms
+        if not self.architecture.has_dense_layers:
+            return features.unsqueeze(2)
         if self.has_streams:
             shared = self.dense(features)
             value = self.value(shared)
@@ -177,14 +215,15 @@ class DQN(nn.Module):
         """Keep the Q-values in the task's units as they were, after the rewards' scale has moved.
 
         This is the output-preserving step of Pop-Art (van Hasselt et al. 2016). It does not reach a
-        mixer, a prior of the default size or a range of C51's that has widened, which must relearn.
+        mixer, a prior of the default size, a range of C51's that has widened or a torso that gives
+        the Q-values, which must relearn.
 
         Args:
             ratio: The new factor of the rewards, divided by the old one.
         """
         if isinstance(self.head, CategoricalHead):
             self.head.fit_support(self.scaling)
-        elif ratio != 1:
+        elif ratio != 1 and self.architecture.has_dense_layers:
             output_stacks = (self.value, self.advantage) if self.has_streams else (self.dense,)
             for stack in output_stacks:
                 output_layer = list(stack)[-1]
@@ -265,12 +304,12 @@ class DQN(nn.Module):
 
 
 def _stored(module: nn.Module) -> dict[str, Tensor]:
-    """Parameters and real-valued buffers, but for C51's support, which follows from the scaling."""
+    """Parameters and real-valued buffers, but for those that follow from the params or scaling."""
     tensors = [*module.named_parameters(), *module.named_buffers()]
     return {
         name: tensor
         for name, tensor in tensors
-        if tensor.is_floating_point() and name != "head.support"
+        if tensor.is_floating_point() and name not in DERIVED_BUFFERS
     }
 
 

@@ -67,7 +67,7 @@ class Explorer:
             self._epsilon_remaining = remaining
             start = self._config.epsilon.start
             self.epsilon = remaining * start + (1 - remaining) * self._epsilon_ends
-        add_observation(observation, self._scaling)
+        add_observation(observation, self.actor.hidden_state, self._scaling)
         q_values = self.actor.step(observation.values)
         mask = observation.mask if self._is_masked else None
         if self._rule:
@@ -77,6 +77,7 @@ class Explorer:
             actions, self.max_q = self._epsilon_greedy(
                 q_values, mask, self.epsilon, self._generator
             )
+        self.actor.record(observation.values, actions)
         if self._config.n_step is None:
             self.explored = action_values(q_values, actions) < self.max_q
         return actions.reshape(self._shape)

@@ -23,7 +23,7 @@ def probe(network: DQN, batch: Batch[np.ndarray]) -> dict[str, float]:
         q_values = network(observations).numpy(force=True)
         features = network.features(observations)
         depths = range(1, network.dense.hidden_layers + 1)
-        layers = [network.dense(features, depth).float().numpy(force=True) for depth in depths]
+        layers = [network.hidden(features, depth).numpy(force=True) for depth in depths]
     if batch.mask is not None:
         q_values = np.where(batch.mask[: len(q_values)], q_values, np.nan)
     metrics = {}

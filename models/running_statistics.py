@@ -11,6 +11,7 @@ import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models.batches import Batch, History
+from qsweep.models.kernels.history import centred
 from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
 from qsweep.observation import Observation
 
@@ -23,14 +24,30 @@ LOG_BLOCK = 256
 """How many logged observations enter the statistics at a time."""
 
 
-def add_observation(observation: Observation, scaling: Scaling) -> None:
-    """Add the living agents' observations, and any state, to the statistics that are kept."""
-    if scale := scaling.observations:
-        values = observation.values
-        alive = observation.alive
-        _add_values(values if alive is None else values[alive], *scale)
+def add_observation(observation: Observation, memory: np.ndarray, scaling: Scaling) -> None:
+    """Add the living agents' observations, and any state, to the statistics that are kept.
+
+    Args:
+        memory: Each row's memory before the observation, which counts if it is a history.
+    """
+    values = observation.values
+    alive = observation.alive
+    if alive is not None:
+        values = values[alive]
+        memory = memory[alive]
+    _add_observations(values, scaling)
+    if scale := scaling.history:
+        add_values(_centred(values, memory, scaling), *scale)
     if scale := scaling.states:
-        _add_values(observation.state, *scale)  # type: ignore[arg-type]
+        add_values(observation.state, *scale)  # type: ignore[arg-type]
+
+
+def _add_observations(values: np.ndarray, scaling: Scaling) -> None:
+    if scale := scaling.observations:
+        add_values(values, *scale)
+    if scale := scaling.table:
+        rows = values[:, scaling.cells].reshape(-1, len(scale.centre))
+        add_values(rows[rows.any(1)], *scale)
 
 
 def add_log(
@@ -49,47 +66,92 @@ def add_log(
         gamma: The discount.
         scaling: The scales to update in place.
     """
-    if scale := scaling.observations:
+    if scaling.observations:
         # A glitch is bounded by the deviation of the blocks before its own.
         for first in range(0, len(observations), LOG_BLOCK):
-            _add_values(observations[first : first + LOG_BLOCK], *scale)
+            _add_observations(observations[first : first + LOG_BLOCK], scaling)
     if scaling.rewards:
         _add_rewards_in_turn(reward, bootstrap, np.float32(gamma), *scaling.rewards)
 
 
 def scaled(batch: Batch[Any], scaling: Scaling) -> Batch[Any]:
-    """The batch in the network's units."""
-    observations = scaling.observations
+    """The batch in the network's units, with any memory as a part of its observations."""
     states = scaling.states
-    if not (observations or states or scaling.rewards):
+    if not (scaling.observations or states or scaling.rewards or scaling.history):
         return batch
-    observation, action, reward, discount, next_observation, *others = batch
+    observation, action, reward, discount, next_observation, *others, memory, next_memory = batch
     if scaling.rewards:
         reward = reward * scaling.reward_factor
-    if observations:
-        observation = _standardised_inputs(observation, observations)
-        next_observation = _standardised_inputs(next_observation, observations)
+    observation = _batch_inputs(observation, memory, scaling)
+    if next_observation is not None:
+        next_observation = _batch_inputs(next_observation, next_memory, scaling)
     # This runs for every update, where `_replace` would take longer than the arithmetic.
     batch = Batch(observation, action, reward, discount, next_observation, *others)
     if not states:
         return batch
-    state = _standardised_inputs(batch.state, states)
-    next_state = _standardised_inputs(batch.next_state, states)
+    state = None if batch.state is None else standardised(batch.state, states)
+    next_state = None if batch.next_state is None else standardised(batch.next_state, states)
     return batch._replace(state=state, next_state=next_state)
 
 
+def network_inputs(observations: np.ndarray, memory: Any, scaling: Scaling) -> np.ndarray:
+    """What a network reads: the observations in its own units, and then any history.
+
+    Args:
+        memory: Each row's memory, which is read only if it is a history.
+    """
+    inputs = observations
+    if scale := scaling.observations:
+        inputs = standardised(observations, scale)
+    if scale := scaling.table:
+        assert scaling.cells is not None
+        _standardise_table(observations, scaling.cells, *scale[:3], inputs)
+    if scale := scaling.history:
+        history = standardised(_centred(observations, memory, scaling), scale)
+        inputs = np.concatenate([inputs, history], 1, dtype=np.float32)
+    return inputs
+
+
 def standardised(values: np.ndarray, scale: ObservationScale) -> np.ndarray:
-    """Scale [row, value] observations to what the network reads."""
+    """Scale [row, value] values by their statistics."""
     return _standardise(values, scale.centre, scale.factor, scale.limit)
 
 
-def _standardised_inputs(inputs: Any, scale: ObservationScale) -> Any:
+def _centred(observations: np.ndarray, memory: np.ndarray, scaling: Scaling) -> np.ndarray:
+    if not scaling.observations:
+        return memory
+    return centred(scaling.layout, memory, observations, scaling.observations.centre)
+
+
+def _batch_inputs(inputs: Any, memory: np.ndarray | None, scaling: Scaling) -> Any:
     if not isinstance(inputs, History):
-        return None if inputs is None else standardised(inputs, scale)
+        return network_inputs(inputs, memory, scaling)
+    if not (scale := scaling.observations):
+        return inputs
     tracks = standardised(inputs.tracks.reshape(-1, len(scale.centre)), scale)
     return inputs._replace(
         present=standardised(inputs.present, scale), tracks=tracks.reshape(inputs.tracks.shape)
     )
+
+
+@kernel
+def _standardise_table(
+    values: np.ndarray,
+    cells: np.ndarray,
+    centre: np.ndarray,
+    factor: np.ndarray,
+    limit: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Write each table into `result`, scaled by column. Padding stays all zeros."""
+    for sample in range(len(values)):
+        for row in cells:
+            is_used = False
+            for cell in row:
+                is_used |= values[sample, cell] != 0
+            for j, cell in enumerate(row):
+                deviation = (values[sample, cell] - centre[j]) * factor[j] if is_used else 0.0
+                result[sample, cell] = min(max(deviation, -limit[j]), limit[j])
 
 
 @kernel
@@ -104,7 +166,7 @@ def _standardise(
 
 
 @kernel
-def _add_values(
+def add_values(
     values: np.ndarray,
     centre: np.ndarray,
     factor: np.ndarray,

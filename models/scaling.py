@@ -76,16 +76,28 @@ class RewardScale(NamedTuple):
 
 
 class Scaling:
-    """A network's scales. Each is None unless the params leave it to `auto`."""
+    """A network's scales. A history always has one, and the others are there only with `auto`.
+
+    A table has a scale for each column, which its rows share and its padding does not enter.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         task = architecture.task
         spans = architecture.task.standardised
-        self.observations = self.states = None
+        self.cells = task.cells if task.table else None
+        self.layout = tuple(architecture.history or ())
+        """The `HistoryLayout` as kernels take it, which is empty without a history."""
+        self.observations = self.states = self.history = self.table = None
         if spans:
             self.observations = ObservationScale.of(task.observation_shape[0], spans)
         if spans and task.state_size:
             self.states = ObservationScale.of(task.state_size, [(0, task.state_size)])
+        if spans and task.table:
+            measured = np.flatnonzero(task.flags(spans)[task.cells[0]])
+            columns = [(column, column + 1) for column in measured]
+            self.table = ObservationScale.of(task.cells.shape[1], columns)
+        if size := architecture.history_size:
+            self.history = ObservationScale.of(size, [(0, size)])
         self.rewards = RewardScale.unknown() if architecture.scales_rewards else None
 
     @property
@@ -111,7 +123,13 @@ class Scaling:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays of all the scales, not copied, by the names that they have among weights."""
-        scales = {"observations": self.observations, "states": self.states, "rewards": self.rewards}
+        scales = {
+            "observations": self.observations,
+            "table": self.table,
+            "history": self.history,
+            "states": self.states,
+            "rewards": self.rewards,
+        }
         return {
             f"scaling.{name}.{field}": array
             for name, scale in scales.items()

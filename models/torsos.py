@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
+from qsweep.models.architecture import TorsoSizes
 from qsweep.models.batches import Part, TaskSpec
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
@@ -157,7 +158,7 @@ def make_torso(
         seed: The seed of a user's torso's first weights. The built-in ones are left uninitialised.
     """
     kind = task.torso_kind(config.torso)
-    if kind == "none":
+    if kind in ("none", "rows"):
         return None
     if ":" in kind:
         return _users_torso(config, task, seed)
@@ -232,8 +233,8 @@ def run_torso(torso: nn.Module, observations: Tensor, in_bf16: bool) -> Tensor:
         return torso(observations).flatten(1).bfloat16()
 
 
-def measure_torso(config: ModelConfig, task: TaskSpec, in_bf16: bool) -> tuple[int, int]:
-    """How many features the torso gives, and how many parameters it has.
+def measure_torso(config: ModelConfig, task: TaskSpec, in_bf16: bool) -> TorsoSizes:
+    """The sizes of the torso.
 
     It builds the torso and runs it on blank observations, and refuses one that fails on them.
     """
@@ -254,4 +255,29 @@ def measure_torso(config: ModelConfig, task: TaskSpec, in_bf16: bool) -> tuple[i
             f"model.torso: {config.torso} ({forward.co_filename}, line "
             f"{forward.co_firstlineno}) must give finite features for each observation."
         )
-    return features.shape[1], sum(parameter.numel() for parameter in torso.parameters())
+    gives_q_values = bool(getattr(getattr(torso, "inner", torso), "gives_q_values", False))
+    if gives_q_values:
+        _check_whole_network(config, task, features.shape[1])
+    parameters = sum(parameter.numel() for parameter in torso.parameters())
+    return TorsoSizes(features.shape[1], parameters, gives_q_values)
+
+
+def _check_whole_network(config: ModelConfig, task: TaskSpec, outputs: int) -> None:
+    """Refuse a torso that says that it gives the Q-values, if it cannot."""
+    needs_layers = {
+        "model.history": config.history_steps,
+        "model.recurrent": config.recurrent != "none",
+        "model.noisy": config.noisy,
+        "model.distribution": config.distribution != "none",
+        "model.heads": config.heads > 1,
+    }
+    if clashing := [name for name, is_on in needs_layers.items() if is_on]:
+        raise UserError(
+            f"model.torso: {config.torso} gives the Q-values itself, which is not defined "
+            f"together with {' or '.join(clashing)}."
+        )
+    if outputs != task.actions:
+        raise UserError(
+            f"model.torso: {config.torso} sets gives_q_values, so it must give {task.actions} "
+            f"values for each observation, one for each action. It gives {outputs}."
+        )

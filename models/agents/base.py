@@ -11,6 +11,7 @@ from qsweep.models.augmentation import shifted
 from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner
+from qsweep.models.novelty import Bonus, Novelty
 from qsweep.models.plugin import defines
 from qsweep.models.running_statistics import add_rewards, scaled
 from qsweep.models.schedules import Clock
@@ -29,6 +30,8 @@ class Agent(ABC):
         self._bonuses = [plugin.reward for plugin in learner.plugins if defines(plugin, "reward")]
         self._returns = np.zeros((envs * self._task.agents, 3))
         """Each row's discounted return so far, and the lowest and highest of any of its tails."""
+        weight = config.novelty_weight
+        self._novelty = Novelty(self._task, weight) if weight else None
 
     def observe(self, transition: Transition, clock: Clock) -> None:
         """Store one step of every environment."""
@@ -69,6 +72,11 @@ class Agent(ABC):
             abandoned: [env] bool: the environments whose episodes end.
         """
 
+    def _novelty_bonus(self, clock: Clock) -> Bonus | None:
+        if not self._novelty:
+            return None
+        return self._novelty.bonus(clock, self.network.scaling.reward_factor)
+
     def _preprocessed(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
         """The batch as the learner takes it: augmented, and in the network's units."""
         if pixels := self._config.random_shift:
@@ -77,9 +85,14 @@ class Agent(ABC):
 
     def get_state(self) -> dict[str, Any]:
         """What a checkpoint must hold of the agent and its learner."""
-        return {"learner": self.learner.get_state(), "returns": self._returns}
+        state = {"learner": self.learner.get_state(), "returns": self._returns}
+        if self._novelty:
+            state["novelty"] = self._novelty.get_state()
+        return state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Restore what `get_state` gave."""
         self.learner.set_state(state["learner"])
         self._returns[...] = state["returns"]
+        if self._novelty:
+            self._novelty.set_state(state["novelty"])

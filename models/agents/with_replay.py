@@ -11,6 +11,7 @@ from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner
 from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
+from qsweep.models.replay.layout import ReplayLayout
 from qsweep.models.replay.priorities import importance_weights
 from qsweep.models.schedules import Clock, updates_by
 
@@ -28,19 +29,18 @@ class ReplayAgent(Agent):
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
         self._heads = self.network.architecture.config.heads
         self.replay = ReplayBuffer(
-            task=self._task,
+            layout=ReplayLayout.of(self.network.architecture, config),
             envs=envs,
             capacity=capacity,
             max_n_step=config.longest_return,
             priority_alpha=alpha,
             team_returns=config.mixer != "independent",
-            hidden_state_size=self.network.architecture.hidden_state_size,
-            heads=self._heads,
         )
         self._sampling = streams("replay")
 
     def _store(self, transition: Transition, clock: Clock) -> None:
-        self.replay.add(transition, self._draw_head_mask(len(transition.action)))
+        cells = self._novelty.visit(transition.next_observation) if self._novelty else None
+        self.replay.add(transition, self._draw_head_mask(len(transition.action)), cells)
 
     def _draw_head_mask(self, rows: int) -> np.ndarray | None:
         """Which [row, head] of an ensemble learn from new rows, or None for a single head."""
@@ -72,7 +72,7 @@ class ReplayAgent(Agent):
         config = self._config
         gamma = schedules.gamma(config, clock)
         n_step = schedules.n_step(config, clock)
-        return ReturnRule(gamma, n_step, config.reward_factor)
+        return ReturnRule(gamma, n_step, config.reward_factor, self._novelty_bonus(clock))
 
     def _errors_of(self, slots: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
         """The errors that belong to these slots. `LogAgent` leaves out those of its logs' rows."""

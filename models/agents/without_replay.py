@@ -12,6 +12,7 @@ from qsweep.models.batches import Batch, History, Streams, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import greedy
 from qsweep.models.learner import Learner
+from qsweep.models.novelty import bonuses
 from qsweep.models.schedules import Clock
 
 
@@ -59,6 +60,9 @@ class OnlineAgent(Agent):
         self._done = np.zeros(envs, bool)
         self._target = Actor(learner.target, shape[1])
         """The target network's actor. If recurrent, it follows episodes with its own state."""
+        if self.network.architecture.memory_size:
+            state = self._target.hidden_state
+            self._rollout["hidden_state"] = np.zeros((shape[0], *state.shape), state.dtype)
 
     def _store(self, transition: Transition, clock: Clock) -> None:
         task = self._task
@@ -69,19 +73,32 @@ class OnlineAgent(Agent):
         values = {
             "observation": transition.observation,
             "action": transition.action,
-            "reward": transition.reward * self._config.reward_factor,
+            "reward": self._reward(transition, clock),
             "discount": schedules.gamma(self._config, clock) * transition.bootstrap,
             "next_value": next_value if self.network.scaling.has_units else 0,
             "done": done if next_alive is None else done | ~next_alive,
             "alive": True if next_alive is None else transition.alive,
+            "hidden_state": transition.hidden_state,
         }
-        for name, value in values.items():
-            self._rollout[name][self._written % self._online.rollout_steps] = value
+        for name, column in self._rollout.items():
+            column[self._written % self._online.rollout_steps] = values[name]
         self._written += 1
         self._held += 1
         self._done = transition.done
 
+    def _reward(self, transition: Transition, clock: Clock) -> np.ndarray:
+        reward = transition.reward * self._config.reward_factor
+        if not self._novelty:
+            return reward
+        cells = self._novelty.visit(transition.next_observation)
+        bonus = self._novelty_bonus(clock)
+        return reward + bonuses(bonus, cells) if bonus else reward
+
     def _next_q_values(self, transition: Transition) -> np.ndarray:
+        if self.network.architecture.history:
+            assert transition.hidden_state is not None
+            self._target.hidden_state = transition.hidden_state
+            self._target.record(transition.observation, transition.action)
         return self._target.look(transition.next_observation)[0]
 
     def update(self, clock: Clock) -> None:
@@ -122,11 +139,13 @@ class OnlineAgent(Agent):
             columns["done"],
             self._online.trace_lambda,
         )
+        size = self.network.architecture.history_size
         return Batch(
             observation=self._inputs(columns),
             action=columns["action"].reshape(-1, *self._task.action_shape),
             reward=returns.ravel(),
             alive=columns["alive"].ravel() if self._task.agents_leave else None,
+            memory=columns["hidden_state"].reshape(-1, size) if size else None,
         )
 
     def _inputs(self, columns: Mapping[str, np.ndarray]) -> Any:
@@ -152,14 +171,7 @@ class OnlineAgent(Agent):
 class RecurrentOnlineAgent(OnlineAgent):
     """Learns from each agent's part of a rollout as one sequence, which needs no burn-in."""
 
-    def __init__(self, learner: Learner, config: AgentConfig, envs: int, streams: Streams) -> None:
-        super().__init__(learner, config, envs, streams)
-        shape = (self._online.rollout_steps, *self._target.hidden_state.shape)
-        self._rollout["hidden_state"] = np.zeros(shape, np.float32)
-
     def _store(self, transition: Transition, clock: Clock) -> None:
-        now = self._written % self._online.rollout_steps
-        self._rollout["hidden_state"][now] = transition.hidden_state
         super()._store(transition, clock)
         self._target.start_episodes(transition.done)
 

@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 
 from qsweep.models.architecture import Architecture
-from qsweep.models.kernels import dense
+from qsweep.models.kernels import dense, q_network
 from qsweep.models.kernels.matrices import CACHE_LINE_FLOATS
+from qsweep.models.kernels.rows import Table
 from qsweep.models.scaling import Scaling
+from qsweep.models.smoothing import smoothing_matrix
+
+Description = tuple[dense.Network, Table | None, np.ndarray | None]
+"""The first arguments of the kernels in `q_network.py`."""
 
 
 class DenseNetwork:
@@ -42,7 +47,7 @@ class DenseNetwork:
         return shapes == dict(_shapes(architecture)) | scales
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        return dense.forward(self._network, self._parameters, observations)[0]
+        return q_network.forward(*self._network, self._parameters, observations)[0]
 
     def q_values_with_state(
         self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
@@ -61,13 +66,23 @@ def _shapes(architecture: Architecture) -> Iterator[tuple[str, tuple[int, ...]]]
             yield f"{stack}.{index}.bias", (outputs,)
 
 
-def describe(architecture: Architecture, offset_of: Callable[[str], int]) -> dense.Network:
-    """Describe the architecture's dense layers to the kernels.
+def describe(architecture: Architecture, offset_of: Callable[[str], int]) -> Description:
+    """Describe the architecture's dense layers, table and smoothing to the kernels.
 
     Args:
         architecture: The shape of the network.
         offset_of: Gives the offset, among the flat parameters, of the parameter with that name.
     """
+    task = architecture.task
+    table = None
+    if task.table:
+        inputs = task.observation_shape[0] + architecture.history_size
+        table = (task.cells, np.setdiff1d(np.arange(inputs), task.cells))
+    smoothing = smoothing_matrix(task) if task.ordered_parts else None
+    return _describe_layers(architecture, offset_of), table, smoothing
+
+
+def _describe_layers(architecture: Architecture, offset_of: Callable[[str], int]) -> dense.Network:
     config = architecture.config
     stacks = architecture.widths
     has_streams = "value" in stacks
@@ -111,7 +126,8 @@ def describe(architecture: Architecture, offset_of: Callable[[str], int]) -> den
         return source
 
     shared = add("dense", dense.FEATURES)
-    value_layer = shared if config.dueling else -1
+    # A table's values and advantages are combined over its rows, after the dense layers.
+    value_layer = shared if config.dueling and not architecture.task.table else -1
     if has_streams:
         value_layer = add("value", shared)
         add("advantage", shared)

@@ -9,7 +9,7 @@ import numpy as np
 from qsweep.compiler import kernel
 from qsweep.models.batches import Batch
 from qsweep.models.dqn import DQN
-from qsweep.models.kernels.dense import Network, add_noise, backward, forward
+from qsweep.models.kernels.dense import Network, add_noise
 from qsweep.models.kernels.fused_losses import (
     c51,
     conservative_penalty,
@@ -19,6 +19,8 @@ from qsweep.models.kernels.fused_losses import (
 )
 from qsweep.models.kernels.kernel_dqn import KernelDQN
 from qsweep.models.kernels.kernel_optimizer import KernelOptimizer, OptimizerState, optimizer_step
+from qsweep.models.kernels.q_network import backward, forward
+from qsweep.models.kernels.rows import Table
 from qsweep.models.learner import Learner
 from qsweep.models.objectives import Partial, losses
 
@@ -87,7 +89,7 @@ class FusedLearner(Learner):
         target = self.target.kernels.flat_params
         # Given None, numba leaves out C51's kernels, which are a sixth of all that it compiles.
         support = self._kernels.support if len(self._kernels.support) else None
-        self._constants = (self._kernels.network, target, self.optimizer.state, rule, support)
+        self._constants = (*self._kernels.network, target, self.optimizer.state, rule, support)
 
     def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
         kernels = self._kernels
@@ -171,6 +173,8 @@ class FusedLearner(Learner):
 @kernel
 def _update(
     network: Network,
+    table: Table | None,
+    smoothing: np.ndarray | None,
     target: np.ndarray,
     optimizer: OptimizerState,
     rule: Rule,
@@ -194,6 +198,8 @@ def _update(
         inputs = (features[rows], next_features[rows], next_features[rows])
         loss, _ = _add_gradient(
             network,
+            table,
+            smoothing,
             target,
             optimizer,
             rule,
@@ -213,6 +219,8 @@ def _update(
 @kernel
 def _add_gradient(
     network: Network,
+    table: Table | None,
+    smoothing: np.ndarray | None,
     target: np.ndarray,
     optimizer: OptimizerState,
     rule: Rule,
@@ -242,15 +250,17 @@ def _add_gradient(
     # Each forward pass has a row of noise, and Double Q-learning makes a third pass.
     own_noise = noise[update * (2 + double) : (update + 1) * (2 + double)]
     if len(for_target):
-        outputs, _ = forward(network, _noisy(layers, target, own_noise[:1]), for_target)
+        parameters = _noisy(layers, target, own_noise[:1])
+        outputs, _ = forward(network, table, smoothing, parameters, for_target)
         values, q_values = distributions(outputs, support)
         if double:
-            outputs, _ = forward(network, _noisy(layers, online, own_noise[1:2]), for_online)
+            parameters = _noisy(layers, online, own_noise[1:2])
+            outputs, _ = forward(network, table, smoothing, parameters, for_online)
             _, q_values = distributions(outputs, support)
         future = take_greedy(values, q_values, next_mask[share], edges)
 
     parameters = _noisy(layers, online, own_noise[-1:])
-    outputs, activations = forward(network, parameters, features)
+    outputs, saved = forward(network, table, smoothing, parameters, features)
     own_weight = weight[update * weight_count : (update + 1) * weight_count]
     own_steps = (action[share], reward[share], discount[share], alive[share], own_weight)
     own_errors = errors[update * error_count : (update + 1) * error_count]
@@ -267,7 +277,7 @@ def _add_gradient(
 
     grad_parameters = np.zeros(len(online), F32) if len(noise) else gradient
     grad_features = backward(
-        network, parameters, features, activations, grad_outputs, grad_parameters, needs_features
+        network, table, smoothing, parameters, saved, grad_outputs, grad_parameters, needs_features
     )
     if len(noise):
         add_noise(layers, own_noise[-1], gradient, grad_parameters, np.bool_(True))

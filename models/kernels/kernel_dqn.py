@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from qsweep.models.architecture import Architecture
 from qsweep.models.dqn import DQN, Inputs
 from qsweep.models.heads import MeanHead
-from qsweep.models.kernels import dense
+from qsweep.models.kernels import dense, q_network
 from qsweep.models.kernels.dense_network import describe
 from qsweep.models.kernels.fused_losses import distributions
 from qsweep.models.kernels.portable_operations import PORTABLE, as_matrix
@@ -20,8 +20,8 @@ from qsweep.models.kernels.torso import KernelTorso
 from qsweep.models.optimizer import flatten
 from qsweep.models.torsos import ConvTorso
 
-Saved = tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]
-"""The parameters, their noise, the inputs and the activations of a forward pass."""
+Saved = tuple[np.ndarray, np.ndarray | None, q_network.Saved]
+"""The parameters of a forward pass, their noise, and its inputs and activations."""
 
 _NO_NOISE = np.zeros((0, 0), np.float32)
 
@@ -111,7 +111,7 @@ class Kernels:
             architecture, lambda name: int(module.get_parameter(name).storage_offset())
         )
         self.flat_params = flat_params.numpy()
-        self.layers = self.network[0]
+        self.layers = self.network[0][0]
         self.convolutions = None
         if isinstance(module.torso, ConvTorso):
             self.convolutions = KernelTorso(module.torso, task.observation_shape, self.flat_params)
@@ -123,7 +123,6 @@ class Kernels:
         """C51's atoms, or an empty array for any other head."""
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if architecture.config.noisy else 0
-        self._is_encoded = task.observation_dtype == "float32" and len(task.observation_shape) == 1
         self.is_plain = architecture.is_plain
         self._anchor = next(module.dense_layers[-1].parameters())
         """One parameter, which tells whether the dense layers need a gradient."""
@@ -137,6 +136,8 @@ class Kernels:
         if self.leaves is None:
             return None
         if features.requires_grad:
+            if self._task.table:
+                return None  # The kernels of a table give no gradient for its cells.
             return _DenseLayers.apply(features, self)
         outputs, saved = self.dense_forward(features)
         self.leaves.append((outputs.requires_grad_(), saved))
@@ -145,21 +146,20 @@ class Kernels:
     def dense_forward(self, features: Tensor) -> tuple[Tensor, Saved]:
         """The dense layers' outputs, and what `dense_backward` needs."""
         parameters, noise = self.draw_parameters()
-        inputs = as_matrix(features)
-        outputs, activations = dense.forward(self.network, parameters, inputs)
-        return torch.from_numpy(outputs), (parameters, noise, inputs, activations)
+        outputs, activations = q_network.forward(*self.network, parameters, as_matrix(features))
+        return torch.from_numpy(outputs), (parameters, noise, activations)
 
     def dense_backward(
         self, saved: Saved, grad_outputs: Tensor, needs_features: bool
     ) -> np.ndarray:
         """Add the layers' gradients to the flat one, of which their parameters' are views."""
         assert self._flat.grad is not None
-        parameters, noise, inputs, activations = saved
+        parameters, noise, activations = saved
         total = self._flat.grad.numpy()
         gradient = total if noise is None else np.zeros_like(total)
         slopes = as_matrix(grad_outputs)
-        grad_features = dense.backward(
-            self.network, parameters, inputs, activations, slopes, gradient, needs_features
+        grad_features = q_network.backward(
+            *self.network, parameters, activations, slopes, gradient, needs_features
         )
         if noise is not None:
             dense.add_noise(self.layers, noise, total, gradient, True)
@@ -168,12 +168,13 @@ class Kernels:
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         """The [row, action] Q-values, for a network that `is_whole`."""
         parameters = self.draw_parameters()[0] if self._noise_size else self.flat_params
-        outputs, _ = dense.forward(self.network, parameters, self.dense_features(observations))
+        features = self.dense_features(observations)
+        outputs, _ = q_network.forward(*self.network, parameters, features)
         return distributions(outputs, self.support)[1] if len(self.support) else outputs
 
     def dense_features(self, observations: np.ndarray) -> np.ndarray:
         """The input of the dense layers, as `DQN.features` gives it."""
-        if self._is_encoded:
+        if observations.ndim == 2 and observations.dtype == np.float32:
             return observations
         if self.convolutions:
             return self.convolutions.forward(observations)[0]

@@ -1,6 +1,5 @@
 """The replay buffer: a ring of raw steps, whose n-step returns are summed when they are sampled."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models.batches import Batch, History, TaskSpec, Transition
-from qsweep.models.replay.frames import FrameStore, frame_bytes
+from qsweep.models.kernels.history import recall, remember
+from qsweep.models.novelty import Bonus, bonus_of
+from qsweep.models.replay.frames import FrameStore
+from qsweep.models.replay.layout import ReplayLayout
 from qsweep.models.replay.priorities import Priorities
 from qsweep.models.replay.ring import Ring
-
-FRAME_INDEX_BYTES = 9
 
 
 class ReturnRule(NamedTuple):
@@ -21,46 +21,8 @@ class ReturnRule(NamedTuple):
     gamma: float
     n_step: int
     reward_scale: float = 1.0
-
-
-def _columns(
-    task: TaskSpec, hidden_state_size: int, heads: int
-) -> dict[str, tuple[tuple[int, ...], str]]:
-    """The shape and type of what is stored of a step, frames aside. The first axis is its rows."""
-    agents = (task.agents,)
-    observed: dict[str, tuple[tuple[int, ...], str]] = {}
-    if not task.stacked_frames:
-        observed["observation"] = ((*agents, *task.observation_shape), task.observation_dtype)
-    if task.masked:
-        observed["mask"] = ((*agents, task.actions), "bool")
-    if task.state_size:
-        observed["state"] = ((1, task.state_size), "float32")
-
-    columns = dict(observed)
-    if hidden_state_size:
-        columns["hidden_state"] = ((*agents, hidden_state_size), "float32")
-        columns["start"] = ((1,), "bool")
-    if heads > 1:
-        columns["head_mask"] = ((*agents, heads), "bool")
-    columns |= {f"next_{name}": column for name, column in observed.items()}
-    if task.agents_leave:
-        columns["alive"] = (agents, "bool")
-    columns["action"] = ((*agents, *task.action_shape), "int64")
-    columns["reward"] = (agents, "float64")
-    columns["bootstrap"] = (agents, "int8")
-    columns["continues"] = ((1,), "bool")  # A return may run on into its environment's next step.
-    return columns
-
-
-def bytes_per_step(
-    task: TaskSpec, capacity: int, hidden_state_size: int = 0, heads: int = 1
-) -> int:
-    """An estimate of the memory that one step takes in a `ReplayBuffer` with these arguments."""
-    frame = 0
-    if task.stacked_frames:
-        frame = frame_bytes(task.observation_shape[1:], capacity) + FRAME_INDEX_BYTES
-    columns = _columns(task, hidden_state_size, heads).values()
-    return frame + sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns)
+    bonus: Bonus | None = None
+    """The bonus for novelty. It is added at sampling, so an old step gets the present one."""
 
 
 class ReplayBuffer:
@@ -72,14 +34,12 @@ class ReplayBuffer:
 
     def __init__(
         self,
-        task: TaskSpec,
+        layout: ReplayLayout,
         envs: int,
         capacity: int,
         max_n_step: int,
         priority_alpha: float | None = None,
         team_returns: bool = False,
-        hidden_state_size: int = 0,
-        heads: int = 1,
     ) -> None:
         """Make an empty buffer.
 
@@ -89,22 +49,22 @@ class ReplayBuffer:
             max_n_step: The longest return that will be asked for.
             priority_alpha: The exponent of prioritised replay, or None to sample uniformly.
             team_returns: Whether an agent's return runs as long as its team's, for a mixer.
-            hidden_state_size: The size of a recurrent network's state, or 0 for none.
-            heads: The size of an ensemble. With more than one head, each row has a head mask.
         """
+        task = layout.task
+        self._history = tuple(layout.history or ())
+        self._observation_dtype = np.dtype(task.observation_dtype)
         self._envs = envs
         self._team_returns = team_returns
         self._agents = task.agents
         self._kept_times = max(-(-capacity // envs), max_n_step)
-        # The oldest step's stack reaches further back, and the newest one's next frame forward.
-        self._times = self._kept_times + (task.observation_shape[0] if task.stacked_frames else 0)
+        self._times = self._kept_times + layout.further_times
         self._slots = self._times * envs
         self._oldest = 0
         self._written = 0
         self._age = np.zeros(envs, np.int64)
         """How many steps of each environment's present episode are stored."""
         columns = {}
-        for name, ((rows, *shape), dtype) in _columns(task, hidden_state_size, heads).items():
+        for name, ((rows, *shape), dtype) in layout.columns().items():
             columns[name] = np.zeros((self._times, envs * rows, *shape), dtype)
         self._use_columns(columns)
         self._copied = [name for name in Transition._fields if name in self._columns]
@@ -124,11 +84,14 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return (self._written - self._oldest) * self._envs
 
-    def add(self, step: Transition, head_mask: np.ndarray | None = None) -> None:
+    def add(
+        self, step: Transition, head_mask: np.ndarray | None = None, cells: np.ndarray | None = None
+    ) -> None:
         """Store one step of every environment, in place of the oldest if the buffer is full.
 
         Args:
             head_mask: [row, head] bool: the heads of an ensemble that learn from each row.
+            cells: The cells in which novelty has counted each next observation.
         """
         columns = self._columns
         now = self._written % self._times
@@ -143,6 +106,12 @@ class ReplayBuffer:
             columns["start"][now] = self._age == 0
         if "head_mask" in columns:
             columns["head_mask"][now] = head_mask
+        if "cells" in columns:
+            columns["cells"][now] = cells
+        if self._history:
+            assert step.hidden_state is not None
+            columns["age"][now] = self._age.repeat(self._agents)
+            columns["sums"][now] = step.hidden_state[:, -columns["sums"].shape[2] :]
         explored = step.explored
         if explored is not None and step.alive is not None:
             explored = explored & step.alive
@@ -191,7 +160,14 @@ class ReplayBuffer:
         # An agent that was truncated before its team still bootstraps from its last observation.
         alive = None if self._team_returns else flat.get("alive")
         returns, discount, last = n_step_returns(
-            slots, flat["reward"], flat["bootstrap"], alive, flat["continues"], self._envs, *rule
+            slots,
+            flat["reward"],
+            flat["bootstrap"],
+            alive,
+            flat["continues"],
+            flat.get("cells"),
+            self._envs,
+            *rule,
         )
         rows = self._rows_of(slots)
         last_rows = self._rows_of(last)
@@ -200,11 +176,12 @@ class ReplayBuffer:
             next_observation = self._frames.after(last)
         elif flat["observation"].ndim == 2:
             observation, next_observation = _take_rows(
-                flat["observation"], rows, flat["next_observation"], last_rows
+                flat["observation"], rows, flat["next_observation"], last_rows, self._observation_dtype
             )
         else:
             observation = flat["observation"].take(rows, 0)
             next_observation = flat["next_observation"].take(last_rows, 0)
+        memory, next_memory = self._memories(rows, last_rows) if self._history else (None, None)
         masked = "mask" in flat
         has_state = "state" in flat
         batch = Batch(
@@ -220,8 +197,20 @@ class ReplayBuffer:
             next_state=flat["next_state"].take(last, 0) if has_state else None,
             weight=weight,
             head_mask=flat["head_mask"].take(rows, 0) if "head_mask" in flat else None,
+            memory=memory,
+            next_memory=next_memory,
         )
         return batch, last
+
+    def _memories(self, rows: np.ndarray, last_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The history's memory before each of `rows`, and after each of `last_rows`."""
+        flat = self._flat
+        observations = flat["observation"]
+        actions = flat["action"].reshape(len(observations), -1)
+        rings = (self._envs * self._agents, observations, actions, flat["age"], flat["sums"])
+        before_last = recall(self._history, last_rows, *rings)
+        last_step = (observations.take(last_rows, 0), actions.take(last_rows, 0))
+        return recall(self._history, rows, *rings), remember(self._history, before_last, *last_step)
 
     def sequences(
         self,
@@ -255,6 +244,7 @@ class ReplayBuffer:
         track_count = len(ends) * self._agents
         if self._frames is None:
             observations = flat["observation"].take(self._rows_of(tracked.ravel()), 0)
+            observations = observations.astype(self._observation_dtype, copy=False)
         else:
             observations = self._frames.before(tracked.ravel())
         observations = observations.reshape(len(times), track_count, *observations.shape[1:])
@@ -359,10 +349,12 @@ def n_step_returns(
     bootstrap: np.ndarray,
     alive: np.ndarray | None,
     continues: np.ndarray,
+    cells: np.ndarray | None,
     envs: int,
     gamma: float,
     n_step: int,
     reward_scale: float,
+    bonus: Bonus | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's return and the discount of what follows it, and each slot's last step.
 
@@ -373,6 +365,7 @@ def n_step_returns(
         alive: [row] bool: a later step adds to the return only where this is true. With None,
             every one does.
         continues: [slot] bool: a return may run on into its environment's next step.
+        cells: [row, 2]: the cells of novelty, which are read only with a `bonus`.
         envs: How many slots lie between one step of an environment and its next.
     """
     agents = len(reward) // len(continues)
@@ -385,6 +378,8 @@ def n_step_returns(
             slot = slots[i]
             row = slots[i] * agents + agent
             total = f32(reward[row] * reward_scale)
+            if bonus is not None:
+                total += f32(bonus_of(bonus, cells, row))
             discount = f32(gamma) * f32(bootstrap[row])
             for _ in range(n_step - 1):
                 if not continues[slot]:
@@ -393,6 +388,8 @@ def n_step_returns(
                 row = slot * agents + agent
                 if alive is None or alive[row]:
                     total += discount * f32(reward[row] * reward_scale)
+                    if bonus is not None:
+                        total += discount * f32(bonus_of(bonus, cells, row))
                     discount *= f32(gamma) * f32(bootstrap[row])
             returns[i * agents + agent] = total
             discounts[i * agents + agent] = discount
@@ -402,13 +399,13 @@ def n_step_returns(
 
 @kernel
 def _take_rows(
-    first: np.ndarray, rows: np.ndarray, other: np.ndarray, other_rows: np.ndarray
+    first: np.ndarray, rows: np.ndarray, other: np.ndarray, other_rows: np.ndarray, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`first[rows]` and `other[other_rows]`, for two-dimensional arrays.
+    """`first[rows]` and `other[other_rows]`, for two-dimensional arrays, as `dtype`.
 
     NumPy copies each row by a call of its own, which for a few values takes most of the time.
     """
-    taken = np.empty((2, len(rows), first.shape[1]), first.dtype)
+    taken = np.empty((2, len(rows), first.shape[1]), dtype)
     for i in range(len(rows)):
         row = np.uint64(rows[i])
         other_row = np.uint64(other_rows[i])

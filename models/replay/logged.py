@@ -32,8 +32,10 @@ class LogReplay:
         # A log is like the replay of one environment, whose agent never leaves.
         alive = None
         envs = 1
+        cells = None  # Logged steps get no bonus for novelty.
+        rule = rule._replace(bonus=None)
         returns, discount, last = n_step_returns(
-            rows, self.reward, self.bootstrap, alive, self._continues, envs, *rule
+            rows, self.reward, self.bootstrap, alive, self._continues, cells, envs, *rule
         )
         # After a termination the next row may be another episode's, or missing, and counts for 0.
         following = last + self.bootstrap.take(last)

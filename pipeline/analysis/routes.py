@@ -35,6 +35,7 @@ def greedy_routes(task: Task, network: Network) -> list[dict[str, Any]]:
             mask = maze.doors[[room]] if network.architecture.task.masked else None
             q_values = actor.step(rooms[[room]])
             actions, _ = greedy(q_values, mask, network.architecture.task.edges)
+            actor.record(rooms[[room]], actions)
             choice = int(actions[0])
             route.append(choice if maze.doors[room, choice] else room)
         arrives = route[-1] == maze.goal

@@ -20,6 +20,7 @@ from qsweep.models.config import (
     TAKES_STEPS,
     AgentConfig,
     ModelConfig,
+    Switch,
     check_combination,
 )
 from qsweep.models.section import (
@@ -89,6 +90,9 @@ def _as_texts(values: Iterable[Any]) -> list[Any]:
     return [str(value) if isinstance(value, int | float) else value for value in values]
 
 
+Bins = Annotated[
+    int | Literal["auto"], or_word("auto", Annotated[Int, Field(ge=2, le=1024)], "from 2 to 1024")
+]
 JointActions = Annotated[
     int | Literal["multidiscrete"],
     or_word("multidiscrete", Annotated[Int, Field(ge=1, le=1_000_000)], "from 1 to 1000000"),
@@ -154,14 +158,14 @@ class EnvConfig(Section):
         (), "keys of info that become metrics, read at an episode's end", MAY_CHANGE
     )
     num_envs: Int = key(32, "environments that each seed steps together", ge=1, le=4096)
-    scale_observations: Annotated[
-        bool | Literal["auto"], or_word("auto", bool, "true or false")
-    ] = key(
+    scale_observations: Switch = key(
         "auto",
         "auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all",
     )
-    action_bins: Int = key(
-        5, "evenly spaced values for each part of a Box action", Traits(needs="bins"), ge=2, le=1024
+    action_bins: Bins = key(
+        "auto",
+        "evenly spaced values for each part of a Box action; auto: 33, or 5 with over two parts",
+        Traits(needs="bins"),
     )
     max_joint_actions: JointActions | None = key(
         None,
@@ -494,6 +498,7 @@ class Config(Section):
         switches = {
             "agent.learner: online": self.agent.learner == "online",
             "model.recurrent": self.model.recurrent != "none",
+            "model.history": self.model.history_steps > 0,
             "agent.mixer": self.agent.mixer != "independent",
         }
         if clashing := [name for name, is_on in switches.items() if is_on]:

@@ -62,8 +62,16 @@ class GreedyPlayer(Player):
         with self._network.without_noise():
             self.q_values = self._actor.step(values)
         mask = observation.mask if self._task.masked else None
-        actions, _ = greedy(self.q_values, mask, self._task.edges)
-        return actions.reshape(-1, *self._task.action_shape)
+        best, _ = greedy(self.q_values, mask, self._task.edges)
+        actions = self._played(best.reshape(-1, *self._task.action_shape), envs, observation, draws)
+        self._actor.record(values, actions)
+        return actions
+
+    def _played(
+        self, best: np.ndarray, envs: VectorEnv, observation: Observation, draws: Draws | None
+    ) -> np.ndarray:
+        """The actions to play, given the greedy ones."""
+        return best
 
     def start_episodes(self, where: np.ndarray) -> None:
         if len(where) != self._envs:
@@ -87,14 +95,13 @@ class FinalPlayer(GreedyPlayer):
         self._epsilon = task.config.evaluate.epsilon
         self._random_player = fixed_player(task, team, RANDOM)
 
-    def act(
-        self, envs: VectorEnv, observation: Observation, draws: Draws | None = None
+    def _played(
+        self, best: np.ndarray, envs: VectorEnv, observation: Observation, draws: Draws | None
     ) -> np.ndarray:
-        actions = super().act(envs, observation)
         if not (self._epsilon and draws):
-            return actions
-        is_random = draws(self._team).reshape(actions.shape) < self._epsilon
-        return np.where(is_random, self._random_player.act(envs, observation, draws), actions)
+            return best
+        is_random = draws(self._team).reshape(best.shape) < self._epsilon
+        return np.where(is_random, self._random_player.act(envs, observation, draws), best)
 
 
 @dataclass(frozen=True)

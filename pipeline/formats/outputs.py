@@ -31,7 +31,9 @@ def upgrade_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
     """Fill in what an earlier version could not describe, with the value that it implied."""
     team_defaults = {"mask_name": "action_mask", "mask_dtype": "int8"}
-    task_defaults: dict[str, Any] = {"parts": [], "standardised": [], "branches": []}
+    task_defaults: dict[str, Any] = {"only_flags": False}
+    for name in ("parts", "standardised", "branches", "remembered", "table", "ordered_parts"):
+        task_defaults[name] = []
     teams = {
         name: {
             **team_defaults,
@@ -42,7 +44,7 @@ def upgrade_policy(description: dict[str, Any]) -> dict[str, Any]:
         }
         for name, team in description["teams"].items()
     }
-    model = {"recurrent": "none", **description["model"]}
+    model = {"recurrent": "none", "history": 0, "ordered_actions": False, **description["model"]}
     return {"scales_rewards": False, **description, "model": model, "teams": teams}
 
 

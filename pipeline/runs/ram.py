@@ -13,7 +13,8 @@ import psutil
 
 from qsweep.errors import QsweepError, UserError
 from qsweep.models.architecture import Architecture
-from qsweep.models.replay.buffer import bytes_per_step
+from qsweep.models.novelty import cell_count
+from qsweep.models.replay.layout import ReplayLayout
 from qsweep.pipeline.datasets.logged_episodes import logged_episodes
 from qsweep.pipeline.evaluation.scoring import scoring_envs
 from qsweep.pipeline.task.episode_caps import random_episode_length, steps_to_find_length
@@ -145,6 +146,8 @@ def estimate_run(task: Task) -> Counter[str]:
         shares["model.hidden"] += weight_bytes * WEIGHT_COPIES
         shares["train.seeds"] += weight_bytes * len(config.train.seeds)
         shares["env.num_envs"] += config.env.num_envs * _row_bytes(architecture)
+        if task.agent.novelty_weight:
+            shares["agent.novelty"] += cell_count(architecture.task) * FLOAT_BYTES
         if config.agent.learner == "online":
             shares["agent.online.rollout_steps"] += _rollout_bytes(task, architecture)
         else:
@@ -166,7 +169,7 @@ def _rollout_bytes(task: Task, architecture: Architecture) -> int:
     spec = architecture.task
     values = math.prod(spec.observation_shape)
     observation_bytes = values * np.dtype(spec.observation_dtype).itemsize
-    step_bytes = spec.agents * (observation_bytes + architecture.hidden_state_size * FLOAT_BYTES)
+    step_bytes = spec.agents * (observation_bytes + architecture.memory_size * FLOAT_BYTES)
     steps = online.rollout_steps * task.config.env.num_envs
     return steps * (2 * step_bytes + _working_bytes(architecture) // online.minibatches)
 
@@ -175,9 +178,7 @@ def _replay_shares(task: Task, architecture: Architecture) -> dict[str, int]:
     """The bytes of the replay buffer and of a batch from it, under the keys that govern them."""
     agent = task.config.agent
     capacity = task.replay_capacity
-    step_bytes = bytes_per_step(
-        architecture.task, capacity, architecture.hidden_state_size, architecture.config.heads
-    )
+    step_bytes = ReplayLayout.of(architecture, task.agent).bytes_per_step(capacity)
     if agent.prioritized.enabled:
         step_bytes += PRIORITY_BYTES
     working_bytes = _working_bytes(architecture)

@@ -9,7 +9,7 @@ import gymnasium
 from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.envs.registry import EnvFactory, Probe
 from qsweep.errors import QsweepError
-from qsweep.models.architecture import Architecture
+from qsweep.models.architecture import Architecture, TorsoSizes
 from qsweep.pipeline.user_code import patches
 from qsweep.pipeline.user_code.code import Names
 from qsweep.pipeline.user_code.isolation import Call
@@ -95,7 +95,7 @@ def with_measured_torso(session: Session, architecture: Architecture) -> Archite
     config = architecture.config
     if ":" not in config.torso:
         return architecture
-    key = repr((config.torso, config.torso_kwargs, architecture.task, architecture.in_bf16))
+    key = repr((config, architecture.task, architecture.in_bf16))
     if key not in session.cache:
         call = Call(
             session=session,
@@ -107,5 +107,5 @@ def with_measured_torso(session: Session, architecture: Architecture) -> Archite
     return replace(architecture, torso_sizes=session.cache[key])
 
 
-def _torso_sizes(architecture: Architecture) -> tuple[int, int]:
+def _torso_sizes(architecture: Architecture) -> TorsoSizes:
     return architecture.measure_torso()

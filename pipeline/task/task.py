@@ -9,14 +9,15 @@ from typing import Any
 from gymnasium import spaces
 
 from qsweep.envs.actions import Layout
-from qsweep.envs.images import Images, describe_image, has_colours_last, is_large_image
+from qsweep.envs.images import Images, describe_image, has_colours_last, is_image, is_large_image
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.spaces import measured_spans
+from qsweep.envs.spaces import measured_spans, spans_of, table_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
+from qsweep.models import smoothing
 from qsweep.models.architecture import Architecture, has_cuda
-from qsweep.models.batches import Part, TaskSpec
+from qsweep.models.batches import MIN_NATURE_IMAGE, Part, Spans, TaskSpec
 from qsweep.models.config import (
     CONVOLUTIONAL_TORSOS,
     AgentConfig,
@@ -27,6 +28,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.task import episode_caps
+from qsweep.pipeline.task.choices import Choices, choose, has_table
 from qsweep.pipeline.task.probing import call_isolated, with_measured_torso
 from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session
@@ -50,6 +52,8 @@ class Task:
     """The `env.id` that the policies were trained on. It is set only under a condition."""
     reads: Reads | None = field(default=None, compare=False, repr=False)
     """The record of what the user's code reads while this task is played, if one is kept."""
+    known_choices: Choices | None = None
+    """The `choices` that the policies were trained with, where a task only plays those."""
     _cuts: set[int] = field(default_factory=set, compare=False)
     """The caps at which episodes have been cut off, so that a warning is not repeated."""
 
@@ -60,7 +64,7 @@ class Task:
     def with_values(self, values: Mapping[str, Any]) -> "Task":
         """This task with some keys changed, for the same policies."""
         task = make_task(with_values(self.config, values), self.session, self.env.images)
-        return replace(task, reads=self.reads)
+        return replace(task, reads=self.reads, known_choices=self.choices)
 
     def watched(self) -> tuple["Task", Reads]:
         """A copy of this task, and the record of all that the user's code reads in that copy."""
@@ -89,7 +93,7 @@ class Task:
             task = make_task(scored, self.session, self.env.images)
             if task.learned != self.learned or not _has_same_spaces(task.spec, self.spec):
                 raise UserError("it has other observations, actions or teams than training.")
-        return replace(task, trained_on=self.config.env.id)
+        return replace(task, trained_on=self.config.env.id, known_choices=self.choices)
 
     @property
     def learned(self) -> list[str]:
@@ -147,26 +151,44 @@ class Task:
         self._cuts.add(cap)
 
     @cached_property
+    def choices(self) -> Choices:
+        """What random play has chosen for the keys that leave it to `auto`."""
+        if self.known_choices is not None:
+            return self.known_choices
+        return choose(self.config, self.training_env, self.learned)
+
+    def _chosen_in(self, section: str) -> dict[str, Any]:
+        prefix = f"{section}."
+        choices = self.choices.items()
+        return {key.removeprefix(prefix): value for key, value in choices if key.startswith(prefix)}
+
+    @cached_property
     def model(self) -> ModelConfig:
         """The `model` section, with `auto` resolved where the task decides it.
 
         The distribution is one that suits the action. The precision is fp32 in the kernels and on
         CUDA.
         """
-        model = self.config.model
-        if model.distribution == "auto":
-            is_factored = any(self.spec.teams[team].actions.is_factored for team in self.learned)
-            model = model.model_copy(update={"distribution": "none" if is_factored else "c51"})
+        model = self._model_for_actions.model_copy(update=self._chosen_in("model"))
         if model.precision == "auto" and (self.config.train.backend == "kernels" or self._on_cuda):
             return model.model_copy(update={"precision": "fp32"})
         return model
 
     @property
+    def _model_for_actions(self) -> ModelConfig:
+        model = self.config.model
+        if model.distribution != "auto":
+            return model
+        is_factored = any(self.spec.teams[team].actions.is_factored for team in self.learned)
+        return model.model_copy(update={"distribution": "none" if is_factored else "c51"})
+
+    @property
     def _on_cuda(self) -> bool:
         if self.config.train.device != "auto":
             return self.config.train.device == "cuda"
-        torsos = {self._spaces(team).torso_kind(self.config.model.torso) for team in self.learned}
-        return torsos != {"none"} and has_cuda()
+        model = self.config.model
+        networks = [Architecture(model, self._spaces(team, model)) for team in self.learned]
+        return any(network.has_torso for network in networks) and has_cuda()
 
     @cached_property
     def agent(self) -> AgentConfig:
@@ -175,7 +197,7 @@ class Task:
         Unless asked to, the agent holds no action over a game's turns, or over a network's noise.
         Where logs fill replay, it needs no warm-up.
         """
-        agent = self.config.agent
+        agent = self.config.agent.model_copy(update=self._chosen_in("agent"))
         if self.config.train.logs:
             agent = agent.model_copy(update={"warmup_steps": 0})
         if agent.epsilon.max_hold is None and (self.spec.turn_based or self.model.noisy):
@@ -186,10 +208,11 @@ class Task:
     @cached_property
     def architectures(self) -> dict[str, Architecture]:
         """The network of each learned team."""
-        agent = self.config.agent
+        model = self.model
+        scales_rewards = self.config.agent.scales_rewards
         return {
             team: with_measured_torso(
-                self.session, Architecture(self.model, self._spaces(team), agent.scales_rewards)
+                self.session, Architecture(model, self._spaces(team, model), scales_rewards)
             )
             for team in self.learned
         }
@@ -212,13 +235,16 @@ class Task:
         }
         return {name for name, applies in features.items() if applies}
 
-    def _spaces(self, team: str) -> TaskSpec:
+    def _spaces(self, team: str, model: ModelConfig) -> TaskSpec:
         """The shapes of what one team's network sees and does."""
         spec = self.spec.teams[team]
         agent = self.config.agent
         is_standardised = self.config.env.scale_observations == "auto" and not spec.encoder.pixels
-        parts = _parts(spec) if self.config.model.torso not in ("auto", "none") else ()
+        space = spec.observation_space
+        parts = _parts_for(spec, model.torso)
         images = [part.key for part in parts if part.image_range]
+        table = table_spans(space, spec.actions.outputs) if model.torso == "rows" else ()
+        only_flags = not any(isinstance(part, spaces.Box) for _, part, _ in spans_of(space))
         return TaskSpec(
             observation_shape=spec.encoder.shape,
             observation_dtype=spec.encoder.dtype,
@@ -230,9 +256,33 @@ class Task:
             agents_leave=spec.agents_leave,
             state_size=spec.state_size if agent.mixer == "qmix" else 0,
             parts=parts,
-            standardised=measured_spans(spec.observation_space, images) if is_standardised else (),
+            standardised=measured_spans(space, images) if is_standardised else (),
             branches=spec.actions.branches if spec.actions.is_factored else (),
+            remembered=_remembered(space, table) if model.history_steps else (),
+            table=table,
+            ordered_parts=tuple(spec.actions.parts) if model.ordered_actions is True else (),
+            only_flags=only_flags and spec.scaled is not True,
         )
+
+
+def _remembered(space: spaces.Space[Any], table: Spans) -> Spans:
+    """The spans of a flat observation that a history holds: all but its images and its table."""
+    return tuple(span for _, part, span in spans_of(space) if not (is_image(part) or span in table))
+
+
+def _parts_for(team: TeamSpec, torso: str) -> tuple[Part, ...]:
+    """The entries of a Dict observation, if this value of `model.torso` reads them one by one."""
+    if torso in ("none", "pixels", "rows"):
+        return ()
+    parts = _parts(team)
+    if torso != "auto":
+        return parts
+    # A torso that was asked for takes any large array for an image, and `auto` only a clear one.
+    space: Any = team.observation_space
+    images = [part for part in parts if part.image_range]
+    are_images = all(is_image(space[part.key]) for part in images)
+    fit = all(min(part.encoded_shape[1:]) >= MIN_NATURE_IMAGE for part in images)
+    return parts if images and are_images and fit else ()
 
 
 def _parts(team: TeamSpec) -> tuple[Part, ...]:
@@ -256,6 +306,8 @@ def _parts(team: TeamSpec) -> tuple[Part, ...]:
 
 
 def _image_rule(torso: str) -> Images:
+    if torso == "auto":
+        return Images.BYTES_BUT_CELLS
     if torso == "minatar":
         return Images.BOARDS
     return Images.BOUNDED if torso in CONVOLUTIONAL_TORSOS else Images.BYTES
@@ -333,6 +385,8 @@ def make_task(config: Config, session: Session | None = None, images: Images | N
         players=players,
     )
     _check_teams(task, spec)
+    for team in task.learned:
+        _check_network(config, spec.teams[team])
     return task
 
 
@@ -361,9 +415,10 @@ def _check_turn_based(config: Config, spec: EnvSpec, players: Mapping[str, str])
             "env.teams: in a turn-based game, player learns by playing both sides. opponent only "
             "scores it, and is random or a policy file."
         )
-    if config.model.recurrent != "none":
+    if config.model.recurrent != "none" or config.model.history_steps:
+        key = "model.history" if config.model.history_steps else "model.recurrent"
         raise UserError(
-            f"model.recurrent is not defined for a turn-based game such as {env.id}: one network "
+            f"{key} is not defined for a turn-based game such as {env.id}: one network "
             "plays both sides, so each would remember what the other saw."
         )
     if config.agent.mixer != "independent":
@@ -387,10 +442,32 @@ def _check_teams(task: Task, spec: EnvSpec) -> None:
         if player == LEARNED and config.agent.mixer == "qmix" and not teams[team].state_size:
             raise UserError(f"agent.mixer: qmix needs a team game's state, and {env.id} has none.")
         actions = teams[team].actions
-        clashing = not_for_factored_actions(task.model, config.agent)
+        clashing = not_for_factored_actions(task._model_for_actions, config.agent)
         if player == LEARNED and actions.is_factored and clashing:
             raise UserError(
                 f"The {len(actions.parts)} parts of {env.id}'s action have Q-values of their own, "
                 f"which is not defined together with {' or '.join(clashing)}. For that, "
                 f"{actions.way_to_join}."
             )
+
+
+def _check_network(config: Config, team: TeamSpec) -> None:
+    """Refuse `model` params that a learned team's observations or actions do not allow."""
+    model = config.model
+    name = config.env.id
+    if model.history_steps and team.encoder.pixels:
+        raise UserError(
+            f"model.history does not remember images, and {name}'s observation is one. Stack them "
+            "with gymnasium.wrappers:FrameStackObservation, or use model.recurrent."
+        )
+    if model.torso == "rows" and not has_table(team):
+        raise UserError(
+            "model.torso: rows needs a Discrete action, and an observation that holds a Sequence "
+            f"or an array with a row for each action. {name} has {team.actions.outputs} actions, "
+            f"and its observations are {team.observation_space}."
+        )
+    if model.ordered_actions is True and team.actions.outputs > smoothing.MAX_OUTPUTS:
+        raise UserError(
+            f"model.ordered_actions takes up to {smoothing.MAX_OUTPUTS:,} outputs, and {name} has "
+            f"{team.actions.outputs:,}. Lower env.action_bins or env.max_joint_actions."
+        )
