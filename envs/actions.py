@@ -28,7 +28,7 @@ FINE_BINS = 33
 """The bins that `auto` gives each continuous part of an action that has few."""
 MAX_FINE_PARTS = 2
 COARSE_BINS = 5
-"""The bins that `auto` gives each of many continuous parts, which share one reward to learn from."""
+"""The bins that `auto` gives each of many continuous parts, which all share one reward."""
 WIDEST_BOUND = 1e30
 """The size from which a float bound counts as none.
 

@@ -86,7 +86,11 @@ def with_fixed_size(
             return spaces.Tuple(map(stand_in, part.spaces))
         if isinstance(part, spaces.Text) or _is_minigrids(type(part)):
             return TextFlags()
-        if isinstance(part, spaces.Sequence) and isinstance(part.feature_space, spaces.Box) and rows:
+        if (
+            isinstance(part, spaces.Sequence)
+            and isinstance(part.feature_space, spaces.Box)
+            and rows
+        ):
             return PaddedRows(rows, part.feature_space.shape, part.feature_space.dtype)
         if is_minigrid and (has_mission or reads_cells) and _holds_cells(part, env):
             return spaces.MultiDiscrete(np.broadcast_to(MINIGRID_CODES, part.shape or ()))

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from qsweep.envs.space_checks import parts_of
+
 MAX_COLOURS = 4
 MIN_SIDE = 20
 
@@ -54,6 +56,11 @@ def is_image(space: spaces.Space[Any]) -> bool:
     if image is None or not is_large_image(space.shape or ()):
         return False
     return image.get("range", [0, 255]) in ([0, 1], [-1, 1], [0, 255])
+
+
+def has_image(space: spaces.Space[Any]) -> bool:
+    """Whether a space, or any part of a Dict or Tuple, `is_image`."""
+    return any(is_image(part) for _, part in parts_of(space))
 
 
 def has_colours_last(shape: tuple[int, ...]) -> bool:

@@ -61,7 +61,7 @@ class RandomPlayProbe:
             steps = random_steps(envs)
             for step in range(1, count + 1):
                 started = time.perf_counter()
-                _, result = next(steps)
+                result = next(steps).result
                 if result.done[0]:
                     episode_ends.append(step)
                 seconds.append(time.perf_counter() - started)
@@ -118,13 +118,25 @@ def _can_make(make: Callable[[], Any]) -> bool:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """Which of the network's and the agent's optional parts random play has shown a need for."""
+
+    history: bool
+    novelty: bool
+    rows: bool
+    ordered_actions: bool
+
+
+@dataclass(frozen=True)
 class ProbeCache:
     """What random play has shown a command, by environment. Its workers need not play again."""
 
     played: dict[str, RandomPlayProbe] = field(default_factory=dict)
     episode_lengths: dict[str, int | None] = field(default_factory=dict)
+    needs: dict[str, Needs] = field(default_factory=dict)
 
     def update(self, other: "ProbeCache") -> None:
         """Take over the entries of another cache."""
         self.played.update(other.played)
         self.episode_lengths.update(other.episode_lengths)
+        self.needs.update(other.needs)

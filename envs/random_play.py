@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,16 @@ from qsweep.observation import Observation
 TRACED_STEPS = 100
 
 
-def random_steps(envs: VectorEnv) -> Iterator[tuple[dict[str, Observation], StepResult]]:
-    """Play a vector of one environment for ever, yielding each step's observations and result."""
+class RandomStep(NamedTuple):
+    """What each team saw and did in one step, and what came of it."""
+
+    observations: dict[str, Observation]
+    actions: dict[str, np.ndarray]
+    result: StepResult
+
+
+def random_steps(envs: VectorEnv) -> Iterator[RandomStep]:
+    """Play a vector of one environment for ever."""
     generator = np.random.default_rng(0)
 
     def choose(team: str, mask: np.ndarray | None) -> np.ndarray:
@@ -32,13 +41,13 @@ def random_steps(envs: VectorEnv) -> Iterator[tuple[dict[str, Observation], Step
             actions = {team: choose(team, observations[team].mask).ravel() for team in observations}
             result = envs.step(actions)
             has_ended = result.done[0]
-            yield observations, result
+            yield RandomStep(observations, actions, result)
 
 
 def trace(envs: VectorEnv) -> str:
     """A digest of the observations and rewards of some random steps."""
     digest = hashlib.sha256()
-    for observations, result in islice(random_steps(envs), TRACED_STEPS):
+    for observations, _, result in islice(random_steps(envs), TRACED_STEPS):
         for team, observation in observations.items():
             digest.update(observation.values.tobytes() + result.rewards[team].tobytes())
     return digest.hexdigest()

@@ -208,9 +208,7 @@ def spans_of(space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any],
         start = stop
 
 
-def measured_spans(
-    space: spaces.Space[Any], images: Collection[str] = ()
-) -> tuple[Span, ...]:
+def measured_spans(space: spaces.Space[Any], images: Collection[str] = ()) -> tuple[Span, ...]:
     """Where a flat observation holds values that have units, unlike images and one-hot parts.
 
     `images` has the keys of any other entries of a Dict that a torso takes for images.
@@ -224,14 +222,17 @@ def measured_spans(
 
 
 def table_spans(space: spaces.Space[Any], rows: int) -> tuple[Span, ...]:
-    """Where a flat observation holds arrays whose first axis has this length, images aside."""
-    return tuple(
-        span
-        for _, part, span in spans_of(space)
-        if (part.shape or ())[:1] == (rows,) and not (is_image(part) or isinstance(part, TextFlags))
-        # The flags of a MultiDiscrete's rows line up only if those have the same sizes.
-        if not isinstance(part, spaces.MultiDiscrete) or (part.nvec == part.nvec[0]).all()
-    )
+    """Where a flat observation holds something for each of this many rows."""
+    return tuple(span for _, part, span in spans_of(space) if _has_rows(part, rows))
+
+
+def _has_rows(leaf: spaces.Space[Any], rows: int) -> bool:
+    if isinstance(leaf, spaces.Discrete):
+        return bool(leaf.n == rows)  # It marks one of the rows.
+    if is_image(leaf) or isinstance(leaf, TextFlags) or (leaf.shape or ())[:1] != (rows,):
+        return False
+    # The flags of a MultiDiscrete's rows line up only if the rows have the same sizes.
+    return not isinstance(leaf, spaces.MultiDiscrete) or bool((leaf.nvec == leaf.nvec[0]).all())
 
 
 def _exceeds_float32(space: spaces.Space[Any]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qsweep.models.architecture import Architecture
 from qsweep.models.history import memory_dtype
-from qsweep.models.kernels.history import remember
+from qsweep.models.history_kernels import remember
 from qsweep.models.running_statistics import network_inputs
 from qsweep.models.scaling import Scaling
 

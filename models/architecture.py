@@ -130,7 +130,7 @@ class Architecture:
             return None
         overrides = {"prior_scale": 0.0, "recurrent": "none", "noisy": False}
         # It reads observations that the ensemble's own statistics have standardised.
-        task = replace(self.task, standardised=())
+        task = replace(self.task, standardised=(), ordered_parts=())
         return Architecture(
             self.config.model_copy(update=overrides), task, torso_sizes=self.torso_sizes
         )

@@ -20,6 +20,11 @@ Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
 
 
+def table_cells(table: Spans, rows: int) -> np.ndarray:
+    """Where each [row, column] lies of a table that is made of these spans, side by side."""
+    return np.concatenate([np.arange(start, stop).reshape(rows, -1) for start, stop in table], 1)
+
+
 class Part(NamedTuple):
     """One entry of a Dict observation, as it lies in the flat row."""
 
@@ -80,8 +85,7 @@ class TaskSpec:
     @cached_property
     def cells(self) -> np.ndarray:
         """Where each [row, column] of the `table` lies in a flat observation."""
-        parts = [np.arange(start, stop).reshape(self.actions, -1) for start, stop in self.table]
-        return np.concatenate(parts, 1)
+        return table_cells(self.table, self.actions)
 
     @property
     def action_shape(self) -> tuple[int, ...]:

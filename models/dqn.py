@@ -28,7 +28,7 @@ from qsweep.models.scaling import Scaling
 from qsweep.models.smoothing import smoothing_matrix
 from qsweep.models.torsos import make_torso, run_torso
 
-DERIVED_BUFFERS = ("head.support", "smoothing", "prior.smoothing")
+DERIVED_BUFFERS = ("head.support", "smoothing")
 
 Inputs = Tensor | History[Tensor]
 """Encoded observations. A recurrent network needs their history."""
@@ -67,7 +67,7 @@ class DQN(nn.Module):
         if self.has_streams:
             self.value = MLP(widths["value"], ops, noise, layer_norm)
             self.advantage = MLP(widths["advantage"], ops, noise, layer_norm)
-        smoothing = torch.from_numpy(smoothing_matrix(task)) if task.ordered_parts else None
+        smoothing = torch.eye(task.actions) if task.ordered_parts else None
         self.register_buffer("smoothing", smoothing, persistent=False)
         self.head = make_head(config, ops)
         self.scaling = Scaling(architecture)
@@ -215,12 +215,15 @@ class DQN(nn.Module):
         """Keep the Q-values in the task's units as they were, after the rewards' scale has moved.
 
         This is the output-preserving step of Pop-Art (van Hasselt et al. 2016). It does not reach a
-        mixer, a prior of the default size, a range of C51's that has widened or a torso that gives
-        the Q-values, which must relearn.
+        mixer, a prior of the default size, a range of C51's that has widened, the gain of ordered
+        actions or a torso that gives the Q-values, which must relearn.
 
         Args:
             ratio: The new factor of the rewards, divided by the old one.
         """
+        if self.smoothing is not None and self.scaling.smoothing_gain is not None:
+            matrix = smoothing_matrix(self.architecture.task, self.scaling.smoothing_gain.item())
+            self.smoothing.copy_(torch.from_numpy(matrix))
         if isinstance(self.head, CategoricalHead):
             self.head.fit_support(self.scaling)
         elif ratio != 1 and self.architecture.has_dense_layers:

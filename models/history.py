@@ -6,7 +6,7 @@ picked. A row's *memory* is a few blocks of that size, in the task's own units:
     the last step, the one before it, ...  and then  a sum of all steps for each of `RATES`
 
 It is all zeros at an episode's start. Since nothing in it is learned, a batch needs no sequences.
-`q_function.py` has the same arithmetic in PyTorch, and `kernels/history.py` has the kernels.
+`q_function.py` has the same arithmetic in PyTorch, and `history_kernels.py` has the kernels.
 """
 
 from typing import NamedTuple, Self
@@ -15,6 +15,9 @@ import numpy as np
 
 from qsweep.models.batches import TaskSpec
 
+MAX_REMEMBERED = 256
+"""The most values of an array that is remembered. A larger one, such as an image, would multiply
+the cost of the first layer and the size of replay."""
 RATES = (0.9, 0.99, 1.0)
 """What each sum is multiplied by at every step. The last one counts without fading."""
 

@@ -258,6 +258,7 @@ class Learner:
 
     def rescale(self, ratio: float) -> None:
         """Follow the rewards' scale, which was multiplied by `ratio` or whose range has widened."""
+        self.online.scaling.fit_smoothing_gain()
         for network in {self.online, self.target}:
             network.rescale(ratio)
 

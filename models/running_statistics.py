@@ -11,7 +11,7 @@ import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models.batches import Batch, History
-from qsweep.models.kernels.history import centred
+from qsweep.models.history_kernels import centred
 from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
 from qsweep.observation import Observation
 

@@ -5,11 +5,12 @@ behind both are saved with its weights, and `running_statistics.py` keeps them u
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from qsweep.models.architecture import Architecture
+from qsweep.models.smoothing import GAIN_A_REWARD
 
 MAX_DEVIATIONS = 100.0
 """A value further from its mean counts as this far, so that one glitch cannot spoil a scale."""
@@ -85,7 +86,7 @@ class Scaling:
         task = architecture.task
         spans = architecture.task.standardised
         self.cells = task.cells if task.table else None
-        self.layout = tuple(architecture.history or ())
+        self.layout: Any = tuple(architecture.history or ())
         """The `HistoryLayout` as kernels take it, which is empty without a history."""
         self.observations = self.states = self.history = self.table = None
         if spans:
@@ -94,11 +95,19 @@ class Scaling:
             self.states = ObservationScale.of(task.state_size, [(0, task.state_size)])
         if spans and task.table:
             measured = np.flatnonzero(task.flags(spans)[task.cells[0]])
-            columns = [(column, column + 1) for column in measured]
+            columns = [(column, column + 1) for column in measured.tolist()]
             self.table = ObservationScale.of(task.cells.shape[1], columns)
         if size := architecture.history_size:
             self.history = ObservationScale.of(size, [(0, size)])
         self.rewards = RewardScale.unknown() if architecture.scales_rewards else None
+        self.smoothing_gain = np.ones(1) if task.ordered_parts else None
+        """The gain of `smoothing_matrix`, which follows the rewards' scale if there is one."""
+
+    def fit_smoothing_gain(self) -> None:
+        """Bring the gain of ordered actions up to date with the rewards' scale."""
+        if self.smoothing_gain is not None and self.rewards and self.has_units:
+            largest = self.rewards.largest_reward.item() * self.reward_factor
+            self.smoothing_gain[0] = min(GAIN_A_REWARD * largest, 1)
 
     @property
     def reward_factor(self) -> float:
@@ -130,9 +139,12 @@ class Scaling:
             "states": self.states,
             "rewards": self.rewards,
         }
-        return {
+        arrays = {
             f"scaling.{name}.{field}": array
             for name, scale in scales.items()
             if scale is not None
             for field, array in scale._asdict().items()
         }
+        if self.smoothing_gain is not None:
+            arrays["scaling.smoothing_gain"] = self.smoothing_gain
+        return arrays

@@ -1,11 +1,11 @@
 """Ordered actions, whose neighbouring values learn from each other.
 
 Each Q-value is a fixed, weighted mean of the network's outputs, in which nearby values of the
-action weigh most. A step's gradient thus reaches its neighbours. The weights can be inverted, so
-any Q-values can still be learned.
+action weigh most. A step's gradient thus reaches its neighbours, and a trend across many values is
+learned from all of them together.
 """
-import os
-from functools import reduce
+
+from functools import cache, reduce
 
 import numpy as np
 
@@ -13,36 +13,58 @@ from qsweep.models.batches import TaskSpec
 
 MAX_OUTPUTS = 1024
 """The most outputs that are smoothed. The cost grows with their square."""
-OWN_SHARE = float(os.environ.get("OWN", 0.1))
-"""The weight that an output has in its own Q-value, besides its share of the means."""
-WIDEST = float(os.environ.get("WIDEST", 1.0))
+MIN_VALUES = 5
+"""The fewest values of a part that is smoothed."""
+OWN_SHARE = 0.02
+"""The weight that an output has in its own Q-value, besides its part in the fitted lines."""
+GAIN_A_REWARD = 0.5
+"""The gain is this times the largest scaled reward, and at most 1."""
 
 
-def smoothing_matrix(task: TaskSpec) -> np.ndarray:
-    """The [output, action] weights by which outputs become Q-values, which add up to 1 for each."""
-    matrices = [_of_part(size) for size in task.ordered_parts]
-    if not task.branches:
-        return np.ascontiguousarray(reduce(np.kron, matrices).T, np.float32)
-    matrix = np.zeros((task.actions, task.actions), np.float32)
-    for first, part in zip(task.edges, matrices, strict=False):
-        matrix[first : first + len(part), first : first + len(part)] = part.T
-    return matrix
+def smoothing_matrix(task: TaskSpec, gain: float) -> np.ndarray:
+    """The [output, action] weights by which outputs become Q-values. Each action's add up to 1.
+
+    Args:
+        gain: The factor of the differences between Q-values. Where returns are far larger than
+            any one reward, so are the optimiser's steps, and a low gain keeps them from drowning
+            what one action changes.
+    """
+    weights = _weights(task.ordered_parts, is_factored=bool(task.branches))
+    return (gain * weights + (1 - gain) / task.actions).astype(np.float32, order="C")
+
+
+@cache
+def _weights(parts: tuple[int, ...], is_factored: bool) -> np.ndarray:
+    matrices = [_of_part(size).T for size in parts]
+    if not is_factored:
+        return reduce(np.kron, matrices)
+    weights = np.zeros((sum(parts), sum(parts)))
+    first = 0
+    for matrix in matrices:
+        stop = first + len(matrix)
+        weights[first:stop, first:stop] = matrix
+        first = stop
+    return weights
 
 
 def _of_part(size: int) -> np.ndarray:
-    """The [value, output] weights of one part: a mix of triangles, each twice as wide as the last.
+    """The [value, output] weights of one part: the mean of local linear fits of many widths.
 
-    Only whole numbers are summed, so the weights are the same on every CPU.
+    Unlike a local average, a line keeps a trend right up to the ends, where the best value often
+    is. Only whole numbers are summed, so the weights are the same on every CPU.
     """
     own = np.eye(size)
-    values = np.arange(size)
-    distances = np.abs(values[:, None] - values)
-    means = []
-    width = 2
-    while width < size * WIDEST:
-        triangles = np.maximum(width - distances, 0)
-        means.append(triangles / triangles.sum(1, keepdims=True))
-        width *= 2
-    if not means:
+    if size < MIN_VALUES:
         return own
-    return OWN_SHARE * own + (1 - OWN_SHARE) * sum(means) / len(means)
+    values = np.arange(size)
+    offsets = values - values[:, None]
+    fits = []
+    width = 2
+    while width < 4 * size:
+        nearness = np.maximum(width - np.abs(offsets), 0)
+        first_moment = (nearness * offsets).sum(1, keepdims=True)
+        second_moment = (nearness * offsets**2).sum(1, keepdims=True)
+        fit = nearness * (second_moment - offsets * first_moment)
+        fits.append(fit / fit.sum(1, keepdims=True))
+        width *= 2
+    return OWN_SHARE * own + (1 - OWN_SHARE) * sum(fits) / len(fits)

@@ -1,4 +1,4 @@
-"""Tasks that one small network does not learn from the present observation alone. Use as `env.id: hard_tasks:Sequencing`."""
+"""Tasks that need memory, a choice among rows or a fine action. Defaults were tuned on them."""
 
 import gymnasium
 import numpy as np
@@ -8,7 +8,9 @@ from benchmarks.tasks.tabular import TabularTask, poisson
 
 
 class Sequencing(gymnasium.Env):
-    """Choose which of up to 16 waiting jobs one machine does next. A row holds a job's minutes and its cost for each minute of delay.
+    """Choose which of up to 16 waiting jobs one machine does next.
+
+    A row holds a job's minutes and its cost for each minute of delay.
 
     Smith's rule, `sequencing_rule`, is the best policy.
     """
@@ -22,7 +24,9 @@ class Sequencing(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         count = self.np_random.integers(8, self.slots + 1)
-        self.jobs = np.column_stack([60 ** self.np_random.random(count), self.np_random.uniform(1, 20, count)]).astype(np.float32)
+        self.jobs = np.column_stack(
+            [60 ** self.np_random.random(count), self.np_random.uniform(1, 20, count)]
+        ).astype(np.float32)
         return self.observe(), {}
 
     def observe(self):
@@ -44,7 +48,9 @@ class SequencingAsSequence(Sequencing):
 
     def __init__(self):
         super().__init__()
-        self.observation_space = spaces.Sequence(spaces.Box(0, np.inf, (2,), np.float32), stack=True)
+        self.observation_space = spaces.Sequence(
+            spaces.Box(0, np.inf, (2,), np.float32), stack=True
+        )
 
     def observe(self):
         return self.jobs.copy()
@@ -55,10 +61,13 @@ def sequencing_rule(jobs):
 
 
 class Dispatch(gymnasium.Env):
-    """Two machines take a day's 60 jobs, and a change of family costs 9 minutes. The reward is minus the minutes that jobs spend here.
+    """Two machines take a day's 60 jobs, and a change of family costs 9 minutes.
 
-    A row holds a waiting job's minutes, its changeover on the free machine, its slack, its wait so far, the number of its family that
-    wait, and whether the other machine is on that family. `late_share` is a side metric, which the reward knows only by `late_penalty`.
+    The reward is minus the minutes that jobs spend here.
+
+    A row holds a waiting job's minutes, its changeover on the free machine, its slack, its wait so
+    far, the number of its family that wait, and whether the other machine is on that family.
+    `late_share` is a side metric, which the reward knows only by `late_penalty`.
     """
 
     slots, changeover = 12, 9.0
@@ -101,9 +110,22 @@ class Dispatch(gymnasium.Env):
         for row, (arrival, minutes, due, family) in enumerate(self.queue[: self.slots]):
             changeover = self.changeover * (family != self.family[self.machine])
             other = family == self.family[1 - self.machine]
-            jobs[row] = minutes, changeover, due - self.now - minutes, self.now - arrival, families.count(family), other
-        shop = np.array([len(self.queue), max(self.free_at) - self.now, len(self.coming)], np.float32)
-        return {"jobs": jobs, "shop": shop, "action_mask": (np.arange(self.slots) < max(len(self.queue), 1)).astype(np.int8)}
+            jobs[row] = (
+                minutes,
+                changeover,
+                due - self.now - minutes,
+                self.now - arrival,
+                families.count(family),
+                other,
+            )
+        shop = np.array(
+            [len(self.queue), max(self.free_at) - self.now, len(self.coming)], np.float32
+        )
+        return {
+            "jobs": jobs,
+            "shop": shop,
+            "action_mask": (np.arange(self.slots) < max(len(self.queue), 1)).astype(np.int8),
+        }
 
     def step(self, action):
         _, minutes, due, family = self.queue.pop(int(action))
@@ -122,7 +144,10 @@ def dispatch_rule(observation):
 
 
 class Restock(TabularTask):
-    """An order takes three days to arrive, and only the shelf is seen. The agent must remember what it ordered."""
+    """An order takes three days to arrive, and only the shelf is seen.
+
+    The agent must remember what it ordered.
+    """
 
     starts, actions, horizon = [(8, 0, 0, 0)], 3, 100
 
@@ -136,11 +161,18 @@ class Restock(TabularTask):
         stock, order = min(stock + first, 30), 8 * action
         for demand, odds in poisson(2, 8):
             sold = min(stock, demand)
-            yield odds, (stock - sold, second, third, order), 10 * sold - 4 * order - 12 * (order > 0) - 0.5 * (stock - sold)
+            yield (
+                odds,
+                (stock - sold, second, third, order),
+                10 * sold - 4 * order - 12 * (order > 0) - 0.5 * (stock - sold),
+            )
 
 
 class Dosing(gymnasium.Env):
-    """Dose each of 20 batches by its flow and its acidity. Only a dose within a few percent of the right one pays, so the best is 20."""
+    """Dose each of 20 batches by its flow and its acidity.
+
+    Only a dose within a few percent of the right one pays, so the best is 20.
+    """
 
     def __init__(self):
         self.observation_space = spaces.Box(np.float32([100, 5]), np.float32([400, 9]))
@@ -163,7 +195,10 @@ class Dosing(gymnasium.Env):
 
 
 class Signpost(gymnasium.Env):
-    """A sign at the start says which of two doors pays 1, and the doors are 30 steps away. Guessing gets 0.5."""
+    """A sign at the start says which of two doors pays 1, and the doors are 30 steps away.
+
+    Guessing gets 0.5.
+    """
 
     def __init__(self):
         self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
@@ -176,13 +211,22 @@ class Signpost(gymnasium.Env):
 
     def step(self, action):
         self.time += 1
-        return np.float32([0, self.time == 30]), float(self.time == 31 and action == self.door), self.time == 31, False, {}
+        return (
+            np.float32([0, self.time == 30]),
+            float(self.time == 31 and action == self.door),
+            self.time == 31,
+            False,
+            {},
+        )
 
 
 class Depot(gymnasium.Env):
-    """1,000 days, and two goods. An order of up to 9 costs 8 + 2 a unit, and a unit in stock costs 1 a day, up to 60.
+    """1,000 days, and two goods.
 
-    Three units of each good are wanted one day in ten, and each that is missing costs 6. Never ordering gets -3,600, and is the best.
+    An order of up to 9 costs 8 + 2 a unit, and a unit in stock costs 1 a day, up to 60.
+
+    Three units of each good are wanted one day in ten, and each that is missing costs 6. Never
+    ordering gets -3,600, and is the best.
     """
 
     def __init__(self):

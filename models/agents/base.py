@@ -31,7 +31,7 @@ class Agent(ABC):
         self._returns = np.zeros((envs * self._task.agents, 3))
         """Each row's discounted return so far, and the lowest and highest of any of its tails."""
         weight = config.novelty_weight
-        self._novelty = Novelty(self._task, weight) if weight else None
+        self._novelty = Novelty(self._task, len(self._returns), weight) if weight else None
 
     def observe(self, transition: Transition, clock: Clock) -> None:
         """Store one step of every environment."""
@@ -71,6 +71,12 @@ class Agent(ABC):
         Args:
             abandoned: [env] bool: the environments whose episodes end.
         """
+
+    def _visit(self, transition: Transition, clock: Clock) -> np.ndarray | None:
+        """Count a step's next observations, and return their cells, if there is novelty."""
+        if not self._novelty:
+            return None
+        return self._novelty.visit(transition, schedules.gamma(self._config, clock))
 
     def _novelty_bonus(self, clock: Clock) -> Bonus | None:
         if not self._novelty:

@@ -39,7 +39,11 @@ class ReplayAgent(Agent):
         self._sampling = streams("replay")
 
     def _store(self, transition: Transition, clock: Clock) -> None:
-        cells = self._novelty.visit(transition.next_observation) if self._novelty else None
+        cells = (
+            self._novelty.visit(transition.next_observation, transition.bootstrap)
+            if self._novelty
+            else None
+        )
         self.replay.add(transition, self._draw_head_mask(len(transition.action)), cells)
 
     def _draw_head_mask(self, rows: int) -> np.ndarray | None:

@@ -88,11 +88,9 @@ class OnlineAgent(Agent):
 
     def _reward(self, transition: Transition, clock: Clock) -> np.ndarray:
         reward = transition.reward * self._config.reward_factor
-        if not self._novelty:
-            return reward
-        cells = self._novelty.visit(transition.next_observation)
+        cells = self._visit(transition, clock)
         bonus = self._novelty_bonus(clock)
-        return reward + bonuses(bonus, cells) if bonus else reward
+        return reward if bonus is None or cells is None else reward + bonuses(bonus, cells)
 
     def _next_q_values(self, transition: Transition) -> np.ndarray:
         if self.network.architecture.history:

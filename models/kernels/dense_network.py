@@ -32,7 +32,10 @@ class DenseNetwork:
         parts = {name: weights[name].T.ravel() for name, _ in _shapes(architecture)}
         starts = np.cumsum([0, *map(len, parts.values())]).tolist()
         offsets = dict(zip(parts, starts, strict=False))
-        self._network = describe(architecture, offsets.__getitem__)
+        smoothing = None
+        if (gain := self.scaling.smoothing_gain) is not None:
+            smoothing = smoothing_matrix(architecture.task, gain.item())
+        self._network = describe(architecture, offsets.__getitem__, smoothing)
         self._parameters = np.concatenate(list(parts.values()), dtype=np.float32)
 
     @staticmethod
@@ -66,19 +69,21 @@ def _shapes(architecture: Architecture) -> Iterator[tuple[str, tuple[int, ...]]]
             yield f"{stack}.{index}.bias", (outputs,)
 
 
-def describe(architecture: Architecture, offset_of: Callable[[str], int]) -> Description:
+def describe(
+    architecture: Architecture, offset_of: Callable[[str], int], smoothing: np.ndarray | None
+) -> Description:
     """Describe the architecture's dense layers, table and smoothing to the kernels.
 
     Args:
         architecture: The shape of the network.
         offset_of: Gives the offset, among the flat parameters, of the parameter with that name.
+        smoothing: The `smoothing_matrix` of an ordered action.
     """
     task = architecture.task
     table = None
     if task.table:
         inputs = task.observation_shape[0] + architecture.history_size
         table = (task.cells, np.setdiff1d(np.arange(inputs), task.cells))
-    smoothing = smoothing_matrix(task) if task.ordered_parts else None
     return _describe_layers(architecture, offset_of), table, smoothing
 
 

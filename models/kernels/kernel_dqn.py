@@ -107,8 +107,9 @@ class Kernels:
         self._flat = flat_params
         self._noise = module.noise
         self._task = task
+        smoothing = None if module.smoothing is None else module.smoothing.numpy()
         self.network = describe(
-            architecture, lambda name: int(module.get_parameter(name).storage_offset())
+            architecture, lambda name: int(module.get_parameter(name).storage_offset()), smoothing
         )
         self.flat_params = flat_params.numpy()
         self.layers = self.network[0][0]

@@ -79,5 +79,5 @@ def _mixed(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for row in range(rows):
         by_action = matrix_at(values, row * width, actions, atoms)
         mixed = matrix_at(result, row * width, actions, atoms)
-        matmul(weights, one, actions, by_action, start, mixed)
+        matmul(weights, one, np.int64(actions), by_action, start, mixed)
     return result

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.batches import Batch, History, TaskSpec, Transition
-from qsweep.models.kernels.history import recall, remember
+from qsweep.models.batches import Batch, History, Transition
+from qsweep.models.history_kernels import recall, remember
 from qsweep.models.novelty import Bonus, bonus_of
 from qsweep.models.replay.frames import FrameStore
 from qsweep.models.replay.layout import ReplayLayout
@@ -51,7 +51,7 @@ class ReplayBuffer:
             team_returns: Whether an agent's return runs as long as its team's, for a mixer.
         """
         task = layout.task
-        self._history = tuple(layout.history or ())
+        self._history: Any = tuple(layout.history or ())
         self._observation_dtype = np.dtype(task.observation_dtype)
         self._envs = envs
         self._team_returns = team_returns
@@ -176,7 +176,11 @@ class ReplayBuffer:
             next_observation = self._frames.after(last)
         elif flat["observation"].ndim == 2:
             observation, next_observation = _take_rows(
-                flat["observation"], rows, flat["next_observation"], last_rows, self._observation_dtype
+                flat["observation"],
+                rows,
+                flat["next_observation"],
+                last_rows,
+                self._observation_dtype,
             )
         else:
             observation = flat["observation"].take(rows, 0)
@@ -349,7 +353,7 @@ def n_step_returns(
     bootstrap: np.ndarray,
     alive: np.ndarray | None,
     continues: np.ndarray,
-    cells: np.ndarray | None,
+    cells: Any,
     envs: int,
     gamma: float,
     n_step: int,

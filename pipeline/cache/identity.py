@@ -88,6 +88,8 @@ def fingerprint(task: Task, seeds: Sequence[int]) -> Inputs:
         inputs["Python"] = "{}.{}".format(*sys.version_info[:2])
     spaces = [repr(network.task) for network in task.architectures.values()]
     inputs["the environment's spaces and time limit"] = digest([spaces, task.spec.step_limit])
+    if task.choices:
+        inputs["what auto chose"] = digest(task.choices)
     inputs["the environment's installed settings"] = _installed_settings(task.training_env, session)
     in_bf16 = any(network.in_bf16 for network in task.architectures.values())
     device = training_device(task)

@@ -11,9 +11,9 @@ from qsweep.pipeline.analysis.statistics import format_score as shown
 from qsweep.pipeline.diagnosis import symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.diagnosis.markov import history_gain
 from qsweep.pipeline.diagnosis.remedies import defaults, longer, unshaped
 from qsweep.pipeline.task.env_warnings import follows_its_seeds
+from qsweep.pipeline.task.markov import history_gain
 from qsweep.pipeline.task.streams import final_episodes
 
 STARTS_TO_COMPARE = 5

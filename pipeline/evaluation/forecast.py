@@ -24,7 +24,7 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
     scoring = config.evaluate
     seeds = len(train.seeds)
     budget = train.budget(length)
-    checking = task.env.spec.probe_steps + steps_to_warn(task)
+    checking = task.env.spec.probe_steps + steps_to_warn(task) + task.steps_for_choices
     evaluations = -(-budget // train.eval_every_steps) if train.eval_every_steps else 0
     players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
     scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)

@@ -24,6 +24,7 @@ def step_counter(*tasks: Task) -> Callable[[], int]:
     """
     checks = _probed(env for task in tasks for env in (task.env, task.training_env))
     checks += sum(map(steps_to_find_length, {task.env for task in tasks if not task.declared_cap}))
+    checks += sum(task.steps_for_choices for task in tasks)
     session = tasks[0].session
     before = session.steps_played
     return lambda: checks + session.steps_played - before
@@ -40,6 +41,7 @@ def steps_before_training(task: Task) -> int:
     if train.log_episodes:
         measured.add(task.training_env)
     probed = _probed([task.env, task.training_env])
+    probed += task.steps_for_choices
     return probed + steps_to_warn(task) + sum(map(steps_to_find_length, measured))
 
 

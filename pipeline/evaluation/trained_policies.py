@@ -1,7 +1,7 @@
 """The policies that `train` wrote, as the commands after it use them."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qsweep.envs.images import Images
 from qsweep.errors import UserError
@@ -83,4 +83,5 @@ def read_train_folder(config: Config, outputs: Outputs, session: Session) -> Tra
     as_trained = ("num_envs", "scale_observations", "action_bins", "max_joint_actions")
     values |= {f"env.{name}": env[name] for name in as_trained if name in env}
     images = Images[record.images] if record.images else None
-    return TrainFolder(outputs, record, make_task(with_values(config, values), session, images))
+    task = make_task(with_values(config, values), session, images)
+    return TrainFolder(outputs, record, replace(task, known_choices=record.choices))

@@ -6,10 +6,10 @@ Each migration takes and gives plain data. The rest of the code knows only today
 from qsweep.errors import UserError
 
 VERSIONS = {
-    "params": 4,
-    "policy": 6,
-    "train folder": 4,
-    "resume state": 6,
+    "params": 5,
+    "policy": 7,
+    "train folder": 5,
+    "resume state": 7,
     "provenance": 2,
     "sweep records": 4,
     "benchmark": 2,

@@ -84,6 +84,7 @@ def upgrade_train_folder(
         "qsweep_version": "0.1.0",  # Later releases name themselves.
         "env_steps": None,
         "logs": None,
+        "choices": {},
         "has_provenance": version > 1,
         "has_identity": version > 2,
         # Version 1 knew neither stacks of images nor many channels that come last.

@@ -29,11 +29,18 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     upgraded = params | {"format_version": VERSIONS["params"]}
     if (env := _section(params, "env")) is not None:
         upgraded["env"] = _upgraded_env(env, version)
+    # Before version 5, nothing was chosen by random play, and `auto` was a torso only for images.
+    if (model := _section(params, "model")) is not None:
+        upgraded["model"] = {"history": 0, "ordered_actions": False, **model}
+        if str(model.get("torso", "auto")).strip().lower() == "auto":
+            upgraded["model"]["torso"] = "pixels"
+    if (agent := _section(params, "agent")) is not None:
+        upgraded["agent"] = {"novelty": 0.0, **agent}
     if version > 1:
         return upgraded
     # Version 1 held no random action, and had no key for that.
     if (epsilon := _section(params, "agent", "epsilon")) is not None:
-        upgraded["agent"] = {**(params.get("agent") or {}), "epsilon": {"max_hold": 1, **epsilon}}
+        upgraded["agent"] = {**upgraded["agent"], "epsilon": {"max_hold": 1, **epsilon}}
     # Version 1 spelled out `sampler` and `prune` even for a race, which read neither.
     sweep = _section(params, "sweep")
     if sweep and str(sweep.get("strategy")).lower() == "race":
@@ -47,6 +54,9 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgraded_env(env: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+    env = {"action_bins": 5, **env}
+    if version > 3:
+        return env
     # Before version 3, a MultiDiscrete was always joint. Version 3 wrote that as 1,000,000.
     implied = {"max_joint_actions": 1_000_000} if version < 3 else {}
     if {**implied, **env}.get("max_joint_actions") == 1_000_000:
@@ -60,7 +70,7 @@ def _version(params: Mapping[str, Any]) -> int | None:
     A run's `params.json` names no version, but it lists every key that its version had.
     """
     if "format_version" in params:
-        return {"1": 1, "2": 2, "3": 3}.get(str(params["format_version"]))
+        return {"1": 1, "2": 2, "3": 3, "4": 4}.get(str(params["format_version"]))
     agent = _section(params, "agent") or {}
     env = _section(params, "env") or {}
     epsilon_keys = (_section(agent, "epsilon") or {}).keys()
@@ -73,7 +83,9 @@ def _version(params: Mapping[str, Any]) -> int | None:
         return 1
     if "action_bins" not in env:
         return 2
-    return None if "log_columns" in (_section(params, "train") or {}) else 3
+    if "log_columns" not in (_section(params, "train") or {}):
+        return 3
+    return None if "novelty" in agent else 4
 
 
 def _section(params: Any, *path: str) -> Mapping[str, Any] | None:

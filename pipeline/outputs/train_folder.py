@@ -95,6 +95,8 @@ class TrainingSummary:
     """Whether the scores of its version record which policies earned them."""
     images: str | None
     """The rule by which its version recognised images, if that is not today's."""
+    choices: dict[str, Any]
+    """What was chosen for the keys that were left to `auto`, by dotted key."""
     env_steps: dict[str, int] | None
     """The environment steps by purpose, and their `total`, if its version counted them."""
     logs: dict[str, float] | None
@@ -139,6 +141,7 @@ def read_training(outputs: Outputs) -> TrainingSummary:
         identity=identity,
         has_provenance=summary["has_provenance"],
         images=summary["images"],
+        choices=summary["choices"],
         env_steps=summary["env_steps"],
         logs=summary["logs"],
     )

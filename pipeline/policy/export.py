@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from qsweep.envs.action_masks import JOINT, part_entries
+from qsweep.envs.fixed_size import SPACE, TEXT_FLAGS, TRIGRAM_FACTORS
 from qsweep.envs.spaces import Space, leaves
 from qsweep.errors import QsweepError, UserError
 from qsweep.files import digest, replacing
@@ -20,7 +22,7 @@ from qsweep.models.dqn import DQN
 from qsweep.models.q_function import QFunction
 from qsweep.pipeline.outputs.paths import EXPORT_MARK
 from qsweep.pipeline.policy.policy_file import StoredPolicy, read_policy
-from qsweep.pipeline.policy.signature import MEMORY, NEXT_MEMORY, Array
+from qsweep.pipeline.policy.signature import ANY_LENGTH, MEMORY, NEXT_MEMORY, Array
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 INNER_PREFIX = "qsweep/"
@@ -44,16 +46,19 @@ class _Graph(nn.Module):
         parts = [inputs[spec.name] for spec in signature.observations]
         encoded = self._image(*parts) if self._encoder.pixels else self._flat(parts)
         if signature.memory:
-            q_values, *memory = self.q_function.step(encoded, inputs[MEMORY])
+            q_values, memory = self.q_function.step(encoded, inputs[MEMORY])
         else:
             q_values = self.q_function(encoded)
-            memory = []
         branches = q_values.split(self._actions.branches, 1)
         if signature.mask:
             flags = self._flags(inputs[signature.mask.name]).split(self._actions.branches, 1)
             branches = list(map(_masked, branches, flags))
         best = torch.stack([branch.argmax(1) for branch in branches], 1)
-        return q_values, *self._action(best), *memory
+        if not signature.memory:
+            return q_values, *self._action(best)
+        sizes = torch.tensor(self._actions.branches)
+        outputs = best + sizes.cumsum(0) - sizes
+        return q_values, *self._action(best), self.q_function.remember(encoded, memory, outputs)
 
     def _image(self, values: Tensor) -> Tensor:
         """Encode a batch of images: levels from 0 to 255, with the channels first."""
@@ -115,7 +120,11 @@ def _masked(q_values: Tensor, allowed: Tensor) -> Tensor:
 
 
 def _flattened(values: Tensor, space: Space) -> Tensor:
-    """Flatten a batch of values as `gymnasium.spaces.flatten` does one."""
+    """Flatten a batch of values as an `Encoder` does one."""
+    if space["kind"] == "Text":
+        return _text_flags(values)
+    if space["kind"] == "Sequence":
+        return _padded(values, *space["shape"])
     values = values.reshape(values.shape[0], -1)
     if "n" not in space:
         return values
@@ -124,6 +133,25 @@ def _flattened(values: Tensor, space: Space) -> Tensor:
     choices = [np.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
     columns = torch.tensor(np.arange(len(sizes)).repeat(sizes))
     return values.index_select(1, columns) == torch.tensor(np.concatenate(choices))
+
+
+def _text_flags(text: Tensor) -> Tensor:
+    """What `text_flags` gives, for [row, byte] texts."""
+    codes = torch.where(text.long() == 0, SPACE, text.long())
+    before = functional.pad(codes, (1, 0), value=SPACE)[:, :-1]
+    after = functional.pad(codes, (0, 1), value=SPACE)[:, 1:]
+    first, middle, last = TRIGRAM_FACTORS
+    flags = (first * before + middle * codes + last * after) % TEXT_FLAGS
+    is_set = (flags[:, :, None] == torch.arange(TEXT_FLAGS)) & (codes != SPACE)[:, :, None]
+    return is_set.float().sum(1) > 0
+
+
+def _padded(items: Tensor, rows: int, columns: int) -> Tensor:
+    """What `PaddedRows.padded` gives, flattened, for [row, item, ...] sequences."""
+    values = items.flatten(2) if items.ndim > 2 else items.unsqueeze(2)
+    marked = functional.pad(values.double(), (0, 1), value=1)
+    table = functional.pad(marked, (0, 0, 0, rows)).index_select(1, torch.arange(rows))
+    return table.reshape(-1, rows * columns)
 
 
 def export_onnx(policy: Path, destination: Path, team: str | None, torso: str | None) -> str:
@@ -166,7 +194,11 @@ def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
     import onnx
 
     batch = torch.export.Dim("batch")
-    examples = tuple(torch.from_numpy(np.zeros((2, *spec.shape), spec.dtype)) for spec in inputs)
+    examples = tuple(torch.from_numpy(np.zeros(_shape(spec, 2), spec.dtype)) for spec in inputs)
+    free_axes: list[dict[int, Any]] = [{0: batch} for _ in inputs]
+    for index, spec in enumerate(inputs):
+        if ANY_LENGTH in spec.shape:
+            free_axes[index][1] = torch.export.Dim(f"length_{index}")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
@@ -175,7 +207,7 @@ def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
             program = torch.onnx.export(
                 graph,
                 examples,
-                dynamic_shapes=(({0: batch},) * len(inputs),),
+                dynamic_shapes=(tuple(free_axes),),
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
@@ -196,6 +228,11 @@ def _converted(graph: _Graph, inputs: list[Array], outputs: list[Array]) -> Any:
     return model
 
 
+def _shape(array: Array, size: int) -> tuple[int, ...]:
+    """The shape of a batch of this input, in which each free axis has this size."""
+    return tuple(size if length == ANY_LENGTH else length for length in (ANY_LENGTH, *array.shape))
+
+
 def _clear_notes(message: Any) -> None:
     """Delete PyTorch's notes, which hold stack traces with the paths of this machine."""
     for field, value in message.ListFields():
@@ -213,7 +250,7 @@ def _try_out(content: bytes, graph: _Graph, inputs: list[Array]) -> None:
 
     random = np.random.default_rng(0)
     arrays = {
-        spec.name: random.integers(2, size=(3, *spec.shape)).astype(spec.dtype) for spec in inputs
+        spec.name: random.integers(2, size=_shape(spec, 3)).astype(spec.dtype) for spec in inputs
     }
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

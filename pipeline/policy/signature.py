@@ -13,12 +13,16 @@ import numpy as np
 from qsweep.envs.action_masks import LAYOUTS, mask_size
 from qsweep.envs.actions import Actions
 from qsweep.envs.spaces import Space, leaves, nested
+from qsweep.models.batches import TaskSpec
+from qsweep.models.history import memory_dtype, memory_size
 
 OBSERVATIONS = "observations"
 MEMORY = "memory"
 Q_VALUES = "q_values"
 ACTIONS = "actions"
 NEXT_MEMORY = "next_memory"
+ANY_LENGTH = -1
+"""The size of an axis whose length may differ from call to call."""
 _OWN_NAMES = (OBSERVATIONS, MEMORY, Q_VALUES, ACTIONS, NEXT_MEMORY)
 
 
@@ -32,7 +36,8 @@ class Array(NamedTuple):
     meaning: str
 
     def __str__(self) -> str:
-        shape = ", ".join(map(str, ["batch", *self.shape]))
+        sizes = ["length" if size == ANY_LENGTH else str(size) for size in self.shape]
+        shape = ", ".join(["batch", *sizes])
         return f"{self.name}: {self.dtype} [{shape}], {self.meaning}"
 
 
@@ -83,11 +88,12 @@ class Signature:
             mask = matches[0] if matches else _named_apart([*observations, separate_mask])[-1]
 
         memory = None
-        if model["recurrent"] != "none":
+        if model["recurrent"] != "none" or model["history"]:
+            spec = TaskSpec.from_json(task)
             memory = Array(
                 name=MEMORY,
-                dtype="float32",
-                shape=(model["recurrent_width"],),
+                dtype=memory_dtype(spec) if model["history"] else "float32",
+                shape=(memory_size(model["history"], spec) or model["recurrent_width"],),
                 meaning="zeros at an episode's start, and then what the last step gave",
             )
 
@@ -146,6 +152,12 @@ def _array(whole: Space, path: tuple[str, ...], leaf: Space) -> Array:
     if whole["kind"] != "Dict" or name in ("", *_OWN_NAMES) or name.startswith(f"{ACTIONS}."):
         name = ".".join([OBSERVATIONS, *path])
     meaning = f"a {leaf['kind']}, as the environment gives it"
+    if leaf["kind"] == "Text":
+        meaning = "a text, as its UTF-8 bytes, which zeros may follow"
+        return Array(name=name, dtype="uint8", shape=(ANY_LENGTH,), meaning=meaning)
+    if leaf["kind"] == "Sequence":
+        shape = (ANY_LENGTH, *leaf["item"]["shape"])
+        return Array(name=name, dtype=leaf["item"]["dtype"], shape=shape, meaning=meaning)
     if "n" in leaf:
         return Array(name=name, dtype="int64", shape=np.shape(leaf["n"]), meaning=meaning)
     return Array(

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from qsweep.envs.images import is_image
-from qsweep.envs.space_checks import parts_of
+from qsweep.envs.images import has_image
 from qsweep.pipeline.cache.identity import data_files, user_modules
 from qsweep.pipeline.config.load import GENERAL_PRESET
 from qsweep.pipeline.config.schema import Config
@@ -21,7 +20,7 @@ def preset_for(config: Config, session: Session) -> str:
     team = task.spec.teams[task.learned[0]]
     if "atari" in task.spec.notes:
         return "atari-cpu"
-    if any(is_image(part) for _, part in parts_of(team.observation_space)):
+    if has_image(team.observation_space):
         return "images"
     return "teams" if team.agents > 1 else GENERAL_PRESET
 

@@ -134,6 +134,8 @@ def _upgraded(
     state: dict[str, Any], checkpoints: Checkpoints, trainer: "Trainer"
 ) -> dict[str, Any]:
     """The state of an earlier format version, converted to the present one."""
+    if checkpoints.version == 6:
+        return state  # Version 7 only added parts, which an earlier run's params leave off.
     if checkpoints.version == 5:
         return upgrade_from_version_5(state)
     task = trainer.task

@@ -1,15 +1,20 @@
 """The checks that refuse a run before it is trained, since it would fail later."""
 
+import logging
+
 from qsweep.pipeline.config.schema import BUILT_IN_PLAYERS, LEARNED
 from qsweep.pipeline.datasets.logged_episodes import check_logs
 from qsweep.pipeline.evaluation.players import fixed_player
 from qsweep.pipeline.resume.continuation import check_continuation
 from qsweep.pipeline.runs.ram import check_run_fits
+from qsweep.pipeline.task.choices import describe_choices
 from qsweep.pipeline.task.devices import training_device
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.budget import check_budget
 from qsweep.pipeline.user_code.code import names_in
 from qsweep.pipeline.user_code.isolation import Call
+
+logger = logging.getLogger("qsweep")
 
 
 def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
@@ -30,6 +35,16 @@ def check_before_training(task: Task, beside_other_runs: bool = False) -> None:
             Call(task.session, names, _check_code_and_policies, (task,)).result()
             task.session.cache[key] = True
     check_continuation(task)
+    _say_choices(task)
+
+
+def _say_choices(task: Task) -> None:
+    """Log what was chosen for `auto`, unless this command has said the same of this environment."""
+    said = task.session.cache.setdefault(_say_choices, set())
+    choices = {(task.config.env.id, *choice) for choice in task.choices.items()}
+    if choices - said:
+        logger.info("For %s, auto chose %s.", task.config.env.id, describe_choices(task.choices))
+    said |= choices
 
 
 def _loads_policies(task: Task) -> bool:

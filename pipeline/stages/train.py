@@ -193,6 +193,8 @@ def _write(
         "checks": check_steps + sum(record.steps_replayed for record in records),
     }
     summary: dict[str, Any] = {"env_steps": steps | {"total": sum(steps.values())}}
+    if task.choices:
+        summary["choices"] = task.choices
     if logs := log_summary(task):
         summary["logs"] = logs
     write_training(outputs, training_params(task.config), identity, records, **summary)

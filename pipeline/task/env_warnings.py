@@ -52,11 +52,12 @@ def steps_to_warn(task: Task) -> int:
 
 
 def _flattened_images(task: Task) -> Iterator[str]:
-    if task.config.model.torso != "auto":
+    if task.config.model.torso not in ("auto", "pixels"):
         return
     for team in task.learned:
         spec = task.spec.teams[team]
-        if spec.encoder.pixels:
+        network = task.architectures[team]
+        if spec.encoder.pixels or network.has_torso or network.task.table:
             continue
         for place, part in parts_of(spec.observation_space):
             shape = part.shape if isinstance(part, spaces.Box) else ()
@@ -119,7 +120,7 @@ def _teams(task: Task) -> list[str]:
 def _random_game(env: EnvFactory) -> tuple[list[StepResult], dict[str, Sequence[str]]]:
     """What some random steps have paid, and the names of each team's agents."""
     with closing(env.make_vector(1)) as envs:
-        results = [result for _, result in islice(random_steps(envs), GAME_STEPS)]
+        results = [step.result for step in islice(random_steps(envs), GAME_STEPS)]
         assert isinstance(envs, PettingZooVectorEnv)
         return results, {team: envs.agent_names(team) for team in env.spec.teams}
 

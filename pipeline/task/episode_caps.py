@@ -23,7 +23,7 @@ def random_episode_length(env: EnvFactory) -> int | None:
 def _play_episode(env: EnvFactory) -> int | None:
     with closing(env.make_vector(1)) as envs:
         steps = enumerate(islice(random_steps(envs), MAX_EPISODE), start=1)
-        return next((length for length, (_, result) in steps if result.done[0]), None)
+        return next((length for length, step in steps if step.result.done[0]), None)
 
 
 def steps_to_find_length(env: EnvFactory) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 from gymnasium import spaces
 
 from qsweep.envs.actions import Layout
+from qsweep.envs.fixed_size import TextFlags
 from qsweep.envs.images import Images, describe_image, has_colours_last, is_image, is_large_image
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache
 from qsweep.envs.registry import EnvFactory
@@ -24,11 +25,12 @@ from qsweep.models.config import (
     ModelConfig,
     not_for_factored_actions,
 )
+from qsweep.models.history import MAX_REMEMBERED
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
-from qsweep.pipeline.task import episode_caps
-from qsweep.pipeline.task.choices import Choices, choose, has_table
+from qsweep.pipeline.task import episode_caps, needs
+from qsweep.pipeline.task.choices import Choices, choose, keys_left_to_play
 from qsweep.pipeline.task.probing import call_isolated, with_measured_torso
 from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session
@@ -157,6 +159,13 @@ class Task:
             return self.known_choices
         return choose(self.config, self.training_env, self.learned)
 
+    @property
+    def steps_for_choices(self) -> int:
+        """The environment steps that finding the `choices` takes."""
+        if self.known_choices is not None:
+            return 0
+        return needs.STEPS if keys_left_to_play(self.config, self.training_env, self.learned) else 0
+
     def _chosen_in(self, section: str) -> dict[str, Any]:
         prefix = f"{section}."
         choices = self.choices.items()
@@ -266,8 +275,13 @@ class Task:
 
 
 def _remembered(space: spaces.Space[Any], table: Spans) -> Spans:
-    """The spans of a flat observation that a history holds: all but its images and its table."""
-    return tuple(span for _, part, span in spans_of(space) if not (is_image(part) or span in table))
+    """The spans of a flat observation that a history holds: all but its table and large parts."""
+    return tuple(
+        (start, stop)
+        for _, part, (start, stop) in spans_of(space)
+        if stop - start <= MAX_REMEMBERED and (start, stop) not in table
+        if not isinstance(part, TextFlags)
+    )
 
 
 def _parts_for(team: TeamSpec, torso: str) -> tuple[Part, ...]:
@@ -460,7 +474,7 @@ def _check_network(config: Config, team: TeamSpec) -> None:
             f"model.history does not remember images, and {name}'s observation is one. Stack them "
             "with gymnasium.wrappers:FrameStackObservation, or use model.recurrent."
         )
-    if model.torso == "rows" and not has_table(team):
+    if model.torso == "rows" and not needs.has_table(team):
         raise UserError(
             "model.torso: rows needs a Discrete action, and an observation that holds a Sequence "
             f"or an array with a row for each action. {name} has {team.actions.outputs} actions, "

@@ -24,9 +24,9 @@ class _ResultPickler(pickle.Pickler):
             if isinstance(value, str):
                 return str, ("".join(value),)
             return int, (int(value),)
-        if not isinstance(value, gymnasium.Space) or _is_gymnasiums(type(value)):
+        if not isinstance(value, gymnasium.Space) or _is_known(type(value)):
             return NotImplemented
-        base = next(filter(_is_gymnasiums, type(value).__mro__))
+        base = next(filter(_is_known, type(value).__mro__))
         state = {
             name: attribute
             for name, attribute in vars(value).items()
@@ -35,8 +35,8 @@ class _ResultPickler(pickle.Pickler):
         return _blank, (base,), state
 
 
-def _is_gymnasiums(kind: type) -> bool:
-    return package_of(kind.__module__) == "gymnasium"
+def _is_known(kind: type) -> bool:
+    return package_of(kind.__module__) in ("gymnasium", "qsweep")
 
 
 def _blank(kind: type) -> Any:

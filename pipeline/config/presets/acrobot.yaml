@@ -1,4 +1,5 @@
 # Acrobot, tuned: PQN. With a short exploration, many seeds settle on a swing that scores about -82.
+format_version: 4
 env: {id: Acrobot-v1, num_envs: 256, scale_observations: false}
 model: {hidden: [64, 64, 64], layer_norm: true, dueling: true}
 agent:

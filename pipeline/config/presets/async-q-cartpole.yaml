@@ -1,4 +1,5 @@
 # Actor-learner one-step Q-learning on CartPole: no replay.
+format_version: 4
 env: {id: CartPole-v1, num_envs: 16, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, dueling: false}
 agent:

@@ -1,4 +1,5 @@
 # Actor-learner one-step Q-learning on Pong, with settings sized for a CPU.
+format_version: 4
 env:
   id: ALE/Pong-v5
   num_envs: 16

@@ -1,4 +1,5 @@
 # Actor-learner one-step Q-learning on Atari, with its usual settings.
+format_version: 4
 env: {id: ALE/Pong-v5, num_envs: 8, baseline_episodes: 5, atari: {sticky_actions: 0.0}, scale_observations: false}
 model: {torso: small, hidden: [256], dueling: false, layer_norm: false}
 agent:

@@ -1,4 +1,5 @@
 # Atari in 100,000 steps, by the published protocol. Choose the game with env.id.
+format_version: 4
 env:
   id: ALE/Seaquest-v5
   num_envs: 8

@@ -1,4 +1,5 @@
 # DQN sized for a CPU, for any Atari game, with sticky actions. Choose the game with env.id.
+format_version: 4
 env: {id: ALE/Pong-v5, num_envs: 16, baseline_episodes: 5, atari: {screen_size: 60}}
 model: {torso: small, torso_norm: true, hidden: [128], pixel_mean: 87, pixel_scale: 64}
 agent:

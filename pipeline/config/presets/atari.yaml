@@ -1,4 +1,5 @@
 # The standard 10M-step Atari DQN, with sticky actions. Choose the game with env.id.
+format_version: 4
 env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}, scale_observations: false}
 model: {torso: nature, hidden: [512], dueling: false, layer_norm: false}
 agent:

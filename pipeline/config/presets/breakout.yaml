@@ -1,4 +1,5 @@
 # Breakout without sticky actions, tuned for a CPU.
+format_version: 4
 env:
   id: ALE/Breakout-v5
   num_envs: 16

@@ -1,4 +1,5 @@
 # A textbook DQN on CartPole: one environment, one small layer, 1,000 episodes.
+format_version: 4
 env: {id: CartPole-v1, num_envs: 1, scale_observations: false}
 model: {hidden: [20], init_std: 0.3, init_bias: 0.1, dueling: false, layer_norm: false}
 agent:

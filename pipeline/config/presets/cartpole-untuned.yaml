@@ -1,4 +1,5 @@
 # CartPole from poor gamma, learning rate and epsilon: a start for trying a sweep.
+format_version: 4
 env: {id: CartPole-v1, num_envs: 32, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, dueling: false}
 agent:

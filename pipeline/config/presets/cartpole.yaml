@@ -1,4 +1,5 @@
 # CartPole, tuned: solved in about a second a seed.
+format_version: 4
 env: {id: CartPole-v1, num_envs: 64, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, dueling: false}
 agent:

@@ -1,4 +1,5 @@
 # Bootstrapped DQN with randomised priors finds deep sea's treasure, with no random actions at all.
+format_version: 4
 env: {id: qsweep/DeepSea-v0, kwargs: {size: 20}, num_envs: 8, scale_observations: false}
 model: {hidden: [64], layer_norm: true, heads: 16, prior_scale: 3.0, dueling: false}
 agent:

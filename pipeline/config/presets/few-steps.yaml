@@ -1,4 +1,5 @@
 # For any task with vector observations whose steps are dear: more compute for each step.
+format_version: 4
 env: {num_envs: 8, baseline_episodes: 2}
 model: {hidden: [128, 128], distribution: auto}
 agent:

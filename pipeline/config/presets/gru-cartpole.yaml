@@ -1,4 +1,5 @@
 # A recurrent DQN balances CartPole's pole without seeing either velocity.
+format_version: 4
 env: {id: qsweep/CartPoleNoVelocity-v1, num_envs: 64, scale_observations: true}
 model: {hidden: [64, 64], layer_norm: true, recurrent: gru, dueling: false}
 agent:

@@ -1,4 +1,5 @@
 # A recurrent DQN names the suit of an earlier card, in POPGym. It needs `pip install popgym`.
+format_version: 4
 env: {id: "popgym:popgym-RepeatPreviousEasy-v0", num_envs: 16, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, recurrent: gru, dueling: false}
 agent:

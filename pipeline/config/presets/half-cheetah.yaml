@@ -1,4 +1,5 @@
 # HalfCheetah, with three torques for each joint. It needs the mujoco extra.
+format_version: 4
 env: {id: HalfCheetah-v5, num_envs: 16, action_bins: 3}
 model: {hidden: [128, 128]}
 agent:

@@ -1,4 +1,5 @@
 # IQN on Acrobot.
+format_version: 4
 env: {id: Acrobot-v1, num_envs: 64, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, distribution: iqn, atoms: 8, dueling: false}
 agent:

@@ -1,4 +1,5 @@
 # LunarLander, tuned. It needs the box2d extra.
+format_version: 4
 env: {id: LunarLander-v3, num_envs: 32, scale_observations: false}
 model: {hidden: [128, 128], layer_norm: true, dueling: true}
 agent:

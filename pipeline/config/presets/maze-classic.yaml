@@ -1,4 +1,5 @@
 # A textbook DQN on the six-room maze: three hidden units, SGD, no target network.
+format_version: 4
 env: {id: qsweep/RoomMaze-v0, kwargs: {wall_ends_episode: true}, num_envs: 1, scale_observations: false}
 model: {hidden: [3], init_std: 1.0, init_bias: 0.1, dueling: false, layer_norm: false}
 agent:

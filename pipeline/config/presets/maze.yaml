@@ -1,4 +1,5 @@
 # The six-room maze, tuned: it learns every door's true value.
+format_version: 4
 env: {id: qsweep/RoomMaze-v0, num_envs: 16, scale_observations: false}
 model: {hidden: [32], dueling: false, layer_norm: false}
 agent:

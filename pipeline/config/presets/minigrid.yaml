@@ -1,4 +1,5 @@
 # MiniGrid's DoorKey-5x5, from a one-hot view. It needs `pip install minigrid`.
+format_version: 4
 env:
   id: minigrid:MiniGrid-DoorKey-5x5-v0
   wrappers: [qsweep.envs.minigrid:OneHotView]

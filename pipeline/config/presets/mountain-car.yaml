@@ -1,4 +1,5 @@
 # MountainCar, tuned, with no reward shaping.
+format_version: 4
 env: {id: MountainCar-v0, scale_observations: true, num_envs: 64}
 model: {hidden: [64, 64], layer_norm: true, dueling: false}
 agent:

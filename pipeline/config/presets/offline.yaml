@@ -1,4 +1,5 @@
 # Learn from a log alone, without a step. Choose the task with env.id, and the log with train.logs.
+format_version: 4
 env: {num_envs: 1, baseline_episodes: 2}
 agent: {learning_rate: 0.004}
 train:

@@ -1,4 +1,5 @@
 # Pong with sticky actions, tuned for a CPU.
+format_version: 4
 env:
   id: ALE/Pong-v5
   num_envs: 16

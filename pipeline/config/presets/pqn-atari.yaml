@@ -1,4 +1,5 @@
 # PQN on Atari, sized for a CPU: no replay and no target network.
+format_version: 4
 env:
   id: ALE/Pong-v5
   num_envs: 32

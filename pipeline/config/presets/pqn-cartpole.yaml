@@ -1,4 +1,5 @@
 # PQN on CartPole: no replay and no target network.
+format_version: 4
 env: {id: CartPole-v1, num_envs: 32, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, dueling: false}
 agent:

@@ -1,4 +1,5 @@
 # Three predators that see a 5x5 window, and remember what they saw, learn to catch random prey.
+format_version: 4
 env: {id: qsweep/PredatorPrey-v0, kwargs: {img_mode: true, history_length: 1}, num_envs: 128, baseline_episodes: 200, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, recurrent: gru, dueling: false}
 agent:

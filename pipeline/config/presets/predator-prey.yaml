@@ -1,4 +1,5 @@
 # Three predators that see coordinates learn to catch random prey.
+format_version: 4
 env: {id: qsweep/PredatorPrey-v0, kwargs: {history_length: 1}, num_envs: 64, baseline_episodes: 200, scale_observations: false}
 model: {hidden: [64, 64], layer_norm: true, dueling: false}
 agent:

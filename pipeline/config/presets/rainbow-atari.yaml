@@ -1,4 +1,5 @@
 # Rainbow on Atari for 10M steps, with sticky actions. Choose the game with env.id.
+format_version: 4
 env: {id: ALE/Pong-v5, num_envs: 1, baseline_episodes: 10, atari: {press_fire: false, noop_max: 0}, scale_observations: false}
 model: {torso: nature, hidden: [], dueling: true, dueling_hidden: 512, noisy: true, distribution: c51, layer_norm: false}
 agent:

@@ -1,4 +1,5 @@
 # Rainbow on CartPole: C51, noisy networks, prioritised replay, Double, Dueling and n-step.
+format_version: 4
 env: {id: CartPole-v1, num_envs: 32, scale_observations: false}
 model:
   hidden: [64, 64]
