@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 from qsweep.errors import UserError
-from qsweep.models.batches import TaskSpec
+from qsweep.models.batches import TaskSpec, TorsoSizes
 from qsweep.models.config import COSINES, ModelConfig
 from qsweep.models.history import HistoryLayout, memory_size
 
@@ -31,15 +30,6 @@ def cpu_has_bf16() -> bool:
 
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-class TorsoSizes(NamedTuple):
-    """What building a torso and running it shows."""
-
-    features: int
-    parameters: int
-    gives_q_values: bool = False
-    """Whether it is a user's whole network, which no dense layer follows."""
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,15 @@ class Part(NamedTuple):
         return math.prod(self.shape) // (height * width), height, width
 
 
+class TorsoSizes(NamedTuple):
+    """What building a torso and running it shows."""
+
+    features: int
+    parameters: int
+    gives_q_values: bool = False
+    """Whether it is a user's whole network, which no dense layer follows."""
+
+
 @dataclass(frozen=True)
 class TaskSpec:
     """The shapes of what one team sees and does."""

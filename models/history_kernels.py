@@ -98,7 +98,8 @@ def centred(
             weight = 0.0
             for j in range(len(columns), len(columns) + first_branch):
                 weight += values[j]
-            for j in measured:
-                offset = observations[row, columns[j]] if index < steps else centre[columns[j]]
-                values[j] -= weight * offset
+            for place in measured:
+                column = columns[place]
+                offset = observations[row, column] if index < steps else centre[column]
+                values[place] -= weight * offset
     return result

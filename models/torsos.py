@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
-from qsweep.models.architecture import TorsoSizes
-from qsweep.models.batches import Part, TaskSpec
+from qsweep.models.batches import Part, TaskSpec, TorsoSizes
 from qsweep.models.config import ModelConfig
 from qsweep.models.layers import Conv2d
 from qsweep.models.operations import TORCH, Operations, centred

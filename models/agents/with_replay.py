@@ -39,12 +39,8 @@ class ReplayAgent(Agent):
         self._sampling = streams("replay")
 
     def _store(self, transition: Transition, clock: Clock) -> None:
-        cells = (
-            self._novelty.visit(transition.next_observation, transition.bootstrap)
-            if self._novelty
-            else None
-        )
-        self.replay.add(transition, self._draw_head_mask(len(transition.action)), cells)
+        head_mask = self._draw_head_mask(len(transition.action))
+        self.replay.add(transition, head_mask, self._visit(transition, clock))
 
     def _draw_head_mask(self, rows: int) -> np.ndarray | None:
         """Which [row, head] of an ensemble learn from new rows, or None for a single head."""

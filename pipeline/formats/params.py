@@ -26,7 +26,7 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     version = _version(params)
     if version is None:
         return params
-    upgraded = params | {"format_version": VERSIONS["params"]}
+    upgraded: dict[str, Any] = params | {"format_version": VERSIONS["params"]}
     if (env := _section(params, "env")) is not None:
         upgraded["env"] = _upgraded_env(env, version)
     # Before version 5, nothing was chosen by random play, and `auto` was a torso only for images.

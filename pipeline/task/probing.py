@@ -9,7 +9,8 @@ import gymnasium
 from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.envs.registry import EnvFactory, Probe
 from qsweep.errors import QsweepError
-from qsweep.models.architecture import Architecture, TorsoSizes
+from qsweep.models.architecture import Architecture
+from qsweep.models.batches import TorsoSizes
 from qsweep.pipeline.user_code import patches
 from qsweep.pipeline.user_code.code import Names
 from qsweep.pipeline.user_code.isolation import Call
