@@ -21,6 +21,7 @@ def fill(game: str, steps: int) -> dict[str, float]:
     import qsweep
     from qsweep.models.batches import Transition
     from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
+    from qsweep.models.replay.layout import ReplayLayout
     from qsweep.pipeline.task.task import make_task
 
     task = make_task(qsweep.load_config(preset="atari", overrides={"env.id": game}))
@@ -35,7 +36,7 @@ def fill(game: str, steps: int) -> dict[str, float]:
         envs.reset(np.flatnonzero(done), generator.integers(2**31, size=done.sum()))
 
     empty = psutil.Process().memory_info().rss
-    replay = ReplayBuffer(spec, ENVS, steps, max_n_step=1)
+    replay = ReplayBuffer(ReplayLayout(spec), ENVS, steps, max_n_step=1)
     for transition in islice(cycle(played), steps // ENVS):
         replay.add(transition)
     used = psutil.Process().memory_info().rss - empty

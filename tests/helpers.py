@@ -39,10 +39,17 @@ TINY = {
     "evaluate.max_episode_steps": 12,
     "tracking.enabled": False,
 }
+WITHOUT_AUTO = {
+    "env.action_bins": 5,
+    "model.history": 0,
+    "model.ordered_actions": False,
+    "agent.novelty": 0,
+}
+"""The params that spare a short run the random play by which `auto` chooses."""
 
 
 def tiny(preset="cartpole", changes=None):
-    return qsweep.load_config(preset=preset, overrides=TINY | (changes or {}))
+    return qsweep.load_config(preset=preset, overrides=TINY | WITHOUT_AUTO | (changes or {}))
 
 
 def with_earlier_defaults(path, overrides):

@@ -64,7 +64,7 @@ def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     """Score random play, the best constant action if any is playable, and `evaluate.baselines`."""
     # A process for each seed and action would repeat any slow loading of the user's.
     trivial = play_isolated(_score_trivial, task, seeds)
-    rules = {name: _score_rule(task, name, seeds) for name in task.config.evaluate.baselines}
+    rules = {name: score_rule(task, name, seeds) for name in task.config.evaluate.baselines}
     return trivial | rules
 
 
@@ -101,10 +101,11 @@ def check_scoring(task: Task) -> None:
         task.under(condition)
     briefly = task.with_values({"evaluate.episodes": 1})
     for name in task.config.evaluate.baselines:
-        _score_rule(briefly, name, [0])
+        score_rule(briefly, name, [0])
 
 
-def _score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
+def score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
+    """Score the rule that `evaluate.baselines` has under this name."""
     # Only the classic control kernels keep no raw observation beside a scaled one.
     if task.env.id in SYSTEMS:
         task = task.with_values({"env.scale_observations": False})

@@ -27,8 +27,9 @@ PLAIN_AGENT = {
 }
 
 
-def random_network(task, backend=KERNELS, seed=0, **model):
-    network = backend.make_network(Architecture(ModelConfig(**PLAIN_MODEL | model), task))
+def random_network(task, backend=KERNELS, seed=0, scales_rewards=False, **model):
+    config = ModelConfig(**PLAIN_MODEL | model)
+    network = backend.make_network(Architecture(config, task, scales_rewards))
     return network.initialise(np.random.default_rng(seed))
 
 

@@ -171,7 +171,13 @@ def random_batch(task, steps, generator, bootstraps, uneven):
 
     def observations():
         shape = (rows, *task.observation_shape)
-        return generator.integers(256, size=shape, dtype="u1") if task.pixels else floats(*shape)
+        if task.pixels:
+            return generator.integers(256, size=shape, dtype="u1")
+        values = floats(*shape)
+        if task.table:
+            is_used = generator.random((rows, task.actions, 1)) < generator.random((rows, 1, 1))
+            values[:, task.cells] *= is_used
+        return values
 
     action = generator.integers(task.edges[:-1], task.edges[1:], (rows, len(task.edges) - 1))
     masks = generator.random((2, rows, task.actions)) < 0.5
@@ -220,6 +226,26 @@ def test_kernels_learn_factored_actions_as_the_module_does(case):
     model, config = random_switches(case)
     agents = 3 if case % 3 == 0 or config.mixer != "independent" else 1
     task = TaskSpec((5,), "float32", 9, agents, state_size=7, branches=(3, 2, 4))
+    assert_learn_alike(task, model, config, uneven=case % 2 == 0)
+
+
+@pytest.mark.parametrize("case", range(60))
+def test_kernels_learn_rows_as_the_module_does(case):
+    model, config = random_switches(case)
+    agents = 3 if config.mixer != "independent" else 1
+    task = TaskSpec((15,), "float32", 4, agents, state_size=7, table=((1, 9), (10, 14)))
+    rows = {"torso": "rows", "dueling_hidden": None}
+    assert_learn_alike(task, model | rows, config, uneven=case % 2 == 0)
+
+
+@pytest.mark.parametrize("case", range(40))
+def test_kernels_learn_ordered_actions_as_the_module_does(case):
+    model, config = random_switches(case)
+    agents = 3 if config.mixer != "independent" else 1
+    parts = {"actions": 14, "ordered_parts": (2, 7)}
+    if allows_factored_actions(model, config):
+        parts = {"actions": 9, "ordered_parts": (2, 7), "branches": (2, 7)}
+    task = TaskSpec((5,), "float32", agents=agents, state_size=7, **parts)
     assert_learn_alike(task, model, config, uneven=case % 2 == 0)
 
 

@@ -5,7 +5,8 @@ import pytest
 
 from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.replay import frames
-from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule, bytes_per_step
+from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
+from qsweep.models.replay.layout import ReplayLayout
 from qsweep.models.replay.priorities import Priorities, importance_weights
 from qsweep.pipeline.resume.checkpoints import Checkpoints
 
@@ -56,7 +57,7 @@ def naive_entry(history, time, env, n_step):
 
 def make_replay(depth, stacked, times, n_step, alpha=None):
     task = TaskSpec((depth, 2, 2), "uint8", 4, pixels=True, stacked_frames=stacked, masked=True)
-    return ReplayBuffer(task, ENVS, times * ENVS, n_step, alpha)
+    return ReplayBuffer(ReplayLayout(task), ENVS, times * ENVS, n_step, alpha)
 
 
 def assert_holds(replay, history, kept, n_step):
@@ -118,11 +119,11 @@ def test_an_abandoned_episode_counts_as_truncated(stacked, compression):
 
 def test_the_estimate_of_memory_is_what_is_allocated_and_allows_for_compression():
     task = TaskSpec((4, 84, 84), "uint8", 18, pixels=True, stacked_frames=True)
-    assert bytes_per_step(task, 10**6) * 10**6 < 1.3e9
-    state = ReplayBuffer(task, 1, 1000, 3).get_state()
+    assert ReplayLayout(task).bytes_per_step(10**6) * 10**6 < 1.3e9
+    state = ReplayBuffer(ReplayLayout(task), 1, 1000, 3).get_state()
     rings = [*state["columns"].values(), state["frames"]["frames"]]
     allocated = sum(ring.array.nbytes for ring in rings)
-    assert allocated == pytest.approx(1000 * bytes_per_step(task, 1000), rel=0.01)
+    assert allocated == pytest.approx(1000 * ReplayLayout(task).bytes_per_step(1000), rel=0.01)
 
 
 @pytest.mark.parametrize("stacked", [False, True])

@@ -24,7 +24,7 @@ def start(width=1, spans=None, backend=KERNELS, gamma=0.9, **model):
 def scale_of(values, spans=None):
     learner, _ = start(values.shape[1], spans)
     for rows in np.array_split(values, len(values) // 7):
-        add_observation(Observation(rows), learner.online.scaling)
+        add_observation(Observation(rows), rows[:, :0], learner.online.scaling)
     return learner.online.scaling.observations
 
 
@@ -60,9 +60,8 @@ def test_one_glitch_barely_moves_the_scale_but_a_lasting_change_does():
 
 def test_agents_that_have_left_do_not_count():
     learner, _ = start()
-    add_observation(
-        Observation(np.float32([[2], [99], [4]]), alive=np.bool_([1, 0, 1])), learner.online.scaling
-    )
+    observation = Observation(np.float32([[2], [99], [4]]), alive=np.bool_([1, 0, 1]))
+    add_observation(observation, np.zeros((3, 0)), learner.online.scaling)
     assert learner.online.scaling.observations.centre == 3
 
 

@@ -8,11 +8,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 import qsweep
+from benchmarks.tasks import hard
+from qsweep.pipeline.task.streams import final_episodes
 from qsweep.pipeline.tracking.logged_model import create_model, upload_model
-from tests.helpers import FIXTURES, command, tiny
+from tests.helpers import FIXTURES, command, read_json, tiny
 from tests.tracking.stores import add_empty_store, client_of
 
 SHELF = Dict([("stock", Box(0, 100, (1,))), ("day", Discrete(3, start=1))])
@@ -44,6 +46,25 @@ CASES = {
         {"model.torso": "small"},
     ),
     "float image": (Box(-1, 1, (5, 5, 6)), Discrete(3), None, {"model.torso": "minatar"}),
+    "history": (
+        Dict(shelf=SHELF, clock=Box(1.7e9, 1.7e9 + 9, (2,), float)),
+        CONTROLS,
+        "parts",
+        {"model.history": 2, "model.ordered_actions": True},
+    ),
+    "history of an image's neighbours": (
+        NESTED,
+        Discrete(3),
+        None,
+        {"model.history": 1, "model.torso": "small"},
+    ),
+    "rows": (
+        Dict(jobs=Box(0, 2, (3, 2), np.int64), at=Discrete(3), shop=Box(5, 9, (2,))),
+        Discrete(3),
+        "joint",
+        {"model.torso": "rows", "model.history": 2, "model.distribution": "c51"},
+    ),
+    "text": (Dict(order=Text(30, charset="abé "), day=Discrete(2)), Discrete(2), None, {}),
     "keys": (KEYS, Discrete(2), None, {}),
     "table": (Discrete(2), MultiDiscrete([1, 2, 3]), "table", {}),
     "switches": (Discrete(2), MultiBinary(3), "switches", {}),
@@ -94,6 +115,8 @@ class Sampled(gymnasium.Env):
 
 def by_name(value, name=""):
     """An observation's arrays, under the names that the manual gives them."""
+    if isinstance(value, str):
+        value = np.frombuffer(value.encode().ljust(64, b"\0"), np.uint8)
     if not isinstance(value, dict | tuple):
         return {"observations.memory" if name == "memory" else name or "observations": value}
     prefix = f"{name}." if name else "observations." * isinstance(value, tuple)
@@ -125,7 +148,11 @@ def test_both_take_raw_observations_and_masks_and_give_the_environments_action(c
 
     env, policies = Sampled(case), [qsweep.load_policy(path) for _ in range(5)]
     env.reset(seed=0)
-    memory = {"memory": np.zeros((5, 64), np.float32)} if case == "recurrent" else {}
+    for policy in policies:
+        policy.reset()
+    width = policies[0].memory_width
+    dtype = np.float64 if case.startswith("history") else np.float32
+    memory = {"memory": np.zeros((5, width), dtype)} if width else {}
     for _ in range(4):
         shown = [env.show() for _ in policies]
         rows = [by_name(observation) | info for observation, info in shown]
@@ -163,3 +190,38 @@ def test_a_policy_of_the_first_release_ships_with_its_scaling_and_mask():
     assert actions.tolist() == [0] == [policy.act(observation)] != [q_values.argmax()]
     with pytest.raises(qsweep.UserError, match="each of: where, speed, action_mask"):
         policy.predict({"speed": inputs["speed"]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "key"), [("Restock", "model.history"), ("SequencingAsSequence", "model.torso")]
+)
+def test_an_export_earns_what_its_policy_was_scored_with(name, key):
+    values = {
+        "env.id": f"benchmarks.tasks.hard:{name}",
+        "train": {"seeds": [0], "total_steps": 8000},
+        "evaluate.episodes": 4,
+        "tracking.enabled": False,
+    }
+    config = qsweep.load_config(preset="general", overrides=values)
+    path = qsweep.train(config).policies[0]
+    assert read_json("outputs/train/summary.json")["choices"][key] in (4, "rows")
+    command("export", path)
+    session = onnxruntime.InferenceSession("policy.onnx")
+    policy = qsweep.load_policy(path)
+    env = getattr(hard, name)()
+    total = 0
+    for seed in final_episodes(0, 4).tolist():
+        observation, _ = env.reset(seed=seed)
+        policy.reset()
+        memory = [np.zeros((1, policy.memory_width), np.float32)]
+        done = False
+        while not done:
+            mask = None if name == "Restock" else env.action_masks()
+            more = {"memory": memory[0]} if mask is None else {"action_masks": mask[None]}
+            _, (action,), *memory = session.run(None, {"observations": observation[None], **more})
+            assert action == policy.act(observation, mask)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total += reward
+            done = terminated or truncated
+    assert total / 4 == pytest.approx(qsweep.evaluate(config).by_seed[0]["return"])

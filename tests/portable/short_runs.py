@@ -10,7 +10,8 @@ import sys
 from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job
-from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, TANKS, short_config, weights_of
+from tests.training.runs import GRU, HUNT, PQN, RAINBOW, SWITCHES, short_config, weights_of
+from tests.training.toys import toy
 
 EVERY_RUN = {"train.eval_every_steps": 60, "evaluate.episodes": 3, "model.hidden": [37, 80]}
 ATARI = {
@@ -48,8 +49,8 @@ def hash_of(name):
     """Of the weights, the curves, the training episodes and the final scores."""
     config = short_config(EVERY_RUN | RUNS[name])
     *_, result = run_job(Job(make_task(config), seed=1, scored=True))
-    # qsweep cannot know that this toy's arithmetic is exactly rounded.
-    reasons = [reason for reason in result.not_portable if TANKS["env.id"] not in reason]
+    # qsweep cannot know that the toys' arithmetic is exactly rounded.
+    reasons = [reason for reason in result.not_portable if toy("") not in reason]
     assert (result.status, reasons) == ("finished", [])
     assert result.curve[-1]["updates"] > 1
     bits = hashlib.sha256(json.dumps([result.curve, result.episodes, result.scores]).encode())

@@ -11,9 +11,11 @@ from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job
 from qsweep.pipeline.training.trainer import Trainer
+from tests.helpers import WITHOUT_AUTO
 from tests.training.toys import toy
 
 SHORT = {
+    **WITHOUT_AUTO,
     "env.num_envs": 4,
     "model.hidden": [16, 16],
     "model.atoms": 7,
@@ -63,6 +65,10 @@ GRU = {
 }
 SARSA = {"agent.algorithm": "expected_sarsa", "agent.sarsa_epsilon": 0.2, "agent.n_step": 1}
 TANKS = {"env.id": toy("Tanks")}
+HISTORY = {"model.history": 3}
+NOVELTY = {"agent.novelty": 2}
+ROWS = {"env.id": toy("Queue"), "model.torso": "rows"}
+ORDERED = {"model.ordered_actions": True}
 SWITCHES = {
     "defaults": {},
     "plain": {
@@ -109,6 +115,18 @@ SWITCHES = {
     "factored with double": TANKS | RAINBOW | {"model.distribution": "none"},
     "factored with heads": TANKS | GRU | {"model.heads": 3},
     "factored without replay": TANKS | PQN,
+    "history": HISTORY,
+    "history with rainbow": HISTORY | RAINBOW | {"env.id": "qsweep/RoomMaze-v0"},
+    "history without replay": HISTORY | PQN,
+    "history for a team": HISTORY | HUNT | {"agent.mixer": "qmix", "agent.n_step": 2},
+    "history with ordered parts": HISTORY | ORDERED | TANKS | {"env.action_bins": 9},
+    "novelty": NOVELTY | {"env.id": "qsweep/DeepSea-v0"},
+    "novelty with gru": NOVELTY | GRU | {"env.id": "FrozenLake-v1"},
+    "novelty without replay": NOVELTY | PQN,
+    "rows": ROWS,
+    "rows with rainbow": ROWS | RAINBOW | HISTORY | NOVELTY,
+    "rows with heads": ROWS | {"model.heads": 3, "model.dueling": False},
+    "ordered with c51": ORDERED | RAINBOW | {"env.id": toy("Queue")},
 }
 
 

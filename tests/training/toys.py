@@ -238,3 +238,30 @@ class Lock(gymnasium.Env):
 
     def step(self, action):
         return self.code, float((action == self.code).sum()), True, False, {}
+
+
+class Queue(gymnasium.Env):
+    """Serve up to five waiting jobs, one a step. Each job that waits costs its first number."""
+
+    slots = 5
+
+    def __init__(self):
+        jobs = spaces.Sequence(spaces.Box(0, 99, (2,), np.float32), stack=True)
+        self.observation_space = spaces.Dict(jobs=jobs, time=spaces.Box(0, 9, (1,), np.float32))
+        self.action_space = spaces.Discrete(self.slots)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.jobs = np.float32(self.np_random.integers(99, size=(self.np_random.integers(2, 6), 2)))
+        return self.show()
+
+    def show(self):
+        observation = {"jobs": self.jobs.copy(), "time": np.float32([self.time])}
+        return observation, {"action_mask": np.arange(self.slots) < len(self.jobs)}
+
+    def step(self, action):
+        self.time += 1
+        self.jobs = np.delete(self.jobs, action, 0)
+        observation, info = self.show()
+        return observation, -float(self.jobs[:, 0].sum()), not len(self.jobs), False, info
