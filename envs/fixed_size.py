@@ -51,6 +51,26 @@ class PaddedRows(spaces.Box):
         return table
 
 
+class Cells(spaces.MultiDiscrete):
+    """MiniGrid's cells, each with the codes of its object, its colour and its state.
+
+    Args:
+        is_view: Whether they are what the agent sees, and not the whole grid.
+    """
+
+    def __init__(self, shape: tuple[int, ...], is_view: bool) -> None:
+        super().__init__(np.broadcast_to(MINIGRID_CODES, shape))
+        self.is_view = is_view
+
+    @property
+    def within_reach(self) -> tuple[int, int]:
+        """Where the encoding of a view has the cell ahead, and then what the agent carries."""
+        columns, rows, _ = self.shape
+        # The agent stands in the last row of the middle column.
+        stop = (columns // 2 + 1) * rows * sum(MINIGRID_CODES)
+        return stop - 2 * sum(MINIGRID_CODES), stop
+
+
 def text_flags(text: Any) -> np.ndarray:
     """The flags of a text, which is a string or its UTF-8 bytes as numbers. A 0 is padding."""
     return _flags_of(text.encode() if isinstance(text, str) else bytes(np.uint8(text)))
@@ -92,8 +112,8 @@ def with_fixed_size(
             and rows
         ):
             return PaddedRows(rows, part.feature_space.shape, part.feature_space.dtype)
-        if is_minigrid and (has_mission or reads_cells) and _holds_cells(part, env):
-            return spaces.MultiDiscrete(np.broadcast_to(MINIGRID_CODES, part.shape or ()))
+        if is_minigrid and (has_mission or reads_cells):
+            return _as_cells(part, env)
         return part
 
     return stand_in(space)
@@ -103,11 +123,16 @@ def _is_minigrids(kind: type) -> bool:
     return kind.__module__.startswith("minigrid.")
 
 
-def _holds_cells(space: spaces.Space[Any], env: Any) -> bool:
-    """Whether a space has three codes for each cell of a MiniGrid's view, or of its whole grid."""
+def _as_cells(space: spaces.Space[Any], env: Any) -> spaces.Space[Any]:
+    """The space as `Cells`, if it has the codes of a MiniGrid's view or of its whole grid."""
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
-        return False
-    game = layers_of(env)[-1]
-    views = [vars(layer).get("agent_view_size") for layer in layers_of(env)]
-    sides = [(game.width, game.height), *((view, view) for view in views)]
-    return space.shape in [(*side, len(MINIGRID_CODES)) for side in sides]
+        return space
+    layers = layers_of(env)
+    game = layers[-1]
+    codes = len(MINIGRID_CODES)
+    sides = [vars(layer).get("agent_view_size") for layer in layers]
+    if space.shape in [(side, side, codes) for side in sides]:
+        return Cells(space.shape, is_view=True)
+    if space.shape == (game.width, game.height, codes):
+        return Cells(space.shape, is_view=False)
+    return space

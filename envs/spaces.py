@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
-from qsweep.envs.fixed_size import TEXT_FLAGS, PaddedRows, TextFlags, text_flags
+from qsweep.envs.fixed_size import TEXT_FLAGS, Cells, PaddedRows, TextFlags, text_flags
 from qsweep.envs.images import (
     Images,
     as_channels,
@@ -23,6 +23,9 @@ WIDEST_FINITE_BOUND = 1e6
 """The size from which a bound counts as none, as the largest float often stands for "unbounded"."""
 WHITE = np.array(255, np.uint8)
 MAX_EXACT_FLOAT32 = 2**24
+MAX_REMEMBERED = 256
+"""The most values of an array that a history remembers. A larger one, such as an image, would
+multiply the cost of the first layer and the size of replay."""
 
 ScaleObservations = bool | Literal["auto"]
 Space = dict[str, Any]
@@ -219,6 +222,24 @@ def measured_spans(space: spaces.Space[Any], images: Collection[str] = ()) -> tu
         for place, part, span in spans_of(space)
         if isinstance(part, spaces.Box) and not (is_image(part) or place in convolved)
     )
+
+
+def remembered_spans(space: spaces.Space[Any], table: Collection[Span] = ()) -> tuple[Span, ...]:
+    """Where a flat observation holds what a history remembers.
+
+    That is all but its `table`, its texts and its large arrays. Of MiniGrid's view, it is the cells
+    that the agent can act on.
+    """
+    spans = []
+    for _, part, (start, stop) in spans_of(space):
+        if (start, stop) in table or isinstance(part, TextFlags):
+            continue
+        if isinstance(part, Cells) and part.is_view:
+            first, last = part.within_reach
+            spans.append((start + first, start + last))
+        elif stop - start <= MAX_REMEMBERED:
+            spans.append((start, stop))
+    return tuple(spans)
 
 
 def table_spans(space: spaces.Space[Any], rows: int) -> tuple[Span, ...]:

@@ -15,9 +15,6 @@ import numpy as np
 
 from qsweep.models.batches import TaskSpec
 
-MAX_REMEMBERED = 256
-"""The most values of an array that is remembered. A larger one, such as an image, would multiply
-the cost of the first layer and the size of replay."""
 RATES = (0.9, 0.99, 1.0)
 """What each sum is multiplied by at every step. The last one counts without fading."""
 

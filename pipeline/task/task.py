@@ -9,23 +9,21 @@ from typing import Any
 from gymnasium import spaces
 
 from qsweep.envs.actions import Layout
-from qsweep.envs.fixed_size import TextFlags
 from qsweep.envs.images import Images, describe_image, has_colours_last, is_image, is_large_image
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.spaces import measured_spans, spans_of, table_spans
+from qsweep.envs.spaces import measured_spans, remembered_spans, spans_of, table_spans
 from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
 from qsweep.errors import UserError
 from qsweep.models import smoothing
 from qsweep.models.architecture import Architecture, has_cuda
-from qsweep.models.batches import MIN_NATURE_IMAGE, Part, Spans, TaskSpec
+from qsweep.models.batches import MIN_NATURE_IMAGE, Part, TaskSpec
 from qsweep.models.config import (
     CONVOLUTIONAL_TORSOS,
     AgentConfig,
     ModelConfig,
     not_for_factored_actions,
 )
-from qsweep.models.history import MAX_REMEMBERED
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
@@ -267,21 +265,11 @@ class Task:
             parts=parts,
             standardised=measured_spans(space, images) if is_standardised else (),
             branches=spec.actions.branches if spec.actions.is_factored else (),
-            remembered=_remembered(space, table) if model.history_steps else (),
+            remembered=remembered_spans(space, table) if model.history_steps else (),
             table=table,
             ordered_parts=tuple(spec.actions.parts) if model.ordered_actions is True else (),
             only_flags=only_flags and spec.scaled is not True,
         )
-
-
-def _remembered(space: spaces.Space[Any], table: Spans) -> Spans:
-    """The spans of a flat observation that a history holds: all but its table and large parts."""
-    return tuple(
-        (start, stop)
-        for _, part, (start, stop) in spans_of(space)
-        if stop - start <= MAX_REMEMBERED and (start, stop) not in table
-        if not isinstance(part, TextFlags)
-    )
 
 
 def _parts_for(team: TeamSpec, torso: str) -> tuple[Part, ...]:
