@@ -1,6 +1,6 @@
 # The defaults: one recipe for any task. Choose the task with env.id.
 # Copied from the preset general. A key left out takes its default.
-format_version: 4                  # of this file
+format_version: 5                  # of this file
 
 env:                               # The task.
   id: CartPole-v1                  # a Gymnasium id, module:Id or module:callable
@@ -11,7 +11,7 @@ env:                               # The task.
   info_metrics: []                 # keys of info that become metrics, read at an episode's end
   num_envs: 32                     # environments that each seed steps together
   scale_observations: auto         # auto: by running statistics; true: from finite bounds to [-1, 1]; false: not at all
-  action_bins: 5                   # evenly spaced values for each part of a Box action
+  action_bins: auto                # evenly spaced values for each part of a Box action; auto: 33, or 5 with over two parts
   max_joint_actions: null          # with more combinations, up to 1000000, each part has Q-values of its own; null: 64, or 1 with a Box; multidiscrete: as null, but a MultiDiscrete is always joint
   baseline_episodes: 20            # random episodes that environment-setup scores
   teams: {}                        # team: learned, random, scripted or a policy file; by default the first learns
@@ -38,11 +38,13 @@ model:                             # The Q-network.
   atoms: 51                        # atoms for c51, or quantiles for quantile and iqn
   value_min: null                  # lowest c51 atom; null: from the returns seen, or -10 with a fixed reward scale
   value_max: null                  # highest c51 atom; null: likewise, or 10
-  recurrent: none                  # remember the episode so far: none, gru
+  history: auto                    # earlier steps that the network sees, with fading sums of the rest; 0: none
+  ordered_actions: auto            # neighbouring values of the action learn from each other; auto: if they act alike
+  recurrent: none                  # learn what to remember of the episode: none, gru
   recurrent_width: 64              # size of the memory
   heads: 1                         # more than one gives Bootstrapped DQN
   prior_scale: null                # of each head's random prior; null: 3 in scaled reward
-  torso: auto                      # auto (nature for images), none, small, nature, der, impala, minatar or module:Class
+  torso: auto                      # auto, pixels, none, rows, small, nature, der, impala, minatar or module:Class
   torso_kwargs: {}                 # passed to your own torso
   torso_norm: false                # LayerNorm after each convolution of a built-in torso but impala
   pixel_mean: 0                    # a built-in torso sees (pixel - mean) / scale
@@ -68,6 +70,7 @@ agent:                             # How it learns.
     max_hold: null                 # most steps that a random action is held; null: 64, or 1 if turn-based or noisy
     actor_ends: []                 # each environment draws its end from these, and counts `steps` on its own
     actor_odds: []                 # probability of each of actor_ends
+  novelty: auto                    # weight of a bonus for rare states, in scaled reward; 0: none. It is never scored
   batch_size: 128                  # replayed steps in an update
   updates_per_step: 0.125          # gradient updates per environment step
   warmup_steps: 1000               # steps before the first update

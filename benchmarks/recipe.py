@@ -27,6 +27,7 @@ from qsweep.pipeline.evaluation.baselines import score_rule
 from qsweep.pipeline.evaluation.scoring import final_metrics
 from qsweep.pipeline.evaluation.trained_policies import read_train_folder
 from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.task.choices import is_on
 from qsweep.pipeline.user_code.session import Session
 
 
@@ -153,7 +154,7 @@ def outcome_of(task: Task, overrides: list[str], seed: int) -> Outcome:
         if isinstance(reference, str):
             with_rule = trained.with_values({"evaluate.baselines": {"rule": reference}})
             reference = score_rule(with_rule, "rule", [seed]).scores()[seed]
-    turned_on = [key for key, value in trained.choices.items() if value not in (0, "none")]
+    turned_on = [key for key, value in trained.choices.items() if is_on(value)]
     return Outcome(final_return, floor, reference, seconds, ", ".join(turned_on))
 
 

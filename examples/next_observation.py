@@ -15,5 +15,6 @@ class NextObservation(qsweep.Plugin):
     def loss(self, online, target, batch):
         by_action = self.head(online.last_hidden(batch.observation)).unflatten(1, (-1, self.size))
         predicted = take_action(by_action, batch.action)
-        error = (predicted - batch.next_observation).square().mean(1)
+        # With model.history, each row goes on with the history.
+        error = (predicted - batch.next_observation[:, : self.size]).square().mean(1)
         return self.weight * error, {"prediction_error": error}

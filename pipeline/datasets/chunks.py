@@ -8,15 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.envs.action_masks import JOINT, PARTS, mask_size, usual_layout
+from qsweep.envs.fixed_size import PaddedRows, TextFlags
 from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import leaves
 from qsweep.envs.vector import TeamSpec
+from qsweep.errors import UserError
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 PARQUET_SUFFIX = ".parquet"
 
 Columns = dict[str, list[str]]
 """The headings of each field, such as `{"mask": ["mask_0", "mask_1"]}`."""
+
+
+def check_loggable(team: TeamSpec) -> None:
+    """Refuse observations that do not have the same numbers in every row."""
+    for place, part in parts_of(team.observation_space):
+        if isinstance(part, TextFlags | PaddedRows):
+            raise UserError(
+                f"A log has a column for each number, and observation{place} is a text or a "
+                "Sequence. Drop it or give it a fixed size, in env.wrappers."
+            )
 
 
 @dataclass(frozen=True)

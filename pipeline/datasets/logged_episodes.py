@@ -11,7 +11,7 @@ from qsweep.files import digest
 from qsweep.models.batches import Log
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
-from qsweep.pipeline.datasets.chunks import LogSchema
+from qsweep.pipeline.datasets.chunks import LogSchema, check_loggable
 from qsweep.pipeline.datasets.read import LoadedLog, log_files, read_log
 from qsweep.pipeline.task.task import Task
 
@@ -74,6 +74,7 @@ def _read(task: Task) -> LoadedLog:
         raise UserError(
             f"train.logs holds one agent's steps, and {task.env.id} has several agents."
         )
+    check_loggable(team)
     masked = task.architectures[task.learned[0]].task.masked
     schema = LogSchema(
         team=team,

@@ -14,7 +14,7 @@ from qsweep.envs.actions import Exact
 from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import Space, leaf_values
 from qsweep.envs.vector import TeamSpec
-from qsweep.pipeline.datasets.chunks import PARQUET_SUFFIX, all_headings, numbered
+from qsweep.pipeline.datasets.chunks import PARQUET_SUFFIX, all_headings, check_loggable, numbered
 
 BUFFER_BYTES = 2**25
 
@@ -26,6 +26,7 @@ class LogWriter:
     """
 
     def __init__(self, path: Path, team: TeamSpec) -> None:
+        check_loggable(team)
         self._team = team
         actions = team.actions
         layout = JOINT if (team.mask_layout or usual_layout(actions)) == JOINT else PARTS

@@ -12,6 +12,7 @@ from qsweep.pipeline.diagnosis import symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.remedies import defaults, longer, unshaped
+from qsweep.pipeline.task.choices import HISTORY_STEPS
 from qsweep.pipeline.task.env_warnings import follows_its_seeds
 from qsweep.pipeline.task.markov import history_gain
 from qsweep.pipeline.task.streams import final_episodes
@@ -122,6 +123,7 @@ def needs_memory(run: Evidence) -> Finding | None:
     task = run.task
     if (
         task.model.recurrent != "none"
+        or task.model.history_steps
         or task.spec.turn_based
         or len(task.spec.teams) > 1
         or "team" in task.features
@@ -137,10 +139,10 @@ def needs_memory(run: Evidence) -> Finding | None:
         f"{gain.outcome}, and earlier observations predict {gain.share:.0%} of that difference. "
         "So the observation lacks some of the state."
     )
-    if task.config.train.logs:  # A recurrent network cannot learn from them.
+    if task.config.train.logs:  # A network with memory cannot learn from them.
         return Finding("needs_memory", f"{message} Add what is missing.".strip())
     advice = "Add what is missing, or give the network memory."
-    return Finding("needs_memory", f"{message} {advice}".strip(), {"model.recurrent": "gru"})
+    return Finding("needs_memory", f"{message} {advice}".strip(), {"model.history": HISTORY_STEPS})
 
 
 def shaping_misleads(run: Evidence) -> Finding | None:

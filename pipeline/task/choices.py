@@ -13,7 +13,7 @@ from qsweep.models import smoothing
 from qsweep.models.config import not_with_rows
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.task import markov, needs
+from qsweep.pipeline.task import needs
 
 HISTORY_STEPS = 4
 NOVELTY = 1.0
@@ -31,81 +31,96 @@ REASONS = {
 logger = logging.getLogger("qsweep")
 
 
-def choose(config: Config, env: EnvFactory, learned: Sequence[str]) -> Choices:
-    """A value for each of `REASONS` that is `auto`, which plays at random if that could matter.
+class Chooser:
+    """Finds a value for each of the keys in `REASONS` that the params leave to `auto`.
 
-    `model.torso` gets one only if the observation has a table. The first learned team is tested.
+    `model.torso` gets one only if the observation has a table.
+
+    Args:
+        learned: The teams that learn, which all get the same values. The first one is tested.
+        is_whole_network: Whether the user's torso gives the Q-values, and so takes no other part.
     """
-    teams = [env.spec.teams[team] for team in learned]
-    choices = _without_play(config, teams)
-    open_keys = keys_left_to_play(config, env, learned)
-    if not open_keys:
+
+    def __init__(
+        self, config: Config, env: EnvFactory, learned: Sequence[str], is_whole_network: bool
+    ) -> None:
+        self._config = config
+        self._env = env
+        self._tested_team = learned[0]
+        self._teams = [env.spec.teams[team] for team in learned]
+        self._is_whole_network = is_whole_network
+
+    def choose(self) -> Choices:
+        """The values, from random play if that could turn any key on."""
+        choices = self._without_play()
+        open_keys = self.keys_left_to_play()
+        if not open_keys:
+            return choices
+        found = _needs_of(self._env, self._tested_team, open_keys)
+        if "model.torso" in open_keys and found.rows:
+            choices["model.torso"] = "rows"
+        else:
+            if "model.history" in open_keys and found.history:
+                choices["model.history"] = HISTORY_STEPS
+            if "model.ordered_actions" in open_keys and found.ordered_actions:
+                choices["model.ordered_actions"] = True
+        if "agent.novelty" in open_keys and found.novelty:
+            choices["agent.novelty"] = NOVELTY
         return choices
-    found = _needs_of(env, learned[0], open_keys)
-    if "model.torso" in open_keys and found.rows:
-        choices["model.torso"] = "rows"
-    if choices.get("model.torso", config.model.torso) != "rows":
-        if "model.history" in open_keys and found.history:
-            choices["model.history"] = HISTORY_STEPS
-        if "model.ordered_actions" in open_keys and found.ordered_actions:
-            choices["model.ordered_actions"] = True
-    if "agent.novelty" in open_keys and found.novelty:
-        choices["agent.novelty"] = NOVELTY
-    return choices
+
+    def keys_left_to_play(self) -> list[str]:
+        """The keys that are `auto`, and that only random play could turn on.
+
+        A run with logs may not step at all, and in a game of two sides random play says little.
+        """
+        if self._config.train.logs or self._env.spec.turn_based:
+            return []
+        could_be_on = {
+            "model.history": self._can_remember(),
+            "model.torso": not any(not_with_rows(self._config.model).values()),
+            "model.ordered_actions": self._can_smooth() and len(self._teams) == 1,
+            "agent.novelty": True,
+        }
+        choices = self._without_play()
+        return [key for key, value in choices.items() if could_be_on[key] and not is_on(value)]
+
+    def _without_play(self) -> Choices:
+        """The values that the spaces alone call for, which is mostly to leave each key off."""
+        model = self._config.model
+        choices: Choices = {}
+        if model.history == "auto":
+            choices["model.history"] = 0
+        if model.torso == "auto" and all(map(_may_pick_rows, self._teams)):
+            choices["model.torso"] = "none"
+        if model.ordered_actions == "auto":
+            has_declared_order = not any(map(needs.discrete_parts, self._teams))
+            choices["model.ordered_actions"] = self._can_smooth() and has_declared_order
+        if self._config.agent.novelty == "auto":
+            choices["agent.novelty"] = 0.0
+        return choices
+
+    def _can_remember(self) -> bool:
+        model = self._config.model
+        if model.recurrent != "none" or model.torso == "rows" or self._is_whole_network:
+            return False
+        return all(map(needs.can_test_history, self._teams))
+
+    def _can_smooth(self) -> bool:
+        if self._config.model.torso == "rows" or self._is_whole_network:
+            return False
+        return all(
+            needs.has_ordered_parts(team) and team.actions.outputs <= smoothing.MAX_OUTPUTS
+            for team in self._teams
+        )
 
 
-def _without_play(config: Config, teams: Sequence[TeamSpec]) -> Choices:
-    """The values that the spaces alone call for, which is mostly to leave each key off."""
-    model = config.model
-    choices: Choices = {}
-    if model.history == "auto":
-        choices["model.history"] = 0
-    if model.torso == "auto" and all(map(_may_pick_rows, teams)):
-        choices["model.torso"] = "none"
-    if model.ordered_actions == "auto":
-        has_declared_order = not any(map(needs.discrete_parts, teams))
-        choices["model.ordered_actions"] = _can_smooth(config, teams) and has_declared_order
-    if config.agent.novelty == "auto":
-        choices["agent.novelty"] = 0.0
-    return choices
-
-
-def keys_left_to_play(config: Config, env: EnvFactory, learned: Sequence[str]) -> list[str]:
-    """The keys that are `auto`, and that random play could turn on.
-
-    A log stands in for exploration, and in a game of two sides random play says little.
-    """
-    if config.train.logs or env.spec.turn_based:
-        return []
-    model = config.model
-    teams = [env.spec.teams[team] for team in learned]
-    choices = _without_play(config, teams)
-    is_small = all(
-        not team.encoder.pixels and team.encoder.shape[0] <= markov.MAX_VALUES for team in teams
-    )
-    # A user's torso, objective or plugin may count on what a batch's observations hold.
-    has_plain_inputs = not (":" in model.torso or config.agent.objective or config.agent.plugins)
-    could_be_on = {
-        "model.history": is_small and model.recurrent == "none" and model.torso != "rows",
-        "model.torso": not any(not_with_rows(model).values()),
-        "model.ordered_actions": _can_smooth(config, teams) and len(teams) == 1,
-        "agent.novelty": True,
-    }
-    could_be_on["model.history"] &= has_plain_inputs
-    is_off = (0, "none")
-    return [key for key, value in choices.items() if could_be_on[key] and value in is_off]
+def is_on(value: Any) -> bool:
+    """Whether a chosen value turns its part on."""
+    return value not in (0, "none")
 
 
 def _may_pick_rows(team: TeamSpec) -> bool:
     return needs.may_pick_rows(team) and not has_image(team.observation_space)
-
-
-def _can_smooth(config: Config, teams: Sequence[TeamSpec]) -> bool:
-    torso = config.model.torso
-    return (torso != "rows" and ":" not in torso) and all(
-        needs.has_ordered_parts(team) and team.actions.outputs <= smoothing.MAX_OUTPUTS
-        for team in teams
-    )
 
 
 def _needs_of(env: EnvFactory, team: str, keys: Sequence[str]) -> Needs:
@@ -129,6 +144,6 @@ def describe_choices(choices: Choices) -> str:
     """Each choice as it could be written by hand, with the reason for any that is on."""
     texts = []
     for key, value in choices.items():
-        reason = "" if value in (0, "none") else f" ({REASONS[key]})"
+        reason = f" ({REASONS[key]})" if is_on(value) else ""
         texts.append(f"{key}: {label(value)}{reason}")
     return ", ".join(texts)

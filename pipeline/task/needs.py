@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from qsweep.envs.images import has_image
 from qsweep.envs.probe import Needs
 from qsweep.envs.random_play import random_steps
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.spaces import spans_of, table_spans
+from qsweep.envs.spaces import remembered_spans, spans_of, table_spans
 from qsweep.envs.vector import TeamSpec
 from qsweep.models.batches import table_cells
 from qsweep.models.smoothing import MIN_VALUES
-from qsweep.pipeline.task.markov import history_gain
+from qsweep.pipeline.task.markov import MAX_VALUES, history_gain
 
 STEPS = 4000
 MAX_KEPT_VALUES = 2048
@@ -62,7 +63,7 @@ def find_needs(team: str, env: EnvFactory) -> Needs:
     spec = env.spec.teams[team]
     play = _play(team, env)
     return Needs(
-        history=history_gain(play.episodes()) is not None,
+        history=can_test_history(spec) and needs_history(play, _remembered(spec)),
         novelty=has_rare_rewards(play),
         rows=may_pick_rows(spec) and picks_rows(play, _cells(spec)),
         ordered_actions=has_ordered_parts(spec) and acts_in_order(play, spec),
@@ -89,6 +90,24 @@ def _play(team: str, env: EnvFactory) -> Play:
     if not steps:  # The agent never had its turn.
         steps.append((np.zeros(kept_values), np.ones(1, bool), np.zeros(branches, int), -1.0, True))
     return Play._make(map(np.array, zip(*steps, strict=True)))
+
+
+def can_test_history(team: TeamSpec) -> bool:
+    """Whether what a history would remember can be tested. An image may hold what that lacks."""
+    encoder = team.encoder
+    if encoder.pixels or has_image(team.observation_space) or encoder.shape[0] > MAX_KEPT_VALUES:
+        return False
+    return 0 < len(_remembered(team)) <= MAX_VALUES
+
+
+def _remembered(team: TeamSpec) -> list[int]:
+    return [column for span in remembered_spans(team.observation_space) for column in range(*span)]
+
+
+def needs_history(play: Play, columns: list[int]) -> bool:
+    """Whether earlier steps predict what these columns of the present observation do not."""
+    remembered = play._replace(observations=play.observations[:, columns])
+    return history_gain(remembered.episodes()) is not None
 
 
 def has_rare_rewards(play: Play) -> bool:

@@ -28,7 +28,7 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, EnvConfig
 from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.task import episode_caps, needs
-from qsweep.pipeline.task.choices import Choices, choose, keys_left_to_play
+from qsweep.pipeline.task.choices import Choices, Chooser
 from qsweep.pipeline.task.probing import call_isolated, with_measured_torso
 from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session
@@ -155,14 +155,22 @@ class Task:
         """What random play has chosen for the keys that leave it to `auto`."""
         if self.known_choices is not None:
             return self.known_choices
-        return choose(self.config, self.training_env, self.learned)
+        return self._chooser.choose()
+
+    @property
+    def _chooser(self) -> Chooser:
+        model = self._model_for_actions
+        is_whole_network = False
+        if ":" in model.torso:
+            is_whole_network = not self._architecture(self.learned[0], model).has_dense_layers
+        return Chooser(self.config, self.training_env, self.learned, is_whole_network)
 
     @property
     def steps_for_choices(self) -> int:
         """The environment steps that finding the `choices` takes."""
         if self.known_choices is not None:
             return 0
-        return needs.STEPS if keys_left_to_play(self.config, self.training_env, self.learned) else 0
+        return needs.STEPS if self._chooser.keys_left_to_play() else 0
 
     def _chosen_in(self, section: str) -> dict[str, Any]:
         prefix = f"{section}."
@@ -215,14 +223,12 @@ class Task:
     @cached_property
     def architectures(self) -> dict[str, Architecture]:
         """The network of each learned team."""
-        model = self.model
+        return {team: self._architecture(team, self.model) for team in self.learned}
+
+    def _architecture(self, team: str, model: ModelConfig) -> Architecture:
         scales_rewards = self.config.agent.scales_rewards
-        return {
-            team: with_measured_torso(
-                self.session, Architecture(model, self._spaces(team, model), scales_rewards)
-            )
-            for team in self.learned
-        }
+        unmeasured = Architecture(model, self._spaces(team, model), scales_rewards)
+        return with_measured_torso(self.session, unmeasured)
 
     @property
     def features(self) -> set[str]:

@@ -14,8 +14,9 @@ MAX_CHANGES_NAMED = 3
 
 
 def params_read(task: Task) -> dict[str, Any]:
-    """The training params that this task's runs read, by dotted key."""
-    return params_in_force(task.config, task.features)
+    """The training params that this task's runs read, by dotted key, as `auto` has chosen them."""
+    params = params_in_force(task.config, task.features)
+    return {key: task.choices.get(key, value) for key, value in params.items()}
 
 
 def config_tag(config: Config) -> str:
