@@ -17,6 +17,11 @@ from qsweep.models.batches import TaskSpec
 
 RATES = (0.9, 0.99, 1.0)
 """What each sum is multiplied by at every step. The last one counts without fading."""
+STEP_GAIN = 0.3
+"""The standard deviation at which the network reads the values of a single step. Most of a history
+is beside the point, and at full size it would drown the present observation."""
+SUM_GAIN = 0.1
+"""The same for a sum, by whose values the network could tell each episode from all others."""
 
 
 class HistoryLayout(NamedTuple):
@@ -50,6 +55,11 @@ class HistoryLayout(NamedTuple):
     def block(self) -> int:
         """The size of one step."""
         return len(self.columns) + self.outputs
+
+    def gains(self) -> np.ndarray:
+        """What each standardised value of a memory is multiplied by."""
+        by_block = [STEP_GAIN] * self.steps + [SUM_GAIN] * len(self.rates)
+        return np.array(by_block, np.float32).repeat(self.block)
 
 
 def memory_size(steps: int, task: TaskSpec) -> int:

@@ -99,6 +99,7 @@ class _History(nn.Module):
     is_measured: Tensor
     centre: Tensor
     rates: Tensor
+    gains: Tensor
 
     def __init__(
         self, layout: HistoryLayout, scale: ObservationScale, observations: ObservationScale | None
@@ -111,6 +112,7 @@ class _History(nn.Module):
         self.register_buffer("is_measured", torch.from_numpy(layout.is_measured).double())
         self.register_buffer("centre", torch.from_numpy(centre))
         self.register_buffer("rates", torch.from_numpy(layout.rates))
+        self.register_buffer("gains", torch.from_numpy(layout.gains()))
 
     def forward(self, observations: Tensor, memory: Tensor) -> Tensor:
         """The network's inputs for this memory."""
@@ -122,7 +124,7 @@ class _History(nn.Module):
         from_present = weights[:, : layout.steps] * present
         from_centre = weights[:, layout.steps :] * self.centre
         offsets = torch.cat([from_present, from_centre], 1) * self.is_measured
-        return self.scale(torch.cat([values - offsets, flags], 2).flatten(1))
+        return self.scale(torch.cat([values - offsets, flags], 2).flatten(1)) * self.gains
 
     def remember(self, observations: Tensor, memory: Tensor, outputs: Tensor) -> Tensor:
         """The memory after each row has played its [row, branch] outputs."""

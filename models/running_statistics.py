@@ -108,6 +108,7 @@ def network_inputs(observations: np.ndarray, memory: Any, scaling: Scaling) -> n
         _standardise_table(observations, scaling.cells, *scale[:3], inputs)
     if scale := scaling.history:
         history = standardised(_centred(observations, memory, scaling), scale)
+        history *= scaling.history_gains
         inputs = np.concatenate([inputs, history], 1, dtype=np.float32)
     return inputs
 

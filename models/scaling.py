@@ -88,6 +88,7 @@ class Scaling:
         self.cells = task.cells if task.table else None
         self.layout: Any = tuple(architecture.history or ())
         """The `HistoryLayout` as kernels take it, which is empty without a history."""
+        self.history_gains = architecture.history.gains() if architecture.history else None
         self.observations = self.states = self.history = self.table = None
         if spans:
             self.observations = ObservationScale.of(task.observation_shape[0], spans)
