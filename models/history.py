@@ -15,8 +15,9 @@ import numpy as np
 
 from qsweep.models.batches import TaskSpec
 
-RATES = (0.9, 0.99, 1.0)
-"""What each sum is multiplied by at every step. The last one counts without fading."""
+RATES = (0.9, 0.99)
+"""What each sum is multiplied by at every step. A sum that never fades grows like a clock, and was
+found to slow learning down."""
 STEP_GAIN = 0.3
 """The standard deviation at which the network reads the values of a single step. Most of a history
 is beside the point, and at full size it would drown the present observation."""

@@ -25,15 +25,14 @@ def actor_after(steps):
     return actor
 
 
-def test_the_memory_holds_the_last_steps_two_fading_sums_and_a_count():
+def test_the_memory_holds_the_last_steps_and_two_fading_sums():
     expected = [
         [40, 1, 0, 1],
         [20, 0, 0, 1],
         [40 + 18 + 8.1, 1.81, 0.81, 1.9],
         [40 + 19.8 + 9.801, 1.9801, 0.9801, 1.99],
-        [70, 2, 1, 2],
     ]
-    np.testing.assert_allclose(actor_after(STEPS).hidden_state.reshape(5, 4), expected, rtol=1e-6)
+    np.testing.assert_allclose(actor_after(STEPS).hidden_state.reshape(4, 4), expected, rtol=1e-6)
 
 
 def test_an_episode_starts_with_an_empty_memory():
@@ -46,8 +45,8 @@ def test_a_step_is_relative_to_the_present_and_a_sum_to_the_mean():
     layout = random_network(TASK, history=2).scaling.layout
     memory = actor_after(STEPS[:1]).hidden_state
     found = centred(layout, memory, np.float32([[13, 0, 7]]), np.array([4.0, 0.5, 0]))
-    expected = [[-3, 1, 1, 0], [0, 0, 0, 0], *[[6, 1, 1, 0]] * 3]
-    np.testing.assert_array_equal(found.reshape(5, 4), expected)
+    expected = [[-3, 1, 1, 0], [0, 0, 0, 0], *[[6, 1, 1, 0]] * 2]
+    np.testing.assert_array_equal(found.reshape(4, 4), expected)
 
 
 def test_the_shipped_module_remembers_and_values_as_the_kernels_do():
@@ -62,7 +61,7 @@ def test_the_shipped_module_remembers_and_values_as_the_kernels_do():
 
     module = QFunction(network)
     actor = Actor(network, 4)
-    memory = torch.zeros(4, 20)
+    memory = torch.zeros(4, 16)
     for values, action in zip(observations, actions, strict=True):
         with torch.no_grad():
             q_values, _ = module.step(torch.from_numpy(values), memory)
