@@ -27,7 +27,7 @@ MIN_UNPAID_STEPS = 0.25
 """The least share of steps that pay nothing, where rewards count as rare."""
 MAX_PAID_STEPS = 0.01
 """The greatest share of steps with a positive reward, where rewards count as rare."""
-MAX_PAID_EPISODES = 0.35
+MAX_PAID_EPISODES = 0.2
 """The greatest share of episodes with a positive reward, where rewards count as rare."""
 LINEAR_SHARE = 0.8
 """The share of a part's effect that a straight line must explain, for its values to be ordered."""
