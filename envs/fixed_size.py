@@ -51,7 +51,7 @@ class PaddedRows(spaces.Box):
         return table
 
 
-class Cells(spaces.MultiDiscrete):
+class MiniGridCells(spaces.MultiDiscrete):
     """MiniGrid's cells, each with the codes of its object, its colour and its state.
 
     Args:
@@ -124,7 +124,7 @@ def _is_minigrids(kind: type) -> bool:
 
 
 def _as_cells(space: spaces.Space[Any], env: Any) -> spaces.Space[Any]:
-    """The space as `Cells`, if it has the codes of a MiniGrid's view or of its whole grid."""
+    """The space as `MiniGridCells`, if it has the codes of a MiniGrid's view or of its whole grid."""
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
         return space
     layers = layers_of(env)
@@ -132,7 +132,7 @@ def _as_cells(space: spaces.Space[Any], env: Any) -> spaces.Space[Any]:
     codes = len(MINIGRID_CODES)
     sides = [vars(layer).get("agent_view_size") for layer in layers]
     if space.shape in [(side, side, codes) for side in sides]:
-        return Cells(space.shape, is_view=True)
+        return MiniGridCells(space.shape, is_view=True)
     if space.shape == (game.width, game.height, codes):
-        return Cells(space.shape, is_view=False)
+        return MiniGridCells(space.shape, is_view=False)
     return space

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
-from qsweep.envs.fixed_size import TEXT_FLAGS, Cells, PaddedRows, TextFlags, text_flags
+from qsweep.envs.fixed_size import TEXT_FLAGS, MiniGridCells, PaddedRows, TextFlags, text_flags
 from qsweep.envs.images import (
     Images,
     as_channels,
@@ -234,7 +234,7 @@ def remembered_spans(space: spaces.Space[Any], table: Collection[Span] = ()) -> 
     for _, part, (start, stop) in spans_of(space):
         if (start, stop) in table or isinstance(part, TextFlags):
             continue
-        if isinstance(part, Cells) and part.is_view:
+        if isinstance(part, MiniGridCells) and part.is_view:
             first, last = part.within_reach
             spans.append((start + first, start + last))
         elif stop - start <= MAX_REMEMBERED:

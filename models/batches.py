@@ -20,7 +20,7 @@ Streams = Callable[[str], np.random.Generator]
 """Gives the run's random stream of that name."""
 
 
-def table_cells(table: Spans, rows: int) -> np.ndarray:
+def table_indices(table: Spans, rows: int) -> np.ndarray:
     """Where each [row, column] lies of a table that is made of these spans, side by side."""
     return np.concatenate([np.arange(start, stop).reshape(rows, -1) for start, stop in table], 1)
 
@@ -82,7 +82,7 @@ class TaskSpec:
     ordered_parts: tuple[int, ...] = ()
     """How many values each part of the action has, if `model.ordered_actions` is on."""
     only_flags: bool = False
-    """Whether each value of a flat observation can only be 0 or 1."""
+    """Whether each value of a flat observation is a flag, which replay stores in a byte."""
 
     def flags(self, spans: Spans) -> np.ndarray:
         """A flag for each value of a flat observation, which is set within these spans."""
@@ -92,9 +92,9 @@ class TaskSpec:
         return flags
 
     @cached_property
-    def cells(self) -> np.ndarray:
+    def table_indices(self) -> np.ndarray:
         """Where each [row, column] of the `table` lies in a flat observation."""
-        return table_cells(self.table, self.actions)
+        return table_indices(self.table, self.actions)
 
     @property
     def action_shape(self) -> tuple[int, ...]:

@@ -24,6 +24,8 @@ BEFORE_ANY_PAY = 10
 """The factor of the bonus until the first positive reward. Until then, the rewards' scale is that
 of the costs alone, and says nothing of what there is to gain."""
 CELLS_A_STATE = 2
+NO_CELL = -1
+"""The cell of an agent that has left its episode, and so reaches no state."""
 HASHED_CELLS = 2**19
 """How many counts the whole states share."""
 LEVELS = 32
@@ -74,11 +76,12 @@ class Novelty:
     def visit(self, step: Transition, gamma: float) -> np.ndarray:
         """Count the observations that a step has led to, and return their [row, 2] cells."""
         values = step.next_observation.reshape(len(step.reward), -1)
+        alive = np.ones(len(values), bool) if step.alive is None else step.alive
         if self._scale:
-            add_values(values, *self._scale)
+            add_values(values[alive], *self._scale)
             values = standardised(values, self._scale)
         self._was_paid |= (step.reward > 0).any()
-        cells = _visit(values, self._levels_a_unit, self._counts, self._means, self._returns)
+        cells = _visit(values, alive, self._levels_a_unit, self._counts, self._means, self._returns)
         self._returns *= gamma * step.bootstrap
         return cells
 
@@ -114,14 +117,17 @@ class Novelty:
 @kernel
 def _visit(
     values: np.ndarray,
+    alive: np.ndarray,
     levels_a_unit: float,
     counts: np.ndarray,
     means: np.ndarray,
     returns: np.ndarray,
 ) -> np.ndarray:
     """Add each row of values to `counts`, `means` and `returns`, and return its cells."""
-    cells = np.empty((len(values), CELLS_A_STATE), np.int32)
+    cells = np.full((len(values), CELLS_A_STATE), NO_CELL, np.int32)
     for row in range(len(values)):
+        if not alive[row]:
+            continue
         digest = np.uint64(0)
         rarest = -1
         for j in range(values.shape[1]):
@@ -158,6 +164,8 @@ def _rarity(counts: np.ndarray, cells: np.ndarray, row: int) -> float:
 def bonus_of(bonus: Bonus, cells: np.ndarray, row: int) -> float:
     """The bonus for reaching the state in one row of `cells`, by the present counts."""
     counts, usual, weight = bonus
+    if cells[row, 0] == NO_CELL:
+        return 0.0
     return weight * (_rarity(counts, cells, row) - usual)
 
 

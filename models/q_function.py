@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from qsweep.errors import UserError
 from qsweep.models.dqn import DQN
 from qsweep.models.history import HistoryLayout
-from qsweep.models.scaling import ObservationScale
+from qsweep.models.scaling import NOT_PADDING, ObservationScale
 
 
 class QFunction(nn.Module):
@@ -23,8 +23,8 @@ class QFunction(nn.Module):
         self._reward_factor = scaling.reward_factor
         self.observations = _Standardiser(scaling.observations) if scaling.observations else None
         self.table = None
-        if scaling.table and scaling.cells is not None:
-            self.table = _TableStandardiser(scaling.table, scaling.cells)
+        if scaling.table and scaling.table_indices is not None:
+            self.table = _TableStandardiser(scaling.table, scaling.table_indices)
         self.history = None
         if (layout := network.architecture.history) and scaling.history:
             self.history = _History(layout, scaling.history, scaling.observations)
@@ -78,18 +78,20 @@ class _Standardiser(nn.Module):
 class _TableStandardiser(nn.Module):
     """Writes a table into the network's inputs, scaled by column. Padding stays all zeros."""
 
-    cells: Tensor
+    table_indices: Tensor
 
-    def __init__(self, scale: ObservationScale, cells: np.ndarray) -> None:
+    def __init__(self, scale: ObservationScale, indices: np.ndarray) -> None:
         super().__init__()
         self.columns = _Standardiser(scale)
-        self.register_buffer("cells", torch.from_numpy(cells))
+        self.register_buffer("table_indices", torch.from_numpy(indices))
 
     def forward(self, observations: Tensor, inputs: Tensor) -> Tensor:
-        table = observations[:, self.cells]
+        table = observations[:, self.table_indices]
         is_used = (table != 0).any(2, keepdim=True)
-        scaled = torch.where(is_used, self.columns(table), 0).flatten(1)
-        return inputs.scatter(1, self.cells.flatten().expand_as(scaled), scaled)
+        scaled = self.columns(table)
+        first = torch.where(scaled[:, :, :1] == 0, NOT_PADDING, scaled[:, :, :1])
+        scaled = torch.where(is_used, torch.cat([first, scaled[:, :, 1:]], 2), 0).flatten(1)
+        return inputs.scatter(1, self.table_indices.flatten().expand_as(scaled), scaled)
 
 
 class _History(nn.Module):

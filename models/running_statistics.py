@@ -12,7 +12,7 @@ import numpy as np
 from qsweep.compiler import kernel
 from qsweep.models.batches import Batch, History
 from qsweep.models.history_kernels import centred
-from qsweep.models.scaling import MAX_DEVIATIONS, ObservationScale, Scaling
+from qsweep.models.scaling import MAX_DEVIATIONS, NOT_PADDING, ObservationScale, Scaling
 from qsweep.observation import Observation
 
 SCALED_RETURN = 3.0
@@ -46,7 +46,7 @@ def _add_observations(values: np.ndarray, scaling: Scaling) -> None:
     if scale := scaling.observations:
         add_values(values, *scale)
     if scale := scaling.table:
-        rows = values[:, scaling.cells].reshape(-1, len(scale.centre))
+        rows = values[:, scaling.table_indices].reshape(-1, len(scale.centre))
         add_values(rows[rows.any(1)], *scale)
 
 
@@ -104,8 +104,8 @@ def network_inputs(observations: np.ndarray, memory: Any, scaling: Scaling) -> n
     if scale := scaling.observations:
         inputs = standardised(observations, scale)
     if scale := scaling.table:
-        assert scaling.cells is not None
-        _standardise_table(observations, scaling.cells, *scale[:3], inputs)
+        assert scaling.table_indices is not None
+        _standardise_table(observations, scaling.table_indices, *scale[:3], inputs)
     if scale := scaling.history:
         history = standardised(_centred(observations, memory, scaling), scale)
         history *= scaling.history_gains
@@ -138,7 +138,7 @@ def _batch_inputs(inputs: Any, memory: np.ndarray | None, scaling: Scaling) -> A
 @kernel
 def _standardise_table(
     values: np.ndarray,
-    cells: np.ndarray,
+    indices: np.ndarray,
     centre: np.ndarray,
     factor: np.ndarray,
     limit: np.ndarray,
@@ -146,13 +146,15 @@ def _standardise_table(
 ) -> None:
     """Write each table into `result`, scaled by column. Padding stays all zeros."""
     for sample in range(len(values)):
-        for row in cells:
+        for row in indices:
             is_used = False
-            for cell in row:
-                is_used |= values[sample, cell] != 0
-            for j, cell in enumerate(row):
-                deviation = (values[sample, cell] - centre[j]) * factor[j] if is_used else 0.0
-                result[sample, cell] = min(max(deviation, -limit[j]), limit[j])
+            for index in row:
+                is_used |= values[sample, index] != 0
+            for j, index in enumerate(row):
+                deviation = (values[sample, index] - centre[j]) * factor[j] if is_used else 0.0
+                result[sample, index] = min(max(deviation, -limit[j]), limit[j])
+            if is_used and result[sample, row[0]] == 0:
+                result[sample, row[0]] = NOT_PADDING
 
 
 @kernel

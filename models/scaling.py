@@ -14,6 +14,9 @@ from qsweep.models.smoothing import GAIN_A_REWARD
 
 MAX_DEVIATIONS = 100.0
 """A value further from its mean counts as this far, so that one glitch cannot spoil a scale."""
+NOT_PADDING = 1e-12
+"""What stands for 0 at the start of a scaled row that is in use. A row of mean values, or of values
+that never vary, would otherwise be taken for padding."""
 
 
 class ObservationScale(NamedTuple):
@@ -85,7 +88,7 @@ class Scaling:
     def __init__(self, architecture: Architecture) -> None:
         task = architecture.task
         spans = architecture.task.standardised
-        self.cells = task.cells if task.table else None
+        self.table_indices = task.table_indices if task.table else None
         self.layout: Any = tuple(architecture.history or ())
         """The `HistoryLayout` as kernels take it, which is empty without a history."""
         self.history_gains = architecture.history.gains() if architecture.history else None
@@ -95,9 +98,9 @@ class Scaling:
         if spans and task.state_size:
             self.states = ObservationScale.of(task.state_size, [(0, task.state_size)])
         if spans and task.table:
-            measured = np.flatnonzero(task.flags(spans)[task.cells[0]])
+            measured = np.flatnonzero(task.flags(spans)[task.table_indices[0]])
             columns = [(column, column + 1) for column in measured.tolist()]
-            self.table = ObservationScale.of(task.cells.shape[1], columns)
+            self.table = ObservationScale.of(task.table_indices.shape[1], columns)
         if size := architecture.history_size:
             self.history = ObservationScale.of(size, [(0, size)])
         self.rewards = RewardScale.unknown() if architecture.scales_rewards else None

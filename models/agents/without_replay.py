@@ -64,6 +64,13 @@ class OnlineAgent(Agent):
             state = self._target.hidden_state
             self._rollout["hidden_state"] = np.zeros((shape[0], *state.shape), state.dtype)
 
+    def observe(self, transition: Transition, clock: Clock) -> None:
+        if self._novelty and not self.network.scaling.has_units and transition.reward.any():
+            # This first reward sets the units, in which the bonuses so far have no size.
+            self._rollout["reward"][:] = 0
+            self._rollout["next_value"][:] = 0
+        super().observe(transition, clock)
+
     def _store(self, transition: Transition, clock: Clock) -> None:
         task = self._task
         next_alive = transition.next_alive
@@ -75,7 +82,7 @@ class OnlineAgent(Agent):
             "action": transition.action,
             "reward": self._reward(transition, clock),
             "discount": schedules.gamma(self._config, clock) * transition.bootstrap,
-            "next_value": next_value if self.network.scaling.has_units else 0,
+            "next_value": next_value if self.network.scaling.has_units or self._novelty else 0,
             "done": done if next_alive is None else done | ~next_alive,
             "alive": True if next_alive is None else transition.alive,
             "hidden_state": transition.hidden_state,

@@ -83,7 +83,7 @@ def describe(
     table = None
     if task.table:
         inputs = task.observation_shape[0] + architecture.history_size
-        table = (task.cells, np.setdiff1d(np.arange(inputs), task.cells))
+        table = (task.table_indices, np.setdiff1d(np.arange(inputs), task.table_indices))
     return _describe_layers(architecture, offset_of), table, smoothing
 
 

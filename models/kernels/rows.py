@@ -17,15 +17,15 @@ def row_inputs(table: Table, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
     Returns those, the [sample, row] place of each row among them, and the flags of the used rows.
     """
-    cells, rest = table
-    rows, columns = cells.shape
+    indices, rest = table
+    rows, columns = indices.shape
     is_used = np.zeros((len(inputs), rows), np.bool_)
     total = 0
     for sample in range(len(inputs)):
         count = 0
         for row in range(rows):
             for column in range(columns):
-                is_used[sample, row] |= inputs[sample, cells[row, column]] != 0
+                is_used[sample, row] |= inputs[sample, indices[row, column]] != 0
             count += is_used[sample, row]
         total += min(count + 1, rows)
 
@@ -38,7 +38,7 @@ def row_inputs(table: Table, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray
             if is_used[sample, row]:
                 places[sample, row] = first + count
                 for column in range(columns):
-                    features[first + count, column] = inputs[sample, cells[row, column]]
+                    features[first + count, column] = inputs[sample, indices[row, column]]
                 features[first + count, columns] = 1
                 count += 1
         for row in range(rows):

@@ -80,7 +80,7 @@ class ReplayLayout(NamedTuple):
         task = self.task
         columns: Columns = {}
         if not task.stacked_frames:
-            dtype = "uint8" if task.only_flags else task.observation_dtype
+            dtype = "int8" if task.only_flags else task.observation_dtype
             columns["observation"] = ((task.agents, *task.observation_shape), dtype)
         if task.masked:
             columns["mask"] = ((task.agents, task.actions), "bool")

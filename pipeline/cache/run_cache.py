@@ -191,7 +191,7 @@ class RunCache(NoCache):
         self._folders[job.key] = folder
         if from_start:
             remove(folder)
-        open_checkpoints(folder, run_params(job.config, job.seed))
+        open_checkpoints(folder, run_params(job.task.chosen_config, job.seed))
         return folder.resolve()
 
     def save(self, job: Job, record: RunRecord) -> None:
@@ -226,7 +226,7 @@ class RunCache(NoCache):
             self._needed.add(job.continues)
         kept_state = self.checkpoints(job) if job.config.train.keep_state else None
         if kept_state:
-            open_checkpoints(kept_state, run_params(job.config, job.seed))
+            open_checkpoints(kept_state, run_params(job.task.chosen_config, job.seed))
             self._needed.add(kept_state)
         self._save_mlflow_key()
 

@@ -194,7 +194,7 @@ class Evidence:
     def _q_predicts_scored_return(self) -> bool:
         task = self.task
         agent = task.agent
-        is_shaped = agent.plugins or agent.objective or task.is_shaped
+        is_shaped = agent.plugins or agent.objective or agent.novelty_weight or task.is_shaped
         has_other_target = (
             agent.munchausen.enabled or agent.mixer != "independent" or task.spec.turn_based
         )

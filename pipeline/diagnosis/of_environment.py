@@ -139,21 +139,11 @@ def needs_memory(run: Evidence) -> Finding | None:
         f"{gain.outcome}, and earlier observations predict {gain.share:.0%} of that difference. "
         "So the observation lacks some of the state."
     )
-    if task.config.train.logs:  # A network with memory cannot learn from them.
+    # A network with memory cannot learn from logs, and a user's whole network takes none.
+    if task.config.train.logs or not task.architectures[task.learned[0]].has_dense_layers:
         return Finding("needs_memory", f"{message} Add what is missing.".strip())
     advice = "Add what is missing, or give the network memory."
-    return Finding("needs_memory", f"{message} {advice}".strip(), {"model.history": HISTORY_STEPS})
-
-
-def shaping_misleads(run: Evidence) -> Finding | None:
-    """Report a trivial policy that was trained under `train_only` wrappers."""
-    if not run.task.is_shaped or no_reward(run):
-        return None
-    symptom = symptoms.trivial(run)
-    if not symptom:
-        return None
-    message = (
-        f"{symptom} Training ended at a return of {shown(run.at_end('return'))} under the "
-        "train_only wrappers, which may pay for something else than the task does."
-    )
-    return Finding("training_disagrees", message, unshaped(run))
+    to_try: dict[str, Any] = {"model.history": HISTORY_STEPS}
+    if "image" in task.features:
+        to_try = {"model.recurrent": "gru"}
+    return Finding("needs_memory", f"{message} {advice}".strip(), to_try)

@@ -128,6 +128,8 @@ def divergence(run: Evidence) -> str:
     earned = np.abs(run.curve("discounted_return"))
     if not len(earned):
         return ""
+    if run.task.agent.novelty_weight and not run.at_end("discounted_return") > 0:
+        return ""  # Where nothing has paid, Q still holds the bonus.
     has_exploded = q[-1] > 10 * max(earned.max(), run.reward_size) and q[-1] > 10 * q[0]
     if not has_exploded:
         return ""

@@ -216,5 +216,7 @@ class _Demonstrator:
 
         # The player sees every step, since it may remember them.
         chosen = self._player.act(envs, observation, draws)
-        is_random = self._draws.random() < self._epsilon
-        return self._random_player.act(envs, observation, draws) if is_random else chosen
+        if self._draws.random() < self._epsilon:
+            chosen = self._random_player.act(envs, observation, draws)
+            self._player.overrule(chosen)
+        return chosen

@@ -28,6 +28,9 @@ class Player(ABC):
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         """Each row's action."""
 
+    def overrule(self, actions: np.ndarray) -> None:  # noqa: B027
+        """Note that these actions are played in place of those that `act` has just given."""
+
     def start_episodes(self, where: np.ndarray) -> None:  # noqa: B027
         """Prepare for new episodes, before acting. `where` has a flag for each environment."""
 
@@ -62,16 +65,14 @@ class GreedyPlayer(Player):
         with self._network.without_noise():
             self.q_values = self._actor.step(values)
         mask = observation.mask if self._task.masked else None
-        best, _ = greedy(self.q_values, mask, self._task.edges)
-        actions = self._played(best.reshape(-1, *self._task.action_shape), envs, observation, draws)
+        actions, _ = greedy(self.q_values, mask, self._task.edges)
+        self._before_acting = (self._actor.hidden_state, values)
         self._actor.record(values, actions)
-        return actions
+        return actions.reshape(-1, *self._task.action_shape)
 
-    def _played(
-        self, best: np.ndarray, envs: VectorEnv, observation: Observation, draws: Draws | None
-    ) -> np.ndarray:
-        """The actions to play, given the greedy ones."""
-        return best
+    def overrule(self, actions: np.ndarray) -> None:
+        self._actor.hidden_state, values = self._before_acting
+        self._actor.record(values, actions)
 
     def start_episodes(self, where: np.ndarray) -> None:
         if len(where) != self._envs:
@@ -95,13 +96,16 @@ class FinalPlayer(GreedyPlayer):
         self._epsilon = task.config.evaluate.epsilon
         self._random_player = fixed_player(task, team, RANDOM)
 
-    def _played(
-        self, best: np.ndarray, envs: VectorEnv, observation: Observation, draws: Draws | None
+    def act(
+        self, envs: VectorEnv, observation: Observation, draws: Draws | None = None
     ) -> np.ndarray:
+        actions = super().act(envs, observation)
         if not (self._epsilon and draws):
-            return best
-        is_random = draws(self._team).reshape(best.shape) < self._epsilon
-        return np.where(is_random, self._random_player.act(envs, observation, draws), best)
+            return actions
+        is_random = draws(self._team).reshape(actions.shape) < self._epsilon
+        actions = np.where(is_random, self._random_player.act(envs, observation, draws), actions)
+        self.overrule(actions)
+        return actions
 
 
 @dataclass(frozen=True)

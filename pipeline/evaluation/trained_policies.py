@@ -48,7 +48,7 @@ def warn_of_other_params(config: Config, trained: TrainFolder) -> None:
     differing = [
         f"{key} {label(used.get(key))}, not {label(asked.get(key))}"
         for key in asked | used
-        if asked.get(key) != used.get(key)
+        if asked.get(key) not in (used.get(key), trained.record.choices.get(key, ...))
         and traits_of(key).needs in (None, *trained.task.features)
     ]
     if differing:

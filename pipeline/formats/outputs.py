@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from qsweep.pipeline.formats.params import upgrade_params
+from qsweep.pipeline.formats.params import upgrade_params, with_earlier_torso
 
 Tensor = TypeVar("Tensor")
 
@@ -94,7 +94,7 @@ def upgrade_train_folder(
 
 
 def upgrade_sweep_records(version: int, records: dict[str, Any], result: Path) -> dict[str, Any]:
-    """Add the results on the test seeds to a sweep's records of version 1.
+    """Bring a sweep's trials up to today's params, and add the test's results to version 1.
 
     That version kept their scores in the result file alone, and did not keep their curves.
 
@@ -103,6 +103,8 @@ def upgrade_sweep_records(version: int, records: dict[str, Any], result: Path) -
         records: The `content` of `records.json`.
         result: The sweep's `result.json`. The records stay as they are if it is missing.
     """
+    if "novelty" not in records["params"]["agent"]:
+        records = with_earlier_torso(records)
     if version > 1 or not result.is_file():
         return records
     outcome = json.loads(result.read_bytes())

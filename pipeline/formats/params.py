@@ -31,9 +31,9 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
         upgraded["env"] = _upgraded_env(env, version)
     # Before version 5, nothing was chosen by random play, and `auto` was a torso only for images.
     if (model := _section(params, "model")) is not None:
-        upgraded["model"] = {"history": 0, "ordered_actions": False, **model}
-        if str(model.get("torso", "auto")).strip().lower() == "auto":
-            upgraded["model"]["torso"] = "pixels"
+        upgraded["model"] = {"history": 0, "ordered_actions": False, "torso": "auto", **model}
+    for name in upgraded.keys() & {"model", "sweep", "benchmark"}:
+        upgraded[name] = with_earlier_torso(upgraded[name], name)
     if (agent := _section(params, "agent")) is not None:
         upgraded["agent"] = {"novelty": 0.0, **agent}
     if version > 1:
@@ -42,7 +42,7 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     if (epsilon := _section(params, "agent", "epsilon")) is not None:
         upgraded["agent"] = {**upgraded["agent"], "epsilon": {"max_hold": 1, **epsilon}}
     # Version 1 spelled out `sampler` and `prune` even for a race, which read neither.
-    sweep = _section(params, "sweep")
+    sweep = _section(upgraded, "sweep")
     if sweep and str(sweep.get("strategy")).lower() == "race":
         sampler = sweep.get("sampler")
         is_import_path = ":" in str(sampler)
@@ -51,6 +51,19 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
         prune = False if sweep.get("prune") is False else None
         upgraded["sweep"] = {**sweep, "sampler": sampler if is_read else None, "prune": prune}
     return upgraded
+
+
+def with_earlier_torso(value: Any, key: str = "") -> Any:
+    """A copy in which `model.torso: auto` has the name that its meaning before version 5 now has.
+
+    The key may stand anywhere, as in a sweep's space or a benchmark's agent, dotted or nested.
+    """
+    if isinstance(value, Mapping):
+        return {name: with_earlier_torso(inner, f"{key}.{name}") for name, inner in value.items()}
+    if isinstance(value, list):
+        return [with_earlier_torso(inner, key) for inner in value]
+    is_torso = f".{key}".removesuffix(".choices").endswith(".model.torso")
+    return "pixels" if is_torso and str(value).strip().lower() == "auto" else value
 
 
 def _upgraded_env(env: Mapping[str, Any], version: int) -> Mapping[str, Any]:

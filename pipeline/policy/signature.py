@@ -156,6 +156,7 @@ def _array(whole: Space, path: tuple[str, ...], leaf: Space) -> Array:
         meaning = "a text, as its UTF-8 bytes, which zeros may follow"
         return Array(name=name, dtype="uint8", shape=(ANY_LENGTH,), meaning=meaning)
     if leaf["kind"] == "Sequence":
+        meaning += f", of at most {leaf['shape'][0]} items"
         shape = (ANY_LENGTH, *leaf["item"]["shape"])
         return Array(name=name, dtype=leaf["item"]["dtype"], shape=shape, meaning=meaning)
     if "n" in leaf:

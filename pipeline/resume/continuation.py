@@ -28,7 +28,7 @@ def find_state(task: Task, seed: int) -> Path | None:
     config = task.config
     if config.train.continue_from is None:
         return None
-    own_params = run_params(config, seed)
+    own_params = run_params(task.chosen_config, seed)
     # Each folder that fits is ranked by the time of its last use, and then by its step.
     ranks: dict[Path, tuple[int, int]] = {}
     last_problem = None
@@ -61,6 +61,9 @@ def find_state(task: Task, seed: int) -> Path | None:
 def _in_effect(config: Config) -> dict[str, Any]:
     """The training params by dotted key, with each null that stands for a number filled in."""
     params = dict(flatten(training_params(config)))
+    if params["model.torso"] == "pixels":
+        # The two differ only where the networks do too, which loading the state then shows.
+        params["model.torso"] = "auto"
     if config.agent.scales_rewards:
         return params
     value_min, value_max = FIXED_VALUE_RANGE
@@ -79,13 +82,12 @@ def _why_not(task: Task, params: Mapping[str, Any] | None, step: int) -> str | N
     if budget and step >= budget + config.env.num_envs:
         return f"is at step {step:,} already. Raise train.total_steps, which counts from step 0."
     # Read as a config, an earlier release's params gain the keys that were added since.
-    saved = _in_effect(stored_config(params) if params else config)
-    current = _in_effect(config)
-    if "action parts" not in task.features:
-        del saved["env.max_joint_actions"]
-        del current["env.max_joint_actions"]
+    saved = _in_effect(stored_config(params) if params else task.chosen_config)
+    current = _in_effect(task.chosen_config)
     for key in saved | current:
-        if traits_of(key).fixed_when_continued and saved.get(key) != current.get(key):
+        traits = traits_of(key)
+        is_read = traits.needs in (None, *task.features)
+        if is_read and traits.fixed_when_continued and saved.get(key) != current.get(key):
             return (
                 f"was trained with {key}: {saved.get(key)}, and its saved state depends on that. "
                 "Keep the value, or take only the weights with train.warm_start."

@@ -77,7 +77,7 @@ class Chooser:
             return []
         could_be_on = {
             "model.history": self._can_remember(),
-            "model.torso": not any(not_with_rows(self._config.model).values()),
+            "model.torso": self._can_share_rows(),
             "model.ordered_actions": self._can_smooth() and len(self._teams) == 1,
             "agent.novelty": True,
         }
@@ -98,6 +98,12 @@ class Chooser:
         if self._config.agent.novelty == "auto":
             choices["agent.novelty"] = 0.0
         return choices
+
+    def _can_share_rows(self) -> bool:
+        config = self._config
+        return not (
+            any(not_with_rows(config.model).values()) or config.env.scale_observations is True
+        )
 
     def _can_remember(self) -> bool:
         model = self._config.model

@@ -13,6 +13,7 @@ from qsweep.envs.images import is_large_image
 from qsweep.envs.random_play import TRACED_STEPS, random_steps, trace
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
+from qsweep.envs.spaces import MAX_REMEMBERED, spans_of
 from qsweep.envs.vector import StepResult
 from qsweep.pipeline.task.task import Task
 
@@ -29,6 +30,7 @@ def warn_about_environment(task: Task) -> None:
     warnings = [
         *dict.fromkeys(task.spec.warnings + task.env.spec.warnings),
         *_flattened_images(task),
+        *_forgotten(task),
         *_many_combinations(task),
     ]
     if task.env.why_not_portable:
@@ -71,6 +73,20 @@ def _flattened_images(task: Task) -> Iterator[str]:
                 f"which is flattened for dense layers. For convolutions, {remedy}. "
                 "model.torso: none keeps it flat without this warning."
             )
+
+
+def _forgotten(task: Task) -> Iterator[str]:
+    if not task.config.model.history_steps:
+        return
+    for team in task.learned:
+        network = task.architectures[team].task
+        kept = network.flags(network.remembered) | network.flags(network.table)
+        for place, _, (start, stop) in spans_of(task.spec.teams[team].observation_space):
+            if not kept[start:stop].any():
+                yield (
+                    f"has a text or over {MAX_REMEMBERED} values as observation{place}, which "
+                    "model.history does not remember. model.recurrent does."
+                )
 
 
 def _many_combinations(task: Task) -> Iterator[str]:

@@ -13,7 +13,7 @@ from qsweep.envs.random_play import random_steps
 from qsweep.envs.registry import EnvFactory
 from qsweep.envs.spaces import remembered_spans, spans_of, table_spans
 from qsweep.envs.vector import TeamSpec
-from qsweep.models.batches import table_cells
+from qsweep.models.batches import table_indices
 from qsweep.models.smoothing import MIN_VALUES
 from qsweep.pipeline.task.markov import MAX_VALUES, history_gain
 
@@ -65,7 +65,7 @@ def find_needs(team: str, env: EnvFactory) -> Needs:
     return Needs(
         history=can_test_history(spec) and needs_history(play, _remembered(spec)),
         novelty=has_rare_rewards(play),
-        rows=may_pick_rows(spec) and picks_rows(play, _cells(spec)),
+        rows=may_pick_rows(spec) and picks_rows(play, _indices(spec)),
         ordered_actions=has_ordered_parts(spec) and acts_in_order(play, spec),
     )
 
@@ -143,20 +143,20 @@ def may_pick_rows(team: TeamSpec) -> bool:
     return sum(boxes) >= 2 * team.actions.outputs
 
 
-def _cells(team: TeamSpec) -> np.ndarray:
+def _indices(team: TeamSpec) -> np.ndarray:
     rows = team.actions.outputs
-    return table_cells(table_spans(team.observation_space, rows), rows)
+    return table_indices(table_spans(team.observation_space, rows), rows)
 
 
-def picks_rows(play: Play, cells: np.ndarray) -> bool:
+def picks_rows(play: Play, indices: np.ndarray) -> bool:
     """Whether each action picks its row of the table, and its position says nothing more.
 
     Args:
-        cells: Where each [row, column] of the table lies in an observation.
+        indices: Where each [row, column] of the table lies in an observation.
     """
     if not play.observations.size:
         return False
-    tables = play.observations[:, cells]
+    tables = play.observations[:, indices]
     is_used = np.count_nonzero(tables, 2) > 0
     allowed = np.broadcast_to(play.masks, is_used.shape)
     has_choice = is_used.sum(1) > 0
@@ -165,7 +165,7 @@ def picks_rows(play: Play, cells: np.ndarray) -> bool:
 
     actions = play.actions[:, 0]
     contrast, mean_row = _chosen_and_mean(tables, allowed, actions)
-    change, _ = _chosen_and_mean(play.changes()[:, cells], allowed, actions)
+    change, _ = _chosen_and_mean(play.changes()[:, indices], allowed, actions)
     reward = play.rewards[:, None] - play.rewards.mean()
     # The action is random, so each of these has a mean of 0 unless the chosen row matters. Since
     # the rows' contrasts add up to 0, no fixed row can give both halves of the actions one sign.

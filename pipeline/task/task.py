@@ -172,6 +172,11 @@ class Task:
             return 0
         return needs.STEPS if self._chooser.keys_left_to_play() else 0
 
+    @cached_property
+    def chosen_config(self) -> Config:
+        """The params with the `choices` in place of `auto`."""
+        return with_values(self.config, self.choices) if self.choices else self.config
+
     def _chosen_in(self, section: str) -> dict[str, Any]:
         prefix = f"{section}."
         choices = self.choices.items()
@@ -473,6 +478,11 @@ def _check_network(config: Config, team: TeamSpec) -> None:
             "model.torso: rows needs a Discrete action, and an observation that holds a Sequence "
             f"or an array with a row for each action. {name} has {team.actions.outputs} actions, "
             f"and its observations are {team.observation_space}."
+        )
+    if model.torso == "rows" and config.env.scale_observations is True:
+        raise UserError(
+            "model.torso: rows takes a row of zeros for padding, and env.scale_observations: true "
+            "would change those. Use auto or false."
         )
     if model.ordered_actions is True and team.actions.outputs > smoothing.MAX_OUTPUTS:
         raise UserError(

@@ -46,6 +46,7 @@ def _meaning_of_weights(architecture: Architecture) -> dict[str, str]:
         "agent.reward_scale": reward_scale,
         "model.layer_norm": inline(model.layer_norm),
         "model.dueling": inline(model.dueling),
+        "model.torso": "rows" if architecture.task.table else "none, or any but rows",
         "model.history": inline(model.history_steps),
         "model.ordered_actions": inline(bool(architecture.task.ordered_parts)),
     }

@@ -176,7 +176,7 @@ def random_batch(task, steps, generator, bootstraps, uneven):
         values = floats(*shape)
         if task.table:
             is_used = generator.random((rows, task.actions, 1)) < generator.random((rows, 1, 1))
-            values[:, task.cells] *= is_used
+            values[:, task.table_indices] *= is_used
         return values
 
     action = generator.integers(task.edges[:-1], task.edges[1:], (rows, len(task.edges) - 1))

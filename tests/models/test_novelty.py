@@ -66,3 +66,26 @@ def test_replay_adds_each_steps_bonus_by_the_present_counts():
     rare = 5 + 8 * (1 - 0.25)
     found = agent.replay.batch(np.array([0, 1]), rule).reward
     np.testing.assert_allclose(found, [common + rare / 2, rare + common / 2])
+
+
+def test_an_agent_that_has_left_is_not_counted_and_gets_no_bonus():
+    novelty = Novelty(FLAGS, 2, weight=1)
+    values = np.float32([[0, 1], [0, 1]])
+    step = Transition(
+        values, None, np.ones(2), np.int8([1, 0]), values, None, alive=np.bool_([1, 0])
+    )
+    cells = [novelty.visit(step, 0.9) for _ in range(3)][-1]
+    bonus = novelty.bonus(at(0), 1)
+    assert bonus[0].max() == 3
+    assert (bonuses(bonus, cells) != 0).tolist() == [True, False]
+
+
+def test_without_replay_bonuses_are_bootstrapped_and_dropped_when_a_reward_sets_the_units():
+    network = random_network(FLAGS, scales_rewards=True)
+    agent = make_agent(network, novelty=1, learner="online", reward_scale="auto")
+    rollout = agent.get_state()["rollout"]
+    for time in range(3):
+        teach(agent, time, [[0, 0]], 0, 0, [[0, 1]])
+    assert rollout["reward"][2] and rollout["next_value"][2]
+    teach(agent, 3, [[0, 0]], 0, 1e-3, [[0, 1]])
+    assert not (rollout["reward"][:3].any() or rollout["next_value"][:3].any())

@@ -7,6 +7,7 @@ import torch
 from qsweep.models.actor import Actor
 from qsweep.models.batches import TaskSpec
 from qsweep.models.operations import TORCH as OPS
+from qsweep.models.q_function import QFunction
 from qsweep.models.rows import row_inputs, row_values
 from qsweep.models.running_statistics import add_observation, network_inputs
 from qsweep.observation import Observation
@@ -38,7 +39,7 @@ def test_a_columns_scale_is_shared_by_its_rows_and_leaves_out_padding():
     observations = np.float32([[10, 5, 30, 5, 0, 0, 1], [0, 0, 10, 5, 30, 5, 1]])
     add_observation(Observation(observations), observations[:, :0], scaling)
     inputs = network_inputs(observations, None, scaling)
-    np.testing.assert_allclose(inputs[:, :6:2], [[-1, 1, 0], [0, -1, 1]])
+    np.testing.assert_allclose(inputs[:, :6:2], [[-1, 1, 0], [0, -1, 1]], atol=1e-6)
 
 
 @pytest.mark.parametrize("backend", [KERNELS, TORCH], ids=["kernels", "torch"])
@@ -52,3 +53,14 @@ def test_moving_rows_and_padding_about_moves_their_q_values_with_them(backend):
     first, moved = Actor(network, 2).step(observations)
     assert len(set(first)) == 5
     np.testing.assert_allclose(moved, first[order], atol=1e-5)
+
+
+def test_a_row_of_mean_values_is_not_taken_for_padding():
+    network = random_network(task_of(3), torso="rows", dueling=True)
+    observations = np.float32([[4, 1, 0, 0, 0, 0, 0], [4, 1, 4, 1, 4, 1, 0]])
+    add_observation(Observation(observations), observations[:, :0], network.scaling)
+    inputs = torch.from_numpy(network_inputs(observations, None, network.scaling))
+    assert row_inputs(inputs, task_of(3), OPS)[1].tolist() == [[1, 0, 0], [1, 1, 1]]
+    with torch.no_grad():
+        shipped = QFunction(network)(torch.from_numpy(observations))
+    np.testing.assert_allclose(shipped, Actor(network, 2).step(observations), atol=1e-6)

@@ -1,6 +1,7 @@
 """What `auto` chooses from random play, and that giving the same by hand changes nothing."""
 
 import logging
+import textwrap
 
 import gymnasium
 import numpy as np
@@ -9,10 +10,14 @@ import torch
 from gymnasium import spaces
 
 import qsweep
+from qsweep.observation import Observation
 from qsweep.pipeline.config.load import config_from, preset_summaries
+from qsweep.pipeline.evaluation.players import GreedyPlayer
+from qsweep.pipeline.task.streams import Streams
 from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.builders import make_agent
 from qsweep.pipeline.user_code.session import Session
-from tests.helpers import TINY, read_json
+from tests.helpers import TINY, read_json, rows
 from tests.training.toys import toy
 
 HARD = "benchmarks.tasks.hard:"
@@ -187,6 +192,7 @@ def test_a_users_network_can_give_the_q_values_itself():
         ("CartPole-v1", {"model.history": 2, "model.recurrent": "gru"}, "not defined together"),
         ("CartPole-v1", {"model.history": -1}, "from 0 to 64, or auto"),
         ("CartPole-v1", {"agent.novelty": "lots"}, "from 0 up, or auto"),
+        (toy("Queue"), {"model.torso": "rows", "env.scale_observations": True}, "for padding"),
         ("ALE/Pong-v5", {"model.history": 2}, "does not remember images"),
         (toy("Queue"), {"model.torso": "rows", "model.ordered_actions": True}, "not defined"),
     ],
@@ -194,3 +200,48 @@ def test_a_users_network_can_give_the_q_values_itself():
 def test_what_cannot_work_is_refused(env_id, values, message):
     with pytest.raises(qsweep.UserError, match=message):
         make_task(config_of(env_id, values))
+
+
+def test_an_earlier_files_torso_keeps_its_meaning_in_a_space_and_in_a_benchmark():
+    text = """
+    format_version: 4
+    sweep: {space: {model.torso: {choices: [auto, small]}}}
+    benchmark: {agents: {a: {model: {torso: auto}}, b: {model.torso: auto}}}
+    """
+    params = config_from(textwrap.dedent(text), "params.yaml").to_dict()
+    assert params["sweep"]["space"] == {"model.torso": {"choices": ["pixels", "small"]}}
+    assert str(params["benchmark"]["agents"]).count("pixels") == 2
+
+
+def test_a_run_goes_on_under_the_values_that_auto_chose_and_under_no_others():
+    env_id = f"{HARD}Restock"
+    qsweep.train(config_of(env_id, {"train.keep_state": True}), "first")
+    longer = {"train.total_steps": 300, "train.continue_from": "first"}
+    by_hand = qsweep.train(config_of(env_id, longer | {"model.history": 4}), "hand")
+    chosen = qsweep.train(config_of(env_id, longer), "auto")
+    assert by_hand.policies[0].read_bytes() == chosen.policies[0].read_bytes()
+    with pytest.raises(qsweep.UserError, match=r"model\.history: 4"):
+        qsweep.train(config_of(env_id, longer | {"model.history": 0}), "other")
+
+
+def test_a_history_holds_the_action_that_overruled_the_players():
+    task = make_task(config_of("CartPole-v1", {"model.history": 1}))
+    player = GreedyPlayer(make_agent(task, "agent", 0, Streams(0)).network)
+    other = 1 - player.act(None, Observation(np.float32([[1, 2, 3, 4]])))
+    player.overrule(other)
+    step = [1, 2, 3, 4, *np.eye(2)[other[0]]]
+    assert player.get_state()["hidden_state"].tolist() == [step * 3]
+
+
+def test_a_history_that_forgets_a_large_observation_says_so(caplog):
+    qsweep.train(config_of("Taxi-v4", {"model.history": 2}))
+    assert "model.history does not remember" in caplog.text
+
+
+def test_a_sweep_searches_these_keys_from_auto():
+    space = {"model.history": {"low": 0, "high": 3}, "agent.novelty": {"choices": [0, 0.5]}}
+    values = {"sweep": {"space": space, "budget": 6, "seeds": [1, 2], "test_seeds": [3, 4]}}
+    qsweep.sweep(config_of("qsweep/CartPoleNoVelocity-v1", values), workers=1)
+    trials = rows("outputs/sweep/trials.csv")
+    assert trials[0]["model.history"] == "auto"
+    assert len(trials) > 2 and all(trial["value"] for trial in trials)
