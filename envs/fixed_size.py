@@ -124,7 +124,7 @@ def _is_minigrids(kind: type) -> bool:
 
 
 def _as_cells(space: spaces.Space[Any], env: Any) -> spaces.Space[Any]:
-    """The space as `MiniGridCells`, if it has the codes of a MiniGrid's view or of its whole grid."""
+    """The space as `MiniGridCells`, if it has the codes of a view or of the whole grid."""
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
         return space
     layers = layers_of(env)

@@ -147,3 +147,17 @@ def needs_memory(run: Evidence) -> Finding | None:
     if "image" in task.features:
         to_try = {"model.recurrent": "gru"}
     return Finding("needs_memory", f"{message} {advice}".strip(), to_try)
+
+
+def shaping_misleads(run: Evidence) -> Finding | None:
+    """Report a trivial policy that was trained under `train_only` wrappers."""
+    if not run.task.is_shaped or no_reward(run):
+        return None
+    symptom = symptoms.trivial(run)
+    if not symptom:
+        return None
+    message = (
+        f"{symptom} Training ended at a return of {shown(run.at_end('return'))} under the "
+        "train_only wrappers, which may pay for something else than the task does."
+    )
+    return Finding("training_disagrees", message, unshaped(run))
