@@ -53,9 +53,10 @@ def tiny(preset="cartpole", changes=None):
 
 
 def with_earlier_defaults(path, overrides):
-    """A short params file of an earlier release, after the changelog's upgrade step."""
-    step = re.search(r"```yaml\n(.*?)```", (CHECKOUT / "CHANGELOG.md").read_text(), re.DOTALL)[1]
-    earlier, own = (dict(flatten(YAML(typ="safe").load(text) or {})) for text in (step, Path(path)))
+    """A short params file of an earlier release, after the changelog's upgrade steps."""
+    steps = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "CHANGELOG.md").read_text(), re.DOTALL)
+    earlier = dict(pair for step in steps for pair in flatten(YAML(typ="safe").load(step)))
+    own = dict(flatten(YAML(typ="safe").load(Path(path)) or {}))
     lacking = {key: value for key, value in earlier.items() if key not in own}
     return qsweep.load_config(path, overrides=lacking | overrides)
 

@@ -1,5 +1,6 @@
 """What `qsweep init --env` finds out by making the environment: its preset and its data."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from qsweep.envs.images import has_image
@@ -28,6 +29,8 @@ def preset_for(config: Config, session: Session) -> str:
 def data_of(task: Task) -> list[Path]:
     """The files that the environment reads in an episode, or that its code or params name."""
     config = task.config
+    # Random play needs no network, so nothing is chosen for one.
+    task = replace(task, known_choices={})
     one_episode_task, reads = task.with_values({"env.baseline_episodes": 1}).watched()
     random_score(one_episode_task)
     # What a compiled package reads cannot be seen, and the whole folder is too much to copy.

@@ -88,7 +88,7 @@ REFUSED = {
     "deep by aliases": (chain_of_aliases(45, "{a: " * 14 + "@" + "}" * 14), "line 3: .* 16 deep"),
     "wide by aliases": (chain_of_aliases(9, "[@, @, @, @, @, @, @, @]"), "50,000 values"),
     "endless alias": ("a: &a [*a]", "line 1: params may nest"),
-    "newer": ("format_version: 5\n", "newer qsweep"),
+    "newer": ("format_version: 6\n", "newer qsweep"),
 }
 
 

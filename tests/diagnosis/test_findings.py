@@ -170,8 +170,10 @@ def test_a_refusal_names_the_cause_and_the_way_out(changes, message):
 def test_a_slow_environments_steps_are_announced(caplog):
     caplog.set_level("INFO", "qsweep")
     environment_setup(config_of("Slow"))
-    # Each of 2 seeds trains for 12,000 steps, with 10 evaluations of 10 episodes. Checks take 700.
-    assert re.search(r"train +26,601 +0:0\d:\d\d +train.total_steps", caplog.text)
+    # Each of 2 seeds trains for 12,000 steps, with 10 evaluations of 10 episodes. Checks take 700,
+    # and choosing takes 4,000.
+    assert re.search(r"train +30,601 +0:0\d:\d\d +train.total_steps", caplog.text)
+    assert re.search(r"Playing 4000 random steps.*model.history", caplog.text)
     caplog.clear()
     environment_setup(config_of("Sign"))
     assert "ms a step" not in caplog.text

@@ -62,7 +62,7 @@ def test_a_box_has_evenly_spaced_values_from_bound_to_bound(space, bins, values)
 def test_small_spaces_are_joint_and_large_ones_grow_with_the_sum_of_their_parts():
     assert Actions.of(MultiDiscrete([4, 4, 4]), "task", Layout()).branches == (64,)
     assert Actions.of(MultiDiscrete([5, 13]), "task", Layout()).branches == (5, 13)
-    assert Actions.of(Box(0, 1, (2,)), "task", Layout()).branches == (5, 5)
+    assert Actions.of(Box(0, 1, (2,)), "task", Layout()).branches == (33, 33)
     assert Actions.of(Box(0, 1, (500,)), "task", Layout()).outputs == 2500
 
 

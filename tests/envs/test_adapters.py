@@ -107,8 +107,8 @@ def test_what_dqn_cannot_serve_is_refused(name, message):
 
 
 def test_observations_without_a_fixed_size_are_refused():
-    with pytest.raises(UserError, match=r"\['text'\] is a Text space.*FilterObservation"):
-        Encoder.of(spaces.Dict(text=spaces.Text(9)))
+    with pytest.raises(UserError, match=r"\['map'\], which is a Graph space.*FilterObservation"):
+        Encoder.of(spaces.Dict(map=spaces.Graph(spaces.Discrete(2), None)))
 
 
 def test_pettingzoo_agents_may_leave_one_by_one():

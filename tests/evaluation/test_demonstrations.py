@@ -200,7 +200,7 @@ class Noise(gymnasium.Env):
 
 
 def first_allowed(space):
-    actions = Actions.of(space, "Noise", Layout())
+    actions = Actions.of(space, "Noise", Layout(bins=5))
     return lambda observation, mask=None: actions(actions.first_best(mask).tolist())
 
 

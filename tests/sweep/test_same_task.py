@@ -13,7 +13,7 @@ from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.task.same_task import undoing_keys
 from qsweep.pipeline.task.task import make_task
-from tests.helpers import command, write_params
+from tests.helpers import WITHOUT_AUTO, command, write_params
 
 COIN = {
     "env.id": "tests.sweep.coins:Coin",
@@ -37,7 +37,7 @@ COIN = {
 
 def coin(changes=None, **space):
     space = {f"env.kwargs.{key}": {"choices": values} for key, values in space.items()}
-    changes = COIN | ({"sweep.space": space} if space else {}) | (changes or {})
+    changes = COIN | WITHOUT_AUTO | ({"sweep.space": space} if space else {}) | (changes or {})
     return qsweep.load_config(preset="general", overrides=changes)
 
 

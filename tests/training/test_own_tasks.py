@@ -88,8 +88,7 @@ def test_what_self_play_cannot_do_is_refused(changes, message):
         qsweep.train(tiny(changes={"env.id": other("Pile")} | changes))
 
 
-def test_minigrid_goes_through_the_stages_and_needs_its_wrapper():
-    out = run_stages(tiny("minigrid", {"train.seeds": [0]}))
+@pytest.mark.parametrize("changes", [{}, {"env.wrappers": [], "model.history": 2}], ids=str)
+def test_minigrid_goes_through_the_stages_with_its_wrapper_or_without(changes):
+    out = run_stages(tiny("minigrid", {"train.seeds": [0]} | changes))
     assert list(out.glob("rollouts/*.mp4"))
-    with pytest.raises(UserError, match=r"\['mission'\].*OneHotView"):
-        qsweep.train(tiny("minigrid", {"env.wrappers": []}))
