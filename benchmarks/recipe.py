@@ -107,10 +107,12 @@ HARD_HELD_OUT = [
     Task(f"{UNSEEN}Safe", (0, 1)),
     Task(f"{UNSEEN}Throw", (0.17, 1), 500),
 ]
+LONGER = ("train.total_steps=500000",)
 # The references are the scores of RL Zoo's tuned PPO.
 MINIGRID = [
     Task("minigrid:MiniGrid-Unlock-v0", (0, 0.963), 50),
-    Task("minigrid:MiniGrid-RedBlueDoors-6x6-v0", (0, 0.86), 50),
+    Task("minigrid:MiniGrid-RedBlueDoors-6x6-v0", (0, 0.86), 50, params=LONGER),
+    Task("minigrid:MiniGrid-KeyCorridorS3R1-v0", (0.01, 0.949), 50, params=LONGER),
 ]
 GROUPS = {
     "tuning": TUNING,

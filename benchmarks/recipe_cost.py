@@ -1,4 +1,4 @@
-"""What the defaults cost: a CartPole seed beside an earlier commit's, and the scaling alone.
+"""What the defaults cost: a CartPole seed beside an earlier commit's, and each of their parts.
 
     python -m benchmarks.recipe_cost [--commit REVISION] [--rounds N]
 
@@ -15,17 +15,34 @@ from benchmarks import workloads
 from benchmarks.harness import CHECKOUT, checkout_of, machine, print_header, print_row, printed_by
 
 TIMED = """
-import json, sys, time, qsweep
+import sys, qsweep
+from benchmarks.harness import cpu_seconds
 def seconds(params, seeds, out):
     with open("params.yaml", "w") as file:
         file.write(params)
     config = qsweep.load_config(overrides={"train.seeds": seeds, "tracking.enabled": False})
-    started = time.process_time()
+    started = cpu_seconds()
     qsweep.train(config, out, workers=1)
-    return (time.process_time() - started) / len(seeds)
+    return (cpu_seconds() - started) / len(seeds)
 seconds(sys.argv[1], [99], "loads the kernels")
 print(seconds(sys.argv[1], [0, 1, 2], "timed"))
 """
+
+SHORTER = {"total_steps": 40_000}
+PARTS = {
+    "Restock, with a history": (
+        {"env": {"id": "benchmarks.tasks.hard:Restock"}},
+        "model.history",
+        0,
+    ),
+    "DeepSea, with novelty": ({"env": {"id": "qsweep/DeepSea-v0"}}, "agent.novelty", 0),
+    "Sequencing, with rows": (
+        {"env": {"id": "benchmarks.tasks.hard:Sequencing"}},
+        "model.torso",
+        "none",
+    ),
+}
+"""A task for each part that `auto` turns on, with the key and the value that leave it off."""
 
 Side = tuple[Path, str]
 """A source tree, and the params that it trains."""
@@ -43,7 +60,7 @@ def print_ratio(name: str, ours: Side, base: Side, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", default="c043573", help="by default, qsweep 0.4.0")
+    parser.add_argument("--commit", default="b156df6", help="by default, qsweep 0.5.0")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(machine())
@@ -53,6 +70,11 @@ def main() -> None:
         for flag in (True, False)
     )
     print_ratio("Equal work, with scaling", (CHECKOUT, scaled), (CHECKOUT, plain), options.rounds)
+    for name, (params, key, off) in PARTS.items():
+        with_it = json.dumps(params | {"train": SHORTER})
+        section, _, field = key.partition(".")
+        without = json.dumps(params | {"train": SHORTER, section: {field: off}})
+        print_ratio(name, (CHECKOUT, with_it), (CHECKOUT, without), options.rounds)
     with checkout_of(options.commit) as earlier:
         print_ratio("The defaults on CartPole", (CHECKOUT, "{}"), (earlier, "{}"), options.rounds)
 
