@@ -114,6 +114,10 @@ MINIGRID = [
     Task("minigrid:MiniGrid-RedBlueDoors-6x6-v0", (0, 0.86), 50, params=LONGER),
     Task("minigrid:MiniGrid-KeyCorridorS3R1-v0", (0.01, 0.949), 50, params=LONGER),
 ]
+AS_PICTURES = (
+    "env.wrappers=[minigrid.wrappers:RGBImgPartialObsWrapper, minigrid.wrappers:ImgObsWrapper]",
+    "train.total_steps=100000",
+)
 GROUPS = {
     "tuning": TUNING,
     "held-out": HELD_OUT,
@@ -123,6 +127,7 @@ GROUPS = {
     "ordered": [Task(f"{OWN}Depot", (-147_000, -3600), 50)],
     "presets": [
         Task("benchmarks.tasks.for_presets:Collect", (0, 1), preset="images"),
+        Task("minigrid:MiniGrid-DoorKey-5x5-v0", (0, 0.965), 50, "images", AS_PICTURES),
         Task(
             "mpe2.simple_spread_v4:parallel_env",
             (-25.2, "benchmarks.tasks.for_presets:spread_rule"),

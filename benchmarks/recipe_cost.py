@@ -6,21 +6,30 @@ The two sides of each row run in turn, so the machine should be otherwise idle.
 """
 
 import argparse
+import inspect
 import json
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from benchmarks import workloads
-from benchmarks.harness import CHECKOUT, checkout_of, machine, print_header, print_row, printed_by
+from benchmarks.harness import (
+    CHECKOUT,
+    checkout_of,
+    cpu_seconds,
+    machine,
+    print_header,
+    print_row,
+    printed_by,
+)
 
-TIMED = """
-import sys, qsweep
-from benchmarks.harness import cpu_seconds
+TIMED = f"""
+import sys, time, psutil, qsweep
+{inspect.getsource(cpu_seconds)}
 def seconds(params, seeds, out):
     with open("params.yaml", "w") as file:
         file.write(params)
-    config = qsweep.load_config(overrides={"train.seeds": seeds, "tracking.enabled": False})
+    config = qsweep.load_config(overrides={{"train.seeds": seeds, "tracking.enabled": False}})
     started = cpu_seconds()
     qsweep.train(config, out, workers=1)
     return (cpu_seconds() - started) / len(seeds)
