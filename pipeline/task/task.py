@@ -6,18 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from gymnasium import spaces
-
 from qsweep.envs.actions import Layout
-from qsweep.envs.images import Images, describe_image, has_colours_last, is_image, is_large_image
+from qsweep.envs.images import Images
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.spaces import measured_spans, remembered_spans, spans_of, table_spans
-from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
+from qsweep.envs.vector import EnvSpec, VectorEnv
 from qsweep.errors import UserError
-from qsweep.models import smoothing
 from qsweep.models.architecture import Architecture, has_cuda
-from qsweep.models.batches import MIN_NATURE_IMAGE, Part, TaskSpec
 from qsweep.models.config import (
     CONVOLUTIONAL_TORSOS,
     AgentConfig,
@@ -30,6 +25,7 @@ from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.task import episode_caps, needs
 from qsweep.pipeline.task.choices import Choices, Chooser
 from qsweep.pipeline.task.probing import call_isolated, with_measured_torso
+from qsweep.pipeline.task.task_spec import check_network, task_spec
 from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session
 
@@ -207,7 +203,10 @@ class Task:
         if self.config.train.device != "auto":
             return self.config.train.device == "cuda"
         model = self.config.model
-        networks = [Architecture(model, self._spaces(team, model)) for team in self.learned]
+        networks = [
+            Architecture(model, task_spec(self.spec.teams[team], self.config, model))
+            for team in self.learned
+        ]
         return any(network.has_torso for network in networks) and has_cuda()
 
     @cached_property
@@ -232,7 +231,9 @@ class Task:
 
     def _architecture(self, team: str, model: ModelConfig) -> Architecture:
         scales_rewards = self.config.agent.scales_rewards
-        unmeasured = Architecture(model, self._spaces(team, model), scales_rewards)
+        unmeasured = Architecture(
+            model, task_spec(self.spec.teams[team], self.config, model), scales_rewards
+        )
         return with_measured_torso(self.session, unmeasured)
 
     @property
@@ -252,70 +253,6 @@ class Task:
             "built-in torso": has_torso and ":" not in self.model.torso,
         }
         return {name for name, applies in features.items() if applies}
-
-    def _spaces(self, team: str, model: ModelConfig) -> TaskSpec:
-        """The shapes of what one team's network sees and does."""
-        spec = self.spec.teams[team]
-        agent = self.config.agent
-        is_standardised = self.config.env.scale_observations == "auto" and not spec.encoder.pixels
-        space = spec.observation_space
-        parts = _parts_for(spec, model.torso)
-        images = [part.key for part in parts if part.image_range]
-        table = table_spans(space, spec.actions.outputs) if model.torso == "rows" else ()
-        only_flags = not any(isinstance(part, spaces.Box) for _, part, _ in spans_of(space))
-        return TaskSpec(
-            observation_shape=spec.encoder.shape,
-            observation_dtype=spec.encoder.dtype,
-            actions=spec.actions.outputs,
-            agents=spec.agents,
-            pixels=spec.encoder.pixels,
-            stacked_frames=spec.stacked_frames,
-            masked=spec.masked and agent.use_action_mask,
-            agents_leave=spec.agents_leave,
-            state_size=spec.state_size if agent.mixer == "qmix" else 0,
-            parts=parts,
-            standardised=measured_spans(space, images) if is_standardised else (),
-            branches=spec.actions.branches if spec.actions.is_factored else (),
-            remembered=remembered_spans(space, table) if model.history_steps else (),
-            table=table,
-            ordered_parts=tuple(spec.actions.parts) if model.ordered_actions is True else (),
-            only_flags=only_flags and spec.scaled is not True,
-        )
-
-
-def _parts_for(team: TeamSpec, torso: str) -> tuple[Part, ...]:
-    """The entries of a Dict observation, if this value of `model.torso` reads them one by one."""
-    if torso in ("none", "pixels", "rows"):
-        return ()
-    parts = _parts(team)
-    if torso != "auto":
-        return parts
-    # A torso that was asked for takes any large array for an image, and `auto` only a clear one.
-    space: Any = team.observation_space
-    images = [part for part in parts if part.image_range]
-    are_images = all(is_image(space[part.key]) for part in images)
-    fit = all(min(part.encoded_shape[1:]) >= MIN_NATURE_IMAGE for part in images)
-    return parts if images and are_images and fit else ()
-
-
-def _parts(team: TeamSpec) -> tuple[Part, ...]:
-    """The entries of a Dict observation, in the order in which the encoder lays them out."""
-    space = team.observation_space
-    if not isinstance(space, spaces.Dict):
-        return ()
-    parts = []
-    for key, entry in space.items():
-        shape = entry.shape if isinstance(entry, spaces.Box) else (spaces.flatdim(entry),)
-        image = describe_image(entry, Images.BOUNDED)
-        if image is None or not is_large_image(shape):
-            parts.append(Part(key, shape))
-        else:
-            low, high = (-1, 1) if team.scaled is True else image.get("range", (0, 255))
-            channels_last = image.get("channels_last", has_colours_last(shape))
-            parts.append(
-                Part(key=key, shape=shape, image_range=(low, high), channels_last=channels_last)
-            )
-    return tuple(parts)
 
 
 def _image_rule(torso: str) -> Images:
@@ -399,7 +336,7 @@ def make_task(config: Config, session: Session | None = None, images: Images | N
     )
     _check_teams(task, spec)
     for team in task.learned:
-        _check_network(config, spec.teams[team])
+        check_network(config, spec.teams[team])
     return task
 
 
@@ -462,30 +399,3 @@ def _check_teams(task: Task, spec: EnvSpec) -> None:
                 f"which is not defined together with {' or '.join(clashing)}. For that, "
                 f"{actions.way_to_join}."
             )
-
-
-def _check_network(config: Config, team: TeamSpec) -> None:
-    """Refuse `model` params that a learned team's observations or actions do not allow."""
-    model = config.model
-    name = config.env.id
-    if model.history_steps and team.encoder.pixels:
-        raise UserError(
-            f"model.history does not remember images, and {name}'s observation is one. Stack them "
-            "with gymnasium.wrappers:FrameStackObservation, or use model.recurrent."
-        )
-    if model.torso == "rows" and not needs.has_table(team):
-        raise UserError(
-            "model.torso: rows needs a Discrete action, and an observation that holds a Sequence "
-            f"or an array with a row for each action. {name} has {team.actions.outputs} actions, "
-            f"and its observations are {team.observation_space}."
-        )
-    if model.torso == "rows" and config.env.scale_observations is True:
-        raise UserError(
-            "model.torso: rows takes a row of zeros for padding, and env.scale_observations: true "
-            "would change those. Use auto or false."
-        )
-    if model.ordered_actions is True and team.actions.outputs > smoothing.MAX_OUTPUTS:
-        raise UserError(
-            f"model.ordered_actions takes up to {smoothing.MAX_OUTPUTS:,} outputs, and {name} has "
-            f"{team.actions.outputs:,}. Lower env.action_bins or env.max_joint_actions."
-        )

@@ -50,7 +50,19 @@ def stop_at(step, number=signal.SIGTERM):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
-    ["defaults", "rainbow", "gru-pqn", "actor-learner", "gru-teams", "lunar-lander", "breakout"],
+    [
+        "defaults",
+        "rainbow",
+        "gru-pqn",
+        "actor-learner",
+        "gru-teams",
+        "lunar-lander",
+        "breakout",
+        "history",
+        "novelty",
+        "rows",
+        "ordered",
+    ],
 )
 def test_a_run_killed_at_random_ends_with_the_same_bytes(scenario):
     rarely = {"train.checkpoint_every_seconds": 600}
