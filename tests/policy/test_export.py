@@ -59,7 +59,7 @@ CASES = {
         {"model.history": 1, "model.torso": "small"},
     ),
     "rows": (
-        Dict(jobs=Box(0, 2, (3, 2), np.int64), at=Discrete(3), shop=Box(5, 9, (2,))),
+        Dict(jobs=Box(0, 9, (3, 2)), at=Discrete(3), shop=Box(5, 9, (2,))),
         Discrete(3),
         "joint",
         {"model.torso": "rows", "model.history": 2, "model.distribution": "c51"},
