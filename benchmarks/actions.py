@@ -12,21 +12,23 @@ import numpy as np
 
 from benchmarks import actions_peers
 from benchmarks.harness import Result, isolated, machine, print_header, print_row
-from benchmarks.recipe import Task, final_return
+from benchmarks.recipe import Task, outcome_of
 from qsweep.pipeline.analysis.statistics import iqm
 
+# The peers in the manual were given the CPU time that these take.
+FIVE_BINS = ("env.action_bins=5", "model.ordered_actions=false")
 TASKS = [
-    Task("Pendulum-v1"),
-    Task("MountainCarContinuous-v0"),
-    Task("LunarLanderContinuous-v3", episodes=50),
+    Task("Pendulum-v1", params=FIVE_BINS),
+    Task("MountainCarContinuous-v0", params=FIVE_BINS),
+    Task("LunarLanderContinuous-v3", episodes=50, params=FIVE_BINS),
     Task("benchmarks.tasks.tuning:Fleet"),
     Task("HalfCheetah-v5", episodes=20, preset="half-cheetah"),
 ]
 
 
 def train(task: Task, overrides: list[str], seed: int) -> Result:
-    score, seconds = final_return(task, overrides, seed)
-    return {"score": score, "seconds": seconds}
+    outcome = outcome_of(task, overrides, seed)
+    return {"score": outcome.final_return, "seconds": outcome.seconds}
 
 
 def report(task: Task, agent: str, results: list[Result]) -> float:

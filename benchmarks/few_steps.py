@@ -13,7 +13,7 @@ from multiprocessing import get_context
 import numpy as np
 
 from benchmarks.harness import machine, print_header, print_row
-from benchmarks.recipe import HELD_OUT, TUNING, Task, final_return, print_table
+from benchmarks.recipe import HELD_OUT, TUNING, Task, outcome_of, print_table
 from benchmarks.zoo_table import EPISODES, kept_zoo
 from qsweep.pipeline.analysis.statistics import iqm
 
@@ -36,9 +36,9 @@ def print_beside_zoo(pool: ProcessPoolExecutor) -> None:
         task, zoo = Task(env_id, episodes=EPISODES, preset=PRESET), kept_zoo(env_id, seed=0)
         theirs = f"{zoo['score']:.1f}", f"{zoo['cpu_seconds']:.0f}"
         for steps, beside in ((zoo["steps"], theirs), (short_budget, ("", ""))):
-            runs = pool.map(partial(final_return, task, [f"train.total_steps={steps}"]), SEEDS)
-            returns, seconds = np.array(list(runs)).T
-            median = np.median(seconds)
+            runs = list(pool.map(partial(outcome_of, task, [f"train.total_steps={steps}"]), SEEDS))
+            returns = np.array([run.final_return for run in runs])
+            median = np.median([run.seconds for run in runs])
             print_row(
                 *(env_id, f"{steps:,}", f"{iqm(returns):.1f}", f"{returns.min():.1f}"),
                 *(f"{median:.1f}", f"{median / zoo['cpu_seconds']:.1%}", *beside),

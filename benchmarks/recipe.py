@@ -10,6 +10,7 @@ policy, and its scores are exact. A rule that is a reference plays the agent's o
 
 import argparse
 import logging
+import math
 import pkgutil
 import statistics
 from concurrent.futures import ProcessPoolExecutor
@@ -45,7 +46,9 @@ class Task(NamedTuple):
 
     @property
     def is_tabular(self) -> bool:
-        return self.floor_and_reference is None
+        if self.floor_and_reference or ":" not in self.env_id:
+            return False
+        return hasattr(pkgutil.resolve_name(self.env_id), "expected_return")
 
 
 class Outcome(NamedTuple):
@@ -157,7 +160,7 @@ def outcome_of(task: Task, overrides: list[str], seed: int) -> Outcome:
             floor, reference = env.references()
         else:
             final_return = final_metrics(trained, policy, seed)["return"].mean()
-            floor, reference = task.floor_and_reference
+            floor, reference = task.floor_and_reference or (math.nan, math.nan)
         if isinstance(reference, str):
             with_rule = trained.with_values({"evaluate.baselines": {"rule": reference}})
             reference = score_rule(with_rule, "rule", [seed]).scores()[seed]

@@ -240,7 +240,7 @@ def test_a_history_that_forgets_a_large_observation_says_so(caplog):
 
 def test_a_sweep_searches_these_keys_from_auto():
     space = {"model.history": {"low": 0, "high": 3}, "agent.novelty": {"choices": [0, 0.5]}}
-    values = {"sweep": {"space": space, "budget": 6, "seeds": [1, 2], "test_seeds": [3, 4]}}
+    values = {"sweep": {"space": space, "budget": 24, "seeds": [1, 2], "test_seeds": [3, 4]}}
     qsweep.sweep(config_of("qsweep/CartPoleNoVelocity-v1", values), workers=1)
     trials = rows("outputs/sweep/trials.csv")
     assert trials[0]["model.history"] == "auto"
