@@ -55,7 +55,7 @@ def test_a_healthy_run_gets_no_finding():
             {"env.wrappers": [{"id": "benchmarks.faults:PaysNothing", "train_only": True}]},
             "no_reward",
         ),
-        ("Recall", {}, "needs_memory"),
+        ("Recall", {"model.history": 0}, "needs_memory"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
