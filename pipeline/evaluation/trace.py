@@ -6,10 +6,9 @@ import numpy as np
 
 from qsweep.envs.vector import StepResult
 from qsweep.observation import Observation
+from qsweep.pipeline.task.markov import MAX_VALUES
 
 MAX_STEPS = 1000
-MAX_VALUES = 128
-"""The most values of an observation that is kept. A larger one, such as an image, is not."""
 
 
 class Trajectory(NamedTuple):
@@ -24,7 +23,10 @@ class Trajectory(NamedTuple):
 
 
 class Trace:
-    """A record of the first agent of each environment through one round of episodes."""
+    """A record of the first agent of each environment through one round of episodes.
+
+    An observation that is too large for the test of memory, such as an image, is not kept.
+    """
 
     def __init__(self) -> None:
         self._steps: list[tuple[np.ndarray, ...]] = []

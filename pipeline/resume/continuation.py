@@ -84,9 +84,10 @@ def _why_not(task: Task, params: Mapping[str, Any] | None, step: int) -> str | N
     # Read as a config, an earlier release's params gain the keys that were added since.
     saved = _in_effect(stored_config(params) if params else task.chosen_config)
     current = _in_effect(task.chosen_config)
+    features = task.features
     for key in saved | current:
         traits = traits_of(key)
-        is_read = traits.needs in (None, *task.features)
+        is_read = traits.needs in (None, *features)
         if is_read and traits.fixed_when_continued and saved.get(key) != current.get(key):
             return (
                 f"was trained with {key}: {saved.get(key)}, and its saved state depends on that. "

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from qsweep.envs.images import has_image
 from qsweep.envs.probe import SILENT_SECONDS, Needs
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.vector import TeamSpec
 from qsweep.models import smoothing
 from qsweep.models.config import not_with_rows
 from qsweep.pipeline.config.schema import Config
@@ -90,7 +88,7 @@ class Chooser:
         choices: Choices = {}
         if model.history == "auto":
             choices["model.history"] = 0
-        if model.torso == "auto" and all(map(_may_pick_rows, self._teams)):
+        if model.torso == "auto" and all(map(needs.may_pick_rows, self._teams)):
             choices["model.torso"] = "none"
         if model.ordered_actions == "auto":
             has_declared_order = not any(map(needs.discrete_parts, self._teams))
@@ -123,10 +121,6 @@ class Chooser:
 def is_on(value: Any) -> bool:
     """Whether a chosen value turns its part on."""
     return value not in (0, "none")
-
-
-def _may_pick_rows(team: TeamSpec) -> bool:
-    return needs.may_pick_rows(team) and not has_image(team.observation_space)
 
 
 def _needs_of(env: EnvFactory, team: str, keys: Sequence[str]) -> Needs:

@@ -132,7 +132,7 @@ def has_table(team: TeamSpec) -> bool:
 
 def may_pick_rows(team: TeamSpec) -> bool:
     """Whether the spaces fit `model.torso: rows`, and by more than a likely coincidence."""
-    if not has_table(team) or team.actions.outputs < MIN_ROWS:
+    if not has_table(team) or team.actions.outputs < MIN_ROWS or has_image(team.observation_space):
         return False
     table = table_spans(team.observation_space, team.actions.outputs)
     boxes = [
