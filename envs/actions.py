@@ -251,9 +251,22 @@ class Actions:
         """The value that these outputs give each part."""
         if len(outputs) == len(self.parts):
             return self.values.take(outputs)
-        return self.values.take(self.starts + np.unravel_index(outputs[0], self.parts))
+        # On so few numbers, NumPy's `unravel_index` takes several times as long.
+        rest = outputs[0]
+        places = []
+        for start, size in self._parts_from_last:
+            rest, place = divmod(rest, size)
+            places.append(start + place)
+        return self.values.take(places[::-1])
+
+    @cached_property
+    def _parts_from_last(self) -> list[tuple[int, int]]:
+        """Where each part's `values` start and how many it has, with the last part first."""
+        return list(zip(map(int, self.starts), map(int, self.parts), strict=True))[::-1]
 
     def _action(self, values: np.ndarray) -> Any:
+        if "parts" not in self.space:
+            return self.leaves[0].given(values)
         pairs = zip(self.leaves, self.spans, strict=True)
         return nested(self.space, (leaf.given(values[span]) for leaf, span in pairs))
 

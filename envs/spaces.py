@@ -33,7 +33,9 @@ Space = dict[str, Any]
 Span = tuple[int, int]
 """The start and the stop of a stretch of a flat observation."""
 Writer = Callable[[Any, np.ndarray], None]
-"""Checks one leaf's value, and writes its encoding into an array of zeros."""
+"""Checks one leaf's value, and writes its encoding into its place in a flat array of zeros."""
+FEW_CHOICES = 16
+"""The most parts of a MultiDiscrete for which a loop is quicker than NumPy."""
 
 
 class Encoder:
@@ -65,7 +67,10 @@ class Encoder:
             self.dtype = "uint8"
             if len(shape) == 3 and self.channels_last and description.get("range") == [0, 1]:
                 self._board = shape, np.dtype(bool)
-        self._writers = [] if self._is_box else _writers_of(self._space)
+        self._writers = [] if self._is_box else list(_writers_of(self._space))
+        is_as_given = self._is_box and not (self.pixels or scaling or self.dtype == "uint8")
+        self.plain_shape = self.shape if is_as_given else None
+        """The shape of the arrays that need no encoding but a cast to `dtype`, if any do."""
 
     @classmethod
     def of(
@@ -112,8 +117,8 @@ class Encoder:
             return self.scale(np.asarray(observation, self.dtype).reshape(self.shape))
         encoded = np.zeros(self.shape, self.dtype)
         values = leaf_values(observation, self.description["space"])
-        for value, (span, write) in zip(values, self._writers, strict=True):
-            write(value, encoded[span])
+        for value, write in zip(values, self._writers, strict=True):
+            write(value, encoded)
         return self.scale(encoded)
 
     def _as_bytes(self, image: Any) -> np.ndarray:
@@ -163,43 +168,64 @@ class Encoder:
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
 
 
-def _writers_of(space: spaces.Space[Any]) -> list[tuple[slice, Writer]]:
-    """Where each leaf of a space lies in the flat encoding, and what writes it there."""
-    return [(slice(*span), _writer_for(leaf)) for _, leaf, span in spans_of(space)]
+def _writers_of(space: spaces.Space[Any]) -> Iterator[Writer]:
+    """What writes each leaf of a space. The usual forms of a value skip the slower full check."""
+    for _, leaf, (start, stop) in spans_of(space):
+        if isinstance(leaf, spaces.Discrete):
+            low = int(leaf.start)
+            yield partial(_write_choice, leaf, range(low, low + int(leaf.n)), start - low)
+        elif isinstance(leaf, spaces.MultiDiscrete):
+            yield _ChoicesWriter(leaf, start)
+        else:
+            yield partial(_write_values, leaf, slice(start, stop))
 
 
-def _writer_for(leaf: spaces.Space[Any]) -> Writer:
-    if isinstance(leaf, spaces.Discrete):
-        return partial(_write_choice, leaf)
-    if isinstance(leaf, spaces.MultiDiscrete):
-        sizes = leaf.nvec.ravel().astype(np.uint64)
-        return partial(_write_choices, leaf, sizes, (sizes.cumsum() - sizes).astype(np.int64))
-    return partial(_write_values, leaf)
-
-
-def _write_choice(leaf: spaces.Discrete, value: Any, flags: np.ndarray) -> None:
-    check_observation(leaf, value)
-    flags[int(value) - int(leaf.start)] = 1
-
-
-def _write_choices(
-    leaf: spaces.MultiDiscrete, sizes: np.ndarray, starts: np.ndarray, value: Any, flags: np.ndarray
+def _write_choice(
+    leaf: spaces.Discrete, allowed: range, offset: int, value: Any, encoded: np.ndarray
 ) -> None:
-    indices = (np.asarray(value) - leaf.start).ravel()
-    # Without its sign, a negative index is too large as well. That spares the slower check.
-    if indices.dtype != np.int64 or (indices.view(np.uint64) >= sizes).any():
+    if not (isinstance(value, int | np.integer) and int(value) in allowed):
         check_observation(leaf, value)
-    flags[starts + indices.astype(np.int64)] = 1
+    encoded[offset + int(value)] = 1
 
 
-def _write_values(leaf: spaces.Space[Any], value: Any, values: np.ndarray) -> None:
+class _ChoicesWriter:
+    """The `Writer` of a MultiDiscrete, whose flags begin at `start`."""
+
+    def __init__(self, leaf: spaces.MultiDiscrete, start: int) -> None:
+        self._leaf = leaf
+        self._sizes = leaf.nvec.ravel().astype(np.uint64)
+        self._starts = start + (self._sizes.cumsum() - self._sizes).astype(np.int64)
+        self._shape_if_few = (
+            leaf.shape if leaf.nvec.ndim == 1 and len(leaf.nvec) <= FEW_CHOICES else None
+        )
+        lows = leaf.start.ravel().tolist()
+        self._parts = list(zip(lows, self._sizes.tolist(), self._starts.tolist(), strict=True))
+
+    def __call__(self, value: Any, encoded: np.ndarray) -> None:
+        values = np.asarray(value)
+        if values.shape == self._shape_if_few and values.dtype.kind in "iu":
+            for number, (low, size, start) in zip(values.tolist(), self._parts, strict=True):
+                if not 0 <= number - low < size:
+                    check_observation(self._leaf, value)
+                encoded[start + number - low] = 1
+            return
+        indices = (values - self._leaf.start).ravel()
+        # Without its sign, a negative index is too large as well.
+        if indices.dtype != np.int64 or (indices.view(np.uint64) >= self._sizes).any():
+            check_observation(self._leaf, value)
+        encoded[self._starts + indices.astype(np.int64)] = 1
+
+
+def _write_values(leaf: spaces.Space[Any], span: slice, value: Any, encoded: np.ndarray) -> None:
     if isinstance(leaf, TextFlags):
-        values[:] = text_flags(value)
+        encoded[span] = text_flags(value)
     elif isinstance(leaf, PaddedRows):
-        values[:] = leaf.padded(value).ravel()
+        encoded[span] = leaf.padded(value).ravel()
+    elif isinstance(value, np.ndarray) and value.shape == leaf.shape and value.dtype == leaf.dtype:
+        encoded[span] = value.ravel()
     else:
         check_observation(leaf, value)
-        values[:] = np.asarray(value, leaf.dtype).ravel()
+        encoded[span] = np.asarray(value, leaf.dtype).ravel()
 
 
 def spans_of(space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any], Span]]:
@@ -348,7 +374,13 @@ def leaf_values(value: Any, space: Space) -> list[Any]:
         pairs = [(value[key], part) for key, part in space["parts"]]
     else:
         pairs = list(zip(value, space["parts"], strict=True))
-    return [entry for pair in pairs for entry in leaf_values(*pair)]
+    values = []
+    for entry, part in pairs:
+        if "parts" in part:
+            values += leaf_values(entry, part)
+        else:
+            values.append(entry)
+    return values
 
 
 def _build_space(described: Mapping[str, Any]) -> spaces.Space[Any]:

@@ -70,17 +70,20 @@ class GymnasiumVectorEnv(SequentialVectorEnv):
     def __init__(self, name: str, make: Callable[[], Any], count: int, spec: EnvSpec) -> None:
         super().__init__(name, make, count, spec)
         self._actions = spec.teams[SOLO].actions
+        space = self._actions.space
+        self._outputs_are_actions = space["kind"] == "Discrete" and space["start"] == 0
+        """Whether the action is a `Discrete` from 0, which needs no look-up."""
 
     def _reset_one(self, index: int, seed: int) -> None:
         self._show(SOLO, index, *self._envs[index].reset(seed=seed))
 
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
-        step = self._envs[index].step(self._actions(actions))
-        observation, reward, terminated, truncated, info = step
+        action = actions[0] if self._outputs_are_actions else self._actions(actions)
+        observation, reward, terminated, truncated, info = self._envs[index].step(action)
         self._show(SOLO, index, observation, info)
-        return [
-            reward.item() if isinstance(reward, np.ndarray) else float(reward),
-            bool(terminated or LIFE_LOST in info),
-            bool(terminated or truncated),
-            bool(truncated and not terminated),
-        ]
+        if type(reward) is not float:
+            reward = reward.item() if isinstance(reward, np.ndarray) else float(reward)
+        if terminated:
+            return [reward, 1.0, 1.0, 0.0]
+        is_cut = 1.0 if truncated else 0.0
+        return [reward, 1.0 if LIFE_LOST in info else 0.0, is_cut, is_cut]

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.compiler import kernel
 from qsweep.envs.action_masks import allowed_outputs, joined, layout_of
 from qsweep.envs.adapters.action_history import ActionHistory, Kind, Role
 from qsweep.envs.adapters.masks import read_mask
 from qsweep.envs.adapters.randomness import IsolatedRandomness
 from qsweep.envs.images import as_rgb
 from qsweep.envs.space_checks import OutsideSpace
+from qsweep.envs.spaces import Encoder
 from qsweep.envs.vector import EnvSpec, StepResult, VectorEnv
 from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.observation import Observation
@@ -93,6 +95,8 @@ class SequentialVectorEnv(VectorEnv):
         self._raw = {
             team: [None] * count * team_spec.agents for team, team_spec in spec.teams.items()
         }
+        self._screens: dict[str, tuple[np.ndarray, Encoder, list[Any], bool]] = {}
+        """What `_show` needs of each team, with whether it has a mask or metrics to read."""
         self._columns: dict[str, slice] = {}
         """Where each team lies among the agents of one environment."""
         self._agents = 0
@@ -107,6 +111,9 @@ class SequentialVectorEnv(VectorEnv):
                 mask=np.ones((rows, outputs), bool) if team_spec.masked else None,
                 alive=np.ones(rows, bool) if team_spec.agents_leave else None,
             )
+            has_more = team_spec.masked or bool(spec.info_metrics)
+            values = self._seen[team].values
+            self._screens[team] = (values, team_spec.encoder, self._raw[team], has_more)
             self._columns[team] = slice(self._agents, self._agents + team_spec.agents)
             self._agents += team_spec.agents
             self._branches += team_spec.agents * len(team_spec.actions.branches)
@@ -140,10 +147,16 @@ class SequentialVectorEnv(VectorEnv):
 
     def _show(self, team: str, row: int, observation: Any, info: Any) -> None:
         """Store one agent's encoded observation, with its info and its mask."""
+        values, encoder, raw, has_more = self._screens[team]
+        is_plain = type(observation) is np.ndarray and observation.shape == encoder.plain_shape
+        values[row] = observation if is_plain else encoder(observation)
+        raw[row] = observation
+        if info or has_more:
+            self._show_info(team, row, observation, info)
+
+    def _show_info(self, team: str, row: int, observation: Any, info: Any) -> None:
         seen = self._seen[team]
         team_spec = self.spec.teams[team]
-        seen.values[row] = team_spec.encoder(observation)
-        self._raw[team][row] = observation
         if self.spec.info_metrics:
             self._infos[row // team_spec.agents][team, row] = info or {}
         if seen.mask is None:
@@ -180,12 +193,15 @@ class SequentialVectorEnv(VectorEnv):
             return self._step_one(index, actions)
 
     def observe(self) -> dict[str, Observation]:
-        for seen in self._seen.values():
-            self._check_finite(seen.values, "an observation")
-        return {
-            team: Observation._make([None if part is None else part.copy() for part in seen])
-            for team, seen in self._seen.items()
-        }
+        observations = {}
+        for team, (values, mask, alive, _) in self._seen.items():
+            self._check_finite(values, "an observation")
+            observations[team] = Observation(
+                values.copy(),
+                None if mask is None else mask.copy(),
+                None if alive is None else alive.copy(),
+            )
+        return observations
 
     def raw_observations(self, team: str) -> list[Any]:
         return copy.deepcopy(self._raw[team])  # They may be the environment's own state.
@@ -196,7 +212,7 @@ class SequentialVectorEnv(VectorEnv):
         # In self-play, one team's actions stand for both.
         given = [actions.get(team, next(iter(actions.values()))) for team in self._seen]
         by_env = [team_actions.reshape(len(self._envs), -1) for team_actions in given]
-        return self._step(np.concatenate(by_env, axis=1), running)
+        return self._step(by_env[0] if len(by_env) == 1 else np.hstack(by_env), running)
 
     def replay_step(self, numbers: np.ndarray, has_flags: bool) -> None:
         """Take a step as an `ActionHistory` has recorded it.
@@ -215,23 +231,30 @@ class SequentialVectorEnv(VectorEnv):
         count = len(self._envs)
         agents = self._agents
         joint = by_env.tolist()
-        results = [[0.0] * (2 * agents + 2)] * count
+        indices = range(count) if running is None else np.flatnonzero(running).tolist()
+        episodes = self._episodes
+        play = self._play if self._randomness else self._step_one
+        results: list[float] = []
         with self._errors:
-            indices = range(count) if running is None else np.flatnonzero(running).tolist()
             for index in indices:
-                self._episodes[index].actions += joint[index]
-                results[index] = self._play(index, joint[index])
-        table = np.array(results, np.float64)
+                actions = joint[index]
+                episodes[index].actions += actions
+                results += play(index, actions)
+        table = played = np.fromiter(results, np.float64, len(results)).reshape(-1, 2 * agents + 2)
+        if running is not None:
+            table = np.zeros((count, played.shape[1]))
+            table[running] = played
         if running is None:
             self._record(Kind.STEP, by_env, table)
         elif self._history is not None:
             self._record(Kind.STEP_SOME, np.column_stack([by_env, running]), table)
         self._check_finite(table, "a reward")
-        flags = table[:, agents:] != 0
-        rewards = {team: table[:, columns].flatten() for team, columns in self._columns.items()}
-        terminated = {team: flags[:, columns].flatten() for team, columns in self._columns.items()}
-        done = flags[:, -2].copy()
-        truncated = flags[:, -1].copy()
+        rewards = {}
+        terminated = {}
+        for team, columns in self._columns.items():
+            rewards[team], terminated[team], done, truncated = _results_of(
+                table, columns.start, columns.stop
+            )
         return StepResult(rewards, terminated, done, truncated)
 
     def info_keys(self) -> set[str]:
@@ -257,7 +280,7 @@ class SequentialVectorEnv(VectorEnv):
         return metrics
 
     def _check_finite(self, values: np.ndarray, what: str) -> None:
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if values.dtype.kind == "f" and not _all_finite(values):
             name = self._errors.name
             raise QsweepError(f"The environment {name} returned NaN or infinity in {what}.")
 
@@ -317,3 +340,20 @@ class SequentialVectorEnv(VectorEnv):
             self._record(Kind.CLOSE, np.array([]))
         while self._envs:
             self._envs.pop().close()
+
+
+@kernel
+def _all_finite(values: np.ndarray) -> bool:
+    is_finite = True
+    for value in values.flat:
+        is_finite &= abs(value) < np.inf
+    return is_finite
+
+
+@kernel
+def _results_of(table: np.ndarray, first: int, stop: int) -> tuple[np.ndarray, ...]:
+    """The arrays of a `StepResult` for the agents from `first` to `stop`."""
+    agents = table.shape[1] // 2 - 1
+    rewards = table[:, first:stop].copy()
+    terminated = table[:, agents + first : agents + stop] != 0
+    return rewards.ravel(), terminated.ravel(), table[:, -2] != 0, table[:, -1] != 0
