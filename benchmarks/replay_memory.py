@@ -20,8 +20,9 @@ ENVS, PLAYED = 4, 20_000
 def fill(game: str, steps: int) -> dict[str, float]:
     import qsweep
     from qsweep.models.batches import Transition
-    from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
+    from qsweep.models.replay.buffer import ReplayBuffer
     from qsweep.models.replay.layout import ReplayLayout
+    from qsweep.models.replay.returns import ReturnRule
     from qsweep.pipeline.task.task import make_task
 
     task = make_task(qsweep.load_config(preset="atari", overrides={"env.id": game}))

@@ -35,6 +35,8 @@ class Workload:
 
 
 PLAIN_DQN = {
+    "model.history": 0,
+    "agent.novelty": 0,
     "model.layer_norm": False,
     "model.dueling": False,
     "agent.learning_rate_decay": "none",

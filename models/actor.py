@@ -1,6 +1,6 @@
 """The actor, which runs a network and keeps what each row carries through its episode."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -9,8 +9,12 @@ import numpy as np
 from qsweep.models.architecture import Architecture
 from qsweep.models.history import memory_dtype
 from qsweep.models.history_kernels import remember
-from qsweep.models.running_statistics import network_inputs
+from qsweep.models.inputs import network_inputs
 from qsweep.models.scaling import Scaling
+
+ActingKernel = Callable[..., np.ndarray]
+"""Gives Q-values in the task's units. It takes the arguments of `flat_inputs`, and then the
+rewards' factor."""
 
 
 class Network(Protocol):
@@ -21,6 +25,10 @@ class Network(Protocol):
 
     architecture: Architecture
     scaling: Scaling
+
+    @property
+    def acting_kernel(self) -> ActingKernel | None:
+        """What does all of `Actor.look` in one call, where the network is simple enough."""
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         """The [row, action] Q-values of a network without a hidden state."""
@@ -69,6 +77,12 @@ class Actor:
     def look(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Q-values and the hidden state that `step` would come to. It changes nothing."""
         scaling = self._network.scaling
+        if acting_kernel := self._network.acting_kernel:
+            memory = self.hidden_state if scaling.history else None
+            q_values = acting_kernel(
+                observations, memory, *scaling.for_kernels, scaling.reward_factor
+            )
+            return q_values, self.hidden_state
         inputs = network_inputs(observations, self.hidden_state, scaling)
         q_values, hidden_state = self._forward(inputs)
         if scaling.rewards:

@@ -105,10 +105,21 @@ class Architecture:
         return self.has_dense_layers and not has_other_parts
 
     @property
-    def is_plain(self) -> bool:
-        """Whether dense layers alone lead from a flat float32 observation to its Q-values."""
-        is_flat = self.task.observation_dtype == "float32" and len(self.task.observation_shape) == 1
+    def is_dense_after_gru(self) -> bool:
+        """Whether the network is an embedding, a GRU and dense layers, and nothing else."""
+        has_other_parts = self.has_torso or self.prior or self.config.distribution == "iqn"
+        return bool(self.hidden_state_size and self.config.hidden and not has_other_parts)
+
+    @property
+    def is_flat_and_dense(self) -> bool:
+        """Whether dense layers alone lead from a flat observation to its Q-values."""
+        is_flat = len(self.task.observation_shape) == 1
         return is_flat and self.is_dense and self.atoms == 1 and not self.has_torso
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the network `is_flat_and_dense`, and its observations are float32."""
+        return self.task.observation_dtype == "float32" and self.is_flat_and_dense
 
     @cached_property
     def prior(self) -> "Architecture | None":

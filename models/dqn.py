@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from qsweep.errors import UserError
+from qsweep.models.actor import ActingKernel
 from qsweep.models.architecture import Architecture
 from qsweep.models.batches import History, Weights
 from qsweep.models.config import PRIOR_SCALE
@@ -82,6 +83,11 @@ class DQN(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def acting_kernel(self) -> ActingKernel | None:
+        """The kernel by which an `Actor` acts in one call. PyTorch's own layers have none."""
+        return None
 
     @property
     def dense_layers(self) -> list[nn.Module]:

@@ -73,13 +73,14 @@ class Explorer:
         if self._rule:
             actions = self._by_rule(self._rule, q_values, mask)
             self.max_q = greedy(q_values, mask, self._edges)[1]
+            is_worse = _is_worse(q_values, actions, self.max_q)
         else:
-            actions, self.max_q = self._epsilon_greedy(
+            actions, self.max_q, is_worse = self._epsilon_greedy(
                 q_values, mask, self.epsilon, self._generator
             )
         self.actor.record(observation.values, actions)
         if self._config.n_step is None:
-            self.explored = action_values(q_values, actions) < self.max_q
+            self.explored = is_worse
         return actions.reshape(self._shape)
 
     def _by_rule(self, rule: Rule, q_values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
@@ -128,8 +129,8 @@ class EpsilonGreedy:
         mask: np.ndarray | None,
         epsilon: np.ndarray,
         generator: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's action, and its best allowed Q-value."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's action, its best allowed Q-value, and whether the action is worth less."""
         uniform = generator.random(self._draws)
         return _epsilon_greedy(
             q_values,
@@ -153,8 +154,8 @@ def _epsilon_greedy(
     cumulative_odds: np.ndarray,
     mean_hold: float,
     holds: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The flat actions and each row's best allowed Q-value. It updates `holds` in place.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The kernel of `EpsilonGreedy`, with flat actions. It updates `holds` in place.
 
     `uniform` holds each branch's draws: whether to explore, which action, and for how long.
     """
@@ -177,7 +178,13 @@ def _epsilon_greedy(
         actions[i] = action
         holds[i, 0] = action
         holds[i, 1] = steps - 1
-    return actions, best_values
+    return actions, best_values, _is_worse(q_values, actions, best_values)
+
+
+@kernel
+def _is_worse(q_values: np.ndarray, actions: np.ndarray, best_values: np.ndarray) -> np.ndarray:
+    """Flag the rows whose action has a lower Q-value than their best."""
+    return action_values(q_values, actions) < best_values
 
 
 @kernel

@@ -3,16 +3,19 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.compiler import kernel
 from qsweep.models import schedules
 from qsweep.models.batches import Batch, History, Streams, Weights
 from qsweep.models.config import BUILT_IN_METRICS, AgentConfig
 from qsweep.models.dqn import DQN, load_weights, weights_of
+from qsweep.models.heads import CategoricalHead
 from qsweep.models.layers import initialise
 from qsweep.models.objectives import Objective, Partial, WithTarget, with_metrics
 from qsweep.models.objectives.losses import conservative_penalty
@@ -78,6 +81,10 @@ class Learner:
         self.conservative_weight = 0.0
         """The weight of CQL's penalty, which is added to the objective in offline updates."""
         self._metric_sums: dict[str, tuple[float, int]] = {}
+        self._follows_range = online.smoothing is not None or isinstance(
+            online.head, CategoricalHead
+        )
+        """Whether the network depends on the range of the rewards, and not only on their factor."""
 
         pairs = {
             name: option
@@ -204,11 +211,14 @@ class Learner:
         """
         loss_count = len(batch.action) // self.rows_per_loss
         device = self.optimizer.flat_params.device
-        weights = np.full(loss_count, np.float32(1) / np.float32(loss_count // count))
+        even = _even_weights(loss_count // count, device)
+        weights: Sequence[Tensor] = [even] * count
         if batch.weight is not None:
-            weights *= batch.weight.repeat(loss_count // len(batch.weight))
-        columns = [_split(column, count, device) for column in (*batch, weights)]
-        minibatches = [(Batch(*parts[:-1]), parts[-1]) for parts in zip(*columns, strict=True)]
+            by_loss = batch.weight.repeat(loss_count // len(batch.weight))
+            weights = [even * share for share in _split(by_loss, count, device)]
+        absent = [None] * count
+        columns = [absent if column is None else _split(column, count, device) for column in batch]
+        minibatches = list(zip(map(Batch, *columns), weights, strict=True))
         return minibatches, np.empty(loss_count, np.float32)
 
     def _descend(
@@ -216,18 +226,18 @@ class Learner:
     ) -> None:
         """Take a gradient step on each of these minibatches."""
         BUILT_IN_OBJECTIVE.set(self._built_in)
+        size = len(errors) // len(minibatches)
         for index in range(first, stop):
             batch, weights = minibatches[index]
             with self.online.learning():
                 loss, error = self._losses(batch)
-                loss.backward(weights)
+                torch.autograd.backward(loss, weights)
             self.updates += 1
             self.optimizer.step(learning_rate, self.updates)
-            # NumPy sums in the same order on every CPU, which PyTorch does not.
-            losses = loss.numpy(force=True)
-            self.loss_sum += float(np.add.reduce(losses, dtype=np.float64)) / len(losses)
-            share = slice(index * len(losses), (index + 1) * len(losses))
-            errors[share] = losses if error is loss else error.numpy(force=True)
+            share = slice(index * size, (index + 1) * size)
+            errors[share] = error.numpy(force=True)
+            losses = errors[share] if error is loss else loss.numpy(force=True)
+            self.loss_sum += _mean(losses)
 
     def _losses(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         """Each row's loss, and the error that prioritised replay ranks it by."""
@@ -258,6 +268,8 @@ class Learner:
 
     def rescale(self, ratio: float) -> None:
         """Follow the rewards' scale, which was multiplied by `ratio` or whose range has widened."""
+        if ratio == 1 and not self._follows_range:
+            return
         self.online.scaling.fit_smoothing_gain()
         for network in {self.online, self.target}:
             network.rescale(ratio)
@@ -309,16 +321,29 @@ class Learner:
         self._metric_sums = dict(state["metric_sums"])
 
 
+@lru_cache(maxsize=16)
+def _even_weights(size: int, device: torch.device) -> Tensor:
+    """The gradient of the mean of this many losses."""
+    return torch.from_numpy(np.full(size, np.float32(1) / np.float32(size))).to(device)
+
+
+@kernel
+def _mean(losses: np.ndarray) -> float:
+    """The mean, summed in the same order on every CPU, which PyTorch's is not."""
+    total = 0.0
+    for loss in losses:
+        total += loss
+    return total / len(losses)
+
+
 def _trainable(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: param for name, param in module.named_parameters() if param.requires_grad}
 
 
 def _split(
-    column: np.ndarray | History[np.ndarray] | None, count: int, device: torch.device
+    column: np.ndarray | History[np.ndarray], count: int, device: torch.device
 ) -> Sequence[Any]:
     """One column of a batch, as a tensor for each of `count` updates."""
-    if column is None:
-        return [None] * count
     if isinstance(column, History):
         assert count == 1, "Rows share their tracks, so a history cannot be split."
         fields = (

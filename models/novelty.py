@@ -14,7 +14,8 @@ import numpy as np
 from qsweep.compiler import kernel
 from qsweep.models import schedules
 from qsweep.models.batches import TaskSpec, Transition
-from qsweep.models.running_statistics import add_values, standardised
+from qsweep.models.inputs import standardised
+from qsweep.models.running_statistics import add_values
 from qsweep.models.scaling import ObservationScale
 from qsweep.models.schedules import Clock
 

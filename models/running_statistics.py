@@ -1,18 +1,16 @@
-"""Running statistics of observations and returns, and their use on what a network is given.
+"""Running statistics of observations and returns, from which a network's scales follow.
 
 Replay holds raw observations and rewards, which are scaled when they are learned from. So an old
 step and a new one are always in the same units, however late a larger value first appears.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.batches import Batch, History
 from qsweep.models.history_kernels import centred
-from qsweep.models.scaling import MAX_DEVIATIONS, NOT_PADDING, ObservationScale, Scaling
+from qsweep.models.scaling import MAX_DEVIATIONS, Scaling
 from qsweep.observation import Observation
 
 SCALED_RETURN = 3.0
@@ -37,7 +35,9 @@ def add_observation(observation: Observation, memory: np.ndarray, scaling: Scali
         memory = memory[alive]
     _add_observations(values, scaling)
     if scale := scaling.history:
-        add_values(_centred(values, memory, scaling), *scale)
+        if scaling.observations:
+            memory = centred(scaling.layout, memory, values, scaling.observations.centre)
+        add_values(memory, *scale)
     if scale := scaling.states:
         add_values(observation.state, *scale)  # type: ignore[arg-type]
 
@@ -71,101 +71,7 @@ def add_log(
         for first in range(0, len(observations), LOG_BLOCK):
             _add_observations(observations[first : first + LOG_BLOCK], scaling)
     if scaling.rewards:
-        _add_rewards_in_turn(reward, bootstrap, np.float32(gamma), *scaling.rewards)
-
-
-def scaled(batch: Batch[Any], scaling: Scaling) -> Batch[Any]:
-    """The batch in the network's units, with any memory as a part of its observations."""
-    states = scaling.states
-    if not (scaling.observations or states or scaling.rewards or scaling.history):
-        return batch
-    observation, action, reward, discount, next_observation, *others, memory, next_memory = batch
-    if scaling.rewards:
-        reward = reward * scaling.reward_factor
-    observation = _batch_inputs(observation, memory, scaling)
-    if next_observation is not None:
-        next_observation = _batch_inputs(next_observation, next_memory, scaling)
-    # This runs for every update, where `_replace` would take longer than the arithmetic.
-    batch = Batch(observation, action, reward, discount, next_observation, *others)
-    if not states:
-        return batch
-    state = None if batch.state is None else standardised(batch.state, states)
-    next_state = None if batch.next_state is None else standardised(batch.next_state, states)
-    return batch._replace(state=state, next_state=next_state)
-
-
-def network_inputs(observations: np.ndarray, memory: Any, scaling: Scaling) -> np.ndarray:
-    """What a network reads: the observations in its own units, and then any history.
-
-    Args:
-        memory: Each row's memory, which is read only if it is a history.
-    """
-    inputs = observations
-    if scale := scaling.observations:
-        inputs = standardised(observations, scale)
-    if scale := scaling.table:
-        assert scaling.table_indices is not None
-        _standardise_table(observations, scaling.table_indices, *scale[:3], inputs)
-    if scale := scaling.history:
-        history = standardised(_centred(observations, memory, scaling), scale)
-        history *= scaling.history_gains
-        inputs = np.concatenate([inputs, history], 1, dtype=np.float32)
-    return inputs
-
-
-def standardised(values: np.ndarray, scale: ObservationScale) -> np.ndarray:
-    """Scale [row, value] values by their statistics."""
-    return _standardise(values, scale.centre, scale.factor, scale.limit)
-
-
-def _centred(observations: np.ndarray, memory: np.ndarray, scaling: Scaling) -> np.ndarray:
-    if not scaling.observations:
-        return memory
-    return centred(scaling.layout, memory, observations, scaling.observations.centre)
-
-
-def _batch_inputs(inputs: Any, memory: np.ndarray | None, scaling: Scaling) -> Any:
-    if not isinstance(inputs, History):
-        return network_inputs(inputs, memory, scaling)
-    if not (scale := scaling.observations):
-        return inputs
-    tracks = standardised(inputs.tracks.reshape(-1, len(scale.centre)), scale)
-    return inputs._replace(
-        present=standardised(inputs.present, scale), tracks=tracks.reshape(inputs.tracks.shape)
-    )
-
-
-@kernel
-def _standardise_table(
-    values: np.ndarray,
-    indices: np.ndarray,
-    centre: np.ndarray,
-    factor: np.ndarray,
-    limit: np.ndarray,
-    result: np.ndarray,
-) -> None:
-    """Write each table into `result`, scaled by column. Padding stays all zeros."""
-    for sample in range(len(values)):
-        for row in indices:
-            is_used = False
-            for index in row:
-                is_used |= values[sample, index] != 0
-            for j, index in enumerate(row):
-                deviation = (values[sample, index] - centre[j]) * factor[j] if is_used else 0.0
-                result[sample, index] = min(max(deviation, -limit[j]), limit[j])
-            if is_used and result[sample, row[0]] == 0:
-                result[sample, row[0]] = NOT_PADDING
-
-
-@kernel
-def _standardise(
-    values: np.ndarray, centre: np.ndarray, factor: np.ndarray, limit: np.ndarray
-) -> np.ndarray:
-    result = np.empty(values.shape, np.float32)
-    for row in range(len(values)):
-        for j in range(len(centre)):
-            result[row, j] = min(max((values[row, j] - centre[j]) * factor[j], -limit[j]), limit[j])
-    return result
+        _add_rewards_in_turn(reward, bootstrap, float(gamma), *scaling.rewards)
 
 
 @kernel
@@ -214,7 +120,7 @@ def add_values(
 def add_rewards(
     reward: np.ndarray,
     bootstrap: np.ndarray,
-    gamma: np.float32,
+    gamma: float,
     returns: np.ndarray,
     factor: np.ndarray,
     samples: np.ndarray,
@@ -224,9 +130,10 @@ def add_rewards(
 ) -> float:
     """Add one step's rewards to the statistics, and move the rewards' factor if it is too far off.
 
-    Returns what a network's outputs must be multiplied by, or 0 if no scale has changed. A return
-    runs on past a time limit, as the Q-values do. The arguments from `factor` on are the fields of
-    a `RewardScale`. They and `returns` are updated in place.
+    Returns what a network's outputs must be multiplied by, or 0 if no scale has changed. That is 1
+    where only the range of returns has widened. A return runs on past a time limit, as the Q-values
+    do. The arguments from `factor` on are the fields of a `RewardScale`. They and `returns` are
+    updated in place.
 
     Args:
         reward: Each row's reward, in the task's units.
@@ -241,7 +148,7 @@ def add_rewards(
     squares = 0.0
     for row in range(len(reward)):
         step_reward = np.float64(np.float32(reward[row]))
-        discount = np.float64(gamma) * bootstrap[row]
+        discount = np.float64(np.float32(gamma)) * bootstrap[row]
         total = returns[row, 0] + step_reward
         low = returns[row, 1] + step_reward
         high = returns[row, 2] + step_reward
@@ -270,7 +177,7 @@ def add_rewards(
 
 @kernel
 def _add_rewards_in_turn(
-    reward: np.ndarray, bootstrap: np.ndarray, gamma: np.float32, *scale: np.ndarray
+    reward: np.ndarray, bootstrap: np.ndarray, gamma: float, *scale: np.ndarray
 ) -> None:
     """Add the rewards as consecutive steps of one environment."""
     returns = np.zeros((1, 3))

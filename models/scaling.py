@@ -18,6 +18,9 @@ NOT_PADDING = 1e-12
 """What stands for 0 at the start of a scaled row that is in use. A row of mean values, or of values
 that never vary, would otherwise be taken for padding."""
 
+Scale = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The first three fields of an `ObservationScale`, which are all that applying it takes."""
+
 
 class ObservationScale(NamedTuple):
     """The scale of a flat observation, with the running statistics behind it.
@@ -103,6 +106,12 @@ class Scaling:
             self.table = ObservationScale.of(task.table_indices.shape[1], columns)
         if size := architecture.history_size:
             self.history = ObservationScale.of(size, [(0, size)])
+        self.for_kernels: tuple[Any, Any, Any] = (
+            self.observations and self.observations[:3],
+            self.table and (self.table_indices, self.table[:3]),
+            self.history and (self.layout, self.history[:3], self.history_gains),
+        )
+        """The observations', the table's and the history's parts of `flat_inputs`, or None."""
         self.rewards = RewardScale.unknown() if architecture.scales_rewards else None
         self.smoothing_gain = np.ones(1) if task.ordered_parts else None
         """The gain of `smoothing_matrix`, which follows the rewards' scale if there is one."""

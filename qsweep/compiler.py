@@ -53,8 +53,8 @@ def _cache_folder() -> Path:
     sources = {
         name: path.read_bytes().replace(b"\r\n", b"\n") for name, path in source_files().items()
     }
-    counted = {name for name, source in sources.items() if b"@kernel\n" in source}
-    # Compiled code also holds the constants that it imports, and the intrinsics that it calls.
+    counted = {name for name, code in sources.items() if re.search(rb"@(kernel|intrinsic)\n", code)}
+    # Compiled code also holds the constants that it imports, and what an intrinsic's helpers write.
     for source in [sources[name] for name in counted]:
         imports = re.findall(rb"from qsweep\.([\w.]+) import (\([^)]*|.*)", source)
         for module, names in imports:

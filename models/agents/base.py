@@ -10,10 +10,11 @@ from qsweep.models import schedules
 from qsweep.models.augmentation import shifted
 from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
+from qsweep.models.inputs import scaled
 from qsweep.models.learner import Learner
 from qsweep.models.novelty import Bonus, Novelty
 from qsweep.models.plugin import defines
-from qsweep.models.running_statistics import add_rewards, scaled
+from qsweep.models.running_statistics import add_rewards
 from qsweep.models.schedules import Clock
 
 
@@ -44,7 +45,7 @@ class Agent(ABC):
         if reward is not transition.reward:
             transition = transition._replace(reward=reward)
         if scale := self.network.scaling.rewards:
-            gamma = np.float32(schedules.gamma(self._config, clock))
+            gamma = float(schedules.gamma(self._config, clock))
             ratio = add_rewards(reward, transition.bootstrap, gamma, self._returns, *scale)
             if ratio:
                 self.learner.rescale(ratio)

@@ -12,8 +12,8 @@ from qsweep.models.batches import Batch, Log, Streams
 from qsweep.models.config import AgentConfig
 from qsweep.models.exploration import greedy
 from qsweep.models.learner import Learner
-from qsweep.models.replay.buffer import ReturnRule
 from qsweep.models.replay.logged import LogReplay
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.models.running_statistics import add_log
 from qsweep.models.schedules import Clock
 
@@ -38,6 +38,7 @@ class LogAgent(ReplayAgent):
         log: Log,
     ) -> None:
         super().__init__(learner, config, envs, streams, capacity)
+        self._draws_by_kernel = False  # A batch has logged steps too.
         head_mask = self._draw_head_mask(len(log.action))
         self.logged = logged = LogReplay(log, config, head_mask)
         scaling = self.network.scaling

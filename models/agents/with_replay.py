@@ -10,9 +10,10 @@ from qsweep.models.agents.base import Agent
 from qsweep.models.batches import Batch, Streams, Transition
 from qsweep.models.config import AgentConfig
 from qsweep.models.learner import Learner
-from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
+from qsweep.models.replay.buffer import ReplayBuffer
 from qsweep.models.replay.layout import ReplayLayout
 from qsweep.models.replay.priorities import importance_weights
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.models.schedules import Clock, updates_by
 
 
@@ -28,8 +29,9 @@ class ReplayAgent(Agent):
         super().__init__(learner, config, envs, streams)
         alpha = config.prioritized.alpha if config.prioritized.enabled else None
         self._heads = self.network.architecture.config.heads
+        layout = ReplayLayout.of(self.network.architecture, config)
         self.replay = ReplayBuffer(
-            layout=ReplayLayout.of(self.network.architecture, config),
+            layout=layout,
             envs=envs,
             capacity=capacity,
             max_n_step=config.longest_return,
@@ -37,6 +39,8 @@ class ReplayAgent(Agent):
             team_returns=config.mixer != "independent",
         )
         self._sampling = streams("replay")
+        self._draws_by_kernel = layout.is_basic and alpha is None
+        """Whether one kernel can sample a batch, gather it and scale it."""
 
     def _store(self, transition: Transition, clock: Clock) -> None:
         head_mask = self._draw_head_mask(len(transition.action))
@@ -55,12 +59,17 @@ class ReplayAgent(Agent):
         while due:
             count = self._updates_to_draw(due)
             rule = self._return_rule(clock)
+            due -= count
+            if self._draws_by_kernel and len(self.replay) >= config.batch_size:
+                uniform = self._sampling.random(count * config.batch_size)
+                batch = self.replay.draw(uniform, rule, self.network.scaling)
+                self.learner.update(batch, count, clock)
+                continue
             slots, batch = self._draw(count, rule, clock)
             errors = self.learner.update(self._preprocessed(batch), count, clock)
             if self.replay.priorities is not None:
                 errors = np.abs(self._errors_of(slots, errors, count))
                 self.replay.set_errors(slots, errors.reshape(len(slots), -1).mean(1), rule.n_step)
-            due -= count
 
     def _updates_to_draw(self, due: float) -> int:
         """How many of the updates that are due are made from one draw."""

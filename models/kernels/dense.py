@@ -1,22 +1,22 @@
 """The forward and backward pass of all of a DQN's dense layers, over its flat parameters."""
 
+from typing import Any
+
 import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models.kernels.matrices import (
-    add_column_sums,
-    add_transposed_product,
+    add_linear_gradients,
     empty,
     matmul,
+    transpose,
     transposed,
     zeros,
 )
-from qsweep.models.kernels.rowwise import layer_norm, layer_norm_backward
-from qsweep.models.kernels.simd import matrix_at
+from qsweep.models.kernels.rowwise import keep_where_positive, layer_norm, layer_norm_backward
+from qsweep.models.kernels.views import borrowed, matrix_at
 
 F32 = np.float32
-FEW_COLUMNS = 5
-"""A layer with fewer outputs than this may compute its weight's gradient as a transpose."""
 FEATURES = -1
 """The `source` of a layer that reads the network's input."""
 
@@ -31,7 +31,7 @@ LAYER = np.dtype(
         ("bias", np.int64),
         ("to_sigma", np.int64),  # How much further on a noisy layer's sigmas lie.
         ("output", np.int64),  # This and the next two are offsets into the activations, by row.
-        ("normalised", np.int64),
+        ("sums", np.int64),  # LayerNorm normalises these in place. Without it, they are the output.
         ("scale", np.int64),
     ]
 )
@@ -52,36 +52,52 @@ This and the kernels' other tuples are plain, as numba takes a microsecond to pa
 
 @kernel
 def forward(
-    network: Network, parameters: np.ndarray, features: np.ndarray
+    network: Network, parameters: np.ndarray, features: np.ndarray, saves: bool | np.bool_
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The [row, action * atom] outputs, and the activations that `backward` needs."""
+    """The [row, action * atom] outputs, and activations, which serve `backward` if it `saves`."""
     layers, width, actions, atoms, value_layer = network
     rows = len(features)
-    one = np.int64(1)
     activations = empty(rows, width)
-    output = features
-    for layer in layers:
+    _apply_layers(layers, parameters, features, activations, saves)
+    outputs = _output_of(layers[-1], activations)
+    if value_layer >= 0:
+        outputs = _dueling(_output_of(layers[value_layer], activations), outputs, actions, atoms)
+    return outputs, activations
+
+
+@kernel
+def _output_of(layer: Any, activations: np.ndarray) -> np.ndarray:
+    """A layer's part of the activations, or of their gradient."""
+    return matrix_at(activations, len(activations) * layer.output, len(activations), layer.outputs)
+
+
+@kernel
+def _apply_layers(
+    layers: np.ndarray,
+    parameters: np.ndarray,
+    features: np.ndarray,
+    activations: np.ndarray,
+    saves: bool | np.bool_,
+) -> None:
+    """Fill in the activations."""
+    parameters = borrowed(parameters)
+    features = borrowed(features)
+    activations = borrowed(activations)
+    rows = len(features)
+    one = np.int64(1)
+    for layer in borrowed(layers):
         inputs = features
         if layer.source != FEATURES:
-            inputs = matrix_at(activations, rows * layers[layer.source].output, rows, layer.inputs)
+            inputs = _output_of(layers[layer.source], activations)
         weight = matrix_at(parameters, layer.weight, layer.inputs, layer.outputs)
         bias = matrix_at(parameters, layer.bias, one, layer.outputs)
-        output = matrix_at(activations, rows * layer.output, rows, layer.outputs)
-        matmul(inputs, layer.inputs, one, weight, bias, output)
+        output = _output_of(layer, activations)
+        sums = matrix_at(activations, rows * layer.sums, rows, layer.outputs) if saves else output
+        matmul(inputs, layer.inputs, one, weight, bias, sums)
         if layer.layer_norm:
-            normalised = matrix_at(activations, rows * layer.normalised, rows, layer.outputs)
-            layer_norm(output, normalised, matrix_at(activations, rows * layer.scale, rows, one))
-            for i in range(output.size):
-                output.flat[i] = normalised.flat[i] * F32(normalised.flat[i] > 0)
+            layer_norm(sums, matrix_at(activations, rows * layer.scale, rows, one), output)
         elif layer.relu:
-            # A choice between 0 and the value would become a masked store, which is slow.
-            for i in range(output.size):
-                output.flat[i] *= F32(output.flat[i] > 0)
-    if value_layer >= 0:
-        layer = layers[value_layer]
-        value = matrix_at(activations, rows * layer.output, rows, layer.outputs)
-        output = _dueling(value, output, actions, atoms)
-    return output, activations
+            keep_where_positive(output, output)
 
 
 @kernel
@@ -107,55 +123,84 @@ def backward(
     """
     layers, width, actions, atoms, value_layer = network
     rows = len(features)
-    one = np.int64(1)
-    grad_activations = zeros(rows, width)
-    grad_features = zeros(rows if needs_features else 0, features.shape[1])
-    last = len(layers) - 1
+    grad_activations = empty(rows, width)
+    grad_features = empty(rows if needs_features else 0, features.shape[1])
+    grad_last = grad_outputs
     if value_layer >= 0:
-        value = layers[value_layer]
-        advantage = layers[last]
-        _dueling_backward(
-            grad_outputs,
-            matrix_at(grad_activations, rows * value.output, rows, value.outputs),
-            matrix_at(grad_activations, rows * advantage.output, rows, advantage.outputs),
-            actions,
-            atoms,
-        )
+        grad_last = _output_of(layers[-1], grad_activations)
+        grad_value = _output_of(layers[value_layer], grad_activations)
+        _dueling_backward(grad_outputs, grad_value, grad_last, actions, atoms)
+    _pass_layers_back(
+        layers, parameters, features, activations,
+        grad_last, gradient, grad_features, grad_activations,
+    )  # fmt: skip
+    return grad_features
+
+
+@kernel
+def _pass_layers_back(
+    layers: np.ndarray,
+    parameters: np.ndarray,
+    features: np.ndarray,
+    activations: np.ndarray,
+    grad_last: np.ndarray,
+    gradient: np.ndarray,
+    grad_features: np.ndarray,
+    grad_activations: np.ndarray,
+) -> None:
+    """Pass the gradient of the last layer's output back, into the last three arguments."""
+    layers = borrowed(layers)
+    parameters = borrowed(parameters)
+    activations = borrowed(activations)
+    gradient = borrowed(gradient)
+    grad_activations = borrowed(grad_activations)
+    rows = len(features)
+    one = np.int64(1)
+    last = len(layers) - 1
     for index in range(last, -1, -1):
         layer = layers[index]
-        grad_output = matrix_at(grad_activations, rows * layer.output, rows, layer.outputs)
-        if index == last and value_layer < 0:
-            grad_output = grad_outputs
-        if layer.relu:
-            output = matrix_at(activations, rows * layer.output, rows, layer.outputs)
-            for i in range(output.size):
-                grad_output.flat[i] *= F32(output.flat[i] > 0)
+        grad_output = borrowed(grad_last) if index == last else _output_of(layer, grad_activations)
+        sums = matrix_at(activations, rows * layer.sums, rows, layer.outputs)
         if layer.layer_norm:
-            normalised = matrix_at(activations, rows * layer.normalised, rows, layer.outputs)
             scales = matrix_at(activations, rows * layer.scale, rows, one)
-            layer_norm_backward(normalised, scales, grad_output)
+            layer_norm_backward(sums, scales, grad_output, np.True_)
+        elif layer.relu:
+            keep_where_positive(sums, grad_output)
 
-        inputs = features
-        grad_inputs = grad_features
+        inputs = borrowed(features)
+        grad_inputs = borrowed(grad_features)
         if layer.source != FEATURES:
-            offset = rows * layers[layer.source].output
-            inputs = matrix_at(activations, offset, rows, layer.inputs)
-            grad_inputs = matrix_at(grad_activations, offset, rows, layer.inputs)
+            inputs = _output_of(layers[layer.source], activations)
+            grad_inputs = _output_of(layers[layer.source], grad_activations)
         grad_weight = matrix_at(gradient, layer.weight, layer.inputs, layer.outputs)
-        # Each of these products gives the same bits either way round, so the faster is taken.
-        if layer.outputs < FEW_COLUMNS <= layer.inputs:
-            add_transposed_product(grad_output, one, layer.outputs, inputs, grad_weight)
-        else:
-            matmul(inputs, one, layer.inputs, grad_output, grad_weight, grad_weight)
-        add_column_sums(grad_output, matrix_at(gradient, layer.bias, one, layer.outputs))
+        grad_bias = matrix_at(gradient, layer.bias, one, layer.outputs)
+        add_linear_gradients(inputs, grad_output, grad_weight, grad_bias)
         if not len(grad_inputs):
             continue
         weight = matrix_at(parameters, layer.weight, layer.inputs, layer.outputs)
-        if weight.size <= 2 * grad_inputs.size + grad_output.size:
-            matmul(grad_output, layer.outputs, one, transposed(weight), grad_inputs, grad_inputs)
-        else:
-            add_transposed_product(weight, layer.outputs, one, transposed(grad_output), grad_inputs)
-    return grad_features
+        # Both streams read one layer, whose gradient the advantages' stream has begun.
+        is_begun = False
+        for later in layers[index + 1 :]:
+            is_begun |= later.source == layer.source
+        _pass_back(grad_output, weight, grad_inputs, is_begun)
+
+
+@kernel
+def _pass_back(
+    grad_output: np.ndarray, weight: np.ndarray, grad_inputs: np.ndarray, is_begun: bool
+) -> None:
+    """Write `grad_output @ weight.T` into `grad_inputs`, or add it if that `is_begun`."""
+    inputs, outputs = weight.shape
+    one = np.int64(1)
+    if weight.size <= 2 * grad_inputs.size + grad_output.size:
+        start = grad_inputs if is_begun else zeros(1, inputs)
+        matmul(grad_output, outputs, one, transposed(weight), start, grad_inputs)
+        return
+    # It is cheaper to transpose the two gradients than a large weight.
+    total = empty(inputs, len(grad_inputs))
+    start = transposed(grad_inputs) if is_begun else zeros(1, len(grad_inputs))
+    matmul(weight, outputs, one, transposed(grad_output), start, total)
+    transpose(total, grad_inputs)
 
 
 @kernel
@@ -164,17 +209,17 @@ def _dueling(value: np.ndarray, advantage: np.ndarray, actions: int, atoms: int)
 
     The advantages are the last columns of their layer, which may also hold the value.
     """
-    outputs = np.empty((len(value), actions * atoms), F32)
+    rows = len(value)
+    outputs = np.empty((rows, actions * atoms), F32)
     first = advantage.shape[1] - actions * atoms
-    for row in range(len(value)):
-        for atom in range(atoms):
-            total = advantage[row, first + atom]
-            for action in range(1, actions):
-                total += advantage[row, first + action * atoms + atom]
-            shift = value[row, atom] - total / F32(actions)
-            for action in range(actions):
-                column = action * atoms + atom
-                outputs[row, column] = advantage[row, first + column] + shift
+    # The innermost loops go over the rows, since there may be very few actions and atoms.
+    for atom in range(atoms):
+        shift = _sum_over_actions(advantage, first + atom, atoms)
+        for row in range(rows):
+            shift[row] = value[row, atom] - shift[row] / F32(actions)
+        for column in range(atom, actions * atoms, atoms):
+            for row in range(rows):
+                outputs[row, column] = advantage[row, first + column] + shift[row]
     return outputs
 
 
@@ -188,16 +233,27 @@ def _dueling_backward(
 ) -> None:
     """Write the gradients of `_dueling`'s value and advantages, given that of its outputs."""
     first = grad_advantage.shape[1] - actions * atoms
-    for row in range(len(grad_outputs)):
-        for atom in range(atoms):
-            total = grad_outputs[row, atom]
-            for action in range(1, actions):
-                total += grad_outputs[row, action * atoms + atom]
-            grad_value[row, atom] = total
-            shift = -total / F32(actions)
-            for action in range(actions):
-                column = action * atoms + atom
-                grad_advantage[row, first + column] = grad_outputs[row, column] + shift
+    for atom in range(atoms):
+        totals = _sum_over_actions(grad_outputs, atom, atoms)
+        for row in range(len(totals)):
+            grad_value[row, atom] = totals[row]
+        for row in range(len(totals)):
+            totals[row] /= F32(actions)
+        for column in range(atom, actions * atoms, atoms):
+            for row in range(len(totals)):
+                grad_advantage[row, first + column] = grad_outputs[row, column] - totals[row]
+
+
+@kernel
+def _sum_over_actions(values: np.ndarray, first: int, atoms: int) -> np.ndarray:
+    """Each row's sum of the column `first`, and of that atom's columns after it."""
+    totals = np.empty(len(values), F32)
+    for row in range(len(values)):
+        totals[row] = values[row, first]
+    for column in range(first + atoms, values.shape[1], atoms):
+        for row in range(len(values)):
+            totals[row] += values[row, column]
+    return totals
 
 
 @kernel

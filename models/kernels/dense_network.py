@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -37,6 +38,7 @@ class DenseNetwork:
             smoothing = smoothing_matrix(architecture.task, gain.item())
         self._network = describe(architecture, offsets.__getitem__, smoothing)
         self._parameters = np.concatenate(list(parts.values()), dtype=np.float32)
+        self.acting_kernel = partial(q_network.act, *self._network, self._parameters)
 
     @staticmethod
     def can_hold(architecture: Architecture, shapes: Mapping[str, tuple[int, ...]]) -> bool:
@@ -50,7 +52,7 @@ class DenseNetwork:
         return shapes == dict(_shapes(architecture)) | scales
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        return q_network.forward(*self._network, self._parameters, observations)[0]
+        return q_network.outputs_of(*self._network, self._parameters, observations)
 
     def q_values_with_state(
         self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
@@ -87,31 +89,56 @@ def describe(
     return _describe_layers(architecture, offset_of), table, smoothing
 
 
+def describe_embedding(
+    architecture: Architecture, offset_of: Callable[[str], int]
+) -> dense.Network:
+    """Describe the one layer before a GRU. The arguments are those of `describe`."""
+    layers = _Layers(architecture, offset_of)
+    layers.add("embedding", architecture.embedding_widths, dense.FEATURES, ends_hidden=True)
+    return layers.network(value_layer=-1)
+
+
 def _describe_layers(architecture: Architecture, offset_of: Callable[[str], int]) -> dense.Network:
-    config = architecture.config
     stacks = architecture.widths
     has_streams = "value" in stacks
-    records: list[tuple[Any, ...]] = []
-    width = 0
+    layers = _Layers(architecture, offset_of)
+    shared = layers.add("dense", stacks["dense"], dense.FEATURES, ends_hidden=has_streams)
+    # A table's values and advantages are combined over its rows, after the dense layers.
+    value_layer = shared if architecture.config.dueling and not architecture.task.table else -1
+    if has_streams:
+        value_layer = layers.add("value", stacks["value"], shared)
+        layers.add("advantage", stacks["advantage"], shared)
+    return layers.network(value_layer)
 
-    def reserve(floats: int) -> int:
+
+class _Layers:
+    """Collects the `dense.LAYER` records of a network, and lays out its activations."""
+
+    def __init__(self, architecture: Architecture, offset_of: Callable[[str], int]) -> None:
+        self._architecture = architecture
+        self._offset_of = offset_of
+        self._records: list[tuple[Any, ...]] = []
+        self._width = 0
+
+    def _reserve(self, floats: int) -> int:
         """Reserve whole cache lines in a row's activations, and return where they start."""
-        nonlocal width
-        start = width
+        start = self._width
         cache_lines = -(-floats // CACHE_LINE_FLOATS)
-        width += cache_lines * CACHE_LINE_FLOATS
+        self._width += cache_lines * CACHE_LINE_FLOATS
         return start
 
-    def add(stack: str, source: int) -> int:
-        """Describe a stack that reads the layer `source`, and return its last layer."""
-        for index, (inputs, outputs) in enumerate(pairwise(stacks[stack])):
+    def add(
+        self, stack: str, widths: tuple[int, ...], source: int, ends_hidden: bool = False
+    ) -> int:
+        """Describe the `MLP` named `stack`, which reads the layer `source`; return its last one."""
+        config = self._architecture.config
+        is_noisy = config.noisy and stack != "embedding"
+        for index, (inputs, outputs) in enumerate(pairwise(widths)):
             name = f"{stack}.{index}"
-            weight = offset_of(f"{name}.weight")
-            bias = offset_of(f"{name}.bias")
-            to_sigma = offset_of(f"{name}.weight_sigma") - weight if config.noisy else 0
-            is_last = index == len(stacks[stack]) - 2
-            relu = not is_last or (has_streams and stack == "dense")
+            weight = self._offset_of(f"{name}.weight")
+            relu = ends_hidden or index < len(widths) - 2
             layer_norm = relu and config.layer_norm
+            output = self._reserve(outputs)
             record = {
                 "inputs": inputs,
                 "outputs": outputs,
@@ -119,22 +146,19 @@ def _describe_layers(architecture: Architecture, offset_of: Callable[[str], int]
                 "relu": relu,
                 "layer_norm": layer_norm,
                 "weight": weight,
-                "bias": bias,
-                "to_sigma": to_sigma,
-                "output": reserve(outputs),
-                "normalised": reserve(outputs if layer_norm else 0),
-                "scale": reserve(1 if layer_norm else 0),
+                "bias": self._offset_of(f"{name}.bias"),
+                "to_sigma": self._offset_of(f"{name}.weight_sigma") - weight if is_noisy else 0,
+                "output": output,
+                "sums": self._reserve(outputs) if layer_norm else output,
+                "scale": self._reserve(1 if layer_norm else 0),
             }
             # NumPy takes the values in this order, which is that of `dense.LAYER`.
-            records.append(tuple(record.values()))
-            source = len(records) - 1
+            self._records.append(tuple(record.values()))
+            source = len(self._records) - 1
         return source
 
-    shared = add("dense", dense.FEATURES)
-    # A table's values and advantages are combined over its rows, after the dense layers.
-    value_layer = shared if config.dueling and not architecture.task.table else -1
-    if has_streams:
-        value_layer = add("value", shared)
-        add("advantage", shared)
-    layers = np.array(records, dense.LAYER)
-    return layers, width, architecture.task.actions, architecture.dense_atoms, value_layer
+    def network(self, value_layer: int) -> dense.Network:
+        """The layers so far, as the kernels take them."""
+        architecture = self._architecture
+        layers = np.array(self._records, dense.LAYER)
+        return layers, self._width, architecture.task.actions, architecture.dense_atoms, value_layer

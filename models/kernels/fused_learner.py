@@ -19,8 +19,9 @@ from qsweep.models.kernels.fused_losses import (
 )
 from qsweep.models.kernels.kernel_dqn import KernelDQN
 from qsweep.models.kernels.kernel_optimizer import KernelOptimizer, OptimizerState, optimizer_step
-from qsweep.models.kernels.q_network import backward, forward
+from qsweep.models.kernels.q_network import backward, forward, outputs_of
 from qsweep.models.kernels.rows import Table
+from qsweep.models.kernels.views import borrowed
 from qsweep.models.learner import Learner
 from qsweep.models.objectives import Partial, losses
 
@@ -73,7 +74,7 @@ def kernel_for(network: DQN, objective: Partial, is_penalised: bool = False) -> 
 
 
 class FusedLearner(Learner):
-    """A learner whose updates are kernels. Without a torso, several updates are one call."""
+    """A learner whose updates are kernels. On dense layers, several updates are one call."""
 
     gradients_by = "kernel"
     online: KernelDQN
@@ -90,6 +91,14 @@ class FusedLearner(Learner):
         # Given None, numba leaves out C51's kernels, which are a sixth of all that it compiles.
         support = self._kernels.support if len(self._kernels.support) else None
         self._constants = (*self._kernels.network, target, self.optimizer.state, rule, support)
+
+    def update_target(self) -> None:
+        if self._config.target == "soft":
+            super().update_target()
+            return
+        # Between kernels, one call into PyTorch would take as long as half an update.
+        target = self.target.kernels.flat_params
+        target[:] = self._kernels.flat_params[: len(target)]
 
     def _prepare(self, batch: Batch[np.ndarray], count: int) -> tuple[Any, np.ndarray]:
         kernels = self._kernels
@@ -111,7 +120,7 @@ class FusedLearner(Learner):
         if self.conservative_weight:
             mask = _NO_MASK if batch.mask is None else batch.mask
             penalty = (mask, F32(self.conservative_weight))
-        if kernels.convolutions:
+        if kernels.front:
             return (batch, steps, penalty, count), errors
         features = kernels.dense_features(batch.observation)
         next_features = kernels.dense_features(batch.next_observation) if bootstraps else _NO_MATRIX
@@ -120,9 +129,9 @@ class FusedLearner(Learner):
     def _descend(
         self, minibatches: Any, first: int, stop: int, learning_rate: float, errors: np.ndarray
     ) -> None:
-        if self._kernels.convolutions:
+        if self._kernels.front:
             for update in range(first, stop):
-                self._update_with_torso(update, learning_rate, *minibatches)
+                self._update_with_front(update, learning_rate, *minibatches)
             return
         features, next_features, steps, penalty, count = minibatches
         self.loss_sum += _update(
@@ -139,7 +148,7 @@ class FusedLearner(Learner):
         )
         self.updates += stop - first
 
-    def _update_with_torso(
+    def _update_with_front(
         self,
         update: int,
         learning_rate: float,
@@ -148,26 +157,32 @@ class FusedLearner(Learner):
         penalty: Penalty,
         count: int,
     ) -> None:
-        """Make one of the `count` updates, whose index is `update`, through the convolutions."""
-        convolutions = self._kernels.convolutions
-        size = len(batch.action) // count
-        assert convolutions
-        rows = slice(update * size, (update + 1) * size)
+        """Make one of the `count` updates, whose index is `update`, through a torso or a GRU."""
+        front = self._kernels.front
         for_target = _NO_MATRIX
         for_online = _NO_MATRIX
         if batch.next_observation is not None:
-            for_target = self.target.kernels.dense_features(batch.next_observation[rows])
+            following = _share_of(batch.next_observation, update, count)
+            for_target = self.target.kernels.dense_features(following)
             if self._is_double:
-                for_online = self._kernels.dense_features(batch.next_observation[rows])
-        features, activations = convolutions.forward(batch.observation[rows])
+                for_online = self._kernels.dense_features(following)
+        features, activations = front.forward(_share_of(batch.observation, update, count))
         inputs = (features, for_target, for_online)
         loss, grad_features = _add_gradient(
             *self._constants, inputs, steps, penalty, update, count, np.True_
         )
-        convolutions.backward(activations, grad_features, self.optimizer.gradient.numpy())
+        front.backward(activations, grad_features, self.optimizer.state[1])
         self.loss_sum += loss
         self.updates += 1
         self.optimizer.step(learning_rate, self.updates)
+
+
+def _share_of(observations: Any, update: int, count: int) -> Any:
+    """The observations of one of `count` updates. A `History` always has an update to itself."""
+    if count == 1:
+        return observations
+    size = len(observations) // count
+    return observations[update * size : (update + 1) * size]
 
 
 @kernel
@@ -190,6 +205,8 @@ def _update(
     learning_rate: float,
 ) -> float:
     """Make the updates from `first` to `stop`, of `count` in all, and sum their losses."""
+    network, target, optimizer, rule = borrowed((network, target, optimizer, rule))
+    features, next_features, steps = borrowed((features, next_features, steps))
     size = len(features) // count
     loss_sum = 0.0
     needs_features = np.bool_(False)
@@ -251,16 +268,16 @@ def _add_gradient(
     own_noise = noise[update * (2 + double) : (update + 1) * (2 + double)]
     if len(for_target):
         parameters = _noisy(layers, target, own_noise[:1])
-        outputs, _ = forward(network, table, smoothing, parameters, for_target)
+        outputs = outputs_of(network, table, smoothing, parameters, for_target)
         values, q_values = distributions(outputs, support)
         if double:
             parameters = _noisy(layers, online, own_noise[1:2])
-            outputs, _ = forward(network, table, smoothing, parameters, for_online)
+            outputs = outputs_of(network, table, smoothing, parameters, for_online)
             _, q_values = distributions(outputs, support)
         future = take_greedy(values, q_values, next_mask[share], edges)
 
     parameters = _noisy(layers, online, own_noise[-1:])
-    outputs, saved = forward(network, table, smoothing, parameters, features)
+    outputs, saved = forward(network, table, smoothing, parameters, features, np.True_)
     own_weight = weight[update * weight_count : (update + 1) * weight_count]
     own_steps = (action[share], reward[share], discount[share], alive[share], own_weight)
     own_errors = errors[update * error_count : (update + 1) * error_count]

@@ -9,8 +9,9 @@ kernel for each combination of Nones.
 import numpy as np
 
 from qsweep.compiler import kernel
+from qsweep.models.kernels.lanes import row_dot
 from qsweep.models.kernels.rowwise import exp, log_softmax, row_sums, softmax
-from qsweep.models.kernels.simd import matrix_at, row_dot
+from qsweep.models.kernels.views import matrix_at
 
 F32 = np.float32
 
@@ -82,6 +83,7 @@ def td(
     action, reward, discount, alive, weight = steps
     team = len(action) // len(errors)
     branches = action.shape[1]
+    per_branch = F32(1) / F32(branches)
     total = np.float64(0)
     for index in range(len(errors)):
         value = F32(0)
@@ -89,7 +91,7 @@ def td(
         team_future = F32(0)
         team_discount = F32(0)
         for row in range(index * team, (index + 1) * team):
-            share = F32(len(alive) == 0 or alive[row]) / F32(branches)
+            share = per_branch if len(alive) == 0 or alive[row] else F32(0)
             for branch in range(branches):
                 value += q_values[row, action[row, branch]] * share
             team_reward += reward[row]
@@ -106,7 +108,7 @@ def td(
         errors[index] = error
         slope = slope / F32(len(errors))
         for row in range(index * team, (index + 1) * team):
-            share = F32(len(alive) == 0 or alive[row]) / F32(branches)
+            share = per_branch if len(alive) == 0 or alive[row] else F32(0)
             for branch in range(branches):
                 grad_outputs[row, action[row, branch]] = slope * share
     return total / len(errors)

@@ -3,14 +3,19 @@
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.kernels.matrices import empty, linear_gradients, matmul, transposed, zeros
-from qsweep.models.kernels.rowwise import exp
+from qsweep.models.kernels.lanes import LANES, Lanes, load, store
+from qsweep.models.kernels.matrices import add_linear_gradients, empty, matmul, transposed, zeros
+from qsweep.models.kernels.rowwise import exp_of_lanes
+from qsweep.models.kernels.views import borrowed, matrix_at
 
-F32 = np.float32
+# These are the places of the three parts of a row of terms.
+RESET = 0
+UPDATE = 1
+CANDIDATE = 2
 
-Saved = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Saved = tuple[np.ndarray, np.ndarray, np.ndarray]
 """What `backward` needs from a forward pass, each with [time * track] rows: the state before the
-step, what that adds to the gates, the reset and update gates, and the candidate."""
+step, what that adds to the terms, and the two gates beside the candidate."""
 
 
 @kernel
@@ -27,86 +32,118 @@ def forward(
     [unit, 3 * unit] `weight`.
     """
     rows = len(terms)
-    tracks, width = hidden_state.shape
+    width = hidden_state.shape[1]
     after = empty(rows, width)
-    before = zeros(rows, width)
+    before = empty(rows, width)
     recalled = empty(rows, 3 * width)
-    gates = empty(rows, 2 * width)
-    candidates = empty(rows, width)
-    for first in range(0, rows, tracks):
-        now = slice(first, first + tracks)
-        for track in range(tracks):
-            if not starts[first + track]:
-                source = after[first - tracks + track] if first else hidden_state[track]
-                for j in range(width):
-                    before[first + track, j] = source[j]
-        matmul(before[now], width, np.int64(1), weight, bias, recalled[now])
-        for row in range(first, first + tracks):
-            for j in range(2 * width):
-                gates[row, j] = -(terms[row, j] + recalled[row, j])
-        _logistic_of_negative(gates[now])
-        for row in range(first, first + tracks):
-            term = terms[row, 2 * width :]
-            recall = recalled[row, 2 * width :]
-            for j in range(width):
-                candidates[row, j] = F32(-2) * (term[j] + gates[row, j] * recall[j])
-        _logistic_of_negative(candidates[now])
-        for row in range(first, first + tracks):
-            update = gates[row, width:]
-            for j in range(width):
-                candidate = F32(2) * candidates[row, j] - F32(1)  # tanh(x) is 2 sigmoid(2x) - 1.
-                candidates[row, j] = candidate
-                after[row, j] = candidate + update[j] * (before[row, j] - candidate)
-    return after, (before, recalled, gates, candidates)
+    gates = empty(rows, 3 * width)
+    saved = (before, recalled, gates)
+    _forward(terms, starts, hidden_state, weight, bias, saved, after)
+    return after, saved
 
 
 @kernel
-def _logistic_of_negative(matrix: np.ndarray) -> None:
-    """Replace each value x by sigmoid(-x)."""
-    powers = exp(matrix)
-    for i in range(matrix.size):
-        matrix.flat[i] = F32(1) / (F32(1) + powers.flat[i])
+def _forward(
+    terms: np.ndarray,
+    starts: np.ndarray,
+    hidden_state: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    saved: Saved,
+    after: np.ndarray,
+) -> None:
+    """Fill in `saved` and `after`."""
+    terms, weight, bias, after = borrowed((terms, weight, bias, after))
+    before, recalled, gates = borrowed(saved)
+    state = borrowed(hidden_state)
+    tracks, width = state.shape
+    own_terms = _by_part(terms)
+    own_recalled = _by_part(recalled)
+    own_gates = _by_part(gates)
+    for first in range(0, len(terms), tracks):
+        for track in range(tracks):
+            for j in range(0, width, LANES):
+                if starts[first + track]:
+                    store(before, first + track, j, 0)
+                else:
+                    store(before, first + track, j, load(state, track, j))
+        now = slice(first, first + tracks)
+        matmul(before[now], width, np.int64(1), weight, bias, recalled[now])
+        # Each pass is short enough for the CPU to overlap one row's arithmetic with the next's.
+        for row in range(first, first + tracks):
+            for part in (3 * row + RESET, 3 * row + UPDATE):
+                for j in range(0, width, LANES):
+                    term = load(own_terms, part, j) + load(own_recalled, part, j)
+                    store(own_gates, part, j, _sigmoid(term))
+        for row in range(first, first + tracks):
+            part = 3 * row + CANDIDATE
+            for j in range(0, width, LANES):
+                reset = load(own_gates, 3 * row + RESET, j)
+                term = load(own_terms, part, j) + reset * load(own_recalled, part, j)
+                candidate = 2 * _sigmoid(2 * term) - 1  # That is tanh(term).
+                store(own_gates, part, j, candidate)
+                update = load(own_gates, 3 * row + UPDATE, j)
+                store(after, row, j, candidate + update * (load(before, row, j) - candidate))
+        state = after[now]
+
+
+@kernel
+def _by_part(matrix: np.ndarray) -> np.ndarray:
+    """A view of [row, 3 * unit] values as [row * 3, unit]."""
+    return matrix_at(matrix, 0, 3 * len(matrix), matrix.shape[1] // 3)
+
+
+@kernel
+def _sigmoid(x: Lanes) -> Lanes:
+    return 1 / (1 + exp_of_lanes(-1 * x))
 
 
 @kernel
 def backward(
-    saved: Saved, starts: np.ndarray, tracks: int, weight: np.ndarray, grad_after: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients of the terms, the first hidden state, the weight and the bias."""
-    before, recalled, gates, candidates = saved
+    saved: Saved,
+    starts: np.ndarray,
+    tracks: int,
+    weight: np.ndarray,
+    grad_after: np.ndarray,
+    grad_weight: np.ndarray,
+    grad_bias: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients of the terms and the first hidden state. It adds to the last two arguments."""
+    before, recalled, gates = saved
     rows, width = before.shape
     one = np.int64(1)
     grad_terms = empty(rows, 3 * width)
     grad_recalled = empty(rows, 3 * width)
     carried = zeros(tracks, width)
     by_gate = transposed(weight)
+    own_gates = _by_part(gates)
+    own_recalled = _by_part(recalled)
+    own_grad_terms = _by_part(grad_terms)
+    own_grad_recalled = _by_part(grad_recalled)
     for first in range(rows - tracks, -1, -tracks):
         for track in range(tracks):
             row = first + track
-            reset = gates[row]
-            update = gates[row, width:]
-            recall = recalled[row, 2 * width :]
-            grad_reset = grad_terms[row]
-            grad_update = grad_terms[row, width:]
-            grad_candidate = grad_terms[row, 2 * width :]
-            grad_recall = grad_recalled[row, 2 * width :]
-            for j in range(width):
-                slope = grad_after[row, j] + carried[track, j]
-                candidate = candidates[row, j]
-                carried[track, j] = slope * update[j]
-                grad_candidate[j] = slope * (F32(1) - update[j]) * (F32(1) - candidate * candidate)
-            for j in range(width):
-                change = before[row, j] - candidates[row, j]
-                grad_update[j] = carried[track, j] * change * (F32(1) - update[j])
-            for j in range(width):
-                grad_recall[j] = grad_candidate[j] * reset[j]
-                grad_reset[j] = grad_recall[j] * recall[j] * (F32(1) - reset[j])
-            for j in range(2 * width):
-                grad_recalled[row, j] = grad_terms[row, j]
+            for j in range(0, width, LANES):
+                reset = load(own_gates, 3 * row + RESET, j)
+                update = load(own_gates, 3 * row + UPDATE, j)
+                candidate = load(own_gates, 3 * row + CANDIDATE, j)
+                slope = load(grad_after, row, j) + load(carried, track, j)
+                kept = slope * update
+                grad_candidate = slope * (1 - update) * (1 - candidate * candidate)
+                grad_update = kept * (load(before, row, j) - candidate) * (1 - update)
+                grad_recall = grad_candidate * reset
+                grad_reset = grad_recall * load(own_recalled, 3 * row + CANDIDATE, j) * (1 - reset)
+                store(carried, track, j, kept)
+                store(own_grad_terms, 3 * row + RESET, j, grad_reset)
+                store(own_grad_terms, 3 * row + UPDATE, j, grad_update)
+                store(own_grad_terms, 3 * row + CANDIDATE, j, grad_candidate)
+                store(own_grad_recalled, 3 * row + RESET, j, grad_reset)
+                store(own_grad_recalled, 3 * row + UPDATE, j, grad_update)
+                store(own_grad_recalled, 3 * row + CANDIDATE, j, grad_recall)
         matmul(grad_recalled[first : first + tracks], 3 * width, one, by_gate, carried, carried)
         for track in range(tracks):
             if starts[first + track]:
                 for j in range(width):
                     carried[track, j] = 0
-    grad_weight, grad_bias = linear_gradients(before, grad_recalled)
-    return grad_terms, carried, grad_weight, grad_bias
+    add_linear_gradients(before, grad_recalled, grad_weight, grad_bias)
+    return grad_terms, carried

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qsweep.models.actor import ActingKernel
 from qsweep.models.architecture import Architecture
 from qsweep.models.dqn import DQN, Inputs
 from qsweep.models.heads import MeanHead
@@ -16,6 +18,7 @@ from qsweep.models.kernels import dense, q_network
 from qsweep.models.kernels.dense_network import describe
 from qsweep.models.kernels.fused_losses import distributions
 from qsweep.models.kernels.portable_operations import PORTABLE, as_matrix
+from qsweep.models.kernels.recurrence import KernelRecurrence
 from qsweep.models.kernels.torso import KernelTorso
 from qsweep.models.optimizer import flatten
 from qsweep.models.torsos import ConvTorso
@@ -52,9 +55,14 @@ class KernelDQN(DQN):
     def use_flat_params(self, flat_params: Tensor) -> None:
         self.kernels = Kernels(self, flat_params)
 
+    @property
+    def acting_kernel(self) -> ActingKernel | None:
+        return self.kernels.acting_kernel
+
     def bypassed_layers(self) -> list[nn.Module]:
         torso = self.torso.modules() if self.torso and self.kernels.convolutions else ()
-        return [*self.dense_layers, *torso]
+        gru = self.gru.modules() if self.gru and self.kernels.recurrence else ()
+        return [*self.dense_layers, *torso, *gru]
 
     @contextmanager
     def learning(self) -> Iterator[None]:
@@ -93,9 +101,18 @@ class KernelDQN(DQN):
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         kernels = self.kernels
-        if kernels.is_whole:
-            return kernels.q_values(observations)
+        if kernels.is_whole and not kernels.recurrence:
+            return kernels.q_values(kernels.dense_features(observations))
         return super().q_values(observations)
+
+    def q_values_with_state(
+        self, observations: np.ndarray, hidden_state: np.ndarray, heads: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        kernels = self.kernels
+        if not kernels.recurrence:
+            return super().q_values_with_state(observations, hidden_state, heads)
+        features, hidden_state = kernels.recurrence.step(observations, hidden_state)
+        return kernels.q_values(features), hidden_state
 
 
 class Kernels:
@@ -108,9 +125,11 @@ class Kernels:
         self._noise = module.noise
         self._task = task
         smoothing = None if module.smoothing is None else module.smoothing.numpy()
-        self.network = describe(
-            architecture, lambda name: int(module.get_parameter(name).storage_offset()), smoothing
-        )
+
+        def offset_of(name: str) -> int:
+            return int(module.get_parameter(name).storage_offset())
+
+        self.network = describe(architecture, offset_of, smoothing)
         self.flat_params = flat_params.numpy()
         self.layers = self.network[0][0]
         self.convolutions = None
@@ -118,13 +137,22 @@ class Kernels:
             self.convolutions = KernelTorso(module.torso, task.observation_shape, self.flat_params)
         has_known_torso = module.torso is None or self.convolutions is not None
         has_known_head = not isinstance(module.head, MeanHead)
-        self.is_whole = has_known_torso and has_known_head and architecture.is_dense
+        self.recurrence = None
+        if architecture.is_dense_after_gru and has_known_head:
+            self.recurrence = KernelRecurrence(architecture, offset_of, self.flat_params)
+        self.front: Any = self.convolutions or self.recurrence
+        """The kernels that give the dense layers their features, if any do."""
+        is_dense = has_known_torso and has_known_head and architecture.is_dense
+        self.is_whole = is_dense or self.recurrence is not None
         """Whether kernels alone lead from observations to Q-values."""
         self.support = getattr(module.head, "support", torch.zeros(0)).numpy()
         """C51's atoms, or an empty array for any other head."""
         units = int(self.layers["inputs"].sum() + self.layers["outputs"].sum())
         self._noise_size = units if architecture.config.noisy else 0
         self.is_plain = architecture.is_plain
+        self.acting_kernel: ActingKernel | None = None
+        if architecture.is_flat_and_dense and not architecture.config.noisy:
+            self.acting_kernel = partial(q_network.act, *self.network, self.flat_params)
         self._anchor = next(module.dense_layers[-1].parameters())
         """One parameter, which tells whether the dense layers need a gradient."""
         self.leaves: list[tuple[Tensor, Saved]] | None = None
@@ -133,21 +161,25 @@ class Kernels:
     def dense_outputs(self, features: Tensor) -> Tensor | None:
         """The [row, action * atom] outputs, or None if autograd must see each layer."""
         if not (torch.is_grad_enabled() and (features.requires_grad or self._anchor.requires_grad)):
-            return self.dense_forward(features)[0]
+            parameters, _ = self.draw_parameters()
+            outputs = q_network.outputs_of(*self.network, parameters, as_matrix(features))
+            return torch.from_numpy(outputs)
         if self.leaves is None:
             return None
         if features.requires_grad:
             if self._task.table:
                 return None  # The kernels of a table give no gradient for its cells.
             return _DenseLayers.apply(features, self)
-        outputs, saved = self.dense_forward(features)
-        self.leaves.append((outputs.requires_grad_(), saved))
-        return outputs.clone()  # An objective may write into it, which a leaf forbids.
+        leaf, saved = self.dense_forward(features)
+        self.leaves.append((leaf.requires_grad_(), saved))
+        return leaf.clone()  # An objective may write into it, which a leaf forbids.
 
     def dense_forward(self, features: Tensor) -> tuple[Tensor, Saved]:
         """The dense layers' outputs, and what `dense_backward` needs."""
         parameters, noise = self.draw_parameters()
-        outputs, activations = q_network.forward(*self.network, parameters, as_matrix(features))
+        outputs, activations = q_network.forward(
+            *self.network, parameters, as_matrix(features), True
+        )
         return torch.from_numpy(outputs), (parameters, noise, activations)
 
     def dense_backward(
@@ -166,19 +198,18 @@ class Kernels:
             dense.add_noise(self.layers, noise, total, gradient, True)
         return grad_features
 
-    def q_values(self, observations: np.ndarray) -> np.ndarray:
-        """The [row, action] Q-values, for a network that `is_whole`."""
+    def q_values(self, features: np.ndarray) -> np.ndarray:
+        """The [row, action] Q-values of these `dense_features`, for a network that `is_whole`."""
         parameters = self.draw_parameters()[0] if self._noise_size else self.flat_params
-        features = self.dense_features(observations)
-        outputs, _ = q_network.forward(*self.network, parameters, features)
+        outputs = q_network.outputs_of(*self.network, parameters, features)
         return distributions(outputs, self.support)[1] if len(self.support) else outputs
 
-    def dense_features(self, observations: np.ndarray) -> np.ndarray:
+    def dense_features(self, observations: Any) -> np.ndarray:
         """The input of the dense layers, as `DQN.features` gives it."""
+        if self.front:
+            return self.front.forward(observations)[0]
         if observations.ndim == 2 and observations.dtype == np.float32:
             return observations
-        if self.convolutions:
-            return self.convolutions.forward(observations)[0]
         values = observations.reshape(len(observations), -1).astype(np.float32)
         return values / np.float32(255) if self._task.pixels else values
 

@@ -9,7 +9,8 @@ from torch import nn
 from qsweep import portable
 from qsweep.compiler import kernel
 from qsweep.models.config import AgentConfig
-from qsweep.models.kernels.simd import row_dot
+from qsweep.models.kernels.lanes import LANES, absolute, load, row_dot, sqrt, store, where_below
+from qsweep.models.kernels.rowwise import as_row
 from qsweep.models.optimizer import BETA_1, BETA_2, Optimizer
 
 F32 = np.float32
@@ -56,49 +57,40 @@ class KernelOptimizer(Optimizer):
 @kernel
 def optimizer_step(state: OptimizerState, learning_rate: float, number: int) -> None:
     """Apply the gradient and clear it, as `Optimizer.step` does. `number` counts from 1."""
-    weights, gradient, mean, square, measured_norm, settings = state
-    kind, epsilon, max_norm, decay, beta_1, beta_2 = settings
-    clipping = F32(1)
-    if max_norm or math.isnan(measured_norm[0]):
-        as_row = gradient.reshape(1, -1)
-        norm = math.sqrt(row_dot(as_row, as_row, 0))
-        if math.isnan(measured_norm[0]):
-            measured_norm[0] = norm
-        if max_norm:
-            clipping = F32(1) if norm <= max_norm else F32(max_norm / norm)
-    if decay:
-        for i in range(len(weights)):
-            weights[i] *= F32(1 - learning_rate * decay)
-    if kind == SGD:
-        for i in range(len(weights)):
-            weights[i] -= F32(learning_rate) * (gradient[i] * clipping)
-            gradient[i] = 0
-        return
-    if kind == RMSPROP:
-        for i in range(len(weights)):
-            g = gradient[i] * clipping
-            m, v = _moments(mean[i], square[i], g, beta_1, beta_2)
-            mean[i] = _flushed(m)
-            square[i] = _flushed(v)
-            weights[i] -= F32(learning_rate) * g / math.sqrt(max(v - m * m, F32(0)) + F32(epsilon))
-            gradient[i] = 0
-        return
-    step_size = F32(learning_rate / (1 - portable.power(beta_1, float(number))))
-    correction = F32(1 / math.sqrt(1 - portable.power(beta_2, float(number))))
-    for i in range(len(weights)):
-        m, v = _moments(mean[i], square[i], gradient[i] * clipping, beta_1, beta_2)
-        mean[i] = _flushed(m)
-        square[i] = _flushed(v)
-        weights[i] -= step_size * m / (math.sqrt(v) * correction + F32(epsilon))
-        gradient[i] = 0
+    kind, epsilon, max_norm, decay, beta_1, beta_2 = state[5]
+    weights = as_row(state[0])
+    gradient = as_row(state[1])
+    mean = as_row(state[2])
+    square = as_row(state[3])
+    clipping = _clipping(gradient, max_norm, state[4])
+    step_size = learning_rate
+    correction = 1.0
+    if kind == ADAM:
+        step_size /= 1 - portable.power(beta_1, float(number))
+        correction /= math.sqrt(1 - portable.power(beta_2, float(number)))
+    for i in range(0, weights.size, LANES):
+        g = load(gradient, 0, i) * clipping
+        change = step_size * g
+        if kind != SGD:
+            m = beta_1 * load(mean, 0, i) + (1 - beta_1) * g
+            v = beta_2 * load(square, 0, i) + (1 - beta_2) * g * g
+            store(mean, 0, i, where_below(absolute(m), TINY, 0, m))
+            store(square, 0, i, where_below(v, TINY, 0, v))
+            if kind == ADAM:
+                change = step_size * m / (sqrt(v) * correction + epsilon)
+            else:
+                variance = v - m * m
+                change = change / sqrt(where_below(variance, 0, 0, variance) + epsilon)
+        store(weights, 0, i, load(weights, 0, i) * (1 - learning_rate * decay) - change)
+        store(gradient, 0, i, 0)
 
 
 @kernel
-def _moments(mean: F32, square: F32, g: F32, beta_1: float, beta_2: float) -> tuple[F32, F32]:
-    """The running means of a gradient and of its square, after the gradient `g`."""
-    return F32(beta_1) * mean + F32(1 - beta_1) * g, F32(beta_2) * square + F32(1 - beta_2) * g * g
-
-
-@kernel
-def _flushed(moment: F32) -> F32:
-    return F32(0) if abs(moment) < TINY else moment
+def _clipping(gradient: np.ndarray, max_norm: float, measured_norm: np.ndarray) -> F32:
+    """The factor that clips the gradient. A `measured_norm` of NaN is replaced by its norm."""
+    if not (max_norm or math.isnan(measured_norm[0])):
+        return F32(1)
+    norm = math.sqrt(row_dot(gradient, gradient, 0))
+    if math.isnan(measured_norm[0]):
+        measured_norm[0] = norm
+    return F32(1) if not max_norm or norm <= max_norm else F32(max_norm / norm)

@@ -3,22 +3,28 @@
 import numpy as np
 
 from qsweep.compiler import kernel
-from qsweep.models.kernels.simd import (
+from qsweep.models.kernels.lanes import LANES, load, store
+from qsweep.models.kernels.tiles import (
+    STRIP_ROWS,
     TILE_COLUMNS,
     TILE_ROWS,
     TRANSPOSE_BLOCK,
     copy_tile_row,
-    matrix_at,
-    multiply_tile,
+    multiply_strip,
     transpose_block,
 )
+from qsweep.models.kernels.views import matrix_at
 
 CACHE_LINE_FLOATS = 16
 L1_CACHE_FLOATS = 8192
+PANEL_FLOATS = 6144
+"""The most values of a block that one strip of tiles reads. They stay in the L1 cache."""
 PACKED_FLOATS = 32_768
 """The size of a packed block. It stays in the L2 cache while the other factor's rows pass it."""
 PACKED_COLUMNS = 512
 """The most columns that a packed block has."""
+FEW_COLUMNS = 5
+"""A layer with fewer outputs than this may compute its weight's gradient as a transpose."""
 STREAMED_ROWS = 16
 """The hardware can prefetch about this many rows at once."""
 
@@ -58,15 +64,8 @@ def matmul(
     """
     inner, columns = b.shape
     rows = len(c)
-    is_large = b.size > L1_CACHE_FLOATS
-    is_packed = is_large and rows > TILE_ROWS
-    block_rows = STREAMED_ROWS if is_large else inner
-    block_columns = columns
-    panels = b
-    if is_packed:
-        block_columns = min(-(-columns // TILE_COLUMNS) * TILE_COLUMNS, PACKED_COLUMNS)
-        block_rows = PACKED_FLOATS // block_columns
-        panels = empty(PACKED_FLOATS // TILE_COLUMNS, TILE_COLUMNS)
+    block_rows, block_columns, is_packed = _blocks(len(c), inner, columns)
+    panels = empty(PACKED_FLOATS // TILE_COLUMNS, TILE_COLUMNS) if is_packed else b
     for first in range(0, inner, block_rows):
         count = min(block_rows, inner - first)
         so_far = c if first else start
@@ -74,27 +73,33 @@ def matmul(
             right = min(left + block_columns, columns)
             if is_packed:
                 _pack(b, first, count, left, right, panels)
-            for row in range(0, rows, TILE_ROWS):
+            for row in range(0, rows, STRIP_ROWS):
                 column = left
                 while column < right:
                     offset = first * columns + column
                     if is_packed:
                         panel, within = divmod(column - left, TILE_COLUMNS)
                         offset = panel * count * TILE_COLUMNS + within
-                    column += multiply_tile(
+                    column += multiply_strip(
                         a, row_offsets, inner_offsets, first, count,
                         panels, offset, panels.shape[1], so_far, c, row, column,
                     )  # fmt: skip
 
 
 @kernel
-def add_transposed_product(
-    a: np.ndarray, row_stride: np.int64, inner_stride: np.int64, b: np.ndarray, c: np.ndarray
-) -> None:
-    """Add the transpose of `a @ b` to `c`."""
-    total = transposed(c)
-    matmul(a, row_stride, inner_stride, b, total, total)
-    _transpose(total, c)
+def _blocks(rows: int, inner: int, columns: int) -> tuple[int, int, bool]:
+    """The rows and columns of the blocks that `matmul` takes `b` in, and whether it packs them."""
+    size = inner * columns
+    if size <= L1_CACHE_FLOATS:
+        return inner, columns, False
+    if columns <= TILE_COLUMNS:
+        return PANEL_FLOATS // columns, columns, False
+    # Packing repays itself over several tiles, or sooner where `b` would come from beyond L2.
+    if rows > (TILE_ROWS if size > PACKED_FLOATS else STRIP_ROWS):
+        block_columns = min(-(-columns // TILE_COLUMNS) * TILE_COLUMNS, PACKED_COLUMNS)
+        block_rows = min(PACKED_FLOATS // block_columns, PANEL_FLOATS // TILE_COLUMNS)
+        return block_rows, block_columns, True
+    return STREAMED_ROWS if size > PACKED_FLOATS else inner, columns, False
 
 
 @kernel
@@ -113,12 +118,13 @@ def _pack(b: np.ndarray, first: int, count: int, left: int, right: int, panels: 
 def transposed(matrix: np.ndarray) -> np.ndarray:
     """A contiguous copy of the matrix's transpose."""
     result = empty(matrix.shape[1], matrix.shape[0])
-    _transpose(matrix, result)
+    transpose(matrix, result)
     return result
 
 
 @kernel
-def _transpose(matrix: np.ndarray, result: np.ndarray) -> None:
+def transpose(matrix: np.ndarray, result: np.ndarray) -> None:
+    """Write the matrix's transpose into `result`."""
     rows, columns = matrix.shape
     if min(rows, columns) < TRANSPOSE_BLOCK:
         for column in range(columns):
@@ -134,9 +140,12 @@ def _transpose(matrix: np.ndarray, result: np.ndarray) -> None:
 @kernel
 def add_column_sums(matrix: np.ndarray, sums: np.ndarray) -> None:
     """Add the matrix's rows, in order, to the single row `sums`."""
-    for row in range(len(matrix)):
-        for column in range(matrix.shape[1]):
-            sums[0, column] += matrix[row, column]
+    for top in range(0, len(matrix), STREAMED_ROWS):
+        for column in range(0, matrix.shape[1], LANES):
+            total = load(sums, 0, column)
+            for row in range(top, min(top + STREAMED_ROWS, len(matrix))):
+                total = total + load(matrix, row, column)
+            store(sums, 0, column, total)
 
 
 @kernel
@@ -148,12 +157,17 @@ def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarr
 
 
 @kernel
-def linear_gradients(inputs: np.ndarray, grad_outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients of `linear`'s weight and bias, given that of its outputs."""
-    width = inputs.shape[1]
-    outputs = grad_outputs.shape[1]
-    grad_weight = zeros(width, outputs)
-    grad_bias = zeros(1, outputs)
-    matmul(inputs, np.int64(1), width, grad_outputs, grad_weight, grad_weight)
+def add_linear_gradients(
+    inputs: np.ndarray, grad_outputs: np.ndarray, grad_weight: np.ndarray, grad_bias: np.ndarray
+) -> None:
+    """Add to the gradients of `linear`'s weight and bias, given that of its outputs."""
+    size, outputs = grad_weight.shape
+    one = np.int64(1)
+    # This product gives the same bits either way round, so the faster is taken.
+    if outputs < FEW_COLUMNS <= size:
+        total = transposed(grad_weight)
+        matmul(grad_outputs, one, outputs, inputs, total, total)
+        transpose(total, grad_weight)
+    else:
+        matmul(inputs, one, size, grad_outputs, grad_weight, grad_weight)
     add_column_sums(grad_outputs, grad_bias)
-    return grad_weight, grad_bias

@@ -25,6 +25,11 @@ def _by_input(weight: Tensor) -> np.ndarray:
     return np.ascontiguousarray(weight.numpy(force=True).T)
 
 
+def _zero_gradients(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Zeros for the gradients of an [input, output] weight and of its bias."""
+    return matrices.zeros(*weight.shape), matrices.zeros(1, weight.shape[1])
+
+
 def _apply(function: type[Function], *arguments: Tensor) -> Tensor:
     """Apply an autograd function, or only its forward pass while gradients are off.
 
@@ -96,16 +101,15 @@ class _LogSoftmax(Function):
 class _LayerNorm(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
-        matrix = as_matrix(values)
-        ctx.normalised = np.empty_like(matrix)
-        ctx.scales = np.empty((len(matrix), 1), np.float32)
-        rowwise.layer_norm(matrix, ctx.normalised, ctx.scales)
+        ctx.normalised = as_matrix(values).copy()
+        ctx.scales = np.empty((len(ctx.normalised), 1), np.float32)
+        rowwise.layer_norm(ctx.normalised, ctx.scales, None)
         return _tensor(ctx.normalised, values.shape)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         result = as_matrix(gradient).copy()
-        rowwise.layer_norm_backward(ctx.normalised, ctx.scales, result)
+        rowwise.layer_norm_backward(ctx.normalised, ctx.scales, result, np.False_)
         return _tensor(result, gradient.shape)
 
 
@@ -120,7 +124,8 @@ class _Linear(Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         grad_outputs = as_matrix(gradient)
         grad_inputs = None
-        grad_weight, grad_bias = matrices.linear_gradients(ctx.inputs, grad_outputs)
+        grad_weight, grad_bias = _zero_gradients(ctx.weight)
+        matrices.add_linear_gradients(ctx.inputs, grad_outputs, grad_weight, grad_bias)
         if ctx.needs_input_grad[0]:
             by_output = matrices.transposed(ctx.weight)
             no_bias = np.zeros_like(ctx.inputs[:1])
@@ -177,8 +182,9 @@ class _GRU(Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         saved, starts, weight = ctx.arguments
         tracks = gradient.shape[1]
-        grad_terms, grad_hidden_state, grad_weight, grad_bias = gru.backward(
-            saved, starts, tracks, weight, as_matrix(gradient)
+        grad_weight, grad_bias = _zero_gradients(weight)
+        grad_terms, grad_hidden_state = gru.backward(
+            saved, starts, tracks, weight, as_matrix(gradient), grad_weight, grad_bias
         )
         grad_terms = grad_terms.reshape(*gradient.shape[:2], -1)
         return (

@@ -6,11 +6,25 @@ import numpy as np
 
 from qsweep import portable
 from qsweep.compiler import kernel
-from qsweep.models.kernels.simd import row_dot
+from qsweep.models.kernels.lanes import (
+    LANES,
+    Lanes,
+    load,
+    power_of_two,
+    row_dot,
+    sqrt,
+    squared_deviations,
+    store,
+    where_below,
+)
+from qsweep.models.kernels.views import matrix_at
 
 F32 = np.float32
 NORM_EPSILON = F32(1e-5)
 """The default of `torch.nn.LayerNorm`."""
+USUAL_WIDTH = 64
+"""The default width of a layer. LayerNorm is compiled once more with it as a constant, since
+counting through so short a row takes a third of the time."""
 
 _LOWEST_EXPONENT = F32(-60)
 _HIGHEST_EXPONENT = F32(88)
@@ -32,62 +46,133 @@ def row_sums(matrix: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def layer_norm(matrix: np.ndarray, normalised: np.ndarray, scales: np.ndarray) -> None:
-    """Give each row mean 0 and variance 1. `normalised` may be `matrix`; `scales` is [row, 1]."""
-    rows, width = matrix.shape
-    # Each pass goes over all rows, so that the CPU can overlap one row's sum with the next's.
-    means = row_sums(matrix)
-    for row in range(rows):
-        mean = means[row] / F32(width)
-        for j in range(width):
-            normalised[row, j] = matrix[row, j] - mean
-    for row in range(rows):
-        variance = row_dot(normalised, normalised, row) / F32(width)
-        scales[row, 0] = F32(1) / math.sqrt(variance + NORM_EPSILON)
-    for row in range(rows):
-        scale = scales[row, 0]
-        for j in range(width):
-            normalised[row, j] *= scale
+def as_row(array: np.ndarray) -> np.ndarray:
+    """A view of a contiguous array as a matrix of one row."""
+    return matrix_at(array, 0, 1, array.size)
 
 
 @kernel
-def layer_norm_backward(normalised: np.ndarray, scales: np.ndarray, gradient: np.ndarray) -> None:
-    """Turn the gradient of LayerNorm's output into that of its input, in place."""
-    rows, width = gradient.shape
-    sums = row_sums(gradient)
-    overlaps = np.empty(rows, F32)
+def layer_norm(matrix: np.ndarray, scales: np.ndarray, rectified: np.ndarray | None) -> None:
+    """Give each row mean 0 and variance 1, in place.
+
+    Args:
+        scales: Receives what each row was multiplied by, as [row, 1].
+        rectified: Receives the ReLU of the result, if it is given. It may be `matrix` itself.
+    """
+    if matrix.shape[1] == USUAL_WIDTH:
+        _layer_norm(matrix, USUAL_WIDTH, scales, rectified)
+    else:
+        _layer_norm(matrix, matrix.shape[1], scales, rectified)
+
+
+@kernel
+def _layer_norm(
+    matrix: np.ndarray, width: int, scales: np.ndarray, rectified: np.ndarray | None
+) -> None:
+    rows = len(matrix)
+    matrix = matrix_at(matrix, 0, rows, width)
+    outputs = matrix if rectified is None else matrix_at(rectified, 0, rows, width)
+    is_in_place = outputs.ctypes.data == matrix.ctypes.data
+    means = np.empty(rows, F32)
+    factors = as_row(scales)
+    # Each pass goes over all rows, so that the CPU can overlap one row's sum with the next's.
     for row in range(rows):
-        overlaps[row] = row_dot(gradient, normalised, row)
+        means[row] = row_dot(matrix, None, row) / F32(width)
     for row in range(rows):
-        mean = sums[row] / F32(width)
-        overlap = overlaps[row] / F32(width)
-        scale = scales[row, 0]
-        for j in range(width):
-            gradient[row, j] = (gradient[row, j] - mean - normalised[row, j] * overlap) * scale
+        factors[0, row] = squared_deviations(matrix, row, means[row])
+    for row in range(0, rows, LANES):
+        variances = load(factors, 0, row) / width
+        store(factors, 0, row, 1 / sqrt(variances + NORM_EPSILON))
+    for row in range(rows):
+        mean = means[row]
+        factor = factors[0, row]
+        for j in range(0, width, LANES):
+            values = (load(matrix, row, j) - mean) * factor
+            if not is_in_place:
+                store(matrix, row, j, values)
+            store(outputs, row, j, values if rectified is None else _where_positive(values, values))
+
+
+@kernel
+def layer_norm_backward(
+    normalised: np.ndarray, scales: np.ndarray, gradient: np.ndarray, is_rectified: np.bool_
+) -> None:
+    """Turn the gradient of LayerNorm's output, or of its ReLU, into that of its input, in place."""
+    if gradient.shape[1] == USUAL_WIDTH:
+        _layer_norm_backward(normalised, USUAL_WIDTH, scales, gradient, is_rectified)
+    else:
+        _layer_norm_backward(normalised, gradient.shape[1], scales, gradient, is_rectified)
+
+
+@kernel
+def _layer_norm_backward(
+    normalised: np.ndarray,
+    width: int,
+    scales: np.ndarray,
+    gradient: np.ndarray,
+    is_rectified: np.bool_,
+) -> None:
+    # A few rows at a time stay in the cache between the two passes.
+    means = np.empty((LANES, 2), F32)
+    for top in range(0, len(gradient), LANES):
+        rows = min(len(gradient) - top, LANES)
+        values = matrix_at(normalised, top * width, rows, width)
+        slopes = matrix_at(gradient, top * width, rows, width)
+        for row in range(rows):
+            if is_rectified:
+                for j in range(0, width, LANES):
+                    store(
+                        slopes, row, j, _where_positive(load(values, row, j), load(slopes, row, j))
+                    )
+            means[row, 0] = row_dot(slopes, None, row) / F32(width)
+            means[row, 1] = row_dot(slopes, values, row) / F32(width)
+        for row in range(rows):
+            mean = means[row, 0]
+            overlap = means[row, 1]
+            scale = scales[top + row, 0]
+            for j in range(0, width, LANES):
+                slope = load(slopes, row, j) - mean - load(values, row, j) * overlap
+                store(slopes, row, j, slope * scale)
+
+
+@kernel
+def _where_positive(signs: Lanes, values: Lanes) -> Lanes:
+    """The values where `signs` is above 0, and 0 elsewhere. A product lets a NaN stay one."""
+    return values * where_below(0, signs, 1, 0)
+
+
+@kernel
+def keep_where_positive(signs: np.ndarray, values: np.ndarray) -> None:
+    """Clear the values wherever `signs` is not above 0. That is a ReLU, and its backward pass."""
+    signs = as_row(signs)
+    values = as_row(values)
+    for i in range(0, values.size, LANES):
+        store(values, 0, i, _where_positive(load(signs, 0, i), load(values, 0, i)))
+
+
+@kernel
+def exp_of_lanes(x: Lanes) -> Lanes:
+    """A float32 `exp`. Results below 1e-26 are 0, which keeps clear of slow denormal numbers."""
+    # exp(x) is 2**exponent * exp(rest), where exponent is x / ln 2, rounded.
+    rounded = x * 1.442695 + _ROUNDER
+    exponent = rounded - _ROUNDER
+    rest = x - exponent * _LN_2_HEAD - exponent * _LN_2_TAIL
+    series = rest * _EXP_SERIES[0] + _EXP_SERIES[1]
+    for coefficient in _EXP_SERIES[2:]:
+        series = series * rest + coefficient
+    result = where_below(x, _LOWEST_EXPONENT, 0, series * power_of_two(rounded))
+    return where_below(_HIGHEST_EXPONENT, x, np.inf, result)
 
 
 @kernel
 def exp(matrix: np.ndarray) -> np.ndarray:
-    """A float32 `exp` without branches, so that it is vectorised.
-
-    Results below 1e-26 are 0, which keeps their products clear of the slow denormal numbers.
-    """
-    values = matrix.ravel()
-    results = np.empty(len(values), F32)
-    for i in range(len(values)):
-        x = values[i]
-        # exp(x) is 2**exponent * exp(rest), where exponent is x / ln 2, rounded.
-        rounded = x * F32(1.442695) + _ROUNDER
-        exponent = rounded - _ROUNDER
-        rest = x - exponent * _LN_2_HEAD - exponent * _LN_2_TAIL
-        series = F32(0)
-        for coefficient in _EXP_SERIES:
-            series = series * rest + coefficient
-        # A float32 holds its exponent, plus 127, above the 23 bits of its fraction.
-        power_of_two = np.int32((F32(rounded).view(np.int32) + 127) << 23).view(F32)
-        result = F32(0) if x < _LOWEST_EXPONENT else series * power_of_two
-        results[i] = F32(np.inf) if x > _HIGHEST_EXPONENT else result
-    return results.reshape(matrix.shape)
+    """The `exp_of_lanes` of each value."""
+    result = np.empty(matrix.shape, F32)
+    values = as_row(matrix)
+    results = as_row(result)
+    for i in range(0, values.size, LANES):
+        store(results, 0, i, exp_of_lanes(load(values, 0, i)))
+    return result
 
 
 @kernel
@@ -118,9 +203,9 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     result = exp(_below_maximum(logits))
     sums = row_sums(result)
     for row in range(len(result)):
-        total = sums[row]
+        row_sum = sums[row]
         for j in range(result.shape[1]):
-            result[row, j] /= total
+            result[row, j] /= row_sum
     return result
 
 

@@ -19,8 +19,8 @@ from qsweep.models.kernels.convolution import (
     patches_of,
 )
 from qsweep.models.kernels.matrices import empty
-from qsweep.models.kernels.rowwise import layer_norm, layer_norm_backward
-from qsweep.models.kernels.simd import matrix_at
+from qsweep.models.kernels.rowwise import keep_where_positive, layer_norm, layer_norm_backward
+from qsweep.models.kernels.views import matrix_at
 from qsweep.models.torsos import ConvTorso
 
 F32 = np.float32
@@ -106,7 +106,10 @@ class KernelTorso:
 def _forward(
     layer: Layer, parameters: np.ndarray, inputs: np.ndarray, foreground: Foreground | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One layer's sums after any LayerNorm, their scales, and the outputs of its ReLU."""
+    """One layer's sums after LayerNorm, their scales, and the outputs of its ReLU.
+
+    Without LayerNorm, the outputs take the place of the sums.
+    """
     filters, _, bias_at, mean, _, is_normalised = layer[4:]
     patches = Patches(*layer[:4])
     weight = _weight(layer, parameters)
@@ -119,11 +122,11 @@ def _forward(
     width = patches.per_image * filters
     sums = matrix_at(sums, 0, rows, width)
     scales = empty(rows, 1)
-    outputs = empty(rows, width)
+    outputs = empty(rows, width) if is_normalised else sums
     if is_normalised:
-        layer_norm(sums, sums, scales)
-    for i in range(sums.size):
-        outputs.flat[i] = sums.flat[i] * F32(sums.flat[i] > 0)
+        layer_norm(sums, scales, outputs)
+    else:
+        keep_where_positive(outputs, outputs)
     return sums, scales, outputs
 
 
@@ -142,10 +145,10 @@ def _backward(
     Returns the gradient of the [patch, filter] sums, in the memory of `grad_outputs`.
     """
     filters, weight_at, bias_at, mean, scale, is_normalised = layer[4:]
-    for i in range(sums.size):
-        grad_outputs.flat[i] *= F32(sums.flat[i] > 0)
     if is_normalised:
-        layer_norm_backward(sums, scales, grad_outputs)
+        layer_norm_backward(sums, scales, grad_outputs, np.True_)
+    else:
+        keep_where_positive(sums, grad_outputs)
     patches = Patches(*layer[:4])
     grad_sums = matrix_at(grad_outputs, 0, sums.size // filters, filters)
     if foreground is None:

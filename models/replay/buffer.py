@@ -1,28 +1,23 @@
 """The replay buffer: a ring of raw steps, whose n-step returns are summed when they are sampled."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from qsweep.compiler import kernel
 from qsweep.models.batches import Batch, History, Transition
 from qsweep.models.history_kernels import recall, remember
-from qsweep.models.novelty import Bonus, bonus_of
 from qsweep.models.replay.frames import FrameStore
 from qsweep.models.replay.layout import ReplayLayout
 from qsweep.models.replay.priorities import Priorities
+from qsweep.models.replay.returns import ReturnRule, Rings, n_step_returns
 from qsweep.models.replay.ring import Ring
+from qsweep.models.replay.sampling import draw_batch, take_rows, uniform_slots
+from qsweep.models.scaling import Scaling
 
-
-class ReturnRule(NamedTuple):
-    """How the steps of a sample become its returns."""
-
-    gamma: float
-    n_step: int
-    reward_scale: float = 1.0
-    bonus: Bonus | None = None
-    """The bonus for novelty. It is added at sampling, so an old step gets the present one."""
+TIME_LAST = ("reward", "bootstrap", "continues")
+"""The columns that are stored as the `Rings` of `n_step_returns`."""
 
 
 class ReplayBuffer:
@@ -52,7 +47,7 @@ class ReplayBuffer:
         """
         task = layout.task
         self._history: Any = tuple(layout.history or ())
-        self._observation_dtype = np.dtype(task.observation_dtype)
+        self._like_observations = np.zeros(0, task.observation_dtype)
         self._envs = envs
         self._team_returns = team_returns
         self._agents = task.agents
@@ -65,9 +60,12 @@ class ReplayBuffer:
         """How many steps of each environment's present episode are stored."""
         columns = {}
         for name, ((rows, *shape), dtype) in layout.columns().items():
-            columns[name] = np.zeros((self._times, envs * rows, *shape), dtype)
+            order: Literal["C", "F"] = "F" if name in TIME_LAST else "C"
+            columns[name] = np.zeros((self._times, envs * rows, *shape), dtype, order)
         self._use_columns(columns)
-        self._copied = [name for name in Transition._fields if name in self._columns]
+        self._copied = [
+            name for name in Transition._fields if name in columns and name not in TIME_LAST
+        ]
         self._frames = None
         if task.stacked_frames:
             self._frames = FrameStore(self._times, envs, task.observation_shape)
@@ -76,10 +74,14 @@ class ReplayBuffer:
             self.priorities = Priorities(self._slots, priority_alpha)
 
     def _use_columns(self, columns: dict[str, np.ndarray]) -> None:
-        self._columns = columns
         self._flat = {
-            name: column.reshape(-1, *column.shape[2:]) for name, column in columns.items()
+            name: column.reshape(-1, *column.shape[2:])
+            for name, column in columns.items()
+            if name not in TIME_LAST
         }
+        self._columns = columns | {name: np.asfortranarray(columns[name]) for name in TIME_LAST}
+        reward, bootstrap, continues = (self._columns[name].T for name in TIME_LAST)
+        self._rings = (reward, bootstrap, continues)
 
     def __len__(self) -> int:
         return (self._written - self._oldest) * self._envs
@@ -115,7 +117,7 @@ class ReplayBuffer:
         explored = step.explored
         if explored is not None and step.alive is not None:
             explored = explored & step.alive
-        _link(columns["continues"], now, explored, step.done, self._age)
+        _link(self._rings, now, step.reward, step.bootstrap, explored, step.done, self._age)
 
         is_full = self._written - self._oldest == self._kept_times
         if self.priorities is not None:
@@ -140,7 +142,24 @@ class ReplayBuffer:
 
     def sample_slots(self, uniform: np.ndarray) -> np.ndarray:
         """The slots of equally likely stored steps, for draws in [0, 1)."""
-        return _uniform_slots(uniform, self._oldest * self._envs, len(self), self._slots)
+        return uniform_slots(uniform, self._oldest * self._envs, len(self), self._slots)
+
+    def draw(self, uniform: np.ndarray, rule: ReturnRule, scaling: Scaling) -> Batch[np.ndarray]:
+        """The `batch` of the `sample_slots`, `scaled`, from one call. The layout `is_basic`."""
+        flat = self._flat
+        columns = draw_batch(
+            uniform,
+            (self._oldest * self._envs, len(self), self._slots),
+            flat["observation"],
+            flat["action"],
+            flat["next_observation"],
+            self._rings,
+            flat.get("cells"),
+            *rule,
+            *scaling.for_kernels[:2],
+            scaling.reward_factor,
+        )
+        return Batch(*columns)
 
     def batch(
         self, slots: np.ndarray, rule: ReturnRule, weight: np.ndarray | None = None
@@ -160,14 +179,7 @@ class ReplayBuffer:
         # An agent that was truncated before its team still bootstraps from its last observation.
         alive = None if self._team_returns else flat.get("alive")
         returns, discount, last = n_step_returns(
-            slots,
-            flat["reward"],
-            flat["bootstrap"],
-            alive,
-            flat["continues"],
-            flat.get("cells"),
-            self._envs,
-            *rule,
+            slots, self._rings, alive, flat.get("cells"), *rule, None
         )
         rows = self._rows_of(slots)
         last_rows = self._rows_of(last)
@@ -175,13 +187,9 @@ class ReplayBuffer:
             observation = self._frames.before(slots)
             next_observation = self._frames.after(last)
         elif flat["observation"].ndim == 2:
-            observation, next_observation = _take_rows(
-                flat["observation"],
-                rows,
-                flat["next_observation"],
-                last_rows,
-                self._observation_dtype,
-            )
+            like = self._like_observations
+            observation = take_rows(flat["observation"], rows, like)
+            next_observation = take_rows(flat["next_observation"], last_rows, like)
         else:
             observation = flat["observation"].take(rows, 0)
             next_observation = flat["next_observation"].take(last_rows, 0)
@@ -248,7 +256,7 @@ class ReplayBuffer:
         track_count = len(ends) * self._agents
         if self._frames is None:
             observations = flat["observation"].take(self._rows_of(tracked.ravel()), 0)
-            observations = observations.astype(self._observation_dtype, copy=False)
+            observations = observations.astype(self._like_observations.dtype, copy=False)
         else:
             observations = self._frames.before(tracked.ravel())
         observations = observations.reshape(len(times), track_count, *observations.shape[1:])
@@ -332,98 +340,28 @@ class ReplayBuffer:
 
 @kernel
 def _link(
-    continues: np.ndarray, now: int, explored: np.ndarray | None, done: np.ndarray, age: np.ndarray
+    rings: Rings,
+    now: int,
+    reward: np.ndarray,
+    bootstrap: np.ndarray,
+    explored: np.ndarray | None,
+    done: np.ndarray,
+    age: np.ndarray,
 ) -> None:
-    """Let the steps before the newest run on into it, where it is a greedy one of their episode."""
+    """Write the newest step into the rings, and update `age`.
+
+    The steps before it run on into it, where it is a greedy one of their episode.
+    """
+    rewards, bootstraps, continues = rings
+    for row in range(len(reward)):
+        rewards[row, now] = reward[row]
+        bootstraps[row, now] = bootstrap[row]
     for env in range(len(age)):
         is_linked = age[env] > 0
         if explored is not None:
             agents = len(explored) // len(age)
             for row in range(env * agents, (env + 1) * agents):
                 is_linked &= not explored[row]
-        continues[now - 1, env] = is_linked
-        continues[now, env] = False
+        continues[env, now - 1] = is_linked
+        continues[env, now] = False
         age[env] = 0 if done[env] else age[env] + 1
-
-
-@kernel
-def n_step_returns(
-    slots: np.ndarray,
-    reward: np.ndarray,
-    bootstrap: np.ndarray,
-    alive: np.ndarray | None,
-    continues: np.ndarray,
-    cells: Any,
-    envs: int,
-    gamma: float,
-    n_step: int,
-    reward_scale: float,
-    bonus: Bonus | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's return and the discount of what follows it, and each slot's last step.
-
-    Args:
-        slots: The steps at which the returns begin.
-        reward: [row], with a row for each agent of each stored slot.
-        bootstrap: [row], as in a `Transition`.
-        alive: [row] bool: a later step adds to the return only where this is true. With None,
-            every one does.
-        continues: [slot] bool: a return may run on into its environment's next step.
-        cells: [row, 2]: the cells of novelty, which are read only with a `bonus`.
-        envs: How many slots lie between one step of an environment and its next.
-    """
-    agents = len(reward) // len(continues)
-    f32 = np.float32
-    returns = np.empty(len(slots) * agents, f32)
-    discounts = np.empty(len(slots) * agents, f32)
-    last = np.empty(len(slots), np.int64)
-    for i in range(len(slots)):
-        for agent in range(agents):
-            slot = slots[i]
-            row = slots[i] * agents + agent
-            total = f32(reward[row] * reward_scale)
-            if bonus is not None:
-                total += f32(bonus_of(bonus, cells, row))
-            discount = f32(gamma) * f32(bootstrap[row])
-            for _ in range(n_step - 1):
-                if not continues[slot]:
-                    break
-                slot += envs if slot + envs < len(continues) else envs - len(continues)
-                row = slot * agents + agent
-                if alive is None or alive[row]:
-                    total += discount * f32(reward[row] * reward_scale)
-                    if bonus is not None:
-                        total += discount * f32(bonus_of(bonus, cells, row))
-                    discount *= f32(gamma) * f32(bootstrap[row])
-            returns[i * agents + agent] = total
-            discounts[i * agents + agent] = discount
-            last[i] = slot
-    return returns, discounts, last
-
-
-@kernel
-def _take_rows(
-    first: np.ndarray, rows: np.ndarray, other: np.ndarray, other_rows: np.ndarray, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """`first[rows]` and `other[other_rows]`, for two-dimensional arrays, as `dtype`.
-
-    NumPy copies each row by a call of its own, which for a few values takes most of the time.
-    """
-    taken = np.empty((2, len(rows), first.shape[1]), dtype)
-    for i in range(len(rows)):
-        row = np.uint64(rows[i])
-        other_row = np.uint64(other_rows[i])
-        for j in range(first.shape[1]):
-            taken[0, i, j], taken[1, i, j] = first[row, j], other[other_row, j]
-    return taken[0], taken[1]
-
-
-@kernel
-def _uniform_slots(uniform: np.ndarray, first: int, count: int, slots: int) -> np.ndarray:
-    """The slots that draws in [0, 1) pick among `count` from `first` on, in a ring of `slots`."""
-    chosen = np.empty(len(uniform), np.int64)
-    first = first % slots
-    for i in range(len(uniform)):
-        slot = first + int(uniform[i] * count)
-        chosen[i] = slot if slot < slots else slot - slots
-    return chosen

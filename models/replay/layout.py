@@ -13,6 +13,15 @@ from qsweep.models.novelty import CELLS_A_STATE
 from qsweep.models.replay.frames import frame_bytes
 
 FRAME_INDEX_BYTES = 9
+BASIC_COLUMNS = {
+    "observation",
+    "next_observation",
+    "action",
+    "reward",
+    "bootstrap",
+    "continues",
+    "cells",
+}
 
 Columns = dict[str, tuple[tuple[int, ...], str]]
 """The shape and type of each array that is stored of a step. The first axis is the step's rows."""
@@ -47,6 +56,15 @@ class ReplayLayout(NamedTuple):
             # The oldest step's stack reaches further back, and the newest one's next frame forward.
             return self.task.observation_shape[0]
         return self.history.steps if self.history else 0
+
+    @property
+    def is_basic(self) -> bool:
+        """Whether a step is one agent's, with flat observations of floats and no further column."""
+        task = self.task
+        is_flat = len(task.observation_shape) == 1
+        becomes_float32 = task.standardised or task.observation_dtype == "float32"
+        has_more = self.columns().keys() - BASIC_COLUMNS
+        return bool(task.agents == 1 and is_flat and becomes_float32 and not has_more)
 
     def columns(self) -> Columns:
         """What is stored of a step, frames aside."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from qsweep.models.batches import Batch, Log
 from qsweep.models.config import AgentConfig
-from qsweep.models.replay.buffer import ReturnRule, n_step_returns
+from qsweep.models.replay.returns import ReturnRule, n_step_returns
 
 
 class LogReplay:
@@ -31,12 +31,10 @@ class LogReplay:
         rows = self._usable_rows.take((uniform * len(self)).astype(np.int64))
         # A log is like the replay of one environment, whose agent never leaves.
         alive = None
-        envs = 1
+        rings = self.reward[None], self.bootstrap[None], self._continues[None]
         cells = None  # Logged steps get no bonus for novelty.
         rule = rule._replace(bonus=None)
-        returns, discount, last = n_step_returns(
-            rows, self.reward, self.bootstrap, alive, self._continues, cells, envs, *rule
-        )
+        returns, discount, last = n_step_returns(rows, rings, alive, cells, *rule, None)
         # After a termination the next row may be another episode's, or missing, and counts for 0.
         following = last + self.bootstrap.take(last)
         return Batch(

@@ -12,7 +12,7 @@ from qsweep.envs.adapters.area_resize import area_resize
 from qsweep.envs.adapters.atari import AtariGame, Protocol, make_atari
 from qsweep.envs.registry import EnvFactory
 from qsweep.errors import UserError
-from qsweep.models.replay.buffer import ReturnRule
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.pipeline.evaluation.scoring import final_metrics
 from qsweep.pipeline.task.policies import policy_bytes
 from tests.training.runs import trainer_of

@@ -7,7 +7,7 @@ import torch
 from qsweep.models.actor import Actor
 from qsweep.models.batches import Batch, TaskSpec
 from qsweep.models.objectives.losses import bootstrapped, squared
-from qsweep.models.replay.buffer import ReturnRule
+from qsweep.models.replay.returns import ReturnRule
 from tests.models.builders import as_tensors, make_agent, random_network, table_network, teach
 
 TWO_HEADS = {"heads": 2, "prior_scale": 0}

@@ -8,7 +8,7 @@ from qsweep.models.actor import Actor
 from qsweep.models.batches import TaskSpec
 from qsweep.models.history_kernels import centred
 from qsweep.models.q_function import QFunction
-from qsweep.models.replay.buffer import ReturnRule
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.models.running_statistics import add_observation
 from qsweep.observation import Observation
 from tests.models.builders import make_agent, random_network, teach

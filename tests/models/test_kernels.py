@@ -71,8 +71,8 @@ def chain_of_fused_multiply_adds(a, b, start):
 @pytest.mark.parametrize(
     ("rows", "inner", "columns"),
     [
-        *itertools.product([1, 4, 5, 7, 16], [1, 9], [1, 2, 3, 15, 16, 127]),
-        *[(3, 100, 130), (9, 2100, 17), (8, 70, 600)],
+        *itertools.product([1, 4, 5, 7, 16], [1, 9], [1, 2, 3, 5, 15, 16, 37, 127]),
+        *[(3, 100, 130), (9, 2100, 17), (8, 70, 600), (50, 110, 130), (97, 200, 64), (3, 300, 130)],
     ],
 )
 def test_every_product_is_one_chain_in_order(rows, inner, columns):
@@ -96,6 +96,7 @@ OPERATIONS = {
     "softmax": (lambda ops, x: ops.softmax(9 * x), [(5, 3, 51)]),
     "log_softmax": (lambda ops, x: ops.log_softmax(40 * x), [(5, 7)]),
     "layer_norm": (lambda ops, x: ops.layer_norm(x + 3), [(5, 70)]),
+    "usual layer_norm": (lambda ops, x: ops.layer_norm(x + 3), [(37, 64)]),
     "linear": (lambda ops, *each: ops.linear(*each), [(9, 7), (33, 7), (33,)]),
     "conv2d": (lambda ops, *each: ops.conv2d(*each, 2), [(9, 16, 12, 13), (5, 16, 4, 4), (5,)]),
     "padded": (lambda ops, *each: ops.conv2d(*each, 1, 1), [(2, 3, 5, 4), (18, 3, 3, 3), (18,)]),

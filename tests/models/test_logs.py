@@ -11,8 +11,8 @@ from qsweep.models.architecture import Architecture
 from qsweep.models.batches import Batch, Log, TaskSpec
 from qsweep.models.config import AgentConfig, ModelConfig
 from qsweep.models.objectives.losses import conservative_penalty
-from qsweep.models.replay.buffer import ReturnRule
 from qsweep.models.replay.logged import LogReplay
+from qsweep.models.replay.returns import ReturnRule
 from tests.models.builders import (
     KERNELS,
     PLAIN_AGENT,

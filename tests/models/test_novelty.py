@@ -5,7 +5,7 @@ import pytest
 
 from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.novelty import Novelty, bonuses
-from qsweep.models.replay.buffer import ReturnRule
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.models.schedules import Clock
 from tests.models.builders import make_agent, random_network, teach
 

@@ -9,7 +9,7 @@ from qsweep.models.actor import Actor
 from qsweep.models.batches import History, TaskSpec, Transition
 from qsweep.models.kernels.portable_operations import PORTABLE
 from qsweep.models.operations import TORCH as TORCH_OPERATIONS
-from qsweep.models.replay.buffer import ReturnRule
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.models.schedules import Clock
 from tests.models.builders import KERNELS, TORCH, gradients_of, make_agent, random_network
 
@@ -117,6 +117,37 @@ def test_no_gradient_flows_into_the_burn_in(burn_in, reaches_back):
     history = History(tracks[1], tracks, starts, torch.zeros(1, 5), torch.tensor(place), burn_in)
     gradient = gradients_of(network, lambda: network(history).sum())["embedding.0.weight"]
     assert (gradient[:, 0].any(), gradient[:, 1].any()) == (reaches_back, True)
+
+
+LEARNING = {
+    "replay": ({"layer_norm": True, "dueling": True}, {"n_step": 3, "burn_in": 2}),
+    "no burn-in": ({"hidden": (64,), "recurrent_width": 19}, {"burn_in": 0, "double": True}),
+    "rainbow": (
+        {"noisy": True, "distribution": "c51", "dueling": True, "dueling_hidden": 4},
+        {"burn_in": 1, "prioritized": {"enabled": True}, "double": True},
+    ),
+    "team": ({}, {"burn_in": 1, "mixer": "vdn"}),
+    "online": ({}, {"learner": "online", "online": {"rollout_steps": 12}}),
+}
+
+
+@pytest.mark.parametrize("name", LEARNING)
+def test_the_fused_kernels_learn_as_autograd_does(name):
+    model, options = LEARNING[name]
+    agents = 2 if name == "team" else 1
+    states = []
+    for backend in (KERNELS, TORCH):
+        network = random_network(TaskSpec((3,), "float32", 2, agents), backend, **SMALL | model)
+        first = network.weights()
+        steps = {"warmup_steps": 24, "sequence_length": 4, "batch_size": 8, "updates_per_step": 1}
+        agent = make_agent(network, envs=3, optimizer="sgd", learning_rate=0.1, **steps | options)
+        play(agent, 12, 3, agents)
+        agent.update(Clock(36, 0.0, None))
+        assert agent.learner.gradients_by == ("kernel" if backend is KERNELS else "autograd")
+        for key in ("embedding.0.weight", "gru.input.bias", "gru.recurrent.weight"):
+            assert abs(network.weights()[key] - first[key]).max() > 2e-5
+        states.append([network.weights(), agent.learner.loss_sum])
+    torch.testing.assert_close(*states, atol=3e-6, rtol=1e-4)
 
 
 def test_bare_observations_are_refused():

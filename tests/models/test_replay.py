@@ -5,9 +5,10 @@ import pytest
 
 from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.replay import frames
-from qsweep.models.replay.buffer import ReplayBuffer, ReturnRule
+from qsweep.models.replay.buffer import ReplayBuffer
 from qsweep.models.replay.layout import ReplayLayout
 from qsweep.models.replay.priorities import Priorities, importance_weights
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.pipeline.resume.checkpoints import Checkpoints
 
 ENVS, GAMMA = 5, 0.9

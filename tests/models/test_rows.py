@@ -6,10 +6,11 @@ import torch
 
 from qsweep.models.actor import Actor
 from qsweep.models.batches import TaskSpec
+from qsweep.models.inputs import network_inputs
 from qsweep.models.operations import TORCH as OPS
 from qsweep.models.q_function import QFunction
 from qsweep.models.rows import row_inputs, row_values
-from qsweep.models.running_statistics import add_observation, network_inputs
+from qsweep.models.running_statistics import add_observation
 from qsweep.observation import Observation
 from tests.models.builders import KERNELS, TORCH, random_network
 

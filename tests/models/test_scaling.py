@@ -7,7 +7,8 @@ from qsweep.models.actor import Actor
 from qsweep.models.architecture import Architecture
 from qsweep.models.batches import TaskSpec, Transition
 from qsweep.models.config import ModelConfig
-from qsweep.models.running_statistics import add_observation, standardised
+from qsweep.models.inputs import standardised
+from qsweep.models.running_statistics import add_observation
 from qsweep.models.schedules import Clock
 from qsweep.observation import Observation
 from tests.models.builders import KERNELS, TORCH, make_agent

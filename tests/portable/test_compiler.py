@@ -93,7 +93,8 @@ def test_a_full_disk_costs_time_only_and_a_wait_is_explained(tmp_path):
     [
         ("pipeline/training/episode_stats.py", True),
         ("models/scaling.py", True),
-        ("models/kernels/simd.py", True),
+        ("models/kernels/codegen.py", True),
+        ("models/replay/prefetch.py", True),
         ("models/actor.py", False),
     ],
 )

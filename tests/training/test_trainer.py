@@ -7,7 +7,7 @@ import pytest
 
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.errors import QsweepError
-from qsweep.models.replay.buffer import ReturnRule
+from qsweep.models.replay.returns import ReturnRule
 from qsweep.pipeline.evaluation.scoring import final_metrics
 from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
