@@ -179,12 +179,17 @@ def estimate_tasks(
 
 def share_of_wins(candidate: Scores, baseline: Scores) -> Scores:
     """Mann and Whitney's U along the last axis, as a share of all pairs. Ties count half."""
-    from scipy.stats import rankdata
-
     count = candidate.shape[-1]
-    ranks = rankdata(np.concatenate([candidate, baseline], axis=-1), axis=-1)
-    wins = ranks[..., :count].sum(axis=-1) - count * (count + 1) / 2
-    return wins / (count * baseline.shape[-1])
+    baseline_count = baseline.shape[-1]
+    # With the baseline's scores on both sides, a stable sort puts each of the candidate's after two
+    # copies of a score that it beats, and after one copy of a score that it ties with.
+    baseline = np.sort(baseline, axis=-1)
+    scores = np.concatenate([baseline, np.sort(candidate, axis=-1), baseline], axis=-1)
+    order = np.argsort(scores, axis=-1, kind="stable")
+    is_candidate = (order >= baseline_count) & (order < baseline_count + count)
+    sum_of_places = is_candidate @ np.arange(scores.shape[-1])
+    wins = (sum_of_places - count * (count - 1) / 2) / 2
+    return wins / (count * baseline_count)
 
 
 def probability_of_improvement(

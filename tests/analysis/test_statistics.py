@@ -70,6 +70,14 @@ def test_seeds_are_redrawn_within_their_task():
     assert 4.9 < found.low < found.high < 5.1
 
 
+@pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (3, 8), (40, 25)])
+def test_the_share_of_wins_is_scipys_u_over_the_pairs(ours, theirs):
+    generator = np.random.default_rng(0)
+    candidate, baseline = (generator.integers(5, size=(20, size)) / 2 for size in (ours, theirs))
+    wins = stats.mannwhitneyu(candidate, baseline, axis=1).statistic
+    assert np.array_equal(statistics.share_of_wins(candidate, baseline), wins / (ours * theirs))
+
+
 def test_probability_of_improvement_counts_ties_as_half():
     assert statistics.probability_of_improvement([[1, 3]], [[1, 2]]).value == 2.5 / 4
     found = statistics.probability_of_improvement([[1, 3], [0, 0]], [[1, 2], [5, 6]])
