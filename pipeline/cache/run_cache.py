@@ -98,6 +98,8 @@ class RunCache(NoCache):
         """The keys of the runs that this command has trained itself."""
         self._warned: set[str] = set()
         self._mlflow_key: tuple[Path, str] | None = None
+        self._saved_counts: tuple[int, int] | None = None
+        """How many keys and reads are stored with the key for MLflow."""
 
     def register(self, job: Job) -> None:
         if job.key not in self._keys:
@@ -228,7 +230,9 @@ class RunCache(NoCache):
         if kept_state:
             open_checkpoints(kept_state, run_params(job.task.chosen_config, job.seed))
             self._needed.add(kept_state)
-        self._save_mlflow_key()
+        # Neither ever loses or changes an entry, so equal counts mean that the file is current.
+        if (len(self._keys), len(self.reads)) != self._saved_counts:
+            self._save_mlflow_key()
 
     def _warn_of_change(self, name: str, seed: int) -> None:
         if name == IN_CALLING_PROCESS or name in self._warned:
@@ -275,6 +279,7 @@ class RunCache(NoCache):
         if self._mlflow_key:
             file, key = self._mlflow_key
             write_json(file, {"key": key, "runs": list(self._keys), "reads": self.reads})
+            self._saved_counts = len(self._keys), len(self.reads)
 
     def forget_mlflow_key(self) -> None:
         """Delete the stored key, so that the same command gets MLflow runs of its own next time."""
