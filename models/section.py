@@ -90,6 +90,8 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _read_choice(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
         return as_choice(value, choices_of(cls.model_fields[str(info.field_name)]))
 
 

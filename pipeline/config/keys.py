@@ -89,7 +89,7 @@ def training_params(config: Config) -> dict[str, Any]:
 def params_in_force(config: Config, features: Collection[str] = TASK_FEATURES) -> dict[str, Any]:
     """The training params that have an effect on a task with these features, by dotted key."""
     params = dict(flatten(training_params(config)))
-    defaults = dict(flatten(Config().to_dict()))
+    defaults = _defaults()
 
     def is_left_off(key: str, value: Any) -> bool:
         is_empty = value in (None, [], {}) and not traits_of(key).acts_when_null
@@ -100,6 +100,12 @@ def params_in_force(config: Config, features: Collection[str] = TASK_FEATURES) -
         for key, value in params.items()
         if has_effect(key, params, features) and not is_left_off(key, value)
     }
+
+
+@cache
+def _defaults() -> Mapping[str, Any]:
+    """The default of every dotted key."""
+    return dict(flatten(Config().to_dict()))
 
 
 def values_naming(kind: str, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
