@@ -100,6 +100,8 @@ class Outputs:
         self.results = root / ".qsweep" / "results"
         self.resume = _outlasting_dvcs_copy(root) / ".qsweep" / "resume"
         self.records = root / ".qsweep" / "records"
+        self.kept_study = self.records / "study"
+        self.kept_charts = self.records / "charts"
         self.needed = root / ".qsweep" / "needed"
         self._moves = root / ".qsweep" / "moves"
 

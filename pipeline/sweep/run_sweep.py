@@ -19,6 +19,7 @@ from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.checks import check_params, check_sweep
 from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
+from qsweep.pipeline.sweep.kept import study_and_charts
 from qsweep.pipeline.sweep.mlflow_layout import SweepLayout
 from qsweep.pipeline.sweep.points import (
     OWN_TASK,
@@ -28,10 +29,9 @@ from qsweep.pipeline.sweep.points import (
     trial_config,
     variants,
 )
-from qsweep.pipeline.sweep.report import draw_search, write_report
+from qsweep.pipeline.sweep.report import write_report
 from qsweep.pipeline.sweep.search import Retest, Search, Tested
 from qsweep.pipeline.sweep.strategies import strategy_of
-from qsweep.pipeline.sweep.study import study_file
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, places, write_records
 from qsweep.pipeline.user_code.session import Session
@@ -97,7 +97,10 @@ def sweep(
             records = _with_baselines_and_findings(records, trial_runner, tested.winner.point)
             result = _result(config, outputs, records, tested)
             with experiment.writing() as staged:
-                _write(staged, config, records, tested, result)
+                study, charts = study_and_charts(outputs, config, sweep_id, trials)
+                write_bytes(staged.study, study)
+                write_report(staged.sweep_report, records, charts)
+                _write_result(staged, config, records, tested, result)
             layout.finish(result, records, outputs.sweep_files)
             _announce_result(config.sweep.scored_as, result)
     return result
@@ -163,16 +166,14 @@ def _result(config: Config, outputs: Outputs, records: Records, tested: Tested) 
     )
 
 
-def _write(
+def _write_result(
     outputs: Outputs, config: Config, records: Records, tested: Tested, result: SweepResult
 ) -> None:
-    """Write all the files of a finished sweep."""
+    """Write a finished sweep's tables, the winner's params and result.json."""
     trials = records.trials
     _write_tables(outputs, config, records)
-    write_bytes(outputs.study, study_file(Points(config).space, config.sweep, trials))
     heading = f"Trial {result.winner} of a sweep."
     write_text(outputs.best_params, params_text(result.config, heading))
-    write_report(outputs.sweep_report, records, draw_search(config, trials))
     write_json(outputs.sweep_result, _summary(config, trials, tested, result))
 
 

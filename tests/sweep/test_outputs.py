@@ -5,6 +5,7 @@ import sqlite3
 from functools import partial
 from pathlib import Path
 
+import matplotlib
 import optuna
 import pytest
 
@@ -13,11 +14,12 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.space import Range
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.sweep import kept
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.sweep.report import _is_at_edge
 from qsweep.pipeline.sweep.study import study_file
-from qsweep.pipeline.sweep.trials import Trial, read_records
+from qsweep.pipeline.sweep.trials import SeedResult, Trial, read_records
 from tests.sweep.tiny import outputs, table, tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
 
@@ -51,6 +53,39 @@ def test_the_report_stands_alone(unbroken):
     assert "<code>qsweep promote</code>" in page and "0.0001 to 0.2, on a log scale" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert not any(str(unbroken[0]).encode() in data for data in outputs(unbroken[0]).values())
+
+
+def test_a_finished_sweep_makes_neither_its_study_nor_its_charts_again(
+    unbroken, importable, monkeypatch
+):
+    shutil.copytree(unbroken[0], "outputs")
+    Path("outputs/sweep/study.db").write_text("A dashboard has written to it.")
+    monkeypatch.delattr(kept, "study_file")
+    monkeypatch.delattr(kept, "draw_search")
+    qsweep.sweep(tiny(), workers=1)
+    assert outputs() == outputs(unbroken[0])
+
+
+def test_a_kept_study_and_charts_are_only_those_of_the_same_trials(monkeypatch):
+    made = []
+    monkeypatch.setattr(kept, "study_file", lambda *_: made.append("study") or b"study")
+    monkeypatch.setattr(kept, "draw_search", lambda *_: made.append("charts") or [[], [], None])
+    folder = Outputs("outputs")
+
+    def made_for(score=1.0, sweep_id="a", **changes):
+        made.clear()
+        trials = [Trial(0, {}, [SeedResult(7, "finished", score, [])])]
+        kept.study_and_charts(folder, tiny(**changes), sweep_id, trials)
+        return made
+
+    for change in ({"score": 1.0000000001}, {"sweep_id": "b"}, {"sweep__metric": "length"}):
+        assert made_for() == ["study", "charts"]
+        assert made_for() == []
+        assert made_for(**change) == ["study", "charts"]
+    made_for()
+    folder.kept_study.write_bytes(folder.kept_study.read_bytes()[:-1])
+    with matplotlib.rc_context({"font.size": 5}):
+        assert made_for() == ["study", "charts"]
 
 
 def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
