@@ -51,6 +51,8 @@ class SweepLayout:
         self._tag = identity[:4]
         self._step = 0
         """The step that scores and ranks are logged at, which is the number of seeds trained."""
+        self._held_back: dict[int, Trial] = {}
+        """The trials whose curves are still to be logged, by number."""
         unread = {name for name, value in search if value in (None, {})}
         self._search_params = dict(
             flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
@@ -91,11 +93,23 @@ class SweepLayout:
         recorder.run.finish(STATUS[trial.state])
 
     def trial(self, trial: Trial) -> None:
-        """Log a trial's learning curves, as far as it has come."""
-        with self._recording(trial) as recorder:
+        """Log a trial's learning curves, as far as it has come.
+
+        Until the command trains something, stored trials come at once and nobody waits for them.
+        They are held back, so that a finished sweep opens each run only for its standings.
+        """
+        self._held_back[trial.number] = trial
+        if not self._trial_runner.experiment.runner.trained:
+            return
+        for held in list(self._held_back.values()):
+            with self._recording(held) as recorder:
+                self._log_held_back(held.number, recorder)
+        self._tracker.flush()
+
+    def _log_held_back(self, number: int, recorder: Recorder) -> None:
+        if trial := self._held_back.pop(number, None):
             for name, curve in self._curves(trial).items():
                 recorder.log_curve(name, curve)
-        self._tracker.flush()
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
         """A trial's curves, by the name of their chart.
@@ -122,6 +136,7 @@ class SweepLayout:
         self._step = sum(len(trial.seeds) for trial in trials)
         for trial in trials:
             with self._recording(trial) as recorder:
+                self._log_held_back(trial.number, recorder)
                 run = recorder.run
                 is_winner = ranks[trial.number] == 1
                 run.tags({"is_winner": is_winner})

@@ -47,8 +47,9 @@ class _StoredRun:
     id: str
     experiment_id: str
     start_time: int
+    end_time: int | None
     may_have_model: bool
-    is_running: bool
+    status: str
     param_names: set[str]
     tags: dict[str, str]
     last_steps: dict[str, int]
@@ -124,9 +125,9 @@ class Mirror:
                 tags.update(event.content)
             elif event.kind == "finish":
                 ending = event
-        if is_opened and not ending and not run.is_running:
+        if is_opened and not ending and run.status != "RUNNING":
             self._client.update_run(run.id, "RUNNING")
-            run.is_running = True
+            run.status = "RUNNING"
         yield from self._log_labels(run, first, description["params"], tags)
         metrics = [event for event in events if event.kind == "metrics"]
         # A model carries its run's final scores, so it must be there before them.
@@ -174,8 +175,9 @@ class Mirror:
             id=stored.info.run_id,
             experiment_id=experiment_id,
             start_time=stored.info.start_time,
+            end_time=stored.info.end_time,
             may_have_model=bool(matches),
-            is_running=stored.info.status == "RUNNING",
+            status=stored.info.status,
             param_names=set(stored.data.params),
             tags=dict(stored.data.tags),
             last_steps={metric.key: metric.step for metric in stored.data.to_proto().metrics},
@@ -242,8 +244,10 @@ class Mirror:
             for name, value in values.items():
                 model = run.model_id if _is_final(name) else None
                 point = Metric(_allowed(name), value, event.milliseconds, step, model_id=model)
-                firsts.setdefault((point.key, step), point)
-        maybe_stored = {key for key, step in firsts if step <= run.last_steps.get(key, -math.inf)}
+                # The store has a value at a metric's last step, so its history need not be read.
+                if step != run.last_steps.get(point.key):
+                    firsts.setdefault((point.key, step), point)
+        maybe_stored = {key for key, step in firsts if step < run.last_steps.get(key, -math.inf)}
         for name in maybe_stored:
             for stored in self._client.get_metric_history(run.id, name):
                 firsts.pop((name, stored.step), None)
@@ -286,7 +290,8 @@ class Mirror:
         ended = event.milliseconds
         if seconds := run.tags.get(SECONDS_TAG):
             ended = run.start_time + round(1000 * float(seconds))
-        self._client.set_terminated(run.id, event.content, ended)
+        if (run.status, run.end_time) != (event.content, ended):
+            self._client.set_terminated(run.id, event.content, ended)
         self._runs.pop(event.run)
         self._report.runs_ended += 1
         self._note_progress(0)

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
-from qsweep.pipeline.tracking.backend_store import LocalStore, artifact_root
+from qsweep.pipeline.tracking.backend_store import SECONDS_TAG, LocalStore, artifact_root
 from qsweep.pipeline.tracking.delivery import Report
 from qsweep.pipeline.tracking.mirror import Mirror
 from qsweep.pipeline.tracking.outbox import Journal, JournalWriter, Outbox
@@ -62,6 +63,24 @@ def test_a_resumed_run_keeps_one_value_a_step_and_fills_gaps(project):
     assert run.info.status == "RUNNING"
     assert run.data.params == {"rate": "0.001", "added": "yes"}
     assert history(project.client, run, "loss") == [(0, 1), (2, 1), (3, 2), (4, 1), (5, 2)]
+
+
+def test_a_run_that_is_sent_again_as_it_was_costs_one_search_and_no_write(project, monkeypatch):
+    def send(status):
+        project.open("a", rate="0.001")
+        project.log("a", [4])
+        project.writer.append("a", "tags", {SECONDS_TAG: "2.000"})
+        project.writer.finish_run("a", status)
+        return project.deliver()["a"].info
+
+    first = send("KILLED")
+    project.restart_sender()
+    with monkeypatch.context() as patch:
+        for method in ("get_metric_history", "log_batch", "set_terminated", "update_run"):
+            patch.delattr(MlflowClient, method)
+        assert send("KILLED") == first
+    last = send("FINISHED")
+    assert (last.status, last.end_time) == ("FINISHED", first.start_time + 2000)
 
 
 def test_delivery_cut_short_after_each_call_in_turn_stores_everything_once(project):
