@@ -114,7 +114,7 @@ class Replay:
         return ""
 
     def scales(self, trials: list) -> TaskScales:
-        return TaskScales({}, [], 1)
+        return TaskScales({})
 
     def start(self, point: Point, seeds: list[int], pruner: Pruner | None) -> Recorded:
         steps, recorded = self._table.steps, self._table.curves[self._table.nearest(point)]

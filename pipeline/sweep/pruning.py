@@ -1,8 +1,7 @@
 """Pruning: stopping a trial whose runs all stay below what the median earlier trial reached."""
 
 import math
-import statistics
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -52,13 +51,33 @@ class Pruner:
         return Component(id=f"{__name__}:Pruner", kwargs=asdict(self))
 
 
-def pruner_for(config: Config, earlier: Sequence[Trial]) -> Pruner | None:
+class MedianCurve:
+    """The median of the complete trials' curves, at each hundredth of their steps."""
+
+    def __init__(self) -> None:
+        self.trials = 0
+        """How many trials it is the median of."""
+        self._sorted_values: list[list[float]] = [[] for _ in range(100)]
+
+    def add(self, trial: Trial) -> None:
+        """Count a trial that has ended, if it is complete and has a curve."""
+        if trial.state == "COMPLETE" and len(trial.curve) > 1:
+            self.trials += 1
+            for percent, values in enumerate(self._sorted_values):
+                insort(values, _at(trial.curve, percent))
+
+    def values(self) -> list[float]:
+        """The median at each hundredth."""
+        lower = (self.trials - 1) // 2
+        upper = self.trials // 2
+        return [(values[lower] + values[upper]) / 2 for values in self._sorted_values]
+
+
+def pruner_for(config: Config, earlier: MedianCurve) -> Pruner | None:
     """The pruner of a trial with these params, or None while there is too little to go by."""
     budget = config.train.total_steps
     epsilon = config.agent.epsilon
-    curves = [trial.curve for trial in earlier if trial.state == "COMPLETE"]
-    curves = [curve for curve in curves if len(curve) > 1]
-    if not budget or config.train.total_episodes or len(curves) < MIN_COMPLETE_TRIALS:
+    if not budget or config.train.total_episodes or earlier.trials < MIN_COMPLETE_TRIALS:
         return None
 
     def has_had_its_chance(step: int) -> bool:
@@ -70,12 +89,11 @@ def pruner_for(config: Config, earlier: Sequence[Trial]) -> Pruner | None:
         decay_has_ended = not left or epsilon.schedule == "constant"
         return step >= SAFE_SHARE_OF_BUDGET * budget and decay_has_ended
 
-    medians = [statistics.median(_at(curve, percent) for curve in curves) for percent in range(100)]
     first_step = bisect_left(range(budget), True, key=has_had_its_chance)
     return Pruner(
         metric=config.tuned_metric,
         sign=config.sweep.sign,
-        thresholds=medians,
+        thresholds=earlier.values(),
         first_step=first_step,
         budget=budget,
     )

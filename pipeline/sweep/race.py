@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.blas import dtpsv
 from scipy.special import ndtr, ndtri
 from threadpoolctl import ThreadpoolController
 
@@ -27,8 +27,10 @@ MIN_RESULTS = 5
 class RaceSampler(BaseSampler):
     """Proposes each candidate up to `seeds` times, but none again that was refused."""
 
-    def __init__(self, space: Space, candidates: Sequence[Point], seeds: int) -> None:
-        self._model = Surrogate(space, candidates)
+    def __init__(
+        self, space: Space, candidates: Sequence[Point], seeds: int, max_runs: int
+    ) -> None:
+        self._model = Surrogate(space, candidates, max_runs)
         self._count = len(candidates)
         self._seeds = seeds
 
@@ -107,10 +109,48 @@ def coordinates(key: str, dimension: Choices | Range, value: Any) -> list[float]
     return [(clipped - low) / (high - low)]
 
 
+class Hypothesis:
+    """A kernel and a noise, with the Cholesky factor of the runs' covariance under them.
+
+    A new run adds a row to the factor and changes no other, so it is never made anew.
+    """
+
+    def __init__(self, kernel: np.ndarray, noise: float, max_runs: int) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.projection = np.empty((max_runs, len(kernel)))
+        """The [run, candidate] covariances, whitened by the factor."""
+        self._diagonal = np.empty(max_runs)
+        self._packed_rows = np.empty(max_runs * (max_runs + 1) // 2)
+        """The factor's rows in turn, each as far as the diagonal."""
+
+    def set_run(self, index: int, candidate: int) -> None:
+        """Compute the row of a run, from those of the runs before it."""
+        earlier = self.projection[:index]
+        row = earlier[:, candidate].copy()
+        diagonal = math.sqrt(self.kernel[candidate, candidate] + self.noise - row @ row)
+        self.projection[index] = (self.kernel[candidate] - row @ earlier) / diagonal
+        self._diagonal[index] = diagonal
+        start = index * (index + 1) // 2
+        self._packed_rows[start : start + index + 1] = np.append(row, diagonal)
+
+    def whitened(self, targets: np.ndarray) -> np.ndarray:
+        """The first runs' targets, whitened by the factor."""
+        # BLAS packs by columns, so to it the rows are those of the factor's transpose.
+        return dtpsv(len(targets), self._packed_rows, targets, trans=True)
+
+    def negative_log_likelihood(self, targets: np.ndarray) -> float:
+        """How badly it explains the first runs' targets, at the amplitude that suits them best."""
+        known = len(targets)
+        whitened = self.whitened(targets)
+        misfit = known / 2 * math.log(whitened @ whitened + 1e-9)
+        return round(misfit + np.log(self._diagonal[:known]).sum(), DECIMALS)
+
+
 class Surrogate:
     """A Gaussian process over the candidates, fitted to the scores of single runs."""
 
-    def __init__(self, space: Space, candidates: Sequence[Point]) -> None:
+    def __init__(self, space: Space, candidates: Sequence[Point], max_runs: int) -> None:
         # Squared distances are kept apart for the learning rate (0) and for all other keys (1).
         squares = np.zeros((2, len(candidates), len(candidates)))
         for key, dimension in space.items():
@@ -121,10 +161,15 @@ class Surrogate:
                 squares[int(key != LEARNING_RATE)] += (axis[:, None] - axis) ** 2
         # The constant lets the average point differ from the average run, as it does in a race.
         nugget = OWN_VARIANCE * np.eye(len(candidates)) + 1
-        self._kernels = [
+        kernels = [
             np.exp(-rate_weight * squares[0] - other_weight * squares[1]) + nugget
             for rate_weight, other_weight in WEIGHTS
         ]
+        self._hypotheses = [
+            Hypothesis(kernel, noise, max_runs) for kernel, noise in product(kernels, NOISES)
+        ]
+        self._runs: list[int] = []
+        """The candidates of the runs that the hypotheses have rows for."""
         self._libraries = ThreadpoolController()
 
     def fit(self, runs: Sequence[int], scores: Sequence[float]) -> None:
@@ -136,28 +181,28 @@ class Surrogate:
         """
         # BLAS's idle threads would spin on the cores that the workers need.
         with self._libraries.limit(limits=1):
-            self._fit(np.array(runs), scores)
+            self._set_runs(runs)
+            self._fit(_rank_normalise(np.array(scores)))
 
-    def _fit(self, runs: np.ndarray, scores: Sequence[float]) -> None:
-        known = len(scores)
-        targets = _rank_normalise(np.array(scores))
-        grams = [kernel[np.ix_(runs, runs)] for kernel in self._kernels]
+    def _set_runs(self, runs: Sequence[int]) -> None:
+        """Give each hypothesis these runs. The rows before the first that differs are kept."""
+        pairs = list(zip(self._runs, runs, strict=False))
+        kept = next((index for index, (old, new) in enumerate(pairs) if old != new), len(pairs))
+        for hypothesis in self._hypotheses:
+            for index in range(kept, len(runs)):
+                hypothesis.set_run(index, runs[index])
+        self._runs = list(runs)
 
-        def negative_log_likelihood(choice: tuple[int, float]) -> float:
-            index, noise = choice
-            lower = _factor(grams[index][:known, :known], noise)
-            whitened = solve_triangular(lower, targets, lower=True, check_finite=False)
-            misfit = known / 2 * math.log(whitened @ whitened + 1e-9)
-            return round(misfit + np.log(lower.diagonal()).sum(), DECIMALS)
-
-        chosen, self._noise = min(product(range(len(WEIGHTS)), NOISES), key=negative_log_likelihood)
-        kernel = self._kernels[chosen]
-        lower = _factor(grams[chosen], self._noise)
-        projection = solve_triangular(lower, kernel[runs], lower=True, check_finite=False)
-        whitened = solve_triangular(lower[:known, :known], targets, lower=True, check_finite=False)
+    def _fit(self, targets: np.ndarray) -> None:
+        known = len(targets)
+        runs = self._runs
+        chosen = min(self._hypotheses, key=lambda each: each.negative_log_likelihood(targets))
+        self._noise = chosen.noise
+        projection = chosen.projection[: len(runs)]
+        whitened = chosen.whitened(targets)
         self.means = (whitened @ projection[:known]).round(DECIMALS)
         # A run under way has no score yet, but it will leave less to learn about its neighbours.
-        self._variances = np.maximum(kernel[0, 0] - (projection * projection).sum(0), 1e-9)
+        self._variances = np.maximum(chosen.kernel[0, 0] - (projection * projection).sum(0), 1e-9)
         self._amplitude = math.sqrt(whitened @ whitened / known + 1e-9)
         self._best = self.means[runs].max()
 
@@ -168,11 +213,6 @@ class Surrogate:
         improvement = spread * (lead * ndtr(lead) + np.exp(-lead * lead / 2) / math.sqrt(math.tau))
         noise_discount = 1 - np.sqrt(self._noise / (self._noise + self._variances))
         return (improvement * noise_discount).round(DECIMALS)
-
-
-def _factor(gram: np.ndarray, noise: float) -> np.ndarray:
-    """The lower Cholesky factor of a Gram matrix with noise on its diagonal."""
-    return cholesky(gram + noise * np.eye(len(gram)), lower=True, check_finite=False)
 
 
 def _rank_normalise(scores: np.ndarray) -> np.ndarray:

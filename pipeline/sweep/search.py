@@ -18,10 +18,10 @@ from qsweep.pipeline.analysis.statistics import Estimate, Verdict, format_score,
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.executors import WorkerDiffers
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
-from qsweep.pipeline.sweep.pruning import pruner_for
+from qsweep.pipeline.sweep.pruning import MedianCurve, pruner_for
 from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
 from qsweep.pipeline.sweep.study import Studies, quietly
-from qsweep.pipeline.sweep.trial_runner import PendingTrial, TrialRunner
+from qsweep.pipeline.sweep.trial_runner import PendingTrial, TaskScales, TrialRunner
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
 Observer = Callable[[Trial, list[Trial]], None]
@@ -67,6 +67,9 @@ class Search:
         self._refused: list[Trial] = []
         self._told: dict[int, Trial] = {}
         """Each trial as it was when its value was told, by Optuna's number."""
+        self._told_scales: TaskScales | None = None
+        """The scales of the values that the study holds."""
+        self._median_curve = MedianCurve()
         self._under_way: deque[_UnderWay] = deque()
         self._proposals = 0
         self._results = 0
@@ -123,7 +126,7 @@ class Search:
         given = self._seeds_given.get(trial.number, 0)
         pruner = None
         if strategy.prunes:
-            pruner = pruner_for(trial_config(self._config, point), self._trials)
+            pruner = pruner_for(trial_config(self._config, point), self._median_curve)
         stop = given + strategy.seeds_a_proposal
         self._seeds_given[trial.number] = stop
         training = self._trial_runner.start(point, seeds[given:stop], pruner)
@@ -165,6 +168,8 @@ class Search:
             if not trial.failure:
                 trial = _failed(trial, error)
         self._trials[number] = trial
+        if self._strategy.prunes:
+            self._median_curve.add(trial)
         if (
             trial.failure
             or trial.state == "PRUNED"
@@ -175,7 +180,9 @@ class Search:
             scale = self._trial_runner.scales(self._trials)
             self._told[asked] = trial
             self._study.tell(asked, self._strategy.value(scale(trial)))
-            if self._config.sweep.tasks:  # Each task's scale follows its best run so far.
+            # Each task's scale follows its best run so far.
+            if self._config.sweep.tasks and scale != self._told_scales:
+                self._told_scales = scale
                 values = {n: self._strategy.value(scale(told)) for n, told in self._told.items()}
                 self._study = self._studies.with_values(self._study, values)
         self._results += 1

@@ -71,7 +71,9 @@ class Race(Strategy):
         self.length = _race_length(config.sweep)
         self._curves_compare = has_curves_of_the_score(config)
         self._candidates = candidates or _candidates(Points(config), config.sweep.sampler_seed)
-        self.sampler = RaceSampler(Points(config).space, self._candidates, len(config.sweep.seeds))
+        self.sampler = RaceSampler(
+            Points(config).space, self._candidates, len(config.sweep.seeds), self.length
+        )
 
     def ask(self, study: optuna.Study, spent: Collection[Point]) -> Proposal | None:
         if len(spent) == len(self._candidates):
@@ -108,6 +110,10 @@ class Fixed(Strategy):
     def __init__(self, config: Config) -> None:
         search = config.sweep
         self._points = Points(config)
+        self._in_order = (
+            self._points.grid() if self._points.is_finite else iter([self._points.start()])
+        )
+        """The points that have not come up in order yet. One that has is spent for good."""
         self.sampler = _sampler(search)
         self._is_grid = search.sampler == "grid"
         self.length = search.trials
@@ -126,8 +132,7 @@ class Fixed(Strategy):
                 if point not in spent:
                     return trial.number, point
                 study.tell(trial, state=TrialState.FAIL)
-        in_order = points.grid() if points.is_finite else [points.start()]
-        untried = next((point for point in in_order if point not in spent), None)
+        untried = next((point for point in self._in_order if point not in spent), None)
         if untried is None:
             return None
         with suppress(ValueError):  # The starting params may lie outside the space.

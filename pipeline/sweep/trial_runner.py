@@ -14,7 +14,7 @@ import numpy as np
 from qsweep.errors import QsweepError, UserError
 from qsweep.files import digest
 from qsweep.pipeline.analysis.baselines import have_moved
-from qsweep.pipeline.analysis.statistics import from_random_to_best
+from qsweep.pipeline.analysis.statistics import Scale, from_random_to_best
 from qsweep.pipeline.cache.run_cache import identify
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming, with_condition
@@ -44,18 +44,26 @@ PERCENTS = range(10, 101, 10)
 """The percents of each task's budget at which the curves of several tasks are averaged."""
 
 
+@dataclass(frozen=True)
 class TaskScales:
-    """Each task's scale, from its random policy to the best run among these trials."""
+    """A scale for each of `sweep.tasks`, which puts their scores on one footing."""
 
-    def __init__(self, random: Mapping[str, float], trials: Sequence[Trial], sign: int) -> None:
-        seeds = [seed for trial in trials for seed in trial.seeds if seed.tasks]
-        self._scales = {
-            task: from_random_to_best(score, [seed.tasks[task].score or 0 for seed in seeds], sign)
-            for task, score in random.items()
-        }
+    by_task: Mapping[str, Scale]
+
+    @classmethod
+    def of(cls, random: Mapping[str, float], trials: Sequence[Trial], sign: int) -> "TaskScales":
+        """Each task's scale, from its random policy to the best run among these trials."""
+        by_task = {}
+        for task, zero in random.items():
+            seeds = (seed for trial in trials for seed in trial.seeds if seed.tasks)
+            scores = [seed.tasks[task].score or 0 for seed in seeds]
+            by_task[task] = from_random_to_best(zero, scores, sign)
+        return cls(by_task)
 
     def __call__(self, trial: Trial) -> Trial:
         """The trial with each seed's score and curve as the mean of its tasks' normalised ones."""
+        if not self.by_task:
+            return trial
         return replace(
             trial, seeds=[self._mean(seed) if seed.tasks else seed for seed in trial.seeds]
         )
@@ -68,11 +76,11 @@ class TaskScales:
         scores = []
         curves = []
         for task, result in seed.tasks.items():
-            scores.append(self._scales[task](result.score or 0))
+            scores.append(self.by_task[task](result.score or 0))
             if result.curve and result.status == "finished":
                 steps, values = np.array(result.curve).T
                 values = np.interp(PERCENTS, 100 * steps / steps[-1], values)
-                curves.append(list(map(self._scales[task], values.tolist())))
+                curves.append(list(map(self.by_task[task], values.tolist())))
             else:
                 curves.append([scores[-1]] * len(PERCENTS))
         means = [statistics.fmean(column) for column in zip(*curves, strict=True)]
@@ -151,6 +159,9 @@ class TrialRunner:
         self._seconds: dict[str, dict[str, float]] = defaultdict(dict)
         """The training time of the tuning seeds, by point and then by run."""
         self._start = Points(config).start()
+        self._start_configs = {
+            task: trial_config(params, self._start) for task, params in self.tasks.items()
+        }
         self._conditions: dict[str, dict[str, Keys]] = {}
 
     @property
@@ -200,7 +211,7 @@ class TrialRunner:
         if key not in self._conditions:
             undoing = {
                 task: undoing_keys(
-                    trial_config(config, self._start),
+                    self._start_configs[task],
                     self.experiment.task(trial_config(config, point)),
                     self._search.condition,
                 )
@@ -268,7 +279,7 @@ class TrialRunner:
 
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
         """The scales that put the sweep's tasks on one footing, given these trials' runs."""
-        return TaskScales(self._random_scores, trials, self._search.sign)
+        return TaskScales.of(self._random_scores, trials, self._search.sign)
 
     def baselines(self, point: Point) -> dict[str, dict[str, Baseline]]:
         """Score the baselines on the episodes of the test seeds, by task and name."""

@@ -4,6 +4,7 @@ import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,12 +72,12 @@ class Trial:
     def scores(self) -> list[float]:
         return [seed.score for seed in self.seeds if seed.score is not None]
 
-    @property
+    @cached_property
     def value(self) -> float | None:
         """The IQM of its seeds' scores, or None unless it is complete."""
         return iqm(self.scores) if self.state == "COMPLETE" else None
 
-    @property
+    @cached_property
     def curve(self) -> Curve:
         """The IQM over the seeds that were evaluated at each step."""
         curves = [dict(seed.curve) for seed in self.seeds]

@@ -13,6 +13,8 @@ import qsweep
 from benchmarks import tuners
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.config.load import preset_summaries
+from qsweep.pipeline.config.space import read_space
+from qsweep.pipeline.sweep.race import Hypothesis, Surrogate
 from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.trial_runner import area_under
 from tests.helpers import command
@@ -26,6 +28,29 @@ RACE = {"sweep__strategy": "race", "sweep__budget": 24, "sweep__space": SPACE}
 
 def races(config):
     return not why_no_race(config)
+
+
+def test_a_hypothesis_that_grows_by_rows_agrees_with_numpys_cholesky_factor():
+    places = np.linspace(0, 1, 6)
+    kernel = np.exp(-4 * (places[:, None] - places) ** 2) + 1
+    runs = [3, 0, 3, 5, 1]
+    hypothesis = Hypothesis(kernel, noise=0.3, max_runs=8)
+    for index, candidate in enumerate(runs):
+        hypothesis.set_run(index, candidate)
+    lower = np.linalg.cholesky(kernel[np.ix_(runs, runs)] + 0.3 * np.eye(5))
+    assert hypothesis.projection[:5] == pytest.approx(np.linalg.solve(lower, kernel[runs]))
+    targets = np.array([0.5, -1, 0.25, 2])
+    assert hypothesis.whitened(targets) == pytest.approx(np.linalg.solve(lower[:4, :4], targets))
+
+
+def test_the_model_does_not_depend_on_what_it_was_fitted_to_before():
+    candidates = [{"agent.learning_rate": rate} for rate in (1e-4, 1e-3, 1e-2, 1e-1)]
+    used, new = (Surrogate(read_space(SPACE), candidates, max_runs=6) for _ in range(2))
+    used.fit([0, 1, 2, 3, 1, 1], [1, 5, 2, 0])
+    for model in (used, new):
+        model.fit([0, 1, 3, 1, 2], [1, 5, 0, 4])
+    assert used.means.tolist() == new.means.tolist()
+    assert used.expected_improvement().tolist() == new.expected_improvement().tolist()
 
 
 def noisy_hill(point, seed):

@@ -18,7 +18,7 @@ from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.resume.checkpoints import Checkpoints
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
-from qsweep.pipeline.sweep.pruning import Pruner, pruner_for
+from qsweep.pipeline.sweep.pruning import MedianCurve, Pruner, pruner_for
 from qsweep.pipeline.sweep.search import Retest
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
@@ -85,15 +85,30 @@ def test_ties_go_to_the_sooner_learner_and_then_the_lower_number():
     assert [trial.number for trial in ranked(trials, 1)] == [2, 3, 1, 4, 0]
 
 
+def median_of(trials):
+    median_curve = MedianCurve()
+    for trial in trials:
+        median_curve.add(trial)
+    return median_curve
+
+
+def test_the_median_curve_is_that_of_the_complete_trials_at_the_nearest_evaluation():
+    curves = [curve(5, 20), curve(1, 40), curve(3, 10), curve(9, 30)]
+    trials = [complete(number, 0, points) for number, points in enumerate(curves)]
+    trials += [Trial(4, {}, refusal="no"), complete(5, 0, curve(99))]
+    assert median_of(trials[:3]).values() == [3] * 76 + [20] * 24
+    assert median_of(trials).values() == [4] * 76 + [25] * 24
+
+
 def test_only_a_trial_that_has_had_its_chance_is_pruned():
     earlier = [complete(number, 9, curve(*[9] * 8)) for number in range(4)]
     flat = curve(*[1] * 8)
 
     def verdict(*curves, known_until=math.inf, **changes):
         config = tiny(sweep__metric="return", **{"sweep__direction": "maximize"} | changes)
-        return pruner_for(config, earlier).hopeless_at(curves, known_until)
+        return pruner_for(config, median_of(earlier)).hopeless_at(curves, known_until)
 
-    assert pruner_for(tiny(), earlier[:3]) is None
+    assert pruner_for(tiny(), median_of(earlier[:3])) is None
     assert verdict(flat, flat, agent__epsilon__fraction=0.1) == 160
     assert verdict(flat, flat, agent__epsilon__fraction=0.7) == 240
     assert verdict(flat, flat, agent__epsilon__fraction=0.9) is None
