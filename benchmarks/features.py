@@ -119,9 +119,9 @@ def sweep() -> Iterator[Case]:
     # With pruning, or with a race as long, b156df6 alone would take several minutes.
     fixed = {"sampler": "random", "prune": False, "seeds": [7]}
     yield again("race", "24 trainings", budget=24)
-    yield again("race", "200 trainings", budget=200)
+    yield again("race", "120 trainings", budget=120)
     yield again("fixed sweep", "1,000 trials", trials=1000, **fixed)
-    yield again("fixed sweep in MLflow", "50 trials", is_tracked=True, trials=50, **fixed)
+    yield again("fixed sweep in MLflow", "25 trials", is_tracked=True, trials=25, **fixed)
 
 
 def write_scores(agents: int, tasks: int, seeds: int, project: Path) -> None:
@@ -254,7 +254,7 @@ def actions() -> Iterator[Case]:
 
 
 def teams() -> Iterator[Case]:
-    for count in (2, 12):
+    for count in (2, 8):
         kwargs = {"size": 6 + count, "predator": count, "prey": count}
         env = {"id": "qsweep/PredatorPrey-v0", "kwargs": kwargs}
         yield Case(
