@@ -126,8 +126,8 @@ train:                             # The training run.
   log_columns: {}                  # a log's own headings, as in {observation: [price, charge], action: decision}
   log_actions: []                  # a log's words for the actions, in their order
   offline_updates: 0               # made on the logs alone, before the first step
-  eval_every_steps: 20000          # evaluate and log a checkpoint; 0: never
-  eval_episodes: 10                # episodes in each such evaluation
+  eval_every_steps: auto           # evaluate and log a checkpoint; auto: 20000, or more for long episodes; 0: never
+  eval_episodes: auto              # in each such evaluation; auto: up to 10, within a third of training's steps
   log_every_steps: 5000            # add a row to the learning curves
   log_episodes: false              # also write a row for every training episode
   checkpoint_every_seconds: 60.0   # save resume state

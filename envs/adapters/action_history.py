@@ -81,6 +81,10 @@ class ActionHistory:
                 kind, role, size, _ = HEADER.unpack_from(calls, checked)
                 numbers = np.frombuffer(calls, "<i4", size, checked + HEADER.size).astype(np.int64)
                 if kind == Kind.OPEN:
+                    if role == Role.EVALUATION and role in opened:
+                        # The end of an earlier process has closed these, which no call records.
+                        opened[role].close()
+                        del self.calls[checked:]
                     opened[role] = open_envs(Role(role), int(numbers[0]))
                 elif kind == Kind.RESET:
                     indices, seeds = numbers.reshape(2, -1)

@@ -49,6 +49,9 @@ from qsweep.pipeline.formats import VERSIONS
 
 MAX_EPISODES = 100_000
 MAX_CURVE_ROWS = 100_000
+AUTO = "auto"
+EVAL_PERIOD = 20_000
+EVAL_EPISODES = 10
 
 EpisodeCount = Annotated[Int, Field(le=MAX_EPISODES)]
 
@@ -92,6 +95,13 @@ def _as_texts(values: Iterable[Any]) -> list[Any]:
 
 Bins = Annotated[
     int | Literal["auto"], or_word("auto", Annotated[Int, Field(ge=2, le=1024)], "from 2 to 1024")
+]
+EvalPeriod = Annotated[
+    int | Literal["auto"], or_word(AUTO, Annotated[Int, Field(ge=0)], "a whole number from 0 up")
+]
+EvalEpisodes = Annotated[
+    int | Literal["auto"],
+    or_word(AUTO, Annotated[EpisodeCount, Field(ge=1)], f"from 1 to {MAX_EPISODES}"),
 ]
 JointActions = Annotated[
     int | Literal["multidiscrete"],
@@ -242,14 +252,15 @@ class TrainConfig(Section):
     )
     log_actions: tuple[str, ...] = key((), "a log's words for the actions, in their order", OF_LOGS)
     offline_updates: Int = key(0, "made on the logs alone, before the first step", FIXED, ge=0)
-    eval_every_steps: Int = key(
-        20_000, "evaluate and log a checkpoint; 0: never", read_when(TAKES_STEPS), ge=0
+    eval_every_steps: EvalPeriod = key(
+        AUTO,
+        f"evaluate and log a checkpoint; auto: {EVAL_PERIOD}, or more for long episodes; 0: never",
+        read_when(TAKES_STEPS),
     )
-    eval_episodes: EpisodeCount = key(
-        10,
-        "episodes in each such evaluation",
+    eval_episodes: EvalEpisodes = key(
+        AUTO,
+        f"in each such evaluation; auto: up to {EVAL_EPISODES}, within a third of training's steps",
         read_when(TAKES_STEPS, When("train.eval_every_steps", 0, equals=False)),
-        ge=1,
     )
     log_every_steps: Int = key(5000, "add a row to the learning curves", ge=1)
     log_episodes: bool = key(
@@ -321,7 +332,17 @@ class TrainConfig(Section):
     @property
     def evaluates(self) -> bool:
         """Whether the run makes periodic evaluations, which take steps."""
-        return self.eval_every_steps > 0 and not self.is_offline
+        return self.eval_period > 0 and not self.is_offline
+
+    @property
+    def eval_period(self) -> int:
+        """The fewest steps between periodic evaluations, or 0 if there are none."""
+        return EVAL_PERIOD if isinstance(self.eval_every_steps, str) else self.eval_every_steps
+
+    @property
+    def most_eval_episodes(self) -> int:
+        """The most episodes of a periodic evaluation."""
+        return EVAL_EPISODES if isinstance(self.eval_episodes, str) else self.eval_episodes
 
     def budget(self, episode_length: float) -> float:
         """One seed's steps, if its episodes have this length."""
@@ -348,8 +369,8 @@ class TrainConfig(Section):
         if self.backend == "kernels" and self.device == "cuda":
             raise ValueError("backend: kernels runs on the CPU, not with device: cuda")
         run_length = max(self.total_steps or 0, self.offline_updates)
-        for name in ("log_every_steps", "eval_every_steps"):
-            period = getattr(self, name)
+        periods = {"log_every_steps": self.log_every_steps, "eval_every_steps": self.eval_period}
+        for name, period in periods.items():
             if period and run_length > period * MAX_CURVE_ROWS:
                 raise ValueError(
                     f"raise {name}: {period} gives over {MAX_CURVE_ROWS:,} rows a seed"

@@ -13,9 +13,12 @@ from qsweep.pipeline.analysis.curves import by_step
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.datasets.logged_episodes import log_summary
 from qsweep.pipeline.evaluation.baselines import Baseline
-from qsweep.pipeline.evaluation.scoring import Metrics, traced_metrics
+from qsweep.pipeline.evaluation.episodes import Metrics
+from qsweep.pipeline.evaluation.periodic import EPISODES_COLUMN
+from qsweep.pipeline.evaluation.scoring import policy_play
 from qsweep.pipeline.evaluation.trace import Trace, Trajectory
 from qsweep.pipeline.outputs.run_record import Row, RunRecord
+from qsweep.pipeline.task.isolated import play_all
 from qsweep.pipeline.task.task import Task
 
 TRACED_SEEDS = 5
@@ -55,12 +58,14 @@ class Evidence:
     ) -> "Evidence":
         """The evidence of a sweep's or a benchmark's runs, whose episodes are played again."""
         records = records[:TRACED_SEEDS]
-        played: dict[int, Metrics] = {}
-        traces = {}
-        for record in records:
-            if record.policy:
-                seed = record.seed
-                played[seed], traces[seed] = traced_metrics(task, record.policy, seed)
+        plays = {
+            record.seed: policy_play(task, record.policy, record.seed, Trace())
+            for record in records
+            if record.policy
+        }
+        results = dict(zip(plays, play_all(list(plays.values())), strict=True))
+        played = {seed: metrics for seed, (metrics, _) in results.items()}
+        traces = {seed: trace for seed, (_, trace) in results.items()}
         logs = None if task.trained_on else log_summary(task)
         return cls(
             task=task, records=records, played=played, traces=traces, baselines=baselines, logs=logs
@@ -97,7 +102,9 @@ class Evidence:
     def curve_noise(self) -> float:
         """The standard error of one point of the evaluations' curve."""
         config = self.task.config
-        return self.noise * (config.evaluate.episodes / config.train.eval_episodes) ** 0.5
+        played = self.curve(EPISODES_COLUMN)
+        episodes = played.mean() if len(played) else config.train.most_eval_episodes
+        return float(self.noise * (config.evaluate.episodes / episodes) ** 0.5)
 
     @cached_property
     def length(self) -> float:

@@ -29,7 +29,7 @@ def same_episodes(run: Evidence) -> Finding | None:
     starts = {trajectory.observations[0].tobytes() for trajectory in run.random_trajectories}
     if len(played) > 1 or len(starts) > 1 or len(run.random_trajectories) < 2:
         return None
-    # Each scored episode had a new instance, so one instance now starts several.
+    # Each scored episode had an instance that was as new, so one instance now starts several.
     later_starts = run.task.env.run(partial(_starts_of_one_instance, run.task.learned[0]))
     if len(later_starts) == 1 and not (run.has_drifted and follows_its_seeds(run.task.env)):
         return None

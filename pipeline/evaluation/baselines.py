@@ -2,10 +2,12 @@
 
 import inspect
 import math
+import random
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -16,11 +18,14 @@ from qsweep.envs.vector import VectorEnv
 from qsweep.errors import QsweepError
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
+from qsweep.pipeline.evaluation.episodes import Episodes
 from qsweep.pipeline.evaluation.players import Draws, Player, fixed_player
-from qsweep.pipeline.evaluation.scoring import Episodes, line_up, means, score
+from qsweep.pipeline.evaluation.scoring import line_up, means, score
 from qsweep.pipeline.evaluation.trace import Trace, Trajectory
+from qsweep.pipeline.task.env_pool import EnvPool
+from qsweep.pipeline.task.env_state import modules_behind, settled_digest
 from qsweep.pipeline.task.episode_caps import MAX_EPISODE, SHORT_CAP
-from qsweep.pipeline.task.isolated import play_isolated
+from qsweep.pipeline.task.isolated import Play, play_all
 from qsweep.pipeline.task.streams import CONSTANT_EPISODES, final_episodes, stream
 from qsweep.pipeline.task.task import Task
 
@@ -62,37 +67,47 @@ class Baseline:
 
 def score_baselines(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
     """Score random play, the best constant action if any is playable, and `evaluate.baselines`."""
+    return joined(play_all(baseline_plays(task, seeds)))
+
+
+def baseline_plays(task: Task, seeds: Sequence[int]) -> list[Play]:
+    """The plays of `score_baselines`. Each gives some of the baselines, by name."""
     # A process for each seed and action would repeat any slow loading of the user's.
-    trivial = play_isolated(_score_trivial, task, seeds)
-    rules = {name: score_rule(task, name, seeds) for name in task.config.evaluate.baselines}
-    return trivial | rules
+    trivial = Play(_score_trivial, task, (seeds,))
+    return [trivial, *_rule_plays(task, task.config.evaluate.baselines, seeds)]
+
+
+def joined(results: Iterable[Mapping[str, Baseline]]) -> dict[str, Baseline]:
+    """The results of the `baseline_plays`, in one table."""
+    return {name: baseline for result in results for name, baseline in result.items()}
 
 
 def trivial_scores(task: Task, seeds: Sequence[int], metric: str) -> dict[str, dict[int, float]]:
     """The scores of random play and the best constant action, by name and seed."""
-    trivial = play_isolated(_score_trivial, task, seeds)
+    (trivial,) = play_all([Play(_score_trivial, task, (seeds,))])
     return {
         name: baseline.scores(metric) for name, baseline in trivial.items() if baseline.has(metric)
     }
 
 
-def _score_trivial(task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
+def _score_trivial(task: Task, pool: EnvPool, seeds: Sequence[int]) -> dict[str, Baseline]:
     team = task.learned[0]
     traces = {seeds[0]: Trace()}
     at_random = {name: fixed_player(task, name, RANDOM) for name in task.learned}
-    by_seed = {seed: _play(task, at_random, seed, traces.get(seed)) for seed in seeds}
-    random = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
-    length = statistics.fmean(random.scores("length").values())
-    for action in _best_constants(task, length):
+    by_seed = {seed: _play(task, pool, at_random, seed, traces.get(seed)) for seed in seeds}
+    at_chance = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
+    length = statistics.fmean(at_chance.scores("length").values())
+    for action in _best_constants(task, pool, length):
         with suppress(QsweepError):
-            by_seed = {
-                seed: _play(task, {team: ConstantPlayer(task, action, length)}, seed)
-                for seed in seeds
-            }
+            players = {team: ConstantPlayer(task, action, length)}
+            if players[team].may_give_up:
+                # One episode usually shows that it gives up, which a whole round would show later.
+                score(task, players, final_episodes(seeds[0], 1), pool)
+            by_seed = {seed: _play(task, pool, players, seed) for seed in seeds}
             names = task.spec.teams[team].action_names
             constant = Baseline(by_seed, ",".join(names[output] for output in action))
-            return {RANDOM: random, CONSTANT: constant}
-    return {RANDOM: random}
+            return {RANDOM: at_chance, CONSTANT: constant}
+    return {RANDOM: at_chance}
 
 
 def check_scoring(task: Task) -> None:
@@ -100,33 +115,37 @@ def check_scoring(task: Task) -> None:
     for condition in task.config.evaluate.conditions:
         task.under(condition)
     briefly = task.with_values({"evaluate.episodes": 1})
-    for name in task.config.evaluate.baselines:
-        score_rule(briefly, name, [0])
+    play_all(_rule_plays(briefly, task.config.evaluate.baselines, [0]))
 
 
 def score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
     """Score the rule that `evaluate.baselines` has under this name."""
+    return joined(play_all(_rule_plays(task, [name], seeds)))[name]
+
+
+def _rule_plays(task: Task, names: Collection[str], seeds: Sequence[int]) -> list[Play]:
     # Only the classic control kernels keep no raw observation beside a scaled one.
-    if task.env.id in SYSTEMS:
+    if names and task.env.id in SYSTEMS:
         task = task.with_values({"env.scale_observations": False})
-    rule = task.config.evaluate.baselines[name]
-    return play_isolated(_play_rule, task, name, seeds, rules=(rule,))
+    paths = task.config.evaluate.baselines
+    return [Play(_play_rule, task, (name, seeds), rules=(paths[name],)) for name in names]
 
 
-def _play_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
+def _play_rule(task: Task, pool: EnvPool, name: str, seeds: Sequence[int]) -> dict[str, Baseline]:
     team = task.learned[0]
-    return Baseline(
-        {seed: _play(task, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds}
-    )
+    by_seed = {
+        seed: _play(task, pool, {team: RulePlayer(task, name, seed)}, seed) for seed in seeds
+    }
+    return {name: Baseline(by_seed)}
 
 
 def _play(
-    task: Task, players: Mapping[str, Player], seed: int, trace: Trace | None = None
+    task: Task, pool: EnvPool, players: Mapping[str, Player], seed: int, trace: Trace | None = None
 ) -> dict[str, float]:
     episodes = final_episodes(seed, task.config.evaluate.episodes)
     # A seed's score must not depend on what was drawn for the seeds before it.
     with shared_generators().seeded(seed):
-        return means(score(task, players, episodes, trace=trace))
+        return means(score(task, players, episodes, pool, trace=trace))
 
 
 def steps_for_choosing(task: Task, random_length: float) -> float:
@@ -143,7 +162,7 @@ def steps_for_choosing(task: Task, random_length: float) -> float:
     return SHARE_FOR_CHOOSING * (train.total_steps or train.budget(random_length))
 
 
-def _best_constants(task: Task, random_length: float) -> list[Outputs]:
+def _best_constants(task: Task, pool: EnvPool, random_length: float) -> list[Outputs]:
     """The constant actions, best first, except any that are masked or break the environment.
 
     The candidates for a factored action have all its parts equally far along their ranges.
@@ -156,26 +175,29 @@ def _best_constants(task: Task, random_length: float) -> list[Outputs]:
     returns = {}
     for action in candidates:
         with suppress(QsweepError):
-            if earned := list(_returns_within(task, action, steps)):
+            if earned := list(_returns_within(task, pool, action, steps)):
                 returns[action] = earned
     # All are judged on the same episodes, which are those that the slowest had steps for.
     shared = min(map(len, returns.values()), default=0)
     return sorted(returns, key=lambda action: -statistics.fmean(returns[action][:shared]))
 
 
-def _returns_within(task: Task, action: Outputs, steps: int) -> Iterator[float]:
+def _returns_within(task: Task, pool: EnvPool, action: Outputs, steps: int) -> Iterator[float]:
     """Yield the return of each episode that a constant action plays within `steps` steps.
 
     An episode that the steps do not suffice for counts only if it is the first.
     """
     team = task.learned[0]
     players = line_up(task, team, ConstantPlayer(task, action))
-    with closing(task.env.make_vector(1)) as envs:
+    with pool.lend(1) as envs:
         for number in count():
             cap = min(steps, task.step_cap)
             episode = Episodes(task, envs, np.array([CONSTANT_EPISODES + number]), cap)
-            steps -= sum(1 for _ in episode.steps(players))
-            is_whole = not episode.was_cut or cap == task.step_cap
+            for _ in episode.steps(players):
+                pass
+            # A stuck episode counts at its scored length, so that it changes no choice.
+            steps -= int(episode.metrics["length"][0])
+            is_whole = not episode.cut[0] or cap == task.step_cap
             if is_whole or not number:
                 yield episode.returns[team][0]
             if not (is_whole and steps) or number + 1 == MAX_EPISODES_FOR_CHOOSING:
@@ -208,15 +230,21 @@ class ConstantPlayer(_BaselinePlayer):
     It gives up on an episode that has no time limit, and far outlasts those of random play.
     """
 
+    name = "The constant action"
+
     def __init__(self, task: Task, action: Outputs, random_length: float = math.inf) -> None:
         super().__init__(task)
         has_limit = task.step_cap < MAX_EPISODE
         self._action = action
         self._patience = math.inf if has_limit else max(SHORT_CAP, 10 * random_length)
+        self.may_give_up = self._patience < MAX_EPISODE
 
     def start_episodes(self, where: np.ndarray) -> None:
         super().start_episodes(where)
         self._steps = 0
+
+    def can_be_stuck(self) -> bool:
+        return not self.may_give_up  # An action that gives up has no score.
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         mask = observation.mask if self._obeys_mask else None
@@ -245,6 +273,13 @@ class RulePlayer(_BaselinePlayer):
         function = resolve(key, path, {}, arguments=1)
         self._takes_mask = "mask" in inspect.signature(function).parameters
         self._rule = UserFunction(f"{key}: {path}", function, stream(seed, "baseline"))
+        self.name = f"The baseline {name}"
+        self._function = function
+        self._modules = partial(modules_behind, task.env, [path])
+
+    def state_digest(self) -> str | None:
+        generators = random.getstate(), np.random.get_state()  # noqa: NPY002
+        return settled_digest([self._function, generators], self._modules())
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         spec = self._spec

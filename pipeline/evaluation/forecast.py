@@ -8,6 +8,7 @@ from qsweep.pipeline.config.schema import EVALUATE, RENDER, SETUP, TRAIN
 from qsweep.pipeline.config.write import aligned
 from qsweep.pipeline.evaluation.baselines import steps_for_choosing
 from qsweep.pipeline.task.env_warnings import steps_to_warn
+from qsweep.pipeline.task.evaluation_plan import plan_evaluations
 from qsweep.pipeline.task.task import Task
 
 logger = logging.getLogger("qsweep")
@@ -25,11 +26,14 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
     seeds = len(train.seeds)
     budget = train.budget(length)
     checking = task.env.spec.probe_steps + steps_to_warn(task) + task.steps_for_choices
-    evaluations = -(-budget // train.eval_every_steps) if train.eval_every_steps else 0
+    plan = plan_evaluations(task)
+    evaluations = -(-budget // plan.period) if plan.period else 0
+    evaluated = evaluations * train.most_eval_episodes * length
+    allowed = max(plan.steps_allowed(int(budget), is_last=True), evaluations * length)
     players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
     scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)
     checking_in_train = 0 if train.is_offline else checking
-    training = seeds * (budget + evaluations * train.eval_episodes * length)
+    training = seeds * (budget + min(evaluated, allowed))
     return {
         SETUP: (checking + config.env.baseline_episodes * length, "env.baseline_episodes"),
         TRAIN: (

@@ -24,9 +24,20 @@ Draws = Callable[[str], np.ndarray]
 class Player(ABC):
     """A policy that chooses one team's actions, and does not learn."""
 
+    name = "The policy"
+    """What a warning calls it, at the start of a sentence."""
+
     @abstractmethod
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
         """Each row's action."""
+
+    def can_be_stuck(self) -> bool:
+        """Whether it would stay in a cycle for ever. One that draws random numbers might not."""
+        return True
+
+    def state_digest(self) -> str | None:
+        """A digest of any state that the user's code plays by, or None if that cannot be seen."""
+        return ""
 
     def overrule(self, actions: np.ndarray) -> None:  # noqa: B027
         """Note that these actions are played in place of those that `act` has just given."""
@@ -107,6 +118,9 @@ class FinalPlayer(GreedyPlayer):
         self.overrule(actions)
         return actions
 
+    def can_be_stuck(self) -> bool:
+        return not self._epsilon
+
 
 @dataclass(frozen=True)
 class ScriptedPlayer(Player):
@@ -130,6 +144,9 @@ class RandomPlayer(Player):
         mask = observation.mask if self.obeys_mask else None
         actions = random_actions(draws(self.team), mask, np.cumsum([0, *self.branches]))
         return actions.reshape(-1, len(self.branches)) if len(self.branches) > 1 else actions
+
+    def can_be_stuck(self) -> bool:
+        return False
 
 
 def fixed_player(task: Task, team: str, kind: str) -> Player:

@@ -4,12 +4,12 @@ A count is that of the stage run by itself and unbroken, so it repeats like the 
 outputs. Within one command, the stages share their checks and take fewer.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 
 from qsweep.envs.registry import EnvFactory
-from qsweep.pipeline.outputs.run_record import Row
 from qsweep.pipeline.task.env_warnings import steps_to_warn
 from qsweep.pipeline.task.episode_caps import steps_to_find_length
+from qsweep.pipeline.task.evaluation_plan import steps_to_plan
 from qsweep.pipeline.task.task import Task
 
 
@@ -36,17 +36,12 @@ def steps_before_training(task: Task) -> int:
     if train.is_offline:
         return 0
     measured = set()
-    if train.eval_every_steps and task.declared_cap is None:
+    if train.evaluates and task.declared_cap is None:
         measured.add(task.env)
     if train.log_episodes:
         measured.add(task.training_env)
+    if steps_to_plan(task):
+        measured.discard(task.env)  # The steps to warn include that episode.
     probed = _probed([task.env, task.training_env])
     probed += task.steps_for_choices
     return probed + steps_to_warn(task) + sum(map(steps_to_find_length, measured))
-
-
-def steps_of_evaluations(task: Task, curves: Collection[Row]) -> int:
-    """The steps of the periodic evaluations in these rows."""
-    columns = ["eval_length", *(f"eval_{team}_scored_length" for team in task.learned[1:])]
-    episodes = task.config.train.eval_episodes
-    return sum(round(row.get(column, 0) * episodes) for row in curves for column in columns)

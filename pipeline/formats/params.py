@@ -36,6 +36,9 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
         upgraded[name] = with_earlier_torso(upgraded[name], name)
     if (agent := _section(params, "agent")) is not None:
         upgraded["agent"] = {"novelty": 0.0, **agent}
+    # Before version 5, periodic evaluations took as many steps as their episodes needed.
+    if (train := _section(params, "train")) is not None:
+        upgraded["train"] = {"eval_every_steps": 20_000, "eval_episodes": 10, **train}
     if version > 1:
         return upgraded
     # Version 1 held no random action, and had no key for that.

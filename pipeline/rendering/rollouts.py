@@ -10,8 +10,9 @@ import numpy as np
 from qsweep.envs.vector import TeamSpec
 from qsweep.models.actor import Network
 from qsweep.observation import Observation
+from qsweep.pipeline.evaluation.episodes import Episodes
 from qsweep.pipeline.evaluation.players import FinalPlayer
-from qsweep.pipeline.evaluation.scoring import Episodes, line_up
+from qsweep.pipeline.evaluation.scoring import line_up
 from qsweep.pipeline.rendering.q_panel import Choice, compose
 from qsweep.pipeline.task.streams import final_episodes
 from qsweep.pipeline.task.task import Task
@@ -71,8 +72,7 @@ def episode_frames(
 
         for step, (observations, actions) in enumerate(episodes.steps(players)):
             yield frame(step, observations[team], actions[team])
-        if episodes.was_cut:
-            task.warn_of_cut(cap)
+        episodes.warn(player)
         last = envs.observe()[team]
         player.act(envs, last)  # Nothing follows, but the panel shows its Q-values.
-        yield frame(int(episodes.metrics["length"][0]), last, None)
+        yield frame(episodes.steps_taken, last, None)

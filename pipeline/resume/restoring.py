@@ -5,7 +5,6 @@ and whether any other code of the user's is as it was.
 """
 
 import pkgutil
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,9 +19,8 @@ from qsweep.pipeline.resume.attempt import (
     RestoreMethod,
     agent_code,
 )
-from qsweep.pipeline.task.probing import names_of
+from qsweep.pipeline.task.env_state import modules_behind
 from qsweep.pipeline.training.trainer import Trainer
-from qsweep.pipeline.user_code.modules import LIBRARIES, loaded_users_modules, package_of
 from qsweep.pipeline.user_code.pickling import state_digest
 
 MAX_ENV_BYTES = 2**24
@@ -43,21 +41,14 @@ class UserCodeState:
 
     def _modules(self) -> dict[str, Any]:
         """The user's modules, and those of the installed packages that the params name."""
-        task = self._trainer.task
-        names = [*names_of(task.training_env), *self._names]
-        paths = [name.partition(":")[0] for name in names if ":" in name]
-        packages = set(map(package_of, [*paths, *task.training_env.probe.layer_modules]))
-        packages -= LIBRARIES
-        loaded = list(sys.modules.items())
-        named = {name: module for name, module in loaded if package_of(name) in packages}
-        return named | loaded_users_modules()
+        return modules_behind(self._trainer.task.training_env, self._names)
 
     def _env_digest(self) -> str | None:
         envs = self._trainer.collector.envs
         if not isinstance(envs, SequentialVectorEnv):
             return None
         modules = self._modules()
-        in_order = [module for _, module in sorted(modules.items())]
+        in_order = list(modules.values())
         return _hidden(state_digest([envs.hidden_state(), in_order], modules, MAX_ENV_BYTES))
 
     def _agent_digests(self) -> list[str | None]:

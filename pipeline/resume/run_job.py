@@ -24,6 +24,7 @@ from qsweep.pipeline.resume.attempt import (
 from qsweep.pipeline.resume.checkpoints import Checkpoints
 from qsweep.pipeline.task.devices import why_not_portable
 from qsweep.pipeline.task.env_warnings import follows_its_seeds
+from qsweep.pipeline.task.evaluation_plan import plan_evaluations
 from qsweep.pipeline.task.isolated import resolve_for_play
 from qsweep.pipeline.task.probing import names_of
 from qsweep.pipeline.training.events import Callback
@@ -90,6 +91,7 @@ def _first_attempt(job: Job, callbacks: Sequence[Callback], signals: list[int]) 
     task = job.task
     if job.config.train.evaluates:
         resolve_for_play(task)
+        plan_evaluations(task)  # Any random episode for that must leave no trace in the run.
     is_users_env = task.session.code_named(names_of(task.training_env)).is_any
     return Attempt(
         job,

@@ -129,7 +129,7 @@ def estimate_scoring(task: Task) -> Counter[str]:
     episodes = {
         "evaluate.episodes": config.evaluate.episodes,
         "env.baseline_episodes": config.env.baseline_episodes,
-        "train.eval_episodes": config.train.eval_episodes if config.train.evaluates else 0,
+        "train.eval_episodes": config.train.most_eval_episodes if config.train.evaluates else 0,
     }
     key = max(episodes, key=episodes.__getitem__)
     envs = scoring_envs(task, episodes[key])

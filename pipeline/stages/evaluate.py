@@ -38,6 +38,7 @@ from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
 from qsweep.pipeline.stages.scores import Scores
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.task.devices import scoring_settings
+from qsweep.pipeline.task.env_pool import check_for_reuse
 from qsweep.pipeline.task.isolated import play_isolated
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.tracking.run_link import RunLink, reopened
@@ -114,7 +115,9 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         others = {
             name: replace(trained, task=task.under(name)) for name in config.evaluate.conditions
         }
-        steps_taken = step_counter(task, *(other.task for other in others.values()))
+        tasks = [task, *(other.task for other in others.values())]
+        steps_taken = step_counter(*tasks)
+        checked_steps = check_for_reuse(tasks)
         scores = Scores.play(trained)
         logger.info("%s", scores)
         by_condition = {name: Scores.play(other) for name, other in others.items()}
@@ -128,7 +131,7 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         findings = diagnose(scores.evidence())
         with outputs.atomic_write(outputs.evaluate) as staged:
             _write_diagnosis(staged, scores, by_condition, findings)
-            _write(staged, scores, by_condition, steps_taken())
+            _write(staged, scores, by_condition, steps_taken() + checked_steps)
         _announce(findings, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.provenance.all_reads)
         if outputs.tag:

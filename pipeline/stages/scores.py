@@ -15,14 +15,16 @@ from qsweep.pipeline.analysis.baselines import (
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, format_score
 from qsweep.pipeline.config.schema import RANDOM
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
-from qsweep.pipeline.evaluation.baselines import Baseline, score_baselines
-from qsweep.pipeline.evaluation.scoring import Metrics, final_metrics, means, traced_metrics
+from qsweep.pipeline.evaluation.baselines import Baseline, baseline_plays, joined
+from qsweep.pipeline.evaluation.episodes import Metrics
+from qsweep.pipeline.evaluation.scoring import means, policy_play
 from qsweep.pipeline.evaluation.trace import Trace
 from qsweep.pipeline.evaluation.trained_policies import TrainFolder
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.outputs.provenance import Provenance
 from qsweep.pipeline.outputs.train_folder import read_runs
 from qsweep.pipeline.stages.conditions import provenance_of
+from qsweep.pipeline.task.isolated import play_all
 
 
 @dataclass(frozen=True)
@@ -42,20 +44,20 @@ class Scores:
         """Play the final evaluation with each finished seed's policy, and with the baselines."""
         provenance = provenance_of(trained)
         task, reads = trained.task.watched()
-        played = {}
-        traces: dict[int, Trace] = {}
-        for seed in trained.finished:
-            policy = trained.outputs.policy(seed)
-            if len(traces) < TRACED_SEEDS:
-                played[seed], traces[seed] = traced_metrics(task, policy, seed)
-            else:
-                played[seed] = final_metrics(task, policy, seed)
+        seeds = trained.finished
+        traces = {seed: Trace() for seed in seeds[:TRACED_SEEDS]}
+        plays = [
+            policy_play(task, trained.outputs.policy(seed), seed, traces.get(seed))
+            for seed in seeds
+        ]
+        results = play_all(plays + baseline_plays(task, trained.seeds))
+        by_seed = dict(zip(seeds, results, strict=False))
         scores = cls(
             trained=trained,
             provenance=provenance,
-            played=played,
-            traces=traces,
-            baselines=score_baselines(task, trained.seeds),
+            played={seed: metrics for seed, (metrics, _) in by_seed.items()},
+            traces={seed: trace for seed, (_, trace) in by_seed.items() if trace},
+            baselines=joined(results[len(seeds) :]),
         )
         provenance.reads = reads.result()
         provenance.returns = scores.returns

@@ -17,7 +17,8 @@ from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.datasets.logged_episodes import log_summary
 from qsweep.pipeline.evaluation.forecast import announce_steps
-from qsweep.pipeline.evaluation.step_counts import steps_before_training, steps_of_evaluations
+from qsweep.pipeline.evaluation.periodic import steps_of_evaluations
+from qsweep.pipeline.evaluation.step_counts import steps_before_training
 from qsweep.pipeline.outputs.paths import EXPORT_MARK, Folder, Outputs
 from qsweep.pipeline.outputs.provenance import read_provenance
 from qsweep.pipeline.outputs.run_record import RunRecord
@@ -189,7 +190,7 @@ def _write(
     identity = {"fingerprint": inputs, "reads": reads, "witness": witness}
     steps = {
         "training": sum(max(record.step, 0) for record in records),
-        "evaluations": sum(steps_of_evaluations(task, record.curve) for record in records),
+        "evaluations": sum(steps_of_evaluations(record.curve) for record in records),
         "checks": check_steps + sum(record.steps_replayed for record in records),
     }
     summary: dict[str, Any] = {"env_steps": steps | {"total": sum(steps.values())}}

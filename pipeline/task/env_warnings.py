@@ -15,12 +15,15 @@ from qsweep.envs.registry import EnvFactory
 from qsweep.envs.space_checks import parts_of
 from qsweep.envs.spaces import MAX_REMEMBERED, spans_of
 from qsweep.envs.vector import StepResult
+from qsweep.pipeline.task.evaluation_plan import plan_evaluations, steps_to_plan
 from qsweep.pipeline.task.task import Task
 
 GAME_STEPS = 500
 """The number of random steps in which a team's rewards are checked for cancelling out."""
 MANY_COMBINATIONS = 1000
 """The number of joint actions above which a user is warned."""
+NOTICEABLE_SECONDS = 0.02
+"""The time of a constructor above which a user hears why it is called so often."""
 
 logger = logging.getLogger("qsweep")
 
@@ -34,7 +37,7 @@ def warn_about_environment(task: Task) -> None:
         *_many_combinations(task),
     ]
     if task.env.why_not_portable:
-        warnings += [*_unrepeatable(task.env), *_cancelling_rewards(task)]
+        warnings += [*_unrepeatable(task), *_cancelling_rewards(task)]
     for warning in warnings:
         logger.warning("%s %s", task.config.env.id, warning)
     if task.env.spec.draws_when_made:
@@ -43,14 +46,27 @@ def warn_about_environment(task: Task) -> None:
             "all seeds and instances. To vary it, draw it in reset.",
             task.config.env.id,
         )
+    if task.env.why_not_portable and task.replays().seconds_lost > NOTICEABLE_SECONDS:
+        logger.info(
+            "%s takes %.0f ms to make, and each score needs new instances, since its episodes may "
+            "leave a trace. To have them used again, have reset set all that step changes.",
+            task.config.env.id,
+            1000 * task.replays().seconds_lost,
+        )
+    if task.config.train.evaluates and not plan_evaluations(task).period:
+        logger.info(
+            "An episode of %s may take over a third of training's steps, so there are no periodic "
+            "evaluations. To have them anyway, set train.eval_episodes.",
+            task.config.env.id,
+        )
 
 
 def steps_to_warn(task: Task) -> int:
     """The number of environment steps that `warn_about_environment` takes."""
     if not task.env.why_not_portable:
-        return 0
+        return steps_to_plan(task)
     game_steps = GAME_STEPS if _teams(task) else 0
-    return 3 * TRACED_STEPS + game_steps
+    return 3 * TRACED_STEPS + game_steps + steps_to_plan(task)
 
 
 def _flattened_images(task: Task) -> Iterator[str]:
@@ -109,19 +125,14 @@ def _trace(env: EnvFactory) -> str:
         return trace(envs)
 
 
-def _trace_twice(env: EnvFactory) -> tuple[str, str]:
-    with closing(env.make_vector(1)) as envs:
-        return trace(envs), trace(envs)
-
-
-def _unrepeatable(env: EnvFactory) -> Iterator[str]:
-    first, again = env.run(_trace_twice)
-    if first != env.run(_trace):
+def _unrepeatable(task: Task) -> Iterator[str]:
+    replays = task.replays()
+    if replays.first != task.env.run(_trace):
         yield (
             "plays other episodes from the same seed, so seeds will not repeat. Draw all its "
             "randomness from self.np_random."
         )
-    elif first != again:
+    elif replays.first != replays.again:
         yield (
             "carries state from one episode to the next, such as running statistics or a counter. "
             "Evaluation starts without it. Unless that is meant, clear it in reset."

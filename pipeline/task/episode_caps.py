@@ -9,6 +9,8 @@ from qsweep.envs.registry import EnvFactory
 MAX_EPISODE = 100_000
 SHORT_CAP = 1000
 """The cap for an environment that never ends, whose every episode takes the whole cap."""
+STUCK_STEPS = 1000
+STUCK_LENGTHS = 10
 
 
 def random_episode_length(env: EnvFactory) -> int | None:
@@ -34,6 +36,18 @@ def steps_to_find_length(env: EnvFactory) -> int:
 def final_cap(env: EnvFactory) -> int:
     """The most steps of an episode that gives a final score."""
     return SHORT_CAP if random_episode_length(env) is None else MAX_EPISODE
+
+
+def steps_until_stuck(env: EnvFactory) -> float | None:
+    """The steps that an episode must go round one cycle for, to count as stuck.
+
+    It is None for an environment that never ends, where a cycle may be just what is wanted.
+    """
+    length = random_episode_length(env)
+    if length is None:
+        return None
+    # One episode may be short by luck, and the probe may have seen more.
+    return max(STUCK_STEPS, STUCK_LENGTHS * max(length, env.spec.random_length or 0))
 
 
 def passing_cap(env: EnvFactory, steps_trained: int) -> int:

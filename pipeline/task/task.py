@@ -24,7 +24,8 @@ from qsweep.pipeline.config.schema import LEARNED, RANDOM, SCRIPTED, Config, Env
 from qsweep.pipeline.config.variants import naming, under_condition
 from qsweep.pipeline.task import episode_caps, needs
 from qsweep.pipeline.task.choices import Choices, Chooser
-from qsweep.pipeline.task.probing import call_isolated, with_measured_torso
+from qsweep.pipeline.task.env_state import Replays, play_twice
+from qsweep.pipeline.task.probing import call_isolated, names_of, with_measured_torso
 from qsweep.pipeline.task.task_spec import check_network, task_spec
 from qsweep.pipeline.user_code.reads import Reads
 from qsweep.pipeline.user_code.session import Session
@@ -52,6 +53,10 @@ class Task:
     """The `choices` that the policies were trained with, where a task only plays those."""
     _cuts: set[int] = field(default_factory=set, compare=False)
     """The caps at which episodes have been cut off, so that a warning is not repeated."""
+    _cycles: set[str] = field(default_factory=set, compare=False)
+    """The warnings of cycles that have been given."""
+    _replays: dict[str, Replays] = field(default_factory=dict, compare=False, repr=False)
+    """The command's `replays` by environment. Unlike the session, they go to a new process."""
 
     def with_config(self, config: Config) -> "Task":
         """The task of other params in the same command. It probes no environment twice."""
@@ -118,6 +123,29 @@ class Task:
         """The most steps of an episode for a curve or a video."""
         return self.declared_cap or episode_caps.passing_cap(self.env, steps_trained)
 
+    @property
+    def steps_until_stuck(self) -> float | None:
+        """The steps in one cycle after which an episode is stuck. With a time limit, none is."""
+        return None if self.declared_cap else episode_caps.steps_until_stuck(self.env)
+
+    @property
+    def may_reuse_envs(self) -> bool:
+        """Whether the scored environment is a user's, of which several instances can be open."""
+        return self.session.code_named(names_of(self.env)).is_any and not self.spec.one_instance
+
+    def replays(self) -> Replays:
+        """What playing the scored environment twice shows. A command finds that out only once."""
+        key = repr(self.env)
+        if key not in self._replays:
+            self._replays[key] = self.env.run(partial(play_twice, self.may_reuse_envs))
+        return self._replays[key]
+
+    @property
+    def reuses_envs(self) -> bool:
+        """Whether the command has seen, in `replays`, that instances can be used again."""
+        replays = self._replays.get(repr(self.env))
+        return replays is not None and replays.is_reusable
+
     def check_masks(self, envs: VectorEnv) -> None:
         """Refuse an environment that began to give action masks too late for them to be obeyed."""
         is_late = any(
@@ -137,14 +165,30 @@ class Task:
         """
         is_final = cap == self.step_cap
         if not self._cuts or (is_final and cap not in self._cuts):
+            is_for_budget = cap < self.passing_cap()
             logger.warning(
-                "Episodes of %s %swere cut off after %s steps, before they had ended. Set "
-                "evaluate.max_episode_steps to let them run longer.",
+                "Episodes of %s %swere cut off after %s steps, before they had ended. Set %s to "
+                "let them run longer.",
                 self.config.env.id,
                 "" if is_final else "for curves or videos ",
                 f"{cap:,}",
+                "train.eval_episodes" if is_for_budget else "evaluate.max_episode_steps",
             )
         self._cuts.add(cap)
+
+    def warn_of_cycle(self, player: str, cap: int) -> None:
+        """Warn once that a player, such as "The policy", was stuck in episodes with this cap."""
+        stuck = f"{player} was stuck in a cycle in episodes of {self.config.env.id}"
+        if cap == self.step_cap:
+            warning = (
+                f"{stuck}: the same few observations and rewards came round again and again. They "
+                f"are scored as if that had gone on to the cap of {cap:,} steps."
+            )
+        else:
+            warning = f"{stuck} for curves or videos, which were stopped."
+        if warning not in self._cycles:
+            logger.warning("%s", warning)
+        self._cycles.add(warning)
 
     @cached_property
     def choices(self) -> Choices:
@@ -333,6 +377,7 @@ def make_task(config: Config, session: Session | None = None, images: Images | N
         env=factory,
         training_env=training_factory,
         players=players,
+        _replays=session.cache.setdefault(Replays, {}),
     )
     _check_teams(task, spec)
     for team in task.learned:

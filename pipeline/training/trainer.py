@@ -6,19 +6,19 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from qsweep.envs.adapters.action_history import ActionHistory, Role
 from qsweep.models import schedules
 from qsweep.models.agents.with_logs import LogAgent
 from qsweep.models.batches import Log
 from qsweep.models.config import Schedule
 from qsweep.models.schedules import Clock
+from qsweep.pipeline.evaluation import periodic
 from qsweep.pipeline.evaluation.players import GreedyPlayer
-from qsweep.pipeline.evaluation.scoring import means, score
 from qsweep.pipeline.outputs.run_record import Row
 from qsweep.pipeline.policy.policy_file import TeamWeights
-from qsweep.pipeline.task.streams import PERIODIC_EPISODES, Streams
+from qsweep.pipeline.task.env_pool import EnvPool
+from qsweep.pipeline.task.evaluation_plan import plan_evaluations
+from qsweep.pipeline.task.streams import Streams
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.builders import make_agent, make_explorer
 from qsweep.pipeline.training.collector import Collector
@@ -48,6 +48,8 @@ class Trainer:
         }
         self.collector = Collector(task, explorers, streams, history)
         self._scored_team = task.learned[0]
+        self._plan = plan_evaluations(task)
+        self._evaluation_envs = EnvPool(task, partial(self.collector.open_envs, Role.EVALUATION))
         self.diverged = False
         self.curve: list[Row] = []
 
@@ -56,7 +58,7 @@ class Trainer:
         config = self._config
         while left := self._offline_updates_left:
             self._update_offline(left % config.log_every_steps or config.log_every_steps)
-            evaluates = self.step == 0 and config.evaluates
+            evaluates = self.step == 0 and self._plan.starts_at_0
             logs = self.step % config.log_every_steps == 0
             if self._has_diverged(logs):
                 return
@@ -68,13 +70,13 @@ class Trainer:
             self._step(clock)
             clock = self.clock()
             is_last = clock.progress >= 1
-            period = config.eval_every_steps
+            period = self._plan.period
             evaluates = period > 0 and (is_last or self._is_due(period))
             logs = is_last or evaluates or self._is_due(config.log_every_steps)
             if self._has_diverged(logs):
                 return
             if logs:
-                yield self._log(evaluates)
+                yield self._log(evaluates, is_last)
             yield Stepped(self.seed, clock.step, self._with_offline_updates(clock.progress))
 
     @property
@@ -151,15 +153,15 @@ class Trainer:
         """End before the budget, with a last row of the curves unless this step has one."""
         if self.curve and self.curve[-1]["step"] == self.step:
             return None
-        return self._log(self._config.evaluates)
+        return self._log(self._config.evaluates, is_last=True)
 
-    def _log(self, evaluates: bool) -> Logged:
+    def _log(self, evaluates: bool, is_last: bool = False) -> Logged:
         self.task.check_masks(self.collector.envs)
         row = self._row() if self.collector.steps else self._offline_row()
-        if evaluates:
-            row |= self._evaluate()
+        scores = self._evaluate(is_last) if evaluates else {}
+        row |= scores
         self.curve.append(row)
-        return Logged(self.seed, row, evaluates)
+        return Logged(self.seed, row, evaluated=bool(scores))
 
     def _row(self) -> Row:
         collector = self.collector
@@ -197,24 +199,27 @@ class Trainer:
                 row[name] = schedule(config, clock)
         return row
 
-    def _evaluate(self) -> Row:
+    def _evaluate(self, is_last: bool) -> Row:
+        """The columns of an evaluation, which are none if no steps are left for one."""
+        steps = self.collector.steps
+        allowance = periodic.allowance_at(self.task, self._plan, steps, is_last, self.curve)
+        if allowance is None:
+            return {}
         players = {team: GreedyPlayer(agent.network) for team, agent in self.agents.items()}
         # An environment of which there can be only one must be closed for the evaluation.
         with self.collector.closed() if self.task.spec.one_instance else nullcontext() as state:
-            cap = self.task.passing_cap(self.collector.steps // self._num_envs)
-            episodes = PERIODIC_EPISODES + np.arange(self._config.eval_episodes)
-            open_envs = partial(self.collector.open_envs, Role.EVALUATION)
-            metrics = score(self.task, players, episodes, cap, open_envs=open_envs)
+            scores = periodic.evaluate(self.task, players, allowance, self._evaluation_envs)
         if state is not None:
             self.restore_envs(state)
-        return {f"eval_{name}": value for name, value in means(metrics).items()}
+        return scores
 
     def weights(self) -> TeamWeights:
         """The weights that a policy file would hold now, by team."""
         return {team: agent.learner.policy_weights() for team, agent in self.agents.items()}
 
     def close(self) -> None:
-        """Close the training environments."""
+        """Close the environments."""
+        self._evaluation_envs.close()
         self.collector.envs.close()
 
     def get_state(self) -> dict[str, Any]:

@@ -33,6 +33,7 @@ CASES = {
     "in uneven rounds": {"train.eval_episodes": 33, "evaluate.episodes": 35},
     "shaped, and under a condition": SHAPED
     | {"evaluate.conditions": {"short": {"evaluate.max_episode_steps": 5}}},
+    "within a third": {"train.eval_every_steps": "auto", "train.eval_episodes": "auto"},
     "offline": OFFLINE | {"evaluate.max_episode_steps": None},
 }
 
