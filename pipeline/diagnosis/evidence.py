@@ -100,10 +100,10 @@ class Evidence:
 
     @property
     def curve_noise(self) -> float:
-        """The standard error of one point of the evaluations' curve."""
+        """The standard error of the noisiest point of the evaluations' curve."""
         config = self.task.config
         played = self.curve(EPISODES_COLUMN)
-        episodes = played.mean() if len(played) else config.train.most_eval_episodes
+        episodes = played.min() if len(played) else config.train.most_eval_episodes
         return float(self.noise * (config.evaluate.episodes / episodes) ** 0.5)
 
     @cached_property

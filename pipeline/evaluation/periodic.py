@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.pipeline.evaluation.players import Player
-from qsweep.pipeline.evaluation.scoring import means, score
+from qsweep.pipeline.evaluation.scoring import Allowance, means, score
 from qsweep.pipeline.outputs.run_record import Row
 from qsweep.pipeline.task.env_pool import EnvPool
 from qsweep.pipeline.task.evaluation_plan import EvaluationPlan
@@ -17,10 +17,10 @@ STEPS_COLUMN = "eval_steps_taken"
 EPISODES_COLUMN = "eval_episodes_played"
 
 
-class Allowance(NamedTuple):
-    """What one evaluation may take for each learned team."""
+class Limits(NamedTuple):
+    """What one evaluation may take."""
 
-    steps: float
+    allowance: Allowance
     cap: int
     """The most steps of an episode. It is the same for all seeds."""
 
@@ -30,9 +30,9 @@ def steps_of_evaluations(curves: Iterable[Row]) -> int:
     return sum(int(row.get(STEPS_COLUMN, 0)) for row in curves)
 
 
-def allowance_at(
+def limits_at(
     task: Task, plan: EvaluationPlan, step: int, is_last: bool, curve: Iterable[Row]
-) -> Allowance | None:
+) -> Limits | None:
     """What an evaluation that is due at this step may take, or None if it must be left out.
 
     Args:
@@ -44,16 +44,16 @@ def allowance_at(
     steps = (plan.steps_allowed(step, is_last) - steps_of_evaluations(curve)) / teams
     cap = task.passing_cap(step // task.config.env.num_envs)
     if not plan.is_strict:
-        return Allowance(steps, cap)
+        return Limits(Allowance(steps, is_strict=False), cap)
     cap = min(cap, int(plan.share // teams))
-    return Allowance(steps, cap) if steps >= cap else None
+    return Limits(Allowance(steps), cap) if steps >= cap else None
 
 
-def evaluate(task: Task, players: Mapping[str, Player], allowance: Allowance, pool: EnvPool) -> Row:
+def evaluate(task: Task, players: Mapping[str, Player], limits: Limits, pool: EnvPool) -> Row:
     """Play one evaluation, and return its columns of the curves."""
     episodes = PERIODIC_EPISODES + np.arange(task.config.train.most_eval_episodes)
     steps_before = task.session.steps_played
-    metrics = score(task, players, episodes, pool, allowance.cap, max_steps=allowance.steps)
+    metrics = score(task, players, episodes, pool, limits.cap, allowance=limits.allowance)
     row: Row = {f"eval_{name}": value for name, value in means(metrics).items()}
     row[EPISODES_COLUMN] = len(metrics["return"])
     row[STEPS_COLUMN] = task.session.steps_played - steps_before

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,17 @@ from qsweep.pipeline.task.streams import final_episodes
 from qsweep.pipeline.task.task import Task
 
 MAX_ENVS = 32
+
+
+class Allowance(NamedTuple):
+    """The steps that one team's episodes may take. It decides how many begin, and cuts none."""
+
+    steps: float = math.inf
+    is_strict: bool = True
+    """Whether to leave room for each episode to reach the cap, or only the longest one so far."""
+
+
+UNLIMITED = Allowance()
 
 
 def line_up(task: Task, team: str, player: Player) -> dict[str, Player]:
@@ -47,7 +59,7 @@ def score(
     pool: EnvPool,
     cap: int | None = None,
     trace: Trace | None = None,
-    max_steps: float = math.inf,
+    allowance: Allowance = UNLIMITED,
 ) -> Metrics:
     """Play the episodes, and return each one's metrics.
 
@@ -57,13 +69,12 @@ def score(
         players: The player of each team to score.
         cap: The most steps of an episode, by default the task's cap.
         trace: A trace to fill with the first team's first round of episodes.
-        max_steps: The most steps for each team. After the first episode, another begins only if
-            it could reach the cap within them, so none is cut short for their sake.
+        allowance: The steps for each team. Its first episode is played in any case.
     """
     cap = cap or task.step_cap
 
     def score_team(team: str, trace: Trace | None = None) -> Metrics:
-        return _score_team(task, team, players[team], episode_seeds, pool, cap, max_steps, trace)
+        return _score_team(task, team, players[team], episode_seeds, pool, cap, allowance, trace)
 
     first, *others = players
     metrics = score_team(first, trace)
@@ -80,7 +91,7 @@ def _score_team(
     episode_seeds: np.ndarray,
     pool: EnvPool,
     cap: int,
-    max_steps: float,
+    allowance: Allowance,
     trace: Trace | None,
 ) -> Metrics:
     players = line_up(task, team, player)
@@ -89,13 +100,15 @@ def _score_team(
     size = math.ceil(count / round_count)
     rounds: list[Metrics] = []
     played = 0
-    steps_left = max(max_steps, cap)
+    steps_left = allowance.steps
+    room = cap
     # The environments are as new, so a score cannot depend on earlier ones, which a resume skips.
     with pool.lend(size) as envs:
-        while played < count and steps_left >= cap:
+        while played < count and (steps_left >= room or not played):
+            affordable = max(steps_left / room, 1)
             # An episode has the same environment, however many are played at once.
             first = played % size
-            playing = slice(first, first + int(min(size - first, count - played, steps_left / cap)))
+            playing = slice(first, first + int(min(size - first, count - played, affordable)))
             seeds = np.resize(episode_seeds[played - first :], size)
             episodes = Episodes(task, envs, seeds, cap, playing)
             traces = {team: trace} if trace and not rounds else {}
@@ -110,6 +123,8 @@ def _score_team(
             rounds.append({name: values[playing] for name, values in metrics.items()})
             played += playing.stop - first
             steps_left -= episodes.steps_taken
+            if not allowance.is_strict:
+                room = max(int(earlier["length"].max()) for earlier in rounds)
     return {name: np.concatenate([metrics[name] for metrics in rounds]) for name in rounds[0]}
 
 

@@ -26,7 +26,7 @@ class EvaluationPlan:
     starts_at_0: bool = False
     """Whether there is an evaluation after the offline updates."""
     is_strict: bool = False
-    """Whether even an evaluation's first episode must keep within the steps."""
+    """Whether the limit must hold in the worst case, as it does unless params set the period."""
 
     def steps_allowed(self, step: int, is_last: bool) -> float:
         """The steps that the evaluation at this step and all before it may take together."""

@@ -202,13 +202,13 @@ class Trainer:
     def _evaluate(self, is_last: bool) -> Row:
         """The columns of an evaluation, which are none if no steps are left for one."""
         steps = self.collector.steps
-        allowance = periodic.allowance_at(self.task, self._plan, steps, is_last, self.curve)
-        if allowance is None:
+        limits = periodic.limits_at(self.task, self._plan, steps, is_last, self.curve)
+        if limits is None:
             return {}
         players = {team: GreedyPlayer(agent.network) for team, agent in self.agents.items()}
         # An environment of which there can be only one must be closed for the evaluation.
         with self.collector.closed() if self.task.spec.one_instance else nullcontext() as state:
-            scores = periodic.evaluate(self.task, players, allowance, self._evaluation_envs)
+            scores = periodic.evaluate(self.task, players, limits, self._evaluation_envs)
         if state is not None:
             self.restore_envs(state)
         return scores

@@ -71,6 +71,7 @@ def test_long_episodes_are_evaluated_less_often(steps, limit, total, period, sha
         (30, 100, {}, [(600, 4, 120)]),
         (250, 250, {}, []),
         (40, 40, {"train.eval_every_steps": 200}, [(200, 1, 40), (400, 2, 80), (600, 2, 80)]),
+        (5, 500, {"train.eval_every_steps": 300}, [(300, 10, 50), (600, 10, 50)]),
         (150, 150, {"train.eval_every_steps": 300}, [(300, 1, 150), (600, 1, 150)]),
         (250, 250, {"train.eval_episodes": 2}, [(600, 2, 500)]),
         (50, 50, {"train.total_steps": None, "train.total_episodes": 8}, [(400, 2, 100)]),
