@@ -7,6 +7,7 @@ import hashlib
 import json
 import sys
 
+from qsweep.pipeline.evaluation.periodic import EPISODES_COLUMN, STEPS_COLUMN
 from qsweep.pipeline.resume.run_job import run_job
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.job import Job
@@ -53,7 +54,10 @@ def hash_of(name):
     reasons = [reason for reason in result.not_portable if toy("") not in reason]
     assert (result.status, reasons) == ("finished", [])
     assert result.curve[-1]["updates"] > 1
-    bits = hashlib.sha256(json.dumps([result.curve, result.episodes, result.scores]).encode())
+    # What the evaluations cost is no result.
+    costs = (EPISODES_COLUMN, STEPS_COLUMN)
+    curve = [{name: row[name] for name in row if name not in costs} for row in result.curve]
+    bits = hashlib.sha256(json.dumps([curve, result.episodes, result.scores]).encode())
     for _, array in sorted(weights_of(result).items()):
         bits.update(array.tobytes())
     return bits.hexdigest()[:16]
