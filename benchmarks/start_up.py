@@ -77,7 +77,7 @@ def sender() -> None:
 
 def imports() -> None:
     with _project() as project:
-        for module in ("torch", "mlflow", "pandas", "scipy.stats", "pyarrow.compute", "pygame"):
+        for module in ("torch", "mlflow", "pandas", "pyarrow.compute", "pygame"):
             seconds = float(project.run("-c", IMPORT, module)[1].split()[-1])
             _print(f"A command that does not import {module}", 0, seconds)
 

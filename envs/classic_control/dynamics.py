@@ -132,9 +132,14 @@ def reset(
 
 @kernel
 def step(
-    system: int, states: np.ndarray, steps: np.ndarray, actions: np.ndarray, step_limit: int
+    system: int,
+    states: np.ndarray,
+    steps: np.ndarray,
+    actions: np.ndarray,
+    running: np.ndarray | None,
+    step_limit: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Step every environment whose action is not -1, and give the arrays of a `StepResult`.
+    """Step the `running` environments, or else all, and give the arrays of a `StepResult`.
 
     `system`, `states` and `steps` are as in `reset`. A `step_limit` of 0 means none.
     """
@@ -144,7 +149,7 @@ def step(
     done = np.zeros(count, np.bool_)
     truncated = np.zeros(count, np.bool_)
     for env in range(count):
-        if actions[env] < 0:
+        if running is not None and not running[env]:
             continue
         if system == CARTPOLE:
             rewards[env], terminated[env] = _cartpole(states[env], actions[env])

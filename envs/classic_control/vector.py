@@ -54,9 +54,8 @@ class ClassicControlVectorEnv(VectorEnv):
     def step(
         self, actions: Mapping[str, np.ndarray], running: np.ndarray | None = None
     ) -> StepResult:
-        chosen = actions[SOLO] if running is None else np.where(running, actions[SOLO], -1)
         rewards, terminated, done, truncated = dynamics.step(
-            self._system, self._states, self._steps, chosen, self._step_limit
+            self._system, self._states, self._steps, actions[SOLO], running, self._step_limit
         )
         return StepResult({SOLO: rewards}, {SOLO: terminated}, done, truncated)
 

@@ -38,6 +38,7 @@ from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.evaluation.baselines import Baseline, score_baselines
 from qsweep.pipeline.outputs.run_record import Row, RunRecord
 from qsweep.pipeline.sweep.points import Point
+from qsweep.pipeline.task.evaluation_plan import plan_evaluations
 from qsweep.pipeline.task.same_task import scored_env
 from qsweep.pipeline.task.task import Task
 
@@ -190,7 +191,7 @@ class BenchmarkSummary:
         self.random = {
             task: by_agent[self.agents[0]].random_return for task, by_agent in self.by_task.items()
         }
-        evaluates = all(outcome.cell.config.train.evaluates for outcome in outcomes)
+        evaluates = all(plan_evaluations(outcome.task).period for outcome in outcomes)
         self.curve_column = "eval_return" if evaluates else "return"
         self.curves = {
             task: {agent: outcome.curve(self.curve_column) for agent, outcome in by_agent.items()}

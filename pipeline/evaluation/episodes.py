@@ -89,14 +89,16 @@ class Episodes:
                 q_values = getattr(players[team], "q_values", None)
                 trace.add(team, self.running, observations[team], actions[team], q_values, result)
             for team, rewards in result.rewards.items():
-                by_agent = rewards.reshape(len(self.running), -1)
-                self.returns[team] += by_agent.sum(1) / by_agent.shape[1] * self.running
-            over = self.running & (result.done | (step == self._step_cap))
+                if len(rewards) > len(self.running):
+                    by_agent = rewards.reshape(len(self.running), -1)
+                    rewards = by_agent.sum(1) / by_agent.shape[1]
+                self.returns[team] += rewards * self.running
+            over = self.running & result.done if step < self._step_cap else self.running.copy()
             stuck = []
             if step >= self._wakes_at:
                 stuck = self._watch(step, observations, actions, result, players)
                 over[stuck] = True
-            if over.any():
+            if np.count_nonzero(over):
                 self._end(step, over, result, stuck)
                 for player in players.values():
                     player.end_episodes(over)

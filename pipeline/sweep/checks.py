@@ -26,6 +26,7 @@ from qsweep.pipeline.sweep.strategies import why_no_race
 from qsweep.pipeline.sweep.study import random_points
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.task.env_warnings import warn_about_environment
+from qsweep.pipeline.task.evaluation_plan import plan_evaluations
 
 POINTS_TO_CHECK = 32
 
@@ -87,10 +88,11 @@ def _check_task(config: Config, experiment: Experiment) -> None:
             f"sweep.metric: {config.env.id} has no metric {config.tuned_metric!r}. "
             f"It has: {', '.join(metrics)}."
         )
-    if config.tunes_area and not config.train.evaluates:
+    if config.tunes_area and not plan_evaluations(task).period:
         raise UserError(
             f"sweep.metric: {config.sweep.metric} is the area under the evaluations' curve, so "
-            "train.eval_every_steps and train.total_steps must be above 0."
+            "train.eval_every_steps and train.total_steps must be above 0. With auto, a third of "
+            "the steps must have room for an episode."
         )
     warn_about_environment(task)
 

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import qsweep
-from qsweep.envs.adapters.sequential import SequentialVectorEnv
+from qsweep.envs.adapters.gymnasium import GymnasiumVectorEnv
 from qsweep.pipeline.evaluation.baselines import score_baselines
 from qsweep.pipeline.stages.environment_setup import environment_setup
 from qsweep.pipeline.task.streams import PERIODIC_EPISODES, TRAINING_EPISODES, final_episodes
@@ -102,13 +102,13 @@ def test_a_constant_action_that_cannot_be_played_is_skipped(flaw):
 
 @pytest.mark.usefixtures("unisolated")
 def test_choosing_the_constant_action_takes_a_twentieth_of_the_steps(monkeypatch):
-    seeds, play = [], SequentialVectorEnv._play
+    seeds, play = [], GymnasiumVectorEnv._step_one
 
     def counted(envs, index, actions):
         seeds.append(envs.get_state()["seeds"][index])
         return play(envs, index, actions)
 
-    monkeypatch.setattr(SequentialVectorEnv, "_play", counted)
+    monkeypatch.setattr(GymnasiumVectorEnv, "_step_one", counted)
     score_baselines(make_task(guess()), [0])
     assert 0 < sum(seed >= PERIODIC_EPISODES for seed in seeds) <= 2400 / 20
 
