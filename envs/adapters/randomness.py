@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from qsweep.envs.space_checks import parts_of
 from qsweep.envs.wrappers import is_library_class, layers_of
@@ -85,6 +86,8 @@ def _spaces_of(env: Any) -> list[Any]:
             for layer in layers_of(env)
             for space in (layer.action_space, layer.observation_space)
         ]
+    elif isinstance(env, VectorEnv):
+        whole = [env.single_action_space, env.single_observation_space]
     else:
         kinds = (env.action_space, env.observation_space)
         whole = [space_of(agent) for agent in env.possible_agents for space_of in kinds]
@@ -234,7 +237,8 @@ def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
         routes += _held_by(sys.modules.get(name), ("module", name), depth=1)
     for index, layer in enumerate(layers):
         routes += _held_by(layer, ("layer", index), DEEPEST_ATTRIBUTE)
-    if isinstance(env, gymnasium.Env):
+    is_own_vector = isinstance(env, VectorEnv) and not is_library_class(type(layers[-1]))
+    if isinstance(env, gymnasium.Env) or is_own_vector:
         env.reset(seed=1)
         if env.unwrapped.np_random_seed != 1:
             routes.append(("layer", len(layers) - 1, "np_random"))
