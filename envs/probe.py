@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from qsweep.envs.adapters.gymnasium_vector import BatchedVectorEnv
 from qsweep.envs.adapters.randomness import Route, find_generators
 from qsweep.envs.adapters.sequential import EnvErrors, SequentialVectorEnv
 from qsweep.envs.random_play import random_steps
@@ -41,7 +42,12 @@ class RandomPlayProbe:
 
     @classmethod
     def play(
-        cls, name: str, probe: Any, envs: SequentialVectorEnv, count: int, make: Callable[[], Any]
+        cls,
+        name: str,
+        probe: Any,
+        envs: SequentialVectorEnv | BatchedVectorEnv,
+        count: int,
+        make: Callable[[], Any],
     ) -> Self:
         """Take `count` random steps, which also checks the observations.
 
@@ -134,9 +140,12 @@ class ProbeCache:
     played: dict[str, RandomPlayProbe] = field(default_factory=dict)
     episode_lengths: dict[str, int | None] = field(default_factory=dict)
     needs: dict[str, Needs] = field(default_factory=dict)
+    shown_warnings: set[str] = field(default_factory=set)
+    """The warnings of environments' constructors that the user has been shown."""
 
     def update(self, other: "ProbeCache") -> None:
         """Take over the entries of another cache."""
         self.played.update(other.played)
         self.episode_lengths.update(other.episode_lengths)
         self.needs.update(other.needs)
+        self.shown_warnings.update(other.shown_warnings)

@@ -4,10 +4,11 @@ import importlib
 import inspect
 import logging
 import pkgutil
+import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -15,11 +16,13 @@ from typing import Any, TypeVar
 
 import gymnasium
 from gymnasium.envs import registration
+from gymnasium.vector import VectorEnv as GymnasiumVector
 
 from qsweep.envs.actions import Layout
+from qsweep.envs.adapters import envpool, old_api, turn_based, vector_checks
 from qsweep.envs.adapters import gymnasium as gymnasium_adapter
-from qsweep.envs.adapters import old_api, turn_based
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
+from qsweep.envs.adapters.gymnasium_vector import BatchedVectorEnv
 from qsweep.envs.adapters.mujoco import has_opengl, prepare_mujoco
 from qsweep.envs.adapters.randomness import IsolatedRandomness, shared_generators
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
@@ -75,7 +78,8 @@ def call_here(function: Callable[["EnvFactory"], Any], factory: "EnvFactory") ->
 class EnvFactory:
     """Describes an environment, and makes instances and vectors of it.
 
-    `id` is a Gymnasium id, `module:Id`, or `module:callable` for what no registry holds.
+    `id` is a Gymnasium id, `module:Id`, or `module:callable` for what no registry holds. A
+    callable that takes `num_envs` may return a vector environment, as `envpool:Task` does.
     """
 
     id: str
@@ -128,22 +132,25 @@ class EnvFactory:
             return Probe(self.make_vector(1).spec, ProbeCache())
         generators = shared_generators()
         probe, was_normalised = self._make_ready(None, generators)
-        classes = list(map(type, layers_of(probe)))
-        modules = {kind.__module__ for kind in classes}
         may_step = self.probe_steps > 0 and repr(self) not in self.probe_cache.played
         with closing(probe):
-            spec = self._describe(probe, may_step)
-            teams = {name: self._encoded(team, probe) for name, team in spec.teams.items()}
+            with self._warning_once(), vector_checks.first_instance(probe) as instance:
+                classes = {type(layer) for layer in (*layers_of(probe), *layers_of(instance))}
+                spec = self._describe(probe, instance, may_step)
+                teams = {name: self._encoded(team, instance) for name, team in spec.teams.items()}
             spec = replace(spec, teams=teams, info_metrics=tuple(self.info_metrics))
             if was_normalised:
                 spec = replace(spec, warnings=(*spec.warnings, NOT_NORMALISED))
             is_known = ":" not in self.id and all(map(is_library_class, classes))
             if not (is_known and self._is_plain):
                 spec = self._probed(probe, spec)
+        if spec.resets:
+            self._check_vector(spec)
         if not all(map(is_library_class, classes)):
             untouched = shared_generators()
             untouched.seed(CONSTRUCTION_SEED)
             spec = replace(spec, draws_when_made=generators.states() != untouched.states())
+        modules = {kind.__module__ for kind in classes}
         return Probe(
             spec=spec,
             probe_cache=self.probe_cache,
@@ -152,8 +159,28 @@ class EnvFactory:
             packages=_packages_of(modules),
         )
 
-    def _describe(self, env: Any, may_step: bool) -> EnvSpec:
-        """The spec of an instance, from the adapter for its API."""
+    def _check_vector(self, spec: EnvSpec) -> None:
+        """Refuse what cannot be done with a vector environment of this spec."""
+        assert spec.resets
+        if spec.one_instance:
+            raise UserError(
+                f"A second vector of {self.id} cannot be made while the first is open, and "
+                "evaluation needs one of its own."
+            )
+        if self.reset_options and not spec.resets.is_partial:
+            raise UserError(
+                f"env.reset_options would not reach the episodes that {self.id} starts by itself. "
+                "Pass them through env.kwargs, or give it the autoreset_mode DISABLED."
+            )
+
+    def _describe(self, env: Any, instance: Any, may_step: bool) -> EnvSpec:
+        """The spec of an environment, from the adapter for its API.
+
+        Args:
+            instance: The environment's `first_instance`.
+        """
+        if isinstance(env, GymnasiumVector):
+            return vector_checks.describe(env, instance, self.id, self.layout)
         if isinstance(env, gymnasium.Env):
             return gymnasium_adapter.describe(env, self.id, self.layout, may_step)
         if turn_based.is_turn_based(env):
@@ -177,7 +204,11 @@ class EnvFactory:
         played = self.probe_cache.played
         key = repr(self)
         if key not in played:
-            envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
+            envs: SequentialVectorEnv | BatchedVectorEnv
+            if spec.resets:
+                envs = BatchedVectorEnv(self.id, probe, spec)
+            else:
+                envs = _adapter_for(spec)(self.id, lambda: probe, 1, spec)
             played[key] = RandomPlayProbe.play(
                 self.id, probe, envs, self.probe_steps, self.make_single
             )
@@ -196,6 +227,9 @@ class EnvFactory:
             return ClassicControlVectorEnv(self.id, painter, count, self.spec)
         spec = self.spec
         render_mode = "rgb_array" if render and self._can_draw() else None
+        if spec.resets:
+            vector, _ = self._make_ready(render_mode, shared_generators(), count)
+            return BatchedVectorEnv(self.id, vector, spec)
         make = partial(self.make_single, render_mode)
         return _adapter_for(spec)(self.id, make, count, spec)
 
@@ -240,42 +274,87 @@ class EnvFactory:
         return None
 
     def make_single(self, render_mode: str | None = None) -> Any:
-        """A Gymnasium environment, or a PettingZoo one."""
+        """A Gymnasium environment, a PettingZoo one, or a Gymnasium vector of one environment."""
         return self._make_ready(render_mode, shared_generators())[0]
 
     def _make_ready(
-        self, render_mode: str | None, generators: IsolatedRandomness
+        self, render_mode: str | None, generators: IsolatedRandomness, num_envs: int = 1
     ) -> tuple[Any, bool]:
-        """An instance with its reset options, without NormalizeReward, and whether it had that."""
-        wrapped = self._make(render_mode, generators)
+        """An instance with its reset options, without NormalizeReward, and whether it had that.
+
+        Args:
+            num_envs: The size of the instance, if it is a vector.
+        """
+        wrapped = self._make(render_mode, generators, num_envs)
         env, was_normalised = without_running_statistics(wrapped, self.id)
-        if options := self.reset_options:
+        if given := self.reset_options:
             # A wrapper class would be needed for each of Gymnasium's and PettingZoo's three APIs.
             reset = env.reset
-            env.reset = lambda *, seed: reset(seed=seed, options=resolved(options))
+            env.reset = lambda *, seed, options={}: reset(
+                seed=seed, options={**resolved(given), **options}
+            )
         return env, was_normalised
 
-    def _make(self, render_mode: str | None, generators: IsolatedRandomness) -> Any:
+    def _make(self, render_mode: str | None, generators: IsolatedRandomness, num_envs: int) -> Any:
         try:
-            with warnings.catch_warnings(), generators.seeded(CONSTRUCTION_SEED):
-                # Notes on newer versions of an id would repeat for every environment.
-                warnings.simplefilter("ignore", DeprecationWarning)
-                env = self._maker()(**({"render_mode": render_mode} if render_mode else {}))
+            with self._warning_once(), generators.seeded(CONSTRUCTION_SEED):
+                make = partial(
+                    self._maker(), **({"render_mode": render_mode} if render_mode else {})
+                )
+                env = self._of_size(make, num_envs)
                 for name, kwargs in self.wrappers:
                     env = _wrapped(env, name, resolved(kwargs))
         except (QsweepError, MemoryError):
             raise
         except Exception as error:
             raise UserError(f"env.id {self.id} could not be made: {_reason(error)}") from error
-        if not (isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents")):
+        if not (
+            isinstance(env, gymnasium.Env | GymnasiumVector) or hasattr(env, "possible_agents")
+        ):
             raise UserError(f"env.id {self.id} gave a {type(env).__name__}, which {_flaw(env)}")
         return env
+
+    def _of_size(self, make: Callable[..., Any], num_envs: int) -> Any:
+        """What `make` returns, which if it is a vector has this many environments."""
+        parameter = None if "num_envs" in self.kwargs else _parameters_of(make).get("num_envs")
+        env = envpool.with_seeded_pool(make(num_envs=num_envs) if parameter else make())
+        if not isinstance(env, GymnasiumVector):
+            if parameter and parameter.default not in (parameter.empty, num_envs):
+                env.close()  # The name means something else here, so its default must hold.
+                return make()
+            return env
+        if not parameter or env.num_envs != num_envs:
+            env.close()
+            raise UserError(
+                f"env.id {self.id} gave a vector environment, whose size qsweep must choose. It "
+                "must have a parameter num_envs and obey it. Set that as env.num_envs, and not in "
+                "env.kwargs."
+            )
+        return env
+
+    @contextmanager
+    def _warning_once(self) -> Iterator[None]:
+        """A context that logs each of Python's warnings, unless the command has shown it."""
+        shown = self.probe_cache.shown_warnings
+
+        def show(message: Warning | str, *place: Any, **options: Any) -> None:
+            if str(message) not in shown:
+                shown.add(str(message))
+                logger.warning("%s warns: %s", self.id, without_decoration(message))
+
+        with warnings.catch_warnings():
+            # Gymnasium's note that an id has a newer version is no fault of the environment.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            warnings.showwarning = show
+            yield
 
     def _maker(self) -> Callable[..., Any]:
         """The function that makes the environment without `wrappers`. It may take `render_mode`."""
         module_name, _, name = self.id.rpartition(":")
-        module = importlib.import_module(module_name) if module_name else None
         kwargs = resolved(self.kwargs)
+        if module_name == envpool.PACKAGE:
+            return partial(envpool.make_pool, name, **kwargs)
+        module = importlib.import_module(module_name) if module_name else None
         if self.id.startswith("MinAtar/"):
             if not find_spec("minatar"):
                 raise UserError(f"{self.id} needs the MinAtar package: `pip install MinAtar`.")
@@ -295,6 +374,18 @@ class EnvFactory:
 
             return partial(make_atari, name, Protocol(**self.atari), kwargs)
         return partial(gymnasium.make, name, **{"disable_env_checker": True, **kwargs})
+
+
+def without_decoration(warning: Warning | str) -> str:
+    """The text of a warning, without the colour and the prefix that Gymnasium gives its own."""
+    return re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning))
+
+
+def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # A compiled class may have no signature.
+        return {}
 
 
 def _packages_of(modules: Collection[str]) -> frozenset[str]:
@@ -321,7 +412,10 @@ def _wrapped(env: Any, name: str, kwargs: Mapping[str, Any]) -> Any:
         return pkgutil.resolve_name(name)(env, **kwargs)
     except Exception as error:
         env.close()
-        raise UserError(f"env.wrappers: {name} failed: {in_users_code(error)}") from error
+        message = f"env.wrappers: {name} failed: {in_users_code(error)}"
+        if isinstance(env, GymnasiumVector):
+            message += "\nA vector environment takes wrappers like gymnasium.wrappers.vector's."
+        raise UserError(message) from error
 
 
 def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
@@ -335,7 +429,7 @@ def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
 def _flaw(env: Any) -> str:
     """Why this object is no usable environment, as the end of a sentence about it."""
     if hasattr(env, "num_envs"):
-        return "is a vector environment. Return a single one, and set env.num_envs."
+        return "is a vector environment, but no subclass of gymnasium.vector.VectorEnv."
     if hasattr(env, "step") and hasattr(env, "action_space"):
         return old_api.ADVICE
     return "is neither a Gymnasium environment nor a PettingZoo one."

@@ -3,16 +3,20 @@
 A `VectorEnv` holds independent environments, numbered from 0. It never resets one by itself: the
 caller gives each episode a seed, which with the actions fixes the whole episode. Its arrays have
 the rows of `Observation`. A single-agent task is one team, `SOLO`, of one agent.
+
+A vector environment of Gymnasium's may keep only part of that promise, which its `Resets` describe.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from qsweep.envs.actions import Actions
 from qsweep.envs.images import Images
@@ -54,6 +58,31 @@ class TeamSpec:
         return Encoder.of(self.observation_space, self.scaled, self.images)
 
 
+class Seeding(Enum):
+    """What a vector environment of Gymnasium's takes a seed for."""
+
+    EPISODE = auto()
+    ENVIRONMENT = auto()
+    """Each environment gets one when all are reset, and its later episodes follow from that."""
+    VECTOR = auto()
+    """The whole vector gets one when all its environments are reset."""
+
+
+@dataclass(frozen=True)
+class Resets:
+    """How a vector environment of Gymnasium's starts its episodes."""
+
+    mode: AutoresetMode
+    seeding: Seeding
+    is_partial: bool
+    """Whether it can reset some environments, and leave the others as they are."""
+
+    @property
+    def spend_a_step(self) -> bool:
+        """Whether an environment must take a step that is no transition after each episode."""
+        return self.mode is AutoresetMode.NEXT_STEP and not self.is_partial
+
+
 @dataclass(frozen=True)
 class EnvSpec:
     """What is known of an environment before training: its teams, its limits and its quirks."""
@@ -81,6 +110,15 @@ class EnvSpec:
     """The time of a step in some random play, for an environment that qsweep does not know."""
     random_length: float | None = None
     """The mean length of the episodes that ended in that play."""
+    resets: Resets | None = None
+    """How it starts episodes, if it is a vector environment of Gymnasium's."""
+
+    @property
+    def seeds_each_episode(self) -> bool:
+        """Whether an episode's own seed reaches it, whatever the other environments do."""
+        if self.resets is None:
+            return True
+        return self.resets.seeding is Seeding.EPISODE and not self.generators
 
 
 class StepResult(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import gymnasium
-from gymnasium import wrappers
+from gymnasium import vector, wrappers
 
 from qsweep.errors import UserError
 
@@ -14,14 +14,25 @@ PASS_ALL_ON = (
     wrappers.PassiveEnvChecker,
     wrappers.RecordEpisodeStatistics,
     wrappers.TimeLimit,
+    vector.VectorWrapper,
+    vector.VectorActionWrapper,
+    wrappers.vector.RecordEpisodeStatistics,
 )
 """Wrappers whose `step` and `reset` call the inner one once and keep its observation and reward."""
+KEEP_REWARDS = (
+    *PASS_ALL_ON,
+    gymnasium.ObservationWrapper,
+    wrappers.FrameStackObservation,
+    vector.VectorObservationWrapper,
+)
+NORMALISE_OBSERVATIONS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
+NORMALISE_REWARDS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 
 
 def layers_of(env: Any) -> list[Any]:
     """The wrappers from the outermost inwards, and last the environment itself."""
     layers = []
-    while isinstance(env, gymnasium.Wrapper):
+    while isinstance(env, gymnasium.Wrapper | vector.VectorWrapper):
         layers.append(env)
         env = env.env
     inner = getattr(env, "unwrapped", env)
@@ -33,7 +44,7 @@ def is_library_class(kind: type) -> bool:
     return kind.__module__.startswith(("gymnasium.", "qsweep.envs."))
 
 
-def _steps_like(wrapper: Any, kinds: tuple[type, ...]) -> bool:
+def steps_like(wrapper: Any, kinds: tuple[type, ...]) -> bool:
     """Whether the wrapper's `step` and `reset` are each the method of one of these classes."""
     return all(
         any(getattr(type(wrapper), call) is getattr(kind, call) for kind in kinds)
@@ -44,7 +55,7 @@ def _steps_like(wrapper: Any, kinds: tuple[type, ...]) -> bool:
 def keeps_observations(env: gymnasium.Env[Any, Any]) -> bool:
     """Whether every wrapper is known to pass on each observation unchanged."""
     kinds = (*PASS_ALL_ON, gymnasium.RewardWrapper)
-    return all(_steps_like(wrapper, kinds) for wrapper in layers_of(env)[:-1])
+    return all(steps_like(wrapper, kinds) for wrapper in layers_of(env)[:-1])
 
 
 def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
@@ -60,9 +71,9 @@ def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
     return env.spec.max_episode_steps if env.spec else None
 
 
-def is_normalising(wrapper: Any, kind: type) -> bool:
-    """Whether the wrapper is of this kind, and still updates its running statistics."""
-    return isinstance(wrapper, kind) and getattr(wrapper, "update_running_mean", True)
+def is_normalising(wrapper: Any, kinds: tuple[type, ...]) -> bool:
+    """Whether the wrapper is of these kinds, and still updates its running statistics."""
+    return isinstance(wrapper, kinds) and getattr(wrapper, "update_running_mean", True)
 
 
 def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
@@ -72,16 +83,15 @@ def without_running_statistics(env: Any, name: str) -> tuple[Any, bool]:
     observations than training did, and scores would be in no fixed unit.
     """
     layers = layers_of(env)
-    if any(is_normalising(layer, wrappers.NormalizeObservation) for layer in layers):
+    if any(is_normalising(layer, NORMALISE_OBSERVATIONS) for layer in layers):
         raise UserError(
             f"{name} is wrapped in NormalizeObservation, whose running statistics a policy cannot "
             "keep. Remove it, since env.scale_observations: auto does the same, or give it fixed "
             "statistics and set its update_running_mean to False."
         )
     for index, layer in enumerate(layers):
-        if is_normalising(layer, wrappers.NormalizeReward):
-            kinds = (*PASS_ALL_ON, gymnasium.ObservationWrapper, wrappers.FrameStackObservation)
-            if not all(_steps_like(outer, kinds) for outer in layers[:index]):
+        if is_normalising(layer, NORMALISE_REWARDS):
+            if not all(steps_like(outer, KEEP_REWARDS) for outer in layers[:index]):
                 raise UserError(
                     f"{name} is wrapped in NormalizeReward, so its scores would not be in the "
                     "task's own units. Remove it, and use agent.reward_scale or agent.clip_rewards."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.envs.adapters.action_history import ActionHistory, Role
+from qsweep.envs.adapters.gymnasium_vector import BatchedVectorEnv
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.vector import VectorEnv
 from qsweep.errors import QsweepError
@@ -23,6 +24,9 @@ from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.behaviour_stats import BehaviourStats
 from qsweep.pipeline.training.episode_stats import EpisodeStats
 from qsweep.pipeline.training.witness import Witness
+
+RECORDING = (SequentialVectorEnv, BatchedVectorEnv)
+"""The kinds of environment whose calls an `ActionHistory` can hold."""
 
 logger = logging.getLogger("qsweep")
 
@@ -60,7 +64,8 @@ class Collector:
         """A row for each finished episode, if `train.log_episodes` asks for that."""
         # The episodes of qsweep's own environments follow from its code alone.
         is_foreign = task.training_env.why_not_portable is not None
-        self.witness = Witness(self._num_envs, task.config.train.total_steps if is_foreign else 0)
+        has_witness = is_foreign and task.spec.seeds_each_episode
+        self.witness = Witness(self._num_envs, task.config.train.total_steps if has_witness else 0)
         self.envs = self.open_envs(Role.TRAINING, self._num_envs)
         self._observations: dict[str, Observation] = {}
         self._reset(np.ones(self._num_envs, bool))
@@ -72,7 +77,7 @@ class Collector:
             envs.self_play = True
         else:
             envs = self._task.env.make_vector(count)
-        if self.history is not None and isinstance(envs, SequentialVectorEnv):
+        if self.history is not None and isinstance(envs, RECORDING):
             envs.record_into(self.history, role)
         return envs
 
@@ -122,17 +127,18 @@ class Collector:
             any_done = self.stats[team].count_step(rewards[team], explorer.max_q, done)
             self.behaviour[team].count_step(transitions[team], gamma(self._task.agent, clock))
         if any_done:
-            self._record_episodes(done)
+            metrics = envs.metrics() if envs.spec.info_metrics else {}
+            self._record_episodes(done, metrics, self.explorers[self._scored_team].epsilon)
             self._start_episodes(done)
         return transitions
 
-    def _record_episodes(self, done: np.ndarray) -> None:
+    def _record_episodes(
+        self, done: np.ndarray, metrics: Mapping[str, np.ndarray], epsilon: np.ndarray
+    ) -> None:
         stats = self.stats[self._scored_team]
         if names := self.envs.spec.info_metrics:
-            metrics = self.envs.metrics()
             stats.add_metrics({name: metrics[name][done] for name in names})
         if self._task.config.train.log_episodes:
-            epsilon = self.explorers[self._scored_team].epsilon
             self.episodes += stats.episode_rows(done, self.steps, epsilon)
 
     def _opponent_draws(self, team: str) -> np.ndarray:
@@ -191,7 +197,7 @@ class Collector:
 
     def replay(self, calls: bytes) -> bool:
         """Restore the environments from their whole history, and say whether that has worked."""
-        assert self.history is not None and isinstance(self.envs, SequentialVectorEnv)
+        assert self.history is not None and isinstance(self.envs, RECORDING)
         try:
             is_restored = self.history.replay(calls, self.envs, self.open_envs)
         except QsweepError:

@@ -26,6 +26,7 @@ LIBRARIES = {
     "gymnasium",
     "pettingzoo",
     "ale_py",
+    "envpool",
     "minatar",
     "matplotlib",
     "mlflow",

@@ -94,7 +94,7 @@ def test_an_environment_that_keeps_the_rules_gets_no_warning(caplog):
         (config_of("normalised", kind="clipped rewards"), "NormalizeReward.*agent.reward_scale"),
         (config_of("Licensed"), "env.num_envs asks for 4"),
         (config_of("Licensed", licences=3), "instance 4 of 4.*\n?.*env.num_envs"),
-        (config_of("vectorised"), "Return a single one, and set env.num_envs"),
+        (config_of("vectorised"), "must have a parameter num_envs"),
         (tiny("pong", {"env.kwargs.obs_type": "ram"}), "a factory that returns gymnasium.make"),
         *(
             (config_of("old", flaw=flaw, wrapped=wrapped), "old Gym API")
