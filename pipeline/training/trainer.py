@@ -21,8 +21,8 @@ from qsweep.pipeline.policy.policy_file import TeamWeights
 from qsweep.pipeline.task.streams import PERIODIC_EPISODES, Streams
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.builders import make_agent, make_explorer
-from qsweep.pipeline.training.collector import Collector
 from qsweep.pipeline.training.events import Event, Logged, Stepped
+from qsweep.pipeline.training.next_step_collector import collector_for
 
 
 class Trainer:
@@ -46,7 +46,7 @@ class Trainer:
             team: make_explorer(task, team, agent.network, streams)
             for team, agent in self.agents.items()
         }
-        self.collector = Collector(task, explorers, streams, history)
+        self.collector = collector_for(task)(task, explorers, streams, history)
         self._scored_team = task.learned[0]
         self.diverged = False
         self.curve: list[Row] = []
