@@ -146,7 +146,8 @@ class EnvFactory:
                 spec = self._probed(probe, spec)
         if spec.resets:
             self._check_vector(spec)
-        if not all(map(is_library_class, classes)):
+        elif not all(map(is_library_class, classes)):
+            # This would show nothing of a vector, whose batched spaces draw as they are built.
             untouched = shared_generators()
             untouched.seed(CONSTRUCTION_SEED)
             spec = replace(spec, draws_when_made=generators.states() != untouched.states())
@@ -180,7 +181,7 @@ class EnvFactory:
             instance: The environment's `first_instance`.
         """
         if isinstance(env, GymnasiumVector):
-            return vector_checks.describe(env, instance, self.id, self.layout)
+            return vector_checks.describe(env, instance, self.id, self.layout, may_step)
         if isinstance(env, gymnasium.Env):
             return gymnasium_adapter.describe(env, self.id, self.layout, may_step)
         if turn_based.is_turn_based(env):

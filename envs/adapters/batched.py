@@ -69,12 +69,13 @@ class BatchEncoder:
         arrays = leaf_values(batch, self._encoder.description["space"])
         if all(map(self._is_plain, self._leaves, arrays)):
             columns = [array.reshape(count, -1) for array in arrays]
-            return self._encoder.encode_rows(columns[0] if len(arrays) == 1 else np.hstack(columns))
+            raw = columns[0] if len(columns) == 1 else np.hstack(columns)
+            return np.ascontiguousarray(self._encoder.encode_rows(raw))
         if sizes := {len(array) for array in arrays} - {count}:
             raise OutsideSpace(f"{sizes.pop()} rows, where num_envs is {count}")
         # The encoder of single observations reads texts and sequences, and says what is wrong.
         rows = [observation_row(batch, index, self._space) for index in range(count)]
-        return np.stack([self._encoder(row) for row in rows])
+        return np.array([self._encoder(row) for row in rows], order="C")
 
     def _is_plain(self, leaf: spaces.Space[Any], values: Any) -> bool:
         """Whether one leaf's values are an array that needs no further check to be encoded."""
@@ -112,7 +113,7 @@ def allowed_batch(team: TeamSpec, batch: Any, info: Mapping[str, Any], count: in
     masks = holder.get(name)
     is_table = isinstance(masks, np.ndarray) and masks.shape == (count, actions.choices)
     if is_table and np.all(holder.get(f"_{name}", True)):
-        return allowed_rows(np.asarray(masks), actions, JOINT)
+        return allowed_rows(np.ascontiguousarray(masks), actions, JOINT)
     allowed = np.empty((count, actions.outputs), bool)
     for index in range(count):
         mask = mask_row(team, batch, info, index)

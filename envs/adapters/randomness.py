@@ -245,6 +245,20 @@ def find_generators(env: Any, play: Callable[[], object]) -> tuple[Route, ...]:
     return tuple(routes)
 
 
+def unseeded_generators(env: gymnasium.Env[Any, Any], play: Callable[[], object]) -> list[Route]:
+    """The generators that `play` draws from, and that the seed of a reset does not fix."""
+    routes = find_generators(env, play)
+
+    def states_at_start() -> list[str]:
+        env.reset(seed=0)
+        return [_state_at(env, route) for route in routes]
+
+    before = states_at_start()
+    play()
+    states = zip(routes, before, states_at_start(), strict=True)
+    return [route for route, first, again in states if first != again]
+
+
 def _state_at(env: Any, route: Route) -> str:
     return _comparable(_handle(_follow(env, route)).get_state())
 

@@ -10,7 +10,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from qsweep.envs.actions import Actions, Layout
 from qsweep.envs.adapters.batched import info_row, observation_row
 from qsweep.envs.adapters.envpool import SeededPool
-from qsweep.envs.adapters.masks import NAMES, find_mask, mask_warnings, read_mask
+from qsweep.envs.adapters.masks import NAMES, find_mask, first_allowed, mask_warnings, read_mask
+from qsweep.envs.adapters.randomness import SHARED_ROUTES, shared_generators, unseeded_generators
 from qsweep.envs.adapters.sequential import EnvErrors
 from qsweep.envs.vector import SOLO, EnvSpec, Resets, Seeding, TeamSpec
 from qsweep.envs.wrappers import (
@@ -23,6 +24,7 @@ from qsweep.envs.wrappers import (
 from qsweep.errors import UserError
 
 OF_INSTANCES = (SyncVectorEnv, AsyncVectorEnv)
+STEPS_TO_FIND_DRAWS = 20
 
 
 @contextmanager
@@ -38,12 +40,15 @@ def first_instance(env: Any) -> Iterator[Any]:
         yield env
 
 
-def describe(vector: VectorEnv[Any, Any, Any], instance: Any, name: str, layout: Layout) -> EnvSpec:
+def describe(
+    vector: VectorEnv[Any, Any, Any], instance: Any, name: str, layout: Layout, may_step: bool
+) -> EnvSpec:
     """The spec of a vector environment, which is used up.
 
     Args:
         instance: The vector's `first_instance`.
         name: The environment's name, for errors.
+        may_step: Whether to play some steps, which show where its random numbers come from.
     """
     with EnvErrors(name):
         resets = _resets_of(vector, name)
@@ -56,6 +61,7 @@ def describe(vector: VectorEnv[Any, Any, Any], instance: Any, name: str, layout:
         mask_name = find_mask(None, observation, info, actions)
         if mask_name is None:
             _refuse_mask_method(instance, name)
+        steps = _check_draws(vector, instance, name, mask_name, STEPS_TO_FIND_DRAWS * may_step)
     if instance is not vector and without_running_statistics(instance, name)[1]:
         raise UserError(
             f"The environments in {name} are wrapped in NormalizeReward, so scores would not be in "
@@ -74,6 +80,7 @@ def describe(vector: VectorEnv[Any, Any, Any], instance: Any, name: str, layout:
         step_limit=_time_limit(instance),
         frames_per_second=vector.metadata.get("render_fps") or 30,
         warnings=tuple(mask_warnings(mask_name, instance, observation, info)),
+        probe_steps=steps,
         resets=resets,
     )
 
@@ -120,6 +127,41 @@ def _refuse_mask_method(instance: Any, name: str) -> None:
                 f"{name} gives its mask as the attribute {mask_name}, which is not read from a "
                 "vector environment. Return it from reset and step, as info['action_mask']."
             )
+
+
+def _check_draws(
+    vector: Any, instance: Any, name: str, mask_name: str | None, most_steps: int
+) -> int:
+    """Refuse instances whose randomness no seed can reach, and return the steps that this took.
+
+    Scoring and every training seed would otherwise meet the same luck.
+    """
+    if instance is vector or all(is_library_class(type(layer)) for layer in layers_of(instance)):
+        return 0
+    actions = Actions.of(instance.action_space, name, Layout(bins=2))
+    steps = 0
+
+    def play() -> None:
+        nonlocal steps
+        observation, info = instance.reset(seed=0)
+        for _ in range(most_steps):
+            action = first_allowed(actions, mask_name, instance, observation, info)
+            observation, _, terminated, truncated, info = instance.step(action)
+            steps += 1
+            if terminated or truncated:
+                break
+
+    # The global generators of this process are seeded for the vector as a whole.
+    within_reach = SHARED_ROUTES if isinstance(layers_of(vector)[-1], SyncVectorEnv) else []
+    with shared_generators().seeded(0):
+        routes = unseeded_generators(instance, play)
+    if any(route not in within_reach for route in routes):
+        raise UserError(
+            f"The environments in {name} draw from a generator that the seed of reset does not "
+            "fix, and qsweep cannot seed it inside a vector. Draw from self.np_random, after "
+            "super().reset(seed=seed), or name the single environment as env.id."
+        )
+    return steps
 
 
 def _time_limit(instance: Any) -> int | None:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,10 +36,13 @@ def kill_at(step):
 
 def left_in(folder):
     """The processes that still work in this folder, once they have had time to end."""
-    processes = psutil.process_iter(["cwd"])
-    inside = [process for process in processes if process.info["cwd"] == str(folder.resolve())]
-    _, alive = psutil.wait_procs(inside, timeout=30)
-    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    deadline = time.monotonic() + 30
+    while True:
+        processes = psutil.process_iter(["cwd"])
+        inside = [process for process in processes if process.info["cwd"] == str(folder.resolve())]
+        if not inside or time.monotonic() > deadline:
+            return inside
+        time.sleep(0.05)
 
 
 @pytest.mark.slow
@@ -57,12 +61,12 @@ def left_in(folder):
 )
 def test_a_killed_run_ends_with_the_bytes_of_an_unbroken_one(env_id, kwargs):
     changes = WITHOUT_AUTO | {"env.id": env_id, "env.kwargs": kwargs, "train.seeds": [0]}
-    changes |= {"train.total_steps": 2400, "train.eval_every_steps": 800, "train.eval_episodes": 3}
+    changes |= {"train.total_steps": 1200, "train.eval_every_steps": 400, "train.eval_episodes": 3}
     rarely = {"train.checkpoint_every_seconds": 600}
     train_through([], train_arguments("defaults", changes | rarely), Path("whole"))
     arguments = train_arguments("defaults", changes)
     folder = Path("broken")
-    for step in (1000, 1800):
+    for step in (600, 900):
         code, output = Command(folder, arguments, partial(kill_at, step)).finish()
         assert code == -signal.SIGKILL, output
         assert not left_in(folder)

@@ -24,7 +24,7 @@ from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.step_queue import StepQueue
 from qsweep.pipeline.training.trainer import Trainer
 from tests.envs.vectors import MODES, named
-from tests.helpers import WITHOUT_AUTO, interrupted, rows, run_stages, tiny
+from tests.helpers import CHECKOUT, WITHOUT_AUTO, interrupted, rows, run_stages, tiny
 
 NATIVE_CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
 
@@ -231,6 +231,8 @@ def test_the_policy_is_the_single_instances_and_takes_one_observation(unisolated
         ),
         ("Counters", {"env.reset_options": {"day": 1}}, {}, "would not reach the episodes"),
         ("Counters", {}, {"num_envs": 4}, "not in env.kwargs"),
+        ("noisy", {}, {"source": "held"}, "cannot seed it inside a vector"),
+        ("noisy", {}, {"source": "global", "is_async": True}, "cannot seed it inside a vector"),
         ("always_two", {}, {}, "parameter num_envs and obey it"),
         ("cartpoles", {}, {"wrapper": "mask"}, "attribute action_masks"),
         ("cartpoles", {}, {"wrapper": "reward"}, "NormalizeReward"),
@@ -261,6 +263,17 @@ def test_what_would_be_wrong_is_refused(name, changes, kwargs, message, unisolat
         transitions(config_of(name, changes, **kwargs), 5)
 
 
+@pytest.mark.parametrize("source", ["global", "seeded"])
+def test_the_seeds_of_a_reset_fix_what_a_vectors_instances_draw(source):
+    with closing(EnvFactory(named("noisy"), {"source": source}).make_vector(2)) as envs:
+
+        def rewards(*seeds):
+            envs.reset(np.arange(2), np.array(seeds))
+            return envs.step({SOLO: envs.observe()[SOLO].mask.argmax(1)}).rewards[SOLO].tolist()
+
+        assert rewards(1, 2) == rewards(1, 2) != rewards(3, 4)
+
+
 def test_a_single_environment_keeps_the_default_of_its_own_num_envs():
     assert EnvFactory(named("single_with_a_size")).spec.frames_per_second == 7
 
@@ -286,7 +299,9 @@ def test_a_batch_is_encoded_at_once_and_as_its_rows_are(space, images, scaled, m
     batch = batched.sample()
     expected = np.stack([team.encoder(row) for row in iterate(batched, batch)])
     monkeypatch.delattr(type(team.encoder), "__call__")
-    np.testing.assert_array_equal(BatchEncoder(team, 5)(batch), expected, strict=True)
+    encoded = BatchEncoder(team, 5)(batch)
+    np.testing.assert_array_equal(encoded, expected, strict=True)
+    assert encoded.flags.c_contiguous
 
 
 @pytest.mark.parametrize(
@@ -333,3 +348,12 @@ def test_a_librarys_warning_is_shown_once_for_all_instances(caplog, recwarn):
     factory.make_vector(3).close()
     assert caplog.text.count("unheard of") == 1
     assert not recwarn
+
+
+def test_the_manuals_vector_trains(tmp_path, monkeypatch):
+    page = (CHECKOUT / "docs/vector-environments.md").read_text()
+    Path("carts.py").write_text(page.partition("```python\n")[2].partition("```")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    curves = qsweep.train(config_of("carts:make_vector")).to_pandas().dropna(subset="return")
+    assert (curves["return"] == curves["length"]).all()
+    assert curves["length"].min() >= 8

@@ -147,6 +147,26 @@ def cartpoles(num_envs, wrapper=None, **vector_kwargs):
     return gymnasium.make_vec("CartPole-v1", num_envs, mode, vector_kwargs, inner)
 
 
+class Noisy(gymnasium.RewardWrapper):
+    def __init__(self, env, source):
+        super().__init__(env)
+        self.source = source
+        self.generator = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        if self.source == "seeded":
+            self.generator = np.random.default_rng(seed)
+        return super().reset(seed=seed, options=options)
+
+    def reward(self, reward):
+        return (np.random if self.source == "global" else self.generator).random()
+
+
+def noisy(num_envs, source, is_async=False):
+    kind = AsyncVectorEnv if is_async else SyncVectorEnv
+    return kind([lambda: Noisy(single(), source)] * num_envs)
+
+
 def always_two(num_envs):
     return Counters(2)
 
