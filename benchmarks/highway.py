@@ -17,7 +17,7 @@ from qsweep.pipeline.evaluation.scoring import final_metrics, means
 from qsweep.pipeline.task.task import make_task
 
 ALLOWED_SECONDS = 300
-STEPS = 3_000_000
+STEPS = 3_500_000
 PARAMS = {
     "env.id": "envpool:highway-fast-v0",
     "env.num_envs": 64,
@@ -27,9 +27,11 @@ PARAMS = {
     "model.torso": "none",
     "agent.gamma": 0.9,
     "agent.epsilon.end": 0.01,
+    "agent.epsilon.fraction": 0.6,
     "agent.epsilon.max_hold": 1,
     "agent.novelty": 0,
     "agent.updates_per_step": 0.0625,
+    "agent.replay_steps": 500_000,
     "agent.optimizer": "adamw",
     "agent.weight_decay": 0.1,
     "train.eval_every_steps": 0,
