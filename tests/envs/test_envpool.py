@@ -86,9 +86,9 @@ def test_a_pool_has_one_thread_unless_more_are_asked_for_and_ends_them(envpool):
     assert threads_of("envpool:CartPole-v1", num_threads=3) == one + 2
 
 
-def test_a_named_task_and_a_users_own_pool_train_alike_and_are_filmed(envpool):
+def test_a_named_task_and_a_users_own_pool_of_threads_train_alike_and_are_filmed(envpool):
     out = run_stages(config_of("envpool:CartPole-v1"))
-    qsweep.train(config_of(named("pool")), "own")
+    qsweep.train(config_of(named("pool"), {"env.kwargs.num_threads": 3}), "own")
     trained = [files_in(folder / "train")["curves.csv"] for folder in (out, Path("own"))]
     assert trained[0] == trained[1]
     (video,) = (out / "rollouts").glob("*.mp4")
