@@ -21,8 +21,8 @@ from qsweep.pipeline.task.evaluation_plan import plan_evaluations
 from qsweep.pipeline.task.streams import Streams
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.training.builders import make_agent, make_explorer
-from qsweep.pipeline.training.collector import Collector
 from qsweep.pipeline.training.events import Event, Logged, Stepped
+from qsweep.pipeline.training.next_step_collector import collector_for
 
 
 class Trainer:
@@ -46,7 +46,7 @@ class Trainer:
             team: make_explorer(task, team, agent.network, streams)
             for team, agent in self.agents.items()
         }
-        self.collector = Collector(task, explorers, streams, history)
+        self.collector = collector_for(task)(task, explorers, streams, history)
         self._scored_team = task.learned[0]
         self._plan = plan_evaluations(task)
         self._evaluation_envs = EnvPool(task, partial(self.collector.open_envs, Role.EVALUATION))
