@@ -1,5 +1,7 @@
 """Environments that do almost nothing, so that a step's time is what its caller adds."""
 
+import copy
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -14,8 +16,9 @@ class Flat(gymnasium.Env):
     action_space = spaces.Discrete(3)
 
     def __init__(self):
-        self.observation_space.seed(0)
-        self._observations = [self.observation_space.sample() for _ in range(EPISODE_STEPS + 1)]
+        space = copy.deepcopy(self.observation_space)
+        space.seed(0)
+        self._observations = [space.sample() for _ in range(EPISODE_STEPS + 1)]
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -41,7 +41,9 @@ class Episodes:
         self._streams = [stream(seed, "evaluation") for seed in seeds.tolist()]
         self.running = np.zeros(len(seeds), bool)
         self.running[playing] = True
-        indices = np.flatnonzero(self.running | self.running[0])
+        # A vector without a seed for each episode can only start all its episodes together.
+        resets_all = self.running[0] or not envs.spec.seeds_each_episode
+        indices = np.flatnonzero(self.running | resets_all)
         envs.reset(indices, seeds[indices])
         self.steps_taken = 0
         """The steps that were really taken, in all environments."""
