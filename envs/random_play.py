@@ -24,21 +24,26 @@ class RandomStep(NamedTuple):
 def random_steps(envs: VectorEnv) -> Iterator[RandomStep]:
     """Play a vector of one environment for ever."""
     generator = np.random.default_rng(0)
+    teams = envs.spec.teams
+    branches = {team: np.array(spec.actions.branches) for team, spec in teams.items()}
+    sizes = {team: np.tile(branches[team], spec.agents) for team, spec in teams.items()}
+    firsts = {
+        team: np.tile(branches[team].cumsum() - branches[team], spec.agents)
+        for team, spec in teams.items()
+    }
 
     def choose(team: str, mask: np.ndarray | None) -> np.ndarray:
-        team_spec = envs.spec.teams[team]
         if mask is not None:
-            return team_spec.actions.first_best(generator.random(mask.shape) + mask)
-        sizes = np.array(team_spec.actions.branches)
-        offsets = generator.random((team_spec.agents, len(sizes))) * sizes
-        return sizes.cumsum() - sizes + offsets.astype(np.int64)
+            return teams[team].actions.first_best(generator.random(mask.shape) + mask).ravel()
+        offsets = generator.random(len(sizes[team])) * sizes[team]
+        return firsts[team] + offsets.astype(np.int64)
 
     for seed in count():
         envs.reset(np.array([0]), np.array([seed]))
         has_ended = False
         while not has_ended:
             observations = envs.observe()
-            actions = {team: choose(team, observations[team].mask).ravel() for team in observations}
+            actions = {team: choose(team, observations[team].mask) for team in observations}
             result = envs.step(actions)
             has_ended = result.done[0]
             yield RandomStep(observations, actions, result)

@@ -59,7 +59,8 @@ def draw_batch(
     Each argument is one of `uniform_slots`, `n_step_returns` or `flat_inputs`, or a column.
     """
     slots = uniform_slots(uniform, *stored)
-    gathered = (observations, actions.reshape(len(actions), -1), next_observations)
+    by_branch = actions.reshape(len(actions), -1)
+    gathered = (observations, by_branch, next_observations)
     returns, discount, last = n_step_returns(
         slots, rings, None, cells, gamma, n_step, reward_scale, bonus, gathered
     )
@@ -67,7 +68,7 @@ def draw_batch(
     after = take_rows(next_observations, last, observations)
     return (
         flat_inputs(before, None, scale, table, None),
-        actions[slots],
+        take_rows(by_branch, slots, actions).reshape((len(slots), *actions.shape[1:])),
         returns * np.float32(reward_factor),
         discount,
         flat_inputs(after, None, scale, table, None),

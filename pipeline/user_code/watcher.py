@@ -305,6 +305,8 @@ class Watcher:
 
     def _on_import(self, caller: FrameType, name: str, *others: Any) -> None:
         importer = package_of(_module_of(caller))
+        if importer in LIBRARIES and package_of(name) == importer:
+            return  # PyTorch does that in every backward pass.
         # After the name, `__import__` takes globals, locals, fromlist and level.
         is_relative = len(others) == 4 and others[3] > 0
         if is_relative or importer in READ_THROUGH_PYTHON or importer in sys.stdlib_module_names:
