@@ -32,7 +32,7 @@ from qsweep.envs.images import Images
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache, RandomPlayProbe
 from qsweep.envs.spaces import ScaleObservations
-from qsweep.envs.vector import EnvSpec, TeamSpec, VectorEnv
+from qsweep.envs.vector import EnvSpec, Seeding, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
 from qsweep.errors import QsweepError, UserError, in_users_code
 from qsweep.from_env import resolved
@@ -168,7 +168,8 @@ class EnvFactory:
                 f"A second vector of {self.id} cannot be made while the first is open, and "
                 "evaluation needs one of its own."
             )
-        if self.reset_options and not spec.resets.is_partial:
+        is_pool = spec.resets.seeding is Seeding.ENVIRONMENT
+        if self.reset_options and (is_pool or not spec.resets.is_partial):
             raise UserError(
                 f"env.reset_options would not reach the episodes that {self.id} starts by itself. "
                 "Pass them through env.kwargs, or give it the autoreset_mode DISABLED."
@@ -315,9 +316,11 @@ class EnvFactory:
             raise UserError(f"env.id {self.id} gave a {type(env).__name__}, which {_flaw(env)}")
         return env
 
-    def _of_size(self, make: Callable[..., Any], num_envs: int) -> Any:
+    def _of_size(self, make: "partial[Any]", num_envs: int) -> Any:
         """What `make` returns, which if it is a vector has this many environments."""
-        parameter = None if "num_envs" in self.kwargs else _parameters_of(make).get("num_envs")
+        is_single = inspect.isclass(make.func) and issubclass(make.func, gymnasium.Env)
+        takes_size = not (is_single or "num_envs" in self.kwargs)
+        parameter = _parameters_of(make).get("num_envs") if takes_size else None
         env = envpool.with_seeded_pool(make(num_envs=num_envs) if parameter else make())
         if not isinstance(env, GymnasiumVector):
             if parameter and parameter.default not in (parameter.empty, num_envs):

@@ -51,7 +51,7 @@ Switch = Annotated[bool | Literal["auto"], or_word("auto", bool, "true or false"
 BUILT_IN_METRICS = (
     r"seed|step|episodes?|updates|return|length|capped|diverged|loss|max_q|epsilon|learning_rate"
     r"|gamma|n_step|eval_.*|discounted_return|nonzero_rewards|(top_)?action_share(_\d+)?"
-    r"|action_gap|dormant_units|grad_norm"
+    r"|action_gap|dormant_units|grad_norm|evaluation_(steps|episodes)"
 )
 """A pattern of the names that a user's metrics cannot have."""
 

@@ -22,7 +22,7 @@ MASK_NAME = "legal_action_mask"
 def make_pool(task: str, *, num_envs: int, **config: Any) -> Any:
     """The pool for the id `envpool:TASK`. `config` holds the keys of EnvPool's own config."""
     if not find_spec(PACKAGE):
-        raise UserError(f"envpool:{task} needs EnvPool: `pip install 'qsweep[envpool]'`.")
+        raise UserError(f"envpool:{task} needs EnvPool: `pip install envpool`.")
     import envpool
 
     if task not in envpool.list_all_envs():

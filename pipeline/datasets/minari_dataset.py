@@ -39,7 +39,7 @@ def read_chunks(folder: Path, schema: LogSchema) -> Iterator[Chunk]:
             yield _chunk(f"{name}, episode {episode.id}", episode, team, schema.masked)
     except ImportError as error:
         raise UserError(
-            f"{name} is a Minari dataset. To read it: pip install 'qsweep[minari]' ({error})"
+            f"{name} is a Minari dataset. To read it: pip install 'minari[hdf5]' ({error})"
         ) from error
     except UserError:
         raise

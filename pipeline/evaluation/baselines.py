@@ -276,9 +276,12 @@ class RulePlayer(_BaselinePlayer):
         self.name = f"The baseline {name}"
         self._function = function
         self._modules = partial(modules_behind, task.env, [path])
+        self._torch_draws: int | None = None
+        """The calls that drew from torch, which is seeded for each. Counting starts on demand."""
 
     def state_digest(self) -> str | None:
-        generators = random.getstate(), np.random.get_state()  # noqa: NPY002
+        self._torch_draws = self._torch_draws or 0
+        generators = random.getstate(), np.random.get_state(), self._torch_draws  # noqa: NPY002
         return settled_digest([self._function, generators], self._modules())
 
     def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
@@ -293,6 +296,8 @@ class RulePlayer(_BaselinePlayer):
             allowed = np.ones(len(spec.action_names), bool) if mask is None else mask[row]
             keywords = {"mask": allowed.copy()} if self._takes_mask else {}
             action = self._rule(raw[row], **keywords)
+            if self._torch_draws is not None:
+                self._torch_draws += self._rule.has_drawn()
             parsed = spec.actions.read(action)
             if parsed is None:
                 hint = ", or outside its bounds" if is_continuous else ""

@@ -84,7 +84,8 @@ class Episodes:
             }
             yield observations, actions
             result = envs.step(actions, self.running)
-            count = int(np.count_nonzero(self.running))
+            # A vector of Gymnasium's steps its idle environments too.
+            count = len(self.running) if envs.spec.resets else int(np.count_nonzero(self.running))
             self.steps_taken += count
             session.steps_played += count
             for team, trace in traces.items():

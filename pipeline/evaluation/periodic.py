@@ -13,8 +13,8 @@ from qsweep.pipeline.task.evaluation_plan import EvaluationPlan
 from qsweep.pipeline.task.streams import PERIODIC_EPISODES
 from qsweep.pipeline.task.task import Task
 
-STEPS_COLUMN = "eval_steps_taken"
-EPISODES_COLUMN = "eval_episodes_played"
+STEPS_COLUMN = "evaluation_steps"
+EPISODES_COLUMN = "evaluation_episodes"
 
 
 class Limits(NamedTuple):
@@ -41,12 +41,15 @@ def limits_at(
     if not plan.period:
         return None
     teams = len(task.learned)
-    steps = (plan.steps_allowed(step, is_last) - steps_of_evaluations(curve)) / teams
+    spent = steps_of_evaluations(curve)
+    steps = (plan.steps_allowed(step, is_last) - spent) / teams
     cap = task.passing_cap(step // task.config.env.num_envs)
     if not plan.is_strict:
         return Limits(Allowance(steps, is_strict=False), cap)
     cap = min(cap, int(plan.share // teams))
-    return Limits(Allowance(steps), cap) if steps >= cap else None
+    if is_last and not spent:
+        cap = min(cap, int(steps))  # An episode that is cut off tells more than no evaluation.
+    return Limits(Allowance(steps), cap) if steps >= cap > 0 else None
 
 
 def evaluate(task: Task, players: Mapping[str, Player], limits: Limits, pool: EnvPool) -> Row:

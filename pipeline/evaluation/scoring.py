@@ -98,14 +98,18 @@ def _score_team(
     count = len(episode_seeds)
     round_count = math.ceil(count / scoring_envs(task, count))
     size = math.ceil(count / round_count)
+    at_once = 1
+    if task.env.spec.resets:
+        # A vector of Gymnasium's steps all its environments, so it has only as many as fit.
+        size = at_once = int(min(size, max(allowance.steps / cap, 1)))
     rounds: list[Metrics] = []
     played = 0
     steps_left = allowance.steps
     room = cap
     # The environments are as new, so a score cannot depend on earlier ones, which a resume skips.
     with pool.lend(size) as envs:
-        while played < count and (steps_left >= room or not played):
-            affordable = max(steps_left / room, 1)
+        while played < count and (steps_left >= room * at_once or not played):
+            affordable = max(steps_left / room, at_once)
             # An episode has the same environment, however many are played at once.
             first = played % size
             playing = slice(first, first + int(min(size - first, count - played, affordable)))

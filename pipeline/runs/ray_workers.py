@@ -74,7 +74,7 @@ def ray_workers(workers: int | None, threads: int, inputs: Sequence[Path]) -> It
         try:
             import ray
         except ImportError:
-            raise UserError("The ray executor needs `pip install 'qsweep[ray]'`.") from None
+            raise UserError("The ray executor needs `pip install ray`.") from None
         if ray.is_initialized():
             raise UserError("qsweep connects to Ray itself: call ray.shutdown() first.")
         options: dict[str, Any] = {}

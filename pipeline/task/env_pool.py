@@ -56,13 +56,16 @@ class EnvPool:
     def _open(self, count: int) -> VectorEnv:
         """Open a new vector, and keep it if all its state can be seen."""
         envs = self._open_envs(count)
-        digests = first_digests(self._env, envs, count, self._names) if self._keeps else None
+        if not self._keeps:
+            return envs
+        digests = first_digests(self._env, envs, count, self._names)
         if digests is None:
             self.close()
-        else:
-            modules, instances = digests
-            self._modules = self._modules or modules
-            self._kept[count] = envs, instances
+            envs.close()  # The check has reset them, which may have left a trace.
+            return self._open_envs(count)
+        modules, instances = digests
+        self._modules = self._modules or modules
+        self._kept[count] = envs, instances
         return envs
 
     def _is_as_new(self, count: int) -> bool:

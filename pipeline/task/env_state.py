@@ -70,13 +70,30 @@ def digest_after_reset(env: EnvFactory, envs: VectorEnv, count: int) -> str | No
 def first_digests(
     env: EnvFactory, envs: VectorEnv, count: int, names: Iterable[str] = ()
 ) -> tuple[str, str] | None:
-    """The `digest_of_modules` and the `digest_after_reset`, for later ones to be compared with."""
+    """The `digest_of_modules` and the `digest_after_reset`, for later ones to be compared with.
+
+    There are none if the instances differ, as they do if each keeps something of its first seed.
+    """
+    if not (isinstance(envs, SequentialVectorEnv) and _begin_apart(envs, count)):
+        return None
     # Each is taken twice, for the reason that `settled_digest` gives.
     if not (digest_after_reset(env, envs, count) and digest_of_modules(env, names)):
+        return None
+    behind = modules_behind(env)
+    if len({state_digest([instance], behind) for instance in envs.hidden_state()[0]}) > 1:
         return None
     modules = digest_of_modules(env, names)
     instances = digest_after_reset(env, envs, count)
     return (modules, instances) if modules and instances else None
+
+
+def _begin_apart(envs: VectorEnv, count: int) -> bool:
+    """Reset each instance with a seed of its own, which is not 0, and say whether that worked."""
+    try:
+        envs.reset(np.arange(count), 1 + np.arange(count))
+    except QsweepError:
+        return False
+    return True
 
 
 class Replays(NamedTuple):
@@ -106,6 +123,7 @@ def play_twice(may_reuse: bool, env: EnvFactory) -> Replays:
         digests = first_digests(env, used, 1)
     if digests is not None:
         with closing(env.make_vector(1)) as new:
+            _begin_apart(new, 1)
             for_instance, instance = _timed(lambda: digest_after_reset(env, new, 1))
         for_modules, modules = _timed(lambda: digest_of_modules(env))
         if digests == (modules, instance):

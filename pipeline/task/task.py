@@ -10,7 +10,7 @@ from qsweep.envs.actions import Layout
 from qsweep.envs.images import Images
 from qsweep.envs.probe import PROBE_STEPS, ProbeCache
 from qsweep.envs.registry import EnvFactory
-from qsweep.envs.vector import EnvSpec, VectorEnv
+from qsweep.envs.vector import EnvSpec, Seeding, VectorEnv
 from qsweep.errors import UserError
 from qsweep.models.architecture import Architecture, has_cuda
 from qsweep.models.config import (
@@ -125,8 +125,14 @@ class Task:
 
     @property
     def steps_until_stuck(self) -> float | None:
-        """The steps in one cycle after which an episode is stuck. With a time limit, none is."""
-        return None if self.declared_cap else episode_caps.steps_until_stuck(self.env)
+        """The steps in one cycle after which an episode is stuck. With a time limit, none is.
+
+        A native vector keeps any limit to itself, so it counts as having one.
+        """
+        resets = self.env.spec.resets
+        if self.declared_cap or (resets and resets.seeding is Seeding.VECTOR):
+            return None
+        return episode_caps.steps_until_stuck(self.env)
 
     @property
     def may_reuse_envs(self) -> bool:
@@ -182,7 +188,8 @@ class Task:
         if cap == self.step_cap:
             warning = (
                 f"{stuck}: the same few observations and rewards came round again and again. They "
-                f"are scored as if that had gone on to the cap of {cap:,} steps."
+                f"are scored as if that had gone on to the cap of {cap:,} steps. If the "
+                "environment has a timer of its own, declare it with Gymnasium's TimeLimit."
             )
         else:
             warning = f"{stuck} for curves or videos, which were stopped."

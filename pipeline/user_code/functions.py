@@ -101,6 +101,11 @@ class UserFunction:
         except Exception as error:
             raise UserError(f"{self._label} failed: {in_users_code(error)}") from error
 
+    def has_drawn(self) -> bool:
+        """Whether the call that has just returned drew from torch's generator."""
+        unused = torch.Generator().manual_seed(torch.initial_seed())
+        return not torch.equal(torch.get_rng_state(), unused.get_state())
+
     def refusal(self, flaw: str) -> UserError:
         """The error to raise for a flaw of the function, such as `returns NaN or infinity`."""
         return UserError(f"{self._label}{_place(self._function)} {flaw}.")

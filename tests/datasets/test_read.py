@@ -344,7 +344,7 @@ def test_a_minari_dataset_is_refused_with_the_cause(make_dataset, monkeypatch):
     with pytest.raises(UserError, match="could not be read as a Minari dataset"):
         read_log("plant/dial-v0", team_of(DIAL), False)
     monkeypatch.setitem(sys.modules, "minari", None)
-    with pytest.raises(UserError, match=r"pip install 'qsweep\[minari\]'"):
+    with pytest.raises(UserError, match=r"pip install 'minari\[hdf5\]'"):
         read_log("plant/dial-v0", team_of(DIAL), False)
 
 

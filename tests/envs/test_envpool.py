@@ -31,7 +31,7 @@ def config_of(env_id, changes=None):
 
 def test_without_envpool_the_error_names_the_extra(monkeypatch):
     monkeypatch.setattr(adapter, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"qsweep\[envpool\]"):
+    with pytest.raises(UserError, match="pip install envpool"):
         EnvFactory("envpool:CartPole-v1").make_single()
 
 

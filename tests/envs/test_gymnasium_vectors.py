@@ -276,6 +276,7 @@ def test_the_seeds_of_a_reset_fix_what_a_vectors_instances_draw(source):
 
 def test_a_single_environment_keeps_the_default_of_its_own_num_envs():
     assert EnvFactory(named("single_with_a_size")).spec.frames_per_second == 7
+    assert EnvFactory(named("NeedsSeveral")).spec.resets is None
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,12 @@ class Walk(gymnasium.Env):
         return np.full((8, 8, 3), 10 + 10 * self.time, np.uint8)
 
 
+class NeedsSeveral(Walk):
+    def __init__(self, num_envs=4):
+        assert num_envs > 1
+        super().__init__()
+
+
 def single(**kwargs):
     return wrappers.TimeLimit(Walk(**kwargs), 6)
 

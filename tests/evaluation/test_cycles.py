@@ -3,7 +3,9 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from pettingzoo import ParallelEnv
 
 import qsweep
@@ -90,6 +92,10 @@ def seldom_stops(observation):
     return int(np.random.rand() < 0.0003)  # noqa: NPY002
 
 
+def draws_from_torch(observation):
+    return int(torch.rand(1) < 0)
+
+
 OWN_GENERATOR = np.random.default_rng(0)
 
 
@@ -159,7 +165,8 @@ def test_a_random_opponent_is_played_out():
 
 
 def test_a_rule_is_stuck_unless_it_draws_random_numbers(caplog):
-    rules = {name: f"{__name__}:{name}" for name in ("turns", "seldom_stops", "draws_its_own")}
+    names = ("turns", "seldom_stops", "draws_its_own", "draws_from_torch")
+    rules = {name: f"{__name__}:{name}" for name in names}
     config = config_of({"evaluate.baselines": rules, "evaluate.episodes": 4})
     _, steps = both_ways(config, lambda task: score_rule(task, "turns", [0]).by_seed[0])
     assert steps <= 4 * 1400 and "The baseline turns was stuck in a cycle" in caplog.text
@@ -169,6 +176,38 @@ def test_a_rule_is_stuck_unless_it_draws_random_numbers(caplog):
     assert steps == 4 * metrics["length"] > 4 * 1400
     _, steps = both_ways(config, lambda task: score_rule(task, "draws_its_own", [0]).by_seed[0])
     assert steps == 4 * CAP
+    _, steps = both_ways(config, lambda task: score_rule(task, "draws_from_torch", [0]).by_seed[0])
+    assert steps == 4 * CAP
+
+
+class Timed(gymnasium.vector.VectorEnv):
+    """A native vector whose episodes end at action 1, or at a time limit that it does not show."""
+
+    metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    single_observation_space = Wheel.observation_space
+    single_action_space = Wheel.action_space
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = np.zeros(self.num_envs, int)
+        self.ended = np.zeros(self.num_envs, bool)
+        return np.zeros((self.num_envs, 1), np.float32), {}
+
+    def step(self, actions):
+        plays = ~self.ended
+        self.steps = (self.steps + 1) * plays
+        terminated, truncated = (actions == 1) & plays, self.steps == 2000
+        self.ended = terminated | truncated
+        return np.zeros((self.num_envs, 1), np.float32), 1.0 * plays, terminated, truncated, {}
+
+
+def test_a_native_vector_is_played_to_its_own_limit():
+    assert turning(make_task(config_of(name="Timed")))["return"].tolist() == [2000] * 3
 
 
 def test_a_constant_action_that_never_ends_is_dropped_after_one_episode():

@@ -11,6 +11,7 @@ import qsweep
 from qsweep.pipeline.config.load import config_from
 from qsweep.pipeline.task.evaluation_plan import plan_evaluations
 from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.training.trainer import Trainer
 from tests.helpers import interrupted, read_json, rows, tiny
 from tests.training.runs import HUNT, short_config, train
 
@@ -42,7 +43,7 @@ def lasting(steps, limit, total, changes=None):
 
 def evaluations(curve):
     """The step, the episodes and the steps of each evaluation."""
-    names = ("step", "eval_episodes_played", "eval_steps_taken")
+    names = ("step", "evaluation_episodes", "evaluation_steps")
     return [tuple(int(row[name]) for name in names) for row in curve if row.get("eval_return")]
 
 
@@ -75,12 +76,36 @@ def test_long_episodes_are_evaluated_less_often(steps, limit, total, period, sha
         (150, 150, {"train.eval_every_steps": 300}, [(300, 1, 150), (600, 1, 150)]),
         (250, 250, {"train.eval_episodes": 2}, [(600, 2, 500)]),
         (50, 50, {"train.total_steps": None, "train.total_episodes": 8}, [(400, 2, 100)]),
+        (50, 50, {"train.total_steps": None, "train.total_episodes": 2}, [(100, 1, 33)]),
     ],
 )
 def test_whole_episodes_fill_a_third_unless_the_params_ask_for_more(
     steps, limit, changes, expected
 ):
     assert evaluations(train(lasting(steps, limit, 600, changes)).curve) == expected
+
+
+STEPS_TAKEN = []
+
+
+class Counted(Lasts):
+    def step(self, action):
+        STEPS_TAKEN.append(1)
+        return super().step(action)
+
+
+def counted_vector(num_envs, steps):
+    return gymnasium.vector.SyncVectorEnv([lambda: Counted(steps)] * num_envs)
+
+
+@pytest.mark.usefixtures("unisolated")
+def test_a_vectors_idle_environments_count_against_the_third():
+    task = make_task(lasting(80, 80, 600, {"env.id": f"{__name__}:counted_vector"}))
+    trainer = Trainer(task, seed=0)
+    STEPS_TAKEN.clear()
+    list(trainer.run())
+    assert evaluations(trainer.curve) == [(600, 2, 160)]
+    assert len(STEPS_TAKEN) == 600 + 160
 
 
 def test_the_evaluation_after_offline_updates_gets_its_share():

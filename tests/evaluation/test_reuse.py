@@ -29,6 +29,8 @@ class Slow(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.steps = 0
+        if self.keeps == "its first seed" and not self.wins[0]:
+            self.wins[0] = 1 + (seed > 2)
         # The checks play only the first seeds, so none of them sees this state change.
         self.counts = self.keeps.startswith("in its") and seed > 200
         return np.float32([self.np_random.integers(9)]), {}
@@ -97,7 +99,7 @@ def test_independent_episodes_share_their_instances(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keeps", ["in its instance", "in its module", "a lock"])
+@pytest.mark.parametrize("keeps", ["in its instance", "in its module", "its first seed", "a lock"])
 def test_state_that_is_kept_or_unseen_gets_new_instances(keeps, monkeypatch, caplog):
     caplog.set_level("INFO", "qsweep")
     made, scores = run(config_of(keeps), "checked")

@@ -53,7 +53,7 @@ def test_evaluation_never_disturbs_training(switch):
     watched = train(short_config(SWITCHES[switch] | {"train.eval_every_steps": 30}))
     assert all("eval_return" in row for row in watched.curve)
     watched.curve = [
-        {name: value for name, value in row.items() if not name.startswith("eval_")}
+        {name: value for name, value in row.items() if not name.startswith("eval")}
         for row in watched.curve
     ]
     assert bits(watched) == bits(quiet)
