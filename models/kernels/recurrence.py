@@ -16,7 +16,6 @@ from qsweep.models.kernels.matrices import (
     add_linear_gradients,
     empty,
     linear,
-    matmul,
     transposed,
     zeros,
 )
@@ -171,7 +170,6 @@ def _backward(
     inputs, activations, hidden_states, of_gru = unrolled
     size = inputs.shape[1]
     width = hidden_states.shape[1]
-    one = np.int64(1)
     grad_inputs = zeros(len(inputs), size)
     grad_states = zeros(len(inputs), width)
     for row in range(len(place)):
@@ -191,7 +189,10 @@ def _backward(
     weight, _ = _layer(parameters, layers[1], layers[2], size, width)
     grad_weight, grad_bias = _layer(gradient, layers[1], layers[2], size, width)
     add_linear_gradients(inputs, grad_terms, grad_weight, grad_bias)
-    matmul(grad_terms, 3 * width, one, transposed(weight), grad_inputs, grad_inputs)
+    # Autograd adds the two whole gradients, and this order gives its bits.
+    through_gru = linear(grad_terms, transposed(weight), zeros(1, size))
+    for i in range(grad_inputs.size):
+        grad_inputs.flat[i] += through_gru.flat[i]
     dense.backward(
         layers[0], parameters, observations, activations, grad_inputs, gradient, np.False_
     )

@@ -72,7 +72,10 @@ def test_a_vector_of_instances_gives_the_transitions_of_single_ones(
 def scores_of(config, out):
     qsweep.train(config, out)
     result = qsweep.evaluate(config, out)
-    curves = [{**row, "seconds": 0} for row in rows(Path(out, "train/curves.csv"))]
+    # A vector also steps the environments whose episodes have ended.
+    curves = [
+        {**row, "seconds": 0, "evaluation_steps": 0} for row in rows(Path(out, "train/curves.csv"))
+    ]
     return result.by_seed, result.baselines, curves
 
 
@@ -276,7 +279,7 @@ def test_the_seeds_of_a_reset_fix_what_a_vectors_instances_draw(source):
 
 def test_a_single_environment_keeps_the_default_of_its_own_num_envs():
     assert EnvFactory(named("single_with_a_size")).spec.frames_per_second == 7
-    assert EnvFactory(named("NeedsSeveral")).spec.resets is None
+    assert EnvFactory(named("NeedsSeveral"), probe_steps=0).spec.resets is None
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,12 @@ def test_long_episodes_are_evaluated_less_often(steps, limit, total, period, sha
         (150, 150, {"train.eval_every_steps": 300}, [(300, 1, 150), (600, 1, 150)]),
         (250, 250, {"train.eval_episodes": 2}, [(600, 2, 500)]),
         (50, 50, {"train.total_steps": None, "train.total_episodes": 8}, [(400, 2, 100)]),
-        (50, 50, {"train.total_steps": None, "train.total_episodes": 2}, [(100, 1, 33)]),
+        (
+            50,
+            50,
+            {"train.total_steps": None, "train.total_episodes": 1, "env.num_envs": 1},
+            [(50, 1, 16)],
+        ),
     ],
 )
 def test_whole_episodes_fill_a_third_unless_the_params_ask_for_more(
