@@ -1,32 +1,27 @@
 """From an environment's id to its `VectorEnv`."""
 
-import importlib
 import inspect
 import logging
-import pkgutil
-import re
 import sys
-import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import gymnasium
-from gymnasium.envs import registration
 from gymnasium.vector import VectorEnv as GymnasiumVector
 
 from qsweep.envs.actions import Layout
-from qsweep.envs.adapters import envpool, old_api, turn_based, vector_checks
 from qsweep.envs.adapters import gymnasium as gymnasium_adapter
 from qsweep.envs.adapters import pettingzoo as pettingzoo_adapter
+from qsweep.envs.adapters import turn_based, vector_checks
 from qsweep.envs.adapters.gymnasium_vector import BatchedVectorEnv
-from qsweep.envs.adapters.mujoco import has_opengl, prepare_mujoco
+from qsweep.envs.adapters.mujoco import has_opengl
 from qsweep.envs.adapters.randomness import IsolatedRandomness, shared_generators
 from qsweep.envs.adapters.sequential import SequentialVectorEnv
 from qsweep.envs.classic_control.vector import SYSTEMS, ClassicControlVectorEnv
+from qsweep.envs.construction import CONSTRUCTION_SEED, Constructor
 from qsweep.envs.fixed_size import with_fixed_size
 from qsweep.envs.images import Images
 from qsweep.envs.predator_prey.vector import PredatorPreyVectorEnv
@@ -34,7 +29,7 @@ from qsweep.envs.probe import PROBE_STEPS, ProbeCache, RandomPlayProbe
 from qsweep.envs.spaces import ScaleObservations
 from qsweep.envs.vector import EnvSpec, Seeding, TeamSpec, VectorEnv
 from qsweep.envs.wrappers import is_library_class, layers_of, without_running_statistics
-from qsweep.errors import QsweepError, UserError, in_users_code
+from qsweep.errors import UserError
 from qsweep.from_env import resolved
 
 PREDATOR_PREY = "qsweep/PredatorPrey-v0"
@@ -44,9 +39,6 @@ NOT_NORMALISED = (
     "is wrapped in NormalizeReward, which is left out so that scores are in the task's own units. "
     "agent.reward_scale scales the rewards that are learned from."
 )
-
-CONSTRUCTION_SEED = 0
-"""The seed for what an environment draws as it is built, which every instance must share."""
 
 Result = TypeVar("Result")
 
@@ -105,6 +97,11 @@ class EnvFactory:
     def _is_plain(self) -> bool:
         return not (self.wrappers or self.info_metrics or self.reset_options)
 
+    @property
+    def _constructor(self) -> Constructor:
+        shown = self.probe_cache.shown_warnings
+        return Constructor(self.id, self.kwargs, self.atari, self.wrappers, shown)
+
     @cached_property
     def probe(self) -> Probe:
         """What a first instance shows. That instance is made once, through `call`."""
@@ -134,7 +131,7 @@ class EnvFactory:
         probe, was_normalised = self._make_ready(None, generators)
         may_step = self.probe_steps > 0 and repr(self) not in self.probe_cache.played
         with closing(probe):
-            with self._warning_once(), vector_checks.first_instance(probe) as instance:
+            with self._constructor.warning_once(), vector_checks.first_instance(probe) as instance:
                 classes = {type(layer) for layer in (*layers_of(probe), *layers_of(instance))}
                 spec = self._describe(probe, instance, may_step)
                 teams = {name: self._encoded(team, instance) for name, team in spec.teams.items()}
@@ -287,7 +284,7 @@ class EnvFactory:
         Args:
             num_envs: The size of the instance, if it is a vector.
         """
-        wrapped = self._make(render_mode, generators, num_envs)
+        wrapped = self._constructor.make(render_mode, generators, num_envs)
         env, was_normalised = without_running_statistics(wrapped, self.id)
         if given := self.reset_options:
             # A wrapper class would be needed for each of Gymnasium's and PettingZoo's three APIs.
@@ -296,100 +293,6 @@ class EnvFactory:
                 seed=seed, options={**resolved(given), **options}
             )
         return env, was_normalised
-
-    def _make(self, render_mode: str | None, generators: IsolatedRandomness, num_envs: int) -> Any:
-        try:
-            with self._warning_once(), generators.seeded(CONSTRUCTION_SEED):
-                make = partial(
-                    self._maker(), **({"render_mode": render_mode} if render_mode else {})
-                )
-                env = self._of_size(make, num_envs)
-                for name, kwargs in self.wrappers:
-                    env = _wrapped(env, name, resolved(kwargs))
-        except (QsweepError, MemoryError):
-            raise
-        except Exception as error:
-            raise UserError(f"env.id {self.id} could not be made: {_reason(error)}") from error
-        if not (
-            isinstance(env, gymnasium.Env | GymnasiumVector) or hasattr(env, "possible_agents")
-        ):
-            raise UserError(f"env.id {self.id} gave a {type(env).__name__}, which {_flaw(env)}")
-        return env
-
-    def _of_size(self, make: "partial[Any]", num_envs: int) -> Any:
-        """What `make` returns, which if it is a vector has this many environments."""
-        is_single = inspect.isclass(make.func) and issubclass(make.func, gymnasium.Env)
-        takes_size = not (is_single or "num_envs" in self.kwargs)
-        parameter = _parameters_of(make).get("num_envs") if takes_size else None
-        env = envpool.with_seeded_pool(make(num_envs=num_envs) if parameter else make())
-        if not isinstance(env, GymnasiumVector):
-            if parameter and parameter.default not in (parameter.empty, num_envs):
-                env.close()  # The name means something else here, so its default must hold.
-                return make()
-            return env
-        if not parameter or env.num_envs != num_envs:
-            env.close()
-            raise UserError(
-                f"env.id {self.id} gave a vector environment, whose size qsweep must choose. It "
-                "must have a parameter num_envs and obey it. Set that as env.num_envs, and not in "
-                "env.kwargs."
-            )
-        return env
-
-    @contextmanager
-    def _warning_once(self) -> Iterator[None]:
-        """A context that logs each of Python's warnings, unless the command has shown it."""
-        shown = self.probe_cache.shown_warnings
-
-        def show(message: Warning | str, *place: Any, **options: Any) -> None:
-            if str(message) not in shown:
-                shown.add(str(message))
-                logger.warning("%s warns: %s", self.id, without_decoration(message))
-
-        with warnings.catch_warnings():
-            # Gymnasium's note that an id has a newer version is no fault of the environment.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            warnings.showwarning = show
-            yield
-
-    def _maker(self) -> Callable[..., Any]:
-        """The function that makes the environment without `wrappers`. It may take `render_mode`."""
-        module_name, _, name = self.id.rpartition(":")
-        kwargs = resolved(self.kwargs)
-        if module_name == envpool.PACKAGE:
-            return partial(envpool.make_pool, name, **kwargs)
-        module = importlib.import_module(module_name) if module_name else None
-        if self.id.startswith("MinAtar/"):
-            if not find_spec("minatar"):
-                raise UserError(f"{self.id} needs the MinAtar package: `pip install MinAtar`.")
-            from qsweep.envs.adapters.minatar import make_minatar
-
-            return partial(make_minatar, name, kwargs)
-        if name not in gymnasium.registry:
-            if callable(factory := getattr(module, name, None)):
-                return partial(factory, **kwargs)
-            importlib.import_module("ale_py")  # The import registers ALE's games.
-            name = _with_version(name)
-        entry_point = str(gymnasium.spec(name).entry_point) if name in gymnasium.registry else ""
-        if entry_point.startswith("gymnasium.envs.mujoco"):
-            prepare_mujoco(name)
-        if "ale_py" in entry_point:
-            from qsweep.envs.adapters.atari import Protocol, make_atari
-
-            return partial(make_atari, name, Protocol(**self.atari), kwargs)
-        return partial(gymnasium.make, name, **{"disable_env_checker": True, **kwargs})
-
-
-def without_decoration(warning: Warning | str) -> str:
-    """The text of a warning, without the colour and the prefix that Gymnasium gives its own."""
-    return re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning))
-
-
-def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except ValueError:  # A compiled class may have no signature.
-        return {}
 
 
 def _packages_of(modules: Collection[str]) -> frozenset[str]:
@@ -411,43 +314,9 @@ def _module_of(value: object) -> str:
     return ""
 
 
-def _wrapped(env: Any, name: str, kwargs: Mapping[str, Any]) -> Any:
-    try:
-        return pkgutil.resolve_name(name)(env, **kwargs)
-    except Exception as error:
-        env.close()
-        message = f"env.wrappers: {name} failed: {in_users_code(error)}"
-        if isinstance(env, GymnasiumVector):
-            message += "\nA vector environment takes wrappers like gymnasium.wrappers.vector's."
-        raise UserError(message) from error
-
-
 def _adapter_for(spec: EnvSpec) -> type[SequentialVectorEnv]:
     if spec.turn_based:
         return turn_based.TurnBasedVectorEnv
     if any(team.agents_leave for team in spec.teams.values()):
         return pettingzoo_adapter.PettingZooVectorEnv
     return gymnasium_adapter.GymnasiumVectorEnv
-
-
-def _flaw(env: Any) -> str:
-    """Why this object is no usable environment, as the end of a sentence about it."""
-    if hasattr(env, "num_envs"):
-        return "is a vector environment, but no subclass of gymnasium.vector.VectorEnv."
-    if hasattr(env, "step") and hasattr(env, "action_space"):
-        return old_api.ADVICE
-    return "is neither a Gymnasium environment nor a PettingZoo one."
-
-
-def _with_version(name: str) -> str:
-    """The id with a version. To Gymnasium, an id without one means the latest."""
-    namespace, game, version = registration.parse_env_id(name)
-    if version is None:
-        version = registration.find_highest_version(namespace, game)
-    return registration.get_env_id(namespace, game, version)
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, gymnasium.error.UnregisteredEnv):
-        return f"{error} If a package registers it, name its module too, as module:Id."
-    return str(error) if isinstance(error, gymnasium.error.Error) else in_users_code(error)

@@ -1,14 +1,13 @@
 """Turning an observation of any fixed-size space into one array that a network can take."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
 
-from qsweep.envs.fixed_size import TEXT_FLAGS, MiniGridCells, PaddedRows, TextFlags, text_flags
+from qsweep.envs.fixed_size import TEXT_FLAGS, MiniGridCells, PaddedRows, TextFlags
 from qsweep.envs.images import (
     Images,
     as_channels,
@@ -16,6 +15,7 @@ from qsweep.envs.images import (
     has_colours_last,
     is_image,
 )
+from qsweep.envs.leaf_writers import writer_of
 from qsweep.envs.space_checks import OutsideSpace, check_observation, check_size, parts_of
 from qsweep.errors import UserError
 
@@ -32,10 +32,6 @@ Space = dict[str, Any]
 """A Gymnasium space, as the JSON that `describe_space` gives."""
 Span = tuple[int, int]
 """The start and the stop of a stretch of a flat observation."""
-Writer = Callable[[Any, np.ndarray], None]
-"""Checks one leaf's value, and writes its encoding into its place in a flat array of zeros."""
-FEW_CHOICES = 16
-"""The most parts of a MultiDiscrete for which a loop is quicker than NumPy."""
 
 
 class Encoder:
@@ -67,7 +63,8 @@ class Encoder:
             self.dtype = "uint8"
             if len(shape) == 3 and self.channels_last and description.get("range") == [0, 1]:
                 self._board = shape, np.dtype(bool)
-        self._writers = [] if self._is_box else list(_writers_of(self._space))
+        leaf_spans = [] if self._is_box else spans_of(self._space)
+        self._writers = [writer_of(leaf, *span) for _, leaf, span in leaf_spans]
         is_as_given = self._is_box and not (self.pixels or scaling or self.dtype == "uint8")
         self.plain_shape = self.shape if is_as_given else None
         """The shape of the arrays that need no encoding but a cast to `dtype`, if any do."""
@@ -166,66 +163,6 @@ class Encoder:
     def scale(self, values: np.ndarray) -> np.ndarray:
         """Flat values with their bounds mapped to [-1, 1], if this encoder scales them."""
         return values if self._scaling is None else (values - self._scaling[0]) / self._scaling[1]
-
-
-def _writers_of(space: spaces.Space[Any]) -> Iterator[Writer]:
-    """What writes each leaf of a space. The usual forms of a value skip the slower full check."""
-    for _, leaf, (start, stop) in spans_of(space):
-        if isinstance(leaf, spaces.Discrete):
-            low = int(leaf.start)
-            yield partial(_write_choice, leaf, range(low, low + int(leaf.n)), start - low)
-        elif isinstance(leaf, spaces.MultiDiscrete):
-            yield _ChoicesWriter(leaf, start)
-        else:
-            yield partial(_write_values, leaf, slice(start, stop))
-
-
-def _write_choice(
-    leaf: spaces.Discrete, allowed: range, offset: int, value: Any, encoded: np.ndarray
-) -> None:
-    if not (isinstance(value, int | np.integer) and int(value) in allowed):
-        check_observation(leaf, value)
-    encoded[offset + int(value)] = 1
-
-
-class _ChoicesWriter:
-    """The `Writer` of a MultiDiscrete, whose flags begin at `start`."""
-
-    def __init__(self, leaf: spaces.MultiDiscrete, start: int) -> None:
-        self._leaf = leaf
-        self._sizes = leaf.nvec.ravel().astype(np.uint64)
-        self._starts = start + (self._sizes.cumsum() - self._sizes).astype(np.int64)
-        self._shape_if_few = (
-            leaf.shape if leaf.nvec.ndim == 1 and len(leaf.nvec) <= FEW_CHOICES else None
-        )
-        lows = leaf.start.ravel().tolist()
-        self._parts = list(zip(lows, self._sizes.tolist(), self._starts.tolist(), strict=True))
-
-    def __call__(self, value: Any, encoded: np.ndarray) -> None:
-        values = np.asarray(value)
-        if values.shape == self._shape_if_few and values.dtype.kind in "iu":
-            for number, (low, size, start) in zip(values.tolist(), self._parts, strict=True):
-                if not 0 <= number - low < size:
-                    check_observation(self._leaf, value)
-                encoded[start + number - low] = 1
-            return
-        indices = (values - self._leaf.start).ravel()
-        # Without its sign, a negative index is too large as well.
-        if indices.dtype != np.int64 or (indices.view(np.uint64) >= self._sizes).any():
-            check_observation(self._leaf, value)
-        encoded[self._starts + indices.astype(np.int64)] = 1
-
-
-def _write_values(leaf: spaces.Space[Any], span: slice, value: Any, encoded: np.ndarray) -> None:
-    if isinstance(leaf, TextFlags):
-        encoded[span] = text_flags(value)
-    elif isinstance(leaf, PaddedRows):
-        encoded[span] = leaf.padded(value).ravel()
-    elif isinstance(value, np.ndarray) and value.shape == leaf.shape and value.dtype == leaf.dtype:
-        encoded[span] = value.ravel()
-    else:
-        check_observation(leaf, value)
-        encoded[span] = np.asarray(value, leaf.dtype).ravel()
 
 
 def spans_of(space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any], Span]]:

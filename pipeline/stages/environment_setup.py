@@ -1,7 +1,6 @@
 """The `environment-setup` stage: build and check the environment, and record what it is."""
 
 import logging
-import re
 import warnings
 from contextlib import closing
 from typing import Any
@@ -10,6 +9,7 @@ import gymnasium
 from gymnasium.utils.env_checker import check_env
 
 from qsweep.envs.adapters.randomness import IsolatedRandomness
+from qsweep.envs.construction import without_decoration
 from qsweep.envs.registry import PREDATOR_PREY
 from qsweep.files import write_json
 from qsweep.pipeline.cache.identity import environment_packages
@@ -101,7 +101,7 @@ def _run_checker(task: Task) -> tuple[list[str], int]:
                 check_env(inner, skip_render_check=True, skip_close_check=True)
             except Exception as error:
                 failures.append(str(error) or repr(error))
-    findings = [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught]
+    findings = [without_decoration(warning.message) for warning in caught]
     return _worth_a_warning(findings + failures, task), len(actions)
 
 

@@ -30,7 +30,12 @@ from qsweep.pipeline.user_code.modules import (
 
 READ_THROUGH_PYTHON = {"qsweep", "numpy", "torch", "numba", "llvmlite", "cloudpickle"}
 """The compiled packages that have Python open or test each file that they read."""
-CALLS_OTHERS = ("qsweep.envs.adapters.", "qsweep.envs.registry", "qsweep.models.torsos")
+CALLS_OTHERS = (
+    "qsweep.envs.adapters.",
+    "qsweep.envs.construction",
+    "qsweep.envs.registry",
+    "qsweep.models.torsos",
+)
 """The modules of qsweep's below which a library opens files for an environment or a torso."""
 IMPORTS = (
     "importlib._bootstrap",
