@@ -36,6 +36,7 @@ class Workload:
 
 PLAIN_DQN = {
     "model.history": 0,
+    "model.ordered_actions": False,
     "agent.novelty": 0,
     "model.layer_norm": False,
     "model.dueling": False,
@@ -67,7 +68,7 @@ def config_of(work: Workload, **more: Any) -> qsweep.Config:
         "env": {"id": work.env_id, "num_envs": work.envs, "atari": {"sticky_actions": 0}},
         "model": {
             "hidden": work.hidden,
-            "torso": "minatar" if work.env_id == MINATAR.env_id else "auto",
+            "torso": "minatar" if work.env_id == MINATAR.env_id else "pixels",
         },
         "agent": agent,
         "train": {"total_steps": work.steps, "eval_every_steps": 0, "device": "cpu"},

@@ -23,6 +23,7 @@ class EnvPool:
 
     A vector is lent again only if a reset brings it back to the digest that it had when it was
     new, and no module's variables have changed. After the first that fails, all vectors are new.
+    An Atari game needs no digest, since qsweep's own `AtariGame` starts from its seed alone.
 
     Args:
         open_envs: Opens a given number of new environments, by default the task's.
@@ -35,6 +36,9 @@ class EnvPool:
         self._env = task.env
         self._open_envs = open_envs or task.env.make_vector
         self._keeps = task.reuses_envs
+        self._is_atari = "atari" in task.spec.notes and not (
+            task.env.wrappers or ":" in task.env.id
+        )
         self._names = (*names_in(task.config), *rules) if self._keeps else ()
         self._modules: str | None = None
         """The digest of the modules, just after the first vector was made."""
@@ -44,7 +48,7 @@ class EnvPool:
     @contextmanager
     def lend(self, count: int) -> Iterator[VectorEnv]:
         """A context with a vector of `count` environments, each of which needs a reset."""
-        if count in self._kept and not self._is_as_new(count):
+        if count in self._kept and not (self._is_atari or self._is_as_new(count)):
             self.close()
         envs = self._kept[count][0] if count in self._kept else self._open(count)
         try:
@@ -56,7 +60,9 @@ class EnvPool:
     def _open(self, count: int) -> VectorEnv:
         """Open a new vector, and keep it if all its state can be seen."""
         envs = self._open_envs(count)
-        if not self._keeps:
+        if self._is_atari:
+            self._kept[count] = envs, ""
+        if self._is_atari or not self._keeps:
             return envs
         digests = first_digests(self._env, envs, count, self._names)
         if digests is None:
@@ -79,7 +85,7 @@ class EnvPool:
 
     def close(self) -> None:
         """Close the kept vectors, and keep none from now on."""
-        self._keeps = False
+        self._keeps = self._is_atari = False
         while self._kept:
             _, (envs, _) = self._kept.popitem()
             envs.close()

@@ -1,10 +1,16 @@
 """Instances that are used again, against the scores of new ones."""
 
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import qsweep
+from qsweep.pipeline.evaluation.players import fixed_player
+from qsweep.pipeline.evaluation.scoring import score
+from qsweep.pipeline.task.env_pool import EnvPool
+from qsweep.pipeline.task.task import make_task
 from tests.helpers import interrupted, read_json, tiny
 
 SLOW = """
@@ -134,3 +140,20 @@ def test_a_run_that_reuses_instances_resumes_exactly(replays_all, monkeypatch, c
     assert "Resuming" in caplog.text and ("Replaying" in caplog.text) == replays_all
     assert resumed.curves.read_text() == whole.curves.read_text()
     assert resumed.policies[1].read_bytes() == whole.policies[1].read_bytes()
+
+
+def test_an_atari_game_that_is_used_again_scores_as_a_new_one():
+    own = {"env.id": "ALE/Breakout-v5", "evaluate.max_episode_steps": 150}
+    task = make_task(tiny("pong", own))
+    players = {"agent": fixed_player(task, "agent", "random")}
+    opened = []
+
+    def open_envs(count):
+        opened.append(count)
+        return task.env.make_vector(count)
+
+    with closing(EnvPool(task, open_envs)) as pool, closing(EnvPool(task)) as other:
+        score(task, players, np.array([1, 2]), pool)
+        again = score(task, players, np.array([3, 4]), pool)
+        np.testing.assert_equal(again, score(task, players, np.array([3, 4]), other))
+    assert opened == [2] and again["return"].any()
