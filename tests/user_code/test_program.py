@@ -379,7 +379,9 @@ def test_the_codes_own_processes_work_and_end_with_it(project):
 
 def test_ctrl_c_during_scoring_closes_the_environments():
     closes = "\n    def close(self):\n        open('../closed', 'w').close()\n"
-    stop = f"os.path.exists('stop') and (os.kill({os.getpid()}, 2) or time.sleep(9))"
+    # Python misses a signal that comes just as a sleep begins, so a short one comes first.
+    interrupt = f"os.kill({os.getpid()}, 2) or time.sleep(0.1) or time.sleep(9)"
+    stop = f"os.path.exists('stop') and ({interrupt})"
     Path("game.py").write_text(game(f"self.seed == 2 and {stop}", "import os, time") + closes)
     task = make_task(config_of({"env.baseline_episodes": 3, "env.id": "game:Game"}))
     Path("../closed").unlink()
