@@ -38,6 +38,11 @@ def project_root() -> Path:
     return Path(os.environ.get("DVC_ROOT") or Path.cwd()).resolve()
 
 
+def is_in_dvcs_copy() -> bool:
+    """Whether this runs in the throwaway copy of `dvc exp run --temp` or `--queue`."""
+    return Path.cwd().resolve().is_relative_to((project_root() / ".dvc").resolve())
+
+
 def state_folder(root: Path) -> Path:
     """Create the `.qsweep` folder in `root`, which git ignores whatever the project's rules."""
     folder = root / ".qsweep"

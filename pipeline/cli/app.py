@@ -98,6 +98,7 @@ def build_app() -> typer.Typer:
         sweep_commands.sweep_command,
         sweep_commands.promote_command,
         sweep_commands.report_command,
+        sweep_commands.share_command,
         sweep_commands.benchmark_command,
         compare_command,
         runs_command,

@@ -73,6 +73,13 @@ def report_command(out: Out = DEFAULT_OUT) -> None:
     typer.echo(f"Wrote {report}.")
 
 
+def share_command() -> None:
+    """Save the finished sweep and its winner in DVC, for `dvc push`."""
+    from qsweep.pipeline.project.share import share_sweep
+
+    share_sweep()
+
+
 def benchmark_command(
     params: Params = None,
     preset: Preset = None,

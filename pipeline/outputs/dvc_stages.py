@@ -18,10 +18,10 @@ from qsweep.pipeline.config.schema import SETUP, TRAIN, Config
 logger = logging.getLogger("qsweep")
 
 
-def read_stages() -> dict[str, Any]:
-    """The stages of the dvc.yaml in the current folder, or none if it is missing or invalid."""
+def read_stages(pipeline: Path = Path("dvc.yaml")) -> dict[str, Any]:
+    """The stages of a dvc.yaml, or none if it is missing or invalid."""
     with suppress(OSError, YAMLError, LookupError, TypeError, ValueError):
-        return dict(YAML(typ="safe").load(Path("dvc.yaml"))["stages"])
+        return dict(YAML(typ="safe").load(pipeline)["stages"])
     return {}
 
 

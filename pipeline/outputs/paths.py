@@ -12,7 +12,9 @@ from filelock import FileLock, Timeout
 from qsweep.errors import QsweepError, UserError
 from qsweep.files import (
     PARTIAL_PREFIX,
+    is_in_dvcs_copy,
     move_into,
+    project_root,
     refuse_to_overwrite,
     remove_partial_files,
     state_folder,
@@ -205,7 +207,4 @@ def _outlasting_dvcs_copy(root: Path) -> Path:
 
     `dvc exp run --temp` and `--queue` work in such a copy, which is thrown away.
     """
-    project = os.environ.get("DVC_ROOT")
-    if project and Path.cwd().resolve().is_relative_to(Path(project, ".dvc").resolve()):
-        return Path(project, root)
-    return root
+    return project_root() / root if is_in_dvcs_copy() else root

@@ -1,1 +1,1 @@
-"""Setting up a project, for `qsweep init` and `qsweep use`."""
+"""A project's own files, for `qsweep init`, `qsweep use` and `qsweep share`."""

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import QsweepError, UserError
-from qsweep.files import replacing, write_bytes, write_text
+from qsweep.files import PARTIAL_PREFIX, replacing, write_bytes, write_text
 from qsweep.pipeline.config.load import GENERAL_PRESET, load_config, preset_path, preset_summaries
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.outputs.dvc_stages import with_logs
+from qsweep.pipeline.project.commands import run_in
 
 TEMPLATES = Path(__file__).resolve().parent / "templates"
 # No template is named dvc.yaml, or DVC would take it for a pipeline of this repository.
@@ -29,7 +30,13 @@ IGNORED = {
         "/.venv/",
         "__pycache__/",
     ],
-    ".dvcignore": ["__pycache__/"],
+    ".dvcignore": [
+        "__pycache__/",
+        # DVC must neither share nor put back the files of a command that is under way.
+        "/outputs/sweep/live.db*",
+        "/outputs/sweep/**/.qsweep/",
+        f"/outputs/sweep/**/{PARTIAL_PREFIX}*",
+    ],
 }
 
 logger = logging.getLogger("qsweep")
@@ -143,10 +150,10 @@ def init_project(folder: Path, preset: str | None, overrides: Mapping[str, Any])
     is_root = (folder / ".git").exists()
     is_new_repository = not (is_root or _is_inside_repository(folder))
     if is_new_repository:
-        _run(folder, "git", "init", "--quiet")
+        run_in(folder, "git", "init", "--quiet")
     if not (folder / ".dvc").exists():
         subdir = [] if is_root or is_new_repository else ["--subdir"]
-        _run(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet", *subdir)
+        run_in(folder, sys.executable, "-P", "-m", "dvc", "init", "--quiet", *subdir)
     for path, content in files.items():
         write_bytes(folder / path, content)
     _copy_data([file for file in data if file.as_posix() not in files], folder)
@@ -195,20 +202,11 @@ def _is_inside_repository(folder: Path) -> bool:
 
 
 def _commit(folder: Path, paths: list[str]) -> None:
-    _run(folder, "git", "add", *paths)
+    run_in(folder, "git", "add", *paths)
     try:
-        _run(folder, "git", "commit", "--quiet", "--message", "Start a qsweep project")
+        run_in(folder, "git", "commit", "--quiet", "--message", "Start a qsweep project")
     except QsweepError:
         logger.warning(
             "git could not commit the new files, perhaps because user.name or user.email is not "
             "set. `dvc repro` works without a commit, but `dvc exp run` does not."
         )
-
-
-def _run(folder: Path, *command: str) -> None:
-    try:
-        subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-    except FileNotFoundError:
-        raise UserError(f"A project needs {command[0]}, which is not installed.") from None
-    except subprocess.CalledProcessError as error:
-        raise QsweepError(f"`{' '.join(command)}` failed: {error.stderr.strip()}") from None

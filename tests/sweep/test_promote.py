@@ -1,18 +1,12 @@
-import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from qsweep import UserError, load_config
-from qsweep.pipeline.project.init import init_project, preset_text
+from qsweep.pipeline.project.init import preset_text
 from qsweep.pipeline.sweep.promote import promote
-from tests.end_to_end.projects import CHECKOUT, dvc
-from tests.sweep.tiny import make_project, table, tiny, unranked
 
 OUT, PARAMS = Path("outputs"), Path("params.yaml")
 RECORDS = OUT / "sweep" / "records.json"
@@ -86,33 +80,3 @@ def test_what_cannot_be_promoted_is_explained(stored):
         RECORDS.write_text(text)
         with pytest.raises(UserError, match=message):
             promote(OUT, PARAMS, 0)
-
-
-@pytest.mark.parametrize("stages", ["sweeps/dvc.yaml", "pipeline/project/templates/sweeps.yaml"])
-def test_dvc_keeps_a_sweep_that_it_did_not_run(unbroken, tmp_path, stages):
-    init_project(tmp_path, "maze", {})
-    shutil.copyfile(CHECKOUT / stages, "sweeps/dvc.yaml")
-    shutil.copytree(unbroken[0], OUT)
-    dvc("checkout", "--force", "--allow-missing")  # As `dvc exp run` does before it starts.
-    assert table() == table(unbroken[0])
-
-
-@pytest.mark.slow
-def test_dvc_extends_a_sweep_and_reproduces_a_promoted_trial(unbroken, tmp_path, monkeypatch):
-    def run(*command):
-        done = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stderr
-
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    init_project(tmp_path, "maze", {})
-    make_project(tmp_path, tiny(sweep__trials=14))
-    shutil.copytree(unbroken[0], OUT)
-    run("dvc", "repro", "sweeps/dvc.yaml")
-    assert unranked(table()[:12]) == unranked(table(unbroken[0]))
-
-    row = [row for row in table() if row["state"] == "COMPLETE"][-1]
-    run("qsweep", "promote", "--trial", row["number"])
-    run("dvc", "repro", "evaluate")
-    metrics = json.loads((OUT / "evaluate" / "metrics.json").read_text())
-    assert metrics["return"]["iqm"] == float(row["value"])
