@@ -198,6 +198,11 @@ class Actions:
         return any(leaf.kind == "Box" for leaf in self.leaves)
 
     @property
+    def bins(self) -> int:
+        """The number of values that each continuous part is cut into, or 0 if there is none."""
+        return max(leaf.get("bins", 0) for _, leaf in leaves(self.space))
+
+    @property
     def way_to_join(self) -> str:
         """Advice for a message about what factored actions cannot do."""
         if (count := math.prod(self.parts)) > MAX_OUTPUTS:

@@ -110,7 +110,7 @@ def move_into(folder: Path, staged: Path, obsolete: Iterable[Path], record: str)
     done = []
     try:
         for source, destination in moves:
-            destination.parent.mkdir(exist_ok=True)
+            destination.parent.mkdir(parents=True, exist_ok=True)
             done.append((source, destination))
             source.replace(destination)
     except BaseException:
@@ -119,7 +119,7 @@ def move_into(folder: Path, staged: Path, obsolete: Iterable[Path], record: str)
                 destination.replace(source)
         raise
     finally:
-        for parent in {path.parent for path in order} - {folder}:
+        for parent in sorted({path.parent for path in order} - {folder}, reverse=True):
             with suppress(OSError):  # It holds other files.
                 parent.rmdir()
 

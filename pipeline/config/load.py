@@ -15,7 +15,7 @@ from qsweep.pipeline.config import yaml_text
 from qsweep.pipeline.config.explain import explain, refuse_other_tools_file
 from qsweep.pipeline.config.keys import subsection
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.search_schema import DEFAULT_SPACE
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED
 from qsweep.pipeline.config.secrets import refuse_secrets
 from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.formats.params import upgrade_params
@@ -154,7 +154,9 @@ def _assign(params: dict[str, Any], key: str, value: Any) -> None:
         path = _path_in_space(path)
         sweep = params.setdefault("sweep", {})
         if isinstance(sweep, dict):
-            sweep.setdefault("space", copy.deepcopy(DEFAULT_SPACE))
+            space = sweep.setdefault("space", copy.deepcopy(DEFAULT_SPACE))
+            if isinstance(space, dict) and space.get(path[2]) == FITTED:
+                space[path[2]] = None  # So `low` and `high` can be set one by one.
     if path[:2] == ["evaluate", "conditions"] and len(path) > 3:
         path = [*path[:3], ".".join(path[3:])]  # A condition's own keys have dots in them.
     section: Any = params

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from qsweep.models.section import Float, Int, Section, as_choice, key
 
@@ -65,8 +65,12 @@ Variants = Annotated[dict[str, Keys], AfterValidator(_clear_names)]
 AUC = "auc"
 MIN_BUDGET = 24
 MAX_BUDGET = 1024
+DEFAULT_MAX_COST = 60
+DEFAULT_TRIALS = 32
+FITTED = "auto"
+"""The entry of a key whose range is fitted to the starting params and the task."""
 DEFAULT_SPACE: dict[str, Any] = {
-    "agent.gamma": {"low": 0.9, "high": 0.999},
+    "agent.gamma": {"low": 0.5, "high": 0.999},
     "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
     "agent.epsilon.schedule": {"choices": ["linear", "exponential", "cosine", "constant"]},
     "agent.epsilon.start": {"low": 0.1, "high": 1.0},
@@ -74,6 +78,12 @@ DEFAULT_SPACE: dict[str, Any] = {
     "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
     "agent.epsilon.max_hold": {"choices": [1, 8, 64]},
     "agent.n_step": {"choices": [None, 1, 3, 10]},
+    "train.total_steps": FITTED,
+    "model.hidden": FITTED,
+    "agent.updates_per_step": FITTED,
+    "model.history": FITTED,
+    "agent.novelty": FITTED,
+    "env.action_bins": FITTED,
 }
 Metric = Annotated[str, AfterValidator(lambda name: as_choice(name, ("return", "length", AUC)))]
 
@@ -91,22 +101,61 @@ def _sampler(name: str) -> str:
 Sampler = Annotated[str, AfterValidator(_sampler)]
 
 
+class Limits(Section):
+    """The bounds that one of `sweep.constraints` sets on a metric."""
+
+    min: Float | None = key(None, "the lowest value that is allowed")
+    max: Float | None = key(None, "the highest value that is allowed")
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs min or max, as in {max: 0.05}")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"needs min ({self.min:g}) below max ({self.max:g})")
+        return self
+
+
+def _listed(value: Any) -> Any:
+    """A single entry as a list of one, and null as an empty list."""
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_text(name: Any) -> Any:
+    """A sweep's id as text, although YAML reads one without letters as a number."""
+    return f"{name:04}" if type(name) is int else name
+
+
+Guesses = Annotated[tuple[dict[str, JsonValue], ...], BeforeValidator(_listed)]
+Sweeps = Annotated[tuple[Annotated[str, BeforeValidator(_as_text)], ...], BeforeValidator(_listed)]
+
+
 class SweepConfig(Section):
     """The `sweep` section: what to search, how, and on which seeds."""
 
     strategy: Literal["race", "fixed"] = key(
         "race", "only promising trials get all seeds, or every trial does"
     )
+    max_cost: Float | None = key(
+        None,
+        "the search's compute, in runs of the starting params; null: 60, or no limit with budget "
+        "or trials",
+        ge=1,
+    )
     budget: Int | None = key(
         None,
-        "a race's trainings of one seed, the re-test aside; null: trials x seeds",
+        "most trainings of one seed in a race; null: trials x seeds, if trials is set",
         ge=MIN_BUDGET,
         le=MAX_BUDGET,
     )
     max_minutes: Float | None = key(
-        None, "then end the search and judge its winner; the next call goes on", gt=0
+        None, "for the whole command, with the winner's test; the next call goes on", gt=0
     )
-    trials: Int = key(32, "the starting params are one; a race tries more", ge=1, le=10_000)
+    trials: Int | None = key(
+        None, "the starting params are one; null: 32 in a fixed sweep", ge=1, le=10_000
+    )
     generation_size: Int = key(8, "proposals that are trained at once", ge=1, le=1024)
     sampler: Sampler | None = key(
         None, "tpe, random, grid or an Optuna sampler's module:Class, in place of the race"
@@ -116,15 +165,33 @@ class SweepConfig(Section):
     prune: bool | None = key(None, "stop hopeless trials early; null: in any sweep but a race")
     metric: Metric = key("return", "an evaluation metric such as length, or auc: the curve's area")
     condition: str | None = key(None, "tune on the score under this one of evaluate.conditions")
+    test_condition: str | None = key(
+        None, "test the winner under this one; null: under the one that it was tuned on"
+    )
     direction: Literal["maximize", "minimize"] = key("maximize", "of the metric")
+    constraints: dict[str, Limits] = key({}, "metric: {min, max}; the winner must meet them")
+    guesses: Guesses = key((), "each {params keys}; they are tried first", max_length=100)
+    learn_from: Sweeps = key(
+        (), "earlier sweeps, by id or folder, whose runs count as evidence", max_length=20
+    )
     seeds: Seeds = key((100, 101, 102), "to tune on")
     test_seeds: Seeds = key(tuple(range(200, 210)), "to judge the winner on")
     space: dict[str, JsonValue] = key(
-        DEFAULT_SPACE, "params key: {low, high, log, step} or {choices}"
+        DEFAULT_SPACE, "params key: {low, high, log, step}, {choices} or auto"
     )
     tasks: Variants = key(
         {}, "name: {preset, params keys}; one setting is tuned for all of them", max_length=200
     )
+
+    @property
+    def fixed_trials(self) -> int:
+        """The number of trials in a fixed sweep."""
+        return self.trials or DEFAULT_TRIALS
+
+    @property
+    def cost_limit(self) -> float:
+        """The most that a race may cost, in runs of the starting params."""
+        return self.max_cost or (math.inf if self.budget or self.trials else DEFAULT_MAX_COST)
 
     @property
     def scored_as(self) -> str:

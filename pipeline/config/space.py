@@ -13,6 +13,7 @@ from qsweep.errors import UserError
 from qsweep.models.section import as_choice, choices_of
 from qsweep.pipeline.config.explain import allowed_values, suggestion
 from qsweep.pipeline.config.keys import fields_by_key, subsection, traits_of
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED
 
 GAMMA = "agent.gamma"
 OPEN_SECTIONS = (
@@ -56,19 +57,25 @@ def _is_open(key: str) -> bool:
     return key.startswith(OPEN_SECTIONS) or bool(in_list or in_schedule)
 
 
-def read_space(space: Mapping[str, Any]) -> Space:
+def read_space(space: Mapping[str, Any], place: str = "sweep.space") -> Space:
     """Parse `sweep.space` into a dimension for each key, leaving out null entries.
 
+    An entry that is `auto` is left out too. A race puts a range in its place.
+
     Every stage loads the space, so this refuses only what is wrong whatever the other params are.
+
+    Args:
+        place: What an error calls the key that the entries come from.
     """
     dimensions = {}
     for key, entry in space.items():
-        if entry is not None:
+        is_fitted = entry == FITTED == DEFAULT_SPACE.get(key)
+        if entry is not None and not is_fitted:
             try:
                 dimensions[key] = _dimension(key, entry)
             except ValueError as error:
                 ending = "" if str(error).endswith("?") else "."
-                raise UserError(f"sweep.space: {key} {error}{ending}") from None
+                raise UserError(f"{place}: {key} {error}{ending}") from None
     return dimensions
 
 

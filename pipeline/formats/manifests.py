@@ -74,6 +74,16 @@ def _evaluate_files(folder: Path) -> list[str]:
     return scores + others + conditions
 
 
+def _winner_files(sweep: Path) -> list[str]:
+    """The files of a sweep's winner, which has an output folder for each of the sweep's tasks."""
+    files = []
+    for train in (sweep / "winner").rglob("train"):
+        files.append(train.with_name("params.yaml"))
+        for stage in (train, train.with_name("evaluate")):
+            files += [stage / name for name in implied_manifest(stage)]
+    return [file.relative_to(sweep).as_posix() for file in files]
+
+
 def _other_files(folder: Path) -> list[str]:
     """The files of a folder that is neither the train stage's nor the evaluate stage's."""
     if folder.name == "stage-inputs":
@@ -82,6 +92,8 @@ def _other_files(folder: Path) -> list[str]:
         return ["environment.json"]
     if index := _record(folder / "index.json", "videos"):
         return [*map(str, index["videos"]), "index.json", "provenance.json"]
+    if _record(folder / "result.json", "verdict", "winner", "cheapest"):
+        return [*SWEEP_TABLES, *SWEEP_RESULTS, "cheapest.yaml", *_winner_files(folder)]
     if _record(folder / "result.json", "verdict", "winner"):
         return SWEEP_TABLES + SWEEP_RESULTS
     if _record(folder / "records.json", "format_version", "content"):

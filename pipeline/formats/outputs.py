@@ -105,6 +105,8 @@ def upgrade_sweep_records(version: int, records: dict[str, Any], result: Path) -
     """
     if "novelty" not in records["params"]["agent"]:
         records = with_earlier_torso(records)
+    if records.get("is_cut_short"):
+        records = records | {"ending": "time"}
     if version > 1 or not result.is_file():
         return records
     outcome = json.loads(result.read_bytes())

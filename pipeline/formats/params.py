@@ -16,6 +16,17 @@ EPSILON_KEYS = {
     "actor_odds",
 }
 """The keys that `agent.epsilon` had in version 1."""
+EARLIER_SPACE = {
+    "agent.gamma": {"low": 0.9, "high": 0.999},
+    "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "agent.epsilon.schedule": {"choices": ["linear", "exponential", "cosine", "constant"]},
+    "agent.epsilon.start": {"low": 0.1, "high": 1.0},
+    "agent.epsilon.end": {"low": 0.005, "high": 0.1, "log": True},
+    "agent.epsilon.fraction": {"low": 0.05, "high": 0.6},
+    "agent.epsilon.max_hold": {"choices": [1, 8, 64]},
+    "agent.n_step": {"choices": [None, 1, 3, 10]},
+}
+"""The default of `sweep.space` before version 5."""
 
 
 def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
@@ -39,6 +50,10 @@ def upgrade_params(params: dict[str, Any]) -> dict[str, Any]:
     # Before version 5, periodic evaluations took as many steps as their episodes needed.
     if (train := _section(params, "train")) is not None:
         upgraded["train"] = {"eval_every_steps": 20_000, "eval_episodes": 10, **train}
+    # A sweep whose length or sampler was chosen for the earlier space keeps that space.
+    sweep = _section(upgraded, "sweep")
+    if sweep and sweep.keys() & {"budget", "trials", "sampler", "strategy"}:
+        upgraded["sweep"] = {**sweep, "space": sweep.get("space", EARLIER_SPACE)}
     if version > 1:
         return upgraded
     # Version 1 held no random action, and had no key for that.

@@ -70,6 +70,11 @@ class Outputs:
         self.sweep_result = self.sweep / "result.json"
         self.sweep_report = self.sweep / "report.html"
         self.best_params = self.sweep / "best.yaml"
+        self.cheapest_params = self.sweep / "cheapest.yaml"
+        self.live_study = self.sweep / "live.db"
+        self.winner = self.sweep / "winner"
+        self.winner_params = self.winner / "params.yaml"
+        self.kept_sweeps = root / "sweeps"
         self.study = self.sweep / "study.db"
         self.trials = self.sweep / "trials.csv"
         self.sweep_records = self.sweep / "records.json"
@@ -77,6 +82,7 @@ class Outputs:
             self.sweep_result,
             self.sweep_report,
             self.best_params,
+            self.cheapest_params,
             self.study,
             self.trials,
             self.sweep_records,
@@ -131,6 +137,10 @@ class Outputs:
     def own_files(self, folder: Path) -> list[Path]:
         """The files in one of its folders that qsweep wrote, and may therefore replace."""
         files = manifest.own_files(folder)
+        if folder == self.sweep:
+            # What later stages have added to the winner's folder goes when the winner does.
+            for inner in self.winner.rglob(manifest.NAME):
+                files += manifest.own_files(inner.parent)
         note = self._moves / folder.name
         if note.is_file():
             files += [self.root / name for name in json.loads(note.read_bytes())]

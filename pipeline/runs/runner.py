@@ -1,6 +1,7 @@
 """Getting the records of many runs: from the store where it has them, and else from an executor."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -29,6 +30,10 @@ def _add_unsent_files(job: Job, record: RunRecord) -> None:
     record.scoring_reads = session.present(job.config, record.scoring_reads) | record.scoring_reads
 
 
+class NotStarted(QsweepError):
+    """A run's `may_start` has said no."""
+
+
 @dataclass(eq=False)
 class PendingJob:
     """A run that a `Runner` has been asked for."""
@@ -36,7 +41,14 @@ class PendingJob:
     job: Job
     observe: Callable[[Message], None]
     may_fail: bool
+    may_start: Callable[[], bool]
     outcome: RunRecord | QsweepError | None = None
+    started_at: float = math.inf
+
+    @property
+    def seconds(self) -> float:
+        """The time since a worker was given the run, or 0 if none has been."""
+        return max(time.monotonic() - self.started_at, 0)
 
     def end(self, outcome: RunRecord | Exception) -> None:
         """Keep the run's record or error. The error is raised at once, unless the run may fail."""
@@ -63,6 +75,11 @@ class Runner:
         self._numbers = count()
         self._memory = machine_ram().available
 
+    @property
+    def workers(self) -> int:
+        """How many runs can be trained at once."""
+        return self._executor.workers
+
     def submit(
         self,
         job: Job,
@@ -70,6 +87,7 @@ class Runner:
         *,
         may_fail: bool = False,
         when_idle: bool = False,
+        may_start: Callable[[], bool] = lambda: True,
     ) -> PendingJob:
         """Queue a job, and return the request to `wait` for.
 
@@ -78,9 +96,11 @@ class Runner:
             may_fail: Whether the run's error is kept until the run is waited for. Otherwise it is
                 raised whichever run is being waited for.
             when_idle: Start the run only when no other is queued, or once it is waited for.
+            may_start: Is asked just before the run would be trained. If it says no, the run ends
+                with the error `NotStarted`.
         """
         self._cache.register(job)
-        request = PendingJob(job, observe, may_fail)
+        request = PendingJob(job, observe, may_fail, may_start)
         queue = self._for_idle_workers if when_idle else self._waiting
         queue.append(request)
         return request
@@ -99,12 +119,15 @@ class Runner:
             raise request.outcome
         return request.outcome
 
-    def withdraw(self, requests: Sequence[PendingJob]) -> bool:
-        """Take these back and return True, if none of them has started."""
-        if not all(request in self._waiting for request in requests):
-            return False
-        self._waiting = [request for request in self._waiting if request not in requests]
-        return True
+    def record_of(self, job: Job) -> RunRecord:
+        """The record of a run that has ended, without a wait for the runs that are queued."""
+        record = self.stored(job)
+        return record or self.wait(self.submit(job))
+
+    def withdraw(self, request: PendingJob) -> None:
+        """Take a run back, unless it has started."""
+        if request in self._waiting:
+            self._waiting.remove(request)
 
     def drop_all(self) -> None:
         """Forget the runs that have not started, and let the others fail without a word."""
@@ -129,16 +152,22 @@ class Runner:
             if record := self.stored(job):
                 self._reuse(request, record)
             else:
-                task = job.task
-                share = self._share_of_machine(task)
+                share = self._share_of_machine(job.task)
                 if running and share + sum(taken for _, taken in running) > 1:
                     return
-                index = next(self._numbers)
-                needs_gpu = training_device(task) == "cuda"
-                ready_job = self._with_checkpoints(job)
-                self._executor.submit(index, ready_job, needs_gpu, _stays_here(task))
-                self._running[index] = request, share
+                self._start(request, share)
             queue.remove(request)
+
+    def _start(self, request: PendingJob, share: float) -> None:
+        if not request.may_start():
+            request.end(NotStarted(f"{request.job.name} was not started."))
+            return
+        task = request.job.task
+        index = next(self._numbers)
+        needs_gpu = training_device(task) == "cuda"
+        request.started_at = time.monotonic()
+        self._executor.submit(index, self._with_checkpoints(request.job), needs_gpu, _stays_here(task))
+        self._running[index] = request, share
 
     def _share_of_machine(self, task: Task) -> float:
         """The share of this machine's memory that a run takes, or infinity if it must run alone."""

@@ -117,12 +117,12 @@ def train_stage(experiment: Experiment) -> Training:
         experiment.start_workers(_workload(task, len(missing), experiment.execution))
         records = list(experiment.run(jobs, recorder.observe).values())
 
-        old_policies = _policy_digests(outputs)
+        old_policies = policy_digests_in(outputs)
         with experiment.writing() as staged:
-            _write(task, staged, inputs, records, check_steps)
+            write_train_folder(task, staged, inputs, records, check_steps)
         _remove_stale_results(outputs)
         note_training(task, outputs, inputs, experiment.execution.fresh)
-        name_stale_exports(outputs, old_policies, _policy_digests(outputs))
+        name_stale_exports(outputs, old_policies, policy_digests_in(outputs))
         if config.tracking.enabled:
             RunLink(key).save(outputs)
             recorder.log_files([outputs.curves])
@@ -181,8 +181,8 @@ def _recorder(tracker: Tracker, key: str, task: Task) -> Recorder:
     return recorder
 
 
-def _write(
-    task: Task, outputs: Outputs, inputs: Inputs, records: Sequence[RunRecord], check_steps: int
+def write_train_folder(
+    task: Task, outputs: Outputs, inputs: Inputs, records: Sequence[RunRecord], check_steps: int = 0
 ) -> None:
     """Write the train folder. `check_steps` counts the steps that checks took before training."""
     reads = merged(record.reads for record in records)
@@ -212,7 +212,7 @@ def _remove_stale_results(outputs: Outputs) -> None:
                     file.unlink(missing_ok=True)
 
 
-def _policy_digests(outputs: Outputs) -> dict[int, str]:
+def policy_digests_in(outputs: Outputs) -> dict[int, str]:
     """Each seed's policy digest in the train folder, or nothing if that cannot be read."""
     with suppress(UserError):
         return read_training(outputs).policies

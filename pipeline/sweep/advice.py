@@ -2,14 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM, Config
-from qsweep.pipeline.sweep.points import has_curves_of_the_score, place_of
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED
+from qsweep.pipeline.sweep.points import changes, describe, has_curves_of_the_score, place_of
+from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.strategy import why_no_race
 from qsweep.pipeline.sweep.trials import Records
 
 MIN_TRIALS_FOR_A_TIE = 4
+NOTABLE_COST = 1.1
+"""The factor by which two costs must differ to be worth a word."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,49 @@ class Advice:
     """Advice on what to try after a finished sweep, worked out from its records."""
 
     records: Records
+
+    @cached_property
+    def _config(self) -> Config:
+        return stored_config(self.records.params)
+
+    @property
+    def why_it_ended(self) -> str:
+        """A sentence on why the search ended, and on how to go on if that could help."""
+        search = self._config.sweep
+        trials = len(self.records.trials)
+        if self.records.ending == "time":
+            return "sweep.max_minutes ended the sweep early. Run the same command to go on."
+        if self.records.ending == "converged":
+            return f"The search ended by itself after {trials} trials, as no more were gaining."
+        if self.records.ending == "used up":
+            return f"The space is used up after {trials} trials, as none is trained twice."
+        limits = {"max_cost": search.max_cost, "budget": search.budget, "trials": search.trials}
+        named = [name for name, limit in limits.items() if limit] or ["max_cost"]
+        keys = " and ".join(f"sweep.{name}" for name in (["trials"] if why_no_race(self._config) else named))
+        return f"The search reached its limit after {trials} trials. To go on, raise {keys}."
+
+    @property
+    def is_worth_promoting(self) -> bool:
+        """Whether the winner is better, or only it meets the constraints."""
+        tested = Tested.of(self.records)
+        mends = tested.broken(tested.start) and not tested.broken(tested.winner)
+        return tested.verdict.word == "better" or bool(mends and tested.has_test)
+
+    def on_cost(self) -> list[str]:
+        """Sentences on what the winner costs beside the start, and on cheaper params."""
+        start, winner = self.records.tested
+        sentences = []
+        cost = winner.cost or 1
+        if max(cost, 1 / cost) >= NOTABLE_COST:
+            sentences.append(f"A run of the winner costs {cost:.2g} times what one of the start does.")
+        cheapest = self.records.trials[self.records.cheapest or winner.number]
+        if (share := (cheapest.cost or 1) / cost) <= 1 / NOTABLE_COST:
+            sentences.append(
+                f"Trial {cheapest.number} was as good on the tuning seeds for {share:.0%} of the "
+                f"cost, with {describe(changes(cheapest.point, start.point))}. It is in "
+                "cheapest.yaml, and has not been tested."
+            )
+        return sentences
 
     @property
     def tie(self) -> tuple[float, int] | None:
@@ -30,7 +79,7 @@ class Advice:
     @property
     def has_learned_nothing(self) -> bool:
         """Whether the winner fails to beat random play or a constant action on some task."""
-        sign = stored_config(self.records.params).sweep.sign
+        sign = self._config.sweep.sign
         return any(
             sign * against.verdict.difference.value <= 0
             for verdicts in self.records.against_baselines(sign).values()
@@ -52,8 +101,19 @@ class Advice:
 
     def sentences(self) -> list[str]:
         """The advice on ties and on failures to learn, which is shown before the findings."""
-        config = stored_config(self.records.params)
-        sentences = self._sentences_on_tie(config)
+        config = self._config
+        sentences = self._sentences_on_tie(config) + self._sentences_on_space(config)
+        tested = Tested.of(self.records)
+        if not any(trial.is_feasible for trial in self.records.trials):
+            sentences.append(
+                "No trial met the constraints, so the winner is the one that came nearest. Loosen "
+                "them, or search a key that bears on them, such as a penalty in env.kwargs."
+            )
+        elif tested.broken(tested.winner):
+            sentences.append(
+                "The winner met the constraints only on the tuning seeds. Tighten them for a "
+                "margin, or raise evaluate.episodes."
+            )
         keys_to_try = dict.fromkeys(
             key.removeprefix(f"{place_of(task)}.")
             for task, findings in self.records.findings.items()
@@ -67,9 +127,20 @@ class Advice:
             )
         return sentences
 
+    def _sentences_on_space(self, config: Config) -> list[str]:
+        """How to take the default space, if this one is the default's without its `auto` keys."""
+        usual = {key for key, entry in DEFAULT_SPACE.items() if entry != FITTED}
+        if config.sweep.space.keys() != usual or config.sweep.tasks or why_no_race(config):
+            return []
+        return [
+            "The default space also has the steps, the width, the updates, history, novelty and "
+            "the bins. To search it, delete sweep.space and sweep.trials from your params."
+        ]
+
     def _sentences_on_tie(self, config: Config) -> list[str]:
         tie = self.tie
-        if tie is None:
+        # A race that has ended by itself has taken the tie for the task's best score.
+        if tie is None or self.records.ending == "converged":
             return []
         value, count = tie
         opening = (

@@ -13,7 +13,7 @@ from qsweep.pipeline.analysis.curves import Band, band
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.sweep.search import Tested
+from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.trials import Trial, ranked
 
 # The colours of trials, in Matplotlib's notation.
@@ -91,6 +91,14 @@ class Charts:
         figure, axes = _panel(2.8)
         values = {trial.number: trial.point[key] for trial in self._trials if key in trial.point}
         self._scatter(axes, _lay_out(axes, key, dimension, values))
+        return figure
+
+    def against_cost(self) -> Figure:
+        """Each trial's value against the cost of one of its runs."""
+        figure, axes = _panel(2.8)
+        costs = {trial.number: trial.cost for trial in self._trials if trial.cost}
+        scale = Range(min(costs.values()), max(costs.values()), log=True, step=None)
+        self._scatter(axes, _lay_out(axes, "cost, in runs of the start", scale, costs))
         return figure
 
     def _colour(self, trial: Trial) -> str:

@@ -10,6 +10,7 @@ from qsweep.models.section import TASK_FEATURES
 from qsweep.pipeline.config.keys import flatten, has_effect, training_params, traits_of
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import naming
+from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.evaluation.baselines import check_scoring
 from qsweep.pipeline.evaluation.forecast import announce_steps
 from qsweep.pipeline.evaluation.scoring import random_score
@@ -17,13 +18,16 @@ from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.points import (
     Point,
     Points,
+    as_tested,
+    cases_under,
     describe,
+    task_configs,
     keys_of_the_environment,
     place_of,
     trial_config,
 )
-from qsweep.pipeline.sweep.strategies import why_no_race
-from qsweep.pipeline.sweep.study import random_points
+from qsweep.pipeline.sweep.strategy import why_no_race
+from qsweep.pipeline.sweep.sampling import random_points
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.task.env_warnings import warn_about_environment
 from qsweep.pipeline.task.evaluation_plan import plan_evaluations
@@ -46,12 +50,30 @@ def check_params(config: Config) -> None:
             "A sweep trains its own seeds from step 0: set train.continue_from to null."
         )
     Points(config).check(search.sampler)
+    if search.learn_from and why_no_race(config):
+        raise UserError("sweep.learn_from needs a race, and these params ask for a fixed sweep.")
+    for name, task in task_configs(config).items():
+        with naming(place_of(name)):
+            _check_cases(task, as_tested(config).sweep.condition)
+
+
+def _check_cases(config: Config, test_condition: str | None) -> None:
+    """Refuse a test on the cases that the search tunes on, which fresh seeds would not make fresh."""
+    tuned = cases_under(config, config.sweep.condition)
+    shared = [case for case in cases_under(config, test_condition) if case in tuned]
+    if shared:
+        raise UserError(
+            f"The sweep would tune and test on the same case of evaluate.reset_options_each, "
+            f"{inline(shared[0])}. List other cases in one of evaluate.conditions, and name that "
+            "in sweep.test_condition."
+        )
 
 
 def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
     """Refuse a task or a space that cannot be trained, and say what is ignored."""
     search = config.sweep
     points = Points(config)
+    points.check(search.sampler)
     for name, task in trial_runner.tasks.items():
         with naming(place_of(name)):
             _check_task(trial_config(task, points.start()), trial_runner.experiment)
@@ -59,15 +81,19 @@ def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
         raise UserError("sweep.sampler_kwargs has no effect unless sweep.sampler names a class.")
     if reason := why_no_race(config):
         logger.info("Every trial gets all seeds, as in sweep.strategy: fixed, since %s.", reason)
-        if search.budget:
-            logger.warning("sweep.budget has no effect on such a sweep. Set sweep.trials.")
+        for name in ("budget", "max_cost"):
+            if getattr(search, name):
+                logger.warning("sweep.%s has no effect on such a sweep. Set sweep.trials.", name)
     elif search.budget and search.budget < 2 * len(search.tasks):
         raise UserError(
             f"sweep.budget must allow two trainings on each of {len(search.tasks)} tasks."
         )
-    if search.sampler == "grid" and points.grid_exceeds(search.trials):
+    if search.sampler == "grid" and points.grid_exceeds(search.fixed_trials):
         logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
     _check_space(config, trial_runner)
+    for number, guess in enumerate(points.guesses()):
+        if reason := _params_error(trial_runner, guess):
+            raise UserError(f"sweep.guesses.{number}: {reason}")
 
 
 def _check_task(config: Config, experiment: Experiment) -> None:
@@ -77,17 +103,20 @@ def _check_task(config: Config, experiment: Experiment) -> None:
     announce_steps(task.with_values({"train.seeds": config.sweep.seeds[:1]}), "For each run, ")
     check_scoring(task)
     task.under(config.sweep.condition)
-    if config.sweep.condition and config.tunes_area:
+    task.under(config.sweep.test_condition)
+    if (config.sweep.condition or config.sweep.test_condition) and config.tunes_area:
         raise UserError(
             f"sweep.metric: {config.sweep.metric} needs a learning curve, and a condition has only "
             "a final score. Leave sweep.condition out, or tune another metric."
         )
     metrics = random_score(task.with_values({"env.baseline_episodes": 1}))
-    if config.tuned_metric not in metrics:
-        raise UserError(
-            f"sweep.metric: {config.env.id} has no metric {config.tuned_metric!r}. "
-            f"It has: {', '.join(metrics)}."
-        )
+    needed = {config.tuned_metric: "metric"} | dict.fromkeys(config.sweep.constraints, "constraints")
+    for metric, key in needed.items():
+        if metric not in metrics:
+            raise UserError(
+                f"sweep.{key}: {config.env.id} has no metric {metric!r}. It has: "
+                f"{', '.join(metrics)}. A value of its info becomes one with env.info_metrics."
+            )
     if config.tunes_area and not plan_evaluations(task).period:
         raise UserError(
             f"sweep.metric: {config.sweep.metric} is the area under the evaluations' curve, so "

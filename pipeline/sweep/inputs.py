@@ -11,11 +11,11 @@ from qsweep.pipeline.cache.own_code import SWEEP, own_code
 from qsweep.pipeline.config.keys import training_params
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.points import Points, task_configs, trial_config, variants
-from qsweep.pipeline.sweep.strategies import strategy_of
+from qsweep.pipeline.sweep.strategy import strategy_name
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.user_code.session import Session
 
-MAY_GROW = {"trials", "budget", "max_minutes"}
+MAY_GROW = {"trials", "budget", "max_cost", "max_minutes"}
 """The keys of `sweep` that a later call may raise and still go on with the same sweep."""
 
 
@@ -45,8 +45,8 @@ def identity(config: Config, session: Session) -> str:
             start_params,
             fingerprints,
             Points(config).start(),
-            config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds"}),
-            strategy_of(config).name,
+            config.sweep.model_dump(exclude={*MAY_GROW, "test_seeds", "test_condition"}),
+            strategy_name(config),
             metadata.version("optuna"),
             own_code(SWEEP),
         ]

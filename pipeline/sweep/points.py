@@ -12,13 +12,23 @@ from qsweep.pipeline.config.explain import in_words
 from qsweep.pipeline.config.keys import traits_of
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import CONDITION_KEYS, Config
-from qsweep.pipeline.config.search_schema import DEFAULT_SPACE
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED
 from qsweep.pipeline.config.space import Choices, Range, Space, read_space
 from qsweep.pipeline.config.variants import dotted, is_under, naming, under_condition, variant
 from qsweep.pipeline.config.write import label
 
 Point = dict[str, Any]
 """A value for each swept key that has an effect there."""
+
+LEARNING_RATE = "agent.learning_rate"
+N_STEP = "agent.n_step"
+MAX_HOLD_KEY = "agent.epsilon.max_hold"
+UPDATES = "agent.updates_per_step"
+NOVELTY = "agent.novelty"
+HIDDEN = "model.hidden"
+HISTORY = "model.history"
+BINS = "env.action_bins"
+STEPS = "train.total_steps"
 
 _ABSENT = object()
 
@@ -47,6 +57,16 @@ def trial_config(config: Config, point: Point, seeds: Sequence[int] | None = Non
     return with_values(config, cleared | point | {"train.seeds": seeds or config.train.seeds})
 
 
+def name_of(point: Point) -> str:
+    """A text that is equal for equal points, by which one can be looked up."""
+    return repr(sorted(point.items()))
+
+
+def changes(point: Point, start: Point) -> Point:
+    """The values in which a point differs from the starting params."""
+    return {key: value for key, value in point.items() if start.get(key, _ABSENT) != value}
+
+
 def describe(point: Point) -> str:
     """A point as text for messages, such as `gamma 0.99, batch_size 64`."""
     return ", ".join(f"{key.removeprefix('agent.')} {label(value)}" for key, value in point.items())
@@ -62,6 +82,7 @@ class Points:
     def __init__(self, config: Config) -> None:
         self._params = config.to_dict()
         self._entries = config.sweep.space
+        self._guesses = config.sweep.guesses
         self.space = read_space(config.sweep.space)
         # Switches come before the keys that they govern, however the file orders them.
         self._order = sorted(self.space, key=lambda key: (_depth(key), key))
@@ -78,7 +99,7 @@ class Points:
                 raise UserError(
                     f"sweep.space: {key} has no effect here. It is read only when {needed}."
                 )
-        if not self.space:
+        if not self.space and FITTED not in self._entries.values():
             raise UserError("sweep.space has no key to search.")
         for key, dimension in self.space.items():
             if sampler == "grid" and isinstance(dimension, Range) and dimension.step is None:
@@ -101,9 +122,13 @@ class Points:
 
     def searched(self) -> Space:
         """The space without the keys that no point uses."""
-        return {
-            key: dimension for key, dimension in self.space.items() if key not in self.idle_keys()
-        }
+        idle = self.idle_keys()
+        return {key: dimension for key, dimension in self.space.items() if key not in idle}
+
+    def start_values(self, keys: Iterable[str]) -> dict[str, Any]:
+        """The starting params' value of each of these keys that they have, used or not."""
+        values = {key: self._start_value(key) for key in keys}
+        return {key: value for key, value in values.items() if value is not _ABSENT}
 
     def _start_value(self, key: str) -> Any:
         """The key's value in the starting params, or `_ABSENT`."""
@@ -117,7 +142,7 @@ class Points:
 
     def _uses(self, key: str, point: Point) -> bool:
         return all(
-            when.holds(point.get(when.key, self._start_value(when.key)))
+            when.holds(point[when.key] if when.key in point else self._start_value(when.key))
             for when in _conditions(key)
         )
 
@@ -133,6 +158,27 @@ class Points:
             for key in self._order
             if self._start_value(key) is not _ABSENT and self._uses(key, {}) and key not in replaced
         }
+
+    def point_of(self, values: Mapping[str, Any]) -> Point:
+        """The point of those of these values that are searched and used, in or out of range."""
+        used = [key for key in self._order if key in values and self._uses(key, dict(values))]
+        return {key: values[key] for key in used}
+
+    def guesses(self) -> list[Point]:
+        """The starting params with the values of each of `sweep.guesses`."""
+        start = self.start()
+        points = []
+        for number, guess in enumerate(self._guesses):
+            place = f"sweep.guesses.{number}"
+            given = {key: {"choices": [value]} for key, value in dotted(guess).items()}
+            own = {key: next(iter(_grid_values(one))) for key, one in read_space(given, place).items()}
+            unreplaced = self.space.keys() - _replacements(self.space).keys()
+            point = self.point_of(self.start_values(unreplaced) | start | own)
+            if idle := own.keys() - point.keys():
+                needed = " and ".join(map(in_words, _conditions(min(idle))))
+                raise UserError(f"{place}: {min(idle)} has no effect. It is read only when {needed}.")
+            points.append(point)
+        return points
 
     def draw(self, choose: Callable[[str], Any]) -> Point:
         """Build a point, switches first.
@@ -209,13 +255,32 @@ def variants(config: Config, seeds: tuple[int, ...]) -> Iterator[Config]:
     """Params that between them name all the code and files that any trial may use."""
     for task in task_configs(config).values():
         yield trial_config(task, {}, seeds)
-        if config.sweep.condition:
-            yield under_condition(trial_config(task, {}, seeds), config.sweep.condition)
+        for condition in filter(None, (config.sweep.condition, config.sweep.test_condition)):
+            yield under_condition(trial_config(task, {}, seeds), condition)
         for key, dimension in sorted(read_space(config.sweep.space).items()):
             if traits_of(key).names and isinstance(dimension, Choices):
                 for choice in dimension.values:
                     with suppress(UserError):
                         yield trial_config(task, {key: choice}, seeds)
+
+
+def cases_under(config: Config, condition: str | None) -> Sequence[Any]:
+    """The `evaluate.reset_options_each` that is played under a condition, or under none."""
+    scored = under_condition(config, condition) if condition else config
+    return scored.evaluate.reset_options_each
+
+
+def as_tested(config: Config) -> Config:
+    """The params with `sweep.condition` as the one that the winner is tested under.
+
+    A condition with a list of cases cannot test what was tuned on it, so the params' own
+    evaluation does.
+    """
+    search = config.sweep
+    tasks = task_configs(config).values()
+    has_cases = any(cases_under(task, search.condition) for task in tasks)
+    condition = search.test_condition or (None if has_cases else search.condition)
+    return with_values(config, {"sweep.condition": condition})
 
 
 def keys_of_the_environment(config: Config) -> list[str]:

@@ -1,228 +1,199 @@
-"""The race as an Optuna sampler: a model of all runs says which candidate earns the next seed."""
+"""The race, which climbs from the starting params and gives more seeds only to the best points.
+
+It first tries the user's guesses, screens bold changes in short runs, and follows the diagnosis's
+advice. Then a model of all runs picks each next run, for its expected gain and its cost. Once
+nothing is left to gain, it confirms the winner and looks for the cheapest params that are as good.
+"""
 
 import math
-from collections.abc import Sequence
-from itertools import product
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
-from optuna import Study
-from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
-from scipy.linalg.blas import dtpsv
-from scipy.special import ndtr, ndtri
 from threadpoolctl import ThreadpoolController
 
-from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
-from qsweep.pipeline.sweep.points import Point
+from qsweep.errors import QsweepError, without_local_paths
+from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.sweep.moves import Moves
+from qsweep.pipeline.sweep.points import OWN_TASK, Point, Points
+from qsweep.pipeline.sweep.ratings import Ratings
+from qsweep.pipeline.sweep.standings import Standings
+from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, race_length
+from qsweep.pipeline.sweep.surrogate import Embedding, P
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
+from qsweep.pipeline.sweep.trials import EarlierSweep, Trial
 
-CANDIDATE = "candidate"
-"""The only parameter that the race samples, which is a candidate's place in the list."""
-MIN_RESULTS = 5
-"""The number of results that the model needs. Until then, candidates go in their random order."""
+SMALL_SPACE = 512
+"""The most points of a space that are all candidates at once."""
+LEADERS = 3
+"""How many of the best points the candidates lie near."""
+MAX_GROWTH = 4.0
+"""How many times the leader's cost a new point may have."""
+DEAR = 1.5
+"""The multiple of the leader's cost from which a run is a bet that more compute will pay."""
+COST_AVERSION = P.get("alpha", 0.5)
+"""The power of its cost by which a run's expected gain is divided."""
+MAX_ADVICE = 3
+"""How many of the diagnosis's findings are tried."""
 
 
-class RaceSampler(BaseSampler):
-    """Proposes each candidate up to `seeds` times, but none again that was refused."""
+class Race(Strategy):
+    """The default strategy. Each of its proposals is one run of one seed.
+
+    Args:
+        earlier: The sweeps whose runs count as evidence.
+        candidates: The only points to propose besides the start, as for a table of recorded runs.
+    """
 
     def __init__(
-        self, space: Space, candidates: Sequence[Point], seeds: int, max_runs: int
-    ) -> None:
-        self._model = Surrogate(space, candidates, max_runs)
-        self._count = len(candidates)
-        self._seeds = seeds
-
-    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, Any]:
-        return {}
-
-    def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: Any
-    ) -> dict[str, Any]:
-        return {}
-
-    def sample_independent(
         self,
-        study: Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
-    ) -> int:
-        done = _runs(study, TrialState.COMPLETE)
-        running = _runs(study, TrialState.RUNNING)
-        seeds_left = self._seeds - np.bincount(done + running, minlength=self._count)
-        seeds_left[_runs(study, TrialState.PRUNED)] = 0
-        priority = seeds_left
-        if len(done) >= MIN_RESULTS:
-            self._model.fit(done + running, _scores(study))
-            priority = self._model.expected_improvement()
-        return int(np.where(seeds_left > 0, priority, -np.inf).argmax())
-
-    def means(self, study: Study) -> np.ndarray:
-        """The model's estimate of each candidate. Higher is better, and 0 is average."""
-        self._model.fit(_runs(study, TrialState.COMPLETE), _scores(study))
-        return self._model.means
-
-
-def _runs(study: Study, state: TrialState) -> list[int]:
-    """The candidate of each of Optuna's trials in this state."""
-    return [trial.params[CANDIDATE] for trial in study.get_trials(False, [state]) if trial.params]
-
-
-def _scores(study: Study) -> list[float]:
-    """The value of each of Optuna's complete trials, signed so that higher is better."""
-    sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
-    return [sign * trial.values[0] for trial in study.get_trials(False, [TrialState.COMPLETE])]
-
-
-LEARNING_RATE = "agent.learning_rate"
-WEIGHTS = ((2, 0.25), (8, 0.25), (24, 0.6), (8, 2), (8, 8))
-"""How fast scores change along the learning rate and along other keys. The likeliest is used."""
-NOISES = (0.1, 0.3, 0.8)
-"""The variances that a single run's noise may have. The likeliest is used."""
-OWN_VARIANCE = 0.1
-"""The variance that a point shares with no neighbour, however near."""
-DECIMALS = 7
-"""The decimals that results keep, so that the last bits of a CPU's BLAS do not break a tie."""
-
-
-def coordinates(key: str, dimension: Choices | Range, value: Any) -> list[float]:
-    """A value's place in its dimension, from 0 to 1.
-
-    A key that a point does not use is in the middle. Choices that are not all numbers get one axis
-    each, scaled so that any two of them are 1 apart.
-    """
-    if isinstance(dimension, Choices):
-        values = dimension.values
-        if all(type(choice) in (int, float) for choice in values):
-            if value not in values:
-                return [0.5]
-            return [sorted(values).index(value) / max(len(values) - 1, 1)]
-        return [math.sqrt(0.5) * (value == choice) for choice in values]
-    if type(value) not in (int, float):
-        return [0.5]
-    low, high = dimension.low, dimension.high
-    clipped = min(max(value, low), high)
-    if dimension.log:
-        low, high, clipped = (math.log(1 - x if key == GAMMA else x) for x in (low, high, clipped))
-    return [(clipped - low) / (high - low)]
-
-
-class Hypothesis:
-    """A kernel and a noise, with the Cholesky factor of the runs' covariance under them.
-
-    A new run adds a row to the factor and changes no other, so it is never made anew.
-    """
-
-    def __init__(self, kernel: np.ndarray, noise: float, max_runs: int) -> None:
-        self.kernel = kernel
-        self.noise = noise
-        self.projection = np.empty((max_runs, len(kernel)))
-        """The [run, candidate] covariances, whitened by the factor."""
-        self._diagonal = np.empty(max_runs)
-        self._packed_rows = np.empty(max_runs * (max_runs + 1) // 2)
-        """The factor's rows in turn, each as far as the diagonal."""
-
-    def set_run(self, index: int, candidate: int) -> None:
-        """Compute the row of a run, from those of the runs before it."""
-        earlier = self.projection[:index]
-        row = earlier[:, candidate].copy()
-        diagonal = math.sqrt(self.kernel[candidate, candidate] + self.noise - row @ row)
-        self.projection[index] = (self.kernel[candidate] - row @ earlier) / diagonal
-        self._diagonal[index] = diagonal
-        start = index * (index + 1) // 2
-        self._packed_rows[start : start + index + 1] = np.append(row, diagonal)
-
-    def whitened(self, targets: np.ndarray) -> np.ndarray:
-        """The first runs' targets, whitened by the factor."""
-        # BLAS packs by columns, so to it the rows are those of the factor's transpose.
-        return dtpsv(len(targets), self._packed_rows, targets, trans=True)
-
-    def negative_log_likelihood(self, targets: np.ndarray) -> float:
-        """How badly it explains the first runs' targets, at the amplitude that suits them best."""
-        known = len(targets)
-        whitened = self.whitened(targets)
-        misfit = known / 2 * math.log(whitened @ whitened + 1e-9)
-        return round(misfit + np.log(self._diagonal[:known]).sum(), DECIMALS)
-
-
-class Surrogate:
-    """A Gaussian process over the candidates, fitted to the scores of single runs."""
-
-    def __init__(self, space: Space, candidates: Sequence[Point], max_runs: int) -> None:
-        # Squared distances are kept apart for the learning rate (0) and for all other keys (1).
-        squares = np.zeros((2, len(candidates), len(candidates)))
-        for key, dimension in space.items():
-            places = np.array(
-                [coordinates(key, dimension, candidate.get(key)) for candidate in candidates]
-            )
-            for axis in places.T:
-                squares[int(key != LEARNING_RATE)] += (axis[:, None] - axis) ** 2
-        # The constant lets the average point differ from the average run, as it does in a race.
-        nugget = OWN_VARIANCE * np.eye(len(candidates)) + 1
-        kernels = [
-            np.exp(-rate_weight * squares[0] - other_weight * squares[1]) + nugget
-            for rate_weight, other_weight in WEIGHTS
-        ]
-        self._hypotheses = [
-            Hypothesis(kernel, noise, max_runs) for kernel, noise in product(kernels, NOISES)
-        ]
-        self._runs: list[int] = []
-        """The candidates of the runs that the hypotheses have rows for."""
+        config: Config,
+        trial_runner: TrialRunner,
+        earlier: Sequence[EarlierSweep] = (),
+        candidates: Sequence[Point] = (),
+    ) -> None:
+        search = config.sweep
+        self._config = config
+        self._trial_runner = trial_runner
+        self._earlier = earlier
+        self._points = points = Points(config)
+        self._moves = Moves(points)
+        self._embedding = Embedding(self._moves.space)
         self._libraries = ThreadpoolController()
+        self._all_points = list(candidates)
+        if not candidates and points.is_finite and not points.grid_exceeds(SMALL_SPACE):
+            self._all_points = list(points.grid())
+        self._ratings: tuple[list[Trial], Ratings] | None = None
+        self.max_cost = search.cost_limit
+        self.max_proposals = race_length(search)
 
-    def fit(self, runs: Sequence[int], scores: Sequence[float]) -> None:
-        """Choose the likeliest kernel and noise, and compute each candidate's mean and variance.
-
-        Args:
-            runs: The candidate of each score. Candidates of runs under way may follow.
-            scores: The score of each finished run, where higher is better.
-        """
+    def ask(self, progress: Progress) -> Proposal | None:
         # BLAS's idle threads would spin on the cores that the workers need.
         with self._libraries.limit(limits=1):
-            self._set_runs(runs)
-            self._fit(_rank_normalise(np.array(scores)))
+            point = self._opening(progress)
+            if point is None and any(trial.seeds for trial in progress.trials):
+                standings = self._standings(progress.trials)
+                self.has_converged = standings.has_converged
+                step = self._closing if self.has_converged else self._climbing
+                point = step(progress, standings)
+        if point is None:
+            return None
+        given = progress.seeds_given(point)
+        return Proposal(point, self._config.sweep.seeds[given : given + 1])
 
-    def _set_runs(self, runs: Sequence[int]) -> None:
-        """Give each hypothesis these runs. The rows before the first that differs are kept."""
-        pairs = list(zip(self._runs, runs, strict=False))
-        kept = next((index for index, (old, new) in enumerate(pairs) if old != new), len(pairs))
-        for hypothesis in self._hypotheses:
-            for index in range(kept, len(runs)):
-                hypothesis.set_run(index, runs[index])
-        self._runs = list(runs)
+    def _opening(self, progress: Progress) -> Point | None:
+        """The next of the points that are tried before the model has a say, if any is left."""
+        start = self._points.start()
+        for point in self._first_points:
+            if progress.is_new(point):
+                return point
+            # A second seed shows how large the noise is.
+            if point == start and progress.seeds_given(start) == 1 and progress.can_train(start):
+                return start
+        if not any(trial.seeds for trial in progress.trials[:1]):
+            return None
+        return next(filter(progress.is_new, self._advised), None)
 
-    def _fit(self, targets: np.ndarray) -> None:
-        known = len(targets)
-        runs = self._runs
-        chosen = min(self._hypotheses, key=lambda each: each.negative_log_likelihood(targets))
-        self._noise = chosen.noise
-        projection = chosen.projection[: len(runs)]
-        whitened = chosen.whitened(targets)
-        self.means = (whitened @ projection[:known]).round(DECIMALS)
-        # A run under way has no score yet, but it will leave less to learn about its neighbours.
-        self._variances = np.maximum(chosen.kernel[0, 0] - (projection * projection).sum(0), 1e-9)
-        self._amplitude = math.sqrt(whitened @ whitened / known + 1e-9)
-        self._best = self.means[runs].max()
+    @cached_property
+    def _first_points(self) -> list[Point]:
+        """The start, the guesses, each earlier sweep's winner, and any screening runs."""
+        first = [self._points.start(), *self._points.guesses()]
+        first += [self._moves.inside(sweep.winner) for sweep in self._earlier]
+        # An earlier sweep of this very task has done the screening.
+        if not any(sweep.is_same_task for sweep in self._earlier):
+            first += self._moves.screening()
+        return first
 
-    def expected_improvement(self) -> np.ndarray:
-        """Augmented expected improvement (Huang et al. 2006), which tires of well-known points."""
-        spread = self._amplitude * np.sqrt(self._variances)
-        lead = (self.means - self._best) / spread
-        improvement = spread * (lead * ndtr(lead) + np.exp(-lead * lead / 2) / math.sqrt(math.tau))
-        noise_discount = 1 - np.sqrt(self._noise / (self._noise + self._variances))
-        return (improvement * noise_discount).round(DECIMALS)
+    @cached_property
+    def _advised(self) -> list[Point]:
+        """The start with what its diagnosis advises, as far as the space allows."""
+        if self._config.sweep.tasks:
+            return []
+        seeds = self._config.sweep.seeds[:1]
+        findings = self._trial_runner.findings(self._points.start(), OWN_TASK, seeds)
+        advice = [each.to_try for each in findings if each.to_try.keys() & self._moves.space]
+        return [self._moves.inside(to_try) for to_try in advice[:MAX_ADVICE]]
 
+    def _climbing(self, progress: Progress, standings: Standings) -> Point | None:
+        """The run with the largest expected gain for its cost."""
+        candidates = [
+            point for point in self._candidates(progress, standings) if progress.can_train(point)
+        ]
+        if not candidates:
+            return None
+        under_way = [proposal.point for proposal in progress.under_way]
+        # A point that has failed leaves nothing to learn there either.
+        failed = [trial.point for trial in progress.trials if trial.failure]
+        gains = standings.ratings.expected_gains(candidates, under_way + failed)
+        leader_cost = max(standings.leader.cost or 1, 1)
+        # Only one bet on more compute is open at a time, so that the next can follow its outcome.
+        is_betting = any(self._trial_runner.cost(point) > DEAR * leader_cost for point in under_way)
+        max_cost = leader_cost * (DEAR if is_betting else MAX_GROWTH)
+        chosen = None
+        best_worth = -1.0
+        too_dear = []
+        # A cost takes long to work out, and it can only lower a point's worth.
+        for index in np.argsort(-gains, kind="stable"):
+            if gains[index] <= best_worth:
+                break
+            point = candidates[index]
+            cost = self._cost(point, progress)
+            worth = gains[index] / max(cost / leader_cost, 1) ** COST_AVERSION
+            if cost > max_cost:
+                too_dear.append((cost, index))
+            elif worth > best_worth:
+                chosen = point
+                best_worth = worth
+        if chosen is None and not under_way:
+            cost, index = min(too_dear)
+            return candidates[index] if math.isfinite(cost) else None
+        return chosen
 
-def _rank_normalise(scores: np.ndarray) -> np.ndarray:
-    """The mean of each score's normal quantile by rank and its standard score.
+    def _cost(self, point: Point, progress: Progress) -> float:
+        """A point's cost, which is infinite if it is refused for a reason that has been told.
 
-    Ranks tame a collapsed run, and scores show a rare success.
-    """
-    ordered = np.sort(scores)
-    # Tied scores share the mean of their ranks.
-    doubled_ranks = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right") + 1
-    normal = ndtri(doubled_ranks / (2 * len(scores) + 2))
-    spread = scores.std() if np.ptp(scores) else math.inf
-    return (normal + (scores - scores.mean()) / spread) / 2
+        Any other point that cannot be trained costs nothing, so that the user learns of it.
+        """
+        try:
+            reason = without_local_paths(self._trial_runner.refusal(point))
+            if not reason:
+                return self._trial_runner.cost(point)
+        except QsweepError:
+            return 0
+        return math.inf if any(reason == trial.refusal for trial in progress.trials) else 0
+
+    def _candidates(self, progress: Progress, standings: Standings) -> Iterator[Point]:
+        if self._all_points:
+            yield from self._all_points
+            return
+        tried = [trial.point for trial in standings.best_first]
+        yield from tried
+        random = np.random.default_rng([self._config.sweep.sampler_seed, progress.proposals])
+        good = [*tried[: P.get("mix", 12)], *(sweep.winner for sweep in self._earlier)]
+        yield from self._moves.near(tried[:LEADERS], good, random)
+
+    def _closing(self, progress: Progress, standings: Standings) -> Point | None:
+        """The next run that confirms the leader, or cheaper params that are as good."""
+        leader = standings.leader
+        for trial in (leader, progress.trials[0]):
+            if progress.can_train(trial.point) and standings.is_as_good(trial):
+                return trial.point
+        if progress.under_way:
+            return None
+        # The cheapest may still fall short on a seed that it has not had.
+        cheapest = standings.cheapest()
+        if progress.can_train(cheapest.point):
+            return cheapest.point
+        halved = self._moves.with_steps(cheapest.point, 1 / 2)
+        return halved if progress.is_new(halved) else None
+
+    def _standings(self, trials: Sequence[Trial]) -> Standings:
+        trained = [trial for trial in trials if trial.seeds]
+        if self._ratings is None or self._ratings[0] != trained:
+            self._ratings = trained, Ratings(self._config, self._embedding, trained, self._earlier)
+        return Standings(self._ratings[1], self._trial_runner.floor, self._config.sweep.sign)
+
+    def estimates(self, trials: Sequence[Trial]) -> dict[int, float]:
+        with self._libraries.limit(limits=1):
+            return self._standings(trials).estimates

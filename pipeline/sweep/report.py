@@ -13,10 +13,10 @@ from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.advice import Advice
+from qsweep.pipeline.sweep.axes import coordinates
 from qsweep.pipeline.sweep.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.points import OWN_TASK, Points
-from qsweep.pipeline.sweep.race import coordinates
-from qsweep.pipeline.sweep.search import Tested
+from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.study import MIN_TRIALS_FOR_IMPORTANCES, importances
 from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
 
@@ -40,6 +40,8 @@ def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
     has_curves = any(trial.curve for trial in trials)
     curves = [inlined(charts.tuning_curves())] if has_curves else []
     figures = [charts.history()]
+    if len({trial.cost for trial in trials if trial.cost}) > 1:
+        figures.append(charts.against_cost())
     figures += [charts.slice(key, dimension) for key, dimension in space.items()]
     return SearchCharts(
         curves=curves,
@@ -58,16 +60,14 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
     trials = records.trials
     space = Points(config).searched()
     start, winner = records.tested
-    tested = Tested(
-        start=start, winner=winner, sign=config.sweep.sign, no_verdict=records.no_verdict
-    )
+    tested = Tested.of(records)
     drawn = drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
-    has_curves = any(seed.curve for seed in winner.seeds)
+    has_curves = records.has_test and any(seed.curve for seed in winner.seeds)
     baselines = records.against_baselines(config.sweep.sign)
     advice = Advice(records)
     # The curves are of training's conditions, and with several tasks they are normalised.
-    has_condition = config.sweep.condition or winner.conditions
+    has_condition = config.sweep.condition or config.sweep.test_condition or winner.conditions
     comparable = {} if has_condition else baselines.get(OWN_TASK, {})
     levels = {name: against.iqm.value for name, against in comparable.items()}
     on_test_seeds = []
@@ -84,9 +84,15 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         advice=advice,
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
+        by_metric={
+            name: [estimate([seed.metrics[name] for seed in side.seeds]) for side in (start, winner)]
+            for name in winner.metrics
+            if name in start.metrics
+        },
         by_task={
             task: [_score_on(task, start), _score_on(task, winner)] for task in config.sweep.tasks
         },
+        metrics=list(dict.fromkeys(name for trial in trials for name in trial.metrics)),
         ranking=ranked(trials, config.sweep.sign),
         ranges={key: _in_words(key, dimension) for key, dimension in space.items()},
         edges=[

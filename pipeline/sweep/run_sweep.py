@@ -1,39 +1,42 @@
 """A sweep from its first trial to its report: what is kept, written and said along the way."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
 
-from qsweep.files import write_bytes, write_csv, write_json, write_text
-from qsweep.pipeline.analysis.baselines import baseline_table
+from qsweep.files import digest, write_bytes, write_json, write_text
 from qsweep.pipeline.analysis.statistics import estimate
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.variants import with_condition
-from qsweep.pipeline.config.write import label, params_text
+from qsweep.pipeline.config.write import params_text
 from qsweep.pipeline.outputs.paths import Folder, Outputs
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
+from qsweep.pipeline.stages.train import name_stale_exports, policy_digests_in
 from qsweep.pipeline.sweep.advice import Advice
+from qsweep.pipeline.sweep.announce import announce
 from qsweep.pipeline.sweep.checks import check_params, check_sweep
+from qsweep.pipeline.sweep.default_space import with_fitted_space, with_guessed_keys
+from qsweep.pipeline.sweep.earlier import earlier_sweeps, keep, keep_before_replacing
 from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
 from qsweep.pipeline.sweep.kept import study_and_charts
+from qsweep.pipeline.sweep.live_study import LiveStudy
 from qsweep.pipeline.sweep.mlflow_layout import SweepLayout
-from qsweep.pipeline.sweep.points import (
-    OWN_TASK,
-    Point,
-    Points,
-    task_configs,
-    trial_config,
-    variants,
-)
+from qsweep.pipeline.sweep.points import OWN_TASK, Points, as_tested, task_configs, trial_config, variants
+from qsweep.pipeline.sweep.progress_lines import ProgressLines
 from qsweep.pipeline.sweep.report import write_report
-from qsweep.pipeline.sweep.search import Retest, Search, Tested
-from qsweep.pipeline.sweep.strategies import strategy_of
+from qsweep.pipeline.sweep.retest import Retest, Tested
+from qsweep.pipeline.sweep.search import Observer, Search, SearchResult, strategy_for
+from qsweep.pipeline.sweep.standings import cheapest_as_good
+from qsweep.pipeline.sweep.tables import rows_of, summary, write_tables
+from qsweep.pipeline.sweep.time_limit import TimeLimit
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, places, write_records
+from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial
+from qsweep.pipeline.sweep.winner_folder import WinnerRuns, runs_of, write_winner
 from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")
@@ -49,7 +52,7 @@ def sweep(
 ) -> SweepResult:
     """Search `sweep.space`, then judge the winner against `config` on `sweep.test_seeds`.
 
-    Writes `out/sweep`. Called again, also with more `sweep.trials` or `sweep.budget`, it trains
+    Writes `out/sweep`. Called again, also with a higher limit such as `sweep.max_cost`, it trains
     only what is missing.
 
     Args:
@@ -61,49 +64,18 @@ def sweep(
         UserError: The space, the seeds or the metric cannot be used.
         QsweepError: No trial finished, or workers kept dying.
     """
+    time_limit = TimeLimit(config.sweep.max_minutes)
     execution = Execution(workers, executor, fresh)
     outputs = Outputs(out)
-    check_params(config)
-    outputs.refuse_to_overwrite(outputs.sweep, outputs.sweep_files)
+    with_guesses = with_guessed_keys(config)
+    check_params(with_guesses)
+    outputs.refuse_to_overwrite(outputs.sweep, [*outputs.sweep_files, outputs.winner_params])
     with Session.open() as session:
         experiment = Experiment("sweep", config, outputs, session, execution)
         with experiment.open():
             # The workers load torch while this process checks the space.
-            experiment.start_workers(_workload(config, session))
-            trial_runner = TrialRunner(config, experiment)
-            check_sweep(config, trial_runner)
-            sweep_id = identity(config, session)
-            name = sweep_id[:4]
-            first_jobs = trial_runner.jobs(Points(config).start(), config.sweep.seeds[0])
-            tracker, key = experiment.track(sweep_id, list(first_jobs.values()))
-            layout = SweepLayout(tracker, config, name + key, trial_runner)
-
-            retest = Retest(config, trial_runner)
-            observer = _TrialObserver(experiment, trial_runner, layout, name)
-            searched = Search(config, trial_runner).run(observer)
-            layout.standings(searched.trials)
-            trials, tested = retest.finish(searched)
-            if trials != searched.trials:  # A winner has failed on the test seeds.
-                layout.standings(trials)
-
-            records = Records(
-                params=config.to_dict(),
-                trials=trials,
-                tested=[tested.start, tested.winner],
-                is_cut_short=searched.is_cut_short,
-                name=name,
-                no_verdict=tested.no_verdict,
-            )
-            records = _with_baselines_and_findings(records, trial_runner, tested.winner.point)
-            result = _result(config, outputs, records, tested)
-            with experiment.writing() as staged:
-                study, charts = study_and_charts(outputs, config, sweep_id, trials)
-                write_bytes(staged.study, study)
-                write_report(staged.sweep_report, records, charts)
-                _write_result(staged, config, records, tested, result)
-            layout.finish(result, records, outputs.sweep_files)
-            _announce_result(config.sweep.scored_as, result)
-    return result
+            experiment.start_workers(_workload(with_guesses, session))
+            return _Sweep(with_fitted_space(config, experiment), experiment, time_limit).run()
 
 
 def _workload(config: Config, session: Session) -> Workload:
@@ -119,152 +91,164 @@ def _workload(config: Config, session: Session) -> Workload:
     )
 
 
-class _TrialObserver:
-    """An observer of the search, which shows its trials in MLflow and in the sweep's tables."""
+class _Sweep:
+    """One call of `sweep`, once its folder is claimed.
 
-    def __init__(
-        self, experiment: Experiment, trial_runner: TrialRunner, layout: SweepLayout, name: str
-    ) -> None:
-        self._config = experiment.config
-        self._outputs = experiment.outputs
-        self._trial_runner = trial_runner
-        self._layout = layout
-        self._name = name
-        self._changes = count(1)
-
-    def __call__(self, changed: Trial, trials: list[Trial]) -> None:
-        config = self._config
-        outputs = self._outputs
-        self._layout.trial(changed)
-        is_due = next(self._changes) % config.sweep.generation_size == 0 or changed.state == "FAIL"
-        # A finished sweep's files must stay until this one is complete.
-        if is_due and not outputs.sweep_result.exists():
-            scaled = list(map(self._trial_runner.scales(trials), trials))
-            _write_tables(
-                outputs, config, Records(params=config.to_dict(), trials=scaled, name=self._name)
-            )
-
-
-def _result(config: Config, outputs: Outputs, records: Records, tested: Tested) -> SweepResult:
-    winner = tested.winner
-    undoing = winner.conditions.get(OWN_TASK, {})
-    winning_config, _ = with_condition(trial_config(config, winner.point), undoing)
-    advice = list(Advice(records).sentences())
-    for task, findings in records.findings.items():
-        if findings:
-            advice.append(f"On {task}: {findings[0]}" if task else str(findings[0]))
-    return SweepResult(
-        winner=winner.number,
-        config=winning_config,
-        score=estimate(winner.scores),
-        start_score=estimate(tested.start.scores),
-        verdict=tested.verdict,
-        trials=[{"value": None, **row} for row in _rows(config, records.trials)],
-        report=outputs.sweep_report,
-        baselines=records.against_baselines(config.sweep.sign),
-        advice=advice,
-    )
-
-
-def _write_result(
-    outputs: Outputs, config: Config, records: Records, tested: Tested, result: SweepResult
-) -> None:
-    """Write a finished sweep's tables, the winner's params and result.json."""
-    trials = records.trials
-    _write_tables(outputs, config, records)
-    heading = f"Trial {result.winner} of a sweep."
-    write_text(outputs.best_params, params_text(result.config, heading))
-    write_json(outputs.sweep_result, _summary(config, trials, tested, result))
-
-
-def _with_baselines_and_findings(
-    records: Records, trial_runner: TrialRunner, winner: Point
-) -> Records:
-    """The records with the baselines' scores and, if something is amiss, the winner's diagnosis."""
-    baselines = trial_runner.baselines(winner)
-    scores = {}
-    for task, config in trial_runner.tasks.items():
-        metric = config.tuned_metric
-        scores[task] = {
-            name: baseline.scores(metric)
-            for name, baseline in baselines[task].items()
-            if baseline.has(metric)
-        }
-    records = replace(records, baselines=scores)
-    advice = Advice(records)
-    if not (advice.tie or advice.has_learned_nothing):
-        return records
-    findings = {task: trial_runner.findings(winner, task, baselines[task]) for task in baselines}
-    return replace(records, findings=findings)
-
-
-def _write_tables(outputs: Outputs, config: Config, records: Records) -> None:
-    """Write records.json and trials.csv."""
-    write_records(outputs.sweep_records, records)
-    rows = [
-        {name: label(value) for name, value in row.items()} for row in _rows(config, records.trials)
-    ]
-    columns = ["number", "state", "value", *Points(config).space, "seeds", "rank", "note"]
-    write_csv(outputs.trials, columns, rows)
-
-
-def _rows(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    """A row for each trial, as both trials.csv and `SweepResult.trials` have it.
-
-    A row leaves out what its trial lacks, so `_write_tables` lists the columns.
+    Args:
+        config: The params with the space that is really searched.
     """
-    ranks = places(trials, config.sweep.sign)
-    rows = []
-    for trial in trials:
-        row: dict[str, Any] = {"number": trial.number, "state": trial.state}
-        if trial.value is not None:
-            row["value"] = trial.value
-        row |= trial.point
-        row["seeds"] = len(trial.seeds)
-        row["rank"] = ranks[trial.number]
-        if trial.note:
-            row["note"] = trial.note
-        rows.append(row)
-    return rows
+
+    def __init__(self, config: Config, experiment: Experiment, time_limit: TimeLimit) -> None:
+        self._config = config
+        self._experiment = experiment
+        self._outputs = experiment.outputs
+        self._tuner = TrialRunner(config, experiment, time_limit)
+        self._tester = self._tuner
+        if (tested_config := as_tested(config)) != config:
+            self._tester = TrialRunner(tested_config, experiment, time_limit)
+        check_sweep(config, self._tuner)
+        self._id = identity(config, experiment.session)
+        name = self._id[:4]
+        earlier = earlier_sweeps(self._outputs, config, name)
+        self._records = Records(params=config.to_dict(), trials=[], name=name, earlier=earlier)
+
+    def run(self) -> SweepResult:
+        """Search, test the winner, and write and announce the result."""
+        config = self._config
+        records = self._records
+        with closing(LiveStudy(self._outputs.live_study, config)) as live_study:
+            keep_before_replacing(self._outputs, config, records.name)
+            layout = self._layout()
+            search = Search(config, self._tuner, strategy_for(config, self._tuner, records.earlier))
+            retest = Retest(config, self._tester, search)
+            self._tuner.on_progress = live_study.write
+            searched = search.run(
+                ProgressLines(search, self._tuner, retest.seconds),
+                layout,
+                _UnfinishedTables(self._outputs, search, records),
+                live_study,
+                retest,
+            )
+            layout.standings(searched.trials)
+            final, tested = retest.finish(searched)
+            if final.trials != searched.trials:  # A winner has failed on the test seeds.
+                layout.standings(final.trials)
+
+            scorer = self._tester if tested.has_test else self._tuner
+            records = self._finished_records(final, tested, scorer)
+            result = self._result(records)
+            runs = runs_of(tested.winner, scorer)
+            self._write(records, result, runs)
+            live_study.remove()
+        keep(self._outputs)
+        layout.finish(result, records, runs, self._outputs.sweep_files)
+        announce(records, result, self._outputs)
+        return result
+
+    def _layout(self) -> SweepLayout:
+        config = self._config
+        first_jobs = self._tuner.jobs(Points(config).start(), config.sweep.seeds[0])
+        with_evidence = digest([self._id, repr(self._records.earlier)])
+        tracker, key = self._experiment.track(with_evidence, list(first_jobs.values()))
+        return SweepLayout(tracker, config, self._records.name + key, self._tuner)
+
+    def _finished_records(
+        self, searched: SearchResult, tested: Tested, scorer: TrialRunner
+    ) -> Records:
+        """The records, with the baselines and, if something is amiss, the winner's diagnosis."""
+        point = tested.winner.point
+        seeds = [seed.seed for seed in tested.winner.seeds]
+        baselines = scorer.baselines(point, seeds)
+        metric = self._config.tuned_metric
+        records = replace(
+            self._records,
+            trials=searched.trials,
+            tested=[tested.start, tested.winner],
+            has_test=tested.has_test,
+            no_verdict=tested.no_verdict,
+            ending=searched.ending,
+            cheapest=self._cheapest(searched).number,
+            baselines={
+                task: {name: each.scores(metric) for name, each in own.items() if each.has(metric)}
+                for task, own in baselines.items()
+            },
+            baseline_metrics={
+                task: {name: each.by_seed for name, each in own.items()}
+                for task, own in baselines.items()
+            },
+        )
+        advice = Advice(records)
+        if not (advice.tie or advice.has_learned_nothing):
+            return records
+        findings = {task: scorer.findings(point, task, seeds) for task in baselines}
+        return replace(records, findings=findings)
+
+    def _cheapest(self, searched: SearchResult) -> Trial:
+        winner = searched.winner
+        if all((trial.cost or 1) >= (winner.cost or 1) for trial in searched.trials):
+            return winner
+        sign = self._config.sweep.sign
+        return cheapest_as_good(searched.trials, winner, self._tuner.floor, sign)
+
+    def _params_of(self, trial: Trial) -> Config:
+        """The user's params with a trial's values."""
+        undoing = trial.conditions.get(OWN_TASK, {})
+        params, _ = with_condition(trial_config(self._config, trial.point), undoing)
+        return with_values(params, {"sweep": self._experiment.config.to_dict()["sweep"]})
+
+    def _result(self, records: Records) -> SweepResult:
+        tested = Tested.of(records)
+        winner = tested.winner
+        advice = Advice(records).sentences()
+        for task, findings in records.findings.items():
+            if findings:
+                advice.append(f"On {task}: {findings[0]}" if task else str(findings[0]))
+        return SweepResult(
+            winner=winner.number,
+            config=self._params_of(winner),
+            score=estimate(winner.scores),
+            start_score=estimate(tested.start.scores),
+            verdict=tested.verdict,
+            trials=[{"value": None, **row} for row in rows_of(self._config, records.trials)],
+            report=self._outputs.sweep_report,
+            baselines=records.against_baselines(self._config.sweep.sign),
+            advice=advice,
+            has_test=records.has_test,
+            cost=winner.cost or 1,
+            constraints={str(each.constraint): each.word for each in tested.judgements(winner)},
+        )
+
+    def _write(self, records: Records, result: SweepResult, runs: Mapping[str, WinnerRuns]) -> None:
+        config = self._config
+        cheapest = records.trials[records.cheapest or 0]
+        heading = f"Trial {result.winner} of a sweep."
+        winner_folder = Outputs(self._outputs.winner)
+        old_policies = policy_digests_in(winner_folder)
+        with self._experiment.writing() as staged:
+            study, charts = study_and_charts(self._outputs, config, self._id, records.trials)
+            write_bytes(staged.study, study)
+            write_report(staged.sweep_report, records, charts)
+            write_tables(staged, config, records)
+            write_text(staged.best_params, params_text(result.config, heading))
+            cheapest_heading = f"Trial {cheapest.number}, a sweep's cheapest that is as good."
+            write_text(staged.cheapest_params, params_text(self._params_of(cheapest), cheapest_heading))
+            write_winner(staged.winner, runs, heading)
+            write_json(staged.sweep_result, summary(config, records, result))
+        name_stale_exports(winner_folder, old_policies, policy_digests_in(winner_folder))
 
 
-def _summary(
-    config: Config, trials: Sequence[Trial], tested: Tested, result: SweepResult
-) -> dict[str, Any]:
-    winner = next(trial for trial in trials if trial.number == result.winner)
-    return {
-        "metric": config.sweep.metric,
-        "verdict": result.verdict.word,
-        "trials": len(trials),
-        "strategy": strategy_of(config).name,
-        "trainings": sum(len(seed.tasks) or 1 for trial in trials for seed in trial.seeds),
-        "winner": result.winner,
-        "winner_on_tuning_seeds": winner.value,
-        "winner_on_test_seeds": asdict(result.score) | {"scores": tested.winner.scores},
-        "start_on_test_seeds": asdict(result.start_score) | {"scores": tested.start.scores},
-        "difference": asdict(result.verdict.difference),
-        "baselines": {
-            f"{name} on {task}" if task else name: against.to_dict()
-            for task, verdicts in result.baselines.items()
-            for name, against in verdicts.items()
-        },
-    }
+class _UnfinishedTables(Observer):
+    """Writes the trials so far from time to time, unless a finished sweep's files must stay."""
 
+    def __init__(self, outputs: Outputs, search: Search, records: Records) -> None:
+        self._outputs = outputs
+        self._search = search
+        self._records = records
+        self._results = count(1)
 
-def _announce_result(metric: str, result: SweepResult) -> None:
-    logger.info(
-        "IQM %s on the test seeds [95%% interval]: trial %d %s, the starting params %s.",
-        metric,
-        result.winner,
-        result.score,
-        result.start_score,
-    )
-    difference = f" The difference is {result.verdict.difference}." if result.winner else ""
-    logger.info("Verdict: %s.%s %s", result.verdict.word, difference, result.verdict.reason)
-    for task, verdicts in result.baselines.items():
-        heading = f"On {task}:\n" if task else ""
-        logger.info("%s%s", heading, baseline_table(verdicts, f"Trial {result.winner}"))
-    for sentence in result.advice:
-        logger.info("%s", sentence)
-    advice = " `qsweep promote` writes the winner into params.yaml." if result.winner else ""
-    logger.info("See %s.%s", result.report, advice)
+    def ended(self, trial: Trial, seeds: Sequence[int]) -> None:
+        config = self._search.config
+        is_due = next(self._results) % config.sweep.generation_size == 0 or trial.state == "FAIL"
+        if is_due and not self._outputs.sweep_result.exists():
+            records = replace(self._records, trials=self._search.ended_trials())
+            write_tables(self._outputs, config, records)

@@ -1,31 +1,28 @@
-"""The one loop of a sweep: ask Optuna for a point, train it, and tell Optuna its value.
+"""The one loop of a sweep: ask the strategy for a point, train it, and record its result.
 
-Each proposal is made from the results of all but the last `generation_size - 1` before it. So
+Each proposal is made from the results of all but at most `generation_size - 1` before it. So
 workers need not wait for each other, and yet no choice depends on which run ends first. Nor does
-any depend on the budget, so a larger one only adds trainings at the end.
+any depend on a limit, so a larger one only adds trainings at the end.
 """
 
 import logging
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from optuna.trial import TrialState
-
-from qsweep.errors import CannotWrite, QsweepError, UserError, in_users_code, without_local_paths
-from qsweep.pipeline.analysis.statistics import Estimate, Verdict, format_score, judge
+from qsweep.errors import CannotWrite, QsweepError, UserError, without_local_paths
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.runs.executors import WorkerDiffers
-from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
-from qsweep.pipeline.sweep.pruning import MedianCurve, pruner_for
-from qsweep.pipeline.sweep.strategies import Strategy, strategy_of
-from qsweep.pipeline.sweep.study import Studies, quietly
-from qsweep.pipeline.sweep.trial_runner import PendingTrial, TaskScales, TrialRunner
-from qsweep.pipeline.sweep.trials import Trial, ranked
-
-Observer = Callable[[Trial, list[Trial]], None]
-"""A callback that is given a trial that has changed, and all the trials so far."""
+from qsweep.pipeline.runs.runner import NotStarted
+from qsweep.pipeline.sweep.constraints import constraints_of, total_excess
+from qsweep.pipeline.sweep.fixed import Fixed
+from qsweep.pipeline.sweep.pending_trial import PendingTrial
+from qsweep.pipeline.sweep.points import Point, name_of
+from qsweep.pipeline.sweep.race import Race
+from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, why_no_race
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
+from qsweep.pipeline.sweep.trials import EarlierSweep, Ending, Trial, ranked
 
 logger = logging.getLogger("qsweep")
 
@@ -35,18 +32,33 @@ class SearchResult(NamedTuple):
 
     trials: list[Trial]
     winner: Trial
-    is_cut_short: bool
-    """Whether the time limit ended the search."""
+    ending: Ending
+
+
+class Observer:
+    """Follows a search. This one does nothing."""
+
+    def started(self, trial: Trial, seeds: Sequence[int]) -> None:
+        """Take note that runs of a trial have been asked for."""
+
+    def ended(self, trial: Trial, seeds: Sequence[int]) -> None:
+        """Take note of a trial with the results of those seeds, or one that cannot be trained."""
 
 
 class _UnderWay(NamedTuple):
-    """A proposal whose training has been asked for, and whose value has not been told yet."""
+    """A proposal whose training has been asked for, and whose result has not been told yet."""
 
-    asked: int | None
-    """The number of Optuna's trial."""
+    proposal: Proposal
     number: int
-    """The number of qsweep's trial, which a race may propose several times."""
+    """The number of its trial, which a race may propose several times."""
     training: PendingTrial
+
+
+def strategy_for(
+    config: Config, trial_runner: TrialRunner, earlier: Sequence[EarlierSweep] = ()
+) -> Strategy:
+    """The strategy that a sweep with these params uses."""
+    return Fixed(config) if why_no_race(config) else Race(config, trial_runner, earlier)
 
 
 class Search:
@@ -58,275 +70,168 @@ class Search:
     def __init__(
         self, config: Config, trial_runner: TrialRunner, strategy: Strategy | None = None
     ) -> None:
-        self._config = config
+        self.config = config
+        self.strategy = strategy or strategy_for(config, trial_runner)
         self._trial_runner = trial_runner
-        self._strategy = strategy or strategy_of(config)(config)
+        self._constraints = constraints_of(config.sweep)
+        self._observers: Sequence[Observer] = ()
         self._trials: list[Trial] = []
-        self._seeds_given: dict[int, int] = {}
-        """How many tuning seeds have been started, by trial number."""
-        self._refused: list[Trial] = []
-        self._told: dict[int, Trial] = {}
-        """Each trial as it was when its value was told, by Optuna's number."""
-        self._told_scales: TaskScales | None = None
-        """The scales of the values that the study holds."""
-        self._median_curve = MedianCurve()
+        self._numbers: dict[str, int] = {}
+        """The number of each listed point's trial, by the point's name."""
+        self._seeds_left: dict[str, int] = {}
         self._under_way: deque[_UnderWay] = deque()
+        self._ending: Ending | None = None
+        self._asked = 0
         self._proposals = 0
-        self._results = 0
+        """How many proposals count towards the strategy's limit."""
+        self._cost = 0.0
+        """The cost of those proposals, in runs of the starting params."""
 
-    def run(self, observe: Observer = lambda *_: None) -> SearchResult:
-        """Propose and train points until the budget, the time or the space is used up."""
-        search = self._config.sweep
-        self._observe = observe
-        is_used_up = False
-        with quietly():
-            self._studies = Studies(self._strategy.sampler, search.direction)
-            self._study = self._studies.new()
-            while True:
-                is_out_of_time = self._trial_runner.is_out_of_time
-                if is_out_of_time:
-                    self._withdraw_unstarted()
-                is_over = is_out_of_time or is_used_up or self._proposals == self._strategy.length
-                if not is_over and len(self._under_way) < search.generation_size:
-                    is_used_up = not self._ask()
-                elif self._under_way:
-                    self._tell()
-                else:
-                    return self._result(is_used_up)
+    def run(self, *observers: Observer) -> SearchResult:
+        """Propose and train points until a limit is reached, or the strategy has no more."""
+        self._observers = observers
+        while True:
+            has_room = len(self._under_way) < self.config.sweep.generation_size
+            if has_room and not self._ending and self._ask():
+                continue
+            if not self._under_way:
+                return self._result()
+            self._tell()
 
     def _ask(self) -> bool:
-        """Start to train the sampler's next point, or return False if it has none left."""
-        seeds = self._config.sweep.seeds
-        strategy = self._strategy
-        spent = [
-            trial
-            for trial in self._trials
-            if trial.failure or self._seeds_given.get(trial.number) == len(seeds)
-        ]
-        try:
-            proposal = strategy.ask(self._study, [trial.point for trial in spent + self._refused])
-        except Exception as error:
-            raise UserError(f"sweep.sampler failed: {in_users_code(error)}") from error
+        """Start to train the strategy's next proposal, or return False if there is none now."""
+        if self._proposals == self.strategy.max_proposals:
+            self._ending = "limit"
+            return False
+        proposal = self.strategy.ask(self._progress())
         if proposal is None:
             return False
-        asked, point = proposal
-        trial = next((trial for trial in self._trials if trial.point == point), None)
-        if trial is None:
-            trial = self._new_trial(point)
-            if trial.refusal:
-                self._refuse(asked, trial)
-                return True
-            self._trials.append(trial)
-            if trial.failure:
-                self._end(asked, TrialState.PRUNED)
-                self._proposals += 1
-                self._results += 1
-                self._report(trial)
-                return True
-        given = self._seeds_given.get(trial.number, 0)
-        pruner = None
-        if strategy.prunes:
-            pruner = pruner_for(trial_config(self._config, point), self._median_curve)
-        stop = given + strategy.seeds_a_proposal
-        self._seeds_given[trial.number] = stop
-        training = self._trial_runner.start(point, seeds[given:stop], pruner)
-        self._under_way.append(_UnderWay(asked, trial.number, training))
-        self._proposals += 1
+        point, seeds = proposal
+        name = name_of(point)
+        is_new = name not in self._numbers
+        trial = self._new_trial(point) if is_new else self._trials[self._numbers[name]]
+        cost = 0 if trial.refusal else (trial.cost or 1) * len(seeds)
+        if round(self._cost + cost, 6) > self.strategy.max_cost:
+            self._ending = "limit"
+            return False
+        self._asked += 1
+        self._cost += cost
+        self._proposals += self.strategy.counts_refusals or not trial.refusal
+        if trial.refusal or trial.failure:
+            self._give_up(trial)
+            return True
+        if is_new:
+            self._list(trial)
+        self._seeds_left[name] -= len(seeds)
+        training = self._trial_runner.start(point, seeds, self.strategy.pruner(point))
+        self._under_way.append(_UnderWay(proposal, trial.number, training))
+        for observer in self._observers:
+            observer.started(trial, seeds)
         return True
+
+    def _progress(self) -> Progress:
+        return Progress(
+            trials=self._scaled(),
+            under_way=[each.proposal for each in self._under_way],
+            proposals=self._asked,
+            seeds_left=self._seeds_left,
+            seeds=len(self.config.sweep.seeds),
+        )
 
     def _new_trial(self, point: Point) -> Trial:
         trial = Trial(len(self._trials), point)
+        trial_runner = self._trial_runner
         try:
-            if reason := self._trial_runner.refusal(point):
+            if reason := trial_runner.refusal(point):
                 return replace(trial, refusal=without_local_paths(reason))
-            return replace(trial, conditions=self._trial_runner.conditions(point))
+            return replace(
+                trial, conditions=trial_runner.conditions(point), cost=trial_runner.cost(point)
+            )
         except QsweepError as error:
-            return _failed(trial, error)
+            return failed(trial, error)
 
-    def _refuse(self, asked: int | None, trial: Trial) -> None:
-        """Record a trial whose params are refused."""
-        # Samplers ignore a failed trial, but keep away from a pruned one.
-        self._end(asked, TrialState.PRUNED)
-        counts = self._strategy.counts_refusals
-        if counts or all(trial.refusal != other.refusal for other in self._refused):
-            self._trials.append(trial)
-            if counts:
-                self._proposals += 1
-                self._results += 1
-            self._report(trial)
-        self._refused.append(trial)
+    def _list(self, trial: Trial) -> None:
+        name = name_of(trial.point)
+        self._numbers[name] = trial.number
+        self._seeds_left[name] = len(self.config.sweep.seeds)
+        self._trials.append(trial)
+
+    def _give_up(self, trial: Trial) -> None:
+        """Record a new trial that cannot be trained."""
+        is_known = trial.refusal and any(trial.refusal == other.refusal for other in self._trials)
+        if self.strategy.counts_refusals or not is_known:
+            self._list(trial)
+            self._report(trial, ())
+        self._seeds_left[name_of(trial.point)] = 0
 
     def _tell(self) -> None:
-        """Wait for the oldest training under way, and tell Optuna its value."""
-        asked, number, training = self._under_way.popleft()
+        """Wait for the oldest training under way, and record its result."""
+        proposal, number, training = self._under_way.popleft()
         trial = self._trials[number]
         try:
             seeds = training.result()
             if not trial.failure:
                 trial = replace(trial, seeds=trial.seeds + seeds)
+        except NotStarted:
+            # The later proposals must go too, or the next call would make other choices.
+            self._under_way.clear()
+            self._ending = "time"
+            return
         except QsweepError as error:
             if not trial.failure:
-                trial = _failed(trial, error)
-        self._trials[number] = trial
-        if self._strategy.prunes:
-            self._median_curve.add(trial)
-        if (
-            trial.failure
-            or trial.state == "PRUNED"
-            or (trial.state == "FAIL" and self._strategy.counts_refusals)
-        ):
-            self._end(asked, TrialState.PRUNED)
-        elif asked is not None:
-            scale = self._trial_runner.scales(self._trials)
-            self._told[asked] = trial
-            self._study.tell(asked, self._strategy.value(scale(trial)))
-            # Each task's scale follows its best run so far.
-            if self._config.sweep.tasks and scale != self._told_scales:
-                self._told_scales = scale
-                values = {n: self._strategy.value(scale(told)) for n, told in self._told.items()}
-                self._study = self._studies.with_values(self._study, values)
-        self._results += 1
-        self._report(trial)
+                trial = failed(trial, error)
+            self._seeds_left[name_of(trial.point)] = 0
+        scaled = self._trial_runner.scales([*self._trials, trial])(trial)
+        self._trials[number] = replace(trial, excess=total_excess(self._constraints, scaled))
+        self._report(self._trials[number], proposal.seeds)
 
-    def _end(self, asked: int | None, state: TrialState) -> None:
-        """End Optuna's trial without a value, if the proposal has such a trial."""
-        if asked is not None:
-            self._study.tell(asked, state=state)
+    def _report(self, trial: Trial, seeds: Sequence[int]) -> None:
+        trials = self._scaled()
+        self.strategy.tell(trials[trial.number], trials)
+        for observer in self._observers:
+            observer.ended(trials[trial.number], seeds)
 
-    def _withdraw_unstarted(self) -> None:
-        while self._under_way and self._under_way[-1].training.withdraw():
-            self._end(self._under_way.pop().asked, TrialState.FAIL)
-            self._proposals -= 1
+    def _scaled(self) -> list[Trial]:
+        """The trials, with their scores on several tasks put on one scale."""
+        return list(map(self._trial_runner.scales(self._trials), self._trials))
 
-    def _report(self, trial: Trial) -> None:
-        note = f" ({trial.note})" if trial.note else ""
-        log = logger.warning if trial.refusal or trial.failure else logger.info
-        log(
-            "%d/%d  Trial %d: %s%s with %s",
-            self._results,
-            self._strategy.length,
-            trial.number,
-            _outcome(trial),
-            note,
-            describe(trial.point),
-        )
-        self._observe(trial, self._ended())
-
-    def _ended(self) -> list[Trial]:
+    def ended_trials(self) -> list[Trial]:
         """The trials that have a result so far: a trained seed, or an error."""
-        return [trial for trial in self._trials if trial.seeds or trial.refusal or trial.failure]
+        return [trial for trial in self._scaled() if trial.seeds or trial.refusal or trial.failure]
 
-    def _result(self, is_used_up: bool) -> SearchResult:
-        trials = list(map(self._trial_runner.scales(self._trials), self._ended()))
-        if trials[1:] and all(trial.refusal for trial in trials[1:]):
+    def rated_trials(self) -> list[Trial]:
+        """The trials that have a result so far, with the strategy's estimates."""
+        trials = self.ended_trials()
+        has_values = any(trial.value is not None for trial in trials)
+        estimates = self.strategy.estimates(trials) if has_values else {}
+        if not estimates:
+            return trials
+        return [replace(trial, estimate=estimates.get(trial.number)) for trial in trials]
+
+    def leader(self) -> Trial | None:
+        """The trial that would win if the search ended now."""
+        best = ranked(self.rated_trials(), self.config.sweep.sign)[:1]
+        return next((trial for trial in best if trial.value is not None), None)
+
+    def _result(self) -> SearchResult:
+        trials = self.rated_trials()
+        ending = self._ending or ("converged" if self.strategy.has_converged else "used up")
+        if trials[1:] and all(trial.refusal for trial in trials[1:]) and ending != "time":
             raise UserError(f"Every proposed trial was refused. Trial 1: {trials[1].refusal}")
         if all(trial.value is None for trial in trials):
             raise QsweepError(
                 f"All {len(trials)} trials diverged or were refused, so there is no winner. "
                 "Try a lower range for agent.learning_rate."
             )
-        estimates = self._strategy.estimate(self._study, [trial.point for trial in trials])
-        trials = [
-            replace(trial, estimate=estimate if trial.seeds else None)
-            for trial, estimate in zip(trials, estimates, strict=True)
-        ]
-        if is_used_up:
-            logger.info(
-                "The space is used up after %d trials, as none is trained twice.", len(trials)
-            )
-        is_cut_short = not is_used_up and self._results < self._strategy.length
-        if is_cut_short:
-            logger.info("sweep.max_minutes has ended the search. Run the same command to go on.")
-        return SearchResult(trials, ranked(trials, self._config.sweep.sign)[0], is_cut_short)
+        return SearchResult(trials, ranked(trials, self.config.sweep.sign)[0], ending)
 
 
-def _failed(trial: Trial, error: QsweepError) -> Trial:
+def failed(trial: Trial, error: QsweepError) -> Trial:
     """The trial as a failure of its own setting. Any other error ends the sweep."""
     if isinstance(error, WorkerDiffers | CannotWrite):
         raise error
     if trial.number == 0:
         kind = UserError if isinstance(error, UserError) else QsweepError
         raise kind(f"The starting params failed, so no trial can be judged. {error}") from error
-    return replace(trial, seeds=[], estimate=None, failure=without_local_paths(str(error)))
-
-
-def _outcome(trial: Trial) -> str:
-    if trial.state != "COMPLETE":
-        return trial.state.lower()
-    if tasks := trial.seeds[-1].tasks:
-        scores = (f"{name} {format_score(result.score or 0)}" for name, result in tasks.items())
-        return f"{', '.join(scores)} on seed {trial.seeds[-1].seed}"
-    count = len(trial.seeds)
-    noun = "seeds" if count > 1 else "seed"
-    return f"score {format_score(trial.value or 0)} on {count} {noun}"
-
-
-@dataclass(frozen=True)
-class Tested:
-    """The starting params and the winner, each with the results of the test seeds."""
-
-    start: Trial
-    winner: Trial
-    sign: int
-    """1 if a higher score is better, and -1 if a lower one is."""
-    no_verdict: str = ""
-    """Why their scores cannot be compared, if they cannot."""
-
-    @property
-    def verdict(self) -> Verdict:
-        """Whether the winner is better than the starting params, paired seed by seed."""
-        if self.winner.number == self.start.number:
-            reason = "No trial beat the starting params on the tuning seeds."
-            return Verdict("cannot tell", Estimate(0.0, None, None), reason)
-        verdict = judge(self.winner.scores, self.start.scores, self.sign > 0, paired=True)
-        return verdict.withheld(self.no_verdict) if self.no_verdict else verdict
-
-
-class Retest:
-    """The test of the winner against the starting params, on the test seeds.
-
-    The starting params are tested whoever wins, so any idle worker begins with them.
-    """
-
-    def __init__(self, config: Config, trial_runner: TrialRunner) -> None:
-        self._search = config.sweep
-        self._trial_runner = trial_runner
-        point = Points(config).start()
-        self._start_training = trial_runner.start(point, config.sweep.test_seeds, when_idle=True)
-
-    def finish(self, searched: SearchResult) -> tuple[list[Trial], Tested]:
-        """Test the winner, and return the trials and the test's results.
-
-        A winner that fails on a test seed is marked so among the trials, and gives way to the next.
-        """
-        trials = searched.trials
-        winner = self._as_winner(searched.winner)
-        while winner.failure:
-            setting = describe(winner.point)
-            logger.warning("Trial %d failed with %s: %s", winner.number, setting, winner.failure)
-            trials = [winner if trial.number == winner.number else trial for trial in trials]
-            winner = self._as_winner(ranked(trials, self._search.sign)[0])
-        start = self._on_test_seeds(trials[0])
-        scale = self._trial_runner.scales(trials)
-        no_verdict = self._trial_runner.why_no_verdict(winner.point)
-        tested = Tested(
-            start=scale(start), winner=scale(winner), sign=self._search.sign, no_verdict=no_verdict
-        )
-        return trials, tested
-
-    def _as_winner(self, trial: Trial) -> Trial:
-        logger.info(
-            "Trial %d won. Testing it and the starting params on %d fresh seeds.",
-            trial.number,
-            len(self._search.test_seeds),
-        )
-        return self._on_test_seeds(trial)
-
-    def _on_test_seeds(self, trial: Trial) -> Trial:
-        training = self._start_training
-        if trial.number:
-            training = self._trial_runner.start(trial.point, self._search.test_seeds)
-        try:
-            return replace(trial, seeds=training.result(), estimate=None)
-        except QsweepError as error:
-            return _failed(trial, error)
+    failure = without_local_paths(str(error))
+    return replace(trial, seeds=[], estimate=None, excess=0.0, failure=failure)

@@ -1,17 +1,13 @@
-"""The search space in Optuna's terms, importances, and the study that is left for its tools."""
+"""The Optuna studies that a sweep leaves for Optuna's tools, and the importances of its keys."""
 
-import math
 import sqlite3
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import (
     BaseDistribution,
@@ -19,128 +15,21 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.samplers import BaseSampler
 from optuna.trial import TrialState, create_trial
 
 from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.config.write import label
-from qsweep.pipeline.sweep.points import Point, Points
+from qsweep.pipeline.sweep.axes import is_number
+from qsweep.pipeline.sweep.constraints import constraints_of
+from qsweep.pipeline.sweep.points import Point
+from qsweep.pipeline.sweep.sampling import as_searched, quietly
 from qsweep.pipeline.sweep.trials import Trial, places
 
 STUDY_NAME = "qsweep"
-DIGITS = 4
 MIN_TRIALS_FOR_IMPORTANCES = 24
 NO_TIME = datetime(2000, 1, 1)
 """The date of every trial. Optuna needs one, and a real one would change the file on every run."""
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silence Python's warnings, and Optuna's log except for errors."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-
-
-def _is_flipped(key: str, dimension: Range) -> bool:
-    """Whether the key is searched as 1 minus its value, as gamma is on a log scale."""
-    return key == GAMMA and dimension.log
-
-
-def _searched(key: str, dimension: Choices | Range) -> BaseDistribution:
-    """The distribution that the sampler draws from. A choice is drawn as its index."""
-    if isinstance(dimension, Choices):
-        return CategoricalDistribution(range(len(dimension.values)))
-    low, high = dimension.low, dimension.high
-    if _is_flipped(key, dimension):
-        return FloatDistribution(1 - high, 1 - low, log=True)
-    if isinstance(low, int):
-        return IntDistribution(low, int(high), dimension.log, int(dimension.step or 1))
-    return FloatDistribution(low, high, dimension.log, dimension.step)
-
-
-def as_searched(space: Space, point: Point) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
-    """The point as Optuna's params and distributions. Outside the space, it is a ValueError."""
-    params = {}
-    for key, value in point.items():
-        dimension = space[key]
-        if isinstance(dimension, Choices):
-            params[key] = dimension.values.index(value)
-        elif type(value) not in (int, float):
-            raise ValueError(f"{key} is no number")
-        else:
-            params[key] = 1 - value if _is_flipped(key, dimension) else value
-    distributions = {key: _searched(key, space[key]) for key in params}
-    create_trial(value=0, params=params, distributions=distributions)  # It checks the ranges.
-    return params, distributions
-
-
-def suggest(trial: optuna.Trial, space: Space, key: str) -> Any:
-    """Have Optuna's trial suggest a value for one key, and return it in the params' own terms."""
-    dimension = space[key]
-    searched = _searched(key, dimension)
-    if isinstance(dimension, Choices):
-        return dimension.values[trial.suggest_categorical(key, range(len(dimension.values)))]
-    if isinstance(searched, IntDistribution):
-        return trial.suggest_int(key, **vars(searched))
-    drawn = trial.suggest_float(key, **vars(searched))
-    # The value is rounded so that a person can read and retype it.
-    span = dimension.high - dimension.low
-    scale = min(drawn, span) if dimension.log else span
-    decimals = 12 if dimension.step else DIGITS - 1 - math.floor(math.log10(scale))
-    value = round(1 - drawn if _is_flipped(key, dimension) else drawn, decimals)
-    return min(max(value, dimension.low), dimension.high)
-
-
-@quietly()
-def random_points(points: Points, count: int, seed: int) -> list[Point]:
-    """Draw points at random, some of which may be equal."""
-    seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-    return [points.draw(partial(suggest, study.ask(), points.space)) for _ in range(count)]
-
-
-class Studies:
-    """Makes the study that a search asks, and copies of it in which trials have other values."""
-
-    def __init__(self, sampler: BaseSampler, direction: Literal["minimize", "maximize"]) -> None:
-        self._sampler = sampler
-        self._direction = direction
-        self._storage = optuna.storages.InMemoryStorage()
-
-    def new(self) -> optuna.Study:
-        """An empty study in memory."""
-        study: Any = optuna.create_study(
-            storage=self._storage, sampler=self._sampler, direction=self._direction
-        )
-        # A sampler that has used up its space calls this, which Optuna allows only in `optimize`.
-        study.stop = lambda: None
-        return study
-
-    def with_values(self, study: optuna.Study, values: Mapping[int, float]) -> optuna.Study:
-        """A copy that takes the study's place, since Optuna lets no finished trial change.
-
-        Args:
-            values: The new values, by the number of Optuna's trial.
-        """
-        storage = self._storage
-        trials = study.trials
-        copy = self.new()
-        for number, value in values.items():
-            trials[number].value = value
-        copy.add_trials(trials)
-        old_id = storage.get_study_id_from_name(study.study_name)
-        new_id = storage.get_study_id_from_name(copy.study_name)
-        # A sampler keeps its place here, as QMCSampler does in its sequence.
-        for key, attribute in storage.get_study_system_attrs(old_id).items():
-            storage.set_study_system_attr(new_id, key, attribute)
-        storage.delete_study(old_id)
-        return copy
 
 
 @quietly()
@@ -176,48 +65,92 @@ def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistr
     return FloatDistribution(low, high, log)
 
 
+class Shown:
+    """The params of points as Optuna's tools show them.
+
+    Args:
+        points: All the points that may lie outside the space.
+    """
+
+    def __init__(self, space: Space, points: Sequence[Point]) -> None:
+        self._space = space
+        fitting = list(map(self._fitting, points))
+        self._distributions = {
+            key: _shown(key, dimension, [point[key] for point in fitting if key in point])
+            for key, dimension in space.items()
+        }
+
+    def _fitting(self, point: Point) -> Point:
+        """The point without what a range cannot hold, such as a schedule in place of a number."""
+        return {
+            key: value
+            for key, value in point.items()
+            if isinstance(self._space[key], Choices) or is_number(value)
+        }
+
+    def params(self, point: Point) -> dict[str, Any]:
+        """The point's values."""
+        return {key: label(value) for key, value in self._fitting(point).items()}
+
+    def distributions(self, point: Point) -> dict[str, BaseDistribution]:
+        """The distribution of each of the point's `params`."""
+        return {key: self._distributions[key] for key in self._fitting(point)}
+
+
+def constraint_values(search: SweepConfig, trial: Trial) -> dict[str, float]:
+    """Each constraint's value in Optuna's sense, where a trial is feasible at 0 or less."""
+    if trial.value is None:
+        return {}
+    return {str(constraint): constraint.excess(trial) for constraint in constraints_of(search)}
+
+
+@contextmanager
+def new_study(database: sqlite3.Connection, search: SweepConfig) -> Iterator[optuna.Study]:
+    """An empty study in an empty database."""
+    storage = optuna.storages.RDBStorage("sqlite://", {"creator": lambda: database})
+    try:
+        with quietly():
+            study = optuna.create_study(
+                storage=storage,
+                sampler=optuna.samplers.RandomSampler(),
+                study_name=STUDY_NAME,
+                direction=search.direction,
+            )
+            study.set_metric_names([search.metric])
+        yield study
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
 @quietly()
 def study_file(space: Space, search: SweepConfig, trials: Sequence[Trial]) -> bytes:
-    """The content of an SQLite file that holds the study."""
-
-    def fits(key: str, value: Any) -> bool:
-        return isinstance(space[key], Choices) or type(value) in (int, float)
-
-    points = [
-        {key: value for key, value in trial.point.items() if fits(key, value)} for trial in trials
-    ]
-    distributions = {
-        key: _shown(key, dimension, [point[key] for point in points if key in point])
-        for key, dimension in space.items()
-    }
+    """The content of an SQLite file that holds the finished study."""
+    shown = Shown(space, [trial.point for trial in trials])
+    ranks = places(trials, search.sign)
     # It is built in memory, where its many transactions need not wait for a disk.
-    with closing(sqlite3.connect(":memory:")) as database:
-        storage = optuna.storages.RDBStorage("sqlite://", {"creator": lambda: database})
-        study = optuna.create_study(
-            storage=storage, study_name=STUDY_NAME, direction=search.direction
-        )
-        study.set_metric_names([search.metric])
-        ranks = places(trials, search.sign)
+    with closing(sqlite3.connect(":memory:")) as database, new_study(database, search) as study:
         study.set_user_attr("winner", min(ranks, key=ranks.__getitem__))
-        for trial, point in zip(trials, points, strict=True):
+        for trial in trials:
             frozen = create_trial(
                 state=TrialState[trial.state],
                 value=trial.value,
-                params={key: label(value) for key, value in point.items()},
-                distributions={key: distributions[key] for key in point},
+                params=shown.params(trial.point),
+                distributions=shown.distributions(trial.point),
                 intermediate_values=dict(trial.curve),
+                constraints=constraint_values(search, trial),
                 user_attrs={
                     "scores": trial.scores,
                     "note": trial.note,
                     "rank": ranks[trial.number],
+                    "cost": trial.cost,
+                    "metrics": trial.metrics,
                 },
             )
             frozen.datetime_start = frozen.datetime_complete = NO_TIME
             study.add_trial(frozen)
-        storage.remove_session()
         with TemporaryDirectory() as folder:
             file = Path(folder, "study.db")
             with closing(sqlite3.connect(file)) as copy:
                 database.backup(copy)
-            storage.engine.dispose()
             return file.read_bytes()

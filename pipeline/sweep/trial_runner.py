@@ -2,21 +2,13 @@
 
 import math
 import statistics
-import time
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
 
-import numpy as np
-
-from qsweep.errors import QsweepError, UserError
-from qsweep.files import digest
+from qsweep.errors import UserError
 from qsweep.pipeline.analysis.baselines import have_moved
-from qsweep.pipeline.analysis.statistics import Scale, from_random_to_best
 from qsweep.pipeline.cache.run_cache import identify
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.schema import CONSTANT, RANDOM, Config
 from qsweep.pipeline.config.variants import naming, with_condition
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import TRACED_SEEDS, Evidence
@@ -26,122 +18,26 @@ from qsweep.pipeline.evaluation.scoring import random_score
 from qsweep.pipeline.outputs.run_record import RunRecord
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.runs.runner import PendingJob
+from qsweep.pipeline.sweep.cost import multiply_adds
+from qsweep.pipeline.sweep.pending_trial import PendingTrial
 from qsweep.pipeline.sweep.points import (
     OWN_TASK,
     Point,
     Points,
+    name_of,
     place_of,
     task_configs,
     trial_config,
 )
 from qsweep.pipeline.sweep.pruning import Pruner
-from qsweep.pipeline.sweep.trials import Curve, SeedResult, Trial, curve_of
+from qsweep.pipeline.sweep.scales import TaskScales
+from qsweep.pipeline.sweep.time_limit import TimeLimit
+from qsweep.pipeline.sweep.trials import Trial
 from qsweep.pipeline.task.same_task import Keys, scored_env, undoing_keys
 from qsweep.pipeline.task.task import Task
-from qsweep.pipeline.training.job import Job, Message
+from qsweep.pipeline.training.job import CurveRow, Job, Message
 
-PERCENTS = range(10, 101, 10)
-"""The percents of each task's budget at which the curves of several tasks are averaged."""
-
-
-@dataclass(frozen=True)
-class TaskScales:
-    """A scale for each of `sweep.tasks`, which puts their scores on one footing."""
-
-    by_task: Mapping[str, Scale]
-
-    @classmethod
-    def of(cls, random: Mapping[str, float], trials: Sequence[Trial], sign: int) -> "TaskScales":
-        """Each task's scale, from its random policy to the best run among these trials."""
-        by_task = {}
-        for task, zero in random.items():
-            seeds = (seed for trial in trials for seed in trial.seeds if seed.tasks)
-            scores = [seed.tasks[task].score or 0 for seed in seeds]
-            by_task[task] = from_random_to_best(zero, scores, sign)
-        return cls(by_task)
-
-    def __call__(self, trial: Trial) -> Trial:
-        """The trial with each seed's score and curve as the mean of its tasks' normalised ones."""
-        if not self.by_task:
-            return trial
-        return replace(
-            trial, seeds=[self._mean(seed) if seed.tasks else seed for seed in trial.seeds]
-        )
-
-    def _mean(self, seed: SeedResult) -> SeedResult:
-        """A seed's result with the mean over its tasks filled in.
-
-        Tasks have budgets of their own, so the curve's steps are percents of the budget.
-        """
-        scores = []
-        curves = []
-        for task, result in seed.tasks.items():
-            scores.append(self.by_task[task](result.score or 0))
-            if result.curve and result.status == "finished":
-                steps, values = np.array(result.curve).T
-                values = np.interp(PERCENTS, 100 * steps / steps[-1], values)
-                curves.append(list(map(self.by_task[task], values.tolist())))
-            else:
-                curves.append([scores[-1]] * len(PERCENTS))
-        means = [statistics.fmean(column) for column in zip(*curves, strict=True)]
-        curve = list(zip(PERCENTS, means, strict=True))
-        has_curves = any(result.curve for result in seed.tasks.values())
-        return replace(seed, score=statistics.fmean(scores), curve=curve if has_curves else [])
-
-
-@dataclass(frozen=True)
-class PendingTrial:
-    """One point whose runs have been asked for."""
-
-    experiment: Experiment
-    requests: Sequence[dict[str, PendingJob]]
-    """The requested runs of each seed, by task."""
-    pruner: Pruner | None
-
-    def withdraw(self) -> bool:
-        """Take all its runs back and return True, if none of them has started."""
-        requests = [request for by_task in self.requests for request in by_task.values()]
-        return self.experiment.runner.withdraw(requests)
-
-    def result(self) -> list[SeedResult]:
-        """Each seed's result. After a run's error, those that have not started are given up."""
-        runner = self.experiment.runner
-        results = []
-        try:
-            pruned_at = self._prune(self.pruner) if self.pruner else None
-            for requests in self.requests:
-                by_task = {}
-                for task, request in requests.items():
-                    by_task[task] = _seed_result(request.job, runner.wait(request), pruned_at)
-                results.append(_over_tasks(by_task))
-        except QsweepError:
-            for requests in self.requests:
-                for request in requests.values():
-                    runner.withdraw([request])
-            raise
-        return results
-
-    def _prune(self, pruner: Pruner) -> int | None:
-        """The step at which the trial is pruned, if it is.
-
-        A run pauses as soon as it looks hopeless by itself. Its trial is pruned only if all its
-        seeds do, and otherwise the paused runs are trained to their end.
-        """
-        requests = [by_task[OWN_TASK] for by_task in self.requests]
-        results = list(map(self.experiment.runner.wait, requests))
-        paused = {i: result.step for i, result in enumerate(results) if result.status == "paused"}
-        curves = [curve_of(pruner.metric, result.curve) for result in results]
-        pruned_at = pruner.hopeless_at(curves, min(paused.values(), default=math.inf))
-        for index in paused:
-            request = requests[index]
-            if pruned_at:
-                self.experiment.cache.remove_checkpoints(request.job.key)
-            else:
-                unpaused = replace(request.job, pause_when=None)
-                self.requests[index][OWN_TASK] = self.experiment.runner.submit(
-                    unpaused, request.observe, may_fail=True
-                )
-        return pruned_at
+COST_DIGITS = 3
 
 
 class TrialRunner:
@@ -150,48 +46,70 @@ class TrialRunner:
     It is all that a search needs from the outside, so recorded runs can stand in for it.
     """
 
-    def __init__(self, config: Config, experiment: Experiment) -> None:
+    def __init__(
+        self, config: Config, experiment: Experiment, time_limit: TimeLimit | None = None
+    ) -> None:
         self.experiment = experiment
+        self.time_limit = time_limit or TimeLimit()
         self.tasks = task_configs(config)
+        self.condition = config.sweep.condition
+        """The entry of `evaluate.conditions` that its runs are scored under."""
+        self.on_progress: Callable[[], None] = lambda: None
+        """Is called whenever a run has trained a little further."""
         self._search = config.sweep
-        self._deadline = time.monotonic() + 60 * (config.sweep.max_minutes or math.inf)
-        self._trained_before = experiment.runner.trained
-        self._seconds: dict[str, dict[str, float]] = defaultdict(dict)
+        self._seconds: dict[str, dict[str, float]] = {}
         """The training time of the tuning seeds, by point and then by run."""
         self._start = Points(config).start()
         self._start_configs = {
             task: trial_config(params, self._start) for task, params in self.tasks.items()
         }
         self._conditions: dict[str, dict[str, Keys]] = {}
+        self._refusals: dict[str, str] = {}
+        self._work: dict[str, float] = {}
+        """The multiply-adds of one seed on all tasks, by point."""
+        self._baselines: dict[str, dict[str, Baseline]] = {}
 
     @property
-    def is_out_of_time(self) -> bool:
-        """Whether `sweep.max_minutes` have passed.
+    def workers(self) -> int:
+        return self.experiment.runner.workers
 
-        It is false until something new has been trained, so that every call makes progress.
-        """
-        return (
-            self.experiment.runner.trained > self._trained_before
-            and time.monotonic() > self._deadline
-        )
+    @property
+    def has_trained(self) -> bool:
+        """Whether the command has had to train any run, and not only take them from the store."""
+        return self.experiment.runner.trained > 0
+
+    def cost(self, point: Point) -> float:
+        """The compute of one seed of a point, as a multiple of the starting params'."""
+        ratio = self._multiply_adds(point) / self._multiply_adds(self._start)
+        return float(f"{ratio:.{COST_DIGITS}g}")
+
+    def _multiply_adds(self, point: Point) -> float:
+        name = name_of(point)
+        if name not in self._work:
+            configs = (trial_config(config, point) for config in self.tasks.values())
+            self._work[name] = sum(multiply_adds(self.experiment.task(each)) for each in configs)
+        return self._work[name]
 
     def refusal(self, point: Point) -> str:
         """Why this point's params are refused, or nothing. An environment's failure is raised."""
-        try:
-            for task, config in self.tasks.items():
-                with naming(place_of(task)):
-                    trial_params = trial_config(config, point, self._search.seeds)
-                    self.experiment.check(trial_params, beside_other_runs=True)
-        except UserError as error:
-            return str(error)
-        return ""
+        name = name_of(point)
+        if name not in self._refusals:
+            try:
+                for task, config in self.tasks.items():
+                    with naming(place_of(task)):
+                        trial_params = trial_config(config, point, self._search.seeds)
+                        self.experiment.check(trial_params, beside_other_runs=True)
+                self._refusals[name] = ""
+            except UserError as error:
+                self._refusals[name] = str(error)
+        return self._refusals[name]
 
     def jobs(self, point: Point, seed: int, pruner: Pruner | None = None) -> dict[str, Job]:
         """The job that trains and scores a point with one seed, for each task."""
         pause_when = pruner.for_workers() if pruner else None
         jobs = {}
         for task in self.tasks:
-            config, condition = self._scored_config(task, point, [seed])
+            config, condition = self.scored_config(task, point, [seed])
             job = Job(
                 self.experiment.task(config),
                 seed,
@@ -207,7 +125,7 @@ class TrialRunner:
 
         A task on which there is nothing to undo is left out.
         """
-        key = digest(point)
+        key = name_of(point)
         if key not in self._conditions:
             undoing = {
                 task: undoing_keys(
@@ -220,7 +138,7 @@ class TrialRunner:
             self._conditions[key] = {task: keys for task, keys in undoing.items() if keys}
         return self._conditions[key]
 
-    def _scored_config(
+    def scored_config(
         self, task: str, point: Point, seeds: Sequence[int] | None = None
     ) -> tuple[Config, str | None]:
         """A point's params on a task, and which of their conditions it is scored under."""
@@ -248,57 +166,103 @@ class TrialRunner:
         return ""
 
     def start(
-        self,
-        point: Point,
-        seeds: Sequence[int],
-        pruner: Pruner | None = None,
-        when_idle: bool = False,
+        self, point: Point, seeds: Sequence[int], pruner: Pruner | None = None
     ) -> PendingTrial:
         """Ask for a point's runs. If one fails, that is raised only by the trial's `result`.
 
         Args:
             pruner: Pauses runs that look hopeless. Without one, every run is trained to its end.
-            when_idle: Leave these runs to workers that have nothing else to do.
         """
 
-        def submit(job: Job) -> PendingJob:
-            observe = partial(self._note_seconds, point, job)
-            return self.experiment.runner.submit(job, observe, may_fail=True, when_idle=when_idle)
+        @cache
+        def may_start() -> bool:
+            rounds = math.ceil(len(seeds) * len(self.tasks) / self.workers)
+            return self.time_limit.admits(rounds * self.seconds_a_seed(point) / len(self.tasks))
 
-        jobs = [self.jobs(point, seed, pruner) for seed in seeds]
-        requests = [{task: submit(job) for task, job in by_task.items()} for by_task in jobs]
+        requests = [
+            {task: self._submit(point, job, may_start) for task, job in jobs.items()}
+            for jobs in (self.jobs(point, seed, pruner) for seed in seeds)
+        ]
         return PendingTrial(self.experiment, requests, pruner)
 
-    def _note_seconds(self, point: Point, job: Job, message: Message) -> None:
-        if isinstance(message, RunRecord) and job.seed in self._search.seeds:
-            self._seconds[digest(point)][job.key] = message.seconds
+    def start_when_idle(self, point: Point, seeds: Sequence[int]) -> None:
+        """Leave a point's runs to workers that have nothing else to do, for the store to keep."""
+
+        def may_start() -> bool:
+            return self.time_limit.has_room_for(self.seconds_a_seed(point))
+
+        for seed in seeds:
+            for job in self.jobs(point, seed).values():
+                self._submit(point, job, may_start, when_idle=True)
+
+    def _submit(
+        self, point: Point, job: Job, may_start: Callable[[], bool], when_idle: bool = False
+    ) -> PendingJob:
+        def observe(message: Message) -> None:
+            if isinstance(message, RunRecord):
+                self._note_seconds(point, request, message)
+            elif not isinstance(message, CurveRow) or message.is_new:
+                self.on_progress()
+
+        request = self.experiment.runner.submit(
+            job, observe, may_fail=True, when_idle=when_idle, may_start=may_start
+        )
+        return request
+
+    def _note_seconds(self, point: Point, request: PendingJob, record: RunRecord) -> None:
+        job = request.job
+        # A run that was resumed or reused has taken longer than this command has seen.
+        seconds = max(record.seconds, request.seconds)
+        self.time_limit.note_run(point, job.key, seconds, self.cost(point) / len(self.tasks))
+        if request.seconds:
+            self.time_limit.note_scoring(seconds - record.seconds)
+        if job.seed in self._search.seeds:
+            self._seconds.setdefault(name_of(point), {})[job.key] = record.seconds
 
     def seconds(self, point: Point) -> float:
         """How long its tuning seeds took to train, or 0 if this command has not asked for them."""
-        return sum(self._seconds[digest(point)].values())
+        return sum(self._seconds.get(name_of(point), {}).values())
+
+    def seconds_a_seed(self, point: Point) -> float:
+        """How long one worker is expected to take for one more seed of a point."""
+        return self.time_limit.seconds_for(self.cost(point), point)
+
+    def records(self, point: Point, name: str, seeds: Sequence[int]) -> list[RunRecord]:
+        """The runs of a point on one task, which have been trained already."""
+        return list(map(self.experiment.runner.record_of, (self.jobs(point, seed)[name] for seed in seeds)))
 
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
         """The scales that put the sweep's tasks on one footing, given these trials' runs."""
         return TaskScales.of(self._random_scores, trials, self._search.sign)
 
-    def baselines(self, point: Point) -> dict[str, dict[str, Baseline]]:
-        """Score the baselines on the episodes of the test seeds, by task and name."""
-        return {
-            name: score_baselines(self._task(name, point), self._search.test_seeds)
-            for name in self.tasks
-        }
+    @cached_property
+    def floor(self) -> float:
+        """The better score of random play and the best constant action, on the first tuning seed."""
+        if self._search.tasks:
+            return 0.0
+        baselines = self.baselines(self._start, self._search.seeds[:1])[OWN_TASK]
+        metric = self.tasks[OWN_TASK].tuned_metric
+        trivial = [baselines[name] for name in (RANDOM, CONSTANT) if name in baselines]
+        scores = [statistics.fmean(each.scores(metric).values()) for each in trivial if each.has(metric)]
+        return max(scores, key=lambda score: self._search.sign * score)
 
-    def findings(self, point: Point, name: str, baselines: Mapping[str, Baseline]) -> list[Finding]:
-        """The diagnosis of a point on one task, from its runs on the test seeds."""
-        seeds = self._search.test_seeds
+    def baselines(self, point: Point, seeds: Sequence[int]) -> dict[str, dict[str, Baseline]]:
+        """Score the baselines on the episodes of these seeds, by task and name."""
+        return {name: self._baselines_on(self._task(name, point), seeds) for name in self.tasks}
+
+    def _baselines_on(self, task: Task, seeds: Sequence[int]) -> dict[str, Baseline]:
+        key = repr([task.config.env, task.config.evaluate, list(seeds)])
+        if key not in self._baselines:
+            self._baselines[key] = score_baselines(task, seeds)
+        return self._baselines[key]
+
+    def findings(self, point: Point, name: str, seeds: Sequence[int]) -> list[Finding]:
+        """The diagnosis of a point on one task, from its runs on these seeds."""
         task = self.experiment.task(trial_config(self.tasks[name], point))
-        _, condition = self._scored_config(name, point)
-        if condition:  # The curves are of training's conditions.
-            baselines = score_baselines(task, seeds[:TRACED_SEEDS])
-        runner = self.experiment.runner
-        requests = [runner.submit(self.jobs(point, seed)[name]) for seed in seeds]
-        records = [runner.wait(request) for request in requests]
-        findings = diagnose(Evidence.of_runs(task, records, baselines))
+        _, condition = self.scored_config(name, point)
+        # The curves are of training's conditions, so the baselines must be of those too.
+        baselines = self._baselines_on(task, seeds[:TRACED_SEEDS] if condition else seeds)
+        findings = diagnose(Evidence.of_runs(task, self.records(point, name, seeds), baselines))
         if name == OWN_TASK:
             return findings
         # A task may have a preset or keys of its own, which the params' keys would not reach.
@@ -313,7 +277,7 @@ class TrialRunner:
 
     def _task(self, name: str, point: Point) -> Task:
         """The task on which a point is scored."""
-        config, condition = self._scored_config(name, point)
+        config, condition = self.scored_config(name, point)
         return self.experiment.task(config).under(condition)
 
     @cached_property
@@ -325,45 +289,3 @@ class TrialRunner:
                 task = self.experiment.task(config).under(self._search.condition)
                 scores[name] = random_score(task)[config.tuned_metric]
         return scores
-
-
-def _over_tasks(by_task: dict[str, SeedResult]) -> SeedResult:
-    """A seed's result on all the sweep's tasks, whose score `TaskScales` fills in later."""
-    if OWN_TASK in by_task:
-        return by_task[OWN_TASK]
-    has_finished = any(result.status == "finished" for result in by_task.values())
-    seed = next(iter(by_task.values())).seed
-    return SeedResult(
-        seed=seed,
-        status="finished" if has_finished else "diverged",
-        score=None,
-        curve=[],
-        tasks=by_task,
-    )
-
-
-def _seed_result(job: Job, record: RunRecord, pruned_at: int | None) -> SeedResult:
-    config = job.config
-    curve = curve_of(config.tuned_metric, record.curve)
-    if pruned_at:
-        # A seed may have gone further than its trial, which must not show.
-        curve = [(step, value) for step, value in curve if step <= pruned_at]
-        return SeedResult(seed=job.seed, status="pruned", score=None, curve=curve)
-    score = (record.scores or {}).get(config.tuned_metric, math.nan)
-    if config.tunes_area and record.policy:
-        score = area_under(curve) if curve else math.nan
-    if not math.isfinite(score):
-        raise QsweepError(f"{config.env.id} gave no finite {config.sweep.metric} to tune on.")
-    return SeedResult(
-        seed=job.seed, status="finished" if record.policy else "diverged", score=score, curve=curve
-    )
-
-
-def area_under(curve: Curve) -> float:
-    """The area under a curve, divided by its steps so that it is in the metric's unit.
-
-    Each value holds for the steps since the evaluation before it.
-    """
-    steps = pairwise([0, *(step for step, _ in curve)])
-    parts = ((end - start) * value for (start, end), (_, value) in zip(steps, curve, strict=True))
-    return math.fsum(parts) / curve[-1][0]

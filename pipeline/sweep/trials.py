@@ -30,6 +30,11 @@ def curve_of(metric: str, rows: Sequence[Row]) -> Curve:
     return [(int(row["step"]), row[f"eval_{metric}"]) for row in rows if f"eval_{metric}" in row]
 
 
+def metric_on(metric: str, task: str) -> str:
+    """The name of a metric on one of `sweep.tasks`, or on the params' own nameless task."""
+    return f"{metric} on {task}" if task else metric
+
+
 @dataclass(frozen=True)
 class SeedResult:
     """The result of training one point with one seed."""
@@ -42,6 +47,8 @@ class SeedResult:
     curve: Curve
     tasks: dict[str, "SeedResult"] = field(default_factory=dict)
     """The result on each of `sweep.tasks`, from which `TaskScales` makes the score and curve."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Every metric of the final evaluation. With `sweep.tasks`, each is named by `metric_on`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,10 @@ class Trial:
     """The error that ended one of its runs, if any did. It then has no seeds."""
     conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The condition that it was scored under on each task, if it changes the environment."""
+    cost: float | None = None
+    """The compute of one of its seeds, as a multiple of the starting params'."""
+    excess: float = 0.0
+    """How far its metrics lie outside `sweep.constraints`, or 0 if they meet them."""
 
     @property
     def state(self) -> str:
@@ -76,6 +87,21 @@ class Trial:
     def value(self) -> float | None:
         """The IQM of its seeds' scores, or None unless it is complete."""
         return iqm(self.scores) if self.state == "COMPLETE" else None
+
+    @property
+    def is_feasible(self) -> bool:
+        """Whether it has a value, and meets the constraints."""
+        return self.value is not None and not self.excess
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The IQM over its seeds of each metric of the evaluation."""
+        names = self.seeds[0].metrics if self.seeds else {}
+        return {
+            name: iqm([seed.metrics[name] for seed in self.seeds])
+            for name in names
+            if all(name in seed.metrics for seed in self.seeds)
+        }
 
     @cached_property
     def curve(self) -> Curve:
@@ -98,6 +124,7 @@ class Trial:
 def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
     """The trials in order, best first.
 
+    Those that meet the constraints come first, and then those that are nearest to meeting them.
     Of two with one value, that with the better curve on average learned sooner, and comes first. A
     race goes by its estimates, since the value of a single seed may be luck.
 
@@ -112,7 +139,7 @@ def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
         curve_mean = statistics.fmean([value for _, value in curve] or [0])
         state = ("COMPLETE", "PRUNED", "FAIL").index(trial.state)
         scores = (trial.estimate or 0, sign * (trial.value or 0), sign * curve_mean)
-        return state, *(-score for score in scores), trial.number
+        return state, trial.excess, *(-score for score in scores), trial.number
 
     return sorted(trials, key=standing)
 
@@ -123,6 +150,24 @@ def places(trials: Sequence[Trial], sign: int) -> dict[int, int]:
 
 
 @dataclass(frozen=True)
+class EarlierSweep:
+    """The runs of one of `sweep.learn_from`."""
+
+    source: str
+    """Its entry in `sweep.learn_from`."""
+    trials: list[Trial]
+    """Its trials that have a value, with points in the space of the sweep that learns from it."""
+    winner: dict[str, Any]
+    """The point of its best trial."""
+    is_same_task: bool
+    """Whether its scores can stand beside the new ones, as only searched keys differ."""
+
+
+Ending = Literal["limit", "converged", "used up", "time"]
+"""Why a search ended: at its budget, with nothing to gain, with no point left, or by the clock."""
+
+
+@dataclass(frozen=True)
 class Records:
     """What is stored of a sweep, which is enough to write its report and to promote a trial."""
 
@@ -130,13 +175,21 @@ class Records:
     """The starting params, whole."""
     trials: list[Trial]
     tested: list[Trial] = field(default_factory=list)
-    """The starting params and the winner, with the results of the test seeds."""
-    is_cut_short: bool = False
-    """Whether the time limit ended the search."""
+    """The starting params and the winner, with the results of the test seeds if `has_test`."""
+    has_test: bool = True
+    """Whether the test was made. If not, `tested` has the results of the tuning seeds."""
+    ending: Ending = "limit"
+    """Why the search ended. It is also `time` if the time limit has shortened the test."""
+    cheapest: int | None = None
+    """The number of the cheapest trial that is as good as the winner."""
+    earlier: list[EarlierSweep] = field(default_factory=list)
+    """What it learned from."""
     name: str = ""
     """What MLflow and `qsweep runs` call the sweep."""
     baselines: dict[str, dict[str, dict[int, float]]] = field(default_factory=dict)
     """The baselines' scores, by task, name and test seed."""
+    baseline_metrics: dict[str, dict[str, dict[int, dict[str, float]]]] = field(default_factory=dict)
+    """All the baselines' metrics, by task, name, test seed and metric."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     """The winner's diagnosis on each task, if most trials tied or it learned nothing."""
     no_verdict: str = ""
@@ -162,16 +215,20 @@ def write_records(path: Path, records: Records) -> None:
 
 def read_records(outputs: Outputs) -> Records:
     """Read the records of the sweep in an output folder, upgrading those of an older format."""
-    path = outputs.sweep_records
-    if not path.is_file():
+    if not outputs.sweep_records.is_file():
         raise UserError(
             f"There is no sweep in {outputs.root}. Run `qsweep sweep`, or give its --out."
         )
+    return read_records_file(outputs.sweep_records)
+
+
+def read_records_file(path: Path) -> Records:
+    """Read a records.json, in whichever folder it lies."""
     try:
         stored = json.loads(path.read_bytes())
         version = stored["format_version"]
         check_version("sweep records", version, path)
-        content = upgrade_sweep_records(version, stored["content"], outputs.sweep_result)
+        content = upgrade_sweep_records(version, stored["content"], path.with_name("result.json"))
         return TypeAdapter(Records).validate_python(content)
     except UserError:
         raise
@@ -188,15 +245,21 @@ class SweepResult:
     config: Config
     """The winner's params, ready for `train`."""
     score: Estimate
-    """The winner's IQM on the test seeds, with its 95% interval."""
+    """The winner's IQM on the test seeds, with its 95% interval. See `has_test`."""
     start_score: Estimate
     """The starting params' IQM on the test seeds, with its 95% interval."""
     verdict: Verdict
     """The winner against the starting params. Its `word` is better, worse or cannot tell."""
     trials: list[dict[str, Any]]
-    """Each trial's number, state, value, swept keys, count of seeds, rank and any note."""
+    """Each trial's number, state, value, swept keys, seeds, rank, cost, metrics and any note."""
     report: Path
     baselines: dict[str, dict[str, AgainstBaseline]] = field(default_factory=dict)
     """The verdict on the winner, by task and baseline. A sweep's only task has an empty name."""
     advice: list[str] = field(default_factory=list)
     """The likely cause and what to change, if most trials tied or the winner learned nothing."""
+    has_test: bool = True
+    """Whether the test seeds were trained. If not, the scores are those of the tuning seeds."""
+    cost: float = 1.0
+    """The compute of one of the winner's runs, as a multiple of the starting params'."""
+    constraints: dict[str, str] = field(default_factory=dict)
+    """Whether the winner has `met` or `broken` each constraint, or else `cannot tell`."""

@@ -1,0 +1,43 @@
+"""What the terminal says of a finished sweep."""
+
+import logging
+
+from qsweep.pipeline.analysis.baselines import baseline_table
+from qsweep.pipeline.config.load import stored_config
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.sweep.advice import Advice
+from qsweep.pipeline.sweep.points import changes, describe
+from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.trials import Records, SweepResult
+
+logger = logging.getLogger("qsweep")
+
+
+def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
+    """Log the scores, the verdict, the advice and where the files are."""
+    tested = Tested.of(records)
+    advice = Advice(records)
+    logger.info("%s", advice.why_it_ended)
+    seeds = f"{len(tested.winner.seeds)} {'test' if records.has_test else 'tuning'} seeds"
+    scores = f"IQM {stored_config(records.params).sweep.scored_as} on {seeds}"
+    if result.winner:
+        setting = describe(changes(tested.winner.point, tested.start.point))
+        logger.info("Trial %d won, with %s.", result.winner, setting)
+        logger.info("%s: %s, and %s for the start.", scores, result.score, result.start_score)
+        verdict = result.verdict
+        logger.info(
+            "Verdict: %s. The difference is %s. %s", verdict.word, verdict.difference, verdict.reason
+        )
+    else:
+        logger.info("The starting params are as good as any that were tried.")
+        logger.info("%s: %s.", scores, result.score)
+    for judgement in tested.judgements(tested.winner):
+        logger.info("Constraint %s.", judgement)
+    for task, verdicts in result.baselines.items():
+        heading = f"On {task}:\n" if task else ""
+        logger.info("%s%s", heading, baseline_table(verdicts, f"Trial {result.winner}"))
+    for sentence in [*advice.on_cost(), *result.advice]:
+        logger.info("%s", sentence)
+    logger.info("See %s. The winner's policies are in %s.", result.report, outputs.winner)
+    if advice.is_worth_promoting:
+        logger.info("`qsweep promote` writes the winner into params.yaml.")
