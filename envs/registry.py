@@ -213,15 +213,18 @@ class EnvFactory:
             )
         return played[key].added_to(spec)
 
-    def make_vector(self, count: int, render: bool = False) -> VectorEnv:
+    def make_vector(
+        self, count: int, render: bool = False, takes_options: bool = False
+    ) -> VectorEnv:
         """A vector of `count` environments.
 
         Args:
             render: Whether to make them able to draw, where the environment supports it.
+            takes_options: Whether it must have `reset_with`. See `why_no_options` first.
         """
         if self.id == PREDATOR_PREY:
             return PredatorPreyVectorEnv(count, resolved(self.kwargs))
-        if self._is_classic_control:
+        if self._is_classic_control and not takes_options:
             painter = partial(self.make_single, "rgb_array")
             return ClassicControlVectorEnv(self.id, painter, count, self.spec)
         spec = self.spec
@@ -231,6 +234,23 @@ class EnvFactory:
             return BatchedVectorEnv(self.id, vector, spec)
         make = partial(self.make_single, render_mode)
         return _adapter_for(spec)(self.id, make, count, spec)
+
+    @property
+    def why_no_options(self) -> str | None:
+        """Why an episode cannot be given reset options of its own, unless it can."""
+        if self.spec.resets:
+            return (
+                f"{self.id} is a vector environment, which takes one set of options for all its "
+                "episodes. Put the list into one of evaluate.conditions whose env.id is the "
+                "single environment"
+            )
+        is_unwrapped_atari = "atari" in self.spec.notes and not (self.wrappers or ":" in self.id)
+        if is_unwrapped_atari or self.id == PREDATOR_PREY:
+            return (
+                f"{self.id} reads no reset options. To score it with other env.kwargs, use "
+                "evaluate.conditions"
+            )
+        return None
 
     def _can_draw(self) -> bool:
         with closing(self.make_single()) as probe:

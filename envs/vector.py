@@ -147,6 +147,15 @@ class VectorEnv(ABC):
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         """Start an episode in each of these environments."""
 
+    def reset_with(
+        self, indices: np.ndarray, seeds: np.ndarray, options: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """Start an episode in each of these environments, with reset options of its own.
+
+        Only a vector that was made with `takes_options` can. Such episodes cannot be restored.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def observe(self) -> dict[str, Observation]:
         """What each team sees, in new arrays that no later step changes.

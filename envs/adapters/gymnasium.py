@@ -74,8 +74,8 @@ class GymnasiumVectorEnv(SequentialVectorEnv):
         self._outputs_are_actions = space["kind"] == "Discrete" and space["start"] == 0
         """Whether the action is a `Discrete` from 0, which needs no look-up."""
 
-    def _reset_one(self, index: int, seed: int) -> None:
-        self._show(SOLO, index, *self._envs[index].reset(seed=seed))
+    def _reset_one(self, index: int, seed: int, **keywords: Any) -> None:
+        self._show(SOLO, index, *self._envs[index].reset(seed=seed, **keywords))
 
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
         action = actions[0] if self._outputs_are_actions else self._actions(actions)

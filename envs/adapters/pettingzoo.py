@@ -102,7 +102,7 @@ class PettingZooVectorEnv(SequentialVectorEnv):
         """The environment's names for a team's agents, in the order of their rows."""
         return self._teams[team]
 
-    def _reset_one(self, index: int, seed: int) -> None:
+    def _reset_one(self, index: int, seed: int, **keywords: Any) -> None:
         for team, seen in self._seen.items():
             agents = self.spec.teams[team].agents
             rows = slice(index * agents, (index + 1) * agents)
@@ -110,7 +110,7 @@ class PettingZooVectorEnv(SequentialVectorEnv):
             if seen.mask is not None:
                 seen.mask[rows] = True
         self._lingering[index] = set()
-        self._show_all(index, *self._envs[index].reset(seed=seed))
+        self._show_all(index, *self._envs[index].reset(seed=seed, **keywords))
 
     def _show_all(self, index: int, observations: Any, infos: Any) -> None:
         present = set(self._envs[index].agents) - self._lingering[index]

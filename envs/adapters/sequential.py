@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import product
@@ -119,8 +119,8 @@ class SequentialVectorEnv(VectorEnv):
             self._branches += team_spec.agents * len(team_spec.actions.branches)
 
     @abstractmethod
-    def _reset_one(self, index: int, seed: int) -> None:
-        """Start an episode in one environment."""
+    def _reset_one(self, index: int, seed: int, **keywords: Any) -> None:
+        """Start an episode in one environment. `keywords` go to its `reset`."""
 
     @abstractmethod
     def _step_one(self, index: int, actions: list[int]) -> list[float]:
@@ -178,12 +178,19 @@ class SequentialVectorEnv(VectorEnv):
         if self._history is not None:
             self._record(Kind.RESET, np.concatenate([indices, seeds]))
 
-    def _reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+    def reset_with(
+        self, indices: np.ndarray, seeds: np.ndarray, options: Sequence[Mapping[str, Any]]
+    ) -> None:
+        for index, seed, given in zip(indices, seeds, options, strict=True):
+            # An environment may change the options that it is given.
+            self._reset(np.array([index]), np.array([seed]), options=copy.deepcopy(given))
+
+    def _reset(self, indices: np.ndarray, seeds: np.ndarray, **keywords: Any) -> None:
         with self._errors:
             for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
                 self._episodes[index] = _Episode(seed)
                 with self._randomness[index].seeded(seed) if self._randomness else nullcontext():
-                    self._reset_one(index, seed)
+                    self._reset_one(index, seed, **keywords)
 
     def _play(self, index: int, actions: list[int]) -> list[float]:
         """Step one environment, with its own random streams in place."""

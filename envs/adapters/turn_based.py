@@ -72,10 +72,10 @@ class TurnBasedVectorEnv(SequentialVectorEnv):
         self._returns = np.zeros(count)
         self._signs = np.ones(count, np.float32)
 
-    def _reset_one(self, index: int, seed: int) -> None:
+    def _reset_one(self, index: int, seed: int, **keywords: Any) -> None:
         self._seats[index] = seed % 2
         self._returns[index] = 0
-        self._envs[index].reset(seed=seed)
+        self._envs[index].reset(seed=seed, **keywords)
         self._show_turn(index)
 
     def _show_turn(self, index: int) -> None:

@@ -3,13 +3,14 @@
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qsweep.pipeline.analysis.statistics import (
     Estimate,
     Verdict,
     estimate,
+    format_score,
     judge,
     judge_differences,
 )
@@ -17,6 +18,10 @@ from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.config.write import aligned
 
 BySeed = Mapping[Any, float]
+MetricsBySeed = Mapping[Any, Mapping[str, float]]
+
+TABLE_WIDTH = 80
+"""The most characters in a line of the table of metrics, unless one column needs more."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,20 @@ class AgainstBaseline:
     iqm: Estimate
     verdict: Verdict
     """The verdict on the agent, from the IQM over seeds of its score minus the baseline's."""
+    metrics: Mapping[str, Estimate] = field(default_factory=dict)
+    """The baseline's IQM of each metric of the evaluation, once `with_metrics` has added them."""
+    agent_metrics: Mapping[str, Estimate] = field(default_factory=dict)
+    """The agent's IQM of each metric, likewise."""
 
     def to_dict(self) -> dict[str, Any]:
         difference = self.verdict.difference
-        return {
+        entries = {
             "return": {"mean": self.mean, **as_dict(self.iqm)},
             "verdict": self.verdict.word,
             "difference": as_dict(difference),
         }
+        others = {name: as_dict(iqm) for name, iqm in self.metrics.items() if name not in entries}
+        return entries | others
 
 
 def as_dict(interval: Estimate) -> dict[str, float | None]:
@@ -62,6 +73,34 @@ def judge_against(
             ),
         )
     return verdicts
+
+
+def with_metrics(
+    verdicts: Mapping[str, AgainstBaseline],
+    agent: MetricsBySeed,
+    baselines: Mapping[str, MetricsBySeed],
+) -> dict[str, AgainstBaseline]:
+    """The verdicts with each metric of the evaluation, which their tables and logs then show.
+
+    Args:
+        agent: The agent's metrics for each seed.
+        baselines: Each baseline's metrics for each seed, by its name in `verdicts`.
+    """
+    agent_metrics = _metric_iqms(agent)
+    return {
+        name: replace(against, metrics=_metric_iqms(baselines[name]), agent_metrics=agent_metrics)
+        for name, against in verdicts.items()
+    }
+
+
+def _metric_iqms(by_seed: MetricsBySeed) -> dict[str, Estimate]:
+    """The IQM of each metric that all seeds have, but for `capped`, which `length` tells too."""
+    seeds = list(by_seed.values())
+    return {
+        name: estimate([metrics[name] for metrics in seeds])
+        for name in next(iter(seeds), ())
+        if name != "capped" and all(name in metrics for metrics in seeds)
+    }
 
 
 def have_moved(first_env: Mapping[str, BySeed], other_env: Mapping[str, BySeed]) -> bool:
@@ -95,6 +134,8 @@ def _lead(score: float, other: float) -> float:
 def baseline_table(verdicts: Mapping[str, AgainstBaseline], agent: str = "The agent") -> str:
     """The verdicts as a text table, followed by the reason for any that has no interval.
 
+    Verdicts that went through `with_metrics` get a second table, of all the metrics.
+
     Args:
         agent: What the heading calls the agent.
     """
@@ -105,4 +146,41 @@ def baseline_table(verdicts: Mapping[str, AgainstBaseline], agent: str = "The ag
         rows.append([name, str(baseline.iqm), str(verdict.difference), verdict.word])
         if verdict.difference.low is None:
             reasons.append(verdict.reason)
-    return "\n".join([aligned(rows), *dict.fromkeys(reasons)])
+    table = "\n".join([aligned(rows), *dict.fromkeys(reasons)])
+    return "\n\n".join([table, *_metric_tables(verdicts, agent)])
+
+
+def metric_rows(verdicts: Mapping[str, AgainstBaseline], agent: str) -> list[list[str]]:
+    """The cells of a table with a row for each player and a column for each metric's IQM.
+
+    The first row has the headings. There are no rows if the verdicts have no metrics.
+    """
+    players = [(agent, against.agent_metrics) for against in list(verdicts.values())[:1]]
+    players += [(name, against.metrics) for name, against in verdicts.items()]
+    names = list(dict.fromkeys(name for _, metrics in players for name in metrics))
+    rows = [
+        [player, *(format_score(metrics[name].value) if name in metrics else "" for name in names)]
+        for player, metrics in players
+        if metrics
+    ]
+    return [["IQM of", *names], *rows] if rows else []
+
+
+def _metric_tables(verdicts: Mapping[str, AgainstBaseline], agent: str) -> list[str]:
+    """The `metric_rows` as text, in as many tables as it takes to fit a terminal."""
+    rows = metric_rows(verdicts, agent)
+    if not rows:
+        return []
+    players, *columns = zip(*rows, strict=True)
+
+    def as_text(group: list[tuple[str, ...]]) -> str:
+        return aligned(list(zip(players, *group, strict=True)))
+
+    groups = [columns[:1]]
+    for column in columns[1:]:
+        lines = as_text([*groups[-1], column]).splitlines()
+        if max(map(len, lines)) <= TABLE_WIDTH:
+            groups[-1].append(column)
+        else:
+            groups.append([column])
+    return list(map(as_text, groups))

@@ -9,6 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from qsweep.files import write_text
+from qsweep.pipeline.analysis.baselines import metric_rows
 from qsweep.pipeline.analysis.plots import finished
 from qsweep.pipeline.analysis.statistics import ERROR_RATE, format_score
 from qsweep.pipeline.config.write import label
@@ -27,6 +28,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         loader=jinja2.FileSystemLoader(PIPELINE), autoescape=True, undefined=jinja2.StrictUndefined
     )
     engine.filters |= {"score": format_score, "label": label, "inlined": inlined}
+    engine.globals["metric_rows"] = metric_rows
     write_text(path, engine.get_template(template).render(error_rate=ERROR_RATE, **values))
 
 

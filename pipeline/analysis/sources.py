@@ -401,6 +401,8 @@ def _in_words(key: str, *sides: Mapping[str, Any]) -> str:
     """
     if key == "environment_code":
         return "another version of the environment's code"
+    if key == "evaluate.reset_options_each":
+        return f"other cases in {key}"
     if key.startswith((*USERS_INPUTS, "opponent.")):
         return f"another version of {key}"
     values = (json.dumps(side[key]) if key in side else "unset" for side in sides)

@@ -15,6 +15,7 @@ from qsweep.pipeline.analysis.baselines import (
     baseline_table,
     have_moved,
     judge_against,
+    with_metrics,
 )
 from qsweep.pipeline.analysis.compare import compare_scores
 from qsweep.pipeline.analysis.comparison import Comparison, Matchup
@@ -260,7 +261,12 @@ class BenchmarkSummary:
 
     def _against_baselines(self, task: str, agent: str) -> dict[str, AgainstBaseline]:
         outcome = self.by_task[task][agent]
-        return judge_against(outcome.counted, outcome.baseline_scores, tasks=len(self.by_task))
+        verdicts = judge_against(outcome.counted, outcome.baseline_scores, tasks=len(self.by_task))
+        # A failed run has no metrics, and the other runs alone might flatter the agent.
+        records = [] if outcome.failures else outcome.records
+        agent_metrics = {record.seed: record.scores for record in records if record.scores}
+        by_name = {name: baseline.by_seed for name, baseline in outcome.baselines.items()}
+        return with_metrics(verdicts, agent_metrics, by_name)
 
     @property
     def baseline_levels(self) -> dict[str, dict[str, float]]:

@@ -306,7 +306,8 @@ def _scored_task(job: Job) -> Task:
 def _scoring(job: Job) -> str:
     """The digest of what a run's final scores depend on, besides its key."""
     task = _scored_task(job)
-    settings = task.config.evaluate.model_dump(exclude={"baselines", "conditions"})
+    unread = "episodes" if task.cases else "reset_options_each"
+    settings = task.config.evaluate.model_dump(exclude={"baselines", "conditions", unread})
     condition: Any = job.condition
     if condition:
         condition = [task.config.to_dict()["env"], fingerprint(task, ())]

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from qsweep.from_env import variables_in
 from qsweep.models.config import (
     BUILT_IN_METRICS,
     FIXED,
@@ -48,6 +49,7 @@ from qsweep.pipeline.config.search_schema import (
 from qsweep.pipeline.formats import VERSIONS
 
 MAX_EPISODES = 100_000
+MAX_CASES = 10_000
 MAX_CURVE_ROWS = 100_000
 AUTO = "auto"
 EVAL_PERIOD = 20_000
@@ -388,6 +390,7 @@ CONDITION_KEYS = (
     "env.stand_in",
     "env.atari",
     "evaluate.episodes",
+    "evaluate.reset_options_each",
     "evaluate.epsilon",
     "evaluate.max_episode_steps",
 )
@@ -414,7 +417,12 @@ def _free_baseline_names(baselines: dict[str, str]) -> dict[str, str]:
 class EvaluateConfig(Section):
     """The `evaluate` section: how the final policies are scored."""
 
-    episodes: EpisodeCount = key(20, "episodes for each seed", ge=1)
+    episodes: EpisodeCount = key(20, "episodes for each seed, without reset_options_each", ge=1)
+    reset_options_each: tuple[dict[str, JsonValue], ...] = key(
+        (),
+        "cases such as [{day: 0}, {day: 1}]; every seed and baseline plays each once",
+        Traits(stages=(EVALUATE, RENDER)),
+    )
     epsilon: Float = key(
         0.0,
         "chance of a random action when a final policy is scored or filmed",
@@ -441,6 +449,47 @@ class EvaluateConfig(Section):
         if not isinstance(named, dict):
             return named
         return {name: entry for name, entry in named.items() if entry is not None}
+
+    @field_validator("reset_options_each", mode="before")
+    @classmethod
+    def _read_cases(cls, cases: Any) -> Any:
+        if cases is None:
+            return ()
+        is_list = isinstance(cases, list | tuple)
+        if not (is_list and all(isinstance(case, dict) for case in cases)):
+            raise ValueError("must be a list of mappings, such as [{day: 0}, {day: 1}]")
+        if len(cases) > MAX_CASES:
+            raise ValueError(f"has {len(cases):,} cases, and may have {MAX_CASES:,} at most")
+        return cases
+
+    @field_validator("reset_options_each")
+    @classmethod
+    def _check_cases(cls, cases: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
+        if any(variables_in(list(cases))):
+            raise ValueError("cannot hold from_env. Put that option into env.reset_options")
+        seen = set()
+        for case in cases:
+            try:
+                text = json.dumps(case, sort_keys=True, allow_nan=False)
+            except ValueError:
+                raise ValueError("cannot hold NaN or infinity") from None
+            if text in seen:
+                raise ValueError(
+                    f"has the case {text[:80]} twice, which would be the same episode. To play it "
+                    "with other luck, add an option that tells the two apart"
+                )
+            seen.add(text)
+        return cases
+
+    @property
+    def episode_count(self) -> int:
+        """The number of episodes that score each seed."""
+        return len(self.reset_options_each) or self.episodes
+
+    @property
+    def episode_key(self) -> str:
+        """The dotted key that sets the `episode_count`."""
+        return "evaluate.reset_options_each" if self.reset_options_each else "evaluate.episodes"
 
 
 class RenderConfig(Section):

@@ -80,7 +80,7 @@ def collapse(run: Evidence) -> Finding | None:
 
 def below_the_log(run: Evidence) -> Finding | None:
     """Report an agent that was trained offline and scores less than its log's episodes."""
-    if not (run.logs and run.task.config.train.is_offline):
+    if run.task.cases or not (run.logs and run.task.config.train.is_offline):
         return None
     logged = run.logs["return"]
     luck = 3 * run.noise / len(run.played) ** 0.5
@@ -127,7 +127,7 @@ def greedy_is_worse(run: Evidence) -> Finding | None:
     task = run.task
     final_return = run.at_end("return", 0.1)
     is_comparable = not task.is_shaped and len(task.learned) == 1 and not task.spec.turn_based
-    if not is_comparable:
+    if task.cases or not is_comparable:
         return None
     margin = max(0.4 * abs(final_return - run.floor), 4 * run.noise)
     if not (final_return - run.score > margin and final_return > run.floor):

@@ -39,6 +39,11 @@ class Estimation(NamedTuple):
         return (self.q - self.earned) / self.size
 
 
+def _standard_error(returns: np.ndarray, episodes: float) -> float:
+    """The standard error of a mean over this many episodes, from [seed, episode] returns."""
+    return float((returns.var(axis=1).mean() / episodes) ** 0.5)
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The runs of one task over several seeds, with the measures that the checks share."""
@@ -94,9 +99,19 @@ class Evidence:
 
     @cached_property
     def noise(self) -> float:
-        """The standard error of one seed's score, from the luck of its episodes."""
-        variances = [metrics["return"].var() for metrics in self.played.values()]
-        return (statistics.fmean(variances) / self.task.config.evaluate.episodes) ** 0.5
+        """The standard error of one seed's score, from the luck of its episodes.
+
+        Where all play the same cases, it is no luck that some cases pay everyone more than others.
+        """
+        returns = self._returns
+        if self.task.cases:
+            returns = returns - returns.mean(axis=0)
+        return _standard_error(returns, self.task.config.evaluate.episode_count)
+
+    @property
+    def _returns(self) -> np.ndarray:
+        """The [seed, episode] returns of the seeds that finished."""
+        return np.array([metrics["return"] for metrics in self.played.values()])
 
     @property
     def curve_noise(self) -> float:
@@ -104,7 +119,7 @@ class Evidence:
         config = self.task.config
         played = self.curve(EPISODES_COLUMN)
         episodes = played.min() if len(played) else config.train.most_eval_episodes
-        return float(self.noise * (config.evaluate.episodes / episodes) ** 0.5)
+        return _standard_error(self._returns, episodes)
 
     @cached_property
     def length(self) -> float:

@@ -29,6 +29,12 @@ def same_episodes(run: Evidence) -> Finding | None:
     starts = {trajectory.observations[0].tobytes() for trajectory in run.random_trajectories}
     if len(played) > 1 or len(starts) > 1 or len(run.random_trajectories) < 2:
         return None
+    if run.task.cases:
+        return Finding(
+            "same_episodes",
+            f"The first {len(run.random_trajectories)} cases of evaluate.reset_options_each all "
+            "play out alike. The environment seems to ignore the options of reset.",
+        )
     # Each scored episode had an instance that was as new, so one instance now starts several.
     later_starts = run.task.env.run(partial(_starts_of_one_instance, run.task.learned[0]))
     if len(later_starts) == 1 and not (run.has_drifted and follows_its_seeds(run.task.env)):
@@ -57,7 +63,7 @@ def drift(run: Evidence) -> Finding | None:
     task = run.task
     final_return = run.at_end("return")
     is_curriculum = task.is_shaped
-    if is_curriculum or not run.has_drifted:
+    if is_curriculum or task.cases or not run.has_drifted:
         return None
     disagrees = abs(final_return - run.score) > 0.05 * abs(run.lead)
     if not disagrees:

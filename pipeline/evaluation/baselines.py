@@ -1,11 +1,12 @@
 """Baselines: fixed policies that play the very episodes on which a seed's agent is scored."""
 
 import inspect
+import json
 import math
 import random
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -15,18 +16,19 @@ import numpy as np
 from qsweep.envs.adapters.randomness import shared_generators
 from qsweep.envs.classic_control.vector import SYSTEMS
 from qsweep.envs.vector import VectorEnv
-from qsweep.errors import QsweepError
+from qsweep.errors import QsweepError, UserError
 from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
+from qsweep.pipeline.config.variants import naming
 from qsweep.pipeline.evaluation.episodes import Episodes
-from qsweep.pipeline.evaluation.players import Draws, Player, fixed_player
-from qsweep.pipeline.evaluation.scoring import line_up, means, score
+from qsweep.pipeline.evaluation.players import Draws, Player, random_play
+from qsweep.pipeline.evaluation.scoring import global_seed, line_up, means, score, scored_episodes
 from qsweep.pipeline.evaluation.trace import Trace, Trajectory
 from qsweep.pipeline.task.env_pool import EnvPool
 from qsweep.pipeline.task.env_state import modules_behind, settled_digest
 from qsweep.pipeline.task.episode_caps import MAX_EPISODE, SHORT_CAP
-from qsweep.pipeline.task.isolated import Play, play_all
-from qsweep.pipeline.task.streams import CONSTANT_EPISODES, final_episodes, stream
+from qsweep.pipeline.task.isolated import Play, play_all, play_isolated
+from qsweep.pipeline.task.streams import CONSTANT_EPISODES, stream
 from qsweep.pipeline.task.task import Task
 
 MAX_CONSTANTS = 16
@@ -93,8 +95,9 @@ def trivial_scores(task: Task, seeds: Sequence[int], metric: str) -> dict[str, d
 def _score_trivial(task: Task, pool: EnvPool, seeds: Sequence[int]) -> dict[str, Baseline]:
     team = task.learned[0]
     traces = {seeds[0]: Trace()}
-    at_random = {name: fixed_player(task, name, RANDOM) for name in task.learned}
-    by_seed = {seed: _play(task, pool, at_random, seed, traces.get(seed)) for seed in seeds}
+    by_seed = {
+        seed: _play(task, pool, random_play(task, seed), seed, traces.get(seed)) for seed in seeds
+    }
     at_chance = Baseline(by_seed, trajectories=traces[seeds[0]].trajectories())
     length = statistics.fmean(at_chance.scores("length").values())
     for action in _best_constants(task, pool, length):
@@ -102,7 +105,8 @@ def _score_trivial(task: Task, pool: EnvPool, seeds: Sequence[int]) -> dict[str,
             players = {team: ConstantPlayer(task, action, length)}
             if players[team].may_give_up:
                 # One episode usually shows that it gives up, which a whole round would show later.
-                score(task, players, final_episodes(seeds[0], 1), pool)
+                episodes, cases = scored_episodes(task, seeds[0], 1)
+                score(task, players, episodes, pool, cases=cases)
             by_seed = {seed: _play(task, pool, players, seed) for seed in seeds}
             names = task.spec.teams[team].action_names
             constant = Baseline(by_seed, ",".join(names[output] for output in action))
@@ -111,11 +115,29 @@ def _score_trivial(task: Task, pool: EnvPool, seeds: Sequence[int]) -> dict[str,
 
 
 def check_scoring(task: Task) -> None:
-    """Refuse a wrong condition or baseline before any training, by trying each rule once."""
+    """Refuse a wrong condition, case or baseline before any training, by trying each once."""
+    if task.cases:
+        play_isolated(_start_each_case, task)
     for condition in task.config.evaluate.conditions:
-        task.under(condition)
-    briefly = task.with_values({"evaluate.episodes": 1})
-    play_all(_rule_plays(briefly, task.config.evaluate.baselines, [0]))
+        other = task.under(condition)
+        if other.cases:
+            with naming(f"evaluate.conditions.{condition}"):
+                play_isolated(_start_each_case, other)
+    one_episode = {"evaluate.episodes": 1, "evaluate.reset_options_each": list(task.cases[:1])}
+    play_all(_rule_plays(task.with_values(one_episode), task.config.evaluate.baselines, [0]))
+
+
+def _start_each_case(task: Task) -> None:
+    """Reset the environment with each case, and refuse the first with which that fails."""
+    with closing(task.env.make_vector(1, takes_options=True)) as envs:
+        for seed, case in zip(*scored_episodes(task, 0), strict=True):
+            try:
+                envs.reset_with(np.array([0]), np.array([seed]), [case])
+            except QsweepError as error:
+                raise UserError(
+                    f"evaluate.reset_options_each: the case {json.dumps(case)[:200]} does not "
+                    f"start. {error}"
+                ) from error
 
 
 def score_rule(task: Task, name: str, seeds: Sequence[int]) -> Baseline:
@@ -142,10 +164,10 @@ def _play_rule(task: Task, pool: EnvPool, name: str, seeds: Sequence[int]) -> di
 def _play(
     task: Task, pool: EnvPool, players: Mapping[str, Player], seed: int, trace: Trace | None = None
 ) -> dict[str, float]:
-    episodes = final_episodes(seed, task.config.evaluate.episodes)
+    episodes, cases = scored_episodes(task, seed)
     # A seed's score must not depend on what was drawn for the seeds before it.
-    with shared_generators().seeded(seed):
-        return means(score(task, players, episodes, pool, trace=trace))
+    with shared_generators().seeded(global_seed(task, seed)):
+        return means(score(task, players, episodes, pool, trace=trace, cases=cases))
 
 
 def steps_for_choosing(task: Task, random_length: float) -> float:
@@ -158,7 +180,7 @@ def steps_for_choosing(task: Task, random_length: float) -> float:
     """
     train = task.config.train
     if train.is_offline:
-        return task.config.evaluate.episodes * random_length
+        return task.config.evaluate.episode_count * random_length
     return SHARE_FOR_CHOOSING * (train.total_steps or train.budget(random_length))
 
 

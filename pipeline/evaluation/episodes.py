@@ -1,6 +1,7 @@
 """Playing one episode in each environment of a vector, and adding up what it earns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from qsweep.pipeline.task.task import Task
 
 Metrics = dict[str, np.ndarray]
 """Each episode's metrics, by name."""
+Cases = Sequence[Mapping[str, Any]]
+"""Each episode's own reset options."""
 
 
 class Episodes:
@@ -25,6 +28,7 @@ class Episodes:
         seeds: The seed of each environment's episode.
         playing: The environments that play. Unless the first is among them, all must have been
             reset before.
+        cases: The reset options of each environment's episode, if it has any of its own.
     """
 
     def __init__(
@@ -34,17 +38,21 @@ class Episodes:
         seeds: np.ndarray,
         step_cap: int,
         playing: slice = slice(None),
+        cases: Cases = (),
     ) -> None:
         self._task = task
         self._envs = envs
         self._step_cap = step_cap
-        self._streams = [stream(seed, "evaluation") for seed in seeds.tolist()]
+        self._streams = _streams_by_team(envs, seeds, are_apart=bool(cases))
         self.running = np.zeros(len(seeds), bool)
         self.running[playing] = True
         # A vector without a seed for each episode can only start all its episodes together.
         resets_all = self.running[0] or not envs.spec.seeds_each_episode
         indices = np.flatnonzero(self.running | resets_all)
-        envs.reset(indices, seeds[indices])
+        if cases:
+            envs.reset_with(indices, seeds[indices], [cases[index] for index in indices.tolist()])
+        else:
+            envs.reset(indices, seeds[indices])
         self.steps_taken = 0
         """The steps that were really taken, in all environments."""
         self.cut = np.zeros(len(seeds), bool)
@@ -65,7 +73,7 @@ class Episodes:
     def _draws(self, team: str) -> np.ndarray:
         spec = self._envs.spec.teams[team]
         count = spec.agents * len(spec.actions.branches)
-        return np.concatenate([episode.random(count) for episode in self._streams])
+        return np.concatenate([episode.random(count) for episode in self._streams[team]])
 
     def steps(
         self, players: Mapping[str, Player], traces: Mapping[str, Trace] = {}
@@ -175,6 +183,23 @@ class Episodes:
             self._task.warn_of_cycle(player.name, self._step_cap)
         if (self.cut & ~self._in_cycle).any():
             self._task.warn_of_cut(self._step_cap)
+
+
+def _streams_by_team(
+    envs: VectorEnv, seeds: np.ndarray, are_apart: bool
+) -> dict[str, list[np.random.Generator]]:
+    """The stream from which each team draws in each episode.
+
+    Args:
+        are_apart: Whether each team has its own, so that its draws owe nothing to another's.
+    """
+
+    def streams(name: str) -> list[np.random.Generator]:
+        return [stream(seed, name) for seed in seeds.tolist()]
+
+    if are_apart:
+        return {team: streams(f"evaluation/{team}") for team in envs.spec.teams}
+    return dict.fromkeys(envs.spec.teams, streams("evaluation"))
 
 
 def _row(columns: Mapping[str, np.ndarray], env: int) -> dict[str, float]:

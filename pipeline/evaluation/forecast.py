@@ -31,7 +31,7 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
     evaluated = evaluations * train.most_eval_episodes * length
     allowed = max(plan.steps_allowed(int(budget), is_last=True), evaluations * length)
     players = 3 + len(scoring.baselines)  # The agent, random play and the constant action.
-    scored = seeds * scoring.episodes * players * length + steps_for_choosing(task, length)
+    scored = seeds * scoring.episode_count * players * length + steps_for_choosing(task, length)
     checking_in_train = 0 if train.is_offline else checking
     training = seeds * (budget + min(evaluated, allowed))
     return {
@@ -40,7 +40,7 @@ def steps_by_stage(task: Task, length: float) -> dict[str, tuple[float, str]]:
             checking_in_train + training,
             "train.total_steps, train.seeds, train.eval_episodes",
         ),
-        EVALUATE: (scored * (1 + len(scoring.conditions)), "evaluate.episodes"),
+        EVALUATE: (scored * (1 + len(scoring.conditions)), scoring.episode_key),
         RENDER: (config.render.episodes * length, "render.episodes"),
     }
 

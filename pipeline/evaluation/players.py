@@ -15,6 +15,7 @@ from qsweep.observation import Observation
 from qsweep.pipeline.config.schema import RANDOM, SCRIPTED
 from qsweep.pipeline.task.devices import choose_backend
 from qsweep.pipeline.task.policies import policy_for
+from qsweep.pipeline.task.streams import stream
 from qsweep.pipeline.task.task import Task
 
 Draws = Callable[[str], np.ndarray]
@@ -149,13 +150,43 @@ class RandomPlayer(Player):
         return False
 
 
+class SelfSeededPlayer(RandomPlayer):
+    """A random player that draws from a generator of its own, and not from the episodes'."""
+
+    def __init__(self, player: RandomPlayer, generator: np.random.Generator) -> None:
+        super().__init__(player.team, player.branches, player.obeys_mask)
+        self._generator = generator
+
+    def act(self, envs: VectorEnv, observation: Observation, draws: Draws) -> np.ndarray:
+        count = len(observation.values) * len(self.branches)
+        return super().act(envs, observation, lambda team: self._generator.random(count))
+
+
+def random_play(task: Task, seed: int) -> dict[str, Player]:
+    """The players of the random baseline for a training seed, one for each learned team.
+
+    Where all seeds play the same cases, each still gets other random actions. Otherwise a verdict
+    would take one lucky or unlucky draw for random play's true score.
+    """
+    players: dict[str, Player] = {}
+    for team in task.learned:
+        players[team] = player = _random_player(task, team)
+        if task.cases:
+            players[team] = SelfSeededPlayer(player, stream(seed, f"random play/{team}"))
+    return players
+
+
+def _random_player(task: Task, team: str) -> RandomPlayer:
+    branches = task.spec.teams[team].actions.branches
+    return RandomPlayer(team, branches, task.config.agent.use_action_mask)
+
+
 def fixed_player(task: Task, team: str, kind: str) -> Player:
     """The player for a team. `kind` is `SCRIPTED`, `RANDOM` or the path of a policy."""
     if kind == SCRIPTED:
         return ScriptedPlayer(team)
     if kind == RANDOM:
-        branches = task.spec.teams[team].actions.branches
-        return RandomPlayer(team, branches, task.config.agent.use_action_mask)
+        return _random_player(task, team)
     return GreedyPlayer(load_network(kind, task, team))
 
 

@@ -9,13 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.pipeline.config.schema import LEARNED, RANDOM
-from qsweep.pipeline.evaluation.episodes import Episodes, Metrics
-from qsweep.pipeline.evaluation.players import FinalPlayer, Player, fixed_player, load_network
+from qsweep.pipeline.evaluation.episodes import Cases, Episodes, Metrics
+from qsweep.pipeline.evaluation.players import (
+    FinalPlayer,
+    Player,
+    fixed_player,
+    load_network,
+    random_play,
+)
 from qsweep.pipeline.evaluation.trace import Trace
 from qsweep.pipeline.task.devices import scoring_settings
 from qsweep.pipeline.task.env_pool import EnvPool
 from qsweep.pipeline.task.isolated import Play, play_all
-from qsweep.pipeline.task.streams import final_episodes
+from qsweep.pipeline.task.streams import case_episodes, final_episodes
 from qsweep.pipeline.task.task import Task
 
 MAX_ENVS = 32
@@ -60,6 +66,7 @@ def score(
     cap: int | None = None,
     trace: Trace | None = None,
     allowance: Allowance = UNLIMITED,
+    cases: Cases = (),
 ) -> Metrics:
     """Play the episodes, and return each one's metrics.
 
@@ -70,11 +77,14 @@ def score(
         cap: The most steps of an episode, by default the task's cap.
         trace: A trace to fill with the first team's first round of episodes.
         allowance: The steps for each team. Its first episode is played in any case.
+        cases: The reset options of each episode, if it has any of its own.
     """
     cap = cap or task.step_cap
 
     def score_team(team: str, trace: Trace | None = None) -> Metrics:
-        return _score_team(task, team, players[team], episode_seeds, pool, cap, allowance, trace)
+        return _score_team(
+            task, team, players[team], episode_seeds, cases, pool, cap, allowance, trace
+        )
 
     first, *others = players
     metrics = score_team(first, trace)
@@ -89,6 +99,7 @@ def _score_team(
     team: str,
     player: Player,
     episode_seeds: np.ndarray,
+    cases: Cases,
     pool: EnvPool,
     cap: int,
     allowance: Allowance,
@@ -113,8 +124,9 @@ def _score_team(
             # An episode has the same environment, however many are played at once.
             first = played % size
             playing = slice(first, first + int(min(size - first, count - played, affordable)))
-            seeds = np.resize(episode_seeds[played - first :], size)
-            episodes = Episodes(task, envs, seeds, cap, playing)
+            numbers = np.resize(np.arange(played - first, count), size)
+            options = [cases[number] for number in numbers.tolist()] if cases else ()
+            episodes = Episodes(task, envs, episode_seeds[numbers], cap, playing, options)
             traces = {team: trace} if trace and not rounds else {}
             for _ in episodes.steps(players, traces):
                 pass
@@ -137,6 +149,26 @@ def means(metrics: Metrics) -> dict[str, float]:
     return {name: statistics.fmean(values.tolist()) for name, values in metrics.items()}
 
 
+def scored_episodes(task: Task, seed: int, count: int | None = None) -> tuple[np.ndarray, Cases]:
+    """The seeds of the episodes that score a training seed, and their reset options if any.
+
+    Args:
+        count: How many are wanted, if not the evaluation's. A list of cases gives no more than all.
+    """
+    if task.cases:
+        cases = task.cases[:count]
+        return case_episodes(cases, alternate=task.spec.turn_based), cases
+    return final_episodes(seed, count or task.config.evaluate.episodes), ()
+
+
+def global_seed(task: Task, seed: int) -> int:
+    """The seed of the global generators while a training seed is scored.
+
+    A constructor may draw from them, so seeds that share their cases share this too.
+    """
+    return 0 if task.cases else seed
+
+
 def final_metrics(task: Task, policy: Path | bytes | None, seed: int = 0) -> Metrics:
     """The score that `evaluate` reports and sweeps rank by. Without a policy, play is random."""
     ((metrics, _),) = play_all([policy_play(task, policy, seed)])
@@ -147,21 +179,24 @@ def policy_play(
     task: Task, policy: Path | bytes | None, seed: int, trace: Trace | None = None
 ) -> Play:
     """The play that gives the `final_metrics`, and the `trace` of what the policy saw and did."""
-    return Play(_final_metrics, task, (policy, seed, trace), seed, scores_once=True)
+    return Play(
+        _final_metrics, task, (policy, seed, trace), global_seed(task, seed), scores_once=True
+    )
 
 
 def _final_metrics(
     task: Task, pool: EnvPool, policy: Path | bytes | None, seed: int, trace: Trace | None
 ) -> tuple[Metrics, Trace | None]:
-    players: dict[str, Player] = {}
-    for team in task.learned:
-        if policy:
-            players[team] = FinalPlayer(load_network(policy, task, team), task, team)
-        else:
-            players[team] = fixed_player(task, team, RANDOM)
+    players: Mapping[str, Player]
+    if policy:
+        players = {
+            team: FinalPlayer(load_network(policy, task, team), task, team) for team in task.learned
+        }
+    else:
+        players = random_play(task, seed)
     with scoring_settings(task):
-        episodes = final_episodes(seed, task.config.evaluate.episodes)
-        return score(task, players, episodes, pool, trace=trace), trace
+        episodes, cases = scored_episodes(task, seed)
+        return score(task, players, episodes, pool, trace=trace, cases=cases), trace
 
 
 def random_score(task: Task) -> dict[str, float]:

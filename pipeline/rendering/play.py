@@ -9,6 +9,7 @@ from qsweep.envs.canvas import Window, pygame
 from qsweep.errors import UserError
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.scoring import global_seed
 from qsweep.pipeline.evaluation.trained_policies import read_train_folder
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.rendering.rollouts import episode_frames
@@ -42,7 +43,7 @@ def _play(task: Task, policy: Path, team: str | None, seed: int, episodes: int |
     team = team or task.learned[0]
     if team not in task.players:
         raise UserError(f"{task.env.id} has no team {team!r}. It has: {', '.join(task.players)}.")
-    play_isolated(_show, task, policy, team, seed, episodes, seed=seed)
+    play_isolated(_show, task, policy, team, seed, episodes, seed=global_seed(task, seed))
 
 
 def _show(task: Task, policy: Path, team: str, seed: int, episodes: int | None) -> None:

@@ -12,9 +12,8 @@ from qsweep.models.actor import Network
 from qsweep.observation import Observation
 from qsweep.pipeline.evaluation.episodes import Episodes
 from qsweep.pipeline.evaluation.players import FinalPlayer
-from qsweep.pipeline.evaluation.scoring import line_up
+from qsweep.pipeline.evaluation.scoring import line_up, scored_episodes
 from qsweep.pipeline.rendering.q_panel import Choice, compose
-from qsweep.pipeline.task.streams import final_episodes
 from qsweep.pipeline.task.task import Task
 
 logger = logging.getLogger("qsweep")
@@ -36,7 +35,7 @@ def episode_frames(
 
     Args:
         team: The team that `network` plays, and whose Q-values are drawn.
-        episode: The episode's index among those that score `seed`.
+        episode: The episode's index among those that score `seed`. A list of cases starts over.
         seed: The training seed.
     """
     spec = task.spec.teams[team]
@@ -45,8 +44,11 @@ def episode_frames(
     edges = network.architecture.task.edges
     players = line_up(task, team, player)
     cap = task.passing_cap()
-    with closing(task.env.make_vector(1, render=True)) as envs:
-        episodes = Episodes(task, envs, final_episodes(seed, episode + 1)[-1:], cap)
+    if task.cases:
+        episode %= len(task.cases)
+    seeds, cases = scored_episodes(task, seed, episode + 1)
+    with closing(task.env.make_vector(1, render=True, takes_options=bool(cases))) as envs:
+        episodes = Episodes(task, envs, seeds[-1:], cap, cases=cases[-1:])
 
         def frame(step: int, observation: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = player.q_values

@@ -127,7 +127,7 @@ def estimate_scoring(task: Task) -> Counter[str]:
     """The bytes of the largest evaluation, under the key that sets its number of episodes."""
     config = task.config
     episodes = {
-        "evaluate.episodes": config.evaluate.episodes,
+        config.evaluate.episode_key: config.evaluate.episode_count,
         "env.baseline_episodes": config.env.baseline_episodes,
         "train.eval_episodes": config.train.most_eval_episodes if config.train.evaluates else 0,
     }

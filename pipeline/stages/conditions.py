@@ -57,6 +57,8 @@ def provenance_of(trained: TrainFolder) -> Provenance:
     conditions = _asked_for(config, trained) | {"step_cap": task.step_cap}
     if config.evaluate.epsilon:
         conditions["evaluate.epsilon"] = config.evaluate.epsilon
+    if task.cases:
+        conditions["evaluate.reset_options_each"] = digest(task.cases)
     for team, player in task.players.items():
         if player not in BUILT_IN_PLAYERS:
             conditions[f"opponent.{team}"] = digest(Path(player).read_bytes())

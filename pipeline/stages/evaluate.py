@@ -22,6 +22,7 @@ from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.report import write_report
 from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.scoring import global_seed
 from qsweep.pipeline.evaluation.step_counts import step_counter
 from qsweep.pipeline.evaluation.trained_policies import (
     TrainFolder,
@@ -34,6 +35,7 @@ from qsweep.pipeline.outputs.train_folder import read_curves
 from qsweep.pipeline.rendering.rollouts import episode_frames
 from qsweep.pipeline.rendering.video import without_devices, write_video
 from qsweep.pipeline.runs.ram import check_scoring_fits
+from qsweep.pipeline.stages.best_seed import BestSeed, find_best_seed
 from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
 from qsweep.pipeline.stages.scores import Scores
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
@@ -78,6 +80,8 @@ class Evaluation:
 
     Each has `kind`, `message` and `to_try`.
     """
+    best_seed: int | None = None
+    """The seed with the highest return on `evaluate.reset_options_each`, if there is a list."""
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The final metrics, with a row for each seed."""
@@ -90,6 +94,7 @@ def evaluate(config: Config, out: Folder = "outputs") -> Evaluation:
     """Play `evaluate.episodes` episodes with each policy in `out/train`.
 
     Each seed has episodes of its own, which training never saw and which the baselines play too.
+    With `evaluate.reset_options_each`, all seeds play each of those cases once instead.
     Writes `out/evaluate`, with a folder in it for each of `evaluate.conditions`. Scores with other
     `env` params than training's go into a folder of their own beside it.
 
@@ -129,9 +134,12 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
             scores.provenance.condition_reads |= condition_scores.provenance.reads | inputs
         _log_caveats(trained)
         findings = diagnose(scores.evidence())
+        best = find_best_seed(scores, by_condition)
         with outputs.atomic_write(outputs.evaluate) as staged:
-            _write_diagnosis(staged, scores, by_condition, findings)
-            _write(staged, scores, by_condition, steps_taken() + checked_steps)
+            _write_diagnosis(staged, scores, by_condition, findings, best)
+            _write(staged, scores, by_condition, best, steps_taken() + checked_steps)
+        if best:
+            logger.info("%s To export it:\n  %s", best.summary, best.command)
         _announce(findings, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.provenance.all_reads)
         if outputs.tag:
@@ -144,7 +152,12 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         name: _evaluation(condition_scores, outputs.under(name))
         for name, condition_scores in by_condition.items()
     }
-    return replace(_evaluation(scores, outputs), conditions=conditions, findings=findings)
+    return replace(
+        _evaluation(scores, outputs),
+        conditions=conditions,
+        findings=findings,
+        best_seed=best.seed if best else None,
+    )
 
 
 def _evaluation(scores: Scores, outputs: Outputs) -> Evaluation:
@@ -158,11 +171,17 @@ def _evaluation(scores: Scores, outputs: Outputs) -> Evaluation:
 
 
 def _write(
-    outputs: Outputs, scores: Scores, by_condition: Mapping[str, Scores], steps: int
+    outputs: Outputs,
+    scores: Scores,
+    by_condition: Mapping[str, Scores],
+    best: BestSeed | None,
+    steps: int,
 ) -> None:
     """Write the tables, metrics and plots of the scores, and a folder for each condition."""
     trained = scores.trained
     more_metrics: dict[str, Any] = {"env_steps": steps}
+    if best:
+        more_metrics["best_seed"] = best.seed
     for name, condition_scores in by_condition.items():
         condition_scores.write(outputs.under(name))
         summary = {key: condition_scores.metrics[key] for key in ("return", "baselines")}
@@ -179,7 +198,11 @@ def _write(
 
 
 def _write_diagnosis(
-    outputs: Outputs, scores: Scores, by_condition: Mapping[str, Scores], findings: list[Finding]
+    outputs: Outputs,
+    scores: Scores,
+    by_condition: Mapping[str, Scores],
+    findings: list[Finding],
+    best: BestSeed | None,
 ) -> None:
     """Write the findings as JSON, and the HTML report."""
     write_json(outputs.diagnosis, {"findings": [finding.to_dict() for finding in findings]})
@@ -199,6 +222,7 @@ def _write_diagnosis(
         scores=scores,
         under=by_condition,
         findings=findings,
+        best_seed=best,
         video_steps=VIDEO_STEPS,
     )
 
@@ -213,7 +237,9 @@ def _film(trained: TrainFolder) -> bytes | None:
     with suppress(QsweepError):
         if trained.task.config.render.episodes:
             policy = trained.outputs.policy(seed)
-            return play_isolated(_start_of_episode, trained.task, policy, seed, seed=seed)
+            return play_isolated(
+                _start_of_episode, trained.task, policy, seed, seed=global_seed(trained.task, seed)
+            )
     return None
 
 

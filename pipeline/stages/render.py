@@ -6,6 +6,7 @@ from pathlib import Path
 from qsweep.files import write_json
 from qsweep.pipeline.config.schema import RENDER, Config
 from qsweep.pipeline.evaluation.players import load_network
+from qsweep.pipeline.evaluation.scoring import global_seed
 from qsweep.pipeline.evaluation.step_counts import step_counter
 from qsweep.pipeline.evaluation.trained_policies import (
     read_train_folder,
@@ -79,17 +80,17 @@ def render_stage(config: Config, main: Outputs, session: Session) -> list[Path]:
 def _write_videos(task: Task, policy: Path, seed: int, outputs: Outputs) -> list[Path]:
     """Film one seed's policy for each team that learned, and return the videos' paths."""
     config = task.config.render
+    count = min(config.episodes, len(task.cases)) if task.cases else config.episodes
     videos = []
     for team in task.learned:
         team_label = team if len(task.learned) > 1 else None
         paths = [
-            outputs.video(seed, team_label, episode, config.format)
-            for episode in range(config.episodes)
+            outputs.video(seed, team_label, episode, config.format) for episode in range(count)
         ]
         if paths:
             # The user's code may change the current folder.
             absolute = [path.absolute() for path in paths]
-            play_isolated(_film, task, policy, team, seed, absolute, seed=seed)
+            play_isolated(_film, task, policy, team, seed, absolute, seed=global_seed(task, seed))
         videos += paths
     return videos
 

@@ -1,5 +1,6 @@
 """The scores of trained policies and baselines under one set of conditions, and their files."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from qsweep.pipeline.analysis.baselines import (
     as_dict,
     baseline_table,
     judge_against,
+    with_metrics,
 )
 from qsweep.pipeline.analysis.statistics import Estimate, estimate, format_score
 from qsweep.pipeline.config.schema import RANDOM
@@ -25,6 +27,8 @@ from qsweep.pipeline.outputs.provenance import Provenance
 from qsweep.pipeline.outputs.train_folder import read_runs
 from qsweep.pipeline.stages.conditions import provenance_of
 from qsweep.pipeline.task.isolated import play_all
+
+CASE_COLUMN = "reset_options"
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,8 @@ class Scores:
     def verdicts(self) -> dict[str, AgainstBaseline]:
         """The verdict on the agent against each baseline, by the baseline's name."""
         baseline_scores = {name: baseline.scores() for name, baseline in self.baselines.items()}
-        return judge_against(self.returns, baseline_scores)
+        by_name = {name: baseline.by_seed for name, baseline in self.baselines.items()}
+        return with_metrics(judge_against(self.returns, baseline_scores), self.by_seed, by_name)
 
     @property
     def labelled_verdicts(self) -> dict[str, AgainstBaseline]:
@@ -112,9 +117,23 @@ class Scores:
         )
 
     @property
+    def about_cases(self) -> str:
+        """A sentence on what a list of cases means for the intervals, or an empty string."""
+        if not self.trained.task.cases or len(self.by_seed) == 1:
+            return ""
+        return (
+            "All seeds played the same cases, so an interval covers the luck of training, and "
+            "not that of the cases."
+        )
+
+    @property
     def levels(self) -> dict[str, float]:
-        """The baselines' scores and the log's, to draw beside a learning curve."""
-        levels = {name: verdict.iqm.value for name, verdict in self.labelled_verdicts.items()}
+        """The baselines' scores and the log's, to draw beside a learning curve.
+
+        Scores on a list of cases are left out, since no curve is of those cases.
+        """
+        verdicts = {} if self.trained.task.cases else self.labelled_verdicts
+        levels = {name: verdict.iqm.value for name, verdict in verdicts.items()}
         if self.logs:
             levels["the log"] = self.logs["return"]
         return levels
@@ -147,11 +166,13 @@ class Scores:
             "random_return": self.verdicts[RANDOM].mean,
             "seeds": len(trained.seeds),
             "diverged_seeds": len(trained.diverged),
-            "episodes": len(self.played) * task.config.evaluate.episodes,
+            "episodes": len(self.played) * task.config.evaluate.episode_count,
             "capped_episodes": sum(int(played["capped"].sum()) for played in self.played.values()),
         }
         if task.config.evaluate.epsilon:
             metrics["epsilon"] = task.config.evaluate.epsilon
+        if task.cases:
+            metrics["cases"] = len(task.cases)
         metrics["step_cap"] = task.step_cap
         if task.spec.notes:
             metrics["protocol"] = task.spec.notes
@@ -165,10 +186,14 @@ class Scores:
 
     def _episode_rows(self) -> Iterator[dict[str, Any]]:
         """Yield a row for each episode of each seed that finished."""
+        cases = self.trained.task.cases
         for seed, metrics in self.played.items():
             columns = [column.tolist() for column in metrics.values()]
             for episode, values in enumerate(zip(*columns, strict=True)):
-                yield {"seed": seed, "episode": episode, **dict(zip(metrics, values, strict=True))}
+                row: dict[str, Any] = {"seed": seed, "episode": episode}
+                if cases:
+                    row[CASE_COLUMN] = json.dumps(cases[episode], ensure_ascii=False)
+                yield row | dict(zip(metrics, values, strict=True))
 
     def write(self, outputs: Outputs, **more_metrics: Any) -> None:
         """Write the tables of episodes, seeds and baselines, the metrics and the provenance.
@@ -176,7 +201,10 @@ class Scores:
         Args:
             more_metrics: Further entries of metrics.json.
         """
-        write_csv(outputs.episode_scores, ["seed", "episode", *self.iqm], self._episode_rows())
+        labels = (
+            ["seed", "episode", CASE_COLUMN] if self.trained.task.cases else ["seed", "episode"]
+        )
+        write_csv(outputs.episode_scores, [*labels, *self.iqm], self._episode_rows())
         seeds = (
             {"seed": seed, "diverged": int(seed not in self.played), **metrics}
             for seed, metrics in self.by_seed.items()
@@ -202,5 +230,5 @@ class Scores:
         if capped := self.metrics["capped_episodes"]:
             episodes = self.metrics["episodes"]
             lines.append(f"{capped} of {episodes} episodes lasted until the time limit.")
-        lines += [baseline_table(self.labelled_verdicts), self.about_logs]
+        lines += [self.about_cases, baseline_table(self.labelled_verdicts), self.about_logs]
         return "\n".join(filter(None, lines))

@@ -88,7 +88,8 @@ def _may_share(first: Play, other: Play) -> bool:
 def _in_turn(task: Task, plays: Sequence[Play], rules: Names) -> list[Any]:
     """The results of the first play, and of those after it until one has left a trace."""
     first, *later = plays
-    with closing(EnvPool(task, rules=rules)) as pool:
+    open_envs = partial(task.env.make_vector, takes_options=bool(task.cases))
+    with closing(EnvPool(task, open_envs, rules)) as pool:
         if first.scores_once and not later:
             pool.close()
         results = [first.function(task, pool, *first.arguments)]

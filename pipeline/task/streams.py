@@ -1,15 +1,19 @@
 """Named random streams. Each depends on the run's seed and its own name, and on nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
+from qsweep.files import digest
 
 # Each use has episode seeds of its own, so that none sees another's episodes.
 PERIODIC_EPISODES = 2**19
 """The first seed of the episodes of periodic evaluations."""
 CONSTANT_EPISODES = 2**19 + 2**18
 """The first seed of the episodes on which constant actions are tried."""
+CASE_EPISODES = range(2**20 - 2**17, 2**20)
+"""The range of the seeds of the cases in `evaluate.reset_options_each`."""
 TRAINING_EPISODES = range(2**20, 2**31 - 1)
 """The range from which the seeds of training episodes are drawn."""
 
@@ -34,6 +38,25 @@ def final_episodes(seed: int, count: int) -> np.ndarray:
     if seed >= SMALL_SEEDS:
         return large
     return np.where(numbers < FEW_EPISODES, seed * FEW_EPISODES + numbers, large)
+
+
+def case_episodes(cases: Sequence[Mapping[str, Any]], alternate: bool = False) -> np.ndarray:
+    """A distinct episode seed for each case, which follows from the case's options.
+
+    So a case keeps its luck when the list is edited, and another list has other luck.
+
+    Args:
+        alternate: Whether even and odd seeds must alternate, as they choose a game's seat.
+    """
+    seeds: dict[int, None] = {}
+    for number, case in enumerate(cases):
+        place = int(digest(case), 16)
+        if alternate:
+            place += (place + number) % 2
+        while (seed := CASE_EPISODES[place % len(CASE_EPISODES)]) in seeds:
+            place += 2
+        seeds[seed] = None
+    return np.array(list(seeds))
 
 
 def stream(seed: int, name: str) -> np.random.Generator:

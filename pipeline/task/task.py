@@ -102,6 +102,11 @@ class Task:
         return [team for team, player in self.players.items() if player == LEARNED]
 
     @property
+    def cases(self) -> tuple[dict[str, Any], ...]:
+        """The reset options of the episodes that score all seeds, or none if each has its own."""
+        return self.config.evaluate.reset_options_each
+
+    @property
     def replay_capacity(self) -> int:
         """The steps that replay holds: `agent.replay_steps`, or a smaller step budget."""
         steps = self.config.agent.replay_steps
@@ -378,6 +383,8 @@ def make_task(config: Config, session: Session | None = None, images: Images | N
             f"A second instance of {env.id} cannot be made while the first is open, and "
             f"env.num_envs asks for {env.num_envs}. Set it to 1, to play all episodes in turn."
         )
+    if config.evaluate.reset_options_each and (reason := factory.why_no_options):
+        raise UserError(f"evaluate.reset_options_each: {reason}.")
     task = Task(
         config=config,
         session=session,

@@ -149,10 +149,14 @@ class Recorder:
     def log_baselines(
         self, step: int, verdicts: Mapping[str, AgainstBaseline], suffix: str = ""
     ) -> None:
-        """Log each baseline's score, and the verdict against it. `suffix` ends each name."""
+        """Log each baseline's score and metrics, and the verdict. `suffix` ends each name."""
         for name, against in verdicts.items():
             difference = against.verdict.difference.as_metrics(f"over_{name}{suffix}")
-            self.run.metrics(step, {f"baseline_{name}{suffix}": against.iqm.value} | difference)
+            scores = {f"baseline_{name}{suffix}": against.iqm.value}
+            # A baseline's name has no dot, so these cannot be taken for another baseline's score.
+            for metric, iqm in against.metrics.items():
+                scores[f"baseline_{name}.{metric}{suffix}"] = iqm.value
+            self.run.metrics(step, scores | difference)
             self.run.tags({f"against_{name}{suffix}": against.verdict.word})
 
     def log_files(self, files: Iterable[Path], folder: str = "") -> None:

@@ -161,9 +161,10 @@ def _libraries_in(parcel: Parcel) -> set[str]:
 def mentions_of(config: Config, code: UserCode) -> Mentions:
     """The strings that may name the data of these params."""
     params = config.model_dump(mode="json", include={"env", "model", "agent"})
+    cases = config.evaluate.reset_options_each
     users_files = [file for name, file in code.files.items() if is_users(name, str(file))]
     return Mentions(
-        strings=code.strings.union(strings_among(params)),
+        strings=code.strings.union(strings_among([params, cases])),
         folders=frozenset(file.parent for file in users_files),
         of_conditions=frozenset(strings_among(config.to_dict()["evaluate"]["conditions"])),
     )

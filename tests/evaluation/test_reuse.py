@@ -35,6 +35,8 @@ class Slow(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.steps = 0
+        if options and self.keeps == "an option":
+            self.wins[0] += options["bonus"]
         if self.keeps == "its first seed" and not self.wins[0]:
             self.wins[0] = 1 + (seed > 2)
         # The checks play only the first seeds, so none of them sees this state change.
@@ -113,6 +115,16 @@ def test_state_that_is_kept_or_unseen_gets_new_instances(keeps, monkeypatch, cap
     assert scores == new_scores
     assert sum(made) >= sum(new_made)
     assert ("needs new instances" in caplog.text) == (keeps == "a lock")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keeps", ["", "an option"])
+def test_a_list_of_cases_scores_as_in_new_instances(keeps, monkeypatch):
+    config = config_of(keeps, {"evaluate.reset_options_each": [{"bonus": 1}, {"bonus": 2}]})
+    (_, scoring), scores = run(config, "checked")
+    (_, new_scoring), new_scores = without_reuse(config, monkeypatch)
+    assert scores == new_scores
+    assert (scoring < new_scoring) == (not keeps)
 
 
 @pytest.mark.slow
