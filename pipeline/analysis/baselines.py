@@ -32,9 +32,9 @@ class AgainstBaseline:
     iqm: Estimate
     verdict: Verdict
     """The verdict on the agent, from the IQM over seeds of its score minus the baseline's."""
-    metrics: Mapping[str, Estimate] = field(default_factory=dict)
+    metrics: Mapping[str, Estimate] = field(default_factory=dict, compare=False)
     """The baseline's IQM of each metric of the evaluation, once `with_metrics` has added them."""
-    agent_metrics: Mapping[str, Estimate] = field(default_factory=dict)
+    agent_metrics: Mapping[str, Estimate] = field(default_factory=dict, compare=False)
     """The agent's IQM of each metric, likewise."""
 
     def to_dict(self) -> dict[str, Any]:

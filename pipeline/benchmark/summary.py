@@ -270,8 +270,15 @@ class BenchmarkSummary:
 
     @property
     def baseline_levels(self) -> dict[str, dict[str, float]]:
-        """The IQM of each baseline policy, by task and name."""
-        by_task = self.comparison.against_baselines[self.agents[0]]
+        """The IQM of each baseline policy by task and name, to draw beside learning curves.
+
+        Scores on a list of cases are left out, since no curve is of those cases.
+        """
+        agent = self.agents[0]
+        by_task = {
+            task: {} if self.by_task[task][agent].task.cases else verdicts
+            for task, verdicts in self.comparison.against_baselines[agent].items()
+        }
         return {
             task: {name: against.iqm.value for name, against in verdicts.items()}
             for task, verdicts in by_task.items()

@@ -180,6 +180,7 @@ def test_one_evaluation_judges_the_agent_as_trained_and_under_a_condition(caplog
     (parent,) = (run.data for name, run in runs.items() if not name.startswith("seed"))
     assert parent.metrics["final_return on turned"] == pytest.approx(-10)
     assert parent.metrics["over_constant on turned"] == pytest.approx(-11)
+    assert parent.metrics["baseline_rule.length on turned"] == 12
     assert parent.tags["against_random"] == "better"
 
     Path("outputs/evaluate/turned/notes.txt").touch()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from pathlib import Path
 
 import gymnasium
@@ -236,7 +237,8 @@ def test_evaluate_shows_the_cases_the_metrics_and_the_seed_to_ship(caplog):
     assert (metrics["episodes"], metrics["cases"], metrics["best_seed"]) == (9, 3, best)
     assert metrics["baselines"]["idle"]["late_share"] == {"iqm": 1, "low": None, "high": None}
     report = Path("outputs/evaluate/report.html").read_text()
-    assert "<th>idle</th><td>120.0</td><td>4.000</td><td>1.000</td>" in report and policy in report
+    assert "idle 120.0 4.000 1.000" in re.sub("(<[^>]*>)+", " ", report)
+    assert policy.removeprefix("outputs/") in report
 
     comparison = qsweep.compare("outputs/evaluate", "outputs/evaluate/test")
     assert f"other cases in {KEY}" in str(comparison)
