@@ -407,6 +407,10 @@ def _baseline_levels(
 ) -> dict[str, float]:
     """The fixed policies' scores, to draw as lines across a task's learning curves."""
     folders = [folder for agent in agents.values() for _, folder in agent.folders]
+    if any(
+        "evaluate.reset_options_each" in agent.conditions.get(task, {}) for agent in agents.values()
+    ):
+        return {}  # No curve is of the cases that those scores were earned on.
     if any(outputs_of(folder).evaluate.name != "evaluate" for folder in folders):
         return {}  # The curves are of training's conditions, and these baselines are not.
     verdicts = comparison.against_baselines.get(comparison.baseline, {}).get(task, {})
