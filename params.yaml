@@ -140,7 +140,8 @@ train:                             # The training run.
   threads: 1                       # that torch may use in one run; kernels use one
 
 evaluate:                          # Scoring the final policies.
-  episodes: 20                     # episodes for each seed
+  episodes: 20                     # episodes for each seed, without reset_options_each
+  reset_options_each: []           # cases such as [{day: 0}, {day: 1}]; every seed and baseline plays each once
   epsilon: 0.0                     # chance of a random action when a final policy is scored or filmed
   max_episode_steps: null          # caps every scored or rendered episode; null: episodes play to their end, if they have one
   baselines: {}                    # name: module:function, from an observation to an action
@@ -157,9 +158,10 @@ tracking:                          # MLflow.
 
 sweep:                             # Read by `qsweep sweep`.
   strategy: race                   # only promising trials get all seeds, or every trial does: race, fixed
-  budget: null                     # a race's trainings of one seed, the re-test aside; null: trials x seeds
-  max_minutes: null                # then end the search and judge its winner; the next call goes on
-  trials: 32                       # the starting params are one; a race tries more
+  max_cost: null                   # the search's compute, in runs of the starting params; null: 60, or no limit with budget or trials
+  budget: null                     # most trainings of one seed in a race; null: trials x seeds, if trials is set
+  max_minutes: null                # for the whole command, with the winner's test; the next call goes on
+  trials: null                     # the starting params are one; null: 32 in a fixed sweep
   generation_size: 8               # proposals that are trained at once
   sampler: null                    # tpe, random, grid or an Optuna sampler's module:Class, in place of the race
   sampler_kwargs: {}               # passed to that class
@@ -167,11 +169,15 @@ sweep:                             # Read by `qsweep sweep`.
   prune: null                      # stop hopeless trials early; null: in any sweep but a race
   metric: return                   # an evaluation metric such as length, or auc: the curve's area
   condition: null                  # tune on the score under this one of evaluate.conditions
+  test_condition: null             # test the winner under this one; null: under the one that it was tuned on
   direction: maximize              # of the metric: maximize, minimize
+  constraints: {}                  # metric: {min, max}; the winner must meet them
+  guesses: []                      # each {params keys}; they are tried first
+  learn_from: []                   # earlier sweeps, by id or folder, whose runs count as evidence
   seeds: [100, 101, 102]           # to tune on
   test_seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]  # to judge the winner on
-  space:                           # params key: {low, high, log, step} or {choices}
-    agent.gamma: {low: 0.9, high: 0.999}
+  space:                           # params key: {low, high, log, step}, {choices} or auto
+    agent.gamma: {low: 0.5, high: 0.999}
     agent.learning_rate: {low: 0.0001, high: 0.01, log: true}
     agent.epsilon.schedule: {choices: [linear, exponential, cosine, constant]}
     agent.epsilon.start: {low: 0.1, high: 1.0}
@@ -179,6 +185,12 @@ sweep:                             # Read by `qsweep sweep`.
     agent.epsilon.fraction: {low: 0.05, high: 0.6}
     agent.epsilon.max_hold: {choices: [1, 8, 64]}
     agent.n_step: {choices: [null, 1, 3, 10]}
+    train.total_steps: auto
+    model.hidden: auto
+    agent.updates_per_step: auto
+    model.history: auto
+    agent.novelty: auto
+    env.action_bins: auto
   tasks: {}                        # name: {preset, params keys}; one setting is tuned for all of them
 
 benchmark:                         # Read by `qsweep benchmark`.

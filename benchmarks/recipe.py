@@ -29,6 +29,7 @@ from qsweep.pipeline.evaluation.scoring import final_metrics
 from qsweep.pipeline.evaluation.trained_policies import read_train_folder
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.task.choices import is_on
+from qsweep.pipeline.task.task import Task as ScoredTask
 from qsweep.pipeline.user_code.session import Session
 
 
@@ -140,6 +141,15 @@ GROUPS = {
 }
 
 
+def reference_of(task: Task, scored: ScoredTask, seed: int) -> float:
+    """The return that has the score 1. A rule earns it on the episodes that score this seed."""
+    _, reference = task.floor_and_reference or (math.nan, math.nan)
+    if not isinstance(reference, str):
+        return reference
+    with_rule = scored.with_values({"evaluate.baselines": {"rule": reference}})
+    return score_rule(with_rule, "rule", [seed]).scores()[seed]
+
+
 def outcome_of(task: Task, overrides: list[str], seed: int) -> Outcome:
     """Train one seed, and score its final policy."""
     logging.disable(logging.WARNING)
@@ -160,10 +170,8 @@ def outcome_of(task: Task, overrides: list[str], seed: int) -> Outcome:
             floor, reference = env.references()
         else:
             final_return = final_metrics(trained, policy, seed)["return"].mean()
-            floor, reference = task.floor_and_reference or (math.nan, math.nan)
-        if isinstance(reference, str):
-            with_rule = trained.with_values({"evaluate.baselines": {"rule": reference}})
-            reference = score_rule(with_rule, "rule", [seed]).scores()[seed]
+            floor, _ = task.floor_and_reference or (math.nan, math.nan)
+            reference = reference_of(task, trained, seed)
     turned_on = [key for key, value in trained.choices.items() if is_on(value)]
     return Outcome(final_return, floor, reference, seconds, ", ".join(turned_on))
 

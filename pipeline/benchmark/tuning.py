@@ -13,8 +13,8 @@ from qsweep.pipeline.config.search_schema import FITTED
 from qsweep.pipeline.config.variants import dotted, is_under
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.checks import check_sweep
-from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.default_space import with_fitted_space
+from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.progress_lines import ProgressLines
 from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
@@ -51,7 +51,8 @@ def sweep_config(cell: Cell) -> Config:
         key: entry for key, entry in search.space.items() if _is_free(key, cell) and entry != FITTED
     }
     guesses = [
-        {key: value for key, value in dotted(guess).items() if key in free} for guess in search.guesses
+        {key: value for key, value in dotted(guess).items() if key in free}
+        for guess in search.guesses
     ]
     changes: dict[str, Any] = {
         "space": free,

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -166,7 +166,9 @@ class Runner:
         index = next(self._numbers)
         needs_gpu = training_device(task) == "cuda"
         request.started_at = time.monotonic()
-        self._executor.submit(index, self._with_checkpoints(request.job), needs_gpu, _stays_here(task))
+        self._executor.submit(
+            index, self._with_checkpoints(request.job), needs_gpu, _stays_here(task)
+        )
         self._running[index] = request, share
 
     def _share_of_machine(self, task: Task) -> float:

@@ -41,7 +41,9 @@ class Advice:
             return f"The space is used up after {trials} trials, as none is trained twice."
         limits = {"max_cost": search.max_cost, "budget": search.budget, "trials": search.trials}
         named = [name for name, limit in limits.items() if limit] or ["max_cost"]
-        keys = " and ".join(f"sweep.{name}" for name in (["trials"] if why_no_race(self._config) else named))
+        keys = " and ".join(
+            f"sweep.{name}" for name in (["trials"] if why_no_race(self._config) else named)
+        )
         return f"The search reached its limit after {trials} trials. To go on, raise {keys}."
 
     @property
@@ -57,7 +59,9 @@ class Advice:
         sentences = []
         cost = winner.cost or 1
         if max(cost, 1 / cost) >= NOTABLE_COST:
-            sentences.append(f"A run of the winner costs {cost:.2g} times what one of the start does.")
+            sentences.append(
+                f"A run of the winner costs {cost:.2g} times what one of the start does."
+            )
         cheapest = self.records.trials[self.records.cheapest or winner.number]
         if (share := (cheapest.cost or 1) / cost) <= 1 / NOTABLE_COST:
             sentences.append(

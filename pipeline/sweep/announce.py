@@ -26,7 +26,10 @@ def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
         logger.info("%s: %s, and %s for the start.", scores, result.score, result.start_score)
         verdict = result.verdict
         logger.info(
-            "Verdict: %s. The difference is %s. %s", verdict.word, verdict.difference, verdict.reason
+            "Verdict: %s. The difference is %s. %s",
+            verdict.word,
+            verdict.difference,
+            verdict.reason,
         )
     else:
         logger.info("The starting params are as good as any that were tried.")

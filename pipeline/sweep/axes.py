@@ -45,7 +45,9 @@ def coordinates(key: str, dimension: Dimension, value: Any) -> list[float]:
     if isinstance(dimension, Range):
         if not is_number(value):
             return [0.5]
-        low, high, own = (_scaled(key, dimension, x) for x in (dimension.low, dimension.high, value))
+        low, high, own = (
+            _scaled(key, dimension, x) for x in (dimension.low, dimension.high, value)
+        )
         return [min(max((own - low) / (high - low), -0.5), 1.5)]
     sizes = _sizes(dimension)
     if sizes is None:
@@ -67,7 +69,9 @@ def rounded(key: str, dimension: Range, value: float, digits: int) -> float:
     if dimension.step is None or (dimension.step == 1 and decimals < 0):
         value = round(value, decimals)
     else:
-        value = round(dimension.low + round((value - dimension.low) / dimension.step) * dimension.step, 12)
+        value = round(
+            dimension.low + round((value - dimension.low) / dimension.step) * dimension.step, 12
+        )
     value = min(max(value, dimension.low), dimension.high)
     return type(dimension.low)(value)
 
@@ -100,7 +104,9 @@ def nearest(key: str, dimension: Dimension, value: Any) -> Any:
 
 def neighbours(key: str, dimension: Dimension, value: Any) -> list[Any]:
     """The other values that one move leads to: any choice, or a stride along a range."""
-    reached = dimension.values if isinstance(dimension, Choices) else _strides(key, dimension, value)
+    reached = (
+        dimension.values if isinstance(dimension, Choices) else _strides(key, dimension, value)
+    )
     others = []
     for other in reached:
         if other != value and other not in others:

@@ -21,13 +21,13 @@ from qsweep.pipeline.sweep.points import (
     as_tested,
     cases_under,
     describe,
-    task_configs,
     keys_of_the_environment,
     place_of,
+    task_configs,
     trial_config,
 )
-from qsweep.pipeline.sweep.strategy import why_no_race
 from qsweep.pipeline.sweep.sampling import random_points
+from qsweep.pipeline.sweep.strategy import why_no_race
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.task.env_warnings import warn_about_environment
 from qsweep.pipeline.task.evaluation_plan import plan_evaluations
@@ -58,7 +58,7 @@ def check_params(config: Config) -> None:
 
 
 def _check_cases(config: Config, test_condition: str | None) -> None:
-    """Refuse a test on the cases that the search tunes on, which fresh seeds would not make fresh."""
+    """Refuse a test on cases that the search tunes on, which no fresh seed would make fresh."""
     tuned = cases_under(config, config.sweep.condition)
     shared = [case for case in cases_under(config, test_condition) if case in tuned]
     if shared:
@@ -110,7 +110,9 @@ def _check_task(config: Config, experiment: Experiment) -> None:
             "a final score. Leave sweep.condition out, or tune another metric."
         )
     metrics = random_score(task.with_values({"env.baseline_episodes": 1}))
-    needed = {config.tuned_metric: "metric"} | dict.fromkeys(config.sweep.constraints, "constraints")
+    needed = {config.tuned_metric: "metric"} | dict.fromkeys(
+        config.sweep.constraints, "constraints"
+    )
     for metric, key in needed.items():
         if metric not in metrics:
             raise UserError(

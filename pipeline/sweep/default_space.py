@@ -12,7 +12,19 @@ from qsweep.pipeline.config.search_schema import FITTED
 from qsweep.pipeline.config.space import read_space
 from qsweep.pipeline.config.variants import dotted, naming
 from qsweep.pipeline.runs.experiment import Experiment
-from qsweep.pipeline.sweep.points import BINS, HIDDEN, HISTORY, MAX_HOLD_KEY, NOVELTY, STEPS, UPDATES, Points, place_of, task_configs, trial_config
+from qsweep.pipeline.sweep.points import (
+    BINS,
+    HIDDEN,
+    HISTORY,
+    MAX_HOLD_KEY,
+    NOVELTY,
+    STEPS,
+    UPDATES,
+    Points,
+    place_of,
+    task_configs,
+    trial_config,
+)
 from qsweep.pipeline.sweep.strategy import why_no_race
 from qsweep.pipeline.task.task import Task
 

@@ -19,7 +19,14 @@ from qsweep.pipeline.config.write import inline
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.strategy import why_no_race
-from qsweep.pipeline.sweep.trials import EarlierSweep, Records, Trial, ranked, read_records, read_records_file
+from qsweep.pipeline.sweep.trials import (
+    EarlierSweep,
+    Records,
+    Trial,
+    ranked,
+    read_records,
+    read_records_file,
+)
 from qsweep.shell import command_line
 
 logger = logging.getLogger("qsweep")
@@ -100,7 +107,7 @@ def earlier_sweeps(outputs: Outputs, config: Config, name: str) -> list[EarlierS
     for records in (present, _records_in(Outputs(outputs.kept_sweeps / name))):
         if records and records.name == name:
             return records.earlier
-    sweeps = []
+    sweeps: list[EarlierSweep] = []
     for source in dict.fromkeys(config.sweep.learn_from):
         with naming(f"sweep.learn_from: {source}"):
             sweeps += _evidence_of(source, _find(source, outputs, present), config)

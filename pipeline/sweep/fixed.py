@@ -1,4 +1,4 @@
-"""The fixed sweep, in which an Optuna sampler proposes each point and every point gets all seeds."""
+"""The fixed sweep, in which an Optuna sampler proposes each point and each gets all seeds."""
 
 import inspect
 import pkgutil
@@ -17,7 +17,13 @@ from qsweep.from_env import resolved
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.sweep.constraints import constraints_of
-from qsweep.pipeline.sweep.points import Point, Points, has_curves_of_the_score, name_of, trial_config
+from qsweep.pipeline.sweep.points import (
+    Point,
+    Points,
+    has_curves_of_the_score,
+    name_of,
+    trial_config,
+)
 from qsweep.pipeline.sweep.pruning import MedianCurve, Pruner, pruner_for
 from qsweep.pipeline.sweep.sampling import Studies, as_searched, quietly, suggest
 from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy
@@ -44,7 +50,7 @@ class Fixed(Strategy):
         self._studies = Studies(_sampler(search), search.direction)
         self._study = self._studies.new()
         self._asked: dict[str, int] = {}
-        """The number of Optuna's trial for each point, by its name. A point outside the space has none."""
+        """The number of Optuna's trial for each point inside the space, by the point's name."""
         self._values: dict[int, float] = {}
         """The value that each of Optuna's trials has been told, by its number."""
         self._median_curve = MedianCurve()

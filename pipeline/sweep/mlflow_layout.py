@@ -240,12 +240,16 @@ class SweepLayout(Observer):
         )
         recorder.log_curve(f"{self._chart_group}/{seeds.capitalize()} seeds", trial.curve)
         value = records.trials[trial.number].value
-        recorder.run.metrics(self._step, self._scores(trial) | ({} if value is None else {"value": value}))
+        recorder.run.metrics(
+            self._step, self._scores(trial) | ({} if value is None else {"value": value})
+        )
         for task, own in (runs or {}).items():
             of_task = recorder
             if task:
                 params = params_read(own.task)
-                of_task = Recorder(self._tracker, f"{key}/{task}", f"{task}: {name}", params, parent=recorder)
+                of_task = Recorder(
+                    self._tracker, f"{key}/{task}", f"{task}: {name}", params, parent=recorder
+                )
             for record in own.records:
                 of_task.observe(Job(own.task, record.seed), record)
             of_task.run.finish()

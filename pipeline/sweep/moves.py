@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.pipeline.config.space import GAMMA, Range
+from qsweep.pipeline.config.space import GAMMA
 from qsweep.pipeline.sweep import axes
 from qsweep.pipeline.sweep.points import (
     BINS,

@@ -171,12 +171,16 @@ class Points:
         for number, guess in enumerate(self._guesses):
             place = f"sweep.guesses.{number}"
             given = {key: {"choices": [value]} for key, value in dotted(guess).items()}
-            own = {key: next(iter(_grid_values(one))) for key, one in read_space(given, place).items()}
+            own = {
+                key: next(iter(_grid_values(one))) for key, one in read_space(given, place).items()
+            }
             unreplaced = self.space.keys() - _replacements(self.space).keys()
             point = self.point_of(self.start_values(unreplaced) | start | own)
             if idle := own.keys() - point.keys():
                 needed = " and ".join(map(in_words, _conditions(min(idle))))
-                raise UserError(f"{place}: {min(idle)} has no effect. It is read only when {needed}.")
+                raise UserError(
+                    f"{place}: {min(idle)} has no effect. It is read only when {needed}."
+                )
             points.append(point)
         return points
 
@@ -296,4 +300,5 @@ def keys_of_the_environment(config: Config) -> list[str]:
 
 def has_curves_of_the_score(config: Config) -> bool:
     """Whether each trial's periodic evaluations play the task that it is scored on."""
-    return not (config.sweep.condition or keys_of_the_environment(config))
+    has_cases = bool(config.evaluate.reset_options_each)
+    return not (config.sweep.condition or has_cases or keys_of_the_environment(config))

@@ -8,7 +8,6 @@ nothing is left to gain, it confirms the winner and looks for the cheapest param
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 from threadpoolctl import ThreadpoolController

@@ -1,7 +1,7 @@
 """What the models of a race's runs say of each point: its score, and whether it is feasible."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.constraints import Constraint, constraints_of
 from qsweep.pipeline.sweep.points import Point, has_curves_of_the_score, name_of
-from qsweep.pipeline.sweep.surrogate import DECIMALS, P, Embedding, Surrogate, normalised
+from qsweep.pipeline.sweep.surrogate import DECIMALS, Embedding, P, Surrogate, normalised
 from qsweep.pipeline.sweep.trials import EarlierSweep, SeedResult, Trial
 
 MAX_RUNS = 160
@@ -71,7 +71,9 @@ class Ratings:
         if has_curve and has_curves_of_the_score(config):
             last_step, _ = result.curve[-1]
             points = [*result.curve[:-1], (last_step, score)]
-            weights = [(step / max(last_step, 1)) ** P.get("pow", 3) for step, _ in points[:-1]] + [P.get("fin", 1)]
+            weights = [(step / max(last_step, 1)) ** P.get("pow", 3) for step, _ in points[:-1]] + [
+                P.get("fin", 1)
+            ]
             total = math.fsum(w * value for w, (_, value) in zip(weights, points, strict=True))
             score = total / math.fsum(weights)
         return config.sweep.sign * score

@@ -85,7 +85,9 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
         by_metric={
-            name: [estimate([seed.metrics[name] for seed in side.seeds]) for side in (start, winner)]
+            name: [
+                estimate([seed.metrics[name] for seed in side.seeds]) for side in (start, winner)
+            ]
             for name in winner.metrics
             if name in start.metrics
         },

@@ -164,7 +164,9 @@ class Retest(Observer):
         return _with_seeds(start, winner, results)
 
 
-def _with_seeds(start: Trial, winner: Trial, results: list[list[SeedResult]]) -> tuple[Trial, Trial]:
+def _with_seeds(
+    start: Trial, winner: Trial, results: list[list[SeedResult]]
+) -> tuple[Trial, Trial]:
     """Both trials with their results, on the seeds that both have had."""
     count = len(results[-1])
     return (

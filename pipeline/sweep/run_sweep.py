@@ -26,7 +26,14 @@ from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
 from qsweep.pipeline.sweep.kept import study_and_charts
 from qsweep.pipeline.sweep.live_study import LiveStudy
 from qsweep.pipeline.sweep.mlflow_layout import SweepLayout
-from qsweep.pipeline.sweep.points import OWN_TASK, Points, as_tested, task_configs, trial_config, variants
+from qsweep.pipeline.sweep.points import (
+    OWN_TASK,
+    Points,
+    as_tested,
+    task_configs,
+    trial_config,
+    variants,
+)
 from qsweep.pipeline.sweep.progress_lines import ProgressLines
 from qsweep.pipeline.sweep.report import write_report
 from qsweep.pipeline.sweep.retest import Retest, Tested
@@ -231,7 +238,9 @@ class _Sweep:
             write_tables(staged, config, records)
             write_text(staged.best_params, params_text(result.config, heading))
             cheapest_heading = f"Trial {cheapest.number}, a sweep's cheapest that is as good."
-            write_text(staged.cheapest_params, params_text(self._params_of(cheapest), cheapest_heading))
+            write_text(
+                staged.cheapest_params, params_text(self._params_of(cheapest), cheapest_heading)
+            )
             write_winner(staged.winner, runs, heading)
             write_json(staged.sweep_result, summary(config, records, result))
         name_stale_exports(winner_folder, old_policies, policy_digests_in(winner_folder))

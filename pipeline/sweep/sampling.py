@@ -125,5 +125,3 @@ class Studies:
             storage.set_study_system_attr(new_id, key, attribute)
         storage.delete_study(old_id)
         return copy
-
-

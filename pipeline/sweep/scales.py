@@ -56,5 +56,3 @@ class TaskScales:
         curve = list(zip(PERCENTS, means, strict=True))
         has_curves = any(result.curve for result in seed.tasks.values())
         return replace(seed, score=statistics.fmean(scores), curve=curve if has_curves else [])
-
-

@@ -1,6 +1,7 @@
 """A Gaussian process over the space, which predicts a point's score from single, noisy runs."""
 
 import math
+import os
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from qsweep.pipeline.config.space import GAMMA, Space
 from qsweep.pipeline.sweep.axes import coordinates
 from qsweep.pipeline.sweep.points import HISTORY, LEARNING_RATE, STEPS, Point
 
-import os
 P = eval(os.environ.get("P", "{}"))
 WEIGHTS = {
     LEARNING_RATE: P.get("lr", 8.0),
@@ -83,7 +83,9 @@ class Embedding:
         squares = cdist(left * scales, right * scales, "sqeuclidean")
         trend = TREND_VARIANCE * self._steps(left)[:, None] * self._steps(right)
         # The constant lets the average point differ from the average run, as it does in a race.
-        return P.get("k", lambda s: 1 / (1 + s))(squares) + OWN_VARIANCE * (squares == 0) + trend + 1
+        return (
+            P.get("k", lambda s: 1 / (1 + s))(squares) + OWN_VARIANCE * (squares == 0) + trend + 1
+        )
 
     def variances(self, places: np.ndarray) -> np.ndarray:
         """The diagonal of the kernel."""

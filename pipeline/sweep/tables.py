@@ -12,7 +12,14 @@ from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.strategy import strategy_name
-from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial, metric_on, places, write_records
+from qsweep.pipeline.sweep.trials import (
+    Records,
+    SweepResult,
+    Trial,
+    metric_on,
+    places,
+    write_records,
+)
 
 LEADING_COLUMNS = ("number", "state", "value")
 TRAILING_COLUMNS = ("seeds", "rank", "note", "cost", "feasible")

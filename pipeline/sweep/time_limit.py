@@ -40,7 +40,7 @@ class TimeLimit:
         self._scoring_seconds.append(seconds)
 
     def seconds_for(self, cost: float, point: Point | None = None) -> float:
-        """How long one worker takes for runs of this cost, by the point's own runs if it has any."""
+        """How long one worker takes for runs of this cost, by the point's own if it has any."""
         own = self._runs.get(name_of(point)) if point is not None else None
         runs = own or {key: each for runs in self._runs.values() for key, each in runs.items()}
         total_cost = sum(self._costs[key] for key in runs)
@@ -51,7 +51,7 @@ class TimeLimit:
         return self._deadline - time.monotonic()
 
     def share_for_test(self, seconds_a_seed: float, seeds: int) -> float:
-        """The seconds that the test gets. Where time is short, it has fewer seeds than the search."""
+        """The seconds to keep for the test, which loses seeds where time is short."""
         least = min(seeds, SEEDS_FOR_AN_INTERVAL) * seconds_a_seed
         wanted = min(seeds * seconds_a_seed, max(least, self._seconds / 4))
         return min(wanted, self._seconds / 2)

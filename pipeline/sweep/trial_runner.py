@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.baselines import have_moved
@@ -229,7 +229,9 @@ class TrialRunner:
 
     def records(self, point: Point, name: str, seeds: Sequence[int]) -> list[RunRecord]:
         """The runs of a point on one task, which have been trained already."""
-        return list(map(self.experiment.runner.record_of, (self.jobs(point, seed)[name] for seed in seeds)))
+        return list(
+            map(self.experiment.runner.record_of, (self.jobs(point, seed)[name] for seed in seeds))
+        )
 
     def scales(self, trials: Sequence[Trial]) -> TaskScales:
         """The scales that put the sweep's tasks on one footing, given these trials' runs."""
@@ -237,13 +239,15 @@ class TrialRunner:
 
     @cached_property
     def floor(self) -> float:
-        """The better score of random play and the best constant action, on the first tuning seed."""
+        """The better score of random play and the best constant action, on one tuning seed."""
         if self._search.tasks:
             return 0.0
         baselines = self.baselines(self._start, self._search.seeds[:1])[OWN_TASK]
         metric = self.tasks[OWN_TASK].tuned_metric
         trivial = [baselines[name] for name in (RANDOM, CONSTANT) if name in baselines]
-        scores = [statistics.fmean(each.scores(metric).values()) for each in trivial if each.has(metric)]
+        scores = [
+            statistics.fmean(each.scores(metric).values()) for each in trivial if each.has(metric)
+        ]
         return max(scores, key=lambda score: self._search.sign * score)
 
     def baselines(self, point: Point, seeds: Sequence[int]) -> dict[str, dict[str, Baseline]]:
@@ -287,5 +291,9 @@ class TrialRunner:
         for name, config in self.tasks.items():
             if name != OWN_TASK:
                 task = self.experiment.task(config).under(self._search.condition)
-                scores[name] = random_score(task)[config.tuned_metric]
+                if task.cases:
+                    by_seed = trivial_scores(task, self._search.seeds[:1], config.tuned_metric)
+                    (scores[name],) = by_seed[RANDOM].values()
+                else:
+                    scores[name] = random_score(task)[config.tuned_metric]
         return scores

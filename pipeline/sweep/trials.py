@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
 from qsweep.files import write_text
-from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against, with_metrics
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, iqm
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.diagnosis.finding import Finding
@@ -188,7 +188,9 @@ class Records:
     """What MLflow and `qsweep runs` call the sweep."""
     baselines: dict[str, dict[str, dict[int, float]]] = field(default_factory=dict)
     """The baselines' scores, by task, name and test seed."""
-    baseline_metrics: dict[str, dict[str, dict[int, dict[str, float]]]] = field(default_factory=dict)
+    baseline_metrics: dict[str, dict[str, dict[int, dict[str, float]]]] = field(
+        default_factory=dict
+    )
     """All the baselines' metrics, by task, name, test seed and metric."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     """The winner's diagnosis on each task, if most trials tied or it learned nothing."""
@@ -199,10 +201,12 @@ class Records:
         """The verdict on the winner against each baseline, by task and name."""
         verdicts = {}
         for task, baselines in self.baselines.items():
-            scores = {
-                seed.seed: seed.tasks.get(task, seed).score or 0 for seed in self.tested[1].seeds
-            }
+            results = {seed.seed: seed.tasks.get(task, seed) for seed in self.tested[1].seeds}
+            scores = {seed: result.score or 0 for seed, result in results.items()}
             verdicts[task] = judge_against(scores, baselines, sign > 0, len(self.baselines))
+            if task in self.baseline_metrics:
+                metrics = {seed: result.metrics for seed, result in results.items()}
+                verdicts[task] = with_metrics(verdicts[task], metrics, self.baseline_metrics[task])
         return verdicts
 
 

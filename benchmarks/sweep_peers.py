@@ -1,0 +1,169 @@
+"""qsweep's race beside Optuna's own searches, on the same space and the same trainer.
+
+    python -m benchmarks.sweep_peers [--sampler-seeds N] [--searches NAME...] [TASK...]
+
+The peers are TPE with Hyperband, and the GP sampler. Each starts from the defaults, trains one seed
+for each trial, and has ten CPU-minutes. The race's leader is taken after an eighth, a quarter and
+half of that. Each winner is then trained on three test seeds, and scored as in `recipe`.
+
+It takes about four hours of two cores. Each measurement is kept in outputs/sweep-benchmarks, so the
+command goes on where it was stopped.
+"""
+
+import argparse
+import logging
+import statistics
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
+from tempfile import TemporaryDirectory
+
+import optuna
+
+import qsweep
+from benchmarks.harness import cpu_seconds, machine, print_header, print_row
+from benchmarks.recipe import Task
+from benchmarks.sweeps import TASKS, config_of, measured, score_of
+from qsweep.pipeline.config.load import with_values
+from qsweep.pipeline.evaluation.scoring import final_metrics
+from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.runs.choose_executor import Execution, Workload
+from qsweep.pipeline.runs.experiment import Experiment
+from qsweep.pipeline.sweep.default_space import with_fitted_space
+from qsweep.pipeline.sweep.points import Point, Points, trial_config
+from qsweep.pipeline.sweep.sampling import as_searched, suggest
+from qsweep.pipeline.sweep.search import Observer, Search
+from qsweep.pipeline.sweep.trial_runner import TrialRunner
+from qsweep.pipeline.sweep.trials import Trial
+from qsweep.pipeline.task.task import make_task
+from qsweep.pipeline.user_code.session import Session
+
+NAMES = ["Dosing", "FlappyBird-v0", "popgym-NoisyPositionOnlyCartPoleEasy-v0", "Safe"]
+SECONDS = 600
+SHARES = (0.125, 0.25, 0.5)
+SEARCHES = ("race", "tpe", "gp")
+TEST_SEEDS = (200, 201, 202)
+STEPS_IN_A_RESOURCE = 20_000
+
+
+def peers_winner(config: qsweep.Config, peer: str, out: str) -> Point:
+    """The best point of an Optuna search, as a user of Optuna would write it."""
+    points = Points(config)
+    seed = config.sweep.seeds[0]
+    sampler_seed = config.sweep.sampler_seed
+    if peer == "tpe":
+        sampler = optuna.samplers.TPESampler(seed=sampler_seed)
+        most = int(points.space["train.total_steps"].high) // STEPS_IN_A_RESOURCE
+        pruner = optuna.pruners.HyperbandPruner(max_resource=most)
+    else:
+        sampler = optuna.samplers.GPSampler(seed=sampler_seed)
+        pruner = optuna.pruners.NopPruner()
+    study = optuna.create_study(
+        study_name=peer, direction="maximize", sampler=sampler, pruner=pruner
+    )
+    study.enqueue_trial(as_searched(points.space, points.start())[0])
+    cpu_before = cpu_seconds()
+    # The cheap clock lacks what other processes have used, which is added after each trial.
+    deadline = time.process_time() + SECONDS
+
+    def objective(trial: optuna.Trial) -> float:
+        nonlocal deadline
+        deadline = time.process_time() + SECONDS - (cpu_seconds() - cpu_before)
+        point = points.draw(partial(suggest, trial, points.space))
+        trial.set_user_attr("point", point)
+        stops = []
+
+        def report(event: qsweep.Stepped | qsweep.Logged) -> None:
+            if isinstance(event, qsweep.Logged):
+                if "eval_return" in event.metrics:
+                    trial.report(event.metrics["eval_return"], event.step // STEPS_IN_A_RESOURCE)
+                if time.process_time() > deadline or trial.should_prune():
+                    stops.append(event.step)
+                    raise qsweep.StopRun
+
+        params = trial_config(config, point, [seed])
+        policy = qsweep.train(params, out, callbacks=[report]).policies[seed]
+        if time.process_time() > deadline:
+            study.stop()
+        if stops:
+            raise optuna.TrialPruned
+        return final_metrics(make_task(params), policy, seed)["return"].mean()
+
+    study.optimize(objective, catch=qsweep.QsweepError)
+    return study.best_trial.user_attrs["point"]
+
+
+class Leaders(Observer):
+    """Notes the race's leader at each share of the peers' CPU time."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._cpu_before = cpu_seconds()
+        self.by_share: dict[float, Point] = {}
+
+    def ended(self, trial: Trial, seeds: Sequence[int]) -> None:
+        seconds = cpu_seconds() - self._cpu_before
+        for share in SHARES:
+            if seconds <= share * SECONDS and (leader := self._search.leader()):
+                self.by_share[share] = leader.point
+        if seconds > max(SHARES) * SECONDS:
+            raise TimeoutError
+
+
+def races_leaders(config: qsweep.Config, experiment: Experiment) -> dict[float, Point]:
+    with experiment.open():
+        experiment.start_workers(Workload(1, 1, has_user_code=True, input_files=list))
+        search = Search(config, TrialRunner(config, experiment))
+        leaders = Leaders(search)
+        with suppress(TimeoutError):
+            search.run(leaders)
+    return leaders.by_share
+
+
+def scores_of(task: Task, search: str, sampler_seed: int) -> dict[str, dict]:
+    """The winner of one search and its score, by the share of the CPU time that it had."""
+    logging.disable(logging.WARNING)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    config = with_values(config_of(task), {"sweep.sampler_seed": sampler_seed})
+    with TemporaryDirectory() as out, Session.open() as session:
+        experiment = Experiment("sweep", config, Outputs(out), session, Execution(workers=1))
+        config = with_fitted_space(config, experiment)
+        if search == "race":
+            winners = races_leaders(config, experiment)
+        else:
+            winners = {1: peers_winner(config, search, out)}
+    return {
+        str(share): {"point": point, "score": score_of(task, point, TEST_SEEDS)}
+        for share, point in winners.items()
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=NAMES, metavar="TASK")
+    parser.add_argument("--sampler-seeds", type=int, default=3)
+    parser.add_argument("--searches", nargs="+", default=SEARCHES, choices=SEARCHES)
+    options = parser.parse_args()
+    print(machine())
+    seeds = range(options.sampler_seeds)
+    with ProcessPoolExecutor(mp_context=get_context("spawn"), max_tasks_per_child=1) as pool:
+        results = {
+            (name, search, seed): pool.submit(measured, scores_of, TASKS[name], search, seed)
+            for seed, name, search in product(seeds, options.names, options.searches)
+        }
+        print_header("Task", "Search", "CPU minutes", "Mean score", "By sampler seed")
+        for name, search in product(options.names, options.searches):
+            by_seed = [results[name, search, seed].result() for seed in seeds]
+            for share in by_seed[0]:
+                scores = [each[share]["score"] for each in by_seed]
+                listed = ", ".join(f"{score:.2f}" for score in scores)
+                minutes = f"{float(share) * SECONDS / 60:g}"
+                print_row(name, search, minutes, f"{statistics.fmean(scores):.2f}", listed)
+
+
+if __name__ == "__main__":
+    main()
