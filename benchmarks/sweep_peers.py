@@ -12,6 +12,7 @@ command goes on where it was stopped.
 
 import argparse
 import logging
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -79,8 +80,8 @@ def peers_winner(config: qsweep.Config, peer: str, out: str) -> Point:
 
         def report(event: qsweep.Stepped | qsweep.Logged) -> None:
             if isinstance(event, qsweep.Logged):
-                if "eval_return" in event.metrics:
-                    trial.report(event.metrics["eval_return"], event.step // STEPS_IN_A_RESOURCE)
+                if "eval_return" in event.row:
+                    trial.report(event.row["eval_return"], event.step // STEPS_IN_A_RESOURCE)
                 if time.process_time() > deadline or trial.should_prune():
                     stops.append(event.step)
                     raise qsweep.StopRun
@@ -148,6 +149,7 @@ def main() -> None:
     parser.add_argument("--sampler-seeds", type=int, default=3)
     parser.add_argument("--searches", nargs="+", default=SEARCHES, choices=SEARCHES)
     options = parser.parse_args()
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     print(machine())
     seeds = range(options.sampler_seeds)
     with ProcessPoolExecutor(mp_context=get_context("spawn"), max_tasks_per_child=1) as pool:

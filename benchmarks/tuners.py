@@ -13,22 +13,22 @@ return on the judging seeds, where 0 is the average config and 1 the best one by
 
 import argparse
 import json
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas
 
 import qsweep
 from benchmarks.harness import print_header, print_row
+from benchmarks.stand_in import StandIn
 from qsweep.pipeline.config.space import read_space
+from qsweep.pipeline.runs.runner import NotStarted
+from qsweep.pipeline.sweep.axes import coordinates
+from qsweep.pipeline.sweep.fixed import Fixed
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.sweep.pruning import Pruner
-from qsweep.pipeline.sweep.race import coordinates
+from qsweep.pipeline.sweep.race import Race
 from qsweep.pipeline.sweep.search import Search
-from qsweep.pipeline.sweep.strategies import Fixed, Race
-from qsweep.pipeline.sweep.trial_runner import TaskScales
 from qsweep.pipeline.sweep.trials import SeedResult
 
 BUDGETS = (48, 96)
@@ -81,42 +81,20 @@ class Table:
         return gain / (finals.mean(1).max() - finals.mean())
 
 
-@dataclass
-class Recorded:
-    """Stands in for a training that is under way."""
-
-    results: list[SeedResult]
-
-    def result(self) -> list[SeedResult]:
-        return self.results
-
-    def withdraw(self) -> bool:
-        return False
-
-
-class Replay:
-    """Stands in for `TrialRunner`. Its time is up when another trial could pass the budget."""
+class Replay(StandIn):
+    """Gives recorded runs. A fixed sweep's time is up when another trial could pass the budget."""
 
     def __init__(self, table: Table, config: qsweep.Config, budget: int) -> None:
-        self._table, self._config, self._left = table, config, float(budget)
+        super().__init__(config)
+        self._table = table
+        self._left = float(budget)
+        self._is_fixed = config.sweep.strategy == "fixed"
+        # The tables have no trivial policy, so their worst run stands in for one.
+        self.floor = table.curves[..., -1].min()
 
-    @property
-    def is_out_of_time(self) -> bool:
-        return self._config.sweep.strategy == "fixed" and self._left < FIXED_SEEDS
-
-    def conditions(self, point: Point) -> dict[str, Any]:
-        return {}
-
-    def why_no_verdict(self, point: Point) -> str:
-        return ""
-
-    def refusal(self, point: Point) -> str:
-        return ""
-
-    def scales(self, trials: list) -> TaskScales:
-        return TaskScales({})
-
-    def start(self, point: Point, seeds: list[int], pruner: Pruner | None) -> Recorded:
+    def results(self, point: Point, seeds: list[int], pruner: Pruner | None) -> list[SeedResult]:
+        if self._is_fixed and self._left < FIXED_SEEDS:
+            raise NotStarted("The budget is used up.")
         steps, recorded = self._table.steps, self._table.curves[self._table.nearest(point)]
         curves = {seed: list(zip(steps, recorded[seed].tolist(), strict=True)) for seed in seeds}
         results = [SeedResult(seed, "finished", own[-1][1], own) for seed, own in curves.items()]
@@ -124,7 +102,7 @@ class Replay:
             until = steps.index(stop) + 1
             results = [SeedResult(seed, "pruned", None, curves[seed][:until]) for seed in seeds]
         self._left -= len(seeds) * (stop or steps[-1]) / steps[-1]
-        return Recorded(results)
+        return results
 
 
 def replay(table: Table, strategy: str, budget: int, generator: np.random.Generator) -> float:
@@ -141,8 +119,9 @@ def replay(table: Table, strategy: str, budget: int, generator: np.random.Genera
     }
     overrides = {"sweep": search, "train.total_steps": table.steps[-1], **candidates[0]}
     config = qsweep.load_config(preset="cartpole", overrides=overrides)
-    chosen = Race(config, candidates) if strategy == "race" else Fixed(config)
-    found = Search(config, Replay(table, config, budget), chosen).run()
+    runs = Replay(table, config, budget)
+    chosen = Race(config, runs, candidates=candidates) if strategy == "race" else Fixed(config)
+    found = Search(config, runs, chosen).run()
     return table.score(found.winner.point, judging)
 
 
