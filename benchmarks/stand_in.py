@@ -41,7 +41,7 @@ class StandIn:
     def conditions(self, point: Point) -> dict[str, Any]:
         return {}
 
-    def findings(self, point: Point, name: str, seeds: Sequence[int]) -> list[qsweep.Finding]:
+    def findings(self, point: Point, name: str, seeds: Sequence[int]) -> list[Any]:
         return []
 
     def why_no_verdict(self, point: Point) -> str:

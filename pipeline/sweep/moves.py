@@ -22,7 +22,7 @@ from qsweep.pipeline.sweep.points import (
 )
 
 SHORT_RUN = 1 / 4
-"""The share of the starting params' steps that a screening run gets."""
+"""The share of its steps that a first look at a change gets."""
 RANDOM_MOVES = 96
 """How many moves of several keys are drawn for each proposal."""
 MOST_KEYS_IN_A_MOVE = 3
@@ -60,17 +60,20 @@ class Moves:
             return point
         return self.inside(point | {STEPS: round(factor * point[STEPS])})
 
-    def screening(self) -> list[Point]:
-        """Short runs of the start, each with one of the changes that most often rescue a task.
+    def screening(self, length: float = SHORT_RUN) -> list[Point]:
+        """The start, and then the start with each of the changes that most often rescue a task.
 
         There are none if the steps cannot be shortened, since full runs are too dear for this.
+
+        Args:
+            length: The runs' steps, as a multiple of the start's.
         """
         home = self._point({})
-        short = self.with_steps(home, SHORT_RUN)
-        if short == home:
+        if self.with_steps(home, SHORT_RUN) == home:
             return []
+        plain = self.with_steps(home, length)
         changes = [{key: value} for key, value in self._bold_changes() if key in self.space]
-        return [short, *(self.inside(short | change) for change in changes)]
+        return [plain, *(self.inside(plain | change) for change in changes)]
 
     def _bold_changes(self) -> Iterator[tuple[str, Any]]:
         home = self._home
@@ -85,13 +88,13 @@ class Moves:
         yield HIDDEN, [2 * width for width in home.get(HIDDEN, ())]
 
     def near(
-        self, leaders: Sequence[Point], tried: Sequence[Point], random: np.random.Generator
+        self, leaders: Sequence[Point], donors: Sequence[Point], random: np.random.Generator
     ) -> Iterator[Point]:
         """Yield points near the leaders, some of them more than once.
 
         Args:
             leaders: The best few points so far, best first.
-            tried: The points whose changes to the start are worth adding to the best one.
+            donors: The points whose changes to the start are worth adding to the best one.
         """
         parents = [self.inside(leader) for leader in leaders]
         moves = [self._moves_of(parent) for parent in parents]
@@ -99,7 +102,7 @@ class Moves:
         yield best
         changed = [best | {key: value} for key, values in moves[0].items() for value in values]
         yield from map(self._point, changed)
-        for other in map(self.inside, tried):
+        for other in map(self.inside, donors):
             changes = {key: value for key, value in other.items() if value != self._home[key]}
             changes.pop(STEPS, None)
             yield self._point(best | changes)

@@ -86,6 +86,16 @@ class Points:
         self.space = read_space(config.sweep.space)
         # Switches come before the keys that they govern, however the file orders them.
         self._order = sorted(self.space, key=lambda key: (_depth(key), key))
+        self._searched_switches = {
+            key: [when for when in _conditions(key) if when.key in self.space] for key in self.space
+        }
+        self._switched_off = {
+            key
+            for key in self.space
+            for when in _conditions(key)
+            if when.key not in self.space and not when.holds(self._start_value(when.key))
+        }
+        """The keys that are not read under a switch that is not searched."""
 
     def check(self, sampler: str | None) -> None:
         """Refuse a space that cannot be searched, which matters only once a sweep is run."""
@@ -141,10 +151,12 @@ class Points:
         return reduce(inside, key.split("."), self._params)
 
     def _uses(self, key: str, point: Point) -> bool:
-        return all(
-            when.holds(point[when.key] if when.key in point else self._start_value(when.key))
-            for when in _conditions(key)
-        )
+        for when in self._searched_switches[key]:
+            if not when.holds(
+                point[when.key] if when.key in point else self._start_value(when.key)
+            ):
+                return False
+        return key not in self._switched_off
 
     def start(self) -> Point:
         """The starting params' own values, which may lie outside the space."""

@@ -6,7 +6,7 @@ nothing is left to gain, it confirms the winner and looks for the cheapest param
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +14,12 @@ from threadpoolctl import ThreadpoolController
 
 from qsweep.errors import QsweepError, without_local_paths
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.sweep.moves import Moves
-from qsweep.pipeline.sweep.points import OWN_TASK, Point, Points
+from qsweep.pipeline.sweep.moves import SHORT_RUN, Moves
+from qsweep.pipeline.sweep.points import OWN_TASK, STEPS, Point, Points, changes
 from qsweep.pipeline.sweep.ratings import Ratings
 from qsweep.pipeline.sweep.standings import Standings
 from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, race_length
-from qsweep.pipeline.sweep.surrogate import Embedding, P
+from qsweep.pipeline.sweep.surrogate import Embedding
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import EarlierSweep, Trial
 
@@ -27,12 +27,18 @@ SMALL_SPACE = 512
 """The most points of a space that are all candidates at once."""
 LEADERS = 3
 """How many of the best points the candidates lie near."""
+DONORS = 12
+"""How many of the best points have their changes added to the best one, as candidates."""
+MIN_TRIALS = 5
+"""The number of trials that the model needs. Until then, candidates are taken at random."""
 MAX_GROWTH = 4.0
 """How many times the leader's cost a new point may have."""
 DEAR = 1.5
 """The multiple of the leader's cost from which a run is a bet that more compute will pay."""
-COST_AVERSION = P.get("alpha", 0.5)
+COST_AVERSION = 0.5
 """The power of its cost by which a run's expected gain is divided."""
+CHEAPEST_LOOK = 0.2
+"""The least that a short run may cost. Shorter ones would say too little."""
 MAX_ADVICE = 3
 """How many of the diagnosis's findings are tried."""
 
@@ -71,11 +77,8 @@ class Race(Strategy):
         # BLAS's idle threads would spin on the cores that the workers need.
         with self._libraries.limit(limits=1):
             point = self._opening(progress)
-            if point is None and any(trial.seeds for trial in progress.trials):
-                standings = self._standings(progress.trials)
-                self.has_converged = standings.has_converged
-                step = self._closing if self.has_converged else self._climbing
-                point = step(progress, standings)
+            if point is None:
+                point = self._by_results(progress)
         if point is None:
             return None
         given = progress.seeds_given(point)
@@ -90,9 +93,30 @@ class Race(Strategy):
             # A second seed shows how large the noise is.
             if point == start and progress.seeds_given(start) == 1 and progress.can_train(start):
                 return start
-        if not any(trial.seeds for trial in progress.trials[:1]):
+        return next(filter(progress.is_new, self._advised), None) if progress.has_results else None
+
+    def _by_results(self, progress: Progress) -> Point | None:
+        """The point that the results so far call for, or None if it is better to wait for more."""
+        if not progress.has_results or self._has_enough_under_way(progress):
             return None
-        return next(filter(progress.is_new, self._advised), None)
+        standings = self._standings(progress.trials)
+        self.has_converged = standings.has_converged
+        if self.has_converged:
+            return self._closing(progress, standings)
+        if standings.has_no_clue and (point := next(filter(progress.is_new, self._longer), None)):
+            return point
+        return self._climbing(progress, standings)
+
+    def _has_enough_under_way(self, progress: Progress) -> bool:
+        """Whether so much compute is under way that more should follow its results."""
+        costs = [self._trial_runner.cost(proposal.point) for proposal in progress.under_way]
+        spent = sum((trial.cost or 0) * len(trial.seeds) for trial in progress.trials)
+        return len(costs) > 1 and sum(costs) >= max(self._config.sweep.generation_size, spent / 4)
+
+    @cached_property
+    def _longer(self) -> list[Point]:
+        """The screening at greater lengths, for a task on which no run has found anything."""
+        return self._moves.screening(1) + self._moves.screening(MAX_GROWTH)
 
     @cached_property
     def _first_points(self) -> list[Point]:
@@ -116,19 +140,30 @@ class Race(Strategy):
 
     def _climbing(self, progress: Progress, standings: Standings) -> Point | None:
         """The run with the largest expected gain for its cost."""
-        candidates = [
-            point for point in self._candidates(progress, standings) if progress.can_train(point)
-        ]
+        random = np.random.default_rng([self._config.sweep.sampler_seed, progress.proposals])
+        candidates = list(filter(progress.can_train, self._candidates(standings, random)))
         if not candidates:
             return None
-        under_way = [proposal.point for proposal in progress.under_way]
-        # A point that has failed leaves nothing to learn there either.
-        failed = [trial.point for trial in progress.trials if trial.failure]
-        gains = standings.ratings.expected_gains(candidates, under_way + failed)
-        leader_cost = max(standings.leader.cost or 1, 1)
+        if len(standings.best_first) < MIN_TRIALS and not self._earlier:
+            gains = random.random(len(candidates))
+        else:
+            # A point that has failed leaves nothing to learn there, as one under way does.
+            failed = [trial.point for trial in progress.trials if trial.failure]
+            under_way = [proposal.point for proposal in progress.under_way]
+            gains = standings.ratings.expected_gains(candidates, under_way + failed)
+        chosen = self._worthiest(candidates, gains, progress, standings.leader)
+        if chosen is None or not standings.lead:
+            return chosen
+        return self._first_look(chosen, progress, standings.leader)
+
+    def _worthiest(
+        self, candidates: Sequence[Point], gains: np.ndarray, progress: Progress, leader: Trial
+    ) -> Point | None:
+        """The candidate whose gain is largest for its cost, of those that are not too dear."""
+        usual_cost = max(leader.cost or 1, 1)
         # Only one bet on more compute is open at a time, so that the next can follow its outcome.
-        is_betting = any(self._trial_runner.cost(point) > DEAR * leader_cost for point in under_way)
-        max_cost = leader_cost * (DEAR if is_betting else MAX_GROWTH)
+        costs = (self._trial_runner.cost(proposal.point) for proposal in progress.under_way)
+        max_cost = usual_cost * (DEAR if max(costs, default=0) > DEAR * usual_cost else MAX_GROWTH)
         chosen = None
         best_worth = -1.0
         too_dear = []
@@ -136,18 +171,27 @@ class Race(Strategy):
         for index in np.argsort(-gains, kind="stable"):
             if gains[index] <= best_worth:
                 break
-            point = candidates[index]
-            cost = self._cost(point, progress)
-            worth = gains[index] / max(cost / leader_cost, 1) ** COST_AVERSION
+            cost = self._cost(candidates[index], progress)
+            worth = gains[index] / max(cost / usual_cost, 1) ** COST_AVERSION
             if cost > max_cost:
                 too_dear.append((cost, index))
             elif worth > best_worth:
-                chosen = point
+                chosen = candidates[index]
                 best_worth = worth
-        if chosen is None and not under_way:
+        if chosen is None and not progress.under_way:
             cost, index = min(too_dear)
             return candidates[index] if math.isfinite(cost) else None
         return chosen
+
+    def _first_look(self, point: Point, progress: Progress, leader: Trial) -> Point:
+        """A short run of a new change, which the model learns from, or else the point itself."""
+        is_change = progress.is_new(point) and changes(point, leader.point).keys() - {STEPS}
+        short = self._moves.with_steps(point, SHORT_RUN)
+        if is_change and progress.is_new(short):
+            cost = self._cost(short, progress)
+            if CHEAPEST_LOOK <= cost < math.inf:
+                return short
+        return point
 
     def _cost(self, point: Point, progress: Progress) -> float:
         """A point's cost, which is infinite if it is refused for a reason that has been told.
@@ -162,15 +206,12 @@ class Race(Strategy):
             return 0
         return math.inf if any(reason == trial.refusal for trial in progress.trials) else 0
 
-    def _candidates(self, progress: Progress, standings: Standings) -> Iterator[Point]:
+    def _candidates(self, standings: Standings, random: np.random.Generator) -> list[Point]:
         if self._all_points:
-            yield from self._all_points
-            return
+            return self._all_points
         tried = [trial.point for trial in standings.best_first]
-        yield from tried
-        random = np.random.default_rng([self._config.sweep.sampler_seed, progress.proposals])
-        good = [*tried[: P.get("mix", 12)], *(sweep.winner for sweep in self._earlier)]
-        yield from self._moves.near(tried[:LEADERS], good, random)
+        donors = [*tried[:DONORS], *(sweep.winner for sweep in self._earlier)]
+        return [*tried, *self._moves.near(tried[:LEADERS], donors, random)]
 
     def _closing(self, progress: Progress, standings: Standings) -> Point | None:
         """The next run that confirms the leader, or cheaper params that are as good."""

@@ -9,11 +9,13 @@ import numpy as np
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.constraints import Constraint, constraints_of
 from qsweep.pipeline.sweep.points import Point, has_curves_of_the_score, name_of
-from qsweep.pipeline.sweep.surrogate import DECIMALS, Embedding, P, Surrogate, normalised
+from qsweep.pipeline.sweep.surrogate import DECIMALS, Embedding, Surrogate, normalised
 from qsweep.pipeline.sweep.trials import EarlierSweep, SeedResult, Trial
 
 MAX_RUNS = 160
 """The most runs that a model is fitted to, since its work grows with their cube."""
+FINAL_WEIGHT = 2
+"""How many periodic evaluations at its step the final one counts as. It has more episodes."""
 PENALTY = 3.0
 """What a point that surely breaks a constraint loses, in standard deviations of the scores."""
 
@@ -62,20 +64,17 @@ class Ratings:
     def _score(self, result: SeedResult) -> float:
         """A run's score, signed so that higher is better.
 
-        One final score is noisy, so the late part of the curve counts too.
+        One final score is noisy, so each point of the curve counts too, weighted by its step.
         """
         assert result.score is not None
         config = self._config
         score = result.score
-        has_curve = result.curve and result.status == "finished" and not config.tunes_area
+        has_curve = result.curve[:-1] and result.status == "finished" and not config.tunes_area
         if has_curve and has_curves_of_the_score(config):
             last_step, _ = result.curve[-1]
-            points = [*result.curve[:-1], (last_step, score)]
-            weights = [(step / max(last_step, 1)) ** P.get("pow", 3) for step, _ in points[:-1]] + [
-                P.get("fin", 1)
-            ]
-            total = math.fsum(w * value for w, (_, value) in zip(weights, points, strict=True))
-            score = total / math.fsum(weights)
+            points = [*result.curve[:-1], (FINAL_WEIGHT * last_step, score)]
+            total = math.fsum(weight * value for weight, value in points)
+            score = total / sum(weight for weight, _ in points)
         return config.sweep.sign * score
 
     def _fitted(self, runs: Sequence[Run], targets: np.ndarray) -> Surrogate:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from qsweep.pipeline.sweep.ratings import Ratings
-from qsweep.pipeline.sweep.surrogate import P
 from qsweep.pipeline.sweep.trials import Trial
 
 NEGLIGIBLE = 0.005
@@ -15,8 +14,10 @@ UNSTEADY = 0.2
 """The share of that lead by which the seeds of a trial differ if some of them fail."""
 TIES_ON_A_PLATEAU = 6
 """How many trials must share the best score for that to be taken as the task's best."""
-PATIENCE = P.get("patience", 30)
+PATIENCE = 30
 """How many runs of the leader's cost are spent without a gain before the race gives up."""
+PATIENCE_IF_UNSTEADY = 80
+"""The same where some of the leader's seeds fail, which leaves more to gain and hides gains."""
 
 
 class Standings:
@@ -38,11 +39,12 @@ class Standings:
             key=lambda trial: (trial.value is None, trial.excess, -self._utilities[trial.number]),
         )
         self._best = self.best_first[0]
-        self._lead = max(sign * (statistics.fmean(self._best.scores) - floor), 0)
+        self.lead = max(sign * (statistics.fmean(self._best.scores) - floor), 0)
+        """How far the best-rated trial's score lies above trivial play."""
 
     def is_as_good(self, trial: Trial) -> bool:
         """Whether a trial's final scores are those of the best-rated trial, or better."""
-        return is_as_good(trial, self._best, self._sign, NEGLIGIBLE * self._lead)
+        return is_as_good(trial, self._best, self._sign, NEGLIGIBLE * self.lead)
 
     @cached_property
     def leader(self) -> Trial:
@@ -69,22 +71,28 @@ class Standings:
         return min(as_good, key=lambda trial: trial.cost or 1)
 
     @property
+    def has_no_clue(self) -> bool:
+        """Whether several runs all have one score, which trivial play has too."""
+        scores = [score for trial in self._trials for score in trial.scores]
+        return not self.lead and len(scores) >= TIES_ON_A_PLATEAU and len(set(scores)) == 1
+
+    @property
     def has_converged(self) -> bool:
         """Whether more search is unlikely to gain anything.
 
         That is never so while the leader breaks a constraint, or is no better than trivial play.
         """
         leader = self.leader
-        if leader.excess or not self._lead:
+        if leader.excess or not self.lead:
             return False
+        scores = self._best.scores
+        if max(scores) - min(scores) > UNSTEADY * self.lead:
+            return self._cost_without_gain() >= PATIENCE_IF_UNSTEADY
         return self._is_on_a_plateau() or self._cost_without_gain() >= PATIENCE
 
     def _is_on_a_plateau(self) -> bool:
         """Whether many trials share a score that no run has beaten, as at a task's ceiling."""
-        margin = NEGLIGIBLE * self._lead
-        scores = self._best.scores
-        if max(scores) - min(scores) > UNSTEADY * self._lead:
-            return False
+        margin = NEGLIGIBLE * self.lead
         feasible = [trial for trial in self._trials if trial.is_feasible]
         shortfalls = [shortfall(trial, self._best, self._sign) for trial in feasible]
         ties = sum(abs(each) <= margin for each in shortfalls)

@@ -34,6 +34,11 @@ class Progress:
     seeds: int
     """The number of tuning seeds."""
 
+    @property
+    def has_results(self) -> bool:
+        """Whether the first run, which is of the starting params, has been told."""
+        return any(trial.seeds for trial in self.trials[:1])
+
     def is_new(self, point: Point) -> bool:
         """Whether the point has never been proposed."""
         return name_of(point) not in self.seeds_left

@@ -1,7 +1,6 @@
 """A Gaussian process over the space, which predicts a point's score from single, noisy runs."""
 
 import math
-import os
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -15,11 +14,10 @@ from qsweep.pipeline.config.space import GAMMA, Space
 from qsweep.pipeline.sweep.axes import coordinates
 from qsweep.pipeline.sweep.points import HISTORY, LEARNING_RATE, STEPS, Point
 
-P = eval(os.environ.get("P", "{}"))
 WEIGHTS = {
-    LEARNING_RATE: P.get("lr", 8.0),
-    STEPS: P.get("steps", 4.0),
+    LEARNING_RATE: 8.0,
     GAMMA: 2.0,
+    STEPS: 1.5,
     HISTORY: 1.5,
     "agent.epsilon.schedule": 0.05,
     "agent.epsilon.start": 0.15,
@@ -27,16 +25,16 @@ WEIGHTS = {
     "agent.epsilon.fraction": 0.2,
 }
 """How fast scores are expected to change along each key, before any run is seen."""
-USUAL_WEIGHT = P.get("usual", 0.4)
-ROUGHNESS = P.get("rough", ((0.3, 1), (1, 1), (3, 2), (1, 5), (1, 20)))
+USUAL_WEIGHT = 0.5
+ROUGHNESS = ((0.3, 1), (1, 0.4), (1, 1), (3, 2), (1, 5), (1, 20))
 """Factors on the learning rate's weight and on all other weights. The likeliest pair is used."""
-NOISES = P.get("noises", (0.02, 0.1, 0.3, 0.8))
+NOISES = (0.02, 0.1, 0.3, 0.8)
 """The variances that a single run's noise may have. The likeliest is used."""
 SEED_VARIANCES = (0.0, 0.3)
 """The variances that all runs on one seed may share, since they are scored on the same episodes."""
-OWN_VARIANCE = P.get("own", 0.05)
+OWN_VARIANCE = 0.05
 """The variance that a point shares with no neighbour, however near."""
-TREND_VARIANCE = P.get("trend", 8.0)
+TREND_VARIANCE = 8.0
 """The variance of a straight trend along the steps, which carries a gain on to longer runs."""
 DECIMALS = 7
 """The decimals that results keep, so that the last bits of a CPU's BLAS do not break a tie."""
@@ -82,10 +80,9 @@ class Embedding:
         scales = self._scales * np.sqrt(np.where(self._is_rate, *roughness))
         squares = cdist(left * scales, right * scales, "sqeuclidean")
         trend = TREND_VARIANCE * self._steps(left)[:, None] * self._steps(right)
+        smooth = 1 / (1 + squares)
         # The constant lets the average point differ from the average run, as it does in a race.
-        return (
-            P.get("k", lambda s: 1 / (1 + s))(squares) + OWN_VARIANCE * (squares == 0) + trend + 1
-        )
+        return smooth + OWN_VARIANCE * (squares == 0) + trend + 1
 
     def variances(self, places: np.ndarray) -> np.ndarray:
         """The diagonal of the kernel."""
