@@ -140,8 +140,7 @@ class SweepConfig(Section):
     )
     max_cost: Float | None = key(
         None,
-        "the search's compute, in runs of the starting params; null: 60, or no limit with budget "
-        "or trials",
+        "a race's compute, in runs of the starting params; null: 60, if no other limit is set",
         ge=1,
     )
     budget: Int | None = key(

@@ -1,5 +1,6 @@
 """The entries of the default space that are `auto`, fitted to the starting params and the task."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -25,7 +26,7 @@ from qsweep.pipeline.sweep.points import (
     task_configs,
     trial_config,
 )
-from qsweep.pipeline.sweep.strategy import why_no_race
+from qsweep.pipeline.sweep.strategy import race_length, why_no_race
 from qsweep.pipeline.task.task import Task
 
 Entry = dict[str, Any] | None
@@ -39,7 +40,8 @@ def with_fitted_space(config: Config, experiment: Experiment) -> Config:
     from. Only a race knows what a trial costs, so a fixed sweep leaves the `auto` entries out. So
     does a sweep over several tasks, each of which has a budget and a network of its own.
     """
-    space = dict(config.sweep.space)
+    search = config.sweep
+    space = dict(search.space)
     is_race = not why_no_race(with_guessed_keys(config))
     tasks = []
     for name, params in task_configs(config).items() if is_race else ():
@@ -49,7 +51,11 @@ def with_fitted_space(config: Config, experiment: Experiment) -> Config:
         space[key] = _RANGES[key](tasks[0]) if is_race and not config.sweep.tasks else None
         if space[key] is None:
             del space[key]
-    config = with_guessed_keys(with_values(config, {"sweep.space": space}))
+    changed: dict[str, Any] = {"sweep.space": space}
+    # A limit on runs must not come to more compute than it would without the `auto` keys.
+    if math.isinf(search.cost_limit) and any(search.space[key] == FITTED for key in space):
+        changed["sweep.max_cost"] = race_length(search)
+    config = with_guessed_keys(with_values(config, changed))
     searched = read_space(config.sweep.space)
     values = {}
     for key, value_of in _MEANINGS.items():

@@ -82,7 +82,10 @@ def sweep(
         with experiment.open():
             # The workers load torch while this process checks the space.
             experiment.start_workers(_workload(with_guesses, session))
-            return _Sweep(with_fitted_space(config, experiment), experiment, time_limit).run()
+            fitted = with_fitted_space(config, experiment)
+            with closing(_Sweep(fitted, experiment, time_limit)) as call:
+                searched = call.search.run(*call.observers)
+                return call.finish(searched)
 
 
 def _workload(config: Config, session: Session) -> Workload:
@@ -99,7 +102,7 @@ def _workload(config: Config, session: Session) -> Workload:
 
 
 class _Sweep:
-    """One call of `sweep`, once its folder is claimed.
+    """One call of `sweep`, with all that its search and its test need.
 
     Args:
         config: The params with the space that is really searched.
@@ -118,41 +121,43 @@ class _Sweep:
         name = self._id[:4]
         earlier = earlier_sweeps(self._outputs, config, name)
         self._records = Records(params=config.to_dict(), trials=[], name=name, earlier=earlier)
+        self._live_study = LiveStudy(self._outputs.live_study, config)
+        self._tuner.on_progress = self._live_study.write
+        keep_before_replacing(self._outputs, config, name)
+        self._layout = self._open_layout()
+        self.search = Search(config, self._tuner, strategy_for(config, self._tuner, earlier))
+        self._retest = Retest(config, self._tester, self.search)
+        self.observers = (
+            ProgressLines(self.search, self._tuner, self._retest.seconds),
+            self._layout,
+            _UnfinishedTables(self._outputs, self.search, self._records),
+            self._live_study,
+            self._retest,
+        )
 
-    def run(self) -> SweepResult:
-        """Search, test the winner, and write and announce the result."""
-        config = self._config
-        records = self._records
-        with closing(LiveStudy(self._outputs.live_study, config)) as live_study:
-            keep_before_replacing(self._outputs, config, records.name)
-            layout = self._layout()
-            search = Search(config, self._tuner, strategy_for(config, self._tuner, records.earlier))
-            retest = Retest(config, self._tester, search)
-            self._tuner.on_progress = live_study.write
-            searched = search.run(
-                ProgressLines(search, self._tuner, retest.seconds),
-                layout,
-                _UnfinishedTables(self._outputs, search, records),
-                live_study,
-                retest,
-            )
-            layout.standings(searched.trials)
-            final, tested = retest.finish(searched)
-            if final.trials != searched.trials:  # A winner has failed on the test seeds.
-                layout.standings(final.trials)
-
-            scorer = self._tester if tested.has_test else self._tuner
-            records = self._finished_records(final, tested, scorer)
-            result = self._result(records)
-            runs = runs_of(tested.winner, scorer)
-            self._write(records, result, runs)
-            live_study.remove()
+    def finish(self, searched: SearchResult) -> SweepResult:
+        """Test the winner, and write and announce the result."""
+        self._layout.standings(searched.trials)
+        if self._tuner.has_trained:
+            self._live_study.write()
+        final, tested = self._retest.finish(searched)
+        if final.trials != searched.trials:  # A winner has failed on the test seeds.
+            self._layout.standings(final.trials)
+        scorer = self._tester if tested.has_test else self._tuner
+        records = self._finished_records(final, tested, scorer)
+        result = self._result(records)
+        runs = runs_of(tested.winner, scorer)
+        self._write(records, result, runs)
+        self._live_study.remove()
         keep(self._outputs)
-        layout.finish(result, records, runs, self._outputs.sweep_files)
+        self._layout.finish(result, records, runs, self._outputs.sweep_files)
         announce(records, result, self._outputs)
         return result
 
-    def _layout(self) -> SweepLayout:
+    def close(self) -> None:
+        self._live_study.close()
+
+    def _open_layout(self) -> SweepLayout:
         config = self._config
         first_jobs = self._tuner.jobs(Points(config).start(), config.sweep.seeds[0])
         with_evidence = digest([self._id, repr(self._records.earlier)])

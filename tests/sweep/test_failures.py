@@ -30,14 +30,13 @@ def test_a_mistake_in_the_space_is_refused_before_any_training(key, entry):
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 @pytest.mark.parametrize("trials", [9, 30])
-def test_no_point_is_trained_twice(sampler, trials, caplog):
-    caplog.set_level("INFO", "qsweep")
+def test_no_point_is_trained_twice(sampler, trials):
     space = {"agent.gamma": {"choices": [0.9, 0.95, 0.98]}, "agent.n_step": {"low": 1, "high": 4}}
     config = tiny(sweep__space=space, sweep__sampler=sampler, sweep__trials=trials)
     found = searched(config, Scored(config, lambda point, seed: point["agent.gamma"]))
     points = [str(trial.point) for trial in found.trials]
     assert len(set(points)) == len(points) == min(trials, 12)
-    assert ("used up after 12 trials" in caplog.text) == (trials > 12)
+    assert (found.ending == "used up") == (trials > 12)
 
 
 def test_a_trial_that_did_not_fit_in_memory_is_tried_again(monkeypatch):
@@ -63,6 +62,6 @@ def test_a_finished_sweep_stays_until_the_next_is_complete(step, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(f"qsweep.pipeline.sweep.run_sweep.{step}", interrupt)
         qsweep.sweep(other, workers=1)
-    assert outputs() == before
+    assert outputs().keys() - before.keys() == {"live.db"} and before.items() <= outputs().items()
     qsweep.sweep(other, workers=1)
     assert outputs().keys() == before.keys() and outputs() != before

@@ -41,9 +41,9 @@ def test_optuna_opens_the_study(unbroken):
     for trial, row in zip(study.trials, result.trials, strict=True):
         own = {"number": trial.number, "state": trial.state.name, "value": trial.value}
         own |= {"note": row["note"]} if "note" in row else {}
-        assert own | trial.params | {"seeds": 2, "rank": trial.user_attrs["rank"]} == row | {
-            key: label(row[key]) for key in trial.params
-        }
+        own |= {"seeds": 2, "feasible": trial.value is not None, **trial.user_attrs["metrics"]}
+        own |= {name: trial.user_attrs[name] for name in ("rank", "cost")}
+        assert own | trial.params == row | {key: label(row[key]) for key in trial.params}
 
 
 def test_the_report_stands_alone(unbroken):
@@ -98,6 +98,9 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
     assert parent.data.metrics["test_winner"] == result.score.value
     assert parent.data.tags["verdict"] == "better"
     assert "report.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
+    of_seeds = [runs.pop(name) for name in sorted(runs) if name.startswith("seed ")]
+    model_id = client.get_run(of_seeds[0].info.run_id).outputs.model_outputs[-1].model_id
+    assert len(of_seeds) == 6 and client.get_logged_model(model_id).name.endswith("seed-1")
     tests = [runs.pop(name) for name in sorted(runs) if "on test seeds" in name]
     assert [run.data.metrics["final_return"] for run in tests] == [
         result.start_score.value,

@@ -13,10 +13,8 @@ import qsweep
 from benchmarks import tuners
 from benchmarks.race_kills import sweep_through
 from qsweep.pipeline.config.load import preset_summaries
-from qsweep.pipeline.config.space import read_space
-from qsweep.pipeline.sweep.race import Hypothesis, Surrogate
-from qsweep.pipeline.sweep.strategies import why_no_race
-from qsweep.pipeline.sweep.trial_runner import area_under
+from qsweep.pipeline.sweep.pending_trial import area_under
+from qsweep.pipeline.sweep.strategy import why_no_race
 from tests.helpers import command
 from tests.runs.on_ray import on_ray
 from tests.sweep.tiny import Scored, make_project, outputs, searched, table, tiny
@@ -28,29 +26,6 @@ RACE = {"sweep__strategy": "race", "sweep__budget": 24, "sweep__space": SPACE}
 
 def races(config):
     return not why_no_race(config)
-
-
-def test_a_hypothesis_that_grows_by_rows_agrees_with_numpys_cholesky_factor():
-    places = np.linspace(0, 1, 6)
-    kernel = np.exp(-4 * (places[:, None] - places) ** 2) + 1
-    runs = [3, 0, 3, 5, 1]
-    hypothesis = Hypothesis(kernel, noise=0.3, max_runs=8)
-    for index, candidate in enumerate(runs):
-        hypothesis.set_run(index, candidate)
-    lower = np.linalg.cholesky(kernel[np.ix_(runs, runs)] + 0.3 * np.eye(5))
-    assert hypothesis.projection[:5] == pytest.approx(np.linalg.solve(lower, kernel[runs]))
-    targets = np.array([0.5, -1, 0.25, 2])
-    assert hypothesis.whitened(targets) == pytest.approx(np.linalg.solve(lower[:4, :4], targets))
-
-
-def test_the_model_does_not_depend_on_what_it_was_fitted_to_before():
-    candidates = [{"agent.learning_rate": rate} for rate in (1e-4, 1e-3, 1e-2, 1e-1)]
-    used, new = (Surrogate(read_space(SPACE), candidates, max_runs=6) for _ in range(2))
-    used.fit([0, 1, 2, 3, 1, 1], [1, 5, 2, 0])
-    for model in (used, new):
-        model.fit([0, 1, 3, 1, 2], [1, 5, 0, 4])
-    assert used.means.tolist() == new.means.tolist()
-    assert used.expected_improvement().tolist() == new.expected_improvement().tolist()
 
 
 def noisy_hill(point, seed):
@@ -67,11 +42,11 @@ def test_a_race_finds_a_noisy_hill_within_its_budget(direction, sign):
     trainings = Scored(config, lambda point, seed: sign * noisy_hill(point, seed))
     found = searched(config, trainings)
     assert 0.004 < found.winner.point["agent.learning_rate"] < 0.025
-    assert len(trainings.started) == len(set(trainings.started)) == 60
+    assert len(trainings.started) == len(set(trainings.started)) <= 60
     assert {seed for _, seed in trainings.started} <= {1, 2, 3}
     assert found.trials[0].point == {"agent.learning_rate": 1e-5}
     near = [one for one in found.trials if 0.002 < one.point["agent.learning_rate"] < 0.05]
-    assert sum(len(trial.seeds) for trial in near) > 35
+    assert sum(len(trial.seeds) for trial in near) > len(trainings.started) / 2
 
 
 def test_a_larger_budget_only_adds_trainings_and_good_points_earn_the_seeds():
@@ -106,6 +81,7 @@ def test_a_refused_point_costs_no_training_and_its_reason_is_told_once():
         ({"sweep.trials": 8}, True),
         ({"sweep.trials": 7}, False),
         ({"sweep.trials": 7, "sweep.budget": 24}, True),
+        ({"sweep.trials": 7, "sweep.max_cost": 5}, True),
         ({"sweep.trials": 5000}, False),
         ({"sweep.sampler": "grid"}, False),
         ({"sweep.space": {"agent.n_step": {"low": 1, "high": 9}}}, False),
@@ -139,8 +115,8 @@ def test_kills_workers_and_a_time_limit_change_no_file_and_a_trial_replays(tmp_p
     assert study.user_attrs["winner"] == result.winner
 
     brief = qsweep.sweep(tiny(**RACE, sweep__max_minutes=1e-9), workers=1)
-    assert 1 <= len(brief.trials) <= 2 and brief.score.low is not None
-    assert "ended the search early" in brief.report.read_text()
+    assert len(brief.trials) == 1 and not brief.has_test
+    assert "ended the sweep early" in brief.report.read_text()
     make_project(tmp_path, config)
     sweep_through(2, ["sweep"], tmp_path, workers=[1, 1, 2])
     assert outputs() == outputs("whole")

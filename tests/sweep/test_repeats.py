@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import qsweep
+from qsweep.pipeline.sweep.fixed import STARTUP_TRIALS
 from qsweep.pipeline.sweep.inputs import identity
-from qsweep.pipeline.sweep.strategies import STARTUP_TRIALS
 from qsweep.pipeline.user_code.session import Session
 from tests.helpers import while_training
 from tests.runs.on_ray import on_ray

@@ -19,11 +19,10 @@ from qsweep.pipeline.resume.checkpoints import Checkpoints
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.pruning import MedianCurve, Pruner, pruner_for
-from qsweep.pipeline.sweep.search import Retest
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
 from qsweep.pipeline.user_code.session import Session
-from tests.sweep.tiny import Scored, searched, tiny
+from tests.sweep.tiny import Scored, retested, searched, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
 GAMMA_ONLY = {"agent.gamma": {"low": 0.0, "high": 0.99, "log": False}}
@@ -37,15 +36,17 @@ def complete(number, value, along_the_way):
     return Trial(number, {}, [SeedResult(0, "finished", value, along_the_way)])
 
 
-def test_pure_noise_is_called_better_no_more_often_than_stated():
-    config = tiny(sweep__trials=5, sweep__test_seeds=list(range(10, 20)), sweep__space=GAMMA_ONLY)
+@pytest.mark.parametrize("strategy", [{"trials": 5}, {"strategy": "race", "max_cost": 8}])
+def test_pure_noise_is_called_better_no_more_often_than_stated(strategy):
+    changes = {f"sweep__{key}": value for key, value in strategy.items()}
+    config = tiny(sweep__test_seeds=list(range(10, 20)), sweep__space=GAMMA_ONLY, **changes)
     noise = np.random.default_rng(0)
     trainings = Scored(config, lambda point, seed: noise.normal())
     sweeps, gained_in_tuning, called_better = 160, 0, 0
     for _ in range(sweeps):
         found = searched(config, trainings)
         gained_in_tuning += found.winner.value > found.trials[0].value
-        called_better += Retest(config, trainings).finish(found)[1].verdict.word == "better"
+        called_better += retested(config, trainings, found)[1].verdict.word == "better"
     assert gained_in_tuning > 0.7 * sweeps
     assert called_better <= binom.ppf(0.99, sweeps, ERROR_RATE)
 
@@ -56,7 +57,7 @@ def test_tpe_closes_in_on_the_best_value(direction):
     trainings = Scored(config, lambda one, _: -config.sweep.sign * abs(one["agent.gamma"] - 0.2))
     found = searched(config, trainings)
     assert np.median([abs(trial.value) for trial in found.trials[16:]]) < 0.15
-    assert Retest(config, trainings).finish(found)[1].verdict.word == "better"
+    assert retested(config, trainings, found)[1].verdict.word == "better"
 
 
 def test_a_winner_that_fails_on_a_test_seed_gives_way_to_the_next():
@@ -64,11 +65,11 @@ def test_a_winner_that_fails_on_a_test_seed_gives_way_to_the_next():
     config = tiny(sweep__sampler="grid", sweep__space=space)
     trainings = Scored(config, lambda point, _: -point["agent.gamma"])
     found, start = searched(config, trainings), trainings.start
-    fails = SimpleNamespace(result=Mock(side_effect=QsweepError("it blew up")))
+    fails = SimpleNamespace(result=Mock(side_effect=QsweepError("it blew up")), withdraw=Mock())
     trainings.start = lambda point, *a, **k: (
         fails if point == found.winner.point else start(point, *a)
     )
-    trials, tested = Retest(config, trainings).finish(found)
+    (trials, _, _), tested = retested(config, trainings, found)
     assert tested.winner.point == {"agent.gamma": 0.2}
     assert (trials[1].state, trials[1].note) == ("FAIL", "it blew up")
 

@@ -40,6 +40,7 @@ def proposals(config, count):
         ("agent.loss", {"choices": ["mse", "mse"]}, "twice"),
         ("agent.double", {"low": 0, "high": 1}, "needs choices"),
         ("model.hidden", {"choices": [64, 128]}, "must be a list"),
+        ("agent.gamma", "auto", "needs low and high"),
         ("train.seeds", {"choices": [[1]]}, "cannot be swept"),
         ("evaluate.episodes", {"low": 1, "high": 9}, "cannot be swept"),
     ],
@@ -58,9 +59,10 @@ def test_checking_the_space_imports_no_heavy_library():
 
 
 def test_an_override_changes_one_entry_of_the_default_space():
-    overrides = ["sweep.space.agent.gamma.low=0.5", "sweep.space.agent.epsilon.end=null"]
+    overrides = ["sweep.space.agent.gamma.low=0.6", "sweep.space.agent.epsilon.end=null"]
+    overrides += ["sweep.space.train.total_steps.low=100", "sweep.space.train.total_steps.high=900"]
     space = Points(load_config(preset="maze", overrides=overrides)).space
-    assert (space["agent.gamma"].low, len(space)) == (0.5, 7)
+    assert (space["agent.gamma"].low, space["train.total_steps"].high, len(space)) == (0.6, 900, 8)
 
 
 @pytest.mark.parametrize("preset", preset_summaries())

@@ -3,10 +3,11 @@
 import csv
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
+from benchmarks.stand_in import StandIn
 from qsweep import load_config
 from qsweep.pipeline.config.write import params_text
+from qsweep.pipeline.sweep.retest import Retest
 from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trials import SeedResult
 
@@ -27,6 +28,7 @@ TINY = {
         "seeds": [7, 8],
         "test_seeds": [1, 2, 3, 4, 5, 6],
     },
+    "sweep.space.agent.gamma.low": 0.9,
     "sweep.space.agent.learning_rate": {"low": 1e-4, "high": 0.2, "log": True},
     "agent.learning_rate": 1e-5,
 }
@@ -54,34 +56,40 @@ def unranked(rows):
 
 
 def outputs(out="outputs"):
-    return {path.name: path.read_bytes() for path in Path(out, "sweep").iterdir()}
+    folder = Path(out, "sweep")
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
-class Scored:
-    """Stands in for `TrialRunner`, with a function from a point and a seed to a score."""
+class Scored(StandIn):
+    """Stands in for `TrialRunner`, with a function from a point and a seed to a score.
 
-    is_out_of_time = False
+    The function may also give all the metrics, of which `return` is the score.
+    """
 
     def __init__(self, config, score):
-        self.seeds, self.score, self.started = config.sweep.seeds, score, []
+        super().__init__(config)
+        self.score = score
+        self.started = []
 
-    def conditions(self, point):
-        return {}
-
-    def why_no_verdict(self, point):
-        return ""
-
-    def refusal(self, point):
-        return ""
-
-    def scales(self, trials):
-        return lambda trial: trial
-
-    def start(self, point, seeds, pruner=None, when_idle=False):
+    def start(self, point, seeds, pruner=None):
         self.started += [(str(point), seed) for seed in seeds]
-        results = [SeedResult(seed, "finished", self.score(point, seed), []) for seed in seeds]
-        return SimpleNamespace(result=lambda: results)
+        return super().start(point, seeds)
+
+    def results(self, point, seeds, pruner):
+        results = []
+        for seed in seeds:
+            metrics = self.score(point, seed)
+            if not isinstance(metrics, dict):
+                metrics = {"return": metrics}
+            results.append(SeedResult(seed, "finished", metrics["return"], [], metrics=metrics))
+        return results
 
 
 def searched(config, trainings):
     return Search(config, trainings).run()
+
+
+def retested(config, trainings, found):
+    """The search's result after the test, and the test's."""
+    return Retest(config, trainings, Search(config, trainings)).finish(found)

@@ -21,3 +21,8 @@ agent:
   clip_rewards: true
 train: {seeds: [0], total_steps: 100000, eval_every_steps: 0, log_every_steps: 10000}
 evaluate: {episodes: 100, epsilon: 0.001}
+sweep:
+  space:  # The default space would also try more steps than the protocol allows.
+    agent.gamma: {low: 0.9, high: 0.999}
+    agent.learning_rate: {low: 1.0e-4, high: 1.0e-2, log: true}
+    agent.n_step: {choices: [1, 3, 10, 20]}

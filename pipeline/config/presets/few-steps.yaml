@@ -10,3 +10,13 @@ agent:
   weight_decay: 0.1
 train: {total_steps: 30000, log_every_steps: 1000, eval_every_steps: 0}
 evaluate: {episodes: 10}
+sweep:
+  space:  # The default space would also try more steps.
+    agent.gamma: {low: 0.5, high: 0.999}
+    agent.learning_rate: {low: 1.0e-4, high: 1.0e-2, log: true}
+    agent.epsilon.fraction: {low: 0.05, high: 0.6}
+    agent.epsilon.max_hold: {choices: [1, 8, 32]}
+    agent.n_step: {choices: [null, 1, 3, 10]}
+    agent.updates_per_step: auto
+    agent.novelty: auto
+    model.history: auto
