@@ -158,7 +158,7 @@ tracking:                          # MLflow.
 
 sweep:                             # Read by `qsweep sweep`.
   strategy: race                   # only promising trials get all seeds, or every trial does: race, fixed
-  max_cost: null                   # the search's compute, in runs of the starting params; null: 60, or no limit with budget or trials
+  max_cost: null                   # a race's compute, in runs of the starting params; null: 60, if no other limit is set
   budget: null                     # most trainings of one seed in a race; null: trials x seeds, if trials is set
   max_minutes: null                # for the whole command, with the winner's test; the next call goes on
   trials: null                     # the starting params are one; null: 32 in a fixed sweep

@@ -236,6 +236,11 @@ class EnvFactory:
         return _adapter_for(spec)(self.id, make, count, spec)
 
     @property
+    def is_compiled(self) -> bool:
+        """Whether its vector is one of qsweep's own, which steps without Python."""
+        return self.id == PREDATOR_PREY or self._is_classic_control
+
+    @property
     def why_no_options(self) -> str | None:
         """Why an episode cannot be given reset options of its own, unless it can."""
         if self.spec.resets:

@@ -41,9 +41,11 @@ class Advice:
             return f"The space is used up after {trials} trials, as none is trained twice."
         limits = {"max_cost": search.max_cost, "budget": search.budget, "trials": search.trials}
         named = [name for name, limit in limits.items() if limit] or ["max_cost"]
-        keys = " and ".join(
-            f"sweep.{name}" for name in (["trials"] if why_no_race(self._config) else named)
-        )
+        if why_no_race(self._config):
+            named = ["trials"]
+        elif search.budget:
+            named = [name for name in named if name != "trials"]
+        keys = " and ".join(f"sweep.{name}" for name in named)
         return f"The search reached its limit after {trials} trials. To go on, raise {keys}."
 
     @property

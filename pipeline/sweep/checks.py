@@ -90,10 +90,10 @@ def check_sweep(config: Config, trial_runner: TrialRunner) -> None:
         )
     if search.sampler == "grid" and points.grid_exceeds(search.fixed_trials):
         logger.warning("The grid has more points than sweep.trials. Raise it to try them all.")
-    _check_space(config, trial_runner)
     for number, guess in enumerate(points.guesses()):
         if reason := _params_error(trial_runner, guess):
             raise UserError(f"sweep.guesses.{number}: {reason}")
+    _check_space(config, trial_runner)
 
 
 def _check_task(config: Config, experiment: Experiment) -> None:

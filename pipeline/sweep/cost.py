@@ -27,7 +27,7 @@ def multiply_adds(task: Task) -> float:
     else:
         samples = steps * agent.online.epochs
     forward = sum(map(_forward_pass, task.architectures.values()))
-    step = PYTHON_STEP if task.spec.probe_steps else COMPILED_STEP
+    step = COMPILED_STEP if task.training_env.is_compiled else PYTHON_STEP
     playing = (steps + STEPS_BESIDES_TRAINING) * (step + forward)
     return playing + samples * forward * PASSES_IN_AN_UPDATE
 

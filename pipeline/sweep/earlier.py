@@ -1,5 +1,6 @@
 """Earlier sweeps: keeping each one under its id, and reading those that a new one learns from."""
 
+import json
 import logging
 import shutil
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from qsweep.pipeline.config.keys import flatten, training_params
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import AUTO, Config
 from qsweep.pipeline.config.variants import is_under, naming
-from qsweep.pipeline.config.write import inline
+from qsweep.pipeline.outputs import manifest
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Point, Points
 from qsweep.pipeline.sweep.strategy import why_no_race
@@ -66,7 +67,8 @@ def keep(outputs: Outputs) -> Outputs | None:
     if kept == records or (copy.sweep_result.is_file() and not is_finished):
         return copy
     with copy.atomic_write(copy.sweep) as staged:
-        for file in filter(Path.is_file, outputs.own_files(outputs.sweep)):
+        own_files = set(outputs.own_files(outputs.sweep)) - {outputs.sweep / manifest.NAME}
+        for file in filter(Path.is_file, own_files):
             write_bytes(staged.sweep / file.relative_to(outputs.sweep), file.read_bytes())
     shutil.rmtree(copy.root / ".qsweep", ignore_errors=True)
     return copy
@@ -87,7 +89,7 @@ def keep_before_replacing(outputs: Outputs, config: Config, name: str) -> None:
     )
     is_comparable = _measure(stored_config(records.params)) == _measure(config)
     if is_comparable and not why_no_race(config) and kept_name not in config.sweep.learn_from:
-        sweeps = inline([*config.sweep.learn_from, kept_name])
+        sweeps = json.dumps([*config.sweep.learn_from, kept_name])
         option = command_line("-S", f"sweep.learn_from={sweeps}")
         logger.info("To go on from what it has learned, add: %s", option)
 

@@ -38,7 +38,9 @@ def test_the_winner_is_compared_exported_and_scored_without_training(unbroken):
     assert policy.read_bytes() == Path("trained/train/seed-1/policy.safetensors").read_bytes()
     command("export", policy, "winner.onnx")
     numbers = np.float32([[0.9, -0.5, -0.9], [-0.9, -0.5, 0.9]])
-    actions = onnxruntime.InferenceSession("winner.onnx").run(None, {"observation": numbers})[0]
+    actions = onnxruntime.InferenceSession("winner.onnx").run(
+        ["actions"], {"observations": numbers}
+    )[0]
     assert actions.tolist() == [0, 2]
     assert qsweep.evaluate(config, WINNER).iqm["return"] == result.score
 
@@ -97,6 +99,7 @@ def clock(monkeypatch):
     return clock
 
 
+@pytest.mark.slow
 def test_the_time_limit_covers_the_test_and_later_calls_reach_the_whole_sweep(clock):
     config = tiny(**RACE, sweep__max_minutes=10.5)
     first = qsweep.sweep(config, workers=1)
