@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import qsweep
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.sweep.pruning import Pruner
 from qsweep.pipeline.sweep.scales import TaskScales
@@ -18,8 +17,7 @@ class StandIn:
     floor = 0.0
     has_trained = False
 
-    def __init__(self, config: qsweep.Config) -> None:
-        self.condition = config.sweep.condition
+    def __init__(self) -> None:
         self.time_limit = TimeLimit()
 
     def results(

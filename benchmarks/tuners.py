@@ -85,7 +85,7 @@ class Replay(StandIn):
     """Gives recorded runs. A fixed sweep's time is up when another trial could pass the budget."""
 
     def __init__(self, table: Table, config: qsweep.Config, budget: int) -> None:
-        super().__init__(config)
+        super().__init__()
         self._table = table
         self._left = float(budget)
         self._is_fixed = config.sweep.strategy == "fixed"

@@ -12,7 +12,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import FITTED
 from qsweep.pipeline.config.variants import dotted, is_under
 from qsweep.pipeline.runs.experiment import Experiment
-from qsweep.pipeline.sweep.checks import check_sweep
+from qsweep.pipeline.sweep.checks import check_cases, check_sweep
 from qsweep.pipeline.sweep.default_space import with_fitted_space
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
 from qsweep.pipeline.sweep.progress_lines import ProgressLines
@@ -74,6 +74,7 @@ def check_tuning(cell: Cell, experiment: Experiment) -> None:
         )
     if config.sweep.learn_from:
         raise UserError("sweep.learn_from would favour the agents that it was learned on.")
+    check_cases(config, cell.condition)
     config = with_fitted_space(config, experiment)
     check_sweep(config, TrialRunner(config, experiment))
 

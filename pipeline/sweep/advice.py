@@ -7,11 +7,11 @@ from functools import cached_property
 from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM, Config
-from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED
+from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED, SweepConfig
 from qsweep.pipeline.sweep.points import changes, describe, has_curves_of_the_score, place_of
 from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.strategy import why_no_race
-from qsweep.pipeline.sweep.trials import Records
+from qsweep.pipeline.sweep.strategy import race_length, why_no_race
+from qsweep.pipeline.sweep.trials import Records, Trial
 
 MIN_TRIALS_FOR_A_TIE = 4
 NOTABLE_COST = 1.1
@@ -39,14 +39,33 @@ class Advice:
             return f"The search ended by itself after {trials} trials, as no more were gaining."
         if self.records.ending == "used up":
             return f"The space is used up after {trials} trials, as none is trained twice."
-        limits = {"max_cost": search.max_cost, "budget": search.budget, "trials": search.trials}
-        named = [name for name, limit in limits.items() if limit] or ["max_cost"]
-        if why_no_race(self._config):
-            named = ["trials"]
-        elif search.budget:
-            named = [name for name in named if name != "trials"]
-        keys = " and ".join(f"sweep.{name}" for name in named)
+        keys = " and ".join(f"sweep.{name}" for name in self._limits(search))
         return f"The search reached its limit after {trials} trials. To go on, raise {keys}."
+
+    def _limits(self, search: SweepConfig) -> list[str]:
+        """The keys of `sweep` that limit this search."""
+        if why_no_race(self._config):
+            return ["trials"]
+        if not (search.budget or search.trials):
+            return ["max_cost"]
+        on_runs = "budget" if search.budget else "trials"
+        # A limit on the cost that equals the number of runs has followed from that number.
+        return (
+            [on_runs] if search.max_cost in (None, race_length(search)) else ["max_cost", on_runs]
+        )
+
+    @property
+    def on_the_start(self) -> str:
+        """What it means that the starting params have won."""
+        if self.records.ending == "converged":
+            return "The starting params are as good as any that the search could find."
+        return "No trial has shown itself better than the starting params."
+
+    @property
+    def cheapest(self) -> Trial:
+        """The cheapest trial that is as good as the winner."""
+        number = self.records.cheapest
+        return self.records.trials[self.records.tested[1].number if number is None else number]
 
     @property
     def is_worth_promoting(self) -> bool:
@@ -64,11 +83,12 @@ class Advice:
             sentences.append(
                 f"A run of the winner costs {cost:.2g} times what one of the start does."
             )
-        cheapest = self.records.trials[self.records.cheapest or winner.number]
+        cheapest = self.cheapest
         if (share := (cheapest.cost or 1) / cost) <= 1 / NOTABLE_COST:
+            setting = describe(changes(cheapest.point, start.point)) or "the starting params"
             sentences.append(
                 f"Trial {cheapest.number} was as good on the tuning seeds for {share:.0%} of the "
-                f"cost, with {describe(changes(cheapest.point, start.point))}. It is in "
+                f"cost, with {setting}. It is in "
                 "cheapest.yaml, and has not been tested."
             )
         return sentences

@@ -3,7 +3,6 @@
 import logging
 
 from qsweep.pipeline.analysis.baselines import baseline_table
-from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.points import changes, describe
@@ -19,7 +18,7 @@ def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
     advice = Advice(records)
     logger.info("%s", advice.why_it_ended)
     seeds = f"{len(tested.winner.seeds)} {'test' if records.has_test else 'tuning'} seeds"
-    scores = f"IQM {stored_config(records.params).sweep.scored_as} on {seeds}"
+    scores = f"IQM {tested.search.scored_as} on {seeds}"
     if result.winner:
         setting = describe(changes(tested.winner.point, tested.start.point))
         logger.info("Trial %d won, with %s.", result.winner, setting)
@@ -32,7 +31,7 @@ def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
             verdict.reason,
         )
     else:
-        logger.info("The starting params are as good as any that were tried.")
+        logger.info("%s", advice.on_the_start)
         logger.info("%s: %s.", scores, result.score)
     for judgement in tested.judgements(tested.winner):
         logger.info("Constraint %s.", judgement)

@@ -7,8 +7,10 @@ from typing import Any
 from qsweep.pipeline.config.space import GAMMA, Choices, Range
 
 Dimension = Choices | Range
-STRIDES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
-"""The shares of a range by which a value is moved."""
+PLACES = 32
+"""The parts that a range is cut into, so that two ways to one value meet exactly."""
+STRIDES = (1, 2, 4, 8, 16)
+"""The numbers of those parts by which a value is moved."""
 
 
 def is_number(value: Any) -> bool:
@@ -118,4 +120,4 @@ def _strides(key: str, dimension: Range, value: float) -> Iterator[float]:
     (place,) = coordinates(key, dimension, value)
     for direction in (-1, 1):
         for stride in STRIDES:
-            yield value_at(key, dimension, place + direction * stride)
+            yield value_at(key, dimension, (round(place * PLACES) + direction * stride) / PLACES)

@@ -54,10 +54,10 @@ def check_params(config: Config) -> None:
         raise UserError("sweep.learn_from needs a race, and these params ask for a fixed sweep.")
     for name, task in task_configs(config).items():
         with naming(place_of(name)):
-            _check_cases(task, as_tested(config).sweep.condition)
+            check_cases(task, as_tested(config).sweep.condition)
 
 
-def _check_cases(config: Config, test_condition: str | None) -> None:
+def check_cases(config: Config, test_condition: str | None) -> None:
     """Refuse a test on cases that the search tunes on, which no fresh seed would make fresh."""
     tuned = cases_under(config, config.sweep.condition)
     shared = [case for case in cases_under(config, test_condition) if case in tuned]
@@ -65,7 +65,7 @@ def _check_cases(config: Config, test_condition: str | None) -> None:
         raise UserError(
             f"The sweep would tune and test on the same case of evaluate.reset_options_each, "
             f"{inline(shared[0])}. List other cases in one of evaluate.conditions, and name that "
-            "in sweep.test_condition."
+            "in sweep.condition to tune on them, or in sweep.test_condition."
         )
 
 

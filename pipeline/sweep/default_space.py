@@ -73,6 +73,12 @@ def with_guessed_keys(config: Config) -> Config:
         for key, value in dotted(guess).items():
             if config.sweep.space.get(key) is None:
                 choices = values.setdefault(key, list(points.start_values([key]).values()))
+                if not choices:
+                    read_space({key: {"choices": [value]}}, "sweep.guesses")
+                    raise UserError(
+                        f"sweep.guesses: {key} is not searched, and the params have no value to "
+                        "set the guess against. Write its usual value into them."
+                    )
                 if value not in choices:
                     choices.append(value)
     entries = {key: {"choices": choices} for key, choices in values.items()}

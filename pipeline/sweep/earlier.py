@@ -18,7 +18,7 @@ from qsweep.pipeline.config.schema import AUTO, Config
 from qsweep.pipeline.config.variants import is_under, naming
 from qsweep.pipeline.outputs import manifest
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep.points import Point, Points
+from qsweep.pipeline.sweep.points import Point, Points, as_tested, cases_under, name_of
 from qsweep.pipeline.sweep.strategy import why_no_race
 from qsweep.pipeline.sweep.trials import (
     EarlierSweep,
@@ -40,16 +40,23 @@ def _records_in(outputs: Outputs) -> Records | None:
     return None
 
 
-def _is_same_sweep(first: Records, other: Records) -> bool:
-    """Whether one goes on from the other. Its first run shows a change that no name does."""
+def _runs_of(trials: list[Trial]) -> set[str]:
+    """A name for each run of these trials, which includes its result."""
+    return {
+        repr([name_of(trial.point), list(seed.tasks.values()) or seed])
+        for trial in trials
+        for seed in trial.seeds
+    }
 
-    def first_runs(records: Records) -> list[Any]:
-        seeds = [seed for trial in records.trials[:1] for seed in trial.seeds[:1]]
-        return [list(seed.tasks.values()) or seed for seed in seeds]
 
-    if not first.name:  # The earliest records have no name.
-        return first == other
-    return first.name == other.name and first_runs(first) == first_runs(other)
+def _goes_on_from(records: Records, kept: Records) -> bool:
+    """Whether a sweep is a kept one that has come further, or as far, so that it may replace it."""
+    if records.name != kept.name:
+        return False
+    searched = _runs_of(records.trials)
+    if searched == _runs_of(kept.trials):
+        return _runs_of(records.tested) >= _runs_of(kept.tested) or not kept.has_test
+    return searched > _runs_of(kept.trials)
 
 
 def keep(outputs: Outputs) -> Outputs | None:
@@ -61,7 +68,7 @@ def keep(outputs: Outputs) -> Outputs | None:
     for number in count(1):
         copy = Outputs(outputs.kept_sweeps / (name if number == 1 else f"{name}-{number}"))
         kept = _records_in(copy)
-        if not copy.sweep.exists() or (kept and _is_same_sweep(kept, records)):
+        if not copy.sweep.exists() or (kept and _goes_on_from(records, kept)):
             break
     is_finished = outputs.sweep_result.is_file()
     if kept == records or (copy.sweep_result.is_file() and not is_finished):
@@ -72,6 +79,17 @@ def keep(outputs: Outputs) -> Outputs | None:
             write_bytes(staged.sweep / file.relative_to(outputs.sweep), file.read_bytes())
     shutil.rmtree(copy.root / ".qsweep", ignore_errors=True)
     return copy
+
+
+def keep_finished(outputs: Outputs, name: str) -> None:
+    """Keep the sweep of this name that has just finished, and say so if it cannot have its id."""
+    copy = keep(outputs)
+    if copy and copy.root.name != name:
+        logger.info(
+            "%s holds runs of an earlier call that this one lacks, so this one is kept in %s.",
+            outputs.kept_sweeps / name,
+            copy.root,
+        )
 
 
 def keep_before_replacing(outputs: Outputs, config: Config, name: str) -> None:
@@ -105,21 +123,18 @@ def earlier_sweeps(outputs: Outputs, config: Config, name: str) -> list[EarlierS
     """
     if not config.sweep.learn_from:
         return []
-    present = _records_in(outputs)
-    for records in (present, _records_in(Outputs(outputs.kept_sweeps / name))):
+    for records in map(_records_in, (outputs, Outputs(outputs.kept_sweeps / name))):
         if records and records.name == name:
             return records.earlier
     sweeps: list[EarlierSweep] = []
     for source in dict.fromkeys(config.sweep.learn_from):
         with naming(f"sweep.learn_from: {source}"):
-            sweeps += _evidence_of(source, _find(source, outputs, present), config)
+            sweeps += _evidence_of(source, _find(source, outputs), config)
     return sweeps
 
 
-def _find(source: str, outputs: Outputs, present: Records | None) -> Records:
+def _find(source: str, outputs: Outputs) -> Records:
     """The records of the sweep with this id, or in this folder."""
-    if present and present.name == source.lower():
-        return present
     folder = Path(source).expanduser()
     for root in (outputs.kept_sweeps / source.lower(), folder):
         if Outputs(root).sweep_records.is_file():
@@ -144,6 +159,11 @@ def _evidence_of(source: str, records: Records, config: Config) -> Iterator[Earl
     earlier = stored_config(records.params)
     if _measure(earlier) != _measure(config):
         raise UserError(f"that sweep {_measure(earlier)}, and this one {_measure(config)}.")
+    tuned_cases = cases_under(earlier, earlier.sweep.condition)
+    test_cases = cases_under(config, as_tested(config).sweep.condition)
+    shares_seeds = set(earlier.sweep.seeds) & set(config.sweep.test_seeds)
+    if shares_seeds or any(case in tuned_cases for case in test_cases):
+        raise UserError("that sweep has tuned on seeds or cases that this one would test on.")
     points = Points(config)
     then = Points(earlier).start_values(points.space)
     # What `auto` stood for is not recorded, and it is likely to be what it stands for now.

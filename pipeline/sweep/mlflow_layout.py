@@ -9,8 +9,10 @@ from qsweep.files import digest
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import describe, trial_config
+from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.search import Observer
 from qsweep.pipeline.sweep.strategy import strategy_name
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
@@ -66,9 +68,6 @@ class SweepLayout(Observer):
         self._parent_key = f"{self._key}/{search.trials}/{search.budget}/{search.max_cost}"
         self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
         self._parent = Recorder(tracker, self._parent_key, self._parent_name, self._search_params)
-        self._suffix = suffix = f" on {search.condition}" if search.condition else ""
-        prefix = "normalised_" if search.tasks else ""
-        self._score_name = f"final_{prefix}{search.metric}{suffix}"
 
     def _params(self, trial: Trial) -> dict[str, Any]:
         """The params of a trial's run.
@@ -148,13 +147,11 @@ class SweepLayout(Observer):
                 if trial.value is not None:
                     run.tags({"feasible": trial.is_feasible})
                     metrics = {"seeds": len(trial.seeds), "cost": trial.cost or 1}
-                    run.metrics(self._step, self._scores(trial) | metrics | {"value": trial.value})
+                    run.metrics(
+                        self._step,
+                        _scores(trial, self._config.sweep) | metrics | {"value": trial.value},
+                    )
         self._tracker.flush()
-
-    def _scores(self, trial: Trial) -> dict[str, float]:
-        """The IQM of each of a trial's metrics, under the names that `evaluate` gives them."""
-        finals = {f"final_{name}{self._suffix}": value for name, value in trial.metrics.items()}
-        return finals | {self._score_name: iqm(trial.scores)}
 
     def _name(self, trial: Trial, is_winner: bool) -> str:
         seeds = len(trial.seeds)
@@ -184,7 +181,7 @@ class SweepLayout(Observer):
         params = self._search_params if is_cut_short else self._params(winner)
         recorder = Recorder(self._tracker, self._parent_key, self._parent_name, params)
         parent = recorder.run
-        scores = {"value": value, self._score_name: result.score.value}
+        scores = {"value": value} | _scores(winner, Tested.of(records).search)
         if records.has_test:
             # A later call may add test seeds, and MLflow keeps the first value at a step.
             self._step += len(winner.seeds)
@@ -241,7 +238,8 @@ class SweepLayout(Observer):
         recorder.log_curve(f"{self._chart_group}/{seeds.capitalize()} seeds", trial.curve)
         value = records.trials[trial.number].value
         recorder.run.metrics(
-            self._step, self._scores(trial) | ({} if value is None else {"value": value})
+            self._step,
+            _scores(trial, Tested.of(records).search) | ({} if value is None else {"value": value}),
         )
         for task, own in (runs or {}).items():
             of_task = recorder
@@ -254,6 +252,14 @@ class SweepLayout(Observer):
                 of_task.observe(Job(own.task, record.seed), record)
             of_task.run.finish()
         recorder.run.finish()
+
+
+def _scores(trial: Trial, search: SweepConfig) -> dict[str, float]:
+    """The IQM of each of a trial's metrics, under the names that `evaluate` gives them."""
+    suffix = f" on {search.condition}" if search.condition else ""
+    prefix = "normalised_" if search.tasks else ""
+    scores = trial.metrics | {f"{prefix}{search.metric}": iqm(trial.scores)}
+    return {f"final_{name}{suffix}": value for name, value in scores.items()}
 
 
 def _colour(trial: Trial, is_winner: bool) -> str:

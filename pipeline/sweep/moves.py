@@ -77,7 +77,8 @@ class Moves:
 
     def _bold_changes(self) -> Iterator[tuple[str, Any]]:
         home = self._home
-        yield GAMMA, 0.5 if home.get(GAMMA, 1) > 0.9 else 0.99
+        is_short_sighted = axes.is_number(home.get(GAMMA)) and home[GAMMA] <= 0.9
+        yield GAMMA, 0.99 if is_short_sighted else 0.5
         yield HISTORY, 0 if home.get(HISTORY) else 4
         yield NOVELTY, 0 if home.get(NOVELTY) else 1
         yield N_STEP, 1

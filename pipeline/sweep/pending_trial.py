@@ -24,6 +24,11 @@ class PendingTrial:
     """The requested runs of each seed, by task."""
     pruner: Pruner | None
 
+    def has_failed(self) -> bool:
+        """Whether any of its runs has ended in an error so far."""
+        requests = (request for by_task in self.requests for request in by_task.values())
+        return any(isinstance(request.outcome, QsweepError) for request in requests)
+
     def withdraw(self) -> None:
         """Take back those of its runs that have not started."""
         for requests in self.requests:

@@ -35,7 +35,8 @@ class ProgressLines(Observer):
         self._cost = 0.0
 
     def ended(self, trial: Trial, seeds: Sequence[int]) -> None:
-        self._results += self._search.strategy.counts_refusals or not trial.refusal
+        if self._search.strategy.counts_refusals or not trial.refusal:
+            self._results += 1
         self._cost += (trial.cost or 1) * len(seeds)
         note = f" ({trial.note})" if trial.note else ""
         setting = describe(changes(trial.point, self._start)) or "the starting params"

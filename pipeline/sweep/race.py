@@ -39,6 +39,8 @@ COST_AVERSION = 0.5
 """The power of its cost by which a run's expected gain is divided."""
 CHEAPEST_LOOK = 0.2
 """The least that a short run may cost. Shorter ones would say too little."""
+COST_FOR_A_SEED = 6
+"""The runs of its own cost that a leader must outlast to get each further seed."""
 MAX_ADVICE = 3
 """How many of the diagnosis's findings are tried."""
 
@@ -105,7 +107,15 @@ class Race(Strategy):
             return self._closing(progress, standings)
         if standings.has_no_clue and (point := next(filter(progress.is_new, self._longer), None)):
             return point
-        return self._climbing(progress, standings)
+        leader = standings.leader.point
+        # A limit may end the search at any time, and a winner should not rest on one seed.
+        is_due = standings.cost_since_leader >= COST_FOR_A_SEED * progress.seeds_given(leader)
+        if is_due and progress.can_train(leader):
+            return leader
+        point = self._climbing(progress, standings)
+        # In a range, the strides have run out and the points have not.
+        self.has_converged = point is None and not self._all_points
+        return point
 
     def _has_enough_under_way(self, progress: Progress) -> bool:
         """Whether so much compute is under way that more should follow its results."""
@@ -150,7 +160,11 @@ class Race(Strategy):
             # A point that has failed leaves nothing to learn there, as one under way does.
             failed = [trial.point for trial in progress.trials if trial.failure]
             under_way = [proposal.point for proposal in progress.under_way]
-            gains = standings.ratings.expected_gains(candidates, under_way + failed)
+            ratings = standings.ratings
+            # Earlier sweeps say where to look, but only its own runs may rank a sweep's trials.
+            if self._earlier:
+                ratings = Ratings(self._config, self._embedding, ratings.trials, self._earlier)
+            gains = ratings.expected_gains(candidates, under_way + failed)
         chosen = self._worthiest(candidates, gains, progress, standings.leader)
         if chosen is None or not standings.lead:
             return chosen
@@ -231,7 +245,7 @@ class Race(Strategy):
     def _standings(self, trials: Sequence[Trial]) -> Standings:
         trained = [trial for trial in trials if trial.seeds]
         if self._ratings is None or self._ratings[0] != trained:
-            self._ratings = trained, Ratings(self._config, self._embedding, trained, self._earlier)
+            self._ratings = trained, Ratings(self._config, self._embedding, trained)
         return Standings(self._ratings[1], self._trial_runner.floor, self._config.sweep.sign)
 
     def estimates(self, trials: Sequence[Trial]) -> dict[int, float]:

@@ -16,6 +16,8 @@ MAX_RUNS = 160
 """The most runs that a model is fitted to, since its work grows with their cube."""
 FINAL_WEIGHT = 2
 """How many periodic evaluations at its step the final one counts as. It has more episodes."""
+RUNS_TO_FORGET = 10
+"""How many runs of its own a sweep needs to do without those of another task."""
 PENALTY = 3.0
 """What a point that surely breaks a constraint loses, in standard deviations of the scores."""
 
@@ -34,6 +36,7 @@ class Ratings:
 
     Args:
         trials: The trials that have seeds.
+        earlier: The sweeps whose runs count too.
     """
 
     def __init__(
@@ -41,7 +44,7 @@ class Ratings:
         config: Config,
         embedding: Embedding,
         trials: Sequence[Trial],
-        earlier: Sequence[EarlierSweep],
+        earlier: Sequence[EarlierSweep] = (),
     ) -> None:
         self.trials = trials
         self._config = config
@@ -53,8 +56,7 @@ class Ratings:
             indices = [index for index, run in enumerate(runs) if run.task == task]
             targets[indices] = normalised([self._score(runs[index].result) for index in indices])
         kept = _most_telling(targets)
-        runs = [runs[index] for index in kept]
-        self._scores = self._fitted(runs, targets[kept])
+        self._scores = self._fitted([runs[index] for index in kept], targets[kept])
         self._slacks = [self._slack_model(each, runs) for each in constraints_of(config.sweep)]
         points = [trial.point for trial in trials]
         means = self._scores.predict(points).means
@@ -84,6 +86,7 @@ class Ratings:
     def _slack_model(self, constraint: Constraint, runs: Sequence[Run]) -> tuple[Surrogate, float]:
         """The model of a constraint's slack, and what no slack at all is on that model's scale."""
         runs = [run for run in runs if not run.task and constraint.metric in run.result.metrics]
+        runs = runs[-MAX_RUNS:]
         targets = normalised([*constraint.slacks([run.result for run in runs]), 0])
         return self._fitted(runs, targets[:-1]), targets[-1]
 
@@ -102,18 +105,34 @@ class Ratings:
 
 
 def _runs(trials: Sequence[Trial], earlier: Sequence[EarlierSweep]) -> list[Run]:
-    """The earlier sweeps' runs that this one has not repeated, followed by its own."""
-    own = [Run(trial.point, result) for trial in trials for result in trial.seeds]
-    evidence = []
+    """The earlier sweeps' runs that still count, followed by this one's own."""
+    own = _results_of(trials)
+    runs: dict[tuple[tuple[str, int], int], Run] = {}
     for number, sweep in enumerate(earlier, start=1):
-        task = 0 if sweep.is_same_task else number
-        for trial in sweep.trials:
-            evidence += [Run(trial.point, result, task) for result in trial.seeds]
-    by_name = {}
-    for run in [*evidence, *own]:
-        if run.result.score is not None:
-            by_name[name_of(run.point), run.result.seed, run.task] = run
-    return list(by_name.values())
+        evidence = _results_of(sweep.trials)
+        # A run that has been repeated with another score shows a change of the code or the data.
+        repeated = evidence.keys() & own.keys()
+        agrees = all(_scores_of(evidence[name]) == _scores_of(own[name]) for name in repeated)
+        task = 0 if sweep.is_same_task and agrees else number
+        if not task or len(own) < RUNS_TO_FORGET:
+            runs |= {(name, task): run._replace(task=task) for name, run in evidence.items()}
+    runs |= {(name, 0): run for name, run in own.items()}
+    return list(runs.values())
+
+
+def _results_of(trials: Sequence[Trial]) -> dict[tuple[str, int], Run]:
+    """The runs that have a score, by their point's name and their seed."""
+    return {
+        (name_of(trial.point), result.seed): Run(trial.point, result)
+        for trial in trials
+        for result in trial.seeds
+        if result.score is not None
+    }
+
+
+def _scores_of(run: Run) -> list[float | None]:
+    """A run's score on each task, before any scaling."""
+    return [result.score for result in run.result.tasks.values() or [run.result]]
 
 
 def _most_telling(targets: np.ndarray) -> list[int]:

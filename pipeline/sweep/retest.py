@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, judge
@@ -11,7 +12,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.runs.runner import NotStarted
 from qsweep.pipeline.sweep.constraints import Judgement, constraints_of
-from qsweep.pipeline.sweep.points import Points, describe
+from qsweep.pipeline.sweep.points import Points, as_tested, describe
 from qsweep.pipeline.sweep.search import Observer, Search, SearchResult, failed
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SeedResult, Trial, ranked
@@ -26,6 +27,7 @@ class Tested:
     start: Trial
     winner: Trial
     search: SweepConfig
+    """The `sweep` section, with the condition that these results were scored under."""
     has_test: bool = True
     """Whether the test was made. If not, both have the results of the tuning seeds."""
     no_verdict: str = ""
@@ -35,7 +37,8 @@ class Tested:
     def of(cls, records: Records) -> "Tested":
         """The test of a finished sweep."""
         start, winner = records.tested
-        search = stored_config(records.params).sweep
+        config = stored_config(records.params)
+        search = (as_tested(config) if records.has_test else config).sweep
         return cls(start, winner, search, records.has_test, records.no_verdict)
 
     def judgements(self, trial: Trial) -> list[Judgement]:
@@ -85,12 +88,15 @@ class Retest(Observer):
 
     def __init__(self, config: Config, trial_runner: TrialRunner, search: Search) -> None:
         self._config = config.sweep
+        self._as_tested = as_tested(config).sweep
         self._trial_runner = trial_runner
         self._search = search
         self._start = Points(config).start()
-        # Only the test can show that the start meets a constraint, or how it does in other cases.
-        is_other_condition = config.sweep.condition != trial_runner.condition
-        self._tests_any_winner = bool(config.sweep.constraints) or is_other_condition
+        # Only the test can judge the start on a constraint, against a rule or in other cases.
+        is_other_condition = config.sweep.condition != self._as_tested.condition
+        self._tests_any_winner = bool(
+            config.sweep.constraints or config.evaluate.baselines or is_other_condition
+        )
         self._has_begun = False
         trial_runner.time_limit.reserve = self.seconds
 
@@ -104,8 +110,9 @@ class Retest(Observer):
             return 0.0
         trial_runner = self._trial_runner
         points = [self._start, leader.point] if leader.number else [self._start]
-        seconds_a_seed = sum(map(trial_runner.seconds_a_seed, points)) / trial_runner.workers
-        return trial_runner.time_limit.share_for_test(seconds_a_seed, len(self._config.test_seeds))
+        runs = [trial_runner.seconds_a_seed(point) for point in points]
+        seeds = len(self._config.test_seeds)
+        return trial_runner.time_limit.share_for_test(runs, seeds, trial_runner.workers)
 
     def ended(self, trial: Trial, seeds: Sequence[int]) -> None:
         """Let idle workers begin with the starting params, once a test looks likely."""
@@ -141,7 +148,7 @@ class Retest(Observer):
             return SearchResult(trials, winner, ending), untested
         scale = self._trial_runner.scales(trials)
         no_verdict = self._trial_runner.why_no_verdict(winner.point)
-        tested = Tested(scale(start), scale(on_test_seeds), self._config, no_verdict=no_verdict)
+        tested = Tested(scale(start), scale(on_test_seeds), self._as_tested, no_verdict=no_verdict)
         return SearchResult(trials, winner, ending), tested
 
     def _on_test_seeds(self, start: Trial, winner: Trial) -> tuple[Trial, Trial]:
@@ -158,8 +165,8 @@ class Retest(Observer):
                 except NotStarted:
                     return _with_seeds(start, winner, results)
                 except QsweepError as error:
-                    for _, of_winner in pairs if side.number else ():
-                        of_winner.withdraw()
+                    for other in chain.from_iterable(pairs):
+                        other.withdraw()
                     return start, failed(side, error)
         return _with_seeds(start, winner, results)
 

@@ -21,7 +21,7 @@ from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.announce import announce
 from qsweep.pipeline.sweep.checks import check_params, check_sweep
 from qsweep.pipeline.sweep.default_space import with_fitted_space, with_guessed_keys
-from qsweep.pipeline.sweep.earlier import earlier_sweeps, keep, keep_before_replacing
+from qsweep.pipeline.sweep.earlier import earlier_sweeps, keep_before_replacing, keep_finished
 from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
 from qsweep.pipeline.sweep.kept import study_and_charts
 from qsweep.pipeline.sweep.live_study import LiveStudy
@@ -119,11 +119,11 @@ class _Sweep:
         check_sweep(config, self._tuner)
         self._id = identity(config, experiment.session)
         name = self._id[:4]
+        keep_before_replacing(self._outputs, config, name)
         earlier = earlier_sweeps(self._outputs, config, name)
         self._records = Records(params=config.to_dict(), trials=[], name=name, earlier=earlier)
         self._live_study = LiveStudy(self._outputs.live_study, config)
         self._tuner.on_progress = self._live_study.write
-        keep_before_replacing(self._outputs, config, name)
         self._layout = self._open_layout()
         self.search = Search(config, self._tuner, strategy_for(config, self._tuner, earlier))
         self._retest = Retest(config, self._tester, self.search)
@@ -149,7 +149,7 @@ class _Sweep:
         runs = runs_of(tested.winner, scorer)
         self._write(records, result, runs)
         self._live_study.remove()
-        keep(self._outputs)
+        keep_finished(self._outputs, records.name)
         self._layout.finish(result, records, runs, self._outputs.sweep_files)
         announce(records, result, self._outputs)
         return result
@@ -232,7 +232,7 @@ class _Sweep:
 
     def _write(self, records: Records, result: SweepResult, runs: Mapping[str, WinnerRuns]) -> None:
         config = self._config
-        cheapest = records.trials[records.cheapest or 0]
+        cheapest = Advice(records).cheapest
         heading = f"Trial {result.winner} of a sweep."
         winner_folder = Outputs(self._outputs.winner)
         old_policies = policy_digests_in(winner_folder)

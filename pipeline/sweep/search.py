@@ -116,7 +116,8 @@ class Search:
             return False
         self._asked += 1
         self._cost += cost
-        self._proposals += self.strategy.counts_refusals or not trial.refusal
+        if self.strategy.counts_refusals or not trial.refusal:
+            self._proposals += 1
         if trial.refusal or trial.failure:
             self._give_up(trial)
             return True

@@ -58,11 +58,12 @@ class Standings:
             return start
         rivals = [trial for trial in self.best_first if len(trial.seeds) >= len(best.seeds)]
         as_good = [best, *filter(self.is_as_good, rivals)]
+        # Costs count only above the start's, and only by about a factor of two.
         return min(as_good, key=lambda trial: round(math.log2(max(trial.cost or 1, 1))))
 
     @property
     def estimates(self) -> dict[int, float]:
-        """Each trial's rating by its number, with the leader's raised above all others."""
+        """Each trial's rating by its number. The leader's is raised, so that it ranks first."""
         return self._utilities | {self.leader.number: max(self._utilities.values()) + 1e-6}
 
     def cheapest(self) -> Trial:
@@ -100,7 +101,14 @@ class Standings:
 
     def _cost_without_gain(self) -> float:
         """The cost of all trials after the first that was as good, in runs of the leader."""
-        first = next(filter(self.is_as_good, self._trials), self._best)
+        return self._cost_after(next(filter(self.is_as_good, self._trials), self._best))
+
+    @property
+    def cost_since_leader(self) -> float:
+        """The cost of all trials after the leader, in runs of the leader."""
+        return self._cost_after(self.leader)
+
+    def _cost_after(self, first: Trial) -> float:
         later = [trial for trial in self._trials if trial.number > first.number]
         spent = sum((trial.cost or 1) * len(trial.seeds) for trial in later)
         return spent / max(self.leader.cost or 1, 1)

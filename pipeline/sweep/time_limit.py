@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from qsweep.pipeline.sweep.points import Point, name_of
 
@@ -24,7 +24,7 @@ class TimeLimit:
         self.reserve: Callable[[], float] = lambda: 0.0
         """Gives the seconds to keep free for the winner's test."""
         self._is_reached = False
-        self._has_admitted = False
+        self._admitted: list[Callable[[], bool]] = []
         self._runs: dict[str, dict[str, float]] = {}
         """The seconds of each run that has ended, by its point's name and its key."""
         self._costs: dict[str, float] = {}
@@ -50,10 +50,18 @@ class TimeLimit:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def share_for_test(self, seconds_a_seed: float, seeds: int) -> float:
-        """The seconds to keep for the test, which loses seeds where time is short."""
-        least = min(seeds, SEEDS_FOR_AN_INTERVAL) * seconds_a_seed
-        wanted = min(seeds * seconds_a_seed, max(least, self._seconds / 4))
+    def share_for_test(self, runs: Sequence[float], seeds: int, workers: int) -> float:
+        """The seconds to keep for the test, which loses seeds where time is short.
+
+        Args:
+            runs: The seconds of each run that one test seed needs.
+        """
+
+        def seconds_for(count: int) -> float:
+            return sum(math.ceil(count / workers) * run for run in runs)
+
+        least = seconds_for(min(seeds, SEEDS_FOR_AN_INTERVAL))
+        wanted = min(seconds_for(seeds), max(least, self._seconds / 4))
         return min(wanted, self._seconds / 2)
 
     def has_room_for(self, seconds: float) -> bool:
@@ -64,13 +72,19 @@ class TimeLimit:
         finishing = SECONDS_TO_FINISH + SCORINGS_TO_FINISH * scoring
         return seconds + self.reserve() + finishing <= self.seconds_left
 
-    def admits(self, seconds: float) -> bool:
+    def admits(self, seconds: float, has_failed: Callable[[], bool]) -> bool:
         """Whether the next proposal may start. After one that may not, no other may either.
 
-        The first always may, so that every call of the command makes progress.
+        The first always may, so that every call of the command makes progress. A failure is not
+        stored, and so is no progress.
+
+        Args:
+            has_failed: Tells later whether this proposal has failed.
         """
-        self._is_reached |= self._has_admitted and not self.has_room_for(seconds)
-        self._has_admitted = True
+        is_first = all(failed() for failed in self._admitted)
+        self._is_reached |= not (is_first or self.has_room_for(seconds))
+        if not self._is_reached:
+            self._admitted.append(has_failed)
         return not self._is_reached
 
     def begin_test(self) -> None:

@@ -52,8 +52,6 @@ class TrialRunner:
         self.experiment = experiment
         self.time_limit = time_limit or TimeLimit()
         self.tasks = task_configs(config)
-        self.condition = config.sweep.condition
-        """The entry of `evaluate.conditions` that its runs are scored under."""
         self.on_progress: Callable[[], None] = lambda: None
         """Is called whenever a run has trained a little further."""
         self._search = config.sweep
@@ -177,13 +175,15 @@ class TrialRunner:
         @cache
         def may_start() -> bool:
             rounds = math.ceil(len(seeds) * len(self.tasks) / self.workers)
-            return self.time_limit.admits(rounds * self.seconds_a_seed(point) / len(self.tasks))
+            seconds = rounds * self.seconds_a_seed(point) / len(self.tasks)
+            return self.time_limit.admits(seconds, training.has_failed)
 
         requests = [
             {task: self._submit(point, job, may_start) for task, job in jobs.items()}
             for jobs in (self.jobs(point, seed, pruner) for seed in seeds)
         ]
-        return PendingTrial(self.experiment, requests, pruner)
+        training = PendingTrial(self.experiment, requests, pruner)
+        return training
 
     def start_when_idle(self, point: Point, seeds: Sequence[int]) -> None:
         """Leave a point's runs to workers that have nothing else to do, for the store to keep."""

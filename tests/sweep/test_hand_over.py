@@ -124,3 +124,14 @@ def test_with_no_time_at_all_each_call_still_trains_one_run(clock):
         assert clock.now == 60 * calls
     assert result.winner == 1 and not result.has_test and result.verdict.word == "cannot tell"
     assert (WINNER / "train/seed-7/policy.safetensors").is_file()
+
+
+def test_a_trial_that_fails_does_not_use_up_a_calls_one_run():
+    limit = time_limit.TimeLimit(1e-9)
+    assert limit.admits(1, has_failed=lambda: True)
+    assert limit.admits(1, has_failed=lambda: False)
+    assert not limit.admits(1, has_failed=lambda: False)
+
+
+def test_many_workers_do_not_shorten_one_run_of_the_test():
+    assert time_limit.TimeLimit(10).share_for_test([15, 240], seeds=10, workers=8) == 255

@@ -68,6 +68,13 @@ def test_no_move_leaves_the_space_even_from_a_start_outside_it():
     assert all(len({str(point.get(key)) for point in reached}) > 1 for key in SPACE)
 
 
+def test_a_schedule_among_gammas_choices_is_screened():
+    schedule = {"start": 0.9, "end": 0.99, "fraction": 0.5}
+    space = SPACE | {"agent.gamma": {"choices": [0.5, schedule]}}
+    screened = Moves(Points(tiny(sweep__space=space, agent__gamma=schedule))).screening()
+    assert [point["agent.gamma"] for point in screened[:2]] == [schedule, 0.5]
+
+
 def test_the_model_is_the_textbook_gaussian_process(monkeypatch):
     for name, only in (("ROUGHNESS", (1, 1)), ("NOISES", 0.3), ("SEED_VARIANCES", 0.2)):
         monkeypatch.setattr(surrogate, name, [only])

@@ -13,8 +13,10 @@ import pytest
 import qsweep
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.default_space import with_guessed_keys
+from qsweep.pipeline.sweep.race import Race
 from qsweep.pipeline.sweep.retest import Tested as Outcome
-from qsweep.pipeline.sweep.trials import SeedResult, Trial, read_records
+from qsweep.pipeline.sweep.search import Search
+from qsweep.pipeline.sweep.trials import EarlierSweep, SeedResult, Trial, read_records
 from tests.sweep.tiny import Scored, outputs, retested, searched, table, tiny
 
 pytestmark = pytest.mark.usefixtures("importable")
@@ -46,7 +48,11 @@ def test_guesses_come_first_and_add_no_value_that_the_user_did_not_write(strateg
     [
         ({"sweep__guesses": [{"agent.gama": 0.8}]}, "sweep.guesses.*Did you mean agent.gamma"),
         ({"sweep__guesses": [{RATE: -1}]}, r"sweep.guesses.0: agent.learning_rate cannot be -1"),
-        ({"sweep__guesses": [{"env.kwargs.rounds": 0}]}, "sweep.guesses.0.*must be a round"),
+        ({"sweep__guesses": [{"env.kwargs.rounds": 2}]}, "Write its usual value"),
+        (
+            {"sweep__guesses": [{"env.kwargs.rounds": 0}], "env__kwargs__rounds": 1},
+            "sweep.guesses.0.*must be a round",
+        ),
         ({"sweep__constraints": {"lenght": {"max": 1}}}, "no metric 'lenght'. It has: return"),
         ({"sweep__constraints": {"length": {}}}, "needs min or max"),
         ({"sweep__constraints": {"length": {"min": 2, "max": 1}}}, "below max"),
@@ -150,6 +156,41 @@ def test_a_changed_space_keeps_the_old_sweep_and_the_printed_line_learns_from_it
     with pytest.raises(qsweep.UserError, match="maximizes return, and this one minimizes"):
         other = tiny(**WIDER, sweep__learn_from=["colleague/sweep"], sweep__direction="minimize")
         qsweep.sweep(other, workers=1)
+
+
+def test_a_shorter_call_leaves_the_longer_one_kept_and_a_longer_one_takes_its_place():
+    qsweep.sweep(tiny(**WIDER), workers=1)
+    whole, name = outputs(), read_records(Outputs("outputs")).name
+    qsweep.sweep(tiny(**WIDER | {"sweep__max_cost": 2}), workers=1)
+    assert outputs(f"outputs/sweeps/{name}") == whole != outputs(f"outputs/sweeps/{name}-2")
+    qsweep.sweep(tiny(**WIDER | {"sweep__max_cost": 7}), workers=1)
+    assert outputs(f"outputs/sweeps/{name}") == outputs() != whole
+    with pytest.raises(qsweep.UserError, match="tuned on seeds or cases"):
+        swapped = {"sweep__seeds": [1], "sweep__test_seeds": [7], "sweep__learn_from": name}
+        qsweep.sweep(tiny(**WIDER | swapped), workers=1)
+
+
+@pytest.mark.parametrize("is_same_task", [True, False])
+def test_misleading_evidence_is_forgotten_and_true_evidence_saves_runs(is_same_task):
+    space = {"agent.gamma": {"low": 0.0, "high": 0.99, "log": False}}
+
+    def swept(score, max_cost, learned_from=None):
+        config = tiny(
+            **SMALL | {"sweep__space": space, "sweep__max_cost": max_cost}, sweep__trials=None
+        )
+        trainings = Scored(config, lambda point, _: score(point["agent.gamma"]))
+        earlier = []
+        if learned_from:
+            trials, winner, _ = learned_from
+            earlier = [EarlierSweep("a", trials, winner.point, is_same_task)]
+        return Search(config, trainings, Race(config, trainings, earlier)).run()
+
+    def true(gamma):
+        return 1 - abs(gamma - 0.2)
+
+    misleading = swept(lambda gamma: 100 * gamma, 20)
+    assert swept(true, 30, misleading).winner.value > 0.95
+    assert swept(true, 3, swept(true, 20)).winner.value > 0.9 > swept(true, 3).winner.value
 
 
 def test_a_sweep_of_the_first_format_is_kept_and_can_be_learned_from():

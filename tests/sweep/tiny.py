@@ -68,7 +68,7 @@ class Scored(StandIn):
     """
 
     def __init__(self, config, score):
-        super().__init__(config)
+        super().__init__()
         self.score = score
         self.started = []
 

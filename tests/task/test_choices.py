@@ -243,5 +243,5 @@ def test_a_sweep_searches_these_keys_from_auto():
     values = {"sweep": {"space": space, "budget": 24, "seeds": [1, 2], "test_seeds": [3, 4]}}
     qsweep.sweep(config_of("qsweep/CartPoleNoVelocity-v1", values), workers=1)
     trials = rows("outputs/sweep/trials.csv")
-    assert trials[0]["model.history"] == "auto"
+    assert trials[0]["model.history"] == "4"  # The race measures its moves from what auto chose.
     assert len(trials) > 2 and all(trial["value"] for trial in trials)
