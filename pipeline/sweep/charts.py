@@ -65,7 +65,9 @@ class Charts:
                 width = 0.5 if colour == OTHER else 2.4
                 layer = 2 if colour == OTHER else 3
                 steps, values = zip(*curve, strict=True)
-                axes.plot(steps, values, color=colour, linewidth=width, zorder=layer)
+                marker = "o" if len(curve) == 1 else None
+                style: dict[str, Any] = {"linewidth": width, "markersize": 2 + 2 * width}
+                axes.plot(steps, values, color=colour, marker=marker, zorder=layer, **style)
                 if trial.value is None:
                     axes.plot(*curve[-1], "x", color=UNFINISHED)
         axes.set(title="On the tuning seeds", xlabel=self._steps, ylabel=self._curve_metric)

@@ -130,13 +130,12 @@ class Race(Strategy):
 
     @cached_property
     def _first_points(self) -> list[Point]:
-        """The start, the guesses, each earlier sweep's winner, and any screening runs."""
+        """The start, the guesses, each earlier sweep's winner, and the screening that is new."""
         first = [self._points.start(), *self._points.guesses()]
         first += [self._moves.inside(sweep.winner) for sweep in self._earlier]
-        # An earlier sweep of this very task has done the screening.
-        if not any(sweep.is_same_task for sweep in self._earlier):
-            first += self._moves.screening()
-        return first
+        same_task = [sweep for sweep in self._earlier if sweep.is_same_task]
+        known = [trial.point for sweep in same_task for trial in sweep.trials]
+        return first + [point for point in self._moves.screening() if point not in known]
 
     @cached_property
     def _advised(self) -> list[Point]:
@@ -233,14 +232,12 @@ class Race(Strategy):
         for trial in (leader, progress.trials[0]):
             if progress.can_train(trial.point) and standings.is_as_good(trial):
                 return trial.point
-        if progress.under_way:
-            return None
         # The cheapest may still fall short on a seed that it has not had.
         cheapest = standings.cheapest()
         if progress.can_train(cheapest.point):
             return cheapest.point
         halved = self._moves.with_steps(cheapest.point, 1 / 2)
-        return halved if progress.is_new(halved) else None
+        return halved if progress.is_new(halved) and not progress.under_way else None
 
     def _standings(self, trials: Sequence[Trial]) -> Standings:
         trained = [trial for trial in trials if trial.seeds]

@@ -33,7 +33,7 @@ class SearchCharts(NamedTuple):
 
 
 def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
-    """Draw the tuning curves, the history, a slice for each searched key, and the importances."""
+    """Draw the tuning curves, the history, each varied key's slice, and the importances."""
     space = Points(config).searched()
     charts = Charts(config, trials)
     shares = importances(space, trials, config.sweep.sign)
@@ -42,7 +42,9 @@ def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
     figures = [charts.history()]
     if len({trial.cost for trial in trials if trial.cost}) > 1:
         figures.append(charts.against_cost())
-    figures += [charts.slice(key, dimension) for key, dimension in space.items()]
+    for key, dimension in space.items():
+        if len({repr(trial.point[key]) for trial in trials if key in trial.point}) > 1:
+            figures.append(charts.slice(key, dimension))
     return SearchCharts(
         curves=curves,
         slices=[inlined(figure) for figure in figures],
@@ -129,7 +131,7 @@ def _in_words(key: str, dimension: Choices | Range) -> str:
     how = f" in steps of {dimension.step:g}" if dimension.step not in (None, 1) else ""
     if dimension.log:
         how = ", on a log scale of 1 - gamma" if key == GAMMA else ", on a log scale"
-    return f"{dimension.low:g} to {dimension.high:g}{how}"
+    return f"{dimension.low:,.10g} to {dimension.high:,.10g}{how}"
 
 
 def _is_at_edge(key: str, dimension: Choices | Range, winner: Trial) -> bool:

@@ -34,6 +34,12 @@ def traps(tmp_path_factory, monkeypatch):
     return folder
 
 
+def but_for_traps(out="outputs"):
+    """The sweep's files without those that record that the environment has read its traps."""
+    records = ("identity.json", "provenance.json", ".qsweep-manifest.json")
+    return {name: content for name, content in outputs(out).items() if not name.endswith(records)}
+
+
 def players(traps):
     return {int(file.name.split("-")[2]): file.read_text() for file in traps.glob("played-by-*")}
 
@@ -77,7 +83,7 @@ def test_two_workers_a_dead_worker_and_a_killed_sweep_change_nothing(unbroken, t
 
     resumed = run("script.py")
     assert resumed.returncode == 0, resumed.stderr
-    assert outputs() == outputs(unbroken[0])
+    assert but_for_traps() == but_for_traps(unbroken[0])
 
 
 @pytest.mark.slow
@@ -86,7 +92,7 @@ def test_ray_with_a_dead_worker_changes_nothing(unbroken, tmp_path, traps):
     (traps / "self-8").touch()
     on_ray("sweep")
     assert not (traps / "self-8").exists()
-    assert outputs() == outputs(unbroken[0])
+    assert but_for_traps() == but_for_traps(unbroken[0])
     shipped_to = set(players(traps).values())
     assert shipped_to and str(tmp_path) not in shipped_to
 
