@@ -27,7 +27,7 @@ from qsweep.pipeline.sweep.axes import coordinates
 from qsweep.pipeline.sweep.fixed import Fixed
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.sweep.pruning import Pruner
-from qsweep.pipeline.sweep.race import Race
+from qsweep.pipeline.sweep.race.race import Race
 from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trials import SeedResult
 

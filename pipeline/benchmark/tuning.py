@@ -15,7 +15,7 @@ from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.checks import check_cases, check_sweep
 from qsweep.pipeline.sweep.default_space import with_fitted_space
 from qsweep.pipeline.sweep.points import Point, Points, describe, trial_config
-from qsweep.pipeline.sweep.progress_lines import ProgressLines
+from qsweep.pipeline.sweep.results.progress_lines import ProgressLines
 from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 

@@ -67,7 +67,7 @@ def promote_command(
 def report_command(out: Out = DEFAULT_OUT) -> None:
     """Write a finished sweep's report.html again, without training."""
     from qsweep.pipeline.outputs.paths import Outputs
-    from qsweep.pipeline.sweep.report import rewrite_report
+    from qsweep.pipeline.sweep.results.report import rewrite_report
 
     report = rewrite_report(Outputs(out))
     typer.echo(f"Wrote {report}.")

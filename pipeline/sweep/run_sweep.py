@@ -17,15 +17,10 @@ from qsweep.pipeline.outputs.paths import Folder, Outputs
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.stages.train import name_stale_exports, policy_digests_in
-from qsweep.pipeline.sweep.advice import Advice
-from qsweep.pipeline.sweep.announce import announce
 from qsweep.pipeline.sweep.checks import check_params, check_sweep
 from qsweep.pipeline.sweep.default_space import with_fitted_space, with_guessed_keys
 from qsweep.pipeline.sweep.earlier import earlier_sweeps, keep_before_replacing, keep_finished
 from qsweep.pipeline.sweep.inputs import files_of_any_trial, identity
-from qsweep.pipeline.sweep.kept import study_and_charts
-from qsweep.pipeline.sweep.live_study import LiveStudy
-from qsweep.pipeline.sweep.mlflow_layout import SweepLayout
 from qsweep.pipeline.sweep.points import (
     OWN_TASK,
     Points,
@@ -34,16 +29,21 @@ from qsweep.pipeline.sweep.points import (
     trial_config,
     variants,
 )
-from qsweep.pipeline.sweep.progress_lines import ProgressLines
-from qsweep.pipeline.sweep.report import write_report
+from qsweep.pipeline.sweep.race.standings import cheapest_as_good
+from qsweep.pipeline.sweep.results.advice import Advice
+from qsweep.pipeline.sweep.results.announce import announce
+from qsweep.pipeline.sweep.results.kept import study_and_charts
+from qsweep.pipeline.sweep.results.live_study import LiveStudy
+from qsweep.pipeline.sweep.results.mlflow_layout import SweepLayout
+from qsweep.pipeline.sweep.results.progress_lines import ProgressLines
+from qsweep.pipeline.sweep.results.report import write_report
+from qsweep.pipeline.sweep.results.tables import rows_of, summary, write_tables
+from qsweep.pipeline.sweep.results.winner_folder import WinnerRuns, runs_of, write_winner
 from qsweep.pipeline.sweep.retest import Retest, Tested
 from qsweep.pipeline.sweep.search import Observer, Search, SearchResult, strategy_for
-from qsweep.pipeline.sweep.standings import cheapest_as_good
-from qsweep.pipeline.sweep.tables import rows_of, summary, write_tables
 from qsweep.pipeline.sweep.time_limit import TimeLimit
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial
-from qsweep.pipeline.sweep.winner_folder import WinnerRuns, runs_of, write_winner
 from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")

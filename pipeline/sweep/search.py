@@ -19,7 +19,7 @@ from qsweep.pipeline.sweep.constraints import constraints_of, total_excess
 from qsweep.pipeline.sweep.fixed import Fixed
 from qsweep.pipeline.sweep.pending_trial import PendingTrial
 from qsweep.pipeline.sweep.points import Point, name_of
-from qsweep.pipeline.sweep.race import Race
+from qsweep.pipeline.sweep.race.race import Race
 from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, why_no_race
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import EarlierSweep, Ending, Trial, ranked

@@ -71,8 +71,8 @@ class Reader:
             case ("qsweep", "run", *_):
                 settings = [f"--set-param={key}={inline(value)}" for key, value in SHORT.items()]
                 return command(*words[1:], *settings, "--workers=1")
-            case ("qsweep", "sweep"):
-                return command("sweep", "--workers=1")
+            case ("qsweep", "sweep", *_):
+                return command(*words[1:], "--workers=1")
             case ("qsweep", "promote" | "compare" | "presets", *_):
                 return command(*words[1:])  # A new process would spend seconds on imports.
         return shell(*words, python=self.python)
@@ -80,7 +80,7 @@ class Reader:
 
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
-    copy_checkout(tmp_path / "clone", "Makefile", "params.yaml")
+    copy_checkout(tmp_path / "clone", "Makefile", "params.yaml", "benchmarks")
     monkeypatch.chdir(tmp_path / "clone")
     git("init")
 
@@ -108,6 +108,6 @@ def test_the_readme(clone, monkeypatch):
     printed = Reader("README.md", monkeypatch).printed
     assert printed["make repro"].count("Running stage") == 4
     assert all(check in printed["make test"] for check in ("ruff", "mypy", "pytest"))
-    assert read_json("outputs/train/params.json")["env"]["id"] == "FrozenLake-v1"
+    assert read_json("outputs/train/params.json")["env"]["id"] == "benchmarks.tasks.hard:Dosing"
     for result in ("sweep/report.html", "evaluate/metrics.json", "maze/evaluate/metrics.json"):
         assert Path("outputs", result).is_file()

@@ -13,7 +13,7 @@ from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.runs.choose_executor import Execution
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.default_space import with_fitted_space
-from qsweep.pipeline.sweep.standings import cheapest_as_good
+from qsweep.pipeline.sweep.race.standings import cheapest_as_good
 from qsweep.pipeline.user_code.session import Session
 from tests.sweep.tiny import Scored, retested, searched
 

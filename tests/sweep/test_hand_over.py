@@ -11,7 +11,7 @@ import pytest
 
 import qsweep
 from qsweep.pipeline.sweep import time_limit
-from qsweep.pipeline.sweep.progress_lines import ProgressLines
+from qsweep.pipeline.sweep.results.progress_lines import ProgressLines
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from tests.helpers import command
 from tests.sweep.tiny import outputs, table, tiny

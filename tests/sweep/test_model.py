@@ -5,11 +5,12 @@ import pytest
 
 import qsweep
 from qsweep.pipeline.config.space import Choices, read_space
-from qsweep.pipeline.sweep import axes, surrogate
+from qsweep.pipeline.sweep import axes
 from qsweep.pipeline.sweep.cost import multiply_adds
-from qsweep.pipeline.sweep.moves import Moves
 from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.surrogate import Embedding, Surrogate
+from qsweep.pipeline.sweep.race import surrogate
+from qsweep.pipeline.sweep.race.moves import Moves
+from qsweep.pipeline.sweep.race.surrogate import Embedding, Surrogate
 from qsweep.pipeline.task.task import make_task
 from tests.sweep.tiny import tiny
 

@@ -14,11 +14,11 @@ from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.space import Range
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep import kept
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.promote import promote
-from qsweep.pipeline.sweep.report import _is_at_edge
-from qsweep.pipeline.sweep.study import study_file
+from qsweep.pipeline.sweep.results import kept
+from qsweep.pipeline.sweep.results.report import _is_at_edge
+from qsweep.pipeline.sweep.results.study import study_file
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, read_records
 from tests.sweep.tiny import outputs, table, tiny
 from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name

@@ -13,7 +13,7 @@ import pytest
 import qsweep
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.default_space import with_guessed_keys
-from qsweep.pipeline.sweep.race import Race
+from qsweep.pipeline.sweep.race.race import Race
 from qsweep.pipeline.sweep.retest import Tested as Outcome
 from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trials import EarlierSweep, SeedResult, Trial, read_records

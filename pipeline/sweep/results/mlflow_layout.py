@@ -12,12 +12,12 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import describe, trial_config
+from qsweep.pipeline.sweep.results.winner_folder import WinnerRuns
 from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.search import Observer
 from qsweep.pipeline.sweep.strategy import strategy_name
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Curve, Records, SweepResult, Trial, places
-from qsweep.pipeline.sweep.winner_folder import WinnerRuns
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.tracker import Status, Tracker

@@ -15,9 +15,9 @@ from optuna.trial import TrialState
 from qsweep.files import refuse_to_overwrite, replacing
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.points import Points
+from qsweep.pipeline.sweep.results.study import Shown, constraint_values, new_study
 from qsweep.pipeline.sweep.sampling import quietly
 from qsweep.pipeline.sweep.search import Observer
-from qsweep.pipeline.sweep.study import Shown, constraint_values, new_study
 from qsweep.pipeline.sweep.trials import Trial
 
 APPLICATION_ID = b"qswp"

@@ -14,12 +14,12 @@ from threadpoolctl import ThreadpoolController
 
 from qsweep.errors import QsweepError, without_local_paths
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.sweep.moves import SHORT_RUN, Moves
 from qsweep.pipeline.sweep.points import OWN_TASK, STEPS, Point, Points, changes
-from qsweep.pipeline.sweep.ratings import Ratings
-from qsweep.pipeline.sweep.standings import Standings
+from qsweep.pipeline.sweep.race.moves import SHORT_RUN, Moves
+from qsweep.pipeline.sweep.race.ratings import Ratings
+from qsweep.pipeline.sweep.race.standings import Standings
+from qsweep.pipeline.sweep.race.surrogate import Embedding
 from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, race_length
-from qsweep.pipeline.sweep.surrogate import Embedding
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import EarlierSweep, Trial
 

@@ -12,12 +12,12 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.axes import coordinates
-from qsweep.pipeline.sweep.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.points import OWN_TASK, Points
+from qsweep.pipeline.sweep.results.advice import Advice
+from qsweep.pipeline.sweep.results.charts import Charts, importance_bars
+from qsweep.pipeline.sweep.results.study import MIN_TRIALS_FOR_IMPORTANCES, importances
 from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.study import MIN_TRIALS_FOR_IMPORTANCES, importances
 from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
 
 EDGE = 0.05
@@ -77,7 +77,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         on_test_seeds.append(inlined(Charts(config, trials).test_curves(tested, levels)))
     write_page(
         path,
-        "sweep/report.html",
+        "sweep/results/report.html",
         config=config,
         records=records,
         is_race=winner_by_model,

@@ -9,7 +9,7 @@ import numpy as np
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.sweep.constraints import Constraint, constraints_of
 from qsweep.pipeline.sweep.points import Point, has_curves_of_the_score, name_of
-from qsweep.pipeline.sweep.surrogate import DECIMALS, Embedding, Surrogate, normalised
+from qsweep.pipeline.sweep.race.surrogate import DECIMALS, Embedding, Surrogate, normalised
 from qsweep.pipeline.sweep.trials import EarlierSweep, SeedResult, Trial
 
 MAX_RUNS = 160

@@ -15,8 +15,8 @@ from qsweep.files import digest, write_bytes
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.report import SearchCharts, draw_search
-from qsweep.pipeline.sweep.study import study_file
+from qsweep.pipeline.sweep.results.report import SearchCharts, draw_search
+from qsweep.pipeline.sweep.results.study import study_file
 from qsweep.pipeline.sweep.trials import Trial
 
 

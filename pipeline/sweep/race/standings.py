@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from functools import cached_property
 
-from qsweep.pipeline.sweep.ratings import Ratings
+from qsweep.pipeline.sweep.race.ratings import Ratings
 from qsweep.pipeline.sweep.trials import Trial
 
 NEGLIGIBLE = 0.005

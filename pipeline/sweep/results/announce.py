@@ -4,8 +4,8 @@ import logging
 
 from qsweep.pipeline.analysis.baselines import baseline_table
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep.advice import Advice
 from qsweep.pipeline.sweep.points import changes, describe
+from qsweep.pipeline.sweep.results.advice import Advice
 from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.trials import Records, SweepResult
 
