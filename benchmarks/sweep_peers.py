@@ -81,9 +81,11 @@ def peers_winner(config: qsweep.Config, peer: str, out: str) -> Point:
         def report(event: qsweep.Stepped | qsweep.Logged) -> None:
             if isinstance(event, qsweep.Logged):
                 if "eval_return" in event.row:
-                    trial.report(event.row["eval_return"], event.step // STEPS_IN_A_RESOURCE)
+                    trial.report(
+                        event.row["eval_return"], int(event.row["step"]) // STEPS_IN_A_RESOURCE
+                    )
                 if time.process_time() > deadline or trial.should_prune():
-                    stops.append(event.step)
+                    stops.append(event)
                     raise qsweep.StopRun
 
         params = trial_config(config, point, [seed])
