@@ -79,6 +79,13 @@ def constraints_of(search: SweepConfig) -> list[Constraint]:
     return constraints
 
 
+def constraint_values(search: SweepConfig, trial: Trial) -> dict[str, float]:
+    """Each constraint's value in Optuna's sense, where a trial is feasible at 0 or less."""
+    if trial.value is None:
+        return {}
+    return {str(constraint): constraint.excess(trial) for constraint in constraints_of(search)}
+
+
 def total_excess(constraints: Sequence[Constraint], trial: Trial) -> float:
     """How far a trial breaks the constraints, in shares of their limits. It is 0 if it does not."""
     if trial.value is None:

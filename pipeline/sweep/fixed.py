@@ -16,7 +16,7 @@ from qsweep.errors import UserError, in_users_code
 from qsweep.from_env import resolved
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import SweepConfig
-from qsweep.pipeline.sweep.constraints import constraints_of
+from qsweep.pipeline.sweep.constraints import constraint_values
 from qsweep.pipeline.sweep.points import (
     Point,
     Points,
@@ -102,9 +102,8 @@ class Fixed(Strategy):
             # Samplers ignore a failed trial, but keep away from a pruned one.
             self._study.tell(asked, state=TrialState.PRUNED)
             return
-        for constraint in constraints_of(self._config.sweep):
-            stored = self._study.get_trials(deepcopy=False)[asked]
-            stored.set_constraint(str(constraint), constraint.excess(trial))
+        for name, value in constraint_values(self._config.sweep, trial).items():
+            self._study.get_trials(deepcopy=False)[asked].set_constraint(name, value)
         self._study.tell(asked, trial.value)
         self._values[asked] = trial.value
         if self._config.sweep.tasks:

@@ -22,7 +22,7 @@ class TimeLimit:
         self._seconds = 60 * (minutes or math.inf)
         self._deadline = time.monotonic() + self._seconds
         self.reserve: Callable[[], float] = lambda: 0.0
-        """Gives the seconds to keep free for the winner's test."""
+        """A function that gives the seconds to keep free for the winner's test."""
         self._is_reached = False
         self._admitted: list[Callable[[], bool]] = []
         self._runs: dict[str, dict[str, float]] = {}

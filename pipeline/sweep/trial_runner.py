@@ -53,7 +53,7 @@ class TrialRunner:
         self.time_limit = time_limit or TimeLimit()
         self.tasks = task_configs(config)
         self.on_progress: Callable[[], None] = lambda: None
-        """Is called whenever a run has trained a little further."""
+        """A function that is called whenever a run has trained a little further."""
         self._search = config.sweep
         self._seconds: dict[str, dict[str, float]] = {}
         """The training time of the tuning seeds, by point and then by run."""

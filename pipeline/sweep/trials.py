@@ -121,6 +121,11 @@ class Trial:
         return self.refusal or self.failure
 
 
+def total_cost(trials: Sequence[Trial]) -> float:
+    """The compute of all these trials' runs, in runs of the starting params."""
+    return sum((trial.cost or 0) * len(trial.seeds) for trial in trials)
+
+
 def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
     """The trials in order, best first.
 
@@ -154,11 +159,11 @@ class EarlierSweep:
     """The runs of one of `sweep.learn_from`."""
 
     source: str
-    """Its entry in `sweep.learn_from`."""
+    """The id or folder that names the earlier sweep in `sweep.learn_from`."""
     trials: list[Trial]
-    """Its trials that have a value, with points in the space of the sweep that learns from it."""
+    """The earlier trials that have a value, with their points in the new sweep's space."""
     winner: dict[str, Any]
-    """The point of its best trial."""
+    """The point of the earlier sweep's best trial."""
     is_same_task: bool
     """Whether its scores can stand beside the new ones, as only searched keys differ."""
 
@@ -183,7 +188,7 @@ class Records:
     cheapest: int | None = None
     """The number of the cheapest trial that is as good as the winner."""
     earlier: list[EarlierSweep] = field(default_factory=list)
-    """What it learned from."""
+    """The runs of the sweeps that this one has learned from."""
     name: str = ""
     """What MLflow and `qsweep runs` call the sweep."""
     baselines: dict[str, dict[str, dict[int, float]]] = field(default_factory=dict)

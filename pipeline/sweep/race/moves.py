@@ -19,6 +19,7 @@ from qsweep.pipeline.sweep.points import (
     UPDATES,
     Point,
     Points,
+    changes,
 )
 
 SHORT_RUN = 1 / 4
@@ -72,8 +73,8 @@ class Moves:
         if self.with_steps(home, SHORT_RUN) == home:
             return []
         plain = self.with_steps(home, length)
-        changes = [{key: value} for key, value in self._bold_changes() if key in self.space]
-        return [plain, *(self.inside(plain | change) for change in changes)]
+        bold = [{key: value} for key, value in self._bold_changes() if key in self.space]
+        return [plain, *(self.inside(plain | change) for change in bold)]
 
     def _bold_changes(self) -> Iterator[tuple[str, Any]]:
         home = self._home
@@ -104,9 +105,9 @@ class Moves:
         changed = [best | {key: value} for key, values in moves[0].items() for value in values]
         yield from map(self._point, changed)
         for other in map(self.inside, donors):
-            changes = {key: value for key, value in other.items() if value != self._home[key]}
-            changes.pop(STEPS, None)
-            yield self._point(best | changes)
+            donated = changes(other, self._home)
+            donated.pop(STEPS, None)
+            yield self._point(best | donated)
         for index in random.integers(len(parents), size=RANDOM_MOVES):
             keys = list(moves[index])
             count = min(random.integers(2, MOST_KEYS_IN_A_MOVE + 1), len(keys))

@@ -21,7 +21,7 @@ from qsweep.pipeline.sweep.race.standings import Standings
 from qsweep.pipeline.sweep.race.surrogate import Embedding
 from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, race_length
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.sweep.trials import EarlierSweep, Trial
+from qsweep.pipeline.sweep.trials import EarlierSweep, Trial, total_cost
 
 SMALL_SPACE = 512
 """The most points of a space that are all candidates at once."""
@@ -71,7 +71,7 @@ class Race(Strategy):
         self._all_points = list(candidates)
         if not candidates and points.is_finite and not points.grid_exceeds(SMALL_SPACE):
             self._all_points = list(points.grid())
-        self._ratings: tuple[list[Trial], Ratings] | None = None
+        self._ratings: Ratings | None = None
         self.max_cost = search.cost_limit
         self.max_proposals = race_length(search)
 
@@ -120,7 +120,7 @@ class Race(Strategy):
     def _has_enough_under_way(self, progress: Progress) -> bool:
         """Whether so much compute is under way that more should follow its results."""
         costs = [self._trial_runner.cost(proposal.point) for proposal in progress.under_way]
-        spent = sum((trial.cost or 0) * len(trial.seeds) for trial in progress.trials)
+        spent = total_cost(progress.trials)
         return len(costs) > 1 and sum(costs) >= max(self._config.sweep.generation_size, spent / 4)
 
     @cached_property
@@ -241,9 +241,9 @@ class Race(Strategy):
 
     def _standings(self, trials: Sequence[Trial]) -> Standings:
         trained = [trial for trial in trials if trial.seeds]
-        if self._ratings is None or self._ratings[0] != trained:
-            self._ratings = trained, Ratings(self._config, self._embedding, trained)
-        return Standings(self._ratings[1], self._trial_runner.floor, self._config.sweep.sign)
+        if self._ratings is None or self._ratings.trials != trained:
+            self._ratings = Ratings(self._config, self._embedding, trained)
+        return Standings(self._ratings, self._trial_runner.floor, self._config.sweep.sign)
 
     def estimates(self, trials: Sequence[Trial]) -> dict[int, float]:
         with self._libraries.limit(limits=1):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from qsweep.pipeline.sweep.race.ratings import Ratings
-from qsweep.pipeline.sweep.trials import Trial
+from qsweep.pipeline.sweep.trials import Trial, total_cost
 
 NEGLIGIBLE = 0.005
 """The share of the best score's lead over trivial play that is too small to matter."""
@@ -17,7 +17,7 @@ TIES_ON_A_PLATEAU = 6
 PATIENCE = 30
 """How many runs of the leader's cost are spent without a gain before the race gives up."""
 PATIENCE_IF_UNSTEADY = 80
-"""The same where some of the leader's seeds fail, which leaves more to gain and hides gains."""
+"""The patience where some of the leader's seeds fail, which hides gains and leaves more."""
 
 
 class Standings:
@@ -39,7 +39,7 @@ class Standings:
             key=lambda trial: (trial.value is None, trial.excess, -self._utilities[trial.number]),
         )
         self._best = self.best_first[0]
-        self.lead = max(sign * (statistics.fmean(self._best.scores) - floor), 0)
+        self.lead = _lead(self._best, floor, sign)
         """How far the best-rated trial's score lies above trivial play."""
 
     def is_as_good(self, trial: Trial) -> bool:
@@ -110,8 +110,12 @@ class Standings:
 
     def _cost_after(self, first: Trial) -> float:
         later = [trial for trial in self._trials if trial.number > first.number]
-        spent = sum((trial.cost or 1) * len(trial.seeds) for trial in later)
-        return spent / max(self.leader.cost or 1, 1)
+        return total_cost(later) / max(self.leader.cost or 1, 1)
+
+
+def _lead(trial: Trial, floor: float, sign: int) -> float:
+    """How far a trial's mean score lies above trivial play, or 0 if it does not."""
+    return max(sign * (statistics.fmean(trial.scores) - floor), 0)
 
 
 def shortfall(trial: Trial, best: Trial, sign: int) -> float:
@@ -129,7 +133,7 @@ def is_as_good(trial: Trial, best: Trial, sign: int, margin: float) -> bool:
 
 def cheapest_as_good(trials: Sequence[Trial], winner: Trial, floor: float, sign: int) -> Trial:
     """The cheapest trial that has as many seeds as the winner, and whose scores are as good."""
-    margin = NEGLIGIBLE * max(sign * (statistics.fmean(winner.scores) - floor), 0)
+    margin = NEGLIGIBLE * _lead(winner, floor, sign)
     rivals = [trial for trial in trials if len(trial.seeds) >= len(winner.seeds)]
     as_good = [trial for trial in rivals if is_as_good(trial, winner, sign, margin)]
     return min([winner, *as_good], key=lambda trial: trial.cost or 1)

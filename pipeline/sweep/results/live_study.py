@@ -14,8 +14,9 @@ from optuna.trial import TrialState
 
 from qsweep.files import refuse_to_overwrite, replacing
 from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.sweep.constraints import constraint_values
 from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.results.study import Shown, constraint_values, new_study
+from qsweep.pipeline.sweep.results.study import Shown, new_study
 from qsweep.pipeline.sweep.sampling import quietly
 from qsweep.pipeline.sweep.search import Observer
 from qsweep.pipeline.sweep.trials import Trial

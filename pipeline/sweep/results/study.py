@@ -21,7 +21,7 @@ from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.config.space import GAMMA, Choices, Range, Space
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.axes import is_number
-from qsweep.pipeline.sweep.constraints import constraints_of
+from qsweep.pipeline.sweep.constraints import constraint_values
 from qsweep.pipeline.sweep.points import Point
 from qsweep.pipeline.sweep.sampling import as_searched, quietly
 from qsweep.pipeline.sweep.trials import Trial, places
@@ -95,13 +95,6 @@ class Shown:
     def distributions(self, point: Point) -> dict[str, BaseDistribution]:
         """The distribution of each of the point's `params`."""
         return {key: self._distributions[key] for key in self._fitting(point)}
-
-
-def constraint_values(search: SweepConfig, trial: Trial) -> dict[str, float]:
-    """Each constraint's value in Optuna's sense, where a trial is feasible at 0 or less."""
-    if trial.value is None:
-        return {}
-    return {str(constraint): constraint.excess(trial) for constraint in constraints_of(search)}
 
 
 @contextmanager

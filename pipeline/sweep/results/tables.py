@@ -18,6 +18,7 @@ from qsweep.pipeline.sweep.trials import (
     Trial,
     metric_on,
     places,
+    total_cost,
     write_records,
 )
 
@@ -79,7 +80,7 @@ def summary(config: Config, records: Records, result: SweepResult) -> dict[str, 
         "strategy": strategy_name(config),
         "ending": records.ending,
         "trainings": sum(len(seed.tasks) or 1 for trial in trials for seed in trial.seeds),
-        "search_cost": round(sum((trial.cost or 0) * len(trial.seeds) for trial in trials), 3),
+        "search_cost": round(total_cost(trials), 3),
         "winner": result.winner,
         "winner_cost": result.cost,
         "cheapest": records.cheapest,
