@@ -6,29 +6,32 @@ The peers are TPE with Hyperband, and the GP sampler. Each starts from the defau
 for each trial, and has ten CPU-minutes. The race's leader is taken after an eighth, a quarter and
 half of that. Each winner is then trained on three test seeds, and scored as in `recipe`.
 
-It takes about four hours of two cores. Each measurement is kept in outputs/sweep-benchmarks, so the
+It takes about three hours of two cores. Each measurement is kept in outputs/sweep-benchmarks, so the
 command goes on where it was stopped.
 """
 
 import argparse
+import json
 import logging
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import product
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import optuna
 
 import qsweep
 from benchmarks.harness import cpu_seconds, machine, print_header, print_row
 from benchmarks.recipe import Task
-from benchmarks.sweeps import TASKS, config_of, measured, score_of
+from benchmarks.sweeps import KEPT, TASKS, config_of, measured, score_of
+from qsweep.files import digest, write_json
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.evaluation.scoring import final_metrics
 from qsweep.pipeline.outputs.paths import Outputs
@@ -46,15 +49,58 @@ from qsweep.pipeline.user_code.session import Session
 NAMES = ["Dosing", "FlappyBird-v0", "popgym-NoisyPositionOnlyCartPoleEasy-v0", "Safe"]
 SECONDS = 600
 SHARES = (0.125, 0.25, 0.5)
-SEARCHES = ("race", "tpe", "gp")
+SEARCHES = ("gp", "tpe", "race")
 TEST_SEEDS = (200, 201, 202)
 STEPS_IN_A_RESOURCE = 20_000
 
 
-def peers_winner(config: qsweep.Config, peer: str, out: str) -> Point:
-    """The best point of an Optuna search, as a user of Optuna would write it."""
+class Moment(NamedTuple):
+    """A logged row of a run, or its final score, with the CPU time that the run had then taken."""
+
+    seconds: float
+    step: int
+    score: float | None
+    is_final: bool = False
+
+
+def replayed_run(task: Task, point: Point, stops_at: Callable[[Moment], bool]) -> Moment:
+    """The last moment of a point's run, which is trained only where no earlier search has been.
+
+    A run repeats exactly, and both peers open with the same random points.
+    """
+    file = KEPT / task.name / f"run-{digest(repr(point))[:8]}.json"
+    known = [Moment(*each) for each in json.loads(file.read_bytes())] if file.exists() else []
+    for moment in known:
+        if moment.is_final or stops_at(moment):
+            return moment
+
+    moments = []
+    stopped = False
+    started = time.process_time()
+
+    def report(event: qsweep.Stepped | qsweep.Logged) -> None:
+        nonlocal stopped
+        if isinstance(event, qsweep.Logged):
+            seconds = time.process_time() - started
+            moments.append(Moment(seconds, int(event.row["step"]), event.row.get("eval_return")))
+            stopped = len(moments) > len(known) and stops_at(moments[-1])
+            if stopped:
+                raise qsweep.StopRun
+
+    seed = config_of(task).sweep.seeds[0]
+    params = trial_config(config_of(task), point, [seed])
+    with TemporaryDirectory() as out:
+        policy = qsweep.train(params, out, callbacks=[report]).policies[seed]
+        if not stopped:
+            score = float(final_metrics(make_task(params), policy, seed)["return"].mean())
+            moments.append(Moment(time.process_time() - started, moments[-1].step, score, True))
+    write_json(file, moments)
+    return moments[-1]
+
+
+def peers_winner(task: Task, config: qsweep.Config, peer: str) -> Point:
+    """The best point of an Optuna search, which is charged for its runs and not for its sampler."""
     points = Points(config)
-    seed = config.sweep.seeds[0]
     sampler_seed = config.sweep.sampler_seed
     if peer == "tpe":
         sampler = optuna.samplers.TPESampler(seed=sampler_seed)
@@ -67,34 +113,25 @@ def peers_winner(config: qsweep.Config, peer: str, out: str) -> Point:
         study_name=peer, direction="maximize", sampler=sampler, pruner=pruner
     )
     study.enqueue_trial(as_searched(points.space, points.start())[0])
-    cpu_before = cpu_seconds()
-    # The cheap clock lacks what other processes have used, which is added after each trial.
-    deadline = time.process_time() + SECONDS
+    seconds_left = float(SECONDS)
 
     def objective(trial: optuna.Trial) -> float:
-        nonlocal deadline
-        deadline = time.process_time() + SECONDS - (cpu_seconds() - cpu_before)
+        nonlocal seconds_left
         point = points.draw(partial(suggest, trial, points.space))
         trial.set_user_attr("point", point)
-        stops = []
 
-        def report(event: qsweep.Stepped | qsweep.Logged) -> None:
-            if isinstance(event, qsweep.Logged):
-                if "eval_return" in event.row:
-                    trial.report(
-                        event.row["eval_return"], int(event.row["step"]) // STEPS_IN_A_RESOURCE
-                    )
-                if time.process_time() > deadline or trial.should_prune():
-                    stops.append(event)
-                    raise qsweep.StopRun
+        def stops_at(moment: Moment) -> bool:
+            if moment.score is not None:
+                trial.report(moment.score, moment.step // STEPS_IN_A_RESOURCE)
+            return moment.seconds > seconds_left or trial.should_prune()
 
-        params = trial_config(config, point, [seed])
-        policy = qsweep.train(params, out, callbacks=[report]).policies[seed]
-        if time.process_time() > deadline:
+        last = replayed_run(task, point, stops_at)
+        seconds_left -= last.seconds
+        if seconds_left <= 0:
             study.stop()
-        if stops:
+        if not last.is_final:
             raise optuna.TrialPruned
-        return final_metrics(make_task(params), policy, seed)["return"].mean()
+        return last.score
 
     study.optimize(objective, catch=qsweep.QsweepError)
     return study.best_trial.user_attrs["point"]
@@ -138,9 +175,9 @@ def scores_of(task: Task, search: str, sampler_seed: int) -> dict[str, dict]:
         if search == "race":
             winners = races_leaders(config, experiment)
         else:
-            winners = {1: peers_winner(config, search, out)}
+            winners = {1: peers_winner(task, config, search)}
     return {
-        str(share): {"point": point, "score": score_of(task, point, TEST_SEEDS)}
+        str(share): {"point": point, "score": measured(score_of, task, point, TEST_SEEDS)}
         for share, point in winners.items()
     }
 
@@ -155,9 +192,10 @@ def main() -> None:
     print(machine())
     seeds = range(options.sampler_seeds)
     with ProcessPoolExecutor(mp_context=get_context("spawn"), max_tasks_per_child=1) as pool:
+        # In this order, one search of a task has recorded its runs before the next needs them.
         results = {
             (name, search, seed): pool.submit(measured, scores_of, TASKS[name], search, seed)
-            for seed, name, search in product(seeds, options.names, options.searches)
+            for seed, search, name in product(seeds, options.searches, options.names)
         }
         print_header("Task", "Search", "CPU minutes", "Mean score", "By sampler seed")
         for name, search in product(options.names, options.searches):
