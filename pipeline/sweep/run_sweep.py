@@ -189,8 +189,7 @@ class _Sweep:
                 for task, own in baselines.items()
             },
         )
-        advice = Advice(records)
-        if not (advice.tie or advice.has_learned_nothing):
+        if not Advice(records).needs_diagnosis:
             return records
         findings = {task: scorer.findings(point, task, seeds) for task in baselines}
         return replace(records, findings=findings)
@@ -211,20 +210,21 @@ class _Sweep:
     def _result(self, records: Records) -> SweepResult:
         tested = Tested.of(records)
         winner = tested.winner
-        advice = Advice(records).sentences()
-        for task, findings in records.findings.items():
-            if findings:
-                advice.append(f"On {task}: {findings[0]}" if task else str(findings[0]))
+        advice = Advice(records)
+        sentences = advice.sentences()
+        for task, findings in advice.findings.items():
+            sentences.append(f"On {task}: {findings[0]}" if task else str(findings[0]))
         return SweepResult(
             winner=winner.number,
             config=self._params_of(winner),
             score=estimate(winner.scores),
             start_score=estimate(tested.start.scores),
             verdict=tested.verdict,
+            decision=advice.decision,
             trials=[{"value": None, **row} for row in rows_of(self._config, records.trials)],
             report=self._outputs.sweep_report,
             baselines=records.against_baselines(self._config.sweep.sign),
-            advice=advice,
+            advice=sentences,
             has_test=records.has_test,
             cost=winner.cost or 1,
             constraints={str(each.constraint): each.word for each in tested.judgements(winner)},

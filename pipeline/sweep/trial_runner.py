@@ -266,18 +266,7 @@ class TrialRunner:
         _, condition = self.scored_config(name, point)
         # The curves are of training's conditions, so the baselines must be of those too.
         baselines = self._baselines_on(task, seeds[:TRACED_SEEDS] if condition else seeds)
-        findings = diagnose(Evidence.of_runs(task, self.records(point, name, seeds), baselines))
-        if name == OWN_TASK:
-            return findings
-        # A task may have a preset or keys of its own, which the params' keys would not reach.
-        searched = self._search.space
-        places = {
-            key: place_of(name)
-            for finding in findings
-            for key in finding.to_try
-            if key not in searched
-        }
-        return [finding.set_in(places) for finding in findings]
+        return diagnose(Evidence.of_runs(task, self.records(point, name, seeds), baselines))
 
     def _task(self, name: str, point: Point) -> Task:
         """The task on which a point is scored."""

@@ -170,6 +170,8 @@ class EarlierSweep:
 
 Ending = Literal["limit", "converged", "used up", "time"]
 """Why a search ended: at its budget, with nothing to gain, with no point left, or by the clock."""
+Decision = Literal["keep", "promote"]
+"""Whether to keep the starting params, or to promote the winner."""
 
 
 @dataclass(frozen=True)
@@ -198,7 +200,7 @@ class Records:
     )
     """All the baselines' metrics, by task, name, test seed and metric."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
-    """The winner's diagnosis on each task, if most trials tied or it learned nothing."""
+    """The winner's diagnosis on each task, if it tied with most trials or trails a baseline."""
     no_verdict: str = ""
     """Why the winner and the starting params cannot be compared, if they cannot."""
 
@@ -259,13 +261,15 @@ class SweepResult:
     """The starting params' IQM on the test seeds, with its 95% interval."""
     verdict: Verdict
     """The winner against the starting params. Its `word` is better, worse or cannot tell."""
+    decision: Decision
+    """Whether to `keep` the starting params, or to `promote` the winner."""
     trials: list[dict[str, Any]]
     """Each trial's number, state, value, swept keys, seeds, rank, cost, metrics and any note."""
     report: Path
     baselines: dict[str, dict[str, AgainstBaseline]] = field(default_factory=dict)
     """The verdict on the winner, by task and baseline. A sweep's only task has an empty name."""
     advice: list[str] = field(default_factory=list)
-    """The likely cause and what to change, if most trials tied or the winner learned nothing."""
+    """What the trials and the winner's diagnosis suggest for the next sweep."""
     has_test: bool = True
     """Whether the test seeds were trained. If not, the scores are those of the tuning seeds."""
     cost: float = 1.0

@@ -49,7 +49,7 @@ def test_optuna_opens_the_study(unbroken):
 def test_the_report_stands_alone(unbroken):
     page = unbroken[1].report.read_text()
     assert "Verdict: better" in page
-    assert page.count("<img") == 2 + 1 + 8 and "too few trials" in page
+    assert page.count("<img") == 2 + 1 + 8 and "Promote trial" in page
     assert "<code>qsweep promote</code>" in page and "0.0001 to 0.2, on a log scale" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert not any(str(unbroken[0]).encode() in data for data in outputs(unbroken[0]).values())

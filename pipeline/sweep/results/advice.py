@@ -1,19 +1,35 @@
-"""What a sweep's trials and its winner's diagnosis say about the next step."""
+"""A sweep's decision, and what its trials and its winner's diagnosis say about the next step."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM, Config
 from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED, SweepConfig
-from qsweep.pipeline.sweep.points import changes, describe, has_curves_of_the_score, place_of
+from qsweep.pipeline.config.space import Choices, Space, read_space
+from qsweep.pipeline.diagnosis.finding import Finding
+from qsweep.pipeline.sweep.axes import Dimension, coordinates, nearest
+from qsweep.pipeline.sweep.points import (
+    Point,
+    Points,
+    changes,
+    describe,
+    has_curves_of_the_score,
+    place_of,
+)
 from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.strategy import race_length, why_no_race
-from qsweep.pipeline.sweep.trials import Records, Trial
+from qsweep.pipeline.sweep.trials import Decision, Records, Trial
 
+TRIVIAL = (RANDOM, CONSTANT)
 MIN_TRIALS_FOR_A_TIE = 4
+EDGE = 0.05
+"""The share of a range, at either end, in which a winner may have been held back by the range."""
 NOTABLE_COST = 1.1
 """The factor by which two costs must differ to be worth a word."""
 
@@ -27,6 +43,19 @@ class Advice:
     @cached_property
     def _config(self) -> Config:
         return stored_config(self.records.params)
+
+    @cached_property
+    def _tested(self) -> Tested:
+        return Tested.of(self.records)
+
+    @cached_property
+    def _space(self) -> Space:
+        return Points(self._config).searched()
+
+    @property
+    def _changes(self) -> Point:
+        """What the winner changes in the starting params."""
+        return changes(self._tested.winner.point, self._tested.start.point)
 
     @property
     def why_it_ended(self) -> str:
@@ -55,11 +84,11 @@ class Advice:
         )
 
     @property
-    def on_the_start(self) -> str:
+    def _on_the_start(self) -> str:
         """What it means that the starting params have won."""
         if self.records.ending == "converged":
-            return "The starting params are as good as any that the search could find."
-        return "No trial has shown itself better than the starting params."
+            return "They are as good as any that the search could find."
+        return "No trial has shown itself better than they are."
 
     @property
     def cheapest(self) -> Trial:
@@ -67,12 +96,41 @@ class Advice:
         number = self.records.cheapest
         return self.records.trials[self.records.tested[1].number if number is None else number]
 
-    @property
-    def is_worth_promoting(self) -> bool:
-        """Whether the winner is better, or only it meets the constraints."""
-        tested = Tested.of(self.records)
+    @cached_property
+    def decision(self) -> Decision:
+        """Whether to promote the winner, which must be better or alone in meeting a constraint."""
+        tested = self._tested
         mends = tested.broken(tested.start) and not tested.broken(tested.winner)
-        return tested.verdict.word == "better" or bool(mends and tested.has_test)
+        if tested.verdict.word == "better" or (mends and tested.has_test):
+            return "promote"
+        return "keep"
+
+    @property
+    def headline(self) -> str:
+        """The decision, as a short sentence without its full stop."""
+        if self.decision == "promote":
+            return f"Promote trial {self._tested.winner.number}"
+        return "Keep your params"
+
+    @property
+    def next_step(self) -> str:
+        """How to act on the decision, or what could change it."""
+        tested = self._tested
+        if self.decision == "promote":
+            return "`qsweep promote` writes it into params.yaml."
+        if not tested.winner.number:
+            return self._on_the_start
+        if tested.no_verdict:
+            return "For a verdict, tune a sweep.metric that the searched keys do not change."
+        if tested.broken(tested.winner):
+            return "The winner breaks a constraint."
+        if tested.verdict.word == "worse":
+            return "The winner was lucky on the tuning seeds, so give sweep.seeds more of them."
+        if self.records.ending == "time":
+            return "The winner is not shown to be better in the time that the sweep had."
+        if tested.winner.scores == tested.start.scores:
+            return "The winner scored the same as they did on every test seed."
+        return "The winner is not shown to be better. More sweep.test_seeds may settle it."
 
     def on_cost(self) -> list[str]:
         """Sentences on what the winner costs beside the start, and on cheaper params."""
@@ -84,77 +142,132 @@ class Advice:
                 f"A run of the winner costs {cost:.2g} times what one of the start does."
             )
         cheapest = self.cheapest
-        if (share := (cheapest.cost or 1) / cost) <= 1 / NOTABLE_COST:
+        share = (cheapest.cost or 1) / cost
+        # To be as good as a winner that has learned nothing is no merit.
+        if share <= 1 / NOTABLE_COST and self._is_ahead_of(TRIVIAL):
             setting = describe(changes(cheapest.point, start.point)) or "the starting params"
             sentences.append(
-                f"Trial {cheapest.number} was as good on the tuning seeds for {share:.0%} of the "
-                f"cost, with {setting}. It is in "
+                f"Trial {cheapest.number} was as good on {len(cheapest.seeds)} of the tuning seeds "
+                f"for {share:.0%} of the cost, with {setting}. It is in "
                 "cheapest.yaml, and has not been tested."
             )
         return sentences
 
     @property
-    def tie(self) -> tuple[float, int] | None:
-        """The value that most trials have exactly, if there is one, and how many have it."""
-        values = Counter(trial.value for trial in self.records.trials if trial.value is not None)
-        value, count = values.most_common(1)[0]
-        if count >= max(MIN_TRIALS_FOR_A_TIE, values.total() / 2):
-            return value, count
-        return None
+    def _tie(self) -> list[Trial]:
+        """The trials that have exactly one value, if they are most of those with a value."""
+        complete = [trial for trial in self.records.trials if trial.value is not None]
+        value, count = Counter(trial.value for trial in complete).most_common(1)[0]
+        if count < max(MIN_TRIALS_FOR_A_TIE, len(complete) / 2):
+            return []
+        return [trial for trial in complete if trial.value == value]
 
     @property
-    def has_learned_nothing(self) -> bool:
-        """Whether the winner fails to beat random play or a constant action on some task."""
+    def _winners_value(self) -> float | None:
+        """The winner's value on the tuning seeds."""
+        return self.records.trials[self._tested.winner.number].value
+
+    def _is_ahead_of(self, names: Collection[str] | None = None) -> bool:
+        """Whether the winner's score lies above each of these baselines, or above all there are."""
         sign = self._config.sweep.sign
-        return any(
-            sign * against.verdict.difference.value <= 0
+        return all(
+            sign * against.verdict.difference.value > 0
             for verdicts in self.records.against_baselines(sign).values()
             for name, against in verdicts.items()
-            if name in (RANDOM, CONSTANT)
+            if names is None or name in names
         )
 
     @property
-    def is_at_the_top(self) -> bool:
-        """Whether the winner seems to have the task's best score, so no range holds it back.
+    def needs_diagnosis(self) -> bool:
+        """Whether the winner is not ahead of some baseline, or ties with most trials."""
+        is_tied = any(trial.value == self._winners_value for trial in self._tie)
+        return is_tied or not self._is_ahead_of()
 
-        The sign of that is a tie with at least two other trials, or among all its test seeds.
+    @property
+    def findings(self) -> dict[str, list[Finding]]:
+        """The winner's findings on each task, without advice that the search could have followed.
+
+        The trials know more of the searched values than one diagnosis does. Any other advice
+        becomes a guess, so that a sweep tests it before it reaches the params.
         """
-        winner = self.records.tested[1]
-        value = self.records.trials[winner.number].value
-        is_shared = sum(trial.value == value for trial in self.records.trials) > 2
-        test_seeds_tie = len(winner.scores) > 1 and len(set(winner.scores)) == 1
-        return is_shared or test_seeds_tie
+        kept: dict[str, list[Finding]] = {}
+        for task, findings in self.records.findings.items():
+            for finding in findings:
+                # Records of format 3 have some keys under their task.
+                prefix = f"{place_of(task)}."
+                to_try = {key.removeprefix(prefix): value for key, value in finding.to_try.items()}
+                if not to_try:
+                    kept.setdefault(task, []).append(finding)
+                elif not all(self._was_searched(key, value) for key, value in to_try.items()):
+                    guesses = [*self._config.sweep.guesses, self._changes | to_try]
+                    as_guess = replace(finding, to_try={"sweep.guesses": guesses})
+                    kept.setdefault(task, []).append(as_guess)
+        return kept
+
+    def _was_searched(self, key: str, value: Any) -> bool:
+        """Whether a value lies in the space, or a trial has had it."""
+        if key not in self._space:
+            return False
+        tried = [trial.point[key] for trial in self.records.trials if key in trial.point]
+        return value in tried or nearest(key, self._space[key], value) == value
 
     def sentences(self) -> list[str]:
-        """The advice on ties and on failures to learn, which is shown before the findings."""
-        config = self._config
-        sentences = self._sentences_on_tie(config) + self._sentences_on_space(config)
-        tested = Tested.of(self.records)
-        if not any(trial.is_feasible for trial in self.records.trials):
-            sentences.append(
-                "No trial met the constraints, so the winner is the one that came nearest. Loosen "
-                "them, or search a key that bears on them, such as a penalty in env.kwargs."
-            )
-        elif tested.broken(tested.winner):
-            sentences.append(
-                "The winner met the constraints only on the tuning seeds. Tighten them for a "
-                "margin, or raise evaluate.episodes."
-            )
-        keys_to_try = dict.fromkeys(
-            key.removeprefix(f"{place_of(task)}.")
-            for task, findings in self.records.findings.items()
-            for finding in findings
-            for key in finding.to_try
-        )
-        if missing := [key for key in keys_to_try if key not in config.sweep.space]:
-            sentences.append(
-                f"The search leaves out {', '.join(missing)}. Add that to sweep.space, or set it "
-                "as the winner's diagnosis advises."
-            )
-        return sentences
+        """The advice on ties, the space and the constraints, which comes before the findings."""
+        return [*self._on_ties(), *self._on_edges(), *self._on_space(), *self._on_constraints()]
 
-    def _sentences_on_space(self, config: Config) -> list[str]:
+    def _on_ties(self) -> list[str]:
+        tie = self._tie
+        if not tie:
+            return []
+        value = tie[0].value
+        assert value is not None
+        opening = (
+            f"{len(tie)} of {len(self.records.trials)} trials score exactly {format_score(value)}"
+        )
+        if value != self._winners_value:
+            return [f"{opening}, below the winner, so the search had little to go on."]
+        if not self._is_ahead_of(TRIVIAL):
+            return [
+                f"{opening}, as the winner does, and it does not beat trivial play. So the search "
+                "had nothing to go on."
+            ]
+        winner = self._tested.winner
+        sign = self._config.sweep.sign
+        if short := sum(sign * score < sign * value for score in winner.scores):
+            single = sum(len(trial.seeds) == 1 for trial in tie)
+            return [
+                f"{opening}, as the winner does, but it falls short of that on {short} of its "
+                f"{len(winner.scores)} {'test' if self.records.has_test else 'tuning'} seeds. "
+                + (f"{single} of those trials had only one seed. " if single else "")
+                + "More seeds may show one of them to be steadier, so list more sweep.seeds and "
+                "raise the sweep's limit."
+            ]
+        config = self._config
+        can_tune_area = not config.train.is_offline and has_curves_of_the_score(config)
+        if self.records.ending == "converged" or config.sweep.metric != "return":
+            return []
+        if any(self.records.findings.values()) or not can_tune_area:
+            return []
+        return [
+            f"{opening}, as the winner does. If that is the task's best score, set sweep.metric: "
+            "auc to tell them apart by how soon they learn."
+        ]
+
+    def _on_edges(self) -> list[str]:
+        """The ranges that may have held back a winner which is better."""
+        is_shared = sum(trial.value == self._winners_value for trial in self.records.trials) > 2
+        # A score that several trials or all test seeds share is taken for the task's best.
+        if self.decision == "keep" or is_shared or len(set(self._tested.winner.scores)) == 1:
+            return []
+        return [
+            f"The winner's {key} is at the edge of its range, so a better value may lie outside it."
+            for key, value in self._changes.items()
+            if key in self._space and _is_at_edge(key, self._space[key], value)
+        ]
+
+    def _on_space(self) -> list[str]:
         """How to take the default space, if this one is the default's without its `auto` keys."""
+        config = self._config
         usual = {key for key, entry in DEFAULT_SPACE.items() if entry != FITTED}
         if config.sweep.space.keys() != usual or config.sweep.tasks or why_no_race(config):
             return []
@@ -163,27 +276,31 @@ class Advice:
             "the bins. To search it, delete sweep.space and sweep.trials from your params."
         ]
 
-    def _sentences_on_tie(self, config: Config) -> list[str]:
-        tie = self.tie
-        # A race that has ended by itself has taken the tie for the task's best score.
-        if tie is None or self.records.ending == "converged":
-            return []
-        value, count = tie
-        opening = (
-            f"{count} of {len(self.records.trials)} trials score exactly {format_score(value)}"
-        )
-        winner = self.records.trials[self.records.tested[1].number]
-        if value != winner.value:
+    def _on_constraints(self) -> list[str]:
+        if not any(trial.is_feasible for trial in self.records.trials):
             return [
-                f"{opening}, below the winner, and so probably learned nothing. "
-                "Narrow the ranges around the winner."
+                "No trial met the constraints, so the winner is the one that came nearest. Loosen "
+                "them, or search a key that bears on them, such as a penalty in env.kwargs."
             ]
-        sentences = [f"{opening}, as the winner does, so more seeds will not part them."]
-        has_findings = any(self.records.findings.values())
-        can_tune_area = not config.train.is_offline and has_curves_of_the_score(config)
-        if not has_findings and can_tune_area and config.sweep.metric == "return":
-            sentences.append(
-                "Nothing is wrong with the winner, so that may be the task's best score. To tell "
-                "the trials apart by how soon they learn, set sweep.metric: auc."
-            )
-        return sentences
+        if self._tested.broken(self._tested.winner):
+            return [
+                "The winner met the constraints only on the tuning seeds. Tighten them for a "
+                "margin, or raise evaluate.episodes."
+            ]
+        return []
+
+
+def _is_at_edge(key: str, dimension: Dimension, value: Any) -> bool:
+    """Whether a value is near an end of its key's range that could be moved further out."""
+    if isinstance(dimension, Choices):
+        return False
+    (place,) = coordinates(key, dimension, value)
+    if min(place, 1 - place) > EDGE:
+        return False
+    step = dimension.step or 1e-9
+    beyond = dimension.low - step if place < 0.5 else dimension.high + step
+    try:
+        read_space({key: {"choices": [beyond]}})
+    except UserError:
+        return False  # The key allows nothing beyond that end.
+    return True

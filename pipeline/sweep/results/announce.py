@@ -13,7 +13,7 @@ logger = logging.getLogger("qsweep")
 
 
 def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
-    """Log the scores, the verdict, the advice and where the files are."""
+    """Log the scores, the verdict, the advice, where the files are and the decision."""
     tested = Tested.of(records)
     advice = Advice(records)
     logger.info("%s", advice.why_it_ended)
@@ -31,7 +31,7 @@ def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
             verdict.reason,
         )
     else:
-        logger.info("%s", advice.on_the_start)
+        logger.info("The starting params won.")
         logger.info("%s: %s.", scores, result.score)
     for judgement in tested.judgements(tested.winner):
         logger.info("Constraint %s.", judgement)
@@ -41,5 +41,4 @@ def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
     for sentence in [*advice.on_cost(), *result.advice]:
         logger.info("%s", sentence)
     logger.info("See %s. The winner's policies are in %s.", result.report, outputs.winner)
-    if advice.is_worth_promoting:
-        logger.info("`qsweep promote` writes the winner into params.yaml.")
+    logger.info("%s. %s", advice.headline, advice.next_step)

@@ -128,11 +128,11 @@ class Charts:
 
 
 def importance_bars(shares: dict[str, float]) -> Figure:
-    """A bar for each swept key's share of importance."""
+    """A bar for the share of the scores' variance that each key explains."""
     figure, axes = _panel(0.9 + 0.32 * len(shares))
     axes.barh(list(shares), list(shares.values()), color=OTHER)
     axes.invert_yaxis()
-    axes.set_xlabel("share of importance")
+    axes.set(xlabel="share of the scores' variance", xlim=(0, 1))
     return figure
 
 

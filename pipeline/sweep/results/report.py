@@ -9,19 +9,15 @@ from qsweep.pipeline.analysis.pages import inlined, write_page
 from qsweep.pipeline.analysis.statistics import Estimate, estimate
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
-from qsweep.pipeline.config.space import GAMMA, Choices, Range, read_space
+from qsweep.pipeline.config.space import GAMMA, Choices, Range
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep.axes import coordinates
 from qsweep.pipeline.sweep.points import OWN_TASK, Points
 from qsweep.pipeline.sweep.results.advice import Advice
 from qsweep.pipeline.sweep.results.charts import Charts, importance_bars
-from qsweep.pipeline.sweep.results.study import MIN_TRIALS_FOR_IMPORTANCES, importances
+from qsweep.pipeline.sweep.results.importances import importances
 from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
-
-EDGE = 0.05
-"""The share of a range, at either end, in which a winner may have been held back by the range."""
 
 
 class SearchCharts(NamedTuple):
@@ -48,7 +44,7 @@ def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
     return SearchCharts(
         curves=curves,
         slices=[inlined(figure) for figure in figures],
-        importances=inlined(importance_bars(shares)) if len(shares) > 1 else None,
+        importances=inlined(importance_bars(shares)) if shares else None,
     )
 
 
@@ -99,15 +95,9 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         metrics=list(dict.fromkeys(name for trial in trials for name in trial.metrics)),
         ranking=ranked(trials, config.sweep.sign),
         ranges={key: _in_words(key, dimension) for key, dimension in space.items()},
-        edges=[
-            key
-            for key, dimension in space.items()
-            if winner.number and not advice.is_at_the_top and _is_at_edge(key, dimension, winner)
-        ],
         curves=on_test_seeds + drawn.curves,
         slices=drawn.slices,
         importances=drawn.importances,
-        min_for_importances=MIN_TRIALS_FOR_IMPORTANCES,
     )
 
 
@@ -132,19 +122,3 @@ def _in_words(key: str, dimension: Choices | Range) -> str:
     if dimension.log:
         how = ", on a log scale of 1 - gamma" if key == GAMMA else ", on a log scale"
     return f"{dimension.low:,.10g} to {dimension.high:,.10g}{how}"
-
-
-def _is_at_edge(key: str, dimension: Choices | Range, winner: Trial) -> bool:
-    """Whether the winner is near an end of the key's range that could be moved further out."""
-    if isinstance(dimension, Choices) or key not in winner.point:
-        return False
-    (place,) = coordinates(key, dimension, winner.point[key])
-    if min(place, 1 - place) > EDGE:
-        return False
-    step = dimension.step or 1e-9
-    beyond = dimension.low - step if place < 0.5 else dimension.high + step
-    try:
-        read_space({key: {"choices": [beyond]}})
-    except UserError:
-        return False  # The key allows nothing beyond that end.
-    return True

@@ -1,8 +1,8 @@
-"""The Optuna studies that a sweep leaves for Optuna's tools, and the importances of its keys."""
+"""The Optuna studies that a sweep leaves for Optuna's tools."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,34 +23,12 @@ from qsweep.pipeline.config.write import label
 from qsweep.pipeline.sweep.axes import is_number
 from qsweep.pipeline.sweep.constraints import constraint_values
 from qsweep.pipeline.sweep.points import Point
-from qsweep.pipeline.sweep.sampling import as_searched, quietly
+from qsweep.pipeline.sweep.sampling import quietly
 from qsweep.pipeline.sweep.trials import Trial, places
 
 STUDY_NAME = "qsweep"
-MIN_TRIALS_FOR_IMPORTANCES = 24
 NO_TIME = datetime(2000, 1, 1)
 """The date of every trial. Optuna needs one, and a real one would change the file on every run."""
-
-
-@quietly()
-def importances(space: Space, trials: Sequence[Trial], sign: int) -> dict[str, float]:
-    """How much each key matters for ranking among the best quarter, by PED-ANOVA.
-
-    The result is empty if there are too few trials.
-    """
-    study = optuna.create_study(direction="minimize")
-    ranks = places(trials, sign)
-    for trial in trials:
-        with suppress(ValueError):  # The starting params may lie outside the space.
-            params, distributions = as_searched(space, trial.point)
-            study.add_trial(
-                create_trial(value=ranks[trial.number], params=params, distributions=distributions)
-            )
-    if len(study.trials) < MIN_TRIALS_FOR_IMPORTANCES:
-        return {}
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-    keys = sorted({key for trial in study.trials for key in trial.params})
-    return optuna.importance.get_param_importances(study, evaluator=evaluator, params=keys)
 
 
 def _shown(key: str, dimension: Choices | Range, values: list[Any]) -> BaseDistribution:

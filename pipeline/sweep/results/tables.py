@@ -75,6 +75,7 @@ def summary(config: Config, records: Records, result: SweepResult) -> dict[str, 
 
     return {
         "metric": config.sweep.metric,
+        "decision": result.decision,
         "verdict": result.verdict.word,
         "trials": len(trials),
         "strategy": strategy_name(config),

@@ -1,0 +1,132 @@
+"""A sweep's decision, its advice and its importances say only what its trials bear out."""
+
+import math
+
+import numpy as np
+import pytest
+
+import qsweep
+from qsweep.pipeline.config.space import read_space
+from qsweep.pipeline.diagnosis.finding import Finding
+from qsweep.pipeline.sweep.points import Points
+from qsweep.pipeline.sweep.results.advice import Advice
+from qsweep.pipeline.sweep.results.importances import importances
+from qsweep.pipeline.sweep.results.report import write_report
+from qsweep.pipeline.sweep.trials import Records, SeedResult, Trial
+from tests.sweep.test_climb import GAMMA, HISTORY, climbed, fitted, noise
+
+RATE = "agent.learning_rate"
+SPACE = {GAMMA: {"low": 0.9, "high": 0.999}, RATE: {"low": 1e-4, "high": 1e-2, "log": True}}
+TEST_SEEDS = range(200, 208)
+
+
+def trial(number, scores, seeds=(100, 101, 102), **point):
+    results = [
+        SeedResult(seed, "finished", score, []) for seed, score in zip(seeds, scores, strict=False)
+    ]
+    point = {GAMMA: point.get("gamma", 0.99 - number / 200), RATE: 1e-3}
+    return Trial(number, point, results)
+
+
+def records(tuning, start, winner, *, floor=0.0, gamma=0.985, **others):
+    """A sweep that trial 1 has won, from each trial's tuning scores and both sides' test scores."""
+    config = qsweep.load_config(preset="general", overrides={"sweep": {"space": SPACE}})
+    trials = [trial(number, scores) for number, scores in enumerate(tuning)]
+    trials[1] = trial(1, tuning[1], gamma=gamma)
+    return Records(
+        params=config.to_dict(),
+        trials=trials,
+        tested=[trial(0, start, TEST_SEEDS), trial(1, winner, TEST_SEEDS, gamma=gamma)],
+        baselines={"": {"random": dict.fromkeys(TEST_SEEDS, floor)}},
+        **others,
+    )
+
+
+RISING = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]
+
+
+@pytest.mark.parametrize(
+    ("gains", "decision", "said"),
+    [
+        ([5, 6, 5, 7, 5, 6, 5, 6], "promote", "Promote trial 1"),
+        ([1, -1, 2, -2, 1, -1, 2, -1], "keep", "More sweep.test_seeds"),
+        ([0] * 8, "keep", "the same as they did"),
+        ([-5, -6, -5, -7, -5, -6, -5, -6], "keep", "lucky"),
+    ],
+)
+def test_the_report_gives_one_decision(tmp_path, gains, decision, said):
+    swept = records([[1], [9]], RISING, [a + b for a, b in zip(RISING, gains, strict=True)])
+    write_report(tmp_path / "report.html", swept)
+    page = (tmp_path / "report.html").read_text()
+    assert Advice(swept).decision == decision and said in page
+    assert ("Keep your params" in page) == (decision == "keep")
+    assert ("<code>qsweep promote</code>" in page) == (decision == "promote")
+
+
+def test_a_tie_of_single_seeds_is_not_taken_for_the_best_score():
+    tuning = [[0, 0], [1, 1, 1], [1], [1], [1], [0]]
+    (unsteady,) = Advice(records(tuning, [0] * 8, [1, 0] * 4)).sentences()
+    assert "4 of its 8 test seeds" in unsteady and "3 of those trials had only one" in unsteady
+    (steady,) = Advice(records(tuning, [0] * 8, [1] * 8)).sentences()
+    assert "sweep.metric: auc" in steady
+
+
+def test_trials_that_tie_below_the_winner_bring_no_diagnosis_and_no_narrower_range():
+    advice = Advice(records([[-200], [-184], *[[-200]] * 4], [-200] * 8, RISING, floor=-200))
+    assert not advice.needs_diagnosis
+    assert advice.sentences() == [
+        "5 of 6 trials score exactly -200.0, below the winner, so the search had little to go on."
+    ]
+
+
+def test_advice_is_dropped_where_the_search_could_follow_it_and_is_otherwise_a_guess():
+    findings = [
+        Finding("inside", "", {GAMMA: 0.993, RATE: 0.002}),
+        Finding("outside", "", {GAMMA: 0.5}),
+        Finding("not searched", "", {HISTORY: 4}),
+        Finding("for the code", ""),
+    ]
+    advice = Advice(records([[0]] * 4, [0] * 8, [0] * 8, findings={"": findings}))
+    assert {finding.kind: finding.to_try for finding in advice.findings[""]} == {
+        "outside": {"sweep.guesses": [{GAMMA: 0.5}]},
+        "not searched": {"sweep.guesses": [{GAMMA: 0.985, HISTORY: 4}]},
+        "for the code": {},
+    }
+
+
+@pytest.mark.parametrize(("gain", "is_named"), [(5, True), (0, False)])
+def test_only_a_better_winner_is_said_to_be_held_back_by_its_range(gain, is_named):
+    swept = records([[1], [9]], RISING, [score + gain for score in RISING], gamma=0.9)
+    assert any("edge of its range" in each for each in Advice(swept).sentences()) == is_named
+
+
+def test_importances_are_the_shares_of_an_analysis_of_variance():
+    """With two values, normalising keeps the shares, and one key decides them in all but one."""
+    space = read_space({"agent.double": {"choices": [False, True]}, RATE: SPACE[RATE]})
+    doubles = [False] * 10 + [True] * 10
+    scores = [0.0] * 10 + [0.0] + [1.0] * 9
+    trials = [
+        Trial(number, {"agent.double": double, RATE: 1e-3}, [SeedResult(0, "finished", score, [])])
+        for number, (double, score) in enumerate(zip(doubles, scores, strict=True))
+    ]
+    explained = np.corrcoef(doubles, scores)[0, 1] ** 2
+    assert importances(space, trials, 1) == {"agent.double": pytest.approx(explained)}
+
+
+@pytest.mark.parametrize("sampler_seed", range(3))
+@pytest.mark.parametrize(
+    ("score", "keys"),
+    [
+        (lambda point, seed: 0.0, set()),
+        (noise, set()),
+        (
+            lambda point, seed: 1 - math.log10(point[RATE] / 5e-4) ** 2 + noise(point, seed) / 30,
+            {RATE},
+        ),
+    ],
+    ids=["all tie", "noise", "one key"],
+)
+def test_in_a_race_only_keys_with_an_effect_have_importance(score, keys, sampler_seed):
+    overrides = {"sweep.max_cost": 25, "sweep.sampler_seed": sampler_seed}
+    found, _ = climbed(score, **overrides)
+    assert importances(Points(fitted(**overrides)).searched(), found.trials, 1).keys() == keys
