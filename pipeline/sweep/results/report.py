@@ -12,7 +12,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep.points import OWN_TASK, Points
+from qsweep.pipeline.sweep.points import OWN_TASK, Points, changes, describe
 from qsweep.pipeline.sweep.results.advice import Advice
 from qsweep.pipeline.sweep.results.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.results.importances import importances
@@ -94,6 +94,7 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         },
         metrics=list(dict.fromkeys(name for trial in trials for name in trial.metrics)),
         ranking=ranked(trials, config.sweep.sign),
+        changes={trial.number: describe(changes(trial.point, start.point)) for trial in trials},
         ranges={key: _in_words(key, dimension) for key, dimension in space.items()},
         curves=on_test_seeds + drawn.curves,
         slices=drawn.slices,
