@@ -94,6 +94,12 @@ def runs() -> Runs:
         for folder in sorted(folders)
         for attempt in held_in(Outputs(folder))
     }
+    kept = {
+        (attempt.key, attempt.name, attempt.score): attempt
+        for folder in sorted(folders)
+        for copy in sorted(Outputs(folder).kept_sweeps.glob("*"))
+        for attempt in held_in(Outputs(copy))
+    }
     in_history = {(attempt.key, attempt.name, attempt.folder) for attempt in known}
     attempts = [*known, *(attempt for place, attempt in on_disk.items() if place not in in_history)]
     attempts.sort(key=lambda attempt: datetime.fromisoformat(attempt.date))
@@ -101,6 +107,7 @@ def runs() -> Runs:
     rows = []
     for attempt in attempts:
         current = on_disk.get((attempt.key, attempt.name, attempt.folder))
+        current = current or kept.get((attempt.key, attempt.name, attempt.score))
         params = {
             key: attempt.params.get(key)
             for key in keys

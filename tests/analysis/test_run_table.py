@@ -34,6 +34,16 @@ def test_it_lists_runs_trials_and_cells_with_what_differs(monkeypatch):
     assert lines[7].endswith("model.hidden=[9]") and "gamma=0.7" in lines[-1]
 
 
+def test_a_sweep_that_another_has_replaced_is_found_where_it_is_kept():
+    for gamma in (0.1, 0.2):
+        space = {"agent.gamma": {"choices": [gamma]}}
+        search = {"trials": 2, "seeds": [100], "test_seeds": [200], "space": space}
+        qsweep.sweep(tiny(changes={"sweep": search}), workers=1)
+    rows = qsweep.runs().rows
+    kept = f"outputs/sweeps/{rows[0]['name'].split()[-1]}"
+    assert [row["folder"] for row in rows] == [kept, kept, "outputs", "outputs"]
+
+
 def test_it_finds_the_folders_of_earlier_releases():
     shutil.copytree(FIXTURES, "old")
     rows = qsweep.runs().rows
