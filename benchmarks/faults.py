@@ -6,6 +6,9 @@ import gymnasium
 
 import qsweep
 
+STEPS = 100_000
+"""The steps of a run in which a fault is planted."""
+
 
 class PaysNothing(gymnasium.RewardWrapper):
     def reward(self, reward):
@@ -46,10 +49,10 @@ class IgnoresSeeds(gymnasium.Wrapper):
 
 
 class ResetsLate(qsweep.Plugin):
-    """Of the default 24,875 updates, too few are left to learn the task again."""
+    """Of the 12,375 updates in `STEPS` steps, too few are left to learn the task again."""
 
     def after_update(self, learner):
-        if learner.updates == 24_500:
+        if learner.updates == 12_200:
             learner.reset(learner.online)
 
 
@@ -85,9 +88,18 @@ FAULTS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "raw observations": ("bad_scale", {"env.scale_observations": False}),
     "rewards times 1e-9": ("bad_scale", {"agent.reward_scale": 1e-9}),
-    "a flickering sensor": ("needs_memory", _wrapped("Flickers")),
+    "a flickering sensor": ("needs_memory", _wrapped("Flickers") | {"model.history": 0}),
     "three hidden units": ("seeds_split", {"model.hidden": [3], "model.layer_norm": False}),
     "an environment that wears out": ("training_disagrees", _wrapped("WearsOut")),
     "an environment that ignores its seed": ("same_episodes", _wrapped("IgnoresSeeds")),
 }
 """By name, the kind of finding that names each, and the params that plant it."""
+
+AUTO_OFF = {
+    "model.history": 0,
+    "model.torso": "none",
+    "model.ordered_actions": False,
+    "agent.novelty": 0,
+    "env.action_bins": 5,
+}
+"""The params that take from a hard task whatever `auto` would give it."""
