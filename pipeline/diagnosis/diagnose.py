@@ -1,6 +1,7 @@
 """Turning a run's evidence into ordered findings. Those that name no cause report a bare symptom.
 
-The limits were set on planted faults, and `benchmarks.diagnosis` tests them on other tasks.
+Each rests on a symptom. The limits were set on planted faults and hard tasks, and
+`benchmarks.diagnosis` tests them on others.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any
 from qsweep.pipeline.analysis.statistics import format_score as shown
 from qsweep.pipeline.config.schema import CONSTANT
 from qsweep.pipeline.diagnosis import of_environment, of_params, symptoms
-from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.diagnosis.evidence import LUCKY_ERRORS, Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.diagnosis.remedies import (
     DEFAULTS,
@@ -39,8 +40,11 @@ def diagnose(run: Evidence) -> list[Finding]:
         return [Finding("q_diverging", message, to_try)]
     of_scoring = of_environment.same_episodes(run) or of_environment.drift(run)
     findings = [of_scoring]
-    if not symptoms.is_at_its_ceiling(run):
-        findings += [check(run) for check in OF_LEARNING]
+    if not symptoms.is_unbeaten(run):
+        causes = [check(run) for check in OF_CAUSES]
+        if not any(causes):
+            causes = [of_params.turned_off(run) or of_params.long_horizon(run)]
+        findings += causes + [check(run) for check in OF_SYMPTOMS]
         # These follow from most other faults, and so say something only by themselves.
         if not any(findings):
             findings += [greedy_is_worse(run), overestimation(run)]
@@ -48,6 +52,16 @@ def diagnose(run: Evidence) -> list[Finding]:
     for finding in filter(None, findings):
         by_kind.setdefault(finding.kind, finding)
     return _mended_together(list(by_kind.values()))
+
+
+def without_findings(run: Evidence) -> str:
+    """What to say of a run that has no finding, which does not make it the best possible."""
+    *others, last = symptoms.looked_for(run)
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return (
+        f"The diagnosis looked for {listed}, and saw none. It cannot know the task's best score, "
+        "so qsweep sweep may still find params that score more."
+    )
 
 
 def _mended_together(findings: list[Finding]) -> list[Finding]:
@@ -59,7 +73,7 @@ def _mended_together(findings: list[Finding]) -> list[Finding]:
     if len(blamed) < 2 or blamed[0] is not findings[0]:
         return findings
     to_try = {key: value for finding in blamed for key, value in finding.to_try.items()}
-    message = f"{findings[0].message} Other keys are wrong too, so change them together."
+    message = f"{findings[0].message} Other keys may share the blame, so change them together."
     return [Finding(findings[0].kind, message, to_try), *findings[1:]]
 
 
@@ -71,11 +85,8 @@ def collapse(run: Evidence) -> Finding | None:
     if not symptom:
         return None
     message = f"{symptom} Later updates have undone what it had learned.{symptoms.dormancy(run)}"
-    return Finding(
-        "collapse",
-        message,
-        unusual(run) or {"agent.learning_rate": run.task.agent.learning_rate / 4},
-    )
+    gentler = {"agent.learning_rate": run.task.agent.learning_rate / 2} | longer(run)
+    return Finding("collapse", message, unusual(run) or gentler)
 
 
 def below_the_log(run: Evidence) -> Finding | None:
@@ -83,7 +94,7 @@ def below_the_log(run: Evidence) -> Finding | None:
     if run.task.cases or not (run.logs and run.task.config.train.is_offline):
         return None
     logged = run.logs["return"]
-    luck = 3 * run.noise / len(run.played) ** 0.5
+    luck = LUCKY_ERRORS * run.noise / len(run.played) ** 0.5
     # Where only a time limit ends an episode, a return grows with that limit.
     is_timed = all(metrics["capped"].all() for metrics in run.played.values())
     if is_timed and not math.isclose(run.logs["length"], run.length, rel_tol=0.1):
@@ -91,9 +102,9 @@ def below_the_log(run: Evidence) -> Finding | None:
     if logged - run.score <= max(luck, 0.1 * abs(logged - run.floor)):
         return None
     message = (
-        f"The agent scores {shown(run.score)}, and the log's own episodes earned {shown(logged)}. "
-        "It may overrate actions that the log lacks, which a higher penalty holds it back from. "
-        "Or the log comes from a system that differs from this environment."
+        f"The agent scores {symptoms.scored(run)}, and the log's own episodes earned "
+        f"{shown(logged)}. It may overrate actions that the log lacks, which a higher penalty "
+        "holds it back from. Or the log comes from a system that differs from this environment."
     )
     weight = max(10 * run.task.agent.conservative_weight, DEFAULTS["agent.conservative_weight"])
     return Finding("below_the_log", message, {"agent.conservative_weight": float(f"{weight:.2g}")})
@@ -134,7 +145,7 @@ def greedy_is_worse(run: Evidence) -> Finding | None:
         return None
     message = (
         f"Training ended at a return of {shown(final_return)}, but the greedy policy scores "
-        f"{shown(run.score)}. It may get stuck in a loop that a random action breaks."
+        f"{symptoms.scored(run)}. It may get stuck in a loop that a random action breaks."
     )
     return Finding("training_disagrees", message, unusual(run) or longer(run))
 
@@ -143,11 +154,19 @@ def trivial_policy(run: Evidence) -> Finding | None:
     """Report an agent that is no better than random play or a constant action."""
     if not (symptom := symptoms.trivial(run)):
         return None
-    meaning = "So it has learned nothing that a trivial policy lacks."
+    meaning = "So nothing shows that it has learned more than a trivial policy."
     if run.trivial == CONSTANT and not run.lead:
         meaning += " That is no fault if one action is really the best play."
     message = f"{symptom} {meaning}{symptoms.dormancy(run)}"
     return Finding("trivial_policy", message, unusual(run) or longer(run))
+
+
+def below_a_rule(run: Evidence) -> Finding | None:
+    """Report an agent that loses to one of the user's own baselines."""
+    if not (symptom := symptoms.below_a_rule(run)):
+        return None
+    message = f"{symptom} So a better policy exists, which qsweep sweep may find too."
+    return Finding("below_a_rule", message, unusual(run) or longer(run))
 
 
 def overestimation(run: Evidence) -> Finding | None:
@@ -162,7 +181,7 @@ def overestimation(run: Evidence) -> Finding | None:
     return Finding("q_diverging", message, unusual(run) | steadier)
 
 
-OF_LEARNING: tuple[Callable[[Evidence], Finding | None], ...] = (
+OF_CAUSES: tuple[Callable[[Evidence], Finding | None], ...] = (
     of_params.reward_scale,
     of_environment.no_reward,
     of_params.learning_rate_too_high,
@@ -172,11 +191,16 @@ OF_LEARNING: tuple[Callable[[Evidence], Finding | None], ...] = (
     of_params.learning_rate_too_low,
     of_params.exploration,
     below_the_log,
+    of_params.coarse_actions,
     of_environment.needs_memory,
     of_environment.shaping_misleads,
+)
+"""The checks that name a cause. A fault that can bring about another's symptoms comes before it."""
+OF_SYMPTOMS: tuple[Callable[[Evidence], Finding | None], ...] = (
     collapse,
     still_improving,
     seeds_split,
     trivial_policy,
+    below_a_rule,
 )
-"""The checks of learning. A fault that can bring about another's symptoms comes before it."""
+"""The checks that report a symptom, whether or not its cause was found."""

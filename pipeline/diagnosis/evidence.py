@@ -4,24 +4,30 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from qsweep.models.config import Schedule
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against
 from qsweep.pipeline.analysis.curves import by_step
+from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.config.schema import CONSTANT, RANDOM
 from qsweep.pipeline.datasets.logged_episodes import log_summary
 from qsweep.pipeline.evaluation.baselines import Baseline
 from qsweep.pipeline.evaluation.episodes import Metrics
 from qsweep.pipeline.evaluation.periodic import EPISODES_COLUMN
-from qsweep.pipeline.evaluation.scoring import policy_play
-from qsweep.pipeline.evaluation.trace import Trace, Trajectory
+from qsweep.pipeline.evaluation.scoring import means, policy_play
+from qsweep.pipeline.evaluation.trace import MAX_STEPS, Trace, Trajectory
 from qsweep.pipeline.outputs.run_record import Row, RunRecord
 from qsweep.pipeline.task.isolated import play_all
 from qsweep.pipeline.task.task import Task
 
 TRACED_SEEDS = 5
+TRIVIAL = (RANDOM, CONSTANT)
+LUCKY_ERRORS = 3
+"""The standard errors within which a difference may be luck."""
 
 
 class Estimation(NamedTuple):
@@ -32,6 +38,8 @@ class Estimation(NamedTuple):
     """The discounted return that really followed."""
     size: float
     """The root mean square of that return, against which an error is large or small."""
+    miss: float
+    """The root mean square of the difference between Q and that return."""
 
     @property
     def error(self) -> float:
@@ -61,8 +69,11 @@ class Evidence:
     def of_runs(
         cls, task: Task, records: Sequence[RunRecord], baselines: Mapping[str, Baseline]
     ) -> "Evidence":
-        """The evidence of a sweep's or a benchmark's runs, whose episodes are played again."""
-        records = records[:TRACED_SEEDS]
+        """The evidence of a sweep's or a benchmark's runs, whose episodes are played again.
+
+        Only the seeds that the baselines have played count.
+        """
+        records = [record for record in records if record.seed in baselines[RANDOM].by_seed]
         plays = {
             record.seed: policy_play(task, record.policy, record.seed, Trace())
             for record in records
@@ -70,7 +81,7 @@ class Evidence:
         }
         results = dict(zip(plays, play_all(list(plays.values())), strict=True))
         played = {seed: metrics for seed, (metrics, _) in results.items()}
-        traces = {seed: trace for seed, (_, trace) in results.items()}
+        traces = {seed: trace for seed, (_, trace) in islice(results.items(), TRACED_SEEDS)}
         logs = None if task.trained_on else log_summary(task)
         return cls(
             task=task, records=records, played=played, traces=traces, baselines=baselines, logs=logs
@@ -89,13 +100,67 @@ class Evidence:
         return any(record.has_drifted for record in self.records)
 
     @cached_property
-    def scores(self) -> np.ndarray:
-        """The mean return of each seed that finished."""
-        return np.array([metrics["return"].mean() for metrics in self.played.values()])
+    def scores(self) -> dict[int, float]:
+        """Each seed's mean return. A seed that diverged has random play's, as in all tables."""
+        at_random = self.baselines[RANDOM].scores()
+        finished = {seed: means(metrics)["return"] for seed, metrics in self.played.items()}
+        return {seed: at_random[seed] for seed in self.diverged} | finished
 
     @property
     def score(self) -> float:
-        return float(self.scores.mean())
+        """The IQM of the seeds' scores."""
+        return iqm(list(self.scores.values()))
+
+    @cached_property
+    def verdicts(self) -> dict[str, AgainstBaseline]:
+        """The verdict on the agent against each baseline, as the table of baselines has it."""
+        by_name = {name: baseline.scores() for name, baseline in self.baselines.items()}
+        return judge_against(self.scores, by_name)
+
+    def lead_over(self, baseline: str) -> float:
+        """The IQM over seeds of the agent's score minus a baseline's on the same episodes."""
+        return self.verdicts[baseline].verdict.difference.value
+
+    @cached_property
+    def luck(self) -> float:
+        """The lead over a baseline that the luck of the scored episodes could explain.
+
+        What an episode pays every player alike is no luck. Random play shows how much that is.
+        """
+        errors = [self.noise]
+        are_whole = all(len(each.rewards) < MAX_STEPS for twin in self.twins for each in twin)
+        if len(self.twins) > 1 and are_whole:
+            leads = [own.rewards.sum() - other.rewards.sum() for own, other in self.twins]
+            episodes = self.task.config.evaluate.episode_count
+            errors.append(_standard_error(np.array([leads]), episodes))
+        return LUCKY_ERRORS * min(errors) / len(self.played) ** 0.5
+
+    @cached_property
+    def twins(self) -> list[tuple[Trajectory, Trajectory]]:
+        """The episodes of which both the policy's and random play's trajectories were kept."""
+        trace = self.traces.get(self.seed_of_random_play)
+        own = trace.trajectories() if trace else []
+        if len(own) != len(self.random_trajectories):
+            return []
+        return list(zip(own, self.random_trajectories, strict=True))
+
+    @property
+    def seed_of_random_play(self) -> int:
+        """The seed on whose episodes the `random_trajectories` were played."""
+        return next(iter(self.baselines[RANDOM].by_seed))
+
+    @cached_property
+    def is_bandit(self) -> bool:
+        """Whether no action changed what was seen after it, so that it bears only on its reward.
+
+        That shows where the policy and random play see the same throughout the same episodes.
+        """
+        has_differed = False
+        for own, other in self.twins:
+            if not (own.observations.size and np.array_equal(own.observations, other.observations)):
+                return False
+            has_differed |= not np.array_equal(own.actions, other.actions)
+        return has_differed
 
     @cached_property
     def noise(self) -> float:
@@ -126,27 +191,29 @@ class Evidence:
         """The mean length of the scored episodes."""
         return statistics.fmean(metrics["length"].mean() for metrics in self.played.values())
 
-    def mean_of(self, baseline: str, metric: str = "return") -> float:
-        """A baseline's mean metric over the seeds that finished."""
-        scores = self.baselines[baseline].scores(metric)
-        return statistics.fmean(scores[seed] for seed in self.played)
+    def length_of(self, baseline: str) -> float:
+        """The mean length of a baseline's episodes."""
+        return statistics.fmean(self.baselines[baseline].scores("length").values())
 
     @cached_property
     def trivial(self) -> str:
-        """The name of the better baseline, of random play and the best constant action."""
-        return max(
-            (name for name in (RANDOM, CONSTANT) if name in self.baselines), key=self.mean_of
-        )
+        """The name of the baseline that the agent leads less, of random play and the constant."""
+        return min((name for name in TRIVIAL if name in self.baselines), key=self.lead_over)
+
+    @property
+    def rules(self) -> list[str]:
+        """The names of the user's baselines."""
+        return [name for name in self.baselines if name not in TRIVIAL]
 
     @property
     def floor(self) -> float:
         """The score of the better trivial policy."""
-        return self.mean_of(self.trivial)
+        return self.verdicts[self.trivial].iqm.value
 
     @property
     def lead(self) -> float:
-        """The agent's score minus that of the better trivial policy."""
-        return self.score - self.floor
+        """The agent's lead over the better trivial policy."""
+        return self.lead_over(self.trivial)
 
     def curves_by_seed(self, column: str) -> list[list[float]]:
         """The values of a column over training, for each seed that finished."""
@@ -154,9 +221,9 @@ class Evidence:
         return [[row[column] for row in rows if row["seed"] == seed] for seed in self.played]
 
     def curve(self, column: str) -> np.ndarray:
-        """The mean over the seeds that finished, at each step that has the column."""
+        """The IQM over the seeds that finished, at each step that has the column."""
         rows = [row for row in self.curves if row["seed"] in self.played]
-        return np.array([values.mean() for values in by_step(rows, column)[1]])
+        return np.array([iqm(values) for values in by_step(rows, column)[1]])
 
     def at_end(self, column: str, share: float = 0.2) -> float:
         """A column's mean over the last `share` of training, or NaN if it was not recorded."""
@@ -191,10 +258,18 @@ class Evidence:
         return self.baselines[RANDOM].trajectories
 
     @cached_property
+    def rewards(self) -> np.ndarray:
+        """The reward of each step in the `trajectories`."""
+        return np.concatenate([trajectory.rewards for trajectory in self.trajectories])
+
+    @property
+    def random_rewards(self) -> np.ndarray:
+        return np.concatenate([trajectory.rewards for trajectory in self.random_trajectories])
+
+    @cached_property
     def reward_size(self) -> float:
         """The root mean square of the scored rewards, times any fixed `agent.reward_scale`."""
-        played = (*self.trajectories, *self.random_trajectories)
-        rewards = np.concatenate([trajectory.rewards for trajectory in played])
+        rewards = np.concatenate([self.rewards, self.random_rewards])
         return float(np.sqrt(np.mean(rewards**2))) * self.task.agent.reward_factor
 
     @cached_property
@@ -211,7 +286,13 @@ class Evidence:
         size = max(size, self.reward_size / reward_factor)
         if not size:
             return None
-        return Estimation(q=float(q), earned=float(returns.sum() / weights.sum()), size=float(size))
+        misses = q_values / reward_factor - returns / weights
+        return Estimation(
+            q=float(q),
+            earned=float(returns.sum() / weights.sum()),
+            size=float(size),
+            miss=float(np.average(misses**2, weights=weights) ** 0.5),
+        )
 
     def _q_predicts_scored_return(self) -> bool:
         task = self.task
@@ -237,16 +318,3 @@ class Evidence:
         is_whole = trajectory.terminated or self.gamma == 1
         paid = 1 - (not is_whole) * self.gamma ** np.arange(len(rewards), 0, -1)
         return trajectory.q_values, returns, paid
-
-    @cached_property
-    def share_beyond_horizon(self) -> float:
-        """The share of scored steps over two horizons before an episode's end or a rare reward."""
-        rewards = np.concatenate([trajectory.rewards for trajectory in self.trajectories])
-        usual_reward = statistics.mode(rewards.tolist())
-        far_steps = 0
-        for trajectory in self.trajectories:
-            is_event = trajectory.rewards != usual_reward
-            is_event[-1] |= trajectory.terminated
-            gaps = np.diff(np.flatnonzero(is_event), prepend=-1)
-            far_steps += np.maximum(gaps - 2 * self.horizon, 0).sum()
-        return float(far_steps / len(rewards))

@@ -1,5 +1,6 @@
 """Findings whose cause lies in the environment, or in a wrapper around it."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -11,8 +12,9 @@ from qsweep.pipeline.analysis.statistics import format_score as shown
 from qsweep.pipeline.diagnosis import symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.diagnosis.remedies import defaults, longer, unshaped
-from qsweep.pipeline.task.choices import HISTORY_STEPS
+from qsweep.pipeline.diagnosis.remedies import defaults, longer, parts_to_turn_on, unshaped
+from qsweep.pipeline.evaluation.trace import Trajectory
+from qsweep.pipeline.task.choices import HISTORY_STEPS, NOVELTY
 from qsweep.pipeline.task.env_warnings import follows_its_seeds
 from qsweep.pipeline.task.markov import history_gain
 from qsweep.pipeline.task.streams import final_episodes
@@ -22,10 +24,7 @@ STARTS_TO_COMPARE = 5
 
 def same_episodes(run: Evidence) -> Finding | None:
     """Report an environment that ignores its seed, so that all scored episodes are the same."""
-    played = {
-        b"".join(np.asarray(part).tobytes() for part in trajectory)
-        for trajectory in run.traces[min(run.traces)].trajectories()
-    }
+    played = _distinct(run.traces[min(run.traces)].trajectories())
     starts = {trajectory.observations[0].tobytes() for trajectory in run.random_trajectories}
     if len(played) > 1 or len(starts) > 1 or len(run.random_trajectories) < 2:
         return None
@@ -47,6 +46,15 @@ def same_episodes(run: Evidence) -> Finding | None:
         "The environment seems to ignore the seed of reset: draw all that varies from "
         "self.np_random, after super().reset(seed=seed).",
     )
+
+
+def _distinct(trajectories: Iterable[Trajectory]) -> list[Trajectory]:
+    """The trajectories without those that repeat another."""
+    by_content = {
+        b"".join(part.tobytes() for part in (each.observations, each.actions, each.rewards)): each
+        for each in trajectories
+    }
+    return list(by_content.values())
 
 
 def _starts_of_one_instance(team: str, env: EnvFactory) -> set[bytes]:
@@ -72,15 +80,15 @@ def drift(run: Evidence) -> Finding | None:
         return None
     return Finding(
         "training_disagrees",
-        f"The score is {shown(run.score)}, but training ended at {shown(final_return)}, and a new "
-        "instance of the environment plays training's episodes otherwise. It changes as it is "
+        f"The score is {symptoms.scored(run)}, but training ended at {shown(final_return)}, and a "
+        "new instance of the environment plays training's episodes otherwise. It changes as it is "
         "used, and scoring sees only how it begins. Let env.reset_options choose the level to "
         "score, and move any curriculum into a train_only wrapper.",
     )
 
 
 def no_reward(run: Evidence) -> Finding | None:
-    """Report a run that saw no reward, or the same return in every episode."""
+    """Report a run that saw no reward, only costs, or the same return in every episode."""
     task = run.task
     returns = run.curve("return")
     has_explored = run.at_end("epsilon", 1) >= symptoms.MIN_EPSILON
@@ -92,6 +100,11 @@ def no_reward(run: Evidence) -> Finding | None:
             f"Every training episode earned exactly {shown(returns[0])}, so no better reward was "
             "seen."
         )
+    elif symptom := symptoms.unpaid(run):
+        meaning = (
+            "It has only learned to avoid costs. If the task can pay more, it never found how."
+        )
+        return Finding("no_reward", f"{symptom} {meaning}", _more_exploration(run))
     else:
         return None
     if task.is_shaped and run.reward_size:
@@ -108,20 +121,12 @@ def no_reward(run: Evidence) -> Finding | None:
 
 
 def _more_exploration(run: Evidence) -> dict[str, Any]:
-    """The default epsilon, or else a longer run, with several heads if the agent can have them."""
-    if wider := defaults(run, "agent.epsilon.start", "agent.epsilon.max_hold"):
-        return wider
-    agent = run.task.agent
-    can_have_heads = (
-        agent.learner == "replay"
-        and run.task.model.distribution == "none"
-        and not agent.munchausen.enabled
-        and agent.mixer == "independent"
-        and agent.algorithm == "q_learning"
-    )
-    if can_have_heads:
-        return {"model.heads": 10} | longer(run)
-    return longer(run)
+    """The default epsilon and a bonus for novelty, or a longer run if it has had both."""
+    to_try = defaults(run, "agent.epsilon.start", "agent.epsilon.max_hold")
+    task = run.task
+    if not (task.agent.novelty_weight or task.config.train.is_offline or task.spec.turn_based):
+        to_try["agent.novelty"] = NOVELTY
+    return (to_try | parts_to_turn_on(run)) or longer(run)
 
 
 def needs_memory(run: Evidence) -> Finding | None:
@@ -130,6 +135,7 @@ def needs_memory(run: Evidence) -> Finding | None:
     if (
         task.model.recurrent != "none"
         or task.model.history_steps
+        or task.model.torso == "rows"
         or task.spec.turn_based
         or len(task.spec.teams) > 1
         or "team" in task.features
@@ -137,7 +143,10 @@ def needs_memory(run: Evidence) -> Finding | None:
         return None
     if run.has_drifted:
         return None  # Its episodes may repeat each other, which would look like a pattern.
-    gain = history_gain([*run.random_trajectories, *run.trajectories])
+    # The test takes steps for independent, which two plays of one episode are not. So random play
+    # is tested by itself, and of seeds that play the same cases only one is.
+    own = run.traces[min(run.traces)].trajectories() if task.cases else run.trajectories
+    gain = history_gain(_distinct(run.random_trajectories)) or history_gain(_distinct(own))
     if not gain:
         return None
     message = (
@@ -152,18 +161,27 @@ def needs_memory(run: Evidence) -> Finding | None:
     to_try: dict[str, Any] = {"model.history": HISTORY_STEPS}
     if "image" in task.features:
         to_try = {"model.recurrent": "gru"}
+    # Rows take the place of a history, as they do for `auto`.
+    parts = parts_to_turn_on(run)
+    if "model.torso" in parts:
+        return None
+    to_try |= parts
     return Finding("needs_memory", f"{message} {advice}".strip(), to_try)
 
 
 def shaping_misleads(run: Evidence) -> Finding | None:
-    """Report a trivial policy that was trained under `train_only` wrappers."""
+    """Report a trivial policy that has learned to earn what the `train_only` wrappers pay."""
     if not run.task.is_shaped or no_reward(run):
         return None
     symptom = symptoms.trivial(run)
-    if not symptom:
+    returns = run.curve("return")
+    final_return = run.at_end("return")
+    # Unless it has gained under them, the wrappers may be the only thing that could help it.
+    has_gained = len(returns) > 2 and final_return - returns[0] > 3 * np.diff(returns[-3:]).std()
+    if not (symptom and has_gained and final_return - run.score > run.luck):
         return None
     message = (
-        f"{symptom} Training ended at a return of {shown(run.at_end('return'))} under the "
-        "train_only wrappers, which may pay for something else than the task does."
+        f"{symptom} Yet its return under the train_only wrappers rose from {shown(returns[0])} to "
+        f"{shown(final_return)}, so they may pay for something else than the task does."
     )
     return Finding("training_disagrees", message, unshaped(run))

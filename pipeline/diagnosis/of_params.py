@@ -1,13 +1,23 @@
-"""Findings that name a key: each needs a setting that is far from usual, and mostly a symptom."""
+"""Findings that name a key: each needs a symptom, and a setting that could bring it about."""
 
 import numpy as np
 
+from qsweep.envs.actions import FINE_BINS, MAX_FINE_PARTS
 from qsweep.models.config import EpsilonConfig
 from qsweep.pipeline.analysis.statistics import format_score as shown
+from qsweep.pipeline.config.schema import RANDOM
 from qsweep.pipeline.diagnosis import symptoms
 from qsweep.pipeline.diagnosis.evidence import Evidence
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.diagnosis.remedies import defaults, is_hasty, usual_learning_rate
+from qsweep.pipeline.diagnosis.remedies import (
+    defaults,
+    is_hasty,
+    parts_to_turn_on,
+    shorter_horizon,
+    unusual,
+    usual_learning_rate,
+)
+from qsweep.pipeline.task.choices import describe_choices
 
 
 def reward_scale(run: Evidence) -> Finding | None:
@@ -15,42 +25,39 @@ def reward_scale(run: Evidence) -> Finding | None:
     agent = run.task.agent
     learned = min(run.reward_size, agent.reward_factor) if agent.clip_rewards else run.reward_size
     size = max([learned, *np.abs(run.curve("discounted_return"))])
-    if finding := _atoms_do_not_fit(run, size):
-        return finding
     symptom = symptoms.first(run)
+    if not (symptom and size):
+        return None
+    if finding := _atoms_do_not_fit(run, size, symptom):
+        return finding
     is_clipped = agent.clip_rewards and "atari" not in run.task.spec.notes and run.reward_size > 2
-    if is_clipped and symptom:
+    if is_clipped:
         message = (
             f"{symptom} Rewards of about {shown(run.reward_size)} are clipped to 1, which hides "
             "how much each is worth."
         )
         return Finding("bad_scale", message, {"agent.clip_rewards": False})
-    if agent.reward_scale == "auto" or not size:
-        return None
-    if size < 1e-3 or (symptom and not 0.1 < size < 1000):
+    if agent.reward_scale != "auto" and not 0.1 < size < 1000:
         message = (
             f"{symptom} With agent.reward_scale {agent.reward_scale:g}, returns have a size of "
             f"{shown(size)} for the network, which learns best when that is about 3."
         )
-        return Finding("bad_scale", message.strip(), {"agent.reward_scale": "auto"})
+        return Finding("bad_scale", message, {"agent.reward_scale": "auto"})
     return None
 
 
-def _atoms_do_not_fit(run: Evidence, size: float) -> Finding | None:
+def _atoms_do_not_fit(run: Evidence, size: float, symptom: str) -> Finding | None:
     """Report a range of C51's atoms that is too narrow or too wide for returns of this size."""
     agent = run.task.agent
     model = run.task.model
     ends = [abs(end) for end in (model.value_min, model.value_max) if end is not None]
     has_fixed_atoms = model.distribution == "c51" and (ends or not agent.scales_rewards)
-    if not (has_fixed_atoms and size):
-        return None
     reach = max(ends or [10])
-    is_misfit = size > 1.5 * reach or (size < 0.02 * reach and symptoms.first(run))
-    if not is_misfit:
+    if not has_fixed_atoms or 0.02 * reach <= size <= 1.5 * reach:
         return None
     message = (
-        f"Discounted returns reach {shown(size)}, and C51's atoms {shown(reach)}. A range "
-        "that does not fit them cannot tell one action from another."
+        f"{symptom} Discounted returns reach {shown(size)}, and C51's atoms {shown(reach)}. A "
+        "range that does not fit them cannot tell one action from another."
     )
     new_reach = float(f"{2 * size:.2g}")
     new_range = {"model.value_min": -new_reach, "model.value_max": new_reach}
@@ -65,8 +72,6 @@ def learning_rate_too_high(run: Evidence) -> Finding | None:
     symptom = symptoms.divergence(run)
     if run.updates >= symptoms.FEW_UPDATES:
         symptom = symptoms.first(run)
-        if not symptom and rate >= 20 * usual:
-            symptom = symptoms.late_start(run)
     if not (is_hasty(run) and symptom):
         return None
     message = (
@@ -122,25 +127,76 @@ def observation_scale(run: Evidence) -> Finding | None:
 
 
 def short_horizon(run: Evidence) -> Finding | None:
-    """Report a discount that looks too few steps ahead for the task's episodes."""
-    length = max(run.length, run.mean_of("random", "length"))
-    if run.horizon > min(length, 150) / 4:
+    """Report a discount that looks too few steps ahead, where actions bear on what follows."""
+    length = max(run.length, run.length_of(RANDOM))
+    if run.horizon > min(length, 150) / 4 or run.is_bandit:
         return None
-    far = run.share_beyond_horizon
-    if far > 0.5:
-        symptom = (
-            f"In {far:.0%} of the scored steps, the episode's end or next rare reward lies over "
-            "twice as far ahead."
-        )
-    else:
-        symptom = symptoms.trivial(run)
-        if not symptom and run.horizon > 4:
-            return None
+    symptom = symptoms.of_scores(run) or symptoms.runs_down(run)
+    if not symptom:
+        return None
     message = (
-        f"With gamma {run.gamma:g}, the agent looks about {run.horizon:.0f} steps ahead, and its "
-        f"episodes last {length:.0f}. {symptom} It cannot value what pays later than that."
+        f"{symptom} With gamma {run.gamma:g}, the agent looks about {run.horizon:.0f} steps ahead, "
+        f"and episodes last {length:.0f}. It cannot value what pays later than that."
     )
-    return Finding("short_horizon", " ".join(message.split()), defaults(run, "agent.gamma"))
+    return Finding("short_horizon", message, defaults(run, "agent.gamma"))
+
+
+def long_horizon(run: Evidence) -> Finding | None:
+    """Report a discount that adds later rewards to Q, although no action bears on them."""
+    to_try = shorter_horizon(run)
+    # Such a task can be learned with any gamma, so a plainer cause comes first.
+    if not to_try or unusual(run) or run.updates < symptoms.FEW_UPDATES:
+        return None
+    symptom = symptoms.of_scores(run) or symptoms.drowned(run)
+    if not symptom:
+        return None
+    message = (
+        f"{symptom} The policy and random play saw the same throughout {len(run.twins)} episodes, "
+        f"so an action seems to bear only on its own reward. Gamma {run.gamma:g} adds the noise "
+        "of later ones."
+    )
+    return Finding("long_horizon", message, to_try)
+
+
+def coarse_actions(run: Evidence) -> Finding | None:
+    """Report bins of a continuous action that lie too far apart for the right amount."""
+    task = run.task
+    actions = task.spec.teams[task.learned[0]].actions
+    is_continuous = all(leaf.is_float for leaf in actions.leaves)
+    could_be_finer = actions.bins < FINE_BINS and len(actions.parts) <= MAX_FINE_PARTS
+    # A log's actions, or a limit on joint actions that the user has set, suit the present bins.
+    is_fixed = task.config.train.logs or task.config.env.max_joint_actions
+    if is_fixed or not (is_continuous and could_be_finer):
+        return None
+    outputs = np.concatenate([trajectory.actions for trajectory in run.trajectories])
+    picked = np.array([actions.picked(row) for row in outputs.reshape(len(outputs), -1).tolist()])
+    lows = np.concatenate([leaf.low for leaf in actions.leaves])
+    highs = np.concatenate([leaf.high for leaf in actions.leaves])
+    # More bins add no value to a policy that only ever wants one end or the other.
+    inner_share = np.mean(~np.isclose(picked, lows) & ~np.isclose(picked, highs))
+    gap = run.at_end("action_gap")
+    symptom = symptoms.of_scores(run) or symptoms.falls_short(run)
+    if not (symptom and inner_share > 0.25 and gap * run.length > 0.5 * run.lead):
+        return None
+    message = (
+        f"{symptom} The action has only {actions.bins} values, and the second best is worth "
+        f"{shown(gap)} less than the best. The right amount may lie between them."
+    )
+    to_try = {"env.action_bins": FINE_BINS} | parts_to_turn_on(run) | shorter_horizon(run)
+    return Finding("coarse_actions", message, to_try)
+
+
+def turned_off(run: Evidence) -> Finding | None:
+    """Report a history, novelty, rows or ordered actions that `auto` would have turned on."""
+    symptom = symptoms.first(run) or symptoms.unpaid(run) or symptoms.still_improving(run)
+    to_try = parts_to_turn_on(run) if symptom else {}
+    if not to_try:
+        return None
+    message = (
+        f"{symptom} The params turn off what random play shows a need for, which is "
+        f"{describe_choices(to_try)}."
+    )
+    return Finding("turned_off", message, to_try)
 
 
 def learning_rate_too_low(run: Evidence) -> Finding | None:
@@ -148,14 +204,15 @@ def learning_rate_too_low(run: Evidence) -> Finding | None:
     agent = run.task.agent
     usual = usual_learning_rate(run)
     symptom = symptoms.still_improving(run) or symptoms.first(run)
+    symptom = symptom or symptoms.q_error(run, at_least=0.25)
     reach = agent.learning_rate * run.updates
-    if agent.learning_rate > usual / 10 or reach > 10 or not (symptom or reach < 0.1):
+    if agent.learning_rate > usual / 10 or reach > 10 or not symptom:
         return None
     message = (
         f"{symptom} At a learning rate of {agent.learning_rate:g}, {run.updates:,} updates can "
         f"move a weight by about {reach:.2g} at most, which may be too little to fit the task."
     )
-    return Finding("learning_rate_too_low", message.strip(), {"agent.learning_rate": usual})
+    return Finding("learning_rate_too_low", message, {"agent.learning_rate": usual})
 
 
 def exploration(run: Evidence) -> Finding | None:
@@ -167,21 +224,21 @@ def exploration(run: Evidence) -> Finding | None:
         return None
     keys = [f"agent.epsilon.{name}" for name in EpsilonConfig.model_fields if name != "max_hold"]
     symptom = symptoms.first(run)
-    if late_epsilon > 0.3 and (symptom or late_epsilon > 0.8):
+    if late_epsilon > 0.3 and symptom:
         message = (
             f"{symptom} Even in the second half of training, {late_epsilon:.0%} of the actions "
             "were random. So it rarely met the states that its own policy leads to."
         )
-        return Finding("too_much_exploration", message.strip(), defaults(run, *keys))
+        return Finding("too_much_exploration", message, defaults(run, *keys))
     mean_epsilon = run.at_end("epsilon", 1)
     symptom = symptom or symptoms.split(run, 0.15)
-    may_explore_otherwise = model.noisy or model.heads > 1 or agent.plugins
+    may_explore_otherwise = model.noisy or model.heads > 1 or agent.plugins or agent.novelty_weight
     is_too_low = mean_epsilon < symptoms.MIN_EPSILON and not may_explore_otherwise
-    if is_too_low and (symptom or mean_epsilon < 0.005):
+    if is_too_low and symptom:
         message = (
             f"{symptom} Only {mean_epsilon:.1%} of the actions in training were random, so the "
             "agent may never have tried a better one than its first choice."
         )
         to_try = defaults(run, *keys, "agent.epsilon.max_hold")
-        return Finding("too_little_exploration", message.strip(), to_try)
+        return Finding("too_little_exploration", message, to_try)
     return None

@@ -1,12 +1,17 @@
 """The page of one run: its score beside the baselines, its findings, its curves and a video."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from qsweep.pipeline.analysis.curves import by_step
 from qsweep.pipeline.analysis.pages import write_page
+from qsweep.pipeline.analysis.statistics import iqm
+from qsweep.pipeline.config.keys import params_in_force
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.diagnosis.chart import BOTTOM, LEFT, RIGHT, TOP, chart_of
+from qsweep.pipeline.diagnosis.remedies import DEFAULTS
 from qsweep.pipeline.outputs.run_record import Row
 
 PANELS = {
@@ -42,6 +47,15 @@ PANELS = {
 """The panels by title: the columns of the curves with their labels, and how to read them."""
 
 
+def changed_params(config: Config, features: Collection[str]) -> dict[str, Any]:
+    """The training params that have an effect and are not the defaults, but for task and seeds."""
+    return {
+        key: value
+        for key, value in params_in_force(config, features).items()
+        if value != DEFAULTS.get(key) and key not in ("env.id", "train.seeds")
+    }
+
+
 def write_report(
     path: Path,
     rows: Sequence[Row],
@@ -69,4 +83,13 @@ def write_report(
             panels[title] = chart, advice
     source = f"data:video/mp4;base64,{base64.b64encode(video).decode()}" if video else None
     area = LEFT, RIGHT, TOP, BOTTOM
-    write_page(path, "diagnosis/report.html", panels=panels, area=area, video=source, **values)
+    _, evaluations = by_step(returns, "eval_return")
+    write_page(
+        path,
+        "diagnosis/report.html",
+        panels=panels,
+        area=area,
+        video=source,
+        curve_end=iqm(evaluations[-1]) if evaluations else None,
+        **values,
+    )

@@ -3,13 +3,12 @@
 Each function says what was seen, with numbers, or gives an empty string.
 """
 
-import statistics
-
 import numpy as np
 
 from qsweep.pipeline.analysis.statistics import format_score as shown
+from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.config.schema import RANDOM
-from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.diagnosis.evidence import LUCKY_ERRORS, Evidence
 
 Q_ERROR = 0.4
 """The error in Q that is a symptom, as a share of the returns' size.
@@ -22,30 +21,135 @@ MIN_EPSILON = 0.02
 """The mean epsilon below which a run has hardly explored."""
 
 
-def is_at_its_ceiling(run: Evidence) -> bool:
-    """Whether every scored episode earns one return, which beats trivial play and is unbeaten."""
+def is_unbeaten(run: Evidence) -> bool:
+    """Whether every scored episode earns one return, and nothing hints at a higher one."""
     returns = np.concatenate([metrics["return"] for metrics in run.played.values()])
     starts = {trajectory.observations[0].tobytes() for trajectory in run.trajectories}
     highest = max([returns[0], *run.curve("eval_return"), *run.curve("return")])
     is_alike = np.allclose(returns, highest, 1e-6, 0) and (len(starts) > 1 or len(run.played) > 1)
-    return is_alike and not run.diverged and not trivial(run)
+    return is_alike and not (run.diverged or trivial(run) or below_a_rule(run) or unpaid(run))
+
+
+def scored(run: Evidence) -> str:
+    """The run's score as text, which says what statistic it is."""
+    seeds = len(run.scores)
+    return f"{shown(run.score)} (the IQM of {seeds} seeds)" if seeds > 1 else shown(run.score)
+
+
+def _against(run: Evidence, baseline: str, label: str) -> str:
+    """A baseline's row of the table of verdicts, as two sentences."""
+    row = run.verdicts[baseline]
+    return (
+        f"The agent scores {scored(run)}, and {label} scores {shown(row.iqm.value)}. On the same "
+        f"episodes, the agent minus it is {row.verdict.difference}."
+    )
 
 
 def trivial(run: Evidence) -> str:
-    """Describe a score that is not clearly above that of a trivial policy."""
-    luck = 3 * run.noise / len(run.played) ** 0.5
-    if run.lead > max(luck, 0.02 * (run.floor - run.mean_of(RANDOM)), 1e-9 * abs(run.floor)):
+    """Describe a lead over a trivial policy that neither the seeds nor the episodes bear out."""
+    word = run.verdicts[run.trivial].verdict.word
+    above_random = run.floor - run.verdicts[RANDOM].iqm.value
+    if word == "better" or run.lead > max(run.luck, 0.02 * above_random):
         return ""
     # Where any play reaches the goal in the end, the better policy is the one that is there sooner.
-    if not run.lead and run.score > 0 and run.length < 0.8 * run.mean_of(run.trivial, "length"):
+    if not run.lead and run.score > 0 and run.length < 0.8 * run.length_of(run.trivial):
         return ""
     action = run.baselines[run.trivial].action
+    label = f"always taking the action {action}" if action else "random play"
+    symptom = _against(run, run.trivial, label)
     share = run.at_end("top_action_share")
-    other = f"always taking the action {action}" if action else "random play"
-    symptom = f"The agent scores {shown(run.score)}, and {other} scores {shown(run.floor)}."
     if share > 0.9:
         symptom += f" It took one action in {share:.0%} of its last training steps."
     return symptom
+
+
+def below_a_rule(run: Evidence) -> str:
+    """Describe a loss to the best of the user's rules that the agent loses to.
+
+    The table's verdict decides. Only where it has no interval do the episodes decide instead.
+    """
+    for name in sorted(run.rules, key=run.lead_over):
+        verdict = run.verdicts[name].verdict
+        is_beyond_luck = verdict.difference.low is None and run.lead_over(name) < -run.luck
+        if verdict.word == "worse" or is_beyond_luck:
+            return _against(run, name, f"your baseline {name}")
+    return ""
+
+
+def unpaid(run: Evidence) -> str:
+    """Describe a policy that only avoids costs, where no play has met a positive reward.
+
+    That is all there is to learn if no action leads anywhere, or if a cost ends the episode.
+    """
+    if run.is_bandit or run.length > 1.25 * run.length_of(RANDOM):
+        return ""
+    seen = [*run.scores.values(), *run.rewards, *run.random_rewards]
+    seen += [value for curve in run.curves_by_seed("return") for value in curve]
+    unpaid_share = np.mean(run.rewards == 0)
+    if max(seen) > 0 or unpaid_share < 0.75:
+        return ""
+    return (
+        f"The agent scores {scored(run)}. {unpaid_share:.0%} of its scored steps pay nothing, and "
+        "neither it nor random play met a positive reward."
+    )
+
+
+def ends_early(run: Evidence) -> str:
+    """Describe episodes that end well before their time limit, although every step pays."""
+    limit = run.task.declared_cap
+    lengths = np.concatenate([metrics["length"] for metrics in run.played.values()])
+    always_pays = all((trajectory.rewards[:-1] > 0).all() for trajectory in run.trajectories)
+    if not (limit and always_pays and np.ptp(lengths) and run.length < 0.85 * limit):
+        return ""
+    return (
+        f"Every step pays, but the scored episodes end after {run.length:.0f} steps on average, "
+        f"of a possible {limit:,}."
+    )
+
+
+def runs_down(run: Evidence) -> str:
+    """Describe rewards that fall after an episode's start, by more than the agent's whole lead."""
+    steps = round(2 * run.horizon)
+    rates = [
+        (trajectory.rewards[:steps].mean(), trajectory.rewards[steps:].mean())
+        for trajectory in run.trajectories
+        if len(trajectory.rewards) > steps
+    ]
+    if len(rates) < 2:
+        return ""
+    early, late = np.array(rates).T
+    falls = early - late
+    luck = LUCKY_ERRORS * falls.std(ddof=1) / len(falls) ** 0.5
+    if falls.mean() <= max(luck, run.lead / run.length, 0):
+        return ""
+    return (
+        f"A step pays {shown(early.mean())} on average in an episode's first {steps} steps, and "
+        f"{shown(late.mean())} after them."
+    )
+
+
+def falls_short(run: Evidence) -> str:
+    """Describe steps that earn far less than the policy's best steps do."""
+    best = np.quantile(run.rewards, 0.95)
+    if (best - run.rewards.mean()) * run.length <= 0.1 * abs(run.lead):
+        return ""
+    return (
+        f"A scored step pays {shown(run.rewards.mean())} on average, and the best twentieth of "
+        f"them {shown(best)} or more."
+    )
+
+
+def drowned(run: Evidence) -> str:
+    """Describe steps that fall short, where Q's errors dwarf what the choice of action changes."""
+    estimation = run.estimation
+    gap = run.at_end("action_gap")
+    shortfall = falls_short(run)
+    if not (shortfall and estimation and estimation.miss > 10 * gap):
+        return ""
+    return (
+        f"{shortfall} Q misses the return by about {shown(estimation.miss)}, while the best two "
+        f"actions differ by {shown(gap)}."
+    )
 
 
 def collapse(run: Evidence) -> str:
@@ -54,20 +158,20 @@ def collapse(run: Evidence) -> str:
     if not curves:
         return ""
     # One lucky evaluation is no peak.
-    best = statistics.fmean(statistics.fmean(sorted(curve)[-2:]) for curve in curves)
-    last = statistics.fmean(curve[-1] for curve in curves)
-    if split(run) and min(map(max, curves)) < (run.floor + run.scores.max()) / 2:
+    best = iqm([np.mean(sorted(curve)[-2:]) for curve in curves])
+    last = iqm([curve[-1] for curve in curves])
+    if split(run) and min(map(max, curves)) < (run.floor + max(run.scores.values())) / 2:
         return ""  # Some seeds never learned, which is another matter.
     peak_lead = best - run.floor
-    luck = 3 * run.curve_noise
+    luck = LUCKY_ERRORS * run.curve_noise
     if peak_lead <= luck or best - last <= max(0.25 * peak_lead, luck):
         return ""
-    return f"The seeds' evaluations reached {shown(best)} on average, and ended at {shown(last)}."
+    return f"Evaluations during training peaked at {shown(best)}, and ended at {shown(last)}."
 
 
 def split(run: Evidence, share: float = 0.5) -> str:
     """Describe seeds whose worst lacks this `share` of the best one's lead over trivial play."""
-    scores = [*run.scores, *[run.mean_of(RANDOM)] * len(run.diverged)]
+    scores = list(run.scores.values())
     best = max(scores)
     worst = min(scores)
     best_lead = best - run.floor
@@ -96,17 +200,6 @@ def still_improving(run: Evidence) -> str:
         return ""
     symptom = first(run)
     return f"Training made only {run.updates:,} updates. {symptom}" if symptom else ""
-
-
-def late_start(run: Evidence) -> str:
-    """Describe evaluations of which half were well below the final score."""
-    curve = run.curve("eval_return")
-    if len(curve) < 4:
-        return ""
-    median = float(np.median(curve))
-    if median > run.floor + 0.6 * run.lead:
-        return ""
-    return f"Half of its evaluations were below {shown(median)}, and it scores {shown(run.score)}."
 
 
 def q_error(run: Evidence, at_least: float = Q_ERROR) -> str:
@@ -148,7 +241,26 @@ def dormancy(run: Evidence) -> str:
     return f" {share:.0%} of the hidden units are dormant." if share > 0.6 else ""
 
 
+def of_scores(run: Evidence) -> str:
+    """The plainest sign that the policy could score more, if there is any."""
+    checks = (trivial, below_a_rule, collapse, split, ends_early)
+    return next(filter(None, (check(run) for check in checks)), "")
+
+
 def first(run: Evidence) -> str:
     """The plainest symptom, if there is any."""
-    checks = (divergence, trivial, collapse, split, q_error)
-    return next(filter(None, (check(run) for check in checks)), "")
+    return divergence(run) or of_scores(run) or q_error(run)
+
+
+def looked_for(run: Evidence) -> list[str]:
+    """The symptoms that this run has the data to show, each as a phrase."""
+    has_curve = len(run.curve("eval_return")) > 2
+    is_testable = {
+        "a tie with a trivial policy": True,
+        "a loss to your own baselines": bool(run.rules),
+        "seeds that split": len(run.scores) > 1,
+        "a collapse": has_curve and run.updates >= FEW_UPDATES,
+        "a curve that still rises": has_curve,
+        "Q-values that diverge": bool(len(run.curve("discounted_return"))) or bool(run.estimation),
+    }
+    return [phrase for phrase, has_data in is_testable.items() if has_data]

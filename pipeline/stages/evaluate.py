@@ -17,10 +17,11 @@ from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.curves import returns
 from qsweep.pipeline.analysis.routes import ROUTE_COLUMNS, greedy_routes
 from qsweep.pipeline.analysis.statistics import Estimate, iqm
+from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import EVALUATE, Config
-from qsweep.pipeline.diagnosis.diagnose import diagnose
+from qsweep.pipeline.diagnosis.diagnose import diagnose, without_findings
 from qsweep.pipeline.diagnosis.finding import Finding
-from qsweep.pipeline.diagnosis.report import write_report
+from qsweep.pipeline.diagnosis.report import changed_params, write_report
 from qsweep.pipeline.evaluation.players import load_network
 from qsweep.pipeline.evaluation.scoring import global_seed
 from qsweep.pipeline.evaluation.step_counts import step_counter
@@ -43,6 +44,7 @@ from qsweep.pipeline.task.devices import scoring_settings
 from qsweep.pipeline.task.env_pool import check_for_reuse
 from qsweep.pipeline.task.isolated import play_isolated
 from qsweep.pipeline.task.task import Task
+from qsweep.pipeline.tracking.labels import config_tag
 from qsweep.pipeline.tracking.run_link import RunLink, reopened
 from qsweep.pipeline.tracking.tracker import Tracker, tracker_for
 from qsweep.pipeline.user_code.session import Session
@@ -133,13 +135,17 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
             inputs = named_inputs(condition_scores.trained.task.config, session)
             scores.provenance.condition_reads |= condition_scores.provenance.reads | inputs
         _log_caveats(trained)
-        findings = diagnose(scores.evidence())
+        evidence = scores.evidence()
+        findings = diagnose(evidence)
+        remark = "" if findings else without_findings(evidence)
         best = find_best_seed(scores, by_condition)
         with outputs.atomic_write(outputs.evaluate) as staged:
-            _write_diagnosis(staged, scores, by_condition, findings, best)
+            _write_diagnosis(staged, scores, by_condition, findings, remark, best)
             _write(staged, scores, by_condition, best, steps_taken() + checked_steps)
         if best:
             logger.info("%s To export it:\n  %s", best.summary, best.command)
+        if remark:
+            logger.info("%s", remark)
         _announce(findings, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.provenance.all_reads)
         if outputs.tag:
@@ -147,7 +153,8 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         else:
             remember(outputs, "train")
         if config.tracking.enabled:
-            _log_to_mlflow(tracker, outputs, scores, by_condition, findings)
+            description = list(map(str, findings)) or [remark]
+            _log_to_mlflow(tracker, outputs, scores, by_condition, description)
     conditions = {
         name: _evaluation(condition_scores, outputs.under(name))
         for name, condition_scores in by_condition.items()
@@ -202,9 +209,14 @@ def _write_diagnosis(
     scores: Scores,
     by_condition: Mapping[str, Scores],
     findings: list[Finding],
+    remark: str,
     best: BestSeed | None,
 ) -> None:
-    """Write the findings as JSON, and the HTML report."""
+    """Write the findings as JSON, and the HTML report.
+
+    Args:
+        remark: What the report says in place of findings, if there are none.
+    """
     write_json(outputs.diagnosis, {"findings": [finding.to_dict() for finding in findings]})
     rows = read_curves(scores.trained.outputs.curves)
     video = _film(scores.trained)
@@ -213,6 +225,7 @@ def _write_diagnosis(
         for column in ("eval_return", "return")
         for row in returns(rows, column, scores.trained.diverged, scores.metrics["random_return"])
     ]
+    as_trained = stored_config(scores.trained.record.params)
     write_report(
         outputs.report,
         rows,
@@ -222,6 +235,9 @@ def _write_diagnosis(
         scores=scores,
         under=by_condition,
         findings=findings,
+        remark=remark,
+        tag=config_tag(as_trained),
+        changes=changed_params(as_trained, scores.trained.task.features),
         best_seed=best,
         video_steps=VIDEO_STEPS,
     )
@@ -328,9 +344,9 @@ def _log_to_mlflow(
     outputs: Outputs,
     scores: Scores,
     by_condition: Mapping[str, Scores],
-    findings: list[Finding],
+    description: list[str],
 ) -> None:
-    """Add this evaluation's metrics, files and findings to the MLflow runs of the training."""
+    """Add this evaluation's metrics, files and description to the MLflow runs of the training."""
     link = RunLink.of(outputs)
     link.evaluations += 1
     link.save(outputs)
@@ -361,7 +377,6 @@ def _log_to_mlflow(
             place = file.relative_to(outputs.evaluate).as_posix()
             parent.artifact(file, f"evaluate/{place}")
             parent.artifact(file, f"evaluations/{number:03}/{place}")
-    description = list(map(str, findings)) or ["The diagnosis found nothing wrong."]
     parent.describe(description, "evaluate/report.html")
     files = [outputs.learning_curve_plot, outputs.baseline_plot, outputs.diagnosis, outputs.report]
     recorder.log_files(files, "evaluate")

@@ -6,6 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import qsweep
+
 
 class Sign(gymnasium.Env):
     """Ten times, name the sign of a number. The best is 10, and random play earns 5."""
@@ -98,6 +100,69 @@ class Costly(Sign):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, -float(action), *rest
+
+
+class Market(Sign):
+    """Take the better of two offers. Each episode adds a level of its own, which dwarfs them."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))
+
+    def deal(self):
+        if not self.time:
+            self.level = self.np_random.normal(0, 1.6)
+        self.offers = self.np_random.uniform(-1, 1, 2)
+        return np.float32([*self.offers, self.level / 4])
+
+    def step(self, action):
+        self.time, reward = self.time + 1, float(self.offers[action] + self.level)
+        return self.deal(), reward, self.time == 5, False, {}
+
+
+class Desk(Sign):
+    """The sign is shown exactly, beside noise. Each observation is drawn anew."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def deal(self):
+        self.side = int(self.np_random.integers(2))
+        return np.float32([self.np_random.uniform(-1, 1), 2 * self.side - 1])
+
+
+class Dose(Sign):
+    """Give the amount that is shown. Only a close one pays, so the best is 10."""
+
+    action_space = spaces.Box(0, 1, (1,))
+
+    def deal(self):
+        self.amount = self.np_random.random()
+        return np.float32([self.amount])
+
+    def step(self, action):
+        self.time, reward = self.time + 1, np.exp(-(((action[0] - self.amount) / 0.08) ** 2))
+        return self.deal(), float(reward), self.time == 10, False, {}
+
+
+class Queue(Sign):
+    """Pick one of twelve rows, which pays its first value."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (12, 2)), spaces.Discrete(12)
+
+    def deal(self):
+        self.rows = self.np_random.uniform(-1, 1, (12, 2)).astype(np.float32)
+        return self.rows
+
+    def step(self, action):
+        self.time, reward = self.time + 1, float(self.rows[action, 0])
+        return self.deal(), reward, self.time == 10, False, {}
+
+
+def best_row(rows):
+    return int(np.argmax(rows[:, 0]))
+
+
+class Idle(qsweep.Plugin):
+    def reward(self, transition):
+        return np.zeros(len(transition.reward))
 
 
 class TwoRewards(Sign):

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 import qsweep
+from qsweep.pipeline.analysis.statistics import format_score
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.stages.environment_setup import environment_setup
+from qsweep.pipeline.tracking.labels import config_tag
 from tests.diagnosis import sick
 from tests.helpers import read_json, rows, run_stages
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
@@ -29,9 +31,85 @@ def evaluated(config):
     return qsweep.evaluate(config)
 
 
-def test_a_healthy_run_gets_no_finding():
-    assert evaluated(config_of("Sign", {"env.kwargs.offset": 1000})).findings == []
+def test_a_healthy_run_gets_no_finding_and_no_all_clear(caplog):
+    caplog.set_level("INFO", "qsweep")
+    add_empty_store(Path())
+    tracked = {"tracking.enabled": True, "tracking.run_name": "run", "train.seeds": [0]}
+    out = run_stages(config_of("Sign", {"env.kwargs.offset": 1000} | tracked))
     assert read_json("outputs/evaluate/diagnosis.json") == {"findings": []}
+    page = (out / "evaluate/report.html").read_text()
+    run = runs_by_name(client_of(Path()), f"{sick.__name__}:Sign")["run"]
+    for text in (page, caplog.text, run.data.tags["mlflow.note.content"]):
+        assert re.search("looked for .*a collapse.*cannot know.*qsweep sweep", text)
+        assert "seeds that split" not in text and "your own baselines" not in text
+    assert "verdict better" not in page
+
+
+@pytest.mark.parametrize("seeds", [[0], [0, 1, 2, 3, 4]])
+def test_luck_that_all_players_share_does_not_hide_a_lead(seeds):
+    evaluation = evaluated(config_of("Market", {"train.seeds": seeds, "train.total_steps": 6000}))
+    leads = [against.verdict for against in evaluation.baselines.values()]
+    assert all(lead.word == "better" if seeds[1:] else lead.difference.value > 1 for lead in leads)
+    assert evaluation.findings == []
+
+
+def test_a_policy_that_misses_the_treasure_is_told_to_seek_novelty():
+    sea = {"env.id": "qsweep/DeepSea-v0", "env.kwargs.size": 20, "agent.novelty": 0}
+    evaluation = evaluated(config_of("Sign", sea))
+    assert evaluation.iqm["return"].value <= 0
+    assert evaluation.findings[0].kind == "no_reward"
+    assert evaluation.findings[0].to_try == {"agent.novelty": 1}
+
+
+def test_a_loss_to_a_rule_is_a_finding_with_the_tables_numbers():
+    changes = {"train.seeds": [0, 1, 2, 3, 4], "train.total_steps": 3000}
+    changes |= {"model.torso": "none", "evaluate.baselines.rule": f"{sick.__name__}:best_row"}
+    evaluation = evaluated(config_of("Queue", changes))
+    rule = evaluation.baselines["rule"]
+    (message,) = (each.message for each in evaluation.findings if each.kind == "below_a_rule")
+    assert rule.verdict.word == "worse" and str(rule.verdict.difference) in message
+    assert f"{format_score(evaluation.iqm['return'].value)} (the IQM of 5 seeds)" in message
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"agent.gamma": 0},
+        {"agent.epsilon.schedule": "constant", "agent.gamma": 0},
+        {"agent.epsilon": {"start": 0.001, "end": 0.001}, "agent.gamma": 0},
+    ],
+)
+def test_an_odd_key_that_does_no_harm_is_no_finding(changes):
+    evaluation = evaluated(config_of("Market", changes))
+    assert evaluation.baselines["random"].verdict.difference.value > 1.3  # The best is 5 / 3.
+    assert evaluation.findings == []
+
+
+def test_a_failure_is_not_put_down_to_a_plugin_or_to_a_horizon_that_suffices():
+    changes = {"agent.gamma": 0, "agent.plugins": [f"{sick.__name__}:Idle"], "model.hidden": [1]}
+    findings = evaluated(config_of("Sign", changes | {"train.total_steps": 3000})).findings
+    keys = {key for finding in findings for key in finding.to_try}
+    assert "model.hidden" in keys and not keys & {"agent.plugins", "agent.gamma"}
+
+
+def test_observations_that_are_drawn_anew_need_no_memory():
+    changes = {"train.seeds": [0, 1, 2], "train.total_steps": 3000, "evaluate.epsilon": 0.1}
+    findings = evaluated(config_of("Desk", changes | {"evaluate.episodes": 100})).findings
+    assert "needs_memory" not in [finding.kind for finding in findings]
+
+
+def test_the_report_says_which_run_it_is_and_what_each_number_is_of():
+    changes = {"train.total_steps": 3600, "agent.gamma": 0.25}
+    config = config_of("Market", changes | {"evaluate.conditions.same": {"evaluate.episodes": 5}})
+    evaluation = evaluated(config)
+    page = Path("outputs/evaluate/report.html").read_text()
+    assert f"<title>Run {config_tag(config)} on {sick.__name__}:Market" in page
+    assert "<th>agent.gamma</th><td>0.25</td>" in page and "agent.learning_rate" not in page
+    as_trained, under_condition = page.split("Under the condition same")
+    first = format_score(evaluation.by_seed[0]["return"])
+    assert f"By seed: 0 scores {first}" in as_trained and "By seed" in under_condition
+    end = format_score(float(rows("outputs/evaluate/learning-curve.csv")[-1]["return"]))
+    assert f"curve ends at {end}, and the score is" in page
 
 
 @pytest.mark.slow
@@ -56,6 +134,13 @@ def test_a_healthy_run_gets_no_finding():
             "no_reward",
         ),
         ("Recall", {"model.history": 0}, "needs_memory"),
+        ("Dose", {"env.action_bins": 3}, "coarse_actions"),
+        ("Dose", {}, "long_horizon"),
+        (
+            "Queue",
+            {"model.torso": "none", "evaluate.baselines.rule": f"{sick.__name__}:best_row"},
+            "turned_off",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

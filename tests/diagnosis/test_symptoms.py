@@ -1,5 +1,7 @@
 """Symptoms and measures, on curves and steps that are worked by hand."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,11 @@ from qsweep.models.kernels.kernel_optimizer import KernelOptimizer
 from qsweep.models.optimizer import Optimizer
 from qsweep.pipeline.diagnosis.diagnose import diagnose
 from qsweep.pipeline.diagnosis.evidence import Evidence
+from qsweep.pipeline.diagnosis.of_environment import needs_memory
 from qsweep.pipeline.evaluation.baselines import Baseline
 from qsweep.pipeline.evaluation.trace import Trajectory
 from qsweep.pipeline.outputs.run_record import RunRecord
+from qsweep.pipeline.task.markov import history_gain
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.training.behaviour_stats import BehaviourStats
 from tests.helpers import tiny
@@ -74,6 +78,23 @@ def test_each_shape_of_curve_gets_its_finding():
         == ["q_diverging"]
     )
     assert kinds([LEARNS] * 2, training=30) == ["training_disagrees"]
+
+
+def test_two_plays_of_the_same_episodes_are_no_sign_of_memory():
+    """Each observation is drawn anew. With this seed, both plays together seem to say otherwise."""
+    random = np.random.default_rng(94)
+    at_random, own = [], []
+    for _ in range(32):
+        side = random.integers(2, size=10)
+        seen = np.column_stack([random.uniform(-1, 1, 10), 2.0 * side - 1])
+        guesses = random.integers(2, size=10)
+        answers = np.where(random.random(10) < 0.1, random.integers(2, size=10), side)
+        for play, actions in ((at_random, guesses), (own, answers)):
+            play.append(Trajectory(seen, actions, np.zeros(10), 1.0 * (actions == side), True))
+    traces = {0: SimpleNamespace(trajectories=lambda: own)}
+    baselines = {"random": Baseline({0: {"return": 5}}, None, at_random)}
+    run = Evidence(make_task(tiny("general", {"model.history": 0})), [], {}, traces, baselines)
+    assert history_gain(at_random + own) and needs_memory(run) is None
 
 
 @pytest.mark.parametrize(("bootstrap", "expected"), [(0, (2 + 2) / 2), (1, (2 + 2) / (0.75 + 0.5))])
