@@ -45,7 +45,7 @@ venv:
 	$(PYTHON) -m venv $(if $(wildcard .venv/bin),--clear) .venv
 
 .venv/installed: pyproject.toml constraints.txt $(NEW_VENV)
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[onnx]'
 	touch $@
 
 .venv/installed-for-tests: pyproject.toml constraints.txt $(NEW_VENV)

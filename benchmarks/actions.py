@@ -16,11 +16,10 @@ from benchmarks.recipe import Task, outcome_of
 from qsweep.pipeline.analysis.statistics import iqm
 
 # The peers in the manual were given the CPU time that these take.
-FIVE_BINS = ("env.action_bins=5", "model.ordered_actions=false")
 TASKS = [
-    Task("Pendulum-v1", params=FIVE_BINS),
-    Task("MountainCarContinuous-v0", params=FIVE_BINS),
-    Task("LunarLanderContinuous-v3", episodes=50, params=FIVE_BINS),
+    Task("Pendulum-v1"),
+    Task("MountainCarContinuous-v0"),
+    Task("LunarLanderContinuous-v3", episodes=50),
     Task("benchmarks.tasks.tuning:Fleet"),
     Task("HalfCheetah-v5", episodes=20, preset="half-cheetah"),
 ]

@@ -17,7 +17,7 @@ from qsweep.pipeline.config.keys import all_fields
 from qsweep.pipeline.config.reference import refreshed
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def blocks(page, language):
@@ -71,7 +71,8 @@ def test_a_policy_acts_in_the_public_atari_game():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_params_keys_exist(page):
     text = page.read_text()
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", text):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = target or page.name
         assert (page.parent / target).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)

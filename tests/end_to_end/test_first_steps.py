@@ -21,6 +21,8 @@ SHORT = TINY | {
     "sweep.trials": 2,
     "sweep.seeds": [100],
     "sweep.test_seeds": [200],
+    # With a constraint, even a start that wins is trained on the test seed that the pages export.
+    "sweep.constraints": {"length": {"min": 0}},
 }
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "PIP_NO_BUILD_ISOLATION": "false"}
 
@@ -91,8 +93,9 @@ def test_the_tutorial(clone, tmp_path, monkeypatch):
     assert list(tmp_path.glob("qsweep-venv/lib/*/site-packages/qsweep/pipeline/config/presets"))
     assert "return.iqm" in printed["dvc metrics show --md"]
     winner = qsweep.load_config("outputs/sweep/best.yaml").agent
-    assert read_json("outputs/train/params.json")["agent"]["gamma"] == winner.gamma
-    assert "before" in printed["qsweep compare ~/before outputs"]
+    assert qsweep.load_config().agent.gamma == winner.gamma
+    assert "winner" in printed["qsweep compare outputs outputs/sweep/winner"]
+    assert Path("policy.onnx").is_file()
     assert printed["qsweep ui"].startswith("http://127.0.0.1:")
     assert list(tmp_path.glob("maze/rollouts/*.mp4"))
 
@@ -109,5 +112,5 @@ def test_the_readme(clone, monkeypatch):
     assert printed["make repro"].count("Running stage") == 4
     assert all(check in printed["make test"] for check in ("ruff", "mypy", "pytest"))
     assert read_json("outputs/train/params.json")["env"]["id"] == "benchmarks.tasks.hard:Dosing"
-    for result in ("sweep/report.html", "evaluate/metrics.json", "maze/evaluate/metrics.json"):
-        assert Path("outputs", result).is_file()
+    for result in ("outputs/sweep/report.html", "outputs/evaluate/metrics.json", "policy.onnx"):
+        assert Path(result).is_file()
