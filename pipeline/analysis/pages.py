@@ -34,6 +34,11 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 def inlined(figure: Figure, dpi: int = 150) -> str:
     """A figure as a PNG in a data URL."""
+    return "data:image/png;base64," + base64.b64encode(as_png(figure, dpi)).decode()
+
+
+def as_png(figure: Figure, dpi: int = 150) -> bytes:
+    """A figure as the content of a PNG file."""
     data = io.BytesIO()
     finished(figure).savefig(data, format="png", dpi=dpi, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
+    return data.getvalue()

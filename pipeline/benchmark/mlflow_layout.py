@@ -10,6 +10,7 @@ from qsweep.pipeline.benchmark.summary import BenchmarkSummary, Outcome
 from qsweep.pipeline.config.keys import flatten
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.tracking.labels import params_read
+from qsweep.pipeline.tracking.page import Page, seeds_page
 from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.tracker import Tracker
 
@@ -52,28 +53,28 @@ class BenchmarkLayout:
 
     def finish(self, summary: BenchmarkSummary, files: Sequence[Path]) -> None:
         """Log each cell's score and curve, and then the comparison and its files."""
-        # MLflow shows the value at the highest step, and a later call may have fewer failures.
-        step = sum(len(outcome.scores) for outcome in summary.outcomes)
         for outcome in summary.outcomes:
-            self._finish_cell(outcome, summary, step)
+            self._finish_cell(outcome, summary)
         run = self._whole.run
         for agent, totals in summary.comparison.agents.items():
-            run.metrics(step, {f"normalised_iqm {agent}": totals.estimates["iqm"].value})
+            run.latest({f"normalised_iqm {agent}": totals.estimates["iqm"].value})
         claims = [claim for _, claim, _ in summary.verdicts()]
         run.tags({"verdict": " ".join(claims)})
-        run.describe(claims, "report.html")
+        size = f"A benchmark of {len(summary.outcomes)} cells"
+        run.describe(Page(size, claims, report="report.html"))
         self._whole.log_files(files)
         run.trained_for(sum(recorder.seconds for recorder in self._cells.values()))
         run.finish("FAILED" if summary.failures else "FINISHED")
 
-    def _finish_cell(self, outcome: Outcome, summary: BenchmarkSummary, step: int) -> None:
+    def _finish_cell(self, outcome: Outcome, summary: BenchmarkSummary) -> None:
         cell = outcome.cell
         recorder = self.recorder(outcome)
         if outcome.iqm:
-            recorder.run.metrics(step, outcome.iqm.as_metrics("final_return"))
+            recorder.run.latest(outcome.iqm.as_metrics("final_return"))
+            recorder.run.describe(seeds_page(outcome.iqm, len(outcome.scores)))
         band = summary.curves[cell.task][cell.agent]
         curve = [(curve_step, iqm.value) for curve_step, iqm in band]
         recorder.log_curve(f"Returns/{cell.task}", curve)
-        recorder.log_baselines(step, summary.comparison.against_baselines[cell.agent][cell.task])
+        recorder.log_baselines(summary.comparison.against_baselines[cell.agent][cell.task])
         recorder.run.trained_for(recorder.seconds)
         recorder.run.finish("FAILED" if outcome.failures else "FINISHED")

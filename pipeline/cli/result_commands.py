@@ -73,7 +73,7 @@ def sync_command(
 def ui_command(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,
 ) -> None:
-    """Serve the MLflow UI on this machine, and print a link to each experiment's curves."""
+    """Serve the MLflow UI on this machine, and print a link to each experiment's runs."""
     from qsweep.pipeline.tracking.ui import serve_ui
 
     serve_ui(port, typer.echo)

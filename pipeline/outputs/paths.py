@@ -110,6 +110,7 @@ class Outputs:
         self.records = root / ".qsweep" / "records"
         self.kept_study = self.records / "study"
         self.kept_charts = self.records / "charts"
+        self.periodic_policies = root / ".qsweep" / "periodic"
         self.needed = root / ".qsweep" / "needed"
         self._moves = root / ".qsweep" / "moves"
 

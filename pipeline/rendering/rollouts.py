@@ -1,13 +1,13 @@
 """The frames of a scored episode, one at a time."""
 
 import logging
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import pairwise
 
 import numpy as np
 
-from qsweep.envs.vector import TeamSpec
+from qsweep.envs.vector import TeamSpec, VectorEnv
 from qsweep.models.actor import Network
 from qsweep.observation import Observation
 from qsweep.pipeline.evaluation.episodes import Episodes
@@ -28,6 +28,17 @@ def _title(spec: TeamSpec, team: str, agent: int, branch: int) -> str:
     return " of ".join(parts)
 
 
+@contextmanager
+def scored_episode(task: Task, seed: int, episode: int) -> Iterator[tuple[VectorEnv, Episodes]]:
+    """An environment that draws, at the start of one of the episodes that score a training seed."""
+    cap = task.passing_cap()
+    if task.cases:
+        episode %= len(task.cases)
+    seeds, cases = scored_episodes(task, seed, episode + 1)
+    with closing(task.env.make_vector(1, render=True, takes_options=bool(cases))) as envs:
+        yield envs, Episodes(task, envs, seeds[-1:], cap, cases=cases[-1:])
+
+
 def episode_frames(
     task: Task, team: str, network: Network, episode: int, seed: int = 0
 ) -> Generator[np.ndarray, None, None]:
@@ -43,12 +54,7 @@ def episode_frames(
     player = FinalPlayer(network, task, team)
     edges = network.architecture.task.edges
     players = line_up(task, team, player)
-    cap = task.passing_cap()
-    if task.cases:
-        episode %= len(task.cases)
-    seeds, cases = scored_episodes(task, seed, episode + 1)
-    with closing(task.env.make_vector(1, render=True, takes_options=bool(cases))) as envs:
-        episodes = Episodes(task, envs, seeds[-1:], cap, cases=cases[-1:])
+    with scored_episode(task, seed, episode) as (envs, episodes):
 
         def frame(step: int, observation: Observation, actions: np.ndarray | None) -> np.ndarray:
             q_values = player.q_values

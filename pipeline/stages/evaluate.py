@@ -37,14 +37,14 @@ from qsweep.pipeline.rendering.video import without_devices, write_video
 from qsweep.pipeline.runs.ram import check_scoring_fits
 from qsweep.pipeline.stages.best_seed import BestSeed, find_best_seed
 from qsweep.pipeline.stages.conditions import named_inputs, other_conditions
+from qsweep.pipeline.stages.mlflow_layout import log_evaluation
 from qsweep.pipeline.stages.scores import Scores
 from qsweep.pipeline.stages.stage_inputs import note_what_was_used
 from qsweep.pipeline.task.devices import scoring_settings
 from qsweep.pipeline.task.env_pool import check_for_reuse
 from qsweep.pipeline.task.isolated import play_isolated
 from qsweep.pipeline.task.task import Task
-from qsweep.pipeline.tracking.run_link import RunLink, reopened
-from qsweep.pipeline.tracking.tracker import Tracker, tracker_for
+from qsweep.pipeline.tracking.tracker import tracker_for
 from qsweep.pipeline.user_code.session import Session
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         else:
             remember(outputs, "train")
         if config.tracking.enabled:
-            _log_to_mlflow(tracker, outputs, scores, by_condition, findings)
+            log_evaluation(tracker, outputs, scores, by_condition, findings)
     conditions = {
         name: _evaluation(condition_scores, outputs.under(name))
         for name, condition_scores in by_condition.items()
@@ -321,47 +321,3 @@ def _draw_curves(scores: Scores, outputs: Outputs) -> None:
         by_step[int(row["step"])].append(row["return"])
     points = [{"step": step, "return": iqm(by_step[step])} for step in sorted(by_step)]
     write_csv(outputs.learning_curve, ["step", "return"], points)
-
-
-def _log_to_mlflow(
-    tracker: Tracker,
-    outputs: Outputs,
-    scores: Scores,
-    by_condition: Mapping[str, Scores],
-    findings: list[Finding],
-) -> None:
-    """Add this evaluation's metrics, files and findings to the MLflow runs of the training."""
-    link = RunLink.of(outputs)
-    link.evaluations += 1
-    link.save(outputs)
-    number = link.evaluations
-    recorder = reopened(tracker, scores.trained, link, scores.provenance, outputs.tag)
-    parent = recorder.run
-    parent.tags({"evaluations": number})
-    if scores.logs:
-        parent.metrics(number, {"log_return": scores.logs["return"]})
-    for name, condition_scores in {"": scores, **by_condition}.items():
-        suffix = f" on {name}" if name else ""
-        condition_outputs = outputs.under(name)
-        estimates = condition_scores.iqm
-        finals = {f"final_{key}{suffix}": estimate.value for key, estimate in estimates.items()}
-        finals |= estimates["return"].as_metrics(f"final_return{suffix}")
-        parent.metrics(number, finals)
-        recorder.log_baselines(number, condition_scores.verdicts, suffix)
-        for seed in scores.trained.finished:
-            run = recorder.seed_run(seed)
-            metrics = condition_scores.by_seed[seed]
-            run.metrics(number, {f"final_{key}{suffix}": value for key, value in metrics.items()})
-        for file in (
-            condition_outputs.metrics,
-            condition_outputs.episode_scores,
-            condition_outputs.baseline_scores,
-            condition_outputs.provenance,
-        ):
-            place = file.relative_to(outputs.evaluate).as_posix()
-            parent.artifact(file, f"evaluate/{place}")
-            parent.artifact(file, f"evaluations/{number:03}/{place}")
-    description = list(map(str, findings)) or ["The diagnosis found nothing wrong."]
-    parent.describe(description, "evaluate/report.html")
-    files = [outputs.learning_curve_plot, outputs.baseline_plot, outputs.diagnosis, outputs.report]
-    recorder.log_files(files, "evaluate")

@@ -31,11 +31,13 @@ from qsweep.pipeline.task.env_warnings import warn_about_environment
 from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.tracking.iqm_curves import IqmCurves
 from qsweep.pipeline.tracking.labels import params_read, promoted_from, run_name
+from qsweep.pipeline.tracking.page import seeds_page
+from qsweep.pipeline.tracking.periodic_policies import PeriodicPolicies
 from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.run_link import RunLink
 from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.training.events import Callback, describe_step
-from qsweep.pipeline.training.job import Job
+from qsweep.pipeline.training.job import Job, Message
 from qsweep.pipeline.user_code.inputs import Inputs, merged
 from qsweep.pipeline.user_code.session import Session
 from qsweep.shell import command_line
@@ -115,7 +117,13 @@ def train_stage(experiment: Experiment) -> Training:
         _say_what_is_there(experiment.cache, jobs, missing, task)
         recorder = _recorder(tracker, key, task)
         experiment.start_workers(_workload(task, len(missing), experiment.execution))
-        records = list(experiment.run(jobs, recorder.observe).values())
+        periodic = PeriodicPolicies(outputs, jobs[0])
+
+        def observe(job: Job, message: Message) -> None:
+            recorder.observe(job, message)
+            periodic.observe(job, message)
+
+        records = list(experiment.run(jobs, observe).values())
 
         old_policies = policy_digests_in(outputs)
         with experiment.writing() as staged:
@@ -174,6 +182,7 @@ def _recorder(tracker: Tracker, key: str, task: Task) -> Recorder:
     config = task.config
     name = run_name(config) if tracker.is_enabled else ""
     recorder = Recorder(tracker, key, name, params_read(task), iqm_curves=IqmCurves(task))
+    recorder.run.describe(seeds_page(None, len(config.train.seeds)))
     if tracker.is_enabled and (trial := promoted_from(config)):
         recorder.run.tags({"promoted_from": trial})
     for seed in config.train.seeds:

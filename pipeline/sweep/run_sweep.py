@@ -36,7 +36,7 @@ from qsweep.pipeline.sweep.results.kept import study_and_charts
 from qsweep.pipeline.sweep.results.live_study import LiveStudy
 from qsweep.pipeline.sweep.results.mlflow_layout import SweepLayout
 from qsweep.pipeline.sweep.results.progress_lines import ProgressLines
-from qsweep.pipeline.sweep.results.report import write_report
+from qsweep.pipeline.sweep.results.report import SearchCharts, write_report
 from qsweep.pipeline.sweep.results.tables import rows_of, summary, write_tables
 from qsweep.pipeline.sweep.results.winner_folder import WinnerRuns, runs_of, write_winner
 from qsweep.pipeline.sweep.retest import Retest, Tested
@@ -44,6 +44,7 @@ from qsweep.pipeline.sweep.search import Observer, Search, SearchResult, strateg
 from qsweep.pipeline.sweep.time_limit import TimeLimit
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial
+from qsweep.pipeline.tracking.tracker import Tracker
 from qsweep.pipeline.user_code.session import Session
 
 logger = logging.getLogger("qsweep")
@@ -123,9 +124,10 @@ class _Sweep:
         earlier = earlier_sweeps(self._outputs, config, name)
         self._records = Records(params=config.to_dict(), trials=[], name=name, earlier=earlier)
         self._live_study = LiveStudy(self._outputs.live_study, config)
-        self._tuner.on_progress = self._live_study.write
-        self._layout = self._open_layout()
+        self._tuner.on_progress = self._show_progress
+        tracker, key = self._track()
         self.search = Search(config, self._tuner, strategy_for(config, self._tuner, earlier))
+        self._layout = SweepLayout(tracker, name + key, self.search, self._tuner)
         self._retest = Retest(config, self._tester, self.search)
         self.observers = (
             ProgressLines(self.search, self._tuner, self._retest.seconds),
@@ -147,22 +149,25 @@ class _Sweep:
         records = self._finished_records(final, tested, scorer)
         result = self._result(records)
         runs = runs_of(tested.winner, scorer)
-        self._write(records, result, runs)
+        charts = self._write(records, result, runs)
         self._live_study.remove()
         keep_finished(self._outputs, records.name)
-        self._layout.finish(result, records, runs, self._outputs.sweep_files)
+        self._layout.finish(result, records, runs, charts, self._outputs.sweep_files)
         announce(records, result, self._outputs)
         return result
 
     def close(self) -> None:
         self._live_study.close()
 
-    def _open_layout(self) -> SweepLayout:
+    def _show_progress(self) -> None:
+        self._live_study.write()
+        self._layout.catch_up()
+
+    def _track(self) -> tuple[Tracker, str]:
         config = self._config
         first_jobs = self._tuner.jobs(Points(config).start(), config.sweep.seeds[0])
         with_evidence = digest([self._id, repr(self._records.earlier)])
-        tracker, key = self._experiment.track(with_evidence, list(first_jobs.values()))
-        return SweepLayout(tracker, config, self._records.name + key, self._tuner)
+        return self._experiment.track(with_evidence, list(first_jobs.values()))
 
     def _finished_records(
         self, searched: SearchResult, tested: Tested, scorer: TrialRunner
@@ -230,7 +235,10 @@ class _Sweep:
             constraints={str(each.constraint): each.word for each in tested.judgements(winner)},
         )
 
-    def _write(self, records: Records, result: SweepResult, runs: Mapping[str, WinnerRuns]) -> None:
+    def _write(
+        self, records: Records, result: SweepResult, runs: Mapping[str, WinnerRuns]
+    ) -> SearchCharts:
+        """Write the sweep's folder, and return the charts of its search."""
         config = self._config
         cheapest = Advice(records).cheapest
         heading = f"Trial {result.winner} of a sweep."
@@ -249,6 +257,7 @@ class _Sweep:
             write_winner(staged.winner, runs, heading)
             write_json(staged.sweep_result, summary(config, records, result))
         name_stale_exports(winner_folder, old_policies, policy_digests_in(winner_folder))
+        return charts
 
 
 class _UnfinishedTables(Observer):

@@ -22,7 +22,7 @@ from qsweep.pipeline.sweep.points import Point, name_of
 from qsweep.pipeline.sweep.race.race import Race
 from qsweep.pipeline.sweep.strategy import Progress, Proposal, Strategy, why_no_race
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.sweep.trials import EarlierSweep, Ending, Trial, ranked
+from qsweep.pipeline.sweep.trials import EarlierSweep, Ending, Trial, ranked, total_cost
 
 logger = logging.getLogger("qsweep")
 
@@ -208,6 +208,13 @@ class Search:
         if not estimates:
             return trials
         return [replace(trial, estimate=estimates.get(trial.number)) for trial in trials]
+
+    @property
+    def share_done(self) -> float:
+        """How much of its nearest limit the results so far have used, from 0 to 1."""
+        told = self._proposals - len(self._under_way)
+        strategy = self.strategy
+        return max(told / strategy.max_proposals, total_cost(self._trials) / strategy.max_cost)
 
     def leader(self) -> Trial | None:
         """The trial that would win if the search ended now."""

@@ -18,11 +18,14 @@ COLOUR_TAG = "mlflow.runColor"
 SECONDS_TAG = "qsweep.training_seconds"
 NOTE_TAG = "mlflow.note.content"
 """The tag that holds the description on a run's page."""
+SUMMARY_TAG = "summary"
+PARENT_TAG = "mlflow.parentRunId"
+SERIES_TAG = "qsweep.series"
+"""The tag of runs that replace each other. The one that was opened last has the others under it."""
+# Only the store knows ids. So a description or a view has these, which the mirror fills in.
+RUN_ID = "#own-run-id"
+EXPERIMENT_ID = "#own-experiment-id"
 OWN_ARTIFACTS = "#own-artifacts"
-"""A placeholder in a description, which the mirror replaces by the address of the run's artifacts.
-
-That address needs the run's id, which only the store knows.
-"""
 CODE_FOLDER = "code"
 """The folder among a run's artifacts that holds the modules of a user's torso."""
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}

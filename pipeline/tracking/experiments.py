@@ -1,4 +1,4 @@
-"""MLflow's experiments: finding or making one by name, and colouring its runs apart."""
+"""MLflow's experiments: finding or making one, listing its runs, and colouring them apart."""
 
 import itertools
 
@@ -7,6 +7,7 @@ from mlflow.exceptions import MlflowException
 
 from qsweep.pipeline.tracking.backend_store import ARTIFACT_ROOT_TAG, COLOUR_TAG
 from qsweep.pipeline.tracking.outbox import digest
+from qsweep.pipeline.tracking.views import PAGE_SIZE, SCORE, TOP_LEVEL, overview
 
 
 def open_experiment(client: MlflowClient, name: str, artifact_root: str | None) -> tuple[str, str]:
@@ -50,6 +51,20 @@ def _create(client: MlflowClient, name: str, artifact_root: str | None) -> str:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
         return client.get_experiment_by_name(name).experiment_id
+
+
+def save_overview(client: MlflowClient, experiment_id: str) -> None:
+    """Save the view of the experiment's runs and sweeps, with columns that suit its first page."""
+    order = [f"metrics.{SCORE} DESC"]
+    runs = client.search_runs([experiment_id], TOP_LEVEL, max_results=PAGE_SIZE, order_by=order)
+    view = overview(
+        params=[run.data.params for run in runs],
+        metrics=[name for run in runs for name in run.data.metrics],
+    )
+    experiment = client.get_experiment(experiment_id)
+    name, value = view.as_tag(experiment.creation_time or 0)
+    if experiment.tags.get(name) != value:
+        client.set_experiment_tag(experiment_id, name, value)
 
 
 _PLACE_TAG = "qsweep.colour_number"

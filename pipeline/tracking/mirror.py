@@ -17,21 +17,30 @@ from mlflow.tracking.context.default_context import DefaultRunContext
 
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
+    EXPERIMENT_ID,
     NOTE_TAG,
     OWN_ARTIFACTS,
+    PARENT_TAG,
+    RUN_ID,
     SECONDS_TAG,
+    SERIES_TAG,
     artifact_root,
     client_uri,
     store_address,
 )
 from qsweep.pipeline.tracking.delivery import Report
-from qsweep.pipeline.tracking.experiments import is_active, next_colour, open_experiment
+from qsweep.pipeline.tracking.experiments import (
+    is_active,
+    next_colour,
+    open_experiment,
+    save_overview,
+)
 from qsweep.pipeline.tracking.logged_model import UnreadablePolicy, create_model
 from qsweep.pipeline.tracking.outbox import Event, Journal, Outbox, Upload
 from qsweep.pipeline.tracking.refusals import RefusedEvents, is_refusal, refused_among, status_of
+from qsweep.pipeline.tracking.views import TOP_LEVEL
 
 _KEY_TAG = "qsweep.key"
-_PARENT_TAG = "mlflow.parentRunId"
 _USER_TAG = "mlflow.user"
 _METRICS_PER_CALL = 1000
 _MAX_PARAM_LENGTH = 6000
@@ -53,7 +62,18 @@ class _StoredRun:
     param_names: set[str]
     tags: dict[str, str]
     last_steps: dict[str, int]
+    last_values: dict[str, float]
     model_id: str | None
+
+    @property
+    def address(self) -> str:
+        """The address of its page within MLflow's UI."""
+        return f"#/experiments/{self.experiment_id}/runs/{self.id}"
+
+    def with_ids(self, text: str) -> str:
+        """A description or a view, with the run's ids in place of their placeholders."""
+        text = text.replace(OWN_ARTIFACTS, f"{self.address}/artifacts", 1)
+        return text.replace(RUN_ID, self.id).replace(EXPERIMENT_ID, self.experiment_id)
 
 
 class Mirror:
@@ -72,6 +92,8 @@ class Mirror:
         self._experiment_ids: dict[str, str] = {}
         self._active_ids: set[str] = set()
         self._runs: dict[str, _StoredRun] = {}
+        self._changed_lists: set[str] = set()
+        """The experiments in which a top-level run has begun or ended since their last overview."""
         self._refused = RefusedEvents(Outbox.of_current_store(root), report)
 
     def forget(self) -> None:
@@ -93,6 +115,11 @@ class Mirror:
                 self.forget()
                 for event, error in self._update(journal, description, run_events):
                     self._refused.add(journal, event, error)
+        while self._changed_lists:
+            # A user may be allowed to add runs and not to change their experiment.
+            with _unless_refused():
+                save_overview(self._client, self._changed_lists.pop())
+            self._note_progress(0)
 
     def close(self) -> None:
         """Close the journal of refused events."""
@@ -116,6 +143,8 @@ class Mirror:
         tags = {}
         ending = None
         is_opened = False
+        latest = {}
+        view = None
         for event in events:
             if event.kind == "open":
                 tags.update(description["tags"])
@@ -123,13 +152,27 @@ class Mirror:
                 ending = None
             elif event.kind == "tags":
                 tags.update(event.content)
+            elif event.kind == "latest":
+                latest.update(event.content)
+            elif event.kind == "view":
+                view = event.content
             elif event.kind == "finish":
                 ending = event
         if is_opened and not ending and run.status != "RUNNING":
             self._client.update_run(run.id, "RUNNING")
             run.status = "RUNNING"
         yield from self._log_labels(run, first, description["params"], tags)
+        if is_opened and SERIES_TAG in tags:
+            with _unless_refused():
+                self._replace_earlier(run)
+        if (is_opened or ending) and not description["parent"]:
+            self._changed_lists.add(run.experiment_id)
+        if view:
+            name, value = view
+            with _unless_refused():
+                self._client.set_experiment_tag(run.experiment_id, name, run.with_ids(value))
         metrics = [event for event in events if event.kind == "metrics"]
+        metrics += _as_next_steps(run, latest, events[-1])
         # A model carries its run's final scores, so it must be there before them.
         finals = [event for event in metrics if any(map(_is_final, event.content[1]))]
         yield from self._log_metrics(run, [event for event in metrics if event not in finals])
@@ -157,7 +200,7 @@ class Mirror:
         parent_description = journal.description(parent_key) if parent_key else None
         if parent_description:
             parent = self._find_or_create(journal, parent_key, parent_description, milliseconds)
-            tags[_PARENT_TAG] = parent.id
+            tags[PARENT_TAG] = parent.id
             if COLOUR_TAG in parent.tags:
                 tags[COLOUR_TAG] = parent.tags[COLOUR_TAG]
         elif not matches:
@@ -166,9 +209,9 @@ class Mirror:
             stored = matches[0]
         else:
             stored = self._client.create_run(experiment_id, milliseconds, tags, description["name"])
-        if stored.data.tags.get(_PARENT_TAG) != tags.get(_PARENT_TAG) and _PARENT_TAG in tags:
+        if stored.data.tags.get(PARENT_TAG) != tags.get(PARENT_TAG) and PARENT_TAG in tags:
             # Its parent was deleted and has been made again.
-            self._client.set_tag(stored.info.run_id, _PARENT_TAG, tags[_PARENT_TAG])
+            self._client.set_tag(stored.info.run_id, PARENT_TAG, tags[PARENT_TAG])
         models = stored.outputs.model_outputs if stored.outputs else []
         self._runs[key] = _StoredRun(
             model_id=models[-1].model_id if models else None,
@@ -181,9 +224,25 @@ class Mirror:
             param_names=set(stored.data.params),
             tags=dict(stored.data.tags),
             last_steps={metric.key: metric.step for metric in stored.data.to_proto().metrics},
+            last_values=dict(stored.data.metrics),
         )
         self._note_progress(0)
         return self._runs[key]
+
+    def _replace_earlier(self, run: _StoredRun) -> None:
+        """Make this the only top-level run of its series, with the earlier one under it."""
+        if run.tags.pop(PARENT_TAG, None):
+            self._client.delete_tag(run.id, PARENT_TAG)
+        query = f"tags.`{SERIES_TAG}` = '{run.tags[SERIES_TAG]}' AND {TOP_LEVEL}"
+        for other in self._client.search_runs([run.experiment_id], query):
+            if other.info.run_id != run.id:
+                note = f"[A later result]({run.address}) has replaced this one."
+                tags = [
+                    RunTag(PARENT_TAG, run.id),
+                    RunTag(NOTE_TAG, f"{note}\n\n{other.data.tags.get(NOTE_TAG, '')}"),
+                ]
+                self._client.log_batch(other.info.run_id, tags=tags, synchronous=True)
+        self._note_progress(0)
 
     def _chosen_id(self, description: dict[str, Any]) -> str | None:
         """The id that MLFLOW_EXPERIMENT_ID gave, if this store has that experiment."""
@@ -225,8 +284,7 @@ class Mirror:
         params = {_allowed(name): value[:_MAX_PARAM_LENGTH] for name, value in params.items()}
         tags = {_allowed(name): value for name, value in tags.items()}
         if NOTE_TAG in tags:
-            address = f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts"
-            tags[NOTE_TAG] = tags[NOTE_TAG].replace(OWN_ARTIFACTS, address, 1)
+            tags[NOTE_TAG] = run.with_ids(tags[NOTE_TAG])
         new = [Param(name, value) for name, value in params.items() if name not in run.param_names]
         new += [RunTag(*item) for item in tags.items() if item not in run.tags.items()]
         for label, error in refused_among(new, lambda rows: self._log_batch(run, rows)):
@@ -239,10 +297,13 @@ class Mirror:
     def _log_metrics(self, run: _StoredRun, events: list[Event]) -> Refused:
         """Send the first value of each metric at each step, unless the store has one already."""
         firsts: dict[tuple[str, int], Metric] = {}
+        # A model shows every value that it was ever given, so it gets only the first of each score.
+        known = set(run.last_steps)
         for event in events:
             step, values = event.content
             for name, value in values.items():
-                model = run.model_id if _is_final(name) else None
+                model = run.model_id if _is_final(name) and _allowed(name) not in known else None
+                known.add(_allowed(name))
                 point = Metric(_allowed(name), value, event.milliseconds, step, model_id=model)
                 # The store has a value at a metric's last step, so its history need not be read.
                 if step != run.last_steps.get(point.key):
@@ -252,8 +313,10 @@ class Mirror:
             for stored in self._client.get_metric_history(run.id, name):
                 firsts.pop((name, stored.step), None)
             self._note_progress(0)
-        for name, step in firsts:
-            run.last_steps[name] = max(step, run.last_steps.get(name, step))
+        for (name, step), point in firsts.items():
+            if step >= run.last_steps.get(name, step):
+                run.last_steps[name] = step
+                run.last_values[name] = point.value
 
         def send(batch: Sequence[Metric]) -> None:
             self._log_batch(run, batch)
@@ -315,6 +378,25 @@ def closing_databases() -> Iterator[None]:
         sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", note)
         for engine in engines:
             engine.dispose()
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """Ignore a refusal in the block, whose calls only arrange runs and so record nothing."""
+    try:
+        yield
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+
+
+def _as_next_steps(run: _StoredRun, values: dict[str, float], event: Event) -> list[Event]:
+    """The events that make MLflow show these values, which it takes from a metric's last step."""
+    return [
+        event._replace(kind="metrics", content=[run.last_steps.get(key, -1) + 1, {key: value}])
+        for name, value in values.items()
+        if run.last_values.get(key := _allowed(name)) != value
+    ]
 
 
 def _is_final(metric: str) -> bool:

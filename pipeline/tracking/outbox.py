@@ -44,7 +44,7 @@ _SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
 class Event(NamedTuple):
     """One line of a journal.
 
-    Its kind is `open`, `tags`, `metrics`, `artifact`, `model` or `finish`.
+    Its kind is `open`, `tags`, `metrics`, `latest`, `view`, `artifact`, `model` or `finish`.
     """
 
     run: str

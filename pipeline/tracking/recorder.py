@@ -17,7 +17,9 @@ from qsweep.pipeline.task.task import Task
 from qsweep.pipeline.tracking.backend_store import CODE_FOLDER
 from qsweep.pipeline.tracking.iqm_curves import IqmCurves, metrics_of
 from qsweep.pipeline.tracking.labels import config_tag
-from qsweep.pipeline.tracking.tracker import MlflowRun, Tracker
+from qsweep.pipeline.tracking.page import Page
+from qsweep.pipeline.tracking.tracker import MAX_ERROR_LENGTH, MlflowRun, Tracker
+from qsweep.pipeline.training.events import describe_step
 from qsweep.pipeline.training.job import CurveRow, Job, Message
 
 RETURN_CHARTS = {"eval_return": "Returns/evaluation", "return": "Returns/training"}
@@ -131,6 +133,7 @@ class Recorder:
             run.model(record.policy, _model_name(task.config, record.seed))
         else:
             run.tags({"diverged_at_step": record.step})
+            run.describe(Page(f"Diverged at {describe_step(record.step)}"))
         scores = record.scores or {}
         run.metrics(0, {f"final_{name}": score for name, score in scores.items()})
         run.finish("FINISHED" if record.policy else "FAILED")
@@ -138,7 +141,7 @@ class Recorder:
     def log_failure(self, seed: int, error: str) -> None:
         """End a seed's run with the error that stopped it."""
         run = self.seed_run(seed)
-        run.tags({"error": error[:1000]})
+        run.tags({"error": error[:MAX_ERROR_LENGTH]})
         run.finish("FAILED")
 
     def log_curve(self, name: str, points: Iterable[tuple[float, float]]) -> None:
@@ -147,16 +150,24 @@ class Recorder:
             self.run.metrics(int(step), {name: value})
 
     def log_baselines(
-        self, step: int, verdicts: Mapping[str, AgainstBaseline], suffix: str = ""
+        self, verdicts: Mapping[str, AgainstBaseline], suffix: str = "", step: int | None = None
     ) -> None:
-        """Log each baseline's score and metrics, and the verdict. `suffix` ends each name."""
+        """Log each baseline's score and metrics, and the verdict.
+
+        Args:
+            suffix: The end of each name.
+            step: The metrics' step. Without one, they replace any earlier values.
+        """
         for name, against in verdicts.items():
             difference = against.verdict.difference.as_metrics(f"over_{name}{suffix}")
             scores = {f"baseline_{name}{suffix}": against.iqm.value}
             # A baseline's name has no dot, so these cannot be taken for another baseline's score.
             for metric, iqm in against.metrics.items():
                 scores[f"baseline_{name}.{metric}{suffix}"] = iqm.value
-            self.run.metrics(step, scores | difference)
+            if step is None:
+                self.run.latest(scores | difference)
+            else:
+                self.run.metrics(step, scores | difference)
             self.run.tags({f"against_{name}{suffix}": against.verdict.word})
 
     def log_files(self, files: Iterable[Path], folder: str = "") -> None:

@@ -3,28 +3,31 @@
 import logging
 import math
 import os
-import re
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
+from qsweep.errors import QsweepError, without_local_paths, without_secrets
 from qsweep.files import project_root
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.tracking.backend_store import (
     COLOUR_TAG,
     NAME_TAG,
-    NOTE_TAG,
-    OWN_ARTIFACTS,
     SECONDS_TAG,
     local_store,
     store_address,
 )
 from qsweep.pipeline.tracking.delivery import Delivery, dvc_evaluates_next
-from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest
+from qsweep.pipeline.tracking.outbox import JournalWriter, Outbox, digest, now_milliseconds
+from qsweep.pipeline.tracking.page import Page
+from qsweep.pipeline.tracking.views import View
 
 Status = Literal["FINISHED", "KILLED", "FAILED"]
+
+MAX_ERROR_LENGTH = 1000
 
 logger = logging.getLogger("qsweep")
 
@@ -71,7 +74,10 @@ class Tracker:
         if error is not None:
             status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
         for run in reversed(list(self._open_runs.values())):
-            run.finish(status)
+            if error is not None and status == "FAILED":
+                run.fail(error)
+            else:
+                run.finish(status)
         self._write(JournalWriter.close)
         delivery = self._delivery
         self._delivery = None
@@ -168,12 +174,16 @@ class MlflowRun:
     def __init__(self, tracker: Tracker, identity: str) -> None:
         self._tracker = tracker
         self._id = identity
+        self._page = Page("")
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         """Log the finite values. A metric keeps the first value that it is given for a step."""
-        finite = {name: float(value) for name, value in values.items() if math.isfinite(value)}
-        if finite:
+        if finite := _finite(values):
             self._tracker._write(JournalWriter.append, self._id, "metrics", [int(step), finite])
+
+    def latest(self, values: Mapping[str, float]) -> None:
+        """Make the finite values those that MLflow shows. One that has changed takes a new step."""
+        self._tracker._write(JournalWriter.append, self._id, "latest", _finite(values))
 
     def tags(self, tags: Mapping[str, Any]) -> None:
         """Set tags, whose values are stored as text."""
@@ -192,15 +202,16 @@ class MlflowRun:
         """Set the duration that MLflow shows, however long the run is open or often reopened."""
         self.tags({SECONDS_TAG: f"{seconds:.3f}"})
 
-    def describe(self, paragraphs: Sequence[str], report: str) -> None:
-        """Set the description on the run's page, below a link to the artifact `report`."""
-        # MLflow reads it as Markdown, and a user's names must stay text.
-        texts = [
-            re.sub(r"[\\`*_\[\]<>&]", lambda mark: f"&#{ord(mark[0])};", text)
-            for text in paragraphs
-        ]
-        link = f"[Open the report]({OWN_ARTIFACTS}/{report})"
-        self.tags({NOTE_TAG: "\n\n".join([link, *texts])})
+    def describe(self, page: Page) -> None:
+        """Set what the run's page says."""
+        self._page = page
+        self.tags(page.as_tags())
+
+    def save_view(self, view: View) -> None:
+        """Save a view in the run's experiment, in place of any that has its id."""
+        self._tracker._write(
+            JournalWriter.append, self._id, "view", view.as_tag(now_milliseconds())
+        )
 
     def present(self, name: str | None = None, colour: str | None = None) -> None:
         """Change the run's name, or the colour of its curves."""
@@ -211,6 +222,18 @@ class MlflowRun:
         """End the run with this status."""
         self._tracker._write(JournalWriter.finish_run, self._id, status)
         self._tracker._open_runs.pop(self._id, None)
+
+    def fail(self, error: BaseException) -> None:
+        """End the run as failed, with the cause above whatever its page has said."""
+        cause = str(error) if isinstance(error, QsweepError) else without_secrets(repr(error))
+        summary = f"Failed: {without_local_paths(cause)}".replace("\n", " ")[:MAX_ERROR_LENGTH]
+        page = self._page
+        self.describe(replace(page, summary=summary, paragraphs=[page.summary, *page.paragraphs]))
+        self.finish("FAILED")
+
+
+def _finite(values: Mapping[str, float]) -> dict[str, float]:
+    return {name: float(value) for name, value in values.items() if math.isfinite(value)}
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:

@@ -23,9 +23,9 @@ from qsweep.pipeline.tracking.backend_store import (
     local_store,
     store_address,
 )
+from qsweep.pipeline.tracking.views import OVERVIEW, view_link
 
 _HOST = "127.0.0.1"
-_CURVES = "runs?workflowType=machine_learning&compareRunsMode=CHART"
 
 
 def serve_ui(port: int, say: Callable[[str], None]) -> None:
@@ -52,7 +52,7 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
         reason = error.message.replace("<database_uri>", store.uri)
         raise QsweepError(f"MLflow could not open {store.database}: {reason}") from error
     links = {
-        name: f"http://{_HOST}:{port}/#/experiments/{id_}/{_CURVES}"
+        name: f"http://{_HOST}:{port}/{view_link(OVERVIEW, id_)}"
         for name, id_ in experiments.items()
     }
     first_link = next(iter(links.values()))
@@ -66,8 +66,14 @@ def serve_ui(port: int, say: Callable[[str], None]) -> None:
 
 
 def _experiments(store: LocalStore) -> dict[str, str]:
-    """The ids of the experiments that have runs, by name, with the latest run's first."""
+    """The ids of the experiments that have runs, by name, with the latest run's first.
+
+    Each gets its overview, which is missing where an earlier release has logged the runs.
+    """
     from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    from qsweep.pipeline.tracking.experiments import save_overview
 
     client = MlflowClient(store.uri)
     latest = {
@@ -76,7 +82,11 @@ def _experiments(store: LocalStore) -> dict[str, str]:
         for run in client.search_runs([experiment.experiment_id], max_results=1)
     }
     newest_first = sorted(latest, key=latest.__getitem__, reverse=True)
-    return dict(newest_first) or {"Default": "0"}
+    experiments = dict(newest_first) or {"Default": "0"}
+    for experiment_id in experiments.values():
+        with suppress(MlflowException):  # A store that is read-only can still be looked at.
+            save_overview(client, experiment_id)
+    return experiments
 
 
 def _serve(store: LocalStore, port: int, announce: Callable[[], None]) -> None:

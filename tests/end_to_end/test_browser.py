@@ -3,12 +3,15 @@
 import os
 import re
 import shutil
-from urllib.parse import urljoin
+import time
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import qsweep
+from qsweep.pipeline.sweep.results.mlflow_layout import SweepLayout
 from tests.end_to_end.projects import mlflow_links
 from tests.helpers import tiny
 from tests.tracking.stores import add_empty_store, client_of, runs_by_name
@@ -26,7 +29,7 @@ FLAGS = [
     "--disable-sync",
 ]
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
-PATIENCE_MILLISECONDS = 90_000
+PATIENCE_MILLISECONDS = 25_000
 SPACE = {
     "agent.gamma": {"low": 0.5, "high": 0.99},
     "agent.learning_rate": {"low": 0.01, "high": 0.1},
@@ -46,10 +49,11 @@ SWEEP = {
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-        page = browser.new_page(viewport=LAPTOP)
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
-        page.route("**/mlflow/assistant/**", lambda route: route.abort())
-        page.set_default_timeout(PATIENCE_MILLISECONDS)
+        context = browser.new_context(viewport=LAPTOP)
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
+        context.route("**/mlflow/assistant/**", lambda route: route.abort())
+        context.set_default_timeout(PATIENCE_MILLISECONDS)
+        page = context.new_page()
         expect.set_options(timeout=PATIENCE_MILLISECONDS)
         # MLflow's assistant would take a third of the window.
         close = page.get_by_role("button", name="Close").last
@@ -63,26 +67,81 @@ def page():
 CHART = "[data-testid=experiment-view-compare-runs-card]"
 
 
+LONG_SWEEP = SWEEP | {"trials": 104, "sampler": "random"}
+LONG_SWEEP["space"] = {
+    "agent.learning_rate": {"low": 1e-5, "high": 0.1, "log": True},
+    "agent.epsilon.schedule": {"choices": ["linear", "constant"]},
+    "agent.epsilon.end": {"low": 0.01, "high": 0.1},  # A constant epsilon has no end.
+    "train.total_steps": {"choices": [160, 240]},
+}
+TRACKED = {"tracking.enabled": True, "train.seeds": [0], "evaluate.max_episode_steps": 100}
+
+
+def tracked(name, changes):
+    return tiny(changes=TRACKED | {"tracking.run_name": name} | changes)
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A sweep, a benchmark and two runs in MLflow, with the links that `qsweep ui` gives."""
+    """Two runs, a sweep that fills more than a page, and a benchmark, as `qsweep ui` shows them."""
     folder = tmp_path_factory.mktemp("project")
+    scores = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         add_empty_store(folder)
-        tracked = {"tracking.enabled": True, "train.seeds": [0], "train.total_steps": 800}
-        poor = {"agent.learning_rate": 1e-7, "evaluate.max_episode_steps": 100}
-        qsweep.sweep(
-            tiny(changes=tracked | poor | {"sweep": SWEEP, "tracking.experiment": "sweep"}),
-            workers=1,
-        )
-        qsweep.benchmark(tiny(changes=tracked | {"benchmark": STUDY}), workers=1)
         for gamma in (0.5, 0.99):
-            qsweep.train(config := tiny(changes=tracked | {"agent.gamma": gamma}))
+            changes = {"agent.gamma": gamma, "train.total_steps": 800, "train.seeds": [0, 1]}
+            qsweep.train(config := tracked(f"gamma {gamma}", changes), workers=1)
+            scores[f"gamma {gamma}"] = qsweep.evaluate(config).iqm["return"].value
         qsweep.evaluate(config)
         qsweep.render(config)
+        poor = {"agent.learning_rate": 1e-7, "sweep": LONG_SWEEP}
+        sweep = qsweep.sweep(tracked("long sweep", poor), workers=1)
+        scores["long sweep"] = sweep.score.value
+        qsweep.benchmark(tracked(None, {"benchmark": STUDY}), workers=1)
     with mlflow_links(folder) as links:
-        yield links, client_of(folder)
+        yield Project(folder, links, scores, sweep)
+
+
+@dataclass
+class Project:
+    folder: Path
+    links: dict
+    scores: dict
+    sweep: qsweep.SweepResult
+
+    def open(self, page, name=None):
+        """Follow the printed link, and then click the row with that name."""
+        page.goto(self.links["CartPole-v1"])
+        if name:
+            page.get_by_role("link", name=name, exact=True).click()
+
+
+def cells(page, column):
+    """The texts in a column of the table of runs, from the top."""
+    cell = page.locator(f'.ag-cell[col-id="{column}"]')
+    expect(cell.first).to_be_visible()
+    script = "all => all.map(one => [one.getBoundingClientRect().top, one.innerText.trim()])"
+    return [text for _, text in sorted(cell.evaluate_all(script))]
+
+
+def follow(page, link):
+    """Click a link in a description, and return the tab that it opens."""
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name=link).click()
+    return opened.value
+
+
+def unfold_description(page):
+    """Click `Show more`, and return the names of the pictures once all have loaded."""
+    page.get_by_text("Show more").click()
+    pictures = page.locator("img[src^=get-artifact]")
+    for picture in pictures.all():
+        expect(picture).not_to_have_js_property("naturalWidth", 0)
+    return pictures.evaluate_all("all => all.map(one => one.src.split('/').pop())")
+
+
+NAMES = "attributes.`Run Name`"
 
 
 def chart(page, title):
@@ -98,65 +157,119 @@ def colours(card, lines):
     )
 
 
-def test_runs_overlay_and_one_links_to_its_report_its_video_and_its_model(page, project):
-    links, client = project
-    page.goto(links["CartPole-v1"])
-    expect(page.locator(CHART).first.locator("h4")).to_contain_text("Returns/evaluation")
-    assert len(colours(page.locator(CHART).first, 2)) == 2
+def test_which_of_my_runs_is_best_takes_no_click(page, project):
+    assert len(runs_by_name(client_of(project.folder), "CartPole-v1")) > 100
+    project.open(page)
+    shown = cells(page, "metrics.`final_return`")[:3]
+    names = cells(page, NAMES)[:3]
+    assert dict(zip(names, map(float, shown), strict=True)) == pytest.approx(project.scores)
+    assert list(map(float, shown)) == sorted(map(float, shown), reverse=True)
+    gammas = dict(zip(names, cells(page, "params.`agent.gamma`"), strict=False))
+    assert (gammas["gamma 0.5"], gammas["gamma 0.99"]) == ("0.5", "0.99")
+    expect(page.get_by_text("Load more")).to_have_count(0)
+    page.screenshot(path="overview.png")
+
+    page.locator("label:has(input[value=CHART])").click()
+    assert len(colours(chart(page, "Returns/evaluation"), 3)) == 3
     page.screenshot(path="curves.png")
 
-    runs = runs_by_name(client, "CartPole-v1")
-    row, seed = (runs[name].info for name in sorted(runs) if name.endswith(" gamma=0.99"))
-    home = links["CartPole-v1"].partition("/runs")[0]
-    page.goto(f"{home}/runs/{row.run_id}")
-    expect(page.get_by_text("Try:").first).to_be_visible()
-    page.screenshot(path="run.png")
-    page.goto(
-        urljoin(page.url, page.get_by_role("link", name="Open the report").get_attribute("href"))
-    )
-    expect(page.frame_locator("iframe").locator(".verdict")).to_contain_text("Return")
-    page.screenshot(path="report-in-mlflow.png")
 
+def test_how_is_my_sweep_doing_shows_while_it_runs_and_once_it_is_stopped(
+    page, project, monkeypatch
+):
+    monkeypatch.chdir(project.folder)
+    client = client_of(project.folder)
+    experiment = client.get_experiment_by_name("CartPole-v1").experiment_id
+    summary = re.compile(r"50% done, 2 trials: trial [01] leads with \d")
+    ended = SweepLayout.ended
+
+    def look_at_the_second_result(layout, trial, seeds):
+        ended(layout, trial, seeds)
+        if trial.number == 1:
+            while not client.search_runs([experiment], "metrics.trials = 2"):
+                time.sleep(0.2)
+            project.open(page)
+            expect(page.get_by_text(summary)).to_be_visible()
+            project.open(page, "short sweep")
+            for text in (summary, "best_so_far", "Running"):
+                expect(page.get_by_text(text).first).to_be_visible()
+            page.screenshot(path="sweep-running.png")
+            assert len(cells(follow(page, "All trials"), "metrics.`value`")) == 2
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(SweepLayout, "ended", look_at_the_second_result)
+    with pytest.raises(KeyboardInterrupt):
+        qsweep.sweep(tracked("short sweep", {"sweep": SWEEP}), "short", workers=1)
+    page.reload()
+    for text in (summary, "best_so_far", "Killed"):
+        expect(page.get_by_text(text).first).to_be_visible()
+
+
+def test_what_mattered_takes_two_clicks_and_the_best_line_is_the_winner(page, project):
+    winner = f"trial {project.sweep.winner} (winner)"
+    project.open(page, "long sweep")
+    expect(page.get_by_text(f"Trial {project.sweep.winner} won, with")).to_be_visible()
+    pictures = unfold_description(page)
+    assert pictures[0] == "importances.png" and "test-seeds.png" in pictures
+    assert sum(name.startswith("score-") for name in pictures) == 2 + len(LONG_SWEEP["space"])
+    page.screenshot(path="what-mattered.png")
+
+    charts = follow(page, "Charts of the trials")
+    axes = charts.locator(".parcoords .dimension")
+    expect(axes).to_have_count(4)  # Some trials have no epsilon.end.
+    expect(axes.last).to_contain_text("trials_beaten")
+    expect(chart(charts, "cost vs. value").locator(".point")).to_have_count(100)
+    # The top of the last axis is the end of the best line.
+    box = axes.last.locator(".domain").bounding_box()
+    charts.mouse.move(box["x"] + box["width"] - 2, box["y"] + 1, steps=3)
+    expect(charts.get_by_text(winner)).to_have_count(2)
+    charts.screenshot(path="charts-of-the-trials.png")
+    charts.close()
+
+    trials = follow(page, "All trials")
+    assert cells(trials, "metrics.`rank`")[:3] == ["1", "2", "3"]
+    assert cells(trials, NAMES)[0].startswith(winner)
+    trials.screenshot(path="all-trials.png")
+    trials.locator(".ag-header-select-all input:visible").first.click()
+    trials.get_by_role("button", name="Compare").click()
+    expect(trials.get_by_text("Comparing 100 Runs")).to_be_visible()
+    trials.get_by_role("combobox").nth(1).fill("trials_beaten")
+    trials.keyboard.press("Enter")
+    expect(trials.locator(".parcoords .axis-title", has_text="trials_beaten")).to_have_count(1)
+    lines = trials.locator(".js-plotly-plot").first.evaluate("plot => plot.data[0].dimensions")
+    lines = {axis["label"]: axis for axis in lines}
+    assert sorted(lines["trials_beaten"]["values"]) == list(range(4, 104))
+    assert "not set" in lines["agent.epsilon.end"]["ticktext"]
+    trials.keyboard.press("Escape")
+    trials.screenshot(path="trials-compared.png")
+
+
+def test_a_run_shows_its_curve_and_its_play_and_links_to_the_rest(page, project):
+    project.open(page, "gamma 0.99")
+    assert unfold_description(page) == ["curve-with-interval.png", "play.png"]
+    page.screenshot(path="run.png")
+    report = follow(page, "Open the report")
+    expect(report.frame_locator("iframe").locator(".verdict").first).to_be_visible()
+    report.close()
+    seeds = follow(page, "Its seeds' curves")
+    assert colours(chart(seeds, "Returns/evaluation"), 2)
+    seeds.close()
+
+    client = client_of(project.folder)
+    seed = runs_by_name(client, "CartPole-v1")["seed 0: gamma 0.99"].info
+    home = project.links["CartPole-v1"].partition("/runs")[0]
     page.goto(f"{home}/runs/{seed.run_id}/artifacts/rollouts/seed-0-episode-0.mp4")
     page.locator("video").evaluate("video => { video.muted = true; return video.play(); }")
     page.wait_for_function("document.querySelector('video').currentTime > 0")
     model = client.get_run(seed.run_id).outputs.model_outputs[0].model_id
     page.goto(f"{home}/models/{model}")
-    for shown in ("final_return", "Parameters ("):
-        expect(page.get_by_text(shown).first).to_be_visible()
+    expect(page.get_by_text("Parameters (").first).to_be_visible()
+    expect(page.get_by_text("final_return", exact=True)).to_have_count(1)
     page.screenshot(path="model.png")
 
 
-def test_a_sweep_compares_by_value_and_draws_its_winner_beside_its_start(page, project):
-    links, client = project
-    runs = runs_by_name(client, "sweep")
-    page.goto(links["sweep"])
-    name = page.get_by_role("link", name=re.compile(r"sweep fixed")).bounding_box()
-    page.mouse.click(name["x"] - 32, name["y"] + name["height"] / 2)  # The + has no label.
-    expect(page.locator(CHART).first.locator("h4")).to_contain_text("Returns/")
-    assert len(colours(chart(page, "Returns/Test seeds"), 2)) == 2
-    page.screenshot(path="sweep-opened.png")
-
-    ids = ",".join(f'"{run.info.run_id}"' for run in runs.values())
-    parent = next(run.info for run in runs.values() if "winner" in run.data.tags)
-    home = links["sweep"].partition("/#")[0]
-    page.goto(f"{home}/#/experiments/{parent.experiment_id}/runs/{parent.run_id}")
-    expect(page.get_by_text(re.compile(r"Trial \d won, with .*gamma 0\.\d+"))).to_be_visible()
-    page.screenshot(path="sweep-page.png")
-    page.goto(f'{home}/#/compare-runs?runs=[{ids}]&experiments=["{parent.experiment_id}"]')
-    axes = page.locator(".parcoords .axis-title")
-    for key in SPACE:
-        expect(axes.filter(has_text=key)).to_have_count(1)
-    page.get_by_role("combobox").nth(1).focus()
-    page.keyboard.press("ArrowDown")
-    page.get_by_title("value", exact=True).last.click()
-    expect(axes.filter(has_text="value")).to_have_count(1)
-    page.keyboard.press("Escape")
-    page.screenshot(path="sweep-compared.png")
-
-
 def test_a_benchmark_has_a_chart_for_each_task_and_a_colour_for_each_agent(page, project):
-    page.goto(project[0]["benchmark"])
+    page.goto(project.links["benchmark"] + "&compareRunsMode=CHART")
     pole, lake = (colours(chart(page, f"Returns/{task}"), 2) for task in STUDY["tasks"])
     assert pole == lake and len(pole) == 2
     page.screenshot(path="benchmark.png")

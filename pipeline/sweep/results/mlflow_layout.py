@@ -1,35 +1,38 @@
 """How a sweep is laid out in MLflow: a parent run, with a child for each trial."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from qsweep.files import digest
 from qsweep.pipeline.analysis.statistics import iqm
 from qsweep.pipeline.config.keys import flatten
-from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.sweep.inputs import MAY_GROW
-from qsweep.pipeline.sweep.points import describe, trial_config
+from qsweep.pipeline.sweep.points import trial_config
+from qsweep.pipeline.sweep.results.mlflow_pages import TRIALS_BEATEN, SweepPages
+from qsweep.pipeline.sweep.results.report import SearchCharts
 from qsweep.pipeline.sweep.results.winner_folder import WinnerRuns
 from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.search import Observer
+from qsweep.pipeline.sweep.search import Observer, Search
 from qsweep.pipeline.sweep.strategy import strategy_name
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
 from qsweep.pipeline.sweep.trials import Curve, Records, SweepResult, Trial, places
+from qsweep.pipeline.tracking.backend_store import SERIES_TAG
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.recorder import Recorder
 from qsweep.pipeline.tracking.tracker import Status, Tracker
+from qsweep.pipeline.tracking.views import View
 from qsweep.pipeline.training.job import Job
 
+SEEDS = "train.seeds"
 STATUS: dict[str, Status] = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
 # The winner and the starting params have the same colours as in the report.
 WINNER_ORANGE = "#ff7f0e"
 START_BLUE = "#1f77b4"
 GREY = "#b0b0b0"
-DARK_ORANGE = "#a04a00"
-"""The colour of the parent run, whose curve is the winner's on the test seeds."""
+NOT_SET = "not set"
+"""The param of a searched key that a trial lacks, which MLflow would draw at a made-up value."""
 
 
 class SweepLayout(Observer):
@@ -37,81 +40,132 @@ class SweepLayout(Observer):
 
     A resumed or extended sweep reopens its trials' runs, and sending one again adds nothing.
 
-    MLflow shows a metric's value at its highest step. So what an extension may change is logged
-    at the number of seeds that the sweep has trained. The parent's params are the winner's, and
-    params cannot change, so a sweep of another length has a new parent, which adopts the trials.
+    The parent's params are the winner's, and params cannot change. So a sweep with other limits or
+    another test has a new parent, which adopts the trials and the earlier parent.
     """
 
     def __init__(
-        self, tracker: Tracker, config: Config, identity: str, trial_runner: TrialRunner
+        self, tracker: Tracker, identity: str, search: Search, trial_runner: TrialRunner
     ) -> None:
-        search = config.sweep
-        kind = search.sampler or strategy_name(config)
+        config = search.config
+        sweep = config.sweep
         self._tracker = tracker
         self._config = config
+        self._search = search
         self._trial_runner = trial_runner
-        self._sign = search.sign
-        self._seeds = len(search.seeds)
-        self._key = f"sweep/{identity}/{search.test_seeds}/{search.test_condition}"
+        self._key = f"sweep/{identity}"
         self._tag = identity[:4]
-        self._step = 0
-        """The step that scores and ranks are logged at, which is the number of seeds trained."""
         self._held_back: dict[int, Trial] = {}
-        """The trials whose curves are still to be logged, by number."""
-        unread = {name for name, value in search if value in (None, {}, ())}
-        self._search_params = dict(
-            flatten(search.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep.")
-        )
-        start_config = trial_config(config, {}, search.seeds)
-        start = {} if search.tasks else params_read(trial_runner.experiment.task(start_config))
-        self._fixed_params = {key: value for key, value in start.items() if key not in search.space}
-        self._parent_key = f"{self._key}/{search.trials}/{search.budget}/{search.max_cost}"
+        """The trials whose results are still to be logged, by number."""
+        self._is_page_current = False
+        self._view: View | None = None
+        unread = {name for name, value in sweep if value in (None, {}, ())}
+        searched = dict(flatten(sweep.model_dump(mode="json", exclude=MAY_GROW | unread), "sweep."))
+        start_config = trial_config(config, {}, sweep.seeds)
+        start = {} if sweep.tasks else params_read(trial_runner.experiment.task(start_config))
+        self._shared_params = searched | {
+            key: value for key, value in start.items() if key not in (*sweep.space, SEEDS)
+        }
+        limits = (sweep.trials, sweep.budget, sweep.max_cost)
+        self._parent_key = f"{self._key}/{sweep.test_seeds}/{sweep.test_condition}/{limits}"
+        kind = sweep.sampler or strategy_name(config)
         self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
-        self._parent = Recorder(tracker, self._parent_key, self._parent_name, self._search_params)
+        self._series = digest(identity)[:16]
+        self._pages = SweepPages(config, self._parent_name, view_id=self._series)
+        self._parent = self._open_parent(self._shared_params)
 
-    def _params(self, trial: Trial) -> dict[str, Any]:
-        """The params of a trial's run.
+    def _open_parent(self, params: Mapping[str, Any]) -> Recorder:
+        tags = {SERIES_TAG: self._series}
+        return Recorder(self._tracker, self._parent_key, self._parent_name, params, tags=tags)
+
+    def _params(self, trial: Trial, seeds: Sequence[int]) -> dict[str, Any]:
+        """The params of a run that stands for a trial on these seeds.
 
         A sweep's runs all have the same keys, so MLflow compares only those that differ.
         """
-        return self._search_params | self._fixed_params | trial.point
-
-    @contextmanager
-    def _recording(self, trial: Trial) -> Iterator[Recorder]:
-        """Open or reopen a trial's run, and finish it with the trial's state."""
-        # A refused trial may be tried again, and a run cannot change its params.
-        setting = digest([trial.point, bool(trial.refusal)])
-        recorder = Recorder(
-            self._tracker,
-            key=f"{self._key}/{trial.number}/{setting}",
-            name=f"trial {trial.number}, sweep {self._tag}",
-            params=self._params(trial),
-            tags={"trial": trial.number, "state": trial.state, "note": trial.note},
-            parent=self._parent,
-        )
-        yield recorder
-        if seconds := self._trial_runner.seconds(trial.point):
-            recorder.run.trained_for(seconds)
-        recorder.run.finish(STATUS[trial.state])
+        not_set = dict.fromkeys(self._pages.keys, NOT_SET)
+        return self._shared_params | not_set | trial.point | {SEEDS: list(seeds)}
 
     def ended(self, trial: Trial, seeds: Sequence[int]) -> None:
-        """Log a trial's learning curves, as far as it has come.
+        """Log a trial's score and curves, as far as it has come, and the sweep's progress.
 
         Until the command trains something, stored trials come at once and nobody waits for them.
         They are held back, so that a finished sweep opens each run only for its standings.
         """
         self._held_back[trial.number] = trial
-        if not self._trial_runner.has_trained:
+        self._is_page_current = False
+        if self._trial_runner.has_trained:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Log the results that were held back, and show them on the sweep's page."""
+        if self._is_page_current or not self._tracker.is_enabled:
             return
-        for held in list(self._held_back.values()):
-            with self._recording(held) as recorder:
-                self._log_held_back(held.number, recorder)
+        for trial in list(self._held_back.values()):
+            self._log_trial(trial)
+        self._show_progress(self._search.ended_trials(), self._search.leader(), is_ranked=False)
+
+    def standings(self, trials: Sequence[Trial]) -> None:
+        """Log each trial's rank at the end of the search, and name and colour its run to match."""
+        if not self._tracker.is_enabled:
+            return
+        ranks = places(trials, self._config.sweep.sign)
+        for trial in trials:
+            rank = ranks[trial.number]
+            self._log_trial(trial, {"rank": rank, TRIALS_BEATEN: len(trials) - rank})
+        winner = min(trials, key=lambda trial: ranks[trial.number])
+        self._show_progress(trials, winner, is_ranked=True)
+
+    def _show_progress(
+        self, trials: Sequence[Trial], leader: Trial | None, is_ranked: bool
+    ) -> None:
+        parent = self._parent.run
+        share_done = self._search.share_done
+        parent.describe(self._pages.running(trials, leader, share_done))
+        parent.latest({"progress": share_done, "trials": len(trials)})
+        if leader and leader.value is not None:
+            parent.tags({"leader": leader.number})
+            parent.metrics(sum(len(trial.seeds) for trial in trials), {"best_so_far": leader.value})
+        parent.trained_for(sum(self._trial_runner.seconds(trial.point) for trial in trials))
+        if (view := self._pages.view(trials, is_ranked)) != self._view:
+            parent.save_view(view)
+            self._view = view
+        self._is_page_current = True
         self._tracker.flush()
 
-    def _log_held_back(self, number: int, recorder: Recorder) -> None:
-        if trial := self._held_back.pop(number, None):
-            for name, curve in self._curves(trial).items():
-                recorder.log_curve(name, curve)
+    def _log_trial(self, trial: Trial, standing: Mapping[str, int] = {}) -> None:
+        """Open or reopen a trial's run, log its results, and finish it with the trial's state."""
+        # A refused trial may be tried again, and a run cannot change its params.
+        setting = digest([trial.point, bool(trial.refusal)])
+        is_winner = standing.get("rank") == 1
+        name = self._name(trial, is_winner)
+        recorder = Recorder(
+            self._tracker,
+            key=f"{self._key}/{trial.number}/{setting}",
+            name=name,
+            params=self._params(trial, self._config.sweep.seeds),
+            tags={
+                "trial": trial.number,
+                "state": trial.state,
+                "note": trial.note,
+                "is_winner": is_winner,
+            },
+            parent=self._parent,
+        )
+        run = recorder.run
+        run.present(name, _colour(trial, is_winner))
+        if held_back := self._held_back.pop(trial.number, None):
+            for chart, curve in self._curves(held_back).items():
+                recorder.log_curve(chart, curve)
+        metrics: dict[str, float] = dict(standing)
+        if trial.value is not None:
+            run.tags({"feasible": trial.is_feasible})
+            metrics |= _scores(trial, self._config.sweep)
+            metrics |= {"value": trial.value, "seeds": len(trial.seeds), "cost": trial.cost or 1}
+        run.latest(metrics)
+        if seconds := self._trial_runner.seconds(trial.point):
+            run.trained_for(seconds)
+        run.finish(STATUS[trial.state])
 
     def _curves(self, trial: Trial) -> dict[str, Curve]:
         """A trial's curves, by the name of their chart.
@@ -132,35 +186,15 @@ class SweepLayout(Observer):
         metric = self._config.tuned_metric
         return "Returns" if metric == "return" else metric.capitalize()
 
-    def standings(self, trials: Sequence[Trial]) -> None:
-        """Log each trial's rank and value, and name and colour its run to match."""
-        ranks = places(trials, self._sign)
-        self._step = sum(len(trial.seeds) for trial in trials)
-        for trial in trials:
-            with self._recording(trial) as recorder:
-                self._log_held_back(trial.number, recorder)
-                run = recorder.run
-                is_winner = ranks[trial.number] == 1
-                run.tags({"is_winner": is_winner})
-                run.present(self._name(trial, is_winner), _colour(trial, is_winner))
-                run.metrics(self._step, {"rank": ranks[trial.number]})
-                if trial.value is not None:
-                    run.tags({"feasible": trial.is_feasible})
-                    metrics = {"seeds": len(trial.seeds), "cost": trial.cost or 1}
-                    run.metrics(
-                        self._step,
-                        _scores(trial, self._config.sweep) | metrics | {"value": trial.value},
-                    )
-        self._tracker.flush()
-
     def _name(self, trial: Trial, is_winner: bool) -> str:
         seeds = len(trial.seeds)
+        max_seeds = len(self._config.sweep.seeds)
         remarks = {
             "winner": is_winner,
             "start": trial.number == 0,
             "pruned": trial.state == "PRUNED",
             "failed": trial.state == "FAIL",
-            f"{seeds}/{self._seeds} seeds": 0 < seeds < self._seeds,
+            f"{seeds}/{max_seeds} seeds": 0 < seeds < max_seeds,
         }
         text = ", ".join(remark for remark, holds in remarks.items() if holds)
         suffix = f" ({text})" if text else ""
@@ -171,39 +205,40 @@ class SweepLayout(Observer):
         result: SweepResult,
         records: Records,
         runs: Mapping[str, WinnerRuns],
+        charts: SearchCharts,
         files: Sequence[Path],
     ) -> None:
         """Log the test seeds' results, the winner's policies, the verdict and the sweep's files."""
+        if not self._tracker.is_enabled:
+            return
+        # A search that the time limit has ended may yet get another winner.
         is_cut_short = records.ending == "time"
         start, winner = records.tested
-        value = records.trials[winner.number].value or 0
-        # A search that the time limit has ended may yet get another winner.
-        params = self._search_params if is_cut_short else self._params(winner)
-        recorder = Recorder(self._tracker, self._parent_key, self._parent_name, params)
+        params = self._shared_params if is_cut_short else self._params(winner, _seeds_of(winner))
+        recorder = self._open_parent(params)
         parent = recorder.run
-        scores = {"value": value} | _scores(winner, Tested.of(records).search)
+        metrics = {"value": records.trials[winner.number].value or 0, "cost": result.cost}
+        # The best of many on the tuning seeds was lucky, and must not outrank the project's runs.
+        if records.has_test or winner.number == start.number:
+            metrics |= _scores(winner, Tested.of(records).search)
         if records.has_test:
-            # A later call may add test seeds, and MLflow keeps the first value at a step.
-            self._step += len(winner.seeds)
-            scores |= result.score.as_metrics("test_winner")
-            scores |= result.start_score.as_metrics("test_start")
-        parent.metrics(self._step, scores | {"cost": result.cost})
-        for task, verdicts in result.baselines.items():
-            recorder.log_baselines(self._step, verdicts, f" on {task}" if task else "")
-        chart = f"{self._chart_group}/{'normalised' if self._config.sweep.tasks else 'evaluation'}"
+            metrics |= result.score.as_metrics("test_winner")
+            metrics |= result.start_score.as_metrics("test_start")
         if not is_cut_short:
-            recorder.log_curve(chart, winner.curve)
+            metrics["progress"] = 1
+            chart = "normalised" if self._config.sweep.tasks else "evaluation"
+            recorder.log_curve(f"{self._chart_group}/{chart}", winner.curve)
+        parent.latest(metrics)
+        for task, verdicts in result.baselines.items():
+            recorder.log_baselines(verdicts, f" on {task}" if task else "")
         if records.has_test and winner.number != start.number:
             self._log_side(start, records, "start", START_BLUE)
         self._log_side(winner, records, "winner", WINNER_ORANGE, runs)
-        seeds = "test" if records.has_test else "tuning"
-        outcome = (
-            f"Trial {result.winner} won, with {describe(winner.point)}. On the {seeds} seeds it "
-            f"scores {result.score}, and the starting params {result.start_score}. Verdict: "
-            f"{result.verdict.word}."
-        )
-        parent.describe([outcome, *result.advice], "report.html")
-        parent.present(colour=DARK_ORANGE)
+        pictures = self._pages.pictures(records, charts)
+        for under_heading in pictures.values():
+            for path, content in under_heading.items():
+                parent.artifact(content, path)
+        parent.describe(self._pages.finished(result, records, pictures))
         parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         recorder.log_files(files)
 
@@ -230,15 +265,14 @@ class SweepLayout(Observer):
             self._tracker,
             key=key,
             name=name,
-            params=self._params(trial),
+            params=self._params(trial, _seeds_of(trial)),
             tags={"tests_trial": trial.number},
             parent=self._parent,
             colour=colour,
         )
         recorder.log_curve(f"{self._chart_group}/{seeds.capitalize()} seeds", trial.curve)
         value = records.trials[trial.number].value
-        recorder.run.metrics(
-            self._step,
+        recorder.run.latest(
             _scores(trial, Tested.of(records).search) | ({} if value is None else {"value": value}),
         )
         for task, own in (runs or {}).items():
@@ -260,6 +294,10 @@ def _scores(trial: Trial, search: SweepConfig) -> dict[str, float]:
     prefix = "normalised_" if search.tasks else ""
     scores = trial.metrics | {f"{prefix}{search.metric}": iqm(trial.scores)}
     return {f"final_{name}{suffix}": value for name, value in scores.items()}
+
+
+def _seeds_of(trial: Trial) -> list[int]:
+    return [result.seed for result in trial.seeds]
 
 
 def _colour(trial: Trial, is_winner: bool) -> str:
