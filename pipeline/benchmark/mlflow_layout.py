@@ -1,6 +1,7 @@
 """How a benchmark is laid out in MLflow: one run for the whole, and one for each cell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.colors import to_hex
@@ -71,7 +72,9 @@ class BenchmarkLayout:
         recorder = self.recorder(outcome)
         if outcome.iqm:
             recorder.run.latest(outcome.iqm.as_metrics("final_return"))
-            recorder.run.describe(seeds_page(outcome.iqm, len(outcome.scores)))
+        page = seeds_page(outcome.iqm, len(outcome.scores) or len(outcome.failures))
+        causes = [f"Seed {seed} failed: {cause}" for seed, cause in outcome.failures.items()]
+        recorder.run.describe(replace(page, paragraphs=causes[:1]))
         band = summary.curves[cell.task][cell.agent]
         curve = [(curve_step, iqm.value) for curve_step, iqm in band]
         recorder.log_curve(f"Returns/{cell.task}", curve)

@@ -171,6 +171,7 @@ class Mirror:
             name, value = view
             with _unless_refused():
                 self._client.set_experiment_tag(run.experiment_id, name, run.with_ids(value))
+            self._note_progress(0)
         metrics = [event for event in events if event.kind == "metrics"]
         metrics += _as_next_steps(run, latest, events[-1])
         # A model carries its run's final scores, so it must be there before them.

@@ -74,10 +74,10 @@ class Tracker:
         if error is not None:
             status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
         for run in reversed(list(self._open_runs.values())):
-            if error is not None and status == "FAILED":
-                run.fail(error)
-            else:
-                run.finish(status)
+            # A child's page is not written again when it is resumed, so it would keep the cause.
+            if error is not None and status == "FAILED" and not run.has_parent:
+                run.show_failure(error)
+            run.finish(status)
         self._write(JournalWriter.close)
         delivery = self._delivery
         self._delivery = None
@@ -108,7 +108,7 @@ class Tracker:
     ) -> "MlflowRun":
         """Start the experiment's run for `key`, or reopen it if any process has made it before."""
         place = "\n".join([*self._experiment_ids.values(), self._experiment])
-        run = MlflowRun(self, digest(f"{place}\n{key}"))
+        run = MlflowRun(self, digest(f"{place}\n{key}"), has_parent=parent is not None)
         description = {
             "experiment": self._experiment,
             "experiment_ids": self._experiment_ids,
@@ -171,7 +171,8 @@ def tracker_for(config: Config, needed: bool = True) -> Tracker:
 class MlflowRun:
     """One MLflow run, made by `Tracker.run`."""
 
-    def __init__(self, tracker: Tracker, identity: str) -> None:
+    def __init__(self, tracker: Tracker, identity: str, has_parent: bool) -> None:
+        self.has_parent = has_parent
         self._tracker = tracker
         self._id = identity
         self._page = Page("")
@@ -223,13 +224,12 @@ class MlflowRun:
         self._tracker._write(JournalWriter.finish_run, self._id, status)
         self._tracker._open_runs.pop(self._id, None)
 
-    def fail(self, error: BaseException) -> None:
-        """End the run as failed, with the cause above whatever its page has said."""
+    def show_failure(self, error: BaseException) -> None:
+        """Put the cause of a failure above whatever the page has said."""
         cause = str(error) if isinstance(error, QsweepError) else without_secrets(repr(error))
         summary = f"Failed: {without_local_paths(cause)}".replace("\n", " ")[:MAX_ERROR_LENGTH]
         page = self._page
         self.describe(replace(page, summary=summary, paragraphs=[page.summary, *page.paragraphs]))
-        self.finish("FAILED")
 
 
 def _finite(values: Mapping[str, float]) -> dict[str, float]:

@@ -11,7 +11,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from qsweep.pipeline.tracking.backend_store import EXPERIMENT_ID, PARENT_TAG, RUN_ID, SUMMARY_TAG
+from qsweep.pipeline.tracking.backend_store import (
+    EXPERIMENT_ID,
+    NAME_TAG,
+    PARENT_TAG,
+    RUN_ID,
+    SUMMARY_TAG,
+)
 
 Chart = dict[str, Any]
 """A chart of a view, as MLflow's UI stores it."""
@@ -143,7 +149,9 @@ def children_link() -> str:
     """The address of the charts of the runs that are folded under a run, for its description."""
     # The placeholder of the run's id must stay as it is.
     search = quote(OWN_CHILDREN).replace(quote(RUN_ID), RUN_ID)
-    return _runs_page(EXPERIMENT_ID, f"searchFilter={search}", as_charts=True)
+    # In the order of their dates, MLflow would fold them away under their parent.
+    order = f"orderByKey={quote(column('tags', NAME_TAG))}&orderByAsc=true"
+    return _runs_page(EXPERIMENT_ID, f"searchFilter={search}&{order}", as_charts=True)
 
 
 def _runs_page(experiment_id: str, query: str, as_charts: bool) -> str:

@@ -122,7 +122,8 @@ def cells(page, column):
     cell = page.locator(f'.ag-cell[col-id="{column}"]')
     expect(cell.first).to_be_visible()
     script = "all => all.map(one => [one.getBoundingClientRect().top, one.innerText.trim()])"
-    return [text for _, text in sorted(cell.evaluate_all(script))]
+    # A name follows the hidden code of its colour.
+    return [text.rpartition("\n")[2] for _, text in sorted(cell.evaluate_all(script))]
 
 
 def follow(page, link):
@@ -219,10 +220,6 @@ def test_what_mattered_takes_two_clicks_and_the_best_line_is_the_winner(page, pr
     expect(axes).to_have_count(4)  # Some trials have no epsilon.end.
     expect(axes.last).to_contain_text("trials_beaten")
     expect(chart(charts, "cost vs. value").locator(".point")).to_have_count(100)
-    # The top of the last axis is the end of the best line.
-    box = axes.last.locator(".domain").bounding_box()
-    charts.mouse.move(box["x"] + box["width"] - 2, box["y"] + 1, steps=3)
-    expect(charts.get_by_text(winner)).to_have_count(2)
     charts.screenshot(path="charts-of-the-trials.png")
     charts.close()
 
@@ -239,6 +236,8 @@ def test_what_mattered_takes_two_clicks_and_the_best_line_is_the_winner(page, pr
     lines = trials.locator(".js-plotly-plot").first.evaluate("plot => plot.data[0].dimensions")
     lines = {axis["label"]: axis for axis in lines}
     assert sorted(lines["trials_beaten"]["values"]) == list(range(4, 104))
+    best = lines["trials_beaten"]["values"].index(103)
+    assert lines["agent.learning_rate"]["values"][best] == project.sweep.config.agent.learning_rate
     assert "not set" in lines["agent.epsilon.end"]["ticktext"]
     trials.keyboard.press("Escape")
     trials.screenshot(path="trials-compared.png")

@@ -14,7 +14,7 @@ from qsweep.pipeline.resume.checkpoints import Checkpoints
 from qsweep.pipeline.task.task import make_task
 from qsweep.pipeline.tracking.labels import params_read
 from tests.helpers import FIXTURES, command, read_json, rows, tiny, with_earlier_defaults
-from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name, saved_view
 from tests.training.toys import toy
 
 POLICIES = FIXTURES / "v1/policies"
@@ -98,6 +98,8 @@ def test_an_outbox(stored):
     run = runs_by_name(client, "CartPole-v1")["seed 0: stored"]
     assert run.info.status == "FINISHED"
     assert history(client, run, "updates") == [(40, 6), (80, 16)]
+    (row,), _ = saved_view(client, "CartPole-v1", "Runs and sweeps, best first")
+    assert row.info.run_name == "stored"
     assert len(client.get_run(run.info.run_id).outputs.model_outputs) == 1
 
 

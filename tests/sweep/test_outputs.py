@@ -106,6 +106,7 @@ def test_mlflow_has_a_child_for_each_trial(unbroken, importable, tmp_path):
         result.start_score.value,
         result.score.value,
     ]
+    assert {run.data.params["train.seeds"] for run in (parent, *tests)} == {"[1, 2, 3, 4, 5, 6]"}
     assert [len(history(client, run, "Returns/Test seeds")) for run in tests] == [8, 8]
     winner = result.trials[result.winner]
     assert parent.data.params["agent.gamma"] == str(winner["agent.gamma"])

@@ -1,5 +1,6 @@
 """An empty MLflow store for tests, built once since building takes seconds."""
 
+import json
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,16 @@ def runs_by_name(client: MlflowClient, experiment: str) -> dict:
     by_name = {run.info.run_name: run for run in runs}
     assert len(by_name) == len(runs), "two runs share a name"
     return by_name
+
+
+def saved_view(client: MlflowClient, experiment: str, name: str) -> tuple[list, list[str]]:
+    """The runs that a saved view lists, in its order, and its columns."""
+    stored = client.get_experiment_by_name(experiment)
+    views = [json.loads(text) for tag, text in stored.tags.items() if "sharedViewState" in tag]
+    (state,) = [json.loads(view["state"]) for view in views if view["name"] == name]
+    order = [f"{state['orderByKey']} {'ASC' if state['orderByAsc'] else 'DESC'}"]
+    runs = client.search_runs([stored.experiment_id], state["searchFilter"], order_by=order)
+    return runs, state["selectedColumns"]
 
 
 def history(client: MlflowClient, run, metric: str) -> list[tuple[int, float]]:

@@ -13,7 +13,7 @@ from qsweep.pipeline.tracking.mirror import Mirror
 from qsweep.pipeline.tracking.outbox import Journal, JournalWriter, Outbox
 from qsweep.pipeline.tracking.uploads import Uploader
 from tests.tracking.policies import write_policy_header
-from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name
+from tests.tracking.stores import add_empty_store, client_of, history, runs_by_name, saved_view
 
 
 class Project:
@@ -81,6 +81,45 @@ def test_a_run_that_is_sent_again_as_it_was_costs_one_search_and_no_write(projec
         assert send("KILLED") == first
     last = send("FINISHED")
     assert (last.status, last.end_time) == ("FINISHED", first.start_time + 2000)
+
+
+def test_the_latest_value_is_the_one_shown_even_if_it_is_lower_or_was_there_before(project):
+    project.open("a")
+    for ranks in ([3], [3], [2, 1], [3]):
+        for rank in ranks:
+            project.writer.append("a", "latest", {"rank": rank})
+        project.restart_sender()
+        run = project.deliver()["a"]
+        assert run.data.metrics["rank"] == ranks[-1]
+    assert history(project.client, run, "rank") == [(0, 3), (1, 1), (2, 3)]
+
+
+def test_a_model_keeps_the_first_of_each_score(project):
+    project.open("a")
+    project.writer.append_file("a", "model", write_policy_header(Path("p")), "policy")
+    for step in (1, 2):
+        project.writer.append("a", "metrics", [step, {"final_return": step}])
+    project.deliver()
+    project.restart_sender()
+    project.writer.append("a", "metrics", [3, {"final_return": 3, "final_return on test": 7}])
+    run = project.deliver()["a"]
+    (model,) = project.client.search_logged_models([run.info.experiment_id])
+    scores = sorted((metric.key, metric.value) for metric in model.metrics)
+    assert scores == [("final_return", 1), ("final_return on test", 7)]
+    assert history(project.client, run, "final_return") == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_the_overview_lists_top_level_runs_best_first_with_the_params_that_differ(project):
+    for name, score, gamma in (("poor", -2, "0.5"), ("good", -1, "0.9")):
+        project.open(name, gamma=gamma, rate="0.1")
+        project.writer.append(name, "metrics", [0, {"final_return": score}])
+    project.open("lucky trial", parent="poor", rate="0.2")
+    project.writer.append("lucky trial", "metrics", [0, {"final_return": 5}])
+    project.open("unscored")
+    project.deliver()
+    runs, columns = saved_view(project.client, "maze", "Runs and sweeps, best first")
+    assert [run.info.run_name for run in runs] == ["good", "poor", "unscored"]
+    assert columns == ["metrics.`final_return`", "tags.`summary`", "params.`gamma`"]
 
 
 def test_delivery_cut_short_after_each_call_in_turn_stores_everything_once(project):

@@ -121,7 +121,7 @@ class SweepLayout(Observer):
     ) -> None:
         parent = self._parent.run
         share_done = self._search.share_done
-        parent.describe(self._pages.running(trials, leader, share_done))
+        parent.describe(self._pages.running(trials, leader, None if is_ranked else share_done))
         parent.latest({"progress": share_done, "trials": len(trials)})
         if leader and leader.value is not None:
             parent.tags({"leader": leader.number})

@@ -49,9 +49,14 @@ class SweepPages:
             "Charts of the trials": views.view_link(view_id, as_charts=True),
         }
 
-    def running(self, trials: Sequence[Trial], leader: Trial | None, share_done: float) -> Page:
-        """The page of a search that has had these trials, and used that share of its limit."""
-        progress = f"{share_done:.0%} done, {counted(len(trials), 'trial')}"
+    def running(self, trials: Sequence[Trial], leader: Trial | None, share: float | None) -> Page:
+        """The page of a sweep that has had these trials.
+
+        Args:
+            share: How much of its limit the search has used, or None if only the test is left.
+        """
+        stage = "Testing" if share is None else f"{share:.0%} done"
+        progress = f"{stage}, {counted(len(trials), 'trial')}"
         if leader is None:
             return Page(f"{progress}, no score yet", links=self._links)
         score = format_score(leader.value or 0)
@@ -75,7 +80,7 @@ class SweepPages:
         if result.winner:
             outcome += f", and the start's is {result.start_score}. Verdict: {result.verdict.word}"
         score = result.score if result.decision == "promote" else f"winner {result.score}"
-        unclear = [] if pictures[IMPORTANCES] else ["No key's effect stands out from the noise."]
+        unclear = [] if pictures[IMPORTANCES] else ["No key showed a clear effect."]
         return Page(
             summary=f"{advice.headline}: {score} on {seeds}",
             paragraphs=[f"{outcome}.", advice.why_it_ended, *result.advice, *unclear],
