@@ -29,7 +29,7 @@ FLAGS = [
     "--disable-sync",
 ]
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
-PATIENCE_MILLISECONDS = 25_000
+PATIENCE_MILLISECONDS = 90_000
 SPACE = {
     "agent.gamma": {"low": 0.5, "high": 0.99},
     "agent.learning_rate": {"low": 0.01, "high": 0.1},

@@ -23,7 +23,7 @@ def view():
 def sweep(trials, name="mine", **changes):
     tracked = {"tracking.enabled": True, "tracking.run_name": name}
     search = {"sweep": SWEEP | {"trials": trials} | changes, "evaluate.max_episode_steps": 100}
-    poor = {"agent.learning_rate": 1e-7, "train.total_steps": 600}
+    poor = {"agent.learning_rate": 1e-7, "train.total_steps": 400}
     return qsweep.sweep(tiny(changes=tracked | search | poor), workers=1)
 
 
@@ -60,8 +60,8 @@ def test_a_stopped_sweep_keeps_its_scores_and_its_pause_is_no_part_of_its_durati
 
 def test_a_sweep_has_one_row_however_its_length_or_its_test_changes(view):
     winners = set()
-    for trials, test_seeds in ((2, [200]), (6, [200]), (6, [200, 201]), (2, [200])):
-        result = sweep(trials, test_seeds=test_seeds)
+    for trials, test_seeds in ((1, [200]), (6, [200]), (6, [200, 201]), (1, [200])):
+        result = sweep(trials, test_seeds=test_seeds, direction="minimize")
         winners.add(result.winner)
         (row,) = view("Runs and sweeps, best first")
         assert row.data.metrics["final_return"] == result.score.value

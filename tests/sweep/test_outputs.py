@@ -17,7 +17,7 @@ from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Points
 from qsweep.pipeline.sweep.promote import promote
 from qsweep.pipeline.sweep.results import kept
-from qsweep.pipeline.sweep.results.report import _is_at_edge
+from qsweep.pipeline.sweep.results.advice import _is_at_edge
 from qsweep.pipeline.sweep.results.study import study_file
 from qsweep.pipeline.sweep.trials import SeedResult, Trial, read_records
 from tests.sweep.tiny import outputs, table, tiny
@@ -192,7 +192,7 @@ def test_what_matters_only_to_a_sweep_loads_and_is_refused_before_training(
 )
 def test_a_winner_is_at_an_edge_only_if_the_range_could_be_wider(key, value, is_named):
     dimension = Range(0.5, 0.99 if key == "agent.gamma" else 1.0, log=False, step=None)
-    assert _is_at_edge(key, dimension, Trial(1, {key: value})) == is_named
+    assert _is_at_edge(key, dimension, value) == is_named
 
 
 def test_the_study_is_written_by_a_python_whose_sqlite_cannot_serialize(unbroken, monkeypatch):
