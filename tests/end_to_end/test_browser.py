@@ -67,7 +67,7 @@ def page():
 CHART = "[data-testid=experiment-view-compare-runs-card]"
 
 
-LONG_SWEEP = SWEEP | {"trials": 104, "sampler": "random"}
+LONG_SWEEP = SWEEP | {"trials": 104, "sampler": "random", "prune": False}
 LONG_SWEEP["space"] = {
     "agent.learning_rate": {"low": 1e-5, "high": 0.1, "log": True},
     "agent.epsilon.schedule": {"choices": ["linear", "constant"]},
@@ -230,7 +230,9 @@ def test_what_mattered_takes_two_clicks_and_the_best_line_is_the_winner(page, pr
     trials.locator(".ag-header-select-all input:visible").first.click()
     trials.get_by_role("button", name="Compare").click()
     expect(trials.get_by_text("Comparing 100 Runs")).to_be_visible()
-    trials.get_by_role("combobox").nth(1).fill("trials_beaten")
+    trials.get_by_role("combobox").nth(1).focus()
+    trials.keyboard.press("ArrowDown")
+    trials.keyboard.type("trials_beaten")
     trials.keyboard.press("Enter")
     expect(trials.locator(".parcoords .axis-title", has_text="trials_beaten")).to_have_count(1)
     lines = trials.locator(".js-plotly-plot").first.evaluate("plot => plot.data[0].dimensions")
