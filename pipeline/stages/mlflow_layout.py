@@ -88,8 +88,10 @@ def _curve(scores: Scores, rows: Rows) -> bytes | None:
     curve = returns(rows, "eval_return", scores.trained.diverged, scores.metrics["random_return"])
     if not curve:
         return None
-    title = "IQM over seeds, with its 95% interval"
-    figure = plots.bands({title: {"greedy evaluation": band(curve, "return")}}, "return", {})
+    points = band(curve, "return")
+    has_interval = any(estimate.low is not None for _, estimate in points)
+    title = "IQM over seeds, with its 95% interval" if has_interval else "IQM over seeds"
+    figure = plots.bands({title: {"greedy evaluation": points}}, "return", {})
     return as_png(figure, dpi=100)
 
 

@@ -77,3 +77,12 @@ def test_a_sweep_has_one_row_however_its_length_or_its_test_changes(view):
     sweep(2, name="other", sampler_seed=1)
     rows = view("Runs and sweeps, best first")
     assert len({row.data.tags["mlflow.runColor"] for row in rows}) == 2
+
+
+def test_a_sweep_of_several_tasks_shows_its_normalised_score(view):
+    result = sweep(2, tasks={"pole": {}, "lake": {"env.id": "FrozenLake-v1"}})
+    (row,) = view("Runs and sweeps, best first")
+    assert row.data.metrics["final_normalised_return"] == result.score.value
+    assert str(result.score) in row.data.tags["summary"]
+    values = [run.data.metrics["value"] for run in view("Trials of mine")]
+    assert values == sorted((trial["value"] for trial in result.trials), reverse=True)
