@@ -158,8 +158,8 @@ def _lay_out(axes: Axes, key: str, dimension: Choices | Range, values: dict) -> 
         # The labels are plain, since maths text is off for the sake of the user's own names.
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        is_narrow = max(places.values()) < 10 * min(places.values())
+        is_narrow = max(places.values()) < 30 * min(places.values())
         axes.xaxis.set_minor_formatter(
-            lambda x, _: f"{x:g}" if is_narrow and f"{x:e}"[0] in "235" else ""
+            lambda x, _: f"{x:g}" if is_narrow and f"{x:e}"[0] in "25" else ""
         )
     return places
