@@ -1,6 +1,6 @@
 """The files between a process that logs and the process that delivers.
 
-.qsweep/outbox-v1/<store>/
+.qsweep/outbox-v2/<store>/
     address               the store, without credentials
     delivery.lock         held while delivering, so that nothing is sent twice or out of order
     upload.lock           held while files are uploaded
@@ -14,7 +14,7 @@
         files/<n>/<name>  copies of artifacts
         files/<n>.json    there once the file's run is in the store, until the file is too
 
-.qsweep/refused-v1/<store>/ has the same form, and holds the events that the store has refused.
+.qsweep/refused-v2/<store>/ has the same form, and holds the events that the store has refused.
 """
 
 import hashlib
@@ -35,8 +35,10 @@ from filelock import FileLock, Timeout
 from qsweep.files import state_folder, write_text
 from qsweep.pipeline.tracking.backend_store import store_address
 
-_VERSIONED_NAME = "outbox-v1"
-_REFUSED_NAME = "refused-v1"
+_VERSIONED_NAME = "outbox-v2"
+_REFUSED_NAME = "refused-v2"
+_EARLIER_NAMES = {"outbox-v1": _VERSIONED_NAME, "refused-v1": _REFUSED_NAME}
+"""The folders of version 1, which lacked the events `latest` and `view` and was otherwise alike."""
 _SEGMENT_BYTES = 1 << 20
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
 
@@ -89,6 +91,7 @@ class Outbox:
     @classmethod
     def of_current_store(cls, root: Path) -> "Outbox":
         """The outbox of the project at `root` for the store that MLflow's variables now name."""
+        _upgrade(state_folder(root))
         folder = state_folder(root) / _VERSIONED_NAME / digest(store_address())
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "address").write_text(store_address(), encoding="utf-8")
@@ -153,6 +156,19 @@ class Outbox:
             for journal in other.ended_journals():
                 journal.folder.rename(self.folder / journal.folder.name)
                 journal.lock_path.unlink(missing_ok=True)
+
+
+def _upgrade(state: Path) -> None:
+    """Move what waits in the outboxes of version 1 into those of this version."""
+    for earlier_name, name in _EARLIER_NAMES.items():
+        for folder in state.glob(f"{earlier_name}/*/"):
+            earlier = Outbox(folder)
+            if earlier.ended_journals():
+                outbox = Outbox(state / name / folder.name)
+                outbox.folder.mkdir(parents=True, exist_ok=True)
+                if (folder / "address").exists():
+                    write_text(outbox.folder / "address", earlier.address)
+                outbox.take_over(earlier)
 
 
 class Journal:

@@ -242,7 +242,7 @@ from qsweep.pipeline.tracking.tracker import Tracker
 with Tracker("maze") as tracker:
     tracker.run(sys.argv[1], sys.argv[1]).metrics(1, {"loss": 0.5})
     tracker.leave_to_next_stage()
-left = list(Path(".qsweep").glob("outbox-v1/*/*/*.jsonl"))
+left = list(Path(".qsweep").glob("outbox-v2/*/*/*.jsonl"))
 print("sender", json.loads(Path(".qsweep/sender.json").read_text())[2], bool(left))
 """
 
