@@ -8,12 +8,14 @@ from typing import Any
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import format_score
-from qsweep.pipeline.config.load import stored_config
-from qsweep.pipeline.config.schema import CONSTANT, RANDOM, Config
+from qsweep.pipeline.config.load import stored_config, with_values
+from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED, SweepConfig
 from qsweep.pipeline.config.space import Choices, Space, read_space
+from qsweep.pipeline.diagnosis.evidence import TRIVIAL
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.sweep.axes import Dimension, coordinates, nearest
+from qsweep.pipeline.sweep.default_space import with_guessed_keys
 from qsweep.pipeline.sweep.points import (
     Point,
     Points,
@@ -21,12 +23,12 @@ from qsweep.pipeline.sweep.points import (
     describe,
     has_curves_of_the_score,
     place_of,
+    task_configs,
 )
 from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.strategy import race_length, why_no_race
 from qsweep.pipeline.sweep.trials import Decision, Records, Trial
 
-TRIVIAL = (RANDOM, CONSTANT)
 MIN_TRIALS_FOR_A_TIE = 4
 EDGE = 0.05
 """The share of a range, at either end, in which a winner may have been held back by the range."""
@@ -113,11 +115,35 @@ class Advice:
         return "Keep your params"
 
     @property
+    def why_promote(self) -> str:
+        """The reason for a promotion that the verdict does not give, or an empty string."""
+        if self.decision == "keep" or self._tested.verdict.word == "better":
+            return ""
+        return "Only the starting params break a constraint, which counts before the score."
+
+    @property
+    def _is_tested_as_tuned(self) -> bool:
+        """Whether the test's scores are of the same condition as the trials' values."""
+        return self._tested.search.condition == self._config.sweep.condition
+
+    @property
+    def _on_a_worse_winner(self) -> str:
+        """What it means that the winner scores worse than the start on the test seeds."""
+        if not self._is_tested_as_tuned:
+            condition = self._tested.search.condition or "the params' own evaluation"
+            return f"The winner scores worse under {condition}, which it was not tuned on."
+        sign = self._config.sweep.sign
+        start, winner = self.records.trials[0].value, self._winners_value
+        if start is None or winner is None or sign * winner <= sign * start:
+            return "The winner scores worse than the starting params."
+        return "The winner was lucky on the tuning seeds, so give sweep.seeds more of them."
+
+    @property
     def next_step(self) -> str:
         """How to act on the decision, or what could change it."""
         tested = self._tested
         if self.decision == "promote":
-            return "`qsweep promote` writes it into params.yaml."
+            return f"`qsweep promote` writes it into params.yaml. {self.why_promote}".strip()
         if not tested.winner.number:
             return self._on_the_start
         if tested.no_verdict:
@@ -125,11 +151,11 @@ class Advice:
         if tested.broken(tested.winner):
             return "The winner breaks a constraint."
         if tested.verdict.word == "worse":
-            return "The winner was lucky on the tuning seeds, so give sweep.seeds more of them."
+            return self._on_a_worse_winner
         if self.records.ending == "time":
             return "The winner is not shown to be better in the time that the sweep had."
         if tested.winner.scores == tested.start.scores:
-            return "The winner scored the same as they did on every test seed."
+            return "The winner scored the same as the starting params on every test seed."
         return "The winner is not shown to be better. More sweep.test_seeds may settle it."
 
     def on_cost(self) -> list[str]:
@@ -199,10 +225,26 @@ class Advice:
                 if not to_try:
                     kept.setdefault(task, []).append(finding)
                 elif not all(self._was_searched(key, value) for key, value in to_try.items()):
-                    guesses = [*self._config.sweep.guesses, self._changes | to_try]
-                    as_guess = replace(finding, to_try={"sweep.guesses": guesses})
-                    kept.setdefault(task, []).append(as_guess)
+                    advised = self._for_the_next_sweep(replace(finding, to_try=to_try), task)
+                    kept.setdefault(task, []).append(advised)
         return kept
+
+    def _for_the_next_sweep(self, finding: Finding, task: str) -> Finding:
+        """The finding with a guess to try, or with its own keys if a sweep would refuse that.
+
+        A sweep cannot search a key that one of its tasks sets, for example.
+        """
+        guesses = {"sweep.guesses": [*self._config.sweep.guesses, self._changes | finding.to_try]}
+        try:
+            config = with_guessed_keys(with_values(self._config, guesses))
+            task_configs(config)
+            points = Points(config)
+            points.check(config.sweep.sampler)
+            points.guesses()
+        except UserError:
+            own_keys = [key for key in finding.to_try if task and key not in self._space]
+            return finding.set_in(dict.fromkeys(own_keys, place_of(task)))
+        return replace(finding, to_try=guesses)
 
     def _was_searched(self, key: str, value: Any) -> bool:
         """Whether a value lies in the space, or a trial has had it."""
@@ -225,7 +267,8 @@ class Advice:
             f"{len(tie)} of {len(self.records.trials)} trials score exactly {format_score(value)}"
         )
         if value != self._winners_value:
-            return [f"{opening}, below the winner, so the search had little to go on."]
+            winners = format_score(self._winners_value or 0)
+            return [f"{opening}, so the search had little to go on. The winner scores {winners}."]
         if not self._is_ahead_of(TRIVIAL):
             return [
                 f"{opening}, as the winner does, and it does not beat trivial play. So the search "
@@ -233,7 +276,8 @@ class Advice:
             ]
         winner = self._tested.winner
         sign = self._config.sweep.sign
-        if short := sum(sign * score < sign * value for score in winner.scores):
+        short = sum(sign * score < sign * value for score in winner.scores)
+        if short and self._is_tested_as_tuned:
             single = sum(len(trial.seeds) == 1 for trial in tie)
             return [
                 f"{opening}, as the winner does, but it falls short of that on {short} of its "
@@ -243,7 +287,8 @@ class Advice:
                 "raise the sweep's limit."
             ]
         config = self._config
-        can_tune_area = not config.train.is_offline and has_curves_of_the_score(config)
+        has_curves = config.train.evaluates and has_curves_of_the_score(config)
+        can_tune_area = has_curves and not config.sweep.test_condition
         if self.records.ending == "converged" or config.sweep.metric != "return":
             return []
         if any(self.records.findings.values()) or not can_tune_area:
@@ -295,7 +340,8 @@ def _is_at_edge(key: str, dimension: Dimension, value: Any) -> bool:
     if isinstance(dimension, Choices):
         return False
     (place,) = coordinates(key, dimension, value)
-    if min(place, 1 - place) > EDGE:
+    # A guess may lie outside the range.
+    if not 0 <= min(place, 1 - place) <= EDGE:
         return False
     step = dimension.step or 1e-9
     beyond = dimension.low - step if place < 0.5 else dimension.high + step
