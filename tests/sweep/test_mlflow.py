@@ -20,11 +20,16 @@ def view():
     return lambda name: saved_view(client_of(Path()), "CartPole-v1", name)[0]
 
 
-def sweep(trials, name="mine", **changes):
+def lean(observation):
+    return int(observation[2] > 0)
+
+
+def sweep(trials, name="mine", rules=None, **changes):
     tracked = {"tracking.enabled": True, "tracking.run_name": name}
     search = {"sweep": SWEEP | {"trials": trials} | changes, "evaluate.max_episode_steps": 100}
     poor = {"agent.learning_rate": 1e-7, "train.total_steps": 400}
-    return qsweep.sweep(tiny(changes=tracked | search | poor), workers=1)
+    baselines = {"evaluate.baselines": rules or {}}
+    return qsweep.sweep(tiny(changes=tracked | search | poor | baselines), workers=1)
 
 
 def seconds(run):
@@ -77,6 +82,19 @@ def test_a_sweep_has_one_row_however_its_length_or_its_test_changes(view):
     sweep(2, name="other", sampler_seed=1)
     rows = view("Runs and sweeps, best first")
     assert len({row.data.tags["mlflow.runColor"] for row in rows}) == 2
+
+
+def test_a_rule_that_brings_a_test_leaves_no_seeds_or_scores_of_another_call_in_the_row(view):
+    for rules, seeds in (
+        ({}, "[100]"),
+        ({"lean": f"{__name__}:lean"}, "[200, 201]"),
+        ({}, "[100]"),
+    ):
+        result = sweep(1, rules=rules)
+        (row,) = view("Runs and sweeps, best first")
+        assert row.data.params["train.seeds"] == seeds
+        assert ("baseline_lean" in row.data.metrics) == bool(rules)
+        assert row.data.tags["summary"].startswith(f"Keep your params: {result.score}")
 
 
 def test_a_sweep_of_several_tasks_shows_its_normalised_score(view):

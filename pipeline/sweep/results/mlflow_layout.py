@@ -67,7 +67,9 @@ class SweepLayout(Observer):
             key: value for key, value in start.items() if key not in (*sweep.space, SEEDS)
         }
         limits = (sweep.trials, sweep.budget, sweep.max_cost)
-        self._parent_key = f"{self._key}/{sweep.test_seeds}/{sweep.test_condition}/{limits}"
+        # A rule decides whether a winning start is tested, and MLflow cannot drop its metrics.
+        test = (sweep.test_seeds, sweep.test_condition, sorted(config.evaluate.baselines))
+        self._parent_key = f"{self._key}/{test}/{limits}"
         kind = sweep.sampler or strategy_name(config)
         self._parent_name = config.tracking.run_name or f"{self._tag} sweep {kind}"
         self._series = digest(identity)[:16]

@@ -79,7 +79,8 @@ class SweepPages:
         outcome += f"Its {tested.search.scored_as} on {seeds} is {result.score}"
         if result.winner:
             outcome += f", and the start's is {result.start_score}. Verdict: {result.verdict.word}"
-        score = result.score if result.decision == "promote" else f"winner {result.score}"
+        is_of_a_rejected_winner = result.winner and result.decision == "keep"
+        score = f"winner {result.score}" if is_of_a_rejected_winner else result.score
         unclear = [] if pictures[IMPORTANCES] else ["No key showed a clear effect."]
         summary = f"{advice.headline}: {score} on {seeds}"
         # The row of a sweep that may go on cannot have the winner's params, which could change.
@@ -87,7 +88,12 @@ class SweepPages:
             summary += f", with {self._setting(tested.winner.point)}"
         return Page(
             summary=summary,
-            paragraphs=[f"{outcome}.", advice.why_it_ended, *result.advice, *unclear],
+            paragraphs=[
+                f"{outcome}. {advice.next_step}",
+                advice.why_it_ended,
+                *result.advice,
+                *unclear,
+            ],
             report="report.html",
             links=self._links,
             pictures={heading: list(files) for heading, files in pictures.items()},
