@@ -49,7 +49,8 @@ def test_optuna_opens_the_study(unbroken):
 def test_the_report_stands_alone(unbroken):
     page = unbroken[1].report.read_text()
     assert "Verdict: better" in page
-    assert page.count("<img") == 2 + 1 + 8 and "Promote trial" in page
+    assert page.count("<img") == 2 + 1 + 8 + 1 and "that each key explains" in page
+    assert "Promote trial" in page
     assert "<code>qsweep promote</code>" in page and "0.0001 to 0.2, on a log scale" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert not any(str(unbroken[0]).encode() in data for data in outputs(unbroken[0]).values())
@@ -144,7 +145,7 @@ def test_refused_and_diverged_trials_are_recorded_and_the_sweep_goes_on(importab
     assert [row["model.hidden"] for row in rows[:2]] == ["[8]", "[4, 4]"]
     page = result.report.read_text()
     assert "2 of 2 seeds diverged" in page and "there must be a round" in page
-    assert "<td>&lt;b&gt;</td>" in page
+    assert "env.kwargs.rounds &lt;b&gt;" in page
 
 
 def test_a_sweep_in_which_everything_diverges_fails(importable):
