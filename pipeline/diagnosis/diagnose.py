@@ -154,7 +154,7 @@ def trivial_policy(run: Evidence) -> Finding | None:
     """Report an agent that is no better than random play or a constant action."""
     if not (symptom := symptoms.trivial(run)):
         return None
-    meaning = "So nothing shows that it has learned more than a trivial policy."
+    meaning = "Nothing shows that it has learned more than a trivial policy."
     if run.trivial == CONSTANT and not run.lead:
         meaning += " That is no fault if one action is really the best play."
     message = f"{symptom} {meaning}{symptoms.dormancy(run)}"

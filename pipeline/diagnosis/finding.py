@@ -1,7 +1,9 @@
 """A finding, which is what the diagnosis says about one likely fault."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import Any
 
 from qsweep.pipeline.config.write import inline
@@ -41,3 +43,18 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.message} Try: {self.options}" if self.to_try else self.message
+
+
+def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
+    """The findings to read one after another, so that none opens on what an earlier one has said.
+
+    Several causes may explain one symptom.
+    """
+    said: set[str] = set()
+    shortened = []
+    for finding in findings:
+        *opening, last = re.split(r"(?<=\.) ", finding.message)
+        message = " ".join([*dropwhile(said.__contains__, opening), last])
+        shortened.append(replace(finding, message=message))
+        said.update(opening)
+    return shortened

@@ -20,7 +20,7 @@ from qsweep.pipeline.analysis.statistics import Estimate, iqm
 from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import EVALUATE, Config
 from qsweep.pipeline.diagnosis.diagnose import diagnose, without_findings
-from qsweep.pipeline.diagnosis.finding import Finding
+from qsweep.pipeline.diagnosis.finding import Finding, without_repeats
 from qsweep.pipeline.diagnosis.report import changed_params, write_report
 from qsweep.pipeline.evaluation.players import load_network
 from qsweep.pipeline.evaluation.scoring import global_seed
@@ -137,6 +137,7 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
         _log_caveats(trained)
         evidence = scores.evidence()
         findings = diagnose(evidence)
+        to_read = without_repeats(findings)
         remark = "" if findings else without_findings(evidence)
         best = find_best_seed(scores, by_condition)
         with outputs.atomic_write(outputs.evaluate) as staged:
@@ -146,14 +147,14 @@ def evaluate_stage(config: Config, main: Outputs, session: Session) -> Evaluatio
             logger.info("%s To export it:\n  %s", best.summary, best.command)
         if remark:
             logger.info("%s", remark)
-        _announce(findings, outputs)
+        _announce(to_read, outputs)
         note_what_was_used(outputs, EVALUATE, reads=scores.provenance.all_reads)
         if outputs.tag:
             logger.info("The conditions are not training's, so this is in %s.", outputs.evaluate)
         else:
             remember(outputs, "train")
         if config.tracking.enabled:
-            description = list(map(str, findings)) or [remark]
+            description = list(map(str, to_read)) or [remark]
             _log_to_mlflow(tracker, outputs, scores, by_condition, description)
     conditions = {
         name: _evaluation(condition_scores, outputs.under(name))
@@ -234,7 +235,7 @@ def _write_diagnosis(
         video,
         scores=scores,
         under=by_condition,
-        findings=findings,
+        findings=without_repeats(findings),
         remark=remark,
         tag=config_tag(as_trained),
         changes=changed_params(as_trained, scores.trained.task.features),

@@ -107,7 +107,7 @@ def test_the_report_says_which_run_it_is_and_what_each_number_is_of():
     assert "<th>agent.gamma</th><td>0.25</td>" in page and "agent.learning_rate" not in page
     as_trained, under_condition = page.split("Under the condition same")
     first = format_score(evaluation.by_seed[0]["return"])
-    assert f"By seed: 0 scores {first}" in as_trained and "By seed" in under_condition
+    assert f"{first} (seed 0)" in as_trained and "By seed" in under_condition
     end = format_score(float(rows("outputs/evaluate/learning-curve.csv")[-1]["return"]))
     assert f"curve ends at {end}, and the score is" in page
 
@@ -173,7 +173,8 @@ def test_the_first_finding_names_the_fault_and_its_advice_raises_the_score(task,
 )
 def test_what_went_wrong_is_printed(task, changes, kind, said, caplog):
     findings = {finding.kind: finding for finding in evaluated(config_of(task, changes)).findings}
-    assert re.search(said, findings[kind].message) and findings[kind].message in caplog.text
+    assert re.search(said, findings[kind].message) and len(re.findall(said, caplog.text)) == 1
+    assert findings[kind].message.rpartition(". ")[2] in caplog.text
 
 
 def test_the_curves_hold_what_explains_a_failure():
