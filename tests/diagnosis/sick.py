@@ -160,6 +160,15 @@ def best_row(rows):
     return int(np.argmax(rows[:, 0]))
 
 
+def first_action(observation):
+    return 0
+
+
+class PaysForErrors(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return 1 - reward
+
+
 class Idle(qsweep.Plugin):
     def reward(self, transition):
         return np.zeros(len(transition.reward))

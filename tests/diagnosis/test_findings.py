@@ -133,6 +133,11 @@ def test_the_report_says_which_run_it_is_and_what_each_number_is_of():
             {"env.wrappers": [{"id": "benchmarks.faults:PaysNothing", "train_only": True}]},
             "no_reward",
         ),
+        (
+            "Sign",
+            {"env.wrappers": [{"id": f"{sick.__name__}:PaysForErrors", "train_only": True}]},
+            "training_disagrees",
+        ),
         ("Recall", {"model.history": 0}, "needs_memory"),
         ("Dose", {"env.action_bins": 3}, "coarse_actions"),
         ("Dose", {}, "long_horizon"),

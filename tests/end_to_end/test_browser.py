@@ -188,3 +188,14 @@ def test_the_reports_fit_a_laptop_and_a_phone_and_cut_off_no_score(page):
             page.screenshot(path=f"{run.__name__}-{screen['width']}.png", full_page=True)
     page.locator("video").evaluate("video => video.play()")
     page.wait_for_function("document.querySelector('video').currentTime > 0")
+
+
+def test_long_names_push_no_verdict_off_a_phone(page):
+    name = "a_name_of_very_many_words_" * 2
+    rule = {name: "tests.diagnosis.sick:first_action"}
+    config = tiny(changes={"tracking.run_name": name * 8, "evaluate.baselines": rule})
+    page.set_viewport_size(PHONE)
+    page.goto(report_of_a_run(config, workers=1).resolve().as_uri())
+    expect(page.locator(".verdict")).to_be_in_viewport(ratio=1)
+    verdicts = page.get_by_text("Verdict", exact=True).bounding_box()
+    assert verdicts["x"] + verdicts["width"] <= PHONE["width"]
