@@ -227,7 +227,8 @@ def main() -> None:
         for case in every_case
         if case.is_misleading
     ]
-    print(f"\nThe first finding names a fault of the scoring in {share(named)}.")
+    if named:
+        print(f"\nThe first finding names a fault of the scoring in {share(named)}.")
 
 
 if __name__ == "__main__":
