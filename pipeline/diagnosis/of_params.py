@@ -135,8 +135,8 @@ def short_horizon(run: Evidence) -> Finding | None:
     if not symptom:
         return None
     message = (
-        f"{symptom} With gamma {run.gamma:g}, the agent looks about {run.horizon:.0f} steps ahead, "
-        f"and episodes last {length:.0f}. It cannot value what pays later than that."
+        f"{symptom} With gamma {run.gamma:g}, the agent looks ahead about {run.horizon:.0f} of an "
+        f"episode's {length:.0f} steps. It cannot value what pays later than that."
     )
     return Finding("short_horizon", message, defaults(run, "agent.gamma"))
 

@@ -107,7 +107,7 @@ def test_the_report_says_which_run_it_is_and_what_each_number_is_of():
     assert "<th>agent.gamma</th><td>0.25</td>" in page and "agent.learning_rate" not in page
     as_trained, under_condition = page.split("Under the condition same")
     first = format_score(evaluation.by_seed[0]["return"])
-    assert f"By seed: 0 scores {first}" in as_trained and "By seed" in under_condition
+    assert f"{first} (seed 0)" in as_trained and "By seed" in under_condition
     end = format_score(float(rows("outputs/evaluate/learning-curve.csv")[-1]["return"]))
     assert f"curve ends at {end}, and the score is" in page
 
@@ -132,6 +132,11 @@ def test_the_report_says_which_run_it_is_and_what_each_number_is_of():
             "Sign",
             {"env.wrappers": [{"id": "benchmarks.faults:PaysNothing", "train_only": True}]},
             "no_reward",
+        ),
+        (
+            "Sign",
+            {"env.wrappers": [{"id": f"{sick.__name__}:PaysForErrors", "train_only": True}]},
+            "training_disagrees",
         ),
         ("Recall", {"model.history": 0}, "needs_memory"),
         ("Dose", {"env.action_bins": 3}, "coarse_actions"),
@@ -173,7 +178,8 @@ def test_the_first_finding_names_the_fault_and_its_advice_raises_the_score(task,
 )
 def test_what_went_wrong_is_printed(task, changes, kind, said, caplog):
     findings = {finding.kind: finding for finding in evaluated(config_of(task, changes)).findings}
-    assert re.search(said, findings[kind].message) and findings[kind].message in caplog.text
+    assert re.search(said, findings[kind].message) and len(re.findall(said, caplog.text)) == 1
+    assert findings[kind].message.rpartition(". ")[2] in caplog.text
 
 
 def test_the_curves_hold_what_explains_a_failure():
@@ -225,7 +231,7 @@ def test_a_sweep_whose_trials_tie_says_why_and_what_to_add():
     search = {"trials": 4, "seeds": [100], "test_seeds": [200, 201], "space": space}
     result = qsweep.sweep(config_of("Patience", {"agent.gamma": 0.1, "sweep": search}), workers=1)
     page = result.report.read_text()
-    assert "4 of 4 trials score exactly 40.00" in page and "leaves out agent.gamma" in page
+    assert "4 of 4 trials score exactly 40.00" in page and "sweep.guesses=" in page
     assert "gamma 0.1" in result.advice[-1] and "test_seeds" not in page and "edge" not in page
 
 
