@@ -283,7 +283,7 @@ def _verdict(difference: Estimate, maximize: bool, leaves_out_zero: bool = False
 
 def _too_few_seeds(difference: float, seeds: str) -> Verdict:
     reason = (
-        f"There are too few seeds for an interval ({seeds}): even a clean sweep could be luck. "
+        f"There are too few seeds for an interval ({seeds}): even a win on each could be luck. "
         "Train at least 5, and 10 if you can."
     )
     return Verdict("cannot tell", Estimate(difference, None, None), reason)

@@ -153,7 +153,7 @@ class Advice:
         if tested.verdict.word == "worse":
             return self._on_a_worse_winner
         if self.records.ending == "time":
-            return "The winner is not shown to be better in the time that the sweep had."
+            return "The time was too short to show that the winner is better. A further call may."
         if tested.winner.scores == tested.start.scores:
             return "The winner scored the same as the starting params on every test seed."
         return "The winner is not shown to be better. More sweep.test_seeds may settle it."
