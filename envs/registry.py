@@ -241,11 +241,6 @@ class EnvFactory:
         return self.id == PREDATOR_PREY or self._is_classic_control
 
     @property
-    def is_plain_atari(self) -> bool:
-        """Whether it is an Atari game with no wrapper or other code of the user's around it."""
-        return "atari" in self.spec.notes and not (self.wrappers or ":" in self.id)
-
-    @property
     def why_no_options(self) -> str | None:
         """Why an episode cannot be given reset options of its own, unless it can."""
         if self.spec.resets:
@@ -254,7 +249,8 @@ class EnvFactory:
                 "episodes. Put the list into one of evaluate.conditions whose env.id is the "
                 "single environment"
             )
-        if self.is_plain_atari or self.id == PREDATOR_PREY:
+        is_unwrapped_atari = "atari" in self.spec.notes and not (self.wrappers or ":" in self.id)
+        if is_unwrapped_atari or self.id == PREDATOR_PREY:
             return (
                 f"{self.id} reads no reset options. To score it with other env.kwargs, use "
                 "evaluate.conditions"

@@ -36,7 +36,9 @@ class EnvPool:
         self._env = task.env
         self._open_envs = open_envs or task.env.make_vector
         self._keeps = task.reuses_envs
-        self._is_atari = task.env.is_plain_atari
+        self._is_atari = "atari" in task.spec.notes and not (
+            task.env.wrappers or ":" in task.env.id
+        )
         self._names = (*names_in(task.config), *rules) if self._keeps else ()
         self._modules: str | None = None
         """The digest of the modules, just after the first vector was made."""
