@@ -1,10 +1,10 @@
 """qsweep's race beside Optuna's own searches, on the same space and the same trainer.
 
-    python -m benchmarks.sweep_peers [--sampler-seeds N] [--searches NAME...] [TASK...]
+    python -m benchmarks.sweep_peers [--sampler-seeds N] [--test-seeds N] [TASK...]
 
 The peers are TPE with Hyperband, and the GP sampler. Each starts from the defaults, trains one seed
 for each trial, and has ten CPU-minutes. The race's leader is taken after an eighth, a quarter and
-half of that. Each winner is then trained on three test seeds, and scored as in `recipe`.
+half of that. Each winner is then trained on the test seeds, and scored as in `recipe`.
 
 It takes about three hours of two cores. Each measurement is kept in outputs/sweep-benchmarks, so
 the command goes on where it was stopped.
@@ -16,8 +16,9 @@ import logging
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import product
@@ -30,7 +31,7 @@ import optuna
 import qsweep
 from benchmarks.harness import cpu_seconds, machine, print_header, print_row
 from benchmarks.recipe import Task
-from benchmarks.sweeps import KEPT, TASKS, config_of, measured, score_of
+from benchmarks.sweeps import KEPT, TASKS, TEST_SEEDS, config_of, measured, score_of
 from qsweep.files import digest, write_json
 from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.evaluation.scoring import final_metrics
@@ -38,7 +39,7 @@ from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.runs.choose_executor import Execution, Workload
 from qsweep.pipeline.runs.experiment import Experiment
 from qsweep.pipeline.sweep.default_space import with_fitted_space
-from qsweep.pipeline.sweep.points import Point, Points, trial_config
+from qsweep.pipeline.sweep.points import Point, Points, name_of, trial_config
 from qsweep.pipeline.sweep.sampling import as_searched, suggest
 from qsweep.pipeline.sweep.search import Observer, Search
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
@@ -50,7 +51,6 @@ NAMES = ["Dosing", "FlappyBird-v0", "popgym-NoisyPositionOnlyCartPoleEasy-v0", "
 SECONDS = 600
 SHARES = (0.125, 0.25, 0.5)
 SEARCHES = ("gp", "tpe", "race")
-TEST_SEEDS = (200, 201, 202)
 STEPS_IN_A_RESOURCE = 20_000
 
 
@@ -164,10 +164,12 @@ def races_leaders(config: qsweep.Config, experiment: Experiment) -> dict[float, 
     return leaders.by_share
 
 
-def scores_of(task: Task, search: str, sampler_seed: int) -> dict[str, dict]:
-    """The winner of one search and its score, by the share of the CPU time that it had."""
+def winners_of(task: Task, search: str, sampler_seed: int) -> dict[str, Point]:
+    """The winner of one search, by the CPU minutes that it had."""
     logging.disable(logging.WARNING)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # Several evaluations of a short run fall into one resource, and Optuna keeps the first.
+    warnings.filterwarnings("ignore", "The reported value is ignored")
     config = with_values(config_of(task), {"sweep.sampler_seed": sampler_seed})
     with TemporaryDirectory() as out, Session.open() as session:
         experiment = Experiment("sweep", config, Outputs(out), session, Execution(workers=1))
@@ -176,35 +178,53 @@ def scores_of(task: Task, search: str, sampler_seed: int) -> dict[str, dict]:
             winners = races_leaders(config, experiment)
         else:
             winners = {1: peers_winner(task, config, search)}
-    return {
-        str(share): {"point": point, "score": measured(score_of, task, point, TEST_SEEDS)}
-        for share, point in winners.items()
-    }
+    return {f"{share * SECONDS / 60:g}": point for share, point in winners.items()}
+
+
+def mean_scores(
+    pool: Executor, winners: Iterable[tuple[str, Point]], seeds: Sequence[int]
+) -> dict[tuple[str, str], float]:
+    """Each winner's mean score on the seeds, by the names of its task and of its point."""
+    distinct = {(name, name_of(point)): point for name, point in winners}
+    by_seed = [
+        {
+            key: pool.submit(measured, score_of, TASKS[key[0]], point, [seed])
+            for key, point in distinct.items()
+        }
+        for seed in seeds
+    ]
+    return {key: statistics.fmean(each[key].result() for each in by_seed) for key in distinct}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES, metavar="TASK")
     parser.add_argument("--sampler-seeds", type=int, default=3)
-    parser.add_argument("--searches", nargs="+", default=SEARCHES, choices=SEARCHES)
+    parser.add_argument("--test-seeds", type=int, default=2)
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     print(machine())
     seeds = range(options.sampler_seeds)
-    with ProcessPoolExecutor(mp_context=get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         # In this order, one search of a task has recorded its runs before the next needs them.
-        results = {
-            (name, search, seed): pool.submit(measured, scores_of, TASKS[name], search, seed)
-            for seed, search, name in product(seeds, options.searches, options.names)
+        searches = {
+            (name, search, seed): pool.submit(measured, winners_of, TASKS[name], search, seed)
+            for seed, search, name in product(seeds, SEARCHES, options.names)
         }
-        print_header("Task", "Search", "CPU minutes", "Mean score", "By sampler seed")
-        for name, search in product(options.names, options.searches):
-            by_seed = [results[name, search, seed].result() for seed in seeds]
-            for share in by_seed[0]:
-                scores = [each[share]["score"] for each in by_seed]
-                listed = ", ".join(f"{score:.2f}" for score in scores)
-                minutes = f"{float(share) * SECONDS / 60:g}"
-                print_row(name, search, minutes, f"{statistics.fmean(scores):.2f}", listed)
+        winners = (
+            (name, point)
+            for (name, _, _), search in searches.items()
+            for point in search.result().values()
+        )
+        scores = mean_scores(pool, winners, TEST_SEEDS[: options.test_seeds])
+
+    print_header("Task", "Search", "CPU minutes", "Mean score", "By sampler seed")
+    for name, search in product(options.names, SEARCHES):
+        by_seed = [searches[name, search, seed].result() for seed in seeds]
+        for minutes in by_seed[0]:
+            own = [scores[name, name_of(each[minutes])] for each in by_seed]
+            listed = ", ".join(f"{score:.2f}" for score in own)
+            print_row(name, search, minutes, f"{statistics.fmean(own):.2f}", listed)
 
 
 if __name__ == "__main__":
