@@ -7,7 +7,6 @@ from itertools import chain
 
 from qsweep.errors import QsweepError
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, judge
-from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.runs.runner import NotStarted
@@ -15,7 +14,7 @@ from qsweep.pipeline.sweep.constraints import Judgement, constraints_of
 from qsweep.pipeline.sweep.points import Points, as_tested, describe
 from qsweep.pipeline.sweep.search import Observer, Search, SearchResult, failed
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.sweep.trials import Records, SeedResult, Trial, ranked
+from qsweep.pipeline.sweep.trials import SeedResult, Trial, ranked
 
 logger = logging.getLogger("qsweep")
 
@@ -32,14 +31,6 @@ class Tested:
     """Whether the test was made. If not, both have the results of the tuning seeds."""
     no_verdict: str = ""
     """Why their scores cannot be compared, if they cannot."""
-
-    @classmethod
-    def of(cls, records: Records) -> "Tested":
-        """The test of a finished sweep."""
-        start, winner = records.tested
-        config = stored_config(records.params)
-        search = (as_tested(config) if records.has_test else config).sweep
-        return cls(start, winner, search, records.has_test, records.no_verdict)
 
     def judgements(self, trial: Trial) -> list[Judgement]:
         """How the winner or the start stands to each constraint."""

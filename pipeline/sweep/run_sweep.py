@@ -35,6 +35,7 @@ from qsweep.pipeline.sweep.results.announce import announce
 from qsweep.pipeline.sweep.results.kept import study_and_charts
 from qsweep.pipeline.sweep.results.live_study import LiveStudy
 from qsweep.pipeline.sweep.results.mlflow_layout import SweepLayout
+from qsweep.pipeline.sweep.results.outcome import Outcome
 from qsweep.pipeline.sweep.results.progress_lines import ProgressLines
 from qsweep.pipeline.sweep.results.report import SearchCharts, write_report
 from qsweep.pipeline.sweep.results.tables import rows_of, summary, write_tables
@@ -146,14 +147,14 @@ class _Sweep:
         if final.trials != searched.trials:  # A winner has failed on the test seeds.
             self._layout.standings(final.trials)
         scorer = self._tester if tested.has_test else self._tuner
-        records = self._finished_records(final, tested, scorer)
-        result = self._result(records)
+        outcome = Outcome(self._finished_records(final, tested, scorer))
+        result = self._result(outcome)
         runs = runs_of(tested.winner, scorer)
-        charts = self._write(records, result, runs)
+        charts = self._write(outcome, result, runs)
         self._live_study.remove()
-        keep_finished(self._outputs, records.name)
-        self._layout.finish(result, records, runs, charts, self._outputs.sweep_files)
-        announce(records, result, self._outputs)
+        keep_finished(self._outputs, self._records.name)
+        self._layout.finish(result, outcome, runs, charts, self._outputs.sweep_files)
+        announce(outcome, result, self._outputs)
         return result
 
     def close(self) -> None:
@@ -194,7 +195,7 @@ class _Sweep:
                 for task, own in baselines.items()
             },
         )
-        if not Advice(records).needs_diagnosis:
+        if not Advice(Outcome(records)).needs_diagnosis:
             return records
         findings = {task: scorer.findings(point, task, seeds) for task in baselines}
         return replace(records, findings=findings)
@@ -212,10 +213,11 @@ class _Sweep:
         params, _ = with_condition(trial_config(self._config, trial.point), undoing)
         return with_values(params, {"sweep": self._experiment.config.to_dict()["sweep"]})
 
-    def _result(self, records: Records) -> SweepResult:
-        tested = Tested.of(records)
+    def _result(self, outcome: Outcome) -> SweepResult:
+        records = outcome.records
+        tested = outcome.tested
         winner = tested.winner
-        advice = Advice(records)
+        advice = Advice(outcome)
         sentences = advice.sentences()
         for task, findings in advice.findings.items():
             sentences.append(f"On {task}: {findings[0]}" if task else str(findings[0]))
@@ -225,10 +227,10 @@ class _Sweep:
             score=estimate(winner.scores),
             start_score=estimate(tested.start.scores),
             verdict=tested.verdict,
-            decision=advice.decision,
+            decision=outcome.decision,
             trials=[{"value": None, **row} for row in rows_of(self._config, records.trials)],
             report=self._outputs.sweep_report,
-            baselines=records.against_baselines(self._config.sweep.sign),
+            baselines=outcome.baselines,
             advice=sentences,
             has_test=records.has_test,
             cost=winner.cost or 1,
@@ -236,18 +238,19 @@ class _Sweep:
         )
 
     def _write(
-        self, records: Records, result: SweepResult, runs: Mapping[str, WinnerRuns]
+        self, outcome: Outcome, result: SweepResult, runs: Mapping[str, WinnerRuns]
     ) -> SearchCharts:
         """Write the sweep's folder, and return the charts of its search."""
         config = self._config
-        cheapest = Advice(records).cheapest
+        records = outcome.records
+        cheapest = outcome.cheapest
         heading = f"Trial {result.winner} of a sweep."
         winner_folder = Outputs(self._outputs.winner)
         old_policies = policy_digests_in(winner_folder)
         with self._experiment.writing() as staged:
             study, charts = study_and_charts(self._outputs, config, self._id, records.trials)
             write_bytes(staged.study, study)
-            write_report(staged.sweep_report, records, charts)
+            write_report(staged.sweep_report, outcome, charts)
             write_tables(staged, config, records)
             write_text(staged.best_params, params_text(result.config, heading))
             cheapest_heading = f"Trial {cheapest.number}, a sweep's cheapest that is as good."
@@ -255,7 +258,7 @@ class _Sweep:
                 staged.cheapest_params, params_text(self._params_of(cheapest), cheapest_heading)
             )
             write_winner(staged.winner, runs, heading)
-            write_json(staged.sweep_result, summary(config, records, result))
+            write_json(staged.sweep_result, summary(outcome, result))
         name_stale_exports(winner_folder, old_policies, policy_digests_in(winner_folder))
         return charts
 

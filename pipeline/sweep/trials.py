@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from qsweep.errors import UserError
 from qsweep.files import write_text
-from qsweep.pipeline.analysis.baselines import AgainstBaseline, judge_against, with_metrics
+from qsweep.pipeline.analysis.baselines import AgainstBaseline
 from qsweep.pipeline.analysis.statistics import Estimate, Verdict, iqm
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.diagnosis.finding import Finding
@@ -203,18 +203,6 @@ class Records:
     """The winner's diagnosis on each task, if it tied with most trials or trails a baseline."""
     no_verdict: str = ""
     """Why the winner and the starting params cannot be compared, if they cannot."""
-
-    def against_baselines(self, sign: int) -> dict[str, dict[str, AgainstBaseline]]:
-        """The verdict on the winner against each baseline, by task and name."""
-        verdicts = {}
-        for task, baselines in self.baselines.items():
-            results = {seed.seed: seed.tasks.get(task, seed) for seed in self.tested[1].seeds}
-            scores = {seed: result.score or 0 for seed, result in results.items()}
-            verdicts[task] = judge_against(scores, baselines, sign > 0, len(self.baselines))
-            if task in self.baseline_metrics:
-                metrics = {seed: result.metrics for seed, result in results.items()}
-                verdicts[task] = with_metrics(verdicts[task], metrics, self.baseline_metrics[task])
-        return verdicts
 
 
 def write_records(path: Path, records: Records) -> None:

@@ -13,6 +13,7 @@ from qsweep.pipeline.sweep.default_space import with_guessed_keys
 from qsweep.pipeline.sweep.points import Points, task_configs
 from qsweep.pipeline.sweep.results.advice import Advice
 from qsweep.pipeline.sweep.results.importances import importances
+from qsweep.pipeline.sweep.results.outcome import Outcome
 from qsweep.pipeline.sweep.results.report import write_report
 from qsweep.pipeline.sweep.trials import Records, SeedResult, Trial
 from tests.sweep.test_climb import GAMMA, HISTORY, climbed, fitted, noise
@@ -46,6 +47,10 @@ def records(tuning, start, winner, *, floor=0.0, gamma=0.985, sweep=None, **othe
     )
 
 
+def advice_on(swept):
+    return Advice(Outcome(swept))
+
+
 RISING = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]
 
 
@@ -60,30 +65,30 @@ RISING = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]
 )
 def test_the_report_gives_one_decision(tmp_path, gains, decision, said):
     swept = records([[1], [9]], RISING, [a + b for a, b in zip(RISING, gains, strict=True)])
-    write_report(tmp_path / "report.html", swept)
+    write_report(tmp_path / "report.html", Outcome(swept))
     page = (tmp_path / "report.html").read_text()
-    assert Advice(swept).decision == decision and said in page
+    assert Outcome(swept).decision == decision and said in page
     assert ("Keep your params" in page) == (decision == "keep")
     assert ("<code>qsweep promote</code>" in page) == (decision == "promote")
 
 
 def test_a_tie_of_single_seeds_is_not_taken_for_the_best_score():
     tuning = [[0, 0], [1, 1, 1], [1], [1], [1], [0]]
-    (unsteady,) = Advice(records(tuning, [0] * 8, [1, 0] * 4)).sentences()
+    (unsteady,) = advice_on(records(tuning, [0] * 8, [1, 0] * 4)).sentences()
     assert "4 of its 8 test seeds" in unsteady and "3 of those trials had only one" in unsteady
-    (steady,) = Advice(records(tuning, [0] * 8, [1] * 8)).sentences()
+    (steady,) = advice_on(records(tuning, [0] * 8, [1] * 8)).sentences()
     assert "sweep.metric: auc" in steady
 
 
 def test_the_area_is_not_advised_where_a_sweep_would_refuse_it():
     swept = records([[0], *[[1]] * 4], [0] * 8, [1] * 8)
-    assert "auc" in Advice(swept).sentences()[0]
+    assert "auc" in advice_on(swept).sentences()[0]
     swept.params["train"]["eval_every_steps"] = 0
-    assert not Advice(swept).sentences()
+    assert not advice_on(swept).sentences()
 
 
 def test_trials_that_tie_below_the_winner_bring_no_diagnosis_and_no_narrower_range():
-    advice = Advice(records([[-200], [-184], *[[-200]] * 4], [-200] * 8, RISING, floor=-200))
+    advice = advice_on(records([[-200], [-184], *[[-200]] * 4], [-200] * 8, RISING, floor=-200))
     assert not advice.needs_diagnosis
     assert advice.sentences() == [
         "5 of 6 trials score exactly -200.0, so the search had little to go on. The winner scores "
@@ -95,21 +100,21 @@ def test_trials_that_tie_below_the_winner_bring_no_diagnosis_and_no_narrower_ran
 def test_a_tie_above_the_winner_is_not_said_to_lie_below_it(direction):
     """A winner is lower where that is better, and where a race or a constraint chose it."""
     swept = records([[5], [3], *[[5]] * 4], RISING, RISING, sweep={"direction": direction})
-    (sentence,) = Advice(swept).sentences()
+    (sentence,) = advice_on(swept).sentences()
     assert "below" not in sentence and "The winner scores 3.000" in sentence
 
 
 def test_scores_under_the_tests_own_condition_are_not_held_against_the_tuning_seeds():
     other = {"test_condition": "other"}
-    tied = Advice(records([[0], *[[1]] * 4], [0] * 8, [0.5] * 8, sweep=other))
+    tied = advice_on(records([[0], *[[1]] * 4], [0] * 8, [0.5] * 8, sweep=other))
     assert not tied.sentences()
-    worse = Advice(records([[1], [9]], RISING, [score - 5 for score in RISING], sweep=other))
+    worse = advice_on(records([[1], [9]], RISING, [score - 5 for score in RISING], sweep=other))
     assert "lucky" not in worse.next_step and "under other" in worse.next_step
 
 
 def test_a_winner_that_never_led_in_score_is_not_called_lucky():
-    advice = Advice(records([[9], [1]], RISING, [score - 5 for score in RISING]))
-    assert advice.decision == "keep" and "lucky" not in advice.next_step
+    outcome = Outcome(records([[9], [1]], RISING, [score - 5 for score in RISING]))
+    assert outcome.decision == "keep" and "lucky" not in Advice(outcome).next_step
 
 
 def test_the_report_says_why_a_winner_that_scores_worse_is_to_be_promoted(tmp_path):
@@ -118,7 +123,7 @@ def test_the_report_says_why_a_winner_that_scores_worse_is_to_be_promoted(tmp_pa
     for side, lates in zip(swept.tested, (RISING, [0] * 8), strict=True):
         for seed, late in zip(side.seeds, lates, strict=True):
             seed.metrics["late"] = late
-    write_report(tmp_path / "report.html", swept)
+    write_report(tmp_path / "report.html", Outcome(swept))
     page = (tmp_path / "report.html").read_text()
     assert "Promote trial 1" in page and "Verdict: worse" in page
     assert "Only the starting params break a constraint" in page
@@ -131,7 +136,7 @@ def test_advice_is_dropped_where_the_search_could_follow_it_and_is_otherwise_a_g
         Finding("not searched", "", {HISTORY: 4}),
         Finding("for the code", ""),
     ]
-    advice = Advice(records([[0]] * 4, [0] * 8, [0] * 8, findings={"": findings}))
+    advice = advice_on(records([[0]] * 4, [0] * 8, [0] * 8, findings={"": findings}))
     assert {finding.kind: finding.to_try for finding in advice.findings[""]} == {
         "outside": {"sweep.guesses": [{GAMMA: 0.5}]},
         "not searched": {"sweep.guesses": [{GAMMA: 0.985, HISTORY: 4}]},
@@ -143,7 +148,7 @@ def test_advice_for_a_key_that_a_task_sets_goes_to_that_task_since_no_guess_coul
     tasks = {"lake": {"env.id": "FrozenLake-v1", STEPS: 1000}}
     findings = {"lake": [Finding("own", "", {STEPS: 4000}), Finding("shared", "", {HISTORY: 4})]}
     swept = records([[0]] * 4, [0] * 8, [0] * 8, sweep={"tasks": tasks}, findings=findings)
-    own, shared = Advice(swept).findings["lake"]
+    own, shared = advice_on(swept).findings["lake"]
     assert list(shared.to_try) == ["sweep.guesses"]
     followed = with_guessed_keys(with_values(stored_config(swept.params), own.to_try))
     assert task_configs(followed)["lake"].train.total_steps == 4000
@@ -154,7 +159,7 @@ def test_advice_for_a_key_that_a_task_sets_goes_to_that_task_since_no_guess_coul
 )
 def test_only_a_better_winner_at_the_edge_is_said_to_be_held_back(gain, gamma, is_named):
     swept = records([[1], [9]], RISING, [score + gain for score in RISING], gamma=gamma)
-    assert any("edge of its range" in each for each in Advice(swept).sentences()) == is_named
+    assert any("edge of its range" in each for each in advice_on(swept).sentences()) == is_named
 
 
 def test_importances_are_the_shares_of_an_analysis_of_variance():

@@ -12,9 +12,9 @@ import pytest
 
 import qsweep
 from qsweep.pipeline.outputs.paths import Outputs
+from qsweep.pipeline.sweep import retest
 from qsweep.pipeline.sweep.default_space import with_guessed_keys
 from qsweep.pipeline.sweep.race.race import Race
-from qsweep.pipeline.sweep.retest import Tested as Outcome
 from qsweep.pipeline.sweep.search import Search
 from qsweep.pipeline.sweep.trials import EarlierSweep, SeedResult, Trial, read_records
 from tests.sweep.tiny import Scored, outputs, retested, searched, table, tiny
@@ -112,7 +112,7 @@ def test_the_verdict_under_a_constraint(start_risk, winner_risk, gain, constrain
         return Trial(number, {}, results)
 
     search = tiny(sweep__constraints={"risk": {"max": 0.3}}).sweep
-    tested = Outcome(side(0, 0, start_risk), side(1, gain, winner_risk), search)
+    tested = retest.Tested(side(0, 0, start_risk), side(1, gain, winner_risk), search)
     assert [each.word for each in tested.judgements(tested.winner)] == [constraint]
     assert tested.verdict.word == verdict
 

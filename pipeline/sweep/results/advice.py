@@ -1,33 +1,30 @@
-"""A sweep's decision, and what its trials and its winner's diagnosis say about the next step."""
+"""What a sweep's trials and its winner's diagnosis say about the next step."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.statistics import format_score
-from qsweep.pipeline.config.load import stored_config, with_values
-from qsweep.pipeline.config.schema import Config
+from qsweep.pipeline.config.load import with_values
 from qsweep.pipeline.config.search_schema import DEFAULT_SPACE, FITTED, SweepConfig
-from qsweep.pipeline.config.space import Choices, Space, read_space
+from qsweep.pipeline.config.space import Choices, read_space
 from qsweep.pipeline.diagnosis.evidence import TRIVIAL
 from qsweep.pipeline.diagnosis.finding import Finding
 from qsweep.pipeline.sweep.axes import Dimension, coordinates, nearest
+from qsweep.pipeline.sweep.checks import check_params
 from qsweep.pipeline.sweep.default_space import with_guessed_keys
 from qsweep.pipeline.sweep.points import (
-    Point,
     Points,
     changes,
     describe,
     has_curves_of_the_score,
     place_of,
-    task_configs,
 )
-from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.results.outcome import Outcome
 from qsweep.pipeline.sweep.strategy import race_length, why_no_race
-from qsweep.pipeline.sweep.trials import Decision, Records, Trial
+from qsweep.pipeline.sweep.trials import Trial
 
 MIN_TRIALS_FOR_A_TIE = 4
 EDGE = 0.05
@@ -36,39 +33,26 @@ NOTABLE_COST = 1.1
 """The factor by which two costs must differ to be worth a word."""
 
 
-@dataclass(frozen=True)
 class Advice:
-    """Advice on what to try after a finished sweep, worked out from its records."""
+    """The sentences that say what a finished sweep means, and what to try after it."""
 
-    records: Records
-
-    @cached_property
-    def _config(self) -> Config:
-        return stored_config(self.records.params)
-
-    @cached_property
-    def _tested(self) -> Tested:
-        return Tested.of(self.records)
-
-    @cached_property
-    def _space(self) -> Space:
-        return Points(self._config).searched()
-
-    @property
-    def _changes(self) -> Point:
-        """What the winner changes in the starting params."""
-        return changes(self._tested.winner.point, self._tested.start.point)
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._records = outcome.records
+        self._config = outcome.config
+        self._tested = outcome.tested
+        self._space = Points(outcome.config).searched()
 
     @property
     def why_it_ended(self) -> str:
         """A sentence on why the search ended, and on how to go on if that could help."""
         search = self._config.sweep
-        trials = len(self.records.trials)
-        if self.records.ending == "time":
+        trials = len(self._records.trials)
+        if self._records.ending == "time":
             return "sweep.max_minutes ended the sweep early. Run the same command to go on."
-        if self.records.ending == "converged":
+        if self._records.ending == "converged":
             return f"The search ended by itself after {trials} trials, as no more were gaining."
-        if self.records.ending == "used up":
+        if self._records.ending == "used up":
             return f"The space is used up after {trials} trials, as none is trained twice."
         keys = " and ".join(f"sweep.{name}" for name in self._limits(search))
         return f"The search reached its limit after {trials} trials. To go on, raise {keys}."
@@ -88,36 +72,14 @@ class Advice:
     @property
     def _on_the_start(self) -> str:
         """What it means that the starting params have won."""
-        if self.records.ending == "converged":
+        if self._records.ending == "converged":
             return "They are as good as any that the search could find."
         return "No trial has shown itself better than they are."
 
     @property
-    def cheapest(self) -> Trial:
-        """The cheapest trial that is as good as the winner."""
-        number = self.records.cheapest
-        return self.records.trials[self.records.tested[1].number if number is None else number]
-
-    @cached_property
-    def decision(self) -> Decision:
-        """Whether to promote the winner, which must be better or alone in meeting a constraint."""
-        tested = self._tested
-        mends = tested.broken(tested.start) and not tested.broken(tested.winner)
-        if tested.verdict.word == "better" or (mends and tested.has_test):
-            return "promote"
-        return "keep"
-
-    @property
-    def headline(self) -> str:
-        """The decision, as a short sentence without its full stop."""
-        if self.decision == "promote":
-            return f"Promote trial {self._tested.winner.number}"
-        return "Keep your params"
-
-    @property
     def why_promote(self) -> str:
         """The reason for a promotion that the verdict does not give, or an empty string."""
-        if self.decision == "keep" or self._tested.verdict.word == "better":
+        if self._outcome.decision == "keep" or self._tested.verdict.word == "better":
             return ""
         return "Only the starting params break a constraint, which counts before the score."
 
@@ -133,7 +95,8 @@ class Advice:
             condition = self._tested.search.condition or "the params' own evaluation"
             return f"The winner scores worse under {condition}, which it was not tuned on."
         sign = self._config.sweep.sign
-        start, winner = self.records.trials[0].value, self._winners_value
+        start = self._records.trials[0].value
+        winner = self._outcome.winners_value
         if start is None or winner is None or sign * winner <= sign * start:
             return "The winner scores worse than the starting params."
         return "The winner was lucky on the tuning seeds, so give sweep.seeds more of them."
@@ -142,7 +105,7 @@ class Advice:
     def next_step(self) -> str:
         """How to act on the decision, or what could change it."""
         tested = self._tested
-        if self.decision == "promote":
+        if self._outcome.decision == "promote":
             return f"`qsweep promote` writes it into params.yaml. {self.why_promote}".strip()
         if not tested.winner.number:
             return self._on_the_start
@@ -152,7 +115,7 @@ class Advice:
             return "The winner breaks a constraint."
         if tested.verdict.word == "worse":
             return self._on_a_worse_winner
-        if self.records.ending == "time":
+        if self._records.ending == "time":
             return "The time was too short to show that the winner is better. A further call may."
         if tested.winner.scores == tested.start.scores:
             return "The winner scored the same as the starting params on every test seed."
@@ -160,17 +123,17 @@ class Advice:
 
     def on_cost(self) -> list[str]:
         """Sentences on what the winner costs beside the start, and on cheaper params."""
-        start, winner = self.records.tested
+        start, winner = self._records.tested
         sentences = []
         cost = winner.cost or 1
         if max(cost, 1 / cost) >= NOTABLE_COST:
             sentences.append(
                 f"A run of the winner costs {cost:.2g} times what one of the start does."
             )
-        cheapest = self.cheapest
+        cheapest = self._outcome.cheapest
         share = (cheapest.cost or 1) / cost
         # To be as good as a winner that has learned nothing is no merit.
-        if share <= 1 / NOTABLE_COST and self._is_ahead_of(TRIVIAL):
+        if share <= 1 / NOTABLE_COST and self._outcome.is_ahead_of(TRIVIAL):
             setting = describe(changes(cheapest.point, start.point)) or "the starting params"
             sentences.append(
                 f"Trial {cheapest.number} was as good on {len(cheapest.seeds)} of the tuning seeds "
@@ -179,37 +142,22 @@ class Advice:
             )
         return sentences
 
-    @property
+    @cached_property
     def _tie(self) -> list[Trial]:
         """The trials that have exactly one value, if they are most of those with a value."""
-        complete = [trial for trial in self.records.trials if trial.value is not None]
+        complete = [trial for trial in self._records.trials if trial.value is not None]
         value, count = Counter(trial.value for trial in complete).most_common(1)[0]
         if count < max(MIN_TRIALS_FOR_A_TIE, len(complete) / 2):
             return []
         return [trial for trial in complete if trial.value == value]
 
     @property
-    def _winners_value(self) -> float | None:
-        """The winner's value on the tuning seeds."""
-        return self.records.trials[self._tested.winner.number].value
-
-    def _is_ahead_of(self, names: Collection[str] | None = None) -> bool:
-        """Whether the winner's score lies above each of these baselines, or above all there are."""
-        sign = self._config.sweep.sign
-        return all(
-            sign * against.verdict.difference.value > 0
-            for verdicts in self.records.against_baselines(sign).values()
-            for name, against in verdicts.items()
-            if names is None or name in names
-        )
-
-    @property
     def needs_diagnosis(self) -> bool:
         """Whether the winner is not ahead of some baseline, or ties with most trials."""
-        is_tied = any(trial.value == self._winners_value for trial in self._tie)
-        return is_tied or not self._is_ahead_of()
+        is_tied = any(trial.value == self._outcome.winners_value for trial in self._tie)
+        return is_tied or not self._outcome.is_ahead_of()
 
-    @property
+    @cached_property
     def findings(self) -> dict[str, list[Finding]]:
         """The winner's findings on each task, without advice that the search could have followed.
 
@@ -217,16 +165,13 @@ class Advice:
         becomes a guess, so that a sweep tests it before it reaches the params.
         """
         kept: dict[str, list[Finding]] = {}
-        for task, findings in self.records.findings.items():
+        for task, findings in self._records.findings.items():
             for finding in findings:
-                # Records of format 3 have some keys under their task.
-                prefix = f"{place_of(task)}."
-                to_try = {key.removeprefix(prefix): value for key, value in finding.to_try.items()}
+                to_try = finding.to_try
                 if not to_try:
                     kept.setdefault(task, []).append(finding)
                 elif not all(self._was_searched(key, value) for key, value in to_try.items()):
-                    advised = self._for_the_next_sweep(replace(finding, to_try=to_try), task)
-                    kept.setdefault(task, []).append(advised)
+                    kept.setdefault(task, []).append(self._for_the_next_sweep(finding, task))
         return kept
 
     def _for_the_next_sweep(self, finding: Finding, task: str) -> Finding:
@@ -234,13 +179,12 @@ class Advice:
 
         A sweep cannot search a key that one of its tasks sets, for example.
         """
-        guesses = {"sweep.guesses": [*self._config.sweep.guesses, self._changes | finding.to_try]}
+        guess = self._outcome.changes | finding.to_try
+        guesses = {"sweep.guesses": [*self._config.sweep.guesses, guess]}
         try:
             config = with_guessed_keys(with_values(self._config, guesses))
-            task_configs(config)
-            points = Points(config)
-            points.check(config.sweep.sampler)
-            points.guesses()
+            check_params(config)
+            Points(config).guesses()
         except UserError:
             own_keys = [key for key in finding.to_try if task and key not in self._space]
             return finding.set_in(dict.fromkeys(own_keys, place_of(task)))
@@ -250,7 +194,7 @@ class Advice:
         """Whether a value lies in the space, or a trial has had it."""
         if key not in self._space:
             return False
-        tried = [trial.point[key] for trial in self.records.trials if key in trial.point]
+        tried = [trial.point[key] for trial in self._records.trials if key in trial.point]
         return value in tried or nearest(key, self._space[key], value) == value
 
     def sentences(self) -> list[str]:
@@ -258,55 +202,69 @@ class Advice:
         return [*self._on_ties(), *self._on_edges(), *self._on_space(), *self._on_constraints()]
 
     def _on_ties(self) -> list[str]:
-        tie = self._tie
-        if not tie:
+        """What it means that most trials have exactly one value, if they have."""
+        if not self._tie:
             return []
-        value = tie[0].value
-        assert value is not None
-        opening = (
-            f"{len(tie)} of {len(self.records.trials)} trials score exactly {format_score(value)}"
-        )
-        if value != self._winners_value:
-            winners = format_score(self._winners_value or 0)
+        value = self._tie[0].value or 0
+        trials = len(self._records.trials)
+        opening = f"{len(self._tie)} of {trials} trials score exactly {format_score(value)}"
+        if value != self._outcome.winners_value:
+            winners = format_score(self._outcome.winners_value or 0)
             return [f"{opening}, so the search had little to go on. The winner scores {winners}."]
-        if not self._is_ahead_of(TRIVIAL):
+        opening += ", as the winner does"
+        if not self._outcome.is_ahead_of(TRIVIAL):
             return [
-                f"{opening}, as the winner does, and it does not beat trivial play. So the search "
-                "had nothing to go on."
+                f"{opening}, and it does not beat trivial play. So the search had nothing to go on."
             ]
-        winner = self._tested.winner
+        if unsteady := self._on_seeds_below(value):
+            return [f"{opening}, but {unsteady}"]
+        if self._may_gain_from_the_area:
+            return [
+                f"{opening}. If that is the task's best score, set sweep.metric: auc to tell them "
+                "apart by how soon they learn."
+            ]
+        return []
+
+    def _on_seeds_below(self, value: float) -> str:
+        """What it means that some of the winner's seeds miss the tied value, if any do."""
+        scores = self._tested.winner.scores
         sign = self._config.sweep.sign
-        short = sum(sign * score < sign * value for score in winner.scores)
-        if short and self._is_tested_as_tuned:
-            single = sum(len(trial.seeds) == 1 for trial in tie)
-            return [
-                f"{opening}, as the winner does, but it falls short of that on {short} of its "
-                f"{len(winner.scores)} {'test' if self.records.has_test else 'tuning'} seeds. "
-                + (f"{single} of those trials had only one seed. " if single else "")
-                + "More seeds may show one of them to be steadier, so list more sweep.seeds and "
-                "raise the sweep's limit."
-            ]
+        short = sum(sign * score < sign * value for score in scores)
+        if not (short and self._is_tested_as_tuned):
+            return ""
+        kind = "test" if self._records.has_test else "tuning"
+        text = f"it falls short of that on {short} of its {len(scores)} {kind} seeds. "
+        if single := sum(len(trial.seeds) == 1 for trial in self._tie):
+            text += f"{single} of those trials had only one seed. "
+        return (
+            f"{text}More seeds may show one of them to be steadier, so list more sweep.seeds and "
+            "raise the sweep's limit."
+        )
+
+    @property
+    def _may_gain_from_the_area(self) -> bool:
+        """Whether the area under the curve can be tuned, and nothing else explains the tie."""
         config = self._config
+        if self._records.ending == "converged" or any(self._records.findings.values()):
+            return False
         has_curves = config.train.evaluates and has_curves_of_the_score(config)
-        can_tune_area = has_curves and not config.sweep.test_condition
-        if self.records.ending == "converged" or config.sweep.metric != "return":
-            return []
-        if any(self.records.findings.values()) or not can_tune_area:
-            return []
-        return [
-            f"{opening}, as the winner does. If that is the task's best score, set sweep.metric: "
-            "auc to tell them apart by how soon they learn."
-        ]
+        return has_curves and config.sweep.metric == "return" and not config.sweep.test_condition
 
     def _on_edges(self) -> list[str]:
         """The ranges that may have held back a winner which is better."""
-        is_shared = sum(trial.value == self._winners_value for trial in self.records.trials) > 2
+        is_shared = (
+            sum(trial.value == self._outcome.winners_value for trial in self._records.trials) > 2
+        )
         # A score that several trials or all test seeds share is taken for the task's best.
-        if self.decision == "keep" or is_shared or len(set(self._tested.winner.scores)) == 1:
+        if (
+            self._outcome.decision == "keep"
+            or is_shared
+            or len(set(self._tested.winner.scores)) == 1
+        ):
             return []
         return [
             f"The winner's {key} is at the edge of its range, so a better value may lie outside it."
-            for key, value in self._changes.items()
+            for key, value in self._outcome.changes.items()
             if key in self._space and _is_at_edge(key, self._space[key], value)
         ]
 
@@ -322,7 +280,7 @@ class Advice:
         ]
 
     def _on_constraints(self) -> list[str]:
-        if not any(trial.is_feasible for trial in self.records.trials):
+        if not any(trial.is_feasible for trial in self._records.trials):
             return [
                 "No trial met the constraints, so the winner is the one that came nearest. Loosen "
                 "them, or search a key that bears on them, such as a penalty in env.kwargs."

@@ -4,24 +4,23 @@ import logging
 
 from qsweep.pipeline.analysis.baselines import baseline_table
 from qsweep.pipeline.outputs.paths import Outputs
-from qsweep.pipeline.sweep.points import changes, describe
+from qsweep.pipeline.sweep.points import describe
 from qsweep.pipeline.sweep.results.advice import Advice
-from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.trials import Records, SweepResult
+from qsweep.pipeline.sweep.results.outcome import Outcome
+from qsweep.pipeline.sweep.trials import SweepResult
 
 logger = logging.getLogger("qsweep")
 
 
-def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
+def announce(outcome: Outcome, result: SweepResult, outputs: Outputs) -> None:
     """Log the scores, the verdict, the advice, where the files are and the decision."""
-    tested = Tested.of(records)
-    advice = Advice(records)
+    tested = outcome.tested
+    advice = Advice(outcome)
     logger.info("%s", advice.why_it_ended)
-    seeds = f"{len(tested.winner.seeds)} {'test' if records.has_test else 'tuning'} seeds"
+    seeds = f"{len(tested.winner.seeds)} {'test' if tested.has_test else 'tuning'} seeds"
     scores = f"IQM {tested.search.scored_as} on {seeds}"
     if result.winner:
-        setting = describe(changes(tested.winner.point, tested.start.point))
-        logger.info("Trial %d won, with %s.", result.winner, setting)
+        logger.info("Trial %d won, with %s.", result.winner, describe(outcome.changes))
         logger.info("%s: %s, and %s for the start.", scores, result.score, result.start_score)
         verdict = result.verdict
         logger.info(
@@ -41,4 +40,4 @@ def announce(records: Records, result: SweepResult, outputs: Outputs) -> None:
     for sentence in [*advice.on_cost(), *result.advice]:
         logger.info("%s", sentence)
     logger.info("See %s. The winner's policies are in %s.", result.report, outputs.winner)
-    logger.info("%s. %s", advice.headline, advice.next_step)
+    logger.info("%s. %s", outcome.headline, advice.next_step)

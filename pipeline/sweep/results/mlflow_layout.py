@@ -11,13 +11,13 @@ from qsweep.pipeline.config.search_schema import SweepConfig
 from qsweep.pipeline.sweep.inputs import MAY_GROW
 from qsweep.pipeline.sweep.points import trial_config
 from qsweep.pipeline.sweep.results.mlflow_pages import TRIALS_BEATEN, SweepPages
+from qsweep.pipeline.sweep.results.outcome import Outcome
 from qsweep.pipeline.sweep.results.report import SearchCharts
 from qsweep.pipeline.sweep.results.winner_folder import WinnerRuns
-from qsweep.pipeline.sweep.retest import Tested
 from qsweep.pipeline.sweep.search import Observer, Search
 from qsweep.pipeline.sweep.strategy import strategy_name
 from qsweep.pipeline.sweep.trial_runner import TrialRunner
-from qsweep.pipeline.sweep.trials import Curve, Records, SweepResult, Trial, places
+from qsweep.pipeline.sweep.trials import Curve, SweepResult, Trial, places
 from qsweep.pipeline.tracking.backend_store import SERIES_TAG
 from qsweep.pipeline.tracking.labels import params_read
 from qsweep.pipeline.tracking.recorder import Recorder
@@ -205,7 +205,7 @@ class SweepLayout(Observer):
     def finish(
         self,
         result: SweepResult,
-        records: Records,
+        outcome: Outcome,
         runs: Mapping[str, WinnerRuns],
         charts: SearchCharts,
         files: Sequence[Path],
@@ -213,6 +213,7 @@ class SweepLayout(Observer):
         """Log the test seeds' results, the winner's policies, the verdict and the sweep's files."""
         if not self._tracker.is_enabled:
             return
+        records = outcome.records
         # A search that the time limit has ended may yet get another winner.
         is_cut_short = records.ending == "time"
         start, winner = records.tested
@@ -221,7 +222,7 @@ class SweepLayout(Observer):
         parent = recorder.run
         metrics = {"value": records.trials[winner.number].value or 0, "cost": result.cost}
         # The best of many on the tuning seeds was lucky, and must not outrank the project's runs.
-        metrics |= _scores(winner if records.has_test else start, Tested.of(records).search)
+        metrics |= _scores(winner if records.has_test else start, outcome.tested.search)
         if records.has_test:
             metrics |= result.score.as_metrics("test_winner")
             metrics |= result.start_score.as_metrics("test_start")
@@ -233,20 +234,20 @@ class SweepLayout(Observer):
         for task, verdicts in result.baselines.items():
             recorder.log_baselines(verdicts, f" on {task}" if task else "")
         if records.has_test and winner.number != start.number:
-            self._log_side(start, records, "start", START_BLUE)
-        self._log_side(winner, records, "winner", WINNER_ORANGE, runs)
-        pictures = self._pages.pictures(records, charts)
+            self._log_side(start, outcome, "start", START_BLUE)
+        self._log_side(winner, outcome, "winner", WINNER_ORANGE, runs)
+        pictures = self._pages.pictures(outcome, charts)
         for under_heading in pictures.values():
             for path, content in under_heading.items():
                 parent.artifact(content, path)
-        parent.describe(self._pages.finished(result, records, pictures))
+        parent.describe(self._pages.finished(result, outcome, pictures))
         parent.tags({"winner": result.winner, "verdict": result.verdict.word})
         recorder.log_files(files)
 
     def _log_side(
         self,
         trial: Trial,
-        records: Records,
+        outcome: Outcome,
         side: str,
         colour: str,
         runs: Mapping[str, WinnerRuns] | None = None,
@@ -259,7 +260,7 @@ class SweepLayout(Observer):
             side: `start` or `winner`.
             runs: The runs whose policies are logged as models, each in a run of its seed.
         """
-        seeds = "test" if records.has_test else "tuning"
+        seeds = "test" if outcome.tested.has_test else "tuning"
         key = f"{self._parent_key}/{seeds}/{trial.number}/{len(trial.seeds)}"
         name = f"{side} on {seeds} seeds, sweep {self._tag}"
         recorder = Recorder(
@@ -272,9 +273,9 @@ class SweepLayout(Observer):
             colour=colour,
         )
         recorder.log_curve(f"{self._chart_group}/{seeds.capitalize()} seeds", trial.curve)
-        value = records.trials[trial.number].value
+        value = outcome.records.trials[trial.number].value
         recorder.run.latest(
-            _scores(trial, Tested.of(records).search) | ({} if value is None else {"value": value}),
+            _scores(trial, outcome.tested.search) | ({} if value is None else {"value": value}),
         )
         for task, own in (runs or {}).items():
             of_task = recorder

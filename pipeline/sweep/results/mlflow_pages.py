@@ -13,9 +13,9 @@ from qsweep.pipeline.sweep.axes import is_number
 from qsweep.pipeline.sweep.points import Point, Points, changes, describe
 from qsweep.pipeline.sweep.results.advice import Advice
 from qsweep.pipeline.sweep.results.charts import Charts
+from qsweep.pipeline.sweep.results.outcome import Outcome
 from qsweep.pipeline.sweep.results.report import SearchCharts
-from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.trials import Records, SweepResult, Trial
+from qsweep.pipeline.sweep.trials import SweepResult, Trial
 from qsweep.pipeline.tracking import views
 from qsweep.pipeline.tracking.page import Page, counted
 
@@ -69,27 +69,27 @@ class SweepPages:
         summary = f"{progress}: trial {leader.number} leads with {score}"
         return Page(summary, [details], links=self._links)
 
-    def finished(self, result: SweepResult, records: Records, pictures: Pictures) -> Page:
+    def finished(self, result: SweepResult, outcome: Outcome, pictures: Pictures) -> Page:
         """The page of a sweep that has its result."""
-        advice = Advice(records)
-        tested = Tested.of(records)
-        kind = "test seed" if records.has_test else "tuning seed"
+        advice = Advice(outcome)
+        tested = outcome.tested
+        kind = "test seed" if tested.has_test else "tuning seed"
         seeds = counted(len(tested.winner.seeds), kind)
-        outcome = f"Trial {result.winner} won, with {self._setting(tested.winner.point)}. "
-        outcome += f"Its {tested.search.scored_as} on {seeds} is {result.score}"
+        scores = f"Trial {result.winner} won, with {self._setting(tested.winner.point)}. "
+        scores += f"Its {tested.search.scored_as} on {seeds} is {result.score}"
         if result.winner:
-            outcome += f", and the start's is {result.start_score}. Verdict: {result.verdict.word}"
+            scores += f", and the start's is {result.start_score}. Verdict: {result.verdict.word}"
         is_of_a_rejected_winner = result.winner and result.decision == "keep"
         score = f"winner {result.score}" if is_of_a_rejected_winner else result.score
         unclear = [] if pictures[IMPORTANCES] else ["No key showed a clear effect."]
-        summary = f"{advice.headline}: {score} on {seeds}"
+        summary = f"{outcome.headline}: {score} on {seeds}"
         # The row of a sweep that may go on cannot have the winner's params, which could change.
-        if records.ending == "time" and result.winner:
+        if outcome.records.ending == "time" and result.winner:
             summary += f", with {self._setting(tested.winner.point)}"
         return Page(
             summary=summary,
             paragraphs=[
-                f"{outcome}. {advice.next_step}",
+                f"{scores}. {advice.next_step}",
                 advice.why_it_ended,
                 *result.advice,
                 *unclear,
@@ -102,13 +102,13 @@ class SweepPages:
     def _setting(self, point: Point) -> str:
         return describe(changes(point, self._start)) or "the starting params"
 
-    def pictures(self, records: Records, charts: SearchCharts) -> Pictures:
+    def pictures(self, outcome: Outcome, charts: SearchCharts) -> Pictures:
         """The report's charts, and the curves on the test seeds with their intervals."""
-        tested = Tested.of(records)
+        tested = outcome.tested
         shares = {"importances": _png(charts.importances)} if charts.importances else {}
         curves = {}
-        if records.has_test and tested.winner.curve:
-            figure = Charts(self._config, records.trials).test_curves(tested, {})
+        if tested.has_test and tested.winner.curve:
+            figure = Charts(self._config, outcome.records.trials).test_curves(tested, {})
             curves["test-seeds"] = as_png(figure)
         curves |= {f"tuning-seeds-{n}": _png(url) for n, url in enumerate(charts.curves, start=1)}
         slices = {f"score-{n:02}": _png(url) for n, url in enumerate(charts.slices, start=1)}

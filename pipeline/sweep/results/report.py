@@ -7,7 +7,6 @@ from typing import NamedTuple
 from qsweep.errors import UserError
 from qsweep.pipeline.analysis.pages import inlined, write_page
 from qsweep.pipeline.analysis.statistics import Estimate, estimate
-from qsweep.pipeline.config.load import stored_config
 from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.space import GAMMA, Choices, Range
 from qsweep.pipeline.config.write import label
@@ -16,8 +15,8 @@ from qsweep.pipeline.sweep.points import OWN_TASK, Points, changes, describe
 from qsweep.pipeline.sweep.results.advice import Advice
 from qsweep.pipeline.sweep.results.charts import Charts, importance_bars
 from qsweep.pipeline.sweep.results.importances import importances
-from qsweep.pipeline.sweep.retest import Tested
-from qsweep.pipeline.sweep.trials import Records, Trial, ranked, read_records
+from qsweep.pipeline.sweep.results.outcome import Outcome
+from qsweep.pipeline.sweep.trials import Trial, ranked, read_records
 
 
 class SearchCharts(NamedTuple):
@@ -48,25 +47,24 @@ def draw_search(config: Config, trials: Sequence[Trial]) -> SearchCharts:
     )
 
 
-def write_report(path: Path, records: Records, drawn: SearchCharts | None = None) -> None:
+def write_report(path: Path, outcome: Outcome, drawn: SearchCharts | None = None) -> None:
     """Write the HTML report of a finished sweep.
 
     Args:
-        drawn: What `draw_search` gave for these records. By default it is drawn here.
+        drawn: What `draw_search` gave for its trials. By default it is drawn here.
     """
-    config = stored_config(records.params)
+    config = outcome.config
+    records = outcome.records
     trials = records.trials
     space = Points(config).searched()
     start, winner = records.tested
-    tested = Tested.of(records)
+    tested = outcome.tested
     drawn = drawn or draw_search(config, trials)
     winner_by_model = any(trial.estimate is not None for trial in trials)
     has_curves = records.has_test and any(seed.curve for seed in winner.seeds)
-    baselines = records.against_baselines(config.sweep.sign)
-    advice = Advice(records)
     # The curves are of training's conditions, and with several tasks they are normalised.
     has_condition = config.sweep.condition or config.sweep.test_condition or winner.conditions
-    comparable = {} if has_condition else baselines.get(OWN_TASK, {})
+    comparable = {} if has_condition else outcome.baselines.get(OWN_TASK, {})
     levels = {name: against.iqm.value for name, against in comparable.items()}
     on_test_seeds = []
     if has_curves:
@@ -78,8 +76,9 @@ def write_report(path: Path, records: Records, drawn: SearchCharts | None = None
         records=records,
         is_race=winner_by_model,
         tested=tested,
-        baselines=baselines,
-        advice=advice,
+        outcome=outcome,
+        baselines=outcome.baselines,
+        advice=Advice(outcome),
         verdict=tested.verdict,
         scores={"start": estimate(start.scores), "winner": estimate(winner.scores)},
         by_metric={
@@ -108,7 +107,7 @@ def rewrite_report(outputs: Outputs) -> Path:
     if not outputs.sweep_result.is_file():
         raise UserError(f"The sweep in {outputs.root} has no winner yet. Finish it first.")
     with outputs.claim(outputs.sweep):
-        write_report(outputs.sweep_report, records)
+        write_report(outputs.sweep_report, Outcome(records))
     return outputs.sweep_report
 
 

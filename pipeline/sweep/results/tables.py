@@ -10,7 +10,7 @@ from qsweep.pipeline.config.schema import Config
 from qsweep.pipeline.config.write import label
 from qsweep.pipeline.outputs.paths import Outputs
 from qsweep.pipeline.sweep.points import Points
-from qsweep.pipeline.sweep.retest import Tested
+from qsweep.pipeline.sweep.results.outcome import Outcome
 from qsweep.pipeline.sweep.strategy import strategy_name
 from qsweep.pipeline.sweep.trials import (
     Records,
@@ -62,9 +62,11 @@ def rows_of(config: Config, trials: Sequence[Trial]) -> list[dict[str, Any]]:
     return rows
 
 
-def summary(config: Config, records: Records, result: SweepResult) -> dict[str, Any]:
+def summary(outcome: Outcome, result: SweepResult) -> dict[str, Any]:
     """The content of result.json."""
-    tested = Tested.of(records)
+    config = outcome.config
+    records = outcome.records
+    tested = outcome.tested
     trials = records.trials
 
     def on_test_seeds(trial: Trial) -> dict[str, Any] | None:
