@@ -17,16 +17,16 @@ from qsweep.errors import UserError
 from qsweep.files import refuse_to_overwrite, write_json
 from qsweep.models.section import as_choice
 from qsweep.pipeline.analysis import statistics
-from qsweep.pipeline.analysis.baselines import AgainstBaseline, have_moved, judge_against
-from qsweep.pipeline.analysis.comparison import TITLES, AgentSummary, Comparison, Matchup
-from qsweep.pipeline.analysis.sources import (
+from qsweep.pipeline.analysis.agent_scores import (
     AgentScores,
     differing_conditions,
     differing_inputs,
-    load_agents,
-    outputs_of,
-    read_reference,
 )
+from qsweep.pipeline.analysis.baselines import AgainstBaseline, have_moved, judge_against
+from qsweep.pipeline.analysis.comparison import TITLES, AgentSummary, Comparison, Matchup
+from qsweep.pipeline.analysis.score_files import read_reference
+from qsweep.pipeline.analysis.score_folders import outputs_of
+from qsweep.pipeline.analysis.sources import load_agents
 from qsweep.pipeline.analysis.statistics import Scores
 from qsweep.pipeline.outputs.train_folder import read_curves
 from qsweep.shell import command_line
@@ -324,7 +324,11 @@ def _matchup(
 
 
 def _differing_params(agents: Mapping[str, AgentScores]) -> dict[str, dict[str, Any]]:
-    known = {name: agent.params for name, agent in agents.items() if agent.params is not None}
+    known = {
+        name: agent.params | agent.choices
+        for name, agent in agents.items()
+        if agent.params is not None
+    }
     keys = sorted({key for params in known.values() for key in params})
     by_key = {key: {name: params.get(key) for name, params in known.items()} for key in keys}
     return {key: row for key, row in by_key.items() if len(set(map(repr, row.values()))) > 1}

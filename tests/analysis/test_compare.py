@@ -15,13 +15,15 @@ from qsweep.pipeline.outputs.provenance import Provenance
 DOPAMINE = os.environ.get("QSWEEP_DOPAMINE_DATA")
 
 
-def trained(name, scores, *, gamma=0.99, task="CartPole-v1", first_seed=0, diverged=()):
+def trained(
+    name, scores, *, gamma=0.99, task="CartPole-v1", first_seed=0, diverged=(), model=(), choices=()
+):
     folder, by_seed = Path(name), dict(enumerate(scores, first_seed))
     params = {
         "env": {"id": task},
         "agent": {"gamma": gamma},
         "train": {"seeds": list(by_seed)},
-        "model": {},
+        "model": dict(model),
     }
     write_json(folder / "train/params.json", params)
     write_csv(
@@ -32,7 +34,8 @@ def trained(name, scores, *, gamma=0.99, task="CartPole-v1", first_seed=0, diver
             for seed, score in by_seed.items()
         ),
     )
-    write_json(folder / "train/summary.json", {"format_version": 2, "seeds": []})
+    summary = {"format_version": 2, "seeds": [], "choices": dict(choices)}
+    write_json(folder / "train/summary.json", summary)
     Provenance(params_digest=digest(params), policies={}, conditions={}, returns=by_seed).write(
         folder / "evaluate"
     )
@@ -70,6 +73,24 @@ def test_folders_get_a_verdict_and_their_differing_params(poor_and_good):
     assert result["comparisons"][0]["iqm_difference"]["value"] == 400
     assert "good against poor: better" in str(comparison)
     assert "agent.gamma" in comparison.table()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "shown"), [((4, 4), None), ((12, 12), 12), ((4, 12), "auto")], ids=str
+)
+def test_auto_is_compared_as_the_value_that_all_of_an_agents_folders_chose(chosen, shown):
+    folders = [
+        trained(
+            f"left/{seed}",
+            [1],
+            first_seed=seed,
+            model={"history": "auto"},
+            choices={"model.history": history},
+        )
+        for seed, history in enumerate(chosen)
+    ]
+    differing = compare(*folders, trained("set", [1, 2], model={"history": 4})).differing_params
+    assert differing == ({"model.history": {"left": shown, "set": 4}} if shown else {})
 
 
 def test_lower_can_be_better_and_any_agent_the_baseline(poor_and_good):
