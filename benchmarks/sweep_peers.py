@@ -164,6 +164,13 @@ def races_leaders(config: qsweep.Config, experiment: Experiment) -> dict[float, 
     return leaders.by_share
 
 
+def warm_up(config: qsweep.Config) -> None:
+    """Train briefly, so that no search is charged for imports or for compiling the kernels."""
+    brief = with_values(config, {"train.total_steps": STEPS_IN_A_RESOURCE, "train.seeds": [0]})
+    with TemporaryDirectory() as out:
+        qsweep.train(brief, out, workers=1)
+
+
 def winners_of(task: Task, search: str, sampler_seed: int) -> dict[str, Point]:
     """The winner of one search, by the CPU minutes that it had."""
     logging.disable(logging.WARNING)
@@ -171,6 +178,7 @@ def winners_of(task: Task, search: str, sampler_seed: int) -> dict[str, Point]:
     # Several evaluations of a short run fall into one resource, and Optuna keeps the first.
     warnings.filterwarnings("ignore", "The reported value is ignored")
     config = with_values(config_of(task), {"sweep.sampler_seed": sampler_seed})
+    warm_up(config)
     with TemporaryDirectory() as out, Session.open() as session:
         experiment = Experiment("sweep", config, Outputs(out), session, Execution(workers=1))
         config = with_fitted_space(config, experiment)
