@@ -76,10 +76,12 @@ def replayed_run(task: Task, point: Point, stops_at: Callable[[Moment], bool]) -
 
     moments = []
     stopped = False
-    started = time.process_time()
+    started = None
 
     def report(event: qsweep.Stepped | qsweep.Logged) -> None:
-        nonlocal stopped
+        nonlocal started, stopped
+        # A peer's own script would not pay for the checks with which `qsweep.train` begins.
+        started = started or time.process_time()
         if isinstance(event, qsweep.Logged):
             seconds = time.process_time() - started
             moments.append(Moment(seconds, int(event.row["step"]), event.row.get("eval_return")))
