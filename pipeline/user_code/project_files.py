@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -185,16 +186,19 @@ def _may_be_data(entry: os.DirEntry[str]) -> bool:
     if entry.name.endswith("-wal"):
         return entry.stat().st_size > 0  # Whoever reads an SQLite database makes an empty one.
     if entry.name.endswith((".yaml", ".yml")):
-        return entry.stat().st_size > MAX_PARAMS_BYTES or not _holds_params(Path(entry.path))
+        is_large = entry.stat().st_size > MAX_PARAMS_BYTES
+        return is_large or not _holds_params(Path(entry.path).read_bytes())
     if entry.name.endswith(".onnx"):
         return EXPORT_MARK.encode() not in Path(entry.path).read_bytes()
     return True
 
 
-def _holds_params(file: Path) -> bool:
+# Parsing is slow, and the project's files are listed again after each run.
+@lru_cache(maxsize=1024)
+def _holds_params(content: bytes) -> bool:
     """Whether every section and key at the top of a YAML file is one of qsweep's."""
     with suppress(Exception):
-        sections = YAML(typ="safe").load(file)
+        sections = YAML(typ="safe").load(content)
         sections.pop("format_version", None)
         for name, keys in sections.items():
             section = getattr(Config(), name)
