@@ -6,8 +6,8 @@ The peers are TPE with Hyperband, and the GP sampler. Each starts from the defau
 for each trial, and has ten CPU-minutes. The race's leader is taken after an eighth, a quarter and
 half of that. Each winner is then trained on the test seeds, and scored as in `recipe`.
 
-It takes about three hours of two cores. Each measurement is kept in outputs/sweep-benchmarks, so
-the command goes on where it was stopped.
+It takes about two and a half hours of two cores. Each measurement is kept in
+outputs/sweep-benchmarks, so the command goes on where it was stopped.
 """
 
 import argparse
